@@ -1,0 +1,1 @@
+"""The checks and rewrites that ship with ptxrw, one a file."""

@@ -1,0 +1,1 @@
+"""Control flow and dataflow facts about one function."""

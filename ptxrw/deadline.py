@@ -1,0 +1,33 @@
+"""A time limit that long computations share and poll."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from ptxrw.errors import OutOfTimeError
+
+
+@dataclass(frozen=True, slots=True)
+class Deadline:
+    """A moment on the monotonic clock. The default never comes."""
+
+    moment: float = math.inf
+
+    @classmethod
+    def after(cls, seconds: float | None) -> "Deadline":
+        return cls() if seconds is None else cls(time.monotonic() + seconds)
+
+    def within(self, seconds: float) -> "Deadline":
+        """This deadline, or `seconds` from now if that is sooner."""
+        return Deadline(min(self.moment, time.monotonic() + seconds))
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self.moment - time.monotonic())
+
+    def check(self, line: int | None = None) -> None:
+        if time.monotonic() >= self.moment:
+            raise OutOfTimeError("the time limit was reached", line)
+
+
+NEVER = Deadline()

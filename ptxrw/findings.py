@@ -1,0 +1,90 @@
+"""What ptxrw tells its user: findings, their fixes, and the report that holds them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Severity(StrEnum):
+    ERROR = "error"  # shown, by a witness or a certainty
+    WARNING = "warning"  # very likely a fault
+    NOTE = "note"  # advice
+
+
+class Category(StrEnum):
+    ISA = "isa"  # ptxas would refuse it
+    HAZARD = "hazard"  # legal PTX that can misbehave
+    PTXAS = "ptxas"  # a fault of certain assembler releases
+    CLEANUP = "cleanup"  # an optional peephole
+
+
+class Verdict(StrEnum):
+    CLEAN = "clean"
+    FINDINGS = "findings"
+    EQUIVALENT = "equivalent"
+    DIFFERENT = "different"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The place in the kernel's own source that a `.loc` directive names."""
+
+    path: str
+    line: int
+    column: int
+
+
+@dataclass(frozen=True, slots=True)
+class Related:
+    """Another line that takes part in a finding."""
+
+    line: int
+    message: str
+    excerpt: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Fix:
+    """An edit that removes a finding. An unsafe one changes behaviour on purpose, so it is never `proved`."""
+
+    description: str
+    diff: str
+    safe: bool
+    proved: bool
+    evidence: str  # what was proved or checked, or why that failed
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    rule: str
+    category: Category
+    severity: Severity
+    path: str
+    line: int
+    column: int
+    message: str
+    excerpt: str = ""  # the text of the line
+    function: str | None = None
+    origin: Origin | None = None
+    related: tuple[Related, ...] = ()
+    fix: Fix | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Counterexample:
+    """An input that tells two kernels apart, or that shows a fault."""
+
+    summary: str
+    explanation: tuple[str, ...] = ()
+    launches: tuple[Mapping[str, object], ...] = ()  # launch files, as JSON objects, that `run` replays
+    details: Mapping[str, object] = field(default_factory=dict)  # the explanation's facts, for programs
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    verdict: Verdict
+    findings: tuple[Finding, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    not_checked: tuple[str, ...] = ()  # each with its reason; what makes a verdict unknown is here too
+    counterexample: Counterexample | None = None

@@ -1,0 +1,1 @@
+"""Runs kernels on a GPU through cuda-python."""

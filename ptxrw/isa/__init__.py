@@ -1,0 +1,1 @@
+"""The instruction set: spellings, operands, floors, effects and meanings."""

@@ -1,0 +1,1 @@
+"""Runs kernels on the CPU, the threads of a block in lock step."""

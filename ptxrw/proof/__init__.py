@@ -1,0 +1,1 @@
+"""Obligations, the solver ladder and counterexamples."""

@@ -1,0 +1,1 @@
+"""The pass interface, the rule language and the fix loop."""

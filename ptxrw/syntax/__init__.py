@@ -1,0 +1,1 @@
+"""PTX as text: the grammar, the tree it builds, the printer and text edits."""

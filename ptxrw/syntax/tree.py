@@ -1,0 +1,190 @@
+"""The immutable syntax tree. Names are unresolved here; `ptxrw.isa.binding` gives them their declarations.
+
+Statements know where they stand in the text. Operands do not, so that equal ones can be shared.
+Modifiers, types and directive names are kept without their leading dot.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ptxrw.syntax.source import Source
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """A register, variable, label, function or the sink `_`, with any selector: `%tid.x`, `%r1.h0`."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Integer:
+    """An integer literal. A minus sign directly before it is part of it."""
+
+    value: int
+    unsigned: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Float:
+    """A float literal as IEEE bits: 32 of them for `0f...`, 64 for `0d...` and for decimals."""
+
+    bits: int
+    width: int
+
+
+@dataclass(frozen=True, slots=True)
+class Unary:
+    """`!%p`, `-%r1`, `~1`, or a cast, whose operator is `(.s64)` or `(.u64)`."""
+
+    operator: str
+    operand: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Binary:
+    """`%rd1+8`, `1<<4`; also the destination pair `%r1|%p1`."""
+
+    operator: str
+    left: Expression
+    right: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Conditional:
+    condition: Expression
+    if_true: Expression
+    if_false: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Braces:
+    """`{a, b}`: a vector operand or an initialiser list."""
+
+    items: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Brackets:
+    """`[%rd1+8]`, or `[texture, {x, y}]`, with what follows it, as in `[%rd1].unified`."""
+
+    items: tuple[Expression, ...]
+    suffix: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Parentheses:
+    """`(a, b)`: the results or arguments of a call, or one grouped expression."""
+
+    items: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    """`table[3]`."""
+
+    array: Name
+    index: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    """`generic(table)` or the byte mask `0xFF00(table)`, in an initialiser."""
+
+    function: Name | Integer
+    argument: Expression
+
+
+Expression: TypeAlias = (
+    Name | Integer | Float | Unary | Binary | Conditional | Braces | Brackets | Parentheses | Element | Applied
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A statement that fills `source.text[start:end]`. Its place takes no part in equality."""
+
+    start: int = field(compare=False)
+    end: int = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction(Node):
+    guard: Name | Unary | None
+    spelling: str  # the opcode with its modifiers: "ld.global.b16"
+    operands: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Label(Node):
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Declarator:
+    """One name of a declaration: `%r<9>` has a count, `tile[16][]` has the dimensions `(16, None)`."""
+
+    name: str
+    count: int | None = None
+    dimensions: tuple[int | None, ...] = ()
+    initialiser: Expression | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration(Node):
+    """Registers, variables or one parameter."""
+
+    space: str
+    type: str
+    declarators: tuple[Declarator, ...]
+    linkage: str | None = None
+    alignment: int | None = None
+    lanes: int = 1  # of `.v2`, `.v4` or `.v8`
+    attributes: tuple[Directive, ...] = ()  # `.attribute(...)`; a parameter's `.ptr`, with its space and `.align`
+
+
+@dataclass(frozen=True, slots=True)
+class Directive(Node):
+    """Any other directive, with its arguments as written and without the commas: `.maxntid 64, 1, 1`, `.loc 1 7 3`."""
+
+    name: str
+    arguments: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Scope(Node):
+    """Statements in braces."""
+
+    statements: tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Function(Node):
+    """An `.entry`, a `.func` or a `.callprototype`. Only a definition has a body."""
+
+    kind: str
+    name: str
+    parameters: tuple[Declaration, ...]
+    results: tuple[Declaration, ...] = ()
+    directives: tuple[Directive, ...] = ()
+    body: Scope | None = None
+    linkage: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Section(Node):
+    """A DWARF `.section`: labels, and data directives such as `.b8`."""
+
+    name: str
+    statements: tuple[Label | Directive, ...]
+
+
+Statement: TypeAlias = Instruction | Label | Declaration | Directive | Scope | Function | Section
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    source: Source = field(compare=False)
+    statements: tuple[Statement, ...]
