@@ -5,7 +5,9 @@ from textwrap import dedent
 
 CORPUS = Path(__file__).parents[2] / "corpus"
 
-REGISTERS = ".reg .pred %p<16>; .reg .b8 %b<16>; .reg .b16 %h<32>; .reg .b32 %r<64>; .reg .f32 %f<32>; .reg .b64 %d<32>;"
+REGISTERS = (
+    ".reg .pred %p<16>; .reg .b8 %b<16>; .reg .b16 %h<32>; .reg .b32 %r<64>; .reg .f32 %f<32>; .reg .b64 %d<32>;"
+)
 
 
 def kernel(body, parameters="u64 src, u64 dst, u32 n", *, target="sm_90", version="8.5", directives="", before=""):

@@ -1,0 +1,1 @@
+"""The entries of the instruction table, a family to a file."""

@@ -1,0 +1,193 @@
+"""The notation in which the instruction table says how an instruction is spelled and what its operands are.
+
+    Form("add {rn|rz|rm|rp} {ftz} {sat} f32", "T = T, T")
+
+A *spelling* is the opcode and then slots. `a|b` is a choice and braces make it optional. Slots of types are filled
+in order; other modifiers may come in any order.
+
+*Operands* before `=` are written and the rest are read:
+
+    T, T1, T2     of the first, second or third type in the spelling
+    W             twice as wide as T
+    u32, pred     of that type
+    ~T            in a register that may be wider than T
+    +T            written, and read as well
+    {T}           as many as `.v2`, `.v4` or `.v8` says; else one, with or without braces
+    {b16*2}       a vector of two; `{b32*}` is a vector of any length
+    b32|pred      with an optional second destination after `|`
+    [], label     an address; a branch target
+    imm, any      an integer constant; anything
+    u32?          may be left out
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, Flag, auto
+from functools import cached_property, lru_cache
+
+from ptxrw.isa.types import TYPES, Type
+
+
+class Effect(Flag):
+    """What an instruction does beyond computing its destinations from its sources."""
+
+    NONE = 0
+    READS_CARRY = auto()
+    WRITES_CARRY = auto()
+    READS_MEMORY = auto()
+    WRITES_MEMORY = auto()
+    SYNCHRONISES = auto()  # waits for, signals or orders other threads or asynchronous work
+    EXCHANGES = auto()  # its results depend on other lanes
+    CONTROL = auto()  # may go elsewhere than to the next instruction
+    OTHER = auto()  # touches state that is not modelled
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """An opcode and its modifiers, as written. `"ftz" in spelling` asks for one."""
+
+    opcode: str
+    modifiers: tuple[str, ...]
+    types: tuple[Type, ...]
+
+    @staticmethod
+    @lru_cache(maxsize=8192)
+    def of(text: str) -> Spelling:
+        opcode, *modifiers = text.split(".")
+        return Spelling(opcode, tuple(modifiers), tuple(TYPES[name] for name in modifiers if name in TYPES))
+
+    def __contains__(self, modifier: str) -> bool:
+        return modifier in self.modifiers
+
+    def choice(self, choices: str) -> str | None:
+        """Which of the modifiers `a|b|c` is present."""
+        return next((modifier for modifier in self.modifiers if modifier in choices.split("|")), None)
+
+    @property
+    def type(self) -> Type:
+        return self.types[0]
+
+    @property
+    def vector_length(self) -> int:
+        return int((self.choice("v2|v4|v8") or "v1")[1:])
+
+    def __str__(self) -> str:
+        return ".".join((self.opcode, *self.modifiers))
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    choices: tuple[str, ...]
+    optional: bool
+
+    @property
+    def holds_type(self) -> bool:
+        return self.choices[0] in TYPES
+
+
+class Shape(Enum):
+    VALUE = auto()
+    VECTOR = auto()
+    ADDRESS = auto()
+    LABEL = auto()
+    CONSTANT = auto()
+    ANY = auto()
+
+
+_UNTYPED_SHAPES = {"[]": Shape.ADDRESS, "label": Shape.LABEL, "imm": Shape.CONSTANT, "any": Shape.ANY}
+_ROLE = re.compile(r"\+?(?P<vector>\{)?~?(?P<name>\w+|\[\])(?P<counted>\*(?P<length>\d*))?\}?(?:\|(?P<second>\w+))?\??")
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    """What a form asks of one operand."""
+
+    shape: Shape
+    type_name: str
+    written: bool
+    read: bool
+    optional: bool
+    relaxed: bool
+    length: int | None  # of a vector: None where `.vN` gives it, 0 for any
+    second_type_name: str | None
+
+    @classmethod
+    def parse(cls, text: str, *, written: bool) -> Role:
+        parts = _ROLE.fullmatch(text)
+        if parts is None:
+            raise ValueError(f"not an operand role: {text!r}")
+        return cls(
+            shape=Shape.VECTOR if parts["vector"] else _UNTYPED_SHAPES.get(parts["name"], Shape.VALUE),
+            type_name="u32" if parts["name"] == "imm" else parts["name"],
+            written=written,
+            read=not written or "+" in text,
+            optional="?" in text,
+            relaxed="~" in text,
+            length=int(parts["length"] or 0) if parts["counted"] else None,
+            second_type_name=parts["second"],
+        )
+
+    def type_in(self, spelling: Spelling) -> Type | None:
+        """None for an address, a label or `any`."""
+        if self.type_name == "W":
+            return TYPES[f"{spelling.type.name[0]}{2 * spelling.type.width}"]
+        if self.type_name.startswith("T"):
+            return spelling.types[int(self.type_name[1:] or 0)]
+        return TYPES.get(self.type_name)
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """One line of an instruction's syntax.
+
+    A floor is a `.version` and a `.target`, with alternatives after `|`: "7.8 sm_90 | 8.1 sm_89", "8.6 sm_100a | 8.8 sm_100f".
+    `since` is the form's, and `floors` adds one for each choice of modifiers `a|b` that needs more.
+    `objection` says why a spelling that fills the slots is refused all the same, or gives None.
+    """
+
+    pattern: str
+    operands: str = ""
+    since: str = ""
+    floors: Mapping[str, str] = field(default_factory=dict)
+    effects: Effect = Effect.NONE
+    objection: Callable[[Spelling], str | None] | None = None
+
+    @property
+    def opcode(self) -> str:
+        return self.pattern.partition(" ")[0]
+
+    @cached_property
+    def slots(self) -> tuple[Slot, ...]:
+        return tuple(Slot(tuple(word.strip("{}").split("|")), word[0] == "{") for word in self.pattern.split()[1:])
+
+    @cached_property
+    def roles(self) -> tuple[Role, ...]:
+        written, _, read = self.operands.replace(",", " ").rpartition("=")
+        return (
+            *(Role.parse(text, written=True) for text in written.split()),
+            *(Role.parse(text, written=False) for text in read.split()),
+        )
+
+    def roles_for(self, count: int) -> tuple[Role, ...]:
+        """The roles of that many operands: optional ones are left out from the last."""
+        roles = list(self.roles)
+        for index in reversed(range(len(roles))):
+            if len(roles) > count and roles[index].optional:
+                del roles[index]
+        return tuple(roles)
+
+    def spells(self, spelling: Spelling) -> bool:
+        free = list(self.slots)
+        last_type_slot = -1
+        for modifier in spelling.modifiers:
+            first = last_type_slot + 1 if modifier in TYPES else 0
+            index = next((index for index in range(first, len(free)) if modifier in free[index].choices), None)
+            if index is None:
+                return False
+            if modifier in TYPES:
+                last_type_slot = index
+            free[index] = Slot((), optional=True)
+        return all(slot.optional for slot in free) and not (self.objection and self.objection(spelling))

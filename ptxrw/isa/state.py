@@ -1,0 +1,177 @@
+"""The interface that meanings are written against. It records what they do as steps."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Sequence
+
+from ptxrw.isa.forms import Role
+from ptxrw.isa.operands import (
+    CARRY,
+    Address,
+    Callee,
+    Displaced,
+    Negated,
+    Operand,
+    Pair,
+    Register,
+    Sink,
+    Special,
+    Variable,
+    Vector,
+)
+from ptxrw.isa.program import Operation
+from ptxrw.isa.steps import Assign, Result, Step
+from ptxrw.isa.table import meaning_of
+from ptxrw.isa.types import TYPES, Kind, Type
+from ptxrw.syntax.tree import Float, Integer
+from ptxrw.terms.term import TRUE, Term, constant, symbol, undefined
+
+ADDRESS_WIDTH = 64
+
+
+class NoMeaningError(Exception):
+    """Raised for operands or modifiers that a meaning does not cover. The operation is then opaque."""
+
+
+def content(register: Register | Special) -> Term:
+    return symbol(register, register.type.width)
+
+
+def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
+    """An operand read as a type."""
+    match operand:
+        case Register() if operand.type.width == wanted.width or (relaxed and operand.type.width > wanted.width):
+            return content(operand).resized(wanted.width)
+        case Special():
+            return content(operand).resized(wanted.width)
+        case Integer(value) if wanted.kind is not Kind.FLOAT:
+            return constant(value != 0 if wanted.kind is Kind.PREDICATE else value, wanted.width)
+        case Float():
+            return _float_literal(operand, wanted)
+        case Variable() | Callee():
+            return symbol(operand, ADDRESS_WIDTH).resized(wanted.width)
+        case Displaced(base, offset):
+            return value_of(base, wanted) + offset
+        case Negated(inner) if wanted.kind is Kind.PREDICATE:
+            return ~value_of(inner, wanted)
+        case Vector((only,)):
+            return value_of(only, wanted, relaxed=relaxed)
+    raise NoMeaningError
+
+
+def _float_literal(literal: Float, wanted: Type) -> Term:
+    if literal.width == wanted.width:
+        return constant(literal.bits, literal.width)
+    if wanted.name != "f32":
+        raise NoMeaningError
+    (value,) = struct.unpack("d", literal.bits.to_bytes(8, "little"))
+    return constant(int.from_bytes(struct.pack("f", value), "little"), 32)
+
+
+class State:
+    """One operation's view of its thread. Operands are named by their index in the instruction."""
+
+    def __init__(self, operation: Operation, roles: Sequence[Role]) -> None:
+        self.spelling = operation.spelling
+        self.operands = operation.operands
+        self.roles = roles
+        self.steps: list[Step] = []
+        self._numbers = itertools.count()
+
+    def type_of(self, index: int) -> Type:
+        wanted = self.roles[index].type_in(self.spelling)
+        if wanted is None:
+            raise NoMeaningError
+        return wanted
+
+    def elements(self, index: int) -> tuple[Operand, ...]:
+        operand = self.operands[index]
+        return operand.items if isinstance(operand, Vector) else (operand,)
+
+    def read(self, index: int) -> Term:
+        return value_of(self.operands[index], self.type_of(index), relaxed=self.roles[index].relaxed)
+
+    def read_vector(self, index: int) -> list[Term]:
+        wanted, relaxed = self.type_of(index), self.roles[index].relaxed
+        return [value_of(element, wanted, relaxed=relaxed) for element in self.elements(index)]
+
+    def sources(self) -> list[Term]:
+        return [self.read(index) for index, role in enumerate(self.roles) if not role.written]
+
+    def address(self, index: int) -> Term:
+        """A 32-bit base wraps at 32 bits before it is widened."""
+        match self.operands[index]:
+            case Address(None, offset):
+                return constant(offset, ADDRESS_WIDTH)
+            case Address(Register() as base, offset):
+                return (content(base) + offset).resized(ADDRESS_WIDTH)
+            case Address(Variable() as base, offset):
+                return value_of(base, TYPES["u64"]) + offset
+        raise NoMeaningError
+
+    def write(self, index: int, value: Term, second: Term | None = None) -> None:
+        """`second` goes to the destination after `|`, if there is one."""
+        operand = self.operands[index]
+        if isinstance(operand, Pair) and second is not None:
+            self._write_element(index, operand.items[0], value)
+            self.assign(operand.items[1], second)
+        else:
+            self.write_vector(index, [value])
+
+    def write_vector(self, index: int, values: Sequence[Term]) -> None:
+        if len(values) != len(self.elements(index)):
+            raise NoMeaningError
+        for element, value in zip(self.elements(index), values, strict=True):
+            self._write_element(index, element, value)
+
+    def _write_element(self, index: int, element: Operand, value: Term) -> None:
+        if self.roles[index].relaxed and isinstance(element, Register) and element.type.width > value.width:
+            value = value.resized(element.type.width, signed=self.type_of(index).signed)
+        self.assign(element, value)
+
+    def assign(self, operand: Operand, value: Term) -> None:
+        if isinstance(operand, Register) and operand.type.width == value.width:
+            self.do(Assign(operand, value))
+        elif not isinstance(operand, Sink):
+            raise NoMeaningError
+
+    @property
+    def carry(self) -> Term:
+        return content(CARRY)
+
+    def set_carry(self, value: Term) -> None:
+        self.assign(CARRY, value)
+
+    def result(self, width: int) -> Term:
+        """A name for what a step is about to give."""
+        return symbol(Result(next(self._numbers)), width)
+
+    def undefined(self, width: int) -> Term:
+        return undefined(Result(next(self._numbers)), width)
+
+    def do(self, step: Step) -> None:
+        self.steps.append(step)
+
+
+def steps_of(operation: Operation) -> tuple[Step, ...] | None:
+    """What the operation does where its guard holds, or None if it is opaque."""
+    if operation.form is None or (meaning := meaning_of(operation.form)) is None:
+        return None
+    state = State(operation, operation.form.roles_for(len(operation.operands)))
+    try:
+        meaning(state)
+    except NoMeaningError:
+        return None
+    return tuple(state.steps)
+
+
+def guard_of(operation: Operation) -> Term:
+    """The condition under which the operation runs. Binding gives no form to one whose guard is no predicate."""
+    if operation.guard is None:
+        return TRUE
+    try:
+        return value_of(operation.guard, TYPES["pred"])
+    except NoMeaningError:
+        return undefined(operation, 1)
