@@ -143,7 +143,7 @@ class Role:
 class Form:
     """One line of an instruction's syntax.
 
-    A floor is a `.version` and a `.target`, with alternatives after `|`: "7.8 sm_90 | 8.1 sm_89", "8.6 sm_100a | 8.8 sm_100f".
+    A floor is a `.version` and a `.target`, with alternatives after `|`, as in "7.8 sm_90 | 8.1 sm_89".
     `since` is the form's, and `floors` adds one for each choice of modifiers `a|b` that needs more.
     `objection` says why a spelling that fills the slots is refused all the same, or gives None.
     """

@@ -146,8 +146,8 @@ def atoms(operand: Operand | None) -> Iterator[Operand]:
             for item in items:
                 yield from atoms(item)
         case Address(base, _, rest):
-            for item in (base, *rest):
-                yield from atoms(item)
+            yield from atoms(base)
+            yield from atoms(Group(rest))
         case Displaced(inner) | Negated(inner) | Selected(inner):
             yield from atoms(inner)
         case _:

@@ -68,8 +68,7 @@ def _binary(term: Term, a: Lanes, b: Lanes) -> Lanes:
     width = term.operands[0].width
     if width <= WORD:
         return _ON_WORDS[term.operator](a, b, width).astype(np.uint64, copy=False)
-    wide: Lanes = np.frompyfunc(ON_INTEGERS[term.operator], 3, 1)(a, b, width)
-    return wide
+    return np.asarray(np.frompyfunc(ON_INTEGERS[term.operator], 3, 1)(a, b, width))
 
 
 def _concat(term: Term, parts: list[Lanes]) -> Lanes:
@@ -96,7 +95,7 @@ def _unwrapped(term: Term, operands: list[Lanes]) -> Lanes:
             sign = 1 << (term.operands[0].width - 1)
             return (operands[0].astype(_storage(term.width), copy=False) ^ sign) - sign
         case Operator.SELECT:
-            return np.where(*operands)  # type: ignore[return-value]
+            return np.where(*operands)
         case Operator.NOT:
             return ~operands[0]
     return _binary(term, *operands)
