@@ -1,0 +1,42 @@
+"""The launch file: how a kernel is started, and on what. docs/launch.md describes the format.
+
+Only `ptxrw.launch.contents` and `ptxrw.launch.datafiles` import numpy, and nothing here imports those up front.
+"""
+
+from ptxrw.launch.elements import ELEMENT_TYPES, Bits, ElementType, Value
+from ptxrw.launch.model import (
+    AnyValue,
+    Argument,
+    Array,
+    Buffer,
+    Dimensions,
+    Launch,
+    Patch,
+    Pointer,
+    Scalar,
+    Struct,
+)
+from ptxrw.launch.reading import launch_from_json, load_launch
+from ptxrw.launch.writing import format_launch, launch_to_json, save_launch
+
+__all__ = [
+    "ELEMENT_TYPES",
+    "AnyValue",
+    "Argument",
+    "Array",
+    "Bits",
+    "Buffer",
+    "Dimensions",
+    "ElementType",
+    "Launch",
+    "Patch",
+    "Pointer",
+    "Scalar",
+    "Struct",
+    "Value",
+    "format_launch",
+    "launch_from_json",
+    "launch_to_json",
+    "load_launch",
+    "save_launch",
+]

@@ -1,0 +1,147 @@
+"""A launch as plain data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+from ptxrw.launch.elements import ElementType, Value
+from ptxrw.launch.origin import Origin, Place
+
+RandomKind: TypeAlias = Literal["moderate", "edges"]
+
+
+class Dimensions(NamedTuple):
+    x: int
+    y: int = 1
+    z: int = 1
+
+    @property
+    def volume(self) -> int:
+        return math.prod(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """One value. With no type of its own, it takes the parameter's."""
+
+    value: Value
+    type: ElementType | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AnyValue:
+    """`null`: a proof covers every value, and a run picks a seeded one."""
+
+    type: ElementType | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """Values side by side, in the parameter or variable itself."""
+
+    values: tuple[Value, ...]
+    type: ElementType | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    """The bits of consecutive elements of a buffer, from the element `index` on."""
+
+    index: int
+    elements: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """Global memory whose address is passed.
+
+    It holds `repeated` (elements as bits) over and over, or a `file`; with neither it is free.
+    `patches` lie on top, in order of index and without overlap.
+    """
+
+    type: ElementType
+    count: int
+    repeated: tuple[int, ...] = ()
+    file: Path | None = None
+    patches: tuple[Patch, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return self.count * self.type.size
+
+    @property
+    def is_free(self) -> bool:
+        """Whether a proof must cover all contents, outside the patches."""
+        return not self.repeated and self.file is None
+
+    @property
+    def given_ranges(self) -> tuple[range, ...]:
+        """The byte offsets whose contents the launch fixes, in order."""
+        if not self.is_free:
+            return (range(self.size),)
+        size = self.type.size
+        return tuple(range(patch.index * size, (patch.index + len(patch.elements)) * size) for patch in self.patches)
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """An address inside another argument's buffer, which is named as in `Launch.buffers`."""
+
+    buffer: str
+    byte_offset: int = 0
+
+
+Field: TypeAlias = Scalar | AnyValue | Array | Buffer | Pointer
+
+
+@dataclass(frozen=True, slots=True)
+class Struct:
+    """Typed fields passed by value, each aligned to the size of its type as in C."""
+
+    fields: tuple[Field, ...]
+
+
+Argument: TypeAlias = Field | Struct
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    grid: Dimensions
+    block: Dimensions
+    args: tuple[Argument, ...]
+    kernel: str | None = None
+    cluster: Dimensions | None = None  # None leaves it to the kernel's own directives
+    shared: int = 0  # bytes of dynamic shared memory
+    globals: Mapping[str, Argument] = field(default_factory=dict, hash=False)
+    only_blocks: tuple[Dimensions, ...] | None = None  # block indices; None runs the whole grid
+    seed: int = 0
+    random: RandomKind = "moderate"
+    origin: Origin = field(default=Origin(), compare=False, repr=False)
+
+    @property
+    def buffers(self) -> dict[str, Buffer]:
+        """Every buffer by name: `arg0`, `arg2.1` for a struct's field, or the name of the global that points to it."""
+        return {name: part for name, _, part in self.fields() if isinstance(part, Buffer)}
+
+    def fields(self) -> Iterator[tuple[str, Place, Field]]:
+        """The arguments and globals with structs taken apart, each with its name and its place in the file."""
+        for position, argument in enumerate(self.args):
+            yield from fields_of(argument, argument_name(position), ("args", position))
+        for name, argument in self.globals.items():
+            yield from fields_of(argument, name, ("globals", name))
+
+
+def argument_name(position: int) -> str:
+    return f"arg{position}"
+
+
+def fields_of(argument: Argument, name: str, place: Place) -> Iterator[tuple[str, Place, Field]]:
+    if isinstance(argument, Struct):
+        for index, part in enumerate(argument.fields):
+            yield f"{name}.{index}", (*place, "struct", index), part
+    else:
+        yield name, place, argument

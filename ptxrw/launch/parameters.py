@@ -1,0 +1,158 @@
+"""Matches a launch to what a kernel declares, and lays each argument out in bytes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import TypeAlias
+
+from ptxrw.launch.elements import ELEMENT_TYPES, ElementType, FloatType
+from ptxrw.launch.model import (
+    AnyValue,
+    Argument,
+    Array,
+    Buffer,
+    Field,
+    Launch,
+    Pointer,
+    Scalar,
+    Struct,
+    argument_name,
+    fields_of,
+)
+from ptxrw.launch.origin import Place, suggestion
+
+ADDRESS = ELEMENT_TYPES["u64"]
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """A kernel's parameter or a module's variable: `.b8 tile[64]` is `Slot("tile", "b8", 64)`."""
+
+    name: str
+    type: str
+    size: int
+
+    @property
+    def element(self) -> ElementType:
+        """The type of each of several values."""
+        return ELEMENT_TYPES.get(self.type, ELEMENT_TYPES["b8"])
+
+    @property
+    def whole(self) -> ElementType | None:
+        """The type of one value that fills the slot, if one can."""
+        return self.element if self.element.size == self.size else ELEMENT_TYPES.get(f"b{8 * self.size}")
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    bits: int
+
+
+@dataclass(frozen=True, slots=True)
+class Free:
+    """Any value. A run uses the bits of `sample`."""
+
+    sample: int
+
+
+Content: TypeAlias = Known | Free | Pointer
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """`size` bytes at `offset` in a slot. A buffer argument is a `Pointer` to the buffer's start."""
+
+    offset: int
+    size: int
+    content: Content
+
+
+@dataclass(frozen=True, slots=True)
+class Filled:
+    """A slot with its pieces, in order. Bytes that no piece covers are zero."""
+
+    slot: Slot
+    pieces: tuple[Piece, ...]
+
+    def to_bytes(self, addresses: Mapping[str, int]) -> bytes:
+        """The slot's bytes in a run that has put each named buffer at an address."""
+        image = bytearray(self.slot.size)
+        for piece in self.pieces:
+            match piece.content:
+                case Known(bits) | Free(bits):
+                    pass
+                case Pointer(buffer, byte_offset):
+                    bits = addresses[buffer] + byte_offset
+            image[piece.offset : piece.offset + piece.size] = bits.to_bytes(piece.size, "little")
+        return bytes(image)
+
+
+def fill_parameters(launch: Launch, parameters: Sequence[Slot]) -> tuple[Filled, ...]:
+    """One entry for each parameter.
+
+    Triton ends its parameter lists with hidden pointers, more of them with each release. So that one launch
+    serves them all, trailing pointers may be left out and are then null, and surplus zeros are dropped.
+    """
+    missing, surplus = parameters[len(launch.args) :], launch.args[len(parameters) :]
+    only_pointers_missing = all(slot.type in ("u64", "b64") and slot.size == ADDRESS.size for slot in missing)
+    if not only_pointers_missing or any(argument not in (Scalar(0), AnyValue()) for argument in surplus):
+        declared = ", ".join(f".{slot.type} {slot.name}" for slot in parameters)
+        cause = f"{len(launch.args)} given, but the kernel takes {len(parameters)}: ({declared})"
+        raise launch.origin.error(("args",), cause)
+    arguments = [*launch.args, *[Scalar(0)] * len(missing)]
+    return tuple(
+        _fill(launch, slot, arguments[position], argument_name(position), ("args", position))
+        for position, slot in enumerate(parameters)
+    )
+
+
+def fill_globals(launch: Launch, variables: Sequence[Slot]) -> tuple[Filled, ...]:
+    """One entry for each variable that the launch sets, out of the module's `.global` and `.const` ones."""
+    slots = {slot.name: slot for slot in variables}
+    for name in launch.globals:
+        if name not in slots:
+            raise launch.origin.error(("globals", name), f"the module has no such variable; {suggestion(name, slots)}")
+    return tuple(_fill(launch, slots[name], value, name, ("globals", name)) for name, value in launch.globals.items())
+
+
+def _fill(launch: Launch, slot: Slot, argument: Argument, name: str, place: Place) -> Filled:
+    pieces, end = [], 0
+    for field_name, field_place, part in fields_of(argument, name, place):
+        try:
+            for element, content in _contents(part, slot, field_name, launch.seed):
+                offset = end + -end % element.size
+                pieces.append(Piece(offset, element.size, content))
+                end = offset + element.size
+        except ValueError as error:
+            raise launch.origin.error(field_place, f"{error} (for {slot.name})") from error
+    # Structs end in padding and arrays may be given in part, but a lone value of another size is a mistake.
+    if end > slot.size or (end < slot.size and not isinstance(argument, Struct | Array)):
+        given = "an address takes" if isinstance(argument, Buffer | Pointer) else "this takes"
+        raise launch.origin.error(place, f"{given} {end} bytes, but .{slot.type} {slot.name} has {slot.size}")
+    return Filled(slot, tuple(pieces))
+
+
+def _contents(part: Field, slot: Slot, name: str, seed: int) -> Iterator[tuple[ElementType, Content]]:
+    match part:
+        case Buffer():
+            yield ADDRESS, Pointer(name)
+        case Pointer():
+            yield ADDRESS, part
+        case Array(values, element):
+            element = element or slot.element
+            yield from ((element, Known(element.encode(value))) for value in values)
+        case Scalar(value, element):
+            if (element := element or slot.whole) is None:
+                raise ValueError(f"one number cannot fill {slot.size} bytes; give a struct or a list")
+            yield element, Known(element.encode(value))
+        case AnyValue(element):
+            whole = element or slot.whole
+            elements = [whole] if whole else [slot.element] * (slot.size // slot.element.size)
+            generator = Random(f"{seed} {name}")
+            yield from ((each, Free(_sample(each, generator))) for each in elements)
+
+
+def _sample(element: ElementType, generator: Random) -> int:
+    """A value that is harmless as a size or a factor."""
+    fraction = generator.random()
+    return element.encode(0.5 + fraction if isinstance(element, FloatType) else 1 + int(16 * fraction))

@@ -1,0 +1,203 @@
+"""From the JSON of a launch file to a checked `Launch`."""
+
+import os
+import re
+from itertools import pairwise
+from pathlib import Path
+
+from ptxrw.launch.elements import ELEMENT_TYPES, ElementType
+from ptxrw.launch.model import (
+    AnyValue,
+    Argument,
+    Array,
+    Buffer,
+    Dimensions,
+    Field,
+    Launch,
+    Patch,
+    Pointer,
+    Scalar,
+    Struct,
+)
+from ptxrw.launch.nodes import Node, read_json
+from ptxrw.launch.origin import Origin, suggestion
+
+LARGEST_GRID = Dimensions(2**31 - 1, 65535, 65535)
+LARGEST_BLOCK = Dimensions(1024, 1024, 64)
+LARGEST_CLUSTER = Dimensions(16, 16, 16)
+SHARED_SIZE_LIMIT = 2**20
+BUFFER_SIZE_LIMIT = 2**40
+
+_OPTIONAL_KEYS = ("kernel", "cluster", "shared", "globals", "only_blocks", "seed", "random")
+_CONTENT_KEYS = ("fill", "values", "file")
+
+
+def load_launch(path: str | os.PathLike[str]) -> Launch:
+    return _launch(read_json(Path(path)))
+
+
+def launch_from_json(document: object, path: str = "<launch>") -> Launch:
+    """A launch from what `json.load` gives. `path` names it in messages, and data files are looked for beside it."""
+    return _launch(Node(document, Origin(path)))
+
+
+def _launch(node: Node) -> Launch:
+    members = node.members(("grid", "block", "args"), _OPTIONAL_KEYS)
+    grid = _shape(members["grid"], LARGEST_GRID)
+    variables = members["globals"].entries() if "globals" in members else {}
+    has_edges = "random" in members and members["random"].choice(("moderate", "edges")) == "edges"
+    launch = Launch(
+        grid=grid,
+        block=_bounded_shape(members["block"], LARGEST_BLOCK, "threads"),
+        args=tuple(_argument(item) for item in members["args"].items(may_be_empty=True)),
+        kernel=members["kernel"].string() if "kernel" in members else None,
+        cluster=_cluster(members["cluster"], grid) if "cluster" in members else None,
+        shared=members["shared"].integer(0, SHARED_SIZE_LIMIT) if "shared" in members else 0,
+        globals={name: _argument(value) for name, value in variables.items()},
+        only_blocks=_block_indices(members["only_blocks"], grid) if "only_blocks" in members else None,
+        seed=members["seed"].integer(0, 2**64 - 1) if "seed" in members else 0,
+        random="edges" if has_edges else "moderate",
+        origin=node.origin,
+    )
+    _check_buffer_names(launch)
+    return launch
+
+
+def _coordinates(node: Node, least: int, most: Dimensions) -> Dimensions:
+    items = list(node.one_or_more())
+    if len(items) > len(most):
+        raise node.unexpected("at most three dimensions")
+    given = [item.integer(least, limit) for item, limit in zip(items, most, strict=False)]
+    return Dimensions(*given, *[least] * (len(most) - len(given)))
+
+
+def _shape(node: Node, largest: Dimensions) -> Dimensions:
+    return _coordinates(node, 1, largest)
+
+
+def _bounded_shape(node: Node, largest: Dimensions, unit: str) -> Dimensions:
+    """A shape whose volume may not exceed the largest width."""
+    shape = _shape(node, largest)
+    if shape.volume > largest.x:
+        raise node.error(f"{shape.volume} {unit} are more than the limit of {largest.x}")
+    return shape
+
+
+def _cluster(node: Node, grid: Dimensions) -> Dimensions:
+    cluster = _bounded_shape(node, LARGEST_CLUSTER, "blocks")
+    if any(blocks % step for blocks, step in zip(grid, cluster, strict=True)):
+        raise node.error(f"{list(cluster)} does not divide the grid {list(grid)}")
+    return cluster
+
+
+def _block_indices(node: Node, grid: Dimensions) -> tuple[Dimensions, ...]:
+    last = Dimensions(*(extent - 1 for extent in grid))
+    return tuple(dict.fromkeys(_coordinates(item, 0, last) for item in node.items()))
+
+
+def _argument(node: Node) -> Argument:
+    if not isinstance(node.content, dict):
+        return _values(node, None)
+    if "struct" in node.content:
+        return Struct(tuple(_field(item) for item in node.members(("struct",))["struct"].items()))
+    return _field(node)
+
+
+def _field(node: Node) -> Field:
+    if not isinstance(node.content, dict):
+        raise node.unexpected('a field with its type, such as {"u32": 5}')
+    members = node.entries()
+    if "buffer" in members:
+        return _buffer(node)
+    if "pointer" in members:
+        node.members(("pointer",), ("byte_offset",))
+        offset = members["byte_offset"].integer(0, BUFFER_SIZE_LIMIT) if "byte_offset" in members else 0
+        return Pointer(members["pointer"].string(), offset)
+    if "struct" in members:
+        raise node.error("a struct cannot hold a struct; list the inner fields in its place")
+    if members.keys() & {"count", *_CONTENT_KEYS}:
+        node.members(("buffer",), ("count", "at", *_CONTENT_KEYS))
+    node.members((), ("buffer", "pointer", "struct", *ELEMENT_TYPES))
+    if len(members) != 1:
+        raise node.unexpected('one type with its value, such as {"u32": 5}')
+    ((type_name, value),) = members.items()
+    return _values(value, ELEMENT_TYPES[type_name])
+
+
+def _values(node: Node, element: ElementType | None) -> Scalar | AnyValue | Array:
+    if node.content is None:
+        return AnyValue(element)
+    if element is not None:
+        _elements(node, element)  # reports a value that is out of range at its own line
+    if isinstance(node.content, list):
+        return Array(tuple(item.value() for item in node.items()), element)
+    return Scalar(node.value(), element)
+
+
+def _elements(node: Node, element: ElementType) -> tuple[int, ...]:
+    return tuple(item.bits(element) for item in node.one_or_more())
+
+
+def _buffer(node: Node) -> Buffer:
+    members = node.members(("buffer",), ("count", "at", *_CONTENT_KEYS))
+    element = ELEMENT_TYPES[members["buffer"].choice(ELEMENT_TYPES)]
+    if len(given := [key for key in _CONTENT_KEYS if key in members]) > 1:
+        raise node.error(f"a buffer cannot have both '{given[0]}' and '{given[1]}'")
+    count = members["count"].integer(0, BUFFER_SIZE_LIMIT // element.size) if "count" in members else None
+    repeated: tuple[int, ...] = ()
+    file = None
+    if "fill" in members:
+        repeated = (members["fill"].bits(element),)
+    elif "values" in members:
+        repeated = tuple(item.bits(element) for item in members["values"].items())
+        count = len(repeated) if count is None else count
+        if count < len(repeated):
+            raise members["values"].error(f"{len(repeated)} values are more than the count of {count}")
+    elif "file" in members:
+        file, count = _data_file(members["file"], element, count)
+    if count is None:
+        raise node.error("the key 'count' is missing")
+    patches = _patches(members["at"], element, count) if "at" in members else ()
+    return Buffer(element, count, repeated, file, patches)
+
+
+def _data_file(node: Node, element: ElementType, count: int | None) -> tuple[Path, int]:
+    from ptxrw.launch.datafiles import open_elements  # imports numpy
+
+    path = (Path(node.origin.path).parent / node.string()).absolute()
+    try:
+        held = len(open_elements(path, element))
+    except ValueError as error:
+        raise node.error(f"{node.string()} {error}") from error
+    if count not in (None, held):
+        raise node.error(f"{node.string()} holds {held} elements, but the count is {count}")
+    return path, held
+
+
+def _patches(node: Node, element: ElementType, count: int) -> tuple[Patch, ...]:
+    patches = []
+    for key, values in node.entries().items():
+        if not re.fullmatch("[0-9]{1,20}", key):
+            raise values.error("the key must be the index of an element, in decimal")
+        patch = Patch(int(key), _elements(values, element))
+        if patch.index + len(patch.elements) > count:
+            raise values.error(f"reaches past the buffer's {count} elements")
+        patches.append(patch)
+    patches.sort(key=lambda patch: patch.index)
+    for earlier, later in pairwise(patches):
+        if earlier.index + len(earlier.elements) > later.index:
+            raise node.error(f"element {later.index} is given twice")
+    return tuple(patches)
+
+
+def _check_buffer_names(launch: Launch) -> None:
+    buffers = launch.buffers
+    for name, place, part in launch.fields():
+        if isinstance(part, Buffer) and buffers[name] is not part:
+            raise launch.origin.error(place, f"this buffer and that of a global are both named '{name}'")
+        if not isinstance(part, Pointer):
+            continue
+        if part.buffer not in buffers:
+            raise launch.origin.error(place, f"'{part.buffer}' is not a buffer; {suggestion(part.buffer, buffers)}")
+        if part.byte_offset > (size := buffers[part.buffer].size):
+            raise launch.origin.error(place, f"points past the {size} bytes of {part.buffer}")

@@ -1,0 +1,82 @@
+"""From a `Launch` to the JSON that reads back as the same launch."""
+
+import json
+import math
+import os
+from pathlib import Path
+
+from ptxrw.files import write_atomically
+from ptxrw.launch.elements import Bits, ElementType, Value
+from ptxrw.launch.model import AnyValue, Argument, Array, Buffer, Launch, Pointer, Scalar, Struct
+
+
+def save_launch(launch: Launch, path: str | os.PathLike[str]) -> None:
+    write_atomically(Path(path), format_launch(launch, Path(path).parent).encode())
+
+
+def format_launch(launch: Launch, folder: Path = Path()) -> str:
+    """The text of a launch file in `folder`, with a line for each key and each argument."""
+    document = launch_to_json(launch, folder)
+    del document["args"]
+    settings = "".join(f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in document.items())
+    arguments = ",".join(f"\n    {json.dumps(_argument(argument, folder))}" for argument in launch.args)
+    return f'{{\n{settings}  "args": [{arguments}\n  ]\n}}\n'
+
+
+def launch_to_json(launch: Launch, folder: Path = Path()) -> dict[str, object]:
+    """What `json.dump` takes. Defaults are left out, and data files are named from `folder`."""
+    settings: dict[str, object] = {
+        "kernel": launch.kernel,
+        "grid": list(launch.grid),
+        "block": list(launch.block),
+        "cluster": launch.cluster and list(launch.cluster),
+        "shared": launch.shared,
+        "only_blocks": [list(index) for index in launch.only_blocks or ()],
+        "seed": launch.seed,
+        "random": None if launch.random == "moderate" else launch.random,
+        "globals": {name: _argument(value, folder) for name, value in launch.globals.items()},
+    }
+    given = {key: value for key, value in settings.items() if value}
+    return given | {"args": [_argument(argument, folder) for argument in launch.args]}
+
+
+def spell(value: Value) -> int | float | str:
+    """A value as JSON, which has no NaN, infinity or hexadecimal of its own."""
+    is_special = isinstance(value, float) and not math.isfinite(value)
+    return str(value) if is_special or isinstance(value, Bits) else value
+
+
+def _argument(argument: Argument, folder: Path) -> object:
+    match argument:
+        case Scalar(value, element):
+            return _typed(spell(value), element)
+        case AnyValue(element):
+            return _typed(None, element)
+        case Array(values, element):
+            return _typed([spell(value) for value in values], element)
+        case Pointer(buffer, byte_offset):
+            return {"pointer": buffer, "byte_offset": byte_offset}
+        case Struct(fields):
+            return {"struct": [_argument(part, folder) for part in fields]}
+        case Buffer():
+            return _buffer(argument, folder)
+
+
+def _typed(content: object, element: ElementType | None) -> object:
+    return content if element is None else {element.name: content}
+
+
+def _buffer(buffer: Buffer, folder: Path) -> dict[str, object]:
+    def spell_all(elements: tuple[int, ...]) -> list[int | float | str]:
+        return [spell(buffer.type.value_of(bits)) for bits in elements]
+
+    members: dict[str, object] = {"buffer": buffer.type.name, "count": buffer.count}
+    if len(buffer.repeated) == 1:
+        (members["fill"],) = spell_all(buffer.repeated)
+    elif buffer.repeated:
+        members["values"] = spell_all(buffer.repeated)
+    elif buffer.file is not None:
+        members["file"] = os.path.relpath(buffer.file.resolve(), folder.resolve())
+    if buffer.patches:
+        members["at"] = {str(patch.index): spell_all(patch.elements) for patch in buffer.patches}
+    return members
