@@ -1,0 +1,105 @@
+"""Runs one ptxas."""
+
+import math
+import re
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from pathlib import Path
+
+from ptxrw.deadline import NEVER, Deadline
+from ptxrw.errors import OutOfTimeError, UnavailableError
+from ptxrw.toolchain.release import Release
+
+_SECONDS_FOR_BANNER = 30
+_REFUSAL_STATUSES = (1, 255)
+_INTERNAL_FAILURE = re.compile(r"internal (compiler )?error|\(C7907\)", re.IGNORECASE)
+_COMPLAINT = re.compile(r"(?:line (?P<line>\d+); )?(?:error|fatal) *: (?P<cause>.*)")
+
+
+class Outcome(Enum):
+    ASSEMBLED = "assembled"
+    REFUSED = "refused"  # ptxas blames the input
+    CRASHED = "crashed"  # ptxas died, or blames itself
+
+
+@dataclass(frozen=True, slots=True)
+class Assembly:
+    outcome: Outcome
+    cubin: bytes  # empty unless assembled
+    log: str
+    status: int  # negative for a signal
+
+    @property
+    def cause(self) -> str:
+        """The first complaint, in one line."""
+        if complaint := _COMPLAINT.search(self.log):
+            return complaint["cause"].strip()
+        return f"killed by signal {-self.status}" if self.status < 0 else f"exit status {self.status}"
+
+    @property
+    def line(self) -> int | None:
+        """The line of the first complaint."""
+        complaint = _COMPLAINT.search(self.log)
+        return int(complaint["line"]) if complaint and complaint["line"] else None
+
+
+@dataclass(frozen=True)
+class Ptxas:
+    path: Path
+
+    @cached_property
+    def release(self) -> Release:
+        try:
+            banner = self._call(["--version"], Deadline.after(_SECONDS_FOR_BANNER)).stdout
+        except OutOfTimeError:
+            banner = ""
+        if (release := Release.from_banner(banner)) is None:
+            raise UnavailableError(f"{self.path} is not ptxas: its --version names no release")
+        return release
+
+    def __str__(self) -> str:
+        return f"ptxas {self.release}"
+
+    def assemble(
+        self, text: str, arch: str, level: int = 3, *, options: Sequence[str] = (), deadline: Deadline = NEVER
+    ) -> Assembly:
+        """Assembles PTX for an architecture such as `sm_90a`. Raises `OutOfTimeError` at the deadline."""
+        from tempfile import TemporaryDirectory  # slow to import, and `lint` never assembles
+
+        with TemporaryDirectory(prefix="ptxrw-") as folder:
+            Path(folder, "module.ptx").write_bytes(as_ascii(text))
+            arguments = [f"-arch={arch}", f"-O{level}", *options, "module.ptx", "-o", "module.cubin"]
+            finished = self._call(arguments, deadline, folder)
+            cubin = Path(folder, "module.cubin")
+            if finished.returncode == 0 and cubin.exists():
+                return Assembly(Outcome.ASSEMBLED, cubin.read_bytes(), finished.stdout, 0)
+        is_refusal = finished.returncode in _REFUSAL_STATUSES and not _INTERNAL_FAILURE.search(finished.stdout)
+        return Assembly(Outcome.REFUSED if is_refusal else Outcome.CRASHED, b"", finished.stdout, finished.returncode)
+
+    def _call(
+        self, arguments: Sequence[str], deadline: Deadline, folder: str | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        try:
+            return subprocess.run(
+                [self.path.absolute(), *arguments],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+                timeout=deadline.seconds_left if deadline.moment < math.inf else None,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise OutOfTimeError("ptxas did not finish within the time limit") from None
+        except OSError as error:
+            raise UnavailableError(f"{self.path} cannot be run: {error.strerror}") from error
+
+
+def as_ascii(text: str) -> bytes:
+    """PTX as the assemblers take it: they refuse a BOM, and accents even in comments."""
+    return text.removeprefix("\ufeff").encode("ascii", "replace")

@@ -1,0 +1,36 @@
+"""The real assemblers that the tests hold ptxrw against. They come with the `test` extra."""
+
+import re
+from functools import cache
+
+import pytest
+
+from ptxrw.toolchain import Outcome, find_all_ptxas
+
+_installed = cache(find_all_ptxas)
+
+
+def ptxas_of(series):
+    for ptxas in _installed():
+        if ptxas.release.series == series:
+            return ptxas
+    return pytest.skip(f"ptxas {series[0]}.{series[1]} is not installed")
+
+
+def new_ptxas():
+    return ptxas_of((13, 5))
+
+
+def old_ptxas():
+    return ptxas_of((12, 0))
+
+
+def assemble(text, ptxas=None, level=0):
+    """What ptxas (13.5 by default) makes of a module, for the module's own target."""
+    target = re.search(r"\.target\s+(\w+)", text)[1]
+    return (ptxas or new_ptxas()).assemble(text, target, level)
+
+
+def assert_assembles(text, ptxas=None, level=0):
+    assembly = assemble(text, ptxas, level)
+    assert assembly.outcome is Outcome.ASSEMBLED, assembly.log
