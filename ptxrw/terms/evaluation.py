@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from ptxrw.terms.free import is_free_application
 from ptxrw.terms.operators import ON_INTEGERS, Operator, mask
 from ptxrw.terms.term import Term
 from ptxrw.terms.walk import is_input, subterms
@@ -102,10 +103,13 @@ def _unwrapped(term: Term, operands: list[Lanes]) -> Lanes:
 
 
 class Evaluation:
-    """The values of terms, given those of their inputs. Shared subterms are computed once."""
+    """The values of terms, given those of their inputs and free functions. Shared subterms are computed once."""
 
-    def __init__(self, value_of: Callable[[Term], Lanes]) -> None:
+    def __init__(
+        self, value_of: Callable[[Term], Lanes], result_of: Callable[[Term, list[Lanes]], Lanes] = _unwrapped
+    ) -> None:
         self._value_of = value_of
+        self._result_of = result_of
         self._values: dict[Term, Lanes] = {}
 
     def __call__(self, root: Term) -> Lanes:
@@ -114,6 +118,7 @@ class Evaluation:
             if is_input(term):
                 values[term] = self._value_of(term)
             else:
-                lanes = _unwrapped(term, [values[operand] for operand in term.operands])
+                compute = self._result_of if is_free_application(term) else _unwrapped
+                lanes = compute(term, [values[operand] for operand in term.operands])
                 values[term] = (lanes & mask(term.width)).astype(_storage(term.width), copy=False)
         return values[root]

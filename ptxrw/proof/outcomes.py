@@ -1,0 +1,45 @@
+"""What an attempt at a proof can come to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import TypeAlias
+
+from ptxrw.proof.model import Model
+
+
+class Rung(IntEnum):
+    """The methods of the ladder, from the cheapest up."""
+
+    NORMAL_FORM = auto()
+    SAMPLING = auto()
+    BIT_VECTORS = auto()
+    INTEGERS = auto()
+    EXHAUSTION = auto()
+    EXACT_FLOATS = auto()
+
+    def __str__(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+@dataclass(frozen=True, slots=True)
+class Proved:
+    rung: Rung  # the highest that any part needed
+
+
+@dataclass(frozen=True, slots=True)
+class Refuted:
+    """Inputs on which evaluation has shown the given facts to hold and the claim to fail."""
+
+    model: Model
+    approximate: bool = False  # it rests on a Function that is not exact, so hardware may disagree
+    explanation: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    reason: str
+
+
+Outcome: TypeAlias = Proved | Refuted | Unknown

@@ -1,0 +1,44 @@
+"""Functions of which nothing is known but that equal operands give equal results. Memory is one."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ptxrw.terms.functions import Function
+from ptxrw.terms.term import Term, apply
+
+if TYPE_CHECKING:
+    from ptxrw.terms.evaluation import Lanes
+
+
+@dataclass(frozen=True, slots=True)
+class FreeFunction(Function):
+    """An input that takes operands: a proof covers every such function, and a counterexample chooses one."""
+
+    key: Hashable
+    operand_widths: tuple[int, ...]
+    width: int
+
+    def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
+        raise TypeError(f"{self} is an input: the evaluation must be given its results")
+
+    def __str__(self) -> str:
+        return str(self.key)
+
+
+def free_application(key: Hashable, width: int, *operands: Term) -> Term:
+    return apply(FreeFunction(key, tuple(operand.width for operand in operands), width), width, *operands)
+
+
+def memory_read(memory: Hashable, address: Term, width: int) -> Term:
+    """The cell at an address of the memory with that key.
+
+    Reads of different widths are unrelated, and so are cells that overlap: read each memory in cells of one size.
+    """
+    return free_application(memory, width, address)
+
+
+def is_free_application(term: Term) -> bool:
+    return isinstance(term.attribute, FreeFunction)
