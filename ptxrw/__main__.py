@@ -1,0 +1,6 @@
+"""`python -m ptxrw`."""
+
+from ptxrw.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""From an exception to one clear line and an exit status."""
+
+import os
+import sys
+import traceback
+from pathlib import Path
+
+from ptxrw.cli.status import Status
+from ptxrw.cli.terminal import complain, say_json
+from ptxrw.errors import InputError, PtxrwError, UndecidedError
+
+
+def report_failure(error: Exception, *, as_json: bool) -> Status:
+    if isinstance(error, BrokenPipeError):
+        # Python flushes standard output once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Status.PIPE_CLOSED
+    status, message = _classify(error)
+    if status is Status.BUG and os.environ.get("PTXRW_DEBUG"):
+        traceback.print_exception(error)
+    complain(message, "undecided" if status is Status.UNDECIDED else "error")
+    if as_json:
+        say_json(_document(error, status, message))
+    return status
+
+
+def _classify(error: Exception) -> tuple[Status, str]:
+    match error:
+        case UndecidedError():
+            return Status.UNDECIDED, str(error)
+        case MemoryError():
+            return Status.UNDECIDED, "out of memory"
+        case PtxrwError() | OSError():
+            return Status.BAD_INPUT, str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    cause = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
+    return Status.BUG, f"this is a bug in ptxrw ({cause}); PTXRW_DEBUG=1 prints the details for a report"
+
+
+def _document(error: Exception, status: Status, message: str) -> dict[str, object]:
+    entry: dict[str, object] = {"message": message}
+    if isinstance(error, InputError):
+        entry = {"path": error.path, "line": error.line, "column": error.column, "message": error.cause}
+    is_undecided = status is Status.UNDECIDED
+    return {
+        "verdict": "unknown",
+        "findings": [],
+        "assumptions": [],
+        "not_checked": [message] if is_undecided else [],
+        "counterexample": None,
+        "errors": [] if is_undecided else [entry],
+    }

@@ -1,0 +1,57 @@
+"""The `ptxrw` program: finds the command, runs it, and turns its outcome into an exit status."""
+
+import io
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from ptxrw import __version__
+from ptxrw.cli.failures import report_failure
+from ptxrw.cli.options import CHOSEN_FORMAT
+from ptxrw.cli.status import Status
+
+_COMMANDS = Path(__file__).with_name("commands")
+
+
+class LazyCommands(click.Group):
+    """The modules of `ptxrw.cli.commands`, each imported only when it is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(path.stem for path in _COMMANDS.glob("[!_]*.py"))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"ptxrw.cli.commands.{cmd_name}").command
+        command.name = cmd_name
+        return command
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            status = super().invoke(ctx) or Status.OK
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except KeyboardInterrupt:
+            status = Status.INTERRUPTED
+        except Exception as error:
+            status = report_failure(error, as_json=ctx.meta.get(CHOSEN_FORMAT) == "json")
+        ctx.exit(int(status))
+
+
+@click.group("ptxrw", cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="ptxrw %(version)s")
+def program() -> None:
+    """Find hazards in PTX, fix them and prove the fix.
+
+    \b
+    Exit status: 0 clean or equivalent; 1 an error, a warning or a difference;
+                 2 bad input or usage;  3 undecided.
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal's encoding may lack a user's characters
+    program(prog_name="ptxrw")

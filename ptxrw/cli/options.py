@@ -1,0 +1,95 @@
+"""Arguments and options that several commands share, as decorators. Each names the parameter that it fills."""
+
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+from ptxrw.api.inputs import MAX_SOURCE_BYTES
+from ptxrw.errors import InputError
+from ptxrw.syntax.source import Source
+
+CHOSEN_FORMAT = "ptxrw.format"  # a key of `Context.meta`, so that a failure is reported in that format too
+STANDARD_INPUT = "<stdin>"
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+
+class _PtxArgument(click.ParamType):
+    """A `PtxInput`: the path as it is, or the `Source` read from standard input for `-`."""
+
+    name = "file"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Path | Source:
+        if value != "-" or (ctx is not None and ctx.resilient_parsing):
+            return Path(value)
+        content = sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1)
+        if len(content) > MAX_SOURCE_BYTES:
+            raise InputError(STANDARD_INPUT, f"is larger than the limit of {MAX_SOURCE_BYTES // 2**20} MiB")
+        return Source.from_bytes(STANDARD_INPUT, content)
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        return [CompletionItem(incomplete, type="file")]
+
+
+PTX = _PtxArgument()
+PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong with it
+
+
+def output_format(*formats: str) -> Callable[[_Function], _Function]:
+    """`output_format: str`, which is "text" or one of `formats`."""
+
+    def remember(context: click.Context, _: click.Parameter, chosen: str) -> str:
+        context.meta[CHOSEN_FORMAT] = chosen
+        return chosen
+
+    return click.option(
+        "--format",
+        "output_format",
+        type=click.Choice(["text", *formats]),
+        default="text",
+        is_eager=True,
+        callback=remember,
+        help="How to print the result.",
+    )
+
+
+def _positive_seconds(_context: click.Context, _parameter: click.Parameter, seconds: float | None) -> float | None:
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise click.BadParameter("expected a positive number of seconds")
+    return seconds
+
+
+# output: Path | None
+output = click.option("-o", "--output", type=PATH, metavar="FILE", help="Write here, not to standard output.")
+# kernel: str | None
+kernel = click.option("--kernel", metavar="NAME", help="The kernel to work on, in a module with several.")
+# launch: Path | None
+launch = click.option("--launch", type=PATH, metavar="FILE", help="A launch file: grid, block and arguments.")
+# launches: tuple[Path, ...]
+launches = click.option(
+    "--launch",
+    "launches",
+    type=PATH,
+    metavar="FILE",
+    multiple=True,
+    help="A launch file: grid, block and arguments. Given twice, one for each module.",
+)
+# assume: tuple[str, ...]
+assume = click.option("--assume", metavar="BOUND", multiple=True, help="Bound a parameter, as in 'arg2 <= 1000000'.")
+# ptxas: Path | None
+ptxas = click.option("--ptxas", type=PATH, metavar="PATH", help="The assembler.  [default: $PTXRW_PTXAS, or found]")
+# ptxas_version: str | None
+ptxas_version = click.option("--ptxas-version", metavar="X.Y", help="The ptxas release whose known faults apply.")
+# target: str | None
+target = click.option("--target", metavar="sm_NN", help="The GPU to compile a .ttir or .cu input for.")
+# timeout: float | None
+timeout = click.option(
+    "--timeout", type=float, metavar="SECONDS", callback=_positive_seconds, help="Give up as undecided after this long."
+)
+# jobs: int | None
+jobs = click.option("-j", "--jobs", type=click.IntRange(1, 1024), metavar="N", help="How many processes to work in.")

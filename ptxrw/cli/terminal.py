@@ -1,0 +1,46 @@
+"""What goes to standard output and standard error. Colour and progress appear on a terminal only."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from ptxrw.files import write_atomically
+
+# Control characters, bytes that were not UTF-8, and marks that hide or reorder text.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """A user's text as one line that a terminal shows and does not obey."""
+    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def say(lines: Iterable[str], *, to_stderr: bool = False) -> None:
+    """Prints lines whose `click.style` is kept on a terminal only. Users' text in them must be `inert` already."""
+    if text := "".join(f"{line}\n" for line in lines):
+        click.echo(text, nl=False, err=to_stderr, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def complain(message: str, label: str = "error") -> None:
+    """One line on standard error."""
+    styled = click.style(f"{label}:", fg="red" if label == "error" else "yellow", bold=True)
+    say([f"ptxrw: {styled} {inert(message)}"], to_stderr=True)
+
+
+def say_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def write_output(content: bytes, path: Path | None) -> None:
+    """Exactly these bytes, to a file (atomically), or to standard output for None and `-`."""
+    if path is None or str(path) == "-":
+        sys.stdout.flush()
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
+    else:
+        write_atomically(path, content)

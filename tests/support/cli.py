@@ -1,0 +1,10 @@
+"""Runs the command line in this process."""
+
+from click.testing import CliRunner
+
+from ptxrw.cli.main import program
+
+
+def ptxrw(*arguments, stdin=None):
+    """The outcome, with `.exit_code`, `.stdout`, `.stdout_bytes` and `.stderr`."""
+    return CliRunner(env={"PTXRW_DEBUG": "1"}).invoke(program, [str(argument) for argument in arguments], input=stdin)
