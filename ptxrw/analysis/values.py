@@ -1,0 +1,214 @@
+"""What one thread computes, as terms, built on demand.
+
+The terms describe a walk through the routine in which each loop is seen in just one iteration: the current one for
+an operation inside it, the last one for an operation after it. Where ways meet, a select chooses by the branches
+taken. A term means something only where the operation that it was asked for is reached. The inputs are:
+
+    symbol(Outcome)       what a load, an exchange, a call or an opaque operation gave
+    undefined(Outcome)    bits that an operation leaves open
+    symbol(Carried)       a register at the start of a loop's iteration
+    symbol(Register)      a register that is a parameter
+    undefined(Register)   any other register before its first write
+    and, as in `isa.steps`, special registers, addresses of variables and windows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+import networkx as nx
+
+from ptxrw.analysis.control_flow import Block, branch_targets, falls_through, leaves
+from ptxrw.analysis.definitions import Definition, Definitions
+from ptxrw.analysis.step_terms import map_terms
+from ptxrw.errors import UndecidedError
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation
+from ptxrw.isa.state import guard_of, steps_of
+from ptxrw.isa.steps import Assign, Jump, Result, Step
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select, symbol, undefined
+from ptxrw.terms.walk import Substitution, inputs
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    operation: Operation
+    part: Result | Register  # a step's result, or the destination of an opaque operation
+
+
+@dataclass(frozen=True, slots=True)
+class Carried:
+    header: Block
+    register: Register
+
+
+Answer = TypeVar("Answer")
+# A question is a method with its arguments. It yields the questions that it depends on and is sent their answers,
+# which keeps a dependency chain as long as the kernel off Python's stack.
+Question: TypeAlias = tuple[Callable[..., Any], *tuple[Hashable, ...]]
+Asking: TypeAlias = Generator[Question, Any, Answer]
+
+
+class Values:
+    def __init__(self, definitions: Definitions) -> None:
+        self.definitions = definitions
+        self.flow = definitions.flow
+        if not self.flow.is_reducible:
+            raise UndecidedError(f"{self.flow.routine.name} has a loop with more than one way in")
+        self._answers: dict[Question, Any] = {}
+        self._meanings: dict[Operation, tuple[Step, ...] | None] = {}
+
+    def before(self, operation: Operation, register: Register) -> Term:
+        return self._answer(self._content, self.definitions.before(operation, register), register)
+
+    def after(self, operation: Operation, register: Register) -> Term:
+        """For a register that the operation writes, whether or not its guard holds."""
+        return self._answer(self._content, operation, register)
+
+    def at_end(self, block: Block, register: Register) -> Term:
+        return self._answer(self._content, self.definitions.at_end(block, register), register)
+
+    def entering(self, carried: Carried) -> Term:
+        """The register as the loop's first iteration finds it."""
+        return self._answer(self._merged, carried.header, carried.register)
+
+    def steps(self, operation: Operation) -> tuple[Step, ...] | None:
+        """The operation's steps over this walk's inputs, or None if it is opaque."""
+        if (steps := self._meaning(operation)) is None:
+            return None
+        return tuple(map_terms(step, lambda term: self._answer(self._placed, operation, term)) for step in steps)
+
+    def guard(self, operation: Operation) -> Term:
+        return self._answer(self._placed, operation, guard_of(operation))
+
+    def reaches(self, block: Block) -> Term:
+        return self._answer(self._reached_from, self.flow.entry, block)
+
+    def runs(self, operation: Operation) -> Term:
+        return self.reaches(self.flow.block_of(operation)) & self.guard(operation)
+
+    def takes(self, source: Block, target: Block) -> Term:
+        """Whether the thread goes along this edge, once it is in `source`."""
+        return self._answer(self._taken, source, target)
+
+    def _answer(self, method: Callable[..., Asking[Term]], *arguments: Hashable) -> Term:
+        answers = self._answers
+        root: Question = (method, *arguments)
+        stack = [] if root in answers else [(root, method(*arguments))]
+        reply = None
+        while stack:
+            question, asking = stack[-1]
+            try:
+                needed = asking.send(reply)
+            except StopIteration as finished:
+                reply = answers[question] = finished.value
+                stack.pop()
+            else:
+                if (reply := answers.get(needed)) is None:
+                    stack.append((needed, needed[0](*needed[1:])))
+        answer: Term = answers[root]
+        return answer
+
+    def _meaning(self, operation: Operation) -> tuple[Step, ...] | None:
+        if operation not in self._meanings:
+            self._meanings[operation] = steps_of(operation)
+        return self._meanings[operation]
+
+    def _content(self, definition: Definition, register: Register) -> Asking[Term]:
+        content: Term
+        if definition is self.flow.entry:
+            return (symbol if register in self.definitions.given else undefined)(register, register.type.width)
+        if isinstance(definition, Block):
+            content = yield self._at_header if definition in self.flow.loops else self._merged, definition, register
+            return content
+        content = yield self._written, definition, register
+        if (guard := (yield self._placed, definition, guard_of(definition))) is TRUE:
+            return content
+        return select(guard, content, (yield self._content, self.definitions.before(definition, register), register))
+
+    def _written(self, operation: Operation, register: Register) -> Asking[Term]:
+        for step in reversed(self._meaning(operation) or ()):
+            if isinstance(step, Assign) and step.register is register:
+                written: Term = yield self._placed, operation, step.value
+                return written
+        return symbol(Outcome(operation, register), register.type.width)
+
+    def _placed(self, operation: Operation, term: Term) -> Asking[Term]:
+        """A term of the operation's steps, over this walk's inputs."""
+        replaced = {}
+        for leaf in inputs([term]):
+            key = leaf.attribute
+            if isinstance(key, Register):
+                replaced[leaf] = yield self._content, self.definitions.before(operation, key), key
+            elif isinstance(key, Result):
+                replaced[leaf] = yield self._outcome, operation, leaf
+        return Substitution(lambda leaf: replaced.get(leaf, leaf))(term)
+
+    def _outcome(self, operation: Operation, result: Term) -> Asking[Term]:
+        yield from ()
+        leaf = undefined if result.operator is Operator.UNDEFINED else symbol
+        return leaf(Outcome(operation, result.attribute), result.width)
+
+    def _at_header(self, header: Block, register: Register) -> Asking[Term]:
+        yield from ()
+        return symbol(Carried(header, register), register.type.width)
+
+    def _merged(self, block: Block, register: Register) -> Asking[Term]:
+        *others, last = self.flow.forward_predecessors(block)
+        merged: Term = yield self._content, self.definitions.at_end(last, register), register
+        for source in others:
+            content = yield self._content, self.definitions.at_end(source, register), register
+            if content is not merged:
+                merged = select((yield self._arrives, source, block), content, merged)
+        return merged
+
+    def _arrives(self, source: Block, block: Block) -> Asking[Term]:
+        """Whether the thread enters the block from `source`, once it is in the block's immediate dominator."""
+        reached: Term = yield self._reached_from, self.flow.immediate_dominator[block], source
+        return reached & (yield self._taken, source, block)
+
+    def _reached_from(self, dominator: Block, block: Block) -> Asking[Term]:
+        if block is dominator:
+            return TRUE
+        reached: Term = yield self._reached_from, dominator, self.flow.immediate_dominator[block]
+        return reached & (yield self._reached_from_parent, block)
+
+    def _reached_from_parent(self, block: Block) -> Asking[Term]:
+        if self._always_follows(self.flow.immediate_dominator[block], block):
+            return TRUE
+        ways = []
+        for source in self.flow.forward_predecessors(block):
+            ways.append((yield self._arrives, source, block))
+        return any_of(ways)
+
+    def _always_follows(self, dominator: Block, block: Block) -> bool:
+        return self._follower.get(dominator) is block
+
+    @cached_property
+    def _follower(self) -> dict[Block, Block]:
+        """Immediate post-dominators, where going round a loop ends the walk."""
+        flow = self.flow
+        backwards: nx.DiGraph[Block] = nx.DiGraph()
+        backwards.add_edges_from((flow.exit if flow.is_back_edge(a, b) else b, a) for a, b in flow.graph.edges)
+        return nx.immediate_dominators(backwards, flow.exit)
+
+    def _taken(self, source: Block, target: Block) -> Asking[Term]:
+        if self.flow.graph.out_degree(source) == 1:
+            return TRUE
+        last = source.operations[-1]
+        guard: Term = yield self._placed, last, guard_of(last)
+        skipped = ~guard if falls_through(last) and self.flow.block_at(last.position + 1) is target else FALSE
+        if leaves(last):
+            return skipped | (guard if target is self.flow.exit else FALSE)
+        jumps = [step for step in self._meaning(last) or () if isinstance(step, Jump)]
+        if not jumps:
+            raise UndecidedError(f"where {last.instruction.spelling} branches to is not modelled", last.line)
+        chosen = [self.flow.block_at(position) is target for position in branch_targets(last)]
+        if all(chosen):
+            return skipped | guard
+        index = yield self._placed, last, jumps[0].index
+        return skipped | guard & any_of(index.equals(number) for number, hit in enumerate(chosen) if hit)
