@@ -4,7 +4,7 @@ The steps of an operation happen in order, in the threads whose guard holds. The
 the operation, through symbols whose keys are:
 
     Register            its content
-    Special             its content
+    Special             its content, if that stays the same while the thread runs
     Variable, Callee    its 64-bit address within its own state space
     Window              the generic address at which a state space begins
     Result              what an earlier step of the same operation gave
@@ -17,7 +17,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from ptxrw.isa.operands import Callee, Register, Variable
+from ptxrw.isa.operands import Callee, Register, Special, Variable
 from ptxrw.terms.term import TRUE, Term
 
 
@@ -33,6 +33,7 @@ class Window:
     space: str
 
 
+WARP_SIZE = 32
 WINDOW_SIZE = 1 << 32
 
 # An address in the shared window is the block's rank in its cluster times this, plus the offset in its memory.
@@ -57,6 +58,14 @@ class Access:
 class Assign:
     register: Register
     value: Term
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """Reads a special register that changes, such as a clock. The result is defined, and new each time."""
+
+    special: Special
+    result: Term
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +135,8 @@ class Fence:
     order: str
     scope: str | None
     proxy: str | None = None
+    limit: str | None = None  # the modifier that narrows it to one state space or one kind of operation
+    address: Term | None = None  # of the tensor map that it acquires
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,4 +216,4 @@ class Leave:
 
 MemoryStep: TypeAlias = Load | Store | Atomic
 AsynchronousStep: TypeAlias = Copy | CommitCopies | AwaitCopies | MbarrierInit | MbarrierUpdate | MbarrierTest
-Step: TypeAlias = Assign | MemoryStep | AsynchronousStep | Exchange | Barrier | Fence | Jump | Call | Leave
+Step: TypeAlias = Assign | Sample | MemoryStep | AsynchronousStep | Exchange | Barrier | Fence | Jump | Call | Leave

@@ -1,0 +1,69 @@
+"""Conversions between generic addresses and those of a state space, and between the blocks of a cluster."""
+
+from ptxrw.isa.accesses import CLUSTER_FLOOR, MEMORY_FLOORS, OWN_SHARED, SHARED, space_of
+from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.operands import Special
+from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, content
+from ptxrw.isa.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE, Space, Window
+from ptxrw.isa.table import computes
+from ptxrw.isa.types import TYPES
+from ptxrw.terms.term import Term, any_of, concat, constant, symbol
+
+_SPACES = f"global|local|const|param|param::entry|{SHARED}"
+_FLOORS = {**MEMORY_FLOORS, "param": "7.7 sm_70"}
+_OFFSET_BITS = BLOCK_SHARED_STRIDE.bit_length() - 1
+_RANK_BITS = WINDOW_SIZE.bit_length() - 1 - _OFFSET_BITS
+
+
+def window(space: Space) -> Term:
+    return constant(0, ADDRESS_WIDTH) if space == "global" else symbol(Window(space), ADDRESS_WIDTH)
+
+
+def lies_in(address: Term, space: Space) -> Term:
+    """Whether a generic address points into a state space. Kernel parameters count as global too."""
+    if space == "global":
+        return ~any_of(lies_in(address, other) for other in ("shared", "local", "const"))
+    return (address - window(space)).less(WINDOW_SIZE)
+
+
+def _generic(address: Term) -> Term:
+    if address.width != ADDRESS_WIDTH:
+        raise NoMeaningError
+    return address
+
+
+def _rank(shared_address: Term) -> Term:
+    return shared_address.bits(_OFFSET_BITS, _RANK_BITS).resized(32)
+
+
+@computes(Form(f"cvta {{to}} {_SPACES} u32|u64", "T = T", floors=_FLOORS))
+def convert_address(spelling: Spelling, address: Term) -> Term:
+    start = window(space_of(spelling)).resized(address.width)
+    return address - start if "to" in spelling else address + start
+
+
+@computes(
+    Form(f"isspacep {_SPACES}", "pred = u64", floors=_FLOORS),
+    Form(f"isspacep {_SPACES}", "pred = u32", floors=_FLOORS),
+)
+def is_in_space(spelling: Spelling, address: Term) -> Term:
+    inside = lies_in(_generic(address), space_of(spelling))
+    if spelling.choice(OWN_SHARED):
+        return inside & _rank(address - window("shared")).equals(content(Special("%cluster_ctarank", TYPES["u32"])))
+    return inside
+
+
+@computes(Form("mapa {shared::cluster} u32|u64", "T = T, u32", CLUSTER_FLOOR))
+def map_to_block(spelling: Spelling, address: Term, rank: Term) -> Term:
+    if space_of(spelling) == "generic":
+        return _in_block(_generic(address) - window("shared"), rank) + window("shared")
+    return _in_block(address, rank)
+
+
+def _in_block(shared_address: Term, rank: Term) -> Term:
+    return concat([shared_address.bits(0, _OFFSET_BITS), rank.bits(0, _RANK_BITS)]).resized(shared_address.width)
+
+
+@computes(Form("getctarank {shared::cluster} u32|u64", "u32 = T", CLUSTER_FLOOR))
+def block_rank(spelling: Spelling, address: Term) -> Term:
+    return _rank(_generic(address) - window("shared") if space_of(spelling) == "generic" else address)

@@ -1,0 +1,103 @@
+"""Barriers of a warp, a block and a cluster, and fences."""
+
+from dataclasses import replace
+
+from ptxrw.isa.accesses import CLUSTER_FLOOR, SCOPES, conflict
+from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.state import State
+from ptxrw.isa.steps import WARP_SIZE, Barrier, Exchange, Fence, Tally
+from ptxrw.isa.table import instruction
+from ptxrw.terms.term import Term, constant
+
+
+def _synchronising(pattern: str, operands: str = "", since: str = "", floors: dict[str, str] | None = None) -> Form:
+    return Form(pattern, operands, since, floors or {}, Effect.SYNCHRONISES)
+
+
+def _block_forms(modifiers: str, operands: str) -> tuple[Form, Form]:
+    return (
+        _synchronising(f"bar {{cta}} {modifiers}", operands, floors={"cta": "7.8"}),
+        _synchronising(f"barrier {{cta}} {{aligned}} {modifiers}", operands, "6.0 sm_30", {"cta": "7.8"}),
+    )
+
+
+def _block_barrier(spelling: Spelling, number: Term, count: Term | None = None) -> Barrier:
+    aligned = spelling.opcode == "bar" or "aligned" in spelling
+    return Barrier("block", number, count, arrives=True, waits="arrive" not in spelling, aligned=aligned)
+
+
+@instruction(*_block_forms("sync", "u32, u32?"), *_block_forms("arrive", "u32, u32"))
+def block_barrier(state: State) -> None:
+    state.do(_block_barrier(state.spelling, *state.sources()))
+
+
+@instruction(
+    *_block_forms("red popc u32", "u32 = u32, u32?, pred"),
+    *_block_forms("red and|or pred", "pred = u32, u32?, pred"),
+)
+def reducing_barrier(state: State) -> None:
+    *barrier, vote = state.sources()
+    tally = Tally(vote, ayes=state.result(32), voters=state.result(32))
+    state.do(replace(_block_barrier(state.spelling, *barrier), tally=tally))
+    if "popc" in state.spelling:
+        state.write(0, tally.ayes)
+    else:
+        state.write(0, tally.ayes.equals(tally.voters) if "and" in state.spelling else ~tally.ayes.equals(0))
+
+
+@instruction(_synchronising("bar warp sync", "b32", "6.0 sm_30"))
+def warp_barrier(state: State) -> None:
+    state.do(Exchange(state.read(0), state.result(WARP_SIZE), orders_memory=True))
+
+
+@instruction(
+    _synchronising("barrier cluster arrive {release|relaxed} {aligned}", "", CLUSTER_FLOOR, {"release|relaxed": "8.0"}),
+    _synchronising("barrier cluster wait {acquire} {aligned}", "", CLUSTER_FLOOR, {"acquire": "8.0"}),
+)
+def cluster_barrier(state: State) -> None:
+    spelling = state.spelling
+    barrier = Barrier("cluster", constant(0, 32), None, "arrive" in spelling, "wait" in spelling, "aligned" in spelling)
+    state.do(replace(barrier, orders_memory="relaxed" not in spelling))
+
+
+_FENCE_ORDERS = "sc|acq_rel|acquire|release"
+_RESTRICTIONS = "sync_restrict::shared::cta|sync_restrict::shared::cluster"
+_ASYNC_SPACES = "global|shared::cta|shared::cluster"
+_FABRIC_PROXIES = "generic::fabric|fabric::generic|fabric::fabric"
+_PROXIES = f"alias|async|async::generic|tensormap::generic|{_FABRIC_PROXIES}"
+
+
+def _restriction_objection(spelling: Spelling) -> str | None:
+    return conflict(spelling, "acquire", "sync_restrict::shared::cta") or conflict(
+        spelling, "release", "sync_restrict::shared::cluster"
+    )
+
+
+@instruction(
+    _synchronising("membar cta|gl|sys"),
+    _synchronising("membar proxy alias", "", "7.5 sm_60"),
+    _synchronising(f"membar proxy async {{{_ASYNC_SPACES}}}", "", "8.0 sm_90"),
+    _synchronising(
+        f"fence {{{_FENCE_ORDERS}}} {SCOPES}", "", "6.0 sm_70", {"cluster": CLUSTER_FLOOR, "acquire|release": "8.6"}
+    ),
+    _synchronising("fence mbarrier_init release cluster", "", "8.0 sm_90"),
+    _synchronising("fence proxy alias", "", "7.5 sm_70"),
+    _synchronising(f"fence proxy async {{{_ASYNC_SPACES}}}", "", "8.0 sm_90"),
+    _synchronising(f"fence proxy tensormap::generic release {SCOPES}", "", "8.3 sm_90"),
+    _synchronising(f"fence proxy tensormap::generic acquire {SCOPES}", "[], imm", "8.3 sm_90"),
+    _synchronising(f"fence proxy {_FABRIC_PROXIES} alias acquire|release sys", "", "9.3 sm_100"),
+    *(
+        replace(_synchronising(pattern, "", "8.6 sm_90"), objection=_restriction_objection)
+        for pattern in (
+            f"fence acquire|release {_RESTRICTIONS} cluster",
+            f"fence proxy async::generic acquire|release {_RESTRICTIONS} cluster",
+        )
+    ),
+)
+def fence(state: State) -> None:
+    spelling = state.spelling
+    order = spelling.choice(_FENCE_ORDERS) or ("sc" if spelling.opcode == "membar" else "acq_rel")
+    scope = "gpu" if "gl" in spelling else spelling.choice(SCOPES)
+    limit = spelling.choice(f"mbarrier_init|{_RESTRICTIONS}|{_ASYNC_SPACES}")
+    address = state.address(0) if state.operands else None
+    state.do(Fence(order, scope, spelling.choice(_PROXIES), limit, address))

@@ -1,0 +1,100 @@
+"""Instructions in which the lanes of a warp exchange values."""
+
+from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.lanes import LANE_BITS, lane_id
+from ptxrw.isa.state import State
+from ptxrw.isa.steps import WARP_SIZE, Exchange, LaneRead
+from ptxrw.isa.table import instruction
+from ptxrw.terms.term import FALSE, Term, concat, constant, select
+
+_MEETS = Effect.EXCHANGES | Effect.SYNCHRONISES
+_SYNC_FLOOR = "6.0 sm_30"
+_SEGMENT_MASK_AT = 8
+
+
+def _members(state: State) -> Term | None:
+    """The mask that ends the operands of a `.sync` instruction."""
+    return state.read(len(state.operands) - 1) if "sync" in state.spelling else None
+
+
+def _gather(state: State, value: Term) -> tuple[Term, list[Term]]:
+    """The mask of the lanes that take part, and `value` as each lane of the warp has it."""
+    reads = tuple(LaneRead(state.result(value.width), value, constant(lane, LANE_BITS)) for lane in range(WARP_SIZE))
+    present = state.result(WARP_SIZE)
+    state.do(Exchange(_members(state), present, reads))
+    return present, [read.result for read in reads]
+
+
+def _ballot(present: Term, votes: list[Term]) -> Term:
+    return concat(select(present.bit(lane), vote, FALSE) for lane, vote in enumerate(votes))
+
+
+def _shuffle_source(spelling: Spelling, b: Term, c: Term) -> tuple[Term, Term]:
+    """The lane that is asked for, and whether it lies within the segment."""
+    lane, distance = lane_id().resized(32), b.bits(0, LANE_BITS).resized(32)
+    segment, clamp = (c.bits(low, LANE_BITS).resized(32) for low in (_SEGMENT_MASK_AT, 0))
+    bound = lane & segment | clamp & ~segment
+    if "up" in spelling:
+        return lane - distance, ~(lane - distance).less(bound, signed=True)
+    if "idx" in spelling:
+        source = lane & segment | distance & ~segment
+    else:
+        source = lane + distance if "down" in spelling else lane ^ distance
+    return source, ~source.greater(bound)
+
+
+@instruction(
+    Form("shfl sync up|down|bfly|idx b32", "T|pred = T, b32, b32, b32", _SYNC_FLOOR, effects=_MEETS),
+    Form("shfl up|down|bfly|idx b32", "T|pred = T, b32, b32", "3.0 sm_30", effects=Effect.EXCHANGES),
+)
+def shuffle(state: State) -> None:
+    source, in_range = _shuffle_source(state.spelling, state.read(2), state.read(3))
+    read = LaneRead(state.result(32), state.read(1), select(in_range, source.bits(0, LANE_BITS), lane_id()))
+    state.do(Exchange(_members(state), state.result(WARP_SIZE), (read,)))
+    state.write(0, read.result, in_range)
+
+
+@instruction(
+    Form("vote sync all|any|uni pred", "T = pred, b32", _SYNC_FLOOR, effects=_MEETS),
+    Form("vote sync ballot b32", "T = pred, b32", _SYNC_FLOOR, effects=_MEETS),
+    Form("vote all|any|uni pred", "T = pred", effects=Effect.EXCHANGES),
+    Form("vote ballot b32", "T = pred", effects=Effect.EXCHANGES),
+)
+def vote(state: State) -> None:
+    present, votes = _gather(state, state.read(1))
+    ayes = _ballot(present, votes)
+    everyone, nobody = ayes.equals(present), ayes.equals(0)
+    outcomes = {"ballot": ayes, "all": everyone, "any": ~nobody, "uni": everyone | nobody}
+    state.write(0, next(outcome for mode, outcome in outcomes.items() if mode in state.spelling))
+
+
+@instruction(Form("activemask b32", "T =", "6.2 sm_30", effects=Effect.EXCHANGES))
+def active_mask(state: State) -> None:
+    present = state.result(WARP_SIZE)
+    state.do(Exchange(None, present))
+    state.write(0, present)
+
+
+@instruction(
+    Form("match any sync b32|b64", "b32 = T, b32", "6.0 sm_70", effects=_MEETS),
+    Form("match all sync b32|b64", "b32|pred = T, b32", "6.0 sm_70", effects=_MEETS),
+)
+def match_values(state: State) -> None:
+    own = state.read(1)
+    present, values = _gather(state, own)
+    alike = _ballot(present, [value.equals(own) for value in values])
+    if "any" in state.spelling:
+        state.write(0, alike)
+    else:
+        state.write(0, select(alike.equals(present), present, 0), alike.equals(present))
+
+
+@instruction(Form("elect sync", "u32|pred = b32", "8.0 sm_90", effects=_MEETS))
+def elect(state: State) -> None:
+    """The ISA promises only the same leader for the same mask; the hardware takes the lowest lane."""
+    present = state.result(WARP_SIZE)
+    state.do(Exchange(_members(state), present))
+    leader = constant(WARP_SIZE - 1, LANE_BITS)
+    for lane in reversed(range(WARP_SIZE - 1)):
+        leader = select(present.bit(lane), constant(lane, LANE_BITS), leader)
+    state.write(0, leader.resized(32), leader.equals(lane_id()))
