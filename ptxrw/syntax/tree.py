@@ -25,6 +25,7 @@ class Integer:
 
     value: int
     unsigned: bool = False
+    written: str = field(default="", compare=False, repr=False)  # for the printer: `0xFF` stays hexadecimal
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,7 @@ class Float:
 
     bits: int
     width: int
+    written: str = field(default="", compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,202 @@
+"""The grammar of one statement: an instruction, a declaration, a directive or a function's header."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import pyparsing as pp
+
+from ptxrw.syntax import tokens
+from ptxrw.syntax.expressions import building, expression_grammar, listed, mark, token
+from ptxrw.syntax.tokens import dotted
+from ptxrw.syntax.tree import (
+    Binary,
+    Braces,
+    Declaration,
+    Declarator,
+    Directive,
+    Function,
+    Instruction,
+    Integer,
+    Name,
+    Unary,
+)
+
+Simple = Instruction | Declaration | Directive | Function
+
+_FUNCTION_KINDS = ("entry", "func", "callprototype")
+_STATEMENT_WORDS = (*tokens.LINKAGES, *tokens.SPACES, *_FUNCTION_KINDS, "align", "alias", "file", "section", "loc")
+
+
+@dataclass
+class GrammarError(Exception):
+    """Text that is no statement. Either something else is `expected` at `offset`, or `cause` says what is wrong."""
+
+    offset: int
+    expected: str = ""
+    cause: str = ""
+
+
+def read_statement(text: str, offset: int = 0) -> Simple:
+    """The statement that `text` begins with. It holds no comments, and stands at `offset` in its file."""
+    with _LOCK:
+        grammar = _grammar()
+        grammar.offset = offset
+        try:
+            statement: Simple = grammar.statement.parse_string(text.translate(_PLAIN_SPACES))[0]
+        except pp.ParseBaseException as error:
+            if error.msg.startswith("Expected "):
+                raise GrammarError(offset + error.loc, expected=error.msg.removeprefix("Expected ")) from None
+            raise GrammarError(offset + error.loc, cause=error.msg) from None
+    return statement
+
+
+class _Grammar:
+    def __init__(self) -> None:
+        self.offset = 0
+        self._expression = expression_grammar()
+        self._identifier = token(tokens.IDENTIFIER, "a name")
+        self._size = token(tokens.NUMBER, "a size", _read_size)
+        self._linkage = pp.Opt(_keyword(*tokens.LINKAGES)("linkage"))
+        self._attribute = self._attribute_rule()
+        self._qualifiers = self._qualifiers_rule()
+        self._declarator = self._declarator_rule()
+        self._directive = self._directive_rule()
+        rules = [self._instruction_rule(), self._function_rule(), self._declaration_rule(), self._directive]
+        self.statement = pp.MatchFirst(rules).set_name("a statement").parse_with_tabs()
+
+    def _node(self, rule: pp.ParserElement, build: Callable[[int, int, pp.ParseResults], Simple]) -> pp.ParserElement:
+        """Makes a node of what `rule` matches, with its place in the file."""
+
+        def placed(text: str, _start: int, located: pp.ParseResults) -> Simple:
+            start, parts, end = located
+            # An optional part that is absent has still skipped the space before it.
+            written = text[start:end]
+            return build(self.offset + end - len(written.lstrip()), self.offset + start + len(written.rstrip()), parts)
+
+        return pp.Located(rule).set_parse_action(placed)
+
+    def _instruction_rule(self) -> pp.ParserElement:
+        predicate = token(tokens.NAME, "a predicate", tokens.read_name)
+        guard = mark("@") - (building(mark("!") - predicate, lambda parts: Unary("!", parts[0])) | predicate)
+        spelling = token(rf"(?=[A-Za-z_]){tokens.NAME}", "an instruction", tokens.squeezed)
+        unguarded = building(spelling.copy(), lambda parts: [None, tokens.squeezed(parts[0])])
+        operands = mark(";") | listed(self._expression) - mark(";", "`,` or `;`")
+        return self._node(
+            (unguarded | guard - spelling) - operands,
+            lambda start, end, parts: Instruction(start, end, parts[0], parts[1], tuple(parts[2:])),
+        )
+
+    def _directive_rule(self) -> pp.ParserElement:
+        """A directive that ends with `;`: `.pragma`, `.alias`, `.branchtargets`, `.calltargets`."""
+        argument = token(tokens.ARGUMENT, "an argument", tokens.read_argument)
+        name = _keyword("pragma", "alias", "branchtargets", "calltargets")
+        return self._node(name - listed(argument) + mark(";", "`,` or `;`"), _directive)
+
+    def _attribute_rule(self) -> pp.ParserElement:
+        attribute = token(rf"{tokens.DOTTED}(?:\s*\([\w\s,]*\))?", "an attribute", tokens.squeezed)
+        return self._node(_keyword("attribute") - mark("(") + listed(attribute) + mark(")"), _directive)
+
+    def _qualifiers_rule(self) -> pp.ParserElement:
+        """What a declaration has before its names: `.global .align 16 .v4 .f32`."""
+        alignment = _keyword("align").suppress() - self._size("alignments*")
+        layout = pp.ZeroOrMore(alignment | self._attribute)
+        space = token(rf"{dotted(*tokens.SPACES)}(?:::\w+)?", "a state space", _without_dot)
+        lanes = token(dotted("v2", "v4", "v8"), "a vector size", lambda word: int(word[2:]))
+        value_type = token(rf"(?!{dotted(*_STATEMENT_WORDS)}){tokens.DOTTED}", "a type", _without_dot)
+        return layout + space("space") - layout + pp.Opt(lanes("lanes")) + value_type("type")
+
+    def _declarator_rule(self) -> pp.ParserElement:
+        count = mark("<") - self._size("count") + mark(">")
+        dimension = mark("[") - pp.Opt(self._size, None) + mark("]")
+        return self._identifier("name") + (count | pp.Group(pp.ZeroOrMore(dimension))("dimensions"))
+
+    def _declaration_rule(self) -> pp.ParserElement:
+        # A texture or sampler is initialised by members: `{ filter_mode = nearest }`.
+        member = self._identifier + token("=(?!=)", "`=`") - self._expression
+        building(member, lambda parts: Binary("=", Name(parts[0]), parts[2]))
+        members = building(mark("{") + listed(member) - mark("}", "`,` or `}`"), lambda parts: Braces(tuple(parts)))
+        initialiser = mark("=") - pp.Group(members | self._expression)("initialiser")
+        declarators = listed(building(self._declarator + pp.Opt(initialiser), _declarator))
+        return self._node(self._linkage + self._qualifiers - declarators + mark(";", "`,` or `;`"), _declaration)
+
+    def _parameters_rule(self) -> pp.ParserElement:
+        pointer = _keyword("ptr", *tokens.SPACES) | _keyword("align") - token(tokens.NUMBER, "a size")
+        declarator = building(self._declarator + pp.Empty(), _declarator)
+        rule = self._qualifiers - pp.ZeroOrMore(self._node(pointer, _directive)) + declarator
+        parameter = self._node(rule, _declaration).set_name("a parameter")
+        return mark("(") - (mark(")") | listed(parameter) - mark(")", "`,` or `)`"))
+
+    def _function_rule(self) -> pp.ParserElement:
+        """A header, with the `;` of a declaration but without the body of a definition."""
+        parameters = pp.Group(pp.Opt(self._parameters_rule()))
+        tuning_name = token(rf"(?!{dotted(*_STATEMENT_WORDS)}){tokens.DOTTED}", "a directive", _without_dot)
+        tuning = self._node(tuning_name + pp.Opt(listed(token(tokens.NUMBER, "a number"))), _directive)
+        header = (
+            self._linkage
+            + _keyword(*_FUNCTION_KINDS)("kind")
+            - pp.ZeroOrMore(self._attribute)
+            + parameters("results")
+            + self._identifier("name")
+            + parameters("parameters")
+            + pp.ZeroOrMore(self._directive | tuning)
+            + pp.Opt(mark(";"))
+        )
+        return self._node(header, _function)
+
+
+def _keyword(*words: str) -> pp.ParserElement:
+    return token(dotted(*words), " or ".join(f"`.{word}`" for word in words), _without_dot)
+
+
+def _without_dot(word: str) -> str:
+    return word[1:]
+
+
+def _read_size(word: str) -> int:
+    size = tokens.read_number(word)
+    if not isinstance(size, Integer):
+        raise tokens.TokenError(f"a size must be an integer, not {tokens.quoted(word)}")
+    return size.value
+
+
+def _directive(start: int, end: int, parts: pp.ParseResults) -> Directive:
+    return Directive(start, end, parts[0], tuple(parts[1:]))
+
+
+def _declarator(parts: pp.ParseResults) -> Declarator:
+    initialiser = parts["initialiser"][0] if "initialiser" in parts else None
+    return Declarator(parts["name"], parts.get("count"), tuple(parts.get("dimensions", ())), initialiser)
+
+
+def _declaration(start: int, end: int, parts: pp.ParseResults) -> Declaration:
+    return Declaration(
+        start,
+        end,
+        space=parts["space"],
+        type=parts["type"],
+        declarators=tuple(part for part in parts if isinstance(part, Declarator)),
+        linkage=parts.get("linkage"),
+        alignment=parts["alignments"][-1] if "alignments" in parts else None,
+        lanes=parts.get("lanes", 1),
+        attributes=tuple(part for part in parts if isinstance(part, Directive)),
+    )
+
+
+def _function(start: int, end: int, parts: pp.ParseResults) -> Function:
+    return Function(
+        start,
+        end,
+        kind=parts["kind"],
+        name=parts["name"],
+        parameters=tuple(parts.get("parameters", ())),
+        results=tuple(parts.get("results", ())),
+        directives=tuple(part for part in parts if isinstance(part, Directive)),
+        linkage=parts.get("linkage"),
+    )
+
+
+_PLAIN_SPACES = str.maketrans("\f\v", "  ")  # pyparsing skips only the usual four
+_LOCK = threading.Lock()  # the grammar keeps its offset and depth while it runs
+_grammar = cache(_Grammar)

@@ -1,0 +1,161 @@
+"""Cuts code into statements and nests them in scopes, functions and sections, in one pass and without recursion."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+from ptxrw.syntax import tokens
+from ptxrw.syntax.grammar import GrammarError, Simple, read_statement
+from ptxrw.syntax.tokens import ARGUMENT, DOTTED, IDENTIFIER, STRING, dotted
+from ptxrw.syntax.tree import Directive, Function, Label, Scope, Section, Statement
+
+MAX_SCOPE_DEPTH = 128
+
+_INDEX = r"\s*+\d\w*+"
+_PLACE = _INDEX * 3
+_INLINING = rf"\s*+,\s*+function_name\s*+{ARGUMENT}\s*+,\s*+inlined_at{_PLACE}"
+_DATA = ("b8", "b16", "b32", "b64")
+
+# These directives have no terminator: they end where their arguments do. Each has its arguments and an example.
+UNTERMINATED = {
+    ("loc",): (rf"{_PLACE}(?:{_INLINING})?", ".loc 1 12 5"),
+    _DATA: (rf"\s*+{ARGUMENT}(?:\s*+,\s*+{ARGUMENT})*", ".b8 1, 2"),
+    ("file",): (rf"{_INDEX}\s*+{STRING}(?:\s*+,{_INDEX}){{0,2}}", '.file 1 "kernel.cu"'),
+    ("version",): (r"\s*+\d{1,9}\.\d{1,9}(?![\w.])", ".version 8.5"),
+    ("target",): (rf"\s*+{IDENTIFIER}(?:\s*+,\s*+{IDENTIFIER})*", ".target sm_90"),
+    ("address_size",): (_INDEX, ".address_size 64"),
+}
+
+_UNTERMINATED = "|".join(dotted(*names) + arguments for names, (arguments, _) in UNTERMINATED.items())
+_TO_SEMICOLON = rf'[^;"]*+(?:{STRING}[^;"]*+)*;?'
+_FUNCTION = dotted("entry", "func", "callprototype")
+# A header stops before its body. A declaration needs no `;`, so it also stops at the next function.
+_HEADER = rf"{_FUNCTION}(?:[^;{{.]++|\.pragma{_TO_SEMICOLON}|(?!{_FUNCTION})\.)*;?"
+_PIECES = {
+    "label": rf"{IDENTIFIER}\s*+:",
+    "directive": _UNTERMINATED,
+    "opening": r"\{",
+    "closing": r"\}",
+    "header": rf"(?:{dotted(*tokens.LINKAGES)}\s*+)?{_HEADER}",
+    "section": rf"{dotted('section')}\s*+(?P<section_name>{DOTTED}|{IDENTIFIER})\s*+\{{",
+    "dwarf": r"@@DWARF[^\n]*+",
+    "statement": rf"(?=.){_TO_SEMICOLON}",
+}
+_PIECE = tokens.compiled(r"\s*+(?:" + "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PIECES.items()) + ")")
+_ARGUMENTS = tokens.compiled(ARGUMENT)
+_DIRECTIVE_NAME = tokens.compiled(DOTTED)
+_BODY = tokens.compiled(r"\s*+\{")
+
+
+@dataclass
+class _Block:
+    """Braces that are still open: a plain scope, a function's body or a section."""
+
+    start: int
+    owner: Function | Section | None
+    statements: list[Statement] = field(default_factory=list)
+
+    def closed(self, end: int) -> Statement:
+        if isinstance(self.owner, Section):
+            return replace(self.owner, end=end, statements=tuple(map(_section_entry, self.statements)))
+        scope = Scope(self.start, end, tuple(self.statements))
+        return scope if self.owner is None else replace(self.owner, end=end, body=scope)
+
+    def description(self) -> str:
+        if self.owner is None:
+            return "the scope"
+        return f"the {'section' if isinstance(self.owner, Section) else 'body of'} {tokens.quoted(self.owner.name)}"
+
+
+class Scanner:
+    """Reads the statements of code without comments. After a GrammarError, it knows where it was."""
+
+    def __init__(self, code: str, read: Callable[[str, int], Simple]) -> None:
+        self.code = code
+        self.statement_start = 0
+        self._read = read
+        self._blocks = [_Block(0, None)]
+
+    def innermost_block(self) -> tuple[str, int] | None:
+        """What is still open, and where it opens."""
+        return (self._blocks[-1].description(), self._blocks[-1].start) if self._blocks[1:] else None
+
+    def statements(self) -> tuple[Statement, ...]:
+        code, read, blocks, next_piece = self.code, self._read, self._blocks, _PIECE.match
+        position = 0
+        while piece := next_piece(code, position):
+            kind = piece.lastgroup or ""
+            self.statement_start = start = piece.start(kind)
+            position = piece.end()
+            if kind == "statement":
+                blocks[-1].statements.append(read(piece[kind], start))
+            elif kind == "directive":
+                blocks[-1].statements.append(Directive(start, position, *_directive_parts(piece[kind])))
+            elif kind == "label":
+                blocks[-1].statements.append(Label(start, position, piece[kind][:-1].rstrip()))
+            else:
+                position = self._structure(kind, piece)
+        if blocks[1:]:
+            self.statement_start = len(code)
+            raise GrammarError(len(code), expected="`}`")
+        return tuple(blocks[0].statements)
+
+    def _structure(self, kind: str, piece: re.Match[str]) -> int:
+        """Takes in one of the rarer pieces, and gives the position after it."""
+        start, end = piece.span(kind)
+        if kind == "header":
+            return self._function(piece[kind], start)
+        if kind == "opening":
+            self._open(_Block(start, None))
+        elif kind == "section":
+            self._open(_Block(start, Section(start, end, piece["section_name"].removeprefix("."), ())))
+        elif kind == "dwarf":
+            line = piece[kind].rstrip()
+            self._add(Directive(start, start + len(line), "@@DWARF", (line.removeprefix("@@DWARF").strip(),)))
+        elif self._blocks[1:]:
+            self._add(self._blocks.pop().closed(end))
+        else:
+            raise GrammarError(start, cause="this `}` closes nothing")
+        return end
+
+    def _function(self, header: str, start: int) -> int:
+        function = read_statement(header, start)
+        assert isinstance(function, Function)
+        ends_in_pragma = bool(function.directives) and function.directives[-1].end == function.end
+        declared = self.code[function.end - 1] == ";" and not ends_in_pragma
+        body = _BODY.match(self.code, function.end)
+        if declared or body is None:
+            if (
+                not declared
+                and (function.kind == "callprototype" or len(self.code) == function.end)
+                and function.linkage != "extern"
+            ):
+                raise GrammarError(function.end, expected="`{` or `;`")
+            self._add(function)
+            return function.end
+        if self._blocks[1:]:
+            raise GrammarError(start, expected="`}`")
+        self._open(_Block(body.end() - 1, function))
+        return body.end()
+
+    def _add(self, statement: Statement) -> None:
+        self._blocks[-1].statements.append(statement)
+
+    def _open(self, block: _Block) -> None:
+        if len(self._blocks) > MAX_SCOPE_DEPTH:
+            raise GrammarError(block.start, cause=f"scopes are nested deeper than the limit of {MAX_SCOPE_DEPTH}")
+        self._blocks.append(block)
+
+
+@lru_cache(maxsize=2**14)
+def _directive_parts(text: str) -> tuple[str, tuple[str, ...]]:
+    name = _DIRECTIVE_NAME.match(text)
+    assert name is not None
+    return name[0][1:], tuple(map(tokens.read_argument, _ARGUMENTS.findall(text, name.end())))
+
+
+def _section_entry(statement: Statement) -> Label | Directive:
+    if isinstance(statement, Label) or (isinstance(statement, Directive) and statement.name in _DATA):
+        return statement
+    raise GrammarError(statement.start, cause="a section holds only labels and `.b8`, `.b16`, `.b32` or `.b64` data")
