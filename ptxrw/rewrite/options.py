@@ -1,0 +1,21 @@
+"""What to check, and under which conditions."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ptxrw.launch.model import Launch
+from ptxrw.toolchain.release import Release
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    select: tuple[str, ...] = ()  # rules or categories; with none, all but `cleanup`
+    ignore: tuple[str, ...] = ()
+    rule_files: tuple[Path, ...] = ()
+    deep: bool = False  # add the rules that execute the kernel or search at length
+    kernel: str | None = None  # check this function alone
+    launch: Launch | None = None
+    assumptions: tuple[str, ...] = ()  # as given to `--assume`
+    ptxas_release: Release | None = None  # with none, the `ptxas` rules have nothing to say
+    timeout: float | None = None  # in seconds, for one file
+    unsafe_fixes: bool = False

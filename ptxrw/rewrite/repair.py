@@ -1,0 +1,137 @@
+"""The fix loop: find, prove, apply, and look again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from ptxrw.deadline import Deadline
+from ptxrw.findings import Finding, Fix, Report
+from ptxrw.isa.binding import bind
+from ptxrw.isa.program import Program
+from ptxrw.rewrite.catalogue import selected_rules
+from ptxrw.rewrite.inspection import fix_of
+from ptxrw.rewrite.options import Options
+from ptxrw.rewrite.passes import Remedy, node_at
+from ptxrw.rewrite.reporting import Reporter, report_of
+from ptxrw.rewrite.survey import Observation, parts_of, survey
+from ptxrw.rewrite.trial import Proposal, Ruling, Trial
+from ptxrw.syntax.parser import parse
+from ptxrw.syntax.source import Source
+
+# One edit can make way for the next, and users' rules can undo each other for ever.
+MAX_ROUNDS = 40
+
+# A remedy as it can be known again after other edits have moved it.
+_Identity: TypeAlias = tuple[str | None, ...]
+
+
+@dataclass(frozen=True)
+class Repair:
+    source: Source
+    applied: tuple[Finding, ...]  # each with its fix, and its line in the text that the fix was applied to
+    remaining: Report  # about the repaired text
+
+
+def repair(source: Source, options: Options) -> Repair:
+    return _FixLoop(bind(parse(source)), options).run()
+
+
+class _FixLoop:
+    def __init__(self, program: Program, options: Options) -> None:
+        self._program = program
+        self._options = options
+        self._rules = selected_rules(options)
+        self._deadline = Deadline.after(options.timeout)
+        self._applied: list[Finding] = []
+        self._refused: dict[_Identity, Ruling] = {}
+
+    def run(self) -> Repair:
+        parts = parts_of(self._program, self._options)
+        found = survey(self._program, parts, self._rules, self._options, self._deadline)
+        observations, unfinished = found.observations, []
+        for _ in range(MAX_ROUNDS):
+            if not (candidates := self._candidates(observations)):
+                break
+            self._apply(candidates)
+            busy = dict.fromkeys(proposal.function for proposal in candidates)
+            observations = survey(self._program, busy, self._rules, self._options, self._deadline).observations
+        else:
+            unfinished = [f"fixing stopped after {MAX_ROUNDS} rounds, with edits still on offer"]
+        if self._applied:
+            # What is said of the result must not suffer from time spent on the way there.
+            found = survey(self._program, parts, self._rules, self._options, Deadline.after(self._options.timeout))
+        reporter = Reporter(self._program)
+        left = [reporter.finding(seen, self._refused_fix(seen)) for seen in found.observations]
+        return Repair(self._program.source, tuple(self._applied), report_of(left, found.not_checked + unfinished))
+
+    def _candidates(self, observations: Iterable[Observation]) -> dict[Proposal, list[Observation]]:
+        """The best untried remedy of each observation, as far as they can be judged together."""
+        offered: dict[Proposal, list[Observation]] = {}
+        for seen in observations:
+            remedies = (remedy for remedy in seen.diagnosis.remedies if remedy.safe or self._options.unsafe_fixes)
+            remedy = next((remedy for remedy in remedies if self._identity(seen, remedy) not in self._refused), None)
+            if remedy is not None and seen.function is not None:
+                offered.setdefault(Proposal(seen.rule, seen.function, remedy), []).append(seen)
+        return {proposal: offered[proposal] for proposal in _compatible(offered)}
+
+    def _apply(self, candidates: dict[Proposal, list[Observation]]) -> None:
+        trial = Trial(self._program, self._options, self._deadline)
+        rulings = _sift(trial, list(candidates))
+        reporter = Reporter(self._program)
+        for proposal, ruling in rulings.items():
+            for seen in candidates[proposal]:
+                if ruling.accepted:
+                    self._applied.append(reporter.finding(seen, fix_of(self._program.source, proposal.remedy, ruling)))
+                else:
+                    self._refused[self._identity(seen, proposal.remedy)] = ruling
+        self._program = trial.edited(proposal for proposal, ruling in rulings.items() if ruling.accepted)
+
+    def _identity(self, seen: Observation, remedy: Remedy) -> _Identity:
+        node = node_at(seen.diagnosis.place)
+        statement = self._program.source.text[node.start : node.end]
+        return (seen.rule.name, seen.function, statement, remedy.description, *(edit.text for edit in remedy.edits))
+
+    def _refused_fix(self, seen: Observation) -> Fix | None:
+        for remedy in seen.diagnosis.remedies:
+            if ruling := self._refused.get(self._identity(seen, remedy)):
+                return replace(fix_of(self._program.source, remedy, ruling), proved=False)
+        return None
+
+
+def _compatible(proposals: Iterable[Proposal]) -> list[Proposal]:
+    """Those that touch no text twice. An unsafe one, which no proof covers, has its function to itself."""
+    chosen: list[Proposal] = []
+    first_in: dict[str, Proposal] = {}
+    claimed: dict[int, object] = {}
+    for proposal in sorted(proposals, key=lambda proposal: not proposal.remedy.safe):
+        if first_in.setdefault(proposal.function, proposal) is not proposal and not proposal.remedy.safe:
+            continue
+        claims = {offset: edit for edit in proposal.remedy.edits for offset in range(edit.start, edit.end)}
+        inserted = (edit for edit in proposal.remedy.edits if edit.start == edit.end)
+        if any(claimed.get(offset, edit) != edit for offset, edit in claims.items()):
+            continue
+        if any(edit.start in claimed and claimed.get(edit.start - 1) is claimed[edit.start] for edit in inserted):
+            continue
+        claimed |= claims
+        chosen.append(proposal)
+    return chosen
+
+
+def _sift(trial: Trial, proposals: Sequence[Proposal]) -> dict[Proposal, Ruling]:
+    """One proof for each function if all its proposals hold; else halve until those at fault stand alone."""
+    rulings = {}
+    for function, ruling in trial.judge(proposals).items():
+        own = [proposal for proposal in proposals if proposal.function == function]
+        kept: list[Proposal] = []
+        pending: list[tuple[list[Proposal], Ruling | None]] = [(own, ruling)]
+        while pending:
+            group, known = pending.pop()
+            ruling = known or trial.judge(kept + group)[function]
+            if ruling.accepted or len(group) == 1:
+                rulings.update(dict.fromkeys(group, ruling))
+                kept += group if ruling.accepted else []
+            else:
+                pending += [(group[len(group) // 2 :], None), (group[: len(group) // 2], None)]
+    return rulings

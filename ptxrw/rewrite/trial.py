@@ -1,0 +1,123 @@
+"""The one gateway for edits: apply them to the text, parse it again, and believe nothing that the pass said."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ptxrw.deadline import Deadline
+from ptxrw.errors import InputError, UndecidedError
+from ptxrw.findings import Category, Severity
+from ptxrw.isa.binding import bind
+from ptxrw.isa.program import Program
+from ptxrw.proof.outcomes import Proved, Refuted
+from ptxrw.rewrite.catalogue import all_rules, selected_rules
+from ptxrw.rewrite.options import Options
+from ptxrw.rewrite.passes import Remedy, Rule
+from ptxrw.rewrite.survey import survey
+from ptxrw.syntax.edits import Edit, apply_edits
+from ptxrw.syntax.parser import parse
+from ptxrw.syntax.tree import Function
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    rule: Rule
+    function: str
+    remedy: Remedy
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    accepted: bool
+    evidence: str
+
+
+def edits_of(proposals: Iterable[Proposal]) -> list[Edit]:
+    """Several findings may share an edit."""
+    return list(dict.fromkeys(edit for proposal in proposals for edit in proposal.remedy.edits))
+
+
+class Trial:
+    """Judges proposals against one program."""
+
+    def __init__(self, program: Program, options: Options, deadline: Deadline) -> None:
+        self._program = program
+        self._options = options
+        self._deadline = deadline
+        self._faults_before: dict[tuple[str, tuple[Rule, ...]], Counter[Rule]] = {}
+
+    def edited(self, proposals: Iterable[Proposal]) -> Program:
+        return bind(parse(apply_edits(self._program.source, edits_of(proposals))))
+
+    def judge(self, proposals: Sequence[Proposal]) -> dict[str, Ruling]:
+        """A ruling for each function, on all of its proposals together. They must not overlap."""
+        by_function: dict[str, list[Proposal]] = {}
+        for proposal in proposals:
+            by_function.setdefault(proposal.function, []).append(proposal)
+        try:
+            self._deadline.check()
+            after = self.edited(proposals)
+        except (InputError, UndecidedError) as error:
+            return dict.fromkeys(by_function, Ruling(False, f"the edit could not be tried: {error}"))
+        if _outside_bodies(after, by_function) != _outside_bodies(self._program, by_function):
+            return dict.fromkeys(by_function, Ruling(False, "the edit reaches outside its function's body"))
+        return {function: self._rule_on(after, function, own) for function, own in by_function.items()}
+
+    def _rule_on(self, after: Program, function: str, proposals: Sequence[Proposal]) -> Ruling:
+        from ptxrw.proof.refinement import check_refinement  # `lint` never pays for the prover
+
+        try:
+            if objection := self._objection(after, function, proposals):
+                return Ruling(False, objection)
+            if not all(proposal.remedy.safe for proposal in proposals):
+                return Ruling(True, "it changes behaviour; the finding is gone and no new one appears")
+            outcome = check_refinement(self._program, after, function, self._deadline)
+        except UndecidedError as error:
+            return Ruling(False, f"not proved: {error}")
+        if isinstance(outcome, Proved):
+            return Ruling(True, "the new code refines the old for every input and launch")
+        return Ruling(False, f"refuted: {outcome.explanation}" if isinstance(outcome, Refuted) else outcome.reason)
+
+    def _objection(self, after: Program, function: str, proposals: Sequence[Proposal]) -> str | None:
+        """An edit has to cure what it was made for, and to bring no other fault."""
+        cured = {proposal.rule for proposal in proposals if proposal.rule.category is not Category.CLEANUP}
+        safe = all(proposal.remedy.safe for proposal in proposals)
+        selected = set(selected_rules(self._options))
+        watched = tuple(
+            rule
+            for rule in all_rules(self._options.rule_files)
+            if rule.category is Category.ISA
+            or (
+                rule in selected
+                and rule.category is not Category.CLEANUP
+                and (rule in cured or not (safe and rule.deep))
+            )
+        )
+        if (function, watched) not in self._faults_before:
+            self._faults_before[function, watched] = self._faults(self._program, function, watched)[0]
+        before = self._faults_before[function, watched]
+        left, gaps = self._faults(after, function, watched)
+        if brought := left - before:
+            return f"the edit brings a finding of {next(iter(brought)).name}"
+        if any(left[rule] == before[rule] > 0 for rule in cured):
+            return "the finding is still there after the edit"
+        return f"the edited code could not be checked: {gaps[0]}" if gaps and not safe else None
+
+    def _faults(self, program: Program, function: str, rules: Sequence[Rule]) -> tuple[Counter[Rule], list[str]]:
+        found = survey(program, [function], rules, self._options, self._deadline)
+        self._deadline.check()
+        faults = Counter(seen.rule for seen in found.observations if seen.diagnosis.severity is not Severity.NOTE)
+        return faults, found.not_checked
+
+
+def _outside_bodies(program: Program, functions: Iterable[str]) -> list[str]:
+    """The text around the bodies of these functions."""
+    names, text = set(functions), program.source.text
+    pieces, start = [], 0
+    for statement in program.module.statements:
+        if isinstance(statement, Function) and statement.name in names and statement.body is not None:
+            pieces.append(text[start : statement.body.start])
+            start = statement.body.end
+    return [*pieces, text[start:]]
