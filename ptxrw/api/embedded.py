@@ -1,0 +1,80 @@
+"""PTX that the CUDA toolkit gets for us: out of a binary with cuobjdump, and from CUDA source with nvcc."""
+
+import itertools
+import re
+import subprocess
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+from ptxrw.errors import InputError, UnavailableError
+from ptxrw.syntax.source import Source
+from ptxrw.toolchain import require_program
+
+_HEADING = re.compile(rb"Fatbin \w+ code:|member .*:")
+_ARCH = re.compile(rb"^arch = (\w+)", re.MULTILINE)
+_NVCC_ERROR = re.compile(r"^(?:(?P<file>.+?)[(:](?P<line>\d+)[):\d]* )?.*?(?:error|fatal)[^:\n]*: *(?P<cause>.*)", re.M)
+
+
+def extract_ptx(binary: Path) -> Iterator[Source]:
+    """The modules in a library, object, program or fat binary, named as in `libk.so#2.sm_90.ptx`."""
+    count = 0
+    with TemporaryFile() as listing:  # a large library holds more PTX than memory does
+        command = [_program("cuobjdump", binary), "--dump-ptx", "--all-fatbin", binary.absolute()]
+        finished = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=listing, stderr=subprocess.PIPE)
+        listing.seek(0)
+        for count, (arch, content) in enumerate(_ptx_sections(listing), 1):
+            yield Source.from_bytes(f"{binary}#{count}.{arch}.ptx", content)
+    complaint = finished.stderr.decode(errors="replace")
+    if finished.returncode != 0 and "does not contain device code" not in complaint:
+        cause = complaint.partition(":")[2].strip() or f"exit status {finished.returncode}"
+        raise InputError(str(binary), f"cuobjdump cannot read this binary file: {cause}", 1)
+    if count == 0:
+        cause = "a cubin or another binary file that holds no PTX; build with `-gencode ...,code=compute_NN` to keep it"
+        raise InputError(str(binary), f"is {cause}", 1)
+
+
+def compile_cuda(path: Path, target: str | None, flags: Sequence[str]) -> Source:
+    """The PTX of a `.cu` file, with the line information that leads findings back to it."""
+    arch = [f"-arch={target}"] if target else []
+    with TemporaryDirectory(prefix="ptxrw-") as folder:
+        output = Path(folder, "module.ptx")
+        command = [_program("nvcc", path), "-ptx", "-lineinfo", *arch, *flags, "-o", output, _plain_name(path, folder)]
+        finished = subprocess.run(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        )
+        if finished.returncode == 0 and output.exists():
+            return Source.from_bytes(f"{path}#ptx", output.read_bytes())
+    if not (error := _NVCC_ERROR.search(finished.stdout)):
+        raise InputError(str(path), f"nvcc made no PTX of it (exit status {finished.returncode})")
+    if error["file"] and Path(error["file"]) == path.absolute():
+        raise InputError(str(path), f"nvcc: {error['cause']}", int(error["line"]))
+    raise InputError(str(path), f"nvcc: {error[0]}")
+
+
+def _plain_name(path: Path, folder: str) -> Path:
+    """A file that includes `path`, because nvcc hands the name of its input to a shell."""
+    if re.search(r'["\n]', str(path.absolute())):
+        raise InputError(str(path), "nvcc cannot take a path with a double quote or a line break in it")
+    including = Path(folder, "module.cu")
+    including.write_bytes(b'#include "%s"\n' % bytes(path.absolute()))
+    return including
+
+
+def _program(name: str, needed_for: Path) -> Path:
+    try:
+        return require_program(name)
+    except UnavailableError as error:
+        raise InputError(str(needed_for), f"is not PTX text, and {error}", 1) from error
+
+
+def _ptx_sections(listing: Iterable[bytes]) -> Iterator[tuple[str, bytes]]:
+    """Each section of a listing is a heading, properties, a blank line and the content."""
+    section: list[bytes] = []
+    for line in itertools.chain(listing, [b"Fatbin end code:"]):
+        if _HEADING.fullmatch(line.rstrip()):
+            properties, _, content = b"".join(section).partition(b"\n\n")
+            if properties.startswith(b"Fatbin ptx code:") and (arch := _ARCH.search(properties)):
+                yield arch[1].decode(), content
+            section = []
+        section.append(line)
