@@ -123,12 +123,13 @@ class Values:
         if definition is self.flow.entry:
             return (symbol if register in self.definitions.given else undefined)(register, register.type.width)
         if isinstance(definition, Block):
-            content = yield self._at_header if definition in self.flow.loops else self._merged, definition, register
+            content = yield (self._at_header if definition in self.flow.loops else self._merged), definition, register
             return content
         content = yield self._written, definition, register
         if (guard := (yield self._placed, definition, guard_of(definition))) is TRUE:
             return content
-        return select(guard, content, (yield self._content, self.definitions.before(definition, register), register))
+        earlier = yield self._content, self.definitions.before(definition, register), register
+        return select(guard, content, earlier)
 
     def _written(self, operation: Operation, register: Register) -> Asking[Term]:
         for step in reversed(self._meaning(operation) or ()):
@@ -169,13 +170,15 @@ class Values:
     def _arrives(self, source: Block, block: Block) -> Asking[Term]:
         """Whether the thread enters the block from `source`, once it is in the block's immediate dominator."""
         reached: Term = yield self._reached_from, self.flow.immediate_dominator[block], source
-        return reached & (yield self._taken, source, block)
+        taken: Term = yield self._taken, source, block
+        return reached & taken
 
     def _reached_from(self, dominator: Block, block: Block) -> Asking[Term]:
         if block is dominator:
             return TRUE
         reached: Term = yield self._reached_from, dominator, self.flow.immediate_dominator[block]
-        return reached & (yield self._reached_from_parent, block)
+        onwards: Term = yield self._reached_from_parent, block
+        return reached & onwards
 
     def _reached_from_parent(self, block: Block) -> Asking[Term]:
         if self._always_follows(self.flow.immediate_dominator[block], block):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ptxrw.deadline import Deadline
 from ptxrw.findings import Fix, Report
 from ptxrw.isa.binding import bind
@@ -18,14 +16,13 @@ from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
 
 
-def inspect(
-    source: Source, options: Options, parts: Sequence[str | None] | None = None, *, fixes: bool = False
-) -> Report:
-    """`parts` narrows the work to some of what `parts_of` lists, so that it can be shared out."""
+def inspect(source: Source, options: Options, *, fixes: bool = False, share: tuple[int, int] = (0, 1)) -> Report:
+    """With the `share` (index, count), only every count-th function is checked, so that workers can split a file."""
     deadline = Deadline.after(options.timeout)
     rules = selected_rules(options)
     program = bind(parse(source))
-    found = survey(program, parts_of(program, options) if parts is None else parts, rules, options, deadline)
+    index, count = share
+    found = survey(program, parts_of(program, options)[index::count], rules, options, deadline)
     reporter, trial = Reporter(program), Trial(program, options, deadline)
     findings = (
         reporter.finding(seen, _best_fix(source, trial, seen) if fixes else None) for seen in found.observations

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from ptxrw.deadline import Deadline
@@ -96,7 +96,7 @@ class _FixLoop:
     def _refused_fix(self, seen: Observation) -> Fix | None:
         for remedy in seen.diagnosis.remedies:
             if ruling := self._refused.get(self._identity(seen, remedy)):
-                return replace(fix_of(self._program.source, remedy, ruling), proved=False)
+                return fix_of(self._program.source, remedy, ruling)
         return None
 
 
@@ -125,7 +125,9 @@ def _sift(trial: Trial, proposals: Sequence[Proposal]) -> dict[Proposal, Ruling]
     for function, ruling in trial.judge(proposals).items():
         own = [proposal for proposal in proposals if proposal.function == function]
         kept: list[Proposal] = []
-        pending: list[tuple[list[Proposal], Ruling | None]] = [(own, ruling)]
+        pending: list[tuple[list[Proposal], Ruling | None]] = [
+            (own, ruling if ruling.accepted or own == proposals else None)
+        ]
         while pending:
             group, known = pending.pop()
             ruling = known or trial.judge(kept + group)[function]
