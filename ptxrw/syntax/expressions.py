@@ -85,7 +85,7 @@ def _primary(expression: pp.ParserElement) -> pp.ParserElement:
         return mark(opening) - (mark(closing) | listed(item) - mark(closing, f"`,` or `{closing}`"))
 
     # Tables hold millions of numbers, so they are taken a thousand at a time.
-    signed = rf"-?{tokens.NUMBER}"
+    signed = rf"(?:-(?!0[fF]))?{tokens.NUMBER}"
     numbers = token(rf"{signed}(?:\s*+,\s*+{signed}){{0,999}}(?=\s*+[,}}])", "numbers")
     building(numbers, _read_numbers)
 

@@ -57,7 +57,7 @@ class _Grammar:
         self.offset = 0
         self._expression = expression_grammar()
         self._identifier = token(tokens.IDENTIFIER, "a name")
-        self._size = token(tokens.NUMBER, "a size", _read_size)
+        self._size = token(rf"{tokens.NUMBER}|WARP_SZ{tokens.WORD_END}", "a size", _read_size)
         self._linkage = pp.Opt(_keyword(*tokens.LINKAGES)("linkage"))
         self._attribute = self._attribute_rule()
         self._qualifiers = self._qualifiers_rule()
@@ -89,9 +89,8 @@ class _Grammar:
         )
 
     def _directive_rule(self) -> pp.ParserElement:
-        """A directive that ends with `;`: `.pragma`, `.alias`, `.branchtargets`, `.calltargets`."""
         argument = token(tokens.ARGUMENT, "an argument", tokens.read_argument)
-        name = _keyword("pragma", "alias", "branchtargets", "calltargets")
+        name = _keyword(*tokens.TERMINATED_DIRECTIVES)
         return self._node(name - listed(argument) + mark(";", "`,` or `;`"), _directive)
 
     def _attribute_rule(self) -> pp.ParserElement:
@@ -102,7 +101,7 @@ class _Grammar:
         """What a declaration has before its names: `.global .align 16 .v4 .f32`."""
         alignment = _keyword("align").suppress() - self._size("alignments*")
         layout = pp.ZeroOrMore(alignment | self._attribute)
-        space = token(rf"{dotted(*tokens.SPACES)}(?:::\w+)?", "a state space", _without_dot)
+        space = token(dotted(*tokens.SPACES), "a state space", _without_dot)
         lanes = token(dotted("v2", "v4", "v8"), "a vector size", lambda word: int(word[2:]))
         value_type = token(rf"(?!{dotted(*_STATEMENT_WORDS)}){tokens.DOTTED}", "a type", _without_dot)
         return layout + space("space") - layout + pp.Opt(lanes("lanes")) + value_type("type")
@@ -155,7 +154,7 @@ def _without_dot(word: str) -> str:
 
 
 def _read_size(word: str) -> int:
-    size = tokens.read_number(word)
+    size = Integer(tokens.WARP_SIZE) if word == "WARP_SZ" else tokens.read_number(word)
     if not isinstance(size, Integer):
         raise tokens.TokenError(f"a size must be an integer, not {tokens.quoted(word)}")
     return size.value

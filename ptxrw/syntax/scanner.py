@@ -38,7 +38,7 @@ _PIECES = {
     "opening": r"\{",
     "closing": r"\}",
     "header": rf"(?:{dotted(*tokens.LINKAGES)}\s*+)?{_HEADER}",
-    "section": rf"{dotted('section')}\s*+(?P<section_name>{DOTTED}|{IDENTIFIER})\s*+\{{",
+    "section": rf"{dotted('section')}\s*+(?P<section_name>{DOTTED})\s*+\{{",
     "dwarf": r"@@DWARF[^\n]*+",
     "statement": rf"(?=.){_TO_SEMICOLON}",
 }

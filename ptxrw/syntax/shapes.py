@@ -17,7 +17,7 @@ from ptxrw.syntax.tree import Declaration, Directive, Float, Instruction, Intege
 _LONGEST_MEMOISED = 2000  # characters; a `wgmma` with 128 accumulators is shorter
 _FIRST_NUMBER = 1000  # above any number that the grammar itself puts in a tree
 
-_WORD = tokens.compiled(f"({tokens.NAME}|{tokens.NUMBER}|{tokens.DOTTED}(?:::\\w+)?|{tokens.STRING})")
+_WORD = tokens.compiled(f"({tokens.NAME}|{tokens.NUMBER}|{tokens.DOTTED}|{tokens.STRING})")
 
 Word: TypeAlias = Name | Integer | Float | None
 Template: TypeAlias = Callable[[Sequence[Word]], object]

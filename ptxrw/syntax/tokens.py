@@ -26,6 +26,9 @@ ARGUMENT = rf"(?:{STRING}|(?:-\s*+)?{_TERM}(?:\s*+[-+]\s*+{_TERM})?)"
 
 LINKAGES = ("extern", "visible", "weak", "common")
 SPACES = ("reg", "sreg", "const", "global", "local", "param", "shared", "tex")
+TERMINATED_DIRECTIVES = ("pragma", "alias", "branchtargets", "calltargets")  # those that end with `;`
+
+WARP_SIZE = 32  # the value of `WARP_SZ`, which ptxas reads as a literal
 
 # Binary operators, by how tightly they bind.
 PRECEDENCE = {
@@ -105,9 +108,10 @@ def _negative(literal: Integer | Float) -> Integer | Float:
 
 
 def prefixed(operator: str, operand: Expression) -> Expression:
-    """A unary operator on its operand. A minus sign becomes part of a literal that has none yet."""
-    if operator == "-" and isinstance(operand, Integer | Float) and not operand.written.startswith("-"):
-        return _negative(operand)
+    """A unary operator on its operand. A minus sign becomes part of a literal that has none yet, but for `0f...`."""
+    match operator, operand:
+        case "-", (Integer() | Float(width=64)) as literal if not literal.written.startswith("-"):
+            return _negative(literal)
     return Unary(operator, operand)
 
 
