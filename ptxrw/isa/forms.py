@@ -16,6 +16,7 @@ in order; other modifiers may come in any order.
     {b16*2}       a vector of two; `{b32*}` is a vector of any length
     b32|pred      with an optional second destination after `|`
     [], label     an address; a branch target
+    ()            a list in parentheses, as in a call
     imm, any      an integer constant; anything
     u32?          may be left out
 """
@@ -27,8 +28,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 from ptxrw.isa.types import TYPES, Type
+
+if TYPE_CHECKING:
+    from ptxrw.isa.program import Operation
 
 
 class Effect(Flag):
@@ -93,12 +98,15 @@ class Shape(Enum):
     VECTOR = auto()
     ADDRESS = auto()
     LABEL = auto()
+    GROUP = auto()
     CONSTANT = auto()
     ANY = auto()
 
 
-_UNTYPED_SHAPES = {"[]": Shape.ADDRESS, "label": Shape.LABEL, "imm": Shape.CONSTANT, "any": Shape.ANY}
-_ROLE = re.compile(r"\+?(?P<vector>\{)?~?(?P<name>\w+|\[\])(?P<counted>\*(?P<length>\d*))?\}?(?:\|(?P<second>\w+))?\??")
+_UNTYPED_SHAPES = {"[]": Shape.ADDRESS, "()": Shape.GROUP, "label": Shape.LABEL, "imm": Shape.CONSTANT, "any": Shape.ANY}
+_ROLE = re.compile(
+    r"\+?(?P<vector>\{)?~?(?P<name>\w+|\[\]|\(\))(?P<counted>\*(?P<length>\d*))?\}?(?:\|(?P<second>\w+))?\??"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +138,12 @@ class Role:
             second_type_name=parts["second"],
         )
 
+    def length_in(self, spelling: Spelling) -> int:
+        """How many elements the operand has; 0 for any number."""
+        if self.shape is not Shape.VECTOR:
+            return 1
+        return spelling.vector_length if self.length is None else self.length
+
     def type_in(self, spelling: Spelling) -> Type | None:
         """None for an address, a label or `any`."""
         if self.type_name == "W":
@@ -139,21 +153,36 @@ class Role:
         return TYPES.get(self.type_name)
 
 
+@lru_cache(maxsize=4096)
+def _parsed_roles(operands: str) -> tuple[Role, ...]:
+    written, _, read = operands.replace(",", " ").rpartition("=")
+    return (
+        *(Role.parse(text, written=True) for text in written.split()),
+        *(Role.parse(text, written=False) for text in read.split()),
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Form:
     """One line of an instruction's syntax.
 
     A floor is a `.version` and a `.target`, with alternatives after `|`, as in "7.8 sm_90 | 8.1 sm_89".
-    `since` is the form's, and `floors` adds one for each choice of modifiers `a|b` that needs more.
+    `since` is the form's, and `floors` adds one for each choice of modifiers `a|b` that needs more; a key with
+    several choices, "v4 b64|f64", needs them all. Where `operands` depend on the spelling, it is a function.
     `objection` says why a spelling that fills the slots is refused all the same, or gives None.
+    `check` does so for an operation whose operands have their roles; it sees the values of constants.
+    An `approximate` form gives effects to the operations that it fits, but does not tell all that is legal:
+    nothing with its opcode is an error for fitting no form.
     """
 
     pattern: str
-    operands: str = ""
+    operands: str | Callable[[Spelling], str] = ""
     since: str = ""
     floors: Mapping[str, str] = field(default_factory=dict)
     effects: Effect = Effect.NONE
     objection: Callable[[Spelling], str | None] | None = None
+    check: Callable[[Operation], str | None] | None = None
+    approximate: bool = False
 
     @property
     def opcode(self) -> str:
@@ -163,17 +192,12 @@ class Form:
     def slots(self) -> tuple[Slot, ...]:
         return tuple(Slot(tuple(word.strip("{}").split("|")), word[0] == "{") for word in self.pattern.split()[1:])
 
-    @cached_property
-    def roles(self) -> tuple[Role, ...]:
-        written, _, read = self.operands.replace(",", " ").rpartition("=")
-        return (
-            *(Role.parse(text, written=True) for text in written.split()),
-            *(Role.parse(text, written=False) for text in read.split()),
-        )
+    def all_roles(self, spelling: Spelling) -> tuple[Role, ...]:
+        return _parsed_roles(self.operands if isinstance(self.operands, str) else self.operands(spelling))
 
-    def roles_for(self, count: int) -> tuple[Role, ...]:
+    def roles_for(self, spelling: Spelling, count: int) -> tuple[Role, ...]:
         """The roles of that many operands: optional ones are left out from the last."""
-        roles = list(self.roles)
+        roles = list(self.all_roles(spelling))
         for index in reversed(range(len(roles))):
             if len(roles) > count and roles[index].optional:
                 del roles[index]

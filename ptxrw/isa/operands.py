@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ptxrw.isa.types import TYPES, Type
@@ -64,6 +64,7 @@ class Callee:
     """A function or a call prototype, by name."""
 
     name: str
+    function: tree.Function | None = field(default=None, compare=False, repr=False)  # where it is first declared
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,10 +90,19 @@ class Displaced:
 
 
 @dataclass(frozen=True, slots=True)
+class Indexed:
+    """`table[3]`: an address, with or without brackets around it."""
+
+    array: Variable
+    index: Operand
+
+
+@dataclass(frozen=True, slots=True)
 class Negated:
     """`!%p`, or `-%r` in a video instruction."""
 
     operand: Operand
+    operator: str = "!"
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +143,7 @@ class Unresolved:
 
 Immediate: TypeAlias = tree.Integer | tree.Float
 Symbol: TypeAlias = Register | Variable | Special | Target | Callee
-Compound: TypeAlias = Address | Displaced | Negated | Selected | Vector | Pair | Group
+Compound: TypeAlias = Address | Displaced | Indexed | Negated | Selected | Vector | Pair | Group
 Operand: TypeAlias = Symbol | Immediate | Compound | Sink | Unresolved
 
 
@@ -148,6 +158,9 @@ def atoms(operand: Operand | None) -> Iterator[Operand]:
         case Address(base, _, rest):
             yield from atoms(base)
             yield from atoms(Group(rest))
+        case Indexed(array, index):
+            yield array
+            yield from atoms(index)
         case Displaced(inner) | Negated(inner) | Selected(inner):
             yield from atoms(inner)
         case _:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import Effect, Form, Role, Spelling
 from ptxrw.isa.operands import Operand, Register, Variable, Vector
 from ptxrw.syntax import tree
 from ptxrw.syntax.source import Source
@@ -26,17 +26,29 @@ class Operation:
     reads: tuple[Register, ...]  # the guard and the carry too
     writes: tuple[Register, ...]
     location: tree.Directive | None  # the `.loc` in force
+    effects: Effect  # those of its form; reading a clock is one too
+    signature: Hashable  # equal for operations that are spelled alike and have operands of the same kinds
 
     @property
     def opcode(self) -> str:
         return self.spelling.opcode
 
     @property
-    def effects(self) -> Effect:
-        return ~Effect.NONE if self.form is None else self.form.effects
+    def roles(self) -> tuple[Role, ...]:
+        """One for each operand, if it has a form."""
+        return () if self.form is None else self.form.roles_for(self.spelling, len(self.operands))
 
     def __repr__(self) -> str:
         return f"<{self.instruction.spelling} at line {self.line}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Clash:
+    """A name that one scope declares twice."""
+
+    name: str
+    first: tree.Node
+    second: tree.Node
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +61,7 @@ class Routine:
     variables: tuple[Variable, ...]  # declared in the body, at any depth
     registers: tuple[Register, ...]  # those in use, by index
     operations: tuple[Operation, ...]
+    clashes: tuple[Clash, ...] = ()
 
     @property
     def name(self) -> str:
@@ -70,7 +83,7 @@ class Program:
     address_size: int
     variables: Mapping[str, Variable]  # declared at module scope
     functions: Mapping[str, tree.Function]  # every one declared, with or without a body
-    routines: Mapping[str, Routine] = field(repr=False)
+    routines: Mapping[str, Routine] = field(repr=False)  # each is bound when it is first asked for
 
     @property
     def source(self) -> Source:
@@ -78,4 +91,4 @@ class Program:
 
     @property
     def kernels(self) -> list[Routine]:
-        return [routine for routine in self.routines.values() if routine.is_kernel]
+        return [self.routines[name] for name in self.routines if self.functions[name].kind == "entry"]

@@ -6,7 +6,6 @@ import itertools
 import struct
 from collections.abc import Sequence
 
-from ptxrw.isa.forms import Role
 from ptxrw.isa.operands import (
     CARRY,
     Address,
@@ -22,7 +21,8 @@ from ptxrw.isa.operands import (
     Vector,
 )
 from ptxrw.isa.program import Operation
-from ptxrw.isa.steps import Assign, Result, Step
+from ptxrw.isa.specials import is_steady
+from ptxrw.isa.steps import Assign, Result, Sample, Step
 from ptxrw.isa.table import meaning_of
 from ptxrw.isa.types import TYPES, Kind, Type
 from ptxrw.syntax.tree import Float, Integer
@@ -44,7 +44,7 @@ def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
     match operand:
         case Register() if operand.type.width == wanted.width or (relaxed and operand.type.width > wanted.width):
             return content(operand).resized(wanted.width)
-        case Special():
+        case Special() if is_steady(operand):
             return content(operand).resized(wanted.width)
         case Integer(value) if wanted.kind is not Kind.FLOAT:
             return constant(value != 0 if wanted.kind is Kind.PREDICATE else value, wanted.width)
@@ -54,7 +54,7 @@ def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
             return symbol(operand, ADDRESS_WIDTH).resized(wanted.width)
         case Displaced(base, offset):
             return value_of(base, wanted) + offset
-        case Negated(inner) if wanted.kind is Kind.PREDICATE:
+        case Negated(inner, "!") if wanted.kind is Kind.PREDICATE:
             return ~value_of(inner, wanted)
         case Vector((only,)):
             return value_of(only, wanted, relaxed=relaxed)
@@ -73,10 +73,10 @@ def _float_literal(literal: Float, wanted: Type) -> Term:
 class State:
     """One operation's view of its thread. Operands are named by their index in the instruction."""
 
-    def __init__(self, operation: Operation, roles: Sequence[Role]) -> None:
+    def __init__(self, operation: Operation) -> None:
         self.spelling = operation.spelling
         self.operands = operation.operands
-        self.roles = roles
+        self.roles = operation.roles
         self.steps: list[Step] = []
         self._numbers = itertools.count()
 
@@ -91,11 +91,17 @@ class State:
         return operand.items if isinstance(operand, Vector) else (operand,)
 
     def read(self, index: int) -> Term:
-        return value_of(self.operands[index], self.type_of(index), relaxed=self.roles[index].relaxed)
+        return self._read_element(index, self.operands[index])
 
     def read_vector(self, index: int) -> list[Term]:
-        wanted, relaxed = self.type_of(index), self.roles[index].relaxed
-        return [value_of(element, wanted, relaxed=relaxed) for element in self.elements(index)]
+        return [self._read_element(index, element) for element in self.elements(index)]
+
+    def _read_element(self, index: int, element: Operand) -> Term:
+        if isinstance(element, Special) and not is_steady(element):
+            sampled = self.result(element.type.width)
+            self.do(Sample(element, sampled))
+            return sampled.resized(self.type_of(index).width)
+        return value_of(element, self.type_of(index), relaxed=self.roles[index].relaxed)
 
     def sources(self) -> list[Term]:
         return [self.read(index) for index, role in enumerate(self.roles) if not role.written]
@@ -159,7 +165,7 @@ def steps_of(operation: Operation) -> tuple[Step, ...] | None:
     """What the operation does where its guard holds, or None if it is opaque."""
     if operation.form is None or (meaning := meaning_of(operation.form)) is None:
         return None
-    state = State(operation, operation.form.roles_for(len(operation.operands)))
+    state = State(operation)
     try:
         meaning(state)
     except NoMeaningError:

@@ -1,0 +1,207 @@
+"""From a tree to a Program: names get their declarations, and instructions their forms, reads and writes.
+
+Illegal code binds too. What is wrong with it is for `ptxrw.isa.legality` to say.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+
+from ptxrw.isa.forms import Spelling
+from ptxrw.isa.matching import kind_of
+from ptxrw.isa.operands import Callee, Group, Operand, Register, Target, Unresolved, Variable, Vector
+from ptxrw.isa.plans import Plan, plan_for, registers_in
+from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.isa.resolution import Resolver
+from ptxrw.isa.scopes import MAX_NUMBERED_VARIABLES, Scope, Storage, given, once, variables_of
+from ptxrw.syntax import tree
+from ptxrw.syntax.source import Source
+
+
+def bind(module: tree.Module) -> Program:
+    header: dict[str, tuple[str, ...]] = {}
+    variables: dict[str, Variable] = {}
+    functions: dict[str, tree.Function] = {}
+    callees: dict[str, Callee] = {}
+    for statement in module.statements:
+        match statement:
+            case tree.Directive(name="alias", arguments=(alias, aliasee)) if alias in callees:
+                callees[alias] = Callee(aliasee, callees[alias].function)
+            case tree.Directive():
+                header.setdefault(statement.name, statement.arguments)
+            case tree.Declaration() if statement.space != "reg":
+                _add_variables(statement, variables)
+            case tree.Function(name=name):
+                callees.setdefault(name, Callee(name, statement))
+                if name not in functions or functions[name].body is None:
+                    functions[name] = statement
+    major, _, minor = "".join(header.get("version", ("0.0",))).partition(".")
+    return Program(
+        module,
+        version=(int(major), int(minor)),
+        target=next((word for word in header.get("target", ()) if word.startswith(("sm_", "compute_"))), ""),
+        address_size=32 if header.get("address_size") == ("32",) else 64,
+        variables=variables,
+        functions=functions,
+        routines=_Routines(module.source, functions, {**variables, **callees}),
+    )
+
+
+def _add_variables(declaration: tree.Declaration, variables: dict[str, Variable]) -> None:
+    """A definition takes the place of an `.extern` declaration."""
+    for declarator in declaration.declarators:
+        for variable in variables_of(declaration, declarator):
+            if variable.name not in variables or variables[variable.name].declaration.linkage == "extern":
+                variables[variable.name] = variable
+
+
+class _Routines(Mapping[str, Routine]):
+    def __init__(self, source: Source, functions: Mapping[str, tree.Function], names: Mapping[str, Operand]) -> None:
+        self._source = source
+        self._definitions = {name: function for name, function in functions.items() if function.body is not None}
+        self._names = names
+        self._plans: dict[Hashable, Plan] = {}
+        self._bound: dict[str, Routine] = {}
+
+    def __getitem__(self, name: str) -> Routine:
+        if name not in self._bound:
+            routine = _Binder(self._source, self._names, self._plans).routine(self._definitions[name])
+            self._bound.setdefault(name, routine)
+        return self._bound[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._definitions
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._definitions)
+
+    def __len__(self) -> int:
+        return len(self._definitions)
+
+
+class _Binder:
+    """Binds one function."""
+
+    def __init__(self, source: Source, names: Mapping[str, Operand], plans: dict[Hashable, Plan]) -> None:
+        self._line_of = source.line_of
+        self._plans = plans
+        self._storage = Storage()
+        self._resolver = Resolver(Scope(self._storage), names)
+        self._operations: list[Operation] = []
+        self._location: tree.Directive | None = None
+
+    def routine(self, function: tree.Function) -> Routine:
+        results, parameters = self._signature(function.results), self._signature(function.parameters)
+        storage = self._storage
+        storage.variables.clear()
+        self._statements(function.body.statements if function.body else ())
+        return Routine(
+            function,
+            parameters,
+            results,
+            tuple(storage.variables),
+            tuple(storage.registers),
+            tuple(self._operations),
+            tuple(storage.clashes),
+        )
+
+    def _signature(self, declarations: Iterable[tree.Declaration]) -> tuple[Variable | Register | Vector, ...]:
+        scope = self._resolver.scope
+        declared = []
+        for declaration in declarations:
+            scope.declare(declaration)
+            declared.append(scope.find(declaration.declarators[0].name))
+        return tuple(operand for operand in declared if isinstance(operand, Variable | Register | Vector))
+
+    def _statements(self, statements: Sequence[tree.Statement]) -> None:
+        scope = self._resolver.scope
+        labels = self._announce_labels(statements)
+        for statement in statements:
+            if type(statement) is tree.Instruction:
+                self._operations.append(self._operation(statement))
+                continue
+            match statement:
+                case tree.Directive(name="loc"):
+                    self._location = statement
+                case tree.Declaration():
+                    scope.declare(statement)
+                case tree.Label(name=name):
+                    scope.add(name, statement, labels[statement.start])
+                    if isinstance(target := labels[statement.start](), Target):
+                        target.position = len(self._operations)
+                case tree.Function(name=name) if statement.kind != "callprototype":
+                    scope.add(name, statement, given(Callee(name, statement)))
+                case tree.Scope():
+                    self._resolver.scope = Scope(self._storage, scope)
+                    self._statements(statement.statements)
+                    self._resolver.scope = scope
+
+    def _announce_labels(self, statements: Sequence[tree.Statement]) -> dict[int, Callable[[], Operand]]:
+        """What each label of a scope names, by its place in the text."""
+        labels = {}
+        for label, following in pairwise((*statements, None)):
+            if type(label) is tree.Label:
+                labels[label.start] = self._labelled(label.name, following)
+                self._resolver.scope.announce(label.name, labels[label.start])
+        return labels
+
+    def _labelled(self, name: str, following: tree.Statement | None) -> Callable[[], Operand]:
+        match following:
+            case tree.Function(kind="callprototype"):
+                return given(Callee(name, following))
+            case tree.Directive(name="branchtargets" | "calltargets", arguments=members):
+                return self._listed(members)
+        return given(Target(name))
+
+    def _listed(self, members: Sequence[str]) -> Callable[[], Operand]:
+        scope = self._resolver.scope
+        pending = True
+
+        def group() -> Operand:
+            nonlocal pending
+            if not pending:  # a list that names itself
+                return Unresolved(tree.Name(members[0]))
+            pending = False
+            return Group(tuple(self._resolver.within(scope).operand(tree.Name(name)) for name in _expanded(members)))
+
+        return once(group)
+
+    def _operation(self, instruction: tree.Instruction) -> Operation:
+        resolver = self._resolver
+        known = resolver.scope.resolved.get
+        resolve = resolver.arguments if instruction.spelling.startswith("call") else resolver.operand
+        operands = tuple(
+            [(type(each) is tree.Name and known(each.text)) or resolve(each) for each in instruction.operands]
+        )
+        guard = instruction.guard and resolve(instruction.guard)
+        kinds = [each.type if type(each) is Register else kind_of(each) for each in operands]
+        key = (instruction.spelling, guard and kind_of(guard), *kinds)
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = self._plans[key] = plan_for(Spelling.of(instruction.spelling), guard, operands)
+        reads = plan.reads(operands)
+        return Operation(
+            instruction,
+            len(self._operations),
+            self._line_of(instruction.start),
+            plan.spelling,
+            plan.form,
+            guard,
+            operands,
+            reads if guard is None else reads + registers_in([guard]),
+            plan.writes(operands),
+            self._location,
+            plan.effects,
+            plan,
+        )
+
+
+def _expanded(members: Iterable[str]) -> Iterator[str]:
+    """`case<3>` stands for `case0`, `case1` and `case2`."""
+    for member in members:
+        prefix, _, count = member.removesuffix(">").partition("<")
+        if count:
+            yield from (f"{prefix}{number}" for number in range(min(int(count[:9]), MAX_NUMBERED_VARIABLES)))
+        else:
+            yield member

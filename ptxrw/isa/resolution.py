@@ -1,0 +1,120 @@
+"""From an operand as it is written to what it names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ptxrw.isa.operands import (
+    Address,
+    Displaced,
+    Group,
+    Indexed,
+    Negated,
+    Operand,
+    Pair,
+    Register,
+    Selected,
+    Sink,
+    Unresolved,
+    Variable,
+    Vector,
+)
+from ptxrw.isa.scopes import Scope
+from ptxrw.isa.specials import special_named
+from ptxrw.syntax import tree
+from ptxrw.syntax.constants import evaluate
+
+_AXES = {axis: index for axes in ("xyzw", "rgba") for index, axis in enumerate(axes)}
+
+
+class Resolver:
+    """Resolves operands in `scope`, which its owner moves along, and then among the module's names."""
+
+    def __init__(self, scope: Scope, module_names: Mapping[str, Operand]) -> None:
+        self.scope = scope
+        self._module_names = module_names
+
+    def within(self, scope: Scope) -> Resolver:
+        return Resolver(scope, self._module_names)
+
+    def operand(self, expression: tree.Expression) -> Operand:
+        match expression:
+            case tree.Name():
+                return self.scope.resolved.get(expression.text) or self._name(expression)
+            case tree.Integer() | tree.Float():
+                return expression
+            case tree.Brackets(items):
+                return self._address(items)
+            case tree.Braces(items):
+                return Vector(self._all(items))
+        return self._compound(expression) or evaluate(expression) or Unresolved(expression)
+
+    def arguments(self, expression: tree.Expression) -> Operand:
+        """An operand of a call, where parentheses make a list even of one constant."""
+        if isinstance(expression, tree.Parentheses):
+            return Group(self._all(expression.items))
+        return self.operand(expression)
+
+    def _all(self, expressions: tuple[tree.Expression, ...]) -> tuple[Operand, ...]:
+        return tuple([self.operand(expression) for expression in expressions])
+
+    def _name(self, name: tree.Name) -> Operand:
+        base, _, selector = name.text.partition(".")
+        found = self.scope.find(base) or self._module_names.get(base) or special_named(base)
+        if found is None:
+            found = Sink() if name.text == "_" else evaluate(name)
+        elif selector:
+            found = _selected(found, selector)
+        operand = self.scope.resolved[name.text] = found or Unresolved(name)
+        return operand
+
+    def _address(self, items: tuple[tree.Expression, ...]) -> Address:
+        rest = self._all(items[1:]) if len(items) > 1 else ()
+        first = items[0]
+        match self._displaced(first) or self.operand(first):
+            case Displaced(base, offset):
+                return Address(base, offset, rest)
+            case tree.Integer(value):
+                return Address(None, value, rest)
+            case base:
+                return Address(base, 0, rest)
+
+    def _compound(self, expression: tree.Expression) -> Operand | None:
+        match expression:
+            case tree.Unary("!" | "-" as operator, tree.Name() as name) if not evaluate(name):
+                return Negated(self.operand(name), operator)
+            case tree.Binary("|", tree.Name() | tree.Braces() as first, tree.Name() as second) if not evaluate(second):
+                return Pair((self.operand(first), self.operand(second)))
+            case tree.Element(name, index) if isinstance(array := self.operand(name), Variable):
+                return Indexed(array, self.operand(index))
+            case tree.Parentheses(items) if not evaluate(expression):
+                return Group(self._all(items))
+        return self._displaced(expression)
+
+    def _displaced(self, expression: tree.Expression) -> Displaced | None:
+        """`name+constant`. The constant is all that follows the first `+`, whatever its operators."""
+        if not isinstance(expression, tree.Binary):
+            return None
+        name, rest = _after_first_plus(expression)
+        if name is None or isinstance(base := self.operand(name), tree.Integer):
+            return None
+        offset = rest if isinstance(rest, tree.Integer) else evaluate(rest)
+        return Displaced(base, offset.value) if isinstance(offset, tree.Integer) else None
+
+
+def _after_first_plus(expression: tree.Binary) -> tuple[tree.Name | None, tree.Expression]:
+    if isinstance(expression.left, tree.Binary):
+        name, rest = _after_first_plus(expression.left)
+        return name, tree.Binary(expression.operator, rest, expression.right)
+    if isinstance(expression.left, tree.Name) and expression.operator == "+":
+        return expression.left, expression.right
+    return None, expression
+
+
+def _selected(whole: Operand, selector: str) -> Operand | None:
+    match whole:
+        case Vector(items) if _AXES.get(selector, len(items)) < len(items):
+            return items[_AXES[selector]]
+        case Register():
+            return Selected(whole, selector)
+    return None
