@@ -1,10 +1,84 @@
 """Logic and shifts."""
 
+from ptxrw.isa.arithmetic import at_most
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.table import computes
-from ptxrw.terms.term import Term
+from ptxrw.isa.state import State
+from ptxrw.isa.table import computes, instruction
+from ptxrw.terms.term import Term, concat, constant
+
+_BITS = "b16|b32|b64"
 
 
-@computes(Form("and pred|b16|b32|b64", "T = T, T"))
+@computes(Form(f"and pred|{_BITS}", "T = T, T"))
 def bitwise_and(_: Spelling, a: Term, b: Term) -> Term:
     return a & b
+
+
+@computes(Form(f"or pred|{_BITS}", "T = T, T"))
+def bitwise_or(_: Spelling, a: Term, b: Term) -> Term:
+    return a | b
+
+
+@computes(Form(f"xor pred|{_BITS}", "T = T, T"))
+def bitwise_xor(_: Spelling, a: Term, b: Term) -> Term:
+    return a ^ b
+
+
+@computes(Form(f"not pred|{_BITS}", "T = T"))
+def bitwise_not(_: Spelling, a: Term) -> Term:
+    return ~a
+
+
+@computes(Form(f"cnot {_BITS}", "T = T"))
+def logical_not(_: Spelling, a: Term) -> Term:
+    return a.equals(0).resized(a.width)
+
+
+def _looked_up(table: Term, inputs: list[Term], width: int) -> Term:
+    """The function with this truth table, bit by bit. The first input chooses the table's half."""
+    if not inputs:
+        return table.resized(width, signed=True)
+    first, *rest = inputs
+    if_clear, if_set = (_looked_up(half, rest, width) for half in table.split(table.width // 2))
+    if if_set is if_clear:
+        return if_set
+    if if_set is ~if_clear:
+        return first ^ if_clear
+    if if_set is constant(-1, width):
+        return first | if_clear
+    if if_clear is constant(-1, width):
+        return ~first | if_set
+    return first & if_set | ~first & if_clear
+
+
+@instruction(
+    Form("lop3 b32", "T = T, T, T, imm", "4.3 sm_50"),
+    Form("lop3 and|or b32", "T|pred = T, T, T, imm, pred", "8.2 sm_70"),
+)
+def any_logic(state: State) -> None:
+    a, b, c, table, *other = state.sources()
+    value = _looked_up(table.bits(0, 8), [a, b, c], a.width)
+    nonzero = ~value.equals(0)
+    state.write(0, value, *(nonzero & truth if "and" in state.spelling else nonzero | truth for truth in other))
+
+
+def _amount(amount: Term, width: int) -> Term:
+    """A shift's 32-bit amount in the width of what is shifted. All that are too large have the same effect."""
+    return (at_most(amount, width) if width < amount.width else amount).resized(width)
+
+
+@computes(Form(f"shl {_BITS}", "T = T, u32"))
+def shift_left(_: Spelling, a: Term, b: Term) -> Term:
+    return a << _amount(b, a.width)
+
+
+@computes(Form(f"shr {_BITS}|u16|u32|u64|s16|s32|s64", "T = T, u32"))
+def shift_right(spelling: Spelling, a: Term, b: Term) -> Term:
+    return a.shifted_right(_amount(b, a.width), signed=spelling.type.signed)
+
+
+@computes(Form("shf l|r clamp|wrap b32", "T = T, T, u32", "3.1 sm_32"))
+def funnel_shift(spelling: Spelling, a: Term, b: Term, c: Term) -> Term:
+    amount = (at_most(c, 32) if "clamp" in spelling else c.bits(0, 5)).resized(64)
+    both = concat([a, b])
+    return (both << amount).bits(32, 32) if "l" in spelling else (both >> amount).bits(0, 32)

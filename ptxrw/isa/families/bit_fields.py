@@ -1,0 +1,119 @@
+"""Counting, finding, extracting and rearranging bits. With constant positions, each is plain slices."""
+
+from ptxrw.isa.arithmetic import absolute, at_most, chosen, leading_zeros, low_bits, ones_in
+from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.state import State
+from ptxrw.isa.table import computes, instruction
+from ptxrw.terms.term import Term, concat, constant, select
+
+_FERMI = "2.0 sm_20"
+_NOT_FOUND = constant(-1, 32)
+
+
+@computes(Form("popc b32|b64", "u32 = T", _FERMI))
+def count_ones(_: Spelling, a: Term) -> Term:
+    return ones_in(a)
+
+
+@computes(Form("clz b32|b64", "u32 = T", _FERMI))
+def count_leading_zeros(_: Spelling, a: Term) -> Term:
+    return leading_zeros(a)
+
+
+@computes(Form("bfind {shiftamt} u32|u64|s32|s64", "u32 = T", _FERMI))
+def find_highest_bit(spelling: Spelling, a: Term) -> Term:
+    significant = select(a.sign, ~a, a) if spelling.type.signed else a
+    zeros = leading_zeros(significant)
+    found = zeros if "shiftamt" in spelling else constant(a.width - 1, 32) - zeros
+    return select(significant.equals(0), _NOT_FOUND, found)
+
+
+@instruction(Form("fns b32", "T = T, u32, s32", "6.0 sm_30"))
+def find_nth_bit(state: State) -> None:
+    bits, base, offset = state.sources()
+    wanted = select(offset.equals(0), constant(1, 32), absolute(offset))
+    from_base = select(offset.equals(0), bits >> base & 1, bits >> base)
+    ahead = select(offset.sign, _reversed(bits << constant(31, 32) - base), from_base)
+    distance = _place_of_one(ahead, wanted)
+    found = select(ones_in(ahead).less(wanted), _NOT_FOUND, select(offset.sign, base - distance, base + distance))
+    state.write(0, select(base.less(32), found, state.undefined(32)))
+
+
+def _place_of_one(bits: Term, ordinal: Term) -> Term:
+    """Where the set bit with that number stands, counting from one; found by halving."""
+    place_bits = []
+    while bits.width > 1:
+        low, high = bits.split(bits.width // 2)
+        ones_below = ones_in(low.resized(32))
+        is_above = ones_below.less(ordinal)
+        place_bits.append(is_above)
+        bits, ordinal = select(is_above, high, low), select(is_above, ordinal - ones_below, ordinal)
+    return concat(reversed(place_bits)).resized(32)
+
+
+def _reversed(value: Term) -> Term:
+    return concat(reversed(value.split(1)))
+
+
+@computes(Form("brev b32|b64", "T = T", _FERMI))
+def reverse_bits(_: Spelling, a: Term) -> Term:
+    return _reversed(a)
+
+
+def _low_byte(value: Term, width: int) -> Term:
+    return value.bits(0, 8).resized(width)
+
+
+@computes(Form("bfe u32|u64|s32|s64", "T = T, u32, u32", _FERMI))
+def extract_field(spelling: Spelling, a: Term, start: Term, length: Term) -> Term:
+    signed = spelling.type.signed
+    return low_bits(a.shifted_right(_low_byte(start, a.width), signed=signed), _low_byte(length, 32), signed=signed)
+
+
+@computes(Form("bfi b32|b64", "T = T, T, u32, u32", _FERMI))
+def insert_field(_: Spelling, a: Term, b: Term, start: Term, length: Term) -> Term:
+    start, length = _low_byte(start, b.width), _low_byte(length, b.width)
+    if start.value is not None and length.value is not None:
+        low, end = min(start.value, b.width), min(start.value + length.value, b.width)
+        return concat([b.bits(0, low), a.bits(0, end - low), b.bits(end, b.width - end)])
+    field = low_bits(constant(-1, b.width), length) << start
+    return a << start & field | b & ~field
+
+
+def _count(spelling: Spelling, value: Term) -> Term:
+    return at_most(value, 32) if "clamp" in spelling else value.bits(0, 5).resized(32)
+
+
+@computes(Form("szext clamp|wrap u32|s32", "T = T, u32", "7.6 sm_70"))
+def extend(spelling: Spelling, a: Term, b: Term) -> Term:
+    return low_bits(a, _count(spelling, b), signed=spelling.type.signed)
+
+
+@computes(Form("bmsk clamp|wrap b32", "T = u32, u32", "7.6 sm_70"))
+def make_mask(spelling: Spelling, start: Term, length: Term) -> Term:
+    return low_bits(constant(-1, 32), _count(spelling, length)) << _count(spelling, start)
+
+
+@computes(Form("prmt b32", "T = T, T, T", _FERMI))
+def permute(_: Spelling, a: Term, b: Term, c: Term) -> Term:
+    """Each nibble of `c` picks a byte, or with its top bit that byte's sign."""
+    source_bytes = [*a.split(8), *b.split(8)]
+    picks = [(chosen(nibble.bits(0, 3), source_bytes), nibble.sign) for nibble in c.bits(0, 16).split(4)]
+    return concat(select(wants_sign, byte.sign.resized(8, signed=True), byte) for byte, wants_sign in picks)
+
+
+# What each mode makes of the two lowest bits of `c`, as selectors of the plain `prmt`.
+_MODES = {
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
+
+
+@computes(Form(f"prmt b32 {'|'.join(_MODES)}", "T = T, T, T", _FERMI))
+def permute_by_mode(spelling: Spelling, a: Term, b: Term, c: Term) -> Term:
+    (selectors,) = (selectors for mode, selectors in _MODES.items() if mode in spelling)
+    return chosen(c.bits(0, 2), [permute(spelling, a, b, constant(selector, 32)) for selector in selectors])

@@ -1,0 +1,48 @@
+"""Carry chains.
+
+The flag is the adder's own carry, as on hardware: a subtraction adds the complement, so it leaves the flag *clear*
+when it borrows. Within a chain of subtractions that is just what the ISA says. It shows where `addc` follows `sub.cc`.
+"""
+
+from ptxrw.isa.families.integers import multiply
+from ptxrw.isa.forms import Effect, Form
+from ptxrw.isa.state import State
+from ptxrw.isa.table import instruction
+from ptxrw.terms.term import FALSE, TRUE, Term
+
+_WORDS = "u32|s32|u64|s64"
+_FLOORS = {"u64|s64": "4.3 sm_20"}
+
+
+def _chain(opcode: str, mode: str, operands: str, since: str) -> list[Form]:
+    """The first link, the middle ones and the last."""
+    links = {
+        f"{opcode} {mode} cc": Effect.WRITES_CARRY,
+        f"{opcode}c {mode} cc": Effect.READS_CARRY | Effect.WRITES_CARRY,
+        f"{opcode}c {mode}": Effect.READS_CARRY,
+    }
+    return [Form(f"{link} {_WORDS}", operands, since, _FLOORS, effects) for link, effects in links.items()]
+
+
+def _add_in_chain(state: State, a: Term, b: Term, first_carry: Term = FALSE) -> None:
+    carry = state.carry if state.spelling.opcode.endswith("c") else first_carry
+    partial = a + b
+    total = partial + carry.resized(a.width)
+    state.write(0, total)
+    if "cc" in state.spelling:
+        state.set_carry(partial.less(a) | total.less(partial))
+
+
+@instruction(*_chain("add", "", "T = T, T", "1.2"))
+def add_with_carry(state: State) -> None:
+    _add_in_chain(state, state.read(1), state.read(2))
+
+
+@instruction(*_chain("sub", "", "T = T, T", "1.2"))
+def subtract_with_borrow(state: State) -> None:
+    _add_in_chain(state, state.read(1), ~state.read(2), first_carry=TRUE)
+
+
+@instruction(*_chain("mad", "lo|hi", "T = T, T, T", "3.0 sm_20"))
+def multiply_add_with_carry(state: State) -> None:
+    _add_in_chain(state, multiply(state.spelling, state.read(1), state.read(2)), state.read(3))
