@@ -103,7 +103,13 @@ class Shape(Enum):
     ANY = auto()
 
 
-_UNTYPED_SHAPES = {"[]": Shape.ADDRESS, "()": Shape.GROUP, "label": Shape.LABEL, "imm": Shape.CONSTANT, "any": Shape.ANY}
+_UNTYPED_SHAPES = {
+    "[]": Shape.ADDRESS,
+    "()": Shape.GROUP,
+    "label": Shape.LABEL,
+    "imm": Shape.CONSTANT,
+    "any": Shape.ANY,
+}
 _ROLE = re.compile(
     r"\+?(?P<vector>\{)?~?(?P<name>\w+|\[\]|\(\))(?P<counted>\*(?P<length>\d*))?\}?(?:\|(?P<second>\w+))?\??"
 )

@@ -53,9 +53,7 @@ def _is_predicate(guard: Operand) -> bool:
     return isinstance(register, Register) and register.type.kind is Kind.PREDICATE
 
 
-def _registers_at(
-    indices: Iterable[int], sample: Sequence[Operand], *, with_carry: bool
-) -> Picker:
+def _registers_at(indices: Iterable[int], sample: Sequence[Operand], *, with_carry: bool) -> Picker:
     """A function that lists the registers in those operands, for any operands of the sample's kinds."""
     holders = [index for index in indices if registers_in([sample[index]])]
     carry = (CARRY,) if with_carry else ()

@@ -38,7 +38,9 @@ def evaluate(statement, rows):
     steps = steps_of(operation)
     assert steps is not None, f"{statement} has no meaning"
     columns = dict(zip(dict.fromkeys(operation.reads), zip(*rows, strict=True), strict=True))
-    value_of = Evaluation(lambda term: lanes_of((value % 2**term.width for value in columns[term.attribute]), term.width))
+    value_of = Evaluation(
+        lambda term: lanes_of((value % 2**term.width for value in columns[term.attribute]), term.width)
+    )
     outputs = [value_of(step.value).tolist() for step in sorted(steps, key=lambda step: step.register is CARRY)]
     results = zip(*(output * (len(rows) // len(output)) for output in outputs), strict=True)
     return [result if len(result) > 1 else result[0] for result in results]
