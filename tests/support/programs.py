@@ -1,11 +1,12 @@
 """Binds PTX text, and evaluates single statements."""
 
+from support.kernels import kernel
+
 from ptxrw.isa.binding import bind
 from ptxrw.isa.operands import CARRY
 from ptxrw.isa.state import steps_of
 from ptxrw.syntax.parser import parse_text
 from ptxrw.terms.evaluation import Evaluation, lanes_of
-from support.kernels import kernel
 
 
 def program_of(text):
