@@ -1,0 +1,127 @@
+"""Conversions to and from pairs and quartets of narrow floats, and those of f32 with the modifiers that came with them.
+
+The first source always lands in the highest lane.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from ptxrw.isa.families.cvt import lanes
+from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, BF16_STORAGE, RUBIN, format_of, lanes_of
+from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.state import State
+from ptxrw.isa.table import computes, instruction
+from ptxrw.terms.floats.formats import F16
+from ptxrw.terms.floats.stochastic import shared_random_bits
+from ptxrw.terms.term import Term, concat
+
+_ONE_SCALE = "scaled::n1::ue8m0"
+_TWO_SCALES = "scaled::n2::ue8m0"
+
+_FP8 = "e4m3x2|e5m2x2"
+_FP6_FP4 = "e2m3x2|e3m2x2|e2m1x2"
+
+
+def _blackwell_families(version: str) -> str:
+    return f"{version} sm_100f | {version} sm_110f | {version} sm_120f"
+
+
+_ADA = "7.8 sm_90 | 8.1 sm_89"
+_BLACKWELL = f"8.6 sm_100a | 8.6 sm_101a | 8.7 sm_120a | 8.8 sm_101f | {_blackwell_families('8.8')}"
+_STOCHASTIC = "8.7 sm_100a | 8.8 sm_103a | 9.4 sm_107a"
+_FIXED_POINT = " | ".join(f"9.1 sm_{number}a" for number in (100, 103, 107, 110, 120, 121))
+
+_HALF_FLOORS = {"satfinite": "8.1 sm_80", "relu": BF16_STORAGE, "pzo": RUBIN}
+_MINIFLOAT_FLOORS = {f"rz|pzo|{_ONE_SCALE}": RUBIN}
+
+
+def _scalable(pattern: str, operands: str, since: str, scale: str, floors: dict[str, str] | None = None) -> list[Form]:
+    """Without and with a scale, which is one more operand."""
+    modifiers, target, source = pattern.rsplit(" ", 2)
+    scale_type = "b8" if scale == _ONE_SCALE else "b16"
+    return [
+        Form(pattern, operands, since, floors or {}),
+        Form(f"{modifiers} {scale} {target} {source}", f"{operands}, {scale_type}", since, floors or {}),
+    ]
+
+
+def _to_minifloats(targets: str, sources: str, since: str) -> list[Form]:
+    operands = "T = T1, T1" if sources == "f32" else "T = T1"
+    pattern = f"cvt rn|rz satfinite {{relu}} {{pzo}} {targets} {sources}"
+    return _scalable(pattern, operands, since, _ONE_SCALE, _MINIFLOAT_FLOORS)
+
+
+def _scales(spelling: Spelling, last_operand: Term) -> Sequence[Term | None]:
+    if _TWO_SCALES in spelling:
+        return last_operand.split(8)
+    return [last_operand if _ONE_SCALE in spelling else None] * 2
+
+
+@computes(
+    Form("cvt rn|rz {relu} {satfinite} {pzo} f16 f32", "~T = ~T1", floors=_HALF_FLOORS),
+    Form("cvt rm|rp pzo f16 f32", "~T = ~T1", RUBIN),
+    Form("cvt rn|rz {relu} {satfinite} {pzo} bf16 f32", "T = T1", BF16_STORAGE, _HALF_FLOORS),
+    Form("cvt rn|rz|rm|rp {ftz} pzo bf16 f32", "T = T1", RUBIN),
+    Form("cvt rn|rz {relu} {satfinite} {pzo} tf32 f32", "T = T1", BF16_ARITHMETIC, {"satfinite": "8.6 sm_100", "pzo": RUBIN}),
+    Form("cvt rna {satfinite} tf32 f32", "T = T1", BF16_STORAGE, _HALF_FLOORS),
+)
+def narrow_one(spelling: Spelling, a: Term) -> Term:
+    return lanes.narrowed(spelling, a)
+
+
+@computes(
+    Form("cvt rn|rz {relu} {satfinite} {pzo} f16x2 f32", "~T = ~T1, ~T1", BF16_STORAGE, _HALF_FLOORS),
+    Form("cvt rn|rz {relu} {satfinite} {pzo} bf16x2 f32", "T = T1, T1", BF16_STORAGE, _HALF_FLOORS),
+    *_to_minifloats(_FP8, "f32", _ADA),
+    *_to_minifloats(_FP8, "f16x2", _ADA),
+    *_to_minifloats(_FP8, "bf16x2", _blackwell_families("9.1")),
+    *_to_minifloats(_FP6_FP4, "f32", _BLACKWELL),
+    *_to_minifloats(_FP6_FP4, "f16x2|bf16x2", _blackwell_families("9.1")),
+    Form("cvt rz|rp {satfinite} ue8m0x2 f32", "T = T1, T1", _BLACKWELL),
+    Form("cvt rz|rp {satfinite} ue8m0x2 bf16x2", "T = T1", _BLACKWELL),
+    *_scalable("cvt rn|rz {satfinite} ue5m3x2 f32", "T = T1, T1", RUBIN, _ONE_SCALE),
+    *_scalable("cvt rn|rz {satfinite} ue5m3x2 f16x2|bf16x2", "T = T1", RUBIN, _ONE_SCALE),
+    Form("cvt rp {satfinite} ue5m3x2 f32", "T = T1, T1", RUBIN),
+    Form("cvt rp {satfinite} ue5m3x2 f16x2|bf16x2", "T = T1", RUBIN),
+    *_scalable("cvt rn|rz satfinite {relu} s2f6x2 f32", "T = T1, T1", _FIXED_POINT, _TWO_SCALES, {"rz": RUBIN}),
+    *_scalable("cvt rn|rz satfinite {relu} s2f6x2 bf16x2", "T = T1", _FIXED_POINT, _TWO_SCALES, {"rz": RUBIN}),
+)
+def narrow_pair(spelling: Spelling, *operands: Term) -> Term:
+    source = spelling.types[1]
+    values = lanes_of(source, operands[0]) if source.lanes == 2 else [operands[1], operands[0]]
+    return concat(map(partial(lanes.narrowed, spelling), values, _scales(spelling, operands[-1])))
+
+
+@computes(
+    Form(f"cvt rn {{relu}} f16x2 {_FP8}", "T = T1", _ADA),
+    Form(f"cvt rn {{relu}} f16x2 {_FP6_FP4}", "T = T1", _BLACKWELL),
+    Form("cvt rn f16x2 ue5m3x2", "T = T1", RUBIN),
+    Form("cvt rn bf16x2 ue8m0x2", "T = T1", _BLACKWELL),
+    *_scalable(f"cvt rn {{relu}} {{satfinite}} bf16x2 {_FP8}|{_FP6_FP4}", "T = T1", _blackwell_families("9.2"), _TWO_SCALES),
+    *_scalable("cvt rn {relu} {satfinite} bf16x2 s2f6x2", "T = T1", _FIXED_POINT, _TWO_SCALES),
+    *_scalable("cvt rn {satfinite} bf16x2 ue5m3x2", "T = T1", RUBIN, _TWO_SCALES),
+)
+def widen_pair(spelling: Spelling, *operands: Term) -> Term:
+    values = lanes_of(spelling.types[1], operands[0])
+    return concat(map(partial(lanes.widened, spelling), values, _scales(spelling, operands[-1])))
+
+
+@computes(
+    Form("cvt rs {relu} {satfinite} f16x2 f32", "~T = ~T1, ~T1, b32", _STOCHASTIC),
+    Form("cvt rs {relu} {satfinite} bf16x2 f32", "T = T1, T1, b32", _STOCHASTIC),
+)
+def narrow_pair_at_random(spelling: Spelling, a: Term, b: Term, random: Term) -> Term:
+    used = 13 if format_of(spelling.type) is F16 else 16
+    low, high = (half.bits(0, used) for half in random.split(16))
+    return concat([lanes.narrowed_at_random(spelling, b, low), lanes.narrowed_at_random(spelling, a, high)])
+
+
+@instruction(Form("cvt rs {relu} satfinite e4m3x4|e5m2x4|e2m3x4|e3m2x4|e2m1x4 f32", "T = {f32*4}, b32", _STOCHASTIC))
+def narrow_quartet_at_random(state: State) -> None:
+    spelling, random = state.spelling, state.read(2)
+    if spelling.type.name == "e2m1x4":
+        random_bytes = random.split(8)
+        random = concat(random_bytes[0::2] + random_bytes[1::2])
+    shares = [share for half in random.split(16) for share in shared_random_bits(format_of(spelling.type), half)]
+    values = reversed(state.read_vector(1))
+    state.write(0, concat(map(partial(lanes.narrowed_at_random, spelling), values, shares)))

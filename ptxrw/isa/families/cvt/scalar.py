@@ -1,0 +1,84 @@
+"""Conversions between the integer types, f16, bf16, f32 and f64."""
+
+from functools import partial
+
+from ptxrw.isa.families.cvt.scalar_rules import integers_of, objection
+from ptxrw.isa.float_modifiers import (
+    BF16_ARITHMETIC,
+    BF16_STORAGE,
+    INTEGER_ROUNDINGS,
+    ROUNDINGS,
+    clamped,
+    flushed,
+    format_of,
+    rounding_of,
+)
+from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.table import computes
+from ptxrw.isa.types import Kind, Type
+from ptxrw.terms.floats import arithmetic, bits, conversion
+from ptxrw.terms.floats.formats import F32
+from ptxrw.terms.term import Term, concat, constant, select
+
+_MODIFIERS = f"{{{ROUNDINGS}|{INTEGER_ROUNDINGS}}} {{ftz}} {{sat}}"
+_INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
+_FUNDAMENTAL = f"{_INTEGERS}|f16|f32|f64"
+
+_form = partial(Form, objection=objection)
+_beside_bf16 = partial(_form, operands="T = T1")
+
+
+def _saturated(value: Term, source: Type, target: Type) -> Term:
+    given, wanted = integers_of(source), integers_of(target)
+    result = value.resized(target.width, signed=source.signed)
+    if wanted.highest < given.highest:
+        too_high = value.greater(wanted.highest, signed=source.signed)
+        result = select(too_high, constant(wanted.highest, target.width), result)
+    if wanted.lowest > given.lowest:
+        result = select(value.less(wanted.lowest, signed=True), constant(wanted.lowest, target.width), result)
+    return result
+
+
+def _single_flushed(spelling: Spelling, value_type: Type, value: Term) -> Term:
+    return flushed(spelling, F32, value) if value_type.name == "f32" else value
+
+
+def _float_result(spelling: Spelling, a: Term) -> Term:
+    target, source = spelling.types
+    form, rounding = format_of(target), rounding_of(spelling)
+    if source.kind is not Kind.FLOAT:
+        return conversion.from_integer(form, a, rounding, signed=source.signed)
+    if spelling.choice(INTEGER_ROUNDINGS):
+        return arithmetic.round_to_integral(form, a, rounding)
+    converted = conversion.convert(format_of(source), form, a, rounding)
+    return _single_flushed(spelling, target, converted)
+
+
+@computes(
+    _form(f"cvt {_MODIFIERS} {_INTEGERS}|f16|f64 {_FUNDAMENTAL}", "~T = ~T1"),
+    _form(f"cvt {_MODIFIERS} f32 {_INTEGERS}|f16|f32", "~T = ~T1"),
+    _form(f"cvt {{{ROUNDINGS}|{INTEGER_ROUNDINGS}}} {{sat}} f32 f64", "~T = ~T1"),
+    _form("cvt rn ftz {sat} f32 f64", "~T = ~T1"),
+    _form("cvt rz|rm|rp ftz {sat} f32 f64", "T = ~T1"),
+    _beside_bf16(f"cvt {_MODIFIERS} bf16 f32", since=BF16_STORAGE, floors={"rm|rp|ftz": BF16_ARITHMETIC}),
+    _beside_bf16(f"cvt {_MODIFIERS} f32 bf16", since="7.1 sm_80", floors={"ftz": BF16_ARITHMETIC}),
+    _beside_bf16(f"cvt {_MODIFIERS} bf16 {_INTEGERS}|f16|bf16|f64", since=BF16_ARITHMETIC),
+    _beside_bf16(f"cvt {_MODIFIERS} {_INTEGERS}|f16|f64 bf16", since=BF16_ARITHMETIC),
+)
+def convert(spelling: Spelling, a: Term) -> Term:
+    target, source = spelling.types
+    a = _single_flushed(spelling, source, a)
+    if target.kind is Kind.FLOAT:
+        return clamped(spelling, format_of(target), _float_result(spelling, a))
+    if source.kind is Kind.FLOAT:
+        return conversion.to_integer(format_of(source), integers_of(target), a, rounding_of(spelling))
+    return _saturated(a, source, target) if "sat" in spelling else a.resized(target.width, signed=source.signed)
+
+
+@computes(
+    Form("cvt pack sat u16|s16 s32", "~u32 = ~T1, ~T1", "6.5 sm_72"),
+    Form("cvt pack sat u2|s2|u4|s4|u8|s8 s32 b32", "~u32 = ~T1, ~T1, ~T2", "6.5 sm_72", {"u2|s2|u4|s4": "6.5 sm_75"}),
+)
+def convert_and_pack(spelling: Spelling, a: Term, b: Term, *c: Term) -> Term:
+    target, source = spelling.types[:2]
+    return concat([_saturated(b, source, target), _saturated(a, source, target), *c]).resized(32)

@@ -1,0 +1,48 @@
+"""Builds float arithmetic in f16, bf16, f32 and f64, with the NaNs of sm_90."""
+
+from ptxrw.terms.floats.bits import handed_on, is_nan, negate
+from ptxrw.terms.floats.cores import Arithmetic
+from ptxrw.terms.floats.formats import Format, Rounding
+from ptxrw.terms.term import Term, constant, select
+
+NEAREST = Rounding.NEAREST_EVEN
+
+
+def _with_payload(form: Format, result: Term, *by_precedence: Term) -> Term:
+    """In f64, the first of these operands that is a NaN is the result."""
+    if form.keeps_payloads:
+        for operand in reversed(by_precedence):
+            result = select(is_nan(form, operand), handed_on(form, operand), result)
+    return result
+
+
+def add(form: Format, a: Term, b: Term, rounding: Rounding = NEAREST) -> Term:
+    return _with_payload(form, Arithmetic("add", form, rounding)(a, b), b, a)
+
+
+def subtract(form: Format, a: Term, b: Term, rounding: Rounding = NEAREST) -> Term:
+    return add(form, a, negate(form, b), rounding)
+
+
+def multiply(form: Format, a: Term, b: Term, rounding: Rounding = NEAREST) -> Term:
+    return _with_payload(form, Arithmetic("mul", form, rounding)(a, b), b, a)
+
+
+def fma(form: Format, a: Term, b: Term, c: Term, rounding: Rounding = NEAREST) -> Term:
+    return _with_payload(form, Arithmetic("fma", form, rounding)(a, b, c), b, c, a)
+
+
+def divide(form: Format, a: Term, b: Term, rounding: Rounding = NEAREST) -> Term:
+    return _with_payload(form, Arithmetic("div", form, rounding)(a, b), a, b)
+
+
+def reciprocal(form: Format, a: Term, rounding: Rounding = NEAREST) -> Term:
+    return divide(form, constant(form.one, form.width), a, rounding)
+
+
+def square_root(form: Format, a: Term, rounding: Rounding = NEAREST) -> Term:
+    return _with_payload(form, Arithmetic("sqrt", form, rounding)(a), a)
+
+
+def round_to_integral(form: Format, a: Term, rounding: Rounding = NEAREST) -> Term:
+    return _with_payload(form, Arithmetic("round", form, rounding)(a), a)

@@ -1,0 +1,69 @@
+"""Builds conversions between any two formats, with the NaNs of sm_90."""
+
+from ptxrw.terms.floats.arithmetic import NEAREST, multiply
+from ptxrw.terms.floats.bits import exponent, is_infinite, is_nan, magnitude, with_sign
+from ptxrw.terms.floats.cores import Conversion
+from ptxrw.terms.floats.formats import BF16, F16, F32, F64, TF32, UE8M0, Format, Integers, Rounding
+from ptxrw.terms.floats.narrowing import narrow
+from ptxrw.terms.term import FALSE, Term, concat, constant, select
+
+_CORE_FORMATS = (F16, BF16, F32, F64)
+_LONG = Integers(64, signed=True)
+
+
+def convert(source: Format, target: Format, value: Term, rounding: Rounding = NEAREST) -> Term:
+    """The source may be padded, as fp6 is, to a wider term; tf32 is taken from the top of one. The result is not."""
+    if source is target:
+        return value
+    if source is not F64 and source is not F32 and not (source is F16 and target is F64):
+        return convert(F32, target, _as_single(source, value), rounding)
+    if target not in _CORE_FORMATS:
+        return narrow(source, target, value, rounding)
+    converted = Conversion(source, target, NEAREST if target.holds(source) else rounding)(value)
+    if source.keeps_payloads or target.keeps_payloads:
+        return select(is_nan(source, value), _payload_in(target, source, value), converted)
+    return converted
+
+
+def _top_aligned(bits: Term, width: int) -> Term:
+    if bits.width >= width:
+        return bits.bits(bits.width - width, width)
+    return concat([constant(0, width - bits.width), bits])
+
+
+def _payload_in(target: Format, source: Format, nan: Term) -> Term:
+    payload = _top_aligned(nan.bits(0, source.fraction_bits - 1), target.fraction_bits - 1)
+    return concat([payload, constant(-1, target.exponent_bits + 1), nan.sign])
+
+
+def _as_single(source: Format, value: Term) -> Term:
+    if source is F16:
+        return Conversion(F16, F32, NEAREST)(value)
+    if source is BF16 or source is TF32:
+        return _top_aligned(_top_aligned(value, source.width), F32.width)
+    sign = value.bit(source.magnitude_bits) if source.signed else FALSE
+    number = select(is_infinite(source, value), constant(F32.infinity, F32.width), _single_magnitude(source, value))
+    return select(~is_nan(source, value), with_sign(sign, number), F32.nan)
+
+
+def _single_magnitude(source: Format, value: Term) -> Term:
+    in_place = magnitude(source, value).resized(F32.width) << F32.fraction_bits - source.fraction_bits
+    if source is UE8M0:
+        return select(~exponent(source, value).equals(0), in_place, F32.smallest_normal >> 1)
+    # Read as an f32, the fields stand for a far smaller number, and subnormals for subnormals.
+    return multiply(F32, in_place, constant(F32.power_of_two(F32.bias - source.bias), F32.width))
+
+
+def from_integer(target: Format, value: Term, rounding: Rounding = NEAREST, *, signed: bool) -> Term:
+    """Every source that fits goes through s64, so that a conversion equals that of the extended integer."""
+    source = Integers(value.width, signed)
+    wide = _LONG if source.highest <= _LONG.highest else source
+    return Conversion(wide, target, NEAREST if target.holds(source) else rounding)(value.resized(64, signed=signed))
+
+
+def to_integer(source: Format, target: Integers, value: Term, rounding: Rounding = NEAREST) -> Term:
+    """Saturates. A NaN gives the top bit alone where either side has 64 bits, and else zero."""
+    converted = Conversion(source, target, rounding)(value)
+    if 64 in (source.width, target.width):
+        return select(~is_nan(source, value), converted, 1 << target.width - 1)
+    return converted

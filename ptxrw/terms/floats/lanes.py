@@ -1,0 +1,191 @@
+"""The cores on numpy lanes.
+
+Narrow formats are computed in doubles, which hold their products exactly and their quotients and roots closely enough
+to round a second time. The few f64 cases that numpy cannot round rightly go to the rational reference, lane by lane.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from ptxrw.terms.evaluation import Lanes, signed_lanes
+from ptxrw.terms.floats.cores import Approximation, Arithmetic, Conversion
+from ptxrw.terms.floats.formats import BF16, F16, F32, F64, Format, Integers, Rounding
+from ptxrw.terms.operators import mask
+
+Floats: TypeAlias = npt.NDArray[np.floating[Any]]
+
+_NATIVE_TYPES: dict[Format, tuple[type, type]] = {
+    F16: (np.float16, np.uint16),
+    F32: (np.float32, np.uint32),
+    F64: (np.float64, np.uint64),
+}
+_NATIVE_OPERATIONS: dict[str, Callable[..., Floats]] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "div": np.divide,
+    "sqrt": np.sqrt,
+}
+_TO_INTEGRAL: dict[Rounding, Callable[[Floats], Floats]] = {
+    Rounding.NEAREST_EVEN: np.rint,
+    Rounding.TOWARD_ZERO: np.trunc,
+    Rounding.DOWN: np.floor,
+    Rounding.UP: np.ceil,
+}
+_APPROXIMATED: dict[str, Callable[..., Floats]] = {
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "rcp": np.reciprocal,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "div.full": np.divide,
+    # It multiplies by a reciprocal, which underflows for the largest divisors.
+    "div": lambda a, b: np.where(np.abs(b) > 2.0**126, a * np.copysign(0, b), a / b),
+}
+
+_ignoring_exceptions = np.errstate(all="ignore")
+
+
+def _native(encodings: Lanes, source: Format) -> Floats:
+    if source is BF16:
+        return (encodings.astype(np.uint32) << 16).view(np.float32)
+    float_type, unsigned_type = _NATIVE_TYPES[source]
+    return encodings.astype(unsigned_type, copy=False).view(float_type)
+
+
+@_ignoring_exceptions
+def decode(encodings: Lanes, source: Format) -> Floats:
+    """As doubles, from f16, bf16, f32 or f64."""
+    return _native(encodings, source).astype(np.float64, copy=False)
+
+
+@_ignoring_exceptions
+def encode(values: Floats, target: Format, rounding: Rounding = Rounding.NEAREST_EVEN) -> Lanes:
+    """To f16, bf16, f32 or f64."""
+    if target is F64 or (rounding is Rounding.NEAREST_EVEN and target in _NATIVE_TYPES):
+        float_type, unsigned_type = _NATIVE_TYPES[target]
+        encodings: Lanes = values.astype(float_type, copy=False).view(unsigned_type).astype(np.uint64)
+    else:
+        encodings = _rounded(values.astype(np.float64, copy=False), target, rounding)
+    encodings[np.isnan(values)] = target.nan
+    return encodings
+
+
+def _rounded(values: Floats, target: Format, rounding: Rounding) -> Lanes:
+    exponents = np.maximum((values.view(np.int64) >> F64.fraction_bits & 0x7FF) - F64.bias, 1 - target.bias)
+    significands = np.abs(_TO_INTEGRAL[rounding](np.ldexp(values, target.fraction_bits - exponents)))
+    magnitudes = (exponents + target.bias - 1 << target.fraction_bits) + significands
+    negative = np.signbit(values)
+    truncated = np.where(negative, rounding.truncates(negative=True), rounding.truncates(negative=False))
+    ceilings = target.infinity - (truncated & np.isfinite(values))
+    encodings: Lanes = (np.minimum(magnitudes, ceilings) + negative * target.sign_bit).astype(np.uint64)
+    return encodings
+
+
+def _two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """The rounded sum and its exact error (Knuth)."""
+    total = a + b
+    part_of_b = total - a
+    return total, (a - (total - part_of_b)) + (b - part_of_b)
+
+
+def _two_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """The rounded product and its error (Dekker), exact if nothing overflows or underflows."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    product = a * b
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def _halves(value: Floats) -> tuple[Floats, Floats]:
+    spread = value * (2**27 + 1)
+    high = spread - (spread - value)
+    return high, value - high
+
+
+def _sum_to_odd(a: Floats, b: Floats) -> Floats:
+    """An inexact sum becomes its odd neighbour, which any narrower format rounds as it would the exact sum."""
+    total, error = _two_sum(a, b)
+    inexact = np.abs(error) > 0
+    overshot = inexact & (np.signbit(error) != np.signbit(total))
+    odd: Floats = (total.view(np.int64) - overshot | inexact).view(np.float64)
+    return odd
+
+
+def _narrow_sum(a: Floats, b: Floats, rounding: Rounding) -> Floats:
+    # Negating twice gives an exact zero the minus sign that rounding down asks for.
+    return -_sum_to_odd(-a, -b) if rounding is Rounding.DOWN else _sum_to_odd(a, b)
+
+
+def _fused_doubles(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
+    """Boldo and Melquiond's emulation of a round-to-nearest fma."""
+    a, b, c = np.broadcast_arrays(*(decode(operand, F64) for operand in operands))
+    product, product_error = _two_product(a, b)
+    total, total_error = _two_sum(c, product)
+    fused = total + _sum_to_odd(total_error, product_error)
+    plain = (a == 0) | (b == 0) | ~(np.isfinite(a) & np.isfinite(b))
+    in_range = np.isfinite(fused) & (np.abs(product) > 2.0**-900)
+    return _mended(encode(np.where(plain, total, fused), F64), ~(plain | in_range), core, operands)
+
+
+def _by_reference(core: Arithmetic | Conversion, operands: Sequence[Lanes]) -> Lanes:
+    fold = np.frompyfunc(lambda *values: core.fold(values), len(operands), 1)
+    return np.asarray(fold(*operands), dtype=np.uint64)
+
+
+def _mended(results: Lanes, doubtful: Lanes, core: Arithmetic | Conversion, operands: Sequence[Lanes]) -> Lanes:
+    if doubtful.any():
+        results[doubtful] = _by_reference(core, [operand[doubtful] for operand in np.broadcast_arrays(*operands)])
+    return results
+
+
+@_ignoring_exceptions
+def arithmetic(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
+    operation, target, rounding = core.operation, core.format, core.rounding
+    if operation == "round":
+        return encode(_TO_INTEGRAL[rounding](_native(operands[0], target)), target)
+    if rounding is Rounding.NEAREST_EVEN and operation != "fma":
+        return encode(_NATIVE_OPERATIONS[operation](*(_native(operand, target) for operand in operands)), target)
+    if target is F64:
+        return _fused_doubles(core, operands) if rounding is Rounding.NEAREST_EVEN else _by_reference(core, operands)
+    values = [decode(operand, target) for operand in operands]
+    if operation in ("add", "fma"):
+        first = values[0] * values[1] if operation == "fma" else values[0]
+        return encode(_narrow_sum(first, values[-1], rounding), target, rounding)
+    return encode(_NATIVE_OPERATIONS[operation](*values), target, rounding)
+
+
+def _to_integers(values: Floats, target: Integers) -> Lanes:
+    too_high = values >= float(target.highest + 1)
+    in_range = np.maximum(np.where(too_high | np.isnan(values), 0, values), target.lowest)
+    integers = in_range.astype(np.int64 if target.signed else np.uint64).view(np.uint64)
+    return np.where(too_high, np.uint64(target.highest), integers & mask(target.width))
+
+
+def _from_integers(core: Conversion, operand: Lanes, source: Integers, target: Format) -> Lanes:
+    integers = signed_lanes(operand, source.width) if source.signed else operand
+    if core.rounding is Rounding.NEAREST_EVEN and target in (F32, F64):
+        return encode(integers.astype(_NATIVE_TYPES[target][0]), target)
+    values = integers.astype(np.float64)
+    return _mended(encode(values, target, core.rounding), np.abs(values) >= 2.0**53, core, [operand])
+
+
+@_ignoring_exceptions
+def conversion(core: Conversion, operand: Lanes) -> Lanes:
+    match core.source, core.target:
+        case Format() as source, Format() as target:
+            return encode(_native(operand, source), target, core.rounding)
+        case Format() as source, Integers() as integers:
+            return _to_integers(_TO_INTEGRAL[core.rounding](decode(operand, source)), integers)
+        case Integers() as integers, Format() as target:
+            return _from_integers(core, operand, integers, target)
+    raise TypeError(f"{core} converts no float")
+
+
+@_ignoring_exceptions
+def approximation(core: Approximation, operands: Sequence[Lanes]) -> Lanes:
+    return encode(_APPROXIMATED[core.operation](*(decode(operand, core.format) for operand in operands)), core.format)
