@@ -37,7 +37,10 @@ def _results_in(form: Format, state: State) -> Iterator[Term]:
 
 
 @instruction(
-    *(Form(f"{name} {{{ROUNDINGS}}} {{sat}} f32 f16|bf16", "T = T1, T", _HALVES_INTO_SINGLE) for name in ("add", "sub")),
+    *(
+        Form(f"{name} {{{ROUNDINGS}}} {{sat}} f32 f16|bf16", "T = T1, T", _HALVES_INTO_SINGLE)
+        for name in ("add", "sub")
+    ),
     *(Form(f"{name} {{{ROUNDINGS}}} f32x2 f16x2|bf16x2 f32x2", "T = T1, T2", RUBIN) for name in ("add", "sub")),
     Form(f"fma {ROUNDINGS} {{sat}} f32 f16|bf16", "T = T1, T1, T", _HALVES_INTO_SINGLE),
     Form(f"fma {ROUNDINGS} f32x2 f16x2|bf16x2 f32x2 f32x2", "T = T1, T2, T3", RUBIN),

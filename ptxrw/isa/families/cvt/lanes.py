@@ -45,7 +45,9 @@ def _to_tf32_ties_away(value: Term, *, finite: bool) -> Term:
     """ptxas adds half a unit to the bits of a finite number, and leaves the rest of a NaN as it is."""
     dropped = F32.width - TF32.width
     rounded = select(bits.is_finite(F32, value), value + (1 << dropped - 1), value).bits(dropped, TF32.width)
-    return concat([constant(0, dropped), bits.clamp_to_finite(TF32, rounded) if finite else rounded])
+    if finite:
+        rounded = select(bits.is_finite(TF32, rounded), rounded, rounded - 1)
+    return concat([constant(0, dropped), rounded])
 
 
 def _divided(source: Format, value: Term, scale: Term | None) -> Term:

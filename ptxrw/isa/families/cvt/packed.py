@@ -62,7 +62,12 @@ def _scales(spelling: Spelling, last_operand: Term) -> Sequence[Term | None]:
     Form("cvt rm|rp pzo f16 f32", "~T = ~T1", RUBIN),
     Form("cvt rn|rz {relu} {satfinite} {pzo} bf16 f32", "T = T1", BF16_STORAGE, _HALF_FLOORS),
     Form("cvt rn|rz|rm|rp {ftz} pzo bf16 f32", "T = T1", RUBIN),
-    Form("cvt rn|rz {relu} {satfinite} {pzo} tf32 f32", "T = T1", BF16_ARITHMETIC, {"satfinite": "8.6 sm_100", "pzo": RUBIN}),
+    Form(
+        "cvt rn|rz {relu} {satfinite} {pzo} tf32 f32",
+        "T = T1",
+        BF16_ARITHMETIC,
+        {"satfinite": "8.6 sm_100", "pzo": RUBIN},
+    ),
     Form("cvt rna {satfinite} tf32 f32", "T = T1", BF16_STORAGE, _HALF_FLOORS),
 )
 def narrow_one(spelling: Spelling, a: Term) -> Term:
@@ -97,7 +102,9 @@ def narrow_pair(spelling: Spelling, *operands: Term) -> Term:
     Form(f"cvt rn {{relu}} f16x2 {_FP6_FP4}", "T = T1", _BLACKWELL),
     Form("cvt rn f16x2 ue5m3x2", "T = T1", RUBIN),
     Form("cvt rn bf16x2 ue8m0x2", "T = T1", _BLACKWELL),
-    *_scalable(f"cvt rn {{relu}} {{satfinite}} bf16x2 {_FP8}|{_FP6_FP4}", "T = T1", _blackwell_families("9.2"), _TWO_SCALES),
+    *_scalable(
+        f"cvt rn {{relu}} {{satfinite}} bf16x2 {_FP8}|{_FP6_FP4}", "T = T1", _blackwell_families("9.2"), _TWO_SCALES
+    ),
     *_scalable("cvt rn {relu} {satfinite} bf16x2 s2f6x2", "T = T1", _FIXED_POINT, _TWO_SCALES),
     *_scalable("cvt rn {satfinite} bf16x2 ue5m3x2", "T = T1", RUBIN, _TWO_SCALES),
 )

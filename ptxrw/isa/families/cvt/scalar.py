@@ -40,7 +40,10 @@ def _saturated(value: Term, source: Type, target: Type) -> Term:
 
 
 def _single_flushed(spelling: Spelling, value_type: Type, value: Term) -> Term:
-    return flushed(spelling, F32, value) if value_type.name == "f32" else value
+    """ptxas flushes by arithmetic, which makes a NaN canonical. On the way to f16 it does not flush at all."""
+    if "ftz" in spelling and value_type.name == "f32" and "f16" not in spelling and spelling.types[1].name != "f64":
+        return bits.canonical(F32, bits.flush(F32, value))
+    return flushed(spelling, F32, value) if spelling.type is value_type and value_type.name == "f32" else value
 
 
 def _float_result(spelling: Spelling, a: Term) -> Term:
@@ -50,8 +53,9 @@ def _float_result(spelling: Spelling, a: Term) -> Term:
         return conversion.from_integer(form, a, rounding, signed=source.signed)
     if spelling.choice(INTEGER_ROUNDINGS):
         return arithmetic.round_to_integral(form, a, rounding)
-    converted = conversion.convert(format_of(source), form, a, rounding)
-    return _single_flushed(spelling, target, converted)
+    if target is source and target.width == 16:
+        return bits.canonical(form, a)
+    return _single_flushed(spelling, target, conversion.convert(format_of(source), form, a, rounding))
 
 
 @computes(

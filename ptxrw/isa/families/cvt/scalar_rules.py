@@ -53,5 +53,3 @@ def objection(spelling: Spelling) -> str | None:
     if "sat" in spelling and (reason := _saturation_objection(spelling)):
         return reason
     return _rounding_objection(spelling)
-
-
