@@ -1,6 +1,6 @@
 """The launch file: how a kernel is started, and on what. docs/launch.md describes the format.
 
-Only `ptxrw.launch.contents` and `ptxrw.launch.datafiles` import numpy, and nothing here imports those up front.
+Only `contents`, `datafiles` and `results` import numpy, and nothing here imports those up front.
 """
 
 from ptxrw.launch.elements import ELEMENT_TYPES, Bits, ElementType, Value
