@@ -1,0 +1,152 @@
+"""How the buffers of two runs differ. This tests, and never proves."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxrw.errors import UsageError
+from ptxrw.launch.elements import Bits, ElementType, FloatType
+from ptxrw.launch.results import FinalBuffer, chunk_offsets
+
+EXAMPLES_KEPT = 4
+
+Elements: TypeAlias = NDArray[np.unsignedinteger]
+"""Elements as their bits."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    """Finite floats agree within `atol + rtol * |expected|`, or within `ulp` steps. The default asks for equal bits."""
+
+    rtol: float = 0
+    atol: float = 0
+    ulp: int = 0
+
+
+EXACT = Tolerance()
+
+
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    index: int
+    expected: int  # as bits
+    actual: int
+
+
+@dataclass(frozen=True, slots=True)
+class BufferComparison:
+    """An element whose bits differ counts in one of `differing`, `tolerated` and `nan_payloads`."""
+
+    name: str
+    type: ElementType
+    count: int
+    differing: int = 0
+    tolerated: int = 0
+    nan_payloads: int = 0  # NaN on both sides
+    largest_ulp: int = 0  # between finite floats
+    examples: tuple[Mismatch, ...] = ()  # the first of those that differ
+
+    @property
+    def agrees(self) -> bool:
+        return not self.differing
+
+    def describe(self, expected: str = "expected", actual: str = "found") -> list[str]:
+        """A summary and a line for each example, with the two sides so named."""
+        summary = f"{self.differing:,} of {self.count:,} elements differ"
+        if self.tolerated:
+            summary += f"; {self.tolerated:,} are within the tolerance"
+        if self.nan_payloads:
+            summary += f"; {self.nan_payloads:,} are NaNs with other bits"
+        examples = [
+            f"  [{example.index}] {expected} {self.show(example.expected)}, {actual} {self.show(example.actual)}"
+            for example in self.examples
+        ]
+        return [f"{self.name}: {summary}", *examples]
+
+    def to_json(self) -> dict[str, object]:
+        return asdict(self) | {"type": self.type.name}
+
+    def show(self, bits: int) -> str:
+        value = self.type.value_of(bits)
+        return f"0x{bits:0{2 * self.type.size}x} ({self.type.decode(bits) if isinstance(value, Bits) else value})"
+
+
+def compare_runs(
+    expected: Mapping[str, FinalBuffer], actual: Mapping[str, FinalBuffer], tolerance: Tolerance = EXACT
+) -> tuple[BufferComparison, ...]:
+    """One comparison for each buffer. The parts that neither run changed cost nothing."""
+    shapes = [{name: (buffer.type, buffer.size) for name, buffer in run.items()} for run in (expected, actual)]
+    if shapes[0] != shapes[1]:
+        raise UsageError("the runs cannot be compared: their buffers differ in name, type or count")
+    return tuple(
+        _compare(
+            BufferComparison(name, buffer.type, buffer.initial.buffer.count),
+            _chunk_pairs(buffer, actual[name]),
+            tolerance,
+        )
+        for name, buffer in expected.items()
+    )
+
+
+def compare_elements(
+    name: str, element: ElementType, expected: Elements, actual: Elements, tolerance: Tolerance = EXACT
+) -> BufferComparison:
+    """Compares two arrays of the same length."""
+    return _compare(BufferComparison(name, element, len(expected)), [(0, expected, actual)], tolerance)
+
+
+def _chunk_pairs(expected: FinalBuffer, actual: FinalBuffer) -> Iterator[tuple[int, Elements, Elements]]:
+    same_start = expected.initial == actual.initial
+    for offset in sorted({*expected.changed, *actual.changed}) if same_start else chunk_offsets(expected.size):
+        yield offset // expected.type.size, expected.chunk(offset), actual.chunk(offset)
+
+
+def _compare(
+    total: BufferComparison, parts: Iterable[tuple[int, Elements, Elements]], tolerance: Tolerance
+) -> BufferComparison:
+    for first, expected, actual in parts:
+        unequal = np.flatnonzero(expected != actual)
+        both_nan, close, largest_ulp = _judge(total.type, expected[unequal], actual[unequal], tolerance)
+        wrong = unequal[~(both_nan | close)]
+        examples = (Mismatch(first + int(at), int(expected[at]), int(actual[at])) for at in wrong[:EXAMPLES_KEPT])
+        total = replace(
+            total,
+            differing=total.differing + len(wrong),
+            tolerated=total.tolerated + int(close.sum()),
+            nan_payloads=total.nan_payloads + int(both_nan.sum()),
+            largest_ulp=max(total.largest_ulp, largest_ulp),
+            examples=(*total.examples, *examples)[:EXAMPLES_KEPT],
+        )
+    return total
+
+
+def _judge(
+    element: ElementType, expected: Elements, actual: Elements, tolerance: Tolerance
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_], int]:
+    """Of elements with unequal bits: which are both NaN, which are close enough, and the largest distance in ulp."""
+    none = np.zeros(len(expected), np.bool_)
+    if not isinstance(element, FloatType):
+        return none, none, 0
+    magnitudes = np.stack([expected, actual]).astype(np.uint64) & np.uint64(element.sign_bit - 1)
+    both_nan = magnitudes.min(axis=0) > element.last_number
+    both_finite = magnitudes.max(axis=0) <= element.largest
+    across_zero = (expected ^ actual) >= element.sign_bit
+    steps = np.where(across_zero, magnitudes.sum(axis=0), np.ptp(magnitudes, axis=0))
+    largest_ulp = int(steps[both_finite].max(initial=0))
+    if tolerance == EXACT:
+        return both_nan, none, largest_ulp
+    with np.errstate(all="ignore"):  # the numbers are meaningless where an element is not finite
+        reference, found = _finite_numbers(element, expected), _finite_numbers(element, actual)
+        near = np.abs(found - reference) <= tolerance.atol + tolerance.rtol * np.abs(reference)
+    return both_nan, both_finite & (near | (steps <= tolerance.ulp)), largest_ulp
+
+
+def _finite_numbers(element: FloatType, bits: Elements) -> NDArray[np.float64]:
+    magnitudes = (bits & (element.sign_bit - 1)).astype(np.int64)
+    exponents = np.maximum(magnitudes >> element.fraction_width, 1)
+    significands = magnitudes - ((exponents - 1) << element.fraction_width)
+    sizes = np.ldexp(significands.astype(np.float64), exponents - element.bias - element.fraction_width)
+    return np.where(bits >= element.sign_bit, -sizes, sizes)

@@ -1,0 +1,74 @@
+"""What the runner asks of a GPU's driver."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxrw.errors import UnavailableError
+from ptxrw.launch import Dimensions
+
+
+class DriverError(Exception):
+    """A call that the driver refused, or the fault of a kernel that it waited for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    name: str
+    capability: int  # 90 for sm_90
+    processors: int
+    shared_limit: int  # the most bytes of shared memory that a block can have
+    driver_version: str
+
+    def __str__(self) -> str:
+        return f"{self.name} (sm_{self.capability}, CUDA {self.driver_version})"
+
+
+@dataclass(frozen=True, slots=True)
+class Geometry:
+    grid: Dimensions
+    block: Dimensions
+    shared: int = 0
+    cluster: Dimensions | None = None
+
+
+class Driver(Protocol):
+    """Modules and kernels are opaque handles, and addresses are integers. Any call may raise `DriverError`."""
+
+    @property
+    def device(self) -> Device: ...
+
+    def load(self, image: bytes, level: int) -> int:
+        """Loads a cubin, or compiles PTX at an optimisation level."""
+
+    def unload(self, module: int) -> None: ...
+
+    def kernel(self, module: int, name: str) -> int: ...
+
+    def variable(self, module: int, name: str) -> int:
+        """The address of a `.global` or `.const` variable."""
+
+    def allocate(self, size: int) -> int: ...
+
+    def free(self, address: int) -> None: ...
+
+    def write(self, address: int, content: bytes) -> None: ...
+
+    def read(self, address: int, size: int) -> NDArray[np.uint8]: ...
+
+    def launch(self, kernel: int, geometry: Geometry, parameters: Sequence[bytes]) -> None:
+        """Starts a kernel after those that were started before, and does not wait."""
+
+    def is_idle(self) -> bool:
+        """Whether all kernels have ended."""
+
+
+def open_cuda() -> Driver:
+    try:
+        from ptxrw.gpu.cuda_driver import CudaDriver
+    except ImportError as error:
+        raise UnavailableError("running on a GPU needs cuda-python: run `pip install cuda-bindings`") from error
+    return CudaDriver()

@@ -1,0 +1,66 @@
+"""From a module's text to what the driver loads."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ptxrw.deadline import Deadline
+from ptxrw.errors import UnavailableError
+from ptxrw.gpu.driver import Device
+from ptxrw.gpu.outcomes import Failed, Failure
+from ptxrw.isa.program import Program, Routine
+from ptxrw.launch import Dimensions
+from ptxrw.toolchain import Outcome, Ptxas
+from ptxrw.toolchain.ptxas import as_ascii
+
+
+@dataclass(frozen=True, slots=True)
+class Assembler:
+    """A ptxas, or with none the driver's own JIT, at an optimisation level."""
+
+    ptxas: Ptxas | None = None
+    level: int = 3
+
+    def __str__(self) -> str:
+        return f"{self.ptxas or 'driver JIT'} -O{self.level}"
+
+    def build(self, text: str, arch: str, deadline: Deadline) -> bytes | Failed:
+        if self.ptxas is None:
+            return as_ascii(text)
+        assembly = self.ptxas.assemble(text, arch, self.level, deadline=deadline)
+        if assembly.outcome is Outcome.ASSEMBLED:
+            return assembly.cubin
+        failure = Failure.REFUSED if assembly.outcome is Outcome.REFUSED else Failure.CRASHED
+        return Failed(failure, assembly.cause, assembly.line)
+
+
+def architecture(program: Program, device: Device) -> str:
+    """What to assemble a module for, so that it runs on a device."""
+    own = f"sm_{device.capability}"
+    if not (target := re.fullmatch(r"\w+_([0-9]+)([af]?)", program.target)):
+        return own  # the assembler says what is wrong with the target
+    capability, suffix = int(target[1]), target[2]
+    runs = {
+        "": capability <= device.capability,
+        "f": capability <= device.capability and capability // 10 == device.capability // 10,
+        "a": capability == device.capability,
+    }
+    if not runs[suffix]:
+        raise UnavailableError(f"{program.source.path} is for {program.target}, which {device} cannot run")
+    return own + suffix
+
+
+def confined_to(blocks: Sequence[Dimensions], program: Program, kernel: Routine) -> str:
+    """The module's text with an exit for all other blocks at the top of a kernel. Line numbers stay."""
+    assert kernel.function.body is not None
+    statements = [".reg .pred %chosen, %here;", ".reg .u32 %x, %y, %z;", "mov.pred %chosen, 0;"]
+    statements += [f"mov.u32 %{axis}, %ctaid.{axis};" for axis in "xyz"]
+    for block in blocks:
+        statements += [
+            f"setp.eq.u32 %here, %x, {block.x};",
+            f"setp.eq.and.u32 %here, %y, {block.y}, %here;",
+            f"setp.eq.and.u32 %here, %z, {block.z}, %here;",
+            "or.pred %chosen, %chosen, %here;",
+        ]
+    text, top = program.source.text, kernel.function.body.start + 1
+    return f"{text[:top]} {{ {' '.join(statements)} @!%chosen exit; }} {text[top:]}"

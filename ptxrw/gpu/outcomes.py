@@ -1,0 +1,37 @@
+"""How a run on the GPU ends. A failure is a value, since it is often the very thing that is looked for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import TypeAlias
+
+from ptxrw.launch.results import FinalBuffer
+
+
+class Failure(Enum):
+    """The values read as what happened."""
+
+    REFUSED = "the assembler refused the module"
+    CRASHED = "the assembler crashed"
+    NOT_STARTED = "the kernel could not be started"
+    FAULT = "the kernel faulted"
+    OVERRUN = "the kernel wrote outside a buffer"
+    HANG = "the kernel did not end"
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    failure: Failure
+    cause: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.failure.value}: {self.cause}"
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    buffers: Mapping[str, FinalBuffer]
+
+
+RunOutcome: TypeAlias = Finished | Failed

@@ -1,0 +1,107 @@
+"""Runs kernels on the GPU, many in one worker process."""
+
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, Self
+
+from ptxrw.deadline import NEVER, Deadline
+from ptxrw.errors import UnavailableError
+from ptxrw.gpu.driver import Device, Driver, Geometry, open_cuda
+from ptxrw.gpu.execution import Job
+from ptxrw.gpu.images import Assembler, architecture, confined_to
+from ptxrw.gpu.outcomes import Failed, Failure, Finished, RunOutcome
+from ptxrw.gpu.worker import Worker, WorkerDiedError
+from ptxrw.isa.entry import choose_kernel, parameter_slots, variable_slots
+from ptxrw.isa.program import Program
+from ptxrw.launch import Launch
+from ptxrw.launch.contents import contents_of
+from ptxrw.launch.parameters import fill_globals, fill_parameters
+from ptxrw.launch.results import FinalBuffer
+
+ALL_ONES = 0xFFFFFFFF
+SECONDS_PER_KERNEL = 10.0
+
+
+class Gpu:
+    """The first visible GPU, as a context manager. Raises `UnavailableError` if there is none.
+
+    The worker process is kept from one run to the next, and replaced after one that failed.
+    """
+
+    def __init__(self, deadline: Deadline = NEVER, open_driver: Callable[[], Driver] = open_cuda) -> None:
+        self._deadline = deadline
+        self._open_driver = open_driver
+        self._worker: Worker | None = None
+        # The last module that each assembler built, since it is often run again on other inputs.
+        self._images: dict[Assembler, tuple[str, bytes]] = {}
+        self.device = self._start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.stop()
+            self._worker = None
+
+    def run(
+        self,
+        program: Program,
+        launch: Launch,
+        assembler: Assembler,
+        *,
+        dirt: int = ALL_ONES,
+        seconds: float = SECONDS_PER_KERNEL,
+    ) -> RunOutcome:
+        """Runs a kernel after filling registers and shared memory with `dirt`. After `seconds` it counts as hung."""
+        kernel = choose_kernel(program, launch.kernel)
+        parameters = fill_parameters(launch, parameter_slots(kernel))
+        variables = fill_globals(launch, variable_slots(program))
+        text = confined_to(launch.only_blocks, program, kernel) if launch.only_blocks else program.source.text
+        image = self._image(text, architecture(program, self.device), assembler)
+        if isinstance(image, Failed):
+            return image
+        geometry = Geometry(launch.grid, launch.block, launch.shared, launch.cluster)
+        buffers = contents_of(launch)
+        return self._submit(
+            Job(image, assembler.level, kernel.name, geometry, parameters, variables, buffers, dirt, seconds)
+        )
+
+    def _image(self, text: str, arch: str, assembler: Assembler) -> bytes | Failed:
+        if assembler not in self._images or self._images[assembler][0] != text:
+            image = assembler.build(text, arch, self._deadline)
+            if isinstance(image, Failed):
+                return image
+            self._images[assembler] = text, image
+        return self._images[assembler][1]
+
+    def _submit(self, job: Job) -> RunOutcome:
+        if self._worker is None:
+            self._start()
+        try:
+            answer = self._ask(job)
+        except WorkerDiedError as error:
+            # A kernel cannot end its host process; the JIT can.
+            answer = Failed(Failure.NOT_STARTED if job.is_cubin else Failure.CRASHED, str(error))
+        if isinstance(answer, Failed):
+            self.close()
+            return answer
+        return Finished({name: FinalBuffer(contents, answer[name]) for name, contents in job.buffers.items()})
+
+    def _start(self) -> Device:
+        try:
+            device: Device = self._ask(self._open_driver)
+        except WorkerDiedError as error:
+            raise UnavailableError(f"no GPU can be used: {error}") from error
+        return device
+
+    def _ask(self, request: object) -> Any:
+        self._worker = self._worker or Worker()
+        try:
+            return self._worker.ask(request, self._deadline)
+        except BaseException:
+            self.close()
+            raise
