@@ -30,8 +30,7 @@ def extract_ptx(binary: Path) -> Iterator[Source]:
         cause = complaint.partition(":")[2].strip() or f"exit status {finished.returncode}"
         raise InputError(str(binary), f"cuobjdump cannot read this binary file: {cause}", 1)
     if count == 0:
-        cause = "a cubin or another binary file that holds no PTX; build with `-gencode ...,code=compute_NN` to keep it"
-        raise InputError(str(binary), f"is {cause}", 1)
+        raise InputError(str(binary), "is a binary file with no PTX in it; nvcc keeps PTX with `-code=compute_NN`", 1)
 
 
 def compile_cuda(path: Path, target: str | None, flags: Sequence[str]) -> Source:

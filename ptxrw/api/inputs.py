@@ -1,9 +1,14 @@
-"""From what a caller has in hand to the text of one module."""
+"""From what a caller has in hand to the text of PTX modules."""
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
+from ptxrw.errors import InputError
 from ptxrw.files import read_bytes
 from ptxrw.syntax.source import Source
 
@@ -12,10 +17,97 @@ MAX_SOURCE_BYTES = 512 * 2**20
 PtxInput: TypeAlias = str | os.PathLike[str] | Source
 """A path, a `Source`, or PTX itself: a string with a line break in it is text, and any other is a path."""
 
+_ELF, _ARCHIVE, _FAT_BINARY = b"\x7fELF", b"!<arch>\n", b"\x50\xed\x55\xba"
+_ELF_MACHINE, _CUDA_MACHINE = slice(18, 20), b"\xbe\x00"
 
-def as_source(ptx: PtxInput) -> Source:
+
+def as_source(ptx: PtxInput, target: str | None = None, nvcc_flags: Sequence[str] = ()) -> Source:
+    """The one module of an input. `target` and `nvcc_flags` are for inputs that have to be compiled."""
+    source, *others = islice(modules_of(ptx, target, nvcc_flags), 2)
+    if others:
+        hint = "`ptxrw lint` checks them all, and `cuobjdump -xptx all` takes them out"
+        raise InputError(str(ptx), f"holds several PTX modules; {hint}", 1)
+    return source
+
+
+def modules_of(ptx: PtxInput, target: str | None = None, nvcc_flags: Sequence[str] = ()) -> Iterator[Source]:
+    """At least one module: of PTX, CUDA source, Triton IR, or a library, object or fat binary."""
+    given = path_or_source(ptx)
+    if isinstance(given, Source):
+        yield given
+    elif is_ptx_text(given):
+        yield Source.from_bytes(str(given), read_bytes(given, MAX_SOURCE_BYTES))
+    else:
+        yield from _converted(given, target, nvcc_flags)
+
+
+def path_or_source(ptx: PtxInput) -> Path | Source:
     if isinstance(ptx, Source):
         return ptx
-    if isinstance(ptx, str) and "\n" in ptx:
-        return Source("<text>", ptx)
-    return Source.from_bytes(os.fspath(ptx), read_bytes(Path(ptx), MAX_SOURCE_BYTES))
+    return Source("<text>", ptx) if isinstance(ptx, str) and "\n" in ptx else Path(ptx)
+
+
+def is_ptx_text(path: Path) -> bool:
+    """Whether the file is read as it is, rather than compiled or unpacked."""
+    return path.suffix not in (".cu", ".ttir") and not _header(path).startswith((_ELF, _ARCHIVE, _FAT_BINARY))
+
+
+def _converted(path: Path, target: str | None, nvcc_flags: Sequence[str]) -> Iterator[Source]:
+    from ptxrw.api.embedded import compile_cuda, extract_ptx
+
+    header = _header(path)
+    if path.suffix == ".cu":
+        read_bytes(path, MAX_SOURCE_BYTES)  # a file that is missing gets our message, not the preprocessor's
+        yield compile_cuda(path, target, nvcc_flags)
+    elif header.startswith(_ELF) and header[_ELF_MACHINE] == _CUDA_MACHINE:
+        raise InputError(str(path), "is a cubin, which holds machine code and no PTX; `nvcc -ptx` makes the PTX", 1)
+    else:
+        yield from extract_ptx(path)
+
+
+def _header(path: Path) -> bytes:
+    with suppress(OSError):  # reading the file will say what is wrong with it
+        if path.is_file():  # a pipe can be read only once
+            with path.open("rb") as file:
+                return file.read(_ELF_MACHINE.stop)
+    return b""
+
+
+def expand_folders(
+    inputs: Sequence[PtxInput], exclude: Sequence[str] = ()
+) -> tuple[list[Path | Source], list[InputError]]:
+    """The inputs with each folder replaced by the `.ptx` files under it, and the folders that could not be used."""
+    files: list[Path | Source] = []
+    errors: list[InputError] = []
+    for given in map(path_or_source, inputs):
+        if isinstance(given, Source) or not os.path.isdir(given):  # noqa: PTH112 - Path.is_dir can raise
+            files.append(given)
+        elif found := list(_ptx_files_under(given, exclude, errors)):
+            files += found
+        else:
+            errors.append(InputError(str(given), "is a folder with no .ptx file in it"))
+    return list(dict.fromkeys(files)), errors
+
+
+def _ptx_files_under(top: Path, exclude: Sequence[str], errors: list[InputError]) -> Iterator[Path]:
+    """Compilers keep other stages of the same kernel beside its PTX, so those are left alone."""
+
+    def note(error: OSError) -> None:
+        errors.append(InputError(error.filename, f"cannot be read: {error.strerror}"))
+
+    def is_wanted(path: Path) -> bool:
+        return path.name != ".git" and not any(_matches(path, pattern) for pattern in exclude)
+
+    for folder, subfolders, names in os.walk(top, onerror=note):
+        if "pyvenv.cfg" in names and Path(folder) != top:
+            subfolders.clear()
+        subfolders[:] = sorted(name for name in subfolders if is_wanted(Path(folder, name)))
+        paths = (Path(folder, name) for name in sorted(names) if name.lower().endswith(".ptx"))
+        yield from (path for path in paths if is_wanted(path) and not path.is_fifo())
+
+
+def _matches(path: Path, pattern: str) -> bool:
+    """A pattern with no slash is a name at any depth. Any other is a path, in which `*` also crosses folders."""
+    if "/" not in pattern.rstrip("/"):
+        return fnmatchcase(path.name, pattern.rstrip("/"))
+    return fnmatchcase(os.path.realpath(path), os.path.realpath(pattern))

@@ -1,0 +1,35 @@
+"""Which release of ptxas the `ptxas` rules speak of."""
+
+import os
+from dataclasses import replace
+
+from ptxrw.errors import UnavailableError
+from ptxrw.findings import Category
+from ptxrw.rewrite.options import Options
+from ptxrw.toolchain import find_ptxas
+
+
+def with_installed_ptxas(options: Options) -> Options:
+    """The options with the release of the ptxas that is found, where they need a release and name none."""
+    if options.ptxas_release is not None or not _may_select_ptxas_rules(options) or (ptxas := find_ptxas()) is None:
+        return options
+    try:
+        return replace(options, ptxas_release=ptxas.release)
+    except UnavailableError:
+        if os.environ.get("PTXRW_PTXAS"):
+            raise
+        return options
+
+
+def assembler_gaps(options: Options) -> tuple[str, ...]:
+    """For `not_checked`, so that the silence of the `ptxas` rules is not taken for a pass."""
+    if options.ptxas_release is None and _may_select_ptxas_rules(options):
+        return ("known faults of ptxas: none was found; name a release with --ptxas-version, or --ignore ptxas",)
+    return ()
+
+
+def _may_select_ptxas_rules(options: Options) -> bool:
+    """Judged by the names alone, so that a cached result loads no rule."""
+    if any(name not in list(Category) for name in options.select):
+        return True
+    return Category.PTXAS not in options.ignore and (not options.select or Category.PTXAS in options.select)

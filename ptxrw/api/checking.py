@@ -1,0 +1,66 @@
+"""Checks modules through the cache and the workers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ptxrw.api.results import ResultCache, is_decided
+from ptxrw.api.workers import Workers
+from ptxrw.findings import Report, Verdict
+from ptxrw.rewrite.options import Options
+from ptxrw.syntax.source import Source
+
+# Every share of a module parses all of it, which costs time and memory again.
+_LEAST_SHARE_CHARACTERS = 400_000
+_LEAST_DEEP_SHARE_CHARACTERS = 100_000
+_MOST_PARSED_CHARACTERS = 256 * 2**20
+_MOST_SHARES = 8
+
+
+@dataclass(frozen=True)
+class Checker:
+    options: Options
+    cache: ResultCache
+    workers: Workers
+    builds_fixes: bool = False
+
+    def start(self, source: Source) -> Callable[[], Report]:
+        """A function that waits for the module's report."""
+        # The diff of a fix names its file. Otherwise the same text has the same findings wherever it lies.
+        subject = ("verify", source.text, source.path) if self.builds_fixes else ("lint", source.text)
+        if (known := self.cache.get(Report, *subject)) is not None:
+            findings = tuple(replace(finding, path=source.path) for finding in known.findings)
+            return partial(replace, known, findings=findings)
+
+        from ptxrw.rewrite.catalogue import selected_rules
+        from ptxrw.rewrite.inspection import inspect
+
+        selected_rules(self.options)  # refuses an unknown name once, and loads the rules before any fork
+        count = self._share_count(source)
+        task = partial(inspect, source, self.options, fixes=self.builds_fixes)
+        shares = [self.workers.start(partial(task, share=(index, count))) for index in range(count)]
+        return partial(self._finish, shares, subject)
+
+    def _finish(self, shares: Sequence[Callable[[], Report]], subject: Sequence[str]) -> Report:
+        report = _merged([wait() for wait in shares])
+        if is_decided(report):
+            self.cache.put(report, *subject)
+        return report
+
+    def _share_count(self, source: Source) -> int:
+        size = len(source.text)
+        worthwhile = size // (_LEAST_DEEP_SHARE_CHARACTERS if self.options.deep else _LEAST_SHARE_CHARACTERS)
+        if min(worthwhile, self.workers.jobs) < 2 or self.options.kernel is not None:
+            return 1
+        functions = source.text.count(".entry") + source.text.count(".func")  # at most; a share may be empty
+        return max(1, min(worthwhile, functions, self.workers.jobs, _MOST_SHARES, _MOST_PARSED_CHARACTERS // size))
+
+
+def _merged(shares: Sequence[Report]) -> Report:
+    findings = (finding for share in shares for finding in share.findings)
+    return Report(
+        Verdict.FINDINGS if any(share.verdict is Verdict.FINDINGS for share in shares) else Verdict.CLEAN,
+        tuple(sorted(findings, key=lambda finding: (finding.line, finding.column, finding.rule))),
+        tuple(dict.fromkeys(assumption for share in shares for assumption in share.assumptions)),
+        tuple(sorted({gap for share in shares for gap in share.not_checked})),
+    )

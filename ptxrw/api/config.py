@@ -1,0 +1,186 @@
+"""A project's settings: `ptxrw.toml`, or `[tool.ptxrw]` in `pyproject.toml`."""
+
+
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ptxrw.errors import InputError, UsageError
+from ptxrw.files import read_bytes
+from ptxrw.findings import Category
+from ptxrw.rewrite.options import Options
+from ptxrw.toolchain.release import Release
+
+MAX_CONFIG_BYTES = 2**20
+MAX_JOBS = 1024
+FAIL_ON = ("error", "warning", "note", "never")
+
+_PYPROJECT = "pyproject.toml"
+_TOML_PLACE = re.compile(r"(?P<cause>.*) \(at (?:line (?P<line>\d+), column (?P<column>\d+)|end of document)\)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Each field is named as the parameter of the commands that it is the default of."""
+
+    select: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    rule_files: tuple[Path, ...] = ()
+    deep: bool = False
+    unsafe_fixes: bool = False
+    ptxas_version: str | None = None
+    timeout: float | None = None
+    exclude: tuple[str, ...] = ()
+    baseline: Path | None = None
+    fail_on: str = "warning"
+    strict: bool = False
+    notes: bool = False
+    target: str | None = None
+    nvcc_flags: tuple[str, ...] = ()
+    jobs: int | None = None
+    cache: bool = True
+
+    @property
+    def options(self) -> Options:
+        return Options(
+            select=self.select,
+            ignore=self.ignore,
+            rule_files=self.rule_files,
+            deep=self.deep,
+            unsafe_fixes=self.unsafe_fixes,
+            ptxas_release=None if self.ptxas_version is None else Release.parse(self.ptxas_version),
+            timeout=self.timeout,
+        )
+
+
+def find_config(folder: str | os.PathLike[str] = ".") -> Config:
+    """The nearest settings at or above a folder, or the defaults. In one folder, `ptxrw.toml` comes first."""
+    start = Path(folder).resolve()
+    for path in (place / name for place in (start, *start.parents) for name in ("ptxrw.toml", _PYPROJECT)):
+        if os.path.isfile(path) and (config := _load(path)) is not None:  # noqa: PTH113 - Path.is_file can raise
+            return config
+    return Config()
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    if (config := _load(Path(path))) is None:
+        raise InputError(os.fspath(path), "has no [tool.ptxrw] table")
+    return config
+
+
+def _load(path: Path) -> Config | None:
+    text = read_bytes(path, MAX_CONFIG_BYTES).decode("utf-8-sig", "replace")
+    if path.name == _PYPROJECT and "ptxrw" not in text:
+        return None  # the faults of a file that is not ours are not ours to report
+    match document := _parse_toml(path, text):
+        case {"tool": {"ptxrw": dict(table)}} if path.name == _PYPROJECT or len(document) == 1:
+            return _Reader(path, text).config(table)
+    return None if path.name == _PYPROJECT else _Reader(path, text).config(document)
+
+
+def _parse_toml(path: Path, text: str) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError(str(path), "is nested too deeply") from None
+    except ValueError as error:
+        if not (place := _TOML_PLACE.fullmatch(str(error))):
+            raise InputError(str(path), f"is not TOML: {error}") from error
+        line, column = (int(place["line"]), int(place["column"])) if place["line"] else (text.count("\n") + 1, None)
+        raise InputError(str(path), f"is not TOML: {place['cause']}", line, column) from error
+
+
+@dataclass(frozen=True)
+class _Reader:
+    path: Path
+    text: str
+
+    def config(self, table: Mapping[str, object]) -> Config:
+        readers: dict[str, Callable[[object], object]] = {
+            **dict.fromkeys(("select", "ignore", "nvcc-flags"), _strings),
+            **dict.fromkeys(("deep", "unsafe-fixes", "strict", "notes", "cache"), _flag),
+            "rules": lambda value: tuple(map(self._beside, _strings(value))),
+            "exclude": lambda value: tuple(map(self._anchored, _strings(value))),
+            "baseline": lambda value: self._beside(_string(value)),
+            "ptxas-version": lambda value: str(Release.parse(_string(value))),
+            "target": _string,
+            "fail-on": _fail_on,
+            "timeout": _seconds,
+            "jobs": _jobs,
+        }
+        fields: dict[str, Any] = {}
+        for key, value in table.items():
+            if key not in readers:
+                from ptxrw.launch.origin import suggestion
+
+                raise self._error(key, f"there is no such setting; {suggestion(key, readers)}")
+            try:
+                fields["rule_files" if key == "rules" else key.replace("-", "_")] = readers[key](value)
+            except (ValueError, UsageError) as error:
+                raise self._error(key, str(error)) from error
+        return self._with_known_rules(Config(**fields))
+
+    def _with_known_rules(self, config: Config) -> Config:
+        for key, names in (("select", config.select), ("ignore", config.ignore)):
+            if set(names) - set(Category):
+                from ptxrw.rewrite.catalogue import selected_rules
+
+                try:
+                    selected_rules(Options(select=names, rule_files=config.rule_files))
+                except UsageError as error:
+                    raise self._error(key, str(error)) from error
+        return config
+
+    def _beside(self, name: str) -> Path:
+        return self.path.parent / name
+
+    def _anchored(self, pattern: str) -> str:
+        return str(self.path.parent.absolute() / pattern) if "/" in pattern.rstrip("/") else pattern
+
+    def _error(self, key: str, cause: str) -> InputError:
+        table_start = max(0, self.text.find("[tool.ptxrw"))
+        spelled = re.compile(rf"^[ \t\[\"']*{re.escape(key)}[\"' \t]*[=.\]]", re.MULTILINE)
+        found = spelled.search(self.text, table_start)
+        return InputError(str(self.path), f"{key}: {cause}", found and self.text.count("\n", 0, found.start()) + 1)
+
+
+def _string(value: object) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise ValueError("expected a string in quotes")
+    return value
+
+
+def _strings(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list):
+        raise ValueError('expected a list of strings, such as ["a", "b"]')
+    return tuple(map(_string, value))
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("expected true or false")
+    return value
+
+
+def _fail_on(value: object) -> str:
+    if value not in FAIL_ON:
+        raise ValueError(f"expected one of {', '.join(FAIL_ON)}")
+    return str(value)
+
+
+def _seconds(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= sys.float_info.max:
+        raise ValueError("expected a positive number of seconds")
+    return float(value)
+
+
+def _jobs(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= MAX_JOBS:
+        raise ValueError(f"expected a whole number from 1 to {MAX_JOBS}")
+    return value

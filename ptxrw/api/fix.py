@@ -1,0 +1,23 @@
+"""`ptxrw fix`."""
+
+from dataclasses import replace
+
+from ptxrw.api.assembler import assembler_gaps, with_installed_ptxas
+from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.api.results import ResultCache, is_decided
+from ptxrw.cache import Store
+from ptxrw.rewrite.options import Options
+from ptxrw.rewrite.repair import Repair, repair
+
+
+def fix(ptx: PtxInput, *, options: Options | None = None, cache: Store | None = None) -> Repair:
+    """The module with every proved fix applied, and the report on what is left. Nothing is written."""
+    source = as_source(ptx)
+    options = with_installed_ptxas(options or Options())
+    results, subject = ResultCache(cache, options), ("fix", source.text, source.path)
+    if (done := results.get(Repair, *subject)) is None:
+        done = repair(source, options)
+        if is_decided(done.remaining):
+            results.put(done, *subject)
+    gaps = (*assembler_gaps(options), *done.remaining.not_checked)
+    return replace(done, remaining=replace(done.remaining, not_checked=gaps))

@@ -1,0 +1,120 @@
+"""`ptxrw lint`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ptxrw.api.assembler import assembler_gaps, with_installed_ptxas
+from ptxrw.api.checking import Checker
+from ptxrw.api.inputs import PtxInput, expand_folders, modules_of
+from ptxrw.api.results import ResultCache
+from ptxrw.api.workers import Workers
+from ptxrw.cache import Store, key_of
+from ptxrw.errors import InputError, UndecidedError, UsageError
+from ptxrw.findings import Report, Severity, Verdict
+from ptxrw.rewrite.options import Options
+from ptxrw.syntax.source import Source
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from ptxrw.api.baseline import Baseline
+
+
+@dataclass(frozen=True, slots=True)
+class LintReport(Report):
+    """The report on any number of modules. With no finding, an input that could not be used makes it `unknown`."""
+
+    modules: tuple[str, ...] = ()  # those that were checked
+    duplicates: Mapping[str, str] = field(default_factory=dict)  # each of the others, and the module that it equals
+    errors: tuple[InputError, ...] = ()
+    baselined: int = 0  # how many errors and warnings the baseline hid
+
+
+def lint(
+    *inputs: PtxInput,
+    options: Options | None = None,
+    exclude: Sequence[str] = (),
+    baseline: Baseline | None = None,
+    target: str | None = None,
+    nvcc_flags: Sequence[str] = (),
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    cache: Store | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> LintReport:
+    """Checks files, folders and texts. A bad one goes into `errors`, or is raised if it is the only one."""
+    if not inputs:
+        raise UsageError("there is nothing to check")
+    options = with_installed_ptxas(options or Options())
+    files, errors = expand_folders(inputs, exclude)
+    batch = _Batch(errors)
+    with Workers(jobs, executor) as workers:
+        checker = Checker(options, ResultCache(cache, options), workers)
+        started = (
+            (position, source.path, checker.start(source))
+            for position, file in enumerate(files)
+            for source in batch.distinct(modules_of(file, target, nvcc_flags))
+        )
+        for position, path, wait in workers.ahead(started):
+            progress(position, len(files))
+            batch.collect(path, wait)
+    progress(len(files), len(files))
+    if len(batch.errors) == 1 and not batch.reports and not batch.duplicates:
+        raise batch.errors[0]
+    return batch.report(baseline, assembler_gaps(options))
+
+
+@dataclass
+class _Batch:
+    errors: list[InputError]
+    reports: list[tuple[str, Report]] = field(default_factory=list)
+    duplicates: dict[str, str] = field(default_factory=dict)
+    path_by_content: dict[str, str] = field(default_factory=dict)
+
+    def distinct(self, modules: Iterable[Source]) -> Iterator[Source]:
+        try:
+            for source in modules:
+                if (content := key_of(source.text)) in self.path_by_content:
+                    self.duplicates[source.path] = self.path_by_content[content]
+                else:
+                    self.path_by_content[content] = source.path
+                    yield source
+        except InputError as error:
+            self.errors.append(error)
+
+    def collect(self, path: str, wait: Callable[[], Report]) -> None:
+        try:
+            self.reports.append((path, wait()))
+        except InputError as error:
+            self.errors.append(error)
+        except UsageError as error:  # such as --kernel, for a module that has none of that name
+            self.errors.append(InputError(path, str(error).removeprefix(f"{path} ")))
+        except UndecidedError as error:
+            self.reports.append((path, Report(Verdict.UNKNOWN, not_checked=(str(error),))))
+        except Exception as error:
+            error.add_note(f"while checking {path}")
+            raise
+
+    def report(self, baseline: Baseline | None, common_gaps: Iterable[str]) -> LintReport:
+        found = tuple(finding for _, report in self.reports for finding in report.findings)
+        new = found if baseline is None else baseline.new_among(found)
+        faults, new_faults = (sum(each.severity is not Severity.NOTE for each in group) for group in (found, new))
+        is_whole = not self.errors and all(report.verdict is not Verdict.UNKNOWN for _, report in self.reports)
+        gaps = (
+            f"{path}: {gap}" if len(self.reports) > 1 else gap
+            for path, report in self.reports
+            for gap in report.not_checked
+        )
+        return LintReport(
+            Verdict.FINDINGS if new_faults else Verdict.CLEAN if is_whole else Verdict.UNKNOWN,
+            new,
+            tuple(dict.fromkeys(assumption for _, report in self.reports for assumption in report.assumptions)),
+            (*common_gaps, *gaps),
+            modules=tuple(path for path, _ in self.reports),
+            duplicates=self.duplicates,
+            errors=tuple(sorted(self.errors, key=lambda error: error.path)),
+            baselined=faults - new_faults,
+        )

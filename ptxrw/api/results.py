@@ -1,0 +1,61 @@
+"""Results in the cache: what their keys cover, and how they are written down."""
+
+import json
+from dataclasses import asdict, is_dataclass, replace
+from enum import Enum
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+from ptxrw.cache import Store, code_key, key_of
+from ptxrw.files import read_bytes
+from ptxrw.findings import Report
+from ptxrw.rewrite.options import Options
+
+_Result = TypeVar("_Result")
+
+_MAX_DEPENDENCY_BYTES = 64 * 2**20
+
+
+class ResultCache:
+    """Results under one set of options. With no store, everything is a miss."""
+
+    def __init__(self, store: Store | None, options: Options) -> None:
+        # A launch's data files can hold gigabytes, which are not worth hashing.
+        reads_data = options.launch is not None and any(buffer.file for buffer in options.launch.buffers.values())
+        self._store = None if reads_data else store
+        self._conditions = "" if self._store is None else _conditions(options)
+
+    def get(self, kind: type[_Result], *subject: str) -> _Result | None:
+        if self._store is None or (entry := self._store.get(key_of(self._conditions, *subject))) is None:
+            return None
+        result: _Result = _revive(kind, json.loads(entry))
+        return result
+
+    def put(self, result: Any, *subject: str) -> None:
+        if self._store is not None:
+            self._store.put(key_of(self._conditions, *subject), json.dumps(asdict(result)).encode())
+
+
+def is_decided(report: Report) -> bool:
+    """Whether more time or a quieter machine could not have changed it."""
+    fixes = (finding.fix for finding in report.findings if finding.fix is not None)
+    return not report.not_checked and all(fix.proved or not fix.safe for fix in fixes)
+
+
+def _conditions(options: Options) -> str:
+    rule_texts = (read_bytes(path, _MAX_DEPENDENCY_BYTES) for path in options.rule_files)
+    return key_of(code_key(), repr(replace(options, timeout=None)), *rule_texts)
+
+
+def _revive(kind: Any, value: Any) -> Any:
+    """Undoes `asdict` and JSON. Unlike a pickle, an entry in a shared cache cannot run code."""
+    if value is None:
+        return None
+    if get_origin(kind) is UnionType:
+        return _revive(get_args(kind)[0], value)
+    if get_origin(kind) is tuple:
+        return tuple(_revive(get_args(kind)[0], item) for item in value)
+    if isinstance(kind, type) and is_dataclass(kind):
+        kinds = get_type_hints(kind)
+        return kind(**{name: _revive(kinds[name], item) for name, item in value.items()})
+    return kind(value) if isinstance(kind, type) and issubclass(kind, Enum) else value

@@ -1,0 +1,34 @@
+"""`ptxrw verify` on one module."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ptxrw.api.assembler import assembler_gaps, with_installed_ptxas
+from ptxrw.api.checking import Checker
+from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.api.results import ResultCache
+from ptxrw.api.workers import Workers
+from ptxrw.cache import Store
+from ptxrw.findings import Report
+from ptxrw.rewrite.options import Options
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+
+def verify(
+    ptx: PtxInput,
+    *,
+    options: Options | None = None,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    cache: Store | None = None,
+) -> Report:
+    """Runs the quick checks and the deep ones, and builds and proves the fix of each finding. Nothing is written."""
+    source = as_source(ptx)
+    options = with_installed_ptxas(replace(options or Options(), deep=True))
+    with Workers(jobs, executor) as workers:
+        report = Checker(options, ResultCache(cache, options), workers, builds_fixes=True).start(source)()
+    return replace(report, not_checked=(*assembler_gaps(options), *report.not_checked))
