@@ -11,7 +11,7 @@ from ptxrw.toolchain import find_ptxas
 
 def with_installed_ptxas(options: Options) -> Options:
     """The options with the release of the ptxas that is found, where they need a release and name none."""
-    if options.ptxas_release is not None or not _may_select_ptxas_rules(options) or (ptxas := find_ptxas()) is None:
+    if options.ptxas_release is not None or not _selects_ptxas_rules(options) or (ptxas := find_ptxas()) is None:
         return options
     try:
         return replace(options, ptxas_release=ptxas.release)
@@ -23,13 +23,15 @@ def with_installed_ptxas(options: Options) -> Options:
 
 def assembler_gaps(options: Options) -> tuple[str, ...]:
     """For `not_checked`, so that the silence of the `ptxas` rules is not taken for a pass."""
-    if options.ptxas_release is None and _may_select_ptxas_rules(options):
+    if options.ptxas_release is None and _selects_ptxas_rules(options):
         return ("known faults of ptxas: none was found; name a release with --ptxas-version, or --ignore ptxas",)
     return ()
 
 
-def _may_select_ptxas_rules(options: Options) -> bool:
-    """Judged by the names alone, so that a cached result loads no rule."""
-    if any(name not in list(Category) for name in options.select):
-        return True
+def _selects_ptxas_rules(options: Options) -> bool:
+    """Judged by the names alone where that is possible, so that a cached result loads no rule."""
+    if set(options.select) - set(Category):
+        from ptxrw.rewrite.catalogue import selected_rules
+
+        return any(rule.category is Category.PTXAS for rule in selected_rules(options))
     return Category.PTXAS not in options.ignore and (not options.select or Category.PTXAS in options.select)

@@ -5,9 +5,11 @@ import sys
 import traceback
 from pathlib import Path
 
+from ptxrw.cli.formats.documents import error_entry, report_document
 from ptxrw.cli.status import Status
 from ptxrw.cli.terminal import complain, say_json
 from ptxrw.errors import InputError, PtxrwError, UndecidedError
+from ptxrw.findings import Report, Verdict
 
 
 def report_failure(error: Exception, *, as_json: bool) -> Status:
@@ -34,19 +36,12 @@ def _classify(error: Exception) -> tuple[Status, str]:
             return Status.BAD_INPUT, str(error)
     frame = traceback.extract_tb(error.__traceback__)[-1]
     cause = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
+    cause = ", ".join([cause, *getattr(error, "__notes__", ())])
     return Status.BUG, f"this is a bug in ptxrw ({cause}); PTXRW_DEBUG=1 prints the details for a report"
 
 
 def _document(error: Exception, status: Status, message: str) -> dict[str, object]:
-    entry: dict[str, object] = {"message": message}
-    if isinstance(error, InputError):
-        entry = {"path": error.path, "line": error.line, "column": error.column, "message": error.cause}
-    is_undecided = status is Status.UNDECIDED
-    return {
-        "verdict": "unknown",
-        "findings": [],
-        "assumptions": [],
-        "not_checked": [message] if is_undecided else [],
-        "counterexample": None,
-        "errors": [] if is_undecided else [entry],
-    }
+    if status is Status.UNDECIDED:
+        return report_document(Report(Verdict.UNKNOWN, not_checked=(message,)))
+    entry = error_entry(error) if isinstance(error, InputError) else {"message": message}
+    return report_document(Report(Verdict.UNKNOWN)) | {"errors": [entry]}

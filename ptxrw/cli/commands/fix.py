@@ -1,0 +1,173 @@
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import ptxrw
+from ptxrw.api.assembler import with_installed_ptxas
+from ptxrw.api.inputs import PtxInput, as_source, expand_folders, is_ptx_text
+from ptxrw.api.workers import Workers
+from ptxrw.cli import options, settings
+from ptxrw.cli.formats.documents import error_entry, report_document
+from ptxrw.cli.formats.text import module_text
+from ptxrw.cli.progress import progress
+from ptxrw.cli.reporting import Reporting
+from ptxrw.cli.status import Status, status_of
+from ptxrw.cli.terminal import complain, counted, inert, say, say_json, write_output
+from ptxrw.errors import InputError, UsageError
+from ptxrw.findings import Report, Verdict
+from ptxrw.syntax.source import Source
+
+if TYPE_CHECKING:
+    from ptxrw.rewrite.repair import Repair
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=options.PTX, metavar="PATH...")
+@options.output
+@click.option("-i", "--in-place", is_flag=True, help="Rewrite the files that have a fix.")
+@click.option("--diff", is_flag=True, help="Print the changes as a patch, and write nothing.")
+@click.option("--unsafe-fixes/--no-unsafe-fixes", help="Also apply the fixes that change behaviour on purpose.")
+@settings.deep
+@options.launch
+@settings.exclude
+@settings.rule_options("json")
+def command(
+    paths: tuple[PtxInput, ...],
+    output: Path | None,
+    in_place: bool,
+    diff: bool,
+    unsafe_fixes: bool,
+    deep: bool,
+    launch: Path | None,
+    exclude: tuple[str, ...],
+    **shared: Any,
+) -> Status:
+    """Apply the fixes that are proved, and leave every other byte as it is.
+
+    The result goes to standard output unless told otherwise, and the report to standard error.
+    The exit status is 0 when no error is left in the result.
+    """
+    given = settings.Settings(**shared)
+    chosen = with_installed_ptxas(given.options(launch, deep=deep, unsafe_fixes=unsafe_fixes))
+    files, errors = expand_folders(paths, exclude)
+    destination = _Destination(None if str(output) == "-" else output, in_place, diff)
+    destination.check(files)
+    outcome = _Outcome(destination, errors)
+    with progress("fixing") as bar, Workers(given.processes) as workers:
+        task = partial(_fix, given=given, chosen=chosen)
+        for done, wait in enumerate(workers.ahead(workers.start(partial(task, file)) for file in files)):
+            bar.count(done, len(files))
+            outcome.collect(wait)
+    if len(errors) == 1 and not outcome.fixed:
+        raise errors[0]
+    return outcome.deliver(given.reporting(chosen, "error"))
+
+
+def _fix(file: Path | Source, given: settings.Settings, chosen: ptxrw.Options) -> tuple[Source, Repair]:
+    original = as_source(file, given.target, given.nvcc_flags)
+    return original, ptxrw.fix(original, options=chosen, cache=given.store)
+
+
+@dataclass(frozen=True)
+class _Destination:
+    output: Path | None
+    in_place: bool
+    diff: bool
+
+    def check(self, files: Sequence[Path | Source]) -> None:
+        if (self.output is not None) + self.in_place + self.diff > 1:
+            raise UsageError("give only one of -o, --in-place and --diff")
+        if len(files) > 1 and not (self.in_place or self.diff):
+            raise UsageError(f"{len(files)} files cannot go to one output; use --in-place or --diff")
+        for file in files:
+            is_text = isinstance(file, Path) and is_ptx_text(file)
+            if self.in_place and not is_text:
+                raise UsageError(f"--in-place rewrites files of PTX, and {_name(file)} is none; use -o")
+            if isinstance(file, Path) and not is_text and self.output and self.output.resolve() == file.resolve():
+                raise UsageError(f"-o would put PTX in the place of {file}")
+
+    def write(self, original: Source, fixed: Source) -> str:
+        """Writes what goes to a file, and returns what goes to standard output."""
+        from ptxrw.syntax.diff import unified_diff
+
+        if self.diff:
+            return unified_diff(original, fixed)
+        if self.output is not None:
+            write_output(fixed.to_bytes(), self.output)
+        elif not self.in_place:
+            return fixed.text
+        elif fixed.text != original.text:
+            if as_source(Path(original.path)).text != original.text:
+                raise InputError(original.path, "was changed by another program meanwhile, and is left as it is")
+            write_output(fixed.to_bytes(), Path(original.path))
+        return ""
+
+
+def _name(file: Path | Source) -> str:
+    return file.path if isinstance(file, Source) else str(file)
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    path: str
+    applied: tuple[ptxrw.Finding, ...]
+    remaining: Report
+    printed: str
+
+
+@dataclass
+class _Outcome:
+    destination: _Destination
+    errors: list[InputError]
+    fixed: list[_Fixed] = field(default_factory=list)
+
+    def collect(self, wait: Callable[[], tuple[Source, Repair]]) -> None:
+        try:
+            original, repair = wait()
+            printed = self.destination.write(original, repair.source)
+        except InputError as error:
+            self.errors.append(error)
+        else:
+            self.fixed.append(_Fixed(original.path, repair.applied, repair.remaining, printed))
+
+    def deliver(self, reporting: Reporting) -> Status:
+        remaining = self._remaining()
+        printed = "".join(each.printed for each in self.fixed)
+        if reporting.output_format == "json":
+            applied = [asdict(finding) for each in self.fixed for finding in each.applied]
+            extra = {"applied": applied, "output": printed or None, "errors": list(map(error_entry, self.errors))}
+            say_json(report_document(remaining) | extra)
+        else:
+            write_output(Source("<output>", printed).to_bytes(), None)
+            say(self._text(reporting), to_stderr=True)
+        for error in self.errors:
+            complain(str(error))
+        return Status.BAD_INPUT if self.errors else status_of(remaining, reporting.fail_on, strict=reporting.strict)
+
+    def _remaining(self) -> Report:
+        has_faults = any(each.remaining.verdict is Verdict.FINDINGS for each in self.fixed)
+        return Report(
+            Verdict.FINDINGS if has_faults else Verdict.UNKNOWN if self.errors else Verdict.CLEAN,
+            tuple(finding for each in self.fixed for finding in each.remaining.findings),
+            not_checked=tuple(f"{each.path}: {gap}" for each in self.fixed for gap in each.remaining.not_checked),
+        )
+
+    def _text(self, reporting: Reporting) -> Iterator[str]:
+        for each in self.fixed:
+            shown = reporting.shown(each.remaining)
+            if len(self.fixed) > 1 and not (each.applied or shown or each.remaining.not_checked):
+                continue
+            tally = Counter((finding.rule, bool(finding.fix and finding.fix.proved)) for finding in each.applied)
+            for (rule, is_proved), count in tally.items():
+                kind = "proved" if is_proved else "unsafe"
+                yield f"{inert(each.path)}: {counted(count, f'{kind} fix', f'{kind} fixes')} for {inert(rule)}"
+            yield from module_text(each.remaining, shown, f"{each.path}, {'fixed' if each.applied else 'unchanged'}")
+        if len(self.fixed) > 1:
+            yield f"{sum(bool(each.applied) for each in self.fixed):,} of {len(self.fixed):,} modules had a fix"

@@ -1,0 +1,63 @@
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ptxrw
+from ptxrw.api.inputs import PtxInput
+from ptxrw.cli import options, settings
+from ptxrw.cli.formats.text import lint_text
+from ptxrw.cli.progress import progress
+from ptxrw.cli.status import Status
+from ptxrw.cli.terminal import complain, counted
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=options.PTX, metavar="PATH...")
+@settings.deep
+@options.launch
+@settings.exclude
+@settings.fail_on
+@click.option("--baseline", type=options.PATH, metavar="FILE", help="Report only the findings that are not in here.")
+@click.option("--write-baseline", type=options.PATH, metavar="FILE", help="Accept today's findings into this file.")
+@settings.rule_options("json", "sarif", "github")
+def command(
+    paths: tuple[PtxInput, ...],
+    deep: bool,
+    launch: Path | None,
+    exclude: tuple[str, ...],
+    fail_on: str,
+    baseline: Path | None,
+    write_baseline: Path | None,
+    **shared: Any,
+) -> Status:
+    """Run the quick checks over files and folders.
+
+    A PATH is PTX, a folder such as a Triton cache or an XLA dump, a library, object or fat binary with PTX in it,
+    a .cu or .ttir file, or - for standard input.
+    """
+    given = settings.Settings(**shared)
+    chosen = given.options(launch, deep=deep)
+    reporting = given.reporting(chosen, fail_on)
+    accepted = ptxrw.Baseline.load(baseline) if baseline and not write_baseline else None
+    with progress("checking") as bar:
+        report = ptxrw.lint(
+            *paths,
+            options=chosen,
+            exclude=exclude,
+            baseline=accepted,
+            target=given.target,
+            nvcc_flags=given.nvcc_flags,
+            jobs=given.processes,
+            cache=given.store,
+            progress=bar.count,
+        )
+    if write_baseline is None:
+        return reporting.deliver(report, partial(lint_text, report))
+    shown = reporting.shown(report)
+    ptxrw.Baseline.of(shown).save(write_baseline)
+    status = replace(reporting, fail_on="never").deliver(report, lambda _: ())
+    complain(f"{write_baseline} now holds {counted(len(shown), 'finding')}", "note")
+    return status

@@ -1,0 +1,25 @@
+"""Reports as JSON."""
+
+from dataclasses import asdict, fields
+
+from ptxrw.errors import InputError
+from ptxrw.findings import Report
+
+
+def report_document(report: Report) -> dict[str, object]:
+    """Every field of the report, those of a subclass too, and `errors` whether or not it has any."""
+    document: dict[str, object] = {field.name: getattr(report, field.name) for field in fields(report)}
+    return document | {
+        "findings": [asdict(finding) for finding in report.findings],
+        "counterexample": report.counterexample and asdict(report.counterexample),
+        "errors": [error_entry(error) for error in errors_in(report)],
+    }
+
+
+def errors_in(report: Report) -> tuple[InputError, ...]:
+    """The inputs that could not be used, which only a report on several can have."""
+    return getattr(report, "errors", ())
+
+
+def error_entry(error: InputError) -> dict[str, object]:
+    return {"path": error.path, "line": error.line, "column": error.column, "message": error.cause}

@@ -1,0 +1,91 @@
+"""SARIF 2.1.0, with what GitHub code scanning asks for: described rules, regions and fingerprints."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from ptxrw import __version__
+from ptxrw.api.baseline import Identity
+from ptxrw.cache import key_of
+from ptxrw.cli.formats.documents import errors_in
+from ptxrw.cli.formats.places import Place, in_ptx, in_source, shortened
+from ptxrw.findings import Finding, Report
+from ptxrw.rewrite.passes import Rule
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_ROOT = "%SRCROOT%"
+
+
+def sarif_log(report: Report, shown: Sequence[Finding], rules: Sequence[Rule]) -> dict[str, object]:
+    used = {finding.rule for finding in shown}
+    described = [_rule(rule) for rule in rules if rule.name in used]
+    run = {
+        "tool": {"driver": {"name": "ptxrw", "version": __version__, "rules": described}},
+        "originalUriBaseIds": {_ROOT: {"uri": Path.cwd().as_uri().removesuffix("/") + "/"}},
+        "columnKind": "unicodeCodePoints",
+        "invocations": [
+            {"executionSuccessful": not errors_in(report), "toolExecutionNotifications": list(_notifications(report))}
+        ],
+        "results": list(_results(shown)),
+        "properties": {"verdict": report.verdict, "assumptions": report.assumptions},
+    }
+    return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def _rule(rule: Rule) -> dict[str, object]:
+    opening = " ".join(" ".join(rule.page.split("\n\n")[:2]).split())
+    return {
+        "id": rule.name,
+        "shortDescription": {"text": rule.summary},
+        "fullDescription": {"text": opening[:1024]},  # GitHub's limit
+        "help": {"text": rule.page, "markdown": rule.page},
+        "properties": {"tags": [rule.category]},
+    }
+
+
+def _results(findings: Sequence[Finding]) -> Iterator[dict[str, object]]:
+    seen: Counter[tuple[str, Identity]] = Counter()
+    for finding in findings:
+        identity = Identity.of(finding)
+        seen[finding.path, identity] += 1
+        function = [{"logicalLocations": [{"name": finding.function, "kind": "function"}]}] if finding.function else []
+        yield {
+            "ruleId": finding.rule,
+            "level": finding.severity,
+            "message": _message(finding.message),
+            "locations": [_location(in_source(finding) or in_ptx(finding)) | dict(*function)],
+            "relatedLocations": [{"id": number, **each} for number, each in enumerate(_related(finding), 1)],
+            "partialFingerprints": {"ptxrw/v1": f"{key_of(*identity)}:{seen[finding.path, identity]}"},
+        }
+
+
+def _related(finding: Finding) -> Iterator[dict[str, object]]:
+    ptx = in_ptx(finding)
+    if finding.origin is not None:
+        yield _location(ptx) | {"message": _message(f"the PTX: {finding.excerpt.strip()}")}
+    for related in finding.related:
+        yield _location(Place(ptx.path, related.line, 1)) | {"message": _message(related.message)}
+
+
+def _notifications(report: Report) -> Iterator[dict[str, object]]:
+    for error in errors_in(report):
+        place = Place(shortened(error.path), error.line or 1, error.column or 1)
+        yield {"level": "error", "message": _message(error.cause), "locations": [_location(place)]}
+    if (counterexample := report.counterexample) is not None:
+        yield {"level": "error", "message": _message("\n".join([counterexample.summary, *counterexample.explanation]))}
+    for gap in report.not_checked:
+        yield {"level": "warning", "message": _message(f"not checked: {gap}")}
+
+
+def _location(place: Place) -> dict[str, object]:
+    path = Path(place.path)
+    artifact = {"uri": path.as_uri()} if path.is_absolute() else {"uri": quote(os.fsencode(path)), "uriBaseId": _ROOT}
+    region = {"startLine": place.line, "startColumn": place.column}
+    return {"physicalLocation": {"artifactLocation": artifact, "region": region}}
+
+
+def _message(text: str) -> dict[str, str]:
+    """In a SARIF message, square brackets make a link, and PTX is full of them."""
+    return {"text": text.replace("[", r"\[").replace("]", r"\]")}

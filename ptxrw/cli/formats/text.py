@@ -1,0 +1,121 @@
+"""A whole report as text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from click import style
+
+from ptxrw.cli.formats.diagnostics import diagnostic, wrapped
+from ptxrw.cli.formats.places import shortened
+from ptxrw.cli.terminal import counted, inert
+from ptxrw.findings import Finding, Report, Severity, Verdict
+
+if TYPE_CHECKING:
+    from ptxrw.api.lint import LintReport
+
+_MOST_LISTED = 20
+_MOST_NAMED = 3
+_COLOURS = {Verdict.CLEAN: "green", Verdict.EQUIVALENT: "green", Verdict.UNKNOWN: "yellow"}
+
+
+def module_text(report: Report, shown: Sequence[Finding], name: str) -> Iterator[str]:
+    """The report on one module."""
+    yield from _body(report, shown)
+    yield f"{inert(name)}: {_outcome(report, shown)}"
+    if proved := sum(finding.fix is not None and finding.fix.proved for finding in shown):
+        yield f"`ptxrw fix` applies the {counted(proved, 'proved fix', 'proved fixes')}."
+
+
+def lint_text(report: LintReport, shown: Sequence[Finding]) -> Iterator[str]:
+    yield from _body(report, shown)
+    if len(report.modules) > 1 and shown:
+        yield from _by_rule(shown)
+    asides = [
+        (len(report.duplicates), f"{counted(len(report.duplicates), 'duplicate')} folded"),
+        (report.baselined, f"{counted(report.baselined, 'finding')} in the baseline"),
+        (len(report.errors), f"{counted(len(report.errors), 'input')} could not be read"),
+    ]
+    subject = report.modules[0] if len(report.modules) == 1 else counted(len(report.modules), "module")
+    yield "; ".join([f"{inert(subject)}: {_outcome(report, shown)}", *(text for count, text in asides if count)])
+    if faults := [finding for finding in shown if finding.severity is not Severity.NOTE]:
+        yield f"`ptxrw explain {inert(faults[0].rule)}` says more, and `ptxrw verify` builds and proves fixes."
+
+
+def comparison_text(report: Report, shown: Sequence[Finding], first: str, second: str) -> Iterator[str]:
+    """The report on two modules."""
+    yield from _body(report, shown)
+    relation = {
+        Verdict.EQUIVALENT: "is proved equivalent to",
+        Verdict.DIFFERENT: "differs from",
+    }.get(report.verdict, "was neither proved equivalent to nor shown to differ from")
+    conditions = " under the assumptions above" if report.verdict is Verdict.EQUIVALENT and report.assumptions else ""
+    yield f"{_verdict(report.verdict)}: {inert(second)} {relation} {inert(first)}{conditions}"
+
+
+def listed(title: str, items: Sequence[str]) -> Iterator[str]:
+    if not items:
+        return
+    yield style(f"{title}:", bold=True)
+    for item in items[:_MOST_LISTED]:
+        yield from wrapped(item, "  - ", "    ")
+    if len(items) > _MOST_LISTED:
+        yield f"  and {len(items) - _MOST_LISTED:,} more; --format json lists all"
+    yield ""
+
+
+def _body(report: Report, shown: Sequence[Finding]) -> Iterator[str]:
+    for finding, elsewhere in _folded(shown):
+        yield from diagnostic(finding)
+        if elsewhere:
+            named = ", ".join(inert(shortened(path)) for path in elsewhere[:_MOST_NAMED])
+            yield f"    also in {named}" + (f" and {len(elsewhere) - _MOST_NAMED:,} more" * (len(elsewhere) > _MOST_NAMED))
+        yield ""
+    if (counterexample := report.counterexample) is not None:
+        yield from wrapped(counterexample.summary, style("counterexample: ", fg="red", bold=True), "  ")
+        for line in counterexample.explanation:
+            yield from wrapped(line, "  - ", "    ")
+        yield ""
+    yield from listed("assuming", report.assumptions)
+    yield from listed("undecided" if report.verdict is Verdict.UNKNOWN else "not checked", report.not_checked)
+
+
+def _folded(findings: Sequence[Finding]) -> list[tuple[Finding, list[str]]]:
+    """Variants of one kernel, as autotuning leaves them, share a fault: it is shown once, with the other modules."""
+    if len({finding.path for finding in findings}) < 2:
+        return [(finding, []) for finding in findings]
+    from ptxrw.api.baseline import Identity
+
+    firsts: dict[object, tuple[str, list[str]]] = {}
+    folded = []
+    for finding in findings:
+        path, elsewhere = firsts.setdefault((Identity.of(finding), finding.origin), (finding.path, []))
+        if path == finding.path:
+            folded.append((finding, elsewhere))
+        elif finding.path not in elsewhere[-1:]:
+            elsewhere.append(finding.path)
+    return folded
+
+
+def _by_rule(findings: Sequence[Finding]) -> Iterator[str]:
+    counts = Counter((finding.rule, finding.severity) for finding in findings)
+    width = max(len(rule) for rule, _ in counts)
+    for (rule, severity), count in counts.most_common():
+        modules = {finding.path for finding in findings if (finding.rule, finding.severity) == (rule, severity)}
+        yield f"{count:>7,}  {inert(rule):<{width}}  {severity:<7}  in {counted(len(modules), 'module')}"
+    yield ""
+
+
+def _verdict(verdict: Verdict, text: str = "") -> str:
+    return style(text or verdict, fg=_COLOURS.get(verdict, "red"), bold=True)
+
+
+def _outcome(report: Report, shown: Sequence[Finding]) -> str:
+    counts = Counter(finding.severity for finding in shown)
+    tally = ", ".join(counted(counts[severity], severity) for severity in Severity if counts[severity])
+    nothing = "no findings in what was checked" if report.not_checked or report.verdict is Verdict.UNKNOWN else "clean"
+    hidden = len(report.findings) - len(shown)
+    hint = f" ({counted(hidden, 'note')} hidden; --notes shows {'it' if hidden == 1 else 'them'})" if hidden else ""
+    return _verdict(report.verdict, tally or nothing) + hint

@@ -1,0 +1,47 @@
+"""Prints a report as the user asked, and gives its exit status."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import ptxrw
+from ptxrw.cli.formats.documents import errors_in, report_document
+from ptxrw.cli.formats.github import annotations
+from ptxrw.cli.status import Status, status_of
+from ptxrw.cli.terminal import complain, say, say_json
+from ptxrw.findings import Category, Finding, Report, Severity
+from ptxrw.rewrite.options import Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reporting:
+    options: Options
+    output_format: str
+    notes: bool
+    fail_on: str
+    strict: bool
+
+    def deliver(self, report: Report, as_text: Callable[[Sequence[Finding]], Iterable[str]], **extra: object) -> Status:
+        """`as_text` is given the findings to show, and `extra` is added to JSON."""
+        shown = self.shown(report)
+        match self.output_format:
+            case "json":
+                say_json(report_document(report) | extra)
+            case "sarif":
+                from ptxrw.cli.formats.sarif import sarif_log
+
+                say_json(sarif_log(report, shown, ptxrw.rules(self.options.rule_files)))
+            case "github":
+                say(annotations(report, shown))
+            case _:
+                say(as_text(shown))
+        for error in errors_in(report):
+            complain(str(error))
+        return Status.BAD_INPUT if errors_in(report) else status_of(report, self.fail_on, strict=self.strict)
+
+    def shown(self, report: Report) -> list[Finding]:
+        return [each for each in report.findings if each.severity is not Severity.NOTE or self._wants(each)]
+
+    def _wants(self, note: Finding) -> bool:
+        """Whoever selects a rule by name, or the cleanups, is asking for its notes."""
+        is_asked_for = note.rule in self.options.select or note.category is Category.CLEANUP
+        return self.notes or self.fail_on == "note" or is_asked_for
