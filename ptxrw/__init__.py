@@ -7,20 +7,70 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ptxrw.api.baseline import Baseline as Baseline
+    from ptxrw.api.config import Config as Config
+    from ptxrw.api.config import find_config as find_config
+    from ptxrw.api.config import load_config as load_config
+    from ptxrw.api.fix import fix as fix
     from ptxrw.api.fmt import fmt as fmt
+    from ptxrw.api.inputs import as_source as as_source
+    from ptxrw.api.lint import LintReport as LintReport
+    from ptxrw.api.lint import lint as lint
+    from ptxrw.api.rules import explain as explain
+    from ptxrw.api.rules import rules as rules
+    from ptxrw.api.verify import verify as verify
+    from ptxrw.cache import Store as Store
     from ptxrw.errors import InputError as InputError
     from ptxrw.errors import PtxrwError as PtxrwError
+    from ptxrw.errors import UnavailableError as UnavailableError
+    from ptxrw.errors import UndecidedError as UndecidedError
+    from ptxrw.errors import UsageError as UsageError
+    from ptxrw.findings import Category as Category
+    from ptxrw.findings import Counterexample as Counterexample
     from ptxrw.findings import Finding as Finding
+    from ptxrw.findings import Fix as Fix
     from ptxrw.findings import Report as Report
+    from ptxrw.findings import Severity as Severity
+    from ptxrw.findings import Verdict as Verdict
+    from ptxrw.launch import Launch as Launch
+    from ptxrw.launch import load_launch as load_launch
+    from ptxrw.rewrite.options import Options as Options
+    from ptxrw.rewrite.repair import Repair as Repair
     from ptxrw.syntax.source import Source as Source
+    from ptxrw.toolchain import Release as Release
 
 _HOMES = {
-    "Finding": "findings",
+    "Baseline": "api.baseline",
+    "Config": "api.config",
+    "find_config": "api.config",
+    "load_config": "api.config",
+    "fix": "api.fix",
+    "fmt": "api.fmt",
+    "as_source": "api.inputs",
+    "LintReport": "api.lint",
+    "lint": "api.lint",
+    "explain": "api.rules",
+    "rules": "api.rules",
+    "verify": "api.verify",
+    "Store": "cache",
     "InputError": "errors",
     "PtxrwError": "errors",
+    "UnavailableError": "errors",
+    "UndecidedError": "errors",
+    "UsageError": "errors",
+    "Category": "findings",
+    "Counterexample": "findings",
+    "Finding": "findings",
+    "Fix": "findings",
     "Report": "findings",
+    "Severity": "findings",
+    "Verdict": "findings",
+    "Launch": "launch",
+    "load_launch": "launch",
+    "Options": "rewrite.options",
+    "Repair": "rewrite.repair",
     "Source": "syntax.source",
-    "fmt": "api.fmt",
+    "Release": "toolchain",
 }
 
 if not TYPE_CHECKING:  # a checker that saw `__getattr__` would accept any misspelt name

@@ -2,9 +2,9 @@
 
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.syntax.parser import parse
-from ptxrw.syntax.printer import print_module
+from ptxrw.syntax.printer import format_module
 
 
 def fmt(ptx: PtxInput) -> str:
     """The module in canonical form, printed from its tree."""
-    return print_module(parse(as_source(ptx)))
+    return format_module(parse(as_source(ptx)))

@@ -50,12 +50,12 @@ def _results(findings: Sequence[Finding]) -> Iterator[dict[str, object]]:
     for finding in findings:
         identity = Identity.of(finding)
         seen[finding.path, identity] += 1
-        function = [{"logicalLocations": [{"name": finding.function, "kind": "function"}]}] if finding.function else []
+        functions = [{"name": finding.function, "kind": "function"}] if finding.function else []
         yield {
             "ruleId": finding.rule,
             "level": finding.severity,
             "message": _message(finding.message),
-            "locations": [_location(in_source(finding) or in_ptx(finding)) | dict(*function)],
+            "locations": [_location(in_source(finding) or in_ptx(finding)) | {"logicalLocations": functions}],
             "relatedLocations": [{"id": number, **each} for number, each in enumerate(_related(finding), 1)],
             "partialFingerprints": {"ptxrw/v1": f"{key_of(*identity)}:{seen[finding.path, identity]}"},
         }
@@ -87,5 +87,5 @@ def _location(place: Place) -> dict[str, object]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """In a SARIF message, square brackets make a link, and PTX is full of them."""
-    return {"text": text.replace("[", r"\[").replace("]", r"\]")}
+    """In a SARIF message, `{0}` is a placeholder and `[a](b)` is a link."""
+    return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}
