@@ -20,8 +20,8 @@ from ptxrw.syntax.tree import (
     Unary,
 )
 
-MAX_EXPRESSION_DEPTH = 64
-_TOO_DEEP = f"an expression is nested deeper than the limit of {MAX_EXPRESSION_DEPTH}"
+MAX_BRACKET_DEPTH = 24  # pyparsing takes up to 20 stack frames for each
+MAX_OPERATOR_DEPTH = 64
 
 Value = TypeVar("Value")
 
@@ -49,6 +49,12 @@ def listed(item: pp.ParserElement) -> pp.ParserElement:
     return item + pp.ZeroOrMore(mark(",") - item)
 
 
+def enclosed(opening: str, item: pp.ParserElement, closing: str) -> pp.ParserElement:
+    """A list in brackets, which may be empty."""
+    rest = mark(closing) | listed(item) - mark(closing, f"`,` or `{closing}`")
+    return mark(opening) - rest.set_name(f"{item.name} or `{closing}`")
+
+
 def building(element: pp.ParserElement, build: Callable[[pp.ParseResults], object]) -> pp.ParserElement:
     """Replaces the parts that `element` matches with what `build` makes of them."""
     return element.set_parse_action(lambda _text, _start, parts: build(parts))
@@ -60,8 +66,9 @@ class _Nested(pp.Forward):
     depth = 0
 
     def parseImpl(self, instring: str, loc: int, do_actions: bool = True) -> tuple[int, pp.ParseResults]:  # noqa: N802
-        if self.depth >= MAX_EXPRESSION_DEPTH:
-            raise pp.ParseFatalException(instring, loc, _TOO_DEEP)
+        if self.depth > MAX_BRACKET_DEPTH:
+            cause = f"an expression is nested deeper than the limit of {MAX_BRACKET_DEPTH}"
+            raise pp.ParseFatalException(instring, loc, cause)
         self.depth += 1
         try:
             return super().parseImpl(instring, loc, do_actions)
@@ -71,19 +78,17 @@ class _Nested(pp.Forward):
 
 def expression_grammar() -> pp.ParserElement:
     expression = _Nested()
+    expression.set_name("an operand")
     prefix = token(r"[-+!~]|\(\s*\.[su]64\s*\)", "an operator", tokens.squeezed)
     infix = token(r"\|\||&&|<<|>>|[<>=!]=|[-+*/&|^<>]|%(?![\w$])", "an operator")
     unary = (pp.ZeroOrMore(prefix) + _primary(expression)).set_parse_action(_apply_prefixes)
     binary = (unary + pp.ZeroOrMore(infix - unary)).set_parse_action(_apply_infixes)
     choice = mark("?") - expression + mark(":") + expression
-    expression <<= building(binary + pp.Opt(choice), lambda parts: Conditional(*parts) if parts[1:] else parts[0])
+    expression << building(binary + pp.Opt(choice), lambda parts: Conditional(*parts) if parts[1:] else parts[0])
     return expression
 
 
 def _primary(expression: pp.ParserElement) -> pp.ParserElement:
-    def enclosed(opening: str, item: pp.ParserElement, closing: str) -> pp.ParserElement:
-        return mark(opening) - (mark(closing) | listed(item) - mark(closing, f"`,` or `{closing}`"))
-
     # Tables hold millions of numbers, so they are taken a thousand at a time.
     signed = rf"(?:-(?!0[fF]))?{tokens.NUMBER}"
     numbers = token(rf"{signed}(?:\s*+,\s*+{signed}){{0,999}}(?=\s*+[,}}])", "numbers")
@@ -102,7 +107,9 @@ def _primary(expression: pp.ParserElement) -> pp.ParserElement:
                 mark("[") - listed(expression) + mark("]") + suffix,
                 lambda parts: Brackets(tuple(parts[:-1]), parts[-1]),
             ),
-            building(enclosed("{", numbers | expression, "}"), lambda parts: Braces(tuple(parts))),
+            building(
+                enclosed("{", (numbers | expression).set_name("an operand"), "}"), lambda parts: Braces(tuple(parts))
+            ),
             building(enclosed("(", expression, ")"), lambda parts: Parentheses(tuple(parts))),
         ]
     ).set_name("an operand")
@@ -161,11 +168,13 @@ def _apply_infixes(text: str, start: int, parts: pp.ParseResults) -> Expression:
 def _within_limit(text: str, start: int, expression: Expression) -> Expression:
     """A chain of operators makes a deep tree with no brackets at all."""
     level = [expression]
-    for _ in range(MAX_EXPRESSION_DEPTH):
+    for _ in range(MAX_OPERATOR_DEPTH + 1):
         level = [child for parent in level for child in _children(parent)]
         if not level:
             return expression
-    raise pp.ParseFatalException(text, start, _TOO_DEEP)
+    raise pp.ParseFatalException(
+        text, start, f"an expression chains more operators than the limit of {MAX_OPERATOR_DEPTH}"
+    )
 
 
 def _children(expression: Expression) -> Iterator[Expression]:

@@ -8,7 +8,7 @@ from functools import cache
 import pyparsing as pp
 
 from ptxrw.syntax import tokens
-from ptxrw.syntax.expressions import building, expression_grammar, listed, mark, token
+from ptxrw.syntax.expressions import building, enclosed, expression_grammar, listed, mark, token
 from ptxrw.syntax.tokens import dotted
 from ptxrw.syntax.tree import (
     Binary,
@@ -79,10 +79,12 @@ class _Grammar:
 
     def _instruction_rule(self) -> pp.ParserElement:
         predicate = token(tokens.NAME, "a predicate", tokens.read_name)
-        guard = mark("@") - (building(mark("!") - predicate, lambda parts: Unary("!", parts[0])) | predicate)
+        guard = mark("@") - (building(mark("!") - predicate, lambda parts: Unary("!", parts[0])) | predicate).set_name(
+            "a predicate"
+        )
         spelling = token(rf"(?=[A-Za-z_]){tokens.NAME}", "an instruction", tokens.squeezed)
         unguarded = building(spelling.copy(), lambda parts: [None, tokens.squeezed(parts[0])])
-        operands = mark(";") | listed(self._expression) - mark(";", "`,` or `;`")
+        operands = (mark(";") | listed(self._expression) - mark(";", "`,` or `;`")).set_name("an operand or `;`")
         return self._node(
             (unguarded | guard - spelling) - operands,
             lambda start, end, parts: Instruction(start, end, parts[0], parts[1], tuple(parts[2:])),
@@ -116,7 +118,7 @@ class _Grammar:
         member = self._identifier + token("=(?!=)", "`=`") - self._expression
         building(member, lambda parts: Binary("=", Name(parts[0]), parts[2]))
         members = building(mark("{") + listed(member) - mark("}", "`,` or `}`"), lambda parts: Braces(tuple(parts)))
-        initialiser = mark("=") - pp.Group(members | self._expression)("initialiser")
+        initialiser = mark("=") - pp.Group((members | self._expression).set_name("an initialiser"))("initialiser")
         declarators = listed(building(self._declarator + pp.Opt(initialiser), _declarator))
         return self._node(self._linkage + self._qualifiers - declarators + mark(";", "`,` or `;`"), _declaration)
 
@@ -125,7 +127,7 @@ class _Grammar:
         declarator = building(self._declarator + pp.Empty(), _declarator)
         rule = self._qualifiers - pp.ZeroOrMore(self._node(pointer, _directive)) + declarator
         parameter = self._node(rule, _declaration).set_name("a parameter")
-        return mark("(") - (mark(")") | listed(parameter) - mark(")", "`,` or `)`"))
+        return enclosed("(", parameter, ")")
 
     def _function_rule(self) -> pp.ParserElement:
         """A header, with the `;` of a declaration but without the body of a definition."""
@@ -134,7 +136,7 @@ class _Grammar:
         tuning = self._node(tuning_name + pp.Opt(listed(token(tokens.NUMBER, "a number"))), _directive)
         header = (
             self._linkage
-            + _keyword(*_FUNCTION_KINDS)("kind")
+            + _keyword(*_FUNCTION_KINDS).set_name("`.entry`, `.func` or a state space")("kind")
             - pp.ZeroOrMore(self._attribute)
             + parameters("results")
             + self._identifier("name")
@@ -165,34 +167,37 @@ def _directive(start: int, end: int, parts: pp.ParseResults) -> Directive:
 
 
 def _declarator(parts: pp.ParseResults) -> Declarator:
-    initialiser = parts["initialiser"][0] if "initialiser" in parts else None
-    return Declarator(parts["name"], parts.get("count"), tuple(parts.get("dimensions", ())), initialiser)
+    named = parts.as_dict()
+    initialiser = named["initialiser"][0] if "initialiser" in named else None
+    return Declarator(named["name"], named.get("count"), tuple(named.get("dimensions", ())), initialiser)
 
 
 def _declaration(start: int, end: int, parts: pp.ParseResults) -> Declaration:
+    named = parts.as_dict()
     return Declaration(
         start,
         end,
-        space=parts["space"],
-        type=parts["type"],
+        space=named["space"],
+        type=named["type"],
         declarators=tuple(part for part in parts if isinstance(part, Declarator)),
-        linkage=parts.get("linkage"),
-        alignment=parts["alignments"][-1] if "alignments" in parts else None,
-        lanes=parts.get("lanes", 1),
+        linkage=named.get("linkage"),
+        alignment=named["alignments"][-1] if "alignments" in named else None,
+        lanes=named.get("lanes", 1),
         attributes=tuple(part for part in parts if isinstance(part, Directive)),
     )
 
 
 def _function(start: int, end: int, parts: pp.ParseResults) -> Function:
+    named = parts.as_dict()
     return Function(
         start,
         end,
-        kind=parts["kind"],
-        name=parts["name"],
-        parameters=tuple(parts.get("parameters", ())),
-        results=tuple(parts.get("results", ())),
+        kind=named["kind"],
+        name=named["name"],
+        parameters=tuple(named.get("parameters", ())),
+        results=tuple(named.get("results", ())),
         directives=tuple(part for part in parts if isinstance(part, Directive)),
-        linkage=parts.get("linkage"),
+        linkage=named.get("linkage"),
     )
 
 

@@ -91,7 +91,10 @@ class Scanner:
             if kind == "statement":
                 blocks[-1].statements.append(read(piece[kind], start))
             elif kind == "directive":
-                blocks[-1].statements.append(Directive(start, position, *_directive_parts(piece[kind])))
+                name, arguments = _directive_parts(piece[kind])
+                if name in _DATA and not isinstance(blocks[-1].owner, Section):
+                    raise GrammarError(start, cause=f"`.{name}` needs a state space before it, or a section around it")
+                blocks[-1].statements.append(Directive(start, position, name, arguments))
             elif kind == "label":
                 blocks[-1].statements.append(Label(start, position, piece[kind][:-1].rstrip()))
             else:

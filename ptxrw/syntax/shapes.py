@@ -17,9 +17,9 @@ from ptxrw.syntax.tree import Declaration, Directive, Float, Instruction, Intege
 _LONGEST_MEMOISED = 2000  # characters; a `wgmma` with 128 accumulators is shorter
 _FIRST_NUMBER = 1000  # above any number that the grammar itself puts in a tree
 
-_WORD = tokens.compiled(f"({tokens.NAME}|{tokens.NUMBER}|{tokens.DOTTED}|{tokens.STRING})")
+_WORD = tokens.compiled(rf'(?=[\w$%."])({tokens.NAME}|{tokens.NUMBER}|{tokens.DOTTED}|{tokens.STRING})')
 
-Word: TypeAlias = Name | Integer | Float | None
+Word: TypeAlias = Name | Integer | Float
 Template: TypeAlias = Callable[[Sequence[Word]], object]
 # A statement without its place: its class, and its fields after `start` and `end`.
 Placeless: TypeAlias = tuple[Callable[..., Simple], tuple[object, ...]]
@@ -49,9 +49,7 @@ def _placeless(text: str) -> Placeless | None:
 
 @lru_cache(maxsize=2**16)
 def _word(text: str) -> Word:
-    if text[0] == '"' or (text[0] == "." and not text[1].isdigit()):
-        return None
-    return tokens.read_number(text) if text[0] in ".0123456789" else tokens.read_name(text)
+    return tokens.read_number(text) if text.removeprefix(".")[0].isdigit() else tokens.read_name(text)
 
 
 @lru_cache(maxsize=2**16)
@@ -62,7 +60,7 @@ def _kind(text: str) -> str:
             return "{}"
         case Float():
             return "{}.0"
-        case Name():
+        case Name() if text[0] not in '."':
             return ("%{}" if text[0] in "%$" else "n{}") + (".x" if "." in text else "")
     return text
 
@@ -98,7 +96,7 @@ def _template_of(value: object, holes: dict[str, int]) -> Template:
         return itemgetter(position)
     if isinstance(value, Integer | Float):
         literal = holes[value.written.removeprefix("-")]
-        return lambda words: tokens.prefixed("-", cast(Integer, words[literal]))
+        return lambda words: tokens.prefixed("-", words[literal])
     if isinstance(value, str) and value in holes:
         name = holes[value]
         return lambda words: cast(Name, words[name]).text

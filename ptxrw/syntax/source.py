@@ -4,6 +4,11 @@ import re
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+
+from ptxrw.files import read_bytes
+
+MAX_SOURCE_BYTES = 512 * 2**20
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,10 @@ class Source:
     @classmethod
     def from_bytes(cls, path: str, content: bytes) -> "Source":
         return cls(path, content.decode("utf-8", "surrogateescape"))
+
+    @classmethod
+    def read(cls, path: Path) -> "Source":
+        return cls.from_bytes(str(path), read_bytes(path, MAX_SOURCE_BYTES))
 
     def to_bytes(self) -> bytes:
         return self.text.encode("utf-8", "surrogateescape")
