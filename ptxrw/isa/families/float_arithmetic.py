@@ -4,7 +4,8 @@ from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, BF16_STORAGE, ROUNDINGS, 
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.table import computes
 from ptxrw.terms.floats import arithmetic, bits
-from ptxrw.terms.floats.formats import F64, Format
+from ptxrw.terms.floats.conversion import convert
+from ptxrw.terms.floats.formats import BF16, F16, F32, F64, Format, Rounding
 from ptxrw.terms.term import Term, select
 
 _HALVES = "4.2 sm_53"
@@ -39,7 +40,7 @@ def subtract(spelling: Spelling, form: Format, a: Term, b: Term) -> Term:
 @computes(*_binary_forms("mul"))
 @lane_by_lane
 def multiply(spelling: Spelling, form: Format, a: Term, b: Term) -> Term:
-    return arithmetic.multiply(form, a, b, rounding_of(spelling))
+    return arithmetic.multiply(form, a, b, rounding_of(spelling), flushes="ftz" in spelling)
 
 
 _HALF_FMA_FLOORS = {"relu": BF16_STORAGE, "oob": "8.1 sm_90"}
@@ -49,22 +50,32 @@ _HALF_FMA_FLOORS = {"relu": BF16_STORAGE, "oob": "8.1 sm_90"}
     *(Form(f"{opcode} {ROUNDINGS} {{ftz}} {{sat}} f32", "T = T, T, T") for opcode in ("fma", "mad")),
     *(Form(f"{opcode} {ROUNDINGS} f64", "T = T, T, T") for opcode in ("fma", "mad")),
     Form("fma rn {ftz|oob} {sat|relu} f16|f16x2", "T = T, T, T", _HALVES, _HALF_FMA_FLOORS),
-    Form(f"fma {ROUNDINGS} {{oob}} {{relu}} bf16|bf16x2", "T = T, T, T", BF16_STORAGE, _HALF_FMA_FLOORS),
+    Form("fma rn {oob} {relu} bf16", "T = T, T, T", BF16_STORAGE, _HALF_FMA_FLOORS),
+    Form(f"fma {ROUNDINGS} {{oob}} {{relu}} bf16x2", "T = T, T, T", BF16_STORAGE, _HALF_FMA_FLOORS),
     Form(f"fma {ROUNDINGS} {{ftz}} f32x2", "T = T, T, T", _PAIRS_OF_SINGLES),
 )
 @lane_by_lane
 def fused_multiply_add(spelling: Spelling, form: Format, a: Term, b: Term, c: Term) -> Term:
-    result = arithmetic.fma(form, a, b, c, rounding_of(spelling))
+    """On bf16 the ISA has only `.rn`. For a pair, ptxas takes the other roundings too, and ignores them."""
+    rounding = Rounding.NEAREST_EVEN if form is BF16 else rounding_of(spelling)
+    result = arithmetic.fma(form, a, b, c, rounding, flushes="ftz" in spelling)
     if "oob" not in spelling:
         return result
     a_is_out, b_is_out = (bits.magnitude(form, factor).equals(_OUT_OF_BOUNDS_NAN) for factor in (a, b))
     return select(~(a_is_out | b_is_out), result, 0)
 
 
+@computes(Form("fma rz|rm|rp {oob} {relu} bf16", "T = T, T, T", BF16_STORAGE, _HALF_FMA_FLOORS))
+def directed_bf16_fma(spelling: Spelling, *operands: Term) -> Term:
+    """No instruction of the ISA. ptxas takes it, reads and writes f16 instead, and drops `.relu` and `.oob`."""
+    a, b, c = (convert(F16, F32, operand) for operand in operands)
+    return convert(F32, F16, arithmetic.fma(F32, a, b, c, rounding_of(spelling)))
+
+
 @computes(Form(f"div {ROUNDINGS} {{ftz}} f32", "T = T, T"), Form(f"div {ROUNDINGS} f64", "T = T, T"))
 @lane_by_lane
 def divide(spelling: Spelling, form: Format, a: Term, b: Term) -> Term:
-    return arithmetic.divide(form, a, b, rounding_of(spelling))
+    return arithmetic.divide(form, a, b, rounding_of(spelling), flushes="ftz" in spelling)
 
 
 @computes(Form(f"rcp {ROUNDINGS} {{ftz}} f32", "T = T"))

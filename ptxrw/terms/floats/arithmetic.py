@@ -24,16 +24,16 @@ def subtract(form: Format, a: Term, b: Term, rounding: Rounding = NEAREST) -> Te
     return add(form, a, negate(form, b), rounding)
 
 
-def multiply(form: Format, a: Term, b: Term, rounding: Rounding = NEAREST) -> Term:
-    return _with_payload(form, Arithmetic("mul", form, rounding)(a, b), b, a)
+def multiply(form: Format, a: Term, b: Term, rounding: Rounding = NEAREST, *, flushes: bool = False) -> Term:
+    return _with_payload(form, Arithmetic("mul", form, rounding, flushes)(a, b), b, a)
 
 
-def fma(form: Format, a: Term, b: Term, c: Term, rounding: Rounding = NEAREST) -> Term:
-    return _with_payload(form, Arithmetic("fma", form, rounding)(a, b, c), b, c, a)
+def fma(form: Format, a: Term, b: Term, c: Term, rounding: Rounding = NEAREST, *, flushes: bool = False) -> Term:
+    return _with_payload(form, Arithmetic("fma", form, rounding, flushes)(a, b, c), b, c, a)
 
 
-def divide(form: Format, a: Term, b: Term, rounding: Rounding = NEAREST) -> Term:
-    return _with_payload(form, Arithmetic("div", form, rounding)(a, b), a, b)
+def divide(form: Format, a: Term, b: Term, rounding: Rounding = NEAREST, *, flushes: bool = False) -> Term:
+    return _with_payload(form, Arithmetic("div", form, rounding, flushes)(a, b), a, b)
 
 
 def reciprocal(form: Format, a: Term, rounding: Rounding = NEAREST) -> Term:

@@ -1,7 +1,7 @@
 """The arithmetic that is not spelled out as bit logic. Its formats are f16, bf16, f32 and f64.
 
-A core knows one NaN, its result format's own. Payloads, flushing and clamping are terms around it, so a solver that
-leaves the cores uninterpreted still sees through those.
+A core knows one NaN, its result format's own. Payloads, flushed operands and clamping are terms around it, so a solver
+that leaves the cores uninterpreted still sees through those.
 """
 
 from __future__ import annotations
@@ -40,14 +40,19 @@ class FloatFunction(Function):
 
 @dataclass(frozen=True, repr=False)
 class Arithmetic(FloatFunction):
-    """The exact result, rounded once. `round` rounds to an integral value."""
+    """The exact result, rounded once. `round` rounds to an integral value.
+
+    One that `flushes` gives zero for what would round to less than the smallest normal number if the exponent had no
+    bound. That is a little more than what rounds to a subnormal, so no term around the core could do it.
+    """
 
     operation: Operation
     format: Format
     rounding: Rounding
+    flushes: bool = False
 
     def __repr__(self) -> str:
-        return f"{self.operation}.{self.rounding}.{self.format}"
+        return f"{self.operation}.{self.rounding}{'.ftz' * self.flushes}.{self.format}"
 
     @property
     def operand_formats(self) -> tuple[Format, ...]:

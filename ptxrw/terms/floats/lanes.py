@@ -145,6 +145,15 @@ def _mended(results: Lanes, doubtful: Lanes, core: Arithmetic | Conversion, oper
 
 @_ignoring_exceptions
 def arithmetic(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
+    results, target = _with_subnormals(core, operands), core.format
+    if not core.flushes:
+        return results
+    magnitudes = results & mask(target.magnitude_bits)
+    flushed = np.where(magnitudes < target.smallest_normal, results ^ magnitudes, results)
+    return _mended(flushed, magnitudes == target.smallest_normal, core, operands)
+
+
+def _with_subnormals(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
     operation, target, rounding = core.operation, core.format, core.rounding
     if operation == "round":
         return encode(_TO_INTEGRAL[rounding](_native(operands[0], target)), target)

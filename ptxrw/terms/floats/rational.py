@@ -99,7 +99,12 @@ def _unrounded(core: Arithmetic, a: float, b: float = 0.0, c: float = 0.0) -> Nu
 
 
 def arithmetic(core: Arithmetic, operands: Sequence[int]) -> int:
-    return encode(_unrounded(core, *map(core.format.decode, operands)), core.format, core.rounding)
+    target = core.format
+    exact = _unrounded(core, *map(target.decode, operands))
+    result = encode(exact, target, core.rounding)
+    if core.flushes and encode(2 * exact, target, core.rounding) & ~target.sign_bit < 2 * target.smallest_normal:
+        return result & target.sign_bit
+    return result
 
 
 def conversion(core: Conversion, operand: int) -> int:

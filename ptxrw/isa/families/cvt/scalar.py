@@ -17,12 +17,15 @@ from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.table import computes
 from ptxrw.isa.types import Kind, Type
 from ptxrw.terms.floats import arithmetic, bits, conversion
-from ptxrw.terms.floats.formats import F32
+from ptxrw.terms.floats.formats import F32, F64
 from ptxrw.terms.term import Term, concat, constant, select
 
 _MODIFIERS = f"{{{ROUNDINGS}|{INTEGER_ROUNDINGS}}} {{ftz}} {{sat}}"
 _INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
 _FUNDAMENTAL = f"{_INTEGERS}|f16|f32|f64"
+
+# The least f64 that rounds to the smallest normal f32, were there no subnormals.
+_ROUNDS_TO_NORMAL_SINGLE = F64.power_of_two(1 - F32.bias) - (1 << F64.fraction_bits - F32.fraction_bits - 1)
 
 _form = partial(Form, objection=objection)
 _beside_bf16 = partial(_form, operands="T = T1")
@@ -39,11 +42,21 @@ def _saturated(value: Term, source: Type, target: Type) -> Term:
     return result
 
 
-def _single_flushed(spelling: Spelling, value_type: Type, value: Term) -> Term:
+def _flushed_source(spelling: Spelling, a: Term) -> Term:
     """ptxas flushes by arithmetic, which makes a NaN canonical. On the way to f16 it does not flush at all."""
-    if "ftz" in spelling and value_type.name == "f32" and "f16" not in spelling and spelling.types[1].name != "f64":
-        return bits.canonical(F32, bits.flush(F32, value))
-    return flushed(spelling, F32, value) if spelling.type is value_type and value_type.name == "f32" else value
+    target, source = spelling.types
+    if "ftz" in spelling and source.name == "f32" and target.name != "f16":
+        return bits.canonical(F32, bits.flush(F32, a))
+    return a
+
+
+def _flushed_result(spelling: Spelling, a: Term, single: Term) -> Term:
+    source = format_of(spelling.types[1])
+    if source is not F64:
+        return bits.canonical(F32, bits.flush(F32, single))
+    if "rn" in spelling:
+        return select(bits.magnitude(F64, a).less(_ROUNDS_TO_NORMAL_SINGLE), single & F32.sign_bit, single)
+    return bits.flush(F32, single)
 
 
 def _float_result(spelling: Spelling, a: Term) -> Term:
@@ -53,9 +66,10 @@ def _float_result(spelling: Spelling, a: Term) -> Term:
         return conversion.from_integer(form, a, rounding, signed=source.signed)
     if spelling.choice(INTEGER_ROUNDINGS):
         return arithmetic.round_to_integral(form, a, rounding)
-    if target is source and target.width == 16:
-        return bits.canonical(form, a)
-    return _single_flushed(spelling, target, conversion.convert(format_of(source), form, a, rounding))
+    if target is source:
+        return bits.canonical(form, a) if target.width == 16 else a
+    converted = conversion.convert(format_of(source), form, a, rounding)
+    return _flushed_result(spelling, a, converted) if "ftz" in spelling and form is F32 else converted
 
 
 @computes(
@@ -71,7 +85,7 @@ def _float_result(spelling: Spelling, a: Term) -> Term:
 )
 def convert(spelling: Spelling, a: Term) -> Term:
     target, source = spelling.types
-    a = _single_flushed(spelling, source, a)
+    a = _flushed_source(spelling, a)
     if target.kind is Kind.FLOAT:
         return clamped(spelling, format_of(target), _float_result(spelling, a))
     if source.kind is Kind.FLOAT:
