@@ -1,6 +1,5 @@
 """A project's settings: `ptxrw.toml`, or `[tool.ptxrw]` in `pyproject.toml`."""
 
-
 import os
 import re
 import sys

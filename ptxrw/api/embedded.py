@@ -20,7 +20,7 @@ def extract_ptx(binary: Path) -> Iterator[Source]:
     """The modules in a library, object, program or fat binary, named as in `libk.so#2.sm_90.ptx`."""
     count = 0
     with TemporaryFile() as listing:  # a large library holds more PTX than memory does
-        command = [_program("cuobjdump", binary), "--dump-ptx", "--all-fatbin", binary.absolute()]
+        command = [_program("cuobjdump", binary), "--dump-ptx", "--all-fatbin", str(binary.absolute())]
         finished = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=listing, stderr=subprocess.PIPE)
         listing.seek(0)
         for count, (arch, content) in enumerate(_ptx_sections(listing), 1):
@@ -35,10 +35,11 @@ def extract_ptx(binary: Path) -> Iterator[Source]:
 
 def compile_cuda(path: Path, target: str | None, flags: Sequence[str]) -> Source:
     """The PTX of a `.cu` file, with the line information that leads findings back to it."""
+    nvcc = _program("nvcc", path)
     arch = [f"-arch={target}"] if target else []
     with TemporaryDirectory(prefix="ptxrw-") as folder:
         output = Path(folder, "module.ptx")
-        command = [_program("nvcc", path), "-ptx", "-lineinfo", *arch, *flags, "-o", output, _plain_name(path, folder)]
+        command = [nvcc, "-ptx", "-lineinfo", *arch, *flags, "-o", str(output), _plain_name(path, folder)]
         finished = subprocess.run(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
         )
@@ -51,18 +52,18 @@ def compile_cuda(path: Path, target: str | None, flags: Sequence[str]) -> Source
     raise InputError(str(path), f"nvcc: {error[0]}")
 
 
-def _plain_name(path: Path, folder: str) -> Path:
+def _plain_name(path: Path, folder: str) -> str:
     """A file that includes `path`, because nvcc hands the name of its input to a shell."""
     if re.search(r'["\n]', str(path.absolute())):
         raise InputError(str(path), "nvcc cannot take a path with a double quote or a line break in it")
     including = Path(folder, "module.cu")
     including.write_bytes(b'#include "%s"\n' % bytes(path.absolute()))
-    return including
+    return str(including)
 
 
-def _program(name: str, needed_for: Path) -> Path:
+def _program(name: str, needed_for: Path) -> str:
     try:
-        return require_program(name)
+        return str(require_program(name))
     except UnavailableError as error:
         raise InputError(str(needed_for), f"is not PTX text, and {error}", 1) from error
 

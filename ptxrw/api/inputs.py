@@ -54,11 +54,14 @@ def is_ptx_text(path: Path) -> bool:
 
 def _converted(path: Path, target: str | None, nvcc_flags: Sequence[str]) -> Iterator[Source]:
     from ptxrw.api.embedded import compile_cuda, extract_ptx
+    from ptxrw.api.triton_ir import lower_ttir
 
     header = _header(path)
     if path.suffix == ".cu":
         read_bytes(path, MAX_SOURCE_BYTES)  # a file that is missing gets our message, not the preprocessor's
         yield compile_cuda(path, target, nvcc_flags)
+    elif path.suffix == ".ttir":
+        yield lower_ttir(path, target)
     elif header.startswith(_ELF) and header[_ELF_MACHINE] == _CUDA_MACHINE:
         raise InputError(str(path), "is a cubin, which holds machine code and no PTX; `nvcc -ptx` makes the PTX", 1)
     else:

@@ -19,7 +19,7 @@ STANDARD_INPUT = "<stdin>"
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
-class _PtxArgument(click.ParamType):
+class _PtxArgument(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
     """A `PtxInput`: the path as it is, or the `Source` read from standard input for `-`."""
 
     name = "file"

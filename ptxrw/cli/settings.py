@@ -17,6 +17,7 @@ from ptxrw.cli import options
 from ptxrw.cli.reporting import Reporting
 from ptxrw.findings import Category
 from ptxrw.launch import load_launch
+from ptxrw.launch.assumptions import parse_assumptions
 from ptxrw.rewrite.options import Options
 from ptxrw.toolchain import Release, require_ptxas
 
@@ -45,6 +46,7 @@ class Settings:
     output_format: str
 
     def options(self, launch: Path | None, **others: Any) -> Options:
+        parse_assumptions(self.assume)  # a misspelt one is refused even if no rule comes to read it
         chosen = Options(
             select=_names(self.select),
             ignore=_names(self.ignore),

@@ -71,7 +71,8 @@ def _body(report: Report, shown: Sequence[Finding]) -> Iterator[str]:
         yield from diagnostic(finding)
         if elsewhere:
             named = ", ".join(inert(shortened(path)) for path in elsewhere[:_MOST_NAMED])
-            yield f"    also in {named}" + (f" and {len(elsewhere) - _MOST_NAMED:,} more" * (len(elsewhere) > _MOST_NAMED))
+            unnamed = len(elsewhere) - _MOST_NAMED
+            yield f"    also in {named} and {unnamed:,} more" if unnamed > 0 else f"    also in {named}"
         yield ""
     if (counterexample := report.counterexample) is not None:
         yield from wrapped(counterexample.summary, style("counterexample: ", fg="red", bold=True), "  ")
