@@ -16,6 +16,7 @@ SHARED = f"{OWN_SHARED}|shared::cluster"
 SPACES = f"global|local|const|param|param::entry|param::func|{SHARED}"
 ORDERS = "weak|volatile|relaxed|acquire|release|acq_rel"
 SCOPES = "cta|cluster|gpu|sys"
+PREFETCH_SIZES = "L2::64B|L2::128B|L2::256B"
 
 CLUSTER_FLOOR = "7.8 sm_90"
 MEMORY_FLOORS: Mapping[str, str] = {

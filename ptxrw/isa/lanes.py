@@ -1,12 +1,38 @@
 """What the instructions that work across a warp have in common."""
 
+from ptxrw.isa.forms import Effect
 from ptxrw.isa.operands import Special
-from ptxrw.isa.state import content
+from ptxrw.isa.state import State, content
+from ptxrw.isa.steps import WARP_SIZE, Exchange, LaneRead
 from ptxrw.isa.types import TYPES
-from ptxrw.terms.term import Term
+from ptxrw.terms.term import Term, concat, constant
 
 LANE_BITS = 5
+WARP_EFFECTS = Effect.EXCHANGES | Effect.SYNCHRONISES
 
 
 def lane_id() -> Term:
     return content(Special("%laneid", TYPES["u32"])).bits(0, LANE_BITS)
+
+
+def bit_fields(*fields: tuple[Term | int, int]) -> Term:
+    """A number from the low bits of several values: pairs of a value and a width, the lowest first."""
+    return concat(constant(value, width) if isinstance(value, int) else value.resized(width) for value, width in fields)
+
+
+class WholeWarp:
+    """Collects the reads of an instruction that all 32 lanes run together, for one exchange."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._reads: dict[tuple[Term, Term], LaneRead] = {}
+
+    def read(self, value: Term, lane: Term) -> Term:
+        if (value, lane) not in self._reads:
+            self._reads[value, lane] = LaneRead(self._state.result(value.width), value, lane)
+        return self._reads[value, lane].result
+
+    def meet(self) -> None:
+        """Steps after this one may use what was read."""
+        everyone = constant(-1, WARP_SIZE)
+        self._state.do(Exchange(everyone, self._state.result(WARP_SIZE), tuple(self._reads.values())))

@@ -163,6 +163,7 @@ class CommitCopies:
 class AwaitCopies:
     bulk: bool
     pending: int  # how many of the newest groups may stay in flight
+    reads_only: bool = False  # waits only until their sources have been read
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +182,7 @@ class MbarrierUpdate:
     arrivals: Term  # signed
     phase: Term | None = None  # a 64-bit result: the number of the phase that this arrives in
     after_copies: bool = False  # happens once the thread's earlier `cp.async` copies have landed
+    pending: Term | None = None  # a 32-bit result: how many arrivals the phase still awaited before this
 
 
 @dataclass(frozen=True, slots=True)

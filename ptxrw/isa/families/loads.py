@@ -2,6 +2,7 @@
 
 from ptxrw.isa.accesses import (
     MEMORY_FLOORS,
+    PREFETCH_SIZES,
     SCOPES,
     SPACES,
     access_at,
@@ -25,15 +26,14 @@ _CACHING = f"{_LOAD_CACHING}|{_STORE_CACHING}"
 _L1_EVICTION = "L1::evict_normal|L1::evict_unchanged|L1::evict_first|L1::evict_last|L1::no_allocate"
 _L2_EVICTION = "L2::evict_normal|L2::evict_first|L2::evict_last"
 _EVICTION = f"{_L1_EVICTION}|{_L2_EVICTION}"
-_PREFETCH = "L2::64B|L2::128B|L2::256B"
-_HINTS = f"{_EVICTION}|{_PREFETCH}|L2::cache_hint"
+_HINTS = f"{_EVICTION}|{PREFETCH_SIZES}|L2::cache_hint"
 
 _WIDEST = 256
 _WIDEST_FLOOR = "8.8 sm_100"
 _FLOORS = {
     **MEMORY_FLOORS,
     _L1_EVICTION: "7.4 sm_70",
-    _PREFETCH: "7.4 sm_75",
+    PREFETCH_SIZES: "7.4 sm_75",
     "L2::256B": "7.4 sm_80",
     "nc": "3.1 sm_32",
     "mmio": "8.2 sm_70",
@@ -95,7 +95,7 @@ _PLACE = f"{{mmio}} {{{SCOPES}}} {{{SPACES}}} {{{_L1_EVICTION}}} {{{_L2_EVICTION
 @instruction(
     *with_cache_hint(
         Form(
-            f"ld {{weak|volatile|relaxed|acquire}} {_PLACE} {{{_LOAD_CACHING}}} {{nc}} {{{_PREFETCH}}} {_DATA}",
+            f"ld {{weak|volatile|relaxed|acquire}} {_PLACE} {{{_LOAD_CACHING}}} {{nc}} {{{PREFETCH_SIZES}}} {_DATA}",
             "{~T} = []",
             floors=_FLOORS,
             effects=Effect.READS_MEMORY,

@@ -1,13 +1,16 @@
 """Instructions in which the lanes of a warp exchange values."""
 
+from functools import reduce
+
+from ptxrw.isa.families.atomics import combined
 from ptxrw.isa.forms import Effect, Form, Spelling
-from ptxrw.isa.lanes import LANE_BITS, lane_id
+from ptxrw.isa.lanes import LANE_BITS, WARP_EFFECTS, lane_id
 from ptxrw.isa.state import State
 from ptxrw.isa.steps import WARP_SIZE, Exchange, LaneRead
 from ptxrw.isa.table import instruction
+from ptxrw.terms import floats
 from ptxrw.terms.term import FALSE, Term, concat, constant, select
 
-_MEETS = Effect.EXCHANGES | Effect.SYNCHRONISES
 _SYNC_FLOOR = "6.0 sm_30"
 _SEGMENT_MASK_AT = 8
 
@@ -44,7 +47,7 @@ def _shuffle_source(spelling: Spelling, b: Term, c: Term) -> tuple[Term, Term]:
 
 
 @instruction(
-    Form("shfl sync up|down|bfly|idx b32", "T|pred = T, b32, b32, b32", _SYNC_FLOOR, effects=_MEETS),
+    Form("shfl sync up|down|bfly|idx b32", "T|pred = T, b32, b32, b32", _SYNC_FLOOR, effects=WARP_EFFECTS),
     Form("shfl up|down|bfly|idx b32", "T|pred = T, b32, b32", "3.0 sm_30", effects=Effect.EXCHANGES),
 )
 def shuffle(state: State) -> None:
@@ -55,8 +58,8 @@ def shuffle(state: State) -> None:
 
 
 @instruction(
-    Form("vote sync all|any|uni pred", "T = pred, b32", _SYNC_FLOOR, effects=_MEETS),
-    Form("vote sync ballot b32", "T = pred, b32", _SYNC_FLOOR, effects=_MEETS),
+    Form("vote sync all|any|uni pred", "T = pred, b32", _SYNC_FLOOR, effects=WARP_EFFECTS),
+    Form("vote sync ballot b32", "T = pred, b32", _SYNC_FLOOR, effects=WARP_EFFECTS),
     Form("vote all|any|uni pred", "T = pred", effects=Effect.EXCHANGES),
     Form("vote ballot b32", "T = pred", effects=Effect.EXCHANGES),
 )
@@ -76,8 +79,8 @@ def active_mask(state: State) -> None:
 
 
 @instruction(
-    Form("match any sync b32|b64", "b32 = T, b32", "6.0 sm_70", effects=_MEETS),
-    Form("match all sync b32|b64", "b32|pred = T, b32", "6.0 sm_70", effects=_MEETS),
+    Form("match any sync b32|b64", "b32 = T, b32", "6.0 sm_70", effects=WARP_EFFECTS),
+    Form("match all sync b32|b64", "b32|pred = T, b32", "6.0 sm_70", effects=WARP_EFFECTS),
 )
 def match_values(state: State) -> None:
     own = state.read(1)
@@ -89,7 +92,7 @@ def match_values(state: State) -> None:
         state.write(0, select(alike.equals(present), present, 0), alike.equals(present))
 
 
-@instruction(Form("elect sync", "u32|pred = b32", "8.0 sm_90", effects=_MEETS))
+@instruction(Form("elect sync", "u32|pred = b32", "8.0 sm_90", effects=WARP_EFFECTS))
 def elect(state: State) -> None:
     """The ISA promises only the same leader for the same mask; the hardware takes the lowest lane."""
     present = state.result(WARP_SIZE)
@@ -98,3 +101,33 @@ def elect(state: State) -> None:
     for lane in reversed(range(WARP_SIZE - 1)):
         leader = select(present.bit(lane), constant(lane, LANE_BITS), leader)
     state.write(0, leader.resized(32), leader.equals(lane_id()))
+
+
+def _neutral(spelling: Spelling) -> int:
+    """What a lane that takes no part adds to an integer reduction."""
+    lowest = 1 << 31 if spelling.type.signed else 0
+    return {"and": -1, "min": lowest - 1, "max": lowest}.get(spelling.choice("and|min|max") or "", 0)
+
+
+@instruction(
+    Form("redux sync add|min|max u32|s32", "T = T, b32", "7.0 sm_80", effects=WARP_EFFECTS),
+    Form("redux sync and|or|xor b32", "T = T, b32", "7.0 sm_80", effects=WARP_EFFECTS),
+)
+def reduce_integers(state: State) -> None:
+    present, values = _gather(state, state.read(1))
+    given = (select(present.bit(lane), value, _neutral(state.spelling)) for lane, value in enumerate(values))
+    state.write(0, reduce(lambda a, b: combined(state.spelling, a, b), given))
+
+
+@instruction(
+    Form("redux sync min|max {abs} {NaN} f32", "T = T, b32", "8.6 sm_100a | 8.8 sm_100f", effects=WARP_EFFECTS)
+)
+def reduce_floats(state: State) -> None:
+    spelling, own = state.spelling, state.read(1)
+    present, values = _gather(state, floats.absolute(floats.F32, own) if "abs" in spelling else own)
+    given = (select(present.bit(lane), value, floats.F32.nan) for lane, value in enumerate(values))
+    extreme = reduce(lambda a, b: combined(spelling, a, b), given)
+    if "NaN" in spelling:
+        is_nan = _ballot(present, [floats.is_nan(floats.F32, value) for value in values])
+        extreme = select(is_nan.equals(0), extreme, floats.F32.nan)
+    state.write(0, extreme)

@@ -1,0 +1,158 @@
+"""`atom` and `red`."""
+
+from dataclasses import replace
+from functools import partial
+
+from ptxrw.isa.accesses import (
+    MEMORY_FLOORS,
+    SCOPES,
+    SHARED,
+    access_at,
+    only_global,
+    ordered,
+    with_cache_hint,
+)
+from ptxrw.isa.arithmetic import lanewise, maximum, minimum
+from ptxrw.isa.families.addresses import lies_in
+from ptxrw.isa.families.copies import COPY_EFFECTS, COUNTS_BYTES, signal_completion
+from ptxrw.isa.float_modifiers import format_of
+from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.state import State
+from ptxrw.isa.steps import Access, Atomic
+from ptxrw.isa.table import instruction
+from ptxrw.isa.types import Kind
+from ptxrw.terms import floats
+from ptxrw.terms.term import FALSE, TRUE, Term, constant, select
+
+_OPERATIONS = "and|or|xor|add|inc|dec|min|max|exch|cas"
+_VECTORS = "v2|v4|v8"
+_INTEGER_REDUCTIONS = ("and|or|xor b32|b64", "add u32|s32|u64", "inc|dec u32", "min|max u32|s32|u64|s64")
+_REDUCTIONS = (
+    *_INTEGER_REDUCTIONS,
+    "add f64",
+    "add {noftz} {v2|v4} f32",
+    "add noftz f16|f16x2|bf16|bf16x2",
+    f"add|min|max noftz {_VECTORS} f16|bf16",
+    "add|min|max noftz v2|v4 f16x2|bf16x2",
+)
+_FLOORS = {
+    **MEMORY_FLOORS,
+    "cta|gpu|sys|f64": "5.0 sm_60",
+    "f16x2": "6.2 sm_60",
+    "f16|b16": "6.3 sm_70",
+    "bf16|bf16x2": "7.8 sm_90",
+    _VECTORS: "8.1 sm_90",
+    "b128": "8.3 sm_90",
+    "noftz f32": "9.4 sm_90",
+}
+
+
+def _combined_floats(spelling: Spelling, a: Term, b: Term) -> Term:
+    number_format = format_of(spelling.type)
+    if "add" in spelling:
+        return floats.add(number_format, a, b)
+    return floats.minimum(number_format, a, b) if "min" in spelling else floats.maximum(number_format, a, b)
+
+
+def combined(spelling: Spelling, a: Term, b: Term) -> Term:
+    """What the spelling's operation makes of the value so far, `a`, and an operand."""
+    if spelling.type.kind is Kind.FLOAT:
+        return lanewise(spelling.type, partial(_combined_floats, spelling), a, b)
+    match spelling.choice(_OPERATIONS):
+        case "and":
+            return a & b
+        case "or":
+            return a | b
+        case "xor":
+            return a ^ b
+        case "add":
+            return a + b
+        case "inc":
+            return select(a.less(b), a + 1, 0)
+        case "dec":
+            return select(a.equals(0) | a.greater(b), b, a - 1)
+        case "min":
+            return minimum(a, b, signed=spelling.type.signed)
+        case "max":
+            return maximum(a, b, signed=spelling.type.signed)
+    return b
+
+
+def _flushes(spelling: Spelling, access: Access) -> Term:
+    """Whether subnormals become zero, as they do when `.f32` is added to global memory."""
+    if spelling.type.name != "f32" or "noftz" in spelling:
+        return FALSE
+    if access.space == "generic":
+        return TRUE if spelling.choice(_VECTORS) else ~lies_in(access.address, "shared")
+    return constant(access.space == "global", 1)
+
+
+def _updated(spelling: Spelling, access: Access, old: Term, operand: Term) -> Term:
+    flushes = _flushes(spelling, access)
+    if flushes is FALSE:
+        return combined(spelling, old, operand)
+
+    def flushed(value: Term) -> Term:
+        return select(flushes, floats.flush(floats.F32, value), value)
+
+    return flushed(combined(spelling, flushed(old), flushed(operand)))
+
+
+def _reduce_memory(state: State, index: int) -> list[Term]:
+    """Updates the elements at an address with the operand after it, each on its own. Gives what they held."""
+    spelling, size = state.spelling, state.spelling.type.size
+    whole = ordered(access_at(state, index, size * spelling.vector_length), spelling, "relaxed", "gpu")
+    held = []
+    for number, operand in enumerate(state.read_vector(index + 1)):
+        address, alignment = whole.address + number * size, size if number else whole.alignment
+        access, old = replace(whole, address=address, size=size, alignment=alignment), state.result(operand.width)
+        state.do(Atomic(access, old, _updated(spelling, access, old, operand), spelling.choice(_OPERATIONS) or ""))
+        held.append(old)
+    return held
+
+
+def _form(opcode: str, operation: str, operands: str) -> Form:
+    orders = "relaxed|release" if opcode == "red" else "relaxed|acquire|release|acq_rel"
+    return Form(
+        f"{opcode} {{{orders}}} {{{SCOPES}}} {{global|{SHARED}}} {operation}",
+        operands,
+        floors=_FLOORS,
+        effects=Effect.READS_MEMORY | Effect.WRITES_MEMORY,
+        objection=lambda spelling: only_global(spelling, f"{_VECTORS}|L2::cache_hint"),
+    )
+
+
+@instruction(
+    *with_cache_hint(*(_form("atom", operation, "{T} = [], {T}") for operation in (*_REDUCTIONS, "exch b32|b64|b128")))
+)
+def fetch_and_update(state: State) -> None:
+    state.write_vector(0, _reduce_memory(state, 1))
+
+
+@instruction(_form("atom", "cas b16|b32|b64|b128", "T = [], T, T"))
+def compare_and_swap(state: State) -> None:
+    access = ordered(access_at(state, 1, state.spelling.type.size), state.spelling, "relaxed", "gpu")
+    old = state.result(state.spelling.type.width)
+    state.do(Atomic(access, old, select(old.equals(state.read(2)), state.read(3), old), "cas"))
+    state.write(0, old)
+
+
+@instruction(*with_cache_hint(*(_form("red", operation, "[], {T}") for operation in _REDUCTIONS)))
+def update(state: State) -> None:
+    _reduce_memory(state, 0)
+
+
+@instruction(
+    *(
+        Form(
+            f"red async relaxed cluster {{shared::cluster}} {COUNTS_BYTES} {operation}",
+            "[], T, []",
+            "8.1 sm_90",
+            effects=COPY_EFFECTS,
+        )
+        for operation in _INTEGER_REDUCTIONS
+    )
+)
+def update_and_signal(state: State) -> None:
+    _reduce_memory(state, 0)
+    signal_completion(state, state.spelling.type.size)

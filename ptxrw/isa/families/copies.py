@@ -1,0 +1,153 @@
+"""Asynchronous copies and stores that need no tensor map."""
+
+from dataclasses import replace
+
+from ptxrw.isa.accesses import (
+    MEMORY_FLOORS,
+    OWN_SHARED,
+    PREFETCH_SIZES,
+    SPACES,
+    access_at,
+    space_named,
+    with_cache_hint,
+)
+from ptxrw.isa.families.mbarriers import MBARRIER_EFFECTS, bytes_landed, mbarrier_at
+from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.program import Operation
+from ptxrw.isa.state import NoMeaningError, State
+from ptxrw.isa.steps import Access, AwaitCopies, CommitCopies, Copy, Store
+from ptxrw.isa.table import instruction
+from ptxrw.isa.types import Kind
+from ptxrw.syntax.tree import Integer
+from ptxrw.terms.term import constant, select
+
+COPY_EFFECTS = MBARRIER_EFFECTS
+COUNTS_BYTES = "mbarrier::complete_tx::bytes"
+
+_COPY_FLOOR = "7.0 sm_80"
+_BULK_FLOOR = "8.0 sm_90"
+_BULK_ALIGNMENT = 16
+_FLOORS = {**MEMORY_FLOORS, PREFETCH_SIZES: "7.4"}
+
+
+def _spaces(spelling: Spelling) -> list[str]:
+    """That of the target, then that of the source."""
+    return [modifier for modifier in spelling.modifiers if modifier in SPACES.split("|")]
+
+
+def _direction_objection(spelling: Spelling) -> str | None:
+    target, source = _spaces(spelling)
+    wanted = "global" if "bulk_group" in spelling else "shared"
+    if space_named(target) != wanted or source == "shared::cluster":
+        return f"the target's state space comes first: write .{source}.{target}"
+    return None
+
+
+def _ends(state: State, alignment: int) -> tuple[Access, Access]:
+    target, source = (
+        replace(access_at(state, index, 0, space_named(space)), alignment=alignment)
+        for index, space in enumerate(_spaces(state.spelling))
+    )
+    return target, source
+
+
+def _size_objection(operation: Operation) -> str | None:
+    size, sizes = operation.operands[2], (16,) if "cg" in operation.spelling else (4, 8, 16)
+    if isinstance(size, Integer) and size.value not in sizes:
+        return f"it copies {' or '.join(map(str, sizes))} bytes, not {size.value}"
+    return None
+
+
+def _constant(state: State, index: int) -> int:
+    value = state.read(index).value
+    if value is None:
+        raise NoMeaningError
+    return value
+
+
+_COPY = Form(
+    f"cp async ca|cg {OWN_SHARED} global {{{PREFETCH_SIZES}}}",
+    "[], [], imm",
+    _COPY_FLOOR,
+    _FLOORS,
+    COPY_EFFECTS,
+    _direction_objection,
+    _size_objection,
+)
+
+
+@instruction(*with_cache_hint(_COPY))
+def copy(state: State) -> None:
+    state.do(Copy(*_ends(state, _constant(state, 2)), copied=state.read(2), filled=state.read(2), bulk=False))
+
+
+@instruction(
+    *with_cache_hint(
+        replace(_COPY, operands="[], [], imm, u32"),
+        replace(_COPY, operands="[], [], imm, pred", since="7.5 sm_80"),
+    )
+)
+def copy_and_fill(state: State) -> None:
+    """The last operand is how many bytes to read, or a predicate that says to read none."""
+    size, limit = state.read(2), state.read(3)
+    copied = select(limit, constant(0, 32), size) if state.type_of(3).kind is Kind.PREDICATE else limit
+    state.do(Copy(*_ends(state, _constant(state, 2)), copied, filled=size, bulk=False))
+
+
+def _bulk(spaces: str, operands: str, since: str = _BULK_FLOOR) -> Form:
+    floors = {**_FLOORS, "weak": "9.3"}
+    return Form(f"cp async bulk {{weak}} {spaces}", operands, since, floors, COPY_EFFECTS, _direction_objection)
+
+
+@instruction(
+    *with_cache_hint(
+        _bulk(f"shared::cluster global {COUNTS_BYTES}", "[], [], u32, []"),
+        _bulk(f"{OWN_SHARED} global {COUNTS_BYTES}", "[], [], u32, []", "8.6 sm_90"),
+        _bulk(f"global {OWN_SHARED} bulk_group", "[], [], u32"),
+    ),
+    _bulk(f"shared::cluster {OWN_SHARED} {COUNTS_BYTES}", "[], [], u32, []"),
+)
+def bulk_copy(state: State) -> None:
+    signal = mbarrier_at(state, 3, "shared") if COUNTS_BYTES in state.spelling else None
+    state.do(Copy(*_ends(state, _BULK_ALIGNMENT), state.read(2), state.read(2), bulk=True, signal=signal))
+
+
+def _grouping(modifiers: str, operands: str = "") -> Form:
+    return Form(f"cp async {modifiers}", operands, _COPY_FLOOR, {"bulk": _BULK_FLOOR}, COPY_EFFECTS)
+
+
+@instruction(_grouping("{bulk} commit_group"))
+def commit_group(state: State) -> None:
+    state.do(CommitCopies(bulk="bulk" in state.spelling))
+
+
+@instruction(_grouping("wait_group", "imm"), _grouping("bulk wait_group {read}", "imm"))
+def wait_for_groups(state: State) -> None:
+    state.do(AwaitCopies("bulk" in state.spelling, _constant(state, 0), reads_only="read" in state.spelling))
+
+
+@instruction(_grouping("wait_all"))
+def wait_for_all(state: State) -> None:
+    state.do(CommitCopies(bulk=False))
+    state.do(AwaitCopies(bulk=False, pending=0))
+
+
+@instruction(
+    Form(
+        f"st async {{weak}} {{cluster}} {{shared::cluster}} {{{COUNTS_BYTES}}} {{v2|v4}} "
+        "b32|b64|b128|u32|u64|s32|s64|f32|f64",
+        "[], {T}, []",
+        "8.1 sm_90",
+        effects=COPY_EFFECTS,
+    )
+)
+def store_and_signal(state: State) -> None:
+    size = state.spelling.vector_length * state.spelling.type.size
+    state.do(Store(access_at(state, 0, size), tuple(state.read_vector(1))))
+    signal_completion(state, size)
+
+
+def signal_completion(state: State, size: int) -> None:
+    """Tells the mbarrier in the last operand that so many bytes have landed, which releases them."""
+    mbarrier = replace(mbarrier_at(state, len(state.operands) - 1), order="release", scope="cluster")
+    state.do(bytes_landed(mbarrier, constant(size, 32)))

@@ -1,0 +1,79 @@
+"""Instructions that steer caches, scheduling and profiling, and change no value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ptxrw.isa.families.targets import BLACKWELL, HOPPER
+from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.state import State
+from ptxrw.isa.steps import Fence
+from ptxrw.isa.table import computes, instruction
+from ptxrw.terms.functions import Function
+from ptxrw.terms.term import Term, apply
+
+if TYPE_CHECKING:
+    from ptxrw.terms.evaluation import Lanes
+
+_POLICY_FLOOR = "7.4 sm_80"
+_PRIORITIES = (
+    "L2::evict_last|L2::evict_normal|L2::evict_first|L2::evict_unchanged {L2::evict_first|L2::evict_unchanged}"
+)
+
+
+def _hint(pattern: str, operands: str, since: str = "") -> Form:
+    """Its effect keeps it from being taken for dead code."""
+    return Form(pattern, operands, since, effects=Effect.OTHER)
+
+
+@instruction(
+    _hint("prefetch {global|local} L1|L2", "[]"),
+    _hint("prefetch {global} L2::evict_last|L2::evict_normal", "[]", _POLICY_FLOOR),
+    _hint("prefetch {global} L1::32B valid_addr", "[]", "9.4 sm_90"),
+    _hint("prefetch {const|param|param::entry|global} tensormap", "[]", "8.0 sm_90"),
+    _hint("prefetchu L1", "[]"),
+    _hint("applypriority {global} L2::evict_normal", "[], imm", _POLICY_FLOOR),
+    _hint("cp async bulk prefetch L2 global {L2::cache_hint|L2::evict_last}", "[], u32, b64?", "8.0 sm_90"),
+    _hint("nanosleep u32", "u32", "6.2 sm_70"),
+    _hint("pmevent {mask}", "imm"),
+    _hint("setmaxnreg inc|dec sync aligned u32", "imm", f"{HOPPER} | {BLACKWELL}"),
+)
+def nothing(_: State) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class CachePolicy(Function):
+    """Its bits are the hardware's secret, and no access depends on them."""
+
+    spelling: str
+
+    @property
+    def exact(self) -> bool:
+        return False
+
+    def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
+        from ptxrw.terms.evaluation import lanes_of
+
+        return lanes_of([0], 64)
+
+
+@computes(
+    Form(f"createpolicy {{fractional}} {_PRIORITIES} b64", "T = f32?", _POLICY_FLOOR),
+    Form("createpolicy cvt L2 b64", "T = T", _POLICY_FLOOR),
+)
+def cache_policy(spelling: Spelling, *operands: Term) -> Term:
+    return apply(CachePolicy(str(spelling)), 64, *operands)
+
+
+@instruction(Form(f"createpolicy range {{global}} {_PRIORITIES} b64", "T = [], u32, u32", _POLICY_FLOOR))
+def range_policy(state: State) -> None:
+    state.write(0, cache_policy(state.spelling, state.address(1), state.read(2), state.read(3)))
+
+
+@instruction(Form("griddepcontrol launch_dependents|wait", "", "7.8 sm_90", effects=Effect.SYNCHRONISES))
+def grid_dependency(state: State) -> None:
+    """Within one grid, it orders nothing."""
+    state.do(Fence("relaxed", None, limit=str(state.spelling)))

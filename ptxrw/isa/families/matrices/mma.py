@@ -1,0 +1,130 @@
+"""`mma.sync`. The dense shapes have a meaning; sparse, block-scaled and six- or four-bit float ones are opaque."""
+
+from ptxrw.isa.arithmetic import chosen
+from ptxrw.isa.families.matrices.fragments import (
+    Multiplier,
+    Shape,
+    elements_of,
+    fragment_role,
+    layouts_of,
+    registers_of,
+)
+from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, bit_fields, lane_id
+from ptxrw.isa.state import NoMeaningError, State
+from ptxrw.isa.table import instruction, opaque
+from ptxrw.terms.term import Term, concat, constant
+
+_TURING, _AMPERE = "6.5 sm_75", "7.0 sm_80"
+_FLOORS = {"m16n8k16 e4m3|e5m2": "8.7", "f16 e4m3|e5m2": "8.7", "and": "7.1 sm_80"}
+
+
+def _operands(spelling: Spelling) -> str:
+    shape = Shape.of(spelling)
+    result, left, right, addend = spelling.types
+    # In that shape, each eight lanes make a product of their own.
+    copies = 4 if "m8n8k4" in spelling and left.name == "f16" else 1
+    a = fragment_role(left, copies * shape.rows * shape.depth)
+    b = fragment_role(right, copies * shape.depth * shape.columns)
+    c, d = (fragment_role(element, copies * shape.rows * shape.columns) for element in (addend, result))
+    return f"{d} = {a}, {b}, {c}"
+
+
+def _objection(spelling: Spelling) -> str | None:
+    if layouts_of(spelling) != ["row", "col"]:
+        return "this shape takes its matrices as .row.col"
+    if spelling.types[0] is not spelling.types[3]:
+        return "the result must have the type of the accumulator"
+    return None
+
+
+def _dense(modifiers: str, since: str) -> Form:
+    return Form(f"mma sync aligned row|col row|col {modifiers}", _operands, since, _FLOORS, WARP_EFFECTS, _objection)
+
+
+@instruction(
+    _dense("m16n8k8 f16|f32 f16 f16 f16|f32", _TURING),
+    _dense("m16n8k16 f16|f32 f16 f16 f16|f32", _AMPERE),
+    _dense("m16n8k8|m16n8k16 f32 bf16 bf16 f32", _AMPERE),
+    _dense("m16n8k4|m16n8k8 f32 tf32 tf32 f32", _AMPERE),
+    _dense("m16n8k16|m16n8k32 f16|f32 e4m3|e5m2 e4m3|e5m2 f16|f32", "8.4 sm_89"),
+    _dense("m8n8k4 {rn|rz|rm|rp} f64 f64 f64 f64", _AMPERE),
+    _dense("m16n8k4|m16n8k8|m16n8k16 {rn|rz|rm|rp} f64 f64 f64 f64", "7.8 sm_90"),
+    _dense("m8n8k16 {satfinite} s32 u8|s8 u8|s8 s32", _TURING),
+    _dense("m16n8k16|m16n8k32 {satfinite} s32 u8|s8 u8|s8 s32", _AMPERE),
+    _dense("m8n8k32 {satfinite} s32 u4|s4 u4|s4 s32", _TURING),
+    _dense("m16n8k32|m16n8k64 {satfinite} s32 u4|s4 u4|s4 s32", _AMPERE),
+    _dense("m8n8k128 xor|and popc s32 b1 b1 s32", "7.0 sm_75"),
+    _dense("m16n8k128|m16n8k256 xor|and popc s32 b1 b1 s32", _AMPERE),
+)
+def multiply(state: State) -> None:
+    multiplier, warp = Multiplier(state.spelling, *state.spelling.types[:3]), WholeWarp(state)
+    addends = elements_of(state.read_vector(3), multiplier.result)
+    results = multiplier.multiply(warp, state.read_vector(1), state.read_vector(2), addends)
+    warp.meet()
+    state.write_vector(0, registers_of(results))
+
+
+def _quad_line(warp: WholeWarp, fragment: list[Term], number: Term, *, held_whole: bool) -> list[Term]:
+    """A row of A or a column of B. Two quads, 16 lanes apart, hold four of them each: whole, or an element a lane."""
+
+    def held_by(member: Term | int) -> Term:
+        return warp.read(concat(fragment), bit_fields((member, 2), (lane_id() >> 2, 2), (number >> 2, 1)))
+
+    if held_whole:
+        return held_by(number).split(32)
+    return concat(chosen(number.bits(0, 2), held_by(member).split(16)) for member in range(4)).split(32)
+
+
+def _quad_place(index: int, width: int) -> tuple[Term, Term]:
+    """The row and the column of an element of this lane's accumulator."""
+    lane = lane_id()
+    if width == 16:
+        return bit_fields((lane, 2), (lane >> 4, 1)), constant(index, 3)
+    row = bit_fields((lane, 1), (index >> 1, 1), (lane >> 4, 1))
+    return row, bit_fields((index, 1), (lane >> 1, 1), (index >> 2, 1))
+
+
+@instruction(
+    Form(
+        "mma sync aligned m8n8k4 row|col row|col f16|f32 f16 f16 f16|f32", _operands, "6.4 sm_70", effects=WARP_EFFECTS
+    )
+)
+def multiply_in_quads(state: State) -> None:
+    multiplier, warp = Multiplier(state.spelling, *state.spelling.types[:3]), WholeWarp(state)
+    if multiplier.result is not state.spelling.types[3]:
+        raise NoMeaningError
+    layout_of_a, layout_of_b = layouts_of(state.spelling)
+    results = []
+    for index, addend in enumerate(elements_of(state.read_vector(3), multiplier.result)):
+        row, column = _quad_place(index, addend.width)
+        a = _quad_line(warp, state.read_vector(1), row, held_whole=layout_of_a == "row")
+        b = _quad_line(warp, state.read_vector(2), column, held_whole=layout_of_b == "col")
+        results.append(multiplier.dot(a, b, addend))
+    warp.meet()
+    state.write_vector(0, registers_of(results))
+
+
+_ELEMENT = "f16|bf16|tf32|u8|s8|u4|s4|e4m3|e5m2|e3m2|e2m3|e2m1"
+_KIND = "kind::f8f6f4|kind::mxf8f6f4|kind::mxf4|kind::mxf4nvf4"
+_PRODUCT = (
+    "sync aligned m16n8k8|m16n8k16|m16n8k32|m16n8k64|m16n8k128 row col {satfinite} {block_scale} "
+    f"{{scale_vec::1X|scale_vec::2X|scale_vec::4X}} f16|f32|s32 {_ELEMENT} {_ELEMENT} f16|f32|s32 {{ue8m0|ue4m3}}"
+)
+
+
+def _opaque_operands(spelling: Spelling) -> str:
+    metadata = ", b32, imm" if spelling.choice("sp|sp::ordered_metadata") else ""
+    return f"{{b32*}} = any, any, any{metadata}{', any' * 4 if 'block_scale' in spelling else ''}"
+
+
+opaque(
+    Form(
+        f"mma sp|sp::ordered_metadata {{{_KIND}}} {_PRODUCT}",
+        _opaque_operands,
+        "7.1 sm_80",
+        {"sp::ordered_metadata": "8.5"},
+        WARP_EFFECTS,
+    ),
+    Form(f"mma {_KIND} {_PRODUCT}", _opaque_operands, "8.6 sm_100", effects=WARP_EFFECTS),
+)

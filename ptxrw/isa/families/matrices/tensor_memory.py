@@ -1,0 +1,67 @@
+"""`tcgen05`: the tensor cores that keep their accumulators in tensor memory. All are opaque."""
+
+from collections.abc import Callable
+
+from ptxrw.isa.accesses import SHARED
+from ptxrw.isa.families.targets import TENSOR_MEMORY
+from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.lanes import WARP_EFFECTS
+from ptxrw.isa.table import opaque
+
+_EFFECTS = WARP_EFFECTS | Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.OTHER
+_GROUP = "cta_group::1|cta_group::2"
+_REPEATS = "x1|x2|x4|x8|x16|x32|x64|x128"
+_SHAPE = f"sync aligned 16x64b|16x128b|16x256b|32x32b|16x32bx2 {_REPEATS}"
+_REGISTERS_PER_REPEAT = {"16x128b": 2, "16x256b": 4}
+_KINDS = "|".join(f"kind::{kind}" for kind in ("f16", "tf32", "f8f6f4", "i8", "ti16", "mxf8f6f4", "mxf4", "mxf4nvf4"))
+_SCALES = "scale_vec::1X|scale_vec::2X|scale_vec::4X|scale_vec::8X|block16|block32"
+
+
+def _collector(*buffers: str) -> str:
+    uses = ("fill", "use", "lastuse", "discard")
+    return "{" + "|".join(f"collector::{buffer}::{use}" for buffer in buffers for use in uses) + "}"
+
+
+def _data(spelling: Spelling) -> str:
+    repeats = int((spelling.choice(_REPEATS) or "x1")[1:])
+    return f"{{b32*{repeats * _REGISTERS_PER_REPEAT.get(spelling.choice('16x128b|16x256b') or '', 1)}}}"
+
+
+def _load_operands(spelling: Spelling) -> str:
+    data = "any, any" if "spcompress" in spelling else _data(spelling)
+    return f"{data}{', any' if 'red' in spelling else ''} = [], imm?"
+
+
+def _form(modifiers: str, operands: str | Callable[[Spelling], str] = "") -> Form:
+    return Form(f"tcgen05 {modifiers}", operands, TENSOR_MEMORY, effects=_EFFECTS, approximate=True)
+
+
+opaque(
+    _form(f"alloc {{exclusive}} {_GROUP} sync aligned {{{SHARED}}} b32", "[], u32"),
+    _form(f"dealloc {{exclusive}} {_GROUP} sync aligned b32", "u32, u32"),
+    _form(f"relinquish_alloc_permit {_GROUP} sync aligned"),
+    _form(
+        f"ld {{red}} {{spcompress}} {_SHAPE} {{pack::16b}} {{min|max}} {{sp::2:4}} {{abs}} {{NaN}} "
+        "b32|u32|s32|f32 {b2}",
+        _load_operands,
+    ),
+    _form(f"st {_SHAPE} {{unpack::16b}} b32", lambda spelling: f"[], imm?, {_data(spelling)}"),
+    _form("wait::ld|wait::st sync aligned"),
+    _form("fence::before_thread_sync|fence::after_thread_sync"),
+    _form(
+        f"cp {_GROUP} 128x256b|4x256b|128x128b|64x128b|32x128b {{warpx2::02_13|warpx2::01_23|warpx4}} "
+        "{b8x16} {b6x16_p32|b4x16_p64}",
+        "[], b64",
+    ),
+    _form(f"shift {_GROUP} down", "[]"),
+    _form(
+        f"commit {_GROUP} mbarrier::arrive::one {{{SHARED}}} {{sync_restrict::shared::read::mma::a}} "
+        "{multicast::cluster|multicast::cluster::16b|multicast::cluster::32b} b64",
+        "[], any?",
+    ),
+    _form(
+        f"mma {{ws}} {{sp}} {_GROUP} {_KINDS} {{block_scale}} {{{_SCALES}}} {{ashift}} {{decompress::lut::b}} "
+        f"{_collector('a')} {_collector('b', 'b0', 'b1', 'b2', 'b3')}",
+        "[], any, any, any, any" + ", any?" * 5,
+    ),
+)

@@ -1,0 +1,168 @@
+"""`wmma`. The ISA leaves the layout of its fragments open; square shapes are held as on sm_90, others are opaque."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ptxrw.isa.accesses import MEMORY_FLOORS, OWN_SHARED, access_at
+from ptxrw.isa.families.matrices.fragments import (
+    GROUP_SIZE,
+    TILE,
+    Multiplier,
+    Shape,
+    elements_of,
+    fragment_role,
+    registers_of,
+)
+from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, lane_id
+from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, State
+from ptxrw.isa.steps import Access, Load, Store
+from ptxrw.isa.table import instruction
+from ptxrw.isa.types import TYPES, Type
+from ptxrw.terms.term import Term, constant
+
+_SHAPES = "m16n16k16|m8n32k16|m32n8k16|m16n16k8|m8n8k4|m8n8k32|m8n8k128"
+_FACTORS = "f16|bf16|tf32|f64|s8|u8|s4|u4|b1"
+_ACCUMULATORS = "f16|f32|f64|s32"
+_PLACE = f"sync {{aligned}} row|col {_SHAPES} {{global|{OWN_SHARED}}}"
+_FLOOR = "6.0 sm_70"
+_FLOORS = {**MEMORY_FLOORS, "s8|u8|s32": "6.3 sm_72", "s4|u4|b1": "6.3 sm_75", "bf16|tf32|f64": "7.0 sm_80"}
+_HALF_FACTOR_ROLE = "{b32*8}"
+
+
+def _extent(shape: Shape, matrix: str) -> tuple[int, int]:
+    return {"a": (shape.rows, shape.depth), "b": (shape.depth, shape.columns)}.get(matrix, (shape.rows, shape.columns))
+
+
+def _role(spelling: Spelling, matrix: str, element: Type) -> str:
+    if matrix in "ab" and element.name == "f16":
+        return _HALF_FACTOR_ROLE
+    rows, columns = _extent(Shape.of(spelling), matrix)
+    return fragment_role(element, rows * columns)
+
+
+def _matrix(spelling: Spelling) -> str:
+    return spelling.choice("a|b|c") or "d"
+
+
+def _square_shape(spelling: Spelling) -> Shape:
+    shape = Shape.of(spelling)
+    if shape.rows != shape.columns or any(element.width < 8 for element in spelling.types):
+        raise NoMeaningError
+    return shape
+
+
+def _places(spelling: Spelling) -> Iterator[tuple[Term, Term]]:
+    """The row and the column of each element of this lane's fragment."""
+    matrix = _matrix(spelling)
+    rows, columns = _extent(_square_shape(spelling), matrix)
+    run = max(32 // spelling.type.width, 1) if matrix in "ab" else 2
+    group, member = (part.resized(32) for part in (lane_id() >> 2, lane_id().bits(0, 2)))
+    if matrix == "b":
+        for column in range(0, columns, TILE):
+            for row in range(0, rows, GROUP_SIZE * run):
+                yield from ((member * run + (row + step), group + column) for step in range(run))
+    else:
+        for column in range(0, columns, GROUP_SIZE * run):
+            for row in range(0, rows, TILE):
+                yield from ((group + row, member * run + (column + step)) for step in range(run))
+
+
+def _accesses(state: State, index: int) -> Iterator[Access]:
+    """One for each element of this lane's fragment."""
+    spelling = state.spelling
+    rows, columns = _extent(Shape.of(spelling), _matrix(spelling))
+    stride = state.read(2) if len(state.operands) > 2 else constant(columns if "row" in spelling else rows, 32)
+    first = access_at(state, index, spelling.type.size)
+    for row, column in _places(spelling):
+        position = row * stride + column if "row" in spelling else column * stride + row
+        yield replace(first, address=first.address + position.resized(ADDRESS_WIDTH) * first.size)
+
+
+def _moved_role(spelling: Spelling) -> str:
+    return _role(spelling, _matrix(spelling), spelling.type)
+
+
+@instruction(
+    *(
+        Form(
+            f"wmma load {_PLACE} {matrices}",
+            lambda spelling: f"{_moved_role(spelling)} = [], u32?",
+            _FLOOR,
+            _FLOORS,
+            WARP_EFFECTS | Effect.READS_MEMORY,
+        )
+        for matrices in (f"a|b {_FACTORS}", f"c {_ACCUMULATORS}")
+    )
+)
+def load_fragment(state: State) -> None:
+    """A fragment of `.f16` factors holds everything twice."""
+    WholeWarp(state).meet()
+    elements = []
+    for access in _accesses(state, 1):
+        elements.append(state.result(state.spelling.type.width))
+        state.do(Load(access, (elements[-1],)))
+    registers = registers_of(elements)
+    state.write_vector(0, registers * (len(state.elements(0)) // len(registers)))
+
+
+@instruction(
+    Form(
+        f"wmma store d {_PLACE} {_ACCUMULATORS}",
+        lambda spelling: f"[], {_moved_role(spelling)}, u32?",
+        _FLOOR,
+        _FLOORS,
+        WARP_EFFECTS | Effect.WRITES_MEMORY,
+    )
+)
+def store_fragment(state: State) -> None:
+    WholeWarp(state).meet()
+    elements = elements_of(state.read_vector(1), state.spelling.type)
+    for access, element in zip(_accesses(state, 0), elements, strict=True):
+        state.do(Store(access, (element,)))
+
+
+def _types(spelling: Spelling) -> tuple[Type, ...]:
+    """Those of D, A, B and C. Factors of `.f16` go without saying."""
+    result, *factors, addend = spelling.types
+    return (result, *(factors or [TYPES["f16"]] * 2), addend)
+
+
+def _product_operands(spelling: Spelling) -> str:
+    d, a, b, c = (_role(spelling, matrix, element) for matrix, element in zip("dabc", _types(spelling), strict=True))
+    return f"{d} = {a}, {b}, {c}"
+
+
+@instruction(
+    *(
+        Form(
+            f"wmma mma sync {{aligned}} row|col row|col {_SHAPES} {{satfinite}} {types}",
+            _product_operands,
+            _FLOOR,
+            _FLOORS,
+            WARP_EFFECTS,
+        )
+        for types in (
+            "f16|f32 f16|f32",
+            f"{{rn|rz|rm|rp}} {{xor|and}} {{popc}} {_ACCUMULATORS} {_FACTORS} {_FACTORS} {_ACCUMULATORS}",
+        )
+    )
+)
+def multiply_fragments(state: State) -> None:
+    spelling = state.spelling
+    shape, (result, left, right, addend) = _square_shape(spelling), _types(spelling)
+    if result is not addend or ("satfinite" in spelling and not result.signed):
+        raise NoMeaningError
+    multiplier, warp = Multiplier(spelling, result, left, right), WholeWarp(state)
+    a, b = (state.read_vector(index)[:4] for index in (1, 2))
+    addends, tiles = elements_of(state.read_vector(3), addend), shape.columns // TILE
+    results = []
+    for tile in range(tiles):
+        results += multiplier.multiply(warp, a, _share(b, tile, tiles), _share(addends, tile, tiles))
+    warp.meet()
+    state.write_vector(0, registers_of(results))
+
+
+def _share(values: list[Term], number: int, count: int) -> list[Term]:
+    size = len(values) // count
+    return values[number * size : (number + 1) * size]

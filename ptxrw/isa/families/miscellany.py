@@ -1,0 +1,31 @@
+"""Opaque instructions that belong to no larger family."""
+
+from ptxrw.isa.families.copies import COPY_EFFECTS, COUNTS_BYTES
+from ptxrw.isa.forms import Effect, Form
+from ptxrw.isa.table import opaque
+
+_STACK_FLOOR = "7.3 sm_52"
+_LAUNCH_CONTROL_FLOOR = "8.6 sm_100"
+_QUERY = "clusterlaunchcontrol query_cancel"
+_SPARSITY = "sp::1:2|sp::1:4|sp::1:8|sp::1:16|sp::2:4|sp::2:8|sp::2:16|sp::4:8|sp::4:16"
+_COMPRESSED = f"b8|b16 b2|b4 {_SPARSITY} x1|x2|x4|x8|x16|x32|x64"
+
+opaque(
+    Form("brkpt", effects=Effect.OTHER),
+    Form("stacksave u32|u64", "T =", _STACK_FLOOR, effects=Effect.OTHER),
+    Form("stackrestore u32|u64", "T", _STACK_FLOOR, effects=Effect.OTHER | Effect.WRITES_MEMORY),
+    Form("alloca {local} u32|u64", "T = T, imm?", _STACK_FLOOR, effects=Effect.OTHER),
+    Form(
+        f"clusterlaunchcontrol try_cancel async {{shared|shared::cta}} {COUNTS_BYTES} {{multicast::cluster::all}} b128",
+        "[], []",
+        _LAUNCH_CONTROL_FLOOR,
+        effects=COPY_EFFECTS | Effect.OTHER,
+    ),
+    Form(f"{_QUERY} is_canceled pred b128", "T = T1", _LAUNCH_CONTROL_FLOOR),
+    Form(f"{_QUERY} get_first_ctaid v4 b32 b128", "{T} = T1", _LAUNCH_CONTROL_FLOOR),
+    Form(
+        f"{_QUERY} get_first_ctaid::x|get_first_ctaid::y|get_first_ctaid::z b32 b128", "T = T1", _LAUNCH_CONTROL_FLOOR
+    ),
+    Form(f"spcompress {_COMPRESSED}", "{b32*}, {b32*} = {b32*}, b32", "9.4 sm_107a", approximate=True),
+    Form(f"spdecompress {_COMPRESSED}", "{b32*} = {b32*}, {b32*}", "9.4 sm_107a", approximate=True),
+)

@@ -1,0 +1,80 @@
+"""Transfers that are opaque: through tensor maps, to several blocks or devices, and with a reduction.
+
+Their forms are wider than what ptxas accepts. They serve to tell which registers are read and written.
+"""
+
+from ptxrw.isa.accesses import ORDERS, SCOPES, SHARED
+from ptxrw.isa.families.copies import COPY_EFFECTS, COUNTS_BYTES
+from ptxrw.isa.families.targets import BLACKWELL
+from ptxrw.isa.forms import Effect, Form
+from ptxrw.isa.table import opaque
+
+_SPACE = f"global|{SHARED}"
+_ORDER = f"{{{ORDERS}}} {{{SCOPES}}}"
+_REDUCTION = "and|or|xor|add|inc|dec|min|max"
+_TYPE = "b8|b16|b32|b64|b128|u8|u16|u32|u64|s8|s16|s32|s64|f16|f16x2|bf16|bf16x2|f32|f64"
+_ANY_TYPE = f"{_TYPE}|e4m3|e5m2|e4m3x2|e5m2x2|e4m3x4|e5m2x4"
+_ACCUMULATOR = "{acc::f16|acc::f32}"
+_COMPLETION = f"{{{COUNTS_BYTES}|mbarrier::complete_tx::16B|bulk_group}}"
+_REPORTS = ["disabled", "fabric", "validity::per_element::ff"]
+_REPORTS += [f"validity::per_16bytes::{pattern}" for pattern in ("8", "80", "8000", "80000000")]
+_REPORT = "{" + "|".join(f"mbarrier::report::{report}" for report in _REPORTS) + "}"
+_CACHE = "{L2::cache_hint} {L2::evict_last|L2::evict_normal}"
+_MULTICAST = "{multicast::cluster|multicast::cluster::16b|multicast::cluster::32b}"
+_BULK = f"bulk {_ORDER} {_SPACE} {_SPACE} {_COMPLETION} {_REPORT} {_CACHE}"
+_TENSOR = (
+    "tensor 1d|2d|3d|4d|5d {cta_group::1|cta_group::2} "
+    "{tile|tile::gather4|tile::scatter4|im2col|im2col::w|im2col::w::128|im2col_no_offs|im2col_no_offs::w} "
+    "{override::global_address} {override::global_dim|override::global_dim_stride}"
+)
+_MAP_FIELDS = (
+    "global_address|rank|box_dim|global_dim|global_stride|element_stride|elemtype|interleave_layout|swizzle_mode"
+    "|swizzle_atomicity|fill_mode"
+)
+_SOURCES = "[]" + ", any?" * 7
+
+
+def _transfer(pattern: str, since: str, operands: str = _SOURCES) -> Form:
+    return Form(pattern, operands, since, effects=COPY_EFFECTS | Effect.OTHER, approximate=True)
+
+
+opaque(
+    _transfer(f"cp async {_BULK} {_MULTICAST} {{ignore_oob}} {{cp_mask}} {{b128}}", "8.0 sm_90"),
+    _transfer(f"cp reduce async {_BULK} {_REDUCTION} {{noftz}} {_TYPE}", "8.0 sm_90"),
+    _transfer(f"cp async {_BULK} {_TENSOR} {_MULTICAST}", "8.0 sm_90"),
+    _transfer(f"cp reduce async {_BULK} {_TENSOR} {_REDUCTION}", "8.0 sm_90"),
+    _transfer(f"cp async bulk prefetch L2 global {_TENSOR} {_CACHE}", "8.0 sm_90"),
+    _transfer(f"applypriority async bulk {{global}} {_COMPLETION} {_CACHE}", "9.4 sm_107f"),
+    _transfer(f"applypriority async bulk {{global}} {_COMPLETION} {_CACHE} {_TENSOR}", "9.4 sm_107f"),
+    _transfer(
+        f"tensormap replace tile {_MAP_FIELDS} {{{_SPACE}}} b1024 b32|b64",
+        f"8.3 sm_90a | {BLACKWELL}",
+    ),
+    _transfer(
+        f"tensormap cp_fenceproxy global {SHARED} tensormap::generic release {SCOPES} sync aligned",
+        "8.3 sm_90",
+        "[], [], imm",
+    ),
+    _transfer(f"multimem cp {{reduce}} async {_BULK} {{cp_mask}} {{{_REDUCTION}}} {{noftz}} {{{_TYPE}}}", "9.1 sm_90"),
+    _transfer(
+        f"multimem ld_reduce {_ORDER} {{global}} {_REDUCTION} {_ACCUMULATOR} {{v2|v4|v8}} {_ANY_TYPE}",
+        "8.1 sm_90",
+        "any = []",
+    ),
+    _transfer(
+        f"multimem st|red {{async}} {_ORDER} {{global}} {{{_REDUCTION}}} {{v2|v4|v8}} {_ANY_TYPE}",
+        "8.1 sm_90",
+        "[], any",
+    ),
+    _transfer(
+        "fabric try_get|try_put|try_red|try_pullred|try_atom async {multimem} {tensor} {1d|2d|3d|4d|5d} {tile} "
+        f"{{{SHARED}}} {_COMPLETION} {_REPORT} {{counted::bytes}} {{cp_mask}} {_ORDER} {{{_REDUCTION}|cas|exch}} "
+        f"{_ACCUMULATOR} {{{_ANY_TYPE}}} {{sync}}",
+        "9.3 sm_100",
+    ),
+    _transfer("fabric submit|wait {op_restrict::fetching|sync_restrict::reads}", "9.3 sm_100", ""),
+    Form(f"st async {{mmio}} release gpu|sys {{global}} {_TYPE}", "[], ~T", "8.7 sm_100", effects=COPY_EFFECTS),
+    Form("red async {mmio} release gpu|sys {global} add u32|s32|u64|s64", "[], T", "8.7 sm_100", effects=COPY_EFFECTS),
+    Form("st bulk {weak} {shared|shared::cta}", "[], any, imm", "8.6 sm_100", effects=Effect.WRITES_MEMORY),
+    Form("discard {global} L2", "[], imm", "7.4 sm_80", effects=Effect.WRITES_MEMORY),
+)

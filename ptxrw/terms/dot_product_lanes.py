@@ -1,0 +1,47 @@
+"""Dot products on numpy lanes, as sm_90 computes them for 16-bit and tf32 factors.
+
+The products are exact. They and the addend are aligned to the largest exponent among them and cut to 25 bits after the
+point. Their sum is rounded once: toward zero for f32, and to nearest for f16.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ptxrw.terms.evaluation import Lanes
+from ptxrw.terms.floats import F32, TF32, Format, Rounding
+from ptxrw.terms.floats.lanes import Floats, decode, encode
+from ptxrw.terms.operators import mask
+
+_KEPT_BITS = 25
+_BELOW_ALL_EXPONENTS = -400
+
+
+def _factors(words: Sequence[Lanes], source: Format) -> Floats:
+    """The numbers packed in the words, along the first axis."""
+    stacked = np.stack(words)
+    if source is TF32:
+        return decode(stacked & ~np.uint64(mask(F32.width - TF32.width)), F32)
+    encodings = np.concatenate([stacked >> low & mask(source.width) for low in range(0, 32, source.width)])
+    if source.width > 8:
+        return decode(encodings, source)
+    return np.array([source.decode(encoding) for encoding in range(256)])[encodings]
+
+
+def _exponents(values: Floats, source: Format) -> Lanes:
+    """As they are encoded, so that a subnormal has the lowest one of the format."""
+    return np.where(values == 0, _BELOW_ALL_EXPONENTS, np.maximum(np.frexp(values)[1] - 1, 1 - source.bias))
+
+
+@np.errstate(all="ignore")
+def fused_sum(result: Format, left: Format, right: Format, operands: Sequence[Lanes]) -> Lanes:
+    encoded_addend, *words = np.broadcast_arrays(*operands)
+    addend = decode(encoded_addend, result)
+    row, column = _factors(words[: len(words) // 2], left), _factors(words[len(words) // 2 :], right)
+    largest = np.maximum((_exponents(row, left) + _exponents(column, right)).max(axis=0), _exponents(addend, result))
+    unit = np.ldexp(1.0, largest - _KEPT_BITS)
+    total = (np.trunc(row * column / unit).sum(axis=0) + np.trunc(addend / unit)) * unit + 0.0
+    if result is not F32:
+        return encode(total, result)
+    overflows = np.abs(total) >= 2.0 ** (F32.bias + 1)
+    return encode(np.where(overflows, total * np.inf, total), F32, Rounding.TOWARD_ZERO)
