@@ -9,10 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ptxrw.errors import InputError
-from ptxrw.files import read_bytes
 from ptxrw.syntax.source import Source
-
-MAX_SOURCE_BYTES = 512 * 2**20
 
 PtxInput: TypeAlias = str | os.PathLike[str] | Source
 """A path, a `Source`, or PTX itself: a string with a line break in it is text, and any other is a path."""
@@ -36,7 +33,7 @@ def modules_of(ptx: PtxInput, target: str | None = None, nvcc_flags: Sequence[st
     if isinstance(given, Source):
         yield given
     elif is_ptx_text(given):
-        yield Source.from_bytes(str(given), read_bytes(given, MAX_SOURCE_BYTES))
+        yield Source.read(given)
     else:
         yield from _converted(given, target, nvcc_flags)
 
@@ -58,7 +55,7 @@ def _converted(path: Path, target: str | None, nvcc_flags: Sequence[str]) -> Ite
 
     header = _header(path)
     if path.suffix == ".cu":
-        read_bytes(path, MAX_SOURCE_BYTES)  # a file that is missing gets our message, not the preprocessor's
+        Source.read(path)  # a file that is missing gets our message, not the preprocessor's
         yield compile_cuda(path, target, nvcc_flags)
     elif path.suffix == ".ttir":
         yield lower_ttir(path, target)

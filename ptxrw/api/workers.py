@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -27,6 +28,11 @@ _TASKS_PER_JOB = 4  # enough that one slow file leaves no worker idle, and few e
 def default_jobs() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return min(cores, _MOST_JOBS_BY_DEFAULT)
+
+
+def collect_garbage_seldom() -> None:
+    """For a process of our own. Trees and terms hold no cycles, yet searching them takes a third of the time."""
+    gc.set_threshold(200_000, 50, 100)
 
 
 class Workers:
@@ -113,5 +119,6 @@ def _follow_parent() -> None:
             parent.join()
             os._exit(1)
 
+    collect_garbage_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()

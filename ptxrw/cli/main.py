@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from ptxrw import __version__
+from ptxrw.api.workers import collect_garbage_seldom
 from ptxrw.cli.failures import report_failure
 from ptxrw.cli.options import CHOSEN_FORMAT
 from ptxrw.cli.status import Status
@@ -52,6 +53,7 @@ def program() -> None:
 
 
 def main() -> None:
+    collect_garbage_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal's encoding may lack a user's characters
     program(prog_name="ptxrw")

@@ -9,9 +9,8 @@ from typing import TypeVar
 import click
 from click.shell_completion import CompletionItem
 
-from ptxrw.api.inputs import MAX_SOURCE_BYTES
 from ptxrw.errors import InputError
-from ptxrw.syntax.source import Source
+from ptxrw.syntax.source import MAX_SOURCE_BYTES, Source
 
 CHOSEN_FORMAT = "ptxrw.format"  # a key of `Context.meta`, so that a failure is reported in that format too
 STANDARD_INPUT = "<stdin>"
