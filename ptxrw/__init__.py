@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ptxrw.api.config import find_config as find_config
     from ptxrw.api.config import load_config as load_config
     from ptxrw.api.fix import fix as fix
+    from ptxrw.api.fix_on_gpu import try_fix_on_gpu as try_fix_on_gpu
     from ptxrw.api.fmt import fmt as fmt
     from ptxrw.api.inputs import as_source as as_source
     from ptxrw.api.lint import LintReport as LintReport
@@ -45,6 +46,7 @@ _HOMES = {
     "find_config": "api.config",
     "load_config": "api.config",
     "fix": "api.fix",
+    "try_fix_on_gpu": "api.fix_on_gpu",
     "fmt": "api.fmt",
     "as_source": "api.inputs",
     "LintReport": "api.lint",

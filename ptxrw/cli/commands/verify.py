@@ -1,27 +1,111 @@
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import ptxrw
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.cli import options, settings
-from ptxrw.cli.formats.text import module_text
+from ptxrw.cli.formats.text import comparison_text, module_text
 from ptxrw.cli.progress import progress
 from ptxrw.cli.status import Status
+from ptxrw.cli.terminal import complain
+from ptxrw.errors import UnavailableError, UndecidedError, UsageError
+from ptxrw.findings import Counterexample
+from ptxrw.launch import launch_from_json, load_launch, save_launch
+from ptxrw.syntax.source import Source
+
+_FOR_ONE_MODULE = ("gpu", "select", "ignore", "rule_files")
+_FOR_TWO_MODULES = ("may_alias", "save_counterexample")
 
 
 @click.command()
-@click.argument("ptx", type=options.PTX, metavar="A")
-@options.launch
+@click.argument("first", type=options.PTX, metavar="A")
+@click.argument("second", type=options.PTX, metavar="[B]", required=False)
+@options.launches
+@click.option("--gpu", is_flag=True, help="Also run A on the GPU, before and after its fixes.")
+@click.option("--may-alias", is_flag=True, help="Let the pointer arguments of A and B overlap.")
+@click.option(
+    "--save-counterexample", type=options.PATH, metavar="FILE", help="Write the launch that tells A and B apart."
+)
 @settings.fail_on
 @settings.rule_options("json", "sarif", "github")
-def command(ptx: PtxInput, launch: Path | None, fail_on: str, **shared: Any) -> Status:
-    """Check a module in depth and prove its fixes."""
+def command(
+    first: PtxInput,
+    second: PtxInput | None,
+    launches: tuple[Path, ...],
+    gpu: bool,
+    may_alias: bool,
+    save_counterexample: Path | None,
+    fail_on: str,
+    **shared: Any,
+) -> Status:
+    """Check a module in depth, or prove two equivalent.
+
+    With A alone: run every check, and build and prove the fix of each finding. Nothing is written.
+
+    With A and B: prove that B leaves the same bits in memory as A, or show an input on which it does not.
+    """
     given = settings.Settings(**shared)
-    chosen = given.options(launch)
-    source = as_source(ptx, given.target, given.nvcc_flags)
-    with progress("verifying"):
+    sources = [as_source(ptx, given.target, given.nvcc_flags) for ptx in (first, second) if ptx is not None]
+    if len(launches) > len(sources):
+        raise UsageError("--launch is given more often than there are modules")
+    if second is None:
+        _refuse(_FOR_TWO_MODULES, "needs two modules to compare")
+        return _verify_one(sources[0], given, given.options(launches[0] if launches else None), fail_on, gpu)
+    _refuse(_FOR_ONE_MODULE, "is for checking one module, not for comparing two")
+    with progress("proving") as bar:
+        report = ptxrw.compare(
+            sources[0],
+            sources[1],
+            kernel=given.kernel,
+            launches=[load_launch(path) for path in launches],
+            assumptions=given.assume,
+            may_alias=may_alias,
+            timeout=given.timeout,
+            progress=bar.describe,
+        )
+    as_text = partial(comparison_text, report, first=sources[0].path, second=sources[1].path)
+    if save_counterexample is not None:
+        _save(report.counterexample, save_counterexample)
+    return given.reporting(given.options(None), fail_on).deliver(report, as_text)
+
+
+def _refuse(names: Sequence[str], reason: str) -> None:
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        if parameter.name in names and context.get_parameter_source(parameter.name) is ParameterSource.COMMANDLINE:
+            raise UsageError(f"{parameter.opts[0]} {reason}")
+
+
+def _verify_one(source: Source, given: settings.Settings, chosen: ptxrw.Options, fail_on: str, gpu: bool) -> Status:
+    trial = None
+    with progress("verifying") as bar:
         report = ptxrw.verify(source, options=chosen, jobs=given.processes, cache=given.store)
-    return given.reporting(chosen, fail_on).deliver(report, partial(module_text, report, name=source.path))
+        if gpu:
+            bar.describe("running on the GPU")
+            try:
+                trial = ptxrw.try_fix_on_gpu(source, options=chosen, ptxas=given.ptxas, cache=given.store)
+            except (UnavailableError, UndecidedError) as error:
+                report = replace(report, not_checked=(*report.not_checked, f"--gpu: {error}"))
+    as_text = partial(module_text, report, name=source.path, observations=trial.describe() if trial else ())
+    return given.reporting(chosen, fail_on).deliver(report, as_text, gpu=trial and trial.to_json())
+
+
+def _save(counterexample: Counterexample | None, path: Path) -> None:
+    """Where the two sides need different launches, that of B goes beside that of A."""
+    if counterexample is None or not counterexample.launches:
+        complain(f"there is no counterexample, so {path} was not written", "note")
+        return
+    launches = [launch_from_json(dict(document)) for document in counterexample.launches]
+    save_launch(launches[0], path)
+    if launches[-1] == launches[0]:
+        complain(f"saved the counterexample; replay it with `ptxrw run --launch {path}`", "note")
+        return
+    beside = path.with_suffix(f".b{path.suffix}")
+    save_launch(launches[-1], beside)
+    complain(f"saved the counterexample; `ptxrw run --launch` replays A with {path} and B with {beside}", "note")

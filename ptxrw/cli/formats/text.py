@@ -21,9 +21,11 @@ _MOST_NAMED = 3
 _COLOURS = {Verdict.CLEAN: "green", Verdict.EQUIVALENT: "green", Verdict.UNKNOWN: "yellow"}
 
 
-def module_text(report: Report, shown: Sequence[Finding], name: str) -> Iterator[str]:
-    """The report on one module."""
+def module_text(report: Report, shown: Sequence[Finding], name: str, observations: Sequence[str] = ()) -> Iterator[str]:
+    """The report on one module. `observations` are lines about a run of it."""
     yield from _body(report, shown)
+    if observations:
+        yield from (*map(inert, observations), "")
     yield f"{inert(name)}: {_outcome(report, shown)}"
     if proved := sum(finding.fix is not None and finding.fix.proved for finding in shown):
         yield f"`ptxrw fix` applies the {counted(proved, 'proved fix', 'proved fixes')}."
