@@ -24,3 +24,10 @@ def _why_no_gpu():
 def gpu():
     with Gpu() as device:
         yield device
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PTXRW_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
