@@ -148,5 +148,7 @@ def _finite_numbers(element: FloatType, bits: Elements) -> NDArray[np.float64]:
     magnitudes = (bits & (element.sign_bit - 1)).astype(np.int64)
     exponents = np.maximum(magnitudes >> element.fraction_width, 1)
     significands = magnitudes - ((exponents - 1) << element.fraction_width)
-    sizes = np.ldexp(significands.astype(np.float64), exponents - element.bias - element.fraction_width)
+    sizes: NDArray[np.float64] = np.ldexp(
+        significands.astype(np.float64), exponents - element.bias - element.fraction_width
+    )
     return np.where(bits >= element.sign_bit, -sizes, sizes)

@@ -95,7 +95,8 @@ class CudaDriver:
 
 def _describe(handle: Any) -> Device:
     def attribute(name: str) -> int:
-        return int(_checked(cuda.cuDeviceGetAttribute(cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], handle)))
+        key = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_checked(cuda.cuDeviceGetAttribute(key, handle)))
 
     major, rest = divmod(_checked(cuda.cuDriverGetVersion()), 1000)
     return Device(

@@ -13,6 +13,8 @@ from ptxrw.launch import Dimensions
 from ptxrw.toolchain import Outcome, Ptxas
 from ptxrw.toolchain.ptxas import as_ascii
 
+_DEBUG_TARGET = re.compile(r"^([ \t]*\.target\b[\w \t,]*?),[ \t]*debug\b", re.MULTILINE)
+
 
 @dataclass(frozen=True, slots=True)
 class Assembler:
@@ -25,6 +27,8 @@ class Assembler:
         return f"{self.ptxas or 'driver JIT'} -O{self.level}"
 
     def build(self, text: str, arch: str, deadline: Deadline) -> bytes | Failed:
+        if self.level:
+            text = _DEBUG_TARGET.sub(r"\1", text, count=1)  # ptxas will not optimise a module that says `debug`
         if self.ptxas is None:
             return as_ascii(text)
         assembly = self.ptxas.assemble(text, arch, self.level, deadline=deadline)

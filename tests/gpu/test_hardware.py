@@ -2,15 +2,14 @@
 
 import numpy as np
 import pytest
-from ptxrw.isa.binding import bind
 from support.kernels import CORPUS, kernel
 from support.launches import buffer, launch
+from support.programs import program_of
 
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failure
 from ptxrw.gpu.trial import try_fix
 from ptxrw.launch import load_launch
-from ptxrw.syntax.parser import parse_text
 from ptxrw.toolchain import require_ptxas
 
 pytestmark = pytest.mark.gpu
@@ -32,7 +31,7 @@ def assembler(request):
 def run(gpu, assembler):
     def run(body, *arguments, parameters="u64 out", before="", target="sm_75", **settings):
         text = kernel(body, parameters, before=before, target=target, version="8.0")
-        return gpu.run(bind(parse_text(text)), launch(*arguments, **settings), assembler)
+        return gpu.run(program_of(text), launch(*arguments, **settings), assembler)
 
     return run
 
@@ -91,11 +90,19 @@ def test_failures(run, body, settings, failure):
     assert run(body, buffer("u32", 1), **settings).failure is failure
 
 
+def test_a_slow_kernel_is_stopped_and_the_next_one_runs(gpu, assembler):
+    one_second = """
+        mov.u64 %d1, %globaltimer; add.u64 %d1, %d1, 1000000000;
+        wait: mov.u64 %d2, %globaltimer; setp.lt.u64 %p1, %d2, %d1; @%p1 bra wait;
+    """
+    slow, empty = (program_of(kernel(body, "", target="sm_75", version="8.0")) for body in (one_second, ""))
+    assert gpu.run(slow, launch(), assembler, seconds=0.1).failure is Failure.HANG
+    assert gpu.run(empty, launch(), assembler).buffers == {}
+
+
 def test_the_leaking_pack_is_wrong_until_its_register_is_zeroed(gpu, assembler):
     text = (CORPUS / "masked_pack.ptx").read_text()
-    original, zeroed = (
-        bind(parse_text(each)) for each in (text, text.replace("ld.param", "mov.b16 %rs2, 0; ld.param", 1))
-    )
+    original, zeroed = (program_of(each) for each in (text, text.replace("ld.param", "mov.b16 %rs2, 0; ld.param", 1)))
     arguments = load_launch(CORPUS / "masked_pack.json")
     values, halved = (each.to_array() for each in gpu.run(zeroed, arguments, assembler).buffers.values())
     np.testing.assert_array_equal(halved, values / 2)

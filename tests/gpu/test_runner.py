@@ -4,13 +4,13 @@ import os
 import re
 
 import pytest
-from ptxrw.isa.binding import bind
 from support.drivers import MockDriver, no_driver
-from support.kernels import kernel, line_of
+from support.kernels import CORPUS, kernel, line_of
 from support.launches import buffer, launch
+from support.programs import program_of
 from support.toolchain import assert_assembles, new_ptxas, old_ptxas
 
-from ptxrw.deadline import Deadline
+from ptxrw.deadline import NEVER, Deadline
 from ptxrw.errors import OutOfTimeError, UnavailableError
 from ptxrw.gpu.dirt import dirt_kernel
 from ptxrw.gpu.images import Assembler, architecture, confined_to
@@ -18,14 +18,13 @@ from ptxrw.gpu.outcomes import Failure
 from ptxrw.gpu.runner import Gpu
 from ptxrw.gpu.trial import try_fix
 from ptxrw.launch import Dimensions
-from ptxrw.syntax.parser import parse_text
 
 JIT = Assembler()
 COPY = "u64 from, u64 to, u32 size"
 
 
 def program(name, parameters="", body="", **header):
-    return bind(parse_text(kernel(body, parameters, **header).replace(".entry k(", f".entry {name}(")))
+    return program_of(kernel(body, parameters, **header).replace(".entry k(", f".entry {name}("))
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +89,12 @@ def test_what_ptxas_refuses_is_not_launched(mock):
     illegal = program("fault", body="add.u32 %r1, %r2;")
     outcome = mock.run(illegal, launch(), Assembler(new_ptxas()))
     assert (outcome.failure, outcome.line) == (Failure.REFUSED, line_of(illegal.source.text, "add.u32"))
+
+
+@pytest.mark.parametrize("level", [0, 3])
+def test_a_debug_build_assembles_at_any_level(level):
+    text = (CORPUS / "cuda/digit_sum_debug.ptx").read_text()
+    assert Assembler(new_ptxas(), level).build(text, "sm_90", NEVER)[:4] == b"\x7fELF"
 
 
 def test_a_trial_says_whether_the_fix_changed_anything(mock):
