@@ -1,1 +1,1 @@
-"""Runs kernels on the CPU, the threads of a block in lock step."""
+"""Runs kernels in lock step over numpy lanes. `grid.run_grid` is the way in, and docs/executor.md the manual."""

@@ -1,0 +1,205 @@
+"""The named barriers of a block, and the barrier of a cluster.
+
+A block barrier counts warps: one arrives when all its threads that have not exited have reached a barrier of that
+number, and counts as 32 threads.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ptxrw.isa.steps import WARP_SIZE, Barrier, Tally
+from ptxrw.machine.domain import Need, spread
+from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.frames import Activation, first
+from ptxrw.machine.threads import Flags, Indices, Threads
+from ptxrw.terms.term import Term, symbol
+
+BARRIERS_PER_BLOCK = 16
+_NOWHERE = -1
+_EVERYONE = 0  # as a count
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    site: Activation
+    step: Barrier
+
+
+def _among(visits: Sequence[Visit], chosen: Flags) -> list[Visit]:
+    """The parts of the visits in the chosen lanes of the batch."""
+    return [Visit(part, visit.step) for visit in visits if (part := visit.site.where(chosen[visit.site.lanes]))]
+
+
+@dataclass(slots=True)
+class _Round:
+    """The warps that one barrier of one block has counted so far."""
+
+    warps: list[int] = field(default_factory=list)
+    passed: list[Visit] = field(default_factory=list)  # of those that did not stay to wait
+
+
+class BlockBarriers:
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        self.visits: list[Visit] = []
+        self._numbers = np.full(threads.count, _NOWHERE)  # for each lane, the barrier that it is at
+        self._counts = np.zeros(threads.count, np.int64)
+        self._is_counted = np.zeros(threads.warp_count, np.bool_)
+        self._rounds: dict[tuple[int, int], _Round] = defaultdict(_Round)
+
+    def arrive(self, site: Activation, step: Barrier) -> None:
+        numbers = site.integers(step.number, Need.COUNT)
+        if (unknown := numbers >= BARRIERS_PER_BLOCK).any():
+            message = f"a block has barriers 0 to {BARRIERS_PER_BLOCK - 1}, not {numbers[first(unknown)]}"
+            raise site.fault(FaultKind.BARRIER, first(unknown), message)
+        counts = np.array([_EVERYONE]) if step.count is None else site.integers(step.count, Need.COUNT)
+        if (ragged := counts % WARP_SIZE != 0).any():
+            message = f"the thread count {counts[first(ragged)]} is no multiple of {WARP_SIZE}"
+            raise site.fault(FaultKind.BARRIER, first(ragged), message)
+        self._numbers[site.lanes], self._counts[site.lanes] = numbers, counts
+        self.visits.append(Visit(site, step))
+
+    def settle(self) -> None:
+        if self.visits:
+            self._release_whole_blocks()
+        if self.visits:
+            self._count_warps()
+
+    def _release_whole_blocks(self) -> None:
+        """The usual case, for all blocks at once: every thread is at one barrier, which expects them all."""
+        threads = self._threads
+        numbers, counts, live = (
+            lanes.reshape(threads.block_count, -1) for lanes in (self._numbers, self._counts, threads.is_live)
+        )
+        warps = np.count_nonzero(threads.live_masks.reshape(threads.block_count, -1), axis=1)[:, None]
+        highest = numbers.max(axis=1, keepdims=True)
+        agrees = (numbers == highest) & ((counts == _EVERYONE) | (counts == warps * WARP_SIZE))
+        complete = (agrees | ~live).all(axis=1) & (highest[:, 0] != _NOWHERE)
+        for block, number in self._rounds:
+            complete[block] &= highest[block, 0] != number
+        if complete.any():
+            self._complete(self._leave(complete[threads.block]), [])
+
+    def _count_warps(self) -> None:
+        threads = self._threads
+        for number in np.unique(self._numbers[self._numbers != _NOWHERE]).tolist():
+            lanes = np.flatnonzero(self._numbers == number)
+            masks = threads.masks_of(lanes)
+            warps, rows = np.unique(threads.warp[lanes], return_index=True)
+            is_new = (masks == threads.live_masks)[warps] & ~self._is_counted[warps]
+            staying = [visit for visit in self.visits if visit.step.waits]
+            stays = threads.masks_of(np.concatenate([lanes[:0], *(visit.site.lanes for visit in staying)])) != 0
+            for warp, count in zip(warps[is_new].tolist(), self._counts[lanes[rows[is_new]]].tolist(), strict=True):
+                self._count(warp, number, count, stays=bool(stays[warp]))
+        for block, number in list(self._rounds):
+            if (self._counts[(threads.block == block) & (self._numbers == number)] == _EVERYONE).any():
+                self._complete_if_full(block, number, _EVERYONE)
+
+    def _count(self, warp: int, number: int, count: int, *, stays: bool) -> None:
+        block = warp // self._threads.warps_per_block
+        counted = self._rounds[block, number]
+        counted.warps.append(warp)
+        if stays:
+            self._is_counted[warp] = True
+        else:
+            passing = self._leave(self._threads.warp == warp)
+            counted.passed += passing
+            _resume(passing)
+        self._complete_if_full(block, number, count)
+
+    def _complete_if_full(self, block: int, number: int, count: int) -> None:
+        threads = self._threads
+        live_warps = np.count_nonzero(threads.live_masks.reshape(threads.block_count, -1)[block])
+        if len(self._rounds[block, number].warps) >= (count // WARP_SIZE or live_warps):
+            counted = self._rounds.pop((block, number))
+            waiting = np.isin(threads.warp, counted.warps) & self._is_counted[threads.warp] & (self._numbers == number)
+            self._complete(self._leave(waiting), counted.passed)
+
+    def _leave(self, chosen: Flags) -> list[Visit]:
+        leaving, self.visits = _among(self.visits, chosen), _among(self.visits, ~chosen)
+        self._numbers[chosen] = _NOWHERE
+        self._is_counted[self._threads.warp[chosen]] = False
+        return leaving
+
+    def _complete(self, waiting: list[Visit], passed: list[Visit]) -> None:
+        _count_votes([(visit.site, visit.step.tally) for visit in waiting if visit.step.tally])
+        _announce([*waiting, *passed])
+        _resume(waiting)
+
+    def describe(self, lane: int) -> str:
+        count = int(self._counts[lane])
+        return f"wait at barrier {self._numbers[lane]} for {count or 'all'} threads"
+
+
+def _announce(visits: Sequence[Visit]) -> None:
+    for observer in visits[0].site.batch.observers:
+        observer.met([visit.site for visit in visits], visits[0].step)
+
+
+def _resume(visits: Sequence[Visit]) -> None:
+    for visit in visits:
+        visit.site.batch.resume(visit.site)
+
+
+def _count_votes(voters: Sequence[tuple[Activation, Tally]]) -> None:
+    """Gives each lane its block's totals. The votes are added up in the domain, as they may not be known."""
+    if not voters:
+        return
+    batch = voters[0][0].batch
+    threads, domain, width = batch.threads, batch.domain, voters[0][1].ayes.width
+    votes = spread(domain.of_numbers(np.zeros(1, np.uint64), width), threads.count + 1).copy()
+    for site, tally in voters:
+        votes[site.lanes] = site.value(tally.vote.resized(width))
+    padded = np.full((1 << (threads.per_block - 1).bit_length(), threads.block_count), threads.count)
+    padded[: threads.per_block] = threads.all.reshape(threads.block_count, -1).T
+    totals = votes[padded.ravel()]
+    halves: list[Term] = [symbol(half, width) for half in ("lower", "upper")]
+    while len(totals) > threads.block_count:
+        parts = dict(zip(halves, np.split(totals, 2), strict=True))
+        totals = spread(domain.evaluate((halves[0] + halves[1],), parts.__getitem__)[0], len(totals) // 2)
+    counts = np.bincount(threads.block[np.concatenate([site.lanes for site, _ in voters])])
+    for site, tally in voters:
+        site.results[tally.ayes] = totals[threads.block[site.lanes]]
+        site.give(tally.voters, counts[threads.block[site.lanes]])
+
+
+class ClusterBarrier:
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        self.visits: list[Visit] = []
+        self._arrivals: Indices = np.zeros(threads.count, np.int64)  # how often each lane has arrived
+        self._waits: Indices = np.zeros(threads.count, np.int64)
+
+    def arrive(self, site: Activation, step: Barrier) -> bool:
+        """Whether the lanes go straight on."""
+        if step.arrives:
+            if (early := self._arrivals[site.lanes] > self._completed()[site.lanes]).any():
+                raise site.fault(FaultKind.BARRIER, first(early), "arrives again before the cluster barrier completes")
+            self._arrivals[site.lanes] += 1
+            site.batch.note_change()
+        if step.waits:
+            self.visits.append(Visit(site, step))
+        return not step.waits
+
+    def _completed(self) -> Indices:
+        """For each lane, how many phases its cluster has been through."""
+        threads = self._threads
+        arrivals = np.where(threads.is_live, self._arrivals, np.iinfo(np.int64).max)
+        completed: Indices = arrivals.reshape(threads.cluster[-1] + 1, -1).min(axis=1)[threads.cluster]
+        return completed
+
+    def settle(self) -> None:
+        if not self.visits:
+            return
+        ready = self._completed() > np.maximum(self._waits, self._arrivals - 1)
+        leaving, self.visits = _among(self.visits, ready), _among(self.visits, ~ready)
+        for visit in leaving:
+            self._waits[visit.site.lanes] = self._arrivals[visit.site.lanes]
+        if leaving:
+            _announce(leaving)
+            _resume(leaving)

@@ -1,0 +1,226 @@
+"""The interpreter of one batch of blocks. It knows the kinds of step, and no instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ptxrw.errors import UndecidedError
+from ptxrw.isa import steps
+from ptxrw.isa.operands import Callee, Special, Variable
+from ptxrw.machine import calls, transfers
+from ptxrw.machine.barriers import BlockBarriers, ClusterBarrier
+from ptxrw.machine.code import Action
+from ptxrw.machine.domain import Need, grouped, picked
+from ptxrw.machine.exchanges import Exchanges
+from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.frames import Activation, Frame, Registers
+from ptxrw.machine.mbarriers import Mbarriers
+from ptxrw.machine.memory import Memory
+from ptxrw.machine.regions import WINDOWS, Region
+from ptxrw.machine.scheduler import Group, Scheduler
+from ptxrw.machine.settings import Order
+from ptxrw.machine.specials import clock_value, steady_value
+from ptxrw.machine.stalls import CycleDetector
+from ptxrw.machine.threads import Indices, Threads
+from ptxrw.terms.evaluation import Lanes
+from ptxrw.terms.operators import mask
+from ptxrw.terms.term import TRUE, Term
+from ptxrw.terms.walk import inputs
+
+if TYPE_CHECKING:
+    from ptxrw.machine.grid import Grid
+
+_RETURN = steps.Leave("ret")
+
+
+class Batch:
+    def __init__(self, grid: Grid, threads: Threads) -> None:
+        self.grid = grid
+        self.threads = threads
+        self.domain = grid.domain
+        self.observers = grid.settings.observers
+        self.lane_order = slice(None, None, -1 if grid.settings.order is Order.BACKWARD else 1)
+        self.memory = Memory(grid.memory, threads)
+        self.scheduler = Scheduler(threads, grid.settings.order)
+        self.exchanges = Exchanges(threads)
+        self.barriers = BlockBarriers(threads)
+        self.cluster_barrier = ClusterBarrier(threads)
+        self.mbarriers = Mbarriers()
+        self.private_changes = 0
+        self.polls_global_memory = False  # once it is stuck
+        self.inputs_of = cache(lambda term: inputs([term]))
+        self._fixed_values: dict[Term, Lanes] = {}
+        # A handler says whether the lanes go straight on. If not, it sees to it that they are resumed or sent on.
+        self.handlers: dict[type, Callable[[Activation, Any], bool]] = {
+            steps.Load: transfers.load,
+            steps.Store: transfers.store,
+            steps.Atomic: transfers.atomic,
+            steps.Copy: transfers.copy,
+            steps.MbarrierInit: self.mbarriers.initialise,
+            steps.MbarrierUpdate: self.mbarriers.update,
+            steps.MbarrierTest: self.mbarriers.test,
+            steps.Exchange: self.exchanges.arrive,
+            steps.Barrier: self._barrier,
+            steps.Sample: self._sample,
+            steps.Jump: self._jump,
+            steps.Call: calls.call,
+            steps.Leave: calls.leave,
+            # Every access and copy takes effect at once, so these matter only to observers.
+            **dict.fromkeys((steps.Fence, steps.CommitCopies, steps.AwaitCopies), lambda site, step: True),
+        }
+        self.scheduler.start(Frame(grid.code_of(grid.kernel), Registers(self.domain, threads.count), threads.count))
+
+    def run(self) -> bool:
+        """Whether all threads have exited. If not, none can go on unless other blocks change global memory."""
+        scheduler, cycles = self.scheduler, CycleDetector(self)
+        self.polls_global_memory = False
+        while True:
+            while group := scheduler.take():
+                self._run_group(group)
+            if scheduler.parked and cycles.has_recurred():
+                self.polls_global_memory = cycles.has_seen_global_accesses
+                return False
+            self.exchanges.settle()
+            self.barriers.settle()
+            self.cluster_barrier.settle()
+            scheduler.unpark()
+            if not scheduler.has_work:
+                return not self.threads.is_live.any()
+
+    def _run_group(self, group: Group) -> None:
+        code, settings = group.frame.code, self.grid.settings
+        if group.position == code.end:
+            if code.end:
+                calls.leave(Activation(self, group.frame, code.action_at(code.end - 1), group.lanes), _RETURN)
+            elif group.frame.caller:
+                calls.leave(Activation(self, group.frame, group.frame.caller.action, group.lanes), _RETURN)
+            else:
+                self.threads.retire(group.lanes)
+            return
+        site = Activation(self, group.frame, code.action_at(group.position), group.lanes)
+        line = site.operation.line
+        settings.deadline.check(line)
+        if self.scheduler.steps > settings.step_limit:
+            raise site.fault(FaultKind.STEP_LIMIT, 0, f"still running after {settings.step_limit:,} instructions")
+        for observer in self.observers:
+            observer.issued(site)
+        try:
+            self.issue(site)
+        except UndecidedError as error:
+            raise type(error)(error.reason, error.line or line) from None
+
+    def issue(self, site: Activation) -> None:
+        """Runs the operation in the lanes whose guard holds, and sends the others on."""
+        action = site.action
+        if action.guard is TRUE:
+            self.resume(site)
+            return
+        holds = site.holds(action.guard)
+        active = site.where(holds)
+        if active is not None and action.diverts:
+            self.resume(active)
+            if idle := site.where(~holds):
+                self.go_to(idle, action.operation.position + 1)
+            return
+        if active is not None:
+            self.advance(active)
+        self.go_to(site, action.operation.position + 1)
+
+    def resume(self, site: Activation) -> None:
+        """Carries on from the step that the lanes were at."""
+        if self.advance(site):
+            self.go_to(site, site.operation.position + 1)
+
+    def advance(self, site: Activation) -> bool:
+        """Runs the steps that are left, and says whether the lanes came to the end of them."""
+        action = site.action
+        for step in _effects_of(action)[site.done :]:
+            site.done += 1
+            for observer in self.observers:
+                observer.stepping(site, step)
+            if not self.handlers[type(step)](site, step):
+                return False
+        if action.assignments:
+            values = site.values([assignment.value for assignment in action.assignments])
+            for assignment, value in zip(action.assignments, values, strict=True):
+                site.frame.registers.write(assignment.register, site.lanes, value)
+        for observer in self.observers:
+            observer.completed(site)
+        return True
+
+    def go_to(self, site: Activation, position: int) -> None:
+        self.scheduler.move(site.frame, site.operation.position, position, site.lanes)
+
+    def _jump(self, site: Activation, step: steps.Jump) -> bool:
+        if step.index.value == 0:
+            self.go_to(site, step.positions[0])
+            return False
+        for index, rows in grouped(site.integers(step.index, Need.TARGET)):
+            if index >= len(step.positions):
+                raise site.fault(FaultKind.BAD_TARGET, rows[0], f"index {index} into {len(step.positions)} labels")
+            self.go_to(site.narrowed(rows), step.positions[index])
+        return False
+
+    def _barrier(self, site: Activation, step: steps.Barrier) -> bool:
+        if step.level == "cluster":
+            return self.cluster_barrier.arrive(site, step)
+        self.barriers.arrive(site, step)
+        return False
+
+    def _sample(self, site: Activation, step: steps.Sample) -> bool:
+        numbers = steady_value(step.special.name, self.threads)
+        if numbers is None:
+            numbers = clock_value(step.special.name, self.scheduler.steps)
+            self.note_change(private=True)
+        site.give(step.result, picked(numbers, site.lanes).astype(np.uint64) & mask(step.result.width))
+        return True
+
+    def note_change(self, *, private: bool = False) -> None:
+        """Something has changed beside registers. If it is private, no other thread can be waiting for it."""
+        if private:
+            self.private_changes += 1
+        else:
+            self.scheduler.changes += 1
+
+    def region_of(self, frame: Frame, variable: Variable, passed_size: int = 0) -> Region:
+        if not self.memory.grid.layout.is_private(variable):
+            return self.memory.grid.layout.region_of(variable)
+        if variable not in frame.regions:
+            frame.regions[variable] = self.memory.stack.allocate(variable.name, variable.size or passed_size)
+        return frame.regions[variable]
+
+    def fixed_value(self, term: Term, frame: Frame) -> Lanes:
+        """A special register or an address, in every lane of the batch."""
+        key = term.attribute
+        if term not in self._fixed_values:
+            values = self.domain.of_numbers(self._fixed_numbers(key, frame).astype(np.uint64), term.width)
+            if isinstance(key, Variable) and key in frame.regions:
+                return values
+            self._fixed_values[term] = values
+        return self._fixed_values[term]
+
+    def _fixed_numbers(self, key: object, frame: Frame) -> Indices:
+        match key:
+            case Special(name) if (numbers := steady_value(name, self.threads)) is not None:
+                return numbers
+            case Variable(space="shared") if self.threads.geometry.cluster.volume > 1:
+                return np.asarray(self.region_of(frame, key).base + self.threads.rank * steps.BLOCK_SHARED_STRIDE)
+            case Variable():
+                return np.array([self.region_of(frame, key).base])
+            case Callee(name):
+                return np.array([self.memory.grid.layout.function_address(name)])
+            case steps.Window(space):
+                return np.array([WINDOWS[space]])
+        raise UndecidedError(f"the executor has no value for {key}")
+
+
+def _effects_of(action: Action) -> tuple[steps.Step, ...]:
+    if action.effects is None:
+        operation = action.operation
+        cause = "is no instruction that ptxrw knows" if operation.form is None else "has no meaning in ptxrw"
+        raise UndecidedError(f"the executor cannot run `{operation.spelling}`: it {cause}", operation.line)
+    return action.effects

@@ -1,0 +1,85 @@
+"""A routine made ready to run: each operation's steps, and the order in which lanes that have parted take turns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
+from ptxrw.isa.program import Operation, Routine
+from ptxrw.isa.state import guard_of, steps_of
+from ptxrw.isa.steps import Assign, Barrier, Call, Exchange, Jump, Leave, Step
+from ptxrw.terms.term import Term
+
+_POLLING_OPCODES = frozenset({"atom", "mbarrier", "call", "nanosleep"})
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """An operation's steps. Registers are assigned last, as all terms speak of the state before."""
+
+    operation: Operation
+    guard: Term
+    effects: tuple[Step, ...] | None  # None if it is opaque
+    assignments: tuple[Assign, ...]
+    diverts: bool  # its lanes may wait, or go elsewhere than to the next operation
+
+    @classmethod
+    def of(cls, operation: Operation) -> Action:
+        steps = steps_of(operation)
+        if steps is None:
+            return cls(operation, guard_of(operation), None, (), diverts=False)
+        effects = tuple(step for step in steps if not isinstance(step, Assign))
+        assignments = tuple(step for step in steps if isinstance(step, Assign))
+        diverts = any(isinstance(step, Exchange | Barrier | Jump | Call | Leave) for step in effects)
+        return cls(operation, guard_of(operation), effects, assignments, diverts)
+
+
+class Code:
+    """The lanes with the lowest *turn* run next.
+
+    Turns follow the control flow forwards, and a whole loop comes before all that follows it. So lanes that run ahead
+    wait wherever the others can still join them. Those that repeat a loop wait at its end for the rest of the round.
+    """
+
+    def __init__(self, routine: Routine) -> None:
+        self.routine = routine
+        self.end = len(routine.operations)
+        self.actions: dict[int, Action] = {}  # by position, of the operations that have been reached
+        self._flow = flow = ControlFlow(routine)
+        nests: dict[Block, list[float]] = {block: [] for block in flow.order}
+        for loop in flow.loops.values():
+            for block in loop.blocks:
+                nests[block].append(flow.rank[loop.header])
+        places: list[tuple[list[float], Block | Loop]] = [([*nests[each], flow.rank[each]], each) for each in nests]
+        places += [([*nests[header], math.inf], loop) for header, loop in flow.loops.items()]
+        self.turns = [0] * (self.end + 1)
+        self._repeat_turns: dict[int, int] = {}
+        turn = 0
+        for _, place in sorted(places, key=lambda entry: entry[0]):
+            if isinstance(place, Loop):
+                self._repeat_turns[place.header.start] = turn = turn + 1
+            else:
+                for operation in place.operations:
+                    self.turns[operation.position] = turn = turn + 1
+        self.turns[self.end] = turn + 1
+
+    def action_at(self, position: int) -> Action:
+        if position not in self.actions:
+            self.actions[position] = Action.of(self.routine.operations[position])
+        return self.actions[position]
+
+    def repeat_turn(self, header: int) -> int:
+        """Of lanes that have gone back to this position."""
+        return self._repeat_turns.get(header, self.turns[header])
+
+    @cached_property
+    def polling_loops(self) -> frozenset[int]:
+        """The first positions of the loops that may be waiting for another thread."""
+        polling = {block for block in self._flow.order if any(map(_polls, block.operations))}
+        return frozenset(header.start for header, loop in self._flow.loops.items() if polling & loop.blocks)
+
+
+def _polls(operation: Operation) -> bool:
+    return operation.opcode in _POLLING_OPCODES or operation.spelling.choice("volatile|relaxed|acquire") is not None

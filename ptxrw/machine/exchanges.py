@@ -1,0 +1,121 @@
+"""Lanes of a warp meet and read each other's values.
+
+They need not be at one instruction: as on sm_70 and later, the same spelling with the same mask will do, unless
+the instruction is `.aligned`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptxrw.isa.steps import WARP_SIZE, Exchange
+from ptxrw.machine.domain import Need, spread
+from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.frames import Activation, first
+from ptxrw.machine.threads import Flags, Indices, Threads
+from ptxrw.terms.evaluation import Lanes
+from ptxrw.terms.operators import mask
+from ptxrw.terms.term import Term
+
+
+@dataclass(frozen=True, slots=True)
+class _Guest:
+    site: Activation
+    step: Exchange
+    members: Indices  # each lane's mask
+
+    def where(self, holds: Flags) -> list[_Guest]:
+        part = self.site.where(holds)
+        return [] if part is None else [_Guest(part, self.step, self.members[holds])]
+
+
+class Exchanges:
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        self._waiting: dict[Hashable, list[_Guest]] = {}
+
+    def arrive(self, site: Activation, step: Exchange) -> bool:
+        threads = self._threads
+        if step.members is None:
+            self._meet([_Guest(site, step, threads.masks_of(site.lanes)[threads.warp[site.lanes]])])
+            return True
+        members = site.integers(step.members, Need.LANE)
+        if (outside := members & threads.bit[site.lanes] == 0).any():
+            row = first(outside)
+            message = f"lane {threads.in_warp[site.lanes[row]]} is not in its own member mask {members[row]:#010x}"
+            raise site.fault(FaultKind.MEMBER_MASK, row, message)
+        guest = _Guest(site, step, members)
+        if not self._missing([guest])[0].any():
+            self._meet([guest])
+            return True
+        spelling = site.operation.spelling
+        kind = site.operation if "aligned" in spelling else (spelling, len(step.reads))
+        self._waiting.setdefault(kind, []).append(guest)
+        self._settle(kind)
+        return False
+
+    def settle(self) -> None:
+        """Lets those go on whose missing members have exited."""
+        for kind in list(self._waiting):
+            self._settle(kind)
+
+    def _settle(self, kind: Hashable) -> None:
+        guests = self._waiting.pop(kind)
+        missing = list(zip(guests, self._missing(guests), strict=True))
+        if waiting := [part for guest, absent in missing for part in guest.where(absent != 0)]:
+            self._waiting[kind] = waiting
+        if ready := [part for guest, absent in missing for part in guest.where(absent == 0)]:
+            self._meet(ready)
+            for guest in ready:
+                guest.site.batch.resume(guest.site)
+
+    def _missing(self, guests: Sequence[_Guest]) -> list[Indices]:
+        """For each lane of each guest, the mask of the live members that have not come with the same mask."""
+        threads = self._threads
+        lanes = np.concatenate([guest.site.lanes for guest in guests])
+        members = np.concatenate([guest.members for guest in guests])
+        warps = parties = threads.warp[lanes]
+        if (members != members[0]).any():
+            parties = np.unique(warps << WARP_SIZE | members, return_inverse=True)[1]
+        arrived = np.bincount(parties, threads.bit[lanes]).astype(np.int64)[parties]
+        missing = members & threads.live_masks[warps] & ~arrived
+        return np.split(missing, np.cumsum([len(guest.members) for guest in guests[:-1]], dtype=np.int64))
+
+    def _meet(self, guests: Sequence[_Guest]) -> None:
+        threads, batch = self._threads, guests[0].site.batch
+        lanes = np.concatenate([guest.site.lanes for guest in guests])
+        row_of = np.zeros(threads.count + WARP_SIZE, np.int64)
+        row_of[lanes] = np.arange(len(lanes))
+        offers = _offers(guests)
+        for guest in guests:
+            site = guest.site
+            present = guest.members & threads.live_masks[threads.warp[site.lanes]]
+            site.give(guest.step.present, present)
+            warp_starts = site.lanes - threads.in_warp[site.lanes]
+            is_full = bool((present == mask(WARP_SIZE)).all())
+            for read, offer in zip(guest.step.reads, offers, strict=True):
+                sources = site.numbers(read.lane, Need.LANE).view(np.int64)
+                values = offer[row_of[warp_starts + sources]]
+                if not is_full and (absent := present >> sources & 1 == 0).any():
+                    values[absent] = batch.domain.undefined(read.result.width, int(absent.sum()))
+                site.results[read.result] = values
+        for observer in batch.observers:
+            observer.exchanged([guest.site for guest in guests], guests[0].step)
+
+    def stalled(self) -> Iterator[tuple[Activation, Lanes]]:
+        """Those who wait, each with the mask of the lanes that it waits for."""
+        for guests in self._waiting.values():
+            yield from zip((guest.site for guest in guests), self._missing(guests), strict=True)
+
+
+def _offers(guests: Sequence[_Guest]) -> list[Lanes]:
+    """For each read, its value in every lane of every guest."""
+    wanted = list(zip(*([read.value for read in guest.step.reads] for guest in guests), strict=True))
+    offers: dict[tuple[Term, ...], Lanes] = {}
+    for terms in dict.fromkeys(wanted):
+        parts = [spread(guest.site.value(term), len(guest.members)) for guest, term in zip(guests, terms, strict=True)]
+        offers[terms] = np.concatenate(parts)
+    return [offers[terms] for terms in wanted]

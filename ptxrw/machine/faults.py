@@ -1,0 +1,70 @@
+"""The ways in which a run ends badly."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ptxrw.errors import PtxrwError
+from ptxrw.isa.program import Operation
+from ptxrw.launch import Dimensions
+
+
+class FaultKind(StrEnum):
+    OUT_OF_BOUNDS = "out-of-bounds access"
+    MISALIGNED = "misaligned access"
+    WRONG_SPACE = "wrong state space"
+    MEMBER_MASK = "bad member mask"
+    BARRIER = "bad barrier"
+    MBARRIER = "bad mbarrier operation"
+    BAD_TARGET = "bad branch or call target"
+    TRAP = "trap"
+    ASSERTION = "failed assertion"
+    DEADLOCK = "deadlock"
+    STEP_LIMIT = "step limit"  # the kernel may yet have ended, so this shows nothing about it
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadId:
+    block: Dimensions
+    thread: Dimensions
+
+    def __str__(self) -> str:
+        return f"thread {_index(self.thread)} of block {_index(self.block)}"
+
+
+def _index(index: Dimensions) -> str:
+    return str(index.x) if index.y == index.z == 0 else f"({index.x}, {index.y}, {index.z})"
+
+
+@dataclass(frozen=True, slots=True)
+class Stall:
+    """Threads that cannot go on from one operation."""
+
+    operation: Operation
+    first: ThreadId
+    count: int
+    reason: str  # completes "N threads ..."
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    kind: FaultKind
+    operation: Operation
+    culprit: ThreadId
+    message: str
+    address: int | None = None  # of a bad access
+    stalls: tuple[Stall, ...] = ()  # of a deadlock: where each thread of the culprit's cluster is
+
+    @property
+    def line(self) -> int:
+        return self.operation.line
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.kind} in {self.culprit}: {self.message}"
+
+
+class FaultError(PtxrwError):
+    """Ends a run. `run_grid` turns it into `Run.fault`."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault

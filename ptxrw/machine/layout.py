@@ -1,0 +1,93 @@
+"""Where a launch's buffers, parameters, variables and functions lie, and what they hold at first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ptxrw.errors import UndecidedError
+from ptxrw.isa.operands import Variable
+from ptxrw.isa.program import Program, Routine
+from ptxrw.launch import Launch
+from ptxrw.launch.contents import contents_of
+from ptxrw.launch.parameters import Filled, fill_globals, fill_parameters
+from ptxrw.machine.initialisers import initial_bytes
+from ptxrw.machine.kernels import parameters_of, settable_variables, slots_of
+from ptxrw.machine.regions import FUNCTIONS_START, WINDOWS, AddressSpace, Given, Region
+
+_FUNCTION_SPACING = 16
+
+
+class Layout:
+    """Everything but local memory, which comes and goes with calls."""
+
+    def __init__(self, program: Program, kernel: Routine, launch: Launch) -> None:
+        self._program = program
+        self._dynamic_size = launch.shared
+        self._dynamic: Region | None = None
+        self._functions = {FUNCTIONS_START + _FUNCTION_SPACING * n: name for n, name in enumerate(program.functions)}
+        self._function_addresses = {name: address for address, name in self._functions.items()}
+        self._regions: dict[Variable, Region] = {}
+        self.spaces = {space: AddressSpace(space) for space in ("global", "const", "param", "shared")}
+        self.buffers = {
+            name: self.spaces["global"].allocate(name, contents.buffer.size, contents)
+            for name, contents in contents_of(launch).items()
+        }
+        parameters, variables = parameters_of(kernel), settable_variables(program)
+        self._allocate([*parameters, *variables])
+        self.variables = {variable.name: self._regions[variable] for variable in variables}
+        self._give(parameters, fill_parameters(launch, slots_of(parameters)))
+        self._give(map(program.variables.__getitem__, launch.globals), fill_globals(launch, slots_of(variables)))
+
+    def _allocate(self, variables: list[Variable]) -> None:
+        for variable in variables:
+            self._regions[variable] = self.spaces[variable.space].allocate(variable.name, variable.size or 0)
+
+    def _give(self, variables: Iterable[Variable], values: Iterable[Filled]) -> None:
+        addresses = {name: region.base for name, region in self.buffers.items()}
+        for variable, filled in zip(variables, values, strict=True):
+            self._regions[variable].initial = Given(filled, addresses)
+
+    def is_private(self, variable: Variable) -> bool:
+        """Whether each thread has its own."""
+        return variable.space in ("local", "param") and variable not in self._regions
+
+    def region_of(self, variable: Variable) -> Region:
+        """A variable is given its initial contents when it is first named, so only those in use cost anything."""
+        if variable.space == "shared" and variable.declaration.linkage == "extern" and not variable.size:
+            self._dynamic = self._dynamic or self.spaces["shared"].allocate(variable.name, self._dynamic_size)
+            return self._dynamic
+        if variable.space not in self.spaces:
+            raise UndecidedError(f"the executor has no .{variable.space} memory for {variable.name}")
+        if variable not in self._regions:
+            self._allocate([variable])
+        if variable.space != "shared":
+            self._initialise(variable)
+        return self._regions[variable]
+
+    def _initialise(self, first: Variable) -> None:
+        """Also those that its initialiser points to."""
+        pending = [first]
+
+        def address_of(name: str, generic: bool) -> int:
+            if name in self._function_addresses:
+                return self._function_addresses[name]
+            if (target := self._program.variables.get(name)) not in self._regions:
+                raise UndecidedError(f"the address of {name}, in an initialiser, is not known")
+            assert target is not None
+            pending.append(target)
+            return self._regions[target].base + (WINDOWS.get(target.space, 0) if generic else 0)
+
+        while pending:
+            variable = pending.pop()
+            if self._regions[variable].initial is None:
+                if variable.declaration.linkage == "extern":
+                    raise UndecidedError(f"{variable.name} is defined in another module; set it under `globals`")
+                self._regions[variable].initial = initial_bytes(variable, address_of)
+
+    def function_address(self, name: str) -> int:
+        if name not in self._function_addresses:
+            raise UndecidedError(f"{name} is no function, so it has no address")
+        return self._function_addresses[name]
+
+    def function_at(self, address: int) -> str | None:
+        return self._functions.get(address)

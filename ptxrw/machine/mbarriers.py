@@ -1,0 +1,137 @@
+"""Mbarrier objects. Their state is kept beside memory, as its encoding there is opaque."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ptxrw.isa.program import Operation
+from ptxrw.isa.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate
+from ptxrw.machine.domain import Need, grouped, spread
+from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.frames import Activation
+from ptxrw.machine.regions import Region
+from ptxrw.machine.threads import Indices
+from ptxrw.machine.transfers import request_of, taking_part
+from ptxrw.terms.evaluation import signed_lanes
+from ptxrw.terms.term import Term
+
+_LARGEST_COUNT = (1 << 20) - 1
+
+
+@dataclass(eq=False)
+class Mbarrier:
+    region: Region
+    offset: int  # in the region's storage
+    initialised_by: Operation
+    expected: int  # arrivals in each phase
+    pending: int
+    phase: int = 0
+    # The bytes that each operation has announced, or landed, in this phase.
+    announced: dict[Operation, int] = field(default_factory=dict)
+    landed: dict[Operation, int] = field(default_factory=dict)
+
+    @property
+    def pending_bytes(self) -> int:
+        return sum(self.announced.values()) - sum(self.landed.values())
+
+    def change(self, operation: Operation, expected_bytes: int, dropped: int, arrivals: int) -> None:
+        if expected_bytes:
+            ledger = self.announced if expected_bytes > 0 else self.landed
+            ledger[operation] = ledger.get(operation, 0) + abs(expected_bytes)
+        self.expected -= dropped
+        self.pending -= arrivals
+        if self.pending == 0 and self.pending_bytes == 0 and (expected_bytes or arrivals):
+            self.phase, self.pending = self.phase + 1, self.expected
+            self.announced, self.landed = {}, {}
+
+    def __str__(self) -> str:
+        offset = self.offset % self.region.stride
+        return f"the mbarrier at {self.region.name}{f'+{offset}' if offset else ''}"
+
+
+class Mbarriers:
+    def __init__(self) -> None:
+        self.objects: dict[tuple[Region, int], Mbarrier] = {}
+        self.last_refusals: dict[Operation, list[Mbarrier]] = {}  # those that each test last found incomplete
+
+    def initialise(self, site: Activation, step: MbarrierInit) -> bool:
+        if part := taking_part(site, step.access):
+            counts = None if step.count is None else part.integers(step.count, Need.COUNT)
+            for place, rows in _places(part, step.access):
+                if counts is None:
+                    self.objects.pop(place, None)
+                elif 1 <= (count := int(counts[rows[-1]])) <= _LARGEST_COUNT:
+                    self.objects[place] = Mbarrier(*place, site.operation, count, count)
+                else:
+                    raise part.fault(FaultKind.MBARRIER, rows[-1], f"an mbarrier cannot expect {count} arrivals")
+            site.batch.note_change()
+        return True
+
+    def update(self, site: Activation, step: MbarrierUpdate) -> bool:
+        if part := taking_part(site, step.access):
+            changes = np.stack([_signed(part, term) for term in (step.expected_bytes, step.dropped, step.arrivals)], 1)
+            phases = np.zeros(len(site.lanes), np.int64)
+            phases[np.searchsorted(site.lanes, part.lanes)] = self._change(part, step.access, changes)
+            if step.phase is not None:
+                site.give(step.phase, phases)
+        return True
+
+    def land(self, site: Activation, signal: Access, sizes: Indices) -> None:
+        """Counts the bytes that each lane's copy has delivered."""
+        self._change(site, signal, np.outer(sizes, [-1, 0, 0]))
+
+    def _change(self, site: Activation, access: Access, changes: Indices) -> Indices:
+        """Each lane's row of `changes` holds the arguments of `Mbarrier.change`. Gives the phases that they meet."""
+        phases = np.zeros(len(site.lanes), np.int64)
+        for mbarrier, rows in self._reached(site, access):
+            # Lanes that only arrive, and all within one phase, are counted together.
+            together = not changes[rows, 0].any() and changes[rows, 2].sum() <= mbarrier.pending
+            for party in [rows] if together else rows[site.batch.lane_order, None]:
+                for observer in site.batch.observers:
+                    observer.signalled(site, mbarrier, site.lanes[party])
+                phases[party] = mbarrier.phase
+                mbarrier.change(site.operation, *changes[party].sum(axis=0).tolist())
+                if mbarrier.pending < 0 or mbarrier.expected < 0:
+                    raise site.fault(FaultKind.MBARRIER, party[0], _excess(mbarrier))
+        site.batch.note_change()
+        return phases
+
+    def test(self, site: Activation, step: MbarrierTest) -> bool:
+        parities = site.integers(step.parity, Need.COUNT)
+        done = np.zeros(len(site.lanes), np.bool_)
+        refusals = self.last_refusals[site.operation] = []
+        for mbarrier, rows in self._reached(site, step.access):
+            done[rows] = parities[rows] != mbarrier.phase % 2
+            if not done[rows].all():
+                refusals.append(mbarrier)
+            for observer in site.batch.observers if done[rows].any() else ():
+                observer.awaited(site, mbarrier, site.lanes[rows[done[rows]]])
+        site.give(step.done, done)
+        return True
+
+    def _reached(self, site: Activation, access: Access) -> Iterator[tuple[Mbarrier, Indices]]:
+        for place, rows in _places(site, access):
+            if place not in self.objects:
+                raise site.fault(FaultKind.MBARRIER, rows[0], f"no mbarrier has been initialised here in {place[0]}")
+            yield self.objects[place], rows
+
+
+def _excess(mbarrier: Mbarrier) -> str:
+    waiting = f", while {mbarrier.pending_bytes} bytes keep the phase open" if mbarrier.pending_bytes else ""
+    return f"more arrivals reach {mbarrier} than it expects{waiting}"
+
+
+def _signed(site: Activation, term: Term) -> Indices:
+    return spread(signed_lanes(site.numbers(term, Need.COUNT), term.width), len(site.lanes))
+
+
+def _places(site: Activation, access: Access) -> Iterator[tuple[tuple[Region, int], Indices]]:
+    for reach in site.batch.memory.resolve(site, request_of(site, access, writes=True)):
+        if reach.region.space != "shared":
+            row = 0 if reach.rows is None else reach.rows[0]
+            raise site.fault(FaultKind.WRONG_SPACE, row, f"an mbarrier must be in shared memory, not in {reach.region}")
+        for offset, rows in grouped(reach.offsets):
+            yield (reach.region, offset), rows if reach.rows is None else reach.rows[rows]

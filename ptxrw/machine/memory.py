@@ -1,0 +1,191 @@
+"""From addresses to the storage behind them, or to the fault that they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ptxrw.isa.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
+from ptxrw.machine.domain import Domain, Storage, spread
+from ptxrw.machine.faults import FaultError, FaultKind
+from ptxrw.machine.frames import Activation, first
+from ptxrw.machine.layout import Layout
+from ptxrw.machine.regions import AREAS, WINDOWS, AddressSpace, Region
+from ptxrw.machine.threads import Indices, Threads
+from ptxrw.terms.evaluation import WORD, Lanes
+from ptxrw.terms.operators import to_signed
+
+_LARGEST_CLUSTER = 16
+_READ_ONLY = ("const", "param")
+
+
+@dataclass(slots=True)
+class Extent:
+    """How far a region has been touched: the byte offsets from the lowest to the highest."""
+
+    read: range = range(0)
+    written: range = range(0)
+
+    def include(self, span: range, *, writes: bool) -> None:
+        known = self.written if writes else self.read
+        hull = range(min(known.start, span.start), max(known.stop, span.stop)) if known else span
+        self.read, self.written = (self.read, hull) if writes else (hull, self.written)
+
+
+@dataclass
+class GridMemory:
+    """What all blocks share."""
+
+    layout: Layout
+    domain: Domain
+    storages: dict[Region, Storage] = field(default_factory=dict)
+    extents: dict[Region, Extent] = field(default_factory=dict)
+
+    def storage(self, region: Region) -> Storage:
+        if region not in self.storages:
+            self.storages[region] = self.domain.storage(region, region.size)
+        return self.storages[region]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Accesses by the lanes of an activation: one address for each, or one for all."""
+
+    space: str
+    addresses: Lanes
+    size: int
+    alignment: int
+    writes: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """Those accesses of a request that fall in one region."""
+
+    region: Region
+    storage: Storage
+    rows: Indices | None  # None for all
+    offsets: Indices
+
+
+@dataclass(frozen=True, slots=True)
+class _Place:
+    space: str
+    rank: int  # of the block in its cluster, for shared memory
+    address: int  # within that space and block
+
+
+def _decoded(space: str, address: int) -> _Place:
+    if space == "generic":
+        space = next((name for name, start in WINDOWS.items() if 0 <= address - start < WINDOW_SIZE), "global")
+        address -= WINDOWS.get(space, 0)
+    if space == "param" and address in AREAS["local"].addresses:
+        space = "local"
+    if space == "shared" and address < _LARGEST_CLUSTER * BLOCK_SHARED_STRIDE:
+        return _Place(space, *divmod(address, BLOCK_SHARED_STRIDE))
+    return _Place(space, 0, address)
+
+
+class Memory:
+    """A batch's view of memory: the grid's, with its own blocks' shared and its own threads' local memory."""
+
+    def __init__(self, grid: GridMemory, threads: Threads) -> None:
+        self.grid = grid
+        self.stack = AddressSpace("local")
+        self.global_accesses = 0
+        self._threads = threads
+        self._spaces = {**grid.layout.spaces, "local": self.stack}
+        self._copies = {"shared": threads.block_count, "local": threads.count}
+        self._storages: dict[Region, Storage] = {}
+
+    def storage(self, region: Region) -> Storage:
+        if region.space not in self._copies:
+            return self.grid.storage(region)
+        if region not in self._storages:
+            self._storages[region] = self.grid.domain.storage(region, region.stride * self._copies[region.space])
+        return self._storages[region]
+
+    def release(self, region: Region) -> None:
+        self.stack.release(region)
+        self._storages.pop(region, None)
+
+    def resolve(self, site: Activation, request: Request) -> list[Reach]:
+        """Checks every access before any happens."""
+        reaches = list(self._reaches(site, request))
+        if (misaligned := request.addresses & request.alignment - 1).any():
+            row = first(misaligned != 0)
+            address = int(request.addresses[row])
+            message = f"{self._described(request, address)}, which is no multiple of {request.alignment}"
+            raise site.fault(FaultKind.MISALIGNED, row, message, address)
+        return reaches
+
+    def _reaches(self, site: Activation, request: Request) -> Iterator[Reach]:
+        addresses, rows = request.addresses, None
+        while True:
+            address = int(addresses[0])
+            place = _decoded(request.space, address)
+            region = self._spaces[place.space].nearest(place.address)
+            if region is None or not self._allows(region, place, request):
+                raise self._bad_access(site, 0 if rows is None else int(rows[0]), request, address)
+            offsets = addresses - np.uint64(address - place.address + region.base)
+            if offsets.max() <= region.size - request.size:
+                yield self._reach(site, request, region, place.rank, rows, offsets)
+                return
+            inside = offsets <= region.size - request.size
+            rows = np.arange(len(addresses)) if rows is None else rows
+            yield self._reach(site, request, region, place.rank, rows[inside], offsets[inside])
+            addresses, rows = addresses[~inside], rows[~inside]
+
+    def _allows(self, region: Region, place: _Place, request: Request) -> bool:
+        is_inside = 0 <= place.address - region.base <= region.size - request.size
+        is_permitted = not (request.writes and region.space in _READ_ONLY)
+        return is_inside and is_permitted and place.rank < self._threads.geometry.cluster.volume
+
+    def _reach(
+        self, site: Activation, request: Request, region: Region, rank: int, rows: Indices | None, within: Lanes
+    ) -> Reach:
+        threads, offsets = self._threads, within.view(np.int64)
+        lanes = site.lanes if rows is None else site.lanes[rows]
+        if region.space == "local":
+            offsets = offsets + lanes * region.stride
+        elif region.space == "shared" and threads.block_count > 1:
+            offsets = offsets + (threads.cluster[lanes] * threads.geometry.cluster.volume + rank) * region.stride
+        elif region.space == "global":
+            self.global_accesses += 1
+            span = range(int(offsets.min()), int(offsets.max()) + request.size)
+            self.grid.extents.setdefault(region, Extent()).include(span, writes=request.writes)
+        return Reach(region, self.storage(region), rows, spread(offsets, len(lanes)) if request.writes else offsets)
+
+    def _bad_access(self, site: Activation, row: int, request: Request, address: int) -> FaultError:
+        place = _decoded(request.space, address)
+        if self._region_at(place) and request.writes and place.space in _READ_ONLY:
+            return site.fault(FaultKind.WRONG_SPACE, row, f"{self._described(request, address)}, which is read-only")
+        if self._region_at(place) is None and (meant := self._meant(address)):
+            kind = "a generic" if request.space == "generic" else f"a .{request.space}"
+            return site.fault(FaultKind.WRONG_SPACE, row, f"{meant} is used as {kind} address", address)
+        message = self._described(request, address)
+        if place.rank >= self._threads.geometry.cluster.volume:
+            message += f", in block {place.rank} of a cluster of {self._threads.geometry.cluster.volume}"
+        return site.fault(FaultKind.OUT_OF_BOUNDS, row, message, address)
+
+    def _region_at(self, place: _Place) -> Region | None:
+        region = self._spaces[place.space].nearest(place.address)
+        return region if region and 0 <= place.address - region.base < region.size else None
+
+    def _meant(self, address: int) -> str | None:
+        """What the address points to in some other state space."""
+        for space in ("generic", *self._spaces):
+            place = _decoded(space, address)
+            if (region := self._region_at(place)) and place.rank < self._threads.geometry.cluster.volume:
+                return f"the {'generic' if space == 'generic' else f'.{space}'} address of {region}"
+        return None
+
+    def _described(self, request: Request, address: int) -> str:
+        action = f"{'writes' if request.writes else 'reads'} {request.size} byte{'s' * (request.size != 1)}"
+        place = _decoded(request.space, address)
+        region = self._spaces[place.space].nearest(to_signed(place.address, WORD))
+        if region is None or place.address not in AREAS[place.space].addresses:
+            return f"{action} at the {request.space} address {address:#x}, where nothing lies"
+        return f"{action} at offset {place.address - region.base} of {region} ({region.size} bytes)"

@@ -1,0 +1,30 @@
+"""What the caller of a run may choose, beyond the launch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from ptxrw.deadline import NEVER, Deadline
+
+if TYPE_CHECKING:
+    from ptxrw.machine.observer import Observer
+
+
+class Order(Enum):
+    """Who runs first where the kernel leaves it open. A kernel without races gives one result under all."""
+
+    LOCK_STEP = auto()  # all warps run each instruction together; by far the quickest
+    FORWARD = auto()  # each warp of a block runs as far as it can before the next
+    BACKWARD = auto()  # the same from the last block, warp and lane
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    deadline: Deadline = NEVER
+    junk: int | None = None  # seeds what undefined registers, shared and local memory hold; None makes it zero
+    order: Order = Order.LOCK_STEP
+    batch_threads: int = 1 << 15  # about how many threads run side by side; 1 runs one cluster after another
+    step_limit: int = 5_000_000  # instructions issued to one batch
+    observers: tuple[Observer, ...] = ()
