@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from ptxrw.api.lint import lint as lint
     from ptxrw.api.rules import explain as explain
     from ptxrw.api.rules import rules as rules
+    from ptxrw.api.run import RunError as RunError
+    from ptxrw.api.run import RunResult as RunResult
+    from ptxrw.api.run import run as run
     from ptxrw.api.verify import verify as verify
     from ptxrw.cache import Store as Store
     from ptxrw.errors import InputError as InputError
@@ -53,6 +56,9 @@ _HOMES = {
     "lint": "api.lint",
     "explain": "api.rules",
     "rules": "api.rules",
+    "RunError": "api.run",
+    "RunResult": "api.run",
+    "run": "api.run",
     "verify": "api.verify",
     "Store": "cache",
     "InputError": "errors",

@@ -1,0 +1,131 @@
+"""`ptxrw run`."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import NDArray
+
+from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.deadline import NEVER, Deadline
+from ptxrw.errors import InputError, OutOfTimeError, PtxrwError, UndecidedError, UsageError
+from ptxrw.files import write_atomically
+from ptxrw.isa.binding import bind
+from ptxrw.isa.program import Program
+from ptxrw.launch import Launch, launch_from_json, load_launch
+from ptxrw.launch.contents import contents_of
+from ptxrw.launch.results import FinalBuffer, changed_chunks, to_npz
+from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.grid import run_grid
+from ptxrw.machine.settings import Settings
+from ptxrw.syntax.parser import parse
+from ptxrw.toolchain import Ptxas, find_ptxas
+
+LaunchInput: TypeAlias = str | os.PathLike[str] | dict[str, Any] | Launch
+"""The path of a launch file, its JSON as a dictionary, or a `Launch`."""
+
+
+class RunError(PtxrwError):
+    """The kernel faulted, or its assembler crashed, so that there are no results."""
+
+    def __init__(self, message: str, line: int | None = None, printed: str = "") -> None:
+        super().__init__(message)
+        self.line = line
+        self.printed = printed
+
+
+@dataclass(frozen=True, eq=False)
+class RunResult(Mapping[str, NDArray[Any]]):
+    """The buffers after a run: `result["arg0"]` builds the array of the first argument."""
+
+    ran_on: str
+    buffers: Mapping[str, FinalBuffer]
+    printed: str = ""  # by `printf` on the CPU; the GPU's driver writes it straight to standard error
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self.buffers[name].to_array()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.buffers)
+
+    def __len__(self) -> int:
+        return len(self.buffers)
+
+    def to_npz(self) -> bytes:
+        return to_npz(self.buffers)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes an `.npz` file, atomically."""
+        write_atomically(Path(path), self.to_npz())
+
+
+def run(
+    ptx: PtxInput,
+    launch: LaunchInput,
+    *,
+    device: Literal["cpu", "gpu"] = "cpu",
+    kernel: str | None = None,
+    ptxas: str | os.PathLike[str] | None = None,
+    jit: bool = False,
+    level: int = 3,
+    timeout: float | None = None,
+) -> RunResult:
+    """Executes a kernel. Raises `RunError` if it faults.
+
+    For the GPU it is assembled at `level`: by `ptxas` or the one that is found, and else, or with `jit`, by the driver.
+    """
+    if device not in ("cpu", "gpu"):
+        raise UsageError(f"the device is 'cpu' or 'gpu', not '{device}'")
+    if jit and ptxas is not None:
+        raise UsageError("--jit and --ptxas each choose the assembler; give one of them")
+    deadline = Deadline.after(timeout)
+    chosen = as_launch(launch, kernel)
+    program = bind(parse(as_source(ptx)))
+    if device == "cpu":
+        return _run_on_cpu(program, chosen, deadline)
+    return _run_on_gpu(program, chosen, None if jit else find_ptxas(ptxas), level, deadline)
+
+
+def as_launch(launch: LaunchInput, kernel: str | None = None) -> Launch:
+    """`kernel` takes the place of the one that the launch names."""
+    if isinstance(launch, dict):
+        launch = launch_from_json(launch)
+    elif not isinstance(launch, Launch):
+        launch = load_launch(launch)
+    return replace(launch, kernel=kernel or launch.kernel)
+
+
+def _run_on_cpu(program: Program, launch: Launch, deadline: Deadline) -> RunResult:
+    finished = run_grid(program, launch, Settings(deadline))
+    if fault := finished.fault:
+        cause = f"{fault.kind} in {fault.culprit}: {fault.message}"
+        if fault.kind is FaultKind.STEP_LIMIT:
+            raise UndecidedError(cause, fault.line)
+        raise RunError(f"{program.source.path}:{fault.line}: {cause}", fault.line, finished.printed)
+    buffers = {}
+    for name, initial in contents_of(launch).items():
+        memory = finished.buffers[name]
+        buffers[name] = FinalBuffer(initial, changed_chunks(initial, memory.read, memory.written_ranges))
+    return RunResult("the CPU", buffers, finished.printed)
+
+
+def _run_on_gpu(program: Program, launch: Launch, ptxas: Ptxas | None, level: int, deadline: Deadline) -> RunResult:
+    from ptxrw.gpu.images import Assembler
+    from ptxrw.gpu.outcomes import Failure, Finished
+    from ptxrw.gpu.runner import SECONDS_PER_KERNEL, Gpu
+
+    assembler = Assembler(ptxas, level)
+    with Gpu(deadline) as gpu:
+        seconds = SECONDS_PER_KERNEL if deadline == NEVER else deadline.seconds_left
+        outcome = gpu.run(program, launch, assembler, seconds=seconds)
+    if isinstance(outcome, Finished):
+        return RunResult(f"{gpu.device} with {assembler}", outcome.buffers)
+    match outcome.failure:
+        case Failure.REFUSED | Failure.NOT_STARTED:
+            raise InputError(program.source.path, f"with {assembler}, {outcome}", outcome.line)
+        case Failure.HANG:
+            raise OutOfTimeError(f"{outcome}; --timeout gives it longer")
+        case _:
+            raise RunError(f"{program.source.path}: with {assembler}, {outcome}")

@@ -1,0 +1,70 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+import ptxrw
+from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.cli import options
+from ptxrw.cli.status import Status
+from ptxrw.cli.terminal import complain, inert, say, write_output
+
+if TYPE_CHECKING:
+    from ptxrw.launch.results import FinalBuffer
+
+ELEMENTS_SHOWN = 6
+
+
+@click.command()
+@click.argument("ptx", type=options.PTX)
+@click.option("--launch", type=options.PATH, metavar="FILE", required=True, help="Grid, block and arguments.")
+@click.option("--device", type=click.Choice(["cpu", "gpu"]), default="cpu", show_default=True, help="Where to run.")
+@click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Save the buffers as .npz, not a summary.")
+@options.kernel
+@options.ptxas
+@click.option("--jit", is_flag=True, help="Assemble with the driver, not with ptxas.")
+@click.option("-O", "level", type=click.IntRange(0, 3), default=3, show_default=True, help="The assembler's level.")
+@options.target
+@options.timeout
+def command(
+    ptx: PtxInput,
+    launch: Path,
+    device: Literal["cpu", "gpu"],
+    output: Path | None,
+    kernel: str | None,
+    ptxas: Path | None,
+    jit: bool,
+    level: int,
+    target: str | None,
+    timeout: float | None,
+) -> Status:
+    """Execute a kernel on the CPU or the GPU."""
+    source = as_source(ptx, target)
+    try:
+        result = ptxrw.run(
+            source, launch, device=device, kernel=kernel, ptxas=ptxas, jit=jit, level=level, timeout=timeout
+        )
+    except ptxrw.RunError as error:
+        _echo(error.printed)
+        complain(str(error))
+        return Status.FOUND
+    _echo(result.printed)
+    if output is None:
+        say(map(inert, [f"ran on {result.ran_on}", *(_summary(name, each) for name, each in result.buffers.items())]))
+    else:
+        write_output(result.to_npz(), output)
+    return Status.OK
+
+
+def _echo(printed: str) -> None:
+    say(map(inert, printed.splitlines()), to_stderr=True)
+
+
+def _summary(name: str, buffer: "FinalBuffer") -> str:
+    heading = f"{name}: {buffer.initial.buffer.count:,} x {buffer.type.name}"
+    indices, values = buffer.changes()
+    if not len(indices):
+        return f"{heading}, unchanged"
+    shown = zip(indices[:ELEMENTS_SHOWN], values.view(buffer.type.bits_dtype), strict=False)
+    elements = ", ".join(f"[{index}] {buffer.type.value_of(int(bits))}" for index, bits in shown)
+    return f"{heading}, {len(indices):,} changed: {elements}{', ...' if len(indices) > ELEMENTS_SHOWN else ''}"
