@@ -23,6 +23,11 @@ class Function(ABC):
         """Whether the first two operands may change places, NaN payloads included."""
         return False
 
+    @property
+    def semilattice(self) -> bool:
+        """Whether a chain of this binary function depends only on the set of its operands, as a maximum does."""
+        return False
+
     @abstractmethod
     def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
         """The results for operands that broadcast together."""

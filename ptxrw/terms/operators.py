@@ -40,6 +40,11 @@ def mask(width: int) -> int:
     return (1 << width) - 1
 
 
+def trailing_zeros(value: int, width: int) -> int:
+    value |= 1 << width
+    return (value & -value).bit_length() - 1
+
+
 def to_signed(value: int, width: int) -> int:
     return value - (value >> (width - 1) << width)
 

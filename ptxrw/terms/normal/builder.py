@@ -1,0 +1,127 @@
+"""Builds the normal form of one operation on operands that are normal already."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ptxrw.terms.bounds import Bounds, Ranges
+from ptxrw.terms.free import FreeFunction
+from ptxrw.terms.functions import Function
+from ptxrw.terms.normal.chains import Chains
+from ptxrw.terms.normal.choices import Choices
+from ptxrw.terms.normal.comparisons import Comparisons
+from ptxrw.terms.normal.logic import Logic
+from ptxrw.terms.normal.quotients import quotient_or_remainder, shift
+from ptxrw.terms.normal.slices import Slices, significant_width
+from ptxrw.terms.normal.sums import Sums
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import Term, apply, constant
+
+# Rules call each other down through the operands. Below this depth they build plain terms, which bounds work and stack.
+_DEEPEST_RULE = 14
+
+
+class Nesting:
+    """Counts the rules in progress."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+
+    @property
+    def exhausted(self) -> bool:
+        return self._depth >= _DEEPEST_RULE
+
+    def __enter__(self) -> None:
+        self._depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1
+
+
+class Builder:
+    """The families of rules, and what they share. Bits that are known show as constants in a concat."""
+
+    def __init__(self, known: Mapping[Term, Bounds]) -> None:
+        self.ranges = Ranges(known)
+        self.aliases: dict[Term, Term] = {}
+        self.nesting = Nesting()
+        self.slices = Slices(self)
+        self.sums = Sums(self)
+        self.logic = Logic(self)
+        self.choices = Choices(self)
+        self.comparisons = Comparisons(self)
+        self._function_chains: dict[Function, Chains] = {}
+
+    def rebuilt(self, term: Term, operands: Sequence[Term]) -> Term:
+        return self.tightened(self._by_rule(term, operands))
+
+    def tightened(self, term: Term) -> Term:
+        """The term with what the facts and its range say of it spelled out."""
+        term = self.aliases.get(term, term)
+        if term.operator is Operator.CONSTANT:
+            return term
+        bounds = self.ranges(term)
+        if bounds.low == bounds.high:
+            return constant(bounds.low, term.width)
+        needed = bounds.high.bit_length()
+        if needed >= significant_width(term) or self.sums.is_long(term) or self.nesting.exhausted:
+            return term
+        with self.nesting:
+            narrow = self.slices.slice(term, 0, needed)
+        self.ranges.restrict(narrow, Bounds.of(bounds.low, bounds.high, needed))
+        return narrow.resized(term.width)
+
+    def _by_rule(self, term: Term, operands: Sequence[Term]) -> Term:
+        match operator := term.operator:
+            case Operator.CONSTANT | Operator.SYMBOL | Operator.UNDEFINED:
+                return term
+            case Operator.APPLY:
+                return self._applied(term.attribute, term.width, operands)
+            case Operator.EXTRACT:
+                return self.slices.slice(operands[0], term.attribute, term.width)
+            case Operator.CONCAT:
+                return self.slices.concat(operands)
+            case Operator.SIGN_EXTEND:
+                return self.slices.sign_extended(operands[0], term.width)
+            case Operator.SELECT:
+                return self.choices.select(*operands)
+            case Operator.NOT:
+                return self.logic.inverted(operands[0])
+        return self._binary(operator, *operands)
+
+    def _binary(self, operator: Operator, a: Term, b: Term) -> Term:
+        match operator:
+            case Operator.AND | Operator.OR | Operator.XOR:
+                return self.logic.bitwise(operator, a, b)
+            case Operator.ADD | Operator.SUBTRACT:
+                return self.sums.total([(a, 1), (b, 1 if operator is Operator.ADD else -1)], a.width)
+            case Operator.MULTIPLY:
+                return self.sums.product(a, b)
+            case Operator.EQUAL:
+                return self.comparisons.equal(a, b)
+            case Operator.LESS | Operator.SIGNED_LESS:
+                return self.comparisons.less(a, b, signed=operator is Operator.SIGNED_LESS)
+            case Operator.SHIFT_LEFT | Operator.SHIFT_RIGHT | Operator.SIGNED_SHIFT_RIGHT:
+                return shift(self, operator, a, b)
+        return quotient_or_remainder(self, operator, a, b)
+
+    def _applied(self, function: Function, width: int, operands: Sequence[Term]) -> Term:
+        if all(operand.operator is Operator.CONSTANT for operand in operands):
+            return _folded(apply(function, width, *operands))
+        if not function.semilattice:
+            return apply(function, width, *operands)
+        if function not in self._function_chains:
+            self._function_chains[function] = Chains(lambda a, b: apply(function, width, a, b))
+        chains = self._function_chains[function]
+        chain = chains.merged(*operands)
+        return chain if chain is not None and chain in chains else apply(function, width, *operands)
+
+
+def _folded(term: Term) -> Term:
+    """An application to constants as a constant, if the function is known to the bit."""
+    if term.operator is not Operator.APPLY or isinstance(term.attribute, FreeFunction) or not term.attribute.exact:
+        return term
+    from ptxrw.terms.evaluation import lanes_of
+
+    result = term.attribute.on_lanes([lanes_of([operand.attribute], operand.width) for operand in term.operands])
+    return constant(int(result[0]), term.width)
