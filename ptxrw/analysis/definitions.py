@@ -12,6 +12,7 @@ from typing import TypeAlias
 import networkx as nx
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
+from ptxrw.isa.forms import Effect
 from ptxrw.isa.operands import Register, atoms
 from ptxrw.isa.program import Operation
 
@@ -89,6 +90,31 @@ class Definitions:
     def users(self, writer: Operation, register: Register) -> list[Operation]:
         """The operations that may read what `writer` puts in the register."""
         return [reader for reader in self.readers[register] if writer in self.reaching(reader, register)]
+
+    def downstream(self, writers: Iterable[Operation]) -> set[Operation]:
+        """A cheap superset of the operations that the writers' results flow to. Memory stops the flow."""
+        reached: set[Operation] = set()
+        followed: set[Register] = set()
+        pending = list(writers)
+        while pending:
+            for register in set(pending.pop().writes) - followed:
+                followed.add(register)
+                new = set(self.readers[register]) - reached
+                reached |= new
+                pending += (reader for reader in new if Effect.READS_MEMORY not in reader.effects)
+        return reached
+
+    def upstream(self, readers: Iterable[Operation]) -> set[Operation]:
+        """The operations whose results flow to the readers. Memory stops the flow."""
+        reached: set[Operation] = set()
+        pending = list(readers)
+        while pending:
+            reader = pending.pop()
+            sources = {source for register in reader.reads for source in self.reaching(reader, register)}
+            new = {source for source in sources if isinstance(source, Operation)} - reached
+            reached |= new
+            pending += (writer for writer in new if Effect.READS_MEMORY not in writer.effects)
+        return reached
 
     @cached_property
     def graph(self) -> nx.DiGraph[Operation]:

@@ -1,0 +1,108 @@
+"""Which loaded bytes each stored byte is computed from, and where in memory both lie."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ptxrw.analysis.bit_sources import MAY_BE_ONE, BitSources, union
+from ptxrw.analysis.values import Outcome, Values
+from ptxrw.isa.program import Operation
+from ptxrw.isa.steps import Access, Load, Store
+from ptxrw.terms.operators import Operator, to_signed
+from ptxrw.terms.term import Term, concat, constant
+from ptxrw.terms.walk import Substitution
+
+_SAMPLES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Spot:
+    """An address. Two with the same `row` lie a constant distance apart, unless an index wraps."""
+
+    row: Hashable
+    offset: int
+    heading: int  # how far it moves from one thread or iteration to the next
+
+    def __add__(self, distance: int) -> Spot:
+        return Spot(self.row, self.offset + distance, self.heading)
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedByte:
+    operation: Operation
+    spot: Spot | None  # None for what a shuffle or an opaque operation gave
+
+
+@dataclass(frozen=True, slots=True)
+class StoredBytes:
+    operation: Operation
+    spot: Spot
+    sources: tuple[frozenset[LoadedByte], ...]  # for each byte
+
+
+class ByteFlow:
+    """Addresses are compared by their values on a few sample inputs: evidence for a warning, not a proof."""
+
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        self._loaded: list[LoadedByte] = []
+        self._bits = BitSources(self._numbered)
+        self._random = random.Random(0)
+        self._drawn: dict[tuple[Hashable, int], int] = {}
+        self._samples = [Substitution(partial(self._sample, number)) for number in range(_SAMPLES + 1)]
+
+    def stored_by(self, operation: Operation) -> StoredBytes | None:
+        """None for all but a store that may go to global memory."""
+        match self._values.steps(operation):
+            case (Store(access, stored),) if access.space in ("global", "generic"):
+                if (spot := self._spot(access)) is not None:
+                    bits = self._bits(concat(stored))
+                    sources = tuple(self._decoded(bits[low : low + 8]) for low in range(0, len(bits), 8))
+                    return StoredBytes(operation, spot, sources)
+        return None
+
+    def sources(self, term: Term) -> frozenset[LoadedByte]:
+        return self._decoded(self._bits(term))
+
+    def _decoded(self, bits: Sequence[int]) -> frozenset[LoadedByte]:
+        numbers, found = union(bits) >> 1, []
+        while numbers:
+            found.append(self._loaded[numbers.bit_length() - 1])
+            numbers ^= 1 << numbers.bit_length() - 1
+        return frozenset(found)
+
+    def _numbered(self, leaf: Term) -> Sequence[int]:
+        load = self._load_behind(leaf)
+        is_outcome = leaf.operator is Operator.SYMBOL and isinstance(leaf.attribute, Outcome)
+        if not is_outcome or (load is not None and load.access.space == "param"):
+            return [MAY_BE_ONE] * leaf.width
+        start = load and self._spot(load.access)
+        bits = []
+        for low in range(0, leaf.width, 8):
+            spot = start + (load.results.index(leaf) * leaf.width + low) // 8 if load and start else None
+            self._loaded.append(LoadedByte(leaf.attribute.operation, spot))
+            bits += [MAY_BE_ONE | 1 << len(self._loaded)] * 8
+        return bits[: leaf.width]
+
+    def _load_behind(self, leaf: Term) -> Load | None:
+        steps = self._values.steps(leaf.attribute.operation) if isinstance(leaf.attribute, Outcome) else None
+        return next((step for step in steps or () if isinstance(step, Load) and leaf in step.results), None)
+
+    def _spot(self, access: Access) -> Spot | None:
+        addresses = [address for sample in self._samples if (address := sample(access.address).value) is not None]
+        if len(addresses) < len(self._samples):
+            return None
+        first, *others, stepped = addresses
+        return Spot(tuple(other - first for other in others), first, to_signed((stepped - first) % 2**64, 64))
+
+    def _sample(self, number: int, leaf: Term) -> Term:
+        """The last sample is the first again, with every id and counter one further."""
+        load = self._load_behind(leaf)
+        argument = (load.access.address, load.results.index(leaf)) if load and load.access.space == "param" else None
+        key = (argument or leaf, number % _SAMPLES)
+        if key not in self._drawn:
+            self._drawn[key] = self._random.randrange(1, 1 << 40 if leaf.width > 32 else 1 << 10) * 2
+        return constant(self._drawn[key] + (number == _SAMPLES and argument is None), leaf.width)

@@ -1,0 +1,76 @@
+"""Which registers may be read before they are written, and under what condition."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import networkx as nx
+
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.definitions import Definition, Definitions
+from ptxrw.isa.forms import Effect
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select
+from ptxrw.terms.walk import subterms
+
+
+def early_reads(definitions: Definitions) -> dict[Register, list[Operation]]:
+    """The reads that some path reaches with no unguarded write of the register. Predicates may yet rule that out."""
+    found = {}
+    for register, readers in _undominated_reads(definitions.flow).items():
+        if register not in definitions.given:
+            seen = {reader: definitions.before(reader, register) for reader in readers}
+            exposed = _showing_the_entry(definitions, register, seen.values())
+            if early := [reader for reader, definition in seen.items() if definition in exposed]:
+                found[register] = early
+    return found
+
+
+def _undominated_reads(flow: ControlFlow) -> dict[Register, list[Operation]]:
+    """Nearly every read lies below a write in the dominator tree, which one quick walk shows."""
+    written_over: dict[Register, range] = {}
+    reads = defaultdict(list)
+    for block in sorted(flow.order, key=lambda block: flow.dominated[block].start):
+        below = flow.dominated[block]
+        for operation in block.operations:
+            for register in operation.reads:
+                if below.start not in written_over.get(register, ()):
+                    reads[register].append(operation)
+            if operation.guard is None:
+                for register in operation.writes:
+                    if below.start not in written_over.get(register, ()):
+                        written_over[register] = below
+    return reads
+
+
+def _showing_the_entry(definitions: Definitions, register: Register, wanted: Iterable[Definition]) -> set[Definition]:
+    entry = definitions.flow.entry
+    shows_through: nx.DiGraph[Definition] = nx.DiGraph()
+    pending = list(set(wanted))
+    shows_through.add_nodes_from([entry, *pending])
+    while pending:
+        later = pending.pop()
+        for earlier in definitions.overwritten(later, register):
+            if earlier not in shows_through:
+                pending.append(earlier)
+            shows_through.add_edge(earlier, later)
+    return {entry, *nx.descendants(shows_through, entry)}
+
+
+def touched_by_undefined(definitions: Definitions) -> set[Operation]:
+    """A cheap superset of the operations that read undefined bits."""
+    touched = {reader for readers in early_reads(definitions).values() for reader in readers}
+    return touched | definitions.downstream(reader for reader in touched if Effect.READS_MEMORY not in reader.effects)
+
+
+def undefined_when(root: Term) -> Term:
+    """The condition under which a value of `analysis.values` is computed from undefined bits."""
+    conditions: dict[Term, Term] = {}
+    for term in subterms([root]):
+        operands = [conditions[operand] for operand in term.operands]
+        if term.operator is Operator.SELECT:
+            conditions[term] = operands[0] | select(term.operands[0], operands[1], operands[2])
+        else:
+            conditions[term] = (TRUE if term.operator is Operator.UNDEFINED else FALSE) | any_of(operands)
+    return conditions[root]

@@ -1,0 +1,73 @@
+"""Where a value shows outside its thread: in what is stored, in an address, or in the way that is taken."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ptxrw.analysis.values import Values
+from ptxrw.isa.forms import Effect
+from ptxrw.isa.operands import Variable
+from ptxrw.isa.program import Operation
+from ptxrw.isa.steps import Access, Atomic, Copy, Jump, Load, Step, Store, Window
+from ptxrw.terms.free import is_free_application
+from ptxrw.terms.term import Term, concat, constant
+from ptxrw.terms.walk import Substitution, subterms
+
+
+class Use(StrEnum):
+    GLOBAL_STORE = "a value stored to global memory"
+    OTHER_STORE = "a stored value"
+    ADDRESS = "an address"
+    BRANCH = "a branch"
+
+
+@dataclass(frozen=True, slots=True)
+class Sink:
+    use: Use
+    value: Term
+    when: Term
+
+
+def may_be_sink(operation: Operation) -> bool:
+    return bool(operation.effects & (Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.CONTROL))
+
+
+def sinks_of(values: Values, operation: Operation) -> Iterator[Sink]:
+    steps = values.steps(operation) or ()
+    reached, guard = values.reaches(values.flow.block_of(operation)), values.guard(operation)
+    sinks = [sink for step in steps for sink in _sinks_in(step, reached & guard)]
+    steers = Effect.CONTROL in operation.effects or any(sink.use is Use.GLOBAL_STORE for sink in sinks)
+    if steps and steers:
+        yield Sink(Use.BRANCH, guard, reached)
+    yield from sinks
+
+
+def _sinks_in(step: Step, runs: Term) -> Iterator[Sink]:
+    if isinstance(step, Jump):
+        yield Sink(Use.BRANCH, step.index, runs)
+    elif isinstance(step, Copy):
+        yield Sink(Use.ADDRESS, step.source.address, runs & step.source.when & ~step.copied.equals(0))
+        yield Sink(Use.ADDRESS, step.target.address, runs & step.target.when)
+    elif isinstance(step, Load | Store | Atomic):
+        when = runs & step.access.when
+        yield Sink(Use.ADDRESS, step.access.address, when)
+        if not isinstance(step, Load):
+            yield Sink(Use.GLOBAL_STORE if _is_global(step.access) else Use.OTHER_STORE, _stored(step), when)
+
+
+def _stored(step: Store | Atomic) -> Term:
+    if isinstance(step, Store):
+        return concat(step.values)
+    # Memory may hold anything, and on zero an update by addition, exchange or maximum shows its operand.
+    return Substitution(lambda leaf: constant(0, leaf.width) if leaf is step.old else leaf)(step.new)
+
+
+def _is_global(access: Access) -> bool:
+    """A generic address counts if it comes from a kernel's argument, and from no other state space."""
+    if access.space != "generic":
+        return access.space == "global"
+    terms = subterms([access.address])
+    keys = [term.attribute for term in terms]
+    if any(isinstance(key, Window) or (isinstance(key, Variable) and key.space in ("shared", "local")) for key in keys):
+        return False
+    return any(is_free_application(term) and term.width == access.address.width for term in terms)

@@ -1,0 +1,101 @@
+import random
+
+import networkx as nx
+import pytest
+from support.kernels import kernel, line_of
+from support.programs import routine_of
+
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.definedness import early_reads
+from ptxrw.analysis.definitions import Definitions
+from ptxrw.analysis.liveness import Liveness
+from ptxrw.analysis.values import Values
+from ptxrw.errors import UndecidedError
+
+NESTED = kernel("""
+    mov.u32 %r1, 0;
+    OUTER: mov.u32 %r2, 0;
+    INNER: add.u32 %r2, %r2, 1;
+    setp.lt.u32 %p1, %r2, 4; @%p1 bra INNER;
+    add.u32 %r1, %r1, %r2;
+    setp.lt.u32 %p1, %r1, 9; @%p1 bra OUTER;
+    mov.u32 %r3, %r1;
+""")
+
+
+def at(flow, text, fragment):
+    return next(operation for operation in flow.routine.operations if operation.line == line_of(text, fragment))
+
+
+def test_loops_nest_and_headers_dominate():
+    flow = ControlFlow(routine_of(NESTED))
+    outer, inner = flow.loops.values()
+    assert [loop.header for loop in (outer, inner)] == [
+        flow.block_of(at(flow, NESTED, s)) for s in ("OUTER:", "INNER:")
+    ]
+    assert inner.blocks < outer.blocks
+    assert flow.dominates(outer.header, inner.header)
+    assert not flow.dominates(inner.header, outer.header)
+    assert flow.is_reducible
+
+
+def test_liveness_sees_round_loops_and_past_guarded_writes():
+    flow = ControlFlow(routine_of(NESTED))
+    liveness = Liveness(flow)
+    assert {register.name for register in liveness.live_in(flow.block_of(at(flow, NESTED, "INNER:")))} == {"%r1", "%r2"}
+    assert list(liveness.unread_writes()) == [at(flow, NESTED, "%r3, %r1")]
+    guarded = ControlFlow(routine_of(kernel("mov.u32 %r1, 1; @%p1 mov.u32 %r1, 2; st.global.u32 [%d1], %r1;")))
+    assert list(Liveness(guarded).unread_writes()) == []
+
+
+def test_the_def_use_graph_links_each_read_to_its_writes():
+    flow = ControlFlow(routine_of(NESTED))
+    increment = at(flow, NESTED, "INNER:")
+    assert set(Definitions(flow).graph.predecessors(increment)) == {increment, at(flow, NESTED, "OUTER:")}
+
+
+def test_a_loop_with_two_ways_in_is_undecided():
+    flow = ControlFlow(routine_of(kernel("@%p1 bra B; A: add.u32 %r1, %r1, 1; B: @%p2 bra A;")))
+    with pytest.raises(UndecidedError, match="more than one way in"):
+        Values(Definitions(flow))
+
+
+def test_a_long_chain_does_not_overflow_the_stack():
+    flow = ControlFlow(routine_of(kernel("mov.u32 %r1, 0;\n" + "add.u32 %r1, %r1, 1;\n" * 3000)))
+    last = flow.operations[-2]
+    assert Values(Definitions(flow)).after(last, last.writes[0]).value == 3000
+
+
+def tangle(rng):
+    def statement():
+        guard = rng.choice(["", "", "@%p1 "])
+        move = f"{guard}mov.u32 %r{rng.randrange(3)}, %r{rng.randrange(3)};"
+        return rng.choice([move, move, f"@%p1 bra L{rng.randrange(12)};", f"{guard}bra L{rng.randrange(12)};"])
+
+    return kernel("\n".join(f"L{number}: {statement()}" for number in range(12)))
+
+
+def seen_by_search(flow, reader, register):
+    """The writes from which a path leads to the reader with no unguarded write on it; None for the entry."""
+    ways = nx.DiGraph()
+    for block in flow.order:
+        nx.add_path(ways, [block, *block.operations])
+        ways.add_edges_from(([block, *block.operations][-1], successor) for successor in flow.graph.successors(block))
+    writes = {operation for operation in flow.operations if register in operation.writes}
+    ways.add_edges_from((source, "read") for source in list(ways.predecessors(reader)))
+    ways.remove_edges_from([edge for write in writes if write.guard is None for edge in ways.in_edges(write)])
+    return {
+        None if node is flow.entry else node for node in nx.ancestors(ways, "read") if node in {*writes, flow.entry}
+    }
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_reaching_definitions_agree_with_a_plain_search(seed):
+    flow = ControlFlow(routine_of(tangle(random.Random(seed))))
+    definitions = Definitions(flow)
+    early = early_reads(definitions)
+    for reader in flow.operations:
+        for register in reader.reads:
+            expected = seen_by_search(flow, reader, register)
+            assert {None if d is flow.entry else d for d in definitions.reaching(reader, register)} == expected
+            assert (reader in early.get(register, ())) == (None in expected)
