@@ -12,13 +12,17 @@ _COMMENT_OR_STRING = tokens.compiled(rf'//[^\n]*+|/\*(?s:.*?\*/|.*)|{_LINE_MARKE
 
 
 def comments_in(text: str) -> Iterator[re.Match[str]]:
-    return (found for found in _COMMENT_OR_STRING.finditer(text) if not found[0].startswith('"'))
+    return (found for found in _COMMENT_OR_STRING.finditer(_trimmed(text)) if not found[0].startswith('"'))
 
 
 def code_of(text: str) -> str:
     """The text with spaces for all that is not code, so that offsets stay as they are."""
-    code = _COMMENT_OR_STRING.sub(_blanked, text.rstrip(tokens.WHITESPACE + "\0"))
+    code = _COMMENT_OR_STRING.sub(_blanked, _trimmed(text))
     return f" {code[1:]}" if code.startswith("\ufeff") else code
+
+
+def _trimmed(text: str) -> str:
+    return text.rstrip(tokens.WHITESPACE + "\0")
 
 
 def _blanked(found: re.Match[str]) -> str:

@@ -19,7 +19,7 @@ _HEAD = 4096  # characters in which a binary file shows itself
 _WORD = tokens.compiled(rf"{tokens.NUMBER}|{tokens.DOTTED}|[\w$%.]++|.")
 _FIRST_WORD = tokens.compiled(rf"\s*+({_WORD.pattern})")
 _STRAY = tokens.compiled(r"[^\s!-~]")
-_STRAY_BAR = tokens.compiled(r"\|[ \t\r]*+(?:[\n|]|\Z)")
+_STRAY_BAR = tokens.compiled(r"\|[ \t\r]*+[\n|]")
 _LAST_FRAGMENT = tokens.compiled(r"[^;{}\n]*+\s*+\Z")
 _LONE_OPCODE = tokens.compiled(rf"(?:@\s*+!?\s*+{tokens.NAME}\s++)?{tokens.NAME}(?=[ \t\r]*+\n)")
 
@@ -93,7 +93,8 @@ class _Failure:
     def truncation(self) -> tuple[int, str] | None:
         start = self._scanner.statement_start
         block = self._scanner.innermost_block()
-        if not self._expected or not _LAST_FRAGMENT.match(self._code, self.offset):
+        in_last_word = _WORD.fullmatch(self._code, self.offset)  # what is left of `0f3F800000` is no number
+        if not (self._expected or in_last_word) or not _LAST_FRAGMENT.match(self._code, self.offset):
             return None
         if block is None and self.offset < len(self._code) and not self._code.startswith(".", start):
             return None  # text after the last function is no part of a statement

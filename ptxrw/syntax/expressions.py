@@ -89,11 +89,6 @@ def expression_grammar() -> pp.ParserElement:
 
 
 def _primary(expression: pp.ParserElement) -> pp.ParserElement:
-    # Tables hold millions of numbers, so they are taken a thousand at a time.
-    signed = rf"(?:-(?!0[fF]))?{tokens.NUMBER}"
-    numbers = token(rf"{signed}(?:\s*+,\s*+{signed}){{0,999}}(?=\s*+[,}}])", "numbers")
-    building(numbers, _read_numbers)
-
     name = token(tokens.NAME, "a name", tokens.read_name)
     number = token(tokens.NUMBER, "a number", tokens.read_number)
     index = pp.Literal("[") - expression + mark("]")
@@ -108,16 +103,30 @@ def _primary(expression: pp.ParserElement) -> pp.ParserElement:
                 lambda parts: Brackets(tuple(parts[:-1]), parts[-1]),
             ),
             building(
-                enclosed("{", (numbers | expression).set_name("an operand"), "}"), lambda parts: Braces(tuple(parts))
+                enclosed("{", (_table_entries() | expression).set_name("an operand"), "}"),
+                lambda parts: Braces(tuple(parts)),
             ),
             building(enclosed("(", expression, ")"), lambda parts: Parentheses(tuple(parts))),
         ]
     ).set_name("an operand")
 
 
-def _read_numbers(parts: pp.ParseResults) -> list[Expression]:
+def _table_entries() -> pp.ParserElement:
+    """Tables hold millions of plain numbers, so these, and whole rows of them, are taken a thousand at a time."""
+
+    def run_of(item: str) -> str:
+        return rf"{item}(?:\s*+,\s*+{item}){{0,999}}(?=\s*+[,}}])"
+
+    numbers = run_of(rf"(?:-(?!0[fF]))?{tokens.NUMBER}")
+    rows = run_of(rf"\{{\s*+{numbers}\s*+\}}")
+    return building(token(f"{numbers}|{rows}", "numbers"), lambda parts: _read_entries(tokens.squeezed(parts[0])))
+
+
+def _read_entries(text: str) -> list[Expression]:
+    if text.startswith("{"):
+        return [Braces(tuple(_read_entries(row))) for row in text[1:-1].split("},{")]
     try:
-        return [tokens.read_number(word) for word in tokens.squeezed(parts[0]).split(",")]
+        return [tokens.read_number(word) for word in text.split(",")]
     except tokens.TokenError as error:
         raise pp.ParseException(str(error)) from None  # read one at a time, the bad number gets its own column
 

@@ -181,7 +181,7 @@ def _declaration(start: int, end: int, parts: pp.ParseResults) -> Declaration:
         type=named["type"],
         declarators=tuple(part for part in parts if isinstance(part, Declarator)),
         linkage=named.get("linkage"),
-        alignment=named["alignments"][-1] if "alignments" in named else None,
+        alignment=max(named.get("alignments", ()), default=None),
         lanes=named.get("lanes", 1),
         attributes=tuple(part for part in parts if isinstance(part, Directive)),
     )

@@ -121,7 +121,7 @@ class _Page:
             on_same_line = self._text.find("\n", self._reached, comment.start()) < 0
             if self._takes_comment and on_same_line and "\n" not in comment[0] and comment[0].startswith("/"):
                 self.lines[-1] += f"  {comment[0].rstrip(tokens.WHITESPACE)}"
-                self._takes_comment = comment[0].startswith("/*")
+                self._takes_comment = False
             else:
                 self._keep_blank_line(comment.start())
                 self._comment_lines(comment[0], depth)

@@ -45,6 +45,7 @@ _PIECES = {
 _PIECE = tokens.compiled(r"\s*+(?:" + "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PIECES.items()) + ")")
 _ARGUMENTS = tokens.compiled(ARGUMENT)
 _DIRECTIVE_NAME = tokens.compiled(DOTTED)
+_END = tokens.compiled(r"\s*+\Z")
 _BODY = tokens.compiled(r"\s*+\{")
 
 
@@ -125,22 +126,21 @@ class Scanner:
     def _function(self, header: str, start: int) -> int:
         function = read_statement(header, start)
         assert isinstance(function, Function)
-        ends_in_pragma = bool(function.directives) and function.directives[-1].end == function.end
-        declared = self.code[function.end - 1] == ";" and not ends_in_pragma
-        body = _BODY.match(self.code, function.end)
-        if declared or body is None:
-            if (
-                not declared
-                and (function.kind == "callprototype" or len(self.code) == function.end)
-                and function.linkage != "extern"
-            ):
+        if not self._has_own_semicolon(function):
+            if body := _BODY.match(self.code, function.end):
+                if self._blocks[1:]:
+                    raise GrammarError(start, expected="`}`")
+                self._open(_Block(body.end() - 1, function))
+                return body.end()
+            # ptxas lets a declaration go without its `;`, but one that ends the file has most likely lost its body.
+            if _END.match(self.code, function.end) and function.linkage != "extern":
                 raise GrammarError(function.end, expected="`{` or `;`")
-            self._add(function)
-            return function.end
-        if self._blocks[1:]:
-            raise GrammarError(start, expected="`}`")
-        self._open(_Block(body.end() - 1, function))
-        return body.end()
+        self._add(function)
+        return function.end
+
+    def _has_own_semicolon(self, function: Function) -> bool:
+        """The `;` of a `.pragma` in the header does not count."""
+        return self.code[function.end - 1] == ";" and all(part.end < function.end for part in function.directives)
 
     def _add(self, statement: Statement) -> None:
         self._blocks[-1].statements.append(statement)

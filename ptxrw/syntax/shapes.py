@@ -68,6 +68,8 @@ def _kind(text: str) -> str:
 @lru_cache(maxsize=4096)
 def _template(shape: tuple[str, ...]) -> tuple[Callable[..., Simple], list[Template]] | None:
     """A statement's class and a template for each field, or None where each statement needs the grammar."""
+    if shape.count(".align") > 1:
+        return None  # the largest counts, and a shape does not say which that is
     kinds = enumerate(shape[1::2], _FIRST_NUMBER)
     stand_ins = [kind if kind[0] == '"' else kind.format(number) for number, kind in kinds]
     pieces = list(shape)
