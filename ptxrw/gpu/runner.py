@@ -11,12 +11,12 @@ from ptxrw.gpu.execution import Job
 from ptxrw.gpu.images import Assembler, architecture, confined_to
 from ptxrw.gpu.outcomes import Failed, Failure, Finished, RunOutcome
 from ptxrw.gpu.worker import Worker, WorkerDiedError
-from ptxrw.isa.entry import choose_kernel, parameter_slots, variable_slots
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import fill_globals, fill_parameters
 from ptxrw.launch.results import FinalBuffer
+from ptxrw.machine.kernels import check_shape, kernel_named, parameters_of, settable_variables, slots_of
 
 ALL_ONES = 0xFFFFFFFF
 SECONDS_PER_KERNEL = 10.0
@@ -57,9 +57,10 @@ class Gpu:
         seconds: float = SECONDS_PER_KERNEL,
     ) -> RunOutcome:
         """Runs a kernel after filling registers and shared memory with `dirt`. After `seconds` it counts as hung."""
-        kernel = choose_kernel(program, launch.kernel)
-        parameters = fill_parameters(launch, parameter_slots(kernel))
-        variables = fill_globals(launch, variable_slots(program))
+        kernel = kernel_named(program, launch.kernel)
+        check_shape(kernel, launch)
+        parameters = fill_parameters(launch, slots_of(parameters_of(kernel)))
+        variables = fill_globals(launch, slots_of(settable_variables(program)))
         text = confined_to(launch.only_blocks, program, kernel) if launch.only_blocks else program.source.text
         image = self._image(text, architecture(program, self.device), assembler)
         if isinstance(image, Failed):
