@@ -1,26 +1,32 @@
 """Decides claims by the cheapest method that suffices."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 
 from ptxrw.deadline import Deadline
 from ptxrw.errors import OutOfTimeError
-from ptxrw.proof.model import Entry, Model
+from ptxrw.proof.model import Model, model_of
+from ptxrw.proof.obligations import Context, Obligation
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung, Unknown
-from ptxrw.terms.free import is_free_application
+from ptxrw.proof.queries import Query
+from ptxrw.proof.search import EFFORTS, Answer, Search, sampled_model
+from ptxrw.terms.free import is_unknown
+from ptxrw.terms.normal import Normaliser, conjuncts
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import FALSE, Term, all_of
-from ptxrw.terms.walk import inputs, subterms
+from ptxrw.terms.term import Term, all_of
+from ptxrw.terms.walk import subterms
+
+_CONTEXTS_KEPT = 32
+_SEARCHES_KEPT = 4096
+_DEEPEST_SPLIT = 3
+_LARGEST_UNMERGED = 600  # terms in a goal that goes to a solver before its inner terms are merged
 
 
 def prove(claim: Term, *, given: Sequence[Term] = (), deadline: Deadline) -> Outcome:
     """Whether the one-bit claim holds for all inputs on which the given facts do."""
-    failure = all_of(given) & ~claim
-    if failure is FALSE:
-        return Proved(Rung.NORMAL_FORM)
-    try:
-        return _by_bit_vectors(failure, deadline)
-    except OutOfTimeError as error:
-        return Unknown(error.reason)
+    return Prover(given, deadline).prove(claim)
 
 
 def find_example(condition: Term, *, given: Sequence[Term] = (), deadline: Deadline) -> Outcome:
@@ -28,30 +34,136 @@ def find_example(condition: Term, *, given: Sequence[Term] = (), deadline: Deadl
     return prove(~condition, given=given, deadline=deadline)
 
 
-def _by_bit_vectors(failure: Term, deadline: Deadline) -> Outcome:
-    import z3
+class Prover:
+    """Decides many claims under common facts, and shares the work between them. It belongs to one thread."""
 
-    from ptxrw.proof.bit_vectors import BitVectorLowering
-    from ptxrw.proof.smt import satisfiable
+    def __init__(self, given: Sequence[Term], deadline: Deadline) -> None:
+        self._given = tuple(given)
+        self._deadline = deadline
+        self._context = lru_cache(_CONTEXTS_KEPT)(partial(Context, deadline=deadline))
+        self._searches: dict[Term, Search] = {}
 
-    lowering = BitVectorLowering(deadline=deadline)
-    solver = z3.Solver(ctx=lowering.context)
-    solver.add(lowering.holds(failure), *lowering.side_conditions)
-    answer = satisfiable(solver, deadline, None)
-    if not answer:
-        return Unknown("the solver gave up") if answer is None else Proved(Rung.BIT_VECTORS)
-    solution = solver.model()
+    def prove(self, claim: Term, *, given: Sequence[Term] = (), patience: int = len(EFFORTS)) -> Outcome:
+        """A patience of 1 gives up after some hundredths of a second a query, and each step more allows ten times that."""
+        facts = (*self._given, *given)
+        try:
+            context = self._context(facts)
+            answer = self._decided(context.normaliser(claim), context, EFFORTS[:patience])
+        except OutOfTimeError as error:
+            return Unknown(error.reason)
+        if isinstance(answer, Model):
+            return _refutation(answer, claim, facts, context.normaliser)
+        return Proved(answer) if isinstance(answer, Rung) else answer
 
-    def value(term: Term) -> int:
-        return int(solution.eval(lowering(term), model_completion=True).as_long())
+    def find_example(self, condition: Term, *, given: Sequence[Term] = (), patience: int = len(EFFORTS)) -> Outcome:
+        return self.prove(~condition, given=given, patience=patience)
 
-    applications = [term for term in subterms([failure]) if term.operator is Operator.APPLY]
-    entries = [
-        Entry(term.attribute, tuple(map(value, term.operands)), value(term))
-        for term in applications
-        if is_free_application(term)
-    ]
-    model = Model({term: value(term) for term in inputs([failure])}, entries)
+    def normaliser(self, given: Sequence[Term] = ()) -> Normaliser:
+        """The one that this prover uses under those further facts."""
+        return self._context((*self._given, *given)).normaliser
+
+    def _decided(self, claim: Term, context: Context, efforts: Sequence[int]) -> Answer | Unknown:
+        if claim.value == 1 or context.contradictory:
+            return Rung.NORMAL_FORM
+        if (model := sampled_model(context.query_of(~claim), self._deadline)) is not None:
+            return model
+        highest = Rung.NORMAL_FORM
+        pending: Iterable[Obligation] = self._split(claim, context)
+        for effort in efforts:
+            left_open = []
+            for obligation, answer in self._attempts(pending, effort):
+                if isinstance(answer, Model):
+                    return answer
+                if answer is None:
+                    left_open.append(obligation)
+                else:
+                    highest = max(highest, answer)
+            if not left_open:
+                return highest
+            if all(obligation.hopeless for obligation in left_open):
+                return Unknown("it depends on the exact bits of an approximate or unmodelled operation")
+            pending = left_open
+        return Unknown("the solver gave up")
+
+    def _attempts(self, pending: Iterable[Obligation], effort: int) -> Iterator[tuple[Obligation, Answer | None]]:
+        """Each obligation with its answer, or else those that merging its inner terms leaves, with theirs."""
+        for obligation in pending:
+            too_large = effort == EFFORTS[0] and len(subterms([obligation.goal])) > _LARGEST_UNMERGED
+            answer = None if too_large else obligation.advance(effort)
+            if answer is not None:
+                yield obligation, answer
+                continue
+            goal, rung = self._merged(obligation, effort)
+            if goal is obligation.goal:
+                yield obligation, obligation.advance(effort) if too_large else None
+                continue
+            yield obligation, rung
+            for rest in self._split(~goal, obligation.context):
+                yield rest, rest.advance(effort)
+
+    def _merged(self, obligation: Obligation, effort: int) -> tuple[Term, Rung]:
+        from ptxrw.proof.merging import merged
+
+        context, rungs = obligation.context, [Rung.NORMAL_FORM]
+
+        def always_equal(a: Term, b: Term) -> bool:
+            for part in self._split(context.normaliser(a.equals(b)), context):
+                answer = part.advance(effort)
+                if not isinstance(answer, Rung):
+                    return False
+                rungs.append(answer)
+            return True
+
+        return merged(obligation.goal, context.query, context.normaliser, always_equal, self._deadline), max(rungs)
+
+    def _split(self, claim: Term, context: Context, depth: int = 0) -> Iterator[Obligation]:
+        """An obligation for each conjunct, with the premises of an implication moved among the facts."""
+        for part in () if context.contradictory else conjuncts(claim):
+            literals = conjuncts(~part)
+            if len(literals) < 2 or depth == _DEEPEST_SPLIT:
+                yield Obligation(~part, context, self._search_for, self._deadline)
+                continue
+            goal = max(literals, key=_weight_as_goal)
+            inner = self._context((*context.facts, *(literal for literal in literals if literal is not goal)))
+            yield from self._split(inner.normaliser(~goal), inner, depth + 1)
+
+    def _search_for(self, query: Query) -> Search:
+        if query.condition not in self._searches:
+            if len(self._searches) >= _SEARCHES_KEPT:
+                del self._searches[next(iter(self._searches))]
+            self._searches[query.condition] = Search(query, self._deadline)
+        return self._searches[query.condition]
+
+
+def _weight_as_goal(literal: Term) -> tuple[bool, int]:
+    """The conclusion of an implication is most likely its largest equation."""
+    relation = literal.operands[0] if literal.operator is Operator.NOT else literal
+    denies_equality = literal.operator is Operator.XOR or (
+        relation is not literal and relation.operator in (Operator.EQUAL, Operator.AND)
+    )
+    return denies_equality, len(subterms([literal]))
+
+
+def _refutation(found: Model, claim: Term, facts: Sequence[Term], normaliser: Normaliser) -> Refuted | Unknown:
+    """Checks the model against the claim as it was put, so that no rule or solver is trusted with a difference."""
+    failure = all_of(facts) & ~claim
+    model = model_of(list(filter(is_unknown, subterms([failure]))), found.value)
     if not model.value(failure):
-        return Unknown("the claim rests on the arithmetic of floats")
-    return Refuted(model, approximate=not all(term.attribute.exact for term in applications))
+        return Unknown("a counterexample did not hold up under evaluation")
+    failing = [part for part in conjuncts(normaliser(claim)) if not found.value(part)]
+    approximate = all(_rests_on_approximation([part, *facts], found) for part in failing)
+    return Refuted(model, approximate)
+
+
+def _rests_on_approximation(roots: Sequence[Term], model: Model) -> bool:
+    pending, seen = list(roots), set(roots)
+    while pending:
+        term = pending.pop()
+        if term.operator is Operator.APPLY and not term.attribute.exact:
+            return True
+        operands = term.operands
+        if term.operator is Operator.SELECT:
+            operands = operands[0], operands[1 if model.value(operands[0]) else 2]
+        pending += [operand for operand in operands if operand not in seen]
+        seen.update(operands)
+    return False

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ptxrw.terms.free import FreeFunction
 from ptxrw.terms.term import Term
+from ptxrw.terms.walk import is_input
 
 if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Evaluation, Lanes
@@ -63,3 +64,22 @@ class Model(Mapping[Term, int]):
             return lanes_of([self._results.get((application.attribute, point), 0)], application.width)
 
         return Evaluation(lambda term: lanes_of([self.get(term, 0)], term.width), result_of)
+
+
+def model_of(unknowns: Sequence[Term], value: Callable[[Term], int]) -> Model:
+    """The model in which the unknowns have those values. Of two entries at one point, the later stands."""
+    entries = [
+        Entry(term.attribute, tuple(map(value, term.operands)), value(term)) for term in unknowns if not is_input(term)
+    ]
+    return Model({term: value(term) for term in unknowns if is_input(term)}, entries)
+
+
+def model_with(values: Mapping[Term, int], unknowns: Sequence[Term]) -> Model:
+    """As `model_of`, where the operands of free functions have yet to be worked out."""
+    from ptxrw.terms.evaluation import Evaluation, lanes_of
+
+    def value_of(unknown: Term, *_: object) -> Lanes:
+        return lanes_of([values.get(unknown, 0)], unknown.width)
+
+    evaluation = Evaluation(value_of, value_of)
+    return model_of(sorted(unknowns, key=values.__contains__), lambda term: int(evaluation(term)[0]))

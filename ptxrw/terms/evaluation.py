@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from ptxrw.deadline import NEVER, Deadline
 from ptxrw.terms.free import is_free_application
 from ptxrw.terms.operators import ON_INTEGERS, Operator, mask
 from ptxrw.terms.term import Term
@@ -106,15 +107,20 @@ class Evaluation:
     """The values of terms, given those of their inputs and free functions. Shared subterms are computed once."""
 
     def __init__(
-        self, value_of: Callable[[Term], Lanes], result_of: Callable[[Term, list[Lanes]], Lanes] = _unwrapped
+        self,
+        value_of: Callable[[Term], Lanes],
+        result_of: Callable[[Term, list[Lanes]], Lanes] = _unwrapped,
+        deadline: Deadline = NEVER,
     ) -> None:
         self._value_of = value_of
         self._result_of = result_of
+        self._deadline = deadline
         self._values: dict[Term, Lanes] = {}
 
     def __call__(self, root: Term) -> Lanes:
         values = self._values
         for term in subterms([root], known=values):
+            self._deadline.check()
             if is_input(term):
                 values[term] = self._value_of(term)
             else:

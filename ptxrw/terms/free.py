@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ptxrw.terms.functions import Function
 from ptxrw.terms.term import Term, apply
+from ptxrw.terms.walk import is_input
 
 if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Lanes
@@ -42,3 +43,8 @@ def memory_read(memory: Hashable, address: Term, width: int) -> Term:
 
 def is_free_application(term: Term) -> bool:
     return isinstance(term.attribute, FreeFunction)
+
+
+def is_unknown(term: Term) -> bool:
+    """Whether a model chooses the term's value."""
+    return is_input(term) or is_free_application(term)

@@ -4,20 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ptxrw.deadline import NEVER, Deadline
 from ptxrw.terms.bounds import Bounds, Ranges, unbounded
-from ptxrw.terms.free import is_free_application
+from ptxrw.terms.free import is_unknown
 from ptxrw.terms.normal.builder import Builder
 from ptxrw.terms.normal.logic import conjuncts
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, concat, constant
-from ptxrw.terms.walk import is_input, subterms
+from ptxrw.terms.walk import subterms
 
 # What one fact teaches may change the form of another, which then teaches more.
 _ROUNDS = 3
 
 
-def _is_unknown(term: Term) -> bool:
-    whole = term.operands[0] if term.operator is Operator.EXTRACT else term
-    return is_input(whole) or is_free_application(whole)
+def _is_part_of_an_unknown(term: Term) -> bool:
+    return is_unknown(term.operands[0] if term.operator is Operator.EXTRACT else term)
 
 
 class _Knowledge:
@@ -43,7 +42,7 @@ class _Knowledge:
         if b.value is not None:
             self._restrict(a, b.value, b.value)
             return
-        candidates = [(side, other) for side, other in ((b, a), (a, b)) if _is_unknown(side)]
+        candidates = [(side, other) for side, other in ((b, a), (a, b)) if _is_part_of_an_unknown(side)]
         for side, other in [*candidates, (b, a)]:
             plain = side.operator not in (Operator.CONCAT, Operator.ADD)
             if plain and side not in self.aliases and side not in subterms([other]):
@@ -117,6 +116,10 @@ class Normaliser:
     def bounds(self, term: Term) -> Bounds:
         return self._builder.ranges(self(term))
 
+    def bounds_as_written(self, term: Term) -> Bounds:
+        """Without normalising, for a term that is part of a normal form."""
+        return self._builder.ranges(term)
+
     @property
     def literals(self) -> list[Term]:
         """Conditions whose conjunction is that of the facts. FALSE is among them if they plainly contradict."""
@@ -128,7 +131,7 @@ class Normaliser:
 
     @property
     def known_equals(self) -> Mapping[Term, Term]:
-        return self._knowledge.aliases
+        return self._builder.aliases
 
     def _restart(self) -> None:
         self._builder = Builder(self._knowledge.bounds)

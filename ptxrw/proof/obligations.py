@@ -1,0 +1,97 @@
+"""One literal that must be impossible under some facts, and the queries that would show it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+from ptxrw.deadline import Deadline
+from ptxrw.proof.model import Model
+from ptxrw.proof.outcomes import Rung
+from ptxrw.proof.queries import Abstraction, Query, abstracted, related, shared_frontier
+from ptxrw.proof.search import Answer, Search, sampled_model
+from ptxrw.terms.free import is_unknown
+from ptxrw.terms.normal import Normaliser
+from ptxrw.terms.term import FALSE, Term, all_of
+from ptxrw.terms.walk import subterms
+
+_CONE_DEPTHS = (0, 2)
+
+
+class Context:
+    """Facts, with the normal forms and ranges that they allow."""
+
+    def __init__(self, facts: Sequence[Term], deadline: Deadline) -> None:
+        self.facts = tuple(facts)
+        self.normaliser = Normaliser(facts, deadline)
+
+    @cached_property
+    def contradictory(self) -> bool:
+        return FALSE in self.normaliser.literals
+
+    @cached_property
+    def unknowns_by_literal(self) -> dict[Term, frozenset[Term]]:
+        return {literal: frozenset(filter(is_unknown, subterms([literal]))) for literal in self.normaliser.literals}
+
+    @cached_property
+    def query(self) -> Query:
+        return Query(all_of(self.normaliser.literals), self.normaliser.known_bounds, self.normaliser.known_equals)
+
+    def query_of(self, goal: Term) -> Query:
+        return Query(self.query.condition & goal, self.query.bounds, self.query.equals)
+
+
+class Obligation:
+    """Tries the cone in which the goal's sides differ, then more of it, then the facts that bear on it, then all.
+
+    No model of a smaller query means none of the whole. A model of one is only a hint where to look.
+    """
+
+    def __init__(self, goal: Term, context: Context, search_for: Callable[[Query], Search], deadline: Deadline) -> None:
+        self.goal = goal
+        self.context = context
+        self.hopeless = False
+        self._search_for = search_for
+        self._deadline = deadline
+        self._abstractions: list[Abstraction] = []
+        self._unmade = self._each_abstraction()
+        self._hints: dict[Abstraction, Search] = {}
+
+    def advance(self, effort: int) -> Answer | None:
+        searches = []
+        for abstraction in self._tried_in_turn():
+            search = self._search_for(abstraction.query)
+            searches.append(search)
+            answer = search.advance(effort)
+            if isinstance(answer, Rung):
+                return answer
+            if answer is not None and abstraction not in self._hints:
+                hint = self._whole.query.pinned(abstraction.original_values(answer))
+                self._hints[abstraction] = Search(hint, self._deadline)
+                if (model := sampled_model(hint, self._deadline)) is not None:
+                    return model
+        for hint_search in reversed(self._hints.values()):
+            if isinstance(hinted := hint_search.advance(effort), Model):
+                return hinted
+        if searches[-1].answer is not None or searches[-1].hopeless:
+            searches.append(self._whole)
+            if (answer := self._whole.advance(effort)) is not None:
+                return answer
+        self.hopeless = all(search.hopeless or search.answer is not None for search in searches)
+        return None
+
+    @cached_property
+    def _whole(self) -> Search:
+        return Search(self.context.query_of(self.goal), self._deadline)
+
+    def _tried_in_turn(self) -> Iterator[Abstraction]:
+        yield from self._abstractions
+        for abstraction in self._unmade:
+            self._abstractions.append(abstraction)
+            yield abstraction
+
+    def _each_abstraction(self) -> Iterator[Abstraction]:
+        bounds_of = self.context.normaliser.bounds_as_written
+        for depth in _CONE_DEPTHS:
+            yield abstracted([self.goal], shared_frontier(self.goal, depth), bounds_of)
+        yield abstracted([*related(self.goal, self.context.unknowns_by_literal), self.goal], (), bounds_of)
