@@ -14,7 +14,7 @@ REGISTER_PREFIXES = {1: "%p", 8: "%b", 16: "%h", 32: "%r", 64: "%d"}
 
 _CARRY_EFFECTS = Effect.READS_CARRY | Effect.WRITES_CARRY
 _CONSTANTS = ("0x1B", "0x96", "0xE8")
-_ON_ADDRESSES = {"cvta", "isspacep", "mapa", "getctarank"}
+_ON_OPAQUE_VALUES = {"cvta", "isspacep", "mapa", "getctarank", "createpolicy", "mbarrier"}
 
 
 def spellings_of(form):
@@ -24,7 +24,7 @@ def spellings_of(form):
 
 
 def statements_of(form, spelling):
-    """With a register of its own for each operand; none if an operand is neither a register nor a constant."""
+    """With a register of its own for each operand, and again with a wide destination where that is allowed."""
     numbers = itertools.count()
 
     def register(width):
@@ -39,9 +39,11 @@ def statements_of(form, spelling):
             return []
         elif role.length:
             operands.append(["{" + ", ".join(register(wanted.width) for _ in range(role.length)) + "}"])
+        elif role.written and role.relaxed:
+            operands.append([register(wanted.width), "%d0"])
         else:
             operands.append([register(wanted.width) + (f"|{register(1)}" if role.second_type_name else "")])
-    return [f"{spelling} {', '.join(chosen)};" for chosen in itertools.product(*operands)]
+    return [f"{spelling} {', '.join(chosen)};" for chosen in dict.fromkeys(itertools.product(*operands))]
 
 
 def operations_of(statements):
@@ -54,7 +56,7 @@ def _only_assigns(operation):
 
 
 def register_only_statements():
-    forms = [form for forms in forms_by_opcode().values() for form in forms if form.opcode not in _ON_ADDRESSES]
+    forms = [form for forms in forms_by_opcode().values() for form in forms if form.opcode not in _ON_OPAQUE_VALUES]
     pure = [form for form in forms if meaning_of(form) and not form.effects & ~_CARRY_EFFECTS]
     texts = (text for form in pure for spelling in spellings_of(form) for text in statements_of(form, spelling))
     statements = list(dict.fromkeys(texts))
