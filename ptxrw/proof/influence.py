@@ -1,0 +1,122 @@
+"""Looks for an ordinary launch on which undefined bits change what a thread does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ptxrw.analysis.bit_sources import MAY_BE_ONE, BitSources, union
+from ptxrw.analysis.control_flow import Block
+from ptxrw.analysis.definitions import Definitions
+from ptxrw.analysis.first_pass import FirstPass, Tampering
+from ptxrw.analysis.sinks import Sink, Use
+from ptxrw.analysis.values import Values
+from ptxrw.deadline import Deadline
+from ptxrw.isa.program import Operation
+from ptxrw.proof.ladder import prove
+from ptxrw.proof.model import Model
+from ptxrw.proof.outcomes import Refuted, Unknown
+from ptxrw.proof.witnesses import describe_inputs, holds_regardless, ordinary_launch
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import FALSE, Term, undefined
+from ptxrw.terms.walk import Substitution
+
+_SECONDS_PER_QUERY = 3.0
+
+
+@dataclass(frozen=True, slots=True)
+class Influence:
+    source: Term  # the undefined bits
+    operation: Operation
+    use: Use
+    shown: bool  # on an input that rests on nothing that the analysis cannot see
+    example: str
+
+
+class Tracer:
+    """Follows the undefined inputs that `is_traced` accepts. What it cannot decide is listed in `undecided`."""
+
+    def __init__(
+        self,
+        definitions: Definitions,
+        is_traced: Callable[[Term], bool],
+        deadline: Deadline,
+        tampering: Tampering | None = None,
+    ) -> None:
+        self._definitions = definitions
+        self._is_traced = is_traced
+        self._deadline = deadline
+        self._tampering = tampering
+        self._walks: dict[tuple[frozenset[Block], bool], FirstPass] = {}
+        self._traced: list[Term] = []
+        self._sources = BitSources(self._numbered)
+        self.undecided: list[str] = []
+
+    @cached_property
+    def widest_walk(self) -> Values:
+        """Every loop in its first iteration, and then left."""
+        return self._walk(frozenset(self._definitions.flow.loops), loops_end=True)
+
+    def influences(
+        self, operation: Operation, sinks_of: Callable[[Values], Iterable[Sink]], wanted: Callable[[Term], bool]
+    ) -> Iterator[Influence]:
+        """`wanted` is asked anew after each result, so that the caller can drop a source."""
+        asked = set()
+        for walk, real in self._walks_to(operation):
+            for sink in sinks_of(walk):
+                if sink not in asked and sink.when is not FALSE:
+                    asked.add(sink)
+                    yield from self._influences_on(operation, sink, wanted, real=real)
+
+    def _walks_to(self, operation: Operation) -> Iterator[tuple[Values, bool]]:
+        """Each with whether a thread can really take it."""
+        flow = self._definitions.flow
+        yield self._walk(frozenset(flow.loops), loops_end=False), True
+        around = frozenset(loop.header for loop in flow.loops_around(flow.block_of(operation)))
+        if len(around) < len(flow.loops):
+            yield self._walk(around, loops_end=True), True
+            yield self.widest_walk, False
+
+    def _walk(self, peeled: frozenset[Block], *, loops_end: bool) -> FirstPass:
+        key = (peeled, loops_end and bool(self._definitions.flow.loops))
+        if key not in self._walks:
+            self._walks[key] = FirstPass(self._definitions, peeled, loops_end=loops_end, tampering=self._tampering)
+        return self._walks[key]
+
+    def _numbered(self, leaf: Term) -> Sequence[int]:
+        if leaf.operator is not Operator.UNDEFINED or not self._is_traced(leaf):
+            return [MAY_BE_ONE] * leaf.width
+        self._traced.append(leaf)
+        return [MAY_BE_ONE | 1 << len(self._traced)] * leaf.width
+
+    def _influences_on(
+        self, operation: Operation, sink: Sink, wanted: Callable[[Term], bool], *, real: bool
+    ) -> Iterator[Influence]:
+        numbers = union(self._sources(sink.value))
+        suspects = [leaf for number, leaf in enumerate(self._traced, 1) if numbers >> number & 1]
+        while suspects := [leaf for leaf in suspects if wanted(leaf)]:
+            self._deadline.check(operation.line)
+            given = [sink.when, *ordinary_launch(self._definitions.flow.routine, [sink.value, sink.when])]
+            unchanged = sink.value.equals(_changed(sink.value, suspects))
+            outcome = prove(unchanged, given=given, deadline=self._deadline.within(_SECONDS_PER_QUERY))
+            if isinstance(outcome, Unknown):
+                self.undecided.append(f"line {operation.line}: whether undefined bits reach it: {outcome.reason}")
+            if not isinstance(outcome, Refuted):
+                return
+            culprits = _culprits(sink.value, suspects, outcome.model)
+            for source in culprits:
+                shown = real and not outcome.approximate and holds_regardless(sink, source, outcome.model)
+                yield Influence(source, operation, sink.use, shown, describe_inputs(sink, outcome.model))
+            suspects = [leaf for leaf in suspects if leaf not in culprits]
+
+
+def _changed(value: Term, sources: Iterable[Term]) -> Term:
+    others = {leaf: undefined(("other", leaf.attribute), leaf.width) for leaf in sources}
+    return Substitution(lambda leaf: others.get(leaf, leaf))(value)
+
+
+def _culprits(value: Term, suspects: Sequence[Term], model: Model) -> list[Term]:
+    """Changes the suspects one after another, and keeps those at which the value moves."""
+    values = [model.value(_changed(value, suspects[:count])) for count in range(len(suspects) + 1)]
+    return [leaf for leaf, before, after in zip(suspects, values, values[1:], strict=False) if before != after]

@@ -1,0 +1,89 @@
+"""When a solver's model of one thread is good enough to be shown to a user as a fault."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ptxrw.analysis.launch_facts import MAX_BLOCK_THREADS, declared_shape, launch_facts, special
+from ptxrw.analysis.sinks import Sink
+from ptxrw.isa.operands import Special, Variable
+from ptxrw.isa.program import Routine
+from ptxrw.isa.steps import WARP_SIZE
+from ptxrw.proof.model import Model
+from ptxrw.terms.free import is_free_application
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import TRUE, Term, constant
+from ptxrw.terms.walk import inputs, is_input, rebuilt, subterms
+
+# Small enough that sums and products of sizes and indices do not wrap: that is another fault, with a rule of its own.
+_LARGEST_SIZE = 1 << 15
+_CHOSEN_BY_THE_LAUNCH = ("%tid", "%ntid", "%ctaid", "%nctaid", "%laneid")
+_MASKING = (Operator.AND, Operator.OR, Operator.MULTIPLY)
+
+
+def ordinary_launch(routine: Routine, roots: Sequence[Term]) -> Iterator[Term]:
+    """Modest sizes, and the block that the kernel was compiled for or else whole warps."""
+    yield from launch_facts(routine)
+    for term in subterms(roots):
+        is_size = _argument_of(term) is not None and term.width == 32
+        if is_size or (isinstance(term.attribute, Special) and "ctaid" in term.attribute.name):
+            yield term.less(_LARGEST_SIZE)
+    if declared_shape(routine, "reqntid") is None:
+        width, bound = special("%ntid.x"), declared_shape(routine, "maxntid")
+        yield width.equals(min(bound[0], MAX_BLOCK_THREADS)) if bound else (width & WARP_SIZE - 1).equals(0)
+
+
+def _argument_of(term: Term) -> Variable | None:
+    if not is_free_application(term) or term.attribute.key != "param":
+        return None
+    return next(leaf.attribute for leaf in inputs(term.operands) if isinstance(leaf.attribute, Variable))
+
+
+def _is_chosen(leaf: Term) -> bool:
+    """Whether whoever launches the kernel can make the input what a model says."""
+    key = leaf.attribute
+    if isinstance(key, Special):
+        return key.name.partition(".")[0] in _CHOSEN_BY_THE_LAUNCH
+    return leaf.operator is Operator.UNDEFINED or (isinstance(key, Variable) and key.space == "param")
+
+
+def holds_regardless(sink: Sink, source: Term, model: Model) -> bool:
+    """Whether `source` reaches the sink whatever shared memory, other threads and earlier loops have given.
+
+    A model takes those for free inputs, but the kernel may keep them in step with each other.
+    """
+    settled: dict[Term, Term] = {}
+    certain: set[Term] = set()
+    for term in subterms([sink.value, sink.when]):
+        operands = [settled[operand] for operand in term.operands]
+        if _is_chosen(term) if is_input(term) else all(operand.value is not None for operand in operands):
+            settled[term] = constant(model.value(term), term.width)
+        else:
+            settled[term] = rebuilt(term, operands)
+        if term is source or _passes_on(term, operands, [operand in certain for operand in term.operands]):
+            certain.add(term)
+    return settled[sink.when] is TRUE and sink.value in certain
+
+
+def _passes_on(term: Term, operands: list[Term], reached: list[bool]) -> bool:
+    if term.operator is Operator.SELECT and not reached[0]:
+        return all(reached[1:]) if operands[0].value is None else reached[1 if operands[0] is TRUE else 2]
+    if term.operator in _MASKING:
+        return any(reached) and all(
+            hit or other.value is not None for hit, other in zip(reached, operands, strict=True)
+        )
+    return any(reached)
+
+
+def describe_inputs(sink: Sink, model: Model) -> str:
+    """The ids and arguments that steer the thread, as "%tid.x = 3, n = 0". Addresses steer nothing."""
+    conditions = [term.operands[0] for term in subterms([sink.value]) if term.operator is Operator.SELECT]
+    reads = {term for term in subterms([sink.when, *conditions]) if is_free_application(term)}
+    steering = subterms([sink.when, *conditions], known={read for read in reads if _argument_of(read) is None})
+    named = {}
+    for term in steering:
+        if isinstance(term.attribute, Special) and _is_chosen(term):
+            named[term.attribute.name] = model.value(term)
+        elif (argument := _argument_of(term)) and argument.size == term.width // 8:
+            named[argument.name] = model.value(term)
+    return ", ".join(f"{name} = {value}" for name, value in sorted(named.items()))
