@@ -22,6 +22,7 @@ from ptxrw.isa.operands import (
 from ptxrw.isa.scopes import Scope
 from ptxrw.isa.specials import special_named
 from ptxrw.syntax import tree
+from ptxrw.syntax.constants import evaluate
 
 _AXES = {axis: index for axes in ("xyzw", "rgba") for index, axis in enumerate(axes)}
 
@@ -46,7 +47,7 @@ class Resolver:
                 return self._address(items)
             case tree.Braces(items):
                 return Vector(self._all(items))
-        return self._compound(expression) or Unresolved(expression)
+        return self._compound(expression) or evaluate(expression) or Unresolved(expression)
 
     def arguments(self, expression: tree.Expression) -> Operand:
         """An operand of a call, where parentheses make a list even of one constant."""
@@ -61,7 +62,7 @@ class Resolver:
         base, _, selector = name.text.partition(".")
         found = self.scope.find(base) or self._module_names.get(base) or special_named(base)
         if found is None:
-            found = Sink() if name.text == "_" else tree.Integer(32) if name.text == "WARP_SZ" else None
+            found = Sink() if name.text == "_" else evaluate(name)
         elif selector:
             found = _selected(found, selector)
         operand = self.scope.resolved[name.text] = found or Unresolved(name)
@@ -80,13 +81,13 @@ class Resolver:
 
     def _compound(self, expression: tree.Expression) -> Operand | None:
         match expression:
-            case tree.Unary("!" | "-" as operator, tree.Name() as name):
+            case tree.Unary("!" | "-" as operator, tree.Name() as name) if not evaluate(name):
                 return Negated(self.operand(name), operator)
-            case tree.Binary("|", tree.Name() | tree.Braces() as first, tree.Name() as second):
+            case tree.Binary("|", tree.Name() | tree.Braces() as first, tree.Name() as second) if not evaluate(second):
                 return Pair((self.operand(first), self.operand(second)))
             case tree.Element(name, index) if isinstance(array := self.operand(name), Variable):
                 return Indexed(array, self.operand(index))
-            case tree.Parentheses(items):
+            case tree.Parentheses(items) if not evaluate(expression):
                 return Group(self._all(items))
         return self._displaced(expression)
 
@@ -97,7 +98,7 @@ class Resolver:
         name, rest = _after_first_plus(expression)
         if name is None or isinstance(base := self.operand(name), tree.Integer):
             return None
-        offset = rest if isinstance(rest, tree.Integer) else None
+        offset = rest if isinstance(rest, tree.Integer) else evaluate(rest)
         return Displaced(base, offset.value) if isinstance(offset, tree.Integer) else None
 
 

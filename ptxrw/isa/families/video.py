@@ -1,0 +1,206 @@
+"""Video instructions: arithmetic on selected bytes and halves, one at a time or in all lanes."""
+
+import operator
+import re
+from collections.abc import Callable
+
+from ptxrw.isa.arithmetic import absolute, at_most, maximum, minimum, saturated
+from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.operands import Negated, Operand, Selected
+from ptxrw.isa.program import Operation
+from ptxrw.isa.state import NoMeaningError, State, value_of
+from ptxrw.isa.table import instruction
+from ptxrw.isa.types import TYPES
+from ptxrw.terms.term import Term, concat, select
+
+_EXACT_WIDTH = 34  # holds any sum or difference of 32-bit values, signed or not
+_PRODUCT_WIDTH = 66
+_PART_WIDTHS = {"b": 8, "h": 16}
+
+_TWO_TYPES = "u32|s32 u32|s32"
+_THREE_TYPES = f"{_TWO_TYPES} u32|s32"
+_SECOND_STEPS = "add|min|max"
+
+_COMPARISONS: dict[str, Callable[[Term, Term], Term]] = {
+    "eq": lambda a, b: a.equals(b),
+    "ne": lambda a, b: ~a.equals(b),
+    "lt": lambda a, b: a.less(b, signed=True),
+    "le": lambda a, b: ~b.less(a, signed=True),
+    "gt": lambda a, b: b.less(a, signed=True),
+    "ge": lambda a, b: ~a.less(b, signed=True),
+}
+_COMPARISON = "|".join(_COMPARISONS)
+_OPERATIONS: dict[str, Callable[[Term, Term], Term]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "absdiff": lambda a, b: absolute(a - b),
+    "min": lambda a, b: minimum(a, b, signed=True),
+    "max": lambda a, b: maximum(a, b, signed=True),
+    "avrg": lambda a, b: select((a + b).sign, a + b, a + b + 1).shifted_right(1, signed=True),
+    "shl": operator.lshift,
+    "shr": lambda a, b: a.shifted_right(b, signed=True),
+}
+
+# The selectors that destinations and sources may carry, by the digit that ends the opcode.
+_PART = ("b[0-3]|h[01]", "one of .b0 to .b3, .h0 or .h1")
+_SELECTORS = {
+    "": (_PART, _PART),
+    "2": (("h(?:0|1|10)", ".h0, .h1 or .h10"), ("h[0-3]{2}", ".hXY with two digits from 0 to 3")),
+    "4": (("b(?=.)3?2?1?0?", "falling digits of .b3210"), ("b[0-7]{4}", ".bXYZW with four digits from 0 to 7")),
+}
+
+
+def _plain(operand: Operand) -> Operand:
+    return operand.operand if isinstance(operand, Negated) else operand
+
+
+def _selector(operand: Operand) -> str:
+    selected = _plain(operand)
+    return selected.selector if isinstance(selected, Selected) else ""
+
+
+def _selector_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
+    destination, source = _SELECTORS[spelling.opcode[-1] if spelling.opcode[-1].isdigit() else ""]
+    for operand, (pattern, description) in zip(operands, (destination, source, source), strict=False):
+        if _selector(operand) and not re.fullmatch(pattern, _selector(operand)):
+            return f".{_selector(operand)} is no selector here: write {description}"
+    return "the last operand takes no selector" if operands[3:] and _selector(operands[3]) else None
+
+
+def _merge_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
+    merges = len(operands) == 4 and spelling.opcode != "vmad" and not spelling.choice(_SECOND_STEPS)
+    if spelling.opcode[-1].isdigit() or merges == bool(_selector(operands[0])):
+        return None
+    if merges:
+        return "a fourth operand needs .add, .min or .max, or a selector on the destination"
+    return "a selector on the destination needs a fourth operand to merge into, and no second operation"
+
+
+def _negation_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
+    negated = [isinstance(operand, Negated) for operand in operands]
+    if any(negated) and (spelling.opcode != "vmad" or "po" in spelling or negated[0]):
+        return "only the sources of vmad, without .po, may be negated"
+    if any(negated) and negated[1] != negated[2] and negated[3]:
+        return "either the product or the last operand may be negated, not both"
+    return None
+
+
+def _objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
+    rules = (_selector_objection, _merge_objection, _negation_objection)
+    return next(filter(None, (rule(spelling, operands) for rule in rules)), None)
+
+
+def _check(operation: Operation) -> str | None:
+    return _objection(operation.spelling, operation.operands)
+
+
+def _form(pattern: str, operands: str, since: str = "2.0 sm_20") -> Form:
+    return Form(pattern, operands, since, check=_check)
+
+
+def _words(state: State) -> list[Term]:
+    """The sources, before their selectors and minus signs."""
+    if _objection(state.spelling, state.operands):
+        raise NoMeaningError
+    return [value_of(_whole(operand), TYPES["b32"]) for operand in state.operands[1:]]
+
+
+def _whole(operand: Operand) -> Operand:
+    selected = _plain(operand)
+    return selected.register if isinstance(selected, Selected) else selected
+
+
+def _parts(state: State, words: list[Term], width: int) -> list[Term]:
+    """The first two sources of a scalar instruction, selected and extended."""
+    parts = []
+    for word, operand, word_type in zip(words, state.operands[1:], state.spelling.types[-2:], strict=False):
+        selector = _selector(operand)
+        part = word.split(_PART_WIDTHS[selector[0]])[int(selector[1])] if selector else word
+        parts.append(part.resized(width, signed=word_type.signed))
+    return parts
+
+
+def _gives_signed(spelling: Spelling) -> bool:
+    return spelling.type.signed and not spelling.opcode.startswith("vset")
+
+
+def _first_step(spelling: Spelling, a: Term, b: Term, result_width: int) -> Term:
+    if comparison := spelling.choice(_COMPARISON):
+        return _COMPARISONS[comparison](a, b).resized(a.width)
+    exact = _OPERATIONS[spelling.opcode[1:].rstrip("24")](a, b)
+    signed = _gives_signed(spelling)
+    return saturated(exact, result_width, signed=signed).resized(a.width, signed=signed) if "sat" in spelling else exact
+
+
+_SCALAR_PATTERNS = [
+    *(f"v{name} {_THREE_TYPES} {{sat}}" for name in ("add", "sub", "absdiff", "min", "max")),
+    *(f"v{name} {_TWO_TYPES} u32 {{sat}} clamp|wrap" for name in ("shl", "shr")),
+    f"vset {_TWO_TYPES} {_COMPARISON}",
+]
+
+
+@instruction(
+    *(_form(pattern, "u32 = u32, u32, u32?") for pattern in _SCALAR_PATTERNS),
+    *(_form(f"{pattern} {_SECOND_STEPS}", "u32 = u32, u32, u32") for pattern in _SCALAR_PATTERNS),
+)
+def scalar(state: State) -> None:
+    spelling, words = state.spelling, _words(state)
+    a, b = _parts(state, words, _EXACT_WIDTH)
+    if mode := spelling.choice("clamp|wrap"):
+        b = at_most(b, 32) if mode == "clamp" else b.bits(0, 5).resized(b.width)
+    place = _selector(state.operands[0])
+    width = _PART_WIDTHS[place[0]] if place else 32
+    value = _first_step(spelling, a, b, width)
+    if second_step := spelling.choice(_SECOND_STEPS):
+        value = _OPERATIONS[second_step](value, words[2].resized(value.width, signed=_gives_signed(spelling)))
+    elif place:
+        merged = words[2].split(width)
+        merged[int(place[1])] = value.resized(width)
+        value = concat(merged)
+    state.assign(_whole(state.operands[0]), value.resized(32))
+
+
+@instruction(_form(f"vmad {_THREE_TYPES} {{po}} {{sat}} {{shr7|shr15}}", "u32 = u32, u32, u32"))
+def scalar_multiply_add(state: State) -> None:
+    spelling, words = state.spelling, _words(state)
+    a, b = _parts(state, words, _PRODUCT_WIDTH)
+    minus_a, minus_b, minus_c = (isinstance(operand, Negated) for operand in state.operands[1:])
+    signed = any(source_type.signed for source_type in spelling.types[1:]) or minus_a != minus_b or minus_c
+    c = words[2].resized(_PRODUCT_WIDTH, signed=signed)
+    total = (-(a * b) if minus_a != minus_b else a * b) + (-c if minus_c else c) + int("po" in spelling)
+    scaled = total.shifted_right(int((spelling.choice("shr7|shr15") or "shr0")[3:]), signed=True)
+    state.write(0, saturated(scaled, 32, signed=signed) if "sat" in spelling else scaled.resized(32))
+
+
+_LANE_PATTERNS = {
+    **dict.fromkeys(("add", "sub", "avrg", "absdiff", "min", "max"), f"{_THREE_TYPES} {{sat|add}}"),
+    "set": f"{_TWO_TYPES} {_COMPARISON} {{add}}",
+}
+
+
+def _lane_numbers(operand: Operand, default: range) -> list[int]:
+    """A selector names the highest lane first."""
+    return [int(digit) for digit in reversed(_selector(operand)[1:])] or list(default)
+
+
+@instruction(
+    *(
+        _form(f"v{name}{count} {rest}", "u32 = u32, u32, u32", "3.0 sm_30")
+        for name, rest in _LANE_PATTERNS.items()
+        for count in (2, 4)
+    )
+)
+def in_all_lanes(state: State) -> None:
+    spelling, (a, b, c) = state.spelling, _words(state)
+    count = int(spelling.opcode[-1])
+    width = 32 // count
+    pool = concat([a, b]).split(width)
+    a_numbers = _lane_numbers(state.operands[1], range(count))
+    b_numbers = _lane_numbers(state.operands[2], range(count, 2 * count))
+    total, merged = c, c.split(width)
+    for lane in _lane_numbers(state.operands[0], range(count)):
+        a_lane = pool[a_numbers[lane]].resized(32, signed=spelling.types[-2].signed)
+        b_lane = pool[b_numbers[lane]].resized(32, signed=spelling.types[-1].signed)
+        value = _first_step(spelling, a_lane, b_lane, width)
+        total, merged[lane] = total + value, value.resized(width)
+    state.assign(_whole(state.operands[0]), total if "add" in spelling else concat(merged))
