@@ -47,6 +47,9 @@ class RunResult(Mapping[str, NDArray[Any]]):
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self.buffers[name].to_array()
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.buffers
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.buffers)
 
@@ -78,6 +81,8 @@ def run(
     """
     if device not in ("cpu", "gpu"):
         raise UsageError(f"the device is 'cpu' or 'gpu', not '{device}'")
+    if device == "cpu" and (jit or ptxas is not None):
+        raise UsageError("the CPU runs PTX without an assembler; --jit and --ptxas need --device gpu")
     if jit and ptxas is not None:
         raise UsageError("--jit and --ptxas each choose the assembler; give one of them")
     deadline = Deadline.after(timeout)

@@ -30,7 +30,7 @@ def _open_array(path: Path, element: ElementType) -> NDArray[np.unsignedinteger]
     try:
         # Unlike `np.load`, this has no path that unpickles.
         array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, OverflowError, SyntaxError, TokenError) as error:
+    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
         raise ValueError(f"is not a readable .npy array: {error}") from error
     # Unsigned and void elements are taken as bits, which is how formats that numpy lacks are saved.
     own_kind = np.dtype(element.dtype).kind if isinstance(element, FloatType) else "ib"

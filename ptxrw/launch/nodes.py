@@ -81,6 +81,8 @@ class Node:
 
     def value(self) -> Value:
         match self.content:
+            case float() if math.isnan(self.content):
+                return math.nan  # always the same object, so that equal launches compare equal
             case int() | float() if not isinstance(self.content, bool):
                 return self.content
             case str() if self.content in NON_FINITE:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import TypeAlias
@@ -12,6 +13,7 @@ from ptxrw.errors import InputError
 Place: TypeAlias = tuple[str | int, ...]
 """The keys and indices that lead to a JSON value: `("args", 2, "count")`."""
 
+_DECODER = json.JSONDecoder()
 _PUNCTUATION = re.compile(r"[\s,:]*")
 
 
@@ -29,8 +31,9 @@ class Origin:
 
     def _offset_of(self, place: Place) -> int:
         offset = self._skip_punctuation(0)
-        for step in place:
-            offset = self._offset_of_member(offset, step)
+        with suppress(RecursionError):  # a neighbour may be nested to the very limit of the JSON reader
+            for step in place:
+                offset = self._offset_of_member(offset, step)
         return offset
 
     def _offset_of_member(self, container: int, wanted: str | int) -> int:
@@ -48,7 +51,7 @@ class Origin:
         return container
 
     def _read_value(self, offset: int) -> tuple[object, int]:
-        value, end = json.JSONDecoder().raw_decode(self.text, offset)
+        value, end = _DECODER.raw_decode(self.text, offset)
         return value, self._skip_punctuation(end)
 
     def _skip_punctuation(self, offset: int) -> int:

@@ -79,6 +79,12 @@ def test_the_kernel_option_overrides_the_launch(run_command):
     assert run_command(DOUBLE, launch, "--kernel", "k").exit_code == 0
 
 
+@pytest.mark.parametrize("options", [["--jit"], ["--device", "gpu", "--jit", "--ptxas", "ptxas"]])
+def test_an_assembler_that_would_be_ignored_is_refused(run_command, options):
+    outcome = run_command(DOUBLE, TWO_BLOCKS, *options)
+    assert (outcome.exit_code, "--jit and --ptxas" in outcome.stderr) == (2, True)
+
+
 def test_running_out_of_time_is_undecided(run_command):
     endless = kernel("again: add.u32 %r1, %r1, 1; bra again;", "")
     assert run_command(endless, {"grid": [1], "block": [1], "args": []}, "--timeout", 0.1).exit_code == 3

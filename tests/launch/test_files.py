@@ -163,3 +163,15 @@ def test_a_truncated_data_file_is_refused(tmp_path, length):
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(InputError, match=r"not a readable \.npy array"):
         launch(buffer("f32", 4, file=str(path)))
+
+
+def test_a_damaged_header_is_refused(tmp_path):
+    path = tmp_path / "data.npy"
+    np.save(path, np.zeros(4, np.float32))
+    path.write_bytes(path.read_bytes().replace(b" 'shape'", b"b'shape'"))
+    with pytest.raises(InputError, match=r"not a readable \.npy array"):
+        launch(buffer("f32", 4, file=str(path)))
+
+
+def test_pythons_bare_nan_is_the_same_as_the_string(tmp_path):
+    assert load(tmp_path, with_argument("NaN")) == load(tmp_path, with_argument('"nan"'))
