@@ -1,0 +1,58 @@
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.cli import ptxrw
+from support.demo_rules import DEATH, UNDECIDED, UNFIXABLE
+from support.kernels import REGISTERS, kernel
+
+from ptxrw import lint
+
+TEXTS = [kernel(f"mov.u32 %r2, {number};\n{UNFIXABLE}") for number in range(6)]
+
+
+class CountingPool(ThreadPoolExecutor):
+    tasks = 0
+
+    def submit(self, task):
+        self.tasks += 1
+        return super().submit(task)
+
+
+def test_processes_give_the_same_report_and_do_not_linger():
+    assert lint(*TEXTS, jobs=2) == lint(*TEXTS)
+    assert multiprocessing.active_children() == []
+
+
+def test_a_large_module_is_shared_out_by_function():
+    bodies = [UNFIXABLE, "", UNDECIDED, UNFIXABLE, UNFIXABLE]
+    functions = "".join(f".entry f{number}() {{\n{REGISTERS}\n{body}\nret;\n}}\n" for number, body in enumerate(bodies))
+    text = kernel(UNFIXABLE, before=f"// {'padding ' * 160_000}\n{functions}")
+    with CountingPool(1) as pool:
+        shared_out = lint(text, executor=pool)
+    assert (pool.tasks, len(shared_out.findings), len(shared_out.not_checked)) == (3, 4, 1)
+    assert shared_out == lint(text)
+
+
+def test_a_worker_that_dies_is_not_a_pass(write):
+    outcome = ptxrw("lint", write("a.ptx"), write("b.ptx", DEATH), "-j", 2)
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    assert "a worker process died" in outcome.stderr
+
+
+def test_progress_counts_files():
+    calls = []
+    lint(*TEXTS[:2], progress=lambda done, total: calls.append((done, total)))
+    assert calls == [(0, 2), (1, 2), (2, 2)]
+
+
+def test_a_dask_cluster_serves_as_the_executor():
+    distributed = pytest.importorskip("distributed")
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    no_dashboard = {"scheduler_kwargs": {"dashboard": False}}
+    with distributed.LocalCluster(n_workers=1, processes=False, **loopback, **no_dashboard) as cluster:
+        client = cluster.get_client()
+        report = lint(*TEXTS, kernel("?"), executor=client.get_executor())
+        client.close()
+    assert report.findings == lint(*TEXTS).findings
+    assert [error.line for error in report.errors] == [8]
