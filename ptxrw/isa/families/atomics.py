@@ -14,7 +14,8 @@ from ptxrw.isa.accesses import (
 )
 from ptxrw.isa.arithmetic import lanewise, maximum, minimum
 from ptxrw.isa.families.addresses import lies_in
-from ptxrw.isa.families.copies import COPY_EFFECTS, COUNTS_BYTES, signal_completion
+from ptxrw.isa.families.copies import COUNTS_BYTES, signal_completion
+from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.float_modifiers import format_of
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.state import State
@@ -26,9 +27,11 @@ from ptxrw.terms.term import FALSE, TRUE, Term, constant, select
 
 _OPERATIONS = "and|or|xor|add|inc|dec|min|max|exch|cas"
 _VECTORS = "v2|v4|v8"
-_INTEGER_REDUCTIONS = ("and|or|xor b32|b64", "add u32|s32|u64", "inc|dec u32", "min|max u32|s32|u64|s64")
 _REDUCTIONS = (
-    *_INTEGER_REDUCTIONS,
+    "and|or|xor b32|b64",
+    "add u32|s32|u64",
+    "inc|dec u32",
+    "min|max u32|s32|u64|s64",
     "add f64",
     "add {noftz} {v2|v4} f32",
     "add noftz f16|f16x2|bf16|bf16x2",
@@ -145,12 +148,12 @@ def update(state: State) -> None:
 @instruction(
     *(
         Form(
-            f"red async relaxed cluster {{shared::cluster}} {COUNTS_BYTES} {operation}",
+            f"red async relaxed cluster {{{SHARED}}} {COUNTS_BYTES} {operation}",
             "[], T, []",
             "8.1 sm_90",
-            effects=COPY_EFFECTS,
+            effects=ASYNCHRONOUS_EFFECTS,
         )
-        for operation in _INTEGER_REDUCTIONS
+        for operation in ("and|or|xor b32", "add u32|s32|u64|s64", "inc|dec u32", "min|max u32|s32")
     )
 )
 def update_and_signal(state: State) -> None:

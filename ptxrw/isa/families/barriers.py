@@ -4,21 +4,41 @@ from dataclasses import replace
 
 from ptxrw.isa.accesses import CLUSTER_FLOOR, SCOPES, conflict
 from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.limits import constant_within, limits
+from ptxrw.isa.program import Operation
 from ptxrw.isa.state import State
 from ptxrw.isa.steps import WARP_SIZE, Barrier, Exchange, Fence, Tally
 from ptxrw.isa.table import instruction
 from ptxrw.terms.term import Term, constant
+
+_BARRIERS = 16
 
 
 def _synchronising(pattern: str, operands: str = "", since: str = "", floors: dict[str, str] | None = None) -> Form:
     return Form(pattern, operands, since, floors or {}, Effect.SYNCHRONISES)
 
 
-def _block_forms(modifiers: str, operands: str) -> tuple[Form, Form]:
-    return (
-        _synchronising(f"bar {{cta}} {modifiers}", operands, floors={"cta": "7.8"}),
-        _synchronising(f"barrier {{cta}} {{aligned}} {modifiers}", operands, "6.0 sm_30", {"cta": "7.8"}),
+def _block_objection(operation: Operation) -> str | None:
+    first = 1 if "red" in operation.spelling else 0
+    counts = range(WARP_SIZE if "arrive" in operation.spelling else 0, 1 << 32, WARP_SIZE)
+    has_count = len(operation.operands) > 1 + 2 * first
+    return constant_within(operation, first, "the barrier's number", range(_BARRIERS)) or (
+        constant_within(operation, first + 1, "the number of threads", counts) if has_count else None
     )
+
+
+def _block_forms(modifiers: str, operands: str) -> list[Form]:
+    return [
+        Form(
+            f"{opcode} {{cta}} {modifiers}",
+            operands,
+            since,
+            {"cta": "7.8"},
+            Effect.SYNCHRONISES,
+            check=_block_objection,
+        )
+        for opcode, since in (("bar", ""), ("barrier {aligned}", "6.0 sm_30"))
+    ]
 
 
 def _block_barrier(spelling: Spelling, number: Term, count: Term | None = None) -> Barrier:
@@ -61,7 +81,7 @@ def cluster_barrier(state: State) -> None:
 
 
 _FENCE_ORDERS = "sc|acq_rel|acquire|release"
-_RESTRICTIONS = "sync_restrict::shared::cta|sync_restrict::shared::cluster"
+_RESTRICTIONS = "sync_restrict::shared::cta|sync_restrict::shared::cluster|sync_restrict::shared::cluster::read"
 _ASYNC_SPACES = "global|shared::cta|shared::cluster"
 _FABRIC_PROXIES = "generic::fabric|fabric::generic|fabric::fabric"
 _PROXIES = f"alias|async|async::generic|tensormap::generic|{_FABRIC_PROXIES}"
@@ -76,15 +96,21 @@ def _restriction_objection(spelling: Spelling) -> str | None:
 @instruction(
     _synchronising("membar cta|gl|sys"),
     _synchronising("membar proxy alias", "", "7.5 sm_60"),
-    _synchronising(f"membar proxy async {{{_ASYNC_SPACES}}}", "", "8.0 sm_90"),
+    _synchronising("membar proxy async", "", "8.0 sm_90"),
     _synchronising(
-        f"fence {{{_FENCE_ORDERS}}} {SCOPES}", "", "6.0 sm_70", {"cluster": CLUSTER_FLOOR, "acquire|release": "8.6"}
+        f"fence {{{_FENCE_ORDERS}}} {SCOPES}",
+        "",
+        "6.0 sm_70",
+        {"cluster": CLUSTER_FLOOR, "acquire|release": "8.6 sm_90"},
     ),
     _synchronising("fence mbarrier_init release cluster", "", "8.0 sm_90"),
     _synchronising("fence proxy alias", "", "7.5 sm_70"),
     _synchronising(f"fence proxy async {{{_ASYNC_SPACES}}}", "", "8.0 sm_90"),
     _synchronising(f"fence proxy tensormap::generic release {SCOPES}", "", "8.3 sm_90"),
-    _synchronising(f"fence proxy tensormap::generic acquire {SCOPES}", "[], imm", "8.3 sm_90"),
+    replace(
+        _synchronising(f"fence proxy tensormap::generic acquire {SCOPES}", "[], imm", "8.3 sm_90"),
+        check=limits({1: ("the size", range(128, 129))}),
+    ),
     _synchronising(f"fence proxy {_FABRIC_PROXIES} alias acquire|release sys", "", "9.3 sm_100"),
     *(
         replace(_synchronising(pattern, "", "8.6 sm_90"), objection=_restriction_objection)

@@ -6,13 +6,16 @@ from ptxrw.isa.accesses import (
     MEMORY_FLOORS,
     OWN_SHARED,
     PREFETCH_SIZES,
+    SCOPES,
+    SHARED,
     SPACES,
     access_at,
     space_named,
     with_cache_hint,
 )
-from ptxrw.isa.families.mbarriers import MBARRIER_EFFECTS, bytes_landed, mbarrier_at
+from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS, bytes_landed, mbarrier_at
 from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.limits import constant_within, limits
 from ptxrw.isa.program import Operation
 from ptxrw.isa.state import NoMeaningError, State
 from ptxrw.isa.steps import Access, AwaitCopies, CommitCopies, Copy, Store
@@ -21,7 +24,6 @@ from ptxrw.isa.types import Kind
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import constant, select
 
-COPY_EFFECTS = MBARRIER_EFFECTS
 COUNTS_BYTES = "mbarrier::complete_tx::bytes"
 
 _COPY_FLOOR = "7.0 sm_80"
@@ -53,8 +55,12 @@ def _ends(state: State, alignment: int) -> tuple[Access, Access]:
 
 def _size_objection(operation: Operation) -> str | None:
     size, sizes = operation.operands[2], (16,) if "cg" in operation.spelling else (4, 8, 16)
-    if isinstance(size, Integer) and size.value not in sizes:
+    if not isinstance(size, Integer):
+        return None
+    if size.value not in sizes:
         return f"it copies {' or '.join(map(str, sizes))} bytes, not {size.value}"
+    if len(operation.operands) > 3 + ("L2::cache_hint" in operation.spelling):
+        return constant_within(operation, 3, "the size of the source", range(size.value + 1))
     return None
 
 
@@ -70,7 +76,7 @@ _COPY = Form(
     "[], [], imm",
     _COPY_FLOOR,
     _FLOORS,
-    COPY_EFFECTS,
+    ASYNCHRONOUS_EFFECTS,
     _direction_objection,
     _size_objection,
 )
@@ -96,7 +102,10 @@ def copy_and_fill(state: State) -> None:
 
 def _bulk(spaces: str, operands: str, since: str = _BULK_FLOOR) -> Form:
     floors = {**_FLOORS, "weak": "9.3"}
-    return Form(f"cp async bulk {{weak}} {spaces}", operands, since, floors, COPY_EFFECTS, _direction_objection)
+    check = limits({2: ("the size", range(0, 1 << 32, _BULK_ALIGNMENT))})
+    return Form(
+        f"cp async bulk {{weak}} {spaces}", operands, since, floors, ASYNCHRONOUS_EFFECTS, _direction_objection, check
+    )
 
 
 @instruction(
@@ -113,7 +122,7 @@ def bulk_copy(state: State) -> None:
 
 
 def _grouping(modifiers: str, operands: str = "") -> Form:
-    return Form(f"cp async {modifiers}", operands, _COPY_FLOOR, {"bulk": _BULK_FLOOR}, COPY_EFFECTS)
+    return Form(f"cp async {modifiers}", operands, _COPY_FLOOR, {"bulk": _BULK_FLOOR}, ASYNCHRONOUS_EFFECTS)
 
 
 @instruction(_grouping("{bulk} commit_group"))
@@ -133,12 +142,14 @@ def wait_for_all(state: State) -> None:
 
 
 @instruction(
-    Form(
-        f"st async {{weak}} {{cluster}} {{shared::cluster}} {{{COUNTS_BYTES}}} {{v2|v4}} "
-        "b32|b64|b128|u32|u64|s32|s64|f32|f64",
-        "[], {T}, []",
-        "8.1 sm_90",
-        effects=COPY_EFFECTS,
+    *(
+        Form(
+            f"st async {{weak|{SCOPES}}} {{{SHARED}}} {{{COUNTS_BYTES}}} {data}",
+            "[], {T}, []",
+            "8.1 sm_90",
+            effects=ASYNCHRONOUS_EFFECTS,
+        )
+        for data in ("{v2|v4} b32|u32|s32|f32", "{v2} b64|u64|s64|f64", "b128")
     )
 )
 def store_and_signal(state: State) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ptxrw.isa.families.targets import BLACKWELL, HOPPER
 from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.limits import Check, limits
 from ptxrw.isa.state import State
 from ptxrw.isa.steps import Fence
 from ptxrw.isa.table import computes, instruction
@@ -23,22 +24,30 @@ _PRIORITIES = (
 )
 
 
-def _hint(pattern: str, operands: str, since: str = "") -> Form:
+def _hint(pattern: str, operands: str, since: str = "", check: Check | None = None) -> Form:
     """Its effect keeps it from being taken for dead code."""
-    return Form(pattern, operands, since, effects=Effect.OTHER)
+    return Form(pattern, operands, since, effects=Effect.OTHER, check=check)
 
 
 @instruction(
     _hint("prefetch {global|local} L1|L2", "[]"),
     _hint("prefetch {global} L2::evict_last|L2::evict_normal", "[]", _POLICY_FLOOR),
     _hint("prefetch {global} L1::32B valid_addr", "[]", "9.4 sm_90"),
-    _hint("prefetch {const|param|param::entry|global} tensormap", "[]", "8.0 sm_90"),
+    _hint("prefetch {const|param} tensormap", "[]", "8.0 sm_90"),
     _hint("prefetchu L1", "[]"),
-    _hint("applypriority {global} L2::evict_normal", "[], imm", _POLICY_FLOOR),
+    _hint(
+        "applypriority {global} L2::evict_normal", "[], imm", _POLICY_FLOOR, limits({1: ("the size", range(128, 129))})
+    ),
     _hint("cp async bulk prefetch L2 global {L2::cache_hint|L2::evict_last}", "[], u32, b64?", "8.0 sm_90"),
     _hint("nanosleep u32", "u32", "6.2 sm_70"),
-    _hint("pmevent {mask}", "imm"),
-    _hint("setmaxnreg inc|dec sync aligned u32", "imm", f"{HOPPER} | {BLACKWELL}"),
+    _hint("pmevent", "imm", check=limits({0: ("the event", range(16))})),
+    _hint("pmevent mask", "imm"),
+    _hint(
+        "setmaxnreg inc|dec sync aligned u32",
+        "imm",
+        f"{HOPPER} | {BLACKWELL}",
+        limits({0: ("the number of registers", range(24, 257, 8))}),
+    ),
 )
 def nothing(_: State) -> None:
     pass
@@ -61,7 +70,7 @@ class CachePolicy(Function):
 
 
 @computes(
-    Form(f"createpolicy {{fractional}} {_PRIORITIES} b64", "T = f32?", _POLICY_FLOOR),
+    Form(f"createpolicy fractional {_PRIORITIES} b64", "T = f32?", _POLICY_FLOOR),
     Form("createpolicy cvt L2 b64", "T = T", _POLICY_FLOOR),
 )
 def cache_policy(spelling: Spelling, *operands: Term) -> Term:

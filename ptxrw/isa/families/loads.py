@@ -41,7 +41,6 @@ _FLOORS = {
     "volatile local": "9.1",
     "v8 b32|u32|s32|f32": _WIDEST_FLOOR,
     "v4 b64|u64|s64|f64": _WIDEST_FLOOR,
-    "v2 b128": _WIDEST_FLOOR,
     _L2_EVICTION: _WIDEST_FLOOR,
 }
 
@@ -64,12 +63,13 @@ def _cache_objection(spelling: Spelling) -> str | None:
         or conflict(spelling, _CACHING, _EVICTION)
         or needs(spelling, "nc", "global")
         or conflict(spelling, "nc", "lu|cv|weak")
+        or conflict(spelling, "proxy::readonly", "b128")
     )
 
 
 def _width_objection(spelling: Spelling) -> str | None:
     width = spelling.vector_length * spelling.type.width
-    widest = _WIDEST if spelling.opcode != "ldu" else _WIDEST // 2
+    widest = _WIDEST // 2 if spelling.opcode == "ldu" or "b128" in spelling else _WIDEST
     if width > widest:
         return f"the vector has {width} bits, and one access moves {widest} at most"
     if width == _WIDEST:
@@ -102,7 +102,14 @@ _PLACE = f"{{mmio}} {{{SCOPES}}} {{{SPACES}}} {{{_L1_EVICTION}}} {{{_L2_EVICTION
             objection=_objection,
         )
     ),
-    Form(f"ld proxy::readonly {{global}} {_TYPES}", "{~T} = []", "9.4 sm_90", effects=Effect.READS_MEMORY),
+    Form(
+        f"ld proxy::readonly {{global}} {{nc}} {_DATA}",
+        "{~T} = []",
+        "9.4 sm_90",
+        _FLOORS,
+        Effect.READS_MEMORY,
+        _objection,
+    ),
     Form(
         f"ldu {{global}} {{v2|v4}} {_TYPES}",
         "{~T} = []",

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 from ptxrw.isa.accesses import MEMORY_FLOORS, OWN_SHARED, SCOPES, SHARED, access_at, conflict, needs, ordered
 from ptxrw.isa.forms import Effect, Form, Spelling
-from ptxrw.isa.operands import Pair
+from ptxrw.isa.limits import constant_within
+from ptxrw.isa.operands import Address, Pair, Register
+from ptxrw.isa.program import Operation
 from ptxrw.isa.state import NoMeaningError, State
 from ptxrw.isa.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate, Space
 from ptxrw.isa.table import computes, instruction, opaque
 from ptxrw.terms.term import Term, concat, constant
 
-MBARRIER_EFFECTS = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.SYNCHRONISES
+ASYNCHRONOUS_EFFECTS = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.SYNCHRONISES
 
 _SIZE = 8
 _ZERO, _ONE = constant(0, 32), constant(1, 32)
@@ -38,8 +40,21 @@ def _objection(spelling: Spelling) -> str | None:
     )
 
 
+def _operand_objection(operation: Operation) -> str | None:
+    spelling = operation.spelling
+    if "init" in spelling:
+        return constant_within(operation, 1, "the number of arrivals", range(1, 1 << 20))
+    if "parity" in spelling and isinstance(operation.operands[1], Address):
+        return constant_within(operation, 2, "the parity", range(2))
+    if "shared::cluster" in spelling and isinstance(operation.operands[0], Register):
+        return "another block's mbarrier returns no state: the destination must be _"
+    return None
+
+
 def _form(modifiers: str, operands: str, since: str = "7.0 sm_80") -> Form:
-    return Form(f"mbarrier {modifiers} b64", operands, since, _FLOORS, MBARRIER_EFFECTS, _objection)
+    return Form(
+        f"mbarrier {modifiers} b64", operands, since, _FLOORS, ASYNCHRONOUS_EFFECTS, _objection, _operand_objection
+    )
 
 
 def mbarrier_at(state: State, index: int, space: Space | None = None) -> Access:
@@ -119,7 +134,7 @@ def test_phase(state: State) -> None:
 
 
 @instruction(
-    Form(f"cp async mbarrier arrive {{noinc}} {{{OWN_SHARED}}} b64", "[]", "7.0 sm_80", _FLOORS, MBARRIER_EFFECTS)
+    Form(f"cp async mbarrier arrive {{noinc}} {{{OWN_SHARED}}} b64", "[]", "7.0 sm_80", _FLOORS, ASYNCHRONOUS_EFFECTS)
 )
 def arrive_after_copies(state: State) -> None:
     mbarrier = ordered(mbarrier_at(state, 0), state.spelling, "relaxed", "cta")

@@ -1,6 +1,7 @@
 """Opaque instructions that belong to no larger family."""
 
-from ptxrw.isa.families.copies import COPY_EFFECTS, COUNTS_BYTES
+from ptxrw.isa.families.copies import COUNTS_BYTES
+from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.forms import Effect, Form
 from ptxrw.isa.table import opaque
 
@@ -19,7 +20,7 @@ opaque(
         f"clusterlaunchcontrol try_cancel async {{shared|shared::cta}} {COUNTS_BYTES} {{multicast::cluster::all}} b128",
         "[], []",
         _LAUNCH_CONTROL_FLOOR,
-        effects=COPY_EFFECTS | Effect.OTHER,
+        effects=ASYNCHRONOUS_EFFECTS | Effect.OTHER,
     ),
     Form(f"{_QUERY} is_canceled pred b128", "T = T1", _LAUNCH_CONTROL_FLOOR),
     Form(f"{_QUERY} get_first_ctaid v4 b32 b128", "{T} = T1", _LAUNCH_CONTROL_FLOOR),

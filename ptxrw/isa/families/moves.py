@@ -2,7 +2,7 @@
 
 from ptxrw.isa.forms import Form
 from ptxrw.isa.state import State
-from ptxrw.isa.table import instruction
+from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.term import concat
 
 _WORDS = "b16|u16|s16|b32|u32|s32|f32"
@@ -14,7 +14,8 @@ _PACKINGS.append(("b16", "{b8*2}"))
 
 @instruction(
     Form(f"mov pred|{_WORDS}|{_DOUBLE_WORDS}|b128", "{T} = {T}", floors=_FLOORS),
-    Form(f"mov v2|v4 {_WORDS}|{_DOUBLE_WORDS}", "{T} = {T}"),
+    Form(f"mov v2|v4 {_WORDS}", "{T} = {T}"),
+    Form(f"mov v2 {_DOUBLE_WORDS}", "{T} = {T}"),
 )
 def move(state: State) -> None:
     state.write_vector(0, state.read_vector(1))
@@ -28,3 +29,7 @@ def pack(state: State) -> None:
 @instruction(*(Form(f"mov {whole}", f"{parts} = T", floors=_FLOORS) for whole, parts in _PACKINGS))
 def unpack(state: State) -> None:
     state.write_vector(0, state.read(1).split(state.type_of(0).width))
+
+
+# ptxas takes one value for a whole vector, of which the ISA says nothing.
+opaque(Form(f"mov v2|v4 {_WORDS}|{_DOUBLE_WORDS}", "{T} = T"))

@@ -4,7 +4,8 @@ Their forms are wider than what ptxas accepts. They serve to tell which register
 """
 
 from ptxrw.isa.accesses import ORDERS, SCOPES, SHARED
-from ptxrw.isa.families.copies import COPY_EFFECTS, COUNTS_BYTES
+from ptxrw.isa.families.copies import COUNTS_BYTES
+from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.families.targets import BLACKWELL
 from ptxrw.isa.forms import Effect, Form
 from ptxrw.isa.table import opaque
@@ -35,7 +36,7 @@ _SOURCES = "[]" + ", any?" * 7
 
 
 def _transfer(pattern: str, since: str, operands: str = _SOURCES) -> Form:
-    return Form(pattern, operands, since, effects=COPY_EFFECTS | Effect.OTHER, approximate=True)
+    return Form(pattern, operands, since, effects=ASYNCHRONOUS_EFFECTS | Effect.OTHER, approximate=True)
 
 
 opaque(
@@ -73,8 +74,18 @@ opaque(
         "9.3 sm_100",
     ),
     _transfer("fabric submit|wait {op_restrict::fetching|sync_restrict::reads}", "9.3 sm_100", ""),
-    Form(f"st async {{mmio}} release gpu|sys {{global}} {_TYPE}", "[], ~T", "8.7 sm_100", effects=COPY_EFFECTS),
-    Form("red async {mmio} release gpu|sys {global} add u32|s32|u64|s64", "[], T", "8.7 sm_100", effects=COPY_EFFECTS),
+    Form(
+        f"st async {{mmio}} {{release|weak}} {{gpu|sys}} {{global}} {_TYPE}",
+        "[], ~T",
+        "8.7 sm_100",
+        effects=ASYNCHRONOUS_EFFECTS,
+    ),
+    Form(
+        "red async {mmio} release gpu|sys {global} add u32|s32|u64|s64",
+        "[], T",
+        "8.7 sm_100",
+        effects=ASYNCHRONOUS_EFFECTS,
+    ),
     Form("st bulk {weak} {shared|shared::cta}", "[], any, imm", "8.6 sm_100", effects=Effect.WRITES_MEMORY),
     Form("discard {global} L2", "[], imm", "7.4 sm_80", effects=Effect.WRITES_MEMORY),
 )

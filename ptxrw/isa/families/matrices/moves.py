@@ -108,7 +108,8 @@ def transpose(state: State) -> None:
 
 opaque(
     _load_form("m16n16 trans b8", BLACKWELL),
-    _load_form("m8n16|m16n16 {trans} b8x16 b6x16_p32|b4x16_p64", BLACKWELL),
+    _load_form("m16n16 trans b8x16 b6x16_p32|b4x16_p64", BLACKWELL),
+    _load_form("m8n16 b8x16 b6x16_p32|b4x16_p64", BLACKWELL),
     _load_form("m8n16 s8 s4", "9.4 sm_90"),
     _store_form("m16n8 trans b8", BLACKWELL),
 )

@@ -1,0 +1,28 @@
+"""Checks for `Form.check` that hold constant operands to the values that an instruction takes."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+from ptxrw.isa.program import Operation
+from ptxrw.syntax.tree import Integer
+
+Check: TypeAlias = Callable[[Operation], str | None]
+
+
+def constant_within(operation: Operation, index: int, noun: str, allowed: range) -> str | None:
+    """The objection to that operand, if it is there and is a constant outside the range."""
+    operand = operation.operands[index] if index < len(operation.operands) else None
+    if not isinstance(operand, Integer) or operand.value in allowed:
+        return None
+    if len(allowed) == 1:
+        return f"{noun} must be {allowed[0]}, not {operand.value}"
+    multiple = f"a multiple of {allowed.step} " if allowed.step > 1 else ""
+    return f"{noun} must be {multiple}from {allowed[0]} to {allowed[-1]}, not {operand.value}"
+
+
+def limits(by_index: Mapping[int, tuple[str, range]]) -> Check:
+    def check(operation: Operation) -> str | None:
+        objections = (constant_within(operation, index, *limit) for index, limit in by_index.items())
+        return next(filter(None, objections), None)
+
+    return check
