@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import wraps
 
+from ptxrw.isa.arithmetic import lanewise
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.types import Type, lane_type
 from ptxrw.terms.floats import bits
 from ptxrw.terms.floats.formats import FORMATS, Format, Rounding
-from ptxrw.terms.term import Term, concat
+from ptxrw.terms.term import Term
 
 ROUNDINGS = "rn|rz|rm|rp"
 INTEGER_ROUNDINGS = "rni|rzi|rmi|rpi"
@@ -49,10 +50,11 @@ def lane_by_lane(on_lane: Callable[..., Term]) -> Callable[..., Term]:
     @wraps(on_lane)
     def formula(spelling: Spelling, *operands: Term) -> Term:
         form = format_of(spelling.type)
-        results = []
-        for lane in zip(*(lanes_of(spelling.type, operand) for operand in operands), strict=True):
+
+        def one_lane(*lane: Term) -> Term:
             result = on_lane(spelling, form, *(flushed(spelling, form, operand) for operand in lane))
-            results.append(clamped(spelling, form, flushed(spelling, form, result)))
-        return concat(results)
+            return clamped(spelling, form, flushed(spelling, form, result))
+
+        return lanewise(spelling.type, one_lane, *operands)
 
     return formula

@@ -2,9 +2,8 @@
 
 import operator
 from collections.abc import Callable
-from functools import partial
 
-from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, flushed, format_of, lanes_of
+from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, RUBIN, flushed, format_of, lanes_of
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.state import State
 from ptxrw.isa.table import computes, instruction
@@ -84,11 +83,11 @@ def _compare_floats(form: Format, relation: str, a: Term, b: Term) -> Term:
 def _outcomes(spelling: Spelling, a: Term, b: Term) -> list[Term]:
     """One for each lane."""
     compared, relation = spelling.types[-1], str(spelling.choice(_RELATIONS))
+    pairs = zip(lanes_of(compared, a), lanes_of(compared, b), strict=True)
     if compared.kind is not Kind.FLOAT:
-        return [_compare_integers(relation, a, b, signed=compared.signed)]
+        return [_compare_integers(relation, *pair, signed=compared.signed) for pair in pairs]
     form = format_of(compared)
-    a_lanes, b_lanes = ([flushed(spelling, form, lane) for lane in lanes_of(compared, value)] for value in (a, b))
-    return list(map(partial(_compare_floats, form, relation), a_lanes, b_lanes))
+    return [_compare_floats(form, relation, *(flushed(spelling, form, lane) for lane in pair)) for pair in pairs]
 
 
 def _combined(spelling: Spelling, outcome: Term, c: Term = FALSE) -> Term:
@@ -123,6 +122,7 @@ def _truth(result: Type, width: int) -> Term:
     *_forms("set", f"bf16 {_PLAIN_TYPES}|f16", "T = T1, T1", BF16_ARITHMETIC),
     *_forms("set", "u16|s16|u32|s32|bf16 bf16", "T = T1, T1", BF16_ARITHMETIC),
     *_forms("set", "u32|s32|bf16x2 bf16x2", "T = T1, T1", BF16_ARITHMETIC),
+    Form(f"set {_OF_UNSIGNED} u8x4|s8x4|u16x2|s16x2", "T = T, T", RUBIN, objection=_objection),
 )
 def set_value(spelling: Spelling, a: Term, b: Term, *c: Term) -> Term:
     outcomes = _outcomes(spelling, a, b)

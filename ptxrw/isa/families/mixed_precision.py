@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ptxrw.isa.float_modifiers import ROUNDINGS, RUBIN, clamped, flushed, format_of, lanes_of, rounding_of
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.state import State
-from ptxrw.isa.table import instruction
+from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.floats import arithmetic
 from ptxrw.terms.floats.conversion import convert
 from ptxrw.terms.floats.formats import F32, F64, Format
@@ -60,6 +60,13 @@ def singles_to_halves(state: State) -> None:
     spelling, target = state.spelling, format_of(state.spelling.type)
     halves = (convert(F32, target, result, rounding_of(spelling)) for result in _results_in(F32, state))
     state.write(0, concat(flushed(spelling, target, half) for half in halves))
+
+
+# ptxas takes these without `.rz`, and the ISA does not say how they round then.
+opaque(
+    *(Form(f"{name} ftz f16x2 f32x2 f32x2", "T = T1, T2", RUBIN) for name in ("add", "sub")),
+    *(Form(f"{name} bf16x2 f32x2 f32x2", "T = T1, T2", RUBIN) for name in ("add", "sub")),
+)
 
 
 @instruction(

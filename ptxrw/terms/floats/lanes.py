@@ -197,4 +197,7 @@ def conversion(core: Conversion, operand: Lanes) -> Lanes:
 
 @_ignoring_exceptions
 def approximation(core: Approximation, operands: Sequence[Lanes]) -> Lanes:
-    return encode(_APPROXIMATED[core.operation](*(decode(operand, core.format) for operand in operands)), core.format)
+    # The quick f64 instructions read and write the high word alone.
+    kept = mask(32) << 32 if core.format is F64 and core.flushes else mask(64)
+    values = (decode(operand & kept, core.format) for operand in operands)
+    return encode(_APPROXIMATED[core.operation](*values), core.format) & kept

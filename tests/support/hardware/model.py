@@ -36,9 +36,9 @@ def _evaluated(terms, columns, undefined_bits):
 
 
 def _far_apart(operation, operands, ours, theirs):
-    """For `.approx`: by more than 2 units of a half's last place, or about 2**-18."""
+    """For `.approx`: by more than 2 units of a half's last place, or 2**-18 (for tanh, the ISA's 2**-11)."""
     packed, form = operation.spelling.type, format_of(operation.spelling.type)
-    tolerance = max(2.0 ** (1 - form.fraction_bits), 2.0**-18)
+    tolerance = max(2.0 ** (1 - form.fraction_bits), 2.0 ** (-11 if operation.opcode == "tanh" else -18))
     floor = tolerance if operation.opcode in ("sin", "cos", "lg2") else 2 * form.decode(form.smallest_normal)
     far = False
     for low in range(0, packed.width, form.width):

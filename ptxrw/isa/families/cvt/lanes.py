@@ -1,6 +1,6 @@
 """What a packed conversion does to one lane."""
 
-from ptxrw.isa.float_modifiers import clamped, flushed, format_of, rounding_of
+from ptxrw.isa.float_modifiers import clamped, format_of, rounding_of
 from ptxrw.isa.forms import Spelling
 from ptxrw.terms.floats import arithmetic, bits
 from ptxrw.terms.floats.conversion import convert, from_integer, to_integer
@@ -22,7 +22,7 @@ def narrowed(spelling: Spelling, value: Term, scale: Term | None = None) -> Term
     if "rna" in spelling:
         return _to_tf32_ties_away(value, finite=finite)
     if target is F16 or target is BF16:
-        result = convert(source, target, flushed(spelling, source, value), rounding)
+        result = convert(source, target, value, rounding)
         result = bits.clamp_to_finite(target, result) if finite else result
     elif scale is None:
         result = narrow(F32, target, convert(source, F32, value), rounding, finite=finite)
@@ -42,7 +42,7 @@ def _placed(spelling: Spelling, result: Term) -> Term:
 
 
 def _to_tf32_ties_away(value: Term, *, finite: bool) -> Term:
-    """ptxas adds half a unit to the bits of a finite number, and leaves the rest of a NaN as it is."""
+    """ptxas spells this in integers, which cut a NaN's payload short and let `.satfinite` take one off it."""
     dropped = F32.width - TF32.width
     rounded = select(bits.is_finite(F32, value), value + (1 << dropped - 1), value).bits(dropped, TF32.width)
     if finite:

@@ -10,7 +10,7 @@ from ptxrw.isa.families.cvt import lanes
 from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, BF16_STORAGE, RUBIN, format_of, lanes_of
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.state import State
-from ptxrw.isa.table import computes, instruction
+from ptxrw.isa.table import computes, instruction, opaque
 from ptxrw.terms.floats.formats import F16
 from ptxrw.terms.floats.stochastic import shared_random_bits
 from ptxrw.terms.term import Term, concat
@@ -31,7 +31,7 @@ _BLACKWELL = f"8.6 sm_100a | 8.6 sm_101a | 8.7 sm_120a | 8.8 sm_101f | {_blackwe
 _STOCHASTIC = "8.7 sm_100a | 8.8 sm_103a | 9.4 sm_107a"
 _FIXED_POINT = " | ".join(f"9.1 sm_{number}a" for number in (100, 103, 107, 110, 120, 121))
 
-_HALF_FLOORS = {"satfinite": "8.1 sm_80", "relu": BF16_STORAGE, "pzo": RUBIN}
+_HALF_FLOORS = {"satfinite": "8.1", "relu": BF16_STORAGE, "pzo": RUBIN}
 _MINIFLOAT_FLOORS = {f"rz|pzo|{_ONE_SCALE}": RUBIN}
 
 
@@ -59,9 +59,7 @@ def _scales(spelling: Spelling, last_operand: Term) -> Sequence[Term | None]:
 
 @computes(
     Form("cvt rn|rz {relu} {satfinite} {pzo} f16 f32", "~T = ~T1", floors=_HALF_FLOORS),
-    Form("cvt rm|rp pzo f16 f32", "~T = ~T1", RUBIN),
     Form("cvt rn|rz {relu} {satfinite} {pzo} bf16 f32", "T = T1", BF16_STORAGE, _HALF_FLOORS),
-    Form("cvt rn|rz|rm|rp {ftz} pzo bf16 f32", "T = T1", RUBIN),
     Form(
         "cvt rn|rz {relu} {satfinite} {pzo} tf32 f32",
         "T = T1",
@@ -72,6 +70,14 @@ def _scales(spelling: Spelling, last_operand: Term) -> Sequence[Term | None]:
 )
 def narrow_one(spelling: Spelling, a: Term) -> Term:
     return lanes.narrowed(spelling, a)
+
+
+# The ISA has none of these. ptxas takes them, and then drops `.pzo` or crashes.
+opaque(
+    Form("cvt rm|rp pzo f16 f32", "~T = ~T1", RUBIN),
+    Form("cvt rm|rp {ftz} pzo bf16 f32", "T = T1", RUBIN),
+    Form("cvt rn|rz ftz pzo bf16 f32", "T = T1", RUBIN),
+)
 
 
 @computes(

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ptxrw.isa.arithmetic import maximum, minimum
 from ptxrw.isa.families.cvt.scalar_rules import integers_of, objection
 from ptxrw.isa.float_modifiers import (
     BF16_ARITHMETIC,
@@ -17,15 +18,12 @@ from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.table import computes
 from ptxrw.isa.types import Kind, Type
 from ptxrw.terms.floats import arithmetic, bits, conversion
-from ptxrw.terms.floats.formats import F32, F64
+from ptxrw.terms.floats.formats import F32, F64, Rounding
 from ptxrw.terms.term import Term, concat, constant, select
 
 _MODIFIERS = f"{{{ROUNDINGS}|{INTEGER_ROUNDINGS}}} {{ftz}} {{sat}}"
 _INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
 _FUNDAMENTAL = f"{_INTEGERS}|f16|f32|f64"
-
-# The least f64 that rounds to the smallest normal f32, were there no subnormals.
-_ROUNDS_TO_NORMAL_SINGLE = F64.power_of_two(1 - F32.bias) - (1 << F64.fraction_bits - F32.fraction_bits - 1)
 
 _form = partial(Form, objection=objection)
 _beside_bf16 = partial(_form, operands="T = T1")
@@ -33,13 +31,11 @@ _beside_bf16 = partial(_form, operands="T = T1")
 
 def _saturated(value: Term, source: Type, target: Type) -> Term:
     given, wanted = integers_of(source), integers_of(target)
-    result = value.resized(target.width, signed=source.signed)
     if wanted.highest < given.highest:
-        too_high = value.greater(wanted.highest, signed=source.signed)
-        result = select(too_high, constant(wanted.highest, target.width), result)
+        value = minimum(value, constant(wanted.highest, value.width), signed=source.signed)
     if wanted.lowest > given.lowest:
-        result = select(value.less(wanted.lowest, signed=True), constant(wanted.lowest, target.width), result)
-    return result
+        value = maximum(value, constant(wanted.lowest, value.width), signed=True)
+    return value.resized(target.width, signed=source.signed)
 
 
 def _flushed_source(spelling: Spelling, a: Term) -> Term:
@@ -50,13 +46,19 @@ def _flushed_source(spelling: Spelling, a: Term) -> Term:
     return a
 
 
+def _least_normal_double(rounding: Rounding, *, negative: bool) -> Term:
+    """The least magnitude of an f64 that would round to a normal f32 if the exponent had no bound."""
+    normal, unit = F64.power_of_two(1 - F32.bias), 1 << F64.fraction_bits - F32.fraction_bits
+    if rounding is Rounding.NEAREST_EVEN:
+        return constant(normal - unit // 2, F64.magnitude_bits)
+    return constant(normal if rounding.truncates(negative=negative) else normal - unit + 1, F64.magnitude_bits)
+
+
 def _flushed_result(spelling: Spelling, a: Term, single: Term) -> Term:
-    source = format_of(spelling.types[1])
-    if source is not F64:
+    if spelling.types[1].name != "f64":
         return bits.canonical(F32, bits.flush(F32, single))
-    if "rn" in spelling:
-        return select(bits.magnitude(F64, a).less(_ROUNDS_TO_NORMAL_SINGLE), single & F32.sign_bit, single)
-    return bits.flush(F32, single)
+    least = select(a.sign, *(_least_normal_double(rounding_of(spelling), negative=sign) for sign in (True, False)))
+    return select(bits.magnitude(F64, a).less(least), single & F32.sign_bit, single)
 
 
 def _float_result(spelling: Spelling, a: Term) -> Term:
@@ -78,7 +80,7 @@ def _float_result(spelling: Spelling, a: Term) -> Term:
     _form(f"cvt {{{ROUNDINGS}|{INTEGER_ROUNDINGS}}} {{sat}} f32 f64", "~T = ~T1"),
     _form("cvt rn ftz {sat} f32 f64", "~T = ~T1"),
     _form("cvt rz|rm|rp ftz {sat} f32 f64", "T = ~T1"),
-    _beside_bf16(f"cvt {_MODIFIERS} bf16 f32", since=BF16_STORAGE, floors={"rm|rp|ftz": BF16_ARITHMETIC}),
+    _beside_bf16(f"cvt {_MODIFIERS} bf16 f32", since=BF16_STORAGE),
     _beside_bf16(f"cvt {_MODIFIERS} f32 bf16", since="7.1 sm_80", floors={"ftz": BF16_ARITHMETIC}),
     _beside_bf16(f"cvt {_MODIFIERS} bf16 {_INTEGERS}|f16|bf16|f64", since=BF16_ARITHMETIC),
     _beside_bf16(f"cvt {_MODIFIERS} {_INTEGERS}|f16|f64 bf16", since=BF16_ARITHMETIC),
