@@ -12,7 +12,7 @@ from ptxrw.syntax.source import Source
 from ptxrw.toolchain import require_program
 
 _HEADING = re.compile(rb"Fatbin \w+ code:|member .*:")
-_ARCH = re.compile(rb"^arch = (\w+)", re.MULTILINE)
+_PTX_HEADER = re.compile(rb"Fatbin ptx code:\n=+\narch = (?P<arch>\w+)\n(?:[A-Za-z].*\n)*+")
 _NVCC_ERROR = re.compile(r"^(?:(?P<file>.+?)[(:](?P<line>\d+)[):\d]* )?.*?(?:error|fatal)[^:\n]*: *(?P<cause>.*)", re.M)
 
 
@@ -69,12 +69,13 @@ def _program(name: str, needed_for: Path) -> str:
 
 
 def _ptx_sections(listing: Iterable[bytes]) -> Iterator[tuple[str, bytes]]:
-    """Each section of a listing is a heading, properties, a blank line and the content."""
+    """Each section of a listing is a heading, lines of properties and the content. No PTX begins with a letter."""
     section: list[bytes] = []
     for line in itertools.chain(listing, [b"Fatbin end code:"]):
         if _HEADING.fullmatch(line.rstrip()):
-            properties, _, content = b"".join(section).partition(b"\n\n")
-            if properties.startswith(b"Fatbin ptx code:") and (arch := _ARCH.search(properties)):
-                yield arch[1].decode(), content
+            if header := _PTX_HEADER.match(text := b"".join(section)):
+                yield header["arch"].decode(), text[header.end() :]
+            elif text.startswith(b"Fatbin ptx"):
+                yield "unknown", text  # the parser refuses it, which is better than passing it over
             section = []
         section.append(line)
