@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ptxrw.findings import Category
 from ptxrw.rewrite.catalogue import all_rules, find_rule
 from ptxrw.rewrite.passes import Rule
 
@@ -15,13 +16,12 @@ def rules(rule_files: Sequence[str | os.PathLike[str]] = ()) -> list[Rule]:
 
 def explain(name: str, rule_files: Sequence[str | os.PathLike[str]] = ()) -> str:
     """A rule's page, as Markdown."""
-    rule = find_rule(name, tuple(map(Path, rule_files)))
-    return f"# {rule.name}\n\n{describe_kind(rule)}\n\n{rule.page}\n"
+    return page_of(find_rule(name, tuple(map(Path, rule_files))))
 
 
-def describe_kind(rule: Rule) -> str:
-    if rule.category == "cleanup":
+def page_of(rule: Rule) -> str:
+    if rule.category is Category.CLEANUP:
         runs = "only when selected"
     else:
         runs = "in `verify` and under `--deep`" if rule.deep else "in `lint`, `verify` and `fix`"
-    return f"Category `{rule.category}`; runs {runs}."
+    return f"# {rule.name}\n\n{rule.page}\n\nCategory `{rule.category}`; runs {runs}.\n"

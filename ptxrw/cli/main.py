@@ -1,5 +1,6 @@
 """The `ptxrw` program: finds the command, runs it, and turns its outcome into an exit status."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -65,4 +66,7 @@ def main() -> None:
     collect_garbage_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal's encoding may lack a user's characters
-    program(prog_name="ptxrw")
+    try:
+        program(prog_name="ptxrw")
+    finally:
+        gc.freeze()  # Python's last collections would take a fifth of a short run
