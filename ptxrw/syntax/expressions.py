@@ -1,5 +1,6 @@
 """The grammar of operands, initialisers and constant expressions."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -36,7 +37,9 @@ def token(pattern: str, name: str, read: Callable[[str], Value] | None = None) -
         try:
             return read(words[0])
         except tokens.TokenError as error:
-            raise pp.ParseFatalException(text, start, str(error)) from None
+            raise pp.ParseFatalException(
+                text, start + error.offset, f"{tokens.quoted(error.word)} {error.complaint}"
+            ) from None
 
     return element.set_parse_action(value)
 
@@ -119,16 +122,18 @@ def _table_entries() -> pp.ParserElement:
 
     numbers = run_of(rf"(?:-(?!0[fF]))?{tokens.NUMBER}")
     rows = run_of(rf"\{{\s*+{numbers}\s*+\}}")
-    return building(token(f"{numbers}|{rows}", "numbers"), lambda parts: _read_entries(tokens.squeezed(parts[0])))
+    return token(f"{numbers}|{rows}", "numbers", _read_entries)
 
 
 def _read_entries(text: str) -> list[Expression]:
-    if text.startswith("{"):
-        return [Braces(tuple(_read_entries(row))) for row in text[1:-1].split("},{")]
     try:
-        return [tokens.read_number(word) for word in text.split(",")]
+        entries = tokens.squeezed(text)
+        if entries.startswith("{"):
+            return [Braces(tuple(map(tokens.read_number, row.split(",")))) for row in entries[1:-1].split("},{")]
+        return list(map(tokens.read_number, entries.split(",")))
     except tokens.TokenError as error:
-        raise pp.ParseException(str(error)) from None  # read one at a time, the bad number gets its own column
+        offsets = (found.start() for found in re.finditer(tokens.NUMBER, text) if found[0] == error.word)
+        raise tokens.TokenError(error.word, error.complaint, next(offsets, 0)) from None
 
 
 def _postfixed(parts: pp.ParseResults) -> Expression:

@@ -158,7 +158,7 @@ def _without_dot(word: str) -> str:
 def _read_size(word: str) -> int:
     size = Integer(tokens.WARP_SIZE) if word == "WARP_SZ" else tokens.read_number(word)
     if not isinstance(size, Integer):
-        raise tokens.TokenError(f"a size must be an integer, not {tokens.quoted(word)}")
+        raise tokens.TokenError(word, "is not an integer, as a size must be")
     return size.value
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+from dataclasses import dataclass
 from functools import lru_cache
 
 from ptxrw.syntax.tree import Expression, Float, Integer, Name, Unary
@@ -38,8 +39,13 @@ PRECEDENCE = {
 }
 
 
+@dataclass
 class TokenError(ValueError):
-    """A word that is not legal where it stands, with the cause."""
+    """A word that is not legal, `offset` characters into the text that was being read."""
+
+    word: str
+    complaint: str
+    offset: int = 0
 
 
 def compiled(pattern: str) -> re.Pattern[str]:
@@ -79,21 +85,21 @@ def read_number(text: str) -> Integer | Float:
         return _negative(read_number(text[1:].lstrip()))
     literal = _LITERAL.fullmatch(text)
     if literal is None or literal.lastgroup is None:
-        raise TokenError(f"{quoted(text)} is not a number that PTX knows")
+        raise TokenError(text, "is not a number that PTX knows")
     digits = literal[literal.lastgroup]
     if literal.lastgroup in _BASES:
         return _integer(text, digits, _BASES[literal.lastgroup])
     if literal.lastgroup != "real":
         return Float(int(digits, 16), 4 * len(digits), text)
     if math.isinf(float(digits)):
-        raise TokenError(f"{quoted(text)} is too large for a 64-bit float")
+        raise TokenError(text, "is too large for a 64-bit float")
     return Float(double_bits(float(digits)), 64, text)
 
 
 def _integer(text: str, digits: str, base: int) -> Integer:
     digits = digits.lstrip("0") or "0"
     if len(digits) > 64 or (value := int(digits, base)) >= 2**64:
-        raise TokenError(f"{quoted(text)} does not fit in 64 bits")
+        raise TokenError(text, "does not fit in 64 bits")
     return Integer(value, text.endswith("U") or value >= 2**63, text)
 
 
