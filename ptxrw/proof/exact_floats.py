@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import z3
 
-from ptxrw.terms.floats.cores import Arithmetic, Conversion
+from ptxrw.terms.floats.cores import Arithmetic, Conversion, Extreme
 from ptxrw.terms.floats.formats import Format, Integers, Rounding
 from ptxrw.terms.functions import Function
 
@@ -21,6 +21,8 @@ _OPERATIONS = {
 
 def lower(function: Function, operands: Sequence[z3.BitVecRef]) -> z3.BitVecRef | None:
     """The function's result, in its operands' context; None for any but an exact float core."""
+    if isinstance(function, Extreme):
+        return _extreme(function, *operands)
     if not isinstance(function, Arithmetic | Conversion):
         return None
     context = operands[0].ctx
@@ -39,6 +41,16 @@ def lower(function: Function, operands: Sequence[z3.BitVecRef]) -> z3.BitVecRef 
         case Conversion(Format() as source, Integers() as integers):
             return _to_integer(mode, _decoded(operands[0], source), integers)
     return None
+
+
+def _extreme(core: Extreme, a: z3.BitVecRef, b: z3.BitVecRef) -> z3.BitVecRef:
+    """In bit-vectors alone, which is cheap; the theory would leave the order of zeros open."""
+    form = core.format
+    a_is_nan, b_is_nan = (z3.UGT(value & ~form.sign_bit, form.infinity) for value in (a, b))
+    a_is_less = z3.If((a | b) < 0, z3.UGT(a, b), z3.ULT(a, b))
+    of_numbers = z3.If(a_is_less, a, b) if core.operation == "min" else z3.If(a_is_less, b, a)
+    nan = z3.BitVecVal(form.nan, form.width, a.ctx)
+    return z3.If(a_is_nan, z3.If(b_is_nan, nan, b), z3.If(b_is_nan, a, of_numbers))
 
 
 def _sort(form: Format, context: z3.Context) -> z3.FPSortRef:

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from ptxrw.isa.float_modifiers import BF16_STORAGE, format_of, lane_by_lane
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.table import computes
-from ptxrw.terms.floats import bits
+from ptxrw.terms.floats import arithmetic, bits
 from ptxrw.terms.floats.formats import Format
 from ptxrw.terms.term import Term, any_of, select
 
@@ -56,7 +56,7 @@ def _extreme_forms(opcode: str) -> list[Form]:
 @computes(*_extreme_forms("min"), *_extreme_forms("max"))
 @lane_by_lane
 def extreme(spelling: Spelling, form: Format, *operands: Term) -> Term:
-    choose = partial(bits.minimum if spelling.opcode == "min" else bits.maximum, form)
+    choose = partial(arithmetic.minimum if spelling.opcode == "min" else arithmetic.maximum, form)
     chosen = reduce(choose, (bits.absolute(form, operand) if "abs" in spelling else operand for operand in operands))
     if "xorsign" in spelling:
         a, b = operands

@@ -1,7 +1,7 @@
 """Builds float arithmetic in f16, bf16, f32 and f64, with the NaNs of sm_90."""
 
 from ptxrw.terms.floats.bits import handed_on, is_nan, negate
-from ptxrw.terms.floats.cores import Arithmetic
+from ptxrw.terms.floats.cores import Arithmetic, Extreme
 from ptxrw.terms.floats.formats import Format, Rounding
 from ptxrw.terms.term import Term, constant, select
 
@@ -46,3 +46,16 @@ def square_root(form: Format, a: Term, rounding: Rounding = NEAREST) -> Term:
 
 def round_to_integral(form: Format, a: Term, rounding: Rounding = NEAREST) -> Term:
     return _with_payload(form, Arithmetic("round", form, rounding)(a), a)
+
+
+def _extreme(core: Extreme, a: Term, b: Term) -> Term:
+    form, chosen = core.format, core(a, b)
+    return select(is_nan(form, a) & is_nan(form, b), handed_on(form, b), chosen) if form.keeps_payloads else chosen
+
+
+def minimum(form: Format, a: Term, b: Term) -> Term:
+    return _extreme(Extreme("min", form), a, b)
+
+
+def maximum(form: Format, a: Term, b: Term) -> Term:
+    return _extreme(Extreme("max", form), a, b)

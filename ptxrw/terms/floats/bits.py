@@ -101,17 +101,3 @@ def less(form: Format, a: Term, b: Term) -> Term:
 
 def equal(form: Format, a: Term, b: Term) -> Term:
     return (a.equals(b) | _both_zero(form, a, b)) & ~unordered(form, a, b)
-
-
-def _number_or(form: Format, a: Term, b: Term, chosen: Term) -> Term:
-    return select(is_nan(form, a), canonical(form, b), select(is_nan(form, b), a, chosen))
-
-
-def minimum(form: Format, a: Term, b: Term) -> Term:
-    """A NaN gives way to a number."""
-    return _number_or(form, a, b, select(_precedes(a, b), a, b))
-
-
-def maximum(form: Format, a: Term, b: Term) -> Term:
-    """A NaN gives way to a number."""
-    return _number_or(form, a, b, select(_precedes(a, b), b, a))

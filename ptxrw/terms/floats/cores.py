@@ -6,6 +6,7 @@ that leaves the cores uninterpreted still sees through those.
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -76,6 +77,51 @@ class Arithmetic(FloatFunction):
 
         return rational.arithmetic(self, operands)
 
+    def simplified(self, operands: Sequence[Term]) -> Term | None:
+        from ptxrw.terms.floats import identities
+
+        return identities.of_arithmetic(self, operands)
+
+
+@dataclass(frozen=True, repr=False)
+class Extreme(FloatFunction):
+    """The lesser or the greater of two. A NaN gives way to a number, and -0 is less than +0.
+
+    This is bit logic too, and is a function only so that reductions in different orders get one normal form.
+    """
+
+    operation: Literal["min", "max"]
+    format: Format
+
+    def __repr__(self) -> str:
+        return f"{self.operation}.{self.format}"
+
+    @property
+    def operand_formats(self) -> tuple[Format, Format]:
+        return self.format, self.format
+
+    @property
+    def result_format(self) -> Format:
+        return self.format
+
+    @property
+    def commutative(self) -> bool:
+        return True
+
+    @property
+    def semilattice(self) -> bool:
+        return True
+
+    def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
+        from ptxrw.terms.floats import lanes
+
+        return lanes.extreme(self, *operands)
+
+    def fold(self, operands: Sequence[int]) -> int:
+        numbers = [operand for operand in operands if not math.isnan(self.format.decode(operand))]
+        choose = min if self.operation == "min" else max
+        return choose(numbers, key=lambda bits: (self.format.decode(bits), -bits), default=self.format.nan)
+
 
 @dataclass(frozen=True, repr=False)
 class Conversion(FloatFunction):
@@ -105,6 +151,11 @@ class Conversion(FloatFunction):
         from ptxrw.terms.floats import rational
 
         return rational.conversion(self, operands[0])
+
+    def simplified(self, operands: Sequence[Term]) -> Term | None:
+        from ptxrw.terms.floats import identities
+
+        return identities.of_conversion(self, operands[0])
 
 
 @dataclass(frozen=True, repr=False)

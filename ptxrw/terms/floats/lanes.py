@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ptxrw.terms.evaluation import Lanes, signed_lanes
-from ptxrw.terms.floats.cores import Approximation, Arithmetic, Conversion
+from ptxrw.terms.floats.cores import Approximation, Arithmetic, Conversion, Extreme
 from ptxrw.terms.floats.formats import BF16, F16, F32, F64, Format, Integers, Rounding
 from ptxrw.terms.operators import mask
 
@@ -166,6 +166,16 @@ def _with_subnormals(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
         first = values[0] * values[1] if operation == "fma" else values[0]
         return encode(_narrow_sum(first, values[-1], rounding), target, rounding)
     return encode(_NATIVE_OPERATIONS[operation](*values), target, rounding)
+
+
+@_ignoring_exceptions
+def extreme(core: Extreme, a: Lanes, b: Lanes) -> Lanes:
+    first, second = _native(a, core.format), _native(b, core.format)
+    # Equal numbers differ at most in the sign of zero.
+    wins, tie = (first < second, a | b) if core.operation == "min" else (first > second, a & b)
+    chosen = np.where(first == second, tie, np.where(wins | np.isnan(second), a, b))
+    chosen[np.isnan(first) & np.isnan(second)] = core.format.nan
+    return chosen
 
 
 def _to_integers(values: Floats, target: Integers) -> Lanes:
