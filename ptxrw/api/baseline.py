@@ -88,7 +88,7 @@ def _entries(path: Path) -> list[object]:
         raise InputError(str(path), f"is not JSON: {error}") from error
     match document:
         case {"version": version} if version != FORMAT_VERSION:
-            raise InputError(str(path), f"is a baseline of version {version}, and this ptxrw reads {FORMAT_VERSION}")
+            raise InputError(str(path), f"is a baseline of version {version!r}, and this ptxrw reads {FORMAT_VERSION}")
         case {"version": _, "findings": list(entries)}:
             return entries
     raise InputError(str(path), "is not a baseline; `ptxrw lint --write-baseline` makes one")

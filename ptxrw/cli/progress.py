@@ -63,6 +63,7 @@ def _paint(state: Progress, finished: threading.Event) -> None:
         redirect_stderr=False,
     )
     with display:
+        display.console.show_cursor()  # a hidden cursor would stay hidden if this process were killed
         task = display.add_task("", total=None)
         while not finished.wait(_REDRAW_SECONDS):
             display.update(

@@ -118,7 +118,8 @@ def _verdict(verdict: Verdict, text: str = "") -> str:
 def _outcome(report: Report, shown: Sequence[Finding]) -> str:
     counts = Counter(finding.severity for finding in shown)
     tally = ", ".join(counted(counts[severity], severity) for severity in Severity if counts[severity])
-    nothing = "no findings in what was checked" if report.not_checked or report.verdict is Verdict.UNKNOWN else "clean"
+    is_partial = report.verdict is Verdict.UNKNOWN or (report.verdict is Verdict.CLEAN and bool(report.not_checked))
+    nothing = "no findings in what was checked" if is_partial else "clean"
     hidden = len(report.findings) - len(shown)
     hint = f" ({counted(hidden, 'note')} hidden; --notes shows {'it' if hidden == 1 else 'them'})" if hidden else ""
-    return _verdict(report.verdict, tally or nothing) + hint
+    return _verdict(Verdict.UNKNOWN if is_partial else report.verdict, tally or nothing) + hint
