@@ -8,10 +8,8 @@ import z3
 
 from ptxrw.proof.smt import Expression, Lowering
 from ptxrw.terms.bounds import Interval
-from ptxrw.terms.operators import Operator, mask, to_signed
+from ptxrw.terms.operators import DIVISIONS, Operator, mask, to_signed
 from ptxrw.terms.term import Term
-
-_DIVISIONS = (Operator.DIVIDE, Operator.SIGNED_DIVIDE, Operator.REMAINDER, Operator.SIGNED_REMAINDER)
 
 
 class Congruent(NamedTuple):
@@ -108,7 +106,7 @@ class IntegerLowering(Lowering[Congruent]):
             case Operator.AND | Operator.OR | Operator.XOR if width == 1:
                 connective = {Operator.AND: z3.And, Operator.OR: z3.Or, Operator.XOR: z3.Xor}[term.operator]
                 return _truth(connective(_holds(a), _holds(b)))
-            case division if division in _DIVISIONS:
+            case division if division in DIVISIONS:
                 signed = division in (Operator.SIGNED_DIVIDE, Operator.SIGNED_REMAINDER)
                 return self._division(term, a.wrapped(width, signed=signed), b.wrapped(width, signed=signed))
         return self._opaque(term)

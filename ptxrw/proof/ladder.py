@@ -44,7 +44,7 @@ class Prover:
         self._searches: dict[Term, Search] = {}
 
     def prove(self, claim: Term, *, given: Sequence[Term] = (), patience: int = len(EFFORTS)) -> Outcome:
-        """A patience of 1 gives up after some hundredths of a second a query, and each step more allows ten times that."""
+        """A patience of 1 allows each query some hundredths of a second, and each step more ten times as much."""
         facts = (*self._given, *given)
         try:
             context = self._context(facts)

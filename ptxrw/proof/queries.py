@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from heapq import heappop, heappush
 
 from ptxrw.proof.model import Model
 from ptxrw.terms.bounds import Bounds, unbounded
 from ptxrw.terms.free import is_unknown
-from ptxrw.terms.operators import COMPARISONS, Operator
+from ptxrw.terms.operators import COMPARISONS, WIRING, Operator
 from ptxrw.terms.term import Term, all_of, constant, symbol
 from ptxrw.terms.walk import is_input, rebuilt, subterms
 
-# These only move bits about, so a cut at one would hide how its neighbours relate.
-_WIRING = frozenset({Operator.CONSTANT, Operator.EXTRACT, Operator.CONCAT, Operator.SIGN_EXTEND, Operator.NOT})
+_LEFT, _RIGHT, _BOTH = 1, 2, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,13 +90,42 @@ def sides(goal: Term) -> tuple[Term, ...]:
 
 def shared_frontier(goal: Term, depth: int) -> set[Term]:
     """Cuts that leave the cone in which the goal's two sides differ, and that many levels of what they share."""
-    if not sides(goal):
+    if len(sides(goal)) != 2:
         return {term for term in subterms([goal]) if is_unknown(term)}
-    left, right = (set(subterms([side])) for side in sides(goal))
-    cuts = {term for term in left & right if term.operator not in _WIRING}
+    cuts = _highest_shared(*sides(goal))
     for _ in range(depth):
-        cuts -= {term for term in _down_to([goal], cuts) if not is_unknown(term)}
+        opened = [term for term in cuts if not is_unknown(term)]
+        cuts = cuts.difference(opened) | _under_wiring(operand for term in opened for operand in term.operands)
     return cuts
+
+
+def _highest_shared(left: Term, right: Term) -> set[Term]:
+    """Walks down from the newest term, and only until nothing is left that one side has alone."""
+    reached_by = {left: _LEFT, right: _RIGHT}
+    queue = sorted((-term.serial, term) for term in reached_by)
+    alone, next_to_the_cone = set(reached_by), set(reached_by)
+    while alone:
+        _, term = heappop(queue)
+        if term in alone:
+            alone.remove(term)
+            next_to_the_cone.update(term.operands)
+        for operand in term.operands:
+            if operand.operator is not Operator.CONSTANT:
+                if operand not in reached_by:
+                    heappush(queue, (-operand.serial, operand))
+                reached_by[operand] = reached_by.get(operand, 0) | reached_by[term]
+                (alone.discard if reached_by[operand] == _BOTH else alone.add)(operand)
+    return _under_wiring(term for term in next_to_the_cone if reached_by.get(term) == _BOTH)
+
+
+def _under_wiring(terms: Iterable[Term]) -> set[Term]:
+    """A cut at wiring would hide how its neighbours relate."""
+    found, pending = set(), list(terms)
+    while pending:
+        if (term := pending.pop()) not in found:
+            found.add(term)
+            pending += term.operands if term.operator in WIRING else ()
+    return {term for term in found if term.operator not in WIRING}
 
 
 def related(goal: Term, facts: Mapping[Term, frozenset[Term]]) -> list[Term]:

@@ -12,7 +12,7 @@ from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Rung
 from ptxrw.proof.queries import Query
 from ptxrw.terms.free import is_unknown
-from ptxrw.terms.operators import Operator
+from ptxrw.terms.operators import DIVISIONS, Operator
 from ptxrw.terms.term import FALSE, Term
 from ptxrw.terms.walk import subterms
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 EFFORTS = (150_000, 2_000_000, 20_000_000, 200_000_000, 2_000_000_000)
 
 _EVALUATIONS_PER_UNIT = 40
-_DIVISIONS = frozenset({Operator.DIVIDE, Operator.SIGNED_DIVIDE, Operator.REMAINDER, Operator.SIGNED_REMAINDER})
 
 
 class Failure(Enum):
@@ -47,7 +46,7 @@ def _confirmed(query: Query, models: Iterable[Model]) -> Model | None:
 
 
 def _is_arithmetic(term: Term) -> bool:
-    return term.operator in _DIVISIONS or (term.operator is Operator.MULTIPLY and term.width > 8)
+    return term.operator in DIVISIONS or (term.operator is Operator.MULTIPLY and term.width > 8)
 
 
 class Search:

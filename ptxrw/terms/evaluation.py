@@ -1,19 +1,21 @@
 """Evaluates terms on many inputs at once, one in each numpy lane."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from itertools import accumulate
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
 
 from ptxrw.deadline import NEVER, Deadline
 from ptxrw.terms.free import is_free_application
-from ptxrw.terms.operators import ON_INTEGERS, Operator, mask
+from ptxrw.terms.operators import COMPARISONS, ON_INTEGERS, Operator, mask
 from ptxrw.terms.term import Term
 from ptxrw.terms.walk import is_input, subterms
 
 # Unsigned values that fit their width: uint64 up to 64 bits, Python integers beyond. One lane stands for all.
 Lanes: TypeAlias = npt.NDArray[Any]
+Computation: TypeAlias = Callable[..., Lanes]
 
 WORD = 64
 
@@ -66,41 +68,94 @@ _ON_WORDS: dict[Operator, Callable[[Lanes, Lanes, int], Lanes]] = {
 }
 
 
-def _binary(term: Term, a: Lanes, b: Lanes) -> Lanes:
-    width = term.operands[0].width
+_STAYING_IN_RANGE = frozenset(
+    {Operator.AND, Operator.OR, Operator.XOR, Operator.DIVIDE, Operator.SHIFT_RIGHT, Operator.SELECT}
+    | {Operator.CONSTANT, Operator.CONCAT}
+    | COMPARISONS
+)
+
+
+def _binary(operator: Operator, width: int) -> Computation:
     if width <= WORD:
-        return _ON_WORDS[term.operator](a, b, width).astype(np.uint64, copy=False)
-    return np.asarray(np.frompyfunc(ON_INTEGERS[term.operator], 3, 1)(a, b, width))
+        on_words = _ON_WORDS[operator]
+        return lambda a, b: on_words(a, b, width).astype(np.uint64, copy=False)
+    on_integers = np.frompyfunc(ON_INTEGERS[operator], 3, 1)
+    return lambda a, b: np.asarray(on_integers(a, b, width))
 
 
-def _concat(term: Term, parts: list[Lanes]) -> Lanes:
-    whole, offset = lanes_of([0], term.width), 0
-    for operand, part in zip(term.operands, parts, strict=True):
-        if operand.value != 0:
-            whole = whole | part.astype(whole.dtype, copy=False) << offset
-        offset += operand.width
-    return whole
+def _concat(term: Term) -> Computation:
+    storage = _storage(term.width)
+    offsets = list(accumulate((part.width for part in term.operands), initial=0))
+    places = [(index, offsets[index]) for index, part in enumerate(term.operands) if part.value != 0]
+
+    def concat(*parts: Lanes) -> Lanes:
+        whole = None
+        for index, offset in places:
+            part = parts[index].astype(storage, copy=False)
+            part = part << offset if offset else part
+            whole = part if whole is None else whole | part
+        return cast("Lanes", whole)
+
+    return concat
 
 
-def _unwrapped(term: Term, operands: list[Lanes]) -> Lanes:
+def _unwrapped(term: Term) -> Computation:
+    attribute = term.attribute
     match term.operator:
         case Operator.CONSTANT:
-            return lanes_of([term.attribute], term.width)
+            lanes = lanes_of([attribute], term.width)
+            return lambda: lanes
         case Operator.EXTRACT:
-            return operands[0] >> int(term.attribute)
+            return (lambda whole: whole >> attribute) if attribute else (lambda whole: whole)
         case Operator.APPLY:
-            applied: Lanes = term.attribute.on_lanes(operands)
-            return applied
+            return lambda *operands: attribute.on_lanes(operands)
         case Operator.CONCAT:
-            return _concat(term, operands)
+            return _concat(term)
         case Operator.SIGN_EXTEND:
-            sign = 1 << (term.operands[0].width - 1)
-            return (operands[0].astype(_storage(term.width), copy=False) ^ sign) - sign
+            sign, storage = 1 << (term.operands[0].width - 1), _storage(term.width)
+            return lambda narrow: (narrow.astype(storage, copy=False) ^ sign) - sign
         case Operator.SELECT:
-            return np.where(*operands)
+            return np.where
         case Operator.NOT:
-            return ~operands[0]
-    return _binary(term, *operands)
+            return np.invert
+    return _binary(term.operator, term.operands[0].width)
+
+
+def _computation(term: Term) -> Computation:
+    """How a term's lanes follow from those of its operands, which it never changes."""
+    compute, ones, storage = _unwrapped(term), mask(term.width), _storage(term.width)
+    if term.operator is Operator.APPLY or any(part.width > WORD for part in (term, *term.operands)):
+        return lambda *operands: (compute(*operands) & ones).astype(storage, copy=False)
+    is_top_slice = term.operator is Operator.EXTRACT and term.attribute + term.width == term.operands[0].width
+    if term.width == WORD or term.operator in _STAYING_IN_RANGE or is_top_slice:
+        return compute
+    word_of_ones = np.uint64(ones)
+    return lambda *operands: compute(*operands) & word_of_ones
+
+
+class Formula:
+    """Terms prepared for evaluating many times. A result may be an input or a constant, so it must not be changed."""
+
+    def __init__(self, roots: Iterable[Term]) -> None:
+        roots = list(roots)
+        terms = subterms(roots)
+        self.inputs = tuple(filter(is_input, terms))
+        constants = [term for term in terms if term.operator is Operator.CONSTANT]
+        computed = [term for term in terms if term.operands or term.operator is Operator.APPLY]
+        slots = {term: slot for slot, term in enumerate((*self.inputs, *constants, *computed))}
+        self._constants = [lanes_of([term.attribute], term.width) for term in constants]
+        self._steps = [(_computation(term), [slots[operand] for operand in term.operands]) for term in computed]
+        self._results = [slots[root] for root in roots]
+
+    def __call__(self, input_values: Iterable[Lanes]) -> list[Lanes]:
+        values = [*input_values, *self._constants]
+        for compute, slots in self._steps:
+            values.append(compute(*[values[slot] for slot in slots]))
+        return [values[slot] for slot in self._results]
+
+
+def _computed(term: Term, operands: list[Lanes]) -> Lanes:
+    return _computation(term)(*operands)
 
 
 class Evaluation:
@@ -109,7 +164,7 @@ class Evaluation:
     def __init__(
         self,
         value_of: Callable[[Term], Lanes],
-        result_of: Callable[[Term, list[Lanes]], Lanes] = _unwrapped,
+        result_of: Callable[[Term, list[Lanes]], Lanes] = _computed,
         deadline: Deadline = NEVER,
     ) -> None:
         self._value_of = value_of
@@ -119,12 +174,12 @@ class Evaluation:
 
     def __call__(self, root: Term) -> Lanes:
         values = self._values
-        for term in subterms([root], known=values):
-            self._deadline.check()
-            if is_input(term):
-                values[term] = self._value_of(term)
-            else:
-                compute = self._result_of if is_free_application(term) else _unwrapped
-                lanes = compute(term, [values[operand] for operand in term.operands])
-                values[term] = (lanes & mask(term.width)).astype(_storage(term.width), copy=False)
+        if root not in values:
+            for term in subterms([root], known=values):
+                self._deadline.check()
+                if is_input(term):
+                    values[term] = self._value_of(term)
+                else:
+                    compute = self._result_of if is_free_application(term) else _computed
+                    values[term] = compute(term, [values[operand] for operand in term.operands])
         return values[root]

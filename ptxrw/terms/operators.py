@@ -34,6 +34,9 @@ class Operator(IntEnum):
 
 COMPARISONS = frozenset({Operator.EQUAL, Operator.LESS, Operator.SIGNED_LESS})
 COMMUTATIVE = frozenset({Operator.AND, Operator.OR, Operator.XOR, Operator.ADD, Operator.MULTIPLY, Operator.EQUAL})
+DIVISIONS = frozenset({Operator.DIVIDE, Operator.SIGNED_DIVIDE, Operator.REMAINDER, Operator.SIGNED_REMAINDER})
+# Each bit of these depends on one bit of an operand at most.
+WIRING = frozenset({Operator.CONSTANT, Operator.EXTRACT, Operator.CONCAT, Operator.SIGN_EXTEND, Operator.NOT})
 
 
 def mask(width: int) -> int:
