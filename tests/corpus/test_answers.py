@@ -78,6 +78,11 @@ def test_every_kernel_has_an_answer():
     assert {f"{path.parent.name}/{path.stem}" for path in kernels} == ANSWERS.keys()
 
 
+def test_they_lint_clean():
+    report = ptxrw.lint(*(CORPUS / f"{name}.ptx" for name in ANSWERS))
+    assert report.verdict is ptxrw.Verdict.CLEAN
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", ANSWERS)
 def test_the_answer(name, device):
