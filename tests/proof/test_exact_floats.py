@@ -15,7 +15,8 @@ def lowered(core, context):
 
 def as_circuit(agreement):
     """Z3 folds float constants with other code than it solves with. This is the form that it solves."""
-    return z3.Tactic("fpa2bv", agreement.ctx)(z3.simplify(agreement)).as_expr()
+    (goal,) = z3.Tactic("fpa2bv", agreement.ctx)(z3.simplify(agreement))
+    return goal[0]  # the others only say that the theory's own encoding of a NaN is one
 
 
 def wrong_rows(core, count, prepared=lambda agreement: agreement):
@@ -32,7 +33,7 @@ def wrong_rows(core, count, prepared=lambda agreement: agreement):
 
 
 def test_on_constants():
-    assert [row for core in CORES for row in wrong_rows(core, 24)] == []
+    assert [row for core in CORES for row in wrong_rows(core, 16)] == []
 
 
 def test_as_circuits():

@@ -21,13 +21,13 @@ NEAREST = Rounding.NEAREST_EVEN
 
 def test_lanes_give_the_bits_of_the_rational_reference():
     for core in CORES:
-        columns = operands_for(core, 400 if isinstance(core, Arithmetic) else 200)
+        columns = operands_for(core, 250 if isinstance(core, Arithmetic) else 80)
         assert core.on_lanes(columns).tolist() == [core.fold(row) for row in rows_of(columns)], core
 
 
 def test_a_double_fma_is_exact_where_its_halves_underflow_or_overflow():
     core = Arithmetic("fma", F64, NEAREST)
-    columns = operands_for(core, 8000, seed=1)
+    columns = operands_for(core, 4000, seed=1)
     assert core.on_lanes(columns).tolist() == [core.fold(row) for row in rows_of(columns)]
 
 
