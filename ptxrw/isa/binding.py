@@ -20,7 +20,7 @@ from ptxrw.syntax.source import Source
 
 
 def bind(module: tree.Module) -> Program:
-    header: dict[str, tuple[str, ...]] = {}
+    header: dict[str, list[str]] = {}
     variables: dict[str, Variable] = {}
     functions: dict[str, tree.Function] = {}
     callees: dict[str, Callee] = {}
@@ -28,20 +28,20 @@ def bind(module: tree.Module) -> Program:
         match statement:
             case tree.Directive(name="alias", arguments=(alias, aliasee)) if alias in callees:
                 callees[alias] = Callee(aliasee, callees[alias].function)
-            case tree.Directive():
-                header.setdefault(statement.name, statement.arguments)
+            case tree.Directive(name="version" | "target" | "address_size"):
+                header.setdefault(statement.name, []).extend(statement.arguments)
             case tree.Declaration() if statement.space != "reg":
                 _add_variables(statement, variables)
             case tree.Function(name=name):
                 callees.setdefault(name, Callee(name, statement))
                 if name not in functions or functions[name].body is None:
                     functions[name] = statement
-    major, _, minor = "".join(header.get("version", ("0.0",))).partition(".")
+    major, _, minor = header.get("version", ["0.0"])[0].partition(".")
     return Program(
         module,
         version=(int(major), int(minor)),
-        target=next((word for word in header.get("target", ()) if word.startswith(("sm_", "compute_"))), ""),
-        address_size=32 if header.get("address_size") == ("32",) else 64,
+        target=next((word for word in reversed(header.get("target", [])) if word.startswith(("sm_", "compute_"))), ""),
+        address_size=32 if header.get("address_size") == ["32"] else 64,
         variables=variables,
         functions=functions,
         routines=_Routines(module.source, functions, {**variables, **callees}),

@@ -18,6 +18,7 @@ in order; other modifiers may come in any order.
     [], label     an address; a branch target
     ()            a list in parentheses, as in a call
     imm, any      an integer constant; anything
+    u32.sel       may have a selector or a minus sign, as in a video instruction
     u32?          may be left out
 """
 
@@ -111,7 +112,7 @@ _UNTYPED_SHAPES = {
     "any": Shape.ANY,
 }
 _ROLE = re.compile(
-    r"\+?(?P<vector>\{)?~?(?P<name>\w+|\[\]|\(\))(?P<counted>\*(?P<length>\d*))?\}?(?:\|(?P<second>\w+))?\??"
+    r"\+?(?P<vector>\{)?~?(?P<name>\w+|\[\]|\(\))(?:\.sel)?(?P<counted>\*(?P<length>\d*))?\}?(?:\|(?P<second>\w+))?\??"
 )
 
 
@@ -125,6 +126,7 @@ class Role:
     read: bool
     optional: bool
     relaxed: bool
+    selects: bool
     length: int | None  # of a vector: None where `.vN` gives it, 0 for any
     second_type_name: str | None
 
@@ -140,6 +142,7 @@ class Role:
             read=not written or "+" in text,
             optional="?" in text,
             relaxed="~" in text,
+            selects=".sel" in text,
             length=int(parts["length"] or 0) if parts["counted"] else None,
             second_type_name=parts["second"],
         )

@@ -58,9 +58,14 @@ def forms_spelled(spelling: Spelling) -> tuple[Form, ...]:
     return tuple(form for form in forms_by_opcode().get(spelling.opcode, ()) if form.spells(spelling))
 
 
+def fitting_forms(spelling: Spelling, operands: Sequence[Operand]) -> list[Form]:
+    """The forms with this spelling whose operands have these shapes."""
+    return [form for form in forms_spelled(spelling) if _fits(form, spelling, operands)]
+
+
 def choose_form(spelling: Spelling, operands: Sequence[Operand]) -> Form | None:
-    """Of the forms whose operands have these shapes, the first with the fewest registers of a wrong width."""
-    fitting = [form for form in forms_spelled(spelling) if _fits(form, spelling, operands)]
+    """Of the forms that fit, the first with the fewest registers of a wrong width."""
+    fitting = fitting_forms(spelling, operands)
     if len(fitting) > 1:
         return min(fitting, key=lambda form: _misfits(form, spelling, operands))
     return fitting[0] if fitting else None

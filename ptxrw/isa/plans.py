@@ -9,7 +9,7 @@ from typing import TypeAlias, cast
 
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.matching import choose_form
-from ptxrw.isa.operands import CARRY, Address, Negated, Operand, Register, atoms
+from ptxrw.isa.operands import CARRY, Address, Negated, Operand, Register, Special, atoms
 from ptxrw.isa.specials import is_sampled
 from ptxrw.isa.types import Kind
 
@@ -28,7 +28,7 @@ class Plan:
 
 
 def plan_for(spelling: Spelling, guard: Operand | None, operands: Sequence[Operand]) -> Plan:
-    form = choose_form(spelling, operands) if guard is None or _is_predicate(guard) else None
+    form = choose_form(spelling, operands) if guard is None or is_predicate(guard) else None
     if form is None:
         everything = _registers_at(range(len(operands)), operands, with_carry=True)
         return Plan(spelling, None, ~Effect.NONE, everything, everything)
@@ -48,9 +48,9 @@ def plan_for(spelling: Spelling, guard: Operand | None, operands: Sequence[Opera
     )
 
 
-def _is_predicate(guard: Operand) -> bool:
+def is_predicate(guard: Operand) -> bool:
     register = guard.operand if isinstance(guard, Negated) else guard
-    return isinstance(register, Register) and register.type.kind is Kind.PREDICATE
+    return isinstance(register, Register | Special) and register.type.kind is Kind.PREDICATE
 
 
 def _registers_at(indices: Iterable[int], sample: Sequence[Operand], *, with_carry: bool) -> Picker:

@@ -43,6 +43,7 @@ _MINIFLOAT_WIDTHS = {
     "e2m3": 8,
     "e3m2": 8,
     "e2m1": 4,
+    "e2m1p4": 8,
     "ue8m0": 8,
     "ue4m3": 8,
     "ue5m3": 8,

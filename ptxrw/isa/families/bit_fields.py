@@ -2,8 +2,10 @@
 
 from ptxrw.isa.arithmetic import absolute, at_most, chosen, leading_zeros, low_bits, ones_in
 from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.program import Operation
 from ptxrw.isa.state import State
 from ptxrw.isa.table import computes, instruction
+from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import Term, concat, constant, select
 
 _FERMI = "2.0 sm_20"
@@ -36,6 +38,7 @@ def find_nth_bit(state: State) -> None:
     ahead = select(offset.sign, _reversed(bits << constant(31, 32) - base), from_base)
     distance = _place_of_one(ahead, wanted)
     found = select(ones_in(ahead).less(wanted), _NOT_FOUND, select(offset.sign, base - distance, base + distance))
+    found = select(offset.equals(1 << 31), constant(0, 32), found)  # as on hardware, where its magnitude overflows
     state.write(0, select(base.less(32), found, state.undefined(32)))
 
 
@@ -60,19 +63,27 @@ def reverse_bits(_: Spelling, a: Term) -> Term:
     return _reversed(a)
 
 
-def _low_byte(value: Term, width: int) -> Term:
-    return value.bits(0, 8).resized(width)
+def _field_bound(value: Term, width: int) -> Term:
+    """A position or length. The ISA takes its lowest byte, but on hardware the 64-bit forms heed all of it."""
+    return (value.bits(0, 8) if width == 32 else value).resized(width)
 
 
-@computes(Form("bfe u32|u64|s32|s64", "T = T, u32, u32", _FERMI))
+def _check_bounds(operation: Operation) -> str | None:
+    bounds = (operand.value for operand in operation.operands[-2:] if isinstance(operand, Integer))
+    beyond = next((bound for bound in bounds if not 0 <= bound <= 255), None)
+    return None if beyond is None else f"a field's position and length must be from 0 to 255, not {beyond}"
+
+
+@computes(Form("bfe u32|u64|s32|s64", "T = T, u32, u32", _FERMI, check=_check_bounds))
 def extract_field(spelling: Spelling, a: Term, start: Term, length: Term) -> Term:
     signed = spelling.type.signed
-    return low_bits(a.shifted_right(_low_byte(start, a.width), signed=signed), _low_byte(length, 32), signed=signed)
+    shifted = a.shifted_right(_field_bound(start, a.width), signed=signed)
+    return low_bits(shifted, _field_bound(length, a.width), signed=signed)
 
 
-@computes(Form("bfi b32|b64", "T = T, T, u32, u32", _FERMI))
+@computes(Form("bfi b32|b64", "T = T, T, u32, u32", _FERMI, check=_check_bounds))
 def insert_field(_: Spelling, a: Term, b: Term, start: Term, length: Term) -> Term:
-    start, length = _low_byte(start, b.width), _low_byte(length, b.width)
+    start, length = _field_bound(start, b.width), _field_bound(length, b.width)
     if start.value is not None and length.value is not None:
         low, end = min(start.value, b.width), min(start.value + length.value, b.width)
         return concat([b.bits(0, low), a.bits(0, end - low), b.bits(end, b.width - end)])

@@ -2,6 +2,8 @@
 
 from ptxrw.isa.arithmetic import at_most
 from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.operands import Pair, Register
+from ptxrw.isa.program import Operation
 from ptxrw.isa.state import State
 from ptxrw.isa.table import computes, instruction
 from ptxrw.terms.term import Term, concat, constant
@@ -51,9 +53,16 @@ def _looked_up(table: Term, inputs: list[Term], width: int) -> Term:
     return first & if_set | ~first & if_clear
 
 
+def _check_predicate_result(operation: Operation) -> str | None:
+    match operation.operands[0]:
+        case Pair((_, Register())):
+            return None
+    return f"`{operation.spelling}` writes a predicate too, so its destination is `d|p`"
+
+
 @instruction(
     Form("lop3 b32", "T = T, T, T, imm", "4.3 sm_50"),
-    Form("lop3 and|or b32", "T|pred = T, T, T, imm, pred", "8.2 sm_70"),
+    Form("lop3 and|or b32", "T|pred = T, T, T, imm, pred", "8.2 sm_70", check=_check_predicate_result),
 )
 def any_logic(state: State) -> None:
     a, b, c, table, *other = state.sources()

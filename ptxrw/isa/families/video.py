@@ -95,7 +95,7 @@ def _check(operation: Operation) -> str | None:
 
 
 def _form(pattern: str, operands: str, since: str = "2.0 sm_20") -> Form:
-    return Form(pattern, operands, since, check=_check)
+    return Form(pattern, operands.replace("u32", "u32.sel"), since, check=_check)
 
 
 def _words(state: State) -> list[Term]:

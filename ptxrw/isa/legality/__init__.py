@@ -1,0 +1,1 @@
+"""What ptxas would refuse, and why. `checks` is the way in."""

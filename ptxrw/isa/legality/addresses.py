@@ -1,0 +1,105 @@
+"""Whether addresses suit their state spaces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ptxrw.isa.forms import Spelling
+from ptxrw.isa.legality.roles import name_of
+from ptxrw.isa.operands import Address, Displaced, Indexed, Operand, Register, Special, Variable
+from ptxrw.isa.program import Operation, Routine
+from ptxrw.isa.types import Kind
+
+_SPACES = ("global", "shared", "local", "const", "param")
+_REACHED_GENERICALLY = ("global", "shared", "local")
+# The instructions in which ptxas takes a 32-bit address for a sign of a 32-bit program.
+_NEED_WIDE_ADDRESSES = ("ld", "ldu", "st", "atom", "red", "prefetch", "prefetchu", "mbarrier")
+_NO_32_BITS = "ptxas no longer assembles 32-bit programs"
+
+
+def _spaces(spelling: Spelling) -> list[str]:
+    return [space for modifier in spelling.modifiers if (space := modifier.partition("::")[0]) in _SPACES]
+
+
+def _accesses(operation: Operation) -> Iterator[tuple[int, Address, str | None]]:
+    """Each address, with its index and its space: "generic", or None where the spelling does not tell."""
+    spaces = _spaces(operation.spelling) or ["generic"]
+    addresses = [
+        (index, Address(operand.array) if isinstance(operand, Indexed) else operand)
+        for index, operand in enumerate(operation.operands)
+        if isinstance(operand, Address | Indexed) and operation.opcode not in ("mov", "cvta")
+    ]
+    for number, (index, address) in enumerate(addresses):
+        yield index, address, spaces[number] if number < len(spaces) else None
+
+
+def why_misaddressed(operation: Operation) -> str | None:
+    for index, address, space in _accesses(operation):
+        if objection := _objection(address, space, operation.opcode):
+            return f"{name_of(operation, index)} {objection}"
+    return _why_not_taken(operation) if operation.opcode in ("mov", "cvta") else None
+
+
+def _objection(address: Address, space: str | None, opcode: str) -> str | None:
+    if address.rest:
+        return "has coordinates, which only textures, surfaces and tensors take"
+    match address.base:
+        case None:
+            return None if space in ("local", None) else "is a constant address, which only .local memory takes"
+        case Register(type=held) if held.kind in (Kind.FLOAT, Kind.PREDICATE) or held.width > 64:
+            return f"has a {held} register, where an address needs an integer of up to 64 bits"
+        case Register(type=held) if (
+            held.width == 32 and space in ("generic", "global") and opcode in _NEED_WIDE_ADDRESSES
+        ):
+            advice = "Name the state space, as with .shared, or use `cvta`" if space == "generic" else "Widen it first"
+            return f"is a 32-bit address in a {space} access, which needs 64 bits. {advice}"
+        case Variable() as variable:
+            return _space_objection(variable, space)
+        case Register() | Special():
+            return None
+    return "needs a register or a variable, with a constant after `+` at most"
+
+
+def _space_objection(variable: Variable, space: str | None) -> str | None:
+    reached = _REACHED_GENERICALLY if space == "generic" else (space,)
+    if space is None or variable.space in reached or variable.type.kind is Kind.OPAQUE:
+        return None
+    spelled = "names no state space" if space == "generic" else f"says .{space}"
+    return f"is in .{variable.space} memory, but the instruction {spelled}. Write .{variable.space}"
+
+
+def _variable_in(operand: Operand | None) -> Variable | None:
+    match operand:
+        case Address(base) | Displaced(base) | Indexed(base):
+            return _variable_in(base)
+    return operand if isinstance(operand, Variable) else None
+
+
+def _why_not_taken(operation: Operation) -> str | None:
+    """What is wrong with taking or converting an address."""
+    spelling, source = operation.spelling, operation.operands[1]
+    variable = _variable_in(source)
+    if operation.opcode == "mov":
+        truncated = isinstance(source, Variable) and source.space == "global" and spelling.type.width == 32
+        return f"{name_of(operation, 1)} has a 64-bit address, and {_NO_32_BITS}" if truncated else None
+    if spelling.type.width == 32:
+        return f"`{spelling}` works on 32-bit generic addresses, and {_NO_32_BITS}. Write .u64"
+    if "to" in spelling:
+        bare = isinstance(source, Variable | Indexed)
+        return f"{name_of(operation, 1)} is a variable, where a generic address is needed" if bare else None
+    objection = variable and _space_objection(variable, _spaces(spelling)[0])
+    return objection and f"{name_of(operation, 1)} {objection}"
+
+
+def why_parameter_misused(operation: Operation, routine: Routine) -> str | None:
+    for operand in operation.operands:
+        variable = _variable_in(operand)
+        if variable is None or variable.space != "param":
+            continue
+        if operation.opcode == "st" and variable in routine.parameters:
+            return f"the parameter `{variable.name}` is read-only"
+        if operation.opcode == "ld" and variable in routine.results:
+            return f"the result `{variable.name}` can only be written"
+        if operation.opcode == "mov" and variable not in (*routine.parameters, *routine.results):
+            return f"`{variable.name}` carries an argument or a result of a call, so it has no address"
+    return None

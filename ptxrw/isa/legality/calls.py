@@ -1,0 +1,96 @@
+"""Whether a call agrees with the function that it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ptxrw.isa.legality.problems import Fault, Problem, counted
+from ptxrw.isa.legality.roles import holds
+from ptxrw.isa.operands import Callee, Group, Operand, Register, Variable
+from ptxrw.isa.program import Operation, Routine
+from ptxrw.isa.scopes import variables_of
+from ptxrw.syntax import tree
+from ptxrw.syntax.tokens import quoted
+
+
+def call_problem(operation: Operation, routine: Routine) -> Problem | None:
+    operands = list(operation.operands)
+    results = _take_list(operands)
+    called = operands.pop(0) if operands else None
+    arguments = _take_list(operands) if isinstance(called, Callee) or operands[1:] else ()
+    callees = _possible_callees(called, operands)
+    if not callees:
+        cause = "a call needs a function, or a register and then a `.callprototype` or a list of `.calltargets`"
+        return (
+            None
+            if operands and isinstance(operands[-1], Variable)
+            else Problem(Fault.CALL, operation.instruction, cause)
+        )
+    for callee in callees:
+        if callee.function and (cause := _disagreement(callee.name, callee.function, results, arguments, routine)):
+            related = ((callee.function, f"{quoted(callee.name)} is declared here"),)
+            return Problem(Fault.CALL, operation.instruction, cause, related)
+    return None
+
+
+def _take_list(operands: list[Operand]) -> tuple[Operand, ...]:
+    if not operands or not isinstance(first := operands[0], Group):
+        return ()
+    del operands[0]
+    return first.items
+
+
+def _possible_callees(called: Operand | None, rest: Sequence[Operand]) -> list[Callee]:
+    match called, rest:
+        case (Callee() as callee, _) | (Register(), [Callee() as callee]):
+            return [callee]
+        case Register(), [Group(items)]:
+            return [item for item in items if isinstance(item, Callee)]
+    return []
+
+
+def _disagreement(
+    name: str, function: tree.Function, results: Sequence[Operand], arguments: Sequence[Operand], caller: Routine
+) -> str | None:
+    if function.kind == "entry":
+        return f"{quoted(name)} is a kernel, and only a `.func` can be called"
+    if len(results) != len(function.results):
+        return f"{quoted(name)} gives {counted(len(function.results), 'result')}, and this call takes {len(results)}"
+    parameters = function.parameters
+    is_variadic = bool(parameters) and None in parameters[-1].declarators[0].dimensions
+    if len(arguments) not in (len(parameters), len(parameters) - is_variadic):
+        return f"{quoted(name)} takes {counted(len(parameters), 'argument')}, not {len(arguments)}"
+    for noun, actuals, formals in (("result", results, function.results), ("argument", arguments, parameters)):
+        for number, (actual, formal) in enumerate(zip(actuals, formals, strict=False), 1):
+            if objection := _objection(actual, formal, caller):
+                return f"{noun} {number} of {quoted(name)} {objection}"
+    return None
+
+
+def _objection(actual: Operand, declaration: tree.Declaration, caller: Routine) -> str | None:
+    formal = next(variables_of(declaration, declaration.declarators[0]), None)
+    if formal is None or not isinstance(actual, Register | Variable):
+        return None
+    if isinstance(actual, Variable) and (actual.space != "param" or actual in caller.parameters):
+        return f"cannot be `{actual.name}`. Pass a register, a constant or a `.param` declared for the call"
+    if _agree(actual, formal):
+        return None
+    return f"is declared as {_described(formal)}, but `{actual.name}` is {_described(actual)}"
+
+
+def _is_array(operand: Register | Variable) -> bool:
+    return isinstance(operand, Variable) and bool(operand.declarator.dimensions)
+
+
+def _agree(actual: Register | Variable, formal: Variable) -> bool:
+    if _is_array(actual) != _is_array(formal) or not holds(actual.type, formal.type):
+        return False
+    if isinstance(actual, Register) or formal.size is None:
+        return True
+    return actual.size == formal.size and (actual.alignment == formal.alignment or not _is_array(actual))
+
+
+def _described(operand: Register | Variable) -> str:
+    if isinstance(operand, Register) or not _is_array(operand):
+        return str(operand.type)
+    return f".align {operand.alignment} {operand.type}[{(operand.size or 0) // operand.type.size or ''}]"

@@ -1,0 +1,133 @@
+"""The legality of a module, part by part, and the lowest version in which it is legal."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator
+from weakref import WeakKeyDictionary
+
+from ptxrw.isa.legality.declarations import Place, names_in_initialisers, why_misdeclared, why_no_type
+from ptxrw.isa.legality.floors import VERSIONS, Need, Version
+from ptxrw.isa.legality.functions import header_needs, header_objections, why_redeclared, why_unknown
+from ptxrw.isa.legality.header import header_problems, is_beyond_table, known_target
+from ptxrw.isa.legality.instructions import Judge, operation_needs
+from ptxrw.isa.legality.names import names_declared_by, statements_in
+from ptxrw.isa.legality.problems import Fault, Problem
+from ptxrw.isa.program import Program, Routine
+from ptxrw.syntax import tree
+from ptxrw.syntax.tokens import quoted
+
+_DIRECTIVE_FLOORS = {"address_size": "2.3", "alias": "6.3 sm_30", "branchtargets": "6.0 sm_30"}
+# Debug information took its present form in this version. What it needs exactly is not worked out.
+_DEBUG_VERSION = (7, 5)
+
+_judges: WeakKeyDictionary[Program, Judge] = WeakKeyDictionary()
+
+
+def module_problems(program: Program) -> Iterator[Problem]:
+    """What is wrong outside the bodies of functions."""
+    yield from header_problems(program)
+    statements = program.module.statements
+    for statement in statements:
+        match statement:
+            case tree.Declaration():
+                yield from _declaration_problems(program, statement, Place.MODULE)
+                yield from _initialiser_problems(statement, program.variables, program.functions)
+            case tree.Function():
+                yield from _function_problems(program, statement)
+            case tree.Instruction() | tree.Label() | tree.Scope():
+                yield Problem(Fault.DECLARATION, statement, "this belongs inside a function")
+    yield from _redeclarations(statements)
+    yield from _floor_problems(program, statements)
+
+
+def routine_problems(program: Program, routine: Routine) -> Iterator[Problem]:
+    """What is wrong in one body."""
+    if program not in _judges:
+        _judges[program] = Judge(program)
+    yield from _judges[program].problems(routine)
+    for clash in routine.clashes:
+        message = f"{quoted(clash.name)} is declared twice in one scope. Rename one, or give each its own braces"
+        yield Problem(Fault.DUPLICATE, clash.second, message, ((clash.first, "it is first declared here"),))
+    statements = list(statements_in(routine.function.body))
+    for statement in statements:
+        if isinstance(statement, tree.Declaration):
+            yield from _declaration_problems(program, statement, Place.BODY)
+    yield from _floor_problems(program, statements)
+
+
+def lowest_version(program: Program) -> Version:
+    """The oldest `.version` under which the table finds the module legal. It is never above the module's own."""
+    target = known_target(program)
+    if target is None or is_beyond_table(program):
+        return program.version
+    statements = list(program.module.statements)
+    needs: list[Need] = []
+    for routine in program.routines.values():
+        statements += statements_in(routine.function.body)
+        for operation in {operation.signature: operation for operation in routine.operations}.values():
+            if operation.form is None or operation.form.approximate:
+                return program.version
+            needs += operation_needs(operation, operation.form)
+    needs += (need for _, need in _needs(statements))
+    versions = [target.first_version or VERSIONS[0], *(need.version_on(target) or program.version for need in needs)]
+    if any(isinstance(statement, tree.Section) for statement in statements):
+        versions.append(_DEBUG_VERSION)
+    return min(max(versions), program.version)
+
+
+def _unknown_word(program: Program, node: tree.Node, cause: str) -> Problem:
+    return Problem(Fault.BEYOND_TABLE if is_beyond_table(program) else Fault.DECLARATION, node, cause)
+
+
+def _declaration_problems(program: Program, declaration: tree.Declaration, place: Place) -> Iterator[Problem]:
+    if cause := why_no_type(declaration):
+        yield _unknown_word(program, declaration, cause)
+    elif cause := why_misdeclared(declaration, place):
+        yield Problem(Fault.DECLARATION, declaration, cause)
+
+
+def _initialiser_problems(declaration: tree.Declaration, *known: Container[str]) -> Iterator[Problem]:
+    for name in names_in_initialisers(declaration):
+        if not any(name in names for names in known):
+            yield Problem(Fault.UNDECLARED, declaration, f"{quoted(name)} is not declared")
+
+
+def _function_problems(program: Program, function: tree.Function) -> Iterator[Problem]:
+    place = Place.KERNEL_PARAMETERS if function.kind == "entry" else Place.FUNCTION_PARAMETERS
+    for declaration in (*function.results, *function.parameters):
+        yield from _declaration_problems(program, declaration, place)
+    for directive in function.directives:
+        if cause := why_unknown(directive):
+            yield _unknown_word(program, directive, cause)
+    for node, cause in header_objections(function):
+        yield Problem(Fault.DECLARATION, node, cause)
+
+
+def _redeclarations(statements: Iterable[tree.Statement]) -> Iterator[Problem]:
+    latest: dict[str, tree.Statement] = {}
+    for statement in statements:
+        for name in names_declared_by(statement):
+            if name in latest and (cause := why_redeclared(latest[name], statement)):
+                related = ((latest[name], "it is declared here before"),)
+                yield Problem(Fault.DUPLICATE, statement, f"{quoted(name)} {cause}", related)
+            latest[name] = statement
+
+
+def _needs(statements: Iterable[tree.Statement]) -> Iterator[tuple[tree.Node, Need]]:
+    for statement in statements:
+        if isinstance(statement, tree.Directive):
+            if statement.name in _DIRECTIVE_FLOORS:
+                yield statement, Need(f"`.{statement.name}`", _DIRECTIVE_FLOORS[statement.name])
+            elif "inlined_at" in statement.arguments:
+                yield statement, Need("`inlined_at`", "7.2")
+        elif isinstance(statement, tree.Declaration) and statement.type == "b128":
+            yield statement, Need("`.b128`", "8.3 sm_70")
+        elif isinstance(statement, tree.Function):
+            yield from header_needs(statement)
+
+
+def _floor_problems(program: Program, statements: Iterable[tree.Statement]) -> Iterator[Problem]:
+    target = known_target(program)
+    for node, need in _needs(statements):
+        if cause := need.shortfall(program.version, target):
+            yield Problem(Fault.FLOOR, node, cause)

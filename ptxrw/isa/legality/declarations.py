@@ -1,0 +1,111 @@
+"""Declarations of registers and variables, with their initialisers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+
+from ptxrw.isa.legality.problems import suggestion
+from ptxrw.isa.types import TYPES, Kind, Type
+from ptxrw.syntax import tree
+from ptxrw.syntax.constants import evaluate
+from ptxrw.syntax.tokens import quoted
+
+_DECLARABLE = ("pred", "b128", "f16", "f16x2", "f32", "f64", "texref", "samplerref", "surfref")
+DECLARABLE_TYPES = (*_DECLARABLE, *(f"{kind}{width}" for kind in "bus" for width in (8, 16, 32, 64)))
+_WIDEST_VECTOR = 128
+
+
+class Place(Enum):
+    MODULE = auto()
+    BODY = auto()
+    KERNEL_PARAMETERS = auto()
+    FUNCTION_PARAMETERS = auto()
+
+
+_SPACES = {
+    Place.MODULE: ("global", "const", "shared", "tex"),
+    Place.BODY: ("reg", "local", "param", "global", "const", "shared"),
+    Place.KERNEL_PARAMETERS: ("param",),
+    Place.FUNCTION_PARAMETERS: ("param", "reg"),
+}
+_WHERE = {
+    Place.MODULE: "outside a function",
+    Place.BODY: "inside a function",
+    Place.KERNEL_PARAMETERS: "among a kernel's parameters",
+    Place.FUNCTION_PARAMETERS: "among a function's parameters",
+}
+
+
+def why_no_type(declaration: tree.Declaration) -> str | None:
+    name = declaration.type
+    if name in DECLARABLE_TYPES:
+        return None
+    if name in TYPES:
+        return f".{name} is a type of instructions only. Declare it as .b{max(TYPES[name].width, 8)}"
+    return f"there is no type {quoted(f'.{name}')}" + suggestion(
+        f".{name}", (f".{known}" for known in DECLARABLE_TYPES)
+    )
+
+
+def why_misdeclared(declaration: tree.Declaration, place: Place) -> str | None:
+    """For a declaration whose type exists."""
+    space, element, alignment = declaration.space.partition("::")[0], TYPES[declaration.type], declaration.alignment
+    if space not in _SPACES[place]:
+        return f"`.{space}` cannot be declared {_WHERE[place]}"
+    if element.kind is Kind.PREDICATE and (space != "reg" or declaration.lanes > 1):
+        return "a predicate must be a scalar `.reg`"
+    if declaration.lanes > 1 and (declaration.lanes > 4 or declaration.lanes * element.width > _WIDEST_VECTOR):
+        return f"a declared vector has at most 4 elements and {_WIDEST_VECTOR} bits"
+    if alignment is not None and alignment.bit_count() != 1:
+        return f"an alignment must be a power of two, not {alignment}"
+    objections = (_declarator_objection(declaration, declarator, place) for declarator in declaration.declarators)
+    return next(filter(None, objections), None)
+
+
+def _declarator_objection(declaration: tree.Declaration, declarator: tree.Declarator, place: Place) -> str | None:
+    name, dimensions, initialiser = quoted(declarator.name), declarator.dimensions, declarator.initialiser
+    if declaration.space == "reg" and dimensions:
+        return f"{name} cannot be an array of registers. Write `{declarator.name[:40]}<N>`, or use `.local`"
+    if initialiser is None:
+        may_be_open = declaration.linkage == "extern" or place is Place.FUNCTION_PARAMETERS
+        return (
+            f"{name} needs a length, an initialiser or `.extern`" if not all(dimensions) and not may_be_open else None
+        )
+    if declaration.space not in ("global", "const") or declaration.linkage == "extern":
+        return f"{name} cannot have an initialiser: only `.global` and `.const` definitions do"
+    element = TYPES[declaration.type]
+    lengths = (*dimensions, declaration.lanes) if declaration.lanes > 1 else dimensions
+    objection = None if element.kind is Kind.OPAQUE else _initialiser_objection(initialiser, lengths, element)
+    return objection and f"the initialiser of {name} {objection}"
+
+
+def _initialiser_objection(initialiser: tree.Expression, lengths: Sequence[int | None], element: Type) -> str | None:
+    values = [initialiser]
+    for length in lengths:
+        lists = [value for value in values if isinstance(value, tree.Braces)]
+        if len(lists) < len(values):
+            return "needs braces for each dimension"
+        if length and any(len(listed.items) > length for listed in lists):
+            return f"has more than {length} elements"
+        values = [item for listed in lists for item in listed.items]
+    kinds = {type(value if isinstance(value, tree.Integer | tree.Braces) else evaluate(value)) for value in values}
+    if tree.Braces in kinds:
+        return "has more braces than the variable has dimensions"
+    if tree.Integer in kinds and element.name in ("f32", "f64"):
+        return f"has an integer, where {element} needs a float such as 1.0"
+    if tree.Float in kinds and element.kind in (Kind.SIGNED, Kind.UNSIGNED):
+        return f"has a float, where {element} needs an integer"
+    return None
+
+
+def names_in_initialisers(declaration: tree.Declaration) -> Iterator[str]:
+    pending = [declarator.initialiser for declarator in declaration.declarators]
+    while pending:
+        match pending.pop():
+            case tree.Name(text) if text != "WARP_SZ":
+                yield text
+            case tree.Braces(items):
+                pending += [item for item in items if not isinstance(item, tree.Integer | tree.Float)]
+            case tree.Applied(_, inner) | tree.Binary("+", inner):
+                pending.append(inner)

@@ -1,0 +1,119 @@
+"""Judges instructions. Each kind of instruction that proves sound is remembered, and not judged again."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from ptxrw.isa.forms import Form
+from ptxrw.isa.legality.addresses import why_misaddressed, why_parameter_misused
+from ptxrw.isa.legality.calls import call_problem
+from ptxrw.isa.legality.floors import Need, needs_of
+from ptxrw.isa.legality.header import is_beyond_table, known_target
+from ptxrw.isa.legality.names import first_declarations, name_problem, order_problem
+from ptxrw.isa.legality.problems import Fault, Problem
+from ptxrw.isa.legality.roles import why_miscast, why_misshapen
+from ptxrw.isa.legality.spellings import may_be_legal, misplaced_modifier, why_misspelled
+from ptxrw.isa.matching import fitting_forms, forms_spelled
+from ptxrw.isa.operands import Callee, Group, Special, Variable, atoms
+from ptxrw.isa.plans import is_predicate
+from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.isa.specials import entry_of
+from ptxrw.syntax.tokens import quoted
+
+_NEED_SYNC = ("shfl", "vote")
+_SYNC_FROM = ((6, 4), 70)
+
+
+def operation_needs(operation: Operation, form: Form) -> Iterator[Need]:
+    yield from needs_of(form, operation.spelling)
+    for atom in atoms(Group(operation.operands)):
+        if isinstance(atom, Special) and entry_of(atom).since:
+            yield Need(f"`{atom.name}`", entry_of(atom).since)
+
+
+class Judge:
+    """For the instructions of one program."""
+
+    def __init__(self, program: Program) -> None:
+        self._version = program.version
+        self._target = known_target(program)
+        self._beyond_table = is_beyond_table(program)
+        self._variables = program.variables
+        self._declared_at = first_declarations(program.module)
+        self._sound: set[Hashable] = set()  # signatures that settle all
+        self._well_formed: set[Hashable] = set()  # signatures that leave particular names or constants to be judged
+
+    def problems(self, routine: Routine) -> Iterator[Problem]:
+        sound = self._sound
+        for operation in routine.operations:
+            if operation.signature not in sound and (problem := self._problem(operation, routine)):
+                yield problem
+
+    def _problem(self, operation: Operation, routine: Routine) -> Problem | None:
+        if operation.signature not in self._well_formed:
+            problem = name_problem(operation, routine, self._declared_at, beyond_table=self._beyond_table)
+            if problem := problem or self._form_problem(operation):
+                return problem
+            (self._well_formed if _has_particulars(operation) else self._sound).add(operation.signature)
+        return self._particular_problem(operation, routine)
+
+    def _form_problem(self, operation: Operation) -> Problem | None:
+        spelling, instruction = operation.spelling, operation.instruction
+        if operation.guard is not None and not is_predicate(operation.guard):
+            return Problem(Fault.OPERAND, instruction, "a guard must be a predicate register")
+        if operation.form is None:
+            return self._without_form(operation)
+        if misplaced := misplaced_modifier(spelling):
+            return Problem(Fault.SPELLING, instruction, misplaced)
+        problem = self._problem_as(operation.form, operation)
+        others = fitting_forms(spelling, operation.operands) if problem else ()
+        return problem if all(self._problem_as(form, operation) for form in others) else None
+
+    def _without_form(self, operation: Operation) -> Problem:
+        spelling, instruction = operation.spelling, operation.instruction
+        if self._beyond_table or may_be_legal(spelling):
+            message = f"the instruction table lacks this form of {quoted(str(spelling))}. It is taken to be legal"
+            return Problem(Fault.BEYOND_TABLE, instruction, f"{message}, and to have every effect")
+        if forms := forms_spelled(spelling):
+            return Problem(Fault.OPERAND, instruction, why_misshapen(operation, forms))
+        return Problem(Fault.SPELLING, instruction, why_misspelled(spelling))
+
+    def _problem_as(self, form: Form, operation: Operation) -> Problem | None:
+        if not form.approximate:
+            if cause := why_miscast(operation, form):
+                return Problem(Fault.OPERAND, operation.instruction, cause)
+            if cause := why_misaddressed(operation):
+                return Problem(Fault.ADDRESS, operation.instruction, cause)
+        return self._floor_problem(form, operation)
+
+    def _floor_problem(self, form: Form, operation: Operation) -> Problem | None:
+        needs = list(operation_needs(operation, form))
+        # The gravest first: a target that lacks the feature, then the highest version.
+        needs.sort(key=lambda need: need.version_on(self._target) or (99, 0), reverse=True)
+        if needs and (cause := needs[0].shortfall(self._version, self._target)):
+            # A newer version may have brought the feature to more targets.
+            return Problem(Fault.BEYOND_TABLE if self._beyond_table else Fault.FLOOR, operation.instruction, cause)
+        version, architecture = _SYNC_FROM
+        withdrawn = self._version >= version and self._target is not None and self._target.number >= architecture
+        if withdrawn and operation.opcode in _NEED_SYNC and "sync" not in operation.spelling:
+            cause = f"from PTX 6.4, `{operation.opcode}` needs .sync and a member mask on sm_70 and later"
+            return Problem(Fault.FLOOR, operation.instruction, cause)
+        return None
+
+    def _particular_problem(self, operation: Operation, routine: Routine) -> Problem | None:
+        if problem := order_problem(operation, self._variables, self._declared_at):
+            return problem
+        if operation.opcode == "call":
+            return call_problem(operation, routine)
+        if cause := why_parameter_misused(operation, routine):
+            return Problem(Fault.ADDRESS, operation.instruction, cause)
+        check = operation.form and operation.form.check
+        if check and (cause := check(operation)):
+            return Problem(Fault.OPERAND, operation.instruction, cause)
+        return None
+
+
+def _has_particulars(operation: Operation) -> bool:
+    if operation.opcode == "call" or (operation.form and operation.form.check):
+        return True
+    return any(isinstance(atom, Variable | Callee) for atom in atoms(Group(operation.operands)))

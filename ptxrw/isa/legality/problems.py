@@ -1,0 +1,44 @@
+"""What the legality check finds, and the words that its messages share."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from enum import Enum, auto
+
+from ptxrw.syntax.tokens import quoted
+from ptxrw.syntax.tree import Node
+
+
+class Fault(Enum):
+    SPELLING = auto()
+    OPERAND = auto()
+    ADDRESS = auto()
+    CALL = auto()
+    UNDECLARED = auto()
+    DUPLICATE = auto()
+    FLOOR = auto()
+    DECLARATION = auto()
+    BEYOND_TABLE = auto()  # the table cannot tell, so this one is no error
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    fault: Fault
+    node: Node
+    message: str
+    related: tuple[tuple[Node, str], ...] = ()
+
+
+def either(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence to end a message with, if a known word is close."""
+    nearest = get_close_matches(word[:80], list(known), n=1)
+    return f". Did you mean {quoted(nearest[0])}?" if nearest else ""

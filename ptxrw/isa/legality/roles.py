@@ -1,0 +1,205 @@
+"""Whether operands can play the roles that a form gives them: their number, shapes, kinds and types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ptxrw.isa.forms import Form, Role, Shape, Spelling
+from ptxrw.isa.legality.problems import counted, either
+from ptxrw.isa.matching import has_shape
+from ptxrw.isa.operands import (
+    Displaced,
+    Indexed,
+    Negated,
+    Operand,
+    Pair,
+    Register,
+    Selected,
+    Sink,
+    Special,
+    Variable,
+    Vector,
+)
+from ptxrw.isa.program import Operation
+from ptxrw.isa.types import TYPES, Kind, Type
+from ptxrw.syntax.spelling import format_expression
+from ptxrw.syntax.tokens import quoted
+from ptxrw.syntax.tree import Float, Integer
+
+_INTEGER_KINDS = (Kind.SIGNED, Kind.UNSIGNED)
+_TAKE_SPECIALS = ("mov", "cvt")
+_TAKE_VARIABLES = ("mov", "cvta", "mapa", "getctarank")
+_MAY_DISCARD = ("atom", "elect", "lop3", "match", "mbarrier", "setp")
+# These were narrower once, and `mov` still reads them so.
+_ONCE_NARROW = ("%tid", "%ntid", "%ctaid", "%nctaid", "%gridid")
+# In `cvt`, the ISA lets registers be wider than all but these.
+_NEVER_WIDER = ("bf16", "tf32")
+
+_SHAPE_NAMES = {
+    Shape.VALUE: "a register or a constant",
+    Shape.ADDRESS: "an address in brackets",
+    Shape.LABEL: "a label",
+    Shape.GROUP: "a list in parentheses",
+    Shape.CONSTANT: "an integer constant",
+}
+
+
+def holds(held: Type, wanted: Type, *, relaxed: bool = False) -> bool:
+    """Whether a register declared with one type may be used as another."""
+    if Kind.PREDICATE in (held.kind, wanted.kind):
+        return held is wanted
+    if held.width != wanted.width and not (relaxed and held.width > wanted.width):
+        return False
+    if Kind.BITS in (held.kind, wanted.kind) or held is wanted:
+        return True
+    return wanted.kind in _INTEGER_KINDS and (
+        held.name == "f16x2" or (held.kind in _INTEGER_KINDS and wanted.lanes == 1)
+    )
+
+
+def name_of(operation: Operation, index: int) -> str:
+    written = quoted(format_expression(operation.instruction.operands[index]))
+    return f"operand {index + 1} of `{operation.spelling}`, {written},"
+
+
+def why_misshapen(operation: Operation, forms: Sequence[Form]) -> str:
+    """Why the operands fit none of the forms that have the operation's spelling."""
+    spelling, operands = operation.spelling, operation.operands
+    misfits: dict[int, list[Role]] = {}
+    for roles in (form.roles_for(spelling, len(operands)) for form in forms):
+        if len(roles) == len(operands):
+            index = next(index for index, role in enumerate(roles) if not has_shape(operands[index], role, spelling))
+            misfits.setdefault(index, []).append(roles[index])
+    if not misfits:
+        *fewer, most = sorted({count for form in forms for count in _counts(form.all_roles(spelling))})
+        return f"`{spelling}` takes {either([*map(str, fewer), counted(most, 'operand')])}, not {len(operands)}"
+    index = max(misfits)
+    shapes = dict.fromkeys(_shape_name(role, spelling) for role in misfits[index])
+    return f"{name_of(operation, index)} must be {either(shapes)}"
+
+
+def _counts(roles: Sequence[Role]) -> range:
+    return range(sum(not role.optional for role in roles), len(roles) + 1)
+
+
+def _shape_name(role: Role, spelling: Spelling) -> str:
+    length = role.length_in(spelling)
+    if length != 1:
+        return f"a vector of {length}" if length else "a vector in braces"
+    return "a register" if role.written and role.shape is not Shape.GROUP else _SHAPE_NAMES.get(role.shape, "one value")
+
+
+def why_miscast(operation: Operation, form: Form) -> str | None:
+    """The first operand that has its role's shape, but not its kind or type."""
+    spelling, operands = operation.spelling, operation.operands
+    for index, role in enumerate(form.roles_for(spelling, len(operands))):
+        wanted = role.type_in(spelling)
+        if wanted is not None and (objection := _objection(operands[index], role, wanted, spelling)):
+            return f"{name_of(operation, index)} {objection}"
+    return None
+
+
+def _objection(operand: Operand, role: Role, wanted: Type, spelling: Spelling) -> str | None:
+    match operand:
+        case Pair((Sink(), Sink())):
+            return "discards both results"
+        case Pair((first, second)):
+            second_type = TYPES[role.second_type_name or "pred"]
+            if isinstance(second, Register) and not holds(second.type, second_type):
+                return f"has a {second.type} register after `|`, where a {second_type} is needed"
+            return _objection(first, role, wanted, spelling)
+        case Vector(items) if role.shape is Shape.VECTOR:
+            return _vector_objection(items, role, wanted, spelling)
+        case Vector():
+            return "takes no braces"
+        case Negated(inner, "-") | Selected(inner) if role.selects:
+            return _objection(inner, role, wanted, spelling)
+        case Register():
+            return _type_objection(operand.type, role, wanted, spelling)
+        case Sink():
+            return None if role.written and spelling.opcode in _MAY_DISCARD else "cannot be `_`"
+    return (
+        "is written, so it must be a register" if role.written else _source_objection(operand, role, wanted, spelling)
+    )
+
+
+def _source_objection(operand: Operand, role: Role, wanted: Type, spelling: Spelling) -> str | None:
+    match operand:
+        case Integer() | Float():
+            return _constant_objection(operand, wanted)
+        case Special():
+            return _special_objection(operand, role, wanted, spelling)
+        case Variable() | Indexed() if spelling.opcode not in _TAKE_VARIABLES:
+            return "is a variable in memory. Load it, or take its address with `mov`"
+        case Variable() | Indexed() | Displaced(Variable()) if wanted.kind in (Kind.FLOAT, Kind.PREDICATE):
+            return f"is an address, which cannot be read as {wanted}"
+        case Negated(inner, "!") if wanted.kind is Kind.PREDICATE:
+            return _objection(inner, role, wanted, spelling)
+        case Negated(_, operator):
+            return "cannot be negated in place. Use " + ("`not`" if operator == "!" else "`neg`")
+        case Selected():
+            return "has a selector, which only vector registers and video instructions take"
+    return None
+
+
+def _type_objection(held: Type, role: Role, wanted: Type, spelling: Spelling) -> str | None:
+    if holds(held, wanted, relaxed=role.relaxed):
+        return None
+    if wanted.kind is Kind.PREDICATE:
+        return f"is a {held} register, where a predicate is needed"
+    needed = _declarations_for(wanted) + (" or a wider .b type" if role.relaxed else "")
+    objection = f"is a {held} register, where {needed} is needed"
+    if spelling.opcode == "cvt" and _allowed_by_the_isa(held, role, wanted):
+        return f"{objection}. What the ISA says of `cvt` allows a wider register here, but ptxas refuses it"
+    return objection
+
+
+def _declarations_for(wanted: Type) -> str:
+    untyped = f".b{wanted.width}"
+    declarable = wanted.name in ("f16", "f16x2", "f32", "f64") or (wanted.kind in _INTEGER_KINDS and wanted.lanes == 1)
+    return f"{wanted} or {untyped}" if declarable else untyped
+
+
+def _allowed_by_the_isa(held: Type, role: Role, wanted: Type) -> bool:
+    if held.width <= wanted.width or wanted.lanes > 1 or wanted.name in _NEVER_WIDER:
+        return False
+    return holds(held, wanted, relaxed=True) or (held.kind is wanted.kind and not role.written)
+
+
+def _constant_objection(constant: Integer | Float, wanted: Type) -> str | None:
+    takes_floats = wanted.name in ("f32", "f64")
+    if (wanted.kind is Kind.FLOAT and not takes_floats) or wanted.lanes > 1:
+        return f"is a constant, and a {wanted} operand takes none. Move its bits to a register first"
+    if isinstance(constant, Integer):
+        return f"is an integer, where {wanted} needs a float such as {constant.value}.0" if takes_floats else None
+    if takes_floats or (wanted.kind is Kind.BITS and wanted.width == constant.width):
+        return None
+    return f"is a {constant.width}-bit float, where {wanted} is needed"
+
+
+def _special_objection(special: Special, role: Role, wanted: Type, spelling: Spelling) -> str | None:
+    if spelling.opcode not in _TAKE_SPECIALS:
+        return "is a special register, which only `mov` and `cvt` can read"
+    narrowed = spelling.opcode == "mov" and special.name.partition(".")[0] in _ONCE_NARROW
+    if wanted.kind is not Kind.FLOAT and holds(special.type, wanted, relaxed=role.relaxed or narrowed):
+        return None
+    return f"is a {special.type} special register, which cannot be read as {wanted}"
+
+
+def _vector_objection(items: Sequence[Operand], role: Role, wanted: Type, spelling: Spelling) -> str | None:
+    """ptxas gives a vector one type, made from those of its registers, and judges that."""
+    registers = [item.type for item in items if isinstance(item, Register)]
+    types = [held for held in registers if held.kind is not Kind.PREDICATE] or registers
+    constants = [item for item in items if isinstance(item, Integer | Float)]
+    if all(isinstance(item, Sink) for item in items):
+        return "has no register"
+    if role.written and constants:
+        return "is written, so it cannot hold a constant"
+    if not types:
+        return next(filter(None, (_constant_objection(constant, wanted) for constant in constants[:1])), None)
+    kinds = {Kind.UNSIGNED if held.signed else held.kind for held in types}
+    if len({held.width for held in types}) > 1 or kinds == {Kind.UNSIGNED, Kind.FLOAT}:
+        return f"mixes registers of the types {' and '.join(dict.fromkeys(map(str, types)))}"
+    untyped = Kind.BITS in kinds or (len(items) > 1 and kinds == {Kind.UNSIGNED} and types[0].width == wanted.width)
+    objection = _type_objection(TYPES[f"b{types[0].width}"] if untyped else types[0], role, wanted, spelling)
+    return objection and objection.replace("is a", "holds a", 1)

@@ -1,0 +1,170 @@
+"""Why a spelling fits no form, and the nearest one that does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import cache, lru_cache
+from itertools import takewhile
+
+from ptxrw.isa.forms import Form, Slot, Spelling
+from ptxrw.isa.legality.problems import either, suggestion
+from ptxrw.isa.matching import forms_spelled
+from ptxrw.isa.table import forms_by_opcode
+from ptxrw.isa.types import TYPES
+from ptxrw.syntax.tokens import quoted
+
+_MOST_MODIFIERS = 24  # beyond this, nothing legal is near
+_FORMS_TRIED = 3
+
+# ptxas reads these as part of the instruction's name, so they cannot come after other modifiers.
+_NAME_PARTS = {
+    **dict.fromkeys(("mul", "mad"), "lo|hi|wide"),
+    **dict.fromkeys(("mul24", "mad24", "madc", "dp2a"), "lo|hi"),
+    "shf": "l|r",
+}
+
+
+@dataclass
+class _Misfit:
+    """How a spelling falls into the slots of one form."""
+
+    form: Form
+    kept: dict[int, str] = field(default_factory=dict)  # by slot
+    wrong_types: dict[int, str] = field(default_factory=dict)  # by slot
+    extra: list[str] = field(default_factory=list)
+
+    @property
+    def missing(self) -> list[Slot]:
+        taken = self.kept | self.wrong_types
+        return [slot for index, slot in enumerate(self.form.slots) if not slot.optional and index not in taken]
+
+    @property
+    def distance(self) -> int:
+        """A writer is surer of types than of other modifiers, and a modifier in place of another is one mistake."""
+        extra_types = sum(modifier in TYPES for modifier in self.extra)
+        return 3 * len(self.wrong_types) + 2 * max(len(self.extra), len(self.missing)) + 2 * extra_types
+
+
+def _misfit(form: Form, spelling: Spelling) -> _Misfit:
+    misfit = _Misfit(form)
+    type_slots = (index for index, slot in enumerate(form.slots) if slot.holds_type)
+    for modifier in spelling.modifiers:
+        if modifier in TYPES:
+            places = (
+                index for index in type_slots if modifier in form.slots[index].choices or not form.slots[index].optional
+            )
+        else:
+            places = (
+                index for index, slot in enumerate(form.slots) if modifier in slot.choices and index not in misfit.kept
+            )
+        place = next(places, None)
+        if place is None:
+            misfit.extra.append(modifier)
+        else:
+            (misfit.kept if modifier in form.slots[place].choices else misfit.wrong_types)[place] = modifier
+    return misfit
+
+
+@cache
+def _vocabulary(opcode: str) -> frozenset[str]:
+    return frozenset(choice for form in forms_by_opcode()[opcode] for slot in form.slots for choice in slot.choices)
+
+
+@lru_cache(maxsize=4096)
+def may_be_legal(spelling: Spelling) -> bool:
+    """Whether the spelling falls among instructions of which the table has only approximate forms."""
+    forms = forms_by_opcode().get(spelling.opcode, ())
+    loose = [form for form in forms if form.approximate]
+    if len(loose) == len(forms):
+        return bool(forms)
+    names = (takewhile(lambda slot: len(slot.choices) == 1 and not slot.optional, form.slots) for form in loose)
+    return any(all(slot.choices[0] in spelling for slot in name) for name in names)
+
+
+def misplaced_modifier(spelling: Spelling) -> str | None:
+    part = spelling.choice(_NAME_PARTS.get(spelling.opcode, ""))
+    if part is None or spelling.modifiers[0] == part:
+        return None
+    corrected = ".".join((spelling.opcode, part, *(other for other in spelling.modifiers if other != part)))
+    return f".{part} must come straight after `{spelling.opcode}`. Write `{corrected}`"
+
+
+@lru_cache(maxsize=4096)
+def why_misspelled(spelling: Spelling) -> str:
+    forms = forms_by_opcode().get(spelling.opcode)
+    if forms is None:
+        return f"there is no instruction {quoted(spelling.opcode)}" + suggestion(
+            spelling.opcode.lower(), forms_by_opcode()
+        )
+    misfits = sorted((_misfit(form, spelling) for form in forms), key=lambda misfit: misfit.distance)
+    cause = _cause(spelling, misfits)
+    if len(spelling.modifiers) > _MOST_MODIFIERS:
+        return cause
+    candidates = (candidate for misfit in misfits[:_FORMS_TRIED] for candidate in _corrections(spelling, misfit))
+    nearest = next(filter(forms_spelled, candidates), None)
+    return cause if nearest is None else f"{cause}. The nearest legal spelling is `{nearest}`"
+
+
+def _cause(spelling: Spelling, misfits: list[_Misfit]) -> str:
+    opcode, best = spelling.opcode, misfits[0]
+    for modifier in spelling.modifiers:
+        if modifier not in _vocabulary(opcode):
+            return f"`{opcode}` has no {'type' if modifier in TYPES else 'modifier'} {quoted(f'.{modifier}')}"
+    if best.extra:
+        return _why_extra(spelling, best)
+    if best.wrong_types:
+        return f"`{spelling}` cannot have {either(f'.{name}' for name in best.wrong_types.values())} in that place"
+    if best.missing:
+        alike = [misfit for misfit in misfits if misfit.distance == best.distance and not misfit.extra]
+        choices = dict.fromkeys(choice for misfit in alike for slot in misfit.missing[:1] for choice in slot.choices)
+        return (
+            f"`{spelling}` needs {'a type' if best.missing[0].holds_type else either(f'.{name}' for name in choices)}"
+        )
+    objection = best.form.objection and best.form.objection(spelling)
+    return objection or f"the types of `{spelling}` are out of order"
+
+
+def _why_extra(spelling: Spelling, misfit: _Misfit) -> str:
+    extra = misfit.extra[0]
+    if extra in TYPES:
+        return f"{quoted(str(spelling))} has a type too many"
+    rival = next((kept for index, kept in misfit.kept.items() if extra in misfit.form.slots[index].choices), None)
+    if rival is not None:
+        return f".{extra} is written twice" if rival == extra else f".{rival} and .{extra} exclude each other"
+    rest = ".".join((spelling.opcode, *(modifier for modifier in spelling.modifiers if modifier != extra)))
+    return f".{extra} does not go with `{rest}`"
+
+
+def _corrections(spelling: Spelling, misfit: _Misfit) -> Iterator[Spelling]:
+    """The spelling made to fill the form's slots; then, in case the form objects, that with one more change."""
+    slots = misfit.form.slots
+    filled = dict(misfit.kept)
+    strangers = [modifier for modifier in misfit.extra if modifier not in _vocabulary(spelling.opcode)]
+    for index, slot in enumerate(slots):
+        if index in misfit.wrong_types:
+            filled[index] = _nearest_type(misfit.wrong_types[index], slot)
+        elif index not in filled:
+            meant = [choice for typo in strangers for choice in get_close_matches(typo[:80], slot.choices, 1, 0.7)]
+            if meant or not slot.optional:
+                filled[index] = (meant or slot.choices)[0]
+    variants = [
+        filled,
+        *({**filled, index: slot.choices[0]} for index, slot in enumerate(slots) if not slot.holds_type),
+        *({**filled, index: ""} for index in reversed(filled) if slots[index].optional),
+    ]
+    variants.sort(key=lambda variant: variant is not filled and all(variant.values()))
+    variants.append({index: modifier for index, modifier in filled.items() if not slots[index].optional})
+    for variant in variants:
+        yield Spelling.of(".".join((spelling.opcode, *(variant[index] for index in sorted(variant) if variant[index]))))
+
+
+def _nearest_type(name: str, slot: Slot) -> str:
+    given = TYPES[name]
+
+    def distance(choice: str) -> tuple[bool, int, bool]:
+        other = TYPES.get(choice, given)
+        return other.width < given.width, abs(other.width - given.width), other.kind is not given.kind
+
+    return min(slot.choices, key=distance)
