@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ptxrw.api.config import Config as Config
     from ptxrw.api.config import find_config as find_config
     from ptxrw.api.config import load_config as load_config
+    from ptxrw.api.equivalence import compare as compare
     from ptxrw.api.fix import fix as fix
     from ptxrw.api.fix_on_gpu import try_fix_on_gpu as try_fix_on_gpu
     from ptxrw.api.fmt import fmt as fmt
@@ -48,6 +49,7 @@ _HOMES = {
     "Config": "api.config",
     "find_config": "api.config",
     "load_config": "api.config",
+    "compare": "api.equivalence",
     "fix": "api.fix",
     "try_fix_on_gpu": "api.fix_on_gpu",
     "fmt": "api.fmt",

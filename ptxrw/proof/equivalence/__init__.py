@@ -1,0 +1,1 @@
+"""Is kernel B equivalent to kernel A? `strategies.decide` answers a `problem.Problem`."""
