@@ -1,19 +1,15 @@
 """Lowers terms to Z3's bit-vectors."""
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable
 
 import z3
 
 from ptxrw.deadline import Deadline
+from ptxrw.proof.exact_floats import lower
 from ptxrw.proof.smt import Expression, Lowering
-from ptxrw.terms.functions import Function
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term
-
-# Spells a function out for those operands, or leaves it uninterpreted with None.
-Interpretation: TypeAlias = Callable[[Function, Sequence[Expression]], Expression | None]
 
 _ARITHMETIC: dict[Operator, Callable[..., Expression]] = {
     Operator.NOT: operator.invert,
@@ -39,9 +35,11 @@ _COMPARISONS: dict[Operator, Callable[..., Expression]] = {
 
 
 class BitVectorLowering(Lowering[Expression]):
-    def __init__(self, deadline: Deadline, interpretation: Interpretation | None = None) -> None:
+    """Without `exact_floats` it spells out only minima and maxima, which are cheap."""
+
+    def __init__(self, deadline: Deadline, *, exact_floats: bool = False) -> None:
         super().__init__(deadline)
-        self._interpretation = interpretation
+        self._exact_floats = exact_floats
         self._true, self._false = z3.BitVecVal(1, 1, self.context), z3.BitVecVal(0, 1, self.context)
 
     def unsigned(self, term: Term) -> Expression:
@@ -71,5 +69,5 @@ class BitVectorLowering(Lowering[Expression]):
         return _ARITHMETIC[term.operator](*operands)
 
     def _application(self, term: Term, operands: list[Expression]) -> Expression:
-        spelled = self._interpretation(term.attribute, operands) if self._interpretation else None
+        spelled = lower(term.attribute, operands) if self._exact_floats or term.attribute.semilattice else None
         return self._uninterpreted(term, operands) if spelled is None else spelled

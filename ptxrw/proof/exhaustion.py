@@ -35,7 +35,8 @@ class _Domain:
         width = self.bounds.width
         indices = indices if width <= WORD else indices.astype(object)
         if self.size == self.bounds.span + 1:
-            return (indices + self.bounds.low) & mask(width)
+            in_bounds: Lanes = (indices + self.bounds.low) & mask(width)
+            return in_bounds
         places = [place for place in range(width) if self.read_bits >> place & 1]
         return sum(((indices >> rank & 1) << place for rank, place in enumerate(places)), lanes_of([0], width))
 

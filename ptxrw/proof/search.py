@@ -121,9 +121,10 @@ class Search:
         if effort == EFFORTS[0]:
             return Failure.NEEDS_MORE_EFFORT
         from ptxrw.proof.bit_vectors import BitVectorLowering
-        from ptxrw.proof.exact_floats import lower
 
-        return self._judged(BitVectorLowering(self._deadline, lower).solve(self.query, effort), Rung.EXACT_FLOATS)
+        return self._judged(
+            BitVectorLowering(self._deadline, exact_floats=True).solve(self.query, effort), Rung.EXACT_FLOATS
+        )
 
     def _judged(self, result: Model | bool, rung: Rung) -> Answer | Failure:
         if isinstance(result, bool):

@@ -91,7 +91,7 @@ def _concat(term: Term) -> Computation:
     def concat(*parts: Lanes) -> Lanes:
         whole = None
         for index, offset in places:
-            part = parts[index].astype(storage, copy=False)
+            part: Lanes = parts[index].astype(storage, copy=False)
             part = part << offset if offset else part
             whole = part if whole is None else whole | part
         return cast("Lanes", whole)

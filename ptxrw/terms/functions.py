@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Lanes
+    from ptxrw.terms.term import Term
 
 
 class Function(ABC):
@@ -34,4 +35,8 @@ class Function(ABC):
 
     def fold(self, operands: Sequence[int]) -> int | None:
         """The result for constants, or None to keep the application as a term."""
+        return None
+
+    def simplified(self, operands: Sequence[Term]) -> Term | None:
+        """An equal term that is the more usual way to write this application."""
         return None

@@ -271,6 +271,8 @@ def apply(function: Function, width: int, *operands: Term) -> Term:
     values = [operand.value for operand in operands if operand.value is not None]
     if len(values) == len(operands) and (folded := function.fold(values)) is not None:
         return constant(folded, width)
+    if (simpler := function.simplified(operands)) is not None:
+        return simpler
     if function.commutative and operands[1].serial < operands[0].serial:
         operands = (operands[1], operands[0], *operands[2:])
     return _shared(Operator.APPLY, width, operands, function)

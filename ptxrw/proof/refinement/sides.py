@@ -175,7 +175,7 @@ class Side:
             case tuple():
                 return tuple(map(self._outline, part))
             case _ if is_dataclass(part) and not isinstance(part, Type | tree.Node):
-                return type(part), *(self._outline(getattr(part, field.name)) for field in fields(part))
+                return type(part).__name__, *(self._outline(getattr(part, field.name)) for field in fields(part))
         return part
 
 

@@ -114,8 +114,9 @@ class Unification:
     def _initial_value(self, register: Register) -> Term:
         """The constant that the edit puts in a register ahead of all other uses, if it does."""
         values, flow = self._new.values, self._new.flow
-        first, *later = values.definitions.writers[register] or [None]
-        if first is not None and first not in self._pairing.unchanged:
+        writers = values.definitions.writers[register]
+        if writers and writers[0] not in self._pairing.unchanged:
+            first, *later = writers
             uses = (*later, *values.definitions.readers[register])
             content = values.after(first, register)
             if content.value is not None and all(flow.always_precedes(first, use) for use in uses):

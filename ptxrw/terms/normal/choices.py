@@ -23,7 +23,10 @@ def _extreme(signed: bool, least: bool, a: Term, b: Term) -> Term:
 class Choices:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
-        self._extremes = {kind: Chains(partial(_extreme, *kind)) for kind in product((False, True), repeat=2)}
+        self._extremes = {
+            (signed, least): Chains(partial(_extreme, signed, least))
+            for signed, least in product((False, True), repeat=2)
+        }
 
     def is_extreme(self, term: Term) -> bool:
         return any(term in chains for chains in self._extremes.values())
