@@ -13,7 +13,7 @@ from click.shell_completion import ShellComplete
 from click.testing import CliRunner
 from support.cli import document, ptxrw
 from support.demo_rules import BUG
-from support.kernels import CORPUS, kernel
+from support.kernels import kernel
 
 import ptxrw as package
 from ptxrw.cli.main import program
@@ -110,12 +110,12 @@ def test_ctrl_c_is_quiet():
 
 
 def test_colour_on_a_terminal_only():
-    command = [*PROGRAM, "lint", CORPUS / "masked_pack.ptx"]
+    command = [*PROGRAM, "lint", "missing.ptx"]
     screen, terminal = pty.openpty()
-    subprocess.run(command, stdout=terminal, env=os.environ | {"NO_COLOR": ""})
+    subprocess.run(command, stderr=terminal, env=os.environ | {"NO_COLOR": ""})
     assert b"\x1b[31m" in os.read(screen, 4096)
     os.close(screen), os.close(terminal)
-    assert b"\x1b" not in subprocess.run(command, capture_output=True).stdout
+    assert b"\x1b" not in subprocess.run(command, capture_output=True).stderr
 
 
 def modules_after(code):

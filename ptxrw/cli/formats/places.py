@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from ptxrw.errors import InputError
@@ -44,7 +43,6 @@ def shortened(path: str) -> str:
     return str(given.relative_to(here)) if given.is_relative_to(here) else path
 
 
-@lru_cache(maxsize=256)
 def _located(path: str, module_folder: Path) -> str:
     """A build may have run in another folder or on another machine, so the end of its path is tried here too."""
     parts = PurePosixPath(path[:_MAX_PATH_LENGTH].replace("\\", "/").lstrip("/")).parts
@@ -52,7 +50,6 @@ def _located(path: str, module_folder: Path) -> str:
     return next(filter(os.path.isfile, (path, str(module_folder / path), *endings)), path)
 
 
-@lru_cache(maxsize=16)
 def _lines_of(path: str) -> list[bytes]:
     try:
         # Only a regular file: reading a pipe or a device could wait for ever.
