@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import z3
 
+from ptxrw.deadline import Deadline
 from ptxrw.proof.smt import Expression, Lowering
-from ptxrw.terms.bounds import Interval
+from ptxrw.terms.bounds import Bounds, Interval, unbounded
 from ptxrw.terms.operators import DIVISIONS, Operator, mask, to_signed
 from ptxrw.terms.term import Term
 
@@ -56,6 +58,10 @@ def _magnitude(number: Congruent) -> Expression:
 class IntegerLowering(Lowering[Congruent]):
     """Wide bitwise operators and shifts by a variable are left uninterpreted."""
 
+    def __init__(self, deadline: Deadline, bounds: Mapping[Term, Bounds]) -> None:
+        super().__init__(deadline)
+        self._bounds = bounds
+
     def unsigned(self, term: Term) -> Expression:
         return self(term).wrapped(term.width).expression
 
@@ -68,7 +74,7 @@ class IntegerLowering(Lowering[Congruent]):
                 value = to_signed(term.attribute, term.width) if term.width > 1 else term.attribute
                 return Congruent(z3.IntVal(value, self.context), Interval(value, value))
             case Operator.SYMBOL | Operator.UNDEFINED:
-                return self._in_range(self._input(term), term.width)
+                return self._in_range(self._input(term), self._bounds.get(term, unbounded(term.width)))
             case Operator.EXTRACT:
                 whole, low = operands[0], term.attribute
                 quotient = whole.expression / (1 << low) if low else whole.expression
@@ -132,8 +138,10 @@ class IntegerLowering(Lowering[Congruent]):
         return whole
 
     def _opaque(self, term: Term) -> Congruent:
-        return self._in_range(self._uninterpreted(term, list(map(self.unsigned, term.operands))), term.width)
+        result = self._uninterpreted(term, list(map(self.unsigned, term.operands)))
+        return self._in_range(result, unbounded(term.width))
 
-    def _in_range(self, expression: Expression, width: int) -> Congruent:
-        self._side_conditions += [expression >= 0, expression <= mask(width)]
-        return Congruent(expression, Interval(0, mask(width)))
+    def _in_range(self, expression: Expression, bounds: Bounds) -> Congruent:
+        low, high, _ = bounds
+        self._side_conditions += [expression >= low, expression <= high]
+        return Congruent(expression, Interval(low, high))

@@ -15,13 +15,12 @@ from ptxrw.proof.search import EFFORTS, Answer, Search, sampled_model
 from ptxrw.terms.free import is_unknown
 from ptxrw.terms.normal import Normaliser, conjuncts
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import Term, all_of
+from ptxrw.terms.term import TRUE, Term, all_of
 from ptxrw.terms.walk import subterms
 
 _CONTEXTS_KEPT = 32
 _SEARCHES_KEPT = 4096
 _DEEPEST_SPLIT = 3
-_LARGEST_UNMERGED = 600  # terms in a goal that goes to a solver before its inner terms are merged
 
 
 def prove(claim: Term, *, given: Sequence[Term] = (), deadline: Deadline) -> Outcome:
@@ -48,7 +47,7 @@ class Prover:
         facts = (*self._given, *given)
         try:
             context = self._context(facts)
-            answer = self._decided(context.normaliser(claim), context, EFFORTS[:patience])
+            answer = self._decided(claim, context, EFFORTS[:patience])
         except OutOfTimeError as error:
             return Unknown(error.reason)
         if isinstance(answer, Model):
@@ -63,58 +62,70 @@ class Prover:
         return self._context((*self._given, *given)).normaliser
 
     def _decided(self, claim: Term, context: Context, efforts: Sequence[int]) -> Answer | Unknown:
-        if claim.value == 1 or context.contradictory:
+        normal = context.normaliser(claim)
+        if normal is TRUE or context.contradictory:
             return Rung.NORMAL_FORM
-        if (model := sampled_model(context.query_of(~claim), self._deadline)) is not None:
+        if (model := sampled_model(context.query_of(~normal), self._deadline)) is not None:
             return model
-        highest = Rung.NORMAL_FORM
-        pending: Iterable[Obligation] = self._split(claim, context)
+        rungs = {Rung.NORMAL_FORM}
+        pending = self._first_obligations(claim, context, rungs)
         for effort in efforts:
             left_open = []
-            for obligation, answer in self._attempts(pending, effort):
+            for obligation, answer in self._attempts(pending, effort, rungs):
                 if isinstance(answer, Model):
                     return answer
                 if answer is None:
                     left_open.append(obligation)
                 else:
-                    highest = max(highest, answer)
+                    rungs.add(answer)
             if not left_open:
-                return highest
+                return max(rungs)
             if all(obligation.hopeless for obligation in left_open):
                 return Unknown("it depends on the exact bits of an approximate or unmodelled operation")
-            pending = left_open
+            pending = iter(left_open)
         return Unknown("the solver gave up")
 
-    def _attempts(self, pending: Iterable[Obligation], effort: int) -> Iterator[tuple[Obligation, Answer | None]]:
+    def _first_obligations(self, claim: Term, context: Context, rungs: set[Rung]) -> Iterator[Obligation]:
+        """From the first that is not easy, those of the claim merged as written: normal forms dissolve inner terms."""
+        normal = context.normaliser(claim)
+        done = set()
+        for obligation in self._split(normal, context):
+            if obligation.is_large or obligation.advance(EFFORTS[0]) is None:
+                break
+            done.add((obligation.goal, obligation.context.facts))
+            yield obligation
+        else:
+            return
+        for obligation in self._split(self._merged(claim, context, EFFORTS[0], rungs), context):
+            if (obligation.goal, obligation.context.facts) not in done:
+                yield obligation
+
+    def _attempts(
+        self, pending: Iterable[Obligation], effort: int, rungs: set[Rung]
+    ) -> Iterator[tuple[Obligation, Answer | None]]:
         """Each obligation with its answer, or else those that merging its inner terms leaves, with theirs."""
         for obligation in pending:
-            too_large = effort == EFFORTS[0] and len(subterms([obligation.goal])) > _LARGEST_UNMERGED
-            answer = None if too_large else obligation.advance(effort)
-            if answer is not None:
-                yield obligation, answer
-                continue
-            goal, rung = self._merged(obligation, effort)
-            if goal is obligation.goal:
-                yield obligation, obligation.advance(effort) if too_large else None
-                continue
-            yield obligation, rung
-            for rest in self._split(~goal, obligation.context):
+            answer = None if obligation.is_large else obligation.advance(effort)
+            goal = (
+                obligation.goal
+                if answer is not None
+                else self._merged(obligation.goal, obligation.context, effort, rungs)
+            )
+            for rest in [obligation] if goal is obligation.goal else self._split(~goal, obligation.context):
                 yield rest, rest.advance(effort)
 
-    def _merged(self, obligation: Obligation, effort: int) -> tuple[Term, Rung]:
+    def _merged(self, term: Term, context: Context, effort: int, rungs: set[Rung]) -> Term:
         from ptxrw.proof.merging import merged
 
-        context, rungs = obligation.context, [Rung.NORMAL_FORM]
-
-        def always_equal(a: Term, b: Term) -> bool:
-            for part in self._split(context.normaliser(a.equals(b)), context):
+        def holds(equation: Term) -> bool | None:
+            for part in self._split(equation, context):
                 answer = part.advance(effort)
                 if not isinstance(answer, Rung):
-                    return False
-                rungs.append(answer)
+                    return None if answer is None else False
+                rungs.add(answer)
             return True
 
-        return merged(obligation.goal, context.query, context.normaliser, always_equal, self._deadline), max(rungs)
+        return merged(term, context, holds, self._deadline)
 
     def _split(self, claim: Term, context: Context, depth: int = 0) -> Iterator[Obligation]:
         """An obligation for each conjunct, with the premises of an implication moved among the facts."""

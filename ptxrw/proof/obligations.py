@@ -16,6 +16,7 @@ from ptxrw.terms.term import FALSE, Term, all_of
 from ptxrw.terms.walk import subterms
 
 _CONE_DEPTHS = (0, 2)
+_LARGEST_UNMERGED = 600  # terms in a cone that goes to a solver before its inner terms are merged
 
 
 class Context:
@@ -51,13 +52,23 @@ class Obligation:
         self.goal = goal
         self.context = context
         self.hopeless = False
+        self._answer: Answer | None = None
         self._search_for = search_for
         self._deadline = deadline
         self._abstractions: list[Abstraction] = []
         self._unmade = self._each_abstraction()
         self._hints: dict[Abstraction, Search] = {}
 
+    @property
+    def is_large(self) -> bool:
+        return len(next(self._tried_in_turn()).query.terms) > _LARGEST_UNMERGED
+
     def advance(self, effort: int) -> Answer | None:
+        if self._answer is None:
+            self._answer = self._tried(effort)
+        return self._answer
+
+    def _tried(self, effort: int) -> Answer | None:
         searches = []
         for abstraction in self._tried_in_turn():
             search = self._search_for(abstraction.query)

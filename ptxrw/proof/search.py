@@ -19,7 +19,7 @@ from ptxrw.terms.walk import subterms
 if TYPE_CHECKING:
     from ptxrw.proof.exhaustion import Exhaustion
 
-# In Z3's resource units, of which a few million take a second.
+# In Z3's resource units, of which about a million take a second.
 EFFORTS = (150_000, 2_000_000, 20_000_000, 200_000_000, 2_000_000_000)
 
 _EVALUATIONS_PER_UNIT = 40
@@ -108,7 +108,8 @@ class Search:
             return Failure.CANNOT_DECIDE
         from ptxrw.proof.integers import IntegerLowering
 
-        return self._judged(IntegerLowering(self._deadline).solve(self.query, effort // 4), Rung.INTEGERS)
+        lowering = IntegerLowering(self._deadline, self.query.bounds)
+        return self._judged(lowering.solve(self.query, effort // 4), Rung.INTEGERS)
 
     def _by_bit_vectors(self, effort: int) -> Answer | Failure:
         from ptxrw.proof.bit_vectors import BitVectorLowering

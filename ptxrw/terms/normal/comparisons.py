@@ -60,6 +60,8 @@ class Comparisons:
                 return self.equal(first, second ^ value)
             case Operator.XOR, (first, second) if value.value == 0:
                 return self.equal(first, second)
+            case Operator.OR, (first, second) if value.value == 0:
+                return self._builder.logic.both(self.equal(first, value), self.equal(second, value))
         return None
 
     def less(self, a: Term, b: Term, *, signed: bool) -> Term:

@@ -113,6 +113,12 @@ class Normaliser:
         """The normal form of the term's operation on other operands, which are normal."""
         return self._builder.rebuilt(term, operands)
 
+    def resized(self, form: Term, width: int) -> Term:
+        return self._builder.slices.slice(form, 0, min(width, form.width)).resized(width)
+
+    def equation(self, form: Term, other_form: Term) -> Term:
+        return self._builder.comparisons.equal(form, other_form)
+
     def bounds(self, term: Term) -> Bounds:
         return self._builder.ranges(self(term))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import partial, reduce
 from typing import TYPE_CHECKING
@@ -69,16 +70,21 @@ class Sums:
         return self.total(addends, width, -left.constant * right.constant)
 
     def balanced(self, a: Term, b: Term) -> tuple[Term, Term]:
-        """The sides of an equation with what they share cancelled, and with no negative coefficient on either."""
+        """The sides of an equation less their shared addends and odd factor, with no negative coefficient on either."""
         if not any(self.is_sum(part) for side in (a, b) for part in (side, *side.operands)):
             return a, b
         width = a.width
         difference = self._polynomials.of([(a, 1), (b, -1)], width)
         monomials = [(atom, to_signed(value, width)) for atom, value in self._polynomials.monomials(difference)]
-        sign = -1 if monomials and monomials[0][1] < 0 else 1
-        left = [(atom, value * sign) for atom, value in monomials if value * sign > 0]
-        right = [(atom, -value * sign) for atom, value in monomials if value * sign < 0]
-        return self.total(left, width), self.total(right, width, -sign * difference.constant)
+        if not monomials:
+            return constant(difference.constant, width), constant(0, width)
+        divisor = math.gcd(*(value for _, value in monomials))
+        divisor >>= trailing_zeros(divisor, width)
+        divisor *= -1 if monomials[0][1] < 0 else 1
+        left = [(atom, value // divisor) for atom, value in monomials if value // divisor > 0]
+        right = [(atom, -value // divisor) for atom, value in monomials if value // divisor < 0]
+        offset = -difference.constant * pow(divisor, -1, 1 << width)
+        return self.total(left, width), self.total(right, width, offset)
 
     def shared_addends(self, a: Term, b: Term) -> tuple[Term, Term, Term] | None:
         """The sum of the monomials that both have, and what is left of each."""
