@@ -18,7 +18,8 @@ from ptxrw.launch.parameters import fill_globals, fill_parameters
 from ptxrw.launch.results import FinalBuffer
 from ptxrw.machine.kernels import check_shape, kernel_named, parameters_of, settable_variables, slots_of
 
-ALL_ONES = 0xFFFFFFFF
+# All ones would add as -1, which moves a float by one ulp and passes for rounding.
+DIRT = 0xDEADBEEF
 SECONDS_PER_KERNEL = 10.0
 
 
@@ -53,7 +54,7 @@ class Gpu:
         launch: Launch,
         assembler: Assembler,
         *,
-        dirt: int = ALL_ONES,
+        dirt: int = DIRT,
         seconds: float = SECONDS_PER_KERNEL,
     ) -> RunOutcome:
         """Runs a kernel after filling registers and shared memory with `dirt`. After `seconds` it counts as hung."""

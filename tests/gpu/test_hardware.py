@@ -8,6 +8,7 @@ from support.programs import program_of
 
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failure
+from ptxrw.gpu.runner import DIRT
 from ptxrw.gpu.trial import try_fix
 from ptxrw.launch import load_launch
 from ptxrw.toolchain import require_ptxas
@@ -62,7 +63,7 @@ def test_large_shared_memory_starts_dirty(run):
     body = "ld.volatile.shared.u32 %r1, [memory+60000];" + STORE_PER_BLOCK
     before = ".extern .shared .align 4 .b8 memory[];"
     outcome = run(body, buffer("u32", 64, fill=0), before=before, grid=64, shared=2**16)
-    assert words(outcome) == [0xFFFFFFFF] * 64
+    assert words(outcome) == [DIRT] * 64
 
 
 def test_clusters(gpu, run):

@@ -15,7 +15,7 @@ from ptxrw.errors import OutOfTimeError, UnavailableError
 from ptxrw.gpu.dirt import dirt_kernel
 from ptxrw.gpu.images import Assembler, architecture, confined_to
 from ptxrw.gpu.outcomes import Failure
-from ptxrw.gpu.runner import Gpu
+from ptxrw.gpu.runner import DIRT, Gpu
 from ptxrw.gpu.trial import try_fix
 from ptxrw.launch import Dimensions
 
@@ -54,7 +54,7 @@ def test_buffers_go_there_and_back(mock):
 
 def test_the_kernel_sees_dirt_globals_and_its_assembler(mock):
     first = observe(mock, settings={"globals": {"limit": 32}, "shared": 99})
-    assert first | {"process": 0} == {"dirt": 0xFFFFFFFF, "is_cubin": 0, "limit": 32, "shared": 99, "process": 0}
+    assert first | {"process": 0} == {"dirt": DIRT, "is_cubin": 0, "limit": 32, "shared": 99, "process": 0}
     second = observe(mock, Assembler(new_ptxas()), dirt=5)
     assert (second["dirt"], second["is_cubin"]) == (5, 1)
     assert first["process"] == second["process"] != os.getpid()
@@ -107,7 +107,7 @@ def test_a_trial_says_whether_the_fix_changed_anything(mock):
     assert different.differs
     assert different.describe()[1:3] == [
         "  arg0: 2 of 5 elements differ",
-        "    [0] fixed 0x00000000 (0), original 0xffffffff (4294967295)",
+        "    [0] fixed 0x00000000 (0), original 0xdeadbeef (3735928559)",
     ]
     cured = try_fix(mock, program("fault"), copy, launch(0, 0, 0), JIT)
     assert cured.differs
