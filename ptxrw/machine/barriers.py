@@ -61,7 +61,8 @@ class BlockBarriers:
         if (ragged := counts % WARP_SIZE != 0).any():
             message = f"the thread count {counts[first(ragged)]} is no multiple of {WARP_SIZE}"
             raise site.fault(FaultKind.BARRIER, first(ragged), message)
-        self._numbers[site.lanes], self._counts[site.lanes] = numbers, counts
+        is_everyone = counts == self._threads.warps_per_block * WARP_SIZE
+        self._numbers[site.lanes], self._counts[site.lanes] = numbers, np.where(is_everyone, _EVERYONE, counts)
         self.visits.append(Visit(site, step))
 
     def settle(self) -> None:

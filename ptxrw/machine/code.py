@@ -47,7 +47,7 @@ class Code:
         self.routine = routine
         self.end = len(routine.operations)
         self.actions: dict[int, Action] = {}  # by position, of the operations that have been reached
-        self._flow = flow = ControlFlow(routine)
+        self.flow = flow = ControlFlow(routine)
         nests: dict[Block, list[float]] = {block: [] for block in flow.order}
         for loop in flow.loops.values():
             for block in loop.blocks:
@@ -77,8 +77,8 @@ class Code:
     @cached_property
     def polling_loops(self) -> frozenset[int]:
         """The first positions of the loops that may be waiting for another thread."""
-        polling = {block for block in self._flow.order if any(map(_polls, block.operations))}
-        return frozenset(header.start for header, loop in self._flow.loops.items() if polling & loop.blocks)
+        polling = {block for block in self.flow.order if any(map(_polls, block.operations))}
+        return frozenset(header.start for header, loop in self.flow.loops.items() if polling & loop.blocks)
 
 
 def _polls(operation: Operation) -> bool:

@@ -61,6 +61,10 @@ class Domain(ABC):
     def undefined(self, width: int, count: int) -> Lanes:
         """New undefined bits for that many lanes."""
 
+    def absent(self, width: int, count: int) -> Lanes:
+        """What is read from a lane that takes no part in an exchange."""
+        return self.undefined(width, count)
+
     @abstractmethod
     def storage(self, region: Region, size: int) -> Storage:
         """New storage with the region's initial contents; `size` covers every block's or thread's copy."""

@@ -100,7 +100,7 @@ class Exchanges:
                 sources = site.numbers(read.lane, Need.LANE).view(np.int64)
                 values = offer[row_of[warp_starts + sources]]
                 if not is_full and (absent := present >> sources & 1 == 0).any():
-                    values[absent] = batch.domain.undefined(read.result.width, int(absent.sum()))
+                    values[absent] = batch.domain.absent(read.result.width, int(absent.sum()))
                 site.results[read.result] = values
         for observer in batch.observers:
             observer.exchanged([guest.site for guest in guests], guests[0].step)

@@ -35,6 +35,7 @@ class Run:
     buffers: Mapping[str, PagedBytes]  # by their names in `Launch.buffers`
     variables: Mapping[str, PagedBytes]  # those of the module's `.global` variables that were touched
     extents: Mapping[str, Extent]  # of each buffer
+    dynamic_shared: Extent
     fault: Fault | None
     printed: str
     reached: tuple[Action, ...] = field(repr=False)  # the operations that some thread came to
@@ -44,14 +45,21 @@ class Run:
         return caveats_of(self.reached)
 
 
-def run_grid(program: Program, launch: Launch, settings: Settings | None = None, kernel: Routine | None = None) -> Run:
+def run_grid(
+    program: Program,
+    launch: Launch,
+    settings: Settings | None = None,
+    kernel: Routine | None = None,
+    domain: Concrete | None = None,
+) -> Run:
     """Runs `kernel`, or else the one that the launch names.
 
     Raises `InputError` for a launch that does not fit the kernel, and `UndecidedError` when a thread reaches something
     that the executor cannot run, or when time is up.
     """
     settings = settings or Settings()
-    grid = Grid(program, kernel or kernel_named(program, launch.kernel), launch, settings, Concrete(settings.junk))
+    kernel = kernel or kernel_named(program, launch.kernel)
+    grid = Grid(program, kernel, launch, settings, domain or Concrete(settings.junk))
     fault = None
     try:
         grid.run()
@@ -63,6 +71,7 @@ def run_grid(program: Program, launch: Launch, settings: Settings | None = None,
         buffers=_bytes_of(memory, layout.buffers),
         variables=_bytes_of(memory, touched),
         extents={name: memory.extents.get(region, Extent()) for name, region in layout.buffers.items()},
+        dynamic_shared=memory.extents.get(layout.dynamic_shared, Extent()) if layout.dynamic_shared else Extent(),
         fault=fault,
         printed="".join(grid.printed),
         reached=tuple(action for code in grid.codes.values() for action in code.actions.values()),

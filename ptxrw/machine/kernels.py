@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ptxrw.analysis.launch_facts import declared_shape
 from ptxrw.errors import InputError
 from ptxrw.isa.operands import Variable
 from ptxrw.isa.program import Program, Routine
@@ -34,33 +35,25 @@ def slots_of(variables: Iterable[Variable]) -> list[Slot]:
     return [Slot(variable.name, variable.type.name, variable.size or 0) for variable in variables]
 
 
-def declared_shape(kernel: Routine, directive_name: str) -> Dimensions | None:
-    """What `.reqntid`, `.maxntid` or `.reqnctapercluster` says."""
-    directive = kernel.directive(directive_name)
-    if directive is None or not 1 <= len(directive.arguments) <= len(Dimensions._fields):
-        return None
-    return Dimensions(*(_extent(argument) for argument in directive.arguments))
-
-
-def _extent(literal: str) -> int:
-    digits = literal.rstrip("U")
-    return int(digits, 8 if digits.startswith("0") and digits.isdigit() else 0)
+def declared(kernel: Routine, directive_name: str) -> Dimensions | None:
+    shape = declared_shape(kernel, directive_name)
+    return None if shape is None else Dimensions(*shape)
 
 
 def cluster_of(kernel: Routine, launch: Launch) -> Dimensions | None:
     """The shape of the clusters, if the launch or the kernel asks for any."""
-    return launch.cluster or declared_shape(kernel, "reqnctapercluster")
+    return launch.cluster or declared(kernel, "reqnctapercluster")
 
 
 def check_shape(kernel: Routine, launch: Launch) -> None:
     """Refuses a launch that the driver would refuse for the kernel's directives."""
-    required, most = declared_shape(kernel, "reqntid"), declared_shape(kernel, "maxntid")
+    required, most = declared(kernel, "reqntid"), declared(kernel, "maxntid")
     if required and launch.block != required:
         raise launch.origin.error(("block",), f"the kernel's .reqntid asks for {list(required)}")
     if most and launch.block.volume > most.volume:
         raise launch.origin.error(("block",), f"the kernel's .maxntid allows at most {most.volume} threads")
-    cluster, declared = cluster_of(kernel, launch), declared_shape(kernel, "reqnctapercluster")
-    if declared and cluster != declared:
-        raise launch.origin.error(("cluster",), f"the kernel's .reqnctapercluster asks for {list(declared)}")
-    if cluster and any(side < 1 or blocks % side for blocks, side in zip(launch.grid, cluster, strict=True)):
+    cluster, fixed = cluster_of(kernel, launch), declared(kernel, "reqnctapercluster")
+    if fixed and cluster != fixed:
+        raise launch.origin.error(("cluster",), f"the kernel's .reqnctapercluster asks for {list(fixed)}")
+    if cluster and any(blocks % side for blocks, side in zip(launch.grid, cluster, strict=True)):
         raise launch.origin.error(("grid",), f"this is no whole number of clusters of {list(cluster)}")

@@ -23,7 +23,7 @@ class Layout:
     def __init__(self, program: Program, kernel: Routine, launch: Launch) -> None:
         self._program = program
         self._dynamic_size = launch.shared
-        self._dynamic: Region | None = None
+        self.dynamic_shared: Region | None = None
         self._functions = {FUNCTIONS_START + _FUNCTION_SPACING * n: name for n, name in enumerate(program.functions)}
         self._function_addresses = {name: address for address, name in self._functions.items()}
         self._regions: dict[Variable, Region] = {}
@@ -54,8 +54,10 @@ class Layout:
     def region_of(self, variable: Variable) -> Region:
         """A variable is given its initial contents when it is first named, so only those in use cost anything."""
         if variable.space == "shared" and variable.declaration.linkage == "extern" and not variable.size:
-            self._dynamic = self._dynamic or self.spaces["shared"].allocate(variable.name, self._dynamic_size)
-            return self._dynamic
+            self.dynamic_shared = self.dynamic_shared or self.spaces["shared"].allocate(
+                variable.name, self._dynamic_size
+            )
+            return self.dynamic_shared
         if variable.space not in self.spaces:
             raise UndecidedError(f"the executor has no .{variable.space} memory for {variable.name}")
         if variable not in self._regions:

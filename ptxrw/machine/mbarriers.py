@@ -26,6 +26,8 @@ class Mbarrier:
     region: Region
     offset: int  # in the region's storage
     initialised_by: Operation
+    initialised_in: int  # the lane
+    initialised_at: int  # the batch's count of instructions
     expected: int  # arrivals in each phase
     pending: int
     phase: int = 0
@@ -64,7 +66,9 @@ class Mbarriers:
                 if counts is None:
                     self.objects.pop(place, None)
                 elif 1 <= (count := int(counts[rows[-1]])) <= _LARGEST_COUNT:
-                    self.objects[place] = Mbarrier(*place, site.operation, count, count)
+                    self.objects[place] = Mbarrier(
+                        *place, site.operation, int(part.lanes[rows[-1]]), site.batch.scheduler.steps, count, count
+                    )
                 else:
                     raise part.fault(FaultKind.MBARRIER, rows[-1], f"an mbarrier cannot expect {count} arrivals")
             site.batch.note_change()
@@ -73,10 +77,11 @@ class Mbarriers:
     def update(self, site: Activation, step: MbarrierUpdate) -> bool:
         if part := taking_part(site, step.access):
             changes = np.stack([_signed(part, term) for term in (step.expected_bytes, step.dropped, step.arrivals)], 1)
-            phases = np.zeros(len(site.lanes), np.int64)
-            phases[np.searchsorted(site.lanes, part.lanes)] = self._change(part, step.access, changes)
-            if step.phase is not None:
-                site.give(step.phase, phases)
+            found = np.zeros((len(site.lanes), 2), np.int64)
+            found[np.searchsorted(site.lanes, part.lanes)] = self._change(part, step.access, changes)
+            for result, numbers in zip((step.phase, step.pending), found.T, strict=True):
+                if result is not None:
+                    site.give(result, numbers)
         return True
 
     def land(self, site: Activation, signal: Access, sizes: Indices) -> None:
@@ -84,20 +89,21 @@ class Mbarriers:
         self._change(site, signal, np.outer(sizes, [-1, 0, 0]))
 
     def _change(self, site: Activation, access: Access, changes: Indices) -> Indices:
-        """Each lane's row of `changes` holds the arguments of `Mbarrier.change`. Gives the phases that they meet."""
-        phases = np.zeros(len(site.lanes), np.int64)
+        """A lane's row of `changes` has the numbers for `Mbarrier.change`. Gives the phase and count that it finds."""
+        found = np.zeros((len(site.lanes), 2), np.int64)
         for mbarrier, rows in self._reached(site, access):
             # Lanes that only arrive, and all within one phase, are counted together.
             together = not changes[rows, 0].any() and changes[rows, 2].sum() <= mbarrier.pending
             for party in [rows] if together else rows[site.batch.lane_order, None]:
                 for observer in site.batch.observers:
                     observer.signalled(site, mbarrier, site.lanes[party])
-                phases[party] = mbarrier.phase
+                earlier = np.cumsum(changes[party, 2]) - changes[party, 2]
+                found[party, 0], found[party, 1] = mbarrier.phase, mbarrier.pending - earlier
                 mbarrier.change(site.operation, *changes[party].sum(axis=0).tolist())
                 if mbarrier.pending < 0 or mbarrier.expected < 0:
                     raise site.fault(FaultKind.MBARRIER, party[0], _excess(mbarrier))
         site.batch.note_change()
-        return phases
+        return found
 
     def test(self, site: Activation, step: MbarrierTest) -> bool:
         parities = site.integers(step.parity, Need.COUNT)

@@ -28,6 +28,10 @@ class Extent:
     read: range = range(0)
     written: range = range(0)
 
+    @property
+    def end(self) -> int:
+        return max(self.read.stop, self.written.stop)
+
     def include(self, span: range, *, writes: bool) -> None:
         known = self.written if writes else self.read
         hull = range(min(known.start, span.start), max(known.stop, span.stop)) if known else span
@@ -148,14 +152,14 @@ class Memory:
     ) -> Reach:
         threads, offsets = self._threads, within.view(np.int64)
         lanes = site.lanes if rows is None else site.lanes[rows]
+        if region.space in ("global", "shared"):
+            span = range(int(offsets.min()), int(offsets.max()) + request.size)
+            self.grid.extents.setdefault(region, Extent()).include(span, writes=request.writes)
+            self.global_accesses += region.space == "global"
         if region.space == "local":
             offsets = offsets + lanes * region.stride
         elif region.space == "shared" and threads.block_count > 1:
             offsets = offsets + (threads.cluster[lanes] * threads.geometry.cluster.volume + rank) * region.stride
-        elif region.space == "global":
-            self.global_accesses += 1
-            span = range(int(offsets.min()), int(offsets.max()) + request.size)
-            self.grid.extents.setdefault(region, Extent()).include(span, writes=request.writes)
         return Reach(region, self.storage(region), rows, spread(offsets, len(lanes)) if request.writes else offsets)
 
     def _bad_access(self, site: Activation, row: int, request: Request, address: int) -> FaultError:
@@ -179,7 +183,7 @@ class Memory:
         for space in ("generic", *self._spaces):
             place = _decoded(space, address)
             if (region := self._region_at(place)) and place.rank < self._threads.geometry.cluster.volume:
-                return f"the {'generic' if space == 'generic' else f'.{space}'} address of {region}"
+                return f"the {'generic' if space == 'generic' else f'.{space}'} address of {region.name}"
         return None
 
     def _described(self, request: Request, address: int) -> str:

@@ -50,7 +50,7 @@ class CycleDetector:
 
     def _state(self) -> Hashable:
         places = [(group.frame, group.position, group.lanes) for group in self._batch.scheduler.parked]
-        places += [(site.frame, ~site.operation.position, site.lanes) for site in _waiting_sites(self._batch)]
+        places += [(site.frame, ~site.operation.position, site.lanes) for site in waiting_sites(self._batch)]
         frames = {each for frame, _, _ in places for each in frame.with_callers()}
         registers = frozenset(
             (frame.path, register, tuple(values.tolist()) if values.dtype == object else values.tobytes())
@@ -60,7 +60,7 @@ class CycleDetector:
         return frozenset((frame.path, position, lanes.tobytes()) for frame, position, lanes in places), registers
 
 
-def _waiting_sites(batch: Batch) -> Iterator[Activation]:
+def waiting_sites(batch: Batch) -> Iterator[Activation]:
     yield from (site for site, _ in batch.exchanges.stalled())
     yield from (visit.site for visit in (*batch.barriers.visits, *batch.cluster_barrier.visits))
 

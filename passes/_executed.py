@@ -1,0 +1,65 @@
+"""The one set of runs per kernel from which all the rules that execute it take their findings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from ptxrw.analysis.launch_facts import declared_shape
+from ptxrw.findings import Severity
+from ptxrw.isa.forms import Effect
+from ptxrw.isa.program import Operation, Routine
+from ptxrw.machine.hazards.sightings import Hazard, Sighting
+from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
+
+if TYPE_CHECKING:
+    from ptxrw.machine.hazards.search import Judged
+
+_SECONDS_UNDER_A_LAUNCH = 60  # unless a time limit is given
+_SECONDS_UNDER_A_GUESS = 2
+_SECONDS_FOR_ALL_GUESSES = 8
+
+
+def diagnoses(
+    subject: Subject, hazard: Hazard, remedies: Callable[[Subject, Sighting], Iterable[Remedy]] = lambda *_: ()
+) -> Iterator[Diagnosis]:
+    for judged in subject.shared(_search):
+        sighting = judged.sighting
+        if sighting.hazard is hazard:
+            is_own = all(_is_in(subject.routine, each) for each in sighting.operations)
+            offered = tuple(remedies(subject, sighting)) if is_own and judged.severity is not Severity.NOTE else ()
+            message = f"{sighting.message} {judged.reservation}".rstrip()
+            yield Diagnosis(judged.severity, sighting.operation, message, sighting.related, offered)
+
+
+def _is_in(routine: Routine, operation: Operation) -> bool:
+    return routine.function.start <= operation.instruction.start < routine.function.end
+
+
+def _search(subject: Subject) -> list[Judged]:
+    kernel, launch = subject.routine, subject.options.launch
+    if not kernel.is_kernel or not (launch or _is_worth_a_guess(kernel)):
+        return []
+    # Only now is numpy needed.
+    from ptxrw.machine.hazards.search import Search
+    from ptxrw.machine.kernels import kernel_named
+
+    if launch and kernel_named(subject.program, launch.kernel or subject.options.kernel).name == kernel.name:
+        deadline = subject.deadline.within(subject.options.timeout or _SECONDS_UNDER_A_LAUNCH)
+        found = Search(subject.program, subject.flow, deadline).under(launch)
+    elif _is_worth_a_guess(kernel):
+        kernels = sum(function.kind == "entry" for function in subject.program.functions.values())
+        deadline = subject.deadline.within(min(_SECONDS_UNDER_A_GUESS, _SECONDS_FOR_ALL_GUESSES / kernels))
+        found = Search(subject.program, subject.flow, deadline).under_a_guess()
+    else:
+        return []
+    subject.gaps += found.gaps
+    return found.judged
+
+
+def _is_worth_a_guess(kernel: Routine) -> bool:
+    """Where threads never meet and the block's shape is open, a guessed launch could only show the guess wrong."""
+    return declared_shape(kernel, "reqntid") is not None or any(
+        Effect.SYNCHRONISES in operation.effects or "shared" in operation.instruction.spelling
+        for operation in kernel.operations
+    )

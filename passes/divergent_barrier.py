@@ -1,0 +1,29 @@
+"""The rule `divergent-barrier`."""
+
+from collections.abc import Iterator
+
+from ptxrw.findings import Category
+from ptxrw.machine.hazards.sightings import Hazard
+from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+
+from ._executed import diagnoses
+
+
+@rule("divergent-barrier", Category.HAZARD, deep=True)
+def divergent_barrier(subject: Subject) -> Iterator[Diagnosis]:
+    """Not all the threads that a barrier counts on reach it.
+
+        @%odd bra JOIN;
+        bar.sync 0;                     // only the even lanes come here
+        JOIN:
+
+    The block hangs, or goes on before its data is ready. `bar` and `barrier.aligned` also need all the lanes of a
+    warp at the very same instruction. Threads that have exited are excused, so an early return is no finding; lanes
+    that skip the barrier and carry on with the code after it are a warning.
+
+    Move the barrier out of the branch, or make the condition the same in the whole block.
+
+    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
+    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
+    """
+    return diagnoses(subject, Hazard.DIVERGENT_BARRIER)

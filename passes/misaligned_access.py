@@ -1,0 +1,24 @@
+"""The rule `misaligned-access`."""
+
+from collections.abc import Iterator
+
+from ptxrw.findings import Category
+from ptxrw.machine.hazards.sightings import Hazard
+from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+
+from ._executed import diagnoses
+
+
+@rule("misaligned-access", Category.HAZARD, deep=True)
+def misaligned_access(subject: Subject) -> Iterator[Diagnosis]:
+    """An address is no multiple of the size of the access.
+
+        st.global.v4.f32 [%row], {%f0, %f1, %f2, %f3};   // rows of 37 floats
+
+    The GPU aborts the kernel with a "misaligned address" error. A vector access must be aligned to the whole vector.
+    Buffers are taken to start aligned.
+
+    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
+    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
+    """
+    return diagnoses(subject, Hazard.MISALIGNED)

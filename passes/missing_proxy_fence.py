@@ -1,0 +1,39 @@
+"""The rule `missing-proxy-fence`."""
+
+from collections.abc import Iterator
+
+from ptxrw.findings import Category
+from ptxrw.machine.hazards.sightings import Hazard, Sighting
+from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
+from ptxrw.syntax.edits import insert_after, insert_before
+
+from ._executed import diagnoses
+
+
+@rule("missing-proxy-fence", Category.HAZARD, deep=True)
+def missing_proxy_fence(subject: Subject) -> Iterator[Diagnosis]:
+    """A bulk copy reads what ordinary stores wrote, with no proxy fence between them.
+
+        st.shared.u32 [%mine], %r1;
+        bar.sync 0;                     // needs `fence.proxy.async.shared::cta;` first
+        cp.async.bulk.global.shared::cta.bulk_group [%out], [%tile], 512;
+
+    Bulk copies go through the async proxy, which a barrier alone does not order with the generic one, so the copy
+    may read stale bytes. A `fence.proxy.async` must lie on the way from each store to the copy.
+
+    The unsafe fix inserts the fence.
+
+    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
+    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
+    """
+    return diagnoses(subject, Hazard.MISSING_PROXY_FENCE, _fences)
+
+
+def _fences(subject: Subject, sighting: Sighting) -> Iterator[Remedy]:
+    store, copy = sighting.conflicts[0].earlier, sighting.conflicts[0].later
+    fence = "fence.proxy.async;"
+    for edit, where in (
+        (insert_after(subject.source, store.instruction, fence), "after the store"),
+        (insert_before(subject.source, copy.instruction, fence), "before the copy"),
+    ):
+        yield Remedy(f"insert `{fence}` {where}", (edit,), safe=False)

@@ -1,0 +1,32 @@
+"""The rule `shared-race`."""
+
+from collections.abc import Iterator
+
+from ptxrw.findings import Category
+from ptxrw.machine.hazards.sightings import Hazard
+from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+
+from ._barriers import barrier_remedies
+from ._executed import diagnoses
+
+
+@rule("shared-race", Category.HAZARD, deep=True)
+def shared_race(subject: Subject) -> Iterator[Diagnosis]:
+    """Two threads access the same shared memory, one writes, and nothing orders them.
+
+        st.shared.u32 [%mine], %r1;
+        ld.shared.u32 %r2, [%neighbours];   // needs `bar.sync 0;` first
+
+    The result then depends on timing. The usual causes are a missing barrier before a read, a missing one before
+    the next iteration overwrites a tile, code that counts on a warp running in step (`volatile` does not help on
+    sm_70 and later), and `barrier.cluster.arrive.relaxed` where the data needs a release.
+
+    Order comes from barriers, `bar.warp.sync`, mbarriers, and a release or a fence before a flag that is then
+    acquired. Shuffles and votes give none. Stores of one and the same value do not race, nor do two atomics.
+
+    The unsafe fix inserts a barrier at a place where a second run shows it to end the race.
+
+    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
+    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
+    """
+    return diagnoses(subject, Hazard.SHARED_RACE, barrier_remedies)

@@ -1,0 +1,1 @@
+"""Finds hazards by watching runs. `search.Search` is the way in, and `sightings` can be imported without numpy."""

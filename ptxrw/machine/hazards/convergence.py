@@ -1,0 +1,146 @@
+"""Finds barriers and warp operations that only some of the lanes they count on have reached.
+
+Lanes that exit are excused from both. That is right for an early return. But if they go round the instruction and on
+through the code after it, they have left by mistake.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+import networkx as nx
+import numpy as np
+
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.isa.program import Operation
+from ptxrw.isa.steps import Barrier, Exchange
+from ptxrw.machine.domain import Need
+from ptxrw.machine.frames import Activation, first
+from ptxrw.machine.hazards.sightings import Hazard, Sighting
+from ptxrw.machine.observer import Observer, Touch
+from ptxrw.machine.stalls import lane_list
+from ptxrw.machine.threads import Indices
+
+if TYPE_CHECKING:
+    from ptxrw.machine.batch import Batch
+
+
+class ConvergenceChecker(Observer):
+    def __init__(self) -> None:
+        self._found: dict[Operation, Sighting] = {}
+        self._writers: list[Operation] = []
+        self._last_writes: dict[Batch, Indices] = {}  # for each lane, since it last met others: an index into those
+        self._follows = cache(_follows)
+        self.absent_reads: dict[Operation, Sighting] = {}  # harmless, unless what was read is used
+
+    @property
+    def sightings(self) -> list[Sighting]:
+        return list(self._found.values())
+
+    def started(self, batch: Batch) -> None:
+        self._last_writes[batch] = np.full(batch.threads.count, -1)
+
+    def ended(self, batch: Batch) -> None:
+        del self._last_writes[batch]
+
+    def touched(self, site: Activation, touch: Touch) -> None:
+        if touch.written and touch.region.space != "local":
+            self._last_writes[site.batch][touch.lanes] = len(self._writers)
+            self._writers.append(site.operation)
+
+    def met(self, sites: Sequence[Activation], step: Barrier) -> None:
+        threads = sites[0].batch.threads
+        places: dict[Operation, Indices] = {}
+        for site in sites:
+            places[site.operation] = places.get(site.operation, 0) | threads.masks_of(site.lanes)
+        for site in sites:
+            if isinstance(visit := site.current_step, Barrier) and visit.aligned:
+                self._check_aligned(site, places)
+                self._check_leavers(site, np.array([-1]), Hazard.DIVERGENT_BARRIER)
+        for site in sites:
+            self._last_writes[site.batch][site.lanes] = -1
+
+    def _check_aligned(self, site: Activation, places: dict[Operation, Indices]) -> None:
+        threads = site.batch.threads
+        for other, masks in places.items():
+            is_split = masks[threads.warp[site.lanes]] != 0
+            if other is not site.operation and other not in self._found and is_split.any():
+                lane = int(site.lanes[first(is_split)])
+                message = (
+                    f"a warp is split between this barrier and another. While {threads.identify(lane)} is here, lanes "
+                    f"{lane_list(int(masks[threads.warp[lane]]))} of its warp are at line {other.line}; "
+                    "an aligned barrier is undefined unless the whole warp runs the same instruction."
+                )
+                related = ((other, "the rest of the warp is here"),)
+                self._found.setdefault(
+                    site.operation, Sighting(Hazard.DIVERGENT_BARRIER, site.operation, message, related)
+                )
+
+    def exchanged(self, sites: Sequence[Activation], step: Exchange) -> None:
+        for site in sites:
+            if isinstance(own := site.current_step, Exchange):
+                self._check_sources(site, own)
+                if own.members is not None:
+                    self._check_leavers(site, site.integers(own.members, Need.LANE), Hazard.MEMBER_MASK)
+                    self._check_partners(site, sites)
+
+    def _check_leavers(self, site: Activation, members: Indices, hazard: Hazard) -> None:
+        threads, last_writes = site.batch.threads, self._last_writes[site.batch]
+        if threads.is_live.all() or site.operation in self._found:
+            return
+        named = np.zeros(threads.warp_count, np.int64)
+        np.bitwise_or.at(named, threads.warp[site.lanes], members)
+        leavers = np.flatnonzero(~threads.is_live & (named[threads.warp] & threads.bit != 0) & (last_writes >= 0))
+        for index, row in zip(*np.unique(last_writes[leavers], return_index=True), strict=True):
+            if self._follows(site.frame.code.flow, site.operation, write := self._writers[index]):
+                what = "this barrier" if hazard is Hazard.DIVERGENT_BARRIER else "this, though its mask names them"
+                message = (
+                    f"some lanes of a warp skip {what}. For one, {threads.identify(int(leavers[row]))} goes on to line "
+                    f"{write.line} without it, and the others get past only because it then exits."
+                )
+                related = ((write, "the lanes that skipped it run this"),)
+                self._found[site.operation] = Sighting(hazard, site.operation, message, related, is_certain=False)
+
+    def _check_partners(self, site: Activation, sites: Sequence[Activation]) -> None:
+        """Meeting across the arms of a branch is fine. Meeting a later instruction is a slip."""
+        threads, flow = site.batch.threads, site.frame.code.flow
+        for other in sites:
+            if other.operation is site.operation or not self._follows(flow, site.operation, other.operation):
+                continue
+            absent = threads.masks_of(other.lanes)[threads.warp[site.lanes]]
+            if absent.any() and not self._follows(flow, other.operation, site.operation):
+                message = (
+                    "the member mask names lanes that skip this instruction. "
+                    f"Lanes {lane_list(int(absent.max()))} go on to line {other.operation.line}, "
+                    "and that is paired with this one instead."
+                )
+                related = ((other.operation, "the lanes that skipped it arrive here"),)
+                sighting = Sighting(Hazard.MEMBER_MASK, site.operation, message, related, is_certain=False)
+                self._found.setdefault(site.operation, sighting)
+
+    def _check_sources(self, site: Activation, step: Exchange) -> None:
+        if len(step.reads) != 1 or site.operation in self.absent_reads:
+            return
+        sources = site.integers(step.reads[0].lane, Need.LANE)
+        present = site.integers(step.present, Need.LANE)
+        if (absent := present >> sources & 1 == 0).any():
+            row = first(absent)
+            message = (
+                f"this reads a lane that takes no part, and the undefined result changes what the kernel stores. "
+                f"For one, {site.batch.threads.identify(int(site.lanes[row]))} reads lane {sources[row]}, while only "
+                f"lanes {lane_list(int(present[row]))} are in the mask and have not exited."
+            )
+            self.absent_reads[site.operation] = Sighting(Hazard.MEMBER_MASK, site.operation, message)
+
+
+def _follows(flow: ControlFlow, earlier: Operation, later: Operation) -> bool:
+    """Whether some path leads from one to the other."""
+    operations = flow.routine.operations
+    if later.position >= len(operations) or operations[later.position] is not later:
+        return False
+    start, goal = flow.block_of(earlier), flow.block_of(later)
+    if start is goal and earlier.position < later.position:
+        return True
+    return any(nx.has_path(flow.graph, successor, goal) for successor in flow.graph.successors(start))

@@ -1,0 +1,112 @@
+"""Puts races into words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ptxrw.isa.program import Operation
+from ptxrw.machine.frames import Activation
+from ptxrw.machine.hazards.idioms import Accessor
+from ptxrw.machine.hazards.sightings import Conflict, Hazard, Sighting, Span
+from ptxrw.machine.hazards.synchronisation import Synchronisation
+from ptxrw.machine.mbarriers import Mbarrier
+from ptxrw.machine.regions import Region
+from ptxrw.machine.threads import Threads
+
+_MOST_RELATED = 8
+_NAMES = {"read": "read", "write": "write", "update": "atomic"}
+
+
+@dataclass(frozen=True, slots=True)
+class Party:
+    accessor: Accessor
+    lane: int
+    ticket: int  # of a copy; else 0
+
+    @property
+    def operation(self) -> Operation:
+        return self.accessor.operation
+
+
+@dataclass(frozen=True, slots=True)
+class Race:
+    threads: Threads
+    region: Region
+    offset: int  # in its storage
+    earlier: Party
+    later: Party
+
+    @property
+    def place(self) -> str:
+        return f"offset {self.offset % self.region.stride} of {self.region}"
+
+    @property
+    def conflict(self) -> Conflict:
+        span = _span(self.threads, self.earlier.lane, self.later.lane)
+        return Conflict(self.earlier.operation, self.later.operation, span)
+
+    def deed(self, party: Party) -> str:
+        actor = f"{'a copy by ' if party.ticket else ''}{self.threads.identify(party.lane)}"
+        return f"{actor} {party.accessor.verb}"
+
+
+def _span(threads: Threads, first: int, second: int) -> Span:
+    units = {Span.THREAD: threads.all, Span.WARP: threads.warp, Span.BLOCK: threads.block}
+    return next((span for span, unit in units.items() if unit[first] == unit[second]), Span.CLUSTER)
+
+
+def sighting_of(race: Race, synchronisation: Synchronisation) -> Sighting:
+    earlier, later = race.earlier, race.later
+    story = f"Here {race.deed(later)} {race.place}, which {race.deed(earlier)} at line {earlier.operation.line}"
+    related = [(earlier.operation, f"{race.deed(earlier)} it here")] if earlier.operation is not later.operation else []
+    if earlier.ticket and not synchronisation.copies.was_waited_for(earlier.ticket):
+        if synchronisation.last_wait:
+            related.append((synchronisation.last_wait, "the last wait, which does not cover that copy"))
+        headline = f"this {_NAMES[later.accessor.kind]} races with an asynchronous copy that may still be in flight"
+        message = f"{headline}. {story}, and no wait for that copy comes between them."
+        return Sighting(Hazard.COPY_RACE, later.operation, message, tuple(related), (race.conflict,))
+    order = f"{_NAMES[later.accessor.kind]} after {_NAMES[earlier.accessor.kind]}"
+    message = f"data race in {race.region.space} memory: {order}. {story}, and nothing orders the two."
+    if race.conflict.span is Span.WARP:
+        message += " They are in one warp, whose threads need not run in step on sm_70 and later."
+    related += _idle_barriers(race, synchronisation)
+    hazard = Hazard.SHARED_RACE if race.region.space == "shared" else Hazard.GLOBAL_RACE
+    return Sighting(hazard, later.operation, message, tuple(related), (race.conflict,))
+
+
+def _idle_barriers(race: Race, synchronisation: Synchronisation) -> Iterator[tuple[Operation, str]]:
+    if synchronisation.relaxed_arrival:
+        yield synchronisation.relaxed_arrival, "this arrival is .relaxed, so it orders no access"
+    elif synchronisation.last_meeting:
+        yield synchronisation.last_meeting, "the last barrier, which does not separate them"
+
+
+def with_conflict(sighting: Sighting, race: Race) -> Sighting:
+    """The sighting, with one more pair of accesses that race for what seems the same reason."""
+    related = list(sighting.related)
+    for one, other in ((race.later, race.earlier), (race.earlier, race.later)):
+        if len(related) < _MOST_RELATED and one.operation not in [sighting.operation, *dict(related)]:
+            related.append((one.operation, f"this races too, with line {other.operation.line}"))
+    return replace(sighting, related=tuple(related), conflicts=(*sighting.conflicts, race.conflict))
+
+
+def unfenced_copy(race: Race) -> Sighting:
+    message = (
+        f"this bulk copy may not see ordinary stores before it. It reads {race.place} through the async proxy; "
+        f"{race.deed(race.earlier)} that at line {race.earlier.operation.line}, and no `fence.proxy.async` for "
+        f"{race.region.space} memory lies between them."
+    )
+    related = ((race.earlier.operation, "stored here, through the generic proxy"),)
+    return Sighting(Hazard.MISSING_PROXY_FENCE, race.later.operation, message, related, (race.conflict,))
+
+
+def early_use(site: Activation, mbarrier: Mbarrier, lane: int) -> Sighting:
+    threads = site.batch.threads
+    message = (
+        f"data race in shared memory: {mbarrier} may be used before it is initialised. Here {threads.identify(lane)} "
+        f"uses it, and no barrier separates that from `mbarrier.init` in {threads.identify(mbarrier.initialised_in)}."
+    )
+    conflict = Conflict(mbarrier.initialised_by, site.operation, _span(threads, lane, mbarrier.initialised_in))
+    related = ((mbarrier.initialised_by, "initialised here"),)
+    return Sighting(Hazard.SHARED_RACE, site.operation, message, related, (conflict,))

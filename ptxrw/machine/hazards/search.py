@@ -1,0 +1,151 @@
+"""Runs a kernel to find its hazards, and says how far each can be trusted.
+
+A run fills in whatever the launch leaves open, and with no launch, everything. What it then shows may be the fault of
+those choices: an index that is loaded from random bytes is out of bounds, and says nothing about the kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.deadline import Deadline
+from ptxrw.findings import Severity
+from ptxrw.isa.program import Program, Routine
+from ptxrw.launch import AnyValue, Buffer, Launch
+from ptxrw.launch.elements import FloatType
+from ptxrw.machine.guessing import candidate_launches, ramp, with_buffers
+from ptxrw.machine.hazards.influences import Influences, Input
+from ptxrw.machine.hazards.sightings import Hazard, Sighting
+from ptxrw.machine.hazards.trial_runs import Outcome, Trial
+from ptxrw.machine.kernels import declared
+from ptxrw.machine.pointers import Parameters
+from ptxrw.machine.regions import AREAS
+
+_STEPS_UNDER_A_LAUNCH = 1_000_000
+_STEPS_UNDER_A_GUESS = 20_000
+_GUESSES = 3
+_ACCESS_FAULTS = (Hazard.OUT_OF_BOUNDS, Hazard.MISALIGNED, Hazard.WRONG_SPACE, Hazard.INDEX_OVERFLOW)
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    sighting: Sighting
+    severity: Severity
+    reservation: str = ""  # why it is no error
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    judged: list[Judged]
+    gaps: list[str]
+
+
+@dataclass(frozen=True)
+class Search:
+    program: Program
+    flow: ControlFlow
+    deadline: Deadline
+
+    @property
+    def _kernel(self) -> Routine:
+        return self.flow.routine
+
+    def under(self, launch: Launch) -> Findings:
+        first = self._watch(launch, _STEPS_UNDER_A_LAUNCH)
+        left_open = _left_open(launch)
+        if all(not self._inputs_behind(sighting) & left_open for sighting in first.sightings):
+            return Findings([_shown(sighting) for sighting in first.sightings], first.gaps)
+        counting, zeros = (self._watch(other, _STEPS_UNDER_A_LAUNCH) for other in _other_contents(launch))
+        outcomes = (first, counting, zeros)
+        judged = []
+        for sighting in _distinct(outcomes):
+            seen = [any(other.key == sighting.key for other in outcome.sightings) for outcome in outcomes]
+            # Equal values hide a race, and make one out of a scatter, so counting upwards is the telling case.
+            recurs = seen[1] and sum(seen) > 1 if sighting.conflicts else all(seen)
+            if not self._inputs_behind(sighting) & left_open or (recurs and sighting.hazard is not Hazard.DEADLOCK):
+                judged.append(_shown(sighting))
+            else:
+                judged.append(Judged(sighting, Severity.NOTE, "This rests on values that the launch leaves open."))
+        if all(outcome.fault for outcome in outcomes) and all(each.severity is Severity.NOTE for each in judged):
+            return Findings(judged, [f"give the buffers' contents: with made-up ones, the run ends at {first.fault}"])
+        return Findings(_one_for_each_place(judged), min((outcome.gaps for outcome in outcomes), key=len))
+
+    def under_a_guess(self) -> Findings:
+        outcomes = []
+        for launch in islice(candidate_launches(self._kernel), _GUESSES):
+            outcomes.append(self._watch(launch, _STEPS_UNDER_A_GUESS))
+            judged = [self._judge_guess(sighting, launch) for sighting in outcomes[-1].sightings]
+            if not outcomes[-1].fault or any(each.severity is Severity.WARNING for each in judged):
+                return Findings(judged, outcomes[-1].gaps)
+        return Findings([], [f"give a launch: with a guessed one, the run ends at {outcomes[0].fault}"])
+
+    def _judge_guess(self, sighting: Sighting, launch: Launch) -> Judged:
+        kernel = self._kernel
+        has_fixed_shape = declared(kernel, "reqntid") and (
+            declared(kernel, "reqnctapercluster") or not _uses_clusters(kernel)
+        )
+        # A pointer may point into the middle of its buffer, so what lies around it is a guess as well.
+        beyond_a_guessed_size = (
+            sighting.hazard is Hazard.OUT_OF_BOUNDS and (sighting.address or 0) >= AREAS["global"].addresses.start
+        )
+        if has_fixed_shape and not self._inputs_behind(sighting) and not beyond_a_guessed_size:
+            return Judged(sighting, Severity.WARNING, "This holds for every launch that the kernel's directives allow.")
+        block = "x".join(str(size) for size in launch.block if size > 1) or "1"
+        return Judged(sighting, Severity.NOTE, f"This is under a guessed launch, with blocks of {block} threads.")
+
+    def _watch(self, launch: Launch, step_limit: int) -> Outcome:
+        return Trial(self.program, self._kernel, launch, self.deadline, step_limit).watch()
+
+    @cached_property
+    def _influences(self) -> Influences:
+        return Influences(self.flow, Parameters(self._kernel))
+
+    def _inputs_behind(self, sighting: Sighting) -> Input:
+        found = Input.NONE if sighting.hazard in _ACCESS_FAULTS else self._influences.on_synchronisation()
+        conflict = sighting.conflicts[0] if sighting.conflicts else None
+        for operation in (conflict.earlier, conflict.later) if conflict else sighting.operations:
+            found |= self._influences.on_place(operation)
+        return found
+
+
+def _shown(sighting: Sighting) -> Judged:
+    return Judged(sighting, Severity.ERROR if sighting.is_certain else Severity.WARNING)
+
+
+def _uses_clusters(kernel: Routine) -> bool:
+    return any(
+        "cluster" in operation.instruction.spelling and operation.opcode != "cp" for operation in kernel.operations
+    )
+
+
+def _left_open(launch: Launch) -> Input:
+    left_open = Input.NONE
+    for _, _, part in launch.fields():
+        if isinstance(part, AnyValue):
+            left_open |= Input.SCALARS
+        elif isinstance(part, Buffer) and part.is_free:
+            left_open |= Input.CONTENTS
+    return left_open
+
+
+def _other_contents(launch: Launch) -> Iterator[Launch]:
+    """With free integers counting upwards, and with them all zero. Other free values are drawn anew."""
+
+    def zeroed(buffer: Buffer) -> Buffer:
+        return replace(buffer, repeated=(0,)) if buffer.is_free and not isinstance(buffer.type, FloatType) else buffer
+
+    yield replace(with_buffers(launch, lambda _, buffer: ramp(buffer)), seed=launch.seed + 1)
+    yield replace(with_buffers(launch, lambda _, buffer: zeroed(buffer)), seed=launch.seed + 2)
+
+
+def _distinct(outcomes: tuple[Outcome, ...]) -> list[Sighting]:
+    return list({sighting.key: sighting for outcome in reversed(outcomes) for sighting in outcome.sightings}.values())
+
+
+def _one_for_each_place(judged: list[Judged]) -> list[Judged]:
+    notes_first = sorted(judged, key=lambda each: each.severity is not Severity.NOTE)
+    return list({(each.sighting.hazard, each.sighting.operation): each for each in notes_first}.values())

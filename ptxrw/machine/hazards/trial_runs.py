@@ -1,0 +1,117 @@
+"""One watched run of a launch, and all that it shows."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field, replace
+
+from ptxrw.deadline import Deadline
+from ptxrw.errors import UndecidedError
+from ptxrw.isa.program import Program, Routine
+from ptxrw.launch import Dimensions, Launch
+from ptxrw.machine.concrete import Concrete
+from ptxrw.machine.faults import Fault, FaultKind
+from ptxrw.machine.grid import Run, run_grid
+from ptxrw.machine.hazards.convergence import ConvergenceChecker
+from ptxrw.machine.hazards.endings import EndingChecker
+from ptxrw.machine.hazards.overflow import OverflowChecker
+from ptxrw.machine.hazards.races import RaceDetector
+from ptxrw.machine.hazards.sightings import Sighting
+from ptxrw.machine.observer import Observer
+from ptxrw.machine.settings import Settings
+from ptxrw.terms.evaluation import Lanes
+
+_SAMPLED_IN_FULL = 8  # blocks
+_MOST_UNWATCHED_THREADS = 1 << 20
+_LARGE_BUFFER = 1 << 31
+
+
+@dataclass
+class Outcome:
+    sightings: list[Sighting] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    fault: Fault | None = None
+
+
+class _Poisoned(Concrete):
+    """Only what is read from absent lanes is junk."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._source = Concrete(junk=0)
+
+    def absent(self, width: int, count: int) -> Lanes:
+        return self._source.undefined(width, count)
+
+
+@dataclass(frozen=True)
+class Trial:
+    program: Program
+    kernel: Routine
+    launch: Launch
+    deadline: Deadline
+    step_limit: int
+
+    def watch(self) -> Outcome:
+        """Watches a few blocks closely. Then the others run too, if they are not too many, for their faults alone."""
+        sampled = replace(self, launch=_sampled(self.launch))
+        outcome = sampled._watch_closely()
+        if outcome.fault or outcome.gaps or sampled.launch is self.launch:
+            return outcome
+        grid, count = self.launch.grid.volume, len(sampled.launch.only_blocks or ())
+        if grid * self.launch.block.volume > _MOST_UNWATCHED_THREADS:
+            outcome.gaps.append(f"only {count} of the launch's {grid:,} blocks were run")
+        elif (run := self._run(outcome)) and run.fault:
+            closer = replace(self, launch=replace(self.launch, only_blocks=(run.fault.culprit.block,)))._watch_closely()
+            known = {sighting.key for sighting in outcome.sightings}
+            outcome.sightings += [sighting for sighting in closer.sightings if sighting.key not in known]
+            outcome.gaps += closer.gaps if closer.fault else [f"the whole grid ends early, at {run.fault}"]
+            outcome.fault = run.fault
+        return outcome
+
+    def _run(self, outcome: Outcome, *observers: Observer, domain: Concrete | None = None) -> Run | None:
+        settings = Settings(self.deadline, step_limit=self.step_limit)
+        try:
+            watched = replace(settings, batch_threads=1, observers=observers)
+            return run_grid(self.program, self.launch, watched if observers else settings, self.kernel, domain)
+        except UndecidedError as error:
+            outcome.gaps.append(f"the run that looks for races and faults stopped early: {error}")
+            return None
+
+    def _watch_closely(self) -> Outcome:
+        outcome, races, convergence, endings = Outcome(), RaceDetector(), ConvergenceChecker(), EndingChecker()
+        run = self._run(outcome, races, convergence, endings)
+        outcome.sightings += [*races.sightings, *convergence.sightings, *endings.sightings]
+        outcome.fault = fault = None if run is None else run.fault
+        # An index that wraps either leaves its buffer, or needs one so large that it can wrap within it.
+        is_large = any(buffer.size > _LARGE_BUFFER for buffer in self.launch.buffers.values())
+        if is_large or (fault and fault.kind is FaultKind.OUT_OF_BOUNDS):
+            self._run(Outcome(), overflows := OverflowChecker())
+            outcome.sightings += overflows.sightings
+            if fault and any(fault.operation in sighting.operations for sighting in overflows.sightings):
+                return outcome
+        if fault and (sighting := endings.sighting_of(fault)):
+            outcome.sightings.append(sighting)
+        elif fault:
+            outcome.gaps.append(f"the run that looks for races and faults stopped early: {fault}")
+        elif convergence.absent_reads and not outcome.sightings and self._uses_absent_reads(outcome):
+            first, *others = convergence.absent_reads.values()
+            related = tuple((other.operation, "this reads such a lane too") for other in others)
+            outcome.sightings.append(replace(first, related=related))
+        return outcome
+
+    def _uses_absent_reads(self, outcome: Outcome) -> bool:
+        plain, poisoned = self._run(outcome), self._run(outcome, domain=_Poisoned())
+        if plain is None or poisoned is None:
+            return False
+        return any(len(plain.buffers[name].differences(poisoned.buffers[name])) for name in plain.buffers)
+
+
+def _sampled(launch: Launch) -> Launch:
+    """The corners of a large grid, its second block and its middle."""
+    grid = launch.grid
+    if launch.only_blocks is not None or grid.volume <= _SAMPLED_IN_FULL:
+        return launch
+    corners = itertools.product(*((0, size - 1) for size in grid))
+    places = {*corners, (min(1, grid.x - 1), 0, 0), tuple(size // 2 for size in grid)}
+    return replace(launch, only_blocks=tuple(Dimensions(*place) for place in sorted(places)))
