@@ -5,7 +5,7 @@ from ptxrw.analysis.byte_flow import ByteFlow, LoadedByte
 from ptxrw.analysis.crossings import Crossing, crossings
 from ptxrw.findings import Category, Severity
 from ptxrw.isa.accesses import space_of
-from ptxrw.isa.operands import Operand, Register, Vector
+from ptxrw.isa.operands import Operand, Register, Vector, atoms
 from ptxrw.isa.program import Operation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax import tree
@@ -37,7 +37,7 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
 
     Swapping back changes what the kernel computes, so it is applied only under `--unsafe-fixes`.
     """
-    stores = _stores_of_narrow_data(subject)
+    stores = _stores_of_packed_data(subject)
     if not stores:
         return
     flow = ByteFlow(subject.values)
@@ -49,20 +49,23 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
             yield diagnosis
 
 
-def _stores_of_narrow_data(subject: Subject) -> list[Operation]:
+def _stores_of_packed_data(subject: Subject) -> list[Operation]:
     accesses = [each for each in subject.flow.operations if each.opcode in ("ld", "ldu", "st") and each.form]
     distant = [each for each in accesses if space_of(each.spelling) in ("global", "generic")]
     loads = [each for each in distant if each.opcode != "st"]
-    loaded = subject.definitions.downstream(loads)
-    narrow = [each for each in (*loads, *loaded) if _handles_lanes(each)]
-    reached = subject.definitions.downstream(narrow).union(narrow) & loaded
-    return [each for each in distant if each.opcode == "st" and each in reached]
+    on_the_way = subject.definitions.downstream(loads).union(loads)
+    packing = [each for each in on_the_way if _handles_lanes(each)]
+    packed = {register for each in subject.definitions.downstream(packing).union(packing) for register in each.writes}
+    stores = (each for each in distant if each.opcode == "st" and each in on_the_way)
+    return [store for store in stores if _handles_lanes(store) or not packed.isdisjoint(atoms(store.operands[1]))]
 
 
 def _handles_lanes(operation: Operation) -> bool:
-    narrow_type = any(1 < each.lane_width <= 16 for each in operation.spelling.types)
-    packs = operation.opcode == "mov" and len(operation.reads) + len(operation.writes) > 2
-    return narrow_type or packs or operation.opcode in _MOVING_FIELDS
+    if operation.opcode in _MOVING_FIELDS or any(each.lanes > 1 for each in operation.spelling.types):
+        return True
+    if operation.opcode in ("mul", "mad"):
+        return "lo" in operation.spelling
+    return any(isinstance(operand, Vector) and len(operand.items) > 1 for operand in operation.operands)
 
 
 class _Route:

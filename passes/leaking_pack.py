@@ -16,7 +16,7 @@ from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, Term, select, undefined
 from ptxrw.terms.walk import inputs
 
-from ._zeroing import SECONDS_PER_FUNCTION, touched, zeroing
+from ._undefined import taint, zeroing
 
 
 @rule("leaking-pack", Category.HAZARD)
@@ -39,12 +39,11 @@ def leaking_pack(subject: Subject) -> Iterator[Diagnosis]:
 
     The fix sets the registers to zero where they are declared, or else packs with `bfi`.
     """
-    suspects = subject.shared(touched)
+    suspects = subject.shared(taint).operations
     packs = _packs_by_operation(subject, suspects) if suspects else {}
     if not packs:
         return
-    deadline = subject.deadline.within(SECONDS_PER_FUNCTION)
-    tracer = Tracer(subject.definitions, _is_stale, deadline, partial(_with_stale_bits, packs))
+    tracer = Tracer(subject.definitions, _is_stale, subject.deadline, tampering=partial(_with_stale_bits, packs))
     reported: set[Operation] = set()
 
     def is_new(stale: Term) -> bool:

@@ -1,7 +1,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ptxrw.analysis.sinks import Sink, Use, may_be_sink, sinks_of
+from ptxrw.analysis.exposure import Exposure
+from ptxrw.analysis.sinks import Sink, Use, launch_decides, may_be_sink, sinks_of, watched_registers
 from ptxrw.analysis.values import Values
 from ptxrw.findings import Category, Severity
 from ptxrw.isa.operands import Register
@@ -10,7 +11,7 @@ from ptxrw.proof.influence import Influence, Tracer
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
 from ptxrw.terms.term import Term
 
-from ._zeroing import SECONDS_PER_FUNCTION, touched, zeroing
+from ._undefined import taint, zeroing
 
 _WRITES_SHOWN = 2
 
@@ -26,30 +27,42 @@ def undefined_value(subject: Subject) -> Iterator[Diagnosis]:
         redux.sync.add.u32 %r2, %r1, 0xffffffff;    // sums the lanes that skipped the load too
         st.global.u32 [%rd2], %r2;
 
-    It is an error when there is an input, with sizes and block ids under 32,768, on which the undefined bits change
-    the outcome. It is a note when that also rests on shared memory, on a caller or on later iterations of a loop.
+    It is an error when the undefined bits change the outcome in the first block of a launch whose sizes lie between
+    1 and 32,767, so that no unstated rule between a kernel's arguments and its grid is likely to be broken.
+    It is a note when that also rests on shared memory, on a caller or on later iterations of a loop.
+    Code that only shared memory or other threads can lead to is not searched.
     Undefined bits that are only stored to shared or local memory, or that a mask keeps from the store, are no finding.
 
     The fix sets the register to zero where it is declared. That makes the result repeatable; whether zero is the
     right value (for a maximum it is not) is for the kernel's author to say.
     """
-    suspects = subject.shared(touched)
+    suspects = list(_suspect_sinks(subject))
     if not suspects:
         return
-    deadline = subject.deadline.within(SECONDS_PER_FUNCTION)
-    tracer = Tracer(subject.definitions, lambda leaf: isinstance(leaf.attribute, Register), deadline)
+    tracer = Tracer(
+        subject.definitions, lambda leaf: isinstance(leaf.attribute, Register), subject.deadline, cautious=True
+    )
     shown: set[Term] = set()
     possible: dict[Term, Influence] = {}
-    for operation in subject.flow.operations:
-        if operation in suspects and may_be_sink(operation):
-            for found in tracer.influences(operation, partial(_harmful, operation), lambda leaf: leaf not in shown):
-                if found.shown:
-                    shown.add(found.source)
-                    yield _diagnosis(subject, found)
-                else:
-                    possible.setdefault(found.source, found)
+    for operation in suspects:
+        for found in tracer.influences(operation, partial(_harmful, operation), lambda leaf: leaf not in shown):
+            if found.shown:
+                shown.add(found.source)
+                yield _diagnosis(subject, found)
+            else:
+                possible.setdefault(found.source, found)
     yield from (_diagnosis(subject, found) for source, found in possible.items() if source not in shown)
     subject.gaps += tracer.undecided
+
+
+def _suspect_sinks(subject: Subject) -> Iterator[Operation]:
+    """Those that cheap means cannot clear, and that a launch alone can bring a thread to."""
+    sinks = sorted(filter(may_be_sink, subject.shared(taint).operations), key=lambda operation: operation.position)
+    if sinks:
+        exposure = Exposure(subject.values, subject.shared(taint))
+        for sink in sinks:
+            if exposure.may_be_undefined(sink, watched_registers(sink)) and launch_decides(subject.values, sink):
+                yield sink
 
 
 def _harmful(operation: Operation, values: Values) -> Iterator[Sink]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import networkx as nx
 
@@ -58,10 +59,24 @@ def _showing_the_entry(definitions: Definitions, register: Register, wanted: Ite
     return {entry, *nx.descendants(shows_through, entry)}
 
 
-def touched_by_undefined(definitions: Definitions) -> set[Operation]:
-    """A cheap superset of the operations that read undefined bits."""
-    touched = {reader for readers in early_reads(definitions).values() for reader in readers}
-    return touched | definitions.downstream(reader for reader in touched if Effect.READS_MEMORY not in reader.effects)
+@dataclass(frozen=True, slots=True)
+class Taint:
+    """Cheap supersets of the operations that read undefined bits, and of the registers that hold them."""
+
+    operations: set[Operation]
+    registers: set[Register]
+
+
+def taint_of(definitions: Definitions) -> Taint:
+    early = early_reads(definitions)
+    operations = {reader for readers in early.values() for reader in readers}
+    operations |= definitions.downstream(filter(_passes_bits_on, operations))
+    written = {register for operation in filter(_passes_bits_on, operations) for register in operation.writes}
+    return Taint(operations, written.union(early))
+
+
+def _passes_bits_on(operation: Operation) -> bool:
+    return Effect.READS_MEMORY not in operation.effects
 
 
 def undefined_when(root: Term) -> Term:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from ptxrw.analysis.control_flow import Block
+from ptxrw.analysis.definedness import taint_of
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.launch_facts import special
 from ptxrw.analysis.values import Asking, Values
@@ -76,6 +77,10 @@ class FirstPass(Values):
                 return (yield from self._exchanged(operation, step, result, unknown))
         return unknown
 
+    @cached_property
+    def _touched(self) -> set[Operation]:
+        return taint_of(self.definitions).operations
+
     def _is_argument(self, address: Term) -> bool:
         variables = [leaf.attribute for leaf in inputs([address]) if isinstance(leaf.attribute, Variable)]
         routine = self.flow.routine
@@ -83,7 +88,7 @@ class FirstPass(Values):
 
     def _exchanged(self, operation: Operation, exchange: Exchange, result: Term, unknown: Term) -> Asking[Term]:
         """Another lane's value is this one's with another thread id. Only undefined bits are worth following there."""
-        if exchange.members is None or not exchange.reads:
+        if exchange.members is None or not exchange.reads or operation not in self._touched:
             return unknown
         read = next((read for read in exchange.reads if read.result is result), exchange.reads[0])
         value = yield self._placed, operation, read.value

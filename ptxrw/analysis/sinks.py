@@ -1,17 +1,18 @@
 """Where a value shows outside its thread: in what is stored, in an address, or in the way that is taken."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ptxrw.analysis.values import Values
+from ptxrw.analysis.values import Outcome, Values
+from ptxrw.isa.accesses import space_of
 from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Variable
+from ptxrw.isa.operands import Address, Register, Variable, atoms
 from ptxrw.isa.program import Operation
 from ptxrw.isa.steps import Access, Atomic, Copy, Jump, Load, Step, Store, Window
 from ptxrw.terms.free import is_free_application
 from ptxrw.terms.term import Term, concat, constant
-from ptxrw.terms.walk import Substitution, subterms
+from ptxrw.terms.walk import Substitution, inputs, subterms
 
 
 class Use(StrEnum):
@@ -30,6 +31,21 @@ class Sink:
 
 def may_be_sink(operation: Operation) -> bool:
     return bool(operation.effects & (Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.CONTROL))
+
+
+def watched_registers(operation: Operation) -> Iterable[Register]:
+    """Those of a sink that matter. What goes to the block's or the thread's own memory does not."""
+    if space_of(operation.spelling) in ("global", "generic"):
+        return operation.reads
+    addresses = (operand for operand in operation.operands if isinstance(operand, Address))
+    return [atom for address in addresses for atom in atoms(address) if isinstance(atom, Register)]
+
+
+def launch_decides(values: Values, operation: Operation) -> bool:
+    """Whether ids, arguments and global memory alone lead to the operation, and not, say, shared memory."""
+    keys = (leaf.attribute for leaf in inputs([values.reaches(values.flow.block_of(operation))]))
+    givers = {key.operation for key in keys if isinstance(key, Outcome)}
+    return all(giver.opcode == "ld" and space_of(giver.spelling) in ("param", "global") for giver in givers)
 
 
 def sinks_of(values: Values, operation: Operation) -> Iterator[Sink]:

@@ -10,19 +10,24 @@ from ptxrw.analysis.bit_sources import MAY_BE_ONE, BitSources, union
 from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.first_pass import FirstPass, Tampering
+from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.analysis.sinks import Sink, Use
 from ptxrw.analysis.values import Values
 from ptxrw.deadline import Deadline
+from ptxrw.errors import UndecidedError
 from ptxrw.isa.program import Operation
-from ptxrw.proof.ladder import prove
+from ptxrw.proof.ladder import Prover
 from ptxrw.proof.model import Model
-from ptxrw.proof.outcomes import Refuted, Unknown
-from ptxrw.proof.witnesses import describe_inputs, holds_regardless, ordinary_launch
+from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung, Unknown
+from ptxrw.proof.witnesses import cautious_launch, describe_inputs, holds_regardless, ordinary_launch
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, Term, undefined
-from ptxrw.terms.walk import Substitution
+from ptxrw.terms.walk import Substitution, subterms
 
-_SECONDS_PER_QUERY = 3.0
+# Effort is counted in the terms of fruitless queries, not in seconds, so that every run gives the same findings.
+_EFFORT_PER_FUNCTION = 20_000
+_SOLVER_SURCHARGE = 10
+_LARGE_QUERY = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,19 +40,27 @@ class Influence:
 
 
 class Tracer:
-    """Follows the undefined inputs that `is_traced` accepts. What it cannot decide is listed in `undecided`."""
+    """Follows the undefined inputs that `is_traced` accepts. What it cannot decide is listed in `undecided`.
+
+    A `cautious` tracer keeps to inputs that hardly any caller would rule out.
+    """
 
     def __init__(
         self,
         definitions: Definitions,
         is_traced: Callable[[Term], bool],
         deadline: Deadline,
+        *,
         tampering: Tampering | None = None,
+        cautious: bool = False,
     ) -> None:
         self._definitions = definitions
         self._is_traced = is_traced
         self._deadline = deadline
+        self._prover = Prover(launch_facts(definitions.flow.routine), deadline)
         self._tampering = tampering
+        self._cautious = cautious
+        self._effort_left = _EFFORT_PER_FUNCTION
         self._walks: dict[tuple[frozenset[Block], bool], FirstPass] = {}
         self._traced: list[Term] = []
         self._sources = BitSources(self._numbered)
@@ -97,11 +110,7 @@ class Tracer:
         suspects = [leaf for number, leaf in enumerate(self._traced, 1) if numbers >> number & 1]
         while suspects := [leaf for leaf in suspects if wanted(leaf)]:
             self._deadline.check(operation.line)
-            given = [sink.when, *ordinary_launch(self._definitions.flow.routine, [sink.value, sink.when])]
-            unchanged = sink.value.equals(_changed(sink.value, suspects))
-            outcome = prove(unchanged, given=given, deadline=self._deadline.within(_SECONDS_PER_QUERY))
-            if isinstance(outcome, Unknown):
-                self.undecided.append(f"line {operation.line}: whether undefined bits reach it: {outcome.reason}")
+            outcome = self._decide(sink, suspects, operation.line)
             if not isinstance(outcome, Refuted):
                 return
             culprits = _culprits(sink.value, suspects, outcome.model)
@@ -109,6 +118,20 @@ class Tracer:
                 shown = real and not outcome.approximate and holds_regardless(sink, source, outcome.model)
                 yield Influence(source, operation, sink.use, shown, describe_inputs(sink, outcome.model))
             suspects = [leaf for leaf in suspects if leaf not in culprits]
+
+    def _decide(self, sink: Sink, suspects: Sequence[Term], line: int) -> Outcome:
+        terms = subterms([sink.value, sink.when])
+        if self._effort_left <= 0:
+            raise UndecidedError("undefined bits take too many ways to follow them all", line)
+        given = [sink.when, *ordinary_launch(self._definitions.flow.routine, terms)]
+        given += cautious_launch(terms) if self._cautious else ()
+        patience = 2 if len(terms) < _LARGE_QUERY else 1
+        outcome = self._prover.prove(sink.value.equals(_changed(sink.value, suspects)), given=given, patience=patience)
+        if isinstance(outcome, Unknown):
+            self.undecided.append(f"line {line}: whether undefined bits reach it: {outcome.reason}")
+        if not isinstance(outcome, Refuted):
+            self._effort_left -= len(terms) * (1 if outcome == Proved(Rung.NORMAL_FORM) else _SOLVER_SURCHARGE)
+        return outcome
 
 
 def _changed(value: Term, sources: Iterable[Term]) -> Term:

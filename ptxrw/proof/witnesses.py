@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ptxrw.analysis.launch_facts import MAX_BLOCK_THREADS, declared_shape, launch_facts, special
+from ptxrw.analysis.launch_facts import MAX_BLOCK_THREADS, axes, declared_shape, special
 from ptxrw.analysis.sinks import Sink
 from ptxrw.isa.operands import Special, Variable
 from ptxrw.isa.program import Routine
@@ -21,16 +21,26 @@ _CHOSEN_BY_THE_LAUNCH = ("%tid", "%ntid", "%ctaid", "%nctaid", "%laneid")
 _MASKING = (Operator.AND, Operator.OR, Operator.MULTIPLY)
 
 
-def ordinary_launch(routine: Routine, roots: Sequence[Term]) -> Iterator[Term]:
+def ordinary_launch(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]:
     """Modest sizes, and the block that the kernel was compiled for or else whole warps."""
-    yield from launch_facts(routine)
-    for term in subterms(roots):
+    for term in terms:
         is_size = _argument_of(term) is not None and term.width == 32
         if is_size or (isinstance(term.attribute, Special) and "ctaid" in term.attribute.name):
             yield term.less(_LARGEST_SIZE)
     if declared_shape(routine, "reqntid") is None:
         width, bound = special("%ntid.x"), declared_shape(routine, "maxntid")
         yield width.equals(min(bound[0], MAX_BLOCK_THREADS)) if bound else (width & WARP_SIZE - 1).equals(0)
+
+
+def cautious_launch(terms: Sequence[Term]) -> Iterator[Term]:
+    """The first block, no empty sizes, and no count below zero: callers often promise these without saying so."""
+    yield from (index.equals(0) for index in axes("%ctaid"))
+    comparisons = [term for term in terms if term.operator in (Operator.LESS, Operator.SIGNED_LESS)]
+    compared = [operand for comparison in comparisons for operand in comparison.operands]
+    yield from (~size.equals(0) for size in subterms(compared) if _argument_of(size) is not None)
+    for comparison in comparisons:
+        if comparison.operator is Operator.LESS and comparison.operands[1].operator is Operator.SUBTRACT:
+            yield ~comparison.operands[1].sign
 
 
 def _argument_of(term: Term) -> Variable | None:

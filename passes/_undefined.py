@@ -1,20 +1,16 @@
-"""The remedy that the rules about undefined registers share."""
+"""What the rules about undefined registers share."""
 
 from collections.abc import Iterable, Iterator
 
-from ptxrw.analysis.definedness import touched_by_undefined
+from ptxrw.analysis.definedness import Taint, taint_of
 from ptxrw.isa.operands import CARRY, Register
-from ptxrw.isa.program import Operation
 from ptxrw.rewrite.passes import Remedy, Subject
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import insert_after
 
-# Tracing undefined bits calls the solver, which must not hold up a lint.
-SECONDS_PER_FUNCTION = 20.0
 
-
-def touched(subject: Subject) -> set[Operation]:
-    return touched_by_undefined(subject.definitions)
+def taint(subject: Subject) -> Taint:
+    return taint_of(subject.definitions)
 
 
 def zeroing(subject: Subject, registers: Iterable[Register]) -> tuple[Remedy, ...]:
