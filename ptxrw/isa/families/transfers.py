@@ -23,10 +23,11 @@ _REPORT = "{" + "|".join(f"mbarrier::report::{report}" for report in _REPORTS) +
 _CACHE = "{L2::cache_hint} {L2::evict_last|L2::evict_normal}"
 _MULTICAST = "{multicast::cluster|multicast::cluster::16b|multicast::cluster::32b}"
 _BULK = f"bulk {_ORDER} {_SPACE} {_SPACE} {_COMPLETION} {_REPORT} {_CACHE}"
+_OVERRIDES = "{override::global_address} {override::global_dim|override::global_dim_stride}"
 _TENSOR = (
     "tensor 1d|2d|3d|4d|5d {cta_group::1|cta_group::2} "
     "{tile|tile::gather4|tile::scatter4|im2col|im2col::w|im2col::w::128|im2col_no_offs|im2col_no_offs::w} "
-    "{override::global_address} {override::global_dim|override::global_dim_stride}"
+    f"{_OVERRIDES}"
 )
 _MAP_FIELDS = (
     "global_address|rank|box_dim|global_dim|global_stride|element_stride|elemtype|interleave_layout|swizzle_mode"
@@ -69,8 +70,8 @@ opaque(
     ),
     _transfer(
         "fabric try_get|try_put|try_red|try_pullred|try_atom async {multimem} {tensor} {1d|2d|3d|4d|5d} {tile} "
-        f"{{{SHARED}}} {_COMPLETION} {_REPORT} {{counted::bytes}} {{cp_mask}} {_ORDER} {{{_REDUCTION}|cas|exch}} "
-        f"{_ACCUMULATOR} {{{_ANY_TYPE}}} {{sync}}",
+        f"{_CACHE} {_OVERRIDES} {{{SHARED}}} {_COMPLETION} {_REPORT} {{counted::bytes}} {{cp_mask}} "
+        f"{_ORDER} {{{_REDUCTION}|cas|exch}} {_ACCUMULATOR} {{{_ANY_TYPE}}} {{sync}}",
         "9.3 sm_100",
     ),
     _transfer("fabric submit|wait {op_restrict::fetching|sync_restrict::reads}", "9.3 sm_100", ""),
