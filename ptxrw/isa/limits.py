@@ -16,8 +16,9 @@ def constant_within(operation: Operation, index: int, noun: str, allowed: range)
         return None
     if len(allowed) == 1:
         return f"{noun} must be {allowed[0]}, not {operand.value}"
-    multiple = f"a multiple of {allowed.step} " if allowed.step > 1 else ""
-    return f"{noun} must be {multiple}from {allowed[0]} to {allowed[-1]}, not {operand.value}"
+    if operand.value % allowed.step:
+        return f"{noun} must be a multiple of {allowed.step}, not {operand.value}"
+    return f"{noun} must be from {allowed[0]} to {allowed[-1]}, not {operand.value}"
 
 
 def limits(by_index: Mapping[int, tuple[str, range]]) -> Check:

@@ -27,7 +27,7 @@ def _factors(words: Sequence[Lanes], source: Format) -> Floats:
     encodings = np.concatenate([stacked >> low & mask(source.width) for low in range(0, 32, source.width)])
     if source.width > 8:
         return decode(encodings, source)
-    return np.array([source.decode(encoding) for encoding in range(256)])[encodings]
+    return np.take(np.array([source.decode(encoding) for encoding in range(256)]), encodings.astype(np.intp))
 
 
 def _exponents(values: Floats, source: Format) -> Lanes:
