@@ -105,7 +105,7 @@ def _restriction_objection(spelling: Spelling) -> str | None:
     ),
     _synchronising("fence mbarrier_init release cluster", "", "8.0 sm_90"),
     _synchronising("fence proxy alias", "", "7.5 sm_70"),
-    _synchronising(f"fence proxy alias acquire|release {SCOPES}", "", "7.5 sm_70"),
+    _synchronising(f"fence proxy alias acquire|release {SCOPES}", "", "9.4 sm_90"),
     _synchronising(f"fence proxy async {{{_ASYNC_SPACES}}}", "", "8.0 sm_90"),
     _synchronising(f"fence proxy tensormap::generic release {SCOPES}", "", "8.3 sm_90"),
     replace(
@@ -114,7 +114,10 @@ def _restriction_objection(spelling: Spelling) -> str | None:
     ),
     _synchronising(f"fence proxy {_FABRIC_PROXIES} alias acquire|release sys", "", "9.3 sm_100"),
     *(
-        replace(_synchronising(pattern, "", "8.6 sm_90"), objection=_restriction_objection)
+        replace(
+            _synchronising(pattern, "", "8.6 sm_90", {"sync_restrict::shared::cluster::read": "9.4"}),
+            objection=_restriction_objection,
+        )
         for pattern in (
             f"fence acquire|release {_RESTRICTIONS} cluster",
             f"fence proxy async::generic acquire|release {_RESTRICTIONS} cta|cluster",

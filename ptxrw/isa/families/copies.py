@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from ptxrw.isa.accesses import (
-    MEMORY_FLOORS,
     OWN_SHARED,
     PREFETCH_SIZES,
     SCOPES,
@@ -29,7 +28,7 @@ COUNTS_BYTES = "mbarrier::complete_tx::bytes"
 _COPY_FLOOR = "7.0 sm_80"
 _BULK_FLOOR = "8.0 sm_90"
 _BULK_ALIGNMENT = 16
-_FLOORS = {**MEMORY_FLOORS, PREFETCH_SIZES: "7.4"}
+_FLOORS = {f"{PREFETCH_SIZES}|L2::cache_hint": "7.4"}
 
 
 def _spaces(spelling: Spelling) -> list[str]:
@@ -147,6 +146,7 @@ def wait_for_all(state: State) -> None:
             f"st async {{weak|{SCOPES}}} {{{SHARED}}} {{{COUNTS_BYTES}}} {data}",
             "[], {T}, []",
             "8.1 sm_90",
+            {"b128": "9.2"},
             effects=ASYNCHRONOUS_EFFECTS,
         )
         for data in ("{v2|v4} b32|u32|s32|f32", "{v2} b64|u64|s64|f64", "b128")

@@ -21,7 +21,7 @@ _FLOORS = {
     **MEMORY_FLOORS,
     "acquire|release|cta": "8.0",
     "cluster|shared::cluster|expect_tx|complete_tx": "8.0 sm_90",
-    "relaxed": "8.0 sm_90",
+    "relaxed arrive|arrive_drop|test_wait|try_wait": "8.6 sm_90",
     "parity": "7.1",
     "try_wait": "7.8 sm_90",
     "layout::v0|layout::v1|phase_type::primary|phase_type::conditional": "9.3 sm_90",

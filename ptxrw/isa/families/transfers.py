@@ -33,11 +33,12 @@ _MAP_FIELDS = (
     "global_address|rank|box_dim|global_dim|global_stride|element_stride|elemtype|interleave_layout|swizzle_mode"
     "|swizzle_atomicity|fill_mode"
 )
+_FLOORS = {"bulk weak": "9.3", f"bulk shared::cta global {COUNTS_BYTES}": "8.6"}
 _SOURCES = "[]" + ", any?" * 7
 
 
 def _transfer(pattern: str, since: str, operands: str = _SOURCES) -> Form:
-    return Form(pattern, operands, since, effects=ASYNCHRONOUS_EFFECTS | Effect.OTHER, approximate=True)
+    return Form(pattern, operands, since, _FLOORS, effects=ASYNCHRONOUS_EFFECTS | Effect.OTHER, approximate=True)
 
 
 opaque(
@@ -77,8 +78,9 @@ opaque(
     _transfer("fabric submit|wait {op_restrict::fetching|sync_restrict::reads}", "9.3 sm_100", ""),
     Form(
         f"st async {{mmio}} {{release|weak}} {{gpu|sys}} {{global}} {_TYPE}",
-        "[], ~T",
-        "8.7 sm_100",
+        "[], T",
+        "8.1 sm_90",
+        {"release|mmio|gpu|sys|global": "8.7 sm_100"},
         effects=ASYNCHRONOUS_EFFECTS,
     ),
     Form(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ptxrw.isa.accesses import MEMORY_FLOORS, OWN_SHARED, access_at
+from ptxrw.isa.accesses import OWN_SHARED, access_at, needs
 from ptxrw.isa.families.matrices.fragments import (
     GROUP_SIZE,
     TILE,
@@ -21,12 +21,20 @@ from ptxrw.isa.table import instruction
 from ptxrw.isa.types import TYPES, Type
 from ptxrw.terms.term import Term, constant
 
-_SHAPES = "m16n16k16|m8n32k16|m32n8k16|m16n16k8|m8n8k4|m8n8k32|m8n8k128"
+# The types of the factors, and those of the accumulator.
+_TYPES_BY_SHAPE = {
+    **dict.fromkeys(("m16n16k16", "m8n32k16", "m32n8k16"), ("f16|bf16|s8|u8", "f16|f32|s32")),
+    "m16n16k8": ("tf32", "f32"),
+    "m8n8k4": ("f64", "f64"),
+    "m8n8k32": ("s4|u4", "s32"),
+    "m8n8k128": ("b1", "s32"),
+}
+_SHAPES = "|".join(_TYPES_BY_SHAPE)
 _FACTORS = "f16|bf16|tf32|f64|s8|u8|s4|u4|b1"
 _ACCUMULATORS = "f16|f32|f64|s32"
 _PLACE = f"sync {{aligned}} row|col {_SHAPES} {{global|{OWN_SHARED}}}"
 _FLOOR = "6.0 sm_70"
-_FLOORS = {**MEMORY_FLOORS, "s8|u8|s32": "6.3 sm_72", "s4|u4|b1": "6.3 sm_75", "bf16|tf32|f64": "7.0 sm_80"}
+_FLOORS = {"aligned": "6.3", "s8|u8|s32": "6.3 sm_72", "s4|u4|b1": "6.3 sm_75", "bf16|tf32|f64": "7.0 sm_80"}
 _HALF_FACTOR_ROLE = "{b32*8}"
 
 
@@ -43,6 +51,12 @@ def _role(spelling: Spelling, matrix: str, element: Type) -> str:
 
 def _matrix(spelling: Spelling) -> str:
     return spelling.choice("a|b|c") or "d"
+
+
+def _load_objection(spelling: Spelling) -> str | None:
+    shape = spelling.choice(_SHAPES) or ""
+    types = _TYPES_BY_SHAPE[shape][_matrix(spelling) == "c"]
+    return needs(spelling, shape, types)
 
 
 def _square_shape(spelling: Spelling) -> Shape:
@@ -91,6 +105,7 @@ def _moved_role(spelling: Spelling) -> str:
             _FLOOR,
             _FLOORS,
             WARP_EFFECTS | Effect.READS_MEMORY,
+            _load_objection,
         )
         for matrices in (f"a|b {_FACTORS}", f"c {_ACCUMULATORS}")
     )
