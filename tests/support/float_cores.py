@@ -2,10 +2,11 @@
 
 import itertools
 
+from support.hardware.samples import columns_for
+
 from ptxrw.isa.types import TYPES
 from ptxrw.terms.floats import BF16, F16, F32, F64, Integers, Rounding
 from ptxrw.terms.floats.cores import Arithmetic, Conversion, Extreme
-from support.hardware.samples import columns_for
 
 FORMATS = (F16, BF16, F32, F64)
 INTEGERS = [Integers(width, signed) for width in (8, 16, 32, 64) for signed in (False, True)]

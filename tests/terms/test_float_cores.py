@@ -16,8 +16,6 @@ from ptxrw.terms.term import constant, symbol
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-NEAREST = Rounding.NEAREST_EVEN
-
 
 def test_lanes_give_the_bits_of_the_rational_reference():
     for core in CORES:
@@ -25,9 +23,10 @@ def test_lanes_give_the_bits_of_the_rational_reference():
         assert core.on_lanes(columns).tolist() == [core.fold(row) for row in rows_of(columns)], core
 
 
-def test_a_double_fma_is_exact_where_its_halves_underflow_or_overflow():
-    core = Arithmetic("fma", F64, NEAREST)
-    columns = operands_for(core, 4000, seed=1)
+@pytest.mark.parametrize("rounding", Rounding)
+def test_a_double_fma_is_exact_where_it_cancels_underflows_or_overflows(rounding):
+    core = Arithmetic("fma", F64, rounding)
+    columns = operands_for(core, 1500, seed=1)
     assert core.on_lanes(columns).tolist() == [core.fold(row) for row in rows_of(columns)]
 
 
@@ -37,7 +36,9 @@ def test_one_lane_stands_for_all_and_operands_are_left_alone():
         before = first.copy()
         results = core.on_lanes([first, *(other[:1] for other in others)])
         assert results.dtype == np.uint64
-        assert results.tolist() == [core.fold([value, *(int(other[0]) for other in others)]) for value in first.tolist()]
+        assert results.tolist() == [
+            core.fold([value, *(int(other[0]) for other in others)]) for value in first.tolist()
+        ]
         assert (first == before).all()
 
 

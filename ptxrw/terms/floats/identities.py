@@ -1,4 +1,4 @@
-"""Identities that hold to the bit, by which compilers write one operation as another. Each names one way as the normal one."""
+"""Identities that hold to the bit, by which compilers write one operation as another."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,21 +1,19 @@
 """The cores on numpy lanes.
 
 Narrow formats are computed in doubles, which hold their products exactly and their quotients and roots closely enough
-to round a second time. The few f64 cases that numpy cannot round rightly go to the rational reference, lane by lane.
+to round a second time. The few lanes whose rounding stays in doubt go to the rational reference.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from functools import cache
 
 import numpy as np
-import numpy.typing as npt
 
 from ptxrw.terms.evaluation import Lanes, signed_lanes
 from ptxrw.terms.floats.cores import Approximation, Arithmetic, Conversion, Extreme
+from ptxrw.terms.floats.doubles import NEAREST_AND_EXCESS, Floats, sum_to_odd
 from ptxrw.terms.floats.formats import BF16, F16, F32, F64, Format, Integers, Rounding
 from ptxrw.terms.operators import mask
-
-Floats: TypeAlias = npt.NDArray[np.floating[Any]]
 
 _NATIVE_TYPES: dict[Format, tuple[type, type]] = {
     F16: (np.float16, np.uint16),
@@ -70,6 +68,9 @@ def encode(values: Floats, target: Format, rounding: Rounding = Rounding.NEAREST
     if target is F64 or (rounding is Rounding.NEAREST_EVEN and target in _NATIVE_TYPES):
         float_type, unsigned_type = _NATIVE_TYPES[target]
         encodings: Lanes = values.astype(float_type, copy=False).view(unsigned_type).astype(np.uint64)
+    elif rounding is Rounding.NEAREST_EVEN and values.dtype == np.float32:
+        singles = values.view(np.uint32)
+        encodings = (singles + 0x7FFF + (singles >> 16 & 1) >> 16).astype(np.uint64)
     else:
         encodings = _rounded(values.astype(np.float64, copy=False), target, rounding)
     encodings[np.isnan(values)] = target.nan
@@ -87,53 +88,23 @@ def _rounded(values: Floats, target: Format, rounding: Rounding) -> Lanes:
     return encodings
 
 
-def _two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """The rounded sum and its exact error (Knuth)."""
-    total = a + b
-    part_of_b = total - a
-    return total, (a - (total - part_of_b)) + (b - part_of_b)
-
-
-def _two_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """The rounded product and its error (Dekker), exact if nothing overflows or underflows."""
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    product = a * b
-    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-
-
-def _halves(value: Floats) -> tuple[Floats, Floats]:
-    spread = value * (2**27 + 1)
-    high = spread - (spread - value)
-    return high, value - high
-
-
-def _sum_to_odd(a: Floats, b: Floats) -> Floats:
-    """An inexact sum becomes its odd neighbour, which any narrower format rounds as it would the exact sum."""
-    total, error = _two_sum(a, b)
-    inexact = np.abs(error) > 0
-    overshot = inexact & (np.signbit(error) != np.signbit(total))
-    odd: Floats = (total.view(np.int64) - overshot | inexact).view(np.float64)
-    return odd
-
-
 def _narrow_sum(a: Floats, b: Floats, rounding: Rounding) -> Floats:
     # Negating twice gives an exact zero the minus sign that rounding down asks for.
-    return -_sum_to_odd(-a, -b) if rounding is Rounding.DOWN else _sum_to_odd(a, b)
+    return -sum_to_odd(-a, -b) if rounding is Rounding.DOWN else sum_to_odd(a, b)
 
 
-def _fused_doubles(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
-    """Boldo and Melquiond's emulation of a round-to-nearest fma."""
-    a, b, c = np.broadcast_arrays(*(decode(operand, F64) for operand in operands))
-    product, product_error = _two_product(a, b)
-    total, total_error = _two_sum(c, product)
-    fused = total + _sum_to_odd(total_error, product_error)
-    plain = (a == 0) | (b == 0) | ~(np.isfinite(a) & np.isfinite(b))
-    in_range = np.isfinite(fused) & (np.abs(product) > 2.0**-900)
-    return _mended(encode(np.where(plain, total, fused), F64), ~(plain | in_range), core, operands)
+def _of_doubles(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
+    result, excess = NEAREST_AND_EXCESS[core.operation](*(decode(operand, F64) for operand in operands))
+    doubtful = ~np.isfinite(excess)
+    if core.rounding is not Rounding.NEAREST_EVEN:
+        limit = {Rounding.TOWARD_ZERO: 0.0, Rounding.DOWN: -np.inf, Rounding.UP: np.inf}[core.rounding]
+        doubtful |= result == 0
+        result = np.where(np.sign(excess) == np.sign(limit - result), np.nextafter(result, limit), result)
+    return _mended(encode(result, F64), doubtful, core, operands)
 
 
 def _by_reference(core: Arithmetic | Conversion, operands: Sequence[Lanes]) -> Lanes:
-    fold = np.frompyfunc(lambda *values: core.fold(values), len(operands), 1)
+    fold = np.frompyfunc(cache(lambda *values: core.fold(values)), len(operands), 1)
     return np.asarray(fold(*operands), dtype=np.uint64)
 
 
@@ -160,7 +131,7 @@ def _with_subnormals(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
     if rounding is Rounding.NEAREST_EVEN and operation != "fma":
         return encode(_NATIVE_OPERATIONS[operation](*(_native(operand, target) for operand in operands)), target)
     if target is F64:
-        return _fused_doubles(core, operands) if rounding is Rounding.NEAREST_EVEN else _by_reference(core, operands)
+        return _of_doubles(core, operands)
     values = [decode(operand, target) for operand in operands]
     if operation in ("add", "fma"):
         first = values[0] * values[1] if operation == "fma" else values[0]

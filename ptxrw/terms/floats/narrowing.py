@@ -41,7 +41,7 @@ def _increment(rounding: Rounding, truncates: Term, unrounded: Term, dropped: in
 
 
 def _in_units_of(target: Format, source: Format, value: Term) -> tuple[Term, Term]:
-    """The target's encoding of the magnitude with the source's length of fraction, and whether ones fell off its end."""
+    """The target's encoding of the magnitude with the source's length of fraction, and whether ones fell off it."""
     whole = magnitude(source, value).resized(source.width)
     rebias = source.bias - target.bias
     if not target.has_zero:

@@ -4,14 +4,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-
-from ptxrw.gpu.outcomes import Finished
-from ptxrw.isa.operands import CARRY
-from ptxrw.launch import launch_from_json
 from support.hardware.model import destinations_of, sources_of
 from support.hardware.statements import operations_of
 from support.kernels import kernel
 from support.programs import program_of
+
+from ptxrw.gpu.outcomes import Finished
+from ptxrw.isa.operands import CARRY
+from ptxrw.launch import launch_from_json
 
 TARGET, VERSION = "sm_90", "8.5"
 BLOCK_SIZE = 64

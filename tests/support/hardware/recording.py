@@ -10,7 +10,6 @@ import json
 import lzma
 
 import numpy as np
-
 from support.kernels import CORPUS
 
 RECORDING = CORPUS / "hardware" / "sm_90.json.xz"

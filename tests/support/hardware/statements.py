@@ -3,12 +3,13 @@
 import itertools
 import re
 
+from support.kernels import kernel
+from support.programs import routine_of
+
 from ptxrw.isa.forms import Effect, Shape, Spelling
 from ptxrw.isa.state import steps_of
 from ptxrw.isa.steps import Assign
 from ptxrw.isa.table import forms_by_opcode, meaning_of
-from support.kernels import kernel
-from support.programs import routine_of
 
 REGISTER_PREFIXES = {1: "%p", 8: "%b", 16: "%h", 32: "%r", 64: "%d"}
 

@@ -10,7 +10,6 @@ from ptxrw.isa.float_modifiers import (
     INTEGER_ROUNDINGS,
     ROUNDINGS,
     clamped,
-    flushed,
     format_of,
     rounding_of,
 )
