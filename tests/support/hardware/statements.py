@@ -3,6 +3,7 @@
 import itertools
 import re
 
+from support.hardware.selectors import with_selectors
 from support.kernels import kernel
 from support.programs import routine_of
 
@@ -61,6 +62,7 @@ def register_only_statements():
     pure = [form for form in forms if meaning_of(form) and not form.effects & ~_CARRY_EFFECTS]
     texts = (text for form in pure for spelling in spellings_of(form) for text in statements_of(form, spelling))
     statements = list(dict.fromkeys(texts))
+    statements += dict.fromkeys(with_selectors(statement) for statement in statements if statement.startswith("v"))
     return list(itertools.compress(statements, map(_only_assigns, operations_of(statements))))
 
 
