@@ -5,7 +5,7 @@ from click.shell_completion import get_completion_class
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def command(shell: str) -> None:
-    """Print the script that completes commands, options and rule names.
+    """Print the script for shell completion.
 
     \b
     bash:  eval "$(ptxrw completion bash)"

@@ -49,10 +49,10 @@ def command(
     exclude: tuple[str, ...],
     **shared: Any,
 ) -> Status:
-    """Apply the fixes that are proved, and leave every other byte as it is.
+    """Apply the fixes that are proved.
 
-    The result goes to standard output unless told otherwise, and the report to standard error.
-    The exit status is 0 when no error is left in the result.
+    Every other byte stays as it is. The result goes to standard output unless told otherwise, and the report to
+    standard error. The exit status is 0 when no error is left in the result.
     """
     given = settings.Settings(**shared)
     chosen = with_installed_ptxas(given.options(launch, deep=deep, unsafe_fixes=unsafe_fixes))

@@ -48,7 +48,7 @@ def clipped(text: str, width: int = _CODE_WIDTH) -> str:
 
 
 def wrapped(text: str, first: str, later: str) -> list[str]:
-    paragraph = clipped(" ".join(text.split()), _PROSE_LIMIT)
+    paragraph = clipped(" ".join(clipped(word, PROSE_WIDTH) for word in text.split()), _PROSE_LIMIT)
     width = PROSE_WIDTH - len(later)
     lines = textwrap.wrap(paragraph, width, break_long_words=False, break_on_hyphens=False) or [""]
     return [(later if number else first) + line for number, line in enumerate(lines)]
