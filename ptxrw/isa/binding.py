@@ -169,12 +169,15 @@ class _Binder:
 
     def _operation(self, instruction: tree.Instruction) -> Operation:
         resolver = self._resolver
-        known = resolver.scope.resolved.get
+        known, name = resolver.scope.resolved.get, resolver.name
         resolve = resolver.arguments if instruction.spelling.startswith("call") else resolver.operand
         operands = tuple(
-            [(type(each) is tree.Name and known(each.text)) or resolve(each) for each in instruction.operands]
+            [
+                known(each.text) or name(each) if type(each) is tree.Name else resolve(each)
+                for each in instruction.operands
+            ]
         )
-        guard = instruction.guard and resolve(instruction.guard)
+        guard = None if instruction.guard is None else resolve(instruction.guard)
         kinds = [each.type if type(each) is Register else kind_of(each) for each in operands]
         key = (instruction.spelling, guard and kind_of(guard), *kinds)
         plan = self._plans.get(key)

@@ -51,6 +51,10 @@ class Effect(Flag):
     OTHER = auto()  # touches state that is not modelled
 
 
+# ptxas takes these twice as once, and refuses any other modifier that is repeated.
+_REPEATABLE = frozenset({"approx", "cc", "NaN", "relu", "sat", "satfinite", "shiftamt", "sync", "uni"})
+
+
 @dataclass(frozen=True)
 class Spelling:
     """An opcode and its modifiers, as written. `"ftz" in spelling` asks for one."""
@@ -63,6 +67,9 @@ class Spelling:
     @lru_cache(maxsize=8192)
     def of(text: str) -> Spelling:
         opcode, *modifiers = text.split(".")
+        for modifier in _REPEATABLE.intersection(modifiers):
+            first = modifiers.index(modifier)
+            modifiers = [other for index, other in enumerate(modifiers) if other != modifier or index == first]
         return Spelling(opcode, tuple(modifiers), tuple(TYPES[name] for name in modifiers if name in TYPES))
 
     def __contains__(self, modifier: str) -> bool:
@@ -181,7 +188,7 @@ class Form:
     `objection` says why a spelling that fills the slots is refused all the same, or gives None.
     `check` does so for an operation whose operands have their roles; it sees the values of constants.
     An `approximate` form gives effects to the operations that it fits, but does not tell all that is legal:
-    nothing with its opcode is an error for fitting no form.
+    nothing that begins with its required words is an error for fitting no form.
     """
 
     pattern: str

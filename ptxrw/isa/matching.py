@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from ptxrw.isa.forms import Form, Role, Shape, Spelling
@@ -27,15 +27,18 @@ from ptxrw.isa.table import forms_by_opcode
 from ptxrw.syntax.tree import Float, Integer
 
 
-def kind_of(operand: Operand | None) -> Hashable:
-    """All that choosing a form, or checking its roles, may look at: no names, and no values of constants."""
+def kind_of(operand: Operand | None) -> object:
+    """All that choosing a form, or checking its roles, may look at: no names, and no values of constants.
+
+    It is hashable. The commonest operands come first.
+    """
+    if type(operand) is Integer:
+        return Integer
     if type(operand) is Register:
         return operand.type
+    if type(operand) is Address:
+        return (Address, kind_of(operand.base), *map(kind_of, operand.rest))
     match operand:
-        case Integer():
-            return Integer
-        case Address(base, _, rest):
-            return (Address, kind_of(base), *map(kind_of, rest))
         case Vector(items) | Pair(items) | Group(items):
             return (type(operand), *map(kind_of, items))
         case Variable():

@@ -10,7 +10,8 @@ from ptxrw.isa.types import TYPES, Type
 from ptxrw.syntax import tree
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+# Not frozen, like Operation, only because there are so many.
+@dataclass(slots=True, eq=False)
 class Register:
     index: int  # dense within its function, so that a set of registers can be a bit mask
     name: str

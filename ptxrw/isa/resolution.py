@@ -40,11 +40,11 @@ class Resolver:
     def operand(self, expression: tree.Expression) -> Operand:
         match expression:
             case tree.Name():
-                return self.scope.resolved.get(expression.text) or self._name(expression)
+                return self.scope.resolved.get(expression.text) or self.name(expression)
             case tree.Integer() | tree.Float():
                 return expression
-            case tree.Brackets(items):
-                return self._address(items)
+            case tree.Brackets():
+                return self._address(expression.items)
             case tree.Braces(items):
                 return Vector(self._all(items))
         return self._compound(expression) or evaluate(expression) or Unresolved(expression)
@@ -58,7 +58,7 @@ class Resolver:
     def _all(self, expressions: tuple[tree.Expression, ...]) -> tuple[Operand, ...]:
         return tuple([self.operand(expression) for expression in expressions])
 
-    def _name(self, name: tree.Name) -> Operand:
+    def name(self, name: tree.Name) -> Operand:
         base, _, selector = name.text.partition(".")
         found = self.scope.find(base) or self._module_names.get(base) or special_named(base)
         if found is None:
@@ -71,13 +71,10 @@ class Resolver:
     def _address(self, items: tuple[tree.Expression, ...]) -> Address:
         rest = self._all(items[1:]) if len(items) > 1 else ()
         first = items[0]
-        match self._displaced(first) or self.operand(first):
-            case Displaced(base, offset):
-                return Address(base, offset, rest)
-            case tree.Integer(value):
-                return Address(None, value, rest)
-            case base:
-                return Address(base, 0, rest)
+        if isinstance(first, tree.Binary) and (displacement := self._displacement(first)):
+            return Address(*displacement, rest)
+        base = self.operand(first)
+        return Address(None, base.value, rest) if isinstance(base, tree.Integer) else Address(base, 0, rest)
 
     def _compound(self, expression: tree.Expression) -> Operand | None:
         match expression:
@@ -89,17 +86,17 @@ class Resolver:
                 return Indexed(array, self.operand(index))
             case tree.Parentheses(items) if not evaluate(expression):
                 return Group(self._all(items))
-        return self._displaced(expression)
+            case tree.Binary() if displacement := self._displacement(expression):
+                return Displaced(*displacement)
+        return None
 
-    def _displaced(self, expression: tree.Expression) -> Displaced | None:
+    def _displacement(self, expression: tree.Binary) -> tuple[Operand, int] | None:
         """`name+constant`. The constant is all that follows the first `+`, whatever its operators."""
-        if not isinstance(expression, tree.Binary):
-            return None
         name, rest = _after_first_plus(expression)
         if name is None or isinstance(base := self.operand(name), tree.Integer):
             return None
         offset = rest if isinstance(rest, tree.Integer) else evaluate(rest)
-        return Displaced(base, offset.value) if isinstance(offset, tree.Integer) else None
+        return (base, offset.value) if isinstance(offset, tree.Integer) else None
 
 
 def _after_first_plus(expression: tree.Binary) -> tuple[tree.Name | None, tree.Expression]:

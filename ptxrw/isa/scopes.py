@@ -25,7 +25,7 @@ class _Numbered:
 
     declaration: tree.Declaration
     count: int
-    member: Callable[[int], Operand]
+    members: dict[int, Operand]
 
 
 class Storage:
@@ -39,7 +39,7 @@ class Storage:
     def register(self, name: str, declaration: tree.Declaration) -> Register | Vector:
         if declaration.lanes == 1:
             return self._scalar(name, declaration)
-        axes = "xyzw01234567"[: declaration.lanes]
+        axes = "xyzw4567"[: declaration.lanes]
         return Vector(tuple(self._scalar(f"{name}.{axis}", declaration) for axis in axes))
 
     def _scalar(self, name: str, declaration: tree.Declaration) -> Register:
@@ -97,8 +97,7 @@ class Scope:
         lowest, node = self._lowest_numbers.get(prefix, (count, declaration))
         if lowest < count:
             self.storage.clashes.append(Clash(f"{prefix}{lowest}", node, declaration))
-        member = cache(lambda number: self.storage.register(f"{prefix}{number}", declaration))
-        self._numbered[prefix] = _Numbered(declaration, count, member)
+        self._numbered[prefix] = _Numbered(declaration, count, {})
 
     def find(self, name: str) -> Operand | None:
         prefix, number = _split(name)
@@ -108,14 +107,16 @@ class Scope:
                 return scope._named[name][1]()
             numbered = scope._numbered.get(prefix)
             if numbered and number is not None and number < numbered.count:
-                return numbered.member(number)
+                if number not in numbered.members:
+                    numbered.members[number] = self.storage.register(name, numbered.declaration)
+                return numbered.members[number]
             scope = scope.parent
         return self._later_label(name)
 
     def _later_label(self, name: str) -> Operand | None:
         if name in self._labels:
             return self._labels[name]()
-        return self.parent and self.parent._later_label(name)
+        return self.parent._later_label(name) if self.parent else None
 
 
 def _split(name: str) -> tuple[str, int | None]:

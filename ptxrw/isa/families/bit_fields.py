@@ -2,10 +2,9 @@
 
 from ptxrw.isa.arithmetic import absolute, at_most, chosen, leading_zeros, low_bits, ones_in
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.program import Operation
+from ptxrw.isa.limits import Check, limits
 from ptxrw.isa.state import State
 from ptxrw.isa.table import computes, instruction
-from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import Term, concat, constant, select
 
 _FERMI = "2.0 sm_20"
@@ -68,20 +67,18 @@ def _field_bound(value: Term, width: int) -> Term:
     return (value.bits(0, 8) if width == 32 else value).resized(width)
 
 
-def _check_bounds(operation: Operation) -> str | None:
-    bounds = (operand.value for operand in operation.operands[-2:] if isinstance(operand, Integer))
-    beyond = next((bound for bound in bounds if not 0 <= bound <= 255), None)
-    return None if beyond is None else f"a field's position and length must be from 0 to 255, not {beyond}"
+def _bounds_at(index: int) -> Check:
+    return limits({index: ("the position", range(256)), index + 1: ("the length", range(256))})
 
 
-@computes(Form("bfe u32|u64|s32|s64", "T = T, u32, u32", _FERMI, check=_check_bounds))
+@computes(Form("bfe u32|u64|s32|s64", "T = T, u32, u32", _FERMI, check=_bounds_at(2)))
 def extract_field(spelling: Spelling, a: Term, start: Term, length: Term) -> Term:
     signed = spelling.type.signed
     shifted = a.shifted_right(_field_bound(start, a.width), signed=signed)
     return low_bits(shifted, _field_bound(length, a.width), signed=signed)
 
 
-@computes(Form("bfi b32|b64", "T = T, T, u32, u32", _FERMI, check=_check_bounds))
+@computes(Form("bfi b32|b64", "T = T, T, u32, u32", _FERMI, check=_bounds_at(3)))
 def insert_field(_: Spelling, a: Term, b: Term, start: Term, length: Term) -> Term:
     start, length = _field_bound(start, b.width), _field_bound(length, b.width)
     if start.value is not None and length.value is not None:

@@ -11,6 +11,7 @@ from ptxrw.isa.program import Operation
 from ptxrw.isa.state import NoMeaningError, State, value_of
 from ptxrw.isa.table import instruction
 from ptxrw.isa.types import TYPES
+from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import Term, concat, select
 
 _EXACT_WIDTH = 34  # holds any sum or difference of 32-bit values, signed or not
@@ -68,25 +69,30 @@ def _selector_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> st
 
 
 def _merge_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
-    merges = len(operands) == 4 and spelling.opcode != "vmad" and not spelling.choice(_SECOND_STEPS)
-    if spelling.opcode[-1].isdigit() or merges == bool(_selector(operands[0])):
-        return None
-    if merges:
-        return "a fourth operand needs .add, .min or .max, or a selector on the destination"
-    return "a selector on the destination needs a fourth operand to merge into, and no second operation"
+    can_merge = len(operands) == 4 and spelling.opcode != "vmad" and not spelling.choice(_SECOND_STEPS)
+    if _selector(operands[0]) and not can_merge and not spelling.opcode[-1].isdigit():
+        return "a selector on the destination needs a fourth operand to merge into, and no second operation"
+    return None
+
+
+def _constant_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
+    has_constant = any(isinstance(operand, Integer) for operand in operands)
+    return f"`{spelling.opcode}` takes only registers" if has_constant and spelling.opcode[-1].isdigit() else None
 
 
 def _negation_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
     negated = [isinstance(operand, Negated) for operand in operands]
-    if any(negated) and (spelling.opcode != "vmad" or "po" in spelling or negated[0]):
-        return "only the sources of vmad, without .po, may be negated"
-    if any(negated) and negated[1] != negated[2] and negated[3]:
-        return "either the product or the last operand may be negated, not both"
+    if not any(negated):
+        return None
+    if spelling.opcode != "vmad" or negated[0]:
+        return "only the sources of `vmad` may be negated"
+    if (negated[1] != negated[2]) + negated[3] + ("po" in spelling) > 1:
+        return "a negated product, a negated last operand and .po exclude each other"
     return None
 
 
 def _objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
-    rules = (_selector_objection, _merge_objection, _negation_objection)
+    rules = (_selector_objection, _merge_objection, _constant_objection, _negation_objection)
     return next(filter(None, (rule(spelling, operands) for rule in rules)), None)
 
 

@@ -13,7 +13,19 @@ from ptxrw.isa.types import Kind
 _SPACES = ("global", "shared", "local", "const", "param")
 _REACHED_GENERICALLY = ("global", "shared", "local")
 # The instructions in which ptxas takes a 32-bit address for a sign of a 32-bit program.
-_NEED_WIDE_ADDRESSES = ("ld", "ldu", "st", "atom", "red", "prefetch", "prefetchu", "mbarrier")
+_NEED_WIDE_ADDRESSES = (
+    "ld",
+    "ldu",
+    "st",
+    "atom",
+    "red",
+    "prefetch",
+    "prefetchu",
+    "mbarrier",
+    "discard",
+    "applypriority",
+    "multimem",
+)
 _NO_32_BITS = "ptxas no longer assembles 32-bit programs"
 
 
@@ -35,22 +47,20 @@ def _accesses(operation: Operation) -> Iterator[tuple[int, Address, str | None]]
 
 def why_misaddressed(operation: Operation) -> str | None:
     for index, address, space in _accesses(operation):
-        if objection := _objection(address, space, operation.opcode):
+        if objection := _objection(address, space, operation.spelling):
             return f"{name_of(operation, index)} {objection}"
     return _why_not_taken(operation) if operation.opcode in ("mov", "cvta") else None
 
 
-def _objection(address: Address, space: str | None, opcode: str) -> str | None:
+def _objection(address: Address, space: str | None, spelling: Spelling) -> str | None:
     if address.rest:
         return "has coordinates, which only textures, surfaces and tensors take"
     match address.base:
         case None:
-            return None if space in ("local", None) else "is a constant address, which only .local memory takes"
+            return None if space == "local" else "is a constant address, which only .local memory takes"
         case Register(type=held) if held.kind in (Kind.FLOAT, Kind.PREDICATE) or held.width > 64:
             return f"has a {held} register, where an address needs an integer of up to 64 bits"
-        case Register(type=held) if (
-            held.width == 32 and space in ("generic", "global") and opcode in _NEED_WIDE_ADDRESSES
-        ):
+        case Register(type=held) if held.width == 32 and _needs_wide_address(spelling, space):
             advice = "Name the state space, as with .shared, or use `cvta`" if space == "generic" else "Widen it first"
             return f"is a 32-bit address in a {space} access, which needs 64 bits. {advice}"
         case Variable() as variable:
@@ -58,6 +68,11 @@ def _objection(address: Address, space: str | None, opcode: str) -> str | None:
         case Register() | Special():
             return None
     return "needs a register or a variable, with a constant after `+` at most"
+
+
+def _needs_wide_address(spelling: Spelling, space: str | None) -> bool:
+    is_checked = spelling.opcode in _NEED_WIDE_ADDRESSES and not spelling.choice("async|bulk|tensormap")
+    return is_checked and space in ("generic", "global")
 
 
 def _space_objection(variable: Variable, space: str | None) -> str | None:
@@ -87,7 +102,7 @@ def _why_not_taken(operation: Operation) -> str | None:
     if "to" in spelling:
         bare = isinstance(source, Variable | Indexed)
         return f"{name_of(operation, 1)} is a variable, where a generic address is needed" if bare else None
-    objection = variable and _space_objection(variable, _spaces(spelling)[0])
+    objection = _space_objection(variable, _spaces(spelling)[0]) if variable else None
     return objection and f"{name_of(operation, 1)} {objection}"
 
 

@@ -12,6 +12,8 @@ from ptxrw.isa.scopes import variables_of
 from ptxrw.syntax import tree
 from ptxrw.syntax.tokens import quoted
 
+_WHAT_IS_CALLED = "a call needs a function, or a register and then a `.callprototype` or a list of `.calltargets`"
+
 
 def call_problem(operation: Operation, routine: Routine) -> Problem | None:
     operands = list(operation.operands)
@@ -19,13 +21,8 @@ def call_problem(operation: Operation, routine: Routine) -> Problem | None:
     called = operands.pop(0) if operands else None
     arguments = _take_list(operands) if isinstance(called, Callee) or operands[1:] else ()
     callees = _possible_callees(called, operands)
-    if not callees:
-        cause = "a call needs a function, or a register and then a `.callprototype` or a list of `.calltargets`"
-        return (
-            None
-            if operands and isinstance(operands[-1], Variable)
-            else Problem(Fault.CALL, operation.instruction, cause)
-        )
+    if not callees and not (operands and isinstance(operands[-1], Variable)):  # a table of functions
+        return Problem(Fault.CALL, operation.instruction, _WHAT_IS_CALLED)
     for callee in callees:
         if callee.function and (cause := _disagreement(callee.name, callee.function, results, arguments, routine)):
             related = ((callee.function, f"{quoted(callee.name)} is declared here"),)
@@ -83,11 +80,9 @@ def _is_array(operand: Register | Variable) -> bool:
 
 
 def _agree(actual: Register | Variable, formal: Variable) -> bool:
-    if _is_array(actual) != _is_array(formal) or not holds(actual.type, formal.type):
-        return False
-    if isinstance(actual, Register) or formal.size is None:
-        return True
-    return actual.size == formal.size and (actual.alignment == formal.alignment or not _is_array(actual))
+    if isinstance(actual, Variable) and _is_array(actual) and _is_array(formal):
+        return formal.size is None or (actual.size, actual.alignment) == (formal.size, formal.alignment)
+    return not _is_array(actual) and not _is_array(formal) and holds(actual.type, formal.type)
 
 
 def _described(operand: Register | Variable) -> str:

@@ -26,6 +26,7 @@ from ptxrw.syntax.spelling import format_expression
 from ptxrw.syntax.tokens import quoted
 from ptxrw.syntax.tree import Float, Integer
 
+_WIDEST_STORE = 256
 _INTEGER_KINDS = (Kind.SIGNED, Kind.UNSIGNED)
 _TAKE_SPECIALS = ("mov", "cvt")
 _TAKE_VARIABLES = ("mov", "cvta", "mapa", "getctarank")
@@ -178,10 +179,10 @@ def _constant_objection(constant: Integer | Float, wanted: Type) -> str | None:
 
 
 def _special_objection(special: Special, role: Role, wanted: Type, spelling: Spelling) -> str | None:
-    if spelling.opcode not in _TAKE_SPECIALS:
-        return "is a special register, which only `mov` and `cvt` can read"
+    if spelling.opcode not in _TAKE_SPECIALS or any(each.kind is Kind.FLOAT for each in spelling.types):
+        return "is a special register, which only `mov` and `cvt` can read, and only as an integer"
     narrowed = spelling.opcode == "mov" and special.name.partition(".")[0] in _ONCE_NARROW
-    if wanted.kind is not Kind.FLOAT and holds(special.type, wanted, relaxed=role.relaxed or narrowed):
+    if holds(special.type, wanted, relaxed=role.relaxed or narrowed):
         return None
     return f"is a {special.type} special register, which cannot be read as {wanted}"
 
@@ -193,6 +194,8 @@ def _vector_objection(items: Sequence[Operand], role: Role, wanted: Type, spelli
     constants = [item for item in items if isinstance(item, Integer | Float)]
     if all(isinstance(item, Sink) for item in items):
         return "has no register"
+    if Sink() in items and not role.written and len(items) * wanted.width < _WIDEST_STORE:
+        return f"is read, and only a store of {_WIDEST_STORE} bits may leave out elements with `_`"
     if role.written and constants:
         return "is written, so it cannot hold a constant"
     if not types:

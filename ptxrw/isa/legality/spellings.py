@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache, lru_cache
-from itertools import takewhile
+from itertools import product, takewhile
 
 from ptxrw.isa.forms import Form, Slot, Spelling
 from ptxrw.isa.legality.problems import either, suggestion
@@ -18,12 +18,18 @@ from ptxrw.syntax.tokens import quoted
 _MOST_MODIFIERS = 24  # beyond this, nothing legal is near
 _FORMS_TRIED = 3
 
-# ptxas reads these as part of the instruction's name, so they cannot come after other modifiers.
-_NAME_PARTS = {
-    **dict.fromkeys(("mul", "mad"), "lo|hi|wide"),
-    **dict.fromkeys(("mul24", "mad24", "madc", "dp2a"), "lo|hi"),
-    "shf": "l|r",
-}
+# ptxas reads each of these as one name, so no other modifier can come before or between its parts.
+_LONG_NAMES = """
+    bar.{cta}.{red|arrive} bar.warp barrier.{cta}.{red|arrive} barrier.cluster.arrive|wait brx.idx
+    clmad|dp2a|mad24|madc|mul24.lo|hi mad|mul.lo|hi|wide div.full shf.l|r cvta.to
+    clusterlaunchcontrol.query_cancel clusterlaunchcontrol.try_cancel.async createpolicy.cvt|fractional|range
+    cp.async.{wait_all|wait_group|commit_group} cp.async.mbarrier.arrive
+    cp.async.bulk.{commit_group|wait_group|prefetch} cp.reduce.async.bulk red|st.async st.bulk
+    fence|membar.proxy pmevent.mask setmaxnreg.inc|dec
+    mbarrier.arrive|arrive_drop.{expect_tx} mbarrier.test_wait|try_wait.{parity}
+    mbarrier.init|inval|expect_tx|complete_tx|pending_count|check_layout
+    wgmma.mma_async|fence|commit_group|wait_group wmma.mma wmma.load|store.a|b|c|d
+"""
 
 
 @dataclass
@@ -83,12 +89,28 @@ def may_be_legal(spelling: Spelling) -> bool:
     return any(all(slot.choices[0] in spelling for slot in name) for name in names)
 
 
+@cache
+def _long_names(opcode: str) -> list[tuple[str, ...]]:
+    """What follows the opcode in each, the longest first."""
+    names = []
+    for pattern in _LONG_NAMES.split():
+        opcodes, *parts = pattern.split(".")
+        if opcode in opcodes.split("|"):
+            choices = ([*part.strip("{}").split("|"), *[""] * part.startswith("{")] for part in parts)
+            names += [tuple(filter(None, chosen)) for chosen in product(*choices)]
+    return sorted(names, key=len, reverse=True)
+
+
+def _with_name_first(spelling: Spelling) -> str:
+    parts = next((name for name in _long_names(spelling.opcode) if set(name) <= set(spelling.modifiers)), ())
+    return ".".join((spelling.opcode, *parts, *(modifier for modifier in spelling.modifiers if modifier not in parts)))
+
+
 def misplaced_modifier(spelling: Spelling) -> str | None:
-    part = spelling.choice(_NAME_PARTS.get(spelling.opcode, ""))
-    if part is None or spelling.modifiers[0] == part:
+    corrected = _with_name_first(spelling)
+    if corrected == str(spelling):
         return None
-    corrected = ".".join((spelling.opcode, part, *(other for other in spelling.modifiers if other != part)))
-    return f".{part} must come straight after `{spelling.opcode}`. Write `{corrected}`"
+    return f"`{spelling}` has a modifier in the middle of the instruction's name. Write `{corrected}`"
 
 
 @lru_cache(maxsize=4096)
@@ -102,9 +124,14 @@ def why_misspelled(spelling: Spelling) -> str:
     cause = _cause(spelling, misfits)
     if len(spelling.modifiers) > _MOST_MODIFIERS:
         return cause
-    candidates = (candidate for misfit in misfits[:_FORMS_TRIED] for candidate in _corrections(spelling, misfit))
-    nearest = next(filter(forms_spelled, candidates), None)
+    nearest = _nearest(spelling, misfits[:_FORMS_TRIED])
     return cause if nearest is None else f"{cause}. The nearest legal spelling is `{nearest}`"
+
+
+def _nearest(spelling: Spelling, misfits: list[_Misfit]) -> str | None:
+    candidates = (candidate for misfit in misfits for candidate in _corrections(spelling, misfit))
+    nearest = next(filter(forms_spelled, candidates), None)
+    return None if nearest is None else _with_name_first(nearest)
 
 
 def _cause(spelling: Spelling, misfits: list[_Misfit]) -> str:
@@ -151,11 +178,15 @@ def _corrections(spelling: Spelling, misfit: _Misfit) -> Iterator[Spelling]:
                 filled[index] = (meant or slot.choices)[0]
     variants = [
         filled,
-        *({**filled, index: slot.choices[0]} for index, slot in enumerate(slots) if not slot.holds_type),
         *({**filled, index: ""} for index in reversed(filled) if slots[index].optional),
+        *(
+            {**filled, index: choice}
+            for index, slot in enumerate(slots)
+            if not slot.holds_type
+            for choice in slot.choices
+        ),
+        {index: modifier for index, modifier in filled.items() if not slots[index].optional},
     ]
-    variants.sort(key=lambda variant: variant is not filled and all(variant.values()))
-    variants.append({index: modifier for index, modifier in filled.items() if not slots[index].optional})
     for variant in variants:
         yield Spelling.of(".".join((spelling.opcode, *(variant[index] for index in sorted(variant) if variant[index]))))
 

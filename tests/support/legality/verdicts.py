@@ -9,7 +9,7 @@ from support.kernels import kernel, line_of
 from support.legality.mutants import DECLARATIONS, MODULE_SCOPE
 from support.programs import program_of
 
-_REFUSAL = re.compile(r"line (\d+); (?:error|fatal) *: (.*)|(?:uses 32-bit address on line) '(\d+)'")
+_REFUSAL = re.compile(r"ptx, line (\d+); (?:error|fatal) *: (.*)|(?:uses 32-bit address on line) '(\d+)'")
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,11 @@ def their_refusals(ptxas, statements, machine):
             refusals.setdefault(statements[index], cause or "32-bit address")
     if refusals:
         return refusals | their_refusals(ptxas, [each for each in statements if each not in refusals], machine)
-    if "aborted" not in assembly.log and assembly.outcome.name != "CRASHED" and "fatal" not in assembly.log:
+    if assembly.status == 0 and "-bit address" not in assembly.log:
         return {}
     assert statements, assembly.log
     if len(statements) == 1:
-        return {statements[0]: assembly.cause}
+        return {statements[0]: assembly.cause} if assembly.status else {}
     half = len(statements) // 2
     return their_refusals(ptxas, statements[:half], machine) | their_refusals(ptxas, statements[half:], machine)
 
