@@ -8,7 +8,7 @@ from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed, RunOutcome
 from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.program import Program
-from ptxrw.launch import Launch
+from ptxrw.launch import Launch, format_launch, launch_to_json
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +20,7 @@ class Trial:
     original_failure: Failed | None = None
     fixed_failure: Failed | None = None
     buffers: tuple[BufferComparison, ...] = ()
+    guessed_launch: Launch | None = None  # set where the user gave none
 
     @property
     def differs(self) -> bool:
@@ -39,6 +40,8 @@ class Trial:
         details += [
             line for buffer in self.buffers if not buffer.agrees for line in buffer.describe("fixed", "original")
         ]
+        if self.guessed_launch is not None:
+            details += ["the launch was guessed:", *format_launch(self.guessed_launch).splitlines()]
         return [f"on {self.device} with {self.assembler}, {verdict}", *(f"  {line}" for line in details)]
 
     def to_json(self) -> dict[str, object]:
@@ -49,6 +52,7 @@ class Trial:
             "original_failure": self.original_failure and str(self.original_failure),
             "fixed_failure": self.fixed_failure and str(self.fixed_failure),
             "buffers": [buffer.to_json() for buffer in self.buffers],
+            "guessed_launch": self.guessed_launch and launch_to_json(self.guessed_launch),
         }
 
 
