@@ -16,6 +16,7 @@ from ptxrw.isa.operands import (
     Pair,
     Register,
     Selected,
+    Sink,
     Special,
     Target,
     Unresolved,
@@ -82,7 +83,7 @@ def _fits(form: Form, spelling: Spelling, operands: Sequence[Operand]) -> bool:
 
 
 def has_shape(operand: Operand, role: Role, spelling: Spelling) -> bool:
-    if role.shape is Shape.ANY or isinstance(operand, Unresolved):
+    if role.shape is Shape.ANY or isinstance(operand, Unresolved) or (role.written and isinstance(operand, Sink)):
         return True
     if isinstance(operand, Pair):
         return role.second_type_name is not None and has_shape(operand.items[0], role, spelling)

@@ -7,7 +7,7 @@ when it borrows. Within a chain of subtractions that is just what the ISA says. 
 from ptxrw.isa.families.integers import multiply
 from ptxrw.isa.forms import Effect, Form
 from ptxrw.isa.state import State
-from ptxrw.isa.table import instruction
+from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.term import FALSE, TRUE, Term
 
 _WORDS = "u32|s32|u64|s64"
@@ -46,3 +46,7 @@ def subtract_with_borrow(state: State) -> None:
 @instruction(*_chain("mad", "lo|hi", "T = T, T, T", "3.0 sm_20"))
 def multiply_add_with_carry(state: State) -> None:
     _add_in_chain(state, multiply(state.spelling, state.read(1), state.read(2)), state.read(3))
+
+
+# ptxas takes this, but the ISA does not say what it does.
+opaque(Form("madc hi sat s32", "T = T, T, T", "3.0 sm_20", effects=Effect.READS_CARRY))

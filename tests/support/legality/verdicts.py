@@ -9,7 +9,7 @@ from support.kernels import kernel, line_of
 from support.legality.mutants import DECLARATIONS, MODULE_SCOPE
 from support.programs import program_of
 
-_REFUSAL = re.compile(r"ptx, line (\d+); (?:error|fatal) *: (.*)|(?:uses 32-bit address on line) '(\d+)'")
+_REFUSAL = re.compile(r"ptx, line (\d+); (?:error|fatal) *: (.*)")
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,17 @@ def their_refusals(ptxas, statements, machine):
     text, first_line = machine.module(statements)
     assembly = ptxas.assemble(text, machine.target.replace("sm_", "compute_"), level=0)
     refusals = {}
-    for line, cause, address_line in _REFUSAL.findall(assembly.log):
-        index = int(line or address_line) - first_line
+    for line, cause in _REFUSAL.findall(assembly.log):
+        index = int(line) - first_line
         if index in range(len(statements)):
-            refusals.setdefault(statements[index], cause or "32-bit address")
+            refusals.setdefault(statements[index], cause)
     if refusals:
         return refusals | their_refusals(ptxas, [each for each in statements if each not in refusals], machine)
-    if assembly.status == 0 and "-bit address" not in assembly.log:
+    if assembly.status == 0:
         return {}
     assert statements, assembly.log
     if len(statements) == 1:
-        return {statements[0]: assembly.cause} if assembly.status else {}
+        return {statements[0]: assembly.cause}
     half = len(statements) // 2
     return their_refusals(ptxas, statements[:half], machine) | their_refusals(ptxas, statements[half:], machine)
 
@@ -74,6 +74,9 @@ class Comparison:
 def compare(ptxas, statements, machine):
     statements = list(dict.fromkeys(statements))
     ours, theirs = our_refusals(statements, machine), their_refusals(ptxas, statements, machine)
+    for statement in ours.keys() - theirs.keys():  # some faults show only when code is generated
+        if (assembly := ptxas.assemble(machine.module([statement])[0], machine.target, level=0)).status:
+            theirs[statement] = assembly.cause
     return Comparison(
         accepted=len(statements) - len(theirs),
         refused=len(theirs),
