@@ -28,6 +28,7 @@ _EVALUATIONS_PER_UNIT = 40
 class Failure(Enum):
     NEEDS_MORE_EFFORT = auto()
     CANNOT_DECIDE = auto()
+    NOTHING_CAN_DECIDE = auto()
 
 
 # The rung that has shown there to be no model, or a model that evaluation has confirmed.
@@ -78,6 +79,9 @@ class Search:
                 if not isinstance(result, Failure):
                     self.answer = result
                     break
+                if result is Failure.NOTHING_CAN_DECIDE:
+                    self._methods.clear()
+                    break
                 if result is Failure.CANNOT_DECIDE:
                     self._methods.remove(method)
         return self.answer
@@ -116,8 +120,12 @@ class Search:
 
         return self._judged(BitVectorLowering(self._deadline).solve(self.query, effort), Rung.BIT_VECTORS)
 
+    @property
+    def _has_exact_functions(self) -> bool:
+        return any(term.attribute.exact for term in self.query.computed_applications)
+
     def _by_exact_floats(self, effort: int) -> Answer | Failure:
-        if not any(term.attribute.exact for term in self.query.computed_applications):
+        if not self._has_exact_functions:
             return Failure.CANNOT_DECIDE
         if effort == EFFORTS[0]:
             return Failure.NEEDS_MORE_EFFORT
@@ -133,7 +141,10 @@ class Search:
         model = _confirmed(self.query, [result])
         if model is None and self.query.computed_applications:
             model = self._with_floats_redrawn(result)
-        return Failure.CANNOT_DECIDE if model is None else model
+        if model is not None:
+            return model
+        knows_all = rung is Rung.EXACT_FLOATS or (rung is Rung.BIT_VECTORS and not self._has_exact_functions)
+        return Failure.NOTHING_CAN_DECIDE if knows_all else Failure.CANNOT_DECIDE
 
     def _with_floats_redrawn(self, model: Model) -> Model | None:
         """A solver that does not know the functions may still have found the path on which they matter."""

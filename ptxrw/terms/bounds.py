@@ -97,7 +97,9 @@ def _span(bounds: Bounds) -> int:
 
 
 def _in_the_better_reading(combine: Callable[[Interval, Interval], Interval], a: Bounds, b: Bounds) -> Bounds:
-    readings = [combine(a.unsigned, b.unsigned), combine(a.signed, b.signed)]
+    readings = [combine(a.unsigned, b.unsigned)]
+    if (a.high | b.high) >> a.width - 1:
+        readings.append(combine(a.signed, b.signed))
     return min((Bounds.of(*reading, a.width) for reading in readings), key=_span)
 
 
@@ -179,7 +181,8 @@ class Ranges:
     def __call__(self, root: Term) -> Bounds:
         found = self._bounds
         if root not in found:
-            for term in subterms([root], known=found):
+            is_next = all(map(found.__contains__, root.operands))
+            for term in (root,) if is_next else subterms([root], known=found):
                 bounds = _from_operands(term, [found[operand] for operand in term.operands])
                 found[term] = bounds.within(self._known[term]) if term in self._known else bounds
         return found[root]

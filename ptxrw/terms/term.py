@@ -18,7 +18,7 @@ from ptxrw.terms.operators import COMMUTATIVE, COMPARISONS, ON_INTEGERS, Operato
 class Term:
     """A node of the shared graph. Build it with this module's functions and with operators; integers are coerced."""
 
-    __slots__ = ("__weakref__", "attribute", "operands", "operator", "serial", "width")
+    __slots__ = ("__weakref__", "attribute", "operands", "operator", "serial", "value", "width")
 
     def __init__(self, operator: Operator, width: int, operands: tuple[Term, ...], attribute: Hashable) -> None:
         self.operator = operator
@@ -26,11 +26,7 @@ class Term:
         self.operands = operands
         self.attribute: Any = attribute  # see Operator
         self.serial = next(_serials)  # greater than that of every operand
-
-    @property
-    def value(self) -> int | None:
-        """The unsigned value, if this is a constant."""
-        return self.attribute if self.operator is Operator.CONSTANT else None
+        self.value: int | None = self.attribute if operator is Operator.CONSTANT else None  # unsigned
 
     def bits(self, low: int, width: int) -> Term:
         return extract(self, low, width)

@@ -1,6 +1,7 @@
 """Traversal and substitution, without recursion: terms grow as deep as kernels are long."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
+from operator import attrgetter
 
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, apply, binary, concat, extract, select, sign_extend
@@ -15,7 +16,7 @@ def subterms(roots: Iterable[Term], known: Container[Term] = ()) -> list[Term]:
             if operand not in found and operand not in known:
                 found.add(operand)
                 pending.append(operand)
-    return sorted(found, key=lambda term: term.serial)
+    return sorted(found, key=attrgetter("serial"))
 
 
 def is_input(term: Term) -> bool:

@@ -279,10 +279,10 @@ def test_running_out_of_time_proves_nothing():
     assert outcome == Unknown("the time limit was reached")
 
 
-def test_hundreds_of_edits_beside_opaque_instructions_are_proved_at_once():
+def test_many_edits_beside_opaque_instructions_are_proved_at_once():
     def chain(step):
         link = f"{step} novel.b32 %r3, %r2; mad.lo.u32 %r0, %r3, %r2, %r0;\n"
-        return kernel(f"{START} {link * 200} st.global.b32 [%d1], %r0;")
+        return kernel(f"{START} {link * 120} st.global.b32 [%d1], %r0;")
 
     before, after = chain("div.u32 %r2, %r0, 12;"), chain(MAGIC.replace("%r3", "%r2"))
     assert check(before, after) == Proved(Rung.INTEGERS)

@@ -166,7 +166,7 @@ class Polynomials:
             )
         for whole, low in slices.origins(atom)[:1]:
             wider = slices.slice(whole, low, min(width, whole.width - low))
-            if wider.operator is atom.operator:
+            if wider.operator is not Operator.CONCAT:
                 return wider
         return atom
 
