@@ -4,7 +4,7 @@ from functools import partial, reduce
 
 from ptxrw.isa.float_modifiers import BF16_STORAGE, format_of, lane_by_lane
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.table import computes
+from ptxrw.isa.table import computes, opaque
 from ptxrw.terms.floats import arithmetic, bits
 from ptxrw.terms.floats.formats import Format
 from ptxrw.terms.term import Term, any_of, select
@@ -80,3 +80,7 @@ _CLASSES = {
 def is_of_class(spelling: Spelling, a: Term) -> Term:
     (belongs,) = (test for name, test in _CLASSES.items() if name in spelling)
     return belongs(format_of(spelling.type), a)
+
+
+# ptxas takes it without a class, which the ISA does not.
+opaque(Form("testp f32|f64", "pred = T"))
