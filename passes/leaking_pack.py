@@ -10,13 +10,14 @@ from ptxrw.findings import Category, Severity
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.proof.influence import Influence, Tracer
+from ptxrw.proof.witnesses import modest_launches
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax.edits import replace
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, Term, select, undefined
 from ptxrw.terms.walk import inputs
 
-from ._undefined import taint, zeroing
+from ._undefined import taint, users_launch, zeroing
 
 
 @rule("leaking-pack", Category.HAZARD)
@@ -43,7 +44,8 @@ def leaking_pack(subject: Subject) -> Iterator[Diagnosis]:
     packs = _packs_by_operation(subject, suspects) if suspects else {}
     if not packs:
         return
-    tracer = Tracer(subject.definitions, _is_stale, subject.deadline, tampering=partial(_with_stale_bits, packs))
+    launches = [*users_launch(subject), modest_launches]
+    tracer = Tracer(subject.definitions, _is_stale, launches, subject.deadline, partial(_with_stale_bits, packs))
     reported: set[Operation] = set()
 
     def is_new(stale: Term) -> bool:

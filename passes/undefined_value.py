@@ -8,10 +8,11 @@ from ptxrw.findings import Category, Severity
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.proof.influence import Influence, Tracer
+from ptxrw.proof.witnesses import cautious_launches
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
 from ptxrw.terms.term import Term
 
-from ._undefined import taint, zeroing
+from ._undefined import taint, users_launch, zeroing
 
 _WRITES_SHOWN = 2
 
@@ -27,11 +28,13 @@ def undefined_value(subject: Subject) -> Iterator[Diagnosis]:
         redux.sync.add.u32 %r2, %r1, 0xffffffff;    // sums the lanes that skipped the load too
         st.global.u32 [%rd2], %r2;
 
-    It is an error when the undefined bits change the outcome in the first block of a launch whose sizes lie between
-    1 and 32,767, so that no unstated rule between a kernel's arguments and its grid is likely to be broken.
-    It is a note when that also rests on shared memory, on a caller or on later iterations of a loop.
-    Code that only shared memory or other threads can lead to is not searched.
-    Undefined bits that are only stored to shared or local memory, or that a mask keeps from the store, are no finding.
+    It is an error when the undefined bits change the outcome under the launch that is given, or in the first block
+    of a launch with sizes from 1 to 32,767 (in its first warp, if the kernel declares no block size). Further out,
+    a witness may break a rule between the arguments and the grid that every caller keeps. It is a note when the
+    witness also rests on shared memory, on a caller or on later iterations of a loop.
+
+    Undefined bits that are only stored to shared or local memory, or that a mask keeps from the store, are no
+    finding. Code to which only shared memory or other threads can lead is not searched.
 
     The fix sets the register to zero where it is declared. That makes the result repeatable; whether zero is the
     right value (for a maximum it is not) is for the kernel's author to say.
@@ -39,9 +42,8 @@ def undefined_value(subject: Subject) -> Iterator[Diagnosis]:
     suspects = list(_suspect_sinks(subject))
     if not suspects:
         return
-    tracer = Tracer(
-        subject.definitions, lambda leaf: isinstance(leaf.attribute, Register), subject.deadline, cautious=True
-    )
+    launches = [*users_launch(subject), cautious_launches]
+    tracer = Tracer(subject.definitions, lambda leaf: isinstance(leaf.attribute, Register), launches, subject.deadline)
     shown: set[Term] = set()
     possible: dict[Term, Influence] = {}
     for operation in suspects:

@@ -19,15 +19,15 @@ from ptxrw.isa.program import Operation
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung, Unknown
-from ptxrw.proof.witnesses import cautious_launch, describe_inputs, holds_regardless, ordinary_launch
+from ptxrw.proof.witnesses import Launches, describe_inputs, holds_regardless
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, Term, undefined
 from ptxrw.terms.walk import Substitution, subterms
 
 # Effort is counted in the terms of fruitless queries, not in seconds, so that every run gives the same findings.
-_EFFORT_PER_FUNCTION = 20_000
+_EFFORT_PER_FUNCTION = 6_000
 _SOLVER_SURCHARGE = 10
-_LARGE_QUERY = 300
+_LARGE_QUERY = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,26 +40,25 @@ class Influence:
 
 
 class Tracer:
-    """Follows the undefined inputs that `is_traced` accepts. What it cannot decide is listed in `undecided`.
+    """Follows the undefined inputs that `is_traced` accepts, under each set of `launches` in turn.
 
-    A `cautious` tracer keeps to inputs that hardly any caller would rule out.
+    What it cannot decide is listed in `undecided`.
     """
 
     def __init__(
         self,
         definitions: Definitions,
         is_traced: Callable[[Term], bool],
+        launches: Sequence[Launches],
         deadline: Deadline,
-        *,
         tampering: Tampering | None = None,
-        cautious: bool = False,
     ) -> None:
         self._definitions = definitions
         self._is_traced = is_traced
         self._deadline = deadline
         self._prover = Prover(launch_facts(definitions.flow.routine), deadline)
         self._tampering = tampering
-        self._cautious = cautious
+        self._launches = launches
         self._effort_left = _EFFORT_PER_FUNCTION
         self._walks: dict[tuple[frozenset[Block], bool], FirstPass] = {}
         self._traced: list[Term] = []
@@ -80,7 +79,8 @@ class Tracer:
             for sink in sinks_of(walk):
                 if sink not in asked and sink.when is not FALSE:
                     asked.add(sink)
-                    yield from self._influences_on(operation, sink, wanted, real=real)
+                    for launches in self._launches:
+                        yield from self._influences_on(operation, sink, launches, wanted, real=real)
 
     def _walks_to(self, operation: Operation) -> Iterator[tuple[Values, bool]]:
         """Each with whether a thread can really take it."""
@@ -104,13 +104,13 @@ class Tracer:
         return [MAY_BE_ONE | 1 << len(self._traced)] * leaf.width
 
     def _influences_on(
-        self, operation: Operation, sink: Sink, wanted: Callable[[Term], bool], *, real: bool
+        self, operation: Operation, sink: Sink, launches: Launches, wanted: Callable[[Term], bool], *, real: bool
     ) -> Iterator[Influence]:
         numbers = union(self._sources(sink.value))
         suspects = [leaf for number, leaf in enumerate(self._traced, 1) if numbers >> number & 1]
         while suspects := [leaf for leaf in suspects if wanted(leaf)]:
             self._deadline.check(operation.line)
-            outcome = self._decide(sink, suspects, operation.line)
+            outcome = self._decide(sink, launches, suspects, operation.line)
             if not isinstance(outcome, Refuted):
                 return
             culprits = _culprits(sink.value, suspects, outcome.model)
@@ -119,12 +119,11 @@ class Tracer:
                 yield Influence(source, operation, sink.use, shown, describe_inputs(sink, outcome.model))
             suspects = [leaf for leaf in suspects if leaf not in culprits]
 
-    def _decide(self, sink: Sink, suspects: Sequence[Term], line: int) -> Outcome:
+    def _decide(self, sink: Sink, launches: Launches, suspects: Sequence[Term], line: int) -> Outcome:
         terms = subterms([sink.value, sink.when])
         if self._effort_left <= 0:
             raise UndecidedError("undefined bits take too many ways to follow them all", line)
-        given = [sink.when, *ordinary_launch(self._definitions.flow.routine, terms)]
-        given += cautious_launch(terms) if self._cautious else ()
+        given = [sink.when, *launches(self._definitions.flow.routine, terms)]
         patience = 2 if len(terms) < _LARGE_QUERY else 1
         outcome = self._prover.prove(sink.value.equals(_changed(sink.value, suspects)), given=given, patience=patience)
         if isinstance(outcome, Unknown):

@@ -2,45 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
 
-from ptxrw.analysis.launch_facts import MAX_BLOCK_THREADS, axes, declared_shape, special
+from ptxrw.analysis.launch_facts import axes, declared_shape, special
 from ptxrw.analysis.sinks import Sink
 from ptxrw.isa.operands import Special, Variable
 from ptxrw.isa.program import Routine
+from ptxrw.isa.state import ADDRESS_WIDTH
 from ptxrw.isa.steps import WARP_SIZE
+from ptxrw.launch.model import Launch
+from ptxrw.launch.parameters import Known, fill_parameters
+from ptxrw.machine.kernels import parameters_of, slots_of
 from ptxrw.proof.model import Model
-from ptxrw.terms.free import is_free_application
+from ptxrw.terms.free import is_free_application, memory_read
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import TRUE, Term, constant
+from ptxrw.terms.term import TRUE, Term, constant, symbol
 from ptxrw.terms.walk import inputs, is_input, rebuilt, subterms
 
 # Small enough that sums and products of sizes and indices do not wrap: that is another fault, with a rule of its own.
 _LARGEST_SIZE = 1 << 15
 _CHOSEN_BY_THE_LAUNCH = ("%tid", "%ntid", "%ctaid", "%nctaid", "%laneid")
+_USUAL_BLOCK = (256, 1, 1)
 _MASKING = (Operator.AND, Operator.OR, Operator.MULTIPLY)
 
 
-def ordinary_launch(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]:
-    """Modest sizes, and the block that the kernel was compiled for or else whole warps."""
-    for term in terms:
-        is_size = _argument_of(term) is not None and term.width == 32
-        if is_size or (isinstance(term.attribute, Special) and "ctaid" in term.attribute.name):
-            yield term.less(_LARGEST_SIZE)
-    if declared_shape(routine, "reqntid") is None:
-        width, bound = special("%ntid.x"), declared_shape(routine, "maxntid")
-        yield width.equals(min(bound[0], MAX_BLOCK_THREADS)) if bound else (width & WARP_SIZE - 1).equals(0)
+# Gives the facts that narrow a search to some launches of a routine, knowing the terms that are searched.
+Launches: TypeAlias = Callable[[Routine, Sequence[Term]], Iterable[Term]]
 
 
-def cautious_launch(terms: Sequence[Term]) -> Iterator[Term]:
+def modest_launches(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]:
+    """Modest sizes, and the block that the kernel was compiled for or else a usual one."""
+    names = {term.attribute.name for term in terms if isinstance(term.attribute, Special)}
+    yield from (special(name).less(_LARGEST_SIZE) for name in sorted(names) if "ctaid" in name)
+    yield from (term.less(_LARGEST_SIZE) for term in terms if term.width == 32 and _argument_of(term) is not None)
+    declared = _declared_block(routine)
+    if declared is not None or not any(name.endswith(("tid.y", "tid.z")) for name in names):
+        yield from map(Term.equals, axes("%ntid"), declared or _USUAL_BLOCK)
+
+
+def cautious_launches(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]:
     """The first block, no empty sizes, and no count below zero: callers often promise these without saying so."""
+    yield from modest_launches(routine, terms)
     yield from (index.equals(0) for index in axes("%ctaid"))
+    if _declared_block(routine) is None:
+        yield special("%tid.x").less(WARP_SIZE)
     comparisons = [term for term in terms if term.operator in (Operator.LESS, Operator.SIGNED_LESS)]
     compared = [operand for comparison in comparisons for operand in comparison.operands]
     yield from (~size.equals(0) for size in subterms(compared) if _argument_of(size) is not None)
     for comparison in comparisons:
         if comparison.operator is Operator.LESS and comparison.operands[1].operator is Operator.SUBTRACT:
             yield ~comparison.operands[1].sign
+
+
+def given_launch(launch: Launch, routine: Routine, _: Sequence[Term]) -> Iterator[Term]:
+    yield from map(Term.equals, [*axes("%ntid"), *axes("%nctaid")], [*launch.block, *launch.grid])
+    parameters = parameters_of(routine)
+    for parameter, filled in zip(parameters, fill_parameters(launch, slots_of(parameters)), strict=True):
+        for piece in filled.pieces:
+            if isinstance(piece.content, Known):
+                address = symbol(parameter, ADDRESS_WIDTH) + piece.offset
+                yield memory_read("param", address, 8 * piece.size).equals(piece.content.bits)
+
+
+def _declared_block(routine: Routine) -> tuple[int, ...] | None:
+    return declared_shape(routine, "reqntid") or declared_shape(routine, "maxntid")
 
 
 def _argument_of(term: Term) -> Variable | None:

@@ -1,0 +1,118 @@
+import pytest
+from support.kernels import kernel, line_of
+from support.rules import findings, fixed
+from support.toolchain import assert_assembles
+
+from ptxrw.findings import Severity
+from ptxrw.launch import launch_from_json
+
+START = """
+    ld.param.u64 %d1, [src]; ld.param.u64 %d2, [dst]; ld.param.u32 %r1, [n];
+    mov.u32 %r2, %tid.x;
+    mad.wide.u32 %d1, %r2, 4, %d1;
+    setp.lt.s32 %p1, %r2, %r1;
+"""
+LOAD = "@%p1 ld.global.u32 %r3, [%d1];"
+COUNTED_LOOP = "mov.u32 %r9, 0; AGAIN: add.u32 %r9, %r9, 1; setp.lt.u32 %p9, %r9, 8; @%p9 bra AGAIN;"
+
+
+def using(*lines, **options):
+    return kernel("\n".join([START, *lines]), **options)
+
+
+@pytest.mark.parametrize(
+    ("lines", "use"),
+    [
+        ([LOAD, "st.global.u32 [%d2], %r3;"], "stored to global"),
+        ([LOAD, "st.u32 [%d2], %r3;"], "stored to global"),
+        ([LOAD, "red.global.add.u32 [%d2], %r3;"], "stored to global"),
+        (["st.global.u32 [%d2], %r3;"], "stored to global"),
+        (["@!%p1 bra SKIP; ld.global.u32 %r3, [%d1]; SKIP:", "st.global.u32 [%d2], %r3;"], "stored to global"),
+        ([LOAD, "setp.le.s32 %p2, %r2, %r1;", "@%p2 st.global.u32 [%d2], %r3;"], "stored to global"),
+        ([LOAD, "mul.f32 %r4, %r3, %r3;", COUNTED_LOOP, "st.global.u32 [%d2], %r4;"], "stored to global"),
+        ([LOAD, "redux.sync.add.u32 %r4, %r3, -1;", "@%p1 st.global.u32 [%d2], %r4;"], "stored to global"),
+        ([LOAD, "shfl.sync.down.b32 %r4, %r3, 1, 31, -1;", "@%p1 st.global.u32 [%d2], %r4;"], "stored to global"),
+        ([LOAD, "ld.shared.u32 %r4, [%r3];"], "an address"),
+        ([LOAD, "setp.eq.u32 %p2, %r3, 0;", "@%p2 ret;"], "a branch"),
+    ],
+)
+def test_undefined_bits_that_show_are_an_error(lines, use):
+    text = using(*lines)
+    (finding,) = findings(text, "undefined-value", fixes=True)
+    assert (finding.severity, finding.line) == (Severity.ERROR, line_of(text, lines[-1]))
+    assert use in finding.message
+    assert finding.fix.proved
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [LOAD, "@%p1 st.global.u32 [%d2], %r3;"],
+        [LOAD, "@!%p1 ret;", "st.global.u32 [%d2], %r3;"],
+        [LOAD, "add.s32 %r4, %r2, 1; setp.lt.s32 %p2, %r4, %r1;", "@%p2 st.global.u32 [%d2], %r3;"],
+        [LOAD, "ld.param.u32 %r5, [n]; setp.gt.s32 %p2, %r5, %r2;", "@%p2 st.global.u32 [%d2], %r3;"],
+        [LOAD, "selp.u32 %r4, %r3, 0, %p1;", "st.global.u32 [%d2], %r4;"],
+        [LOAD, "selp.u32 %r4, -1, 0, %p1; and.b32 %r4, %r4, %r3;", "st.global.u32 [%d2], %r4;"],
+        [LOAD, "st.shared.u32 [%r2], %r3;"],
+        [LOAD, "shfl.sync.up.b32 %r4, %r3, 1, 0, -1;", "@%p1 st.global.u32 [%d2], %r4;"],
+        [LOAD, "@!%p1 exit;", "redux.sync.add.u32 %r4, %r3, -1;", "st.global.u32 [%d2], %r4;"],
+        [
+            "mov.b32 %r3, {%h1, %h2}; mov.b32 {%h3, _}, %r2; prmt.b32 %r4, %r2, %r3, 0x1010;",
+            "st.global.u32 [%d2], %r4;",
+        ],
+        [
+            "mov.u32 %r9, 0; AGAIN: setp.eq.u32 %p2, %r9, 3; @%p2 mov.u32 %r3, 1;",
+            "add.u32 %r9, %r9, 1; setp.lt.u32 %p9, %r9, 8; @%p9 bra AGAIN;",
+            "st.global.u32 [%d2], %r3;",
+        ],
+    ],
+)
+def test_undefined_bits_that_stay_hidden_are_not(lines):
+    assert findings(using(*lines), "undefined-value") == []
+
+
+def test_the_block_size_can_rule_a_thread_out():
+    lines = ["setp.lt.u32 %p1, %r2, 64;", LOAD, "st.global.u32 [%d2], %r3;"]
+    assert findings(using(*lines, directives=".maxntid 64"), "undefined-value") == []
+    assert len(findings(using(*lines, directives=".maxntid 128"), "undefined-value")) == 1
+
+
+def test_a_fault_in_later_blocks_needs_the_launch():
+    text = using("mov.u32 %r5, %ctaid.x; setp.lt.u32 %p1, %r5, %r1;", LOAD, "st.global.u32 [%d2], %r3;")
+
+    def under(blocks):
+        launch = {"grid": [blocks], "block": [32], "args": [{"buffer": "u32", "count": 32}] * 2 + [4]}
+        return findings(text, "undefined-value", launch=launch_from_json(launch))
+
+    assert findings(text, "undefined-value") == under(blocks=4) == []
+    (finding,) = under(blocks=5)
+    assert "%ctaid.x = 4" in finding.message
+
+
+def test_flags_that_shared_memory_may_keep_in_step_give_only_a_note():
+    text = using(
+        "ld.shared.u32 %r5, [0]; setp.ne.u32 %p1, %r5, 0;",
+        LOAD,
+        "ld.shared.u32 %r6, [0]; setp.ne.u32 %p2, %r6, 0;",
+        "@%p2 st.global.u32 [%d2], %r3;",
+    )
+    assert [finding.severity for finding in findings(text, "undefined-value", notes=True)] == [Severity.NOTE]
+    assert fixed(text) == text
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "@%p5 st.global.u32 [%d2], 1;",
+        "st.global.b8 [%d2], %b1;",
+        "st.global.f32 [%d2], %f1;",
+        ".reg .b128 wide; st.global.b128 [%d2], wide;",
+        ".reg .v2 .f32 pair; st.global.v2.f32 [%d2], pair;",
+        ".reg .f16 half; st.global.b16 [%d2], half;",
+    ],
+)
+def test_registers_of_every_kind_can_be_zeroed(use):
+    repaired = fixed(using(use))
+    assert repaired != using(use)
+    assert findings(repaired) == []
+    assert_assembles(repaired)
