@@ -119,14 +119,14 @@ class Values:
         return self._meanings[operation]
 
     def _content(self, definition: Definition, register: Register) -> Asking[Term]:
-        content: Term
         if definition is self.flow.entry:
             return (symbol if register in self.definitions.given else undefined)(register, register.type.width)
         if isinstance(definition, Block):
-            content = yield (self._at_header if definition in self.flow.loops else self._merged), definition, register
-            return content
-        content = yield self._written, definition, register
-        if (guard := (yield self._placed, definition, guard_of(definition))) is TRUE:
+            meeting = self._at_header if definition in self.flow.loops else self._merged
+            return (yield from meeting(definition, register))
+        content = yield from self._written(definition, register)
+        guard = yield self._placed, definition, guard_of(definition)
+        if guard is TRUE:
             return content
         earlier = yield self._content, self.definitions.before(definition, register), register
         return select(guard, content, earlier)
