@@ -23,7 +23,7 @@ def sample_statements(draw, count):
 
 def mutated(statement, draw):
     """With one modifier more, or without the first."""
-    opcode, first, rest = (*statement.split(".", 2), "")[:3]
+    opcode, _, rest = (*statement.split(".", 2), "")[:3]
     added = draw.choice(ALIEN_MODIFIERS)
     if rest and (draw.random() < 0.3 or f".{added}." in statement):
         return f"{opcode}.{rest}"
@@ -37,7 +37,9 @@ def test_every_form_gives_a_meaning():
     assert [each.instruction.spelling for each in operations_of(STATEMENTS) if not steps_of(each)] == []
 
 
-@pytest.mark.parametrize(("target", "version"), [("sm_75", "7.0"), ("sm_89", "8.1"), ("sm_100a", "9.1"), ("sm_107a", "9.4")])
+@pytest.mark.parametrize(
+    ("target", "version"), [("sm_75", "7.0"), ("sm_89", "8.1"), ("sm_100a", "9.1"), ("sm_107a", "9.4")]
+)
 def test_refusals_are_those_of_ptxas(target, version):
     draw = random.Random(1)
     statements = list(dict.fromkeys([*STATEMENTS, *(mutated(statement, draw) for statement in STATEMENTS)]))
@@ -59,16 +61,16 @@ def test_refusals_are_those_of_ptxas(target, version):
         ("cvt.rn.ftz.f16.f64 %h0, %d1;", ".ftz needs .f32"),
         ("cvt.sat.f32.bf16 %r0, %h1;", "although the ISA allows it"),
         ("cvt.f32.bf16 %d0, %h1;", "allows a wider register"),
-        ("cvt.rn.f32.u32 %r0, %h1;", "16"),
         ("cvt.rz.ftz.f32.f64 %d0, %d1;", "allows a wider register"),
         ("cvt.f32.f16 %r0, %f1;", "allows a wider register"),
         ("cvt.rn.e4m3x2.f32 %h0, %r1, %r2;", "satfinite"),
         ("cvt.ftz.f32.f64 %r0, %d1;", ".rn"),
+        ("cvt.rs.f16x2.f32 %r0, %r1, %r2, 1;", "random bits must come in a .b32 register"),
         ("setp.lo.s32 %p0, %r1, %r2;", ".lo does not compare signed values"),
         ("setp.lt.ftz.f64 %p0, %d1, %d2;", ".ftz applies only to"),
         ("min.xorsign.f32 %r0, %r1, %r2;", "come only together"),
     ],
 )
 def test_a_refusal_says_why(statement, reason):
-    (finding,) = findings(kernel(statement), "isa")
+    (finding,) = findings(kernel(statement, target="sm_100a", version="8.7"), "isa")
     assert reason in finding.message

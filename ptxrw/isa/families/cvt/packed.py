@@ -9,8 +9,11 @@ from functools import partial
 from ptxrw.isa.families.cvt import lanes
 from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, BF16_STORAGE, RUBIN, format_of, lanes_of
 from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation
 from ptxrw.isa.state import State
 from ptxrw.isa.table import computes, instruction, opaque
+from ptxrw.isa.types import Kind
 from ptxrw.terms.floats.formats import F16
 from ptxrw.terms.floats.stochastic import shared_random_bits
 from ptxrw.terms.term import Term, concat
@@ -35,13 +38,24 @@ _HALF_FLOORS = {"satfinite": "8.1", "relu": BF16_STORAGE, "pzo": RUBIN}
 _MINIFLOAT_FLOORS = {f"rz|pzo|{_ONE_SCALE}": RUBIN}
 
 
+def _last_is_untyped(operation: Operation) -> str | None:
+    last = operation.operands[-1]
+    if isinstance(last, Register) and last.type.kind is Kind.BITS:
+        return None
+    meaning = "the random bits" if "rs" in operation.spelling else "the scale"
+    return f"{meaning} must come in a .{operation.roles[-1].type_name} register"
+
+
+_with_bits = partial(Form, check=_last_is_untyped)
+
+
 def _scalable(pattern: str, operands: str, since: str, scale: str, floors: dict[str, str] | None = None) -> list[Form]:
     """Without and with a scale, which is one more operand."""
     modifiers, target, source = pattern.rsplit(" ", 2)
     scale_type = "b8" if scale == _ONE_SCALE else "b16"
     return [
         Form(pattern, operands, since, floors or {}),
-        Form(f"{modifiers} {scale} {target} {source}", f"{operands}, {scale_type}", since, floors or {}),
+        _with_bits(f"{modifiers} {scale} {target} {source}", f"{operands}, {scale_type}", since, floors or {}),
     ]
 
 
@@ -94,8 +108,8 @@ opaque(
     *_scalable("cvt rn|rz {satfinite} ue5m3x2 f16x2|bf16x2", "T = T1", RUBIN, _ONE_SCALE),
     Form("cvt rp {satfinite} ue5m3x2 f32", "T = T1, T1", RUBIN),
     Form("cvt rp {satfinite} ue5m3x2 f16x2|bf16x2", "T = T1", RUBIN),
-    *_scalable("cvt rn|rz satfinite {relu} s2f6x2 f32", "T = T1, T1", _FIXED_POINT, _TWO_SCALES, {"rz": RUBIN}),
-    *_scalable("cvt rn|rz satfinite {relu} s2f6x2 bf16x2", "T = T1", _FIXED_POINT, _TWO_SCALES, {"rz": RUBIN}),
+    *_scalable("cvt rn|rz satfinite {relu} s2f6x2 f32", "b16 = T1, T1", _FIXED_POINT, _TWO_SCALES, {"rz": RUBIN}),
+    *_scalable("cvt rn|rz satfinite {relu} s2f6x2 bf16x2", "b16 = T1", _FIXED_POINT, _TWO_SCALES, {"rz": RUBIN}),
 )
 def narrow_pair(spelling: Spelling, *operands: Term) -> Term:
     source = spelling.types[1]
@@ -120,8 +134,8 @@ def widen_pair(spelling: Spelling, *operands: Term) -> Term:
 
 
 @computes(
-    Form("cvt rs {relu} {satfinite} f16x2 f32", "~T = ~T1, ~T1, b32", _STOCHASTIC),
-    Form("cvt rs {relu} {satfinite} bf16x2 f32", "T = T1, T1, b32", _STOCHASTIC),
+    _with_bits("cvt rs {relu} {satfinite} f16x2 f32", "~T = ~T1, ~T1, b32", _STOCHASTIC),
+    _with_bits("cvt rs {relu} {satfinite} bf16x2 f32", "T = T1, T1, b32", _STOCHASTIC),
 )
 def narrow_pair_at_random(spelling: Spelling, a: Term, b: Term, random: Term) -> Term:
     used = 13 if format_of(spelling.type) is F16 else 16
@@ -129,7 +143,9 @@ def narrow_pair_at_random(spelling: Spelling, a: Term, b: Term, random: Term) ->
     return concat([lanes.narrowed_at_random(spelling, b, low), lanes.narrowed_at_random(spelling, a, high)])
 
 
-@instruction(Form("cvt rs {relu} satfinite e4m3x4|e5m2x4|e2m3x4|e3m2x4|e2m1x4 f32", "T = {f32*4}, b32", _STOCHASTIC))
+@instruction(
+    _with_bits("cvt rs {relu} satfinite e4m3x4|e5m2x4|e2m3x4|e3m2x4|e2m1x4 f32", "T = {f32*4}, b32", _STOCHASTIC)
+)
 def narrow_quartet_at_random(state: State) -> None:
     spelling, random = state.spelling, state.read(2)
     if spelling.type.name == "e2m1x4":
