@@ -13,7 +13,6 @@ from ptxrw.isa import steps
 from ptxrw.isa.operands import Callee, Special, Variable
 from ptxrw.machine import calls, transfers
 from ptxrw.machine.barriers import BlockBarriers, ClusterBarrier
-from ptxrw.machine.code import Action
 from ptxrw.machine.domain import Need, grouped, picked
 from ptxrw.machine.exchanges import Exchanges
 from ptxrw.machine.faults import FaultKind
@@ -138,7 +137,9 @@ class Batch:
     def advance(self, site: Activation) -> bool:
         """Runs the steps that are left, and says whether the lanes came to the end of them."""
         action = site.action
-        for step in _effects_of(action)[site.done :]:
+        if action.effects is None:
+            self._pass_over(site)
+        for step in (action.effects or ())[site.done :]:
             site.done += 1
             for observer in self.observers:
                 observer.stepping(site, step)
@@ -151,6 +152,16 @@ class Batch:
         for observer in self.observers:
             observer.completed(site)
         return True
+
+    def _pass_over(self, site: Activation) -> None:
+        operation = site.operation
+        if operation.form is None or operation.opcode not in self.grid.settings.passed_over:
+            cause = "is no instruction that ptxrw knows" if operation.form is None else "has no meaning in ptxrw"
+            raise UndecidedError(f"the executor cannot run `{operation.spelling}`: it {cause}", operation.line)
+        for register in operation.writes:
+            site.frame.registers.write(
+                register, site.lanes, self.domain.undefined(register.type.width, len(site.lanes))
+            )
 
     def go_to(self, site: Activation, position: int) -> None:
         self.scheduler.move(site.frame, site.operation.position, position, site.lanes)
@@ -216,11 +227,3 @@ class Batch:
             case steps.Window(space):
                 return np.array([WINDOWS[space]])
         raise UndecidedError(f"the executor has no value for {key}")
-
-
-def _effects_of(action: Action) -> tuple[steps.Step, ...]:
-    if action.effects is None:
-        operation = action.operation
-        cause = "is no instruction that ptxrw knows" if operation.form is None else "has no meaning in ptxrw"
-        raise UndecidedError(f"the executor cannot run `{operation.spelling}`: it {cause}", operation.line)
-    return action.effects

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from ptxrw.machine.domain import Domain, Need, NewValues, Storage
 from ptxrw.machine.pages import Bytes, PagedBytes
 from ptxrw.machine.regions import Given, Region
 from ptxrw.machine.threads import Indices
-from ptxrw.terms.evaluation import WORD, Evaluation, Lanes, lanes_of
+from ptxrw.terms.evaluation import WORD, Formula, Lanes, lanes_of
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term
 
@@ -27,9 +28,11 @@ class Concrete(Domain):
 
     def __init__(self, junk: int | None = None) -> None:
         self._junk = None if junk is None else np.random.default_rng(junk)
+        self._formula_of = cache(Formula)
 
     def evaluate(self, terms: Sequence[Term], value_of: Callable[[Term], Lanes]) -> list[Lanes]:
-        return list(map(Evaluation(value_of), terms))
+        formula = self._formula_of(tuple(terms))
+        return formula(map(value_of, formula.inputs))
 
     def of_numbers(self, numbers: Lanes, width: int) -> Lanes:
         return numbers if width <= WORD else numbers.astype(object)

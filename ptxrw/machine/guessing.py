@@ -36,7 +36,7 @@ class _Recipe:
 
 
 # First sizes that leave masks partly off, an odd one and then a multiple of 16, which vector accesses may need.
-_RECIPES = tuple(_Recipe(integer, tame) for integer in (197, 208, 64, 5, 1) for tame in (False, True))
+_RECIPES = tuple(_Recipe(integer, tame) for integer in (171, 176, 64, 5, 1) for tame in (False, True))
 
 
 def ramp(buffer: Buffer) -> Buffer:

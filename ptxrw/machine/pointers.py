@@ -129,6 +129,6 @@ class Parameters:
                 if operation.opcode in _REPACKING:
                     onwards = operation.writes if forwards else operation.reads
                     trail += [each for each in onwards if each not in trail][: _LONGEST_TRAIL - len(trail)]
-                elif types and (used := types[-1 if forwards else 0]).kind is Kind.FLOAT:
+                elif operation.opcode != "wmma" and types and (used := types[-1 if forwards else 0]).kind is Kind.FLOAT:
                     return lane_type(used)
         return None

@@ -27,4 +27,5 @@ class Settings:
     order: Order = Order.LOCK_STEP
     batch_threads: int = 1 << 15  # about how many threads run side by side; 1 runs one cluster after another
     step_limit: int = 5_000_000  # instructions issued to one batch
+    passed_over: frozenset[str] = frozenset()  # opcodes that, if opaque, give undefined results instead of a refusal
     observers: tuple[Observer, ...] = ()

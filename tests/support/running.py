@@ -25,7 +25,7 @@ def threaded(body, **options):
 def launch_of(block=32, grid=1, n=0, src=None, **fields):
     """`src` counts up from 0 unless it is given, and `dst` is zero. Each has a word for every thread."""
     count = block * grid
-    source = {"buffer": "u32", "count": count, "values": list(range(count))} if src is None else src
+    source = {"buffer": "u32", "count": count, "values": list(range(min(count, 4096)))} if src is None else src
     arguments = [source, {"buffer": "u32", "count": count, "fill": 0}, n]
     return launch_from_json({"grid": [grid], "block": [block], "args": arguments, **fields})
 

@@ -15,6 +15,7 @@ from ptxrw.isa.forms import Effect
 from ptxrw.isa.operands import Address, Operand, Register, Special, Variable, atoms
 from ptxrw.isa.program import Operation
 from ptxrw.isa.specials import is_steady
+from ptxrw.isa.state import steps_of
 from ptxrw.machine.pointers import Parameters
 
 
@@ -33,7 +34,7 @@ class Influences:
     def __init__(self, flow: ControlFlow, parameters: Parameters) -> None:
         self._flow = flow
         self._parameters = parameters
-        self._own = set(flow.operations)
+        self._brought = {operation: self._brought_by(operation) for operation in flow.operations}
         self._deciders = _deciding_branches(flow)
         self._on_registers: dict[Register, Input] = defaultdict(lambda: Input.NONE)
         self._on_blocks = dict.fromkeys(flow.order, Input.NONE)
@@ -42,7 +43,7 @@ class Influences:
 
     def on_place(self, operation: Operation) -> Input:
         """On whether it runs and on all its operands, but for the data that it stores or exchanges."""
-        if operation not in self._own:
+        if operation not in self._brought:
             return ANY_INPUT
         operands = operation.operands
         if operation.opcode in ("ld", "ldu", "st", "atom", "red", "ldmatrix", "stmatrix"):
@@ -56,7 +57,7 @@ class Influences:
     def on_synchronisation(self) -> Input:
         found = Input.NONE
         for operation in self._flow.operations:
-            if Effect.SYNCHRONISES in operation.effects:
+            if Effect.SYNCHRONISES in operation.effects and operation.opcode not in ("wgmma", "mma"):
                 found |= self.on_place(operation)
         return found
 
@@ -67,7 +68,7 @@ class Influences:
             for decider in self._deciders[block]:
                 self._on_blocks[block] |= self._on_blocks[decider] | self._on_reads(decider.operations[-1])
             for operation in block.operations:
-                found = self._on_blocks[block] | self._on_reads(operation) | self._brought_by(operation)
+                found = self._on_blocks[block] | self._on_reads(operation) | self._brought[operation]
                 for register in operation.writes:
                     self._on_registers[register] |= found
         return before != (self._on_registers, self._on_blocks)
@@ -90,7 +91,11 @@ class Influences:
     def _brought_by(self, operation: Operation) -> Input:
         if (read := self._parameters.reads.get(operation)) is not None:
             return Input.NONE if all(each in self._parameters.pointees for each in read) else Input.SCALARS
-        if Effect.READS_MEMORY in operation.effects and operation.opcode != "mbarrier":
+        if (
+            operation.writes
+            and operation.opcode != "mbarrier"
+            and (Effect.READS_MEMORY in operation.effects or steps_of(operation) is None)
+        ):
             return ANY_INPUT  # what is loaded may have been stored from anything
         return Input.NONE
 

@@ -74,7 +74,7 @@ class RaceDetector(Observer):
         in_block, in_cluster = (synchronisation.met_at[level][lanes] for level in ("block", "cluster"))
         has_met = np.where(threads.block[lanes] == threads.block[owner], in_block, in_cluster) >= time
         if (early := ~has_met & ~synchronisation.ordering.knows(lanes, owner, time)).any():
-            self._found.setdefault(mbarrier.initialised_by, early_use(site, mbarrier, int(lanes[first(early)])))
+            self._found.setdefault(mbarrier.initialised_by, early_use(site, mbarrier, int(lanes[early][-1])))
 
     def touched(self, site: Activation, touch: Touch) -> None:
         if touch.region.space not in ("shared", "global"):

@@ -28,6 +28,8 @@ from ptxrw.machine.regions import AREAS
 _STEPS_UNDER_A_LAUNCH = 1_000_000
 _STEPS_UNDER_A_GUESS = 20_000
 _GUESSES = 3
+# These write no memory and order nothing between threads, so the search can go on without their results.
+_PASSED_OVER = frozenset({"wgmma", "mma", "setmaxnreg", "tex", "tld4", "txq", "suld", "suq"})
 _ACCESS_FAULTS = (Hazard.OUT_OF_BOUNDS, Hazard.MISALIGNED, Hazard.WRONG_SPACE, Hazard.INDEX_OVERFLOW)
 
 
@@ -56,7 +58,7 @@ class Search:
 
     def under(self, launch: Launch) -> Findings:
         first = self._watch(launch, _STEPS_UNDER_A_LAUNCH)
-        left_open = _left_open(launch)
+        left_open = _left_open(launch) | (Input.CONTENTS if first.passed_over else Input.NONE)
         if all(not self._inputs_behind(sighting) & left_open for sighting in first.sightings):
             return Findings([_shown(sighting) for sighting in first.sightings], first.gaps)
         counting, zeros = (self._watch(other, _STEPS_UNDER_A_LAUNCH) for other in _other_contents(launch))
@@ -66,10 +68,11 @@ class Search:
             seen = [any(other.key == sighting.key for other in outcome.sightings) for outcome in outcomes]
             # Equal values hide a race, and make one out of a scatter, so counting upwards is the telling case.
             recurs = seen[1] and sum(seen) > 1 if sighting.conflicts else all(seen)
-            if not self._inputs_behind(sighting) & left_open or (recurs and sighting.hazard is not Hazard.DEADLOCK):
+            is_telling = sighting.hazard is not Hazard.DEADLOCK and not any(each.passed_over for each in outcomes)
+            if not self._inputs_behind(sighting) & left_open or (recurs and is_telling):
                 judged.append(_shown(sighting))
             else:
-                judged.append(Judged(sighting, Severity.NOTE, "This rests on values that the launch leaves open."))
+                judged.append(Judged(sighting, Severity.NOTE, "This rests on values that the run had to make up."))
         if all(outcome.fault for outcome in outcomes) and all(each.severity is Severity.NOTE for each in judged):
             return Findings(judged, [f"give the buffers' contents: with made-up ones, the run ends at {first.fault}"])
         return Findings(_one_for_each_place(judged), min((outcome.gaps for outcome in outcomes), key=len))
@@ -98,7 +101,11 @@ class Search:
         return Judged(sighting, Severity.NOTE, f"This is under a guessed launch, with blocks of {block} threads.")
 
     def _watch(self, launch: Launch, step_limit: int) -> Outcome:
-        return Trial(self.program, self._kernel, launch, self.deadline, step_limit).watch()
+        outcome = Trial(self.program, self._kernel, launch, self.deadline, step_limit, _PASSED_OVER).watch()
+        for operation in outcome.passed_over[:1]:
+            reason = f"`{operation.opcode}` was passed over, so what it reads is not checked for races"
+            outcome.gaps.append(f"line {operation.line}: {reason}")
+        return outcome
 
     @cached_property
     def _influences(self) -> Influences:

@@ -89,7 +89,8 @@ class Synchronisation:
     def barrier(self, sites: Sequence[Activation], step: Barrier) -> None:
         threads, ordering = self._threads, self.ordering
         units = threads.block if step.level == "block" else threads.cluster
-        has_come = ~threads.is_live | (step.level == "cluster")
+        is_for_all = step.count is None or (step.count.value or threads.per_block) >= threads.per_block
+        has_come = ~threads.is_live & is_for_all | (step.level == "cluster")
         waits = np.zeros(threads.count, np.bool_)
         for site in sites:
             has_come[site.lanes] = True

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UndecidedError
-from ptxrw.isa.program import Program, Routine
+from ptxrw.isa.program import Operation, Program, Routine
 from ptxrw.launch import Dimensions, Launch
 from ptxrw.machine.concrete import Concrete
 from ptxrw.machine.faults import Fault, FaultKind
+from ptxrw.machine.frames import Activation
 from ptxrw.machine.grid import Run, run_grid
 from ptxrw.machine.hazards.convergence import ConvergenceChecker
 from ptxrw.machine.hazards.endings import EndingChecker
@@ -31,6 +32,7 @@ class Outcome:
     sightings: list[Sighting] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     fault: Fault | None = None
+    passed_over: list[Operation] = field(default_factory=list)
 
 
 class _Poisoned(Concrete):
@@ -45,12 +47,22 @@ class _Poisoned(Concrete):
 
 
 @dataclass(frozen=True)
+class _OpaqueRecorder(Observer):
+    operations: list[Operation]
+
+    def completed(self, site: Activation) -> None:
+        if site.action.effects is None and site.operation not in self.operations:
+            self.operations.append(site.operation)
+
+
+@dataclass(frozen=True)
 class Trial:
     program: Program
     kernel: Routine
     launch: Launch
     deadline: Deadline
     step_limit: int
+    passed_over: frozenset[str] = frozenset()  # as in `Settings`
 
     def watch(self) -> Outcome:
         """Watches a few blocks closely. Then the others run too, if they are not too many, for their faults alone."""
@@ -70,7 +82,7 @@ class Trial:
         return outcome
 
     def _run(self, outcome: Outcome, *observers: Observer, domain: Concrete | None = None) -> Run | None:
-        settings = Settings(self.deadline, step_limit=self.step_limit)
+        settings = Settings(self.deadline, step_limit=self.step_limit, passed_over=self.passed_over)
         try:
             watched = replace(settings, batch_threads=1, observers=observers)
             return run_grid(self.program, self.launch, watched if observers else settings, self.kernel, domain)
@@ -80,7 +92,7 @@ class Trial:
 
     def _watch_closely(self) -> Outcome:
         outcome, races, convergence, endings = Outcome(), RaceDetector(), ConvergenceChecker(), EndingChecker()
-        run = self._run(outcome, races, convergence, endings)
+        run = self._run(outcome, races, convergence, endings, _OpaqueRecorder(outcome.passed_over))
         outcome.sightings += [*races.sightings, *convergence.sightings, *endings.sightings]
         outcome.fault = fault = None if run is None else run.fault
         # An index that wraps either leaves its buffer, or needs one so large that it can wrap within it.

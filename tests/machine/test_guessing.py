@@ -1,0 +1,73 @@
+"""Launches that are guessed from a kernel."""
+
+import pytest
+from support.kernels import CORPUS, kernel
+from support.programs import program_of
+from support.running import threaded
+
+from ptxrw.errors import UndecidedError
+from ptxrw.launch import Buffer, Scalar, launch_from_json, launch_to_json
+from ptxrw.machine.grid import run_grid
+from ptxrw.machine.guessing import guess_launch
+
+
+def guessed(text, **options):
+    program = program_of(text)
+    launch = guess_launch(program, program.kernels[0], **options)
+    run = run_grid(program, launch_from_json(launch_to_json(launch)))
+    assert run.fault is None
+    return launch, run
+
+
+MASKED = """
+    setp.lt.u32 %p0, %r1, %r2; @%p0 ld.global.b32 %r4, [%d2]; mov.b32 {%h0, %h1}, %r4;
+    cvt.f32.f16 %f0, %h0; @%p0 st.global.f32 [%d3], %f0;
+"""
+
+
+def test_pointers_get_buffers_of_their_type_and_masks_are_partly_off():
+    launch, run = guessed(threaded(MASKED))
+    assert [buffer.type.name for buffer in launch.buffers.values()] == ["f16", "f32"]
+    assert 0 < run.extents["arg1"].end < 4 * launch.grid.volume * launch.block.volume
+    assert launch.args[1].size < 2 * run.extents["arg1"].end
+
+
+def test_directives_and_given_scalars_are_kept():
+    text = threaded(MASKED, directives=".reqntid 8, 4 .reqnctapercluster 4")
+    launch, run = guessed(text, scalars={2: Scalar(3)})
+    assert (launch.block, launch.grid, run.extents["arg1"].end) == ((8, 4, 1), (4, 1, 1), 12)
+
+
+def test_a_64_bit_size_is_no_pointer():
+    body = """
+        ld.param.u64 %d0, [out]; ld.param.u64 %d1, [offset]; cvta.to.global.u64 %d0, %d0;
+        add.u64 %d0, %d0, %d1; st.global.u8 [%d0], 1;
+    """
+    launch, _ = guessed(kernel(body, "u64 out, u64 offset"))
+    assert [type(argument) for argument in launch.args] == [Buffer, Scalar]
+
+
+def test_the_fields_of_a_struct():
+    body = "ld.param.f32 %f0, [job+4]; ld.param.u64 %d0, [job+16]; st.global.f32 [%d0], %f0;"
+    _, run = guessed(kernel(body, "align 8 .b8 job[24]"))
+    (written,) = run.buffers.values()
+    assert written.read(0, 4).view("f4")[0] > 0
+
+
+def test_indices_are_tamed_and_dynamic_shared_memory_is_measured():
+    body = """
+        ld.global.u32 %r4, [%d2]; mad.wide.u32 %d4, %r4, 4, %d1; st.global.u32 [%d4], 1;
+        mov.u32 %r5, more; mad.lo.u32 %r5, %r0, 4, %r5; st.shared.u32 [%r5], 1;
+    """
+    launch, _ = guessed(threaded(body, before=".extern .shared .b8 more[];", directives=".maxntid 64"))
+    assert (launch.args[0].repeated[:3], launch.shared) == ((0, 1, 2), 256)
+
+
+def test_a_kernel_that_always_faults_has_no_launch():
+    with pytest.raises(UndecidedError, match="trap"):
+        guessed(threaded("trap;"))
+
+
+def test_the_leaking_pack_needs_no_launch_file():
+    _, run = guessed((CORPUS / "masked_pack.ptx").read_text())
+    assert any(extent.written for extent in run.extents.values())
