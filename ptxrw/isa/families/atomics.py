@@ -20,7 +20,7 @@ from ptxrw.isa.float_modifiers import format_of
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.state import State
 from ptxrw.isa.steps import Access, Atomic
-from ptxrw.isa.table import instruction
+from ptxrw.isa.table import instruction, opaque
 from ptxrw.isa.types import Kind
 from ptxrw.terms import floats
 from ptxrw.terms.term import FALSE, TRUE, Term, constant, select
@@ -148,7 +148,7 @@ def update(state: State) -> None:
 @instruction(
     *(
         Form(
-            f"red async relaxed cluster {{{SHARED}}} {COUNTS_BYTES} {operation}",
+            f"red async relaxed cluster {{shared::cluster}} {COUNTS_BYTES} {operation}",
             "[], T, []",
             "8.1 sm_90",
             effects=ASYNCHRONOUS_EFFECTS,
@@ -159,3 +159,7 @@ def update(state: State) -> None:
 def update_and_signal(state: State) -> None:
     _reduce_memory(state, 0)
     signal_completion(state, state.spelling.type.size)
+
+
+# ptxas lets an exchange have the operands of `.cas`, of which the ISA says nothing.
+opaque(_form("atom", "exch b32|b64|b128", "T = [], T, T"))

@@ -65,7 +65,7 @@ def reducing_barrier(state: State) -> None:
         state.write(0, tally.ayes.equals(tally.voters) if "and" in state.spelling else ~tally.ayes.equals(0))
 
 
-@instruction(_synchronising("bar warp sync", "b32", "6.0 sm_30"))
+@instruction(_synchronising("bar warp sync", "u32", "6.0 sm_30"))
 def warp_barrier(state: State) -> None:
     state.do(Exchange(state.read(0), state.result(WARP_SIZE), orders_memory=True))
 

@@ -110,10 +110,10 @@ def _bulk(spaces: str, operands: str, since: str = _BULK_FLOOR) -> Form:
 @instruction(
     *with_cache_hint(
         _bulk(f"shared::cluster global {COUNTS_BYTES}", "[], [], u32, []"),
-        _bulk(f"{OWN_SHARED} global {COUNTS_BYTES}", "[], [], u32, []", "8.6 sm_90"),
+        _bulk(f"shared::cta global {COUNTS_BYTES}", "[], [], u32, []", "8.6 sm_90"),
         _bulk(f"global {OWN_SHARED} bulk_group", "[], [], u32"),
     ),
-    _bulk(f"shared::cluster {OWN_SHARED} {COUNTS_BYTES}", "[], [], u32, []"),
+    _bulk(f"shared::cluster shared::cta {COUNTS_BYTES}", "[], [], u32, []"),
 )
 def bulk_copy(state: State) -> None:
     signal = mbarrier_at(state, 3, "shared") if COUNTS_BYTES in state.spelling else None

@@ -32,7 +32,7 @@ def _hint(pattern: str, operands: str, since: str = "", check: Check | None = No
 @instruction(
     _hint("prefetch {global|local} L1|L2", "[]"),
     _hint("prefetch {global} L2::evict_last|L2::evict_normal", "[]", _POLICY_FLOOR),
-    _hint("prefetch {global} L1::32B valid_addr", "[]", "9.4 sm_90"),
+    _hint("prefetch {global} L1::32B valid_addr {L1|L2|L2::evict_last|L2::evict_normal}", "[]", "9.4 sm_90"),
     _hint("prefetch {const|param} tensormap", "[]", "8.0 sm_90"),
     _hint("prefetchu L1", "[]"),
     _hint(

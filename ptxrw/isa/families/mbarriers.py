@@ -143,9 +143,18 @@ def arrive_after_copies(state: State) -> None:
     state.do(MbarrierUpdate(mbarrier, _ZERO, _ZERO, arrivals=_ONE, after_copies=True))
 
 
+def _report_objection(spelling: Spelling) -> str | None:
+    return _objection(spelling) or needs(spelling, "test_wait|try_wait", "phase_type::primary")
+
+
 opaque(
     _form(f"{_COUNT_BYTES} {_MULTICAST}", "[], u32, b32"),
     _form(f"{_ARRIVE} {{expect_tx}} {_MULTICAST}", "b64 = [], u32?, b32"),
-    replace(_WAIT, operands=lambda spelling: _wait_operands(spelling).replace(" =", ", b8 ="), since="9.3 sm_90"),
+    replace(
+        _WAIT,
+        operands=lambda spelling: _wait_operands(spelling).replace(" =", ", b8 ="),
+        since="9.3 sm_90",
+        objection=_report_objection,
+    ),
     _form(f"check_layout layout::v0|layout::v1 {{{OWN_SHARED}}}", "pred = []"),
 )

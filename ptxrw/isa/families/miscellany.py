@@ -15,7 +15,7 @@ opaque(
     Form("brkpt", effects=Effect.OTHER),
     Form("stacksave u32|u64", "T =", _STACK_FLOOR, effects=Effect.OTHER),
     Form("stackrestore u32|u64", "T", _STACK_FLOOR, effects=Effect.OTHER | Effect.WRITES_MEMORY),
-    Form("alloca {local} u32|u64", "T = T, imm?", _STACK_FLOOR, effects=Effect.OTHER),
+    Form("alloca u32|u64", "T = T, imm?", _STACK_FLOOR, effects=Effect.OTHER),
     Form(
         f"clusterlaunchcontrol try_cancel async {{shared|shared::cta}} {COUNTS_BYTES} {{multicast::cluster::all}} b128",
         "[], []",

@@ -32,4 +32,4 @@ def unpack(state: State) -> None:
 
 
 # ptxas takes one value for a whole vector, of which the ISA says nothing.
-opaque(Form(f"mov v2|v4 {_WORDS}|{_DOUBLE_WORDS}", "{T} = T"))
+opaque(Form(f"mov v2|v4 {_WORDS}", "{T} = T"), Form(f"mov v2 {_DOUBLE_WORDS}", "{T} = T"))

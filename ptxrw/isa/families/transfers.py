@@ -3,11 +3,12 @@
 Their forms are wider than what ptxas accepts. They serve to tell which registers are read and written.
 """
 
-from ptxrw.isa.accesses import ORDERS, SCOPES, SHARED
+from ptxrw.isa.accesses import ORDERS, SCOPES, SHARED, needs
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.families.targets import BLACKWELL
-from ptxrw.isa.forms import Effect, Form
+from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.limits import limits
 from ptxrw.isa.table import opaque
 
 _SPACE = f"global|{SHARED}"
@@ -22,7 +23,7 @@ _REPORTS += [f"validity::per_16bytes::{pattern}" for pattern in ("8", "80", "800
 _REPORT = "{" + "|".join(f"mbarrier::report::{report}" for report in _REPORTS) + "}"
 _CACHE = "{L2::cache_hint} {L2::evict_last|L2::evict_normal}"
 _MULTICAST = "{multicast::cluster|multicast::cluster::16b|multicast::cluster::32b}"
-_BULK = f"bulk {_ORDER} {_SPACE} {_SPACE} {_COMPLETION} {_REPORT} {_CACHE}"
+_ROUTE = f"{_ORDER} {_SPACE} {_SPACE} {_COMPLETION} {_REPORT} {_CACHE}"
 _OVERRIDES = "{override::global_address} {override::global_dim|override::global_dim_stride}"
 _TENSOR = (
     "tensor 1d|2d|3d|4d|5d {cta_group::1|cta_group::2} "
@@ -34,7 +35,19 @@ _MAP_FIELDS = (
     "|swizzle_atomicity|fill_mode"
 )
 _FLOORS = {"bulk weak": "9.3", f"bulk shared::cta global {COUNTS_BYTES}": "8.6"}
+_SPECIAL_COPIES = ("multicast", "mbarrier::report", "ignore_oob", "cp_mask", "relaxed")
 _SOURCES = "[]" + ", any?" * 7
+
+
+def _plain_copy_objection(spelling: Spelling) -> str | None:
+    """Keeps this loose form from vouching for the copies that have exact ones."""
+    if any(modifier.startswith(_SPECIAL_COPIES) for modifier in spelling.modifiers):
+        return None
+    return "a bulk copy goes to .shared::cluster or .shared::cta with an mbarrier, or to .global with .bulk_group"
+
+
+def _device_objection(spelling: Spelling) -> str | None:
+    return needs(spelling, "mmio", "release") or needs(spelling, "mmio", "sys")
 
 
 def _transfer(pattern: str, since: str, operands: str = _SOURCES) -> Form:
@@ -42,11 +55,18 @@ def _transfer(pattern: str, since: str, operands: str = _SOURCES) -> Form:
 
 
 opaque(
-    _transfer(f"cp async {_BULK} {_MULTICAST} {{ignore_oob}} {{cp_mask}} {{b128}}", "8.0 sm_90"),
-    _transfer(f"cp reduce async {_BULK} {_REDUCTION} {{noftz}} {_TYPE}", "8.0 sm_90"),
-    _transfer(f"cp async {_BULK} {_TENSOR} {_MULTICAST}", "8.0 sm_90"),
-    _transfer(f"cp reduce async {_BULK} {_TENSOR} {_REDUCTION}", "8.0 sm_90"),
-    _transfer(f"cp async bulk prefetch L2 global {_TENSOR} {_CACHE}", "8.0 sm_90"),
+    Form(
+        f"cp async bulk {_ROUTE} {_MULTICAST} {{ignore_oob}} {{cp_mask}} {{b128}}",
+        "[], [], u32" + ", any?" * 4,
+        "8.0 sm_90",
+        _FLOORS,
+        ASYNCHRONOUS_EFFECTS | Effect.OTHER,
+        _plain_copy_objection,
+    ),
+    _transfer(f"cp reduce async bulk {_ROUTE} {_REDUCTION} {{noftz}} {_TYPE}", "8.0 sm_90"),
+    _transfer(f"cp async bulk {_TENSOR} {_ROUTE} {_MULTICAST}", "8.0 sm_90"),
+    _transfer(f"cp reduce async bulk {_TENSOR} {_ROUTE} {_REDUCTION}", "8.0 sm_90"),
+    _transfer(f"cp async bulk prefetch {_TENSOR} L2 global {_CACHE}", "8.0 sm_90"),
     _transfer(f"applypriority async bulk {{global}} {_COMPLETION} {_CACHE}", "9.4 sm_107f"),
     _transfer(f"applypriority async bulk {{global}} {_COMPLETION} {_CACHE} {_TENSOR}", "9.4 sm_107f"),
     _transfer(
@@ -58,7 +78,9 @@ opaque(
         "8.3 sm_90",
         "[], [], imm",
     ),
-    _transfer(f"multimem cp {{reduce}} async {_BULK} {{cp_mask}} {{{_REDUCTION}}} {{noftz}} {{{_TYPE}}}", "9.1 sm_90"),
+    _transfer(
+        f"multimem cp {{reduce}} async bulk {_ROUTE} {{cp_mask}} {{{_REDUCTION}}} {{noftz}} {{{_TYPE}}}", "9.1 sm_90"
+    ),
     _transfer(
         f"multimem ld_reduce {_ORDER} {{global}} {_REDUCTION} {_ACCUMULATOR} {{v2|v4|v8}} {_ANY_TYPE}",
         "8.1 sm_90",
@@ -77,18 +99,26 @@ opaque(
     ),
     _transfer("fabric submit|wait {op_restrict::fetching|sync_restrict::reads}", "9.3 sm_100", ""),
     Form(
-        f"st async {{mmio}} {{release|weak}} {{gpu|sys}} {{global}} {_TYPE}",
+        "st async {mmio} {release|weak} {gpu|sys} {global} b8|b16|b32|b64|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64",
         "[], T",
         "8.1 sm_90",
         {"release|mmio|gpu|sys|global": "8.7 sm_100"},
-        effects=ASYNCHRONOUS_EFFECTS,
+        ASYNCHRONOUS_EFFECTS,
+        _device_objection,
     ),
     Form(
         "red async {mmio} release gpu|sys {global} add u32|s32|u64|s64",
         "[], T",
         "8.7 sm_100",
         effects=ASYNCHRONOUS_EFFECTS,
+        objection=_device_objection,
     ),
     Form("st bulk {weak} {shared|shared::cta}", "[], any, imm", "8.6 sm_100", effects=Effect.WRITES_MEMORY),
-    Form("discard {global} L2", "[], imm", "7.4 sm_80", effects=Effect.WRITES_MEMORY),
+    Form(
+        "discard {global} L2",
+        "[], imm",
+        "7.4 sm_80",
+        effects=Effect.WRITES_MEMORY,
+        check=limits({1: ("the size", range(128, 129))}),
+    ),
 )

@@ -5,6 +5,8 @@ from functools import reduce
 from ptxrw.isa.families.atomics import combined
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.lanes import LANE_BITS, WARP_EFFECTS, lane_id
+from ptxrw.isa.operands import Pair
+from ptxrw.isa.program import Operation
 from ptxrw.isa.state import State
 from ptxrw.isa.steps import WARP_SIZE, Exchange, LaneRead
 from ptxrw.isa.table import instruction
@@ -47,7 +49,7 @@ def _shuffle_source(spelling: Spelling, b: Term, c: Term) -> tuple[Term, Term]:
 
 
 @instruction(
-    Form("shfl sync up|down|bfly|idx b32", "T|pred = T, b32, b32, b32", _SYNC_FLOOR, effects=WARP_EFFECTS),
+    Form("shfl sync up|down|bfly|idx b32", "T|pred = T, b32, b32, u32", _SYNC_FLOOR, effects=WARP_EFFECTS),
     Form("shfl up|down|bfly|idx b32", "T|pred = T, b32, b32", "3.0 sm_30", effects=Effect.EXCHANGES),
 )
 def shuffle(state: State) -> None:
@@ -58,8 +60,8 @@ def shuffle(state: State) -> None:
 
 
 @instruction(
-    Form("vote sync all|any|uni pred", "T = pred, b32", _SYNC_FLOOR, effects=WARP_EFFECTS),
-    Form("vote sync ballot b32", "T = pred, b32", _SYNC_FLOOR, effects=WARP_EFFECTS),
+    Form("vote sync all|any|uni pred", "T = pred, u32", _SYNC_FLOOR, effects=WARP_EFFECTS),
+    Form("vote sync ballot b32", "T = pred, u32", _SYNC_FLOOR, effects=WARP_EFFECTS),
     Form("vote all|any|uni pred", "T = pred", effects=Effect.EXCHANGES),
     Form("vote ballot b32", "T = pred", effects=Effect.EXCHANGES),
 )
@@ -79,8 +81,8 @@ def active_mask(state: State) -> None:
 
 
 @instruction(
-    Form("match any sync b32|b64", "b32 = T, b32", "6.0 sm_70", effects=WARP_EFFECTS),
-    Form("match all sync b32|b64", "b32|pred = T, b32", "6.0 sm_70", effects=WARP_EFFECTS),
+    Form("match any sync b32|b64", "b32 = T, u32", "6.0 sm_70", effects=WARP_EFFECTS),
+    Form("match all sync b32|b64", "b32|pred = T, u32", "6.0 sm_70", effects=WARP_EFFECTS),
 )
 def match_values(state: State) -> None:
     own = state.read(1)
@@ -92,7 +94,11 @@ def match_values(state: State) -> None:
         state.write(0, select(alike.equals(present), present, 0), alike.equals(present))
 
 
-@instruction(Form("elect sync", "u32|pred = b32", "8.0 sm_90", effects=WARP_EFFECTS))
+def _needs_predicate(operation: Operation) -> str | None:
+    return None if isinstance(operation.operands[0], Pair) else "it also writes a predicate: write `_|%p` or `%r|%p`"
+
+
+@instruction(Form("elect sync", "u32|pred = u32", "8.0 sm_90", effects=WARP_EFFECTS, check=_needs_predicate))
 def elect(state: State) -> None:
     """The ISA promises only the same leader for the same mask; the hardware takes the lowest lane."""
     present = state.result(WARP_SIZE)
@@ -110,8 +116,8 @@ def _neutral(spelling: Spelling) -> int:
 
 
 @instruction(
-    Form("redux sync add|min|max u32|s32", "T = T, b32", "7.0 sm_80", effects=WARP_EFFECTS),
-    Form("redux sync and|or|xor b32", "T = T, b32", "7.0 sm_80", effects=WARP_EFFECTS),
+    Form("redux sync add|min|max u32|s32", "T = T, u32", "7.0 sm_80", effects=WARP_EFFECTS),
+    Form("redux sync and|or|xor b32", "T = T, u32", "7.0 sm_80", effects=WARP_EFFECTS),
 )
 def reduce_integers(state: State) -> None:
     present, values = _gather(state, state.read(1))
@@ -120,7 +126,7 @@ def reduce_integers(state: State) -> None:
 
 
 @instruction(
-    Form("redux sync min|max {abs} {NaN} f32", "T = T, b32", "8.6 sm_100a | 8.8 sm_100f", effects=WARP_EFFECTS)
+    Form("redux sync min|max {abs} {NaN} f32", "T = T, u32", "8.6 sm_100a | 8.8 sm_100f", effects=WARP_EFFECTS)
 )
 def reduce_floats(state: State) -> None:
     spelling, own = state.spelling, state.read(1)

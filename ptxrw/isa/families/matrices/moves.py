@@ -6,7 +6,7 @@ of that row, and is taken to be the one that accesses it.
 
 from dataclasses import replace
 
-from ptxrw.isa.accesses import MEMORY_FLOORS, OWN_SHARED, access_at
+from ptxrw.isa.accesses import MEMORY_FLOORS, OWN_SHARED, access_at, conflict
 from ptxrw.isa.arithmetic import chosen
 from ptxrw.isa.families.targets import BLACKWELL
 from ptxrw.isa.forms import Effect, Form, Spelling
@@ -35,6 +35,7 @@ def _load_form(modifiers: str, since: str) -> Form:
         since,
         MEMORY_FLOORS,
         WARP_EFFECTS | Effect.READS_MEMORY,
+        lambda spelling: conflict(spelling, "m16n16", "x4"),
     )
 
 

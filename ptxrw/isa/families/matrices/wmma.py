@@ -21,9 +21,10 @@ from ptxrw.isa.table import instruction
 from ptxrw.isa.types import TYPES, Type
 from ptxrw.terms.term import Term, constant
 
+_WIDE_SHAPES = "m16n16k16|m8n32k16|m32n8k16"
 # The types of the factors, and those of the accumulator.
 _TYPES_BY_SHAPE = {
-    **dict.fromkeys(("m16n16k16", "m8n32k16", "m32n8k16"), ("f16|bf16|s8|u8", "f16|f32|s32")),
+    **dict.fromkeys(_WIDE_SHAPES.split("|"), ("f16|bf16|s8|u8", "f16|f32|s32")),
     "m16n16k8": ("tf32", "f32"),
     "m8n8k4": ("f64", "f64"),
     "m8n8k32": ("s4|u4", "s32"),
@@ -151,15 +152,20 @@ def _product_operands(spelling: Spelling) -> str:
 @instruction(
     *(
         Form(
-            f"wmma mma sync {{aligned}} row|col row|col {_SHAPES} {{satfinite}} {types}",
+            f"wmma mma sync {{aligned}} row|col row|col {{satfinite}} {types}",
             _product_operands,
             _FLOOR,
             _FLOORS,
             WARP_EFFECTS,
         )
         for types in (
-            "f16|f32 f16|f32",
-            f"{{rn|rz|rm|rp}} {{xor|and}} {{popc}} {_ACCUMULATORS} {_FACTORS} {_FACTORS} {_ACCUMULATORS}",
+            f"{_WIDE_SHAPES} f16|f32 f16|f32",
+            f"{_WIDE_SHAPES} f32 bf16 bf16 f32",
+            f"{_WIDE_SHAPES} s32 s8|u8 s8|u8 s32",
+            "m16n16k8 f32 tf32 tf32 f32",
+            "m8n8k4 {rn|rz|rm|rp} f64 f64 f64 f64",
+            "m8n8k32 s32 s4|u4 s4|u4 s32",
+            "m8n8k128 xor|and popc s32 b1 b1 s32",
         )
     )
 )
