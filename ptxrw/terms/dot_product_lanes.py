@@ -12,7 +12,8 @@ import numpy as np
 
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.floats import F16, F32, TF32, Format, Rounding
-from ptxrw.terms.floats.lanes import Floats, decode, encode
+from ptxrw.terms.floats.doubles import Floats
+from ptxrw.terms.floats.lanes import decode, encode
 from ptxrw.terms.operators import mask
 
 _KEPT_BITS = 25
