@@ -1,14 +1,19 @@
 """`ptxrw verify A B`: is B equivalent to A, bit for bit?"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.deadline import Deadline
-from ptxrw.findings import Report
+from ptxrw.errors import UsageError
+from ptxrw.findings import Report, Verdict
 from ptxrw.isa.binding import bind
+from ptxrw.isa.program import Program, Routine
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import parse_assumptions, resolve
-from ptxrw.machine.kernels import kernel_named, parameters_of, slots_of
+from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.proof.equivalence.matching import check_sides, paired_kernels
 from ptxrw.proof.equivalence.problem import Problem, Side
 from ptxrw.proof.equivalence.strategies import decide
 from ptxrw.syntax.parser import parse
@@ -25,12 +30,68 @@ def compare(
     timeout: float | None = None,
     progress: Callable[[str], None] = lambda stage: None,
 ) -> Report:
-    """Proves that `second` leaves the same bits in memory as `first`, or finds an input on which it does not."""
-    deadline = Deadline.after(timeout)
-    sides = []
-    for label, ptx, launch in zip("AB", (first, second), (*launches, *launches, None, None), strict=False):
-        program = bind(parse(as_source(ptx)))
-        sides.append(Side(label, program, kernel_named(program, kernel or (launch.kernel if launch else None)), launch))
-    slots = slots_of(parameters_of(sides[0].kernel))
-    resolved = tuple(resolve(assumption, slots) for assumption in parse_assumptions(assumptions))
-    return decide(Problem(sides[0], sides[1], resolved, may_alias, deadline, progress))
+    """Proves that `second` leaves the same bits in memory as `first`, or finds an input on which it does not.
+
+    `kernel` is one name, or one for each module with a comma between them; without it, namesakes are compared.
+    One launch serves both modules. With none, the verdict covers every launch.
+    """
+    if len(launches) > 2:
+        raise UsageError("a comparison takes one launch, or one for each module")
+    deadline, parsed = Deadline.after(timeout), parse_assumptions(assumptions)
+    given = (launches[0], launches[-1]) if launches else (None, None)
+    programs = bind(parse(as_source(first))), bind(parse(as_source(second)))
+    pairs, missing = paired_kernels(*programs, _wanted_names(kernel, given))
+    if launches and len(pairs) > 1:
+        raise UsageError("a launch is for one kernel; name it in the launch file or with --kernel")
+    problems = []
+    for pair in pairs:
+        sides = list(map(_side, "AB", programs, pair, given))
+        check_sides(*sides)
+        resolved = tuple(resolve(assumption, slots_of(parameters_of(pair[0]))) for assumption in parsed)
+        shown = progress if len(pairs) == 1 else partial(_show_with_name, progress, pair[0].name)
+        problems.append(Problem(sides[0], sides[1], resolved, may_alias, deadline, shown))
+    if len(problems) == 1 and not missing:
+        return decide(problems[0])
+    lacking = [f"{name}: {programs[1].source.path} has no kernel of this name" for name in missing]
+    return _decide_all({problem.first.kernel.name: problem for problem in problems}, lacking)
+
+
+def _wanted_names(kernel: str | None, launches: tuple[Launch | None, Launch | None]) -> tuple[str | None, str | None]:
+    if kernel is not None:
+        first, _, second = kernel.partition(",")
+        return first, second or first
+    ours, theirs = (launch.kernel if launch else None for launch in launches)
+    return ours or theirs, theirs or ours
+
+
+def _side(label: str, program: Program, kernel: Routine, launch: Launch | None) -> Side:
+    return Side(label, program, kernel, replace(launch, kernel=kernel.name) if launch else None)
+
+
+def _show_with_name(progress: Callable[[str], None], name: str, stage: str) -> None:
+    progress(f"{stage}: {name}")
+
+
+def _decide_all(problems: Mapping[str, Problem], lacking: Sequence[str]) -> Report:
+    """Two modules are equivalent if every kernel of the first is to its namesake. One difference settles it."""
+    reports: dict[str, Report] = {}
+    for name, problem in problems.items():
+        report = reports[name] = decide(problem)
+        if (example := report.counterexample) is not None:
+            return replace(report, counterexample=replace(example, summary=f"{name}: {example.summary}"))
+    reasons = [*lacking, *(f"{name}: {why}" for name, report in reports.items() for why in report.not_checked)]
+    findings = tuple(finding for report in reports.values() for finding in report.findings)
+    if lacking or any(report.verdict is not Verdict.EQUIVALENT for report in reports.values()):
+        return Report(Verdict.UNKNOWN, findings, not_checked=tuple(reasons))
+    return Report(Verdict.EQUIVALENT, findings, _gathered_assumptions(reports), tuple(reasons))
+
+
+def _gathered_assumptions(reports: Mapping[str, Report]) -> tuple[str, ...]:
+    """One that not all kernels share is given with its kernel's name."""
+    shared = set.intersection(*(set(report.assumptions) for report in reports.values()))
+    lines = (
+        assumption if assumption in shared else f"{name}: {assumption}"
+        for name, report in reports.items()
+        for assumption in report.assumptions
+    )
+    return tuple(dict.fromkeys(lines))

@@ -6,9 +6,14 @@ from dataclasses import replace
 from ptxrw.errors import UndecidedError
 from ptxrw.findings import Counterexample, Report, Verdict
 from ptxrw.proof.equivalence.problem import Answer, Candidate, Equivalent, Problem, Strategy, Undecided
+from ptxrw.proof.equivalence.statements import check_assumptions, standing_assumptions
 
 
 def decide(problem: Problem) -> Report:
+    try:
+        check_assumptions(problem)
+    except UndecidedError as error:
+        return _unknown([Undecided(str(error))])
     doubts: list[Undecided] = []
     for stage, strategy, seconds in _plan(problem):
         problem.progress(stage)
@@ -18,7 +23,7 @@ def decide(problem: Problem) -> Report:
             if isinstance(outcome, Counterexample):
                 return Report(Verdict.DIFFERENT, counterexample=outcome)
             if isinstance(outcome, Equivalent):
-                return Report(Verdict.EQUIVALENT, assumptions=outcome.assumptions)
+                return Report(Verdict.EQUIVALENT, assumptions=(*standing_assumptions(problem), *outcome.assumptions))
             if outcome.is_final:
                 return _unknown([outcome])
             doubts.append(outcome)

@@ -1,0 +1,82 @@
+"""Which kernels of two modules belong together, and whether one list of arguments can serve both."""
+
+from ptxrw.errors import InputError, UsageError
+from ptxrw.isa.operands import Variable, atoms
+from ptxrw.isa.program import Program, Routine
+from ptxrw.launch import Launch
+from ptxrw.launch.model import AnyValue, Scalar, argument_name
+from ptxrw.machine.kernels import check_shape, kernel_named, parameters_of
+from ptxrw.proof.equivalence.problem import Side
+
+
+def paired_kernels(
+    first: Program, second: Program, names: tuple[str | None, str | None]
+) -> tuple[list[tuple[Routine, Routine]], list[str]]:
+    """The pairs to compare, and the kernels of the first module that the second lacks.
+
+    A module's only kernel needs no name, so a kernel may be compared with one that has been renamed.
+    """
+    known = _kernel_names(first), _kernel_names(second)
+    if names == (None, None) and min(map(len, known)) > 0 and max(map(len, known)) > 1:
+        common = [name for name in known[0] if name in known[1]]
+        if not common:
+            cause = f"no kernel has a namesake in {first.source.path}; choose two with --kernel A_NAME,B_NAME"
+            raise InputError(second.source.path, cause)
+        pairs = [(first.routines[name], second.routines[name]) for name in common]
+        return pairs, [name for name in known[0] if name not in common]
+    is_known = any(name in each for name, each in zip(names, known, strict=True))
+    wanted = [None if is_known and len(each) == 1 else name for name, each in zip(names, known, strict=True)]
+    return [(kernel_named(first, wanted[0]), kernel_named(second, wanted[1]))], []
+
+
+def _kernel_names(program: Program) -> list[str]:
+    return [name for name in program.routines if program.functions[name].kind == "entry"]
+
+
+def check_sides(first: Side, second: Side) -> None:
+    """Refuses two sides that cannot be given the same input."""
+    _check_parameters(first, second)
+    for side in (first, second):
+        if side.launch is not None:
+            check_shape(side.kernel, side.launch)
+    if first.launch and second.launch and _input_of(first.launch) != _input_of(second.launch):
+        raise UsageError(
+            "the two launches may differ in grid, block, cluster and shared memory, but not in their input"
+        )
+
+
+def _input_of(launch: Launch) -> tuple[object, ...]:
+    arguments = list(launch.args)
+    while arguments and arguments[-1] in (Scalar(0), AnyValue()):
+        arguments.pop()
+    return tuple(arguments), dict(launch.globals)
+
+
+def _check_parameters(first: Side, second: Side) -> None:
+    ours, theirs = parameters_of(first.kernel), parameters_of(second.kernel)
+    for position, (one, other) in enumerate(zip(ours, theirs, strict=False)):
+        if one.size != other.size:
+            sizes = f"{other.size} bytes here and {one.size} in {first.program.source.path}"
+            raise _refusal(second, other, f"{argument_name(position)} ({other.name}) has {sizes}")
+    longer, shorter = (first, second) if len(ours) > len(theirs) else (second, first)
+    common = min(len(ours), len(theirs))
+    for position, parameter in enumerate(parameters_of(longer.kernel)[common:], common):
+        if _is_used(longer.kernel, parameter):
+            lack = f"the kernel in {shorter.program.source.path} takes only {common} parameters"
+            raise _refusal(longer, parameter, f"{argument_name(position)} ({parameter.name}) is used, but {lack}")
+
+
+def _is_used(kernel: Routine, parameter: Variable) -> bool:
+    """Unoptimised code loads every parameter, needed or not."""
+    read = {register for operation in kernel.operations for register in operation.reads}
+    return any(
+        operation.opcode != "ld" or not read.isdisjoint(operation.writes)
+        for operation in kernel.operations
+        if any(atom is parameter for operand in operation.operands for atom in atoms(operand))
+    )
+
+
+def _refusal(side: Side, parameter: Variable, cause: str) -> InputError:
+    source = side.program.source
+    line = source.text.count("\n", 0, parameter.declaration.start) + 1
+    return InputError(source.path, f"{cause}, so the two kernels cannot be given the same arguments", line)

@@ -1,0 +1,67 @@
+"""The assumptions under which a verdict holds: that they can hold at all, and how they are printed."""
+
+from collections.abc import Iterator
+
+from ptxrw.errors import UndecidedError, UsageError
+from ptxrw.launch import Launch
+from ptxrw.launch.assumptions import Assumption, Parameter
+from ptxrw.launch.elements import FloatType
+from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.proof.equivalence.premises import Premises
+from ptxrw.proof.equivalence.problem import Problem
+from ptxrw.proof.ladder import find_example
+from ptxrw.proof.outcomes import Proved, Unknown
+from ptxrw.terms.term import all_of
+
+_OF_FLOATS = (
+    "NaN results have the bits that sm_90 gives them",
+    "mul and add with no rounding modifier round as .rn and are not fused, although ptxas may fuse them",
+)
+_FLOAT_TYPES = frozenset({"f16", "f16x2", "bf16", "bf16x2", "tf32", "f32", "f32x2", "f64"})
+
+
+def check_assumptions(problem: Problem) -> None:
+    """Anything follows from a contradiction, so a proof starts only once an input is known to exist."""
+    if not problem.assumptions:
+        return
+    premises = Premises(problem)
+    for side in problem.sides:
+        outcome = find_example(all_of(premises.assumed), given=premises.of_shape(side), deadline=problem.deadline)
+        texts = " and ".join(map(str, problem.assumptions))
+        if isinstance(outcome, Proved):
+            scope = "the launch" if problem.is_launched else f"any launch of {side.kernel.name}"
+            raise UsageError(f"--assume: '{texts}' cannot hold in {scope}")
+        if isinstance(outcome, Unknown):
+            raise UndecidedError(f"no input was found on which '{texts}' holds: {outcome.reason}")
+
+
+def standing_assumptions(problem: Problem) -> Iterator[str]:
+    """Those of every proof, whichever strategy gives it."""
+    first, second = problem.first.launch, problem.second.launch
+    if first and second:
+        shapes = _shape(first) if problem.has_one_shape else f"{_shape(first)} for A, and {_shape(second)} for B"
+        yield f"the launch is the one given: {shapes}"
+    yield from (f"{assumption}{_reading(assumption, problem)}" for assumption in problem.assumptions)
+    yield "A ends without a fault or a data race"
+    if any(map(_computes_with_floats, (problem.first.program.source.text, problem.second.program.source.text))):
+        yield from _OF_FLOATS
+
+
+def _shape(launch: Launch) -> str:
+    grid, block = (
+        "x".join(map(str, shape)).removesuffix("x1").removesuffix("x1") for shape in (launch.grid, launch.block)
+    )
+    return f"a grid of {grid} and blocks of {block}"
+
+
+def _reading(assumption: Assumption, problem: Problem) -> str:
+    """PTX declares an `int` as `.u32`, so it matters how the bits are read."""
+    if not isinstance(assumption.left, Parameter) or assumption.comparison in ("==", "!="):
+        return ""
+    if isinstance(slots_of(parameters_of(problem.first.kernel))[int(assumption.left.key)].element, FloatType):
+        return ""
+    return ", read as signed" if assumption.signed else ", read as unsigned"
+
+
+def _computes_with_floats(text: str) -> bool:
+    return any(f".{name}" in text for name in _FLOAT_TYPES)
