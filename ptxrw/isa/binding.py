@@ -90,6 +90,7 @@ class _Binder:
         self._resolver = Resolver(Scope(self._storage), names)
         self._operations: list[Operation] = []
         self._location: tree.Directive | None = None
+        self._is_in_list = False
 
     def routine(self, function: tree.Function) -> Routine:
         results, parameters = self._signature(function.results), self._signature(function.parameters)
@@ -155,31 +156,35 @@ class _Binder:
         return given(Target(name))
 
     def _listed(self, members: Sequence[str]) -> Callable[[], Operand]:
-        scope = self._resolver.scope
-        pending = True
+        resolver = self._resolver.within(self._resolver.scope)
 
         def group() -> Operand:
-            nonlocal pending
-            if not pending:  # a list that names itself
+            if self._is_in_list:  # no list is a member of another, or of itself
                 return Unresolved(tree.Name(members[0]))
-            pending = False
-            return Group(tuple(self._resolver.within(scope).operand(tree.Name(name)) for name in _expanded(members)))
+            self._is_in_list = True
+            items = tuple(resolver.operand(tree.Name(name)) for name in _expanded(members))
+            self._is_in_list = False
+            return Group(items)
 
         return once(group)
 
     def _operation(self, instruction: tree.Instruction) -> Operation:
+        """The hot path of a large module, so the commonest operands are told apart here."""
         resolver = self._resolver
-        known, name = resolver.scope.resolved.get, resolver.name
-        resolve = resolver.arguments if instruction.spelling.startswith("call") else resolver.operand
-        operands = tuple(
-            [
-                known(each.text) or name(each) if type(each) is tree.Name else resolve(each)
-                for each in instruction.operands
-            ]
-        )
-        guard = None if instruction.guard is None else resolve(instruction.guard)
-        kinds = [each.type if type(each) is Register else kind_of(each) for each in operands]
-        key = (instruction.spelling, guard and kind_of(guard), *kinds)
+        known = resolver.scope.resolved
+        guard = None if instruction.guard is None else resolver.operand(instruction.guard)
+        bound: list[Operand] = []
+        kinds = [instruction.spelling, guard and kind_of(guard)]
+        for expression in instruction.operands:
+            if type(expression) is tree.Name:
+                operand = known.get(expression.text) or resolver.name(expression)
+            elif type(expression) is tree.Integer:
+                operand = expression
+            else:
+                operand = resolver.operand(expression, in_call=instruction.spelling.startswith("call"))
+            bound.append(operand)
+            kinds.append(operand.type if type(operand) is Register else kind_of(operand))
+        operands, key = tuple(bound), tuple(kinds)
         plan = self._plans.get(key)
         if plan is None:
             plan = self._plans[key] = plan_for(Spelling.of(instruction.spelling), guard, operands)

@@ -37,36 +37,36 @@ class Resolver:
     def within(self, scope: Scope) -> Resolver:
         return Resolver(scope, self._module_names)
 
-    def operand(self, expression: tree.Expression) -> Operand:
+    def operand(self, expression: tree.Expression, *, in_call: bool = False) -> Operand:
+        """In a call, parentheses make a list even of one constant."""
         match expression:
+            case tree.Brackets():
+                return self._address(expression.items)
             case tree.Name():
                 return self.scope.resolved.get(expression.text) or self.name(expression)
             case tree.Integer() | tree.Float():
                 return expression
-            case tree.Brackets():
-                return self._address(expression.items)
-            case tree.Braces(items):
-                return Vector(self._all(items))
+            case tree.Braces():
+                return Vector(self._all(expression.items))
+            case tree.Parentheses() if in_call:
+                return Group(self._all(expression.items))
         return self._compound(expression) or evaluate(expression) or Unresolved(expression)
-
-    def arguments(self, expression: tree.Expression) -> Operand:
-        """An operand of a call, where parentheses make a list even of one constant."""
-        if isinstance(expression, tree.Parentheses):
-            return Group(self._all(expression.items))
-        return self.operand(expression)
 
     def _all(self, expressions: tuple[tree.Expression, ...]) -> tuple[Operand, ...]:
         return tuple([self.operand(expression) for expression in expressions])
 
     def name(self, name: tree.Name) -> Operand:
+        """Resolves a name anew, and remembers it."""
+        scope = self.scope
+        operand = scope.resolved[name.text] = scope.find(name.text) or self._other_name(name) or Unresolved(name)
+        return operand
+
+    def _other_name(self, name: tree.Name) -> Operand | None:
         base, _, selector = name.text.partition(".")
         found = self.scope.find(base) or self._module_names.get(base) or special_named(base)
         if found is None:
-            found = Sink() if name.text == "_" else evaluate(name)
-        elif selector:
-            found = _selected(found, selector)
-        operand = self.scope.resolved[name.text] = found or Unresolved(name)
-        return operand
+            return Sink() if name.text == "_" else evaluate(name)
+        return _selected(found, selector) if selector else found
 
     def _address(self, items: tuple[tree.Expression, ...]) -> Address:
         rest = self._all(items[1:]) if len(items) > 1 else ()

@@ -37,15 +37,14 @@ class Storage:
         self.clashes: list[Clash] = []
 
     def register(self, name: str, declaration: tree.Declaration) -> Register | Vector:
+        element = declared_type(declaration.type)
         if declaration.lanes == 1:
-            return self._scalar(name, declaration)
-        axes = "xyzw4567"[: declaration.lanes]
-        return Vector(tuple(self._scalar(f"{name}.{axis}", declaration) for axis in axes))
-
-    def _scalar(self, name: str, declaration: tree.Declaration) -> Register:
-        register = Register(len(self.registers), name, declared_type(declaration.type), declaration)
-        self.registers.append(register)
-        return register
+            self.registers.append(register := Register(len(self.registers), name, element, declaration))
+            return register
+        names = enumerate((f"{name}.{axis}" for axis in "xyzw4567"[: declaration.lanes]), len(self.registers))
+        elements = tuple(Register(index, element_name, element, declaration) for index, element_name in names)
+        self.registers += elements
+        return Vector(elements)
 
 
 class Scope:
@@ -103,20 +102,18 @@ class Scope:
         prefix, number = _split(name)
         scope: Scope | None = self
         while scope is not None:
+            numbered = scope._numbered.get(prefix)
+            if numbered is not None and number is not None and number < numbered.count:
+                member = numbered.members.get(number)
+                if member is None:
+                    member = numbered.members[number] = self.storage.register(name, numbered.declaration)
+                return member
             if name in scope._named:
                 return scope._named[name][1]()
-            numbered = scope._numbered.get(prefix)
-            if numbered and number is not None and number < numbered.count:
-                if number not in numbered.members:
-                    numbered.members[number] = self.storage.register(name, numbered.declaration)
-                return numbered.members[number]
+            if name in scope._labels:
+                return scope._labels[name]()
             scope = scope.parent
-        return self._later_label(name)
-
-    def _later_label(self, name: str) -> Operand | None:
-        if name in self._labels:
-            return self._labels[name]()
-        return self.parent._later_label(name) if self.parent else None
+        return None
 
 
 def _split(name: str) -> tuple[str, int | None]:

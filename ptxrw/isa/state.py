@@ -11,6 +11,7 @@ from ptxrw.isa.operands import (
     Address,
     Callee,
     Displaced,
+    Indexed,
     Negated,
     Operand,
     Pair,
@@ -54,6 +55,8 @@ def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
             return symbol(operand, ADDRESS_WIDTH).resized(wanted.width)
         case Displaced(base, offset):
             return value_of(base, wanted) + offset
+        case Indexed(array, Integer(index)):
+            return value_of(array, wanted) + index * array.type.size  # ptxas counts scalars, even in vectors
         case Negated(inner, "!") if wanted.kind is Kind.PREDICATE:
             return ~value_of(inner, wanted)
         case Vector((only,)):
@@ -115,6 +118,8 @@ class State:
                 return (content(base) + offset).resized(ADDRESS_WIDTH)
             case Address(Variable() as base, offset):
                 return value_of(base, TYPES["u64"]) + offset
+            case Indexed() as element:
+                return value_of(element, TYPES["u64"])
         raise NoMeaningError
 
     def write(self, index: int, value: Term, second: Term | None = None) -> None:

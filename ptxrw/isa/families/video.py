@@ -1,4 +1,9 @@
-"""Video instructions: arithmetic on selected bytes and halves, one at a time or in all lanes."""
+"""Video instructions: arithmetic on selected bytes and halves, one at a time or in all lanes.
+
+No current GPU has the scalar ones, and ptxas's emulation of them departs from the ISA in the later steps: .min and
+.max, merging into a part of the destination, .sat before .add, and the scaling and saturation of `vmad`.
+Those forms have no meaning here.
+"""
 
 import operator
 import re
@@ -9,13 +14,12 @@ from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.operands import Negated, Operand, Selected
 from ptxrw.isa.program import Operation
 from ptxrw.isa.state import NoMeaningError, State, value_of
-from ptxrw.isa.table import instruction
+from ptxrw.isa.table import instruction, opaque
 from ptxrw.isa.types import TYPES
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import Term, concat, select
 
 _EXACT_WIDTH = 34  # holds any sum or difference of 32-bit values, signed or not
-_PRODUCT_WIDTH = 66
 _PART_WIDTHS = {"b": 8, "h": 16}
 
 _TWO_TYPES = "u32|s32 u32|s32"
@@ -126,15 +130,11 @@ def _parts(state: State, words: list[Term], width: int) -> list[Term]:
     return parts
 
 
-def _gives_signed(spelling: Spelling) -> bool:
-    return spelling.type.signed and not spelling.opcode.startswith("vset")
-
-
 def _first_step(spelling: Spelling, a: Term, b: Term, result_width: int) -> Term:
     if comparison := spelling.choice(_COMPARISON):
         return _COMPARISONS[comparison](a, b).resized(a.width)
     exact = _OPERATIONS[spelling.opcode[1:].rstrip("24")](a, b)
-    signed = _gives_signed(spelling)
+    signed = spelling.type.signed
     return saturated(exact, result_width, signed=signed).resized(a.width, signed=signed) if "sat" in spelling else exact
 
 
@@ -143,39 +143,37 @@ _SCALAR_PATTERNS = [
     *(f"v{name} {_TWO_TYPES} u32 {{sat}} clamp|wrap" for name in ("shl", "shr")),
     f"vset {_TWO_TYPES} {_COMPARISON}",
 ]
+_BINARY, _TERNARY = "u32 = u32, u32", "u32 = u32, u32, u32"
+
+opaque(
+    *(_form(f"{pattern} {{min|max}}", _TERNARY) for pattern in _SCALAR_PATTERNS),
+    _form(f"vmad {_THREE_TYPES} {{po}} sat {{shr7|shr15}}", _TERNARY),
+    _form(f"vmad {_THREE_TYPES} {{po}} shr7|shr15", _TERNARY),
+)
 
 
 @instruction(
-    *(_form(pattern, "u32 = u32, u32, u32?") for pattern in _SCALAR_PATTERNS),
-    *(_form(f"{pattern} {_SECOND_STEPS}", "u32 = u32, u32, u32") for pattern in _SCALAR_PATTERNS),
+    *(_form(pattern, _BINARY) for pattern in _SCALAR_PATTERNS),
+    *(_form(f"{pattern} add", _TERNARY) for pattern in _SCALAR_PATTERNS),
 )
 def scalar(state: State) -> None:
     spelling, words = state.spelling, _words(state)
+    if "sat" in spelling and "add" in spelling:
+        raise NoMeaningError
     a, b = _parts(state, words, _EXACT_WIDTH)
     if mode := spelling.choice("clamp|wrap"):
         b = at_most(b, 32) if mode == "clamp" else b.bits(0, 5).resized(b.width)
-    place = _selector(state.operands[0])
-    width = _PART_WIDTHS[place[0]] if place else 32
-    value = _first_step(spelling, a, b, width)
-    if second_step := spelling.choice(_SECOND_STEPS):
-        value = _OPERATIONS[second_step](value, words[2].resized(value.width, signed=_gives_signed(spelling)))
-    elif place:
-        merged = words[2].split(width)
-        merged[int(place[1])] = value.resized(width)
-        value = concat(merged)
-    state.assign(_whole(state.operands[0]), value.resized(32))
+    value = _first_step(spelling, a, b, 32).resized(32)
+    state.write(0, value + words[2] if "add" in spelling else value)
 
 
-@instruction(_form(f"vmad {_THREE_TYPES} {{po}} {{sat}} {{shr7|shr15}}", "u32 = u32, u32, u32"))
+@instruction(_form(f"vmad {_THREE_TYPES} {{po}}", _TERNARY))
 def scalar_multiply_add(state: State) -> None:
-    spelling, words = state.spelling, _words(state)
-    a, b = _parts(state, words, _PRODUCT_WIDTH)
+    words = _words(state)
+    a, b = _parts(state, words, 32)
     minus_a, minus_b, minus_c = (isinstance(operand, Negated) for operand in state.operands[1:])
-    signed = any(source_type.signed for source_type in spelling.types[1:]) or minus_a != minus_b or minus_c
-    c = words[2].resized(_PRODUCT_WIDTH, signed=signed)
-    total = (-(a * b) if minus_a != minus_b else a * b) + (-c if minus_c else c) + int("po" in spelling)
-    scaled = total.shifted_right(int((spelling.choice("shr7|shr15") or "shr0")[3:]), signed=True)
-    state.write(0, saturated(scaled, 32, signed=signed) if "sat" in spelling else scaled.resized(32))
+    product = -(a * b) if minus_a != minus_b else a * b
+    state.write(0, (product - words[2] if minus_c else product + words[2]) + int("po" in state.spelling))
 
 
 _LANE_PATTERNS = {
@@ -191,7 +189,7 @@ def _lane_numbers(operand: Operand, default: range) -> list[int]:
 
 @instruction(
     *(
-        _form(f"v{name}{count} {rest}", "u32 = u32, u32, u32", "3.0 sm_30")
+        _form(f"v{name}{count} {rest}", _TERNARY, "3.0 sm_30")
         for name, rest in _LANE_PATTERNS.items()
         for count in (2, 4)
     )

@@ -92,6 +92,10 @@ class Need:
             default=None,
         )
 
+    @property
+    def lowest_architecture(self) -> int:
+        return min(target.number for _, target in _ways(self.floor))
+
     def shortfall(self, version: Version, target: Architecture | None) -> str | None:
         needed = self.version_on(target)
         if needed is None:

@@ -28,6 +28,10 @@ def _has_known_operands(form):
     return not form.approximate and not (isinstance(form.operands, str) and "any" in form.operands)
 
 
+def _written(opcode, modifiers, operands):
+    return f"{'.'.join((opcode, *modifiers))} {', '.join(operands)}".strip() + ";"
+
+
 class Generator:
     def __init__(self, random, opcodes=None):
         self._random = random
@@ -39,15 +43,21 @@ class Generator:
         random = self._random
         (opcode,) = random.choices(list(self._forms), self._weights)
         form = random.choice(self._forms[opcode])
-        spelling = self._spelling(form)
-        modifiers, operands = list(spelling.modifiers), []
-        if form.spells(spelling):
-            roles = [role for role in form.all_roles(spelling) if not role.optional or random.random() < 0.5]
-            operands = [self._operand(role, spelling) for role in roles]
+        modifiers, operands = self._parts(form)
         damage = random.choice((None, self._damage_modifiers, self._damage_operands))
         if damage:
             damage(opcode, modifiers, operands)
-        return f"{'.'.join((opcode, *modifiers))} {', '.join(operands)}".strip() + ";"
+        return _written(opcode, modifiers, operands)
+
+    def statement_of(self, form):
+        """An undamaged one."""
+        return _written(form.opcode, *self._parts(form))
+
+    def _parts(self, form):
+        spelling = self._spelling(form)
+        roles = form.all_roles(spelling) if form.spells(spelling) else ()
+        present = [role for role in roles if not role.optional or self._random.random() < 0.5]
+        return list(spelling.modifiers), [self._operand(role, spelling) for role in present]
 
     def _spelling(self, form):
         """One that the form takes, if that can be found."""

@@ -3,11 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from ptxrw.isa.legality.checks import routine_problems
-from ptxrw.isa.legality.problems import Fault
 from support.kernels import kernel, line_of
 from support.legality.mutants import DECLARATIONS, MODULE_SCOPE
 from support.programs import program_of
+
+from ptxrw.isa.legality.checks import routine_problems
+from ptxrw.isa.legality.problems import Fault
 
 _REFUSAL = re.compile(r"ptx, line (\d+); (?:error|fatal) *: (.*)")
 

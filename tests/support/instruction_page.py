@@ -1,0 +1,93 @@
+"""Writes docs/instructions.md: how far ptxrw knows each opcode."""
+
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+from support.hardware import recording
+from support.legality.mutants import Generator
+from support.legality.verdicts import Machine
+from support.programs import routine_of
+
+from ptxrw.isa.forms import Spelling
+from ptxrw.isa.legality.floors import Need
+from ptxrw.isa.state import steps_of
+from ptxrw.isa.steps import Assign
+from ptxrw.isa.table import forms_by_opcode, meaning_of
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.walk import subterms
+
+PAGE = Path(__file__).parents[2] / "docs" / "instructions.md"
+FIRST_BLACKWELL = 100
+
+INTRODUCTION = """\
+# Instructions
+
+<!-- bin/document-instructions writes this page from the instruction table. -->
+
+How far ptxrw knows each opcode of PTX 9.4. *Some* means some of its forms.
+
+- **Checked**: the [legality check](legality.md) knows its forms. Where it has only an *outline*, a fault passes.
+- **Executed**: it has a meaning, which `run --device cpu` executes. Any other form is opaque: it has its declared
+  effects, and a run stops at it.
+- **Provable**: proofs see its exact bits. Of an *uninterpreted* form they know only that equal operands give equal
+  results, and a run gives a close value. An opaque instruction is only ever matched with its like.
+- **Held against hardware**: the number of statements whose results on an {device} are in
+  `corpus/hardware/`, which the tests replay. Only register-to-register instructions are recorded there.
+- **ISA text only**: forms for Blackwell and later. No GPU has run these for ptxrw, so they follow the text of the ISA.
+
+Integer division by zero gives undefined bits. Where sm_90 departs from the ISA, the meaning follows the hardware: the
+64-bit `bfe` and `bfi` heed all 32 bits of a position or length, and `sub.cc` leaves the carry flag clear on a borrow.
+The scalar video forms in which ptxas's emulation departs from the ISA are opaque.
+
+| opcode | checked | executed | provable | held against hardware | ISA text only |
+|---|---|---|---|---|---|
+"""
+
+
+def _share(truths, every="yes", some="some", none="no"):
+    truths = list(truths)
+    return every if all(truths) else some if any(truths) else none
+
+
+def _is_exact(operation):
+    values = [step.value for step in steps_of(operation) or () if isinstance(step, Assign)]
+    return all(term.attribute.exact for term in subterms(values) if term.operator is Operator.APPLY)
+
+
+def _provable(forms, generator):
+    with_meaning = [form for form in forms if meaning_of(form)]
+    if not with_meaning:
+        return "no"
+    text, _ = Machine("sm_90", "9.4").module([generator.statement_of(form) for form in with_meaning])
+    exact = map(_is_exact, routine_of(text).operations[: len(with_meaning)])
+    whole = "yes" if len(with_meaning) == len(forms) else "some"
+    return _share(exact, whole, f"{whole}, partly uninterpreted", "uninterpreted")
+
+
+def _needs_blackwell(floor):
+    return bool(floor) and Need("", floor).lowest_architecture >= FIRST_BLACKWELL
+
+
+def _from_text(forms):
+    in_part = any(_needs_blackwell(floor) for form in forms for floor in form.floors.values())
+    return _share((_needs_blackwell(form.since) for form in forms), "all", "some", "some" if in_part else "")
+
+
+def instruction_page():
+    recorded = recording.load()
+    statements = (statement for group in recorded["groups"] for statement in group["results"])
+    held = Counter(Spelling.of(statement.split()[0]).opcode for statement in statements)
+    generator = Generator(Random(0))
+    rows = [
+        (
+            f"`{opcode}`",
+            _share((not form.approximate for form in forms), none="outline"),
+            _share(map(meaning_of, forms)),
+            _provable(forms, generator),
+            f"{held[opcode]:,}" if held[opcode] else "",
+            _from_text(forms),
+        )
+        for opcode, forms in sorted(forms_by_opcode().items())
+    ]
+    return INTRODUCTION.format(device=recorded["device"]) + "".join(f"| {' | '.join(row)} |\n" for row in rows)
