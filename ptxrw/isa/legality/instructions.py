@@ -9,7 +9,7 @@ from ptxrw.isa.legality.addresses import why_misaddressed, why_parameter_misused
 from ptxrw.isa.legality.calls import call_problem
 from ptxrw.isa.legality.floors import Need, needs_of
 from ptxrw.isa.legality.header import is_beyond_table, known_target
-from ptxrw.isa.legality.names import first_declarations, name_problem, order_problem
+from ptxrw.isa.legality.names import Names, first_declarations, order_problem
 from ptxrw.isa.legality.problems import Fault, Problem
 from ptxrw.isa.legality.roles import why_miscast, why_misshapen
 from ptxrw.isa.legality.spellings import may_be_legal, misplaced_modifier, why_misspelled
@@ -39,20 +39,19 @@ class Judge:
         self._target = known_target(program)
         self._beyond_table = is_beyond_table(program)
         self._variables = program.variables
-        self._declared_at = first_declarations(program.module)
+        self._declared_at = first_declarations(program.module.statements)
         self._sound: set[Hashable] = set()  # signatures that settle all
         self._well_formed: set[Hashable] = set()  # signatures that leave particular names or constants to be judged
 
     def problems(self, routine: Routine) -> Iterator[Problem]:
-        sound = self._sound
+        sound, names = self._sound, Names(routine, self._declared_at, beyond_table=self._beyond_table)
         for operation in routine.operations:
-            if operation.signature not in sound and (problem := self._problem(operation, routine)):
+            if operation.signature not in sound and (problem := self._problem(operation, routine, names)):
                 yield problem
 
-    def _problem(self, operation: Operation, routine: Routine) -> Problem | None:
+    def _problem(self, operation: Operation, routine: Routine, names: Names) -> Problem | None:
         if operation.signature not in self._well_formed:
-            problem = name_problem(operation, routine, self._declared_at, beyond_table=self._beyond_table)
-            if problem := problem or self._form_problem(operation):
+            if problem := names.problem(operation) or self._form_problem(operation):
                 return problem
             (self._well_formed if _has_particulars(operation) else self._sound).add(operation.signature)
         return self._particular_problem(operation, routine)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, islice
 
 from ptxrw.isa.legality.problems import Fault, Problem, suggestion
 from ptxrw.isa.operands import Callee, Group, Unresolved, Variable, atoms
@@ -13,8 +14,9 @@ from ptxrw.syntax import tree
 from ptxrw.syntax.spelling import format_expression
 from ptxrw.syntax.tokens import quoted
 
-_MOST_SEARCHED = 2000  # statements of a function, for the declaration that was meant
-_MOST_SUGGESTED = 200
+# Looking for a similar name is slow, and one missing declaration can leave thousands of names undeclared.
+_MOST_SUGGESTIONS = 20
+_MOST_CANDIDATES = 2000
 
 
 def names_declared_by(statement: tree.Statement) -> list[str]:
@@ -26,8 +28,8 @@ def names_declared_by(statement: tree.Statement) -> list[str]:
     return []
 
 
-def first_declarations(module: tree.Module) -> dict[str, tree.Statement]:
-    return {name: statement for statement in reversed(module.statements) for name in names_declared_by(statement)}
+def first_declarations(statements: Sequence[tree.Statement]) -> dict[str, tree.Statement]:
+    return {name: statement for statement in reversed(statements) for name in names_declared_by(statement)}
 
 
 def statements_in(scope: tree.Scope | None) -> Iterator[tree.Statement]:
@@ -59,23 +61,68 @@ def order_problem(
     return None
 
 
-def name_problem(
-    operation: Operation, routine: Routine, module_names: Iterable[str], *, beyond_table: bool
-) -> Problem | None:
-    operands = operation.operands if operation.guard is None else (operation.guard, *operation.operands)
-    expression = next((atom.expression for atom in atoms(Group(operands)) if isinstance(atom, Unresolved)), None)
-    if expression is None:
-        return None
-    instruction, written = operation.instruction, quoted(format_expression(expression))
-    if isinstance(expression, tree.Element):
-        return Problem(Fault.UNDECLARED, instruction, f"{quoted(expression.array.text)} is not a declared array")
-    if not isinstance(expression, tree.Name):
-        return Problem(Fault.OPERAND, instruction, f"{written} is no operand. {_advice(expression)}")
-    if beyond_table and expression.text.startswith("%") and not expression.text[-1].isdigit():
-        return Problem(
-            Fault.BEYOND_TABLE, instruction, f"{written} is taken for a special register newer than the table"
-        )
-    return _undeclared(expression.text, instruction, routine, module_names)
+class Names:
+    """Explains the unresolved operands of one function."""
+
+    def __init__(self, routine: Routine, module_names: Iterable[str], *, beyond_table: bool) -> None:
+        self._function = routine.function
+        self._module_names = module_names
+        self._beyond_table = beyond_table
+        self._suggestions_left = _MOST_SUGGESTIONS
+
+    def problem(self, operation: Operation) -> Problem | None:
+        operands = operation.operands if operation.guard is None else (operation.guard, *operation.operands)
+        instruction = operation.instruction
+        match next((atom.expression for atom in atoms(Group(operands)) if isinstance(atom, Unresolved)), None):
+            case None:
+                return None
+            case tree.Element(array):
+                return Problem(Fault.UNDECLARED, instruction, f"{quoted(array.text)} is not a declared array")
+            case tree.Name(text) if self._beyond_table and text.startswith("%") and not text[-1].isdigit():
+                message = f"{quoted(text)} is taken for a special register newer than the table"
+                return Problem(Fault.BEYOND_TABLE, instruction, message)
+            case tree.Name(text):
+                cause, declaration = self._why_undeclared(text)
+                related = ((declaration, "this is the declaration"),) if declaration else ()
+                return Problem(Fault.UNDECLARED, instruction, cause, related)
+            case expression:
+                message = f"{quoted(format_expression(expression))} is no operand. {_advice(expression)}"
+                return Problem(Fault.OPERAND, instruction, message)
+
+    def _why_undeclared(self, text: str) -> tuple[str, tree.Node | None]:
+        name, _, selector = text.partition(".")
+        prefix = name.rstrip("0123456789")
+        if selector and (name in self._declared or name in ENTRIES):
+            return f"{quoted(name)} has no element {quoted(f'.{selector}')}", self._declared.get(name)
+        if name in self._declared:
+            cause = "is not in force here: it is declared further down, or inside other braces"
+            return f"{quoted(name)} {cause}", self._declared[name]
+        if prefix in self._numbered:
+            count, declaration = self._numbered[prefix]
+            covered = f"`{prefix}<{count}>` gives `{prefix}0` to `{prefix}{count - 1}`"
+            return f"{quoted(name)} is not declared here. In its own braces, {covered}", declaration
+        self._suggestions_left -= 1
+        candidates = islice(chain(ENTRIES, self._declared, self._module_names), _MOST_CANDIDATES)
+        hint = suggestion(name, candidates) if self._suggestions_left >= 0 else ""
+        return f"{quoted(name)} is not declared{hint}", None
+
+    @cached_property
+    def _statements(self) -> list[tree.Statement]:
+        return [*self._function.results, *self._function.parameters, *statements_in(self._function.body)]
+
+    @cached_property
+    def _declared(self) -> dict[str, tree.Statement]:
+        return first_declarations(self._statements)
+
+    @cached_property
+    def _numbered(self) -> dict[str, tuple[int, tree.Declaration]]:
+        declarations = (each for each in reversed(self._statements) if isinstance(each, tree.Declaration))
+        return {
+            declarator.name: (declarator.count, declaration)
+            for declaration in declarations
+            for declarator in declaration.declarators
+            if declarator.count
+        }
 
 
 def _advice(expression: tree.Expression) -> str:
@@ -83,30 +130,3 @@ def _advice(expression: tree.Expression) -> str:
         case tree.Binary("-", tree.Name(base), tree.Integer(offset)):
             return f"A negative offset is written {quoted(f'{base}+-{offset}')}"
     return "An expression is a constant of one kind, with no division by zero, or a name plus a constant"
-
-
-def _undeclared(text: str, instruction: tree.Instruction, routine: Routine, module_names: Iterable[str]) -> Problem:
-    name, _, selector = text.partition(".")
-    prefix = name.rstrip("0123456789")
-    known = [*ENTRIES, *(declaration.declarators[0].name for declaration in routine.function.parameters)]
-    for statement in islice(statements_in(routine.function.body), _MOST_SEARCHED):
-        if cause := _out_of_reach(statement, name, prefix, selector):
-            return Problem(Fault.UNDECLARED, instruction, cause, ((statement, "this is the declaration"),))
-        known += names_declared_by(statement)
-    if selector and name in ENTRIES:
-        return Problem(Fault.UNDECLARED, instruction, f"`{name}` has no element {quoted(f'.{selector}')}")
-    hint = suggestion(name, [*known[:_MOST_SUGGESTED], *islice(module_names, _MOST_SUGGESTED)])
-    return Problem(Fault.UNDECLARED, instruction, f"{quoted(name)} is not declared{hint}")
-
-
-def _out_of_reach(statement: tree.Statement, name: str, prefix: str, selector: str) -> str | None:
-    """Why a statement that seems to declare the name does not help."""
-    if name in names_declared_by(statement):
-        if selector:
-            return f"{quoted(name)} has no element {quoted(f'.{selector}')}"
-        return f"{quoted(name)} is not in force here: it is declared further down, or inside other braces"
-    for declarator in statement.declarators if isinstance(statement, tree.Declaration) else ():
-        if declarator.count and declarator.name == prefix != name:
-            covered = f"`{prefix}<{declarator.count}>` gives `{prefix}0` to `{prefix}{declarator.count - 1}`"
-            return f"{quoted(name)} is not declared here. In its own braces, {covered}"
-    return None
