@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Operation: TypeAlias = Literal["add", "mul", "fma", "div", "sqrt", "round"]
 
-_OPERAND_COUNTS = {"add": 2, "mul": 2, "fma": 3, "div": 2, "div.full": 2}
+_OPERAND_COUNTS = {"add": 2, "mul": 2, "fma": 3, "div": 2, "div.full": 2, "min": 2, "max": 2}
 
 
 class FloatFunction(Function):
@@ -40,20 +40,9 @@ class FloatFunction(Function):
 
 
 @dataclass(frozen=True, repr=False)
-class Arithmetic(FloatFunction):
-    """The exact result, rounded once. `round` rounds to an integral value.
-
-    One that `flushes` gives zero for what would round to less than the smallest normal number if the exponent had no
-    bound. That is a little more than what rounds to a subnormal, so no term around the core could do it.
-    """
-
-    operation: Operation
+class _InOneFormat(FloatFunction):
+    operation: str
     format: Format
-    rounding: Rounding
-    flushes: bool = False
-
-    def __repr__(self) -> str:
-        return f"{self.operation}.{self.rounding}{'.ftz' * self.flushes}.{self.format}"
 
     @property
     def operand_formats(self) -> tuple[Format, ...]:
@@ -62,6 +51,22 @@ class Arithmetic(FloatFunction):
     @property
     def result_format(self) -> Format:
         return self.format
+
+
+@dataclass(frozen=True, repr=False)
+class Arithmetic(_InOneFormat):
+    """The exact result, rounded once. `round` rounds to an integral value.
+
+    One that `flushes` gives zero for what would round to less than the smallest normal number if the exponent had no
+    bound. That is a little more than what rounds to a subnormal, so no term around the core could do it.
+    """
+
+    operation: Operation
+    rounding: Rounding
+    flushes: bool = False
+
+    def __repr__(self) -> str:
+        return f"{self.operation}.{self.rounding}{'.ftz' * self.flushes}.{self.format}"
 
     @property
     def commutative(self) -> bool:
@@ -84,25 +89,16 @@ class Arithmetic(FloatFunction):
 
 
 @dataclass(frozen=True, repr=False)
-class Extreme(FloatFunction):
+class Extreme(_InOneFormat):
     """The lesser or the greater of two. A NaN gives way to a number, and -0 is less than +0.
 
     This is bit logic too, and is a function only so that reductions in different orders get one normal form.
     """
 
     operation: Literal["min", "max"]
-    format: Format
 
     def __repr__(self) -> str:
         return f"{self.operation}.{self.format}"
-
-    @property
-    def operand_formats(self) -> tuple[Format, Format]:
-        return self.format, self.format
-
-    @property
-    def result_format(self) -> Format:
-        return self.format
 
     @property
     def commutative(self) -> bool:
@@ -159,23 +155,14 @@ class Conversion(FloatFunction):
 
 
 @dataclass(frozen=True, repr=False)
-class Approximation(FloatFunction):
+class Approximation(_InOneFormat):
     """A result that the ISA only bounds. With and without `.ftz` it comes from different code, hence `flushes`."""
 
     operation: str  # ex2, lg2, sin, cos, tanh, rcp, sqrt, rsqrt, div or div.full
-    format: Format
     flushes: bool
 
     def __repr__(self) -> str:
         return f"{self.operation}.approx{'.ftz' * self.flushes}.{self.format}"
-
-    @property
-    def operand_formats(self) -> tuple[Format, ...]:
-        return (self.format,) * _OPERAND_COUNTS.get(self.operation, 1)
-
-    @property
-    def result_format(self) -> Format:
-        return self.format
 
     @property
     def exact(self) -> bool:
