@@ -25,7 +25,8 @@ def barrier_remedies(subject: Subject, sighting: Sighting) -> Iterator[Remedy]:
             start = subject.source.text.index(".relaxed", operation.instruction.start)
             edit = Edit(start, start + len(".relaxed"), ".release")
             yield Remedy("release the accesses before the arrival", (edit,), safe=False)
-    yield from insertions(subject, sighting.conflicts, widest_barrier(sighting.conflicts))
+    if sighting.conflicts:
+        yield from insertions(subject, sighting.conflicts, widest_barrier(sighting.conflicts))
 
 
 def insertions(subject: Subject, conflicts: Sequence[Conflict], statements: Sequence[str]) -> Iterator[Remedy]:

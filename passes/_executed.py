@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from ptxrw.analysis.launch_facts import declared_shape
 from ptxrw.findings import Severity
 from ptxrw.isa.forms import Effect
-from ptxrw.isa.program import Operation, Routine
-from ptxrw.machine.hazards.sightings import Hazard, Sighting
+from ptxrw.isa.program import Routine
+from ptxrw.machine.hazards.sightings import Findings, Hazard, Sighting
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
-
-if TYPE_CHECKING:
-    from ptxrw.machine.hazards.search import Judged
 
 _SECONDS_UNDER_A_LAUNCH = 60  # unless a time limit is given
 _SECONDS_UNDER_A_GUESS = 2
@@ -23,23 +19,21 @@ _SECONDS_FOR_ALL_GUESSES = 8
 def diagnoses(
     subject: Subject, hazard: Hazard, remedies: Callable[[Subject, Sighting], Iterable[Remedy]] = lambda *_: ()
 ) -> Iterator[Diagnosis]:
-    for judged in subject.shared(_search):
+    found = subject.shared(_search)
+    for judged in found.judged:
         sighting = judged.sighting
         if sighting.hazard is hazard:
-            is_own = all(_is_in(subject.routine, each) for each in sighting.operations)
-            offered = tuple(remedies(subject, sighting)) if is_own and judged.severity is not Severity.NOTE else ()
+            is_own = all(each in subject.routine.operations for each in sighting.operations)
+            can_be_tried = is_own and not found.gaps and judged.severity is not Severity.NOTE
+            offered = tuple(remedies(subject, sighting)) if can_be_tried else ()
             message = f"{sighting.message} {judged.reservation}".rstrip()
             yield Diagnosis(judged.severity, sighting.operation, message, sighting.related, offered)
 
 
-def _is_in(routine: Routine, operation: Operation) -> bool:
-    return routine.function.start <= operation.instruction.start < routine.function.end
-
-
-def _search(subject: Subject) -> list[Judged]:
+def _search(subject: Subject) -> Findings:
     kernel, launch = subject.routine, subject.options.launch
     if not kernel.is_kernel or not (launch or _is_worth_a_guess(kernel)):
-        return []
+        return Findings([], [])
     # Only now is numpy needed.
     from ptxrw.machine.hazards.search import Search
     from ptxrw.machine.kernels import kernel_named
@@ -52,9 +46,9 @@ def _search(subject: Subject) -> list[Judged]:
         deadline = subject.deadline.within(min(_SECONDS_UNDER_A_GUESS, _SECONDS_FOR_ALL_GUESSES / kernels))
         found = Search(subject.program, subject.flow, deadline).under_a_guess()
     else:
-        return []
+        return Findings([], [])
     subject.gaps += found.gaps
-    return found.judged
+    return found
 
 
 def _is_worth_a_guess(kernel: Routine) -> bool:

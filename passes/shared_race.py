@@ -19,7 +19,8 @@ def shared_race(subject: Subject) -> Iterator[Diagnosis]:
 
     The result then depends on timing. The usual causes are a missing barrier before a read, a missing one before
     the next iteration overwrites a tile, code that counts on a warp running in step (`volatile` does not help on
-    sm_70 and later), and `barrier.cluster.arrive.relaxed` where the data needs a release.
+    sm_70 and later), and `barrier.cluster.arrive.relaxed` where the data needs a release. A block that may
+    exit while another still uses its shared memory is reported here too.
 
     Order comes from barriers, `bar.warp.sync`, mbarriers, and a release or a fence before a flag that is then
     acquired. Shuffles and votes give none. Stores of one and the same value do not race, nor do two atomics.

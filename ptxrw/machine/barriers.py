@@ -134,7 +134,7 @@ class BlockBarriers:
 
     def describe(self, lane: int) -> str:
         count = int(self._counts[lane])
-        return f"wait at barrier {self._numbers[lane]} for {count or 'all'} threads"
+        return f"waiting at barrier {self._numbers[lane]} for {count or 'all'} threads"
 
 
 def _announce(visits: Sequence[Visit]) -> None:

@@ -28,10 +28,14 @@ class ThreadId:
     thread: Dimensions
 
     def __str__(self) -> str:
-        return f"thread {_index(self.thread)} of block {_index(self.block)}"
+        return f"thread {index_text(self.thread)} of block {index_text(self.block)}"
 
 
-def _index(index: Dimensions) -> str:
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def index_text(index: Dimensions) -> str:
     return str(index.x) if index.y == index.z == 0 else f"({index.x}, {index.y}, {index.z})"
 
 
@@ -42,7 +46,10 @@ class Stall:
     operation: Operation
     first: ThreadId
     count: int
-    reason: str  # completes "N threads ..."
+    reason: str  # what they are doing, such as "waiting at barrier 1"
+
+    def __str__(self) -> str:
+        return f"{counted(self.count, 'thread')} {'is' if self.count == 1 else 'are'} {self.reason}"
 
 
 @dataclass(frozen=True, slots=True)

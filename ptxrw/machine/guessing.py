@@ -18,6 +18,7 @@ from ptxrw.launch.model import argument_name, fields_of
 from ptxrw.machine.grid import Run, run_grid
 from ptxrw.machine.kernels import declared, parameters_of
 from ptxrw.machine.pointers import Parameters, Part
+from ptxrw.machine.regions import LARGEST_CLUSTER
 from ptxrw.machine.settings import Settings
 
 _ROOMY_BUFFER = 1 << 30  # bytes; only those that are touched cost anything
@@ -49,6 +50,8 @@ def ramp(buffer: Buffer) -> Buffer:
 def candidate_launches(kernel: Routine, scalars: Mapping[int, Argument] | None = None) -> Iterator[Launch]:
     """Launches with room to spare in every buffer, the likeliest first. `scalars` fixes arguments by position."""
     parameters, block, cluster = Parameters(kernel), _block_of(kernel), declared(kernel, "reqnctapercluster")
+    if cluster and cluster.volume > LARGEST_CLUSTER:
+        raise UndecidedError("no GPU runs a cluster of the shape that .reqnctapercluster asks for")
     grid = cluster or Dimensions(2)
     seen = set()
     for recipe in _RECIPES:
@@ -90,7 +93,11 @@ def _fitted(launch: Launch, run: Run) -> Launch:
 
 def _block_of(kernel: Routine) -> Dimensions:
     if shape := declared(kernel, "reqntid") or declared(kernel, "maxntid"):
-        return shape if shape.volume == most_threads(kernel) else Dimensions(most_threads(kernel))
+        if shape.volume == most_threads(kernel):
+            return shape
+        if declared(kernel, "reqntid"):
+            raise UndecidedError("no GPU runs a block of the shape that .reqntid asks for")
+        return Dimensions(most_threads(kernel))
     operands = (atom for operation in kernel.operations for operand in operation.operands for atom in atoms(operand))
     has_rows = any(isinstance(atom, Special) and atom.name == "%tid.y" for atom in operands)
     return Dimensions(16, _USUAL_BLOCK // 16) if has_rows else Dimensions(_USUAL_BLOCK)

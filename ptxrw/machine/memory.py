@@ -9,15 +9,14 @@ import numpy as np
 
 from ptxrw.isa.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.machine.domain import Domain, Storage, spread
-from ptxrw.machine.faults import FaultError, FaultKind
+from ptxrw.machine.faults import FaultError, FaultKind, counted
 from ptxrw.machine.frames import Activation, first
 from ptxrw.machine.layout import Layout
-from ptxrw.machine.regions import AREAS, WINDOWS, AddressSpace, Region
+from ptxrw.machine.regions import AREAS, LARGEST_CLUSTER, WINDOWS, AddressSpace, Region
 from ptxrw.machine.threads import Indices, Threads
 from ptxrw.terms.evaluation import WORD, Lanes
 from ptxrw.terms.operators import to_signed
 
-_LARGEST_CLUSTER = 16
 _READ_ONLY = ("const", "param")
 
 
@@ -87,7 +86,7 @@ def _decoded(space: str, address: int) -> _Place:
         address -= WINDOWS.get(space, 0)
     if space == "param" and address in AREAS["local"].addresses:
         space = "local"
-    if space == "shared" and address < _LARGEST_CLUSTER * BLOCK_SHARED_STRIDE:
+    if space == "shared" and address < LARGEST_CLUSTER * BLOCK_SHARED_STRIDE:
         return _Place(space, *divmod(address, BLOCK_SHARED_STRIDE))
     return _Place(space, 0, address)
 
@@ -187,7 +186,7 @@ class Memory:
         return None
 
     def _described(self, request: Request, address: int) -> str:
-        action = f"{'writes' if request.writes else 'reads'} {request.size} byte{'s' * (request.size != 1)}"
+        action = f"{'writes' if request.writes else 'reads'} {counted(request.size, 'byte')}"
         place = _decoded(request.space, address)
         region = self._spaces[place.space].nearest(to_signed(place.address, WORD))
         if region is None or place.address not in AREAS[place.space].addresses:

@@ -12,6 +12,7 @@ from ptxrw.isa.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.parameters import Filled
 
+LARGEST_CLUSTER = 16  # blocks
 _LARGEST_ELEMENT = 16
 
 

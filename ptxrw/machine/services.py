@@ -21,6 +21,7 @@ _CONVERSION = re.compile(r"%(?P<flags>[-+ #0]*\d{0,3}(?:\.\d{0,3})?)(?P<length>h
 
 
 def _number_at(site: Activation, address: int, size: int) -> int:
+    site.batch.grid.settings.deadline.check()
     request = Request("generic", np.array([address], np.uint64), size, size, writes=False)
     (reach,) = site.batch.memory.resolve(site, request)
     return int(site.batch.domain.numbers(reach.storage.load(reach.offsets, size), Need.COUNT, site)[0])

@@ -9,7 +9,7 @@ import numpy as np
 
 from ptxrw.isa.program import Operation
 from ptxrw.isa.steps import WARP_SIZE
-from ptxrw.machine.faults import Fault, FaultKind, Stall
+from ptxrw.machine.faults import Fault, FaultKind, Stall, counted
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.scheduler import Group
 from ptxrw.machine.threads import Indices
@@ -76,7 +76,7 @@ def deadlock_of(batch: Batch) -> Fault:
     for (operation, reason), parts in places.items():
         lanes = np.concatenate(parts)
         stalls.append(Stall(operation, threads.identify(int(lanes.min())), len(lanes), reason))
-    message = "; ".join(f"at line {stall.operation.line}, {stall.count} threads {stall.reason}" for stall in stalls[:4])
+    message = "; ".join(f"at line {stall.operation.line}, {stall}" for stall in stalls[:4])
     return Fault(FaultKind.DEADLOCK, stalls[0].operation, stalls[0].first, message, stalls=tuple(stalls))
 
 
@@ -87,7 +87,7 @@ def _stuck(batch: Batch, cluster: int) -> Iterator[tuple[Operation, Indices, str
             yield (
                 site.operation,
                 site.lanes[inside],
-                f"wait for lanes {lane_list(int(missing[inside][0]))} of their warp",
+                f"waiting for lanes {lane_list(int(missing[inside][0]))} of the warp",
             )
     for group in batch.scheduler.parked:
         if len(lanes := group.lanes[is_inside[group.lanes]]):
@@ -98,19 +98,20 @@ def _stuck(batch: Batch, cluster: int) -> Iterator[tuple[Operation, Indices, str
             yield visit.site.operation, lanes, batch.barriers.describe(int(lanes[0]))
     for visit in batch.cluster_barrier.visits:
         if len(lanes := visit.site.lanes[is_inside[visit.site.lanes]]):
-            yield visit.site.operation, lanes, "wait for the rest of their cluster"
+            yield visit.site.operation, lanes, "waiting for the rest of the cluster"
 
 
 def _spinning(batch: Batch, group: Group, cluster: int) -> tuple[Operation, str]:
     code = group.frame.code
     body = range(code.turns[group.position], code.repeat_turn(group.position) + 1)
+    ranks = batch.threads.geometry.cluster.volume
     for test, refusals in batch.mbarriers.last_refusals.items():
-        if code.actions.get(test.position) and code.actions[test.position].operation is test:
-            for mbarrier in refusals if code.turns[test.position] in body else ():
-                if mbarrier.offset // mbarrier.region.stride // batch.threads.geometry.cluster.volume == cluster:
-                    pending = f"{mbarrier.pending} arrivals and {mbarrier.pending_bytes} bytes"
-                    return test, f"poll {mbarrier}, whose phase {mbarrier.phase} still lacks {pending}"
-    return code.routine.operations[group.went_back_at or group.position], "repeat a loop in which nothing changes"
+        is_in_loop = test in code.routine.operations and code.turns[test.position] in body
+        own = [each for each in refusals if each.offset // each.region.stride // ranks == cluster]
+        if is_in_loop and own:
+            lacking = f"{counted(own[0].pending, 'arrival')} and {counted(own[0].pending_bytes, 'byte')}"
+            return test, f"polling {own[0]}, whose phase {own[0].phase} still lacks {lacking}"
+    return code.routine.operations[group.went_back_at or group.position], "repeating a loop in which nothing changes"
 
 
 def lane_list(members: int) -> str:

@@ -150,17 +150,21 @@ def test_blocks_of_a_cluster_read_each_other(order):
 @pytest.mark.parametrize(
     ("body", "stuck", "reason"),
     [
-        ("setp.lt.u32 %p0, %r0, 32;\n@%p0 bar.sync 1;\nbar.sync 0;", "sync 1", "32 threads wait at barrier 1 for all"),
-        ("bar.sync 1, 96;", "bar.sync", "64 threads wait at barrier 1 for 96 threads"),
-        ("setp.lt.u32 %p0, %r0, 30;\n@%p0 bar.warp.sync -1;\nbar.sync 0;", "warp", "wait for lanes 30-31"),
-        ("barrier.cluster.wait;", "cluster", "wait for the rest of their cluster"),
+        (
+            "setp.lt.u32 %p0, %r0, 32;\n@%p0 bar.sync 1;\nbar.sync 0;",
+            "sync 1",
+            "32 threads are waiting at barrier 1 for all",
+        ),
+        ("bar.sync 1, 96;", "bar.sync", "64 threads are waiting at barrier 1 for 96 threads"),
+        ("setp.lt.u32 %p0, %r0, 30;\n@%p0 bar.warp.sync -1;\nbar.sync 0;", "warp", "waiting for lanes 30-31"),
+        ("barrier.cluster.wait;", "cluster", "waiting for the rest of the cluster"),
         ("POLL: ld.volatile.u32 %r4, [%d1];\nsetp.eq.u32 %p0, %r4, 0; @%p0 bra POLL;", "bra", "nothing changes"),
         ("POLL: bar.sync 0; ld.volatile.u32 %r4, [%d1];\nsetp.eq.u32 %p0, %r4, 0; @%p0 bra POLL;", "bra", "nothing"),
         (
             "mbarrier.init.shared.b64 [full], 65; mbarrier.arrive.shared.b64 %d4, [full];\n"
             "POLL: mbarrier.test_wait.shared.b64 %p0, [full], %d4;\n@!%p0 bra POLL;",
             "test_wait",
-            "poll the mbarrier at full, whose phase 0 still lacks 1 arrivals",
+            "polling the mbarrier at full, whose phase 0 still lacks 1 arrival",
         ),
     ],
 )

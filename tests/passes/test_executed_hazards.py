@@ -273,6 +273,8 @@ def test_a_relaxed_cluster_barrier_is_named_and_released():
     assert_assembles(good)
     fenced = bad.replace("barrier.cluster.arrive.relaxed", "fence.acq_rel.cluster; barrier.cluster.arrive.relaxed")
     assert findings(fenced, *RULES, launch=launch) == []
+    (found,) = findings(good.replace("barrier.cluster.arrive; barrier.cluster.wait;", ""), *RULES, launch=launch)
+    assert (found.line, "may have exited" in found.message) == (line_of(good, "mapa"), True)
 
 
 @pytest.mark.parametrize(

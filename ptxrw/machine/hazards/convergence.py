@@ -137,8 +137,7 @@ class ConvergenceChecker(Observer):
 
 def _follows(flow: ControlFlow, earlier: Operation, later: Operation) -> bool:
     """Whether some path leads from one to the other."""
-    operations = flow.routine.operations
-    if later.position >= len(operations) or operations[later.position] is not later:
+    if later not in flow.routine.operations:
         return False
     start, goal = flow.block_of(earlier), flow.block_of(later)
     if start is goal and earlier.position < later.position:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ptxrw.isa.program import Operation
 from ptxrw.isa.steps import Barrier, Exchange
-from ptxrw.machine.faults import Fault, FaultKind
+from ptxrw.machine.faults import Fault, FaultKind, counted, index_text
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.hazards.sightings import Hazard, Sighting
 from ptxrw.machine.mbarriers import Mbarrier
@@ -74,8 +74,8 @@ class EndingChecker(Observer):
         batch = next(
             each for each in self._batches if list(fault.culprit.block) in each.threads.block_places.T.tolist()
         )
-        story = f"In block {list(fault.culprit.block)}, {fault.message}."
-        related = tuple((stall.operation, f"{stall.count} threads {stall.reason}") for stall in fault.stalls[1:])
+        story = f"In block {index_text(fault.culprit.block)}, {fault.message}."
+        related = tuple((stall.operation, str(stall)) for stall in fault.stalls[1:])
         tests = (batch.mbarriers.last_refusals.get(stall.operation, []) for stall in fault.stalls)
         if polled := [mbarrier for refusals in tests for mbarrier in refusals]:
             if miscounted := [mbarrier for mbarrier in polled if mbarrier.pending_bytes]:
@@ -87,7 +87,7 @@ class EndingChecker(Observer):
         return Sighting(hazard, fault.operation, f"{headline}. {story}", related[:_MOST_RELATED])
 
     def _counters(self, mbarrier: Mbarrier) -> Iterator[tuple[Operation, str]]:
-        yield mbarrier.initialised_by, f"it expects {mbarrier.expected} arrivals in each phase"
+        yield mbarrier.initialised_by, f"it expects {counted(mbarrier.expected, 'arrival')} in each phase"
         for operation in self._signallers.get(mbarrier, ()):
             if operation not in mbarrier.landed:
                 yield operation, "this counts towards it"

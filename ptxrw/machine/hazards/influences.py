@@ -54,6 +54,9 @@ class Influences:
             operands = operands[1:]
         return self._on_operands((operation.guard, *operands)) | self._on_blocks[self._flow.block_of(operation)]
 
+    def on_data(self, operation: Operation) -> Input:
+        return self._on_reads(operation) if operation in self._brought else ANY_INPUT
+
     def on_synchronisation(self) -> Input:
         found = Input.NONE
         for operation in self._flow.operations:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ptxrw.isa.program import Operation
+from ptxrw.machine.faults import index_text
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.hazards.idioms import Accessor
 from ptxrw.machine.hazards.sightings import Conflict, Hazard, Sighting, Span
@@ -110,3 +111,12 @@ def early_use(site: Activation, mbarrier: Mbarrier, lane: int) -> Sighting:
     conflict = Conflict(mbarrier.initialised_by, site.operation, _span(threads, lane, mbarrier.initialised_in))
     related = ((mbarrier.initialised_by, "initialised here"),)
     return Sighting(Hazard.SHARED_RACE, site.operation, message, related, (conflict,))
+
+
+def departed_host(operation: Operation, threads: Threads, lane: int, block: int) -> Sighting:
+    host = index_text(threads.identify(block * threads.per_block).block)
+    message = (
+        f"data race in shared memory: its block may have exited. Here {threads.identify(lane)} accesses the memory of "
+        f"block {host}, and nothing keeps that block alive until then. A cluster barrier before the exit would."
+    )
+    return Sighting(Hazard.SHARED_RACE, operation, message)

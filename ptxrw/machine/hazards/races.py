@@ -15,7 +15,15 @@ from ptxrw.isa.program import Operation
 from ptxrw.isa.steps import Barrier, Copy, Exchange, Step
 from ptxrw.machine.frames import Activation, first
 from ptxrw.machine.hazards.idioms import Accessor, may_overlap
-from ptxrw.machine.hazards.race_reports import Party, Race, early_use, sighting_of, unfenced_copy, with_conflict
+from ptxrw.machine.hazards.race_reports import (
+    Party,
+    Race,
+    departed_host,
+    early_use,
+    sighting_of,
+    unfenced_copy,
+    with_conflict,
+)
 from ptxrw.machine.hazards.shadow import LANE, OPERATION, STAMP
 from ptxrw.machine.hazards.sightings import Sighting
 from ptxrw.machine.hazards.watch import Accesses, Watch
@@ -45,7 +53,8 @@ class RaceDetector(Observer):
         self._watches[batch] = Watch(batch.threads)
 
     def ended(self, batch: Batch) -> None:
-        del self._watches[batch]
+        for operation, lane, block in self._watches.pop(batch).visits_to_departed_blocks():
+            self._found.setdefault(operation, departed_host(operation, batch.threads, lane, block))
 
     def stepping(self, site: Activation, step: Step) -> None:
         self._watches[site.batch].synchronisation.step(site, step)
@@ -87,6 +96,7 @@ class RaceDetector(Observer):
         if isinstance(touch.step, Copy) and touch.step.bulk and kind == "read":
             self._check_proxies(site, touch, accesses)
         watch.record(accesses, touch.region)
+        watch.record_visits(site.operation, touch)
         watch.synchronisation.access(site, touch)
 
     def _number_of(self, site: Activation, touch: Touch, kind: str) -> int:

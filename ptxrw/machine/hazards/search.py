@@ -19,7 +19,7 @@ from ptxrw.launch import AnyValue, Buffer, Launch
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.guessing import candidate_launches, ramp, with_buffers
 from ptxrw.machine.hazards.influences import Influences, Input
-from ptxrw.machine.hazards.sightings import Hazard, Sighting
+from ptxrw.machine.hazards.sightings import Findings, Hazard, Judged, Sighting
 from ptxrw.machine.hazards.trial_runs import Outcome, Trial
 from ptxrw.machine.kernels import declared
 from ptxrw.machine.pointers import Parameters
@@ -33,19 +33,6 @@ _PASSED_OVER = frozenset({"wgmma", "mma", "setmaxnreg", "tex", "tld4", "txq", "s
 _ACCESS_FAULTS = (Hazard.OUT_OF_BOUNDS, Hazard.MISALIGNED, Hazard.WRONG_SPACE, Hazard.INDEX_OVERFLOW)
 
 
-@dataclass(frozen=True, slots=True)
-class Judged:
-    sighting: Sighting
-    severity: Severity
-    reservation: str = ""  # why it is no error
-
-
-@dataclass(frozen=True, slots=True)
-class Findings:
-    judged: list[Judged]
-    gaps: list[str]
-
-
 @dataclass(frozen=True)
 class Search:
     program: Program
@@ -57,12 +44,16 @@ class Search:
         return self.flow.routine
 
     def under(self, launch: Launch) -> Findings:
-        first = self._watch(launch, _STEPS_UNDER_A_LAUNCH)
+        first = self._watch(launch, _STEPS_UNDER_A_LAUNCH, share=1 / 2)
         left_open = _left_open(launch) | (Input.CONTENTS if first.passed_over else Input.NONE)
         if all(not self._inputs_behind(sighting) & left_open for sighting in first.sightings):
             return Findings([_shown(sighting) for sighting in first.sightings], first.gaps)
-        counting, zeros = (self._watch(other, _STEPS_UNDER_A_LAUNCH) for other in _other_contents(launch))
-        outcomes = (first, counting, zeros)
+        counting, zeros = _other_contents(launch)
+        outcomes = (
+            first,
+            self._watch(counting, _STEPS_UNDER_A_LAUNCH, 1 / 2),
+            self._watch(zeros, _STEPS_UNDER_A_LAUNCH),
+        )
         judged = []
         for sighting in _distinct(outcomes):
             seen = [any(other.key == sighting.key for other in outcome.sightings) for outcome in outcomes]
@@ -95,13 +86,19 @@ class Search:
         beyond_a_guessed_size = (
             sighting.hazard is Hazard.OUT_OF_BOUNDS and (sighting.address or 0) >= AREAS["global"].addresses.start
         )
-        if has_fixed_shape and not self._inputs_behind(sighting) and not beyond_a_guessed_size:
+        inputs = self._inputs_behind(sighting)
+        for conflict in sighting.conflicts[:1]:
+            if conflict.earlier.opcode == conflict.later.opcode == "st":  # they race only if their values differ
+                inputs |= self._influences.on_data(conflict.earlier) | self._influences.on_data(conflict.later)
+        if has_fixed_shape and not inputs and not beyond_a_guessed_size:
             return Judged(sighting, Severity.WARNING, "This holds for every launch that the kernel's directives allow.")
         block = "x".join(str(size) for size in launch.block if size > 1) or "1"
         return Judged(sighting, Severity.NOTE, f"This is under a guessed launch, with blocks of {block} threads.")
 
-    def _watch(self, launch: Launch, step_limit: int) -> Outcome:
-        outcome = Trial(self.program, self._kernel, launch, self.deadline, step_limit, _PASSED_OVER).watch()
+    def _watch(self, launch: Launch, step_limit: int, share: float = 1) -> Outcome:
+        """Takes at most that share of the time that is left."""
+        deadline = self.deadline.within(share * self.deadline.seconds_left)
+        outcome = Trial(self.program, self._kernel, launch, deadline, step_limit, _PASSED_OVER).watch()
         for operation in outcome.passed_over[:1]:
             reason = f"`{operation.opcode}` was passed over, so what it reads is not checked for races"
             outcome.gaps.append(f"line {operation.line}: {reason}")

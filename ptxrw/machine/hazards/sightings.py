@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from ptxrw.findings import Severity
 from ptxrw.isa.program import Operation
 
 
@@ -60,3 +61,16 @@ class Sighting:
     @property
     def operations(self) -> list[Operation]:
         return [self.operation, *(operation for operation, _ in self.related)]
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    sighting: Sighting
+    severity: Severity
+    reservation: str = ""  # why it is no error
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    judged: list[Judged]
+    gaps: list[str]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ptxrw.isa.program import Operation
 from ptxrw.isa.steps import Copy
 from ptxrw.machine.hazards.shadow import LANE, OPERATION, SLOTS, STAMP, LoggedStore, Shadow
 from ptxrw.machine.hazards.synchronisation import Synchronisation
@@ -56,13 +57,16 @@ class Watch:
 
     def __init__(self, threads: Threads) -> None:
         self.synchronisation = Synchronisation(threads)
-        self._block_count = threads.block_count
+        self._threads = threads
+        self._visits: dict[tuple[Operation, int], Indices] = {}  # when each lane last used another block's memory
         self._shadows: dict[Region, Shadow] = {}
 
     def accesses(self, touch: Touch, kind: str, number: int) -> Accesses:
         region = touch.region
         if region not in self._shadows or self._shadows[region].count > _MOST_CELLS:
-            self._shadows[region] = Shadow(region.stride * (self._block_count if region.space == "shared" else 1))
+            self._shadows[region] = Shadow(
+                region.stride * (self._threads.block_count if region.space == "shared" else 1)
+            )
         shadow = self._shadows[region]
         cells = shadow.cells(touch.offsets, touch.size)
         records = np.empty((len(cells), 3), np.int64)
@@ -123,6 +127,24 @@ class Watch:
             is_kept = ~self._is_ordered(displaced, accesses.records[:, LANE])
             table[cells[is_kept], slot + SLOTS // 2] = displaced[is_kept]
             table[cells[order], slot] = accesses.records[order]
+
+    def record_visits(self, operation: Operation, touch: Touch) -> None:
+        if touch.region.space != "shared" or self._threads.block_count == 1 or isinstance(touch.step, Copy):
+            return
+        hosts = touch.offsets // touch.region.stride
+        is_remote = hosts != self._threads.block[touch.lanes]
+        for host in np.unique(hosts[is_remote]).tolist():
+            times = self._visits.setdefault((operation, host), np.zeros(self._threads.count, np.int64))
+            times[touch.lanes[is_remote & (hosts == host)]] = self.synchronisation.ordering.now
+
+    def visits_to_departed_blocks(self) -> Iterator[tuple[Operation, int, int]]:
+        """At the end: accesses that no thread of the owning block had waited for, each with a lane and that block."""
+        ordering, met_at = self.synchronisation.ordering, self.synchronisation.met_at["cluster"]
+        for (operation, host), times in self._visits.items():
+            owners = np.flatnonzero(self._threads.block == host)
+            late = np.flatnonzero(times > met_at[owners].max())
+            if (unknown := ~ordering.knows(owners[:, None], late, times[late]).any(axis=0)).any():
+                yield operation, int(late[unknown][0]), host
 
     def _record_values(self, accesses: Accesses) -> None:
         shadow, now = accesses.shadow, self.synchronisation.ordering.now
