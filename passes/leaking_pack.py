@@ -3,7 +3,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from ptxrw.analysis.definedness import undefined_when
-from ptxrw.analysis.packs import Pack, PackFinder, narrow_loads
+from ptxrw.analysis.packs import Pack, PackFinder
 from ptxrw.analysis.sinks import Sink, Use, may_be_sink, sinks_of
 from ptxrw.analysis.values import Values
 from ptxrw.findings import Category, Severity
@@ -35,13 +35,13 @@ def leaking_pack(subject: Subject) -> Iterator[Diagnosis]:
     Packing with `mov.b32 {a, b}`, `prmt` or `bfi` is safe, and so is a register that was set before the load.
 
     It is an error when there is an input on which the load is skipped while the neighbour is valid, and the
-    neighbour goes on to a store, an address or a branch. It is a warning when that input also rests on shared
-    memory, on a caller or on an earlier loop.
+    neighbour goes on to a store, an address or a branch. A skipped `and` that narrows a value counts as a load.
+    It is a warning when that input also rests on shared memory, on a caller or on an earlier loop, and when the value
+    passes through a sign extension, `bfe`, `selp`, a guarded `mov` or 64 bits, where ptxas 13.0 did no harm.
 
     The fix sets the registers to zero where they are declared, or else packs with `bfi`.
     """
-    suspects = subject.shared(taint).operations
-    packs = _packs_by_operation(subject, suspects) if suspects else {}
+    packs = _packs_by_operation(subject)
     if not packs:
         return
     launches = [*users_launch(subject), modest_launches]
@@ -49,22 +49,21 @@ def leaking_pack(subject: Subject) -> Iterator[Diagnosis]:
     reported: set[Operation] = set()
 
     def is_new(stale: Term) -> bool:
-        return stale.attribute.field.load not in reported
+        return stale.attribute.field.origin not in reported
 
     for operation in subject.flow.operations:
-        if operation in suspects and may_be_sink(operation):
+        if operation in subject.shared(taint).operations and may_be_sink(operation):
             for found in tracer.influences(operation, partial(sinks_of, operation=operation), is_new):
                 if is_new(found.source):
-                    reported.add(found.source.attribute.field.load)
+                    reported.add(found.source.attribute.field.origin)
                     yield _diagnosis(subject, tracer, found)
     subject.gaps += tracer.undecided
 
 
-def _packs_by_operation(subject: Subject, suspects: set[Operation]) -> dict[Operation, list[Pack]]:
-    finder = PackFinder(subject.values, suspects)
+def _packs_by_operation(subject: Subject) -> dict[Operation, list[Pack]]:
     packs = defaultdict(list)
-    for field in narrow_loads(subject.values):
-        for pack in finder.packs_of(field):
+    if subject.shared(taint).operations:
+        for pack in PackFinder(subject.values, subject.shared(taint)).packs():
             packs[pack.operation].append(pack)
     return packs
 
@@ -86,27 +85,29 @@ def _with_stale_bits(
 
 def _diagnosis(subject: Subject, tracer: Tracer, found: Influence) -> Diagnosis:
     pack: Pack = found.source.attribute
-    merge, load = pack.operation, pack.field.load
+    merge, origin = pack.operation, pack.field.origin
 
     def packed(values: Values) -> list[Sink]:
         return [Sink(Use.OTHER_STORE, values.after(merge, merge.writes[0]), values.runs(merge))]
 
     at_the_pack = tracer.influences(merge, packed, lambda stale: stale is found.source)
     witness = found if found.shown else next((harm for harm in at_the_pack if harm.shown), None)
-    part = "byte" if load.spelling.type.size == 1 else "half"
+    part = "byte" if pack.field.bits.bit_count() == 8 else "half"
+    step, register = "mask" if origin.opcode == "and" else "load", origin.writes[0]
     example = f" That happens with {witness.example}." if witness and witness.example else ""
     message = (
-        f"this pack can corrupt a valid {part}. Where the load of {load.writes[0]} is skipped, ptxas leaves stale "
+        f"this pack can corrupt a valid {part}. Where the {step} of {register} is skipped, ptxas may leave stale "
         f"upper bits in its register, and `{merge.opcode}` merges them into the {part} beside it.{example}"
     )
     related = (
-        (load, f"{load.writes[0]} is undefined where this load is skipped"),
+        (origin, f"{register} is undefined where this {step} is skipped"),
         (found.operation, f"the corrupted bits reach {found.use}"),
     )
     leaves = inputs([packed(tracer.widest_walk)[0].value])
     unset = [leaf.attribute for leaf in leaves if leaf.operator is Operator.UNDEFINED and not _is_stale(leaf)]
     remedies = (*zeroing(subject, (key for key in unset if isinstance(key, Register))), *_insertion(subject, pack))
-    return Diagnosis(Severity.ERROR if witness else Severity.WARNING, merge, message, related, remedies)
+    severity = Severity.ERROR if witness and pack.field.usual_way else Severity.WARNING
+    return Diagnosis(severity, merge, message, related, remedies)
 
 
 def _insertion(subject: Subject, pack: Pack) -> Iterator[Remedy]:

@@ -26,12 +26,14 @@ SKIPPED_LOADS = {
     "wide register": "@%p1 ld.global.u16 %r7, [%d1+256]; and.b32 %r4, %r7, 0xffff;",
     "byte": "@%p1 ld.global.u8 %h2, [%d1+256]; cvt.u32.u8 %r4, %h2;",
     "byte register": "@%p1 ld.global.b8 %b2, [%d1+256]; cvt.u32.u8 %r4, %b2;",
+    "skipped mask": "ld.global.b16 %h5, [%d1+256]; @%p1 and.b16 %h2, %h5, 0x7fff; cvt.u32.u16 %r4, %h2;",
     "shared": "@%p1 ld.shared.b16 %h2, [%r2]; cvt.u32.u16 %r4, %h2;",
 }
 LEAKING = [
     "shl.b32 %r5, %r3, 16;\nor.b32 %r6, %r5, %r4; // pack",
     "shl.b32 %r5, %r3, 16;\nadd.s32 %r6, %r4, %r5; // pack",
     "shl.b32 %r5, %r3, 16;\nxor.b32 %r6, %r5, %r4; // pack",
+    "shl.b32 %r5, %r3, 16;\nlop3.b32 %r6, %r5, %r4, 0, 0xfc; // pack",
     "mad.lo.u32 %r6, %r3, 65536, %r4; // pack",
     "mov.u32 %r9, 65536; mul.lo.u32 %r5, %r3, %r9;\nor.b32 %r6, %r5, %r4; // pack",
 ]
@@ -61,6 +63,8 @@ def test_a_leak_is_an_error_with_a_proved_fix(load, pack):
     [
         [LOAD, "mov.b32 %r6, {%h2, %h1};"],
         [LOAD, "prmt.b32 %r6, %r4, %r3, 0x5410;"],
+        [LOAD, "shl.b32 %r5, %r3, 16; lop3.b32 %r6, %r5, %r4, 0xffff, 0xd8;"],
+        [LOAD, "cvt.u32.u8 %r4, %h2;", PACK],
         [LOAD, "bfi.b32 %r6, %r3, %r4, 16, 16;"],
         ["mov.b16 %h2, 0;", LOAD, PACK],
         ["@!%p1 mov.b16 %h2, 7;", LOAD, PACK],
@@ -72,6 +76,11 @@ def test_a_leak_is_an_error_with_a_proved_fix(load, pack):
 )
 def test_safe_packs_are_left_alone(lines):
     assert findings(packing(*lines, STORE_HALVES), "leaking-pack", "undefined-value") == []
+
+
+def test_a_way_on_which_no_leak_has_been_seen_is_a_warning():
+    text = packing("@%p1 ld.global.s16 %r7, [%d1+256]; and.b32 %r4, %r7, 0xffff;", PACK, STORE_HALVES)
+    assert [leak.severity for leak in findings(text, "leaking-pack")] == [Severity.WARNING]
 
 
 def test_stale_bits_of_the_high_half_are_shifted_out():
