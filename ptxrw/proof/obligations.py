@@ -36,10 +36,10 @@ class Context:
 
     @cached_property
     def query(self) -> Query:
-        return Query(all_of(self.normaliser.literals), self.normaliser.known_bounds, self.normaliser.known_equals)
+        return Query(all_of(self.normaliser.literals), self.normaliser.known_bounds)
 
     def query_of(self, goal: Term) -> Query:
-        return Query(self.query.condition & goal, self.query.bounds, self.query.equals)
+        return Query(self.query.condition & goal, self.query.bounds)
 
 
 class Obligation:

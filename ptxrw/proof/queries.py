@@ -19,11 +19,10 @@ _LEFT, _RIGHT, _BOTH = 1, 2, 3
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """Can the condition hold? `bounds` and `equals` repeat what it implies of unknowns, to guide a search."""
+    """Can the condition hold? `bounds` repeats what it implies of unknowns, to guide a search."""
 
     condition: Term
     bounds: Mapping[Term, Bounds] = field(default_factory=dict)
-    equals: Mapping[Term, Term] = field(default_factory=dict)
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -42,8 +41,7 @@ class Query:
         """The query with those terms held to those values."""
         condition = self.condition & all_of(term.equals(value) for term, value in values.items())
         bounds = {term: Bounds(value, value, term.width) for term, value in values.items()}
-        equals = {term: other for term, other in self.equals.items() if term not in values}
-        return Query(condition, {**self.bounds, **bounds}, equals)
+        return Query(condition, {**self.bounds, **bounds})
 
 
 @dataclass(frozen=True, eq=False)

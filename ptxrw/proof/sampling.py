@@ -13,16 +13,20 @@ from ptxrw.proof.model import Model, model_of
 from ptxrw.proof.queries import Query
 from ptxrw.terms.bounds import Bounds
 from ptxrw.terms.evaluation import WORD, Evaluation, Lanes, lanes_of
+from ptxrw.terms.free import is_unknown
 from ptxrw.terms.functions import Function
+from ptxrw.terms.normal import conjuncts
 from ptxrw.terms.operators import Operator, mask
 from ptxrw.terms.term import Term
 
 Pattern: TypeAlias = tuple[int, int]  # a value, and the mask of its bits that are drawn at random
+Demand: TypeAlias = tuple[Operator, int, Term]  # the bits from that one up are equal to, or less than, the term
 
 _FRACTION_WIDTHS = {8: (3, 2), 16: (10, 7), 32: (23,), 64: (52,)}
 _MOST_CONSTANTS = 64
 _MOST_LANES, _FEWEST_LANES, _MOST_CELLS = 512, 16, 1 << 23
 _LANES_REPORTED = 3
+_LONGEST_CHAIN_OF_DEMANDS = 16
 
 
 def _repeated(pattern: Pattern, width: int, times: int) -> Pattern:
@@ -85,6 +89,23 @@ def _within(bounds: Bounds, lanes: Lanes, noise: Lanes) -> Lanes:
     return inside
 
 
+def _demands(query: Query) -> dict[Term, list[Demand]]:
+    """What the condition's conjuncts ask of single unknowns. Chance alone would seldom meet all of it."""
+    demands: dict[Term, list[Demand]] = {}
+    equated: set[Term] = set()
+    pinned = {term for term, bounds in query.bounds.items() if bounds.value is not None}
+    for literal in conjuncts(query.condition):
+        if literal.operator in (Operator.EQUAL, Operator.LESS):
+            a, b = literal.operands
+            for side, other in ((b, a), (a, b)) if literal.operator is Operator.EQUAL else ((a, b),):
+                whole, low = (side.operands[0], side.attribute) if side.operator is Operator.EXTRACT else (side, 0)
+                if is_unknown(whole) and side not in equated and whole not in pinned:
+                    demands.setdefault(whole, []).append((literal.operator, low, other))
+                    equated.update([side] if literal.operator is Operator.EQUAL else [])
+                    break
+    return demands
+
+
 class Samples:
     """The values of terms in each lane. A result of a free function is a hash of its operands."""
 
@@ -97,12 +118,9 @@ class Samples:
         self._tables: dict[tuple[int, bool], tuple[Lanes, ...]] = {}
         constants = dict.fromkeys(term.attribute for term in reversed(query.terms) if term.value)
         self._constants = list(constants)[:_MOST_CONSTANTS]
-        self._equals: dict[Term, list[tuple[int, Term]]] = {}
-        for term, other in query.equals.items():
-            whole, low = (term.operands[0], term.attribute) if term.operator is Operator.EXTRACT else (term, 0)
-            self._equals.setdefault(whole, []).append((low, other))
-        self._unequated = Evaluation(self._drawn, self._drawn, deadline)
-        self._evaluation = Evaluation(self._equated, self._equated, deadline)
+        self._demands = _demands(query)
+        self._meeting: set[Term] = set()
+        self._evaluation = Evaluation(self._meeting_demands, self._meeting_demands, deadline)
 
     def __call__(self, term: Term) -> Lanes:
         return np.broadcast_to(self._evaluation(term), self.count)
@@ -113,14 +131,23 @@ class Samples:
             yield self._model(int(lane))
 
     def _model(self, lane: int) -> Model:
-        unknowns = sorted(self._query.unknowns, key=lambda unknown: unknown in self._query.bounds)
+        unknowns = sorted(
+            self._query.unknowns, key=lambda unknown: unknown in self._demands or unknown in self._query.bounds
+        )
         return model_of(unknowns, lambda term: int(self(term)[lane]))
 
-    def _equated(self, unknown: Term, operands: Sequence[Lanes] = ()) -> Lanes:
+    def _meeting_demands(self, unknown: Term, operands: Sequence[Lanes] = ()) -> Lanes:
+        """Demands that go round in a circle may be left unmet, and a lane that seems to be a model may not be one."""
         lanes = self._drawn(unknown, operands)
-        for low, other in self._equals.get(unknown, ()):
-            others = mask(unknown.width) ^ mask(other.width) << low
-            lanes = lanes & others | self._unequated(other).astype(lanes.dtype) << low
+        if unknown in self._meeting or len(self._meeting) == _LONGEST_CHAIN_OF_DEMANDS:
+            return lanes
+        self._meeting.add(unknown)
+        for relation, low, other in self._demands.get(unknown, ()):
+            field, value = lanes >> low & mask(other.width), self._evaluation(other).astype(lanes.dtype)
+            if relation is Operator.LESS:
+                value = np.where(field < value, field, field % np.maximum(value, 1))
+            lanes = lanes ^ (field ^ value) << low
+        self._meeting.remove(unknown)
         return lanes
 
     def _drawn(self, unknown: Term, operands: Sequence[Lanes] = ()) -> Lanes:

@@ -13,13 +13,14 @@ from support.random_terms import Recipe
 from ptxrw.deadline import NEVER, Deadline
 from ptxrw.proof.ladder import Prover, find_example, prove
 from ptxrw.proof.outcomes import Proved, Refuted, Rung, Unknown
-from ptxrw.proof.search import Search
+from ptxrw.proof.queries import Query
+from ptxrw.proof.search import Search, sampled_model
 from ptxrw.terms import floats
 from ptxrw.terms.evaluation import Evaluation, lanes_of
 from ptxrw.terms.floats.arithmetic import round_to_integral
 from ptxrw.terms.floats.cores import Approximation
 from ptxrw.terms.free import memory_read
-from ptxrw.terms.term import FALSE, all_of, constant, select, symbol, undefined
+from ptxrw.terms.term import FALSE, Term, all_of, constant, select, symbol, undefined
 
 X, Y, Z = (symbol(name, 32) for name in "xyz")
 HALF = symbol("half", 16)
@@ -124,6 +125,12 @@ def test_a_model_satisfies_facts_that_have_nothing_to_do_with_the_claim():
     model = decide(~(X * 0x9E3779B1).equals(5), (Y * Z).equals(0x1234567), Z.greater(1000), Y.greater(1000)).model
     assert model[X] * 0x9E3779B1 % 2**32 == 5
     assert model[Y] * model[Z] % 2**32 == 0x1234567
+
+
+def test_samples_meet_facts_that_chance_would_not():
+    sizes = [symbol(number, 32) for number in range(12)]
+    facts = [*map(Term.less, sizes, sizes[1:]), X.equals(sizes[0] * 3 + Y), Y.bits(0, 12).equals(0x123)]
+    assert sampled_model(Query(all_of(facts)), NEVER) is not None
 
 
 def test_anything_follows_from_facts_that_contradict():

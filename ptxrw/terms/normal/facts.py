@@ -135,10 +135,6 @@ class Normaliser:
     def known_bounds(self) -> Mapping[Term, Bounds]:
         return self._knowledge.bounds
 
-    @property
-    def known_equals(self) -> Mapping[Term, Term]:
-        return self._builder.aliases
-
     def _restart(self) -> None:
         self._builder = Builder(self._knowledge.bounds)
         self._forms: dict[Term, Term] = {}
