@@ -24,6 +24,8 @@ class _PtxArgument(click.ParamType):  # type: ignore[type-arg]  # generic only i
     name = "file"
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Path | Source:
+        if not value:
+            self.fail("the path is empty", param, ctx)  # `Path` would make it the working folder
         if value != "-" or (ctx is not None and ctx.resilient_parsing):
             return Path(value)
         content = sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1)

@@ -47,6 +47,12 @@ def test_in_place_goes_on_past_a_bad_file_and_leaves_clean_ones_alone(saved, wri
     assert "1 of 2 modules had a fix" in outcome.stderr
 
 
+def test_in_place_goes_through_a_link_and_keeps_it(saved):
+    Path("link.ptx").symlink_to(saved)
+    assert ptxrw("fix", ".", "--in-place", "-j", 2).exit_code == 0
+    assert (saved.read_bytes(), Path("link.ptx").is_symlink()) == (AS_FIXED, True)
+
+
 @pytest.mark.parametrize(("line", "status"), [("?", 2), (BUG, 70)])
 def test_a_failed_fix_touches_nothing(write, line, status):
     path = write("k.ptx", FIXABLE, line)
@@ -86,6 +92,7 @@ def test_json_holds_what_was_applied_and_the_output(write):
     [
         (["a.ptx", "--diff", "--in-place"], "only one of"),
         (["a.ptx", "b.ptx"], "2 files cannot go to one output"),
+        (["", "--in-place"], "the path is empty"),
         (["-", "--in-place"], "<stdin> is none"),
         (["k.cu", "--in-place"], "k.cu is none"),
         (["k.cu", "-o", "./k.cu"], "in the place of k.cu"),

@@ -104,7 +104,8 @@ class _Destination:
         elif not self.in_place:
             return fixed.text
         elif fixed.text != original.text:
-            if as_source(Path(original.path)).text != original.text:
+            # A file that is named twice, through a link, is fixed already.
+            if as_source(Path(original.path)).text not in (original.text, fixed.text):
                 raise InputError(original.path, "was changed by another program meanwhile, and is left as it is")
             write_output(fixed.to_bytes(), Path(original.path))
         return ""
