@@ -1,0 +1,125 @@
+"""Numbers, with each choice that the ISA leaves open made otherwise than `Concrete` makes it.
+
+A result that changes from one such run to another rests on those choices.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from ptxrw.isa.steps import Atomic
+from ptxrw.machine.concrete import Concrete
+from ptxrw.machine.domain import NewValues, Storage
+from ptxrw.machine.pages import Bytes
+from ptxrw.machine.threads import Indices
+from ptxrw.terms.dot_products import DotProduct
+from ptxrw.terms.evaluation import Lanes, lanes_of
+from ptxrw.terms.floats import TF32, Format
+from ptxrw.terms.floats.cores import Approximation, Arithmetic
+from ptxrw.terms.floats.lanes import Floats, decode, encode
+from ptxrw.terms.functions import Function
+from ptxrw.terms.operators import mask
+from ptxrw.terms.term import Term, apply
+from ptxrw.terms.walk import rebuilt, subterms
+
+_WORD_BITS = 32
+_SLACK_BITS = 3  # an inexact result moves by this many of its last bits, which is more than the ISA allows
+_HALF_SLACK_BITS = 1
+_GOOD_BITS = {"tanh": 10, "sin": 19, "cos": 19, "lg2": 20}  # where the ISA promises fewer
+_WITH_ABSOLUTE_ERROR = ("sin", "cos", "lg2")
+
+
+class Lean(Enum):
+    """Where inexact results move."""
+
+    UP = auto()
+    DOWN = auto()
+    EITHER_WAY = auto()  # by their own last bit
+
+
+class Filled(Concrete):
+    """Undefined bits are all ones, which random junk hardly ever is."""
+
+    def undefined(self, width: int, count: int) -> Lanes:
+        return lanes_of([mask(width)], width)
+
+    def _junk_bytes(self, start: int, stop: int) -> Bytes:
+        return np.full(stop - start, mask(8), np.uint8)
+
+
+class Shuffled(Concrete):
+    """Atomics that meet at one address take their turns in a seeded order."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._random = np.random.default_rng(seed)
+
+    def update(self, storage: Storage, offsets: Indices, step: Atomic, new_values: NewValues) -> Lanes:
+        order = self._random.permutation(len(offsets))
+        read = super().update(storage, offsets[order], step, lambda rows, old: new_values(order[rows], old))
+        return read[np.argsort(order)]
+
+
+class Leaning(Concrete):
+    """`.approx` results, tensor-core sums and the sums of float atomics are off by all that they may be."""
+
+    def __init__(self, lean: Lean) -> None:
+        super().__init__()
+        self._lean = lean
+        self._changed: dict[Term, Term] = {}
+        self._atomic_sums: set[Term] = set()
+
+    def evaluate(self, terms: Sequence[Term], value_of: Callable[[Term], Lanes]) -> list[Lanes]:
+        for term in subterms(terms, known=self._changed):
+            operands = [self._changed[operand] for operand in term.operands]
+            if term in self._atomic_sums or isinstance(term.attribute, Approximation | DotProduct):
+                self._changed[term] = apply(_Moved(term.attribute, self._lean), term.width, *operands)
+            else:
+                self._changed[term] = rebuilt(term, operands)
+        return super().evaluate([self._changed[term] for term in terms], value_of)
+
+    def update(self, storage: Storage, offsets: Indices, step: Atomic, new_values: NewValues) -> Lanes:
+        self._atomic_sums.update(term for term in subterms([step.new]) if isinstance(term.attribute, Arithmetic))
+        return super().update(storage, offsets, step, new_values)
+
+
+@dataclass(frozen=True)
+class _Moved(Function):
+    inner: Approximation | DotProduct | Arithmetic
+    lean: Lean
+
+    @np.errstate(all="ignore")
+    def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
+        inner, bits = self.inner, self.inner.on_lanes(operands)
+        form = inner.result if isinstance(inner, DotProduct) else inner.format
+        value = decode(bits, form)
+        error = np.maximum(self._scale(operands, value, form), form.decode(form.smallest_normal))
+        error = np.ldexp(error, -self._good_bits(form))
+        upwards = bits & 1 == 1 if self.lean is Lean.EITHER_WAY else self.lean is Lean.UP
+        moved = encode(value + np.where(upwards, error, -error), form)
+        return np.where(np.isfinite(value) & np.isfinite(error), moved, bits)
+
+    def _good_bits(self, form: Format) -> int:
+        bits = form.fraction_bits - (_SLACK_BITS if form.width >= _WORD_BITS else _HALF_SLACK_BITS)
+        if not isinstance(self.inner, Approximation):
+            return bits
+        return min(bits, _GOOD_BITS.get(self.inner.operation, _GOOD_BITS["lg2"]))
+
+    def _scale(self, operands: Sequence[Lanes], value: Floats, form: Format) -> Floats:
+        """What the error is relative to. For a sum that is the size of its parts, which may cancel."""
+        inner = self.inner
+        if isinstance(inner, Approximation):
+            return np.asarray(np.maximum(np.abs(value), float(inner.operation in _WITH_ABSOLUTE_ERROR)))
+        first, *others = operands
+        signs = _sign_bits(inner.left) if isinstance(inner, DotProduct) else form.sign_bit
+        sizes = [first & ~np.uint64(form.sign_bit), *(other & ~np.uint64(signs) for other in others)]
+        return decode(inner.on_lanes(sizes), form)
+
+
+def _sign_bits(packed: Format) -> int:
+    width = _WORD_BITS if packed is TF32 else packed.width
+    return sum(1 << end - 1 for end in range(width, _WORD_BITS + 1, width))

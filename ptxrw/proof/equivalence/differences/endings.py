@@ -1,0 +1,151 @@
+"""Runs one side on the CPU, and compares what two runs leave."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ptxrw.deadline import Deadline
+from ptxrw.errors import UndecidedError
+from ptxrw.isa.program import Operation
+from ptxrw.launch import ELEMENT_TYPES, ElementType, Launch
+from ptxrw.machine.caveats import Caveat, caveats_of
+from ptxrw.machine.concrete import Concrete
+from ptxrw.machine.faults import Fault, FaultError, FaultKind
+from ptxrw.machine.grid import Grid
+from ptxrw.machine.kernels import settable_variables, slots_of
+from ptxrw.machine.observer import Observer
+from ptxrw.machine.pages import PagedBytes
+from ptxrw.machine.regions import Region
+from ptxrw.machine.settings import Order, Settings
+from ptxrw.machine.threads import Indices
+from ptxrw.proof.equivalence.problem import Candidate, Problem, Side
+from ptxrw.terms.evaluation import Lanes
+
+_STEP_LIMIT = 400_000
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """A buffer, or a `.global` variable that both modules have."""
+
+    name: str
+    type: ElementType
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    output: Output
+    index: int
+
+    @property
+    def offset(self) -> int:
+        return self.index * self.output.type.size
+
+    def __str__(self) -> str:
+        return f"{self.output.name}[{self.index}]"
+
+
+@dataclass(frozen=True)
+class Ending:
+    grid: Grid
+    fault: Fault | None
+
+    def region(self, output: Output) -> Region:
+        return region_of(self.grid, output)
+
+    def memory(self, output: Output) -> PagedBytes:
+        storage = self.grid.memory.storage(self.region(output))
+        assert isinstance(storage, PagedBytes)
+        return storage
+
+    def elements(self, output: Output, indices: Indices) -> Lanes:
+        return self.memory(output).load(indices * output.type.size, output.type.size)
+
+    def bits(self, cell: Cell) -> int:
+        return int(self.elements(cell.output, np.array([cell.index]))[0])
+
+    def differences(self, other: Ending, output: Output) -> Indices:
+        """The indices of the elements that differ."""
+        if not any(each.region(output) in each.grid.memory.storages for each in (self, other)):
+            return np.zeros(0, np.int64)
+        return np.unique(self.memory(output).differences(other.memory(output)) // output.type.size)
+
+    @property
+    def caveats(self) -> Mapping[Caveat, Operation]:
+        return caveats_of(action for code in self.grid.codes.values() for action in code.actions.values())
+
+
+@dataclass(frozen=True)
+class Runner:
+    """One side under one launch."""
+
+    side: Side
+    launch: Launch
+    deadline: Deadline
+    step_limit: int = _STEP_LIMIT
+
+    def run(self, *observers: Observer, domain: Concrete | None = None, order: Order | None = None) -> Ending:
+        """An `order` runs one block after another. Raises `UndecidedError` if the run cannot be finished."""
+        settings = Settings(self.deadline, step_limit=self.step_limit, observers=observers)
+        if order is not None:
+            settings = replace(settings, order=order, batch_threads=1)
+        try:
+            grid = Grid(self.side.program, self.side.kernel, self.launch, settings, domain or Concrete())
+            grid.run()
+        except FaultError as error:
+            if error.fault.kind is FaultKind.STEP_LIMIT:
+                raise UndecidedError(f"{self.side.place(error.fault.line)}: {error.fault.message}") from None
+            return Ending(grid, error.fault)
+        except UndecidedError as error:
+            raise placed(error, self.side) from None
+        return Ending(grid, None)
+
+    def under(self, launch: Launch) -> Runner:
+        return replace(self, launch=launch)
+
+
+def placed(error: UndecidedError, side: Side) -> UndecidedError:
+    """The error, saying in which of the two files its line is."""
+    return error if error.line is None else type(error)(f"{side.place(error.line)}: {error.reason}")
+
+
+def runners_of(problem: Problem, candidate: Candidate) -> tuple[Runner, Runner]:
+    return (
+        Runner(problem.first, candidate.first, problem.deadline),
+        Runner(problem.second, candidate.second, problem.deadline),
+    )
+
+
+def region_of(grid: Grid, output: Output) -> Region:
+    layout = grid.memory.layout
+    return layout.buffers.get(output.name) or layout.region_of(grid.program.variables[output.name])
+
+
+def outputs_of(problem: Problem, launch: Launch) -> list[Output]:
+    first, second = (
+        slots_of(
+            variable
+            for variable in settable_variables(side.program)
+            if variable.space == "global"
+            and (variable.declaration.linkage != "extern" or variable.name in launch.globals)
+        )
+        for side in problem.sides
+    )
+    sizes = {slot.name: slot.size for slot in second}
+    common = [slot for slot in first if sizes.get(slot.name) == slot.size and slot.name not in launch.buffers]
+    return [
+        *(Output(name, buffer.type) for name, buffer in launch.buffers.items()),
+        *(Output(slot.name, ELEMENT_TYPES.get(slot.type, ELEMENT_TYPES["b8"])) for slot in common),
+    ]
+
+
+def mismatches(first: Ending, second: Ending, outputs: list[Output]) -> dict[Output, Indices]:
+    return {output: indices for output in outputs if len(indices := first.differences(second, output))}
+
+
+def thinned(indices: Indices, most: int) -> Indices:
+    """No more than that many, evenly spread, from the first on."""
+    return indices[:: -(-len(indices) // most) or 1]

@@ -1,0 +1,70 @@
+"""Decides whether one input tells the sides apart."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ptxrw.machine.threads import Indices
+from ptxrw.proof.equivalence.differences import firmness
+from ptxrw.proof.equivalence.differences.endings import Cell, Output, mismatches, outputs_of, runners_of, thinned
+from ptxrw.proof.equivalence.differences.firmness import Variations
+from ptxrw.proof.equivalence.differences.writers import Traffic, Writer
+from ptxrw.proof.equivalence.problem import Candidate, Problem
+
+_MOST_JUDGED = 64  # elements of one output
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Both sides, run on one input."""
+
+    problem: Problem
+    candidate: Candidate
+    first: Variations
+    second: Variations
+    traffic: tuple[Traffic, Traffic]
+
+    @classmethod
+    def of(cls, problem: Problem, candidate: Candidate) -> Evidence:
+        traffic = Traffic(), Traffic()
+        first, second = (
+            Variations(runner, runner.run(observer))
+            for runner, observer in zip(runners_of(problem, candidate), traffic, strict=True)
+        )
+        return cls(problem, candidate, first, second, traffic)
+
+    @cached_property
+    def outputs(self) -> list[Output]:
+        return outputs_of(self.problem, self.candidate.first)
+
+    @cached_property
+    def mismatches(self) -> dict[Output, Indices]:
+        return mismatches(self.first.plain, self.second.plain, self.outputs)
+
+    @property
+    def shows_something(self) -> bool:
+        return not self.first.plain.fault and bool(self.second.plain.fault or self.mismatches)
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        """A sample of the elements that differ."""
+        return [
+            Cell(output, index)
+            for output, indices in self.mismatches.items()
+            for index in thinned(indices, _MOST_JUDGED).tolist()
+        ]
+
+    def values(self, cell: Cell) -> tuple[int, int]:
+        return self.first.plain.bits(cell), self.second.plain.bits(cell)
+
+    def writers(self, cell: Cell) -> tuple[Writer | None, Writer | None]:
+        return self.traffic[0].writer_of(cell), self.traffic[1].writer_of(cell)
+
+    def firm(self, cells: list[Cell]) -> list[Cell]:
+        """Those of the cells that count; none if B faults. Raises `UndecidedError` if nothing counts."""
+        firmness.check_first_ends_well(self.first)
+        if self.second.plain.fault:
+            firmness.check_fault_is_firm(self.first, self.second)
+            return []
+        return firmness.firm_cells(cells, self.first, self.second)

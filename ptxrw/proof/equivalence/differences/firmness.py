@@ -1,0 +1,144 @@
+"""Whether a difference is the kernels' own, or rests on something that the ISA leaves open.
+
+Each side runs again with those things chosen otherwise: undefined bits, the order of threads, inexact results. A
+differing element is *firm* if it stays put, or moves by far less than the two sides lie apart.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ptxrw.errors import UndecidedError
+from ptxrw.launch.elements import FloatType
+from ptxrw.machine.caveats import Caveat
+from ptxrw.machine.concrete import Concrete
+from ptxrw.machine.regions import WINDOWS
+from ptxrw.machine.settings import Order
+from ptxrw.machine.skewed import Filled, Lean, Leaning, Shuffled
+from ptxrw.proof.equivalence.differences.endings import Cell, Ending, Output, Runner
+from ptxrw.proof.equivalence.differences.inputs import thread_count
+
+_MARGIN = 4  # how many times further apart the sides must lie than the open choices can move them
+_JUNK_SEEDS = (1, 2)
+_ORDER_SEEDS = (1, 2, 3)
+_MOST_REORDERED_THREADS = 1 << 11
+_ADDRESS_SIZE = 8
+
+
+@dataclass(frozen=True)
+class Variations:
+    """The runs of one side under one launch, each made when it is first needed."""
+
+    runner: Runner
+    plain: Ending
+
+    @cached_property
+    def with_junk(self) -> list[Ending]:
+        return [self.runner.run(domain=domain) for domain in (Filled(), *map(Concrete, _JUNK_SEEDS))]
+
+    @cached_property
+    def reordered(self) -> list[Ending]:
+        is_small = thread_count(self.runner.launch) <= _MOST_REORDERED_THREADS
+        endings = [self.runner.run(order=order) for order in (Order.FORWARD, Order.BACKWARD) if is_small]
+        if Caveat.ATOMIC_ORDER in self.plain.caveats or not is_small:
+            endings += [self.runner.run(domain=Shuffled(seed)) for seed in _ORDER_SEEDS]
+        return endings
+
+    @cached_property
+    def leaning(self) -> list[Ending]:
+        is_inexact = not self.plain.caveats.keys().isdisjoint({Caveat.INEXACT, Caveat.FLOAT_ATOMIC})
+        return [self.runner.run(domain=Leaning(lean)) for lean in Lean if is_inexact]
+
+    def is_at_the_mercy_of_order(self, output: Output) -> bool:
+        """If any element is, all may be: a few orders can agree on one by chance. Sums of floats only round."""
+        only_rounds = isinstance(output.type, FloatType) and Caveat.FLOAT_ATOMIC in self.plain.caveats
+        moved = (Cell(output, int(index)) for each in self.reordered for index in self.plain.differences(each, output))
+        return any(
+            not only_rounds
+            or _reach(cell, self.plain, self.reordered) > _MARGIN * _reach(cell, self.plain, self.leaning)
+            for cell in moved
+        )
+
+
+def check_first_ends_well(first: Variations) -> None:
+    """Raises `UndecidedError` unless the first side has one answer for this input."""
+    side = first.runner.side
+    for ending in (first.plain, *first.with_junk, *first.reordered):
+        if ending.fault:
+            raise UndecidedError(
+                f"{side.place(ending.fault.line)}: A can fault on the input that tells the sides apart"
+            )
+    for caveat in (Caveat.CLOCK, Caveat.PLACEMENT):
+        if operation := first.plain.caveats.get(caveat):
+            raise UndecidedError(
+                f"{side.place(operation.line)}: the sides differ in one run, but A is not repeatable: {caveat}"
+            )
+
+
+def check_fault_is_firm(first: Variations, second: Variations) -> None:
+    """A fault that B can meet in some order, or with some junk, counts. One that needs our very `.approx` does not."""
+    if any(ending.fault for ending in first.leaning) or not all(ending.fault for ending in second.leaning):
+        raise UndecidedError("B faults in one run, but that rests on the last bits of an inexact result")
+
+
+def firm_cells(cells: list[Cell], first: Variations, second: Variations) -> list[Cell]:
+    """Raises `UndecidedError`, with the last cause that any element had, if none is firm."""
+    for cause, is_firm in _tests(first, second):
+        if not (kept := list(filter(is_firm, cells))):
+            raise UndecidedError(f"the sides differ at {cells[0]} in one run, but {cause}")
+        cells = kept
+    return cells
+
+
+def _tests(first: Variations, second: Variations) -> Iterator[tuple[str, Callable[[Cell], bool]]]:
+    def is_defined(cell: Cell) -> bool:
+        return all(ending.bits(cell) == first.plain.bits(cell) for ending in first.with_junk)
+
+    unordered: dict[Output, bool] = {}
+
+    def is_ordered(cell: Cell) -> bool:
+        if cell.output not in unordered:
+            unordered[cell.output] = any(side.is_at_the_mercy_of_order(cell.output) for side in (first, second))
+        return not unordered[cell.output]
+
+    def is_beyond_inexactness(cell: Cell) -> bool:
+        reach = sum(_reach(cell, side.plain, side.leaning) for side in (first, second))
+        return reach == 0 or _distance(cell, first.plain, second.plain) > _MARGIN * reach
+
+    yield "A stores undefined bits there", is_defined
+    yield (
+        "A stores the address of a variable there, which is not fixed",
+        lambda cell: not _holds_address(cell, first.plain),
+    )
+    yield "what is left there depends on the order of the threads", is_ordered
+    rounding = "it looks like rounding: `.approx` results, tensor cores or float atomics can be off by that much"
+    yield rounding, is_beyond_inexactness
+
+
+def _reach(cell: Cell, plain: Ending, others: list[Ending]) -> float:
+    return max((_distance(cell, plain, other) for other in others), default=0)
+
+
+def _distance(cell: Cell, one: Ending, other: Ending) -> float:
+    """Zero only for equal bits. Integers are near nothing else, as they may be packed floats or hashes."""
+    element, bits = cell.output.type, (one.bits(cell), other.bits(cell))
+    if bits[0] == bits[1]:
+        return 0
+    distance = abs(element.decode(bits[0]) - element.decode(bits[1])) if isinstance(element, FloatType) else math.inf
+    return math.inf if math.isnan(distance) else max(distance, math.ulp(0))
+
+
+def _holds_address(cell: Cell, ending: Ending) -> bool:
+    memory, start = ending.memory(cell.output), cell.offset - cell.offset % _ADDRESS_SIZE
+    if start + _ADDRESS_SIZE > memory.size:
+        return False
+    word, layout = int(memory.load(np.array([start]), _ADDRESS_SIZE)[0]), ending.grid.memory.layout
+    regions = (
+        region for space in layout.spaces.values() for region in space.regions if region.name not in layout.buffers
+    )
+    return any(0 <= word - WINDOWS.get(region.space, 0) - region.base < region.size for region in regions)

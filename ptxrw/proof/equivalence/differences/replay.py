@@ -1,0 +1,68 @@
+"""The one gate to the verdict "different"."""
+
+from dataclasses import replace
+
+from ptxrw.errors import UndecidedError
+from ptxrw.findings import Counterexample
+from ptxrw.proof.equivalence.differences.causes import Kind, kind_of, survey
+from ptxrw.proof.equivalence.differences.endings import Cell
+from ptxrw.proof.equivalence.differences.evidence import Evidence
+from ptxrw.proof.equivalence.differences.explanation import Explanation
+from ptxrw.proof.equivalence.differences.inputs import Admission, changed, thread_count
+from ptxrw.proof.equivalence.differences.races import race_in
+from ptxrw.proof.equivalence.differences.sharing import beyond_mending, whatever_the_sharing
+from ptxrw.proof.equivalence.differences.shrinking import Shrinker
+from ptxrw.proof.equivalence.problem import Candidate, Problem, Undecided
+
+_MOST_THREADS = 1 << 21  # of a grid that is run in full to see whether other blocks mend a difference
+
+
+def replay(problem: Problem, candidate: Candidate) -> Counterexample | Undecided:
+    """Raises `UndecidedError` where a difference is seen and does not count."""
+    if broken := Admission(problem).broken_by(candidate.first):
+        return Undecided(f"an input that may tell the sides apart does not meet the assumption {broken}")
+    evidence = Evidence.of(problem, candidate)
+    if fault := evidence.first.plain.fault:
+        return Undecided(
+            f"A faults on an input that may tell the sides apart: {fault.kind}", problem.first.place(fault.line)
+        )
+    if not evidence.shows_something:
+        return Undecided("an input that the solver found does not tell the sides apart when they are run")
+    racers = (evidence.first,) if evidence.second.plain.fault else (evidence.first, evidence.second)
+    for side in racers:
+        if race := race_in(side.runner, is_given=problem.is_launched):
+            return race
+    cells = _counting_cells(evidence)
+    if not cells:
+        small = Shrinker(evidence, None).shrunk()
+        assert small.second.plain.fault is not None
+        return Explanation(small).of_fault(small.second.plain.fault)
+    cell = min(cells, key=lambda each: _precedence(evidence, each))
+    return Explanation(Shrinker(evidence, cell).shrunk()).of_memory(cell, survey(evidence))
+
+
+def _counting_cells(evidence: Evidence) -> list[Cell]:
+    problem, launch = evidence.problem, evidence.candidate.first
+    cells = [] if evidence.second.plain.fault else evidence.cells
+    if not problem.is_launched:
+        cells = whatever_the_sharing(evidence, cells)
+    cells = evidence.firm(cells)
+    wanted = problem.first.launch.only_blocks if problem.first.launch else None
+    if launch.only_blocks == wanted:
+        return cells
+    whole = changed(evidence.candidate, lambda each: replace(each, only_blocks=wanted))
+    if thread_count(whole.first) > _MOST_THREADS:
+        return beyond_mending(evidence, cells)
+    full = Evidence.of(problem, whole)
+    kept = [cell for cell in cells if full.values(cell) == evidence.values(cell)]
+    if full.first.plain.fault and not problem.is_launched:  # the buffers were made for those blocks alone
+        return beyond_mending(evidence, cells)
+    if full.first.plain.fault or not (kept or (full.second.plain.fault and not cells)):
+        raise UndecidedError("the sides differ after some blocks, but not in that way once the whole grid has run")
+    return kept
+
+
+def _precedence(evidence: Evidence, cell: Cell) -> tuple[bool, int]:
+    """The first store that differs, unless a later one differs by more than rounding."""
+    time = min(writer.time for writer in evidence.writers(cell) if writer)
+    return kind_of(cell.output.type, *evidence.values(cell)) is not Kind.VALUE, time
