@@ -20,13 +20,13 @@ class Term:
 
     __slots__ = ("__weakref__", "attribute", "operands", "operator", "serial", "value", "width")
 
-    def __init__(self, operator: Operator, width: int, operands: tuple[Term, ...], attribute: Hashable) -> None:
+    def __init__(self, operator: Operator, width: int, operands: tuple[Term, ...], attribute: Any) -> None:
         self.operator = operator
         self.width = width
         self.operands = operands
-        self.attribute: Any = attribute  # see Operator
+        self.attribute = attribute  # see Operator
         self.serial = next(_serials)  # greater than that of every operand
-        self.value: int | None = self.attribute if operator is Operator.CONSTANT else None  # unsigned
+        self.value: int | None = attribute if operator is Operator.CONSTANT else None  # unsigned
 
     def bits(self, low: int, width: int) -> Term:
         return extract(self, low, width)
