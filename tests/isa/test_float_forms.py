@@ -11,29 +11,8 @@ from support.toolchain import new_ptxas
 from ptxrw.isa.state import steps_of
 from ptxrw.isa.table import forms_by_opcode, meaning_of
 
-OPCODES = [
-    "add",
-    "sub",
-    "mul",
-    "fma",
-    "mad",
-    "div",
-    "rcp",
-    "sqrt",
-    "rsqrt",
-    "ex2",
-    "tanh",
-    "abs",
-    "neg",
-    "min",
-    "max",
-    "set",
-    "setp",
-    "slct",
-    "testp",
-    "cvt",
-]
-FORMS = [form for opcode in OPCODES for form in forms_by_opcode()[opcode] if meaning_of(form)]
+OPCODES = "add sub mul fma mad div rcp sqrt rsqrt ex2 tanh abs neg min max set setp slct testp cvt"
+FORMS = [form for opcode in OPCODES.split() for form in forms_by_opcode()[opcode] if meaning_of(form)]
 ALIEN_MODIFIERS = ["rn", "rz", "rp", "rni", "ftz", "sat", "relu", "satfinite"]
 
 

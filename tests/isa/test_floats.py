@@ -34,6 +34,19 @@ def test_subtracting_is_adding_the_negation():
     assert result_of("sub.f32 %r0, %r1, %r2;", A, B) is result_of("add.f32 %r0, %r1, %r2;", A, negated)
 
 
+def test_arithmetic_does_not_see_how_an_operand_was_negated():
+    difference = result_of("sub.f32 %r0, %r1, %r2;", A, B)
+    assert result_of("add.f32 %r0, %r1, %r2;", A, B ^ 0x80000000) is difference
+    assert result_of("fma.rn.f32 %r0, %r1, 0fBF800000, %r2;", B, A) is difference
+
+
+@pytest.mark.parametrize("half", ["f16", "bf16"])
+def test_halves_may_be_subtracted_in_f32(half):
+    singles = [result_of(f"cvt.f32.{half} %r0, %h1;", each) for each in (HALF_A, HALF_B)]
+    narrowed = result_of(f"cvt.rn.{half}.f32 %h0, %r1;", result_of("sub.f32 %r0, %r1, %r2;", *singles))
+    assert narrowed is result_of(f"sub.{half} %h0, %h1, %h2;", HALF_A, HALF_B)
+
+
 @pytest.mark.parametrize("opcode", ["add.ftz.sat", "mul", "min.NaN"])
 def test_a_pair_of_halves_is_two_halves(opcode):
     halves = [result_of(f"{opcode}.f16 %h0, %h1, %h2;", *lane) for lane in zip(A.split(16), B.split(16), strict=True)]

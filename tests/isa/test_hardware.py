@@ -5,8 +5,6 @@ import pytest
 from support.hardware import model, recording
 from support.hardware.statements import operations_of
 
-from ptxrw.isa.state import steps_of
-
 GROUPS = recording.load()["groups"]
 
 
@@ -14,8 +12,6 @@ def faults_in(group):
     operands = [recording.from_text(column)[0] for column in group["operands"]]
     statements = list(group["results"])
     for statement, operation in zip(statements, operations_of(statements), strict=True):
-        if operation.opcode.startswith("v") and steps_of(operation) is None:
-            continue  # where ptxas emulates a video instruction otherwise than the ISA says, nothing is claimed
         theirs, known = zip(*map(recording.from_text, group["results"][statement]), strict=True)
         ours, differing = model.disagreements(operation, operands, theirs)
         for lane in np.flatnonzero(differing & known[0])[:1]:

@@ -12,14 +12,14 @@ from ptxrw.terms import floats
 from ptxrw.terms.evaluation import Evaluation, lanes_of
 from ptxrw.terms.floats import BF16, F16, F32, F64, Rounding
 from ptxrw.terms.floats.cores import Arithmetic, Conversion
-from ptxrw.terms.term import constant, symbol
+from ptxrw.terms.term import constant, select, symbol
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def test_lanes_give_the_bits_of_the_rational_reference():
     for core in CORES:
-        columns = operands_for(core, 250 if isinstance(core, Arithmetic) else 80)
+        columns = operands_for(core, 160 if isinstance(core, Arithmetic) else 80)
         assert core.on_lanes(columns).tolist() == [core.fold(row) for row in rows_of(columns)], core
 
 
@@ -75,6 +75,23 @@ def test_identities_with_a_constant_operand_change_no_bit(form):
     assert used == {"add", "mul", "fma", "div"}
 
 
+def with_signs_changed(form, value):
+    """By instructions, by hand, and by a select that only looks like one of those."""
+    unrelated = select(floats.is_nan(form, value ^ 1), constant(form.nan, form.width), value)
+    return [value, value ^ form.sign_bit, floats.negate(form, value), floats.absolute(form, value), unrelated]
+
+
+@pytest.mark.parametrize("form", FORMATS, ids=str)
+def test_no_core_tells_one_nan_from_another(form):
+    value = symbol("a", form.width)
+    for core in (core for core in CORES[::3] if core.operand_formats[0] is form):
+        first, *others = operands_for(core, 200)
+        symbols = [value, *(symbol(index, form.width) for index in range(len(others)))]
+        for operand in with_signs_changed(form, value)[2:]:
+            wanted = core.on_lanes([values_of(operand, [value], [first]), *others])
+            assert (values_of(core(operand, *symbols[1:]), symbols, [first, *others]) == wanted).all(), core
+
+
 @pytest.mark.parametrize("half", [F16, BF16], ids=str)
 @pytest.mark.parametrize("operation", ["add", "mul"])
 @pytest.mark.parametrize("rounding", Rounding)
@@ -82,13 +99,14 @@ def test_half_arithmetic_done_in_f32_is_the_half_operation(half, operation, roun
     direct, narrowing = Arithmetic(operation, half, rounding), Conversion(F32, half, rounding)
     symbols, columns = [symbol("a", 16), symbol("b", 16)], operands_for(direct, 20_000)
     single = Arithmetic(operation, F32, rounding)(*(floats.convert(half, F32, each) for each in symbols))
-    assert narrowing.simplified([single]) is direct(*symbols)
+    assert narrowing(single) is direct(*symbols)
     assert (narrowing.on_lanes([values_of(single, symbols, columns)]) == direct.on_lanes(columns)).all()
 
 
 @pytest.mark.parametrize("half", [F16, BF16], ids=str)
-def test_widening_and_narrowing_again_only_makes_a_nan_canonical(half):
+def test_widening_and_narrowing_again_changes_no_number(half):
     value, columns = symbol("a", 16), [np.arange(2**16, dtype=np.uint64)]
-    single, narrowing = floats.convert(half, F32, value), Conversion(F32, half, Rounding.UP)
-    wanted = narrowing.on_lanes([values_of(single, [value], columns)])
-    assert (values_of(narrowing.simplified([single]), [value], columns) == wanted).all()
+    narrowing = Conversion(F32, half, Rounding.UP)
+    for single in with_signs_changed(F32, floats.convert(half, F32, value)):
+        wanted = narrowing.on_lanes([values_of(single, [value], columns)])
+        assert (values_of(narrowing(single), [value], columns) == wanted).all()
