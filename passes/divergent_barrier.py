@@ -18,8 +18,8 @@ def divergent_barrier(subject: Subject) -> Iterator[Diagnosis]:
         JOIN:
 
     The block hangs, or goes on before its data is ready. `bar` and `barrier.aligned` also need all the lanes of a
-    warp at the very same instruction. Threads that have exited are excused, so an early return is no finding; lanes
-    that skip the barrier and carry on with the code after it are a warning.
+    warp at the very same instruction. Threads that have exited are excused, so an early return is no finding;
+    threads that skip the barrier and carry on with the code after it are a warning.
 
     Move the barrier out of the branch, or make the condition the same in the whole block.
 

@@ -11,6 +11,7 @@ from ptxrw.deadline import NEVER, Deadline
 from ptxrw.errors import UndecidedError
 from ptxrw.isa.operands import Special, Variable, atoms
 from ptxrw.isa.program import Program, Routine
+from ptxrw.isa.steps import WARP_SIZE
 from ptxrw.isa.types import Kind, Type
 from ptxrw.launch import ELEMENT_TYPES, Argument, Buffer, Dimensions, ElementType, Launch, Scalar, Struct
 from ptxrw.launch.elements import FloatType
@@ -100,7 +101,7 @@ def _block_of(kernel: Routine) -> Dimensions:
         return Dimensions(most_threads(kernel))
     operands = (atom for operation in kernel.operations for operand in operation.operands for atom in atoms(operand))
     has_rows = any(isinstance(atom, Special) and atom.name == "%tid.y" for atom in operands)
-    return Dimensions(16, _USUAL_BLOCK // 16) if has_rows else Dimensions(_USUAL_BLOCK)
+    return Dimensions(WARP_SIZE, _USUAL_BLOCK // WARP_SIZE) if has_rows else Dimensions(_USUAL_BLOCK)
 
 
 def _argument(parameter: Variable, parameters: Parameters, recipe: _Recipe) -> Argument:

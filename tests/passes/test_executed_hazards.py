@@ -209,6 +209,18 @@ OTHERS = {
         "divergent-barrier",
         "@%p12 bra <<END|JOIN>>;\nbar.sync 0; // here\nJOIN: st.global.u32 [%d3], %r0; END:",
     ),
+    "a warp that goes round a barrier": (
+        "divergent-barrier",
+        "@%p11 bra <<END|JOIN>>;\nbar.sync 0; // here\nJOIN: st.global.u32 [%d3], %r0; END:",
+    ),
+    "warps that make different numbers of rounds": (
+        "divergent-barrier",
+        """selp.u32 %r4, 2, <<2|3>>, %p11;
+        AGAIN: setp.eq.u32 %p0, %r4, 0; @%p0 bra DONE;
+        bar.sync 0; // here
+        sub.u32 %r4, %r4, 1; bra AGAIN;
+        DONE: bar.sync 0;""",
+    ),
     "a full mask in half a warp": (
         "member-mask-mismatch",
         "@%p12 vote.sync.any.pred %p0, %p10, <<0xffff|-1>>; // here\nbar.sync 0;",
@@ -290,8 +302,21 @@ def test_a_relaxed_cluster_barrier_is_named_and_released():
         """TRY: atom.global.cas.b32 %r4, [%d1], 0, 1; setp.ne.u32 %p0, %r4, 0; @%p0 bra TRY;
         ld.global.u32 %r5, [%d1+4]; add.u32 %r5, %r5, 1; st.global.u32 [%d1+4], %r5;
         membar.gl; atom.global.exch.b32 %r4, [%d1], 0;""",
+        """mov.u32 %r4, 32;
+        HALVE: setp.ge.u32 %p0, %r0, %r4; @%p0 st.shared.u32 [%r11], %r0; @%p0 ret;
+        bar.sync 0; shr.u32 %r4, %r4, 1; bra HALVE;""",
+        "@%p11 bra LOW; bar.sync 0; bra JOIN; LOW: bar.sync 0; JOIN: st.global.u32 [%d3], %r0;",
     ],
-    ids=["one value twice", "one value from two lines", "bytes", "an exit arrives", "compare and swap", "a lock"],
+    ids=[
+        "one value twice",
+        "one value from two lines",
+        "bytes",
+        "an exit arrives",
+        "compare and swap",
+        "a lock",
+        "hand over and exit",
+        "a barrier in each arm",
+    ],
 )
 def test_idioms_are_no_races(body):
     assert findings(module(body), *RULES, launch=launch_of(40), notes=True) == []

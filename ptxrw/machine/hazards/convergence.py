@@ -21,7 +21,7 @@ from ptxrw.machine.frames import Activation, first
 from ptxrw.machine.hazards.sightings import Hazard, Sighting
 from ptxrw.machine.observer import Observer, Touch
 from ptxrw.machine.stalls import lane_list
-from ptxrw.machine.threads import Indices
+from ptxrw.machine.threads import Flags, Indices
 
 if TYPE_CHECKING:
     from ptxrw.machine.batch import Batch
@@ -32,7 +32,7 @@ class ConvergenceChecker(Observer):
         self._found: dict[Operation, Sighting] = {}
         self._writers: list[Operation] = []
         self._last_writes: dict[Batch, Indices] = {}  # for each lane, since it last met others: an index into those
-        self._follows = cache(_follows)
+        self._leads = cache(_leads)
         self.absent_reads: dict[Operation, Sighting] = {}  # harmless, unless what was read is used
 
     @property
@@ -58,7 +58,11 @@ class ConvergenceChecker(Observer):
         for site in sites:
             if isinstance(visit := site.current_step, Barrier) and visit.aligned:
                 self._check_aligned(site, places)
-                self._check_leavers(site, np.array([-1]), Hazard.DIVERGENT_BARRIER)
+                is_for_block = visit.level == "block" and visit.count is None
+                units = threads.block if is_for_block else threads.warp
+                self._check_leavers(site, np.isin(units, units[site.lanes]), Hazard.DIVERGENT_BARRIER)
+                if is_for_block:
+                    self._check_partners(site, sites, units, Hazard.DIVERGENT_BARRIER)
         for site in sites:
             self._last_writes[site.batch][site.lanes] = -1
 
@@ -74,51 +78,47 @@ class ConvergenceChecker(Observer):
                     "an aligned barrier is undefined unless the whole warp runs the same instruction."
                 )
                 related = ((other, "the rest of the warp is here"),)
-                self._found.setdefault(
-                    site.operation, Sighting(Hazard.DIVERGENT_BARRIER, site.operation, message, related)
-                )
+                self._found[site.operation] = Sighting(Hazard.DIVERGENT_BARRIER, site.operation, message, related)
 
     def exchanged(self, sites: Sequence[Activation], step: Exchange) -> None:
+        threads = sites[0].batch.threads
         for site in sites:
             if isinstance(own := site.current_step, Exchange):
                 self._check_sources(site, own)
-                if own.members is not None:
-                    self._check_leavers(site, site.integers(own.members, Need.LANE), Hazard.MEMBER_MASK)
-                    self._check_partners(site, sites)
+                self._check_partners(site, sites, threads.warp, Hazard.MEMBER_MASK)
+                if own.members is not None and not threads.is_live.all():
+                    named = np.zeros(threads.warp_count, np.int64)
+                    np.bitwise_or.at(named, threads.warp[site.lanes], site.integers(own.members, Need.LANE))
+                    self._check_leavers(site, named[threads.warp] & threads.bit != 0, Hazard.MEMBER_MASK)
 
-    def _check_leavers(self, site: Activation, members: Indices, hazard: Hazard) -> None:
+    def _check_leavers(self, site: Activation, is_expected: Flags, hazard: Hazard) -> None:
         threads, last_writes = site.batch.threads, self._last_writes[site.batch]
-        if threads.is_live.all() or site.operation in self._found:
-            return
-        named = np.zeros(threads.warp_count, np.int64)
-        np.bitwise_or.at(named, threads.warp[site.lanes], members)
-        leavers = np.flatnonzero(~threads.is_live & (named[threads.warp] & threads.bit != 0) & (last_writes >= 0))
+        leavers = np.flatnonzero(~threads.is_live & is_expected & (last_writes >= 0))
         for index, row in zip(*np.unique(last_writes[leavers], return_index=True), strict=True):
-            if self._follows(site.frame.code.flow, site.operation, write := self._writers[index]):
-                what = "this barrier" if hazard is Hazard.DIVERGENT_BARRIER else "this, though its mask names them"
-                message = (
-                    f"some lanes of a warp skip {what}. For one, {threads.identify(int(leavers[row]))} goes on to line "
-                    f"{write.line} without it, and the others get past only because it then exits."
-                )
-                related = ((write, "the lanes that skipped it run this"),)
-                self._found[site.operation] = Sighting(hazard, site.operation, message, related, is_certain=False)
+            if self._leads(site.frame.code.flow, site.operation, write := self._writers[index], repeating=False):
+                story = f"{threads.identify(int(leavers[row]))} goes on to line {write.line} without it"
+                self._note_skip(site, hazard, f"{story}, and the others get past only because it then exits", write)
 
-    def _check_partners(self, site: Activation, sites: Sequence[Activation]) -> None:
+    def _check_partners(self, site: Activation, sites: Sequence[Activation], units: Indices, hazard: Hazard) -> None:
         """Meeting across the arms of a branch is fine. Meeting a later instruction is a slip."""
-        threads, flow = site.batch.threads, site.frame.code.flow
         for other in sites:
-            if other.operation is site.operation or not self._follows(flow, site.operation, other.operation):
-                continue
-            absent = threads.masks_of(other.lanes)[threads.warp[site.lanes]]
-            if absent.any() and not self._follows(flow, other.operation, site.operation):
-                message = (
-                    "the member mask names lanes that skip this instruction. "
-                    f"Lanes {lane_list(int(absent.max()))} go on to line {other.operation.line}, "
-                    "and that is paired with this one instead."
-                )
-                related = ((other.operation, "the lanes that skipped it arrive here"),)
-                sighting = Sighting(Hazard.MEMBER_MASK, site.operation, message, related, is_certain=False)
-                self._found.setdefault(site.operation, sighting)
+            if other.operation is not site.operation and self._is_later(site, other.operation):
+                for lane in other.lanes[np.isin(units[other.lanes], units[site.lanes])][:1].tolist():
+                    story = f"{site.batch.threads.identify(lane)} goes on to line {other.operation.line}"
+                    self._note_skip(site, hazard, f"{story}, and that is paired with this one instead", other.operation)
+
+    def _is_later(self, site: Activation, other: Operation) -> bool:
+        flow, own = site.frame.code.flow, site.operation
+        if self._leads(flow, own, other, repeating=False):
+            return True
+        return self._leads(flow, own, other, repeating=True) and not self._leads(flow, other, own, repeating=True)
+
+    def _note_skip(self, site: Activation, hazard: Hazard, story: str, instead: Operation) -> None:
+        is_barrier = hazard is Hazard.DIVERGENT_BARRIER
+        headline = "some threads skip this barrier" if is_barrier else "the member mask names lanes that skip this"
+        related = ((instead, "those that skipped it come here"),)
+        sighting = Sighting(hazard, site.operation, f"{headline}. For one, {story}.", related, is_certain=False)
+        self._found.setdefault(site.operation, sighting)
 
     def _check_sources(self, site: Activation, step: Exchange) -> None:
         if len(step.reads) != 1 or site.operation in self.absent_reads:
@@ -135,11 +135,12 @@ class ConvergenceChecker(Observer):
             self.absent_reads[site.operation] = Sighting(Hazard.MEMBER_MASK, site.operation, message)
 
 
-def _follows(flow: ControlFlow, earlier: Operation, later: Operation) -> bool:
-    """Whether some path leads from one to the other."""
+def _leads(flow: ControlFlow, earlier: Operation, later: Operation, *, repeating: bool) -> bool:
+    """Whether some path goes from one to the other; with `repeating`, it may go round loops."""
     if later not in flow.routine.operations:
         return False
     start, goal = flow.block_of(earlier), flow.block_of(later)
     if start is goal and earlier.position < later.position:
         return True
-    return any(nx.has_path(flow.graph, successor, goal) for successor in flow.graph.successors(start))
+    graph = nx.subgraph_view(flow.graph, filter_edge=lambda source, to: repeating or not flow.is_back_edge(source, to))
+    return any(nx.has_path(graph, successor, goal) for successor in graph.successors(start))

@@ -132,7 +132,8 @@ def _is_arithmetic(operation: Operation) -> bool:
 
 
 def _computed(operation: Operation, sources: list[_Trail]) -> _Trail:
-    exact = _FORMULAS.get(operation.opcode, lambda a: a)(*(trail.exact for trail in sources))
+    formula = _FORMULAS.get(operation.opcode)
+    exact = formula(*(trail.exact for trail in sources)) if formula else sources[0].exact
     earlier = np.max([trail.wrapped_at for trail in sources], axis=0)
     wrapped_at = np.where(_fits(exact, signed=True), _NONE, np.where(earlier == _NONE, operation.position, earlier))
     return _Trail(exact, wrapped_at, np.full(len(earlier), _NONE))
