@@ -60,7 +60,7 @@ _ENTRIES = {
     "aggr_smem_size": SpecialEntry("u32", Varies.BY_GRID, "8.1 sm_90"),
     "current_graph_exec": SpecialEntry("u64", Varies.BY_GRID, "8.0 sm_50"),
     "perctamemoryoffset": SpecialEntry("u64", Varies.BY_BLOCK, "9.4 sm_80"),
-    "perctamemorysize": SpecialEntry("u64", Varies.BY_GRID, "9.4 sm_80"),
+    "perctamemorysize": SpecialEntry("u32", Varies.BY_GRID, "9.4 sm_80"),
 }
 ENTRIES = {f"%{name}": entry for names, entry in _ENTRIES.items() for name in names.split()}
 

@@ -107,7 +107,7 @@ opaque(
         _device_objection,
     ),
     Form(
-        "red async {mmio} release gpu|sys {global} add u32|s32|u64|s64",
+        "red async {mmio} release|relaxed gpu|sys {global} add u32|s32|u64|s64",
         "[], T",
         "8.7 sm_100",
         effects=ASYNCHRONOUS_EFFECTS,

@@ -16,7 +16,7 @@ from ptxrw.isa.program import Program, Routine
 from ptxrw.syntax import tree
 from ptxrw.syntax.tokens import quoted
 
-_DIRECTIVE_FLOORS = {"address_size": "2.3", "alias": "6.3 sm_30", "branchtargets": "6.0 sm_30"}
+_DIRECTIVE_FLOORS = {"address_size": "2.3", "alias": "6.3 sm_30"}
 # Debug information took its present form in this version. What it needs exactly is not worked out.
 _DEBUG_VERSION = (7, 5)
 
@@ -119,7 +119,7 @@ def _needs(statements: Iterable[tree.Statement]) -> Iterator[tuple[tree.Node, Ne
             if statement.name in _DIRECTIVE_FLOORS:
                 yield statement, Need(f"`.{statement.name}`", _DIRECTIVE_FLOORS[statement.name])
             elif "inlined_at" in statement.arguments:
-                yield statement, Need("`inlined_at`", "7.2")
+                yield statement, Need("`inlined_at`", "7.0")
         elif isinstance(statement, tree.Declaration) and statement.type == "b128":
             yield statement, Need("`.b128`", "8.3 sm_70")
         elif isinstance(statement, tree.Function):

@@ -96,6 +96,9 @@ class Need:
     def lowest_architecture(self) -> int:
         return min(target.number for _, target in _ways(self.floor))
 
+    def is_met(self, version: Version, target: Architecture | None) -> bool:
+        return self.shortfall(version, target) is None
+
     def shortfall(self, version: Version, target: Architecture | None) -> str | None:
         needed = self.version_on(target)
         if needed is None:

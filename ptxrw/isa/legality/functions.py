@@ -23,7 +23,8 @@ _KERNEL_DIRECTIVES = {
     "minperctamemory": "9.4 sm_80",
 }
 _FUNCTION_DIRECTIVES = {"noreturn": "6.4 sm_30", "abi_preserve": "9.0 sm_80", "abi_preserve_control": "9.0 sm_80"}
-_DIRECTIVES = _KERNEL_DIRECTIVES | _FUNCTION_DIRECTIVES | {"pragma": "2.0", "attribute": "8.0 sm_90", "language": "9.3"}
+_SHARED_DIRECTIVES = {"pragma": "2.0", "attribute": "8.0 sm_90", "local_maxnreg": "8.8", "language": "9.2"}
+_DIRECTIVES = _KERNEL_DIRECTIVES | _FUNCTION_DIRECTIVES | _SHARED_DIRECTIVES
 _COUNTS = {"maxntid": 3, "reqntid": 3, "reqnctapercluster": 3, "maxnreg": 1, "minnctapersm": 1}
 _RIVALS = (("maxntid", "reqntid"), ("reqnctapercluster", "maxclusterrank"))
 

@@ -20,8 +20,8 @@ from ptxrw.isa.program import Operation, Program, Routine
 from ptxrw.isa.specials import entry_of
 from ptxrw.syntax.tokens import quoted
 
-_NEED_SYNC = ("shfl", "vote")
-_SYNC_FROM = ((6, 4), 70)
+# Modifiers that could once be left out, with the version and target from which they cannot.
+_NOW_REQUIRED = {"shfl": ("sync", "6.4 sm_70"), "vote": ("sync", "6.4 sm_70"), "wmma": ("aligned", "6.3 sm_70")}
 
 
 def operation_needs(operation: Operation, form: Form) -> Iterator[Need]:
@@ -92,10 +92,10 @@ class Judge:
         if needs and (cause := needs[0].shortfall(self._version, self._target)):
             # A newer version may have brought the feature to more targets.
             return Problem(Fault.BEYOND_TABLE if self._beyond_table else Fault.FLOOR, operation.instruction, cause)
-        version, architecture = _SYNC_FROM
-        withdrawn = self._version >= version and self._target is not None and self._target.number >= architecture
-        if withdrawn and operation.opcode in _NEED_SYNC and "sync" not in operation.spelling:
-            cause = f"from PTX 6.4, `{operation.opcode}` needs .sync and a member mask on sm_70 and later"
+        modifier, since = _NOW_REQUIRED.get(operation.opcode, ("", ""))
+        if modifier and modifier not in operation.spelling and Need("", since).is_met(self._version, self._target):
+            version, target = since.split()
+            cause = f"from PTX {version}, `{operation.opcode}` needs .{modifier} on {target} and later"
             return Problem(Fault.FLOOR, operation.instruction, cause)
         return None
 

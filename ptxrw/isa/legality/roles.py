@@ -95,6 +95,8 @@ def why_miscast(operation: Operation, form: Form) -> str | None:
     spelling, operands = operation.spelling, operation.operands
     for index, role in enumerate(form.roles_for(spelling, len(operands))):
         wanted = role.type_in(spelling)
+        if role.length == 1 and not isinstance(operands[index], Vector | Sink):
+            return f"{name_of(operation, index)} must be in braces, although it is a vector of one"
         if wanted is not None and (objection := _objection(operands[index], role, wanted, spelling)):
             return f"{name_of(operation, index)} {objection}"
     return None

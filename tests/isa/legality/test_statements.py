@@ -53,6 +53,8 @@ REFUSED = {
     "mov.b32 %r0, %tid.q;": "`%tid` has no element `.q`",
     "bra targte;": "`targte` is not declared. Did you mean `target`?",
     "shfl.up.b32 %r0, %r1, 1, 0;": "needs .sync",
+    "ldmatrix.sync.aligned.m8n8.x1.b16 %r0, [%d1];": "must be in braces",
+    "wmma.load.c.sync.row.m8n8k4.f64 {%d0, %d1}, [%d2];": "from PTX 6.3, `wmma` needs .aligned",
     "wgmma.fence.sync.aligned;": "needs .target sm_90a; this module is for sm_90",
     "add.sat.u32 %r0, %r1, %r2;": "needs .target sm_107f or sm_120f; this module is for sm_90. It also needs .version",
 }

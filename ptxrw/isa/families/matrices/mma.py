@@ -86,8 +86,9 @@ def _quad_place(index: int, width: int) -> tuple[Term, Term]:
 
 
 @instruction(
-    Form(
-        "mma sync aligned m8n8k4 row|col row|col f16|f32 f16 f16 f16|f32", _operands, "6.4 sm_70", effects=WARP_EFFECTS
+    *(
+        Form(f"mma sync aligned m8n8k4 row|col row|col {types}", _operands, "6.4 sm_70", effects=WARP_EFFECTS)
+        for types in ("f16 f16 f16 f16", "f32 f16 f16 f16|f32")
     )
 )
 def multiply_in_quads(state: State) -> None:

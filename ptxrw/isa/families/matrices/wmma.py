@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ptxrw.isa.accesses import OWN_SHARED, access_at, needs
+from ptxrw.isa.accesses import OWN_SHARED, access_at, conflict, needs
 from ptxrw.isa.families.matrices.fragments import (
     GROUP_SIZE,
     TILE,
@@ -11,6 +11,7 @@ from ptxrw.isa.families.matrices.fragments import (
     Shape,
     elements_of,
     fragment_role,
+    layouts_of,
     registers_of,
 )
 from ptxrw.isa.forms import Effect, Form, Spelling
@@ -144,6 +145,15 @@ def _types(spelling: Spelling) -> tuple[Type, ...]:
     return (result, *(factors or [TYPES["f16"]] * 2), addend)
 
 
+def _product_objection(spelling: Spelling) -> str | None:
+    _, left, right, _ = _types(spelling)
+    if left is not right:
+        return f"{left} cannot be multiplied by {right}"
+    if left.width < 8 and layouts_of(spelling) != ["row", "col"]:
+        return f"matrices of {left} are taken as .row.col"
+    return conflict(spelling, "satfinite", "bf16|tf32|f64|b1")
+
+
 def _product_operands(spelling: Spelling) -> str:
     d, a, b, c = (_role(spelling, matrix, element) for matrix, element in zip("dabc", _types(spelling), strict=True))
     return f"{d} = {a}, {b}, {c}"
@@ -157,6 +167,7 @@ def _product_operands(spelling: Spelling) -> str:
             _FLOOR,
             _FLOORS,
             WARP_EFFECTS,
+            _product_objection,
         )
         for types in (
             f"{_WIDE_SHAPES} f16|f32 f16|f32",
