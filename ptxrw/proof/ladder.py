@@ -135,7 +135,12 @@ class Prover:
                 yield Obligation(~part, context, self._search_for, self._deadline)
                 continue
             goal = max(literals, key=_weight_as_goal)
-            inner = self._context((*context.facts, *(literal for literal in literals if literal is not goal)))
+            premises = [literal for literal in literals if literal is not goal]
+            easy = Obligation(~part, context, self._search_for, self._deadline)
+            if easy.closes_at_once(goal, premises):
+                yield easy
+                continue
+            inner = self._context((*context.facts, *premises))
             yield from self._split(inner.normaliser(~goal), inner, depth + 1)
 
     def _search_for(self, query: Query) -> Search:

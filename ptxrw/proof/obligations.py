@@ -9,7 +9,7 @@ from ptxrw.deadline import Deadline
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Rung
 from ptxrw.proof.queries import Abstraction, Query, abstracted, related, shared_frontier
-from ptxrw.proof.search import Answer, Search, sampled_model
+from ptxrw.proof.search import EFFORTS, Answer, Search, sampled_model
 from ptxrw.terms.free import is_unknown
 from ptxrw.terms.normal import Normaliser
 from ptxrw.terms.term import FALSE, Term, all_of
@@ -61,7 +61,17 @@ class Obligation:
 
     @property
     def is_large(self) -> bool:
-        return len(next(self._tried_in_turn()).query.terms) > _LARGEST_UNMERGED
+        return self._answer is None and len(next(self._tried_in_turn()).query.terms) > _LARGEST_UNMERGED
+
+    def closes_at_once(self, conclusion: Term, premises: Sequence[Term]) -> bool:
+        """Tries the cone of one conjunct of the goal, with the others that are its cuts. A context costs more."""
+        cuts = shared_frontier(conclusion, 0)
+        useful = [premise for premise in premises if premise in cuts or ~premise in cuts]
+        query = abstracted([*useful, conclusion], cuts, self.context.normaliser.bounds_as_written).query
+        if len(query.terms) <= _LARGEST_UNMERGED:
+            answer = self._search_for(query).advance(EFFORTS[0])
+            self._answer = answer if isinstance(answer, Rung) else None
+        return self._answer is not None
 
     def advance(self, effort: int) -> Answer | None:
         if self._answer is None:
