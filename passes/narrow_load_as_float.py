@@ -1,0 +1,60 @@
+"""The rule `narrow-load-as-float`."""
+
+from collections.abc import Iterator
+
+from ptxrw.findings import Category, Severity
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation
+from ptxrw.isa.types import Kind, Type
+from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+
+_ONLY_MOVING = frozenset({"mov", "selp", "slct", "st"})
+
+
+@rule("narrow-load-as-float", Category.HAZARD)
+def narrow_load_as_float(subject: Subject) -> Iterator[Diagnosis]:
+    """A narrow load fills a wider register, which is then computed with as a float.
+
+        ld.global.b16 %f1, [%rd1];    // meant: load into a 16-bit register, then `cvt.f32.f16`
+        add.f32 %f2, %f1, %f1;
+
+    A load may name a register wider than its type, and then pads the bits with zeros. That is no conversion: read as
+    an `.f32`, a half is a subnormal number near zero. It is a warning when the padded bits reach float arithmetic
+    unchanged, through copies at most.
+    """
+    for load in subject.flow.operations:
+        if load.opcode in ("ld", "ldu") and load.form is not None:
+            loaded = load.spelling.type
+            padded = [register for register in load.writes if register.type.width > max(loaded.width, 16)]
+            if use := next((use for register in padded for use in _float_uses(subject, load, register)), None):
+                user, wanted = use
+                message = (
+                    f"{loaded.width} bits are loaded and then used as an {wanted}. "
+                    "The load pads them to fill the register, but does not convert them."
+                )
+                yield Diagnosis(Severity.WARNING, load, message, ((user, f"read as an {wanted} here"),))
+
+
+def _float_uses(subject: Subject, load: Operation, register: Register) -> Iterator[tuple[Operation, Type]]:
+    pending, seen = [(load, register)], {load}
+    while pending:
+        writer, holder = pending.pop()
+        for user in subject.definitions.users(writer, holder):
+            if user in seen or user.form is None:
+                continue
+            seen.add(user)
+            if user.opcode not in _ONLY_MOVING:
+                types = (
+                    role.type_in(user.spelling)
+                    for role, operand in zip(user.roles, user.operands, strict=True)
+                    if operand is holder and role.read
+                )
+                yield from (
+                    (user, wanted) for wanted in types if wanted and _is_wider_float(wanted, load.spelling.type)
+                )
+            elif len(user.writes) == 1 and user.writes[0].type.width == holder.type.width:
+                pending.append((user, user.writes[0]))
+
+
+def _is_wider_float(wanted: Type, loaded: Type) -> bool:
+    return wanted.kind is Kind.FLOAT and wanted.lane_width > max(loaded.width, 16)
