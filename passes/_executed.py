@@ -30,6 +30,14 @@ def diagnoses(
             yield Diagnosis(judged.severity, sighting.operation, message, sighting.related, offered)
 
 
+def beyond(subject: Subject, certain: Iterable[Diagnosis], executed: Iterable[Diagnosis]) -> Iterator[Diagnosis]:
+    """What is known without a run, and then, in a deep check or under a launch, what a run shows elsewhere."""
+    known = list(certain)
+    yield from known
+    if subject.options.deep or subject.options.launch is not None:
+        yield from (diagnosis for diagnosis in executed if all(diagnosis.place is not each.place for each in known))
+
+
 def _search(subject: Subject) -> Findings:
     kernel, launch = subject.routine, subject.options.launch
     if not kernel.is_kernel or not (launch or _is_worth_a_guess(kernel)):

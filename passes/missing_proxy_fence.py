@@ -7,10 +7,11 @@ from ptxrw.machine.hazards.sightings import Hazard, Sighting
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax.edits import insert_after, insert_before
 
-from ._executed import diagnoses
+from ._certain import unfenced_tensor_operands
+from ._executed import beyond, diagnoses
 
 
-@rule("missing-proxy-fence", Category.HAZARD, deep=True)
+@rule("missing-proxy-fence", Category.HAZARD)
 def missing_proxy_fence(subject: Subject) -> Iterator[Diagnosis]:
     """A bulk copy reads what ordinary stores wrote, with no proxy fence between them.
 
@@ -23,10 +24,11 @@ def missing_proxy_fence(subject: Subject) -> Iterator[Diagnosis]:
 
     The unsafe fix inserts the fence.
 
-    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
+    `lint` warns of a `wgmma` or a tensor store whose tile is stored to, with no fence on any way between them. A deep
+    check also runs the kernel on the CPU. Under a given launch this is an error, unless it rests on contents that the
     launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
     """
-    return diagnoses(subject, Hazard.MISSING_PROXY_FENCE, _fences)
+    return beyond(subject, unfenced_tensor_operands(subject), diagnoses(subject, Hazard.MISSING_PROXY_FENCE, _fences))
 
 
 def _fences(subject: Subject, sighting: Sighting) -> Iterator[Remedy]:
