@@ -109,6 +109,8 @@ class ConvergenceChecker(Observer):
 
     def _is_later(self, site: Activation, other: Operation) -> bool:
         flow, own = site.frame.code.flow, site.operation
+        if own.guard is not None and other.guard is not None:  # the arms of a branch, as predicated code
+            return False
         if self._leads(flow, own, other, repeating=False):
             return True
         return self._leads(flow, own, other, repeating=True) and not self._leads(flow, other, own, repeating=True)
