@@ -29,7 +29,7 @@ def find_highest_bit(spelling: Spelling, a: Term) -> Term:
     return select(significant.equals(0), _NOT_FOUND, found)
 
 
-@instruction(Form("fns b32", "T = T, u32, s32", "6.0 sm_30"))
+@instruction(Form("fns b32", "T = T, T, T", "6.0 sm_30"))
 def find_nth_bit(state: State) -> None:
     bits, base, offset = state.sources()
     wanted = select(offset.equals(0), constant(1, 32), absolute(offset))
