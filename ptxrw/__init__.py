@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ptxrw.api.fix import fix as fix
     from ptxrw.api.fix_on_gpu import try_fix_on_gpu as try_fix_on_gpu
     from ptxrw.api.fmt import fmt as fmt
+    from ptxrw.api.graph import graph as graph
     from ptxrw.api.inputs import as_source as as_source
     from ptxrw.api.lint import LintReport as LintReport
     from ptxrw.api.lint import lint as lint
@@ -53,6 +54,7 @@ _HOMES = {
     "fix": "api.fix",
     "try_fix_on_gpu": "api.fix_on_gpu",
     "fmt": "api.fmt",
+    "graph": "api.graph",
     "as_source": "api.inputs",
     "LintReport": "api.lint",
     "lint": "api.lint",

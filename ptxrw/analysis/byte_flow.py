@@ -33,6 +33,7 @@ class Spot:
 @dataclass(frozen=True, slots=True)
 class LoadedByte:
     operation: Operation
+    index: int  # among the bytes that the operation gives
     spot: Spot | None  # None for what a shuffle or an opaque operation gave
 
 
@@ -80,10 +81,10 @@ class ByteFlow:
         if not is_outcome or (load is not None and load.access.space == "param"):
             return [MAY_BE_ONE] * leaf.width
         start = load and self._spot(load.access)
+        first = load.results.index(leaf) * leaf.width // 8 if load else 0
         bits = []
-        for low in range(0, leaf.width, 8):
-            spot = start + (load.results.index(leaf) * leaf.width + low) // 8 if load and start else None
-            self._loaded.append(LoadedByte(leaf.attribute.operation, spot))
+        for index in range(first, first + (leaf.width + 7) // 8):
+            self._loaded.append(LoadedByte(leaf.attribute.operation, index, start + index if start else None))
             bits += [MAY_BE_ONE | 1 << len(self._loaded)] * 8
         return bits[: leaf.width]
 

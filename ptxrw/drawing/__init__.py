@@ -1,0 +1,1 @@
+"""Pictures of control flow and dataflow, as Graphviz graphs."""

@@ -1,0 +1,91 @@
+"""The operations behind some lines, with each half of each register coloured by the lane that it was loaded from."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import graphviz
+import networkx as nx
+
+from ptxrw.analysis.byte_flow import ByteFlow, LoadedByte
+from ptxrw.analysis.definitions import Definitions
+from ptxrw.analysis.values import Values
+from ptxrw.drawing.labels import cell, new_graph, statement, table, text
+from ptxrw.isa.forms import Effect
+from ptxrw.isa.operands import Address, Register, atoms
+from ptxrw.isa.program import Operation
+from ptxrw.terms.term import Term
+
+MOST_OPERATIONS = 150
+
+_LANE_COLOURS = ("#9ecae9", "#ffbf79", "#88d27a", "#d6a5c9", "#f2cf5b", "#83bcb6", "#ff9d98", "#d8b5a5")
+_MIXED, _NOT_LOADED = "gray75", "white"
+_HALF = 16
+_REGISTERS_SHOWN = 4
+
+
+def draw_dataflow(definitions: Definitions, ends: Sequence[Operation], marked: Operation) -> graphviz.Digraph:
+    cut = _slice(definitions, ends)
+    title = f"dataflow behind line {marked.line}"
+    graph = new_graph(f"{title}, its nearest {len(cut)} operations" if len(cut) >= MOST_OPERATIONS else title)
+    colours = _LaneColours(Values(definitions))
+    for operation in sorted(cut, key=lambda operation: operation.position):
+        halves = [
+            half for register in operation.writes[:_REGISTERS_SHOWN] for half in colours.cells(operation, register)
+        ]
+        heading = cell(statement(operation), colspan=max(len(halves), 1))
+        graph.node(str(operation.position), table(filter(None, [heading, "".join(halves)]), marked=operation is marked))
+    graph.edges((str(writer.position), str(reader.position)) for writer, reader in cut.edges)
+    return graph
+
+
+def _slice(definitions: Definitions, ends: Sequence[Operation]) -> "nx.DiGraph[Operation]":
+    cut: nx.DiGraph[Operation] = nx.DiGraph()
+    cut.add_nodes_from(ends)
+    pending = deque(ends)
+    while pending:
+        reader = pending.popleft()
+        followed = _data_read(reader) or set(reader.reads if list(ends) == [reader] else ())
+        for writer, _, registers in definitions.graph.in_edges(reader, "registers"):
+            if followed.intersection(registers) and (writer in cut or len(cut) < MOST_OPERATIONS):
+                pending += [writer] if writer not in cut else []
+                cut.add_edge(writer, reader)
+    return cut
+
+
+def _data_read(operation: Operation) -> set[Register]:
+    """Addresses and guards would bury the data, so they are followed only from a line that reads nothing else."""
+    aside = {atom for operand in operation.operands if isinstance(operand, Address) for atom in atoms(operand)}
+    return set(operation.reads) - aside - set(atoms(operation.guard))
+
+
+class _LaneColours:
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        self._flow = ByteFlow(values)
+        self._colours: dict[Operation | int, str] = {}
+
+    def cells(self, operation: Operation, register: Register) -> Iterator[str]:
+        """The high half first, as a register is written."""
+        value = self._values.after(operation, register)
+        halves = [self._colour(half) for half in value.split(_HALF)] if value.width == 2 * _HALF else []
+        if len(set(halves)) > 1:
+            yield cell(text(f"{register} high"), bgcolor=halves[1])
+            yield cell(text(f"{register} low"), bgcolor=halves[0])
+        else:
+            yield cell(text(register.name), bgcolor=self._colour(value))
+
+    def _colour(self, value: Term) -> str:
+        lanes = {self._lane(source) for source in self._flow.sources(value)}
+        if len(lanes) != 1:
+            return _MIXED if lanes else _NOT_LOADED
+        return self._colours.setdefault(lanes.pop(), _LANE_COLOURS[len(self._colours) % len(_LANE_COLOURS)])
+
+    @staticmethod
+    def _lane(source: LoadedByte) -> Operation | int:
+        """Its number in a load of several lanes, so that like lanes of two loads look alike; else the load."""
+        load = source.operation
+        if source.spot is None or Effect.READS_MEMORY not in load.effects:
+            return load
+        loaded = load.spelling.type
+        size = loaded.size if loaded.name in ("f32", "f64") else min(loaded.size, _HALF // 8)
+        return source.index // size if size < loaded.size * load.spelling.vector_length else load
