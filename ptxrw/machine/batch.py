@@ -93,12 +93,7 @@ class Batch:
     def _run_group(self, group: Group) -> None:
         code, settings = group.frame.code, self.grid.settings
         if group.position == code.end:
-            if code.end:
-                calls.leave(Activation(self, group.frame, code.action_at(code.end - 1), group.lanes), _RETURN)
-            elif group.frame.caller:
-                calls.leave(Activation(self, group.frame, group.frame.caller.action, group.lanes), _RETURN)
-            else:
-                self.threads.retire(group.lanes)
+            self._run_off_the_end(group)
             return
         site = Activation(self, group.frame, code.action_at(group.position), group.lanes)
         line = site.operation.line
@@ -111,6 +106,15 @@ class Batch:
             self.issue(site)
         except UndecidedError as error:
             raise type(error)(error.reason, error.line or line) from None
+
+    def _run_off_the_end(self, group: Group) -> None:
+        frame = group.frame
+        if frame.code.end:
+            calls.leave(Activation(self, frame, frame.code.action_at(frame.code.end - 1), group.lanes), _RETURN)
+        elif frame.caller:  # an empty function, so the call is the only operation to name
+            calls.leave(Activation(self, frame, frame.caller.action, group.lanes), _RETURN)
+        else:
+            self.threads.retire(group.lanes)
 
     def issue(self, site: Activation) -> None:
         """Runs the operation in the lanes whose guard holds, and sends the others on."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import count
 
 from ptxrw.errors import UndecidedError
 from ptxrw.isa.operands import Variable
@@ -24,7 +25,7 @@ class Layout:
         self._program = program
         self._dynamic_size = launch.shared
         self.dynamic_shared: Region | None = None
-        self._functions = {FUNCTIONS_START + _FUNCTION_SPACING * n: name for n, name in enumerate(program.functions)}
+        self._functions = dict(zip(count(FUNCTIONS_START, _FUNCTION_SPACING), program.functions, strict=False))
         self._function_addresses = {name: address for address, name in self._functions.items()}
         self._regions: dict[Variable, Region] = {}
         self.spaces = {space: AddressSpace(space) for space in ("global", "const", "param", "shared")}
@@ -73,9 +74,9 @@ class Layout:
         def address_of(name: str, generic: bool) -> int:
             if name in self._function_addresses:
                 return self._function_addresses[name]
-            if (target := self._program.variables.get(name)) not in self._regions:
+            target = self._program.variables.get(name)
+            if target is None or target not in self._regions:
                 raise UndecidedError(f"the address of {name}, in an initialiser, is not known")
-            assert target is not None
             pending.append(target)
             return self._regions[target].base + (WINDOWS.get(target.space, 0) if generic else 0)
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ptxrw.isa.operands import Address, Register, Variable, atoms
+from ptxrw.isa.operands import Address, Operand, Register, Variable, atoms
 from ptxrw.isa.program import Operation, Routine
 from ptxrw.isa.types import Kind, Type, lane_type
 from ptxrw.machine.kernels import parameters_of
 
 _POINTER_WIDTH = 64
-_CARRYING = frozenset({"mov", "cvta", "add", "sub", "mad", "selp"})
 _REPACKING = frozenset({"mov", "selp", "prmt"})
 _LONGEST_TRAIL = 32  # registers that are followed to learn the type of what is loaded or stored
 
@@ -46,16 +45,19 @@ class Parameters:
         parameters = parameters_of(self._kernel)
         for operation in self._kernel.operations:
             match operation.operands if operation.opcode == "ld" and operation.spelling.types else ():
-                case (destination, Address(base, offset), *_) if (whole := self._named_by(base)) in parameters:
-                    assert whole is not None
-                    size = operation.spelling.type.size
-                    for index, register in enumerate(atoms(destination)):
-                        part = Part(whole, offset + index * size, size)
-                        self.reads[operation].append(part)
-                        self.types[part] = operation.spelling.type
-                        if isinstance(register, Register):
-                            self._holders[part].add(register)
-                            self.types[part] = self._float_type(register) or operation.spelling.type
+                case (destination, Address(base, offset), *_) if (
+                    whole := self._named_by(base)
+                ) and whole in parameters:
+                    self._add_read(operation, destination, Part(whole, offset, operation.spelling.type.size))
+
+    def _add_read(self, load: Operation, destination: Operand, first: Part) -> None:
+        for index, register in enumerate(atoms(destination)):
+            part = replace(first, offset=first.offset + index * first.size)
+            self.reads[load].append(part)
+            self.types[part] = load.spelling.type
+            if isinstance(register, Register):
+                self._holders[part].add(register)
+                self.types[part] = self._float_type(register) or load.spelling.type
 
     def _named_by(self, base: object) -> Variable | None:
         """The variable itself, or the one whose address a register was given."""
@@ -79,14 +81,7 @@ class Parameters:
         derived, pending = set(registers), list(registers)
         while pending:
             for user in self._users[register := pending.pop()]:
-                carried = (
-                    user.operands[-1:]
-                    if user.opcode == "mad"
-                    else user.operands[1:2]
-                    if user.opcode == "sub"
-                    else user.operands[1:]
-                )
-                if user.opcode in _CARRYING and register in carried:
+                if register in _carried_by(user):
                     fresh = {each for each in user.writes if each.type.width == _POINTER_WIDTH} - derived
                     derived |= fresh
                     pending += fresh
@@ -132,3 +127,15 @@ class Parameters:
                 elif operation.opcode != "wmma" and types and (used := types[-1 if forwards else 0]).kind is Kind.FLOAT:
                     return lane_type(used)
         return None
+
+
+def _carried_by(operation: Operation) -> tuple[Operand, ...]:
+    """The operands that make the result a pointer if they are one."""
+    match operation.opcode:
+        case "mov" | "cvta" | "add" | "selp":
+            return operation.operands[1:]
+        case "sub":
+            return operation.operands[1:2]
+        case "mad":
+            return operation.operands[-1:]
+    return ()

@@ -48,7 +48,7 @@ def test_initialisers(declaration, expected):
     "pointer",
     [
         ".u64 at = generic(primes)+8",
-        f".u8 at[8] = {{{', '.join(f'{0xFF << 8 * n:#x}(generic(primes)+8)' for n in range(8))}}}",
+        f".u8 at[8] = {{{', '.join(f'{0xFF << 8 * byte:#x}(generic(primes)+8)' for byte in range(8))}}}",
     ],
 )
 def test_an_initialiser_that_points_into_another_variable(pointer):
