@@ -21,6 +21,8 @@ _TAB = 4
 _COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _SENTENCE_END = re.compile(r"(?<=\w)\. (?=[A-Z`%])|\n")
+_QUOTED_CODE = re.compile("`[^`]{,80}`")
+_GLUE = "\N{NO-BREAK SPACE}"
 _STATEMENT = re.compile(r"[^;]*;?")
 
 
@@ -49,9 +51,9 @@ def clipped(text: str, width: int = _CODE_WIDTH) -> str:
 
 def wrapped(text: str, first: str, later: str) -> list[str]:
     paragraph = clipped(" ".join(clipped(word, PROSE_WIDTH) for word in text.split()), _PROSE_LIMIT)
-    width = PROSE_WIDTH - len(later)
-    lines = textwrap.wrap(paragraph, width, break_long_words=False, break_on_hyphens=False) or [""]
-    return [(later if number else first) + line for number, line in enumerate(lines)]
+    glued = _QUOTED_CODE.sub(lambda code: code[0].replace(" ", _GLUE), paragraph)
+    lines = textwrap.wrap(glued, PROSE_WIDTH - len(later), break_long_words=False, break_on_hyphens=False) or [""]
+    return [(later if number else first) + line.replace(_GLUE, " ") for number, line in enumerate(lines)]
 
 
 def _frame(text: str) -> str:
