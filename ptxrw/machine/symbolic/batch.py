@@ -1,0 +1,242 @@
+"""A batch whose branches may depend on the data.
+
+At such a branch the lanes take each way in turn, under its condition, up to where the ways meet again. There their
+registers are merged. Whatever would make the result depend on the schedule is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ptxrw.errors import UndecidedError
+from ptxrw.isa import steps
+from ptxrw.isa.operands import Callee, Register
+from ptxrw.machine.batch import Batch
+from ptxrw.machine.domain import Need, spread
+from ptxrw.machine.faults import FaultError
+from ptxrw.machine.frames import Activation, Frame, Registers
+from ptxrw.machine.hazards.synchronisation import Synchronisation
+from ptxrw.machine.regions import Region
+from ptxrw.machine.scheduler import Scheduler
+from ptxrw.machine.symbolic.accesses import Transfer
+from ptxrw.machine.symbolic.history import Clock, History
+from ptxrw.machine.symbolic.paths import Paths
+from ptxrw.machine.symbolic.refusals import check_step
+from ptxrw.machine.symbolic.values import Value, as_term, choose, lanes_from
+from ptxrw.machine.threads import Threads
+from ptxrw.terms.evaluation import Lanes
+from ptxrw.terms.term import FALSE, TRUE, Term
+
+if TYPE_CHECKING:
+    from ptxrw.machine.symbolic.grid import SymbolicGrid
+
+_DEPTHS_BETWEEN_QUESTIONS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class _Way:
+    literals: Sequence[Term]  # under which each lane of the site takes it
+    start: Callable[[Activation], object]
+
+
+@dataclass(frozen=True, slots=True)
+class _Join:
+    frame: Frame
+    position: int
+
+
+class ForkingBatch(Batch):
+    def __init__(self, grid: SymbolicGrid, threads: Threads) -> None:
+        super().__init__(grid, threads)
+        self._grid = grid
+        self.terms, self.ledger = grid.terms, grid.ledger
+        self.paths = self.terms.paths = Paths()
+        self.clock = Clock(threads, Synchronisation(threads))
+        self._joins: list[_Join] = []
+        self._shared_histories: dict[Region, History] = {}
+        self._plain = dict(self.handlers)
+        self.handlers = dict.fromkeys(self.handlers, self._step)
+
+    def history_of(self, region: Region) -> History | None:
+        """None where threads cannot get in each other's way."""
+        if region.space not in ("shared", "global"):
+            return None
+        if self.paths.is_order_lost:
+            raise UndecidedError("this access follows a barrier that is reached only for some data")
+        histories = self._shared_histories if region.space == "shared" else self._grid.histories
+        if region not in histories:
+            histories[region] = History(region, self.ledger, self.terms.normaliser)
+        return histories[region]
+
+    def conditions(self, site: Activation, term: Term) -> list[Term]:
+        """For each lane; TRUE or FALSE wherever that is plain."""
+        if term is TRUE:
+            return [TRUE] * len(site.lanes)
+        values = spread(site.value(term), len(site.lanes))
+        return [self._decided(lane, value) for lane, value in zip(site.lanes.tolist(), values, strict=True)]
+
+    def _decided(self, lane: int, value: Value) -> Term:
+        if not isinstance(value, Term):
+            return TRUE if value else FALSE
+        truth = self.paths.truth(lane, value)
+        return self._grid.decided(value) if truth is None else TRUE if truth else FALSE
+
+    def issue(self, site: Activation) -> None:
+        action, following = site.action, site.operation.position + 1
+        literals = self.conditions(site, action.guard)
+        if all(literal.value is not None for literal in literals):
+            self._issue_decided(site, literals)
+        elif action.diverts:
+            is_local = not any(isinstance(step, steps.Jump | steps.Leave) for step in action.effects or ())
+            skipping = _Way([~literal for literal in literals], lambda part: self.go_to(part, following))
+            self._fork(
+                site, [skipping, _Way(literals, self.resume)], following if is_local else self._grid.join_of(site)
+            )
+        else:
+            self._predicated(site, literals)
+            self.go_to(site, following)
+
+    def _issue_decided(self, site: Activation, literals: list[Term]) -> None:
+        holds = np.array([literal is TRUE for literal in literals])
+        if active := site.where(holds):
+            self.resume(active)
+        if idle := site.where(~holds):
+            self.go_to(idle, site.operation.position + 1)
+
+    def _predicated(self, site: Activation, literals: list[Term]) -> None:
+        part, own = _taking(site, literals)
+        assert part is not None
+        registers = site.frame.registers
+        before = {register: registers.read(register, part.lanes) for register in site.operation.writes}
+        with self.paths.following(own):
+            self.advance(part)
+        for register, values in before.items():
+            after = registers.read(register, part.lanes)
+            registers.write(register, part.lanes, self._chosen(register, list(own.values()), after, values))
+
+    def _chosen(self, register: Register, literals: list[Term], if_true: Lanes, if_false: Lanes) -> Lanes:
+        self.terms.spend(len(literals))
+        rows = zip(literals, spread(if_true, len(literals)), spread(if_false, len(literals)), strict=True)
+        return lanes_from(choose(*row, register.type.width) for row in rows)
+
+    def _fork(self, site: Activation, ways: list[_Way], join: int) -> None:
+        frame, original = site.frame, site.frame.registers
+        results = []
+        for way in ways:
+            part, literals = _taking(site, way.literals)
+            if part is not None and self._is_possible(literals):
+                frame.registers = Registers(self.domain, self.threads.count)
+                frame.registers.contents.update(original.contents)
+                with self.paths.following(literals):
+                    self._run_to(_Join(frame, join), part, way)
+                results.append((part, list(literals.values()), frame.registers))
+        frame.registers = self._merged(original, results, self._grid.live_at(frame, join))
+        self.go_to(site, join)
+
+    def _is_possible(self, literals: dict[int, Term]) -> bool:
+        """Asked only now and then, to find the end of a loop."""
+        if (len(self.paths.arms) + 1) % _DEPTHS_BETWEEN_QUESTIONS:
+            return True
+        return any(self._grid.is_possible(self.paths.of(lane) & literal) for lane, literal in literals.items())
+
+    def _run_to(self, join: _Join, part: Activation, way: _Way) -> None:
+        outer, inner = self.scheduler, Scheduler(self.threads, self.grid.settings.order)
+        self.scheduler, inner.steps = inner, outer.steps
+        self._joins.append(join)
+        try:
+            way.start(part)
+            while inner.has_work or inner.parked or self._passes_barrier():
+                inner.unpark()
+                while group := inner.take():
+                    self._run_group(group)
+        except FaultError as error:
+            raise UndecidedError(f"for some data there may be a {error.fault.kind}", error.fault.line) from None
+        self._joins.pop()
+        self.scheduler, outer.steps = outer, inner.steps
+
+    def _passes_barrier(self) -> bool:
+        if not (self.paths.arms[-1].has_synchronised and self.barriers.visits):
+            return False
+        self.barriers.settle()
+        if self.barriers.visits:
+            raise UndecidedError(
+                "the data decides which threads come to this barrier", self.barriers.visits[0].site.operation.line
+            )
+        return True
+
+    def _merged(
+        self,
+        original: Registers,
+        results: list[tuple[Activation, list[Term], Registers]],
+        is_live: Callable[[Register], bool],
+    ) -> Registers:
+        merged = Registers(self.domain, self.threads.count)
+        merged.contents.update(original.contents)
+        changed = (
+            register
+            for _, _, registers in results
+            for register, values in registers.contents.items()
+            if values is not original.contents.get(register) and is_live(register)
+        )
+        for register in dict.fromkeys(changed):
+            for number, (part, literals, registers) in enumerate(results):
+                values = registers.read(register, part.lanes)
+                if number:  # what the first way has left stands wherever no other is taken
+                    values = self._chosen(register, literals, values, merged.read(register, part.lanes))
+                merged.write(register, part.lanes, values)
+        return merged
+
+    def go_to(self, site: Activation, position: int) -> None:
+        if not self._joins or self._joins[-1] != _Join(site.frame, position):
+            super().go_to(site, position)
+
+    def _step(self, site: Activation, step: steps.Step) -> bool:
+        check_step(self, site, step)
+        self.clock.synchronisation.step(site, step)
+        match step:
+            case steps.Load():
+                Transfer(self, site, step.access, writes=False).load(step)
+            case steps.Store():
+                Transfer(self, site, step.access, writes=True).store(step)
+            case steps.Atomic():
+                Transfer(self, site, step.access, writes=True).update(step)
+            case steps.Leave("trap") | steps.Call(Callee("__assertfail")) if self.paths.arms:
+                for lane in site.lanes.tolist():
+                    self.ledger.fault(self.paths.of(lane), site.operation)
+                return False
+            case steps.Leave(how) if self._joins and (how == "exit" or site.frame is self._joins[-1].frame):
+                if self._joins[-1] != _Join(site.frame, site.frame.code.end) or (how == "exit" and site.frame.caller):
+                    raise UndecidedError("the data decides whether threads exit here, from within a function")
+                return False
+            case steps.Jump(positions, index) if len(positions) > 1 and self._is_unknown(site, index):
+                self._switch(site, step)
+                return False
+            case _:
+                return self._plain[type(step)](site, step)
+        return True
+
+    def _is_unknown(self, site: Activation, term: Term) -> bool:
+        return any(isinstance(self.terms.number_of(value, Need.TARGET, site), Term) for value in site.value(term))
+
+    def _switch(self, site: Activation, step: steps.Jump) -> None:
+        indices = [as_term(value, step.index.width) for value in spread(site.value(step.index), len(site.lanes))]
+        for lane, index in zip(site.lanes.tolist(), indices, strict=True):
+            self.ledger.fault(self.paths.of(lane) & ~index.less(len(step.positions)), site.operation)
+        ways = [
+            _Way(
+                [self._grid.decided(index.equals(number)) for index in indices], partial(self.go_to, position=position)
+            )
+            for number, position in enumerate(step.positions)
+        ]
+        self._fork(site, ways, self._grid.join_of(site))
+
+
+def _taking(site: Activation, literals: Sequence[Term]) -> tuple[Activation | None, dict[int, Term]]:
+    """The lanes for which the literals may hold, and the literal of each."""
+    own = {lane: literal for lane, literal in zip(site.lanes.tolist(), literals, strict=True) if literal is not FALSE}
+    return site.where(np.array([literal is not FALSE for literal in literals])), own

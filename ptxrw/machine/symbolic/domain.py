@@ -1,0 +1,149 @@
+"""The domain in which values are terms. Its lanes are arrays of objects."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ptxrw.errors import UndecidedError
+from ptxrw.launch.contents import Contents
+from ptxrw.machine.domain import Domain, Need, spread
+from ptxrw.machine.regions import Given, Region
+from ptxrw.machine.symbolic.inputs import Inputs, element_at, elements_of, pieces_of
+from ptxrw.machine.symbolic.paths import Paths
+from ptxrw.machine.symbolic.storage import PrivateBytes, TermBytes
+from ptxrw.machine.symbolic.values import Value, as_numbers, as_term, as_value, lanes_from, split_constant
+from ptxrw.terms.evaluation import WORD, Evaluation, Formula, Lanes
+from ptxrw.terms.normal import Normaliser
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import Term, undefined
+from ptxrw.terms.walk import is_input, rebuilt, subterms
+
+if TYPE_CHECKING:
+    from ptxrw.machine.frames import Activation
+
+MOST_TERMS = 1_000_000  # that one run may build, which keeps a proof of two within 2 GB
+_UNIT = 4  # bytes, in which memory of no known type is taken to be unknown
+
+
+class _Recipe:
+    """An instruction's terms, prepared."""
+
+    def __init__(self, roots: tuple[Term, ...]) -> None:
+        self.formula = Formula(roots)
+        self.terms = subterms(roots)
+        self.inexact = {term for term in self.terms if term.operator is Operator.APPLY and not term.attribute.exact}
+
+
+class Terms(Domain):
+    """Undefined bits are numbered as they arise. A proof may take B's numbers for A's, as A may hold any bits there.
+
+    `owners` gives each parameter's name in the launch.
+    """
+
+    def __init__(self, inputs: Inputs, normaliser: Normaliser, owners: Mapping[str, str]) -> None:
+        self.inputs = inputs
+        self.normaliser = normaliser
+        self.paths = Paths()  # of the batch that is running
+        self._owners = owners
+        self._recipe_of = cache(_Recipe)
+        self._serials = itertools.count()
+        self._spent = 0
+
+    def spend(self, terms: int) -> None:
+        self._spent += terms
+        if self._spent > MOST_TERMS:
+            raise UndecidedError(f"running the launch over terms takes more than the budget of {MOST_TERMS:,} of them")
+
+    def evaluate(self, terms: Sequence[Term], value_of: Callable[[Term], Lanes]) -> list[Lanes]:
+        recipe = self._recipe_of(tuple(terms))
+        given = {term: value_of(term) for term in recipe.formula.inputs}
+        known = {term: numbers for term, values in given.items() if (numbers := _known(values, term.width)) is not None}
+        if len(known) == len(given) and not recipe.inexact:
+            return [values.astype(object) for values in recipe.formula(known.values())]
+        unknown = {term: values for term, values in given.items() if term not in known}
+        evaluation = Evaluation(known.__getitem__)
+
+        def lanes_of(term: Term) -> Lanes:
+            return unknown[term] if term in unknown else evaluation(term).astype(object)
+
+        for term in recipe.terms:
+            if not is_input(term) and (term in recipe.inexact or not unknown.keys().isdisjoint(term.operands)):
+                unknown[term] = self._built(term, list(map(lanes_of, term.operands)))
+        return list(map(lanes_of, terms))
+
+    def _built(self, term: Term, operands: list[Lanes]) -> Lanes:
+        count, widths = max(map(len, operands)), [operand.width for operand in term.operands]
+        rows = list(zip(*(spread(operand, count).tolist() for operand in operands), strict=True))
+        build = _sum if term.operator is Operator.ADD else rebuilt
+        built = {row: as_value(build(term, list(map(as_term, row, widths)))) for row in dict.fromkeys(rows)}
+        self.spend(len(built))
+        return lanes_from(map(built.__getitem__, rows))
+
+    def of_numbers(self, numbers: Lanes, width: int) -> Lanes:
+        return numbers.astype(object)
+
+    def numbers(self, values: Lanes, need: Need, site: Activation) -> Lanes:
+        numbers = as_numbers(values)
+        if numbers is None:
+            numbers = as_numbers(lanes_from(self.number_of(value, need, site) for value in values))
+        if numbers is None:
+            raise UndecidedError(f"this {need} depends on the data", site.operation.line)
+        return numbers
+
+    def number_of(self, value: Value, need: Need, site: Activation) -> Value:
+        """The value as a number, if it is one after all. For an access, a buffer lies where the executor has put it."""
+        if not isinstance(value, Term):
+            return value
+        start, offset = split_constant(value)
+        if need is Need.ADDRESS and start in self.inputs.starts:
+            region = site.batch.memory.grid.layout.buffers[self.inputs.starts[start]]
+            return region.base + min(offset, region.size)  # a wild offset must not reach another buffer
+        number = self.normaliser(value).value
+        return value if number is None else number
+
+    def undefined(self, width: int, count: int) -> Lanes:
+        return lanes_from(self._undefined(width) for _ in range(count))
+
+    def _undefined(self, width: int) -> Term:
+        return undefined(("run", next(self._serials)), width)
+
+    def _undefined_unit(self, index: int) -> Term:
+        return self._undefined(8 * _UNIT)
+
+    def storage(self, region: Region, size: int) -> TermBytes:
+        match region.initial:
+            case None if region.space == "local":
+                return PrivateBytes(_UNIT, self._undefined_unit, lambda offset: self.paths.of(offset // region.stride))
+            case None:
+                return TermBytes(_UNIT, self._undefined_unit)
+            case Contents() as contents:
+                return TermBytes(contents.buffer.type.size, elements_of(contents))
+            case Given(filled):
+                storage = TermBytes(1, lambda _: 0)
+                for offset, term in pieces_of(self._owners.get(region.name, region.name), filled):
+                    storage.put(offset, term.width // 8, as_value(term))
+                return storage
+            case image if any(image):
+                return TermBytes(1, lambda index: image[index] if index < len(image) else 0)
+        # A variable with no initial value is there to be set by the host.
+        return TermBytes(_UNIT, lambda index: element_at(region.name, index, 8 * _UNIT))
+
+
+def _known(values: Lanes, width: int) -> Lanes | None:
+    if width <= WORD:
+        return as_numbers(values)
+    return None if any(isinstance(value, Term) for value in values) else np.asarray(values)
+
+
+def _sum(_: Term, operands: Sequence[Term]) -> Term:
+    """Constants are gathered, so that an address stays a buffer's start plus a number."""
+    left, right = sorted(operands, key=lambda operand: operand.value is not None)
+    if right.value is None or left.value is not None:
+        return left + right
+    rest, number = split_constant(left)
+    return rest + (number + right.value)

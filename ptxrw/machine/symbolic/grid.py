@@ -1,0 +1,146 @@
+"""Runs a launch over terms, one block or cluster after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Protocol
+
+import networkx as nx
+
+from ptxrw.analysis.control_flow import Block, ControlFlow
+from ptxrw.analysis.liveness import Liveness
+from ptxrw.deadline import Deadline
+from ptxrw.errors import UndecidedError
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Program, Routine
+from ptxrw.isa.steps import Barrier, Copy, Exchange
+from ptxrw.launch import Launch
+from ptxrw.launch.model import argument_name
+from ptxrw.machine.caveats import Caveat, caveats_of
+from ptxrw.machine.frames import Activation, Frame
+from ptxrw.machine.grid import Grid
+from ptxrw.machine.kernels import parameters_of
+from ptxrw.machine.observer import Observer, Touch
+from ptxrw.machine.regions import Region
+from ptxrw.machine.settings import Settings
+from ptxrw.machine.symbolic.batch import ForkingBatch
+from ptxrw.machine.symbolic.domain import Terms
+from ptxrw.machine.symbolic.history import READ, History, Record, Stored
+from ptxrw.machine.symbolic.inputs import Inputs
+from ptxrw.machine.symbolic.ledger import Ledger
+from ptxrw.machine.threads import Threads
+from ptxrw.terms.free import is_unknown
+from ptxrw.terms.normal import Normaliser
+from ptxrw.terms.term import FALSE, TRUE, Term
+from ptxrw.terms.walk import subterms
+
+_STEP_LIMIT = 200_000
+
+
+class Oracle(Protocol):
+    """What the machine asks of a prover, under the facts that hold for the inputs."""
+
+    @property
+    def inputs(self) -> Inputs: ...
+
+    @property
+    def normaliser(self) -> Normaliser: ...
+
+    def is_possible(self, condition: Term) -> bool:
+        """False only if that is proved."""
+
+
+class SymbolicGrid(Grid):
+    """After `run`, memory is right for all inputs on which nothing in the `ledger` happens."""
+
+    def __init__(self, program: Program, kernel: Routine, launch: Launch, oracle: Oracle, deadline: Deadline) -> None:
+        owners = {parameter.name: argument_name(position) for position, parameter in enumerate(parameters_of(kernel))}
+        self.terms = Terms(oracle.inputs, oracle.normaliser, owners)
+        self.ledger = Ledger()
+        self.histories: dict[Region, History] = {}
+        self.is_possible = oracle.is_possible
+        self.decided = cache(self._decided)
+        self._joins_of, self._liveness_of = cache(_joins_of), cache(Liveness)
+        settings = Settings(deadline, batch_threads=1, step_limit=_STEP_LIMIT, observers=(_Timekeeper(),))
+        super().__init__(program, kernel, launch, settings, self.terms)
+
+    def new_batch(self, threads: Threads) -> ForkingBatch:
+        return ForkingBatch(self, threads)
+
+    def run(self) -> None:
+        super().run()
+        caveats = caveats_of(action for code in self.codes.values() for action in code.actions.values())
+        if operation := caveats.get(Caveat.PLACEMENT):
+            raise UndecidedError("where a thread runs is not fixed by the launch", operation.line)
+
+    def _decided(self, condition: Term) -> Term:
+        """TRUE or FALSE if that is plain, or if only the addresses of buffers stand in the way."""
+        normal, inputs = self.terms.normaliser(condition), self.terms.inputs
+        if normal.value is not None:
+            return normal
+        if inputs.starts_in(normal) and inputs.starts.keys() >= set(filter(is_unknown, subterms([normal]))):
+            return FALSE if not self.is_possible(normal) else condition if self.is_possible(~normal) else TRUE
+        return condition
+
+    def join_of(self, site: Activation) -> int:
+        """The position at which all ways from this branch meet."""
+        code = site.frame.code
+        join = self._joins_of(code.flow).get(code.flow.block_of(site.operation), code.flow.exit)
+        return code.end if join is code.flow.exit else join.start
+
+    def live_at(self, frame: Frame, position: int) -> Callable[[Register], bool]:
+        block = frame.code.flow.block_at(position)
+        if position == frame.code.end or position != block.start:
+            return lambda _: position != frame.code.end or frame.caller is not None
+        return self._liveness_of(frame.code.flow).live_in(block).__contains__
+
+
+def _joins_of(flow: ControlFlow) -> dict[Block, Block]:
+    """Post-dominators, with no regard to the ways that end in a trap."""
+    backwards = flow.graph.reverse()
+    backwards.add_node(flow.exit)
+    traps = [block for block in flow.order if block.operations and block.operations[-1].opcode == "trap"]
+    backwards.remove_edges_from((flow.exit, block) for block in traps)
+    joins: dict[Block, Block] = nx.immediate_dominators(backwards, flow.exit)
+    return joins
+
+
+class _Timekeeper(Observer):
+    """Tells each batch's clock how threads meet, and enters what copies do in the histories."""
+
+    def met(self, sites: Sequence[Activation], step: Barrier) -> None:
+        _batch_of(sites[0]).clock.synchronisation.barrier(sites, step)
+
+    def exchanged(self, sites: Sequence[Activation], step: Exchange) -> None:
+        batch = _batch_of(sites[0])
+        if not batch.paths.arms:
+            batch.clock.synchronisation.exchange(sites, step)
+
+    def exited(self, site: Activation) -> None:
+        synchronisation = _batch_of(site).clock.synchronisation
+        synchronisation.ordering.now = site.batch.scheduler.steps
+        synchronisation.exit(site.lanes)
+
+    def touched(self, site: Activation, touch: Touch) -> None:
+        batch = _batch_of(site)
+        if not isinstance(touch.step, Copy) or (history := batch.history_of(touch.region)) is None:
+            return
+        tickets = batch.clock.synchronisation.copies.tickets(touch.lanes, writing=bool(touch.written))
+        rows = zip(
+            touch.lanes.tolist(),
+            touch.offsets.tolist(),
+            tickets.tolist(),
+            (touch.written or touch.read)[0],
+            strict=True,
+        )
+        for lane, offset, ticket, value in rows:
+            kind = Stored(value, offset, touch.size) if touch.written else READ
+            history.note(
+                Record(batch.clock, lane, -ticket, kind, TRUE, site.operation, is_plain=True), offset, touch.size
+            )
+
+
+def _batch_of(site: Activation) -> ForkingBatch:
+    assert isinstance(site.batch, ForkingBatch)
+    return site.batch

@@ -1,0 +1,49 @@
+"""What a run over terms leaves open: the inputs on which it does not stand."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ptxrw.isa.program import Operation
+from ptxrw.machine.faults import ThreadId
+from ptxrw.terms.term import FALSE, Term
+
+
+@dataclass(frozen=True, slots=True)
+class Accessor:
+    operation: Operation
+    thread: ThreadId
+    verb: str
+    is_plain: bool  # neither atomic nor volatile, so that nothing excuses a race
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """Two accesses to one place that nothing orders, and whose order may matter."""
+
+    earlier: Accessor
+    later: Accessor
+    space: str
+    place: str
+    values_differ: Term
+
+
+@dataclass
+class Ledger:
+    """Each entry is keyed by the condition under which it happens."""
+
+    faults: dict[Term, Operation] = field(default_factory=dict)
+    strays: dict[Term, Operation] = field(default_factory=dict)  # accesses that leave a variable, perhaps for another
+    conflicts: dict[Term, Conflict] = field(default_factory=dict)
+
+    def fault(self, condition: Term, operation: Operation) -> None:
+        if condition is not FALSE:
+            self.faults.setdefault(condition, operation)
+
+
+class RaceError(Exception):
+    """Ends a run at a conflict that no input avoids."""
+
+    def __init__(self, conflict: Conflict) -> None:
+        super().__init__(conflict)
+        self.conflict = conflict

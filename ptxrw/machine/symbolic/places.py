@@ -1,0 +1,154 @@
+"""Where accesses go, when addresses and conditions may depend on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxrw.errors import UndecidedError
+from ptxrw.isa.steps import Access
+from ptxrw.machine.domain import Need
+from ptxrw.machine.faults import FaultError
+from ptxrw.machine.frames import Activation
+from ptxrw.machine.memory import Reach, Request
+from ptxrw.machine.regions import AREAS, Region
+from ptxrw.machine.symbolic.domain import Terms
+from ptxrw.machine.symbolic.ledger import Ledger
+from ptxrw.machine.symbolic.storage import TermBytes
+from ptxrw.machine.symbolic.values import Value, as_value
+from ptxrw.terms.evaluation import Evaluation, lanes_of
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import FALSE, TRUE, Term
+from ptxrw.terms.walk import rebuilt
+
+_DEEPEST_CHOICE = 4
+
+
+class Place(NamedTuple):
+    """A lane's access goes to `origin + offset` in the storage, if `choice` holds."""
+
+    row: int
+    choice: Term
+    region: Region
+    storage: TermBytes
+    origin: int
+    offset: Value
+
+
+@dataclass(frozen=True)
+class Locator:
+    """For one step. An access that may fault is entered in the ledger, and otherwise taken to go well."""
+
+    site: Activation
+    access: Access
+    writes: bool
+    conditions: list[Term]  # under which each lane takes part
+    domain: Terms
+    ledger: Ledger
+
+    def places(self, addresses: list[Value]) -> list[Place]:
+        known: list[tuple[int, Term, int]] = []
+        places = []
+        for row, address in enumerate(addresses):
+            for choice, case in self._cases(address) if self.conditions[row] is not FALSE else ():
+                if isinstance(case, Term):
+                    places.append(self._anywhere(row, choice, case))
+                else:
+                    known.append((row, choice, case))
+        return [*self._known(known), *places]
+
+    def _cases(self, address: Value, choice: Term = TRUE, depth: int = 0) -> Iterator[tuple[Term, Value]]:
+        """Takes choices between addresses apart."""
+        address = self.domain.number_of(address, Need.ADDRESS, self.site)
+        if not isinstance(address, Term) or depth == _DEEPEST_CHOICE or (fork := self._fork_in(address)) is None:
+            yield choice, address
+            return
+        condition, if_true, if_false = fork
+        yield from self._cases(as_value(if_true), choice & condition, depth + 1)
+        yield from self._cases(as_value(if_false), choice & ~condition, depth + 1)
+
+    def _fork_in(self, address: Term, depth: int = 0) -> tuple[Term, ...] | None:
+        if address.operator is Operator.SELECT:
+            return address.operands
+        if depth == _DEEPEST_CHOICE or address.operator not in (Operator.ADD, Operator.CONCAT, Operator.EXTRACT):
+            return None
+        unknown = [operand for operand in address.operands if operand.value is None]
+        chosen = (
+            unknown if len(unknown) == 1 else [each for each in unknown if len(self.domain.inputs.starts_in(each)) > 1]
+        )
+        if not chosen or (fork := self._fork_in(chosen[0], depth + 1)) is None:
+            return None
+        arms = ([arm if each is chosen[0] else each for each in address.operands] for arm in fork[1:])
+        return fork[0], *(rebuilt(address, operands) for operands in arms)
+
+    def _resolve(self, rows: list[int], addresses: list[int]) -> list[Reach]:
+        access = self.access
+        request = Request(access.space, np.array(addresses, np.uint64), access.size, access.alignment, self.writes)
+        return self.site.batch.memory.resolve(self.site.narrowed(np.array(rows)), request)
+
+    def _known(self, cases: list[tuple[int, Term, int]]) -> Iterator[Place]:
+        try:
+            reaches = self._resolve([case[0] for case in cases], [case[2] for case in cases]) if cases else []
+        except FaultError:
+            if len(cases) == 1:
+                self.ledger.fault(self.conditions[cases[0][0]] & cases[0][1], self.site.operation)
+            else:
+                yield from (place for case in cases for place in self._known([case]))
+            return
+        for reach in reaches:
+            assert isinstance(reach.storage, TermBytes)
+            chosen = cases if reach.rows is None else [cases[index] for index in reach.rows]
+            for (row, choice, _), offset in zip(chosen, reach.offsets.tolist(), strict=True):
+                yield Place(row, choice, reach.region, reach.storage, 0, offset)
+
+    def _anywhere(self, row: int, choice: Term, address: Term) -> Place:
+        inputs, normaliser = self.domain.inputs, self.domain.normaliser
+        starts = inputs.starts_in(address)
+        if not starts:
+            place = self._in_a_variable(row, choice, address)
+        else:
+            offsets = {start: normaliser(address - start) for start in starts}
+            own = [start for start, offset in offsets.items() if not inputs.starts_in(offset)]
+            if not own or self.access.space not in ("global", "generic"):
+                raise UndecidedError("this address does not lie in any one buffer")
+            region = self.site.batch.memory.grid.layout.buffers[inputs.starts[own[0]]]
+            storage = self.site.batch.memory.storage(region)
+            assert isinstance(storage, TermBytes)
+            place = Place(row, choice, region, storage, 0, offsets[own[0]])
+        offset, last = place.offset, place.region.size - self.access.size
+        assert isinstance(offset, Term)
+        is_outside = offset.greater(last) if last >= 0 else TRUE
+        is_bad = normaliser(is_outside | ~(offset & self.access.alignment - 1).equals(0))
+        happens = self.conditions[row] & choice & is_bad
+        if starts or self._is_isolated(place.region, offset):
+            self.ledger.fault(happens, self.site.operation)
+        elif happens is not FALSE:
+            self.ledger.strays.setdefault(happens, self.site.operation)
+        return place
+
+    def _in_a_variable(self, row: int, choice: Term, address: Term) -> Place:
+        """The variable is the one that the address points into when the data is all zero, or at its extremes."""
+        zero = Evaluation(lambda term: lanes_of([0], term.width), lambda term, _: lanes_of([0], term.width))
+        for guess in (int(zero(address)[0]), *self.domain.normaliser.bounds(address).unsigned):
+            probe = guess - guess % self.access.alignment
+            try:
+                (reach,) = self._resolve([row], [probe])
+            except FaultError:
+                continue
+            if reach.region.name not in self.domain.inputs.starts.values() and isinstance(reach.storage, TermBytes):
+                within = int(reach.offsets[0]) % reach.region.stride
+                offset = self.domain.normaliser(address - (probe - within))
+                return Place(row, choice, reach.region, reach.storage, int(reach.offsets[0]) - within, offset)
+        raise UndecidedError("this address depends on the data, and it is not clear what it points into")
+
+    def _is_isolated(self, region: Region, offset: Term) -> bool:
+        """Whether an access that leaves the variable can only fault."""
+        reach, gap = self.domain.normaliser.bounds(offset).signed, AREAS[region.space].gap
+        if -gap < reach.low and reach.high + self.access.size < region.size + gap:
+            return True
+        batch = self.site.batch
+        is_alone = batch.memory.grid.layout.spaces["shared"].regions == [region]
+        return is_alone and self.access.space == "shared" and batch.threads.block_count == 1

@@ -1,0 +1,61 @@
+"""The steps for which one run over terms would not stand for every run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ptxrw.errors import UndecidedError
+from ptxrw.isa import steps
+from ptxrw.isa.operands import Callee
+from ptxrw.machine.domain import Need
+from ptxrw.machine.frames import Activation
+from ptxrw.machine.threads import Indices
+
+if TYPE_CHECKING:
+    from ptxrw.machine.symbolic.batch import ForkingBatch
+
+
+def check_step(batch: ForkingBatch, site: Activation, step: steps.Step) -> None:
+    is_forked = bool(batch.paths.arms)
+    match step:
+        case steps.Sample(special):
+            raise UndecidedError(f"{special.name} is not fixed by the launch")
+        case steps.Exchange(members=None):
+            raise UndecidedError("which lanes take part here depends on the schedule")
+        case steps.MbarrierInit() | steps.MbarrierUpdate() | steps.MbarrierTest() | steps.Copy(bulk=True):
+            raise UndecidedError("the proof under a launch does not cover mbarriers and bulk copies")
+        case steps.Call(Callee(name)) if name != "__assertfail" and batch.grid.routine_named(name) is None:
+            raise UndecidedError(f"the proof under a launch does not cover calls to {name}")
+        case steps.Copy() | steps.CommitCopies() | steps.AwaitCopies() if is_forked:
+            raise UndecidedError("the data decides whether this step of an asynchronous copy happens")
+        case steps.Barrier():
+            _check_barrier(batch, site, step)
+        case steps.Exchange(members) if is_forked and members is not None:
+            _check_warps_are_whole(batch, site, site.integers(members, Need.LANE))
+
+
+def _check_barrier(batch: ForkingBatch, site: Activation, step: steps.Barrier) -> None:
+    """Where only some warps make a barrier complete, the schedule may decide which."""
+    whole_block = batch.threads.warps_per_block * steps.WARP_SIZE
+    is_for_some = step.count is not None and (site.integers(step.count, Need.COUNT) != whole_block).any()
+    if step.level == "block" and (is_for_some or not step.waits):
+        raise UndecidedError("the proof under a launch covers only barriers at which the whole block waits")
+    if arms := batch.paths.arms:
+        has_everyone = len(arms[-1].conditions) == np.count_nonzero(batch.threads.is_live)
+        if not has_everyone or step.level != "block" or step.tally or batch.paths.is_order_lost:
+            raise UndecidedError("the data decides which threads come to this barrier")
+        for arm in arms:
+            arm.has_synchronised = True
+    elif batch.paths.is_order_lost:
+        raise UndecidedError("this barrier follows one that is reached only for some data")
+
+
+def _check_warps_are_whole(batch: ForkingBatch, site: Activation, members: Indices) -> None:
+    threads = batch.threads
+    warps = threads.warp[site.lanes]
+    conditions = {(warp, batch.paths.of(lane)) for warp, lane in zip(warps.tolist(), site.lanes.tolist(), strict=True)}
+    missing = members & threads.live_masks[warps] & ~threads.masks_of(site.lanes)[warps]
+    if missing.any() or len(conditions) > len(np.unique(warps)) or (members != members[0]).any():
+        raise UndecidedError("the data decides which lanes of a warp come here")
