@@ -15,10 +15,10 @@ from ptxrw.files import write_atomically
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch, launch_from_json, load_launch
-from ptxrw.launch.contents import contents_of
-from ptxrw.launch.results import FinalBuffer, changed_chunks, to_npz
+from ptxrw.launch.results import FinalBuffer, to_npz
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.grid import run_grid
+from ptxrw.machine.results import buffers_after
 from ptxrw.machine.settings import Settings
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import Ptxas, find_ptxas
@@ -109,11 +109,7 @@ def _run_on_cpu(program: Program, launch: Launch, deadline: Deadline) -> RunResu
         if fault.kind is FaultKind.STEP_LIMIT:
             raise UndecidedError(cause, fault.line)
         raise RunError(f"{program.source.path}:{fault.line}: {cause}", fault.line, finished.printed)
-    buffers = {}
-    for name, initial in contents_of(launch).items():
-        memory = finished.buffers[name]
-        buffers[name] = FinalBuffer(initial, changed_chunks(initial, memory.read, memory.written_ranges))
-    return RunResult("the CPU", buffers, finished.printed)
+    return RunResult("the CPU", buffers_after(finished, launch), finished.printed)
 
 
 def _run_on_gpu(program: Program, launch: Launch, ptxas: Ptxas | None, level: int, deadline: Deadline) -> RunResult:

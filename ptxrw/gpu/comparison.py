@@ -1,5 +1,6 @@
 """How the buffers of two runs differ. This tests, and never proves."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import TypeAlias
@@ -98,6 +99,37 @@ def compare_elements(
     return _compare(BufferComparison(name, element, len(expected)), [(0, expected, actual)], tolerance)
 
 
+def unequal_indices(expected: FinalBuffer, actual: FinalBuffer) -> NDArray[np.intp]:
+    """Of the elements whose bits differ, in order."""
+    found = [first + np.flatnonzero(one != other) for first, one, other in _chunk_pairs(expected, actual)]
+    return np.concatenate([np.empty(0, np.intp), *found])
+
+
+def is_nan(element: FloatType, bits: Elements) -> NDArray[np.bool_]:
+    return bits & (element.sign_bit - 1) > element.last_number
+
+
+def steps_apart(element: FloatType, one: Elements, other: Elements) -> NDArray[np.uint64]:
+    """The distance in ulp."""
+    magnitudes = np.stack([one, other]).astype(np.uint64) & np.uint64(element.sign_bit - 1)
+    across_zero = (one ^ other) >= element.sign_bit
+    return np.where(across_zero, magnitudes.sum(axis=0), np.ptp(magnitudes, axis=0))
+
+
+def distances(element: ElementType, one: Elements, other: Elements) -> NDArray[np.float64]:
+    """Zero only for equal bits and between NaNs. Integers are near nothing, as they may be packed floats or hashes."""
+    if not isinstance(element, FloatType):
+        return np.where(one == other, 0, np.inf)
+    with np.errstate(all="ignore"):
+        gaps = np.maximum(np.abs(_finite_numbers(element, one) - _finite_numbers(element, other)), math.ulp(0))
+    alike = (one == other) | (is_nan(element, one) & is_nan(element, other))
+    return np.where(alike, 0, np.where(_is_finite(element, one) & _is_finite(element, other), gaps, np.inf))
+
+
+def _is_finite(element: FloatType, bits: Elements) -> NDArray[np.bool_]:
+    return bits & (element.sign_bit - 1) <= element.largest
+
+
 def _chunk_pairs(expected: FinalBuffer, actual: FinalBuffer) -> Iterator[tuple[int, Elements, Elements]]:
     same_start = expected.initial == actual.initial
     for offset in sorted({*expected.changed, *actual.changed}) if same_start else chunk_offsets(expected.size):
@@ -130,11 +162,9 @@ def _judge(
     none = np.zeros(len(expected), np.bool_)
     if not isinstance(element, FloatType):
         return none, none, 0
-    magnitudes = np.stack([expected, actual]).astype(np.uint64) & np.uint64(element.sign_bit - 1)
-    both_nan = magnitudes.min(axis=0) > element.last_number
-    both_finite = magnitudes.max(axis=0) <= element.largest
-    across_zero = (expected ^ actual) >= element.sign_bit
-    steps = np.where(across_zero, magnitudes.sum(axis=0), np.ptp(magnitudes, axis=0))
+    both_nan = is_nan(element, expected) & is_nan(element, actual)
+    both_finite = _is_finite(element, expected) & _is_finite(element, actual)
+    steps = steps_apart(element, expected, actual)
     largest_ulp = int(steps[both_finite].max(initial=0))
     if tolerance == EXACT:
         return both_nan, none, largest_ulp

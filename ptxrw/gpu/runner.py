@@ -21,6 +21,7 @@ from ptxrw.machine.kernels import check_shape, kernel_named, parameters_of, sett
 # All ones would add as -1, which moves a float by one ulp and passes for rounding.
 DIRT = 0xDEADBEEF
 SECONDS_PER_KERNEL = 10.0
+_IMAGES_KEPT = 32
 
 
 class Gpu:
@@ -33,8 +34,7 @@ class Gpu:
         self._deadline = deadline
         self._open_driver = open_driver
         self._worker: Worker | None = None
-        # The last module that each assembler built, since it is often run again on other inputs.
-        self._images: dict[Assembler, tuple[str, bytes]] = {}
+        self._images: dict[tuple[Assembler, str], bytes] = {}  # a module is often run again on other inputs
         self.device = self._start()
 
     def __enter__(self) -> Self:
@@ -73,12 +73,14 @@ class Gpu:
         )
 
     def _image(self, text: str, arch: str, assembler: Assembler) -> bytes | Failed:
-        if assembler not in self._images or self._images[assembler][0] != text:
+        if (assembler, text) not in self._images:
             image = assembler.build(text, arch, self._deadline)
             if isinstance(image, Failed):
                 return image
-            self._images[assembler] = text, image
-        return self._images[assembler][1]
+            if len(self._images) == _IMAGES_KEPT:
+                del self._images[next(iter(self._images))]
+            self._images[assembler, text] = image
+        return self._images[assembler, text]
 
     def _submit(self, job: Job) -> RunOutcome:
         if self._worker is None:

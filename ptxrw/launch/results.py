@@ -37,6 +37,14 @@ class FinalBuffer:
         content = self.changed[offset] if offset in self.changed else self.initial.read(offset, offset + CHUNK_SIZE)
         return content.view(self.type.bits_dtype)
 
+    def at(self, indices: NDArray[np.intp]) -> NDArray[np.unsignedinteger]:
+        """The bits of the elements at ascending indices."""
+        chunk_numbers, within = np.divmod(indices, CHUNK_SIZE // self.type.size)
+        numbers, starts = np.unique(chunk_numbers, return_index=True)
+        parts = zip(numbers.tolist(), np.split(within, starts)[1:], strict=True)
+        found = [self.chunk(number * CHUNK_SIZE)[places] for number, places in parts]
+        return np.concatenate([np.empty(0, self.type.bits_dtype), *found])
+
     def to_array(self) -> NDArray[Any]:
         chunks = [self.chunk(offset) for offset in chunk_offsets(self.size)]
         return np.concatenate([np.empty(0, self.type.bits_dtype), *chunks]).view(self.type.dtype)

@@ -76,8 +76,7 @@ class Ptxas:
             cubin = Path(folder, "module.cubin")
             if finished.returncode == 0 and cubin.exists():
                 return Assembly(Outcome.ASSEMBLED, cubin.read_bytes(), finished.stdout, 0)
-        is_refusal = finished.returncode in _REFUSAL_STATUSES and not _INTERNAL_FAILURE.search(finished.stdout)
-        return Assembly(Outcome.REFUSED if is_refusal else Outcome.CRASHED, b"", finished.stdout, finished.returncode)
+        return Assembly(_failure_of(finished.returncode, finished.stdout), b"", finished.stdout, finished.returncode)
 
     def _call(
         self, arguments: Sequence[str], deadline: Deadline, folder: str | None = None
@@ -98,6 +97,13 @@ class Ptxas:
             raise OutOfTimeError("ptxas did not finish within the time limit") from None
         except OSError as error:
             raise UnavailableError(f"{self.path} cannot be run: {error.strerror}") from error
+
+
+def _failure_of(status: int, log: str) -> Outcome:
+    """ptxas 12.0 may die on its way out after refusing a line, which is a refusal all the same."""
+    names_a_line = any(complaint["line"] for complaint in _COMPLAINT.finditer(log))
+    is_refusal = (status in _REFUSAL_STATUSES or names_a_line) and not _INTERNAL_FAILURE.search(log)
+    return Outcome.REFUSED if is_refusal else Outcome.CRASHED
 
 
 def as_ascii(text: str) -> bytes:

@@ -1,0 +1,48 @@
+"""Runs kernels on the GPU for a judge."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from ptxrw.gpu.blame.variants import lowered, newest_version_in
+from ptxrw.gpu.blame.verdicts import Conduct, Row
+from ptxrw.gpu.images import Assembler
+from ptxrw.gpu.outcomes import Failed, Failure, RunOutcome
+from ptxrw.gpu.runner import DIRT, Gpu
+from ptxrw.isa.program import Program
+from ptxrw.launch import Launch
+from ptxrw.toolchain import Ptxas
+
+# Between them, every bit of a stale register is seen both set and clear.
+DIRTS = (DIRT, DIRT ^ 0xFFFFFFFF, 0xFFFFFFFF)
+
+
+class Bench:
+    """Lowers `.version` for an assembler that is too old for it."""
+
+    def __init__(self, gpu: Gpu, seconds: float) -> None:
+        self._gpu = gpu
+        self._seconds = seconds
+        self._newest_versions: dict[Ptxas | None, tuple[int, int]] = {}
+        self._lowered = lru_cache(maxsize=8)(lowered)
+
+    def run(self, program: Program, launch: Launch, assembler: Assembler, dirt: int = DIRT) -> RunOutcome:
+        known = self._newest_versions.get(assembler.ptxas)
+        fitted = self._lowered(program, known) if known else program
+        outcome = self._gpu.run(fitted, launch, assembler, dirt=dirt, seconds=self._seconds)
+        if isinstance(outcome, Failed) and not known and (newest := newest_version_in(outcome)):
+            self._newest_versions[assembler.ptxas] = newest
+            return self.run(program, launch, assembler, dirt)
+        return outcome
+
+
+def unoptimised(assembler: Assembler) -> Assembler:
+    return replace(assembler, level=0)
+
+
+def unrun_row(assembler: Assembler, outcome: RunOutcome) -> Row | None:
+    """The row for code that never came to run."""
+    if isinstance(outcome, Failed) and outcome.failure is Failure.CRASHED:
+        return Row(assembler, Conduct.CRASHES, outcome.cause)
+    if isinstance(outcome, Failed) and outcome.failure in (Failure.REFUSED, Failure.NOT_STARTED):
+        return Row(assembler, Conduct.NOT_RUN, str(outcome))
+    return None

@@ -1,0 +1,89 @@
+"""Looks for a fault in the PTX itself. An assembler can be blamed only for a kernel that has none."""
+
+from collections.abc import Iterable
+
+from ptxrw.deadline import Deadline
+from ptxrw.errors import UndecidedError
+from ptxrw.findings import Category, Finding, Severity
+from ptxrw.gpu.blame.differences import differences
+from ptxrw.gpu.blame.freedoms import communicates
+from ptxrw.gpu.blame.reference import Ending, Reference
+from ptxrw.gpu.blame.verdicts import OwnFault
+from ptxrw.isa.program import Program
+from ptxrw.launch import Launch
+from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.hazards.sightings import Hazard
+from ptxrw.machine.hazards.trial_runs import Trial
+from ptxrw.machine.kernels import kernel_named
+from ptxrw.rewrite.inspection import inspect
+from ptxrw.rewrite.options import Options
+
+_SPOILING_HAZARDS = (Hazard.SHARED_RACE, Hazard.GLOBAL_RACE, Hazard.COPY_RACE, Hazard.MISSING_PROXY_FENCE)
+# Code that these rules report has one meaning by the ISA, which an assembler must keep.
+_RULES_OF_DEFINED_CODE = ("leaking-pack", "crossed-halves", "narrow-load-as-float")
+
+
+def executed_fault(reference: Reference) -> OwnFault | None:
+    """A bad access, a deadlock, a race within a block or an undefined result."""
+    return (
+        _bad_ending([reference.plain])
+        or _sighted_hazard(reference)
+        or _bad_ending(reference.with_junk, "with other bits in undefined registers and memory, ")
+        or _undefined_result(reference)
+    )
+
+
+def fault_of_order(reference: Reference) -> OwnFault | None:
+    """A race between blocks, which no watch of one block sees."""
+    if fault := _bad_ending(reference.reordered, "with the threads in another order, "):
+        return fault
+    if any(map(communicates, reference.reached)) or not (place := _first_moved(reference, reference.reordered)):
+        return None
+    return OwnFault(f"threads race: what is left in {place} depends on their order", is_safe_to_launch=True)
+
+
+def lint_findings(program: Program, kernel: str, launch: Launch | None, deadline: Deadline) -> list[Finding]:
+    """The errors and warnings of the deep checks on hazards."""
+    timeout = None if deadline == Deadline() else deadline.seconds_left
+    options = Options(select=(Category.HAZARD,), deep=True, kernel=kernel, launch=launch, timeout=timeout)
+    return [finding for finding in inspect(program.source, options).findings if finding.severity is not Severity.NOTE]
+
+
+def fault_among(findings: Iterable[Finding]) -> OwnFault | None:
+    for finding in findings:
+        if finding.category is not Category.PTXAS and finding.rule not in _RULES_OF_DEFINED_CODE:
+            return OwnFault(finding.message, finding.line)
+    return None
+
+
+def _bad_ending(endings: Iterable[Ending], circumstance: str = "") -> OwnFault | None:
+    for fault in filter(None, (ending.run.fault for ending in endings)):
+        if fault.kind is FaultKind.STEP_LIMIT:
+            raise EndlessError(f"{circumstance}the kernel is {fault.message} on the CPU", fault.line)
+        return OwnFault(f"{circumstance}{fault.kind} in {fault.culprit}: {fault.message}", fault.line)
+    return None
+
+
+def _sighted_hazard(reference: Reference) -> OwnFault | None:
+    program, launch = reference.program, reference.launch
+    trial = Trial(program, kernel_named(program, launch.kernel), launch, reference.deadline, reference.step_limit)
+    sightings = [sighting for sighting in trial.watch().sightings if sighting.is_certain]
+    reference.deadline.check()  # a watch that runs out of time only says so in its gaps
+    if not sightings:
+        return None
+    is_safe = all(sighting.hazard in _SPOILING_HAZARDS for sighting in sightings)
+    return OwnFault(sightings[0].message, sightings[0].operation.line, is_safe)
+
+
+def _undefined_result(reference: Reference) -> OwnFault | None:
+    place = _first_moved(reference, reference.with_junk)
+    return None if place is None else OwnFault(f"an undefined value reaches {place}", is_safe_to_launch=True)
+
+
+def _first_moved(reference: Reference, endings: Iterable[Ending]) -> str | None:
+    moved = (each for ending in endings for each in differences(reference.plain.buffers, ending.buffers))
+    return next((f"{each.name}[{each.indices[0]}]" for each in moved), None)
+
+
+class EndlessError(UndecidedError):
+    """The kernel outlasts the executor's patience, so that it may hang a GPU."""

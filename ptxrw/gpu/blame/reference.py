@@ -1,0 +1,93 @@
+"""A kernel's runs on the CPU under one launch: a plain one, and those in which the ISA's open choices go otherwise."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ptxrw.deadline import Deadline
+from ptxrw.gpu.blame.differences import Buffers
+from ptxrw.gpu.blame.disturbances import OTHER_NANS, OTHER_PRODUCTS
+from ptxrw.isa.program import Operation, Program
+from ptxrw.launch import Launch
+from ptxrw.machine.caveats import Caveat
+from ptxrw.machine.concrete import Concrete
+from ptxrw.machine.grid import Run, run_grid
+from ptxrw.machine.observer import Observer
+from ptxrw.machine.results import buffers_after
+from ptxrw.machine.settings import Order, Settings
+from ptxrw.machine.skewed import Filled, Lean, Leaning, Shuffled
+
+_JUNK_SEED = 1
+_ORDER_SEEDS = (1, 2, 3)
+_BATCHES = 4  # of blocks, in a run that is put in another order
+
+
+@dataclass(frozen=True)
+class Ending:
+    run: Run
+    buffers: Buffers
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Each run is made when it is first needed. All raise `UndecidedError` if the executor cannot run the kernel."""
+
+    program: Program
+    launch: Launch
+    deadline: Deadline
+    step_limit: int
+
+    @cached_property
+    def plain(self) -> Ending:
+        return self._run()
+
+    @cached_property
+    def reached(self) -> list[Operation]:
+        return [action.operation for action in self.plain.run.reached]
+
+    def has(self, *caveats: Caveat) -> bool:
+        return not self.plain.run.caveats.keys().isdisjoint(caveats)
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.has(Caveat.INEXACT, Caveat.FLOAT_ATOMIC)
+
+    @cached_property
+    def with_junk(self) -> list[Ending]:
+        return [self._run(domain) for domain in (Filled(), Concrete(_JUNK_SEED))]
+
+    @cached_property
+    def reordered(self) -> list[Ending]:
+        endings = [self._run(order=order) for order in (Order.FORWARD, Order.BACKWARD)]
+        if self.has(Caveat.ATOMIC_ORDER, Caveat.FLOAT_ATOMIC):
+            endings += [self._run(Shuffled(seed)) for seed in _ORDER_SEEDS]
+        return endings
+
+    @cached_property
+    def leaning(self) -> list[Ending]:
+        return [self._run(Leaning(lean)) for lean in Lean if self.is_inexact]
+
+    @cached_property
+    def with_other_nans(self) -> list[Ending]:
+        return [self._run(observers=(disturbance,)) for disturbance in OTHER_NANS]
+
+    @cached_property
+    def with_other_products(self) -> list[Ending]:
+        return [self._run(observers=(disturbance,)) for disturbance in OTHER_PRODUCTS]
+
+    def watched_by(self, observer: Observer) -> None:
+        self._run(observers=(observer,))
+
+    def _run(
+        self, domain: Concrete | None = None, order: Order | None = None, observers: tuple[Observer, ...] = ()
+    ) -> Ending:
+        settings = Settings(self.deadline, step_limit=self.step_limit, observers=observers)
+        if order is not None:
+            share = self.launch.grid.volume * self.launch.block.volume // _BATCHES
+            settings = replace(settings, order=order, batch_threads=min(share, settings.batch_threads))
+        run = run_grid(self.program, self.launch, settings, domain=domain)
+        return Ending(run, buffers_after(run, self.launch))
+
+
+def buffers_of(endings: Iterable[Ending]) -> list[Buffers]:
+    return [ending.buffers for ending in endings]

@@ -1,0 +1,40 @@
+"""A GPU for tests of blame. Real ptxas assembles each module, and the executor runs what it is said to have made."""
+
+from support.drivers import MockDriver
+from support.programs import program_of
+
+from ptxrw.deadline import NEVER
+from ptxrw.gpu.images import architecture
+from ptxrw.gpu.outcomes import Failed, Failure, Finished
+from ptxrw.machine.grid import run_grid
+from ptxrw.machine.results import buffers_after
+from ptxrw.machine.settings import Settings
+
+
+class PretendGpu:
+    """`optimised` and `always` map pieces of text to what the assembler makes of them: above -O0, and at any level."""
+
+    device = MockDriver.device
+
+    def __init__(self, optimised=None, always=None, domain=lambda: None):
+        self.optimised, self.always, self.domain = optimised or {}, always or {}, domain
+        self.launched = []
+        self._images = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def run(self, program, launch, assembler, *, dirt=0, seconds=0):
+        text = program.source.text
+        if (assembler, text) not in self._images:
+            self._images[assembler, text] = assembler.build(text, architecture(program, self.device), NEVER)
+        if isinstance(image := self._images[assembler, text], Failed):
+            return image
+        self.launched.append(text)
+        for old, new in (self.always | (self.optimised if assembler.level else {})).items():
+            text = text.replace(old, new)
+        run = run_grid(program_of(text), launch, Settings(junk=dirt), domain=self.domain())
+        return Failed(Failure.FAULT, str(run.fault)) if run.fault else Finished(buffers_after(run, launch))
