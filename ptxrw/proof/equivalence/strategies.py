@@ -1,51 +1,85 @@
 """Tries the strategies in turn, from the cheapest up, and turns their answers into a report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from ptxrw.errors import UndecidedError
+from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.findings import Counterexample, Report, Verdict
+from ptxrw.proof.equivalence.likeness import prove_edit, prove_same
 from ptxrw.proof.equivalence.problem import Answer, Candidate, Equivalent, Problem, Strategy, Undecided
 from ptxrw.proof.equivalence.statements import check_assumptions, standing_assumptions
 
+_SECONDS_OF_A_FIRST_TRY = 5
+
+
+class _Stage(NamedTuple):
+    name: str
+    strategy: Strategy
+    seconds: float | None = None  # a stage with a limit of its own is a short cut, whose failure is not reported
+
 
 def decide(problem: Problem) -> Report:
+    doubts: list[Undecided] = []
+    name = "checking the assumptions"
     try:
         check_assumptions(problem)
+        for stage in _plan(problem):
+            problem.progress(name := stage.name)
+            if (report := _tried(stage, problem, doubts)) is not None:
+                return report
     except UndecidedError as error:
-        return _unknown([Undecided(str(error))])
-    doubts: list[Undecided] = []
-    for stage, strategy, seconds in _plan(problem):
-        problem.progress(stage)
-        limited = problem if seconds is None else replace(problem, deadline=problem.deadline.within(seconds))
-        for answer in _answers(strategy, limited):
-            outcome = _replayed(problem, answer) if isinstance(answer, Candidate) else answer
-            if isinstance(outcome, Counterexample):
-                return Report(Verdict.DIFFERENT, counterexample=outcome)
-            if isinstance(outcome, Equivalent):
-                return Report(Verdict.EQUIVALENT, assumptions=(*standing_assumptions(problem), *outcome.assumptions))
-            if outcome.is_final:
-                return _unknown([outcome])
-            doubts.append(outcome)
+        doubts.insert(0, Undecided(f"{error.reason} while {name}"))
     return _unknown(doubts)
 
 
-def _plan(problem: Problem) -> Iterator[tuple[str, Strategy, float | None]]:
-    """Each strategy with its name and its own time limit. Imports wait, since an early answer spares them."""
+def _plan(problem: Problem) -> Iterator[_Stage]:
+    """Imports wait, since an early answer spares them. Under a launch the runs come first, as they find races."""
+    same = _Stage("comparing the instructions", prove_same)
+    if not problem.is_launched:
+        yield same
     from ptxrw.proof.equivalence.differences.search import search_by_running
 
-    yield "running both kernels", search_by_running, None
+    yield _Stage("running both kernels", search_by_running)
+    from ptxrw.proof.equivalence.threads.proof import prove_briskly, prove_per_thread
+
+    if problem.has_one_shape:
+        yield from [same] if problem.is_launched else []
+        yield _Stage("proving the edits", prove_edit)
     if problem.is_launched:
+        if problem.has_one_shape:
+            yield _Stage("proving thread by thread", prove_briskly, _SECONDS_OF_A_FIRST_TRY)
         from ptxrw.proof.equivalence.launched.proof import prove_launched
 
-        yield "proving the launch", prove_launched, None
+        yield _Stage("proving the launch", prove_launched)
+    if problem.has_one_shape:
+        yield _Stage("proving thread by thread", prove_per_thread)
 
 
-def _answers(strategy: Strategy, problem: Problem) -> Iterator[Answer]:
+def _tried(stage: _Stage, problem: Problem, doubts: list[Undecided]) -> Report | None:
+    """A report if the stage settles the matter. Otherwise its reasons are added to the doubts."""
+    unconfirmed: list[Undecided] = []
+    for answer in _answers(stage, problem):
+        outcome = _replayed(problem, answer) if isinstance(answer, Candidate) else answer
+        if isinstance(outcome, Counterexample):
+            return Report(Verdict.DIFFERENT, counterexample=outcome)
+        if isinstance(outcome, Equivalent):
+            return Report(Verdict.EQUIVALENT, assumptions=(*standing_assumptions(problem), *outcome.assumptions))
+        if outcome.is_final:
+            return _unknown([outcome])
+        (doubts if outcome is answer else unconfirmed).append(outcome)
+    doubts += unconfirmed
+    return None
+
+
+def _answers(stage: _Stage, problem: Problem) -> Iterator[Answer]:
+    deadline = problem.deadline if stage.seconds is None else problem.deadline.within(stage.seconds)
     try:
-        yield from strategy(problem)
+        yield from stage.strategy(replace(problem, deadline=deadline))
     except UndecidedError as error:
-        yield Undecided(str(error))
+        if stage.seconds is None and not (isinstance(error, OutOfTimeError) and deadline.seconds_left == 0):
+            yield Undecided(str(error))
+    problem.deadline.check()
 
 
 def _replayed(problem: Problem, candidate: Candidate) -> Counterexample | Undecided:
@@ -54,9 +88,10 @@ def _replayed(problem: Problem, candidate: Candidate) -> Counterexample | Undeci
     try:
         return replay(problem, candidate)
     except UndecidedError as error:
+        problem.deadline.check()
         return Undecided(str(error))
 
 
-def _unknown(doubts: list[Undecided]) -> Report:
+def _unknown(doubts: Sequence[Undecided]) -> Report:
     findings = dict.fromkeys(finding for doubt in doubts for finding in doubt.findings)
     return Report(Verdict.UNKNOWN, tuple(findings), not_checked=tuple(dict.fromkeys(map(str, doubts))))

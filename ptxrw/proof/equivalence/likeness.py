@@ -1,0 +1,45 @@
+"""Short proofs for kernels that are the same, or nearly: they hold whatever instructions the kernels use."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from ptxrw.isa.program import Routine
+from ptxrw.proof.equivalence.listing import Listing
+from ptxrw.proof.equivalence.problem import Answer, Equivalent, Problem
+from ptxrw.proof.equivalence.shapes import shape_assumptions
+from ptxrw.proof.outcomes import Proved
+
+_LEAST_SHARED = 0.7  # of the instructions of a routine, for it to count as an edit of another
+_SECONDS_FOR_AN_EDIT = 2
+_SECONDS_PER_INSTRUCTION = 0.005
+
+
+def prove_same(problem: Problem) -> Iterator[Answer]:
+    """The kernels differ only in names, comments and layout."""
+    ours, theirs = (Listing(side.program, side.kernel).lines() for side in problem.sides)
+    if all(one == other for one, other in zip_longest(ours, theirs)):
+        yield Equivalent(tuple(shape_assumptions(problem)))
+
+
+def prove_edit(problem: Problem) -> Iterator[Answer]:
+    """B is A after a few local edits, as `fix` makes them. Each routine then refines its namesake."""
+    first, second = problem.first.program, problem.second.program
+    listing = Listing(second, problem.second.kernel)
+    size = sum(1 for _ in listing.lines())
+    if problem.first.kernel.name != problem.second.kernel.name:
+        return
+    if not all(
+        each.name in first.routines and _are_alike(first.routines[each.name], each) for each in listing.routines
+    ):
+        return
+    from ptxrw.proof.refinement import check_refinement
+
+    deadline = problem.deadline.within(_SECONDS_FOR_AN_EDIT + size * _SECONDS_PER_INSTRUCTION)
+    if all(isinstance(check_refinement(first, second, each.name, deadline), Proved) for each in listing.routines):
+        yield Equivalent(tuple(shape_assumptions(problem)))
+
+
+def _are_alike(one: Routine, other: Routine) -> bool:
+    ours, theirs = (Counter(operation.instruction for operation in each.operations) for each in (one, other))
+    return (ours & theirs).total() >= _LEAST_SHARED * min(ours.total(), theirs.total())

@@ -1,0 +1,83 @@
+"""A kernel and all that it reaches, with numbers in place of the names that mean nothing outside the module."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import fields, is_dataclass
+
+from ptxrw.isa.operands import Callee, Register, Special, Target, Variable
+from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.syntax import tree
+
+_KNOWN_TO_THE_HOST = ("global", "const", "tex")
+
+
+class Listing:
+    """Kernels with equal lines do the same."""
+
+    def __init__(self, program: Program, kernel: Routine) -> None:
+        self._program = program
+        self._numbers: dict[Hashable, int] = {}
+        self._parameters = {parameter: position for position, parameter in enumerate(kernel.parameters)}
+        self.routines = [kernel]  # grows as the lines are read
+
+    def lines(self) -> Iterator[Hashable]:
+        for routine in self.routines:
+            yield len(routine.operations)
+            if not routine.is_kernel:
+                yield self._of(routine.parameters), self._of(routine.results), routine.function.directives
+            yield from map(self._of_operation, routine.operations)
+
+    def _of_operation(self, operation: Operation) -> Hashable:
+        if operation.opcode == "call" and any(isinstance(operand, Register) for operand in operation.operands):
+            self._reach_all_functions()
+        return operation.spelling, self._of(operation.guard), self._of(operation.operands)
+
+    def _reach_all_functions(self) -> None:
+        """A pointer may come from the host, or from another kernel."""
+        functions = self._program.functions
+        self._reach(*(name for name in self._program.routines if functions[name].kind != "entry"))
+
+    def _reach(self, *names: str) -> None:
+        routines = self._program.routines
+        self.routines += [routines[name] for name in names if name in routines and routines[name] not in self.routines]
+
+    def _of(self, part: object) -> Hashable:
+        match part:
+            case Register():
+                return self._numbers.setdefault(part, len(self._numbers)), part.type
+            case Variable():
+                return self._of_variable(part)
+            case Target():
+                return Target, part.position
+            case Callee():
+                return self._of_callee(part)
+            case tuple():
+                return tuple(map(self._of, part))
+            case tree.Name(name) if name in self._program.variables:
+                return self._of_variable(self._program.variables[name])
+            case tree.Name(name) if name in self._program.functions:
+                return self._of_callee(Callee(name, self._program.functions[name]))
+            case Special() | tree.Integer() | tree.Float():
+                return part
+            case _ if is_dataclass(part):
+                return type(part), *(self._of(getattr(part, field.name)) for field in fields(part))
+        return part
+
+    def _of_variable(self, variable: Variable) -> Hashable:
+        if variable in self._numbers:
+            return Variable, self._numbers[variable]
+        self._numbers[variable] = len(self._numbers)
+        declaration, declarator = variable.declaration, variable.declarator
+        name = variable.name if variable.space in _KNOWN_TO_THE_HOST else self._parameters.get(variable)
+        storage = variable.space, variable.size, variable.alignment, declaration.linkage == "extern"
+        contents = declarator.initialiser and (variable.type, declarator.dimensions, self._of(declarator.initialiser))
+        return name, storage, contents
+
+    def _of_callee(self, callee: Callee) -> Hashable:
+        self._reach(callee.name)
+        if callee.name in self._program.routines:
+            return Callee, self.routines.index(self._program.routines[callee.name])
+        declared = (*callee.function.parameters, *callee.function.results) if callee.function else ()
+        shapes = tuple((each.space, each.type, each.lanes, each.declarators[0].dimensions) for each in declared)
+        return callee.name if callee.name in self._program.functions else None, shapes

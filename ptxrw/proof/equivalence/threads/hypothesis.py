@@ -1,0 +1,161 @@
+"""What is supposed to hold whenever both sides are back at the heads of their loops.
+
+It starts as all that the sketches suggest and that holds on entry, and loses whatever a round does not keep.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ptxrw.proof.equivalence.threads.bounds import COUNT_WIDTH, guessed_invariants
+from ptxrw.proof.equivalence.threads.comparison import Comparison
+from ptxrw.proof.equivalence.threads.contents import VERSION_WIDTH
+from ptxrw.proof.equivalence.threads.footprint import value_at, with_values
+from ptxrw.proof.equivalence.threads.judge import Judge
+from ptxrw.proof.equivalence.threads.partitions import equal_ones, grouped, true_ones
+from ptxrw.proof.equivalence.threads.regions import Region, Unplaced
+from ptxrw.proof.equivalence.threads.sketch import Sketch, substituted
+from ptxrw.proof.equivalence.threads.state import Path, State
+from ptxrw.terms.term import Term, all_of, concat, constant
+
+_NARROWEST_PIECE = 16
+
+
+class Piece(NamedTuple):
+    """Some bits of a sketch's symbol, since one side may pack what the other keeps apart."""
+
+    name: Term
+    low: int
+    width: int
+
+    def of(self, values: Mapping[Term, Term]) -> Term:
+        return values[self.name].bits(self.low, self.width)
+
+
+class Hypothesis:
+    """Each symbol of the sketches has a closed form in `count`, or else its pieces belong to classes of equals."""
+
+    def __init__(
+        self, judge: Judge, comparison: Comparison, sketches: Sequence[Sketch], passes: Sequence[int], path: Path
+    ) -> None:
+        self._judge, self._comparison, self._sketches, self._path = judge, comparison, sketches, path
+        names = judge.world.names
+        self.count = names.symbol(COUNT_WIDTH)
+        self._firsts = {name: first for sketch in sketches for name, first in sketch.firsts.items()}
+        self._unknowns = {name: names.symbol(name.width, name.attribute.origin) for name in self._firsts}
+        self._forms = self._closed_forms(passes)
+        self._classes = self._classes_on_entry()
+        normalise = judge.normaliser(path)
+        pairs = zip(sketches, passes, strict=True)
+        guesses = [guess for sketch, each in pairs for guess in guessed_invariants(sketch, self.count, each, normalise)]
+        self._invariants = self._holding(guesses, self._firsts, constant(0, COUNT_WIDTH), path)
+        self.swept = list(sketches[0].footprint.swept | sketches[1].footprint.swept)
+        self._versions = {region: [names.symbol(VERSION_WIDTH) for _ in sketches] for region in self.swept}
+        self._apart = {region for region in self.swept if region.is_private}
+        self._apart.difference_update(self._equal_regions(self._apart, [each.entry for each in sketches], path))
+
+    def _closed_forms(self, passes: Sequence[int]) -> dict[Term, Term]:
+        """Counters, and what an iteration computes from counters alone and leaves for the next."""
+        forms: dict[Term, Term] = {}
+        echoes: dict[Term, Term] = {}
+        for sketch, each in zip(self._sketches, passes, strict=True):
+            forms.update(sketch.counters_at(self.count * each))
+            before = substituted(sketch.counters_at(self.count * each - 1))
+            computed = (name for name in sketch.nexts if name not in forms)
+            echoes.update(
+                {name: before(sketch.nexts[name]) for name in computed if sketch.rests_on_counters(sketch.nexts[name])}
+            )
+        at_first = substituted({self.count: constant(0, COUNT_WIDTH)})
+        fitting = {name: at_first(form).equals(self._firsts[name]) for name, form in echoes.items()}
+        forms = self._with_twins_shared(forms)
+        return forms | {name: echoes[name] for name in true_ones(self._judge, fitting, self._path)}
+
+    def _with_twins_shared(self, counters: Mapping[Term, Term]) -> dict[Term, Term]:
+        """Counters that start equal and move alike get one term, which spares the solver all that follows from them."""
+        normalise = self._judge.world.normalise
+        alike = grouped(counters, lambda name: normalise(counters[name] - self._firsts[name]))
+        twins = equal_ones(self._judge, alike, self._firsts, self._path)
+        return {name: counters[members[0]] for members in twins for name in members}
+
+    def _classes_on_entry(self) -> list[list[Piece]]:
+        free = [name for name in self._firsts if name not in self._forms]
+        numbers = [name for name in free if name.attribute.origin in (Unplaced.NUMBER, Unplaced.ANYWHERE)]
+        divisible = [name for name in numbers if name.width % _NARROWEST_PIECE == 0]
+        grain = min((name.width for name in divisible), default=0)
+        widths = {name: grain if name in divisible else name.width for name in free}
+        pieces = [Piece(name, low, width) for name, width in widths.items() for low in range(0, name.width, width)]
+        return self._refined(grouped(pieces, lambda piece: piece.width), self._firsts, self._path)
+
+    def _refined(self, classes: list[list[Piece]], values: Mapping[Term, Term], path: Path) -> list[list[Piece]]:
+        return equal_ones(self._judge, classes, {piece: piece.of(values) for each in classes for piece in each}, path)
+
+    def _holding(self, guesses: Sequence[Term], values: Mapping[Term, Term], count: Term, path: Path) -> list[Term]:
+        then = substituted({**values, self.count: count})
+        return true_ones(self._judge, {guess: then(guess) for guess in guesses}, path)
+
+    def _equal_regions(self, regions: set[Region], states: Sequence[State], path: Path) -> list[Region]:
+        claims = {region: self._comparison.equal_region(region, *states) for region in self.swept if region in regions}
+        return true_ones(self._judge, claims, path)
+
+    @property
+    def _values(self) -> dict[Term, Term]:
+        parts: dict[Term, list[tuple[int, Term]]] = {}
+        for members in self._classes:
+            for piece in members:
+                parts.setdefault(piece.name, []).append((piece.low, members[0].of(self._unknowns)))
+        wholes = {
+            name: concat(part for _, part in sorted(each, key=lambda pair: pair[0])) for name, each in parts.items()
+        }
+        return self._forms | wholes
+
+    @property
+    def invariants(self) -> list[Term]:
+        return list(map(substituted(self._values), self._invariants))
+
+    @property
+    def is_first_round(self) -> Term:
+        """Where this holds, the states are those on entry, but for what memory holds."""
+        values = self._values
+        return self.count.equals(0) & all_of(
+            values[name].equals(first)
+            for name, first in self._firsts.items()
+            if name not in self._forms and name.width != VERSION_WIDTH
+        )
+
+    def start(self, side: int) -> State:
+        sketch, values = self._sketches[side], self._values
+        versions = {region: each[side if region in self._apart else 0] for region, each in self._versions.items()}
+        swept_here = {
+            region: version
+            for region, version in versions.items()
+            if region in sketch.footprint.swept or region not in self._apart
+        }
+        located = {location: values[name] for location, name in sketch.symbols.items()}
+        return with_values(sketch.stop.thread, sketch.entry.on(self._path), located, swept_here)
+
+    def weaken(self, backs: Sequence[State], path: Path) -> bool:
+        """Drops what is not shown of the states after a round. Says whether there was any such thing."""
+        before = self._strength
+        nexts = {
+            name: value_at(sketch.stop.thread, back, location)
+            for sketch, back in zip(self._sketches, backs, strict=True)
+            for location, name in sketch.symbols.items()
+        }
+        later = substituted({self.count: self.count + 1})
+        kept = true_ones(
+            self._judge, {name: later(form).equals(nexts[name]) for name, form in self._forms.items()}, path
+        )
+        self._invariants = self._holding(self._invariants, nexts, self.count + 1, path)
+        together = {region for region in self.swept if region.is_private} - self._apart
+        self._apart |= together.difference(self._equal_regions(together, backs, path))
+        if len(kept) < len(self._forms):
+            self._forms = {name: self._forms[name] for name in kept}
+            self._classes = self._classes_on_entry()
+        else:
+            self._classes = self._refined(self._classes, nexts, path)
+        return self._strength != before
+
+    @property
+    def _strength(self) -> tuple[int, ...]:
+        return len(self._forms), len(self._classes), len(self._invariants), len(self._apart)

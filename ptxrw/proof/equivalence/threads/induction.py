@@ -1,0 +1,133 @@
+"""Proves a pair of loops. A round is some iterations of each, and rounds go on while both sides come back.
+
+Afterwards the hypothesis's symbols stand for the last round, in which at least one side has left its loop. So B cannot
+loop for ever unless A does, and a side that is still at its head goes on from there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ptxrw.proof.equivalence.threads.bounds import COUNT_WIDTH
+from ptxrw.proof.equivalence.threads.code import Place
+from ptxrw.proof.equivalence.threads.comparison import Comparison
+from ptxrw.proof.equivalence.threads.coverage import Coverage
+from ptxrw.proof.equivalence.threads.failures import Cause, Failure
+from ptxrw.proof.equivalence.threads.footprint import Cell
+from ptxrw.proof.equivalence.threads.frontier import Frontier
+from ptxrw.proof.equivalence.threads.hypothesis import Hypothesis
+from ptxrw.proof.equivalence.threads.judge import Judge, Mark, implies
+from ptxrw.proof.equivalence.threads.regions import made_since
+from ptxrw.proof.equivalence.threads.sketch import Sketch, substituted
+from ptxrw.proof.equivalence.threads.state import Path, State, beyond, both
+from ptxrw.proof.equivalence.threads.thread import Log
+from ptxrw.proof.equivalence.threads.uniformity import Uniformity
+from ptxrw.terms.term import TRUE, all_of, constant
+
+
+class Induction:
+    def __init__(
+        self, judge: Judge, comparison: Comparison, sketches: Sequence[Sketch], passes: Sequence[int], path: Path
+    ) -> None:
+        self._judge, self._comparison = judge, comparison
+        self._sketches, self._passes, self._path = sketches, passes, path
+        self._place = sketches[1].stop.where
+        self._note_first_iteration()
+        self._before = judge.world.names.count
+        self._hypothesis = Hypothesis(judge, comparison, sketches, passes, path)
+
+    def _note_first_iteration(self) -> None:
+        """B may load ahead of its loop what A loads in the first iteration."""
+        sketch, log = self._sketches[0], Log()
+        sketch.stop.frontier.around(sketch.stop.place, sketch.entry.on(self._path), 1, log).first_stop()
+        self._judge.logs[0].touches += [touch for touch in log.touches if not touch.region.is_private]
+
+    def prove(
+        self, run: Callable[[Frontier, Frontier], None], uniformity: Uniformity
+    ) -> list[dict[Place, list[State]]]:
+        """Gives the states in which the last round leaves each side."""
+        judge, hypothesis = self._judge, self._hypothesis
+        public = [region for region in hypothesis.swept if not region.is_private]
+        entries = [sketch.entry for sketch in self._sketches]
+        judge.require(self._comparison.equal_memory(entries[0], entries[1], self._place, public), self._path)
+        judge.loops.append(self._before)
+        uniformity.counts.add(hypothesis.count)
+        mark = judge.mark()
+        while True:
+            frontiers, backs = self._round(run)
+            again = both(backs[0].path, backs[1].path) if len(backs) == 2 else None
+            if again is None or not hypothesis.weaken(backs, again):
+                break
+            judge.go_back(mark)
+        if again is not None:
+            judge.require(self._comparison.equal_memory(backs[0], backs[1], self._place, public), again)
+            self._check_accesses(mark, again)
+            judge.assume(~all_of(again))
+            if uniformity.varies(all_of(beyond(again, self._path))):
+                uniformity.counts.remove(hypothesis.count)
+        judge.loops.pop()
+        return [self._possible_states(frontier, side) for side, frontier in enumerate(frontiers)]
+
+    def _round(self, run: Callable[[Frontier, Frontier], None]) -> tuple[list[Frontier], list[State]]:
+        hypothesis = self._hypothesis
+        on_entry = substituted({hypothesis.count: constant(0, COUNT_WIDTH)})
+        for invariant in hypothesis.invariants:
+            # Where the loops are not entered the count is free, and so may be zero.
+            self._judge.assume(invariant if on_entry(invariant) is TRUE else implies(self._path, invariant))
+        self._judge.first_iterations.append(hypothesis.is_first_round)
+        starts = [hypothesis.start(side) for side in range(2)]
+        frontiers = [
+            sketch.stop.frontier.around(sketch.stop.place, start.on(start.path), passes)
+            for sketch, start, passes in zip(self._sketches, starts, self._passes, strict=True)
+        ]
+        run(*frontiers)
+        backs = []
+        for sketch, start, frontier in zip(self._sketches, starts, frontiers, strict=True):
+            if (back := frontier.take(sketch.stop.place)) is not None:
+                self._check_footprint(sketch, start, back)
+                frontier.put(sketch.stop.place, back)
+                backs.append(back)
+        return frontiers, backs
+
+    def _check_footprint(self, sketch: Sketch, start: State, back: State) -> None:
+        """The hypothesis takes all that the sketch did not see change to stay as it is."""
+        swept = [
+            region for region in self._hypothesis.swept if not region.is_private or region in sketch.footprint.swept
+        ]
+        for change in sketch.footprint.changes(start, back, self._before):
+            whole = change.region if isinstance(change, Cell) else change
+            if change not in sketch.symbols and whole not in swept:
+                raise Failure(Cause.OUT_OF_STEP, f"it is not known how this loop changes {whole}", sketch.stop.where)
+
+    def _check_accesses(self, mark: Mark, again: Path) -> None:
+        """Those of the last round are checked later. So is one at a fixed address, which A may make after its loop."""
+        judge = self._judge
+        touches = judge.logs[1].touches
+        coverage = Coverage(judge.world, judge.logs[0].touches, self._sketches[1].stop.thread.side)
+        duties = []
+        for touch in touches[mark.lengths[1][0] :]:
+            owed = list(coverage.duties(touch))
+            is_fixed = not made_since(self._before, touch.offset.term, touch.epoch)
+            if is_fixed and not judge.holds(all_of(duty.claim for duty in owed), again):
+                steady = (literal for literal in touch.path if not made_since(self._before, literal))
+                touches.append(replace(touch, path=tuple(steady)))
+            else:
+                duties += owed
+        judge.require(duties, again)
+
+    def _possible_states(self, frontier: Frontier, side: int) -> dict[Place, list[State]]:
+        """What all of them have in their paths is a fact from now on."""
+        head, judge = self._sketches[side].stop.place, self._judge
+        found: dict[Place, list[State]] = {}
+        for place, states in frontier.waiting.items():
+            is_doubtful = place == head or self._passes[side] > 1
+            if possible := [state for state in states if not (is_doubtful and judge.is_impossible(state.path))]:
+                found[place] = possible
+        states = [state for each in found.values() for state in each]
+        common = tuple(each for each in states[0].path if all(each in state.path for state in states)) if states else ()
+        settled = beyond(common, self._path)
+        judge.assume(implies(self._path, all_of(settled)))
+        for state in states:
+            state.path = beyond(state.path, settled)
+        return found

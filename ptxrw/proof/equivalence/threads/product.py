@@ -1,0 +1,231 @@
+"""Keeps the two sides in step: pairs their events and their loops, and unrolls where that is the better way."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import islice, product
+
+from ptxrw.proof.equivalence.threads.bounds import matching_passes
+from ptxrw.proof.equivalence.threads.code import FINISHED, TRAPPED
+from ptxrw.proof.equivalence.threads.comparison import Comparison
+from ptxrw.proof.equivalence.threads.coverage import Coverage
+from ptxrw.proof.equivalence.threads.failures import Cause, Failure
+from ptxrw.proof.equivalence.threads.frontier import Frontier, Stop
+from ptxrw.proof.equivalence.threads.induction import Induction
+from ptxrw.proof.equivalence.threads.judge import Duty, Judge
+from ptxrw.proof.equivalence.threads.sketch import Sketch
+from ptxrw.proof.equivalence.threads.state import Path, beyond, both
+from ptxrw.proof.equivalence.threads.thread import Thread
+from ptxrw.proof.equivalence.threads.uniformity import Uniformity
+from ptxrw.terms.term import FALSE, Term, all_of
+
+_MOST_PASSES_ALONE = 1024  # of a loop with a constant bound that has no partner
+_MOST_PASSES_ON_TRIAL = 4  # of one whose bound only the solver can tell
+_STOPS_SEARCHED = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Tactic:
+    unrolls: int = 16  # a loop is unrolled if it has at most so many iterations
+    peels: tuple[int, int] = (0, 0)  # the iterations that each side runs alone before two loops are paired
+    matches_strides: bool = True
+    cut_off: int | None = None  # unrolls every loop so often and disregards the rest, which proves nothing
+    trusts_divisors: bool = False
+
+    @property
+    def is_fit_for_candidates(self) -> bool:
+        """The others are long shots, whose failures say little about the kernels."""
+        return self == Tactic(cut_off=self.cut_off, trusts_divisors=self.trusts_divisors)
+
+
+class Product:
+    def __init__(self, judge: Judge, threads: tuple[Thread, Thread], tactic: Tactic) -> None:
+        self._judge, self._threads, self._tactic = judge, threads, tactic
+        self._comparison = Comparison(judge, threads)
+        self._uniformity = Uniformity(judge.world.normalise)
+        self._sketches: dict[Stop, Sketch] = {}
+        self._slack = 0  # the most iterations that a round has taken: so many may be left over
+        self.has_met_a_loop = False
+        self.cut_at: str | None = None
+
+    def prove(self, arguments: Sequence[Term]) -> None:
+        judge = self._judge
+        frontiers = [
+            Frontier(thread, log, judge.deadline) for thread, log in zip(self._threads, judge.logs, strict=True)
+        ]
+        for frontier in frontiers:
+            frontier.put(*frontier.thread.start(arguments))
+        self._run(*frontiers)
+        second = self._threads[1].side
+        self._rule_out_traps(frontiers[1])
+        ours, theirs = (frontier.take(FINISHED) for frontier in frontiers)
+        end = second.place(second.kernel.operations[-1].line) if second.kernel.operations else second.place(1)
+        if ours is not None and theirs is not None:
+            judge.require(self._comparison.equal_memory(ours, theirs, end), both(ours.path, theirs.path))
+        elif self.cut_at is None:
+            raise Failure(Cause.UNSUPPORTED, "A never ends without a fault", None)
+        coverage = Coverage(judge.world, judge.logs[0].touches, second)
+        judge.require((duty for touch in judge.logs[1].touches for duty in coverage.duties(touch)), ())
+        self._uniformity.check_promises(judge.logs, second)
+
+    def _rule_out_traps(self, second: Frontier) -> None:
+        side = second.thread.side
+        traps = (
+            each.line for routine in (side.kernel,) for each in routine.operations if each.opcode in ("trap", "call")
+        )
+        place = side.place(next(traps, 1))
+        duties = [
+            Duty(~all_of(state.path), "B traps where A does not", place) for state in second.waiting.get(TRAPPED, ())
+        ]
+        self._judge.require(duties, ())
+
+    def _run(self, first: Frontier, second: Frontier) -> None:
+        while True:
+            stops = [stop for frontier in (first, second) if (stop := frontier.first_stop()) is not None]
+            self._excuse_traps(first)
+            if not stops:
+                return
+            if not (
+                self._unroll(stops)
+                or self._pair(stops)
+                or self._drop(stops)
+                or self._pair_others(first, second)
+                or self._peel(stops)
+            ):
+                self._rule_out_traps(second)
+                self._give_up(stops[-1])
+
+    def _excuse_traps(self, first: Frontier) -> None:
+        for state in first.waiting.pop(TRAPPED, ()):
+            self._judge.assume(~all_of(state.path))
+
+    def _sketch(self, stop: Stop) -> Sketch:
+        self.has_met_a_loop = True
+        if stop not in self._sketches:
+            self._sketches = dict(list(self._sketches.items())[-_STOPS_SEARCHED:])
+            self._sketches[stop] = Sketch(stop, self._tactic.unrolls)
+        return self._sketches[stop]
+
+    def _unroll(self, stops: Sequence[Stop]) -> bool:
+        loops, tactic = [stop for stop in stops if stop.is_loop], self._tactic
+        if tactic.cut_off is not None:
+            for stop in loops:
+                self._unroll_or_cut(stop, tactic.cut_off)
+            return bool(loops)
+        fresh = [stop for stop in loops if not stop.visit.passes_granted and not stop.visit.partners]
+        is_short = any(self._sketch(stop).passes_needed(tactic.unrolls) for stop in fresh)
+        limit = _MOST_PASSES_ALONE if len(stops) == 1 else tactic.unrolls * (tactic.unrolls if is_short else 1)
+        counted = {stop: passes for stop in fresh if (passes := self._sketch(stop).passes_needed(limit))}
+        for stop in () if counted else loops:
+            if self._is_left_over(stop) or (len(loops) == 2 and stop in fresh and self._peels(stop)):
+                counted[stop] = 1
+        for stop, passes in counted.items():
+            if stop.visit.passes_granted and self._judge.is_impossible(stop.state.path):
+                stop.leave()
+            else:
+                stop.unroll(passes)
+        return bool(counted)
+
+    def _peels(self, stop: Stop) -> int:
+        return self._tactic.peels[self._threads.index(stop.thread)]
+
+    def _is_left_over(self, stop: Stop) -> bool:
+        """Whether the loop has less than a round to go, as an unrolled loop's tail has."""
+        if not self._slack or stop.visit.passes_granted > self._slack:
+            return False
+        sketch = self._sketch(stop)
+        rounds = list(islice(sketch.goes_round(sketch.again), self._slack))
+        return self._judge.holds(~all_of(rounds), stop.state.path)
+
+    def _unroll_or_cut(self, stop: Stop, passes: int) -> None:
+        if not stop.visit.passes_granted:
+            stop.unroll(self._sketch(stop).passes_needed(self._tactic.unrolls) or passes)
+        else:
+            self.cut_at = self.cut_at or stop.where
+            self._judge.assume(~all_of(stop.leave().path))
+
+    def _drop(self, stops: Sequence[Stop]) -> bool:
+        impossible = [stop for stop in stops if self._judge.is_impossible(stop.state.path)]
+        for stop in impossible:
+            stop.leave()
+        return bool(impossible)
+
+    def _pair_others(self, first: Frontier, second: Frontier) -> bool:
+        """The sides may lay out the arms of a branch in different orders."""
+        ours, theirs = (list(islice(frontier.stops(), _STOPS_SEARCHED)) for frontier in (first, second))
+        self._excuse_traps(first)
+        return any(map(self._pair, islice(product(ours, theirs), 1, None)))
+
+    def _peel(self, stops: Sequence[Stop]) -> bool:
+        for stop in stops:
+            if stop.is_loop:
+                passes = self._sketch(stop).passes_needed(_MOST_PASSES_ALONE) or 1
+                if stop.visit.passes_granted < max(_MOST_PASSES_ON_TRIAL, self._slack) and self._tactic.cut_off is None:
+                    stop.unroll(passes)
+                    return True
+        return False
+
+    def _give_up(self, stop: Stop) -> None:
+        what = "loop" if stop.is_loop else stop.event.operation.spelling
+        other = "B" if stop.thread is self._threads[0] else "A"
+        reason = f"{other} has nothing that lines up with this {what}"
+        self._judge.require([Duty(FALSE, reason, stop.where)], stop.state.path, Cause.OUT_OF_STEP)
+        stop.leave()
+
+    def _pair(self, stops: Sequence[Stop]) -> bool:
+        if (
+            len(stops) < 2
+            or not _can_pair(stops[0], stops[1])
+            or (stops[0].is_loop and self._tactic.cut_off is not None)
+        ):
+            return False
+        path = both(stops[0].state.path, stops[1].state.path)
+        extras = [beyond(path, stop.state.path) for stop in stops]
+        is_whole = [
+            self._judge.holds(all_of(extra), stop.state.path) for stop, extra in zip(stops, extras, strict=True)
+        ]
+        if not all(is_whole) and self._judge.is_impossible(path):
+            return False
+        for stop, extra, whole in zip(stops, extras, is_whole, strict=True):
+            state = stop.leave()
+            if not whole:
+                stop.frontier.put(stop.place, state.on((*state.path, ~all_of(extra))))
+        implied = [extra if whole else () for extra, whole in zip(extras, is_whole, strict=True)]
+        (self._pair_loops if stops[0].is_loop else self._pair_events)(stops, path, implied)
+        return True
+
+    def _pair_events(self, stops: Sequence[Stop], path: Path, implied: Sequence[Path]) -> None:
+        ours, theirs = stops
+        event, place = theirs.event, theirs.where
+        if event.is_convergent:
+            self._uniformity.check_meeting(ours, theirs)
+        operands = dict.fromkeys(zip(ours.event.operands, event.operands, strict=True))
+        claim = all_of(self._comparison.equal_values(*pair) for pair in operands)
+        duties = [Duty(claim, f"{event.operation.spelling} is given other operands in B than in A", place)]
+        if event.orders_memory:
+            duties += self._comparison.equal_memory(ours.state, theirs.state, place)
+        self._judge.require(duties, path)
+        results: dict[Hashable, Term] = {}
+        for stop, known in zip(stops, implied, strict=True):
+            stop.state.path = beyond(both(stop.state.path, path), known)
+            stop.frontier.arrive(*stop.event.completed(stop.state, results))
+
+    def _pair_loops(self, stops: Sequence[Stop], path: Path, implied: Sequence[Path]) -> None:
+        sketches = [self._sketch(stop) for stop in stops]
+        passes = matching_passes(*sketches) if self._tactic.matches_strides else (1, 1)
+        slack, self._slack = self._slack, 0
+        outcomes = Induction(self._judge, self._comparison, sketches, passes, path).prove(self._run, self._uniformity)
+        self._slack = max(slack, *passes)
+        for stop, other, waiting, known in zip(stops, stops[::-1], outcomes, implied, strict=True):
+            stop.visit.partners.add(other.place)
+            for place, states in waiting.items():
+                for state in states:
+                    state.path = beyond(state.path, known)
+                    (stop.frontier.put if place <= stop.place else stop.frontier.arrive)(place, state)
+
+
+def _can_pair(ours: Stop, theirs: Stop) -> bool:
+    if ours.is_loop and theirs.is_loop:
+        return theirs.place not in ours.visit.partners or ours.place not in theirs.visit.partners
+    return not ours.is_loop and not theirs.is_loop and ours.event.shape == theirs.event.shape
