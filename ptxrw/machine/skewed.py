@@ -20,7 +20,7 @@ from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.evaluation import Lanes, lanes_of
 from ptxrw.terms.floats import TF32, Format
 from ptxrw.terms.floats.cores import Approximation, Arithmetic
-from ptxrw.terms.floats.lanes import Floats, decode, encode
+from ptxrw.terms.floats.lanes import decode, encode
 from ptxrw.terms.functions import Function
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term, apply
@@ -109,7 +109,7 @@ class _Moved(Function):
             return bits
         return min(bits, _GOOD_BITS.get(self.inner.operation, _GOOD_BITS["lg2"]))
 
-    def _scale(self, operands: Sequence[Lanes], value: Floats, form: Format) -> Floats:
+    def _scale(self, operands: Sequence[Lanes], value: Lanes, form: Format) -> Lanes:
         """What the error is relative to. For a sum that is the size of its parts, which may cancel."""
         inner = self.inner
         if isinstance(inner, Approximation):

@@ -37,7 +37,7 @@ class Survey:
         return max(self.kinds, key=list(Kind).index)
 
     def __str__(self) -> str:
-        elements = f"{self.count:,} element{'s differ' if self.count > 1 else ' differs'}"
+        elements = f"{self.count:,} element{'s' * (self.count > 1)} differed"
         if self.kind is Kind.VALUE:
             return elements
         if self.kind is Kind.ROUNDING:

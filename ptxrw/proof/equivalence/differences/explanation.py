@@ -30,9 +30,7 @@ class Explanation:
 
     def of_fault(self, fault: Fault) -> Counterexample:
         self._details |= {"cause": "fault", "fault": {"kind": str(fault.kind), "line": fault.line}}
-        self._lines.append(
-            f"{self._sides[1].place(fault.line)}: {fault.culprit} {_quoted(self._sides[1], fault.operation)}: {fault.message}"
-        )
+        self._lines.append(f"at {_cited(self._sides[1], fault.operation)}, {fault.culprit}: {fault.message}")
         return self._finished(f"B ends in a fault ({fault.kind}) on an input on which A does not")
 
     def of_memory(self, cell: Cell, survey: Survey) -> Counterexample:
@@ -46,7 +44,7 @@ class Explanation:
         }
         self._name_stores(cell)
         self._name_parting(cell)
-        self._lines.append(f"on the input that was first tried, {survey}")
+        self._lines.append(f"before the input was made small, {survey}")
         return self._finished(f"A leaves {shown[0]} in {cell}, and B leaves {shown[1]}")
 
     def _name_stores(self, cell: Cell) -> None:
@@ -130,7 +128,7 @@ def _input_of(launch: Launch) -> Iterator[str]:
 
 def _contents(name: str, buffer: Buffer, launch: Launch) -> Iterator[str]:
     if buffer.repeated != (0,):
-        yield f"{name} is {f'random (seed {launch.seed}, {launch.random})' if buffer.is_free else 'as in the launch file'}"
+        yield f"{name} is random (seed {launch.seed}, {launch.random})" if buffer.is_free else f"{name} is as given"
         return
     elements = [
         (patch.index + step, bits) for patch in buffer.patches for step, bits in enumerate(patch.elements) if bits

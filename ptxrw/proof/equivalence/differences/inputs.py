@@ -28,6 +28,16 @@ def changed(candidate: Candidate, change: Callable[[Launch], Launch]) -> Candida
     return Candidate(change(candidate.first), change(candidate.second))
 
 
+def on_both_sides(problem: Problem, launch: Launch) -> Candidate:
+    """The input of a launch of A, with B in its own shape."""
+    other = problem.second.launch or replace(launch, kernel=problem.second.kernel.name)
+    blocks = launch.only_blocks if problem.has_one_shape else other.only_blocks
+    other = replace(other, args=(*launch.args, *other.args[len(launch.args) :]), globals=launch.globals)
+    if len(launch.args) > len(parameters_of(problem.second.kernel)):  # unused, so B's list ends before them
+        other = replace(other, args=other.args[: len(parameters_of(problem.second.kernel))])
+    return Candidate(launch, replace(other, only_blocks=blocks, seed=launch.seed, random=launch.random))
+
+
 def thread_count(launch: Launch) -> int:
     """Of the blocks that run."""
     return launch.block.volume * (launch.grid.volume if launch.only_blocks is None else len(launch.only_blocks))

@@ -18,12 +18,12 @@ from ptxrw.isa.program import Operation
 from ptxrw.isa.steps import WARP_SIZE
 from ptxrw.isa.types import Kind
 from ptxrw.machine.domain import spread
+from ptxrw.machine.faults import ThreadId
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.observer import Observer, Touch
 from ptxrw.machine.threads import Indices
 from ptxrw.proof.equivalence.differences.endings import Cell
 from ptxrw.proof.equivalence.differences.writers import lane_of
-from ptxrw.machine.faults import ThreadId
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.operators import mask
 

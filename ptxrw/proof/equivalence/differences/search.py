@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import islice
 
 from ptxrw.errors import InputError, OutOfTimeError, UndecidedError
-from ptxrw.launch import Buffer, Dimensions, Launch
+from ptxrw.launch import AnyValue, Buffer, Dimensions, Launch
 from ptxrw.machine.guessing import candidate_launches, ramp, with_buffers
 from ptxrw.machine.kernels import check_shape, parameters_of
 from ptxrw.proof.equivalence.differences.endings import Ending, mismatches, outputs_of, runners_of
-from ptxrw.proof.equivalence.differences.inputs import Admission, changed, some_blocks, thread_count
+from ptxrw.proof.equivalence.differences.inputs import Admission, changed, on_both_sides, some_blocks, thread_count
 from ptxrw.proof.equivalence.differences.races import race_in
 from ptxrw.proof.equivalence.problem import Answer, Candidate, Problem
 
-_SECONDS = 0.35  # of CPU time, after which no further input is begun if one has run to its end
-_MOST_SECONDS = 3
+_SECONDS = 0.3  # of CPU time, after which no further input is begun if one has run to its end
+_SECONDS_IN_VAIN = 1.5  # and if none has
 _MOST_CANDIDATES = 3
+_GOOD_GUESSES = 3
 _RUN_IN_FULL = 1 << 14  # threads
 _MOST_THREADS = 1 << 21
-_GUESSED_STEP_LIMIT = 20_000
+_GUESSED_STEP_LIMIT = 10_000
 _SIZE_STEP = 64  # bytes, to which a fitted buffer is rounded up
-_DRAWS = (("moderate", 0), ("edges", 1), ("edges", 2), ("moderate", 3))
 
 
 def search_by_running(problem: Problem) -> Iterator[Answer]:
     """What cannot be run is left to the proofs without a word."""
-    try:
-        yield from islice(_Search(problem).answers(), _MOST_CANDIDATES)
-    except OutOfTimeError:
-        raise
-    except UndecidedError:
-        return
+    return islice(_Search(problem).answers(), _MOST_CANDIDATES)
 
 
 class _Search:
@@ -41,62 +36,62 @@ class _Search:
         self._problem = problem
         self._admission = Admission(problem)
         self._start = time.process_time()
-        self._has_run = False
+        self._good_runs = 0
 
     def answers(self) -> Iterator[Answer]:
-        problem = self._problem
-        for candidate in self._given() if problem.is_launched else self._guessed():
-            if time.process_time() - self._start > (_SECONDS if self._has_run else _MOST_SECONDS):
+        launch = self._problem.first.launch
+        wanted = 1 if launch else _GOOD_GUESSES
+        for template in self._given(launch) if launch else self._guesses():
+            before = self._good_runs
+            for candidate in self._draws(template):
+                is_late = time.process_time() - self._start > (_SECONDS if self._good_runs else _SECONDS_IN_VAIN)
+                if is_late or not (yield from self._tried(candidate)):
+                    break
+                self._good_runs += 1
+            wanted -= self._good_runs > before
+            if not wanted:
                 return
-            first, second = runners_of(problem, candidate)
-            if not problem.is_launched:
-                first, second = (replace(each, step_limit=_GUESSED_STEP_LIMIT) for each in (first, second))
-            if (expected := first.run()).fault:
-                continue
-            if problem.is_launched and not self._has_run and (race := race_in(first, is_given=True)):
-                yield race
-                return
-            self._has_run |= problem.is_launched or any(each.written for each in expected.grid.memory.extents.values())
-            actual = second.run()
-            if actual.fault or mismatches(expected, actual, outputs_of(problem, candidate.first)):
-                yield candidate if problem.is_launched else _fitted(candidate, expected, actual)
 
-    def _given(self) -> Iterator[Candidate]:
-        first, second = (side.launch for side in self._problem.sides)
-        assert first is not None and second is not None
-        whole = Candidate(first, second)
-        threads = max(thread_count(first), thread_count(second))
+    def _tried(self, candidate: Candidate) -> Generator[Answer, None, bool]:
+        """Returns whether A has run to its end and has stored something."""
+        problem = self._problem
+        first, second = runners_of(problem, candidate)
+        if not problem.is_launched:
+            first, second = (replace(each, step_limit=_GUESSED_STEP_LIMIT) for each in (first, second))
+        try:
+            if (expected := first.run()).fault:
+                return False
+            race = race_in(first, is_given=True) if problem.is_launched and not self._good_runs else None
+            actual = second.run()
+        except OutOfTimeError:
+            raise
+        except UndecidedError:
+            return False
+        if race:
+            yield race
+        elif actual.fault or mismatches(expected, actual, outputs_of(problem, candidate.first)):
+            yield candidate if problem.is_launched else _fitted(candidate, expected, actual)
+        return problem.is_launched or any(extent.written for extent in expected.grid.memory.extents.values())
+
+    def _draws(self, template: Launch) -> Iterator[Candidate]:
+        """Moderate contents, then some with edge values among them."""
+        parts = [part for _, _, part in template.fields()]
+        is_open = any(isinstance(part, AnyValue) or (isinstance(part, Buffer) and part.is_free) for part in parts)
+        others = [replace(template, random="edges", seed=template.seed + step) for step in (1, 2) if is_open]
+        for launch in filter(None, map(self._admission.conformed, [template, *others])):
+            yield on_both_sides(self._problem, launch)
+
+    def _given(self, launch: Launch) -> Iterator[Launch]:
+        """If A faults on random contents, they may be indices."""
+        threads = max(thread_count(side.launch) for side in self._problem.sides if side.launch)
         if threads > _RUN_IN_FULL and self._problem.has_one_shape:
-            whole = changed(whole, some_blocks)
+            launch = some_blocks(launch)
         elif threads > _MOST_THREADS:
             return
-        tamed = with_buffers(whole.first, lambda name, buffer: ramp(buffer))
-        for template in (whole.first, tamed):
-            for launch in _draws(template):
-                if launch := self._admission.conformed(launch):
-                    inputs = {
-                        "args": launch.args,
-                        "globals": launch.globals,
-                        "seed": launch.seed,
-                        "random": launch.random,
-                    }
-                    yield Candidate(launch, replace(whole.second, **inputs))
-            if self._has_run:
-                return
+        yield from dict.fromkeys([launch, with_buffers(launch, lambda name, buffer: ramp(buffer))])
 
-    def _guessed(self) -> Iterator[Candidate]:
-        """Each guess is varied only if it runs. The kernel that asks more of a launch leads."""
-        for guess in self._common_guesses():
-            for number, launch in enumerate(_draws(guess)):
-                self._has_run, had_run = False, self._has_run
-                has_time = not had_run or time.process_time() - self._start < _SECONDS
-                if has_time:
-                    yield Candidate(launch, replace(launch, kernel=self._problem.second.kernel.name))
-                is_good, self._has_run = self._has_run, self._has_run or had_run
-                if not is_good or (had_run and number == 0):
-                    break
-
-    def _common_guesses(self) -> Iterator[Launch]:
+    def _guesses(self) -> Iterator[Launch]:
+        """Also with one block, for kernels that take no notice of their block's index."""
         first, second = (side.kernel for side in self._problem.sides)
         count = min(len(parameters_of(first)), len(parameters_of(second)))
         for own, other in zip(candidate_launches(first), candidate_launches(second), strict=False):
@@ -106,13 +101,9 @@ class _Search:
                 theirs if isinstance(theirs, Buffer) and not isinstance(ours, Buffer) else ours
                 for ours, theirs in pairs
             )
-            shapes = (self._admission.conformed(replace(each, args=args, kernel=first.name)) for each in (own, other))
-            if launch := next((each for each in shapes if each and self._suits_both(each)), None):
-                yield launch
-                if launch.grid == Dimensions(2) and (
-                    single := self._admission.conformed(replace(launch, grid=Dimensions(1)))
-                ):
-                    yield single
+            shapes = [replace(each, args=args, kernel=first.name) for each in (own, other)]
+            for launches in (shapes, [replace(each, grid=Dimensions(1)) for each in shapes]):
+                yield from islice(filter(self._suits_both, filter(None, map(self._admission.conformed, launches))), 1)
 
     def _suits_both(self, launch: Launch) -> bool:
         try:
@@ -121,12 +112,6 @@ class _Search:
         except InputError:
             return False
         return thread_count(launch) <= _RUN_IN_FULL
-
-
-def _draws(launch: Launch) -> Iterator[Launch]:
-    yield launch
-    for kind, step in _DRAWS[1:]:
-        yield replace(launch, random="edges" if kind == "edges" else "moderate", seed=launch.seed + step)
 
 
 def _fitted(candidate: Candidate, *endings: Ending) -> Candidate:

@@ -46,7 +46,7 @@ class Shrinker:
         if fault := self._best.second.plain.fault:
             return [None, fault.culprit]
         assert self._cell is not None
-        return [writer and writer.thread for writer in self._best.writers(self._cell)]
+        return [writer.thread if writer else None for writer in self._best.writers(self._cell)]
 
     def _attempt(self, candidate: Candidate) -> bool:
         if candidate == self._best.candidate:

@@ -11,19 +11,16 @@ from ptxrw.launch.parameters import Filled, Free, fill_globals, fill_parameters
 from ptxrw.machine.guessing import with_buffers
 from ptxrw.machine.kernels import parameters_of, settable_variables, slots_of
 from ptxrw.machine.symbolic.inputs import Choice, Elements
-from ptxrw.proof.equivalence.problem import Candidate, Side
+from ptxrw.proof.equivalence.differences.inputs import on_both_sides
+from ptxrw.proof.equivalence.problem import Candidate, Problem, Side
 from ptxrw.proof.model import Model
 from ptxrw.terms.term import symbol
 
 
-def candidate_of(model: Model, first: Side, second: Side) -> Candidate:
-    assert first.launch is not None
-    assert second.launch is not None
-    launch = _with_contents(model, _with_scalars(model, first, first.launch))
-    return Candidate(
-        launch,
-        replace(second.launch, args=(*launch.args, *second.launch.args[len(launch.args) :]), globals=launch.globals),
-    )
+def candidate_of(model: Model, problem: Problem) -> Candidate:
+    side = problem.first
+    assert side.launch is not None
+    return on_both_sides(problem, _with_contents(model, _with_scalars(model, side, side.launch)))
 
 
 def _with_contents(model: Model, launch: Launch) -> Launch:

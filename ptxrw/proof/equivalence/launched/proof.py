@@ -13,13 +13,13 @@ from ptxrw.machine.symbolic.grid import SymbolicGrid
 from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT
 from ptxrw.machine.symbolic.ledger import RaceError
 from ptxrw.machine.symbolic.storage import TermBytes
+from ptxrw.machine.symbolic.symmetry import representatives
 from ptxrw.machine.symbolic.values import as_term
 from ptxrw.proof.equivalence.differences.endings import Cell, Output, outputs_of, placed, region_of
 from ptxrw.proof.equivalence.differences.inputs import thread_count
 from ptxrw.proof.equivalence.launched.conflicts import as_doubt, as_race
 from ptxrw.proof.equivalence.launched.facts import Facts
 from ptxrw.proof.equivalence.launched.models import candidate_of
-from ptxrw.proof.equivalence.launched.symmetry import representatives
 from ptxrw.proof.equivalence.problem import Answer, Equivalent, Problem, Side, Undecided
 from ptxrw.proof.outcomes import Proved, Refuted, Unknown
 from ptxrw.terms.operators import Operator
@@ -148,7 +148,7 @@ class _Proof:
 
     def _answer_to(self, outcome: Refuted | Unknown, claim: str, place: str | None = None) -> Answer:
         if isinstance(outcome, Refuted):
-            return candidate_of(outcome.model, *self._problem.sides)
+            return candidate_of(outcome.model, self._problem)
         return Undecided(f"it is not proved that {claim}: {outcome.reason}", place)
 
 

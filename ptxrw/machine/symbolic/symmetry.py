@@ -17,9 +17,9 @@ def representatives(claims: Iterable[Term], facts: Sequence[Term]) -> list[Term]
     kept: dict[Hashable, Term] = {}
     visits = 0
     for claim in claims:
-        shape = _shape_of(claim) if visits < _MOST_VISITS else []
+        shape = shape_of(claim, _MOST_VISITS - visits)
         visits += len(shape)
-        kept.setdefault(tuple(shape) or claim, claim)
+        kept.setdefault(shape, claim)
     return list(kept.values())
 
 
@@ -27,19 +27,21 @@ def _is_element(term: Term) -> bool:
     return term.operator is Operator.UNDEFINED or (is_free_application(term) and term.operands[0].value is not None)
 
 
-def _shape_of(claim: Term) -> list[Hashable]:
-    """Each term with the numbers of its operands, in the order in which they are met. Empty if it cannot be renamed."""
-    numbers, terms = {claim: 0}, [claim]
+def shape_of(root: Term, most_terms: int) -> tuple[Hashable, ...]:
+    """Equal for terms that become each other by renaming. One that is too large has a shape of its own."""
+    numbers, terms = {root: 0}, [root]
     shape: list[Hashable] = []
     for term in terms:
+        if len(shape) >= most_terms:
+            return (*shape, root)
         if _is_element(term):
             shape.append(term.width)
             continue
         if is_free_application(term):  # read at an unknown index, so it may be any of the elements
-            return []
+            return (*shape, root)
         for operand in term.operands:
             if operand not in numbers:
                 numbers[operand] = len(terms)
                 terms.append(operand)
         shape.append((term.operator, term.width, term.attribute, *map(numbers.__getitem__, term.operands)))
-    return shape
+    return tuple(shape)

@@ -1,0 +1,1 @@
+"""Tests the provers with damaged kernels of the corpus: see docs/mutants.md."""
