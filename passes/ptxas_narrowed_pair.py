@@ -1,0 +1,84 @@
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ptxrw.analysis.uses import Uses
+from ptxrw.findings import Category, Severity
+from ptxrw.isa.operands import Register, Vector
+from ptxrw.isa.program import Operation
+from ptxrw.isa.types import lane_type
+from ptxrw.rewrite.known_faults import KnownFault
+from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
+from ptxrw.rewrite.splicing import GUARDED, Template
+from ptxrw.rewrite.surroundings import operations_named, uses
+
+CONSTANT_ADDED = KnownFault(
+    first_seen="12.0.76",
+    last_seen="13.0.88",
+    sound_after="13.1.115",
+    report="https://github.com/triton-lang/triton/issues/11581",
+)
+OTHER_OPERANDS = replace(CONSTANT_ADDED, last_seen="12.2.140", sound_after="12.3.107")
+
+_HALVES = ("low", "high")
+
+
+@rule("ptxas-narrowed-pair", Category.PTXAS)
+def narrowed_pair(subject: Subject) -> Iterator[Diagnosis]:
+    """ptxas narrows a packed 16-bit `add`, `min` or `max` of which one half is used, and loses an operand.
+
+        mov.b32 %r1, 0x00030003;
+        add.s16x2 %r3, %r2, %r1;    // computed as %r2 + 0
+        cvt.u16.u32 %rs1, %r3;      // nothing reads the high half
+
+    It takes a result of which one half alone is read, as a 16-bit value: by `cvt`, by a 16-bit store, or by unpacking
+    with `mov`. A mask or a shift of the whole word is safe. An `add` loses a constant from 12.0 to 13.0. Up to 12.2,
+    so do `min` and `max`, and the high half is wrong with any operands.
+
+    The fix computes the two halves with scalar instructions.
+    """
+    if not CONSTANT_ADDED.concerns(subject):
+        return
+    for operation in operations_named(subject, "add", "min", "max"):
+        if operation.spelling.type.name in ("s16x2", "u16x2") and operation.writes:
+            yield from _diagnoses(subject, operation)
+
+
+def _diagnoses(subject: Subject, operation: Operation) -> Iterator[Diagnosis]:
+    readers = [reader for reader, _ in subject.shared(uses).past_copies(operation, operation.writes[0])]
+    halves = {half for reader in readers for half in _halves_read(subject.shared(uses), reader)}
+    if len(halves) != 1:
+        return
+    (half,) = halves
+    has_constant = any(
+        not isinstance(source, Register) or subject.values.before(operation, source).value is not None
+        for source in operation.operands[1:]
+    )
+    if has_constant or half == "high":
+        fault = CONSTANT_ADDED if has_constant and operation.opcode == "add" else OTHER_OPERANDS
+        lost = "lose its constant" if has_constant else "take the wrong half"
+        message = f"only the {half} half of this `{operation.opcode}` is used, and ptxas can then {lost}."
+        related = ((readers[0], f"this takes the {half} half"),)
+        remedy = Remedy("compute each half apart", (_by_halves(operation).edit_with_operands(subject.source, operation),))
+        yield from fault.diagnoses(subject, Diagnosis(Severity.WARNING, operation, message, related, (remedy,)))
+
+
+def _halves_read(known: Uses, reader: Operation) -> list[str]:
+    match reader.opcode, reader.operands:
+        case "mov", (Vector((_, _) as parts), _):
+            named = zip(_HALVES, parts, strict=True)
+            return [half for half, part in named if isinstance(part, Register) and known.is_read(reader, part)]
+        case (("cvt" | "st"), _) if any(kind.width <= 16 for kind in reader.spelling.types):
+            is_from_word = reader.spelling.types[-1].name == "f32"
+            return list(_HALVES) if is_from_word else ["low"]
+    return list(_HALVES)
+
+
+def _by_halves(operation: Operation) -> Template:
+    kind = lane_type(operation.spelling.type).name
+    lines = ["mov.b32 {%a_low, %a_high}, %1;", "mov.b32 {%b_low, %b_high}, %2;"]
+    for half in _HALVES:
+        lines.append(f"{operation.opcode}.{kind} %a_{half}, %a_{half}, %b_{half};")
+        if "relu" in operation.spelling:
+            lines.append(f"max.s16 %a_{half}, %a_{half}, 0;")
+    temporaries = dict.fromkeys(("%a_low", "%a_high", "%b_low", "%b_high"), 16)
+    return Template((*lines, f"{GUARDED}mov.b32 %0, {{%a_low, %a_high}};"), temporaries)

@@ -1,0 +1,53 @@
+"""A fault of ptxas as data, and what follows from it for one release and one target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ptxrw.findings import Severity
+from ptxrw.isa.legality.floors import Architecture
+from ptxrw.isa.legality.problems import either
+from ptxrw.rewrite.passes import Diagnosis, ModuleSubject
+from ptxrw.toolchain.release import Release
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownFault:
+    """Every release that was tried from `first_seen` to `last_seen` has it. The sound ones are the nearest tried."""
+
+    first_seen: str
+    last_seen: str
+    sound_before: str | None = None
+    sound_after: str | None = None
+    targets: tuple[int, ...] = ()  # with none, every one that has the instructions
+    report: str
+
+    def concerns(self, subject: ModuleSubject) -> bool:
+        """Whether the release is not known to be free of it."""
+        if (release := subject.options.ptxas_release) is None:
+            return False
+        if self.sound_before and release.series <= Release.parse(self.sound_before).series:
+            return False
+        if self.sound_after is None:
+            return True
+        sound = Release.parse(self.sound_after)
+        return release < sound if release.build else release.series < sound.series
+
+    def diagnoses(self, subject: ModuleSubject, sighting: Diagnosis) -> Iterator[Diagnosis]:
+        """The sighting with the evidence added. Where that does not cover this build, it is a note with no fix."""
+        if (release := subject.options.ptxas_release) is None or not self.concerns(subject):
+            return
+        first, last = Release.parse(self.first_seen), Release.parse(self.last_seen)
+        seen = f"Seen with ptxas {first}" + ("" if first == last else f" to {last}")
+        cured = f", not with {self.sound_after}" if self.sound_after else ", and no later release is known to be sound"
+        message = f"{sighting.message} {seen}{cured}: {self.report}"
+        target = Architecture.named(subject.program.target)
+        if self.targets and target is not None and target.number not in self.targets:
+            doubt = f"Only if it is assembled for {either(f'sm_{number}' for number in self.targets)}"
+        elif release.series < first.series or (self.sound_after and release.series > last.series):
+            doubt = f"{release} was not tried"
+        else:
+            yield replace(sighting, message=message)
+            return
+        yield replace(sighting, severity=Severity.NOTE, message=f"{message} ({doubt}.)", remedies=())

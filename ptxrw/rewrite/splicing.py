@@ -1,0 +1,93 @@
+"""Puts new instructions in the place of an old one, with its guard and with names that mean the same there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation, Routine
+from ptxrw.syntax import tree
+from ptxrw.syntax.edits import Edit, replace
+from ptxrw.syntax.source import Source
+from ptxrw.syntax.spelling import format_expression
+
+PLACEHOLDER = re.compile(r"[%$]\w+")
+GUARDED = "@ "
+
+
+@dataclass(frozen=True)
+class Template:
+    """Instructions with placeholders. Those that begin with `GUARDED` take the guard of the one they replace."""
+
+    lines: Sequence[str]
+    temporaries: Mapping[str, int] = field(default_factory=dict)  # placeholders for fresh registers, with their widths
+
+    def edit(self, source: Source, operation: Operation, operands: Mapping[str, str]) -> Edit:
+        condition = operation.instruction.guard
+        guard = "" if condition is None else f"@{format_expression(condition)} "
+        names = {**operands, **{name: _fresh(name, [guard, *operands.values()]) for name in self.temporaries}}
+
+        def filled(line: str) -> str:
+            text = PLACEHOLDER.sub(lambda found: names.get(found[0], found[0]), line.removeprefix(GUARDED))
+            return guard + text if line.startswith(GUARDED) else text
+
+        lines = list(map(filled, self.lines))
+        declarations = [f".reg .{register_type(width)} {names[name]};" for name, width in self.temporaries.items()]
+        return replace(source, operation.instruction, *(["{", *declarations, *lines, "}"] if declarations else lines))
+
+    def edit_with_operands(self, source: Source, operation: Operation) -> Edit:
+        """`%0`, `%1` and so on stand for the operation's own operands."""
+        operands = enumerate(map(format_expression, operation.instruction.operands))
+        return self.edit(source, operation, {f"%{index}": text for index, text in operands})
+
+
+def register_type(width: int) -> str:
+    return "pred" if width == 1 else f"b{width}"
+
+
+def _fresh(placeholder: str, texts: Sequence[str]) -> str:
+    """The braces hide it from all but the instructions inside them, so only their operands can clash."""
+    name = f"%ptxrw_{placeholder[1:]}"
+    while any(name in text for text in texts):
+        name += "_"
+    return name
+
+
+class Visibility:
+    """Where a register can be named: braces end its life, and an inner declaration hides it."""
+
+    def __init__(self, routine: Routine) -> None:
+        self._scope_of: dict[int, tree.Scope] = {}  # by the offset of a statement
+        self._stems: dict[int, set[str]] = {}  # of the names that a scope declares, by its offset
+        self._body = routine.function.body
+        pending = [self._body] if self._body else []
+        while pending:
+            scope = pending.pop()
+            stems = self._stems[scope.start] = set()
+            for statement in scope.statements:
+                self._scope_of[statement.start] = scope
+                match statement:
+                    case tree.Scope():
+                        pending.append(statement)
+                    case tree.Declaration():
+                        stems.update(_stem(declarator.name) for declarator in statement.declarators)
+                    case tree.Label():
+                        stems.add(_stem(statement.name))
+
+    def can_name(self, operation: Operation, register: Register) -> bool:
+        if register in operation.reads:
+            return True
+        if register.declaration is None or register.declaration.start > operation.instruction.start:
+            return False
+        home = self._scope_of.get(register.declaration.start, self._body)
+        scope = self._scope_of.get(operation.instruction.start)
+        while scope is not None and scope is not home and _stem(register.name) not in self._stems[scope.start]:
+            scope = self._scope_of.get(scope.start)
+        return scope is home
+
+
+def _stem(name: str) -> str:
+    """What `%r7`, `%r<9>` and `%r.x` have in common."""
+    return name.partition(".")[0].rstrip("0123456789")

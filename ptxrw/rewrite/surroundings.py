@@ -1,0 +1,31 @@
+"""Analyses that rewriting rules ask for with `subject.shared`."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from ptxrw.analysis.uses import Uses
+from ptxrw.isa.program import Operation
+from ptxrw.rewrite.passes import Subject
+from ptxrw.rewrite.splicing import Visibility
+
+
+def uses(subject: Subject) -> Uses:
+    return Uses(subject.definitions)
+
+
+def visibility(subject: Subject) -> Visibility:
+    return Visibility(subject.routine)
+
+
+def operations_named(subject: Subject, *opcodes: str) -> list[Operation]:
+    """The reachable operations with one of these opcodes, as far as they have a form."""
+    index = subject.shared(_by_opcode)
+    found = [operation for opcode in opcodes for operation in index.get(opcode, ())]
+    return [operation for operation in found if operation.form is not None and subject.flow.is_reachable(operation)]
+
+
+def _by_opcode(subject: Subject) -> Mapping[str, Sequence[Operation]]:
+    index = defaultdict(list)
+    for operation in subject.routine.operations:
+        index[operation.spelling.opcode].append(operation)
+    return index
