@@ -58,7 +58,9 @@ def _diagnoses(subject: Subject, operation: Operation) -> Iterator[Diagnosis]:
         lost = "lose its constant" if has_constant else "take the wrong half"
         message = f"only the {half} half of this `{operation.opcode}` is used, and ptxas can then {lost}."
         related = ((readers[0], f"this takes the {half} half"),)
-        remedy = Remedy("compute each half apart", (_by_halves(operation).edit_with_operands(subject.source, operation),))
+        remedy = Remedy(
+            "compute each half apart", (_by_halves(operation).edit_with_operands(subject.source, operation),)
+        )
         yield from fault.diagnoses(subject, Diagnosis(Severity.WARNING, operation, message, related, (remedy,)))
 
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ptxrw.api.inputs import as_source as as_source
     from ptxrw.api.lint import LintReport as LintReport
     from ptxrw.api.lint import lint as lint
+    from ptxrw.api.prove import ProofReport as ProofReport
+    from ptxrw.api.prove import prove as prove
     from ptxrw.api.rules import explain as explain
     from ptxrw.api.rules import rules as rules
     from ptxrw.api.run import RunError as RunError
@@ -58,6 +60,8 @@ _HOMES = {
     "as_source": "api.inputs",
     "LintReport": "api.lint",
     "lint": "api.lint",
+    "ProofReport": "api.prove",
+    "prove": "api.prove",
     "explain": "api.rules",
     "rules": "api.rules",
     "RunError": "api.run",

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from ptxrw.analysis.definitions import Definition, Definitions
-from ptxrw.isa.operands import Group, Operand, Register, Vector, atoms
+from ptxrw.isa.operands import Operand, Register, Vector, atoms
 from ptxrw.isa.program import Operation
 from ptxrw.syntax.tree import Float, Integer
 
@@ -24,7 +24,8 @@ class Uses:
             for register in dict.fromkeys(operation.reads):
                 self._readers[definitions.before(operation, register), register].append(operation)
         self._showing_through = self._behind(list(self._readers))
-        self.pinned = _pinned(definitions)  # registers that are read where no instruction names them
+        self.asynchronous = _asynchronous_registers(definitions)
+        self.pinned = self.asynchronous | _registers_in(definitions.flow.routine.results)  # read, but not by name
 
     def _behind(self, pending: list[_Content]) -> set[_Content]:
         found: set[_Content] = set()
@@ -58,11 +59,14 @@ class Uses:
                     yield reader, register
 
 
-def _pinned(definitions: Definitions) -> frozenset[Register]:
+def _asynchronous_registers(definitions: Definitions) -> frozenset[Register]:
     starters = (operation for operation in definitions.flow.operations if operation.opcode in _ASYNCHRONOUS_OPCODES)
     vectors = [operand for operation in starters for operand in operation.operands if isinstance(operand, Vector)]
-    held = Group((*vectors, *definitions.flow.routine.results))
-    return frozenset(atom for atom in atoms(held) if isinstance(atom, Register))
+    return _registers_in(vectors)
+
+
+def _registers_in(operands: Sequence[Operand]) -> frozenset[Register]:
+    return frozenset(atom for operand in operands for atom in atoms(operand) if isinstance(atom, Register))
 
 
 def is_copy(operation: Operation) -> bool:

@@ -3,18 +3,20 @@
 import difflib
 import importlib
 import pkgutil
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
-from ptxrw.errors import UsageError
+from ptxrw.cache import PLUG_IN_GROUP
+from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Category
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Rule
+from ptxrw.rewrite.peepholes.loading import LoadedRule
+from ptxrw.rewrite.peepholes.reading import read_text, rules_in
 
-# The package that holds our own passes, and the group of entry points that name other modules of passes.
 PASSES = "ptxrw.passes"
 
 
@@ -22,19 +24,47 @@ def _pass_modules() -> Iterator[ModuleType]:
     package = importlib.import_module(PASSES)
     for module in pkgutil.walk_packages(package.__path__, f"{PASSES}."):
         yield importlib.import_module(module.name)
-    for entry_point in entry_points(group=PASSES):
+    for entry_point in entry_points(group=PLUG_IN_GROUP):
         yield entry_point.load()
 
 
 @cache
-def _installed_rules() -> frozenset[Rule]:
-    return frozenset(value for module in _pass_modules() for value in vars(module).values() if isinstance(value, Rule))
+def _installed_rules() -> Mapping[str, Rule]:
+    passes = [value for module in _pass_modules() for value in vars(module).values() if isinstance(value, Rule)]
+    texts = (text for path in shipped_rule_files() for text in rules_in(read_text(path), str(path)))
+    rules: dict[str, Rule] = {}
+    for rule in (*passes, *(LoadedRule(text).rule for text in texts)):
+        if rules.setdefault(rule.name, rule) is not rule or rule.name in list(Category):
+            raise UsageError(f"a plug-in has a rule named {rule.name!r}, and that name is taken")
+    return rules
+
+
+def shipped_rule_files() -> list[Path]:
+    return sorted(path for folder in importlib.import_module(PASSES).__path__ for path in Path(folder).glob("*.rules"))
+
+
+def _users_rules(rule_files: Sequence[Path]) -> list[Rule]:
+    files = {path.resolve(): path for path in rule_files}.values()
+    taken, rules = {*Category, *_installed_rules()}, []
+    for loaded in (loaded for path in files for loaded in _compiled(read_text(path), str(path))):
+        if loaded.text.name in taken:
+            raise InputError(loaded.text.path, f"the name {loaded.text.name} is taken", loaded.text.line)
+        taken.add(loaded.text.name)
+        rules.append(loaded.rule)
+    return rules
+
+
+@lru_cache(maxsize=64)
+def _compiled(text: str, path: str) -> list[LoadedRule]:
+    """At once, so that a fault in a user's file shows whether or not its rule is selected."""
+    return [loaded for loaded in map(LoadedRule, rules_in(text, path)) if loaded.peepholes]
 
 
 def all_rules(rule_files: Sequence[Path] = ()) -> list[Rule]:
     """By category, then by name."""
     categories = list(Category)
-    return sorted(_installed_rules(), key=lambda rule: (categories.index(rule.category), rule.name))
+    rules = [*_installed_rules().values(), *_users_rules(rule_files)]
+    return sorted(rules, key=lambda rule: (categories.index(rule.category), rule.name))
 
 
 def find_rule(name: str, rule_files: Sequence[Path] = ()) -> Rule:
@@ -45,7 +75,7 @@ def find_rule(name: str, rule_files: Sequence[Path] = ()) -> Rule:
 
 
 def selected_rules(options: Options) -> list[Rule]:
-    """A deep rule runs under `deep`, or when it is selected by its own name."""
+    """A deep rule runs under `deep`, or when it is selected by its own name. Those of `rule_files` run by default."""
     rules = all_rules(options.rule_files)
     known = [*Category, *(rule.name for rule in rules)]
     for name in (*options.select, *options.ignore):
@@ -58,7 +88,8 @@ def _is_selected(rule: Rule, options: Options) -> bool:
     # A rule's own name counts for more than its category's.
     if rule.name in options.ignore or rule.name in options.select:
         return rule.name not in options.ignore
-    wanted = rule.category in options.select if options.select else rule.category is not Category.CLEANUP
+    is_default = rule.category is not Category.CLEANUP or rule.name not in _installed_rules()
+    wanted = rule.category in options.select if options.select else is_default
     return wanted and rule.category not in options.ignore and (options.deep or not rule.deep)
 
 

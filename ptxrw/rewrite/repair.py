@@ -11,12 +11,11 @@ from ptxrw.findings import Finding, Fix, Report
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import Program
 from ptxrw.rewrite.catalogue import selected_rules
-from ptxrw.rewrite.inspection import fix_of
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Remedy, node_at
 from ptxrw.rewrite.reporting import Reporter, report_of
 from ptxrw.rewrite.survey import Observation, parts_of, survey
-from ptxrw.rewrite.trial import Proposal, Ruling, Trial
+from ptxrw.rewrite.trial import Proposal, Ruling, Trial, fix_of
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
 

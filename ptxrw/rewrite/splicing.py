@@ -43,6 +43,12 @@ class Template:
         return self.edit(source, operation, {f"%{index}": text for index, text in operands})
 
 
+def kept(source: Source, operation: Operation) -> Edit:
+    """An edit that changes nothing, and so keeps other remedies of the same round off what a remedy relies on."""
+    start, end = operation.instruction.start, operation.instruction.end
+    return Edit(start, end, source.text[start:end])
+
+
 def register_type(width: int) -> str:
     return "pred" if width == 1 else f"b{width}"
 

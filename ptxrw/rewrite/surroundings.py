@@ -1,9 +1,10 @@
 """Analyses that rewriting rules ask for with `subject.shared`."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from ptxrw.analysis.uses import Uses
+from ptxrw.isa.forms import Spelling
 from ptxrw.isa.program import Operation
 from ptxrw.rewrite.passes import Subject
 from ptxrw.rewrite.splicing import Visibility
@@ -22,6 +23,23 @@ def operations_named(subject: Subject, *opcodes: str) -> list[Operation]:
     index = subject.shared(_by_opcode)
     found = [operation for opcode in opcodes for operation in index.get(opcode, ())]
     return [operation for operation in found if operation.form is not None and subject.flow.is_reachable(operation)]
+
+
+def operations_spelled(subject: Subject, spelling: Spelling) -> Sequence[Operation]:
+    """The reachable ones."""
+    return subject.shared(_by_spelling).get(spelling_key(spelling), ())
+
+
+def spelling_key(spelling: Spelling) -> Hashable:
+    """Modifiers may come in any order, but for types."""
+    return spelling.opcode, frozenset(spelling.modifiers), spelling.types
+
+
+def _by_spelling(subject: Subject) -> Mapping[Hashable, Sequence[Operation]]:
+    index = defaultdict(list)
+    for operation in subject.flow.operations:
+        index[spelling_key(operation.spelling)].append(operation)
+    return index
 
 
 def _by_opcode(subject: Subject) -> Mapping[str, Sequence[Operation]]:

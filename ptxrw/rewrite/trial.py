@@ -8,16 +8,18 @@ from dataclasses import dataclass
 
 from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError, UndecidedError
-from ptxrw.findings import Category, Severity
+from ptxrw.findings import Category, Fix, Severity
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import Program
 from ptxrw.proof.outcomes import Proved, Refuted
 from ptxrw.rewrite.catalogue import all_rules, selected_rules
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Remedy, Rule
+from ptxrw.rewrite.patches import diff_of
 from ptxrw.rewrite.survey import survey
 from ptxrw.syntax.edits import Edit, apply_edits
 from ptxrw.syntax.parser import parse
+from ptxrw.syntax.source import Source
 from ptxrw.syntax.tree import Function
 
 
@@ -32,6 +34,11 @@ class Proposal:
 class Ruling:
     accepted: bool
     evidence: str
+
+
+def fix_of(source: Source, remedy: Remedy, ruling: Ruling) -> Fix:
+    is_proved = ruling.accepted and remedy.safe
+    return Fix(remedy.description, diff_of(source, remedy.edits), remedy.safe, is_proved, ruling.evidence)
 
 
 def edits_of(proposals: Iterable[Proposal]) -> list[Edit]:

@@ -1,0 +1,42 @@
+"""`ptxrw prove`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ptxrw.deadline import Deadline
+from ptxrw.findings import Category, Finding, Report, Severity, Verdict
+from ptxrw.rewrite.peepholes.proving import RuleProof, Standing, prove_rule
+from ptxrw.rewrite.peepholes.reading import read_text, rules_in
+
+DEFAULT_SECONDS = 60.0
+
+# The gravest first.
+_VERDICTS = {
+    Standing.REFUTED: Verdict.DIFFERENT,
+    Standing.NEVER_APPLIES: Verdict.FINDINGS,
+    Standing.UNKNOWN: Verdict.UNKNOWN,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ProofReport(Report):
+    rules: tuple[RuleProof, ...] = ()
+
+
+def prove(*rule_files: str | os.PathLike[str], timeout: float | None = None) -> ProofReport:
+    """Proves every rule of these files, each within `timeout` seconds. Equivalent means that all of them hold."""
+    texts = [text for path in map(Path, rule_files) for text in rules_in(read_text(path), str(path))]
+    proofs = tuple(prove_rule(text, Deadline.after(timeout or DEFAULT_SECONDS)) for text in texts)
+    standings = {proof.standing for proof in proofs}
+    return ProofReport(
+        verdict=next((verdict for standing, verdict in _VERDICTS.items() if standing in standings), Verdict.EQUIVALENT),
+        findings=tuple(
+            Finding(proof.rule, Category.CLEANUP, Severity.ERROR, proof.path, proof.line, 1, proof.message)
+            for proof in proofs
+            if proof.standing in (Standing.REFUTED, Standing.NEVER_APPLIES)
+        ),
+        not_checked=tuple(f"{proof.rule}: {proof.message}" for proof in proofs if proof.standing is Standing.UNKNOWN),
+        counterexample=next((proof.counterexample for proof in proofs if proof.counterexample), None),
+        rules=proofs,
+    )

@@ -1,0 +1,1 @@
+"""The language of `.rules` files: reading, compiling, matching and proving peepholes."""

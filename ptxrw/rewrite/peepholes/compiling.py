@@ -1,0 +1,215 @@
+"""From the text of a case to one peephole for each combination of its `for` lines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ptxrw.errors import InputError
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation
+from ptxrw.isa.types import TYPES, Type
+from ptxrw.rewrite.peepholes.expressions import Environment, ExpressionError, names_in, value_of
+from ptxrw.rewrite.peepholes.placeholders import Line, bound, operand_types
+from ptxrw.rewrite.peepholes.reading import CaseText, Passage
+from ptxrw.rewrite.splicing import GUARDED, Template
+from ptxrw.syntax import tree
+from ptxrw.syntax.parser import parse_statements
+from ptxrw.syntax.printer import format_statement
+from ptxrw.syntax.source import Source
+from ptxrw.terms.term import Term, symbol
+
+MAX_INSTRUCTIONS = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Computed:
+    """A constant operand of the replacement."""
+
+    expression: tree.Expression
+    type: Type
+    line: int
+
+    def term(self, environment: Environment) -> Term:
+        value = value_of(self.expression, environment)
+        return ~value.equals(0) if self.type.width == 1 else value.resized(self.type.width)
+
+
+@dataclass(frozen=True, eq=False)
+class Peephole:
+    """Its placeholders are registers. Those whose names begin with `$` stand for constants."""
+
+    choices: Mapping[str, str]
+    pattern: tuple[Operation, ...]
+    conditions: tuple[tree.Expression, ...]
+    replacement: tuple[Operation, ...]
+    computed: Mapping[str, Computed]
+
+    @property
+    def root(self) -> Operation:
+        return self.pattern[-1]
+
+    @cached_property
+    def makers(self) -> Mapping[Register, Operation]:
+        return {register: operation for operation in self.pattern for register in operation.writes}
+
+    @cached_property
+    def placeholders(self) -> Mapping[str, Register]:
+        """Those of the pattern."""
+        return {register.name: register for each in self.pattern for register in (*each.reads, *each.writes)}
+
+    @cached_property
+    def template(self) -> Template:
+        lines = [
+            (GUARDED if set(operation.writes) & set(self.root.writes) else "") + format_statement(operation.instruction)
+            for operation in self.replacement
+        ]
+        written = (register for operation in self.replacement for register in operation.writes)
+        return Template(lines, {each.name: each.type.width for each in written if each not in self.root.writes})
+
+    @cached_property
+    def unknowns(self) -> Environment:
+        """One in which every constant is a symbol."""
+
+        def constant_named(name: str) -> Term:
+            if name not in self.placeholders or not is_constant(register := self.placeholders[name]):
+                raise ExpressionError(f"{name} is no constant of the pattern")
+            return symbol(register, register.type.width)
+
+        def is_read_once(name: str) -> Term:
+            if not any(register.name == name for operation in self.pattern[:-1] for register in operation.writes):
+                raise ExpressionError(f"once() takes a register that the pattern both writes and reads, not {name}")
+            return symbol(("once", name), 1)
+
+        return Environment(constant_named, is_read_once)
+
+
+def is_constant(placeholder: Register) -> bool:
+    return placeholder.name.startswith("$")
+
+
+def peepholes_of(case: CaseText) -> Iterator[Peephole]:
+    for choices in case.choices():
+        try:
+            yield _Compiler(case, choices).peephole()
+        except InputError as error:
+            chosen = f" (with {described(choices)})" if choices else ""
+            raise InputError(error.path, error.cause + chosen, error.line) from None
+
+
+def described(choices: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in choices.items())
+
+
+class _Compiler:
+    def __init__(self, case: CaseText, choices: Mapping[str, str]) -> None:
+        self._case, self._choices = case, choices
+        self._declared: dict[str, int] = {}
+        self._computed: dict[str, Computed] = {}
+
+    def peephole(self) -> Peephole:
+        case = self._case
+        pattern = self._lines(case.pattern)
+        for line in pattern:
+            if not all(isinstance(operand, tree.Name) for operand in _constant_operands(line.instruction)):
+                raise self._error("a pattern computes no constants; name this one and use `where`", line.number)
+        replacement = [self._with_computed_named(line) for line in self._lines(case.replacement)]
+        operations = bound(case.path, [*pattern, *replacement], self._declared)
+        conditions = tuple(map(self._condition, case.conditions))
+        old, new = operations[: len(pattern)], operations[len(pattern) :]
+        peephole = Peephole(self._choices, old, conditions, new, self._computed)
+        self._check_pattern(peephole, pattern)
+        self._check_replacement(peephole, replacement)
+        expressions = [*zip(conditions, (passage.line for passage in case.conditions), strict=True)]
+        for expression, number in [*expressions, *((each.expression, each.line) for each in self._computed.values())]:
+            try:
+                value_of(expression, peephole.unknowns)
+            except ExpressionError as error:
+                raise self._error(str(error), number) from None
+        return peephole
+
+    def _error(self, cause: str, line: int) -> InputError:
+        return InputError(self._case.path, cause, line)
+
+    def _statements(self, passage: Passage) -> list[tuple[int, tree.Statement]]:
+        source = Source(self._case.path, passage.at(self._choices).text)
+        try:
+            return [(passage.line + source.line_of(each.start) - 1, each) for each in parse_statements(source)]
+        except InputError as error:
+            raise self._error(error.cause, passage.line + (error.line or 1) - 1) from None
+
+    def _lines(self, passage: Passage) -> list[Line]:
+        lines = []
+        for number, statement in self._statements(passage):
+            match statement:
+                case tree.Instruction(guard=None):
+                    lines.append(Line(number, statement))
+                case tree.Instruction():
+                    raise self._error("a rule has no guards; the replacement takes that of what it replaces", number)
+                case tree.Declaration(space="reg", lanes=1) if statement.type in TYPES:
+                    width = TYPES[statement.type].width
+                    self._declared |= {declarator.name: width for declarator in statement.declarators}
+                case _:
+                    raise self._error("a rule holds only instructions, and `.reg` for the width of a register", number)
+        if not 0 < len(lines) <= MAX_INSTRUCTIONS:
+            raise self._error(f"expected from 1 to {MAX_INSTRUCTIONS} instructions", passage.line)
+        return lines
+
+    def _condition(self, passage: Passage) -> tree.Expression:
+        match self._statements(Passage(passage.line, f"where ({passage.text.removesuffix(';')});")):
+            case [(_, tree.Instruction(operands=(expression,)))]:
+                return expression
+        raise self._error("`where` takes one expression", passage.line)
+
+    def _with_computed_named(self, line: Line) -> Line:
+        def named(operand: tree.Expression, kind: Type) -> tree.Expression:
+            if isinstance(operand, tree.Braces):
+                return tree.Braces(tuple(named(item, kind) for item in operand.items))
+            if not _names_constant(operand):
+                return operand
+            name = f"$_computed_{len(self._computed)}"
+            self._computed[name] = Computed(operand, kind, line.number)
+            return tree.Name(name)
+
+        operands = map(named, line.instruction.operands, operand_types(line.instruction))
+        return Line(line.number, replace(line.instruction, operands=tuple(operands)))
+
+    def _check_pattern(self, peephole: Peephole, lines: Sequence[Line]) -> None:
+        seen: set[Register] = set()
+        read = {register for operation in peephole.pattern for register in operation.reads}
+        for operation, line in zip(peephole.pattern, lines, strict=True):
+            seen.update(operation.reads)
+            for register in operation.writes:
+                if is_constant(register):
+                    raise self._error(f"{register} is a constant, and cannot be written", line.number)
+                if register in seen:
+                    raise self._error(f"{register} stands for one value; give this result a new name", line.number)
+                seen.add(register)
+            if operation is not peephole.root and read.isdisjoint(operation.writes):
+                raise self._error("nothing leads from this instruction to the pattern's last", line.number)
+
+    def _check_replacement(self, peephole: Peephole, lines: Sequence[Line]) -> None:
+        results = set(peephole.root.writes)
+        given = set(peephole.placeholders.values()) - results
+        written: set[Register] = set()
+        for operation, line in zip(peephole.replacement, lines, strict=True):
+            for register in operation.reads:
+                if register not in given and register not in written and not is_constant(register):
+                    raise self._error(f"{register} has no value here", line.number)
+            for register in operation.writes:
+                if register in given or is_constant(register):
+                    cause = "a replacement writes only new names, and the results of the pattern's last instruction"
+                    raise self._error(cause, line.number)
+            written.update(operation.writes)
+        if missing := sorted(register.name for register in results - written):
+            raise self._error(f"the replacement must write {missing[0]}", lines[-1].number)
+
+
+def _names_constant(operand: tree.Expression) -> bool:
+    return any(name.startswith("$") for name in names_in(operand))
+
+
+def _constant_operands(instruction: tree.Instruction) -> Iterator[tree.Expression]:
+    for operand in instruction.operands:
+        yield from filter(_names_constant, operand.items if isinstance(operand, tree.Braces) else (operand,))

@@ -1,0 +1,133 @@
+"""Proves a rule for all values of its registers and constants, at every combination of its `for` lines."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ptxrw.deadline import Deadline
+from ptxrw.findings import Counterexample
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation
+from ptxrw.isa.state import content, steps_of
+from ptxrw.isa.steps import Assign, Result
+from ptxrw.proof.ladder import find_example, prove
+from ptxrw.proof.model import Model
+from ptxrw.proof.outcomes import Proved, Refuted, Unknown
+from ptxrw.rewrite.peepholes.compiling import Peephole, described, peepholes_of
+from ptxrw.rewrite.peepholes.expressions import holds
+from ptxrw.rewrite.peepholes.reading import CaseText, RuleText
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import Term, all_of, undefined
+from ptxrw.terms.walk import Substitution
+
+
+class Standing(StrEnum):
+    PROVED = "proved"
+    UNKNOWN = "unknown"
+    NEVER_APPLIES = "never applies"
+    REFUTED = "refuted"
+
+
+@dataclass(frozen=True, slots=True)
+class RuleProof:
+    rule: str
+    path: str
+    line: int
+    standing: Standing
+    message: str
+    counterexample: Counterexample | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Failure:
+    standing: Standing
+    line: int
+    message: str
+    counterexample: Counterexample | None = None
+
+
+def prove_rule(rule: RuleText, deadline: Deadline) -> RuleProof:
+    """Raises InputError where the rule is not legal PTX."""
+    cases = [(case, list(peepholes_of(case))) for case in rule.cases]
+    failures = [failure for case, peepholes in cases for failure in _failures(case, peepholes, deadline)]
+    if not failures:
+        count = sum(len(peepholes) for _, peepholes in cases)
+        forms = "its one form" if count == 1 else f"all its {count} forms"
+        return RuleProof(rule.name, rule.path, rule.line, Standing.PROVED, f"for every input, in {forms}")
+    worst = max(failures, key=lambda failure: list(Standing).index(failure.standing))
+    return RuleProof(rule.name, rule.path, worst.line, worst.standing, worst.message, worst.counterexample)
+
+
+def _failures(case: CaseText, peepholes: Sequence[Peephole], deadline: Deadline) -> list[_Failure]:
+    examples = [find_example(_condition(peephole), deadline=deadline) for peephole in peepholes]
+    if all(isinstance(example, Proved) for example in examples):
+        return [_Failure(Standing.NEVER_APPLIES, case.conditions[0].line, "no constants meet its conditions")]
+    failures = [failure for each in peepholes if (failure := _failure(each, case.pattern.line, deadline))]
+    if not any(isinstance(example, Refuted) for example in examples):
+        failures.append(_Failure(Standing.UNKNOWN, case.pattern.line, "no constants were found to meet its conditions"))
+    return failures
+
+
+def _condition(peephole: Peephole) -> Term:
+    return all_of(holds(condition, peephole.unknowns) for condition in peephole.conditions)
+
+
+def _failure(peephole: Peephole, line: int, deadline: Deadline) -> _Failure | None:
+    old = _run(peephole.pattern, {})
+    read = {register.name: register for operation in peephole.replacement for register in operation.reads}
+    computed = {
+        read[name]: each.term(peephole.unknowns).resized(read[name].type.width)
+        for name, each in peephole.computed.items()
+    }
+    new = _run(peephole.replacement, old | computed)
+    results = {register: (old[register], new[register]) for register in peephole.root.writes}
+    claim = all_of(before.equals(after) for before, after in results.values())
+    outcome = prove(claim, given=[_condition(peephole)], deadline=deadline)
+    chosen = f"with {described(peephole.choices)}, " if peephole.choices else ""
+    if isinstance(outcome, Proved):
+        return None
+    if isinstance(outcome, Unknown):
+        return _Failure(Standing.UNKNOWN, line, chosen + outcome.reason)
+    if outcome.approximate or _rests_on_open_bits(outcome.model, [before for before, _ in results.values()]):
+        return _Failure(Standing.UNKNOWN, line, f"{chosen}the sides may differ in bits that the ISA leaves open")
+    example = _counterexample(peephole, results, outcome.model)
+    return _Failure(Standing.REFUTED, line, chosen + example.summary, example)
+
+
+def _run(operations: Sequence[Operation], start: Mapping[Register, Term]) -> dict[Register, Term]:
+    contents = dict(start)
+    for operation in operations:
+
+        def placed(leaf: Term, operation: Operation = operation) -> Term:
+            if isinstance(leaf.attribute, Result):
+                return undefined((operation, leaf.attribute), leaf.width)
+            return contents.get(leaf.attribute, leaf)
+
+        steps = (step for step in steps_of(operation) or () if isinstance(step, Assign))
+        contents |= {step.register: Substitution(placed)(step.value) for step in steps}
+    return contents
+
+
+def _rests_on_open_bits(model: Model, terms: Sequence[Term]) -> bool:
+    flipped = Substitution(lambda leaf: ~leaf if leaf.operator is Operator.UNDEFINED else leaf)
+    return any(model.value(term) != model.value(flipped(term)) for term in terms)
+
+
+def _counterexample(peephole: Peephole, results: Mapping[Register, tuple[Term, Term]], model: Model) -> Counterexample:
+    given = (register for register in peephole.placeholders.values() if register not in peephole.makers)
+    inputs = {register.name: model.value(content(register)) for register in given}
+    values = ((register, model.value(old), model.value(new)) for register, (old, new) in results.items())
+    register, expected, got = next(row for row in values if row[1] != row[2])
+    return Counterexample(
+        f"the pattern leaves {expected:#x} in {register}, and the replacement {got:#x}",
+        tuple(f"{name} = {value:#x}" for name, value in inputs.items()),
+        details={
+            "for": dict(peephole.choices),
+            "inputs": inputs,
+            "result": register.name,
+            "pattern": expected,
+            "replacement": got,
+        },
+    )
