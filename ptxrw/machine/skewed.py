@@ -41,50 +41,46 @@ class Lean(Enum):
     EITHER_WAY = auto()  # by their own last bit
 
 
-class Filled(Concrete):
-    """Undefined bits are all ones, which random junk hardly ever is."""
-
-    def undefined(self, width: int, count: int) -> Lanes:
-        return lanes_of([mask(width)], width)
-
-    def _junk_bytes(self, start: int, stop: int) -> Bytes:
-        return np.full(stop - start, mask(8), np.uint8)
+@dataclass(frozen=True, slots=True)
+class Skew:
+    ones: bool = False  # undefined bits are all ones, which random junk hardly ever is
+    junk: int | None = None  # or else they are seeded junk; with neither they are zero
+    lean: Lean | None = None  # `.approx` results, tensor-core sums and float atomics are off by all that they may be
+    shuffle: int | None = None  # seeds the order in which atomics that meet at one address take their turns
 
 
-class Shuffled(Concrete):
-    """Atomics that meet at one address take their turns in a seeded order."""
-
-    def __init__(self, seed: int) -> None:
-        super().__init__()
-        self._random = np.random.default_rng(seed)
-
-    def update(self, storage: Storage, offsets: Indices, step: Atomic, new_values: NewValues) -> Lanes:
-        order = self._random.permutation(len(offsets))
-        read = super().update(storage, offsets[order], step, lambda rows, old: new_values(order[rows], old))
-        return read[np.argsort(order)]
-
-
-class Leaning(Concrete):
-    """`.approx` results, tensor-core sums and the sums of float atomics are off by all that they may be."""
-
-    def __init__(self, lean: Lean) -> None:
-        super().__init__()
-        self._lean = lean
+class Skewed(Concrete):
+    def __init__(self, skew: Skew) -> None:
+        super().__init__(skew.junk)
+        self._skew = skew
+        self._turns = None if skew.shuffle is None else np.random.default_rng(skew.shuffle)
         self._changed: dict[Term, Term] = {}
         self._atomic_sums: set[Term] = set()
 
+    def undefined(self, width: int, count: int) -> Lanes:
+        return lanes_of([mask(width)], width) if self._skew.ones else super().undefined(width, count)
+
+    def _junk_bytes(self, start: int, stop: int) -> Bytes:
+        return np.full(stop - start, mask(8), np.uint8) if self._skew.ones else super()._junk_bytes(start, stop)
+
     def evaluate(self, terms: Sequence[Term], value_of: Callable[[Term], Lanes]) -> list[Lanes]:
+        if (lean := self._skew.lean) is None:
+            return super().evaluate(terms, value_of)
         for term in subterms(terms, known=self._changed):
             operands = [self._changed[operand] for operand in term.operands]
             if term in self._atomic_sums or isinstance(term.attribute, Approximation | DotProduct):
-                self._changed[term] = apply(_Moved(term.attribute, self._lean), term.width, *operands)
+                self._changed[term] = apply(_Moved(term.attribute, lean), term.width, *operands)
             else:
                 self._changed[term] = rebuilt(term, operands)
         return super().evaluate([self._changed[term] for term in terms], value_of)
 
     def update(self, storage: Storage, offsets: Indices, step: Atomic, new_values: NewValues) -> Lanes:
         self._atomic_sums.update(term for term in subterms([step.new]) if isinstance(term.attribute, Arithmetic))
-        return super().update(storage, offsets, step, new_values)
+        if self._turns is None:
+            return super().update(storage, offsets, step, new_values)
+        order = self._turns.permutation(len(offsets))
+        read = super().update(storage, offsets[order], step, lambda rows, old: new_values(order[rows], old))
+        return read[np.argsort(order)]
 
 
 @dataclass(frozen=True)

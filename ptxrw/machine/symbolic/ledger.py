@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ptxrw.isa.program import Operation
@@ -36,9 +37,12 @@ class Ledger:
     strays: dict[Term, Operation] = field(default_factory=dict)  # accesses that leave a variable, perhaps for another
     conflicts: dict[Term, Conflict] = field(default_factory=dict)
 
+    on_fault: Callable[[Term, Operation], None] = lambda condition, operation: None
+
     def fault(self, condition: Term, operation: Operation) -> None:
-        if condition is not FALSE:
-            self.faults.setdefault(condition, operation)
+        if condition is not FALSE and condition not in self.faults:
+            self.faults[condition] = operation
+            self.on_fault(condition, operation)
 
 
 class RaceError(Exception):

@@ -1,5 +1,6 @@
 """Holds what each prover says of a mutant against what the executor shows."""
 
+import time
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -7,12 +8,12 @@ from support.kernels import CORPUS
 from support.mutants.mutations import Mutant, Mutator
 
 from ptxrw.deadline import Deadline
-from ptxrw.errors import InputError, UndecidedError
+from ptxrw.errors import InputError, OutOfTimeError, UndecidedError
 from ptxrw.isa.binding import bind
 from ptxrw.launch import Dimensions, Pointer, load_launch
-from ptxrw.machine.concrete import Concrete
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.machine.settings import Order
+from ptxrw.machine.skewed import Skew
 from ptxrw.proof.equivalence.differences.endings import Runner, mismatches, outputs_of
 from ptxrw.proof.equivalence.differences.evidence import Evidence
 from ptxrw.proof.equivalence.differences.search import search_by_running
@@ -24,7 +25,31 @@ MODES = ("with a launch", "with no launch")
 _MOST_BLOCKS = 2
 _STEP_LIMIT = 5000
 # The kind of contents, what undefined bits hold in the mutant, and the order of its threads.
-_TRIALS = (("moderate", None, None), ("edges", 1, Order.BACKWARD), ("edges", None, None), ("moderate", 2, Order.FORWARD))
+_TRIALS = (
+    ("moderate", None, Order.LOCK_STEP),
+    ("edges", 1, Order.BACKWARD),
+    ("edges", None, Order.LOCK_STEP),
+    ("moderate", 2, Order.FORWARD),
+)
+
+
+class CpuDeadline(Deadline):
+    """On the clock of this process, so that a busy machine does not turn proofs into time-outs."""
+
+    @classmethod
+    def after(cls, seconds):
+        return cls(time.process_time() + seconds)
+
+    def within(self, seconds):
+        return CpuDeadline(min(self.moment, time.process_time() + seconds))
+
+    @property
+    def seconds_left(self):
+        return max(0.0, self.moment - time.process_time())
+
+    def check(self, line=None):
+        if not self.seconds_left:
+            raise OutOfTimeError("the time limit was reached", line)
 
 
 @dataclass(frozen=True)
@@ -83,7 +108,7 @@ class Subject:
         outputs = outputs_of(problem, self.launch)
         for launch, expected, (_, junk, order) in zip(self._inputs, self._expected, _TRIALS, strict=True):
             try:
-                actual = Runner(problem.second, launch, Deadline(), _STEP_LIMIT).run(domain=Concrete(junk), order=order)
+                actual = Runner(problem.second, launch, Deadline(), _STEP_LIMIT, Skew(junk=junk)).run(order=order)
             except UndecidedError:
                 continue
             if not expected.fault and (actual.fault or mismatches(expected, actual, outputs)):
@@ -103,12 +128,12 @@ def _answers(problem, seconds):
 
 
 def _answer(strategy, problem, seconds):
-    limited = replace(problem, deadline=Deadline.after(seconds))
+    limited = replace(problem, deadline=CpuDeadline.after(seconds))
     try:
         for answer in strategy(limited):
             if isinstance(answer, Equivalent):
                 return "proved"
-            if isinstance(answer, Candidate) and Evidence.of(limited, answer).shows_something:
+            if isinstance(answer, Candidate) and Evidence.best_of(limited, answer).shows_something:
                 return "refuted"
     except (UndecidedError, InputError):
         pass

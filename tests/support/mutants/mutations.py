@@ -54,7 +54,7 @@ class Mutator:
                 routine = self._random.choices(self._routines, [len(each.operations) for each in self._routines])[0]
                 operation = self._random.choice(routine.operations)
                 edits = self._kinds[kind](routine, operation)
-                if edits and (text := self._edited(edits)) != self._text and _is_legal(text):
+                if any(self._source(old) != new for old, new in edits) and _is_legal(text := self._edited(edits)):
                     change = "; ".join(f"`{self._source(old)}` -> `{' '.join(new.split())}`" for old, new in edits)
                     return Mutant(kind, operation.line, change, text)
 
@@ -108,7 +108,9 @@ class Mutator:
             flipped = int(number[2:], 16) ^ 1 << self._random.randrange(4 * len(number[2:]))
             return f"{number[:2]}{flipped:0{len(number[2:])}X}"
         value = int(number, 16 if number.startswith("0x") else 10)
-        return str(self._random.choice([value + 1, max(value - 1, 0), 2 * value, value // 2, value + 4, value ^ 1 << 20]))
+        return str(
+            self._random.choice([value + 1, max(value - 1, 0), 2 * value, value // 2, value + 4, value ^ 1 << 20])
+        )
 
     def _guard(self, routine, operation):
         """Negated, removed, or added from a predicate that is at hand."""

@@ -12,7 +12,6 @@ from ptxrw.errors import UndecidedError
 from ptxrw.isa.program import Operation
 from ptxrw.launch import ELEMENT_TYPES, ElementType, Launch
 from ptxrw.machine.caveats import Caveat, caveats_of
-from ptxrw.machine.concrete import Concrete
 from ptxrw.machine.faults import Fault, FaultError, FaultKind
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.kernels import settable_variables, slots_of
@@ -20,11 +19,13 @@ from ptxrw.machine.observer import Observer
 from ptxrw.machine.pages import PagedBytes
 from ptxrw.machine.regions import Region
 from ptxrw.machine.settings import Order, Settings
+from ptxrw.machine.skewed import Skew, Skewed
 from ptxrw.machine.threads import Indices
 from ptxrw.proof.equivalence.problem import Candidate, Problem, Side
 from ptxrw.terms.evaluation import Lanes
 
 _STEP_LIMIT = 400_000
+_PLAIN = Skew()
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,14 +87,15 @@ class Runner:
     launch: Launch
     deadline: Deadline
     step_limit: int = _STEP_LIMIT
+    skew: Skew = _PLAIN
 
-    def run(self, *observers: Observer, domain: Concrete | None = None, order: Order | None = None) -> Ending:
-        """An `order` runs one block after another. Raises `UndecidedError` if the run cannot be finished."""
-        settings = Settings(self.deadline, step_limit=self.step_limit, observers=observers)
-        if order is not None:
-            settings = replace(settings, order=order, batch_threads=1)
+    def run(self, *observers: Observer, order: Order = Order.LOCK_STEP, singly: bool = False) -> Ending:
+        """`singly` runs one block after another. Raises `UndecidedError` if the run cannot be finished."""
+        settings = Settings(self.deadline, order=order, step_limit=self.step_limit, observers=observers)
+        if singly:
+            settings = replace(settings, batch_threads=1)
         try:
-            grid = Grid(self.side.program, self.side.kernel, self.launch, settings, domain or Concrete())
+            grid = Grid(self.side.program, self.side.kernel, self.launch, settings, Skewed(self.skew))
             grid.run()
         except FaultError as error:
             if error.fault.kind is FaultKind.STEP_LIMIT:
@@ -106,16 +108,20 @@ class Runner:
     def under(self, launch: Launch) -> Runner:
         return replace(self, launch=launch)
 
+    def skewed(self, skew: Skew) -> Runner:
+        return replace(self, skew=skew)
+
 
 def placed(error: UndecidedError, side: Side) -> UndecidedError:
     """The error, saying in which of the two files its line is."""
     return error if error.line is None else type(error)(f"{side.place(error.line)}: {error.reason}")
 
 
-def runners_of(problem: Problem, candidate: Candidate) -> tuple[Runner, Runner]:
+def runners_of(problem: Problem, candidate: Candidate, *, ones: bool) -> tuple[Runner, Runner]:
+    """Undefined bits are all ones or all zeros."""
     return (
-        Runner(problem.first, candidate.first, problem.deadline),
-        Runner(problem.second, candidate.second, problem.deadline),
+        Runner(problem.first, candidate.first, problem.deadline, skew=Skew(ones=ones)),
+        Runner(problem.second, candidate.second, problem.deadline, skew=Skew(ones=ones)),
     )
 
 

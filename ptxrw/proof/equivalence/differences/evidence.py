@@ -26,13 +26,26 @@ class Evidence:
     traffic: tuple[Traffic, Traffic]
 
     @classmethod
-    def of(cls, problem: Problem, candidate: Candidate) -> Evidence:
+    def of(cls, problem: Problem, candidate: Candidate, *, ones: bool = False) -> Evidence:
         traffic = Traffic(), Traffic()
         first, second = (
             Variations(runner, runner.run(observer))
-            for runner, observer in zip(runners_of(problem, candidate), traffic, strict=True)
+            for runner, observer in zip(runners_of(problem, candidate, ones=ones), traffic, strict=True)
         )
         return cls(problem, candidate, first, second, traffic)
+
+    @classmethod
+    def best_of(cls, problem: Problem, candidate: Candidate) -> Evidence:
+        """Undefined bits are zero, as in `run`, unless only ones show a difference."""
+        plain = cls.of(problem, candidate)
+        return plain if plain.shows_something or plain.first.plain.fault else cls.of(problem, candidate, ones=True)
+
+    @property
+    def needs_ones(self) -> bool:
+        return self.first.runner.skew.ones
+
+    def on(self, candidate: Candidate) -> Evidence:
+        return Evidence.of(self.problem, candidate, ones=self.needs_ones)
 
     @cached_property
     def outputs(self) -> list[Output]:

@@ -86,6 +86,9 @@ class Explanation:
         if wrap := wrap_in(self._evidence):
             self._details |= {"cause": "index-wrap", "assume": list(wrap.remedy)}
             self._lines.append(str(wrap))
+        if self._evidence.needs_ones:
+            self._details["undefined_bits"] = "ones"
+            self._lines.append("B uses undefined bits: this shows when they are ones, and `run` makes them zero")
         self._lines.append(f"input: {'; '.join(_input_of(candidate.first))}")
         launches = (launch_to_json(candidate.first), launch_to_json(candidate.second))
         return Counterexample(summary, tuple(self._lines), launches, self._details)

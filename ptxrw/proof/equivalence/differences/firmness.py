@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,10 +16,9 @@ import numpy as np
 from ptxrw.errors import UndecidedError
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.caveats import Caveat
-from ptxrw.machine.concrete import Concrete
 from ptxrw.machine.regions import WINDOWS
 from ptxrw.machine.settings import Order
-from ptxrw.machine.skewed import Filled, Lean, Leaning, Shuffled
+from ptxrw.machine.skewed import Lean, Skew
 from ptxrw.proof.equivalence.differences.endings import Cell, Ending, Output, Runner
 from ptxrw.proof.equivalence.differences.inputs import thread_count
 
@@ -39,20 +38,21 @@ class Variations:
 
     @cached_property
     def with_junk(self) -> list[Ending]:
-        return [self.runner.run(domain=domain) for domain in (Filled(), *map(Concrete, _JUNK_SEEDS))]
+        skews = [Skew(ones=not self.runner.skew.ones), *(Skew(junk=seed) for seed in _JUNK_SEEDS)]
+        return [self.runner.skewed(skew).run() for skew in skews]
 
     @cached_property
     def reordered(self) -> list[Ending]:
         is_small = thread_count(self.runner.launch) <= _MOST_REORDERED_THREADS
-        endings = [self.runner.run(order=order) for order in (Order.FORWARD, Order.BACKWARD) if is_small]
-        if Caveat.ATOMIC_ORDER in self.plain.caveats or not is_small:
-            endings += [self.runner.run(domain=Shuffled(seed)) for seed in _ORDER_SEEDS]
+        endings = [self.runner.run(order=order, singly=is_small) for order in (Order.FORWARD, Order.BACKWARD)]
+        if Caveat.ATOMIC_ORDER in self.plain.caveats:
+            endings += [self.runner.skewed(replace(self.runner.skew, shuffle=seed)).run() for seed in _ORDER_SEEDS]
         return endings
 
     @cached_property
     def leaning(self) -> list[Ending]:
         is_inexact = not self.plain.caveats.keys().isdisjoint({Caveat.INEXACT, Caveat.FLOAT_ATOMIC})
-        return [self.runner.run(domain=Leaning(lean)) for lean in Lean if is_inexact]
+        return [self.runner.skewed(replace(self.runner.skew, lean=lean)).run() for lean in Lean if is_inexact]
 
     def is_at_the_mercy_of_order(self, output: Output) -> bool:
         """If any element is, all may be: a few orders can agree on one by chance. Sums of floats only round."""

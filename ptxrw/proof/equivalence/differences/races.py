@@ -7,7 +7,6 @@ from ptxrw.findings import Category, Finding, Related, Severity
 from ptxrw.isa.program import Operation
 from ptxrw.machine.hazards.races import RaceDetector
 from ptxrw.machine.hazards.sightings import Hazard, Sighting
-from ptxrw.machine.settings import Order
 from ptxrw.proof.equivalence.differences.endings import Runner
 from ptxrw.proof.equivalence.differences.inputs import some_blocks
 from ptxrw.proof.equivalence.problem import Side, Undecided
@@ -23,7 +22,7 @@ _RULES = {
 def race_in(runner: Runner, *, is_given: bool) -> Undecided | None:
     """Watches a few blocks. A race is reported only under a launch that the user gave."""
     detector = RaceDetector()
-    runner.under(some_blocks(runner.launch)).run(detector, order=Order.LOCK_STEP)
+    runner.under(some_blocks(runner.launch)).run(detector, singly=True)
     if not detector.sightings:
         return None
     doubt = racing(runner.side, detector.sightings)

@@ -21,7 +21,7 @@ def replay(problem: Problem, candidate: Candidate) -> Counterexample | Undecided
     """Raises `UndecidedError` where a difference is seen and does not count."""
     if broken := Admission(problem).broken_by(candidate.first):
         return Undecided(f"an input that may tell the sides apart does not meet the assumption {broken}")
-    evidence = Evidence.of(problem, candidate)
+    evidence = Evidence.best_of(problem, candidate)
     if fault := evidence.first.plain.fault:
         return Undecided(
             f"A faults on an input that may tell the sides apart: {fault.kind}", problem.first.place(fault.line)
@@ -53,7 +53,7 @@ def _counting_cells(evidence: Evidence) -> list[Cell]:
     whole = changed(evidence.candidate, lambda each: replace(each, only_blocks=wanted))
     if thread_count(whole.first) > _MOST_THREADS:
         return beyond_mending(evidence, cells)
-    full = Evidence.of(problem, whole)
+    full = evidence.on(whole)
     kept = [cell for cell in cells if full.values(cell) == evidence.values(cell)]
     if full.first.plain.fault and not problem.is_launched:  # the buffers were made for those blocks alone
         return beyond_mending(evidence, cells)

@@ -53,9 +53,9 @@ class _Search:
                 return
 
     def _tried(self, candidate: Candidate) -> Generator[Answer, None, bool]:
-        """Returns whether A has run to its end and has stored something."""
+        """Returns whether A has run to its end and has stored something. One run has ones for undefined bits."""
         problem = self._problem
-        first, second = runners_of(problem, candidate)
+        first, second = runners_of(problem, candidate, ones=self._good_runs == 1)
         if not problem.is_launched:
             first, second = (replace(each, step_limit=_GUESSED_STEP_LIMIT) for each in (first, second))
         try:

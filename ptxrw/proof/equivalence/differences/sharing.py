@@ -35,7 +35,7 @@ def beyond_mending(evidence: Evidence, cells: list[Cell]) -> list[Cell]:
 def whatever_the_sharing(evidence: Evidence, cells: list[Cell]) -> list[Cell]:
     """With no launch given: the cells that no better launch is likely to mend. Raises `UndecidedError` for none."""
     has_faulted = evidence.second.plain.fault is not None
-    whole = Evidence.of(evidence.problem, changed(evidence.candidate, _roomy)) if has_faulted else evidence
+    whole = evidence.on(changed(evidence.candidate, _roomy)) if has_faulted else evidence
     if _writers_differ(whole):
         cells = [cell for cell in cells if all(evidence.writers(cell))]
         if not (cells or whole.second.plain.fault):
@@ -76,7 +76,7 @@ def _in_other_blocks(evidence: Evidence) -> Iterator[Evidence]:
         candidate = changed(evidence.candidate, lambda each, block=block: replace(_roomy(each), block=block))  # type: ignore[misc]
         if block != launch.block and admission.broken_by(candidate.first) is None:
             try:
-                yield Evidence.of(evidence.problem, candidate)
+                yield evidence.on(candidate)
             except InputError:  # a kernel's directives forbid that shape
                 continue
 

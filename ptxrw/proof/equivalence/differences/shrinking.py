@@ -52,7 +52,7 @@ class Shrinker:
         if candidate == self._best.candidate:
             return True
         try:
-            trial = Evidence.of(self._best.problem, candidate)
+            trial = self._best.on(candidate)
         except UndecidedError:
             return False
         if is_alike := trial.shows_something and self._symptom(trial) == self._symptom(self._original):

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from ptxrw.errors import UndecidedError
+from ptxrw.isa.program import Operation
 from ptxrw.machine.faults import FaultError, FaultKind
 from ptxrw.machine.regions import Region
 from ptxrw.machine.symbolic.grid import SymbolicGrid
@@ -27,6 +28,7 @@ from ptxrw.terms.term import TRUE, Term, all_of
 from ptxrw.terms.walk import subterms
 
 MOST_THREADS = 1 << 14
+_GROWTH = 8
 
 Subject = TypeVar("Subject")
 
@@ -59,6 +61,7 @@ class _Proof:
         self._facts = Facts(problem, problem.first.launch)
         self._outputs = outputs_of(problem, problem.first.launch)
         self._premises: list[Term] = []  # that A does not fault
+        self._looked_at: set[Operation] = set()
 
     def answer(self) -> Answer:
         problem = self._problem
@@ -80,6 +83,8 @@ class _Proof:
         self._problem.progress(f"running {side.label} over terms")
         try:
             grid = SymbolicGrid(side.program, side.kernel, side.launch, self._facts, self._problem.deadline)
+            if side is self._problem.second:
+                grid.ledger.on_fault = self._stop_if_it_happens
             grid.run()
         except UndecidedError as error:
             raise placed(error, side) from None
@@ -98,6 +103,14 @@ class _Proof:
             reason = f"{side.label} does not end well under this launch: {error.fault.message}"
             raise _StopError(Undecided(reason, side.place(error.fault.line))) from None
         return grid
+
+    def _stop_if_it_happens(self, fault: Term, operation: Operation) -> None:
+        """A quick look at each operation's first fault. A wild address is costly to follow, and there is no need."""
+        if operation not in self._looked_at:
+            self._looked_at.add(operation)
+            outcome = self._facts.prover.find_example(fault, given=self._premises, patience=1)
+            if isinstance(outcome, Refuted):
+                raise _StopError(candidate_of(outcome.model, self._problem))
 
     def _example(self) -> Refuted | Unknown:
         """Of an input on which A does not fault."""
@@ -136,15 +149,19 @@ class _Proof:
         return {value for value, count in counts.items() if count == 1}.difference(used)
 
     def _failure(self, claims: Mapping[Term, Subject]) -> tuple[Subject, Refuted | Unknown] | None:
-        """None if all are proved. Otherwise the subject of one that is not, and why."""
-        normaliser = self._facts.prover.normaliser(self._premises)
-        distinct = representatives(claims, self._premises)
-        unproved = {claim: claims[claim] for claim in distinct if normaliser(claim) is not TRUE}
-        outcome = self._facts.prover.prove(all_of(unproved), given=self._premises)
-        if isinstance(outcome, Proved):
-            return None
-        model = outcome.model if isinstance(outcome, Refuted) else None
-        return next(subject for claim, subject in unproved.items() if model is None or not model.value(claim)), outcome
+        """None if all are proved. Otherwise the subject of one that is not, and why.
+
+        They go to the prover in growing portions: a false one is mostly among the first, and true ones share work.
+        """
+        pending = representatives((claim for claim in claims if claim is not TRUE), self._premises)
+        size = 1
+        while portion := pending[:size]:
+            outcome = self._facts.prover.prove(all_of(portion), given=self._premises)
+            if not isinstance(outcome, Proved):
+                failing = (claim for claim in portion if isinstance(outcome, Unknown) or not outcome.model.value(claim))
+                return claims[next(failing)], outcome
+            pending, size = pending[size:], size * _GROWTH
+        return None
 
     def _answer_to(self, outcome: Refuted | Unknown, claim: str, place: str | None = None) -> Answer:
         if isinstance(outcome, Refuted):
