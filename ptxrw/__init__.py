@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ptxrw.api.config import Config as Config
     from ptxrw.api.config import find_config as find_config
     from ptxrw.api.config import load_config as load_config
+    from ptxrw.api.confirm import confirm as confirm
     from ptxrw.api.equivalence import compare as compare
     from ptxrw.api.fix import fix as fix
     from ptxrw.api.fix_on_gpu import try_fix_on_gpu as try_fix_on_gpu
@@ -40,6 +41,9 @@ if TYPE_CHECKING:
     from ptxrw.findings import Report as Report
     from ptxrw.findings import Severity as Severity
     from ptxrw.findings import Verdict as Verdict
+    from ptxrw.gpu.blame.confirmation import Confirmation as Confirmation
+    from ptxrw.gpu.blame.verdicts import Blame as Blame
+    from ptxrw.gpu.comparison import Tolerance as Tolerance
     from ptxrw.launch import Launch as Launch
     from ptxrw.launch import load_launch as load_launch
     from ptxrw.rewrite.options import Options as Options
@@ -52,6 +56,7 @@ _HOMES = {
     "Config": "api.config",
     "find_config": "api.config",
     "load_config": "api.config",
+    "confirm": "api.confirm",
     "compare": "api.equivalence",
     "fix": "api.fix",
     "try_fix_on_gpu": "api.fix_on_gpu",
@@ -81,6 +86,9 @@ _HOMES = {
     "Report": "findings",
     "Severity": "findings",
     "Verdict": "findings",
+    "Confirmation": "gpu.blame.confirmation",
+    "Blame": "gpu.blame.verdicts",
+    "Tolerance": "gpu.comparison",
     "Launch": "launch",
     "load_launch": "launch",
     "Options": "rewrite.options",

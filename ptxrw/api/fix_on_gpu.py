@@ -1,17 +1,25 @@
 """`ptxrw verify --gpu`."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ptxrw.api.fix import fix
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.cache import Store
 from ptxrw.deadline import Deadline
+from ptxrw.errors import UndecidedError
+from ptxrw.findings import Category
+from ptxrw.gpu.blame.examination import Examination, examine_given
+from ptxrw.gpu.blame.inference import Inference
+from ptxrw.gpu.blame.inquiry import Provenance, with_variations
+from ptxrw.gpu.blame.own_faults import lint_findings
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.runner import Gpu
 from ptxrw.gpu.trial import Trial, try_fix
 from ptxrw.isa.binding import bind
-from ptxrw.machine.guessing import guess_launch
+from ptxrw.isa.program import Program
+from ptxrw.launch import Launch
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.parser import parse
@@ -25,17 +33,34 @@ def try_fix_on_gpu(
     ptxas: str | os.PathLike[str] | None = None,
     cache: Store | None = None,
 ) -> Trial:
-    """Runs a kernel before and after its proved fixes, on the launch of `options` or else on a guessed one.
+    """Runs a kernel before and after its proved fixes, on the launch of `options` or else on inferred ones.
 
-    With no GPU, raises `UnavailableError` before any work.
+    Of those it reports the first on which the two differ. With no GPU, raises `UnavailableError` before any work.
     """
     source, options = as_source(ptx), replace(options or Options(), deep=True)
     deadline = Deadline.after(options.timeout)
     with Gpu(deadline) as gpu:
         original, fixed = (bind(parse(side)) for side in (source, fix(source, options=options, cache=cache).source))
-        guessed = None
-        if options.launch is None:
-            launch = guessed = guess_launch(fixed, kernel_named(fixed, options.kernel), deadline=deadline)
-        else:
+        assembler = Assembler(find_ptxas(ptxas))
+        if options.launch is not None:
             launch = replace(options.launch, kernel=options.kernel or options.launch.kernel)
-        return replace(try_fix(gpu, original, fixed, launch, Assembler(find_ptxas(ptxas))), guessed_launch=guessed)
+            return try_fix(gpu, original, fixed, _safe_launch(examine_given(original, launch, deadline)), assembler)
+        trials = []
+        for launch in _inferred_launches(original, options.kernel, deadline):
+            trials.append(replace(try_fix(gpu, original, fixed, launch, assembler), guessed_launch=launch))
+            if trials[-1].differs:
+                return trials[-1]
+        return trials[0]
+
+
+def _inferred_launches(program: Program, name: str | None, deadline: Deadline) -> Iterator[Launch]:
+    kernel = kernel_named(program, name)
+    findings = lint_findings(program, Options(select=(Category.HAZARD,), deep=True, kernel=kernel.name), deadline)
+    bases = Inference(program, kernel, findings, deadline).launches()
+    return (_safe_launch(examination) for examination, _ in with_variations(bases, Provenance.INFERRED))
+
+
+def _safe_launch(examination: Examination) -> Launch:
+    if not examination.is_safe_to_launch:
+        raise UndecidedError(f"the kernel was not launched, as it may hang or fault: {examination.objection}")
+    return examination.reference.launch

@@ -23,8 +23,12 @@ class Assembler:
     ptxas: Ptxas | None = None
     level: int = 3
 
+    @property
+    def name(self) -> str:
+        return str(self.ptxas or "driver JIT")
+
     def __str__(self) -> str:
-        return f"{self.ptxas or 'driver JIT'} -O{self.level}"
+        return f"{self.name} -O{self.level}"
 
     def build(self, text: str, arch: str, deadline: Deadline) -> bytes | Failed:
         if self.level:

@@ -32,6 +32,11 @@ def _open_array(path: Path, element: ElementType) -> NDArray[np.unsignedinteger]
         array = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
         raise ValueError(f"is not a readable .npy array: {error}") from error
+    return bits_of(array, element)
+
+
+def bits_of(array: NDArray[np.generic], element: ElementType) -> NDArray[np.unsignedinteger]:
+    """Raises `ValueError` for an array of another type."""
     # Unsigned and void elements are taken as bits, which is how formats that numpy lacks are saved.
     own_kind = np.dtype(element.dtype).kind if isinstance(element, FloatType) else "ib"
     if array.itemsize != element.size or array.dtype.kind not in f"uV{own_kind}":

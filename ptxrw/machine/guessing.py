@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ptxrw.analysis.launch_facts import most_threads
@@ -27,7 +27,7 @@ _ROOMY_SHARED = 227 << 10
 _USUAL_BLOCK = 128
 _PLAIN_FLOAT = 0.75
 _SIZE_STEP = 256  # bytes, to which a fitted buffer is rounded up
-_STEP_LIMIT = 50_000
+STEP_LIMIT = 50_000
 _RAMP_LENGTH = 1 << 16
 
 
@@ -63,25 +63,30 @@ def candidate_launches(kernel: Routine, scalars: Mapping[int, Argument] | None =
             yield Launch(grid, block, arguments, kernel.name, shared=_ROOMY_SHARED)
 
 
-def guess_launch(
-    program: Program, kernel: Routine, scalars: Mapping[int, Argument] | None = None, deadline: Deadline = NEVER
-) -> Launch:
-    """A launch under which the kernel runs on the CPU without a fault, with buffers as large as it needs.
+def fitted_launches(
+    program: Program,
+    candidates: Iterable[Launch],
+    deadline: Deadline = NEVER,
+    passed_over: frozenset[str] = frozenset(),
+) -> Iterator[Launch]:
+    """The candidates under which the kernel runs on the CPU without a fault, with buffers as large as it needs.
 
-    Raises `UndecidedError` if there is none among the candidates, or if the executor cannot run the kernel.
+    Those that write nothing come last. Raises `UndecidedError` if there is none, or if the executor cannot run it.
     """
-    idle, faults = [], []
-    for launch in candidate_launches(kernel, scalars):
-        run = run_grid(program, launch, Settings(deadline, step_limit=_STEP_LIMIT), kernel)
+    idle, faults, is_any_fit = [], [], False
+    for launch in candidates:
+        run = run_grid(program, launch, Settings(deadline, step_limit=STEP_LIMIT, passed_over=passed_over))
         if run.fault:
             faults.append(run.fault)
-        elif any(extent.written for extent in run.extents.values()):
-            return _fitted(launch, run)
+            continue
+        is_any_fit = True
+        if any(extent.written for extent in run.extents.values()):
+            yield _fitted(launch, run)
         else:
             idle.append(_fitted(launch, run))
-    if idle:
-        return idle[0]
-    raise UndecidedError(f"no launch could be guessed, as each ends in a fault; the first at {faults[0]}")
+    if not is_any_fit:
+        raise UndecidedError(f"no launch could be guessed, as each ends in a fault; the first at {faults[0]}")
+    yield from idle
 
 
 def _fitted(launch: Launch, run: Run) -> Launch:

@@ -8,12 +8,12 @@ from support.running import threaded
 from ptxrw.errors import UndecidedError
 from ptxrw.launch import Buffer, Scalar, launch_from_json, launch_to_json
 from ptxrw.machine.grid import run_grid
-from ptxrw.machine.guessing import guess_launch
+from ptxrw.machine.guessing import candidate_launches, fitted_launches
 
 
 def guessed(text, **options):
     program = program_of(text)
-    launch = guess_launch(program, program.kernels[0], **options)
+    launch = next(fitted_launches(program, candidate_launches(program.kernels[0], **options)))
     run = run_grid(program, launch_from_json(launch_to_json(launch)))
     assert run.fault is None
     return launch, run

@@ -42,7 +42,7 @@ def unoptimised(assembler: Assembler) -> Assembler:
 def unrun_row(assembler: Assembler, outcome: RunOutcome) -> Row | None:
     """The row for code that never came to run."""
     if isinstance(outcome, Failed) and outcome.failure is Failure.CRASHED:
-        return Row(assembler, Conduct.CRASHES, outcome.cause)
+        return Row(assembler, Conduct.CRASHES, f"for this GPU: {outcome.cause}")
     if isinstance(outcome, Failed) and outcome.failure in (Failure.REFUSED, Failure.NOT_STARTED):
         return Row(assembler, Conduct.NOT_RUN, str(outcome))
     return None

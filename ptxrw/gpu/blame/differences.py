@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +15,8 @@ from ptxrw.launch.results import FinalBuffer
 
 Buffers: TypeAlias = Mapping[str, FinalBuffer]
 Flags: TypeAlias = NDArray[np.bool_]
+
+NOTHING_WRITTEN = "the kernel changes no buffer under this launch, so there is nothing to compare"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +41,8 @@ class Difference:
 
     def reach(self, runs: Iterable[Buffers]) -> NDArray[np.float64]:
         """The farthest that any of the runs has moved each element."""
-        return np.asarray(
-            np.max([np.zeros(len(self.indices)), *(self.distances_to(run[self.name]) for run in runs)], 0)
-        )
+        moves = (self.distances_to(run[self.name]) for run in runs)
+        return reduce(np.maximum, moves, np.zeros(len(self.indices)))
 
     def is_repeated_in(self, run: Buffers) -> Flags:
         return distances(self.actual.type, self.actual.at(self.indices), run[self.name].at(self.indices)) == 0
@@ -65,3 +67,7 @@ def narrowed(found: Iterable[Difference], is_kept: Callable[[Difference], Flags]
 
 def moved_buffers(expected: Buffers, runs: Iterable[Buffers]) -> set[str]:
     return {difference.name for run in runs for difference in differences(expected, run)}
+
+
+def has_changes(buffers: Buffers) -> bool:
+    return any(buffer.changed for buffer in buffers.values())

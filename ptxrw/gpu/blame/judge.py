@@ -4,21 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ptxrw.deadline import NEVER, Deadline
-from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.gpu.blame.bench import DIRTS, Bench
+from ptxrw.gpu.blame.examination import STEP_LIMIT, Examination, examine
 from ptxrw.gpu.blame.hearing import Hearing
 from ptxrw.gpu.blame.leeway import Leeway
-from ptxrw.gpu.blame.levels import NOTHING_WRITTEN, compare_levels, has_changes, row_against
-from ptxrw.gpu.blame.own_faults import EndlessError, executed_fault, fault_among, fault_of_order, lint_findings
-from ptxrw.gpu.blame.reference import Reference
-from ptxrw.gpu.blame.verdicts import Conduct, Judgement, OwnFault
+from ptxrw.gpu.blame.levels import compare_levels, row_against
+from ptxrw.gpu.blame.own_faults import fault_of_order
+from ptxrw.gpu.blame.reference import EndlessError, Reference
+from ptxrw.gpu.blame.verdicts import Conduct, Judgement, Row
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.runner import SECONDS_PER_KERNEL, Gpu
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch
-from ptxrw.machine.kernels import kernel_named
-
-STEP_LIMIT = 1_000_000
 
 
 class Judge:
@@ -38,7 +35,7 @@ class Judge:
         step_limit: int = STEP_LIMIT,
         seconds: float = SECONDS_PER_KERNEL,
     ) -> None:
-        self._bench = None if gpu is None else Bench(gpu, seconds)
+        self._bench = Bench(gpu, seconds) if gpu and assemblers else None
         self._assemblers = assemblers
         self._deadline = deadline
         self._is_quick = quick
@@ -46,40 +43,42 @@ class Judge:
 
     def judge(self, program: Program, launch: Launch) -> Judgement:
         """Raises `InputError` for a launch that does not fit the kernel, and `OutOfTimeError` at the deadline."""
-        reference = Reference(program, launch, self._deadline, self._step_limit)
-        try:
-            return self._with_executor(reference)
-        except OutOfTimeError:
-            raise
-        except EndlessError as error:
-            return Judgement(doubt=f"{error}, so it was not launched")
-        except UndecidedError as error:
-            return replace(self._without_executor(program, launch), without_executor=str(error))
+        return self.hear(self.examine(program, launch))
 
-    def _with_executor(self, reference: Reference) -> Judgement:
-        if fault := executed_fault(reference) or (None if self._is_quick else fault_of_order(reference)):
-            return self._at_fault(reference, fault)
-        doubt = None if has_changes(reference.plain.buffers) else NOTHING_WRITTEN
-        if self._bench is None:
-            return Judgement(doubt=doubt)
-        hearing = Hearing(self._bench, Leeway(reference), reference.program, DIRTS[: 1 if self._is_quick else 2])
+    def examine(self, program: Program, launch: Launch) -> Examination:
+        return examine(program, launch, self._deadline, self._step_limit, quick=self._is_quick)
+
+    def hear(self, examination: Examination) -> Judgement:
+        reference, bench = examination.reference, self._bench
+        so_far = Judgement((), examination.own_fault, examination.doubt, examination.without_executor)
+        if bench is None or not examination.is_safe_to_launch or (self._is_quick and examination.own_fault):
+            return so_far
+        if examination.without_executor:
+            compared = compare_levels(bench, reference.program, reference.launch, self._assemblers)
+            return replace(compared, without_executor=examination.without_executor)
+        if examination.own_fault:
+            return replace(so_far, rows=self._effects(bench, reference))
+        judgement = replace(so_far, rows=self._rows(bench, reference))
+        return _unless_racing(judgement, reference) if self._is_quick and judgement.culprits else judgement
+
+    def _rows(self, bench: Bench, reference: Reference) -> tuple[Row, ...]:
+        hearing = Hearing(bench, Leeway(reference), reference.program, DIRTS[: 1 if self._is_quick else 2])
         rows = []
         for assembler in self._assemblers:
             rows.append(row := hearing.row_of(assembler))
             if self._is_quick and row.conduct is Conduct.WRONG:
-                fault = fault_of_order(reference)
-                return Judgement(own_fault=fault) if fault else Judgement(tuple(rows))
-        return Judgement(tuple(rows), doubt=doubt)
+                break
+        return tuple(rows)
 
-    def _at_fault(self, reference: Reference, fault: OwnFault) -> Judgement:
-        """The rows show what the fault does to the results."""
-        if self._bench is None or self._is_quick or not fault.is_safe_to_launch:
-            return Judgement(own_fault=fault)
-        outcomes = {each: self._bench.run(reference.program, reference.launch, each) for each in self._assemblers}
-        return Judgement(tuple(row_against(reference.plain.buffers, *each) for each in outcomes.items()), fault)
+    def _effects(self, bench: Bench, reference: Reference) -> tuple[Row, ...]:
+        """What a fault of the PTX does to the results."""
+        outcomes = {each: bench.run(reference.program, reference.launch, each) for each in self._assemblers}
+        return tuple(row_against(reference.plain.buffers, *each) for each in outcomes.items())
 
-    def _without_executor(self, program: Program, launch: Launch) -> Judgement:
-        kernel = kernel_named(program, launch.kernel)
-        if fault := fault_among(lint_findings(program, kernel.name, launch, self._deadline)):
-            return Judgement(own_fault=fault)
-        return Judgement() if self._bench is None else compare_levels(self._bench, program, launch, self._assemblers)
+
+def _unless_racing(judgement: Judgement, reference: Reference) -> Judgement:
+    try:
+        fault = fault_of_order(reference)
+    except EndlessError as error:
+        return Judgement(doubt=str(error))
+    return Judgement(own_fault=fault) if fault else judgement

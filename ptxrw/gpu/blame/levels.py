@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ptxrw.gpu.blame.bench import DIRTS, Bench, unoptimised, unrun_row
-from ptxrw.gpu.blame.differences import Buffers, differences
+from ptxrw.gpu.blame.differences import NOTHING_WRITTEN, Buffers, differences, has_changes
 from ptxrw.gpu.blame.hearing import differing_row
 from ptxrw.gpu.blame.variants import pinned
 from ptxrw.gpu.blame.verdicts import Conduct, Judgement, Row
@@ -15,8 +15,6 @@ from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed, RunOutcome
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch
-
-NOTHING_WRITTEN = "the kernel changes no buffer under this launch, so there is nothing to compare"
 
 
 def compare_levels(bench: Bench, program: Program, launch: Launch, assemblers: Sequence[Assembler]) -> Judgement:
@@ -43,7 +41,3 @@ def row_against(expected: Buffers, assembler: Assembler, outcome: RunOutcome) ->
         return unrun_row(assembler, outcome) or Row(assembler, Conduct.DIFFERS, str(outcome))
     found = differences(expected, outcome.buffers)
     return differing_row(assembler, Conduct.DIFFERS, found) if found else Row(assembler, Conduct.AGREES)
-
-
-def has_changes(buffers: Buffers) -> bool:
-    return any(buffer.changed for buffer in buffers.values())

@@ -1,16 +1,16 @@
 """Looks for a fault in the PTX itself. An assembler can be blamed only for a kernel that has none."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
+from ptxrw.deadline import NEVER, Deadline
 from ptxrw.findings import Category, Finding, Severity
 from ptxrw.gpu.blame.differences import differences
 from ptxrw.gpu.blame.freedoms import communicates
-from ptxrw.gpu.blame.reference import Ending, Reference
+from ptxrw.gpu.blame.reference import Ending, EndlessError, Reference
 from ptxrw.gpu.blame.verdicts import OwnFault
 from ptxrw.isa.program import Program
-from ptxrw.launch import Launch
+from ptxrw.machine.caveats import Caveat
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.hazards.sightings import Hazard
 from ptxrw.machine.hazards.trial_runs import Trial
@@ -37,21 +37,23 @@ def fault_of_order(reference: Reference) -> OwnFault | None:
     """A race between blocks, which no watch of one block sees."""
     if fault := _bad_ending(reference.reordered, "with the threads in another order, "):
         return fault
-    if any(map(communicates, reference.reached)) or not (place := _first_moved(reference, reference.reordered)):
+    is_open = reference.has(Caveat.CLOCK) or any(map(communicates, reference.reached))
+    if is_open or not (place := _first_moved(reference, reference.reordered)):
         return None
     return OwnFault(f"threads race: what is left in {place} depends on their order", is_safe_to_launch=True)
 
 
-def lint_findings(program: Program, kernel: str, launch: Launch | None, deadline: Deadline) -> list[Finding]:
-    """The errors and warnings of the deep checks on hazards."""
-    timeout = None if deadline == Deadline() else deadline.seconds_left
-    options = Options(select=(Category.HAZARD,), deep=True, kernel=kernel, launch=launch, timeout=timeout)
-    return [finding for finding in inspect(program.source, options).findings if finding.severity is not Severity.NOTE]
+def lint_findings(program: Program, options: Options, deadline: Deadline) -> list[Finding]:
+    """The errors and warnings."""
+    timeout = None if deadline == NEVER else deadline.seconds_left
+    report = inspect(program.source, replace(options, timeout=timeout))
+    deadline.check()
+    return [finding for finding in report.findings if finding.severity is not Severity.NOTE]
 
 
 def fault_among(findings: Iterable[Finding]) -> OwnFault | None:
     for finding in findings:
-        if finding.category is not Category.PTXAS and finding.rule not in _RULES_OF_DEFINED_CODE:
+        if finding.category is Category.HAZARD and finding.rule not in _RULES_OF_DEFINED_CODE:
             return OwnFault(finding.message, finding.line)
     return None
 
@@ -83,7 +85,3 @@ def _undefined_result(reference: Reference) -> OwnFault | None:
 def _first_moved(reference: Reference, endings: Iterable[Ending]) -> str | None:
     moved = (each for ending in endings for each in differences(reference.plain.buffers, ending.buffers))
     return next((f"{each.name}[{each.indices[0]}]" for each in moved), None)
-
-
-class EndlessError(UndecidedError):
-    """The kernel outlasts the executor's patience, so that it may hang a GPU."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ptxrw.deadline import Deadline
+from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.gpu.blame.differences import Buffers
 from ptxrw.gpu.blame.disturbances import OTHER_NANS, OTHER_PRODUCTS
 from ptxrw.isa.program import Operation, Program
@@ -20,6 +21,11 @@ from ptxrw.machine.skewed import Filled, Lean, Leaning, Shuffled
 _JUNK_SEED = 1
 _ORDER_SEEDS = (1, 2, 3)
 _BATCHES = 4  # of blocks, in a run that is put in another order
+_SECONDS_FOR_A_RUN = 30
+
+
+class EndlessError(UndecidedError):
+    """The kernel outlasts the executor's patience, so that it may hang a GPU."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,11 @@ class Reference:
 
     @cached_property
     def plain(self) -> Ending:
-        return self._run()
+        try:
+            return replace(self, deadline=self.deadline.within(_SECONDS_FOR_A_RUN))._run()
+        except OutOfTimeError:
+            self.deadline.check()
+            raise EndlessError(f"the kernel takes over {_SECONDS_FOR_A_RUN} s on the CPU") from None
 
     @cached_property
     def reached(self) -> list[Operation]:

@@ -25,6 +25,7 @@ class Conduct(StrEnum):
     """How the code of one assembler did, from best to worst."""
 
     AGREES = "agrees"
+    ASSEMBLES = "assembles"  # and there was no run
     NOT_RUN = "not run"
     DIFFERS = "differs"  # and nothing shows that the assembler is to blame
     CRASHES = "crashes"  # the assembler itself

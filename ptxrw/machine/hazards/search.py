@@ -29,7 +29,7 @@ _STEPS_UNDER_A_LAUNCH = 1_000_000
 _STEPS_UNDER_A_GUESS = 20_000
 _GUESSES = 3
 # These write no memory and order nothing between threads, so the search can go on without their results.
-_PASSED_OVER = frozenset({"wgmma", "mma", "setmaxnreg", "tex", "tld4", "txq", "suld", "suq"})
+PASSED_OVER = frozenset({"wgmma", "mma", "setmaxnreg", "tex", "tld4", "txq", "suld", "suq"})
 _ACCESS_FAULTS = (Hazard.OUT_OF_BOUNDS, Hazard.MISALIGNED, Hazard.WRONG_SPACE, Hazard.INDEX_OVERFLOW)
 
 
@@ -98,7 +98,7 @@ class Search:
     def _watch(self, launch: Launch, step_limit: int, share: float = 1) -> Outcome:
         """Takes at most that share of the time that is left."""
         deadline = self.deadline.within(share * self.deadline.seconds_left)
-        outcome = Trial(self.program, self._kernel, launch, deadline, step_limit, _PASSED_OVER).watch()
+        outcome = Trial(self.program, self._kernel, launch, deadline, step_limit, PASSED_OVER).watch()
         for operation in outcome.passed_over[:1]:
             reason = f"`{operation.opcode}` was passed over, so what it reads is not checked for races"
             outcome.gaps.append(f"line {operation.line}: {reason}")

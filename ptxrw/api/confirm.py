@@ -1,0 +1,115 @@
+"""`ptxrw confirm`."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.api.run import LaunchInput, as_launch
+from ptxrw.deadline import Deadline
+from ptxrw.errors import UnavailableError, UsageError
+from ptxrw.gpu.blame.confirmation import Confirmation, Inquirer, Side
+from ptxrw.gpu.blame.crashes import TRIES
+from ptxrw.gpu.blame.inquiry import KernelReport, Record
+from ptxrw.gpu.blame.matching import load_expected, match_arrays, match_kernels
+from ptxrw.gpu.comparison import EXACT, Tolerance
+from ptxrw.gpu.images import Assembler
+from ptxrw.gpu.runner import Gpu
+from ptxrw.isa.binding import bind
+from ptxrw.machine.kernels import kernel_named
+from ptxrw.syntax.parser import parse
+from ptxrw.toolchain import find_ptxas
+
+LEVELS = (0, 3)
+
+
+def confirm(
+    ptx: PtxInput,
+    other: PtxInput | None = None,
+    *,
+    launches: Sequence[LaunchInput] = (),
+    kernel: str | None = None,
+    ptxas: Sequence[str | os.PathLike[str]] = (),
+    jit: bool = False,
+    device: Literal["cpu", "gpu"] | None = None,
+    expect: str | os.PathLike[str] | None = None,
+    tolerance: Tolerance | None = None,
+    tries: int = TRIES,
+    timeout: float | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Confirmation:
+    """Says whether a kernel's wrong results or crash are the fault of its PTX or of an assembler.
+
+    `other` is judged too, and compared with `ptx`. There is one launch for both, one for each, or none, which has
+    them inferred. With no `device`, the GPU is used if there is one.
+    """
+    sides = _sides([each for each in (ptx, other) if each is not None], launches, kernel)
+    _check_usage(sides, device, bool(ptxas or jit), expect is not None, tolerance is not None)
+    expected = load_expected(expect, sides[0].launch) if expect is not None and sides[0].launch else None
+    deadline, is_comparison = Deadline.after(timeout), expect is not None or tolerance is not None
+    with ExitStack() as stack:
+        gpu, absence = _open_gpu(stack, device, deadline)
+        assemblers = [] if device == "cpu" else list(_assemblers(ptxas, jit))
+        if absence and is_comparison and not (ptxas or jit):
+            assemblers, absence = [], None  # the question is one that the CPU answers
+        inquirer = Inquirer(gpu, assemblers, tries, deadline, progress, is_comparison or other is not None)
+        records = [inquirer.inquire(sides[0])]
+        records += [inquirer.inquire(side, records[0].bases) for side in sides[1:]]
+    comparisons = [match_kernels(*records, tolerance or EXACT)] if other is not None else []
+    if expected is not None:
+        comparisons += [match_arrays(record, str(expect), expected, tolerance or EXACT) for record in records]
+    return Confirmation(
+        tuple(map(partial(_report, absence), records)),
+        gpu.device if gpu else None,
+        tuple(match for matches in comparisons for match in matches),
+        None if all(comparisons) else "nothing was compared, as no launch ran to its end on both sides",
+    )
+
+
+def _sides(modules: Sequence[PtxInput], launches: Sequence[LaunchInput], kernel: str | None) -> list[Side]:
+    if len(launches) > len(modules):
+        raise UsageError("--launch is given more often than there are modules")
+    sides = []
+    for place, module in enumerate(modules):
+        program = bind(parse(as_source(module)))
+        launch = as_launch(launches[min(place, len(launches) - 1)], kernel) if launches else None
+        sides.append(Side(program, kernel_named(program, launch.kernel if launch else kernel), launch))
+    return sides
+
+
+def _check_usage(
+    sides: Sequence[Side], device: str | None, names_assembler: bool, expects: bool, tolerates: bool
+) -> None:
+    if device not in (None, "cpu", "gpu"):
+        raise UsageError(f"the device is 'cpu' or 'gpu', not '{device}'")
+    if device == "cpu" and names_assembler:
+        raise UsageError("the CPU runs PTX without an assembler; leave out --jit and --ptxas, or --device cpu")
+    if expects and sides[0].launch is None:
+        raise UsageError("--expect needs the --launch that the arrays are the results of")
+    if tolerates and not expects and len(sides) == 1:
+        raise UsageError("--rtol, --atol and --ulp need a second kernel or --expect to compare with")
+
+
+def _open_gpu(stack: ExitStack, device: str | None, deadline: Deadline) -> tuple[Gpu | None, str | None]:
+    """The GPU, or why there is none."""
+    try:
+        return None if device == "cpu" else stack.enter_context(Gpu(deadline)), None
+    except UnavailableError as error:
+        if device == "gpu":
+            raise
+        return None, str(error)
+
+
+def _assemblers(named: Sequence[str | os.PathLike[str]], jit: bool) -> Iterator[Assembler]:
+    """With none asked for, the ptxas that is found, and failing that the driver's."""
+    chosen = [*map(find_ptxas, named), *([None] if jit else [])] or [find_ptxas()]
+    for ptxas in dict.fromkeys(chosen):
+        if ptxas is None or ptxas.release:  # raises for a program that is no ptxas
+            yield from (Assembler(ptxas, level) for level in LEVELS)
+
+
+def _report(absence: str | None, record: Record) -> KernelReport:
+    return replace(record.report, doubts=(*record.report.doubts, absence)) if absence else record.report

@@ -1,0 +1,127 @@
+"""What `confirm` found, as text and as JSON."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from click import style
+
+from ptxrw.cli.formats.diagnostics import clipped, diagnostic, wrapped
+from ptxrw.cli.terminal import counted, inert
+from ptxrw.gpu.blame.confirmation import Confirmation
+from ptxrw.gpu.blame.inquiry import KernelReport, Provenance
+from ptxrw.gpu.blame.matching import Match
+from ptxrw.gpu.blame.verdicts import Blame, Conduct, Row
+from ptxrw.launch import format_launch, launch_to_json
+
+_MOST_FINDINGS = 3
+_CONDUCT_WIDTH = max(map(len, Conduct))
+_COLOURS = {Blame.NOBODY: "green", Blame.INCONCLUSIVE: "yellow"}
+_LAUNCH_TITLES = {
+    Provenance.INFERRED: "inferred launch",
+    Provenance.VARIED: "the given launch with other inputs",
+}
+
+
+def confirmation_text(confirmation: Confirmation) -> Iterator[str]:
+    for report in confirmation.kernels:
+        yield from _kernel_text(report, str(confirmation.device or "the CPU"))
+    attempts = (attempt for report in confirmation.kernels for attempt in report.attempts)
+    shown = next((attempt for attempt in attempts if attempt.launch is confirmation.launch), None)
+    if shown and shown.provenance in _LAUNCH_TITLES:
+        yield style(f"{_LAUNCH_TITLES[shown.provenance]} (--save-launch FILE writes it):", bold=True)
+        yield from (f"  {clipped(inert(line))}" for line in format_launch(shown.launch).splitlines())
+        yield ""
+    for match in confirmation.matches:
+        yield from _match_text(match)
+    if confirmation.uncompared:
+        yield confirmation.uncompared
+    for report in confirmation.kernels:
+        name = style(f"{inert(report.path)}: ", fg=_COLOURS.get(report.blame, "red"), bold=True)
+        yield name + inert(report.conclusion)
+
+
+def _kernel_text(report: KernelReport, device: str) -> Iterator[str]:
+    for finding in report.findings[:_MOST_FINDINGS]:
+        yield from (*diagnostic(finding), "")
+    if len(report.findings) > _MOST_FINDINGS:
+        yield from (f"`ptxrw verify` shows {counted(len(report.findings) - _MOST_FINDINGS, 'more finding')}.", "")
+    launches = counted(len(report.attempts), "launch", "launches")
+    yield style(inert(f"{report.path}, kernel {report.kernel}: {launches} on {device}"), bold=True)
+    if reason := report.judgement.without_executor:
+        yield from wrapped(f"The levels are compared with each other, not with the CPU: {reason}.", "  ", "  ")
+    width = max((len(str(row.assembler)) for row in report.rows), default=0)
+    for row in report.rows:
+        yield from _row_text(row, width, "expected" if reason else "CPU")
+    yield ""
+
+
+def _row_text(row: Row, width: int, standard: str) -> Iterator[str]:
+    conduct = style(f"{row.conduct:<{_CONDUCT_WIDTH}}", fg=_COLOURS.get(row.blame, "red"))
+    detail = f"up to {row.detail}" if row.conduct is Conduct.AGREES and row.detail else row.detail
+    yield f"  {row.assembler!s:<{width}}  {conduct}  {inert(detail)}".rstrip()
+    for buffer in row.buffers:
+        for example in buffer.examples:
+            values = f"{standard} {buffer.show(example.expected)}, GPU {buffer.show(example.actual)}"
+            yield inert(f"      {buffer.name}[{example.index}]: {values}")
+
+
+def _match_text(match: Match) -> Iterator[str]:
+    tolerated = any(buffer.tolerated for buffer in match.buffers)
+    closeness = f" within the tolerance (at most {match.largest_ulp:,} ulp apart)" if tolerated else ""
+    relation = f"matches {match.expected}{closeness}" if match.agrees else f"differs from {match.expected}"
+    extent = f", on {counted(match.launches, 'launch', 'launches')}: tested, not proved" if match.agrees else ""
+    yield inert(f"on {match.ran_on}, {match.actual} {relation}{extent}")
+    yield from (f"  {inert(line)}" for buffer in match.buffers if not buffer.agrees for line in buffer.describe())
+
+
+def confirmation_document(confirmation: Confirmation) -> dict[str, object]:
+    doubts = (doubt for report in confirmation.kernels for doubt in report.doubts)
+    return {
+        "verdict": confirmation.verdict,
+        "device": confirmation.device and str(confirmation.device),
+        "kernels": [_kernel_document(report) for report in confirmation.kernels],
+        "comparisons": [_match_document(match) for match in confirmation.matches],
+        "findings": [asdict(finding) for report in confirmation.kernels for finding in report.findings],
+        "not_checked": list(dict.fromkeys(filter(None, [*doubts, confirmation.uncompared]))),
+    }
+
+
+def _kernel_document(report: KernelReport) -> dict[str, object]:
+    judgement, telling = report.judgement, report.telling
+    return {
+        "path": report.path,
+        "kernel": report.kernel,
+        "verdict": report.blame,
+        "conclusion": report.conclusion,
+        "fault": judgement.own_fault and {"line": judgement.own_fault.line, "message": judgement.own_fault.message},
+        "without_executor": judgement.without_executor,
+        "assemblers": [_row_document(row) for row in report.rows],
+        "launches": len(report.attempts),
+        "launch": telling and launch_to_json(telling.launch),
+        "launch_is": telling and telling.provenance,
+    }
+
+
+def _row_document(row: Row) -> dict[str, object]:
+    ptxas = row.assembler.ptxas
+    return {
+        "name": row.assembler.name,
+        "path": ptxas and str(ptxas.path),
+        "level": row.assembler.level,
+        "result": row.conduct,
+        "detail": row.detail,
+        "buffers": [buffer.to_json() for buffer in row.buffers],
+    }
+
+
+def _match_document(match: Match) -> dict[str, object]:
+    return {
+        "actual": match.actual,
+        "expected": match.expected,
+        "ran_on": match.ran_on,
+        "agrees": match.agrees,
+        "proved": False,
+        "launches": match.launches,
+        "launch": launch_to_json(match.launch),
+        "buffers": [buffer.to_json() for buffer in match.buffers],
+    }

@@ -1,0 +1,157 @@
+"""The whole of `confirm`: the lint, the assemblers alone, the runs under each launch, and the comparisons."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ptxrw.deadline import Deadline
+from ptxrw.errors import UnavailableError, UndecidedError
+from ptxrw.findings import Category, Finding
+from ptxrw.gpu.blame.bench import Bench
+from ptxrw.gpu.blame.crashes import count_crashes
+from ptxrw.gpu.blame.differences import Buffers
+from ptxrw.gpu.blame.examination import Examination, examine_given
+from ptxrw.gpu.blame.inference import Inference
+from ptxrw.gpu.blame.inquiry import Attempt, KernelReport, Provenance, Record, with_variations
+from ptxrw.gpu.blame.judge import Judge
+from ptxrw.gpu.blame.matching import Match
+from ptxrw.gpu.blame.own_faults import fault_among, lint_findings
+from ptxrw.gpu.blame.verdicts import Blame, Conduct, OwnFault, Row
+from ptxrw.gpu.driver import Device
+from ptxrw.gpu.images import Assembler, architecture
+from ptxrw.gpu.outcomes import Finished
+from ptxrw.gpu.runner import SECONDS_PER_KERNEL, Gpu
+from ptxrw.isa.program import Program, Routine
+from ptxrw.launch import Launch
+from ptxrw.rewrite.options import Options
+
+ON_THE_CPU = "the CPU"
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    kernels: tuple[KernelReport, ...]
+    device: Device | None = None
+    matches: tuple[Match, ...] = ()
+    uncompared: str | None = None  # why a comparison that was asked for could not be made
+
+    @property
+    def verdict(self) -> str:
+        """The gravest `Blame`; "different" where there is none but a comparison fails."""
+        least = Blame.INCONCLUSIVE if self.uncompared else Blame.NOBODY
+        blame = max(least, *(kernel.blame for kernel in self.kernels), key=lambda each: each.weight)
+        is_different = not all(match.agrees for match in self.matches)
+        return "different" if is_different and blame.weight <= Blame.INCONCLUSIVE.weight else blame
+
+    @property
+    def launch(self) -> Launch | None:
+        """The one that shows the most."""
+        if self.verdict == "different":
+            return next(match.launch for match in self.matches if not match.agrees)
+        gravest = max(self.kernels, key=lambda kernel: kernel.blame.weight)
+        return gravest.telling and gravest.telling.launch
+
+
+@dataclass(frozen=True)
+class Side:
+    """A kernel, and the launch that the user gave for it."""
+
+    program: Program
+    kernel: Routine
+    launch: Launch | None
+
+
+@dataclass(frozen=True)
+class Inquirer:
+    gpu: Gpu | None
+    assemblers: Sequence[Assembler]
+    tries: int
+    deadline: Deadline
+    progress: Callable[[str], None]
+    keeps_results: bool  # for a comparison
+
+    def inquire(self, side: Side, bases: Sequence[Launch] = ()) -> Record:
+        """`bases` were inferred for another kernel. What stops the work early is among the report's doubts."""
+        record = Record(KernelReport(side.program.source.path, side.kernel.name))
+        try:
+            self._check(side, record)
+            if not record.report.known_fault:
+                self._run(side, bases, record)
+            self._name_known_faults(side, record)
+        except UndecidedError as error:
+            fault = None if record.report.attempts else fault_among(record.report.findings)
+            record.report = replace(record.report, known_fault=fault, doubts=(*record.report.doubts, str(error)))
+        return record
+
+    def _check(self, side: Side, record: Record) -> None:
+        self.progress(f"checking {record.report.path}")
+        options = Options(select=(Category.ISA, Category.HAZARD), deep=not side.launch, kernel=side.kernel.name)
+        findings = tuple(lint_findings(side.program, options, self.deadline))
+        record.report = replace(record.report, findings=findings)
+        for assembler in self.assemblers:
+            if assembler.ptxas:
+                self.progress(f"assembling with {assembler}")
+                row = count_crashes(assembler, side.program, self.tries, self.deadline)
+                record.report = replace(record.report, assemblies=(*record.report.assemblies, row))
+        record.report = replace(record.report, known_fault=_illegality(findings, record.report.assemblies))
+
+    def _run(self, side: Side, bases: Sequence[Launch], record: Record) -> None:
+        failing = {row.assembler for row in record.report.assemblies if row.conduct is not Conduct.ASSEMBLES}
+        working = [assembler for assembler in self.assemblers if assembler not in failing]
+        gpu = self._gpu_for(side.program, record)
+        judge = Judge(gpu, working, self.deadline)
+        provenance = Provenance.GIVEN if side.launch else Provenance.INFERRED
+        self.progress(f"running {record.report.path} on the CPU")
+        for examination, origin in with_variations(self._bases(side, bases, record), provenance):
+            launch = examination.reference.launch
+            self.progress(f"running {record.report.path}, launch {len(record.report.attempts) + 1}")
+            attempt = Attempt(launch, origin, judge.hear(examination))
+            record.report = replace(record.report, attempts=(*record.report.attempts, attempt))
+            if self.keeps_results and examination.is_safe_to_launch:
+                record.results.append((launch, dict(_results(examination, gpu, working))))
+            if not examination.is_safe_to_launch or examination.own_fault:
+                break
+
+    def _gpu_for(self, program: Program, record: Record) -> Gpu | None:
+        try:
+            return self.gpu if self.gpu and architecture(program, self.gpu.device) else None
+        except UnavailableError as error:
+            record.report = replace(record.report, doubts=(str(error),))
+            return None
+
+    def _bases(self, side: Side, borrowed: Sequence[Launch], record: Record) -> Iterator[Examination]:
+        if side.launch:
+            yield examine_given(side.program, side.launch, self.deadline)
+            return
+        inference = Inference(side.program, side.kernel, record.report.findings, self.deadline)
+        for examination in inference.launches(borrowed):
+            record.bases.append(examination.reference.launch)
+            yield examination
+
+    def _name_known_faults(self, side: Side, record: Record) -> None:
+        rows = (row for row in record.report.rows if row.conduct in (Conduct.WRONG, Conduct.CRASHES))
+        for release in sorted({row.assembler.ptxas.release for row in rows if row.assembler.ptxas}):
+            options = Options(select=(Category.PTXAS,), kernel=side.kernel.name, ptxas_release=release)
+            known = {(finding.rule, finding.line) for finding in record.report.findings}
+            found = lint_findings(side.program, options, self.deadline)
+            new = (finding for finding in found if (finding.rule, finding.line) not in known)
+            record.report = replace(record.report, findings=(*record.report.findings, *new))
+
+
+def _illegality(findings: Iterable[Finding], assemblies: Sequence[Row]) -> OwnFault | None:
+    """A ptxas that takes the module has the last word."""
+    if any(row.conduct is not Conduct.NOT_RUN for row in assemblies):
+        return None
+    return next((OwnFault(each.message, each.line) for each in findings if each.category is Category.ISA), None)
+
+
+def _results(
+    examination: Examination, gpu: Gpu | None, assemblers: Sequence[Assembler]
+) -> Iterator[tuple[str, Buffers]]:
+    reference = examination.reference
+    if not examination.without_executor:
+        yield ON_THE_CPU, reference.plain.buffers
+    for assembler in assemblers:
+        if gpu and assembler.level:
+            outcome = Bench(gpu, SECONDS_PER_KERNEL).run(reference.program, reference.launch, assembler)
+            if isinstance(outcome, Finished):
+                yield f"the GPU with {assembler}", outcome.buffers

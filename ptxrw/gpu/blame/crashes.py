@@ -1,0 +1,32 @@
+"""Counts how often an assembler dies on a module. This needs no GPU."""
+
+from ptxrw.deadline import NEVER, Deadline
+from ptxrw.gpu.blame.variants import lowered, newest_version_in
+from ptxrw.gpu.blame.verdicts import Conduct, Row
+from ptxrw.gpu.images import Assembler
+from ptxrw.gpu.outcomes import Failed, Failure
+from ptxrw.isa.program import Program
+
+TRIES = 30  # a crash that comes one time in five is missed once in a thousand
+_SECONDS_FOR_TRIES = 10
+
+
+def count_crashes(assembler: Assembler, program: Program, tries: int = TRIES, deadline: Deadline = NEVER) -> Row:
+    """Assembles for the module's own target. A module that is slow to assemble gets fewer tries."""
+    patience = Deadline.after(_SECONDS_FOR_TRIES)
+
+    def failure() -> Failed | None:
+        image = assembler.build(program.source.text, program.target, deadline)
+        return image if isinstance(image, Failed) else None
+
+    results = [failure()]
+    if results[0] and (newest := newest_version_in(results[0])):
+        program = lowered(program, newest)
+        results = [failure()]
+    if results[0] and results[0].failure is Failure.REFUSED:
+        return Row(assembler, Conduct.NOT_RUN, str(results[0]))
+    while len(results) < tries and patience.seconds_left:
+        results.append(failure())
+    if crashes := [failed for failed in results if failed]:
+        return Row(assembler, Conduct.CRASHES, f"in {len(crashes)} of {len(results)} tries: {crashes[0].cause}")
+    return Row(assembler, Conduct.ASSEMBLES, f"no crash in {len(results)} tries")
