@@ -10,7 +10,7 @@ from support.toolchain import new_ptxas, old_ptxas
 from ptxrw.gpu.blame.judge import Judge
 from ptxrw.gpu.blame.verdicts import Blame, Conduct
 from ptxrw.gpu.images import Assembler
-from ptxrw.machine.skewed import Shuffled
+from ptxrw.machine.skewed import Skew, Skewed
 
 LEVELS = (Assembler(None, 0), Assembler(None, 3))
 
@@ -108,7 +108,7 @@ def test_nan_payloads_are_no_miscompile_even_as_integers():
 
 def shuffling(**changes):
     seeds = itertools.count(100)
-    return PretendGpu(domain=lambda: Shuffled(next(seeds)), **changes)
+    return PretendGpu(domain=lambda: Skewed(Skew(shuffle=next(seeds))), **changes)
 
 
 def atomic_judgement(body, gpu, element):

@@ -11,12 +11,11 @@ from ptxrw.gpu.blame.disturbances import OTHER_NANS, OTHER_PRODUCTS
 from ptxrw.isa.program import Operation, Program
 from ptxrw.launch import Launch
 from ptxrw.machine.caveats import Caveat
-from ptxrw.machine.concrete import Concrete
 from ptxrw.machine.grid import Run, run_grid
 from ptxrw.machine.observer import Observer
 from ptxrw.machine.results import buffers_after
 from ptxrw.machine.settings import Order, Settings
-from ptxrw.machine.skewed import Filled, Lean, Leaning, Shuffled
+from ptxrw.machine.skewed import Lean, Skew, Skewed
 
 _JUNK_SEED = 1
 _ORDER_SEEDS = (1, 2, 3)
@@ -64,18 +63,18 @@ class Reference:
 
     @cached_property
     def with_junk(self) -> list[Ending]:
-        return [self._run(domain) for domain in (Filled(), Concrete(_JUNK_SEED))]
+        return [self._run(skew) for skew in (Skew(ones=True), Skew(junk=_JUNK_SEED))]
 
     @cached_property
     def reordered(self) -> list[Ending]:
         endings = [self._run(order=order) for order in (Order.FORWARD, Order.BACKWARD)]
         if self.has(Caveat.ATOMIC_ORDER, Caveat.FLOAT_ATOMIC):
-            endings += [self._run(Shuffled(seed)) for seed in _ORDER_SEEDS]
+            endings += [self._run(Skew(shuffle=seed)) for seed in _ORDER_SEEDS]
         return endings
 
     @cached_property
     def leaning(self) -> list[Ending]:
-        return [self._run(Leaning(lean)) for lean in Lean if self.is_inexact]
+        return [self._run(Skew(lean=lean)) for lean in Lean if self.is_inexact]
 
     @cached_property
     def with_other_nans(self) -> list[Ending]:
@@ -89,13 +88,13 @@ class Reference:
         self._run(observers=(observer,))
 
     def _run(
-        self, domain: Concrete | None = None, order: Order | None = None, observers: tuple[Observer, ...] = ()
+        self, skew: Skew | None = None, order: Order | None = None, observers: tuple[Observer, ...] = ()
     ) -> Ending:
         settings = Settings(self.deadline, step_limit=self.step_limit, observers=observers)
         if order is not None:
             share = self.launch.grid.volume * self.launch.block.volume // _BATCHES
             settings = replace(settings, order=order, batch_threads=min(share, settings.batch_threads))
-        run = run_grid(self.program, self.launch, settings, domain=domain)
+        run = run_grid(self.program, self.launch, settings, domain=skew and Skewed(skew))
         return Ending(run, buffers_after(run, self.launch))
 
 
