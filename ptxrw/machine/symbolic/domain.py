@@ -45,6 +45,8 @@ class Terms(Domain):
     `owners` gives each parameter's name in the launch.
     """
 
+    computes_inexact_results = False  # as the executor does, where their operands are known
+
     def __init__(self, inputs: Inputs, normaliser: Normaliser, owners: Mapping[str, str]) -> None:
         self.inputs = inputs
         self.normaliser = normaliser
@@ -63,7 +65,8 @@ class Terms(Domain):
         recipe = self._recipe_of(tuple(terms))
         given = {term: value_of(term) for term in recipe.formula.inputs}
         known = {term: numbers for term, values in given.items() if (numbers := _known(values, term.width)) is not None}
-        if len(known) == len(given) and not recipe.inexact:
+        inexact = set() if self.computes_inexact_results else recipe.inexact
+        if len(known) == len(given) and not inexact:
             return [values.astype(object) for values in recipe.formula(known.values())]
         unknown = {term: values for term, values in given.items() if term not in known}
         evaluation = Evaluation(known.__getitem__)
@@ -72,7 +75,7 @@ class Terms(Domain):
             return unknown[term] if term in unknown else evaluation(term).astype(object)
 
         for term in recipe.terms:
-            if not is_input(term) and (term in recipe.inexact or not unknown.keys().isdisjoint(term.operands)):
+            if not is_input(term) and (term in inexact or not unknown.keys().isdisjoint(term.operands)):
                 unknown[term] = self._built(term, list(map(lanes_of, term.operands)))
         return list(map(lanes_of, terms))
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ptxrw.errors import UndecidedError
 from ptxrw.findings import Counterexample
 from ptxrw.proof.equivalence.differences.causes import Kind, kind_of, survey
+from ptxrw.proof.equivalence.differences.definedness import check_no_choice_mends
 from ptxrw.proof.equivalence.differences.endings import Cell
 from ptxrw.proof.equivalence.differences.evidence import Evidence
 from ptxrw.proof.equivalence.differences.explanation import Explanation
@@ -33,12 +34,13 @@ def replay(problem: Problem, candidate: Candidate) -> Counterexample | Undecided
         if race := race_in(side.runner, is_given=problem.is_launched):
             return race
     cells = _counting_cells(evidence)
-    if not cells:
-        small = Shrinker(evidence, None).shrunk()
-        assert small.second.plain.fault is not None
-        return Explanation(small).of_fault(small.second.plain.fault)
-    cell = min(cells, key=lambda each: _precedence(evidence, each))
-    return Explanation(Shrinker(evidence, cell).shrunk()).of_memory(cell, survey(evidence))
+    cell = min(cells, key=lambda each: _precedence(evidence, each), default=None)
+    small = Shrinker(evidence, cell).shrunk()
+    check_no_choice_mends(small, cell)
+    if cell is not None:
+        return Explanation(small).of_memory(cell, survey(evidence))
+    assert small.second.plain.fault is not None
+    return Explanation(small).of_fault(small.second.plain.fault)
 
 
 def _counting_cells(evidence: Evidence) -> list[Cell]:

@@ -1,0 +1,155 @@
+"""The quick search, what counts as a difference, and how one is told."""
+
+import pytest
+from support.kernels import line_of
+from support.launched import open_launch, outcome_of, problem_of
+from support.launches import buffer, launch
+from support.running import run, threaded
+
+from ptxrw.errors import UndecidedError
+from ptxrw.findings import Counterexample
+from ptxrw.launch import launch_from_json
+from ptxrw.proof.equivalence.differences.replay import replay
+from ptxrw.proof.equivalence.differences.search import search_by_running
+from ptxrw.proof.equivalence.problem import Candidate, Undecided
+
+LOAD = "ld.global.u32 %r4, [%d2];"
+STORE = "st.global.u32 [%d3], %r4;"
+COPY = LOAD + STORE
+INCREMENT = LOAD + "add.u32 %r4, %r4, 1;" + STORE
+FLOATS = open_launch(64, element="f32")
+
+
+def searched(first, second, *launches, **options):
+    return outcome_of(search_by_running, problem_of(first, second, *launches, **options))
+
+
+def on_floats(statements):
+    return f"ld.global.f32 %f1, [%d2];\n{statements}\nst.global.f32 [%d3], %f1;"
+
+
+def test_equal_kernels_show_nothing():
+    assert searched(COPY, COPY, open_launch()) is None
+    assert searched(COPY, COPY) is None
+
+
+def test_a_difference_is_traced_to_where_the_sides_part_and_replays():
+    first, second = (
+        f"{LOAD}\nmul.lo.u32 %r5, %r4, 3;\nshr.{kind}32 %r6, %r5, 7;\nxor.b32 %r4, %r6, 85;\n{STORE}" for kind in "us"
+    )
+    found = searched(first, second, open_launch(32, grid=3))
+    assert found.details["parting_lines"] == [line_of(threaded(first), "shr.u32"), line_of(threaded(second), "shr.s32")]
+    assert found.details["store_lines"] == [line_of(threaded(first), "st.global")] * 2
+    small = launch_from_json(found.launches[0])
+    assert len(small.only_blocks) == 1
+    assert sum(len(patch.elements) for each in small.buffers.values() for patch in each.patches) == 1
+    start = 4 * found.details["index"]
+    left = [run(threaded(body), small).buffers["arg1"].read(start, start + 4) for body in (first, second)]
+    assert [hex(int.from_bytes(word, "little")) for word in left] == found.details["values"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ("", "mul.f32 %f1, %f1, 0f3F800000;", "nan-payload"),
+        ("mul.f32 %f1, %f1, 0f3F800000;", "add.f32 %f1, %f1, 0f00000000;", "sign-of-zero"),
+        ("mul.rn.f32 %f1, %f1, %f1;", "mul.rz.f32 %f1, %f1, %f1;", "rounding"),
+        ("", "neg.f32 %f1, %f1;", "value"),
+    ],
+)
+def test_the_kind_of_a_difference_is_named(first, second, cause):
+    found = searched(on_floats(first), on_floats(second), open_launch(256, element="f32"))
+    assert found.details["cause"] == cause
+    assert found.details["largest_ulp"] == (cause == "rounding")
+
+
+def test_the_last_bits_of_an_approximation_do_not_count_and_a_wrong_one_does():
+    exact = on_floats("abs.f32 %f1, %f1; sqrt.rn.f32 %f1, %f1; rcp.rn.f32 %f1, %f1;")
+    assert (
+        "looks like rounding"
+        in searched(exact, on_floats("abs.f32 %f1, %f1; rsqrt.approx.f32 %f1, %f1;"), FLOATS).reason
+    )
+    assert isinstance(searched(exact, on_floats("abs.f32 %f1, %f1; rcp.approx.f32 %f1, %f1;"), FLOATS), Counterexample)
+
+
+def test_the_order_of_a_float_sum_does_not_count_and_a_lost_term_does():
+    adding = "ld.global.f32 %f1, [%d2]; red.global.add.f32 [%d1], %f1;"
+    backwards = "xor.b32 %r5, %r0, 63; mad.wide.u32 %d2, %r5, 4, %d0;" + adding
+    assert "looks like rounding" in searched(adding, backwards, FLOATS).reason
+    assert isinstance(searched(adding, "setp.eq.u32 %p1, %r0, 5; @%p1 ret;" + adding, FLOATS), Counterexample)
+
+
+def test_tickets_handed_out_in_another_order_do_not_count():
+    queue = "atom.global.add.u32 %r5, [%d0], 1; mad.wide.u32 %d4, %r5, 4, %d1; st.global.u32 [%d4], %r0;"
+    given = launch(buffer("u32", 1, fill=0), buffer("u32", 5), 0, block=5)
+    rotated = "add.u32 %r0, %r0, 1; rem.u32 %r0, %r0, 5;" + queue
+    assert "order of the threads" in searched(queue, rotated, given).reason
+
+
+def test_undefined_bits_of_a_do_not_count():
+    assert "undefined bits" in searched(STORE, COPY, open_launch()).reason
+    compared = "setp.eq.u32 %p1, %r9, 12345; selp.u32 %r4, 1, 0, %p1;" + STORE
+    assert "undefined bits" in searched(compared, "mov.u32 %r4, 1;" + STORE, open_launch()).reason
+
+
+def test_a_clock_and_the_address_of_a_variable_do_not_count():
+    assert "clock" in searched("mov.u32 %r4, %clock;" + STORE, COPY, open_launch()).reason
+    leak = ".shared .u32 tile; mov.u64 %d5, tile; cvta.shared.u64 %d5, %d5; st.global.u64 [%d1], %d5;"
+    assert (
+        "address of a variable"
+        in searched(leak, ".shared .u32 pad; mov.u64 %d6, pad;" + leak, open_launch(1, count=2)).reason
+    )
+
+
+def test_a_race_of_a_ends_the_comparison():
+    outcome = searched("st.global.u32 [%d1], %r0;", COPY, open_launch())
+    assert outcome.is_final
+    assert [finding.rule for finding in outcome.findings] == ["global-race"]
+
+
+def test_a_fault_counts_only_in_b():
+    beyond = "ld.global.u32 %r9, [%d2+4];" + COPY
+    assert searched(COPY, beyond, open_launch()).details["fault"]["kind"] == "out-of-bounds access"
+    assert searched(beyond, INCREMENT, open_launch()) is None
+
+
+def test_contents_that_serve_as_indices_are_tamed():
+    gather = LOAD + "mad.wide.u32 %d4, %r4, 4, %d0; ld.global.u32 %r4, [%d4];"
+    assert isinstance(searched(gather + STORE, gather + "not.b32 %r4, %r4;" + STORE, open_launch()), Counterexample)
+
+
+def test_guesses_respect_the_assumptions():
+    odd = "and.b32 %r5, %r2, 1;" + LOAD + "add.u32 %r4, %r4, %r5;" + STORE
+    assert searched(COPY, odd, assume=["n % 2 == 0"]) is None
+    found = searched(COPY, odd, assume=["n > 5000", "n % 2 == 1", "ntid.x == 48"]).launches[0]
+    assert (found["args"][2] > 5000, found["block"][0]) == (True, 48)
+
+
+def test_a_candidate_outside_the_assumptions_is_refused():
+    problem = problem_of(COPY, INCREMENT, assume=["n > 0"])
+    assert isinstance(replay(problem, Candidate(open_launch(), open_launch())), Undecided)
+
+
+def test_sharing_the_work_out_differently_is_no_difference():
+    pairs = "mad.wide.u32 %d2, %r1, 8, %d0; mad.wide.u32 %d3, %r1, 8, %d1; ld.global.v2.u32 {%r4, %r5}, [%d2];"
+    assert "a launch is needed" in searched(COPY, pairs + "st.global.v2.u32 [%d3], {%r4, %r5};").reason
+    assert isinstance(searched(COPY, pairs + "st.global.v2.u32 [%d3], {%r5, %r4};"), Counterexample)
+
+
+@pytest.mark.parametrize("grid", [64, 1 << 24])
+def test_what_other_blocks_may_mend_is_no_difference(grid):
+    other_block = "xor.b32 %r1, %r1, 1; mad.wide.u32 %d2, %r1, 4, %d0; mad.wide.u32 %d3, %r1, 4, %d1;" + COPY
+    whole, part = open_launch(1, grid=grid), open_launch(1, grid=grid, only_blocks=[[3]])
+    with pytest.raises(UndecidedError, match="after some blocks"):
+        replay(problem_of(COPY, other_block, whole), Candidate(part, part))
+    assert isinstance(replay(problem_of(COPY, INCREMENT, whole), Candidate(part, part)), Counterexample)
+
+
+def test_an_index_that_wraps_is_named_with_the_assumption_that_excludes_it():
+    wide = "mul.wide.u32 %d4, %r1, %r2; mad.lo.u64 %d2, %d4, 4, %d0;" + COPY
+    narrow = "mul.lo.u32 %r5, %r1, %r2;\nmad.wide.u32 %d2, %r5, 4, %d0;" + COPY
+    large = launch(buffer("u32", 1 << 33), buffer("u32", 8), 1 << 30, block=8)
+    found = replay(problem_of(wide, narrow), Candidate(large, large))
+    assert found.details["cause"] == "index-wrap"
+    (assumption,) = found.details["assume"]
+    assert isinstance(replay(problem_of(wide, narrow, assume=[assumption]), Candidate(large, large)), Undecided)
