@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError, UndecidedError
@@ -54,9 +55,14 @@ class Trial:
         self._options = options
         self._deadline = deadline
         self._faults_before: dict[tuple[str, tuple[Rule, ...]], Counter[Rule]] = {}
+        self._last: tuple[set[Edit], Program] = set(), program
 
     def edited(self, proposals: Iterable[Proposal]) -> Program:
-        return bind(parse(apply_edits(self._program.source, edits_of(proposals))))
+        """The last result is kept: when all that was tried is accepted, it is what gets applied."""
+        edits = edits_of(proposals)
+        if set(edits) != self._last[0]:
+            self._last = set(edits), bind(parse(apply_edits(self._program.source, edits)))
+        return self._last[1]
 
     def judge(self, proposals: Sequence[Proposal]) -> dict[str, Ruling]:
         """A ruling for each function, on all of its proposals together. They must not overlap."""
@@ -91,17 +97,7 @@ class Trial:
         """An edit has to cure what it was made for, and to bring no other fault."""
         cured = {proposal.rule for proposal in proposals if proposal.rule.category is not Category.CLEANUP}
         safe = all(proposal.remedy.safe for proposal in proposals)
-        selected = set(selected_rules(self._options))
-        watched = tuple(
-            rule
-            for rule in all_rules(self._options.rule_files)
-            if rule.category is Category.ISA
-            or (
-                rule in selected
-                and rule.category is not Category.CLEANUP
-                and (rule in cured or not (safe and rule.deep))
-            )
-        )
+        watched = tuple(rule for rule in self._watchable if rule in cured or not (safe and rule.deep))
         if (function, watched) not in self._faults_before:
             self._faults_before[function, watched] = self._faults(self._program, function, watched)[0]
         before = self._faults_before[function, watched]
@@ -111,6 +107,16 @@ class Trial:
         if any(left[rule] == before[rule] > 0 for rule in cured):
             return "the finding is still there after the edit"
         return f"the edited code could not be checked: {gaps[0]}" if gaps and not safe else None
+
+    @cached_property
+    def _watchable(self) -> list[Rule]:
+        """Selecting only `cleanup` is no leave to bring in a hazard, and nothing is leave to bring in illegal code."""
+        wanted = {*selected_rules(self._options), *selected_rules(replace(self._options, select=()))}
+        return [
+            rule
+            for rule in all_rules(self._options.rule_files)
+            if rule.category is Category.ISA or (rule in wanted and rule.category is not Category.CLEANUP)
+        ]
 
     def _faults(self, program: Program, function: str, rules: Sequence[Rule]) -> tuple[Counter[Rule], list[str]]:
         found = survey(program, [function], rules, self._options, self._deadline)

@@ -25,8 +25,8 @@ def diagnoses(subject: Subject, peepholes: Sequence[Peephole], message: str) -> 
     """At one instruction, the first peephole that applies."""
     done: set[Operation] = set()
     for peephole in peepholes:
-        roots = operations_spelled(subject, peephole.root.spelling)
-        if not roots or not _is_available(peephole, subject.program):
+        *others, roots = (operations_spelled(subject, operation.spelling) for operation in peephole.pattern)
+        if not (roots and all(others) and _is_available(peephole, subject.program)):
             continue
         matcher = Matcher(peephole, subject.definitions, subject.deadline)
         for root in roots:
