@@ -16,6 +16,7 @@ from ptxrw.proof.equivalence.problem import Problem, Side
 from ptxrw.terms import floats
 from ptxrw.terms.floats import bits as float_bits
 from ptxrw.terms.term import Term, any_of, concat, constant, select, symbol
+from ptxrw.terms.walk import inputs
 
 _WORD_SIZE = 8
 
@@ -56,6 +57,17 @@ class Premises:
     def of_shape(self, side: Side) -> list[Term]:
         """What holds of the indices and dimensions wherever that side can be launched."""
         return [*launch_facts(side.kernel), *(_of_launch(side.launch) if side.launch else ())]
+
+    @property
+    def of_shape_in_use(self) -> list[Term]:
+        """For both sides, less what concerns axes and lanes that neither names: those products slow every query."""
+        texts = [side.program.source.text for side in self._problem.sides]
+        facts = dict.fromkeys(fact for side in self._problem.sides for fact in self.of_shape(side))
+        if self._problem.is_launched or any("%laneid" in text for text in texts):
+            return list(facts)
+        kinds = [(f"{kind}.{axis}", (f"%{kind}.{axis}", f"%n{kind}.{axis}")) for kind in ("tid", "ctaid") for axis in "yz"]
+        idle = {special(name) for word, names in kinds if not any(word in text for text in texts) for name in names}
+        return [fact for fact in facts if idle.union([special("%laneid")]).isdisjoint(inputs([fact]))]
 
     @property
     def assumed(self) -> list[Term]:

@@ -13,7 +13,7 @@ from ptxrw.proof.equivalence.statements import check_assumptions, standing_assum
 _SECONDS_OF_A_FIRST_TRY = 5
 
 
-class _Stage(NamedTuple):
+class Stage(NamedTuple):
     name: str
     strategy: Strategy
     seconds: float | None = None  # a stage with a limit of its own is a short cut, whose failure is not reported
@@ -24,7 +24,7 @@ def decide(problem: Problem) -> Report:
     name = "checking the assumptions"
     try:
         check_assumptions(problem)
-        for stage in _plan(problem):
+        for stage in plan(problem):
             problem.progress(name := stage.name)
             if (report := _tried(stage, problem, doubts)) is not None:
                 return report
@@ -33,30 +33,30 @@ def decide(problem: Problem) -> Report:
     return _unknown(doubts)
 
 
-def _plan(problem: Problem) -> Iterator[_Stage]:
+def plan(problem: Problem) -> Iterator[Stage]:
     """Imports wait, since an early answer spares them. Under a launch the runs come first, as they find races."""
-    same = _Stage("comparing the instructions", prove_same)
+    same = Stage("comparing the instructions", prove_same)
     if not problem.is_launched:
         yield same
     from ptxrw.proof.equivalence.differences.search import search_by_running
 
-    yield _Stage("running both kernels", search_by_running)
+    yield Stage("running both kernels", search_by_running)
     from ptxrw.proof.equivalence.threads.proof import prove_briskly, prove_per_thread
 
     if problem.has_one_shape:
         yield from [same] if problem.is_launched else []
-        yield _Stage("proving the edits", prove_edit)
+        yield Stage("proving the edits", prove_edit)
     if problem.is_launched:
         if problem.has_one_shape:
-            yield _Stage("proving thread by thread", prove_briskly, _SECONDS_OF_A_FIRST_TRY)
+            yield Stage("proving thread by thread", prove_briskly, _SECONDS_OF_A_FIRST_TRY)
         from ptxrw.proof.equivalence.launched.proof import prove_launched
 
-        yield _Stage("proving the launch", prove_launched)
+        yield Stage("proving the launch", prove_launched)
     if problem.has_one_shape:
-        yield _Stage("proving thread by thread", prove_per_thread)
+        yield Stage("proving thread by thread", prove_per_thread)
 
 
-def _tried(stage: _Stage, problem: Problem, doubts: list[Undecided]) -> Report | None:
+def _tried(stage: Stage, problem: Problem, doubts: list[Undecided]) -> Report | None:
     """A report if the stage settles the matter. Otherwise its reasons are added to the doubts."""
     unconfirmed: list[Undecided] = []
     for answer in _answers(stage, problem):
@@ -72,7 +72,7 @@ def _tried(stage: _Stage, problem: Problem, doubts: list[Undecided]) -> Report |
     return None
 
 
-def _answers(stage: _Stage, problem: Problem) -> Iterator[Answer]:
+def _answers(stage: Stage, problem: Problem) -> Iterator[Answer]:
     deadline = problem.deadline if stage.seconds is None else problem.deadline.within(stage.seconds)
     try:
         yield from stage.strategy(replace(problem, deadline=deadline))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
-from typing import NamedTuple
+from itertools import product
+from typing import NamedTuple, TypeAlias
 
 from ptxrw.proof.equivalence.threads.regions import Region, made_since
 from ptxrw.proof.equivalence.threads.sketch import Sketch, substituted
 from ptxrw.proof.model import Model
-from ptxrw.terms.normal import Normaliser, conjuncts
+from ptxrw.terms.normal import Normaliser
 from ptxrw.terms.operators import COMPARISONS, Operator, mask, to_signed
 from ptxrw.terms.term import Term, constant
 from ptxrw.terms.walk import inputs, rebuilt, subterms
@@ -17,6 +18,9 @@ from ptxrw.terms.walk import inputs, rebuilt, subterms
 COUNT_WIDTH = 64
 _MOST_PASSES = 64
 _MODEST_INPUT = 768
+
+Ladder: TypeAlias = tuple[Term, ...]
+"""Guesses of which each implies those after it."""
 
 
 class _Approach(NamedTuple):
@@ -27,20 +31,27 @@ class _Approach(NamedTuple):
     step: int
 
 
-def guessed_invariants(sketch: Sketch, count: Term, passes: int, normalise: Normaliser) -> Iterator[Term]:
+def guessed_invariants(sketch: Sketch, count: Term, passes: int, normalise: Normaliser) -> Iterator[Ladder]:
     """Conditions on the sketch's symbols, and on the count of rounds of `passes` iterations that have gone before."""
     current = {following: name for name, following in sketch.nexts.items() if following.value is None}
     for test in sketch.exit_tests:
-        passed = _replaced(test, current)
-        if made_since(sketch.mark, passed) <= sketch.firsts.keys():
-            yield from (*conjuncts(passed), *conjuncts(~passed))
-    for approach in _approaches(sketch):
-        yield from _stays_short(sketch, approach, count, passes, normalise)
+        for part in _parts(test):
+            if approaches := [each for each in _approaches(sketch, part) if _moves_by_constants(sketch, each.moving)]:
+                yield from (_stays_short(sketch, each, count, passes, normalise) for each in approaches)
+            elif made_since(sketch.mark, passed := _replaced(part, current)) <= sketch.firsts.keys():
+                yield from ((passed,), (~passed,))
     for name, following in sketch.nexts.items():
         if name not in sketch.strides and name.width > 1:
             greatest = max(normalise.bounds(value).unsigned.high for value in (sketch.firsts[name], following))
             if greatest < mask(name.width):
-                yield name.less(greatest + 1)
+                yield (name.less(greatest + 1),)
+
+
+def _parts(test: Term) -> list[Term]:
+    """The tests that one branch combines."""
+    bare = test.operands[0] if test.operator is Operator.NOT else test
+    combines = bare.operator in (Operator.AND, Operator.OR)
+    return [part for operand in bare.operands for part in _parts(operand)] if combines else [bare]
 
 
 def _replaced(root: Term, replacements: Mapping[Term, Term]) -> Term:
@@ -50,21 +61,14 @@ def _replaced(root: Term, replacements: Mapping[Term, Term]) -> Term:
     return forms[root]
 
 
-def _approaches(sketch: Sketch) -> Iterator[_Approach]:
-    for test in sketch.exit_tests:
-        for comparison in _comparisons(test):
-            for moving, limit in (comparison.operands, comparison.operands[::-1]):
-                if sketch.is_steady(limit) and sketch.rests_on_counters(moving) and (step := _step(sketch, moving)):
-                    yield _Approach(moving, limit, step)
+def _approaches(sketch: Sketch, test: Term) -> Iterator[_Approach]:
+    for moving, limit in (test.operands, test.operands[::-1]) if test.operator in COMPARISONS else ():
+        if sketch.is_steady(limit) and sketch.rests_on_counters(moving) and (step := _step(sketch, moving)):
+            yield _Approach(moving, limit, step)
 
 
-def _comparisons(condition: Term) -> Iterator[Term]:
-    pending = [condition]
-    while pending:
-        if (term := pending.pop()).operator in COMPARISONS:
-            yield term
-        elif term.operator in (Operator.AND, Operator.OR, Operator.NOT, Operator.XOR):
-            pending += term.operands
+def _moves_by_constants(sketch: Sketch, term: Term) -> bool:
+    return all(sketch.strides[name].value is not None for name in made_since(sketch.mark, term))
 
 
 def _at(sketch: Sketch, term: Term, iteration: int) -> Term:
@@ -78,31 +82,33 @@ def _step(sketch: Sketch, term: Term) -> int:
     return to_signed(model.value(difference), term.width)
 
 
-def _stays_short(
-    sketch: Sketch, approach: _Approach, count: Term, passes: int, normalise: Normaliser
-) -> Iterator[Term]:
-    """The counter has not passed its limit, nor wrapped around on the way."""
-    if any(sketch.strides[name].value is None for name in made_since(sketch.mark, approach.moving)):
-        return
-    start, width = _at(sketch, approach.moving, -1), approach.moving.width
+def _stays_short(sketch: Sketch, approach: _Approach, count: Term, passes: int, normalise: Normaliser) -> Ladder:
+    """The counter has not reached its limit, or else not passed it, and has not wrapped around on the way."""
+    start = _at(sketch, approach.moving, -1)
     distance = approach.limit - start if approach.step > 0 else start - approach.limit
-    stride = abs(approach.step) * passes
-    for farthest in {normalise.bounds(distance).unsigned.high, mask(width - 1), mask(width)}:
-        yield ~constant(farthest // stride, COUNT_WIDTH).less(count)
-    covered = count.resized(width) * stride
-    yield from (covered.less(distance), ~distance.less(covered))
+    stride, farthest = abs(approach.step) * passes, normalise.bounds(distance).unsigned.high
+    covered = count.resized(distance.width) * stride
+
+    def at_most(length: int) -> Term:
+        return ~constant(length // stride, COUNT_WIDTH).less(count)
+
+    return at_most(max(farthest - 1, 0)) & covered.less(distance), at_most(farthest) & ~distance.less(covered)
 
 
 def matching_passes(first: Sketch, second: Sketch) -> tuple[int, int]:
     """How many iterations of each go as far as so many of the other: through memory, or else towards their limits."""
     ours, theirs = _steps_through_memory(first), _steps_through_memory(second)
     pairs = [(ours[region], theirs[region]) for region in ours if region in theirs]
-    pairs += [(one.step, other.step) for one in _approaches(first) for other in _approaches(second)]
+    pairs += product(_steps_to_limits(first), _steps_to_limits(second))
     for our_step, their_step in pairs:
         ratio = abs(Fraction(their_step, our_step))
         if max(ratio.numerator, ratio.denominator) <= _MOST_PASSES:
             return ratio.numerator, ratio.denominator
     return 1, 1
+
+
+def _steps_to_limits(sketch: Sketch) -> list[int]:
+    return [each.step for test in sketch.exit_tests for part in _parts(test) for each in _approaches(sketch, part)]
 
 
 def _steps_through_memory(sketch: Sketch) -> dict[Region, int]:

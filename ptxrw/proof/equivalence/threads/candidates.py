@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ptxrw.analysis.launch_facts import axes
@@ -18,7 +18,7 @@ from ptxrw.proof.equivalence.threads.judge import Judge, implies
 from ptxrw.proof.equivalence.threads.regions import Region
 from ptxrw.proof.equivalence.threads.thread import Touch
 from ptxrw.proof.outcomes import Refuted
-from ptxrw.terms.term import Term, all_of
+from ptxrw.terms.term import TRUE, Term, all_of
 from ptxrw.terms.walk import inputs
 
 _ROOMY_BUFFER = 1 << 36  # bytes; only those that are touched cost anything
@@ -27,19 +27,33 @@ _FARTHEST_ALIAS = 1 << 12
 _ALIAS_ALIGNMENT = 16
 _SIZES = (1 << 2, 1 << 6, 1 << 9, 1 << 12, 1 << 16, 1 << 24)
 _MOST_BLOCKS_RUN = 64
+_MOST_PARTINGS = 2
 
 
-class Candidates:
+def candidates(problem: Problem, premises: Premises, judge: Judge, witness: Witness) -> Iterator[Candidate]:
+    """From the step that failed, and then from the iterations in which values part."""
+    yield from _Input(problem, premises, judge, witness).candidates(judge.first_iterations)
+    for conditions in judge.partings[-_MOST_PARTINGS:]:
+        if isinstance(outcome := judge.prover.find_example(TRUE, given=conditions, patience=2), Refuted):
+            yield from _Input(problem, premises, judge, Witness(conditions, outcome.model)).candidates(())
+
+
+class _Input:
     """A model may be as large as it likes, but a run has to end, and A must not fault in it."""
 
     def __init__(self, problem: Problem, premises: Premises, judge: Judge, witness: Witness) -> None:
         self._problem, self._judge = problem, judge
         self._conditions, self._model = [*premises.assumed, *witness.conditions], witness.model
+        self._shapes = [fact for side in problem.sides for fact in premises.of_shape(side)]
         self._template = problem.first.launch or next(candidate_launches(problem.first.kernel))
         self._fields = list(_fields_with_terms(self._template, premises))
         self._bases = {name: term for name, part, term in self._fields if isinstance(part, Buffer)}
 
-    def __iter__(self) -> Iterator[Candidate]:
+    def candidates(self, reachable: Sequence[Term]) -> Iterator[Candidate]:
+        flat = all_of(size.equals(1) for size in (*axes("%ntid")[1:], *axes("%nctaid")[1:]))
+        if not (self._prefer(all_of(self._shapes) & flat) or self._prefer(all_of(self._shapes))):
+            return
+        self._prefer(all_of(reachable))
         self._prefer_plain_memory()
         self._prefer_small_numbers()
         launch = with_buffers(_with_fields(self._shaped(), self._chosen_fields()), self._filled)
@@ -69,11 +83,9 @@ class Candidates:
         if not self._prefer(all_of(base.equals(number * _BUFFER_SPACING) for number, base in enumerate(bases, 1))):
             near = ((base - _BUFFER_SPACING).less(_FARTHEST_ALIAS) for base in bases)
             self._prefer(all_of(near) & all_of((base & _ALIAS_ALIGNMENT - 1).equals(0) for base in bases))
-        self._prefer(all_of(self._judge.first_iterations))
 
     def _prefer_small_numbers(self) -> None:
         ids, sizes = axes("%tid") + axes("%ctaid"), axes("%ntid") + axes("%nctaid")
-        self._prefer(all_of(size.equals(1) for size in (*axes("%ntid")[1:], *axes("%nctaid")[1:])))
         for index, size in zip(ids, sizes, strict=True):
             self._prefer(size.equals(index + 1))
         numbers = [term for _, part, term in self._fields if _is_integer(part)]

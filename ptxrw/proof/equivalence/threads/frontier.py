@@ -23,6 +23,7 @@ class Visit:
 
     passes_left: int = 0
     passes_granted: int = 0
+    passes_per_round: int = 0  # in the last induction: no more than so many may be left over
     partners: set[Place] = field(default_factory=set)
 
 

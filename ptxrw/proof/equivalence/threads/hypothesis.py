@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ptxrw.proof.equivalence.threads.bounds import COUNT_WIDTH, guessed_invariants
+from ptxrw.proof.equivalence.threads.bounds import COUNT_WIDTH, Ladder, guessed_invariants
 from ptxrw.proof.equivalence.threads.comparison import Comparison
 from ptxrw.proof.equivalence.threads.contents import VERSION_WIDTH
 from ptxrw.proof.equivalence.threads.footprint import value_at, with_values
@@ -17,6 +17,7 @@ from ptxrw.proof.equivalence.threads.partitions import equal_ones, grouped, true
 from ptxrw.proof.equivalence.threads.regions import Region, Unplaced
 from ptxrw.proof.equivalence.threads.sketch import Sketch, substituted
 from ptxrw.proof.equivalence.threads.state import Path, State
+from ptxrw.terms.normal import conjuncts
 from ptxrw.terms.term import Term, all_of, concat, constant
 
 _NARROWEST_PIECE = 16
@@ -90,9 +91,14 @@ class Hypothesis:
     def _refined(self, classes: list[list[Piece]], values: Mapping[Term, Term], path: Path) -> list[list[Piece]]:
         return equal_ones(self._judge, classes, {piece: piece.of(values) for each in classes for piece in each}, path)
 
-    def _holding(self, guesses: Sequence[Term], values: Mapping[Term, Term], count: Term, path: Path) -> list[Term]:
-        then = substituted({**values, self.count: count})
-        return true_ones(self._judge, {guess: then(guess) for guess in guesses}, path)
+    def _holding(self, ladders: Sequence[Ladder], values: Mapping[Term, Term], count: Term, path: Path) -> list[Ladder]:
+        """Each ladder from its first guess that holds."""
+        then, kept = substituted({**values, self.count: count}), []
+        while ladders:
+            true = true_ones(self._judge, {ladder: then(ladder[0]) for ladder in ladders}, path)
+            kept += true
+            ladders = [ladder[1:] for ladder in ladders if ladder not in true and ladder[1:]]
+        return kept
 
     def _equal_regions(self, regions: set[Region], states: Sequence[State], path: Path) -> list[Region]:
         claims = {region: self._comparison.equal_region(region, *states) for region in self.swept if region in regions}
@@ -111,7 +117,8 @@ class Hypothesis:
 
     @property
     def invariants(self) -> list[Term]:
-        return list(map(substituted(self._values), self._invariants))
+        now = substituted(self._values)
+        return [part for ladder in self._invariants for part in conjuncts(now(ladder[0]))]
 
     @property
     def is_first_round(self) -> Term:
@@ -134,28 +141,41 @@ class Hypothesis:
         located = {location: values[name] for location, name in sketch.symbols.items()}
         return with_values(sketch.stop.thread, sketch.entry.on(self._path), located, swept_here)
 
-    def weaken(self, backs: Sequence[State], path: Path) -> bool:
-        """Drops what is not shown of the states after a round. Says whether there was any such thing."""
-        before = self._strength
-        nexts = {
+    def weaken_counting(self, backs: Sequence[State], path: Path) -> bool:
+        """Drops the closed forms and the bounds that the states after a round do not keep. Says if there were any."""
+        nexts, later = self._nexts(backs), substituted({self.count: self.count + 1})
+        claims = {name: later(form).equals(nexts[name]) for name, form in self._forms.items()}
+        forms = {name: self._forms[name] for name in true_ones(self._judge, claims, path)}
+        invariants = self._holding(self._invariants, nexts, self.count + 1, path)
+        has_lost_forms, has_lost_bounds = len(forms) < len(self._forms), set(invariants) != set(self._invariants)
+        self._forms, self._invariants = forms, invariants
+        if has_lost_forms:
+            self._classes = self._classes_on_entry()
+        return has_lost_forms or has_lost_bounds
+
+    def weaken_equalities(self, backs: Sequence[State], path: Path) -> bool:
+        """The same for the classes, and for the local memory that both sides were supposed to keep equal."""
+        nexts, before = self._nexts(backs), self._classes
+        self._classes = self._refined(before, nexts, path)
+        self._note_partings(before, nexts, path)
+        together = {region for region in self.swept if region.is_private} - self._apart
+        parted = together.difference(self._equal_regions(together, backs, path))
+        self._apart |= parted
+        return bool(parted) or len(self._classes) > len(before)
+
+    def _nexts(self, backs: Sequence[State]) -> dict[Term, Term]:
+        return {
             name: value_at(sketch.stop.thread, back, location)
             for sketch, back in zip(self._sketches, backs, strict=True)
             for location, name in sketch.symbols.items()
         }
-        later = substituted({self.count: self.count + 1})
-        kept = true_ones(
-            self._judge, {name: later(form).equals(nexts[name]) for name, form in self._forms.items()}, path
-        )
-        self._invariants = self._holding(self._invariants, nexts, self.count + 1, path)
-        together = {region for region in self.swept if region.is_private} - self._apart
-        self._apart |= together.difference(self._equal_regions(together, backs, path))
-        if len(kept) < len(self._forms):
-            self._forms = {name: self._forms[name] for name in kept}
-            self._classes = self._classes_on_entry()
-        else:
-            self._classes = self._refined(self._classes, nexts, path)
-        return self._strength != before
 
-    @property
-    def _strength(self) -> tuple[int, ...]:
-        return len(self._forms), len(self._classes), len(self._invariants), len(self._apart)
+    def _note_partings(self, before: list[list[Piece]], nexts: Mapping[Term, Term], path: Path) -> None:
+        """A value that has lost its only partner may show in which iteration the sides begin to differ."""
+        ours = self._sketches[0].firsts
+        alone = {members[0] for members in self._classes if len(members) == 1}
+        for members in before:
+            lost = grouped((piece for piece in members if piece in alone), lambda piece: piece.name in ours)
+            if len(lost) == 2:
+                differs = ~lost[0][0].of(nexts).equals(lost[1][0].of(nexts))
+                self._judge.partings.append((*self._judge.given(path), differs))

@@ -18,12 +18,13 @@ from ptxrw.proof.equivalence.threads.footprint import Cell
 from ptxrw.proof.equivalence.threads.frontier import Frontier
 from ptxrw.proof.equivalence.threads.hypothesis import Hypothesis
 from ptxrw.proof.equivalence.threads.judge import Judge, Mark, implies
+from ptxrw.proof.equivalence.threads.partitions import true_ones
 from ptxrw.proof.equivalence.threads.regions import made_since
 from ptxrw.proof.equivalence.threads.sketch import Sketch, substituted
 from ptxrw.proof.equivalence.threads.state import Path, State, beyond, both
 from ptxrw.proof.equivalence.threads.thread import Log
 from ptxrw.proof.equivalence.threads.uniformity import Uniformity
-from ptxrw.terms.term import TRUE, all_of, constant
+from ptxrw.terms.term import FALSE, TRUE, all_of, constant
 
 
 class Induction:
@@ -56,25 +57,33 @@ class Induction:
         mark = judge.mark()
         while True:
             frontiers, backs = self._round(run)
-            again = both(backs[0].path, backs[1].path) if len(backs) == 2 else None
-            if again is None or not hypothesis.weaken(backs, again):
+            if len(backs) < 2 or self._is_inductive(backs, mark):
                 break
             judge.go_back(mark)
-        if again is not None:
+        again = both(backs[0].path, backs[1].path) if len(backs) == 2 else (FALSE,)
+        if len(backs) == 2:
             judge.require(self._comparison.equal_memory(backs[0], backs[1], self._place, public), again)
-            self._check_accesses(mark, again)
-            judge.assume(~all_of(again))
-            if uniformity.varies(all_of(beyond(again, self._path))):
-                uniformity.counts.remove(hypothesis.count)
+        if uniformity.varies(all_of(beyond(again, self._path))):
+            uniformity.counts.remove(hypothesis.count)
         judge.loops.pop()
-        return [self._possible_states(frontier, side) for side, frontier in enumerate(frontiers)]
+        return self._last_round(frontiers, again)
+
+    def _is_inductive(self, backs: Sequence[State], mark: Mark) -> bool:
+        """The accesses come early: a weaker hypothesis would not mend them, and they give the best counterexamples."""
+        again = both(backs[0].path, backs[1].path)
+        if self._hypothesis.weaken_counting(backs, again):
+            return False
+        self._check_accesses(mark, again)
+        return not self._hypothesis.weaken_equalities(backs, again)
 
     def _round(self, run: Callable[[Frontier, Frontier], None]) -> tuple[list[Frontier], list[State]]:
         hypothesis = self._hypothesis
         on_entry = substituted({hypothesis.count: constant(0, COUNT_WIDTH)})
-        for invariant in hypothesis.invariants:
-            # Where the loops are not entered the count is free, and so may be zero.
-            self._judge.assume(invariant if on_entry(invariant) is TRUE else implies(self._path, invariant))
+        invariants = dict.fromkeys(hypothesis.invariants)
+        # Where the loops are not entered the count is free, and so may be zero.
+        everywhere = tuple(invariant for invariant in invariants if on_entry(invariant) is TRUE)
+        self._judge.assume(all_of(everywhere))
+        self._judge.assume(implies(self._path, all_of(beyond(tuple(invariants), everywhere))))
         self._judge.first_iterations.append(hypothesis.is_first_round)
         starts = [hypothesis.start(side) for side in range(2)]
         frontiers = [
@@ -116,18 +125,30 @@ class Induction:
                 duties += owed
         judge.require(duties, again)
 
-    def _possible_states(self, frontier: Frontier, side: int) -> dict[Place, list[State]]:
-        """What all of them have in their paths is a fact from now on."""
-        head, judge = self._sketches[side].stop.place, self._judge
-        found: dict[Place, list[State]] = {}
-        for place, states in frontier.waiting.items():
-            is_doubtful = place == head or self._passes[side] > 1
-            if possible := [state for state in states if not (is_doubtful and judge.is_impossible(state.path))]:
-                found[place] = possible
-        states = [state for each in found.values() for state in each]
-        common = tuple(each for each in states[0].path if all(each in state.path for state in states)) if states else ()
-        settled = beyond(common, self._path)
-        judge.assume(implies(self._path, all_of(settled)))
+    def _last_round(self, frontiers: Sequence[Frontier], again: Path) -> list[dict[Place, list[State]]]:
+        """Drops the states that cannot be. What all the others of a side have in their paths becomes a fact."""
+        judge = self._judge
+        for frontier, sketch, passes in zip(frontiers, self._sketches, self._passes, strict=True):
+            if passes > 1:
+                self._drop_impossible(frontier, frontier.waiting.keys() - {sketch.stop.place})
+        implied = tuple(literal for frontier in frontiers for literal in self._settle(frontier))
+        judge.assume(implies(self._path, ~all_of(beyond(again, (*self._path, *implied)))))
+        for frontier, sketch in zip(frontiers, self._sketches, strict=True):
+            self._drop_impossible(frontier, frontier.waiting.keys() & {sketch.stop.place})
+            judge.assume(implies(self._path, all_of(self._settle(frontier))))
+        return [frontier.waiting for frontier in frontiers]
+
+    def _drop_impossible(self, frontier: Frontier, places: set[Place]) -> None:
+        claims = {state: ~all_of(beyond(state.path, self._path)) for place in sorted(places) for state in frontier.waiting[place]}
+        impossible = true_ones(self._judge, claims, self._path)
+        possible = {place: [each for each in states if each not in impossible] for place, states in frontier.waiting.items()}
+        frontier.waiting = {place: states for place, states in possible.items() if states}
+
+    def _settle(self, frontier: Frontier) -> Path:
+        """Takes out of the paths what all of them have. As one of the states must be, that follows from the facts."""
+        states = [state for each in frontier.waiting.values() for state in each]
+        ways = [beyond(state.path, self._path) for state in states]
+        settled = tuple(literal for literal in ways[0] if all(literal in way for way in ways)) if ways else ()
         for state in states:
             state.path = beyond(state.path, settled)
-        return found
+        return settled

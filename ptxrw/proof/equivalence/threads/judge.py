@@ -57,6 +57,7 @@ class Judge:
         self.facts: list[Term] = []
         self.loops: list[int] = []  # the count of names before each loop whose iteration is being proved
         self.first_iterations: list[Term] = []  # conditions under which those loops are in states that can be reached
+        self.partings: list[tuple[Term, ...]] = []  # conditions under which an iteration gives different values
         self._patience = patience
         self._trusts_divisors = trusts_divisors
 

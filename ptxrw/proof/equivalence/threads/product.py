@@ -11,7 +11,7 @@ from ptxrw.proof.equivalence.threads.code import FINISHED, TRAPPED
 from ptxrw.proof.equivalence.threads.comparison import Comparison
 from ptxrw.proof.equivalence.threads.coverage import Coverage
 from ptxrw.proof.equivalence.threads.failures import Cause, Failure
-from ptxrw.proof.equivalence.threads.frontier import Frontier, Stop
+from ptxrw.proof.equivalence.threads.frontier import Frontier, Stop, Visit
 from ptxrw.proof.equivalence.threads.induction import Induction
 from ptxrw.proof.equivalence.threads.judge import Duty, Judge
 from ptxrw.proof.equivalence.threads.sketch import Sketch
@@ -21,7 +21,7 @@ from ptxrw.proof.equivalence.threads.uniformity import Uniformity
 from ptxrw.terms.term import FALSE, Term, all_of
 
 _MOST_PASSES_ALONE = 1024  # of a loop with a constant bound that has no partner
-_MOST_PASSES_ON_TRIAL = 4  # of one whose bound only the solver can tell
+_MOST_PASSES_ON_TRIAL = 8  # of one whose bound only the solver can tell
 _STOPS_SEARCHED = 8
 
 
@@ -45,7 +45,6 @@ class Product:
         self._comparison = Comparison(judge, threads)
         self._uniformity = Uniformity(judge.world.normalise)
         self._sketches: dict[Stop, Sketch] = {}
-        self._slack = 0  # the most iterations that a round has taken: so many may be left over
         self.has_met_a_loop = False
         self.cut_at: str | None = None
 
@@ -108,35 +107,42 @@ class Product:
         return self._sketches[stop]
 
     def _unroll(self, stops: Sequence[Stop]) -> bool:
-        loops, tactic = [stop for stop in stops if stop.is_loop], self._tactic
-        if tactic.cut_off is not None:
+        loops = [stop for stop in stops if stop.is_loop]
+        if (cut_off := self._tactic.cut_off) is not None:
             for stop in loops:
-                self._unroll_or_cut(stop, tactic.cut_off)
+                self._unroll_or_cut(stop, cut_off)
             return bool(loops)
-        fresh = [stop for stop in loops if not stop.visit.passes_granted and not stop.visit.partners]
-        is_short = any(self._sketch(stop).passes_needed(tactic.unrolls) for stop in fresh)
-        limit = _MOST_PASSES_ALONE if len(stops) == 1 else tactic.unrolls * (tactic.unrolls if is_short else 1)
-        counted = {stop: passes for stop in fresh if (passes := self._sketch(stop).passes_needed(limit))}
-        for stop in () if counted else loops:
-            if self._is_left_over(stop) or (len(loops) == 2 and stop in fresh and self._peels(stop)):
-                counted[stop] = 1
-        for stop, passes in counted.items():
-            if stop.visit.passes_granted and self._judge.is_impossible(stop.state.path):
-                stop.leave()
-            else:
-                stop.unroll(passes)
-        return bool(counted)
+        if self._drop([stop for stop in loops if stop.visit.passes_granted]):
+            return True
+        passes = self._counted(loops, is_alone=len(stops) == 1) or self._left_over(loops) or self._peeled(loops)
+        for stop, count in passes.items():
+            stop.unroll(count)
+        return bool(passes)
 
-    def _peels(self, stop: Stop) -> int:
-        return self._tactic.peels[self._threads.index(stop.thread)]
+    def _counted(self, loops: Sequence[Stop], *, is_alone: bool) -> dict[Stop, int]:
+        """The loops whose bounds are plain. If one is short, its partner has to be unrolled too."""
+        fresh, short = [stop for stop in loops if stop.visit == Visit()], self._tactic.unrolls
+        has_short = any(self._sketch(stop).passes_needed(short) for stop in fresh)
+        limit = _MOST_PASSES_ALONE if is_alone else short * short if has_short else 0
+        return {stop: passes for stop in fresh if (passes := self._sketch(stop).passes_needed(limit))}
 
-    def _is_left_over(self, stop: Stop) -> bool:
-        """Whether the loop has less than a round to go, as an unrolled loop's tail has."""
-        if not self._slack or stop.visit.passes_granted > self._slack:
-            return False
+    def _left_over(self, loops: Sequence[Stop]) -> dict[Stop, int]:
+        """The loops with less than a round to go after an induction, unless the other side has a tail loop for that."""
+        for stop in loops:
+            passes = stop.visit.passes_per_round
+            if passes and self._ends_within(stop, passes):
+                others = [other for other in loops if other is not stop and other.visit == Visit()]
+                stop.visit.passes_per_round = 0
+                return {} if passes > 1 and others and self._ends_within(others[0], passes) else {stop: passes}
+        return {}
+
+    def _ends_within(self, stop: Stop, passes: int) -> bool:
         sketch = self._sketch(stop)
-        rounds = list(islice(sketch.goes_round(sketch.again), self._slack))
-        return self._judge.holds(~all_of(rounds), stop.state.path)
+        return self._judge.holds(~all_of(islice(sketch.goes_round(sketch.again), passes)), stop.state.path)
+
+    def _peeled(self, loops: Sequence[Stop]) -> dict[Stop, int]:
+        wanted = zip(loops, self._tactic.peels, strict=True) if len(loops) == 2 else ()
+        return {stop: passes for stop, passes in wanted if passes and stop.visit == Visit()}
 
     def _unroll_or_cut(self, stop: Stop, passes: int) -> None:
         if not stop.visit.passes_granted:
@@ -161,7 +167,7 @@ class Product:
         for stop in stops:
             if stop.is_loop:
                 passes = self._sketch(stop).passes_needed(_MOST_PASSES_ALONE) or 1
-                if stop.visit.passes_granted < max(_MOST_PASSES_ON_TRIAL, self._slack) and self._tactic.cut_off is None:
+                if stop.visit.passes_granted < _MOST_PASSES_ON_TRIAL and self._tactic.cut_off is None:
                     stop.unroll(passes)
                     return True
         return False
@@ -214,10 +220,9 @@ class Product:
     def _pair_loops(self, stops: Sequence[Stop], path: Path, implied: Sequence[Path]) -> None:
         sketches = [self._sketch(stop) for stop in stops]
         passes = matching_passes(*sketches) if self._tactic.matches_strides else (1, 1)
-        slack, self._slack = self._slack, 0
         outcomes = Induction(self._judge, self._comparison, sketches, passes, path).prove(self._run, self._uniformity)
-        self._slack = max(slack, *passes)
-        for stop, other, waiting, known in zip(stops, stops[::-1], outcomes, implied, strict=True):
+        for stop, other, each, waiting, known in zip(stops, stops[::-1], passes, outcomes, implied, strict=True):
+            stop.visit.passes_per_round = each
             stop.visit.partners.add(other.place)
             for place, states in waiting.items():
                 for state in states:

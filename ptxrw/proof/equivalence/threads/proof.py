@@ -62,8 +62,7 @@ class _Proof:
         self._problem = problem
         self._of_shapes = list(shape_assumptions(problem))
         self._premises = Premises(problem)
-        shapes = (fact for side in problem.sides for fact in self._premises.of_shape(side))
-        self._prover = Prover([*dict.fromkeys(shapes), *self._premises.assumed], problem.deadline)
+        self._prover = Prover([*self._premises.of_shape_in_use, *self._premises.assumed], problem.deadline)
         self._layout = Layout(problem)
 
     def answers(self) -> Iterator[Answer]:
@@ -73,9 +72,9 @@ class _Proof:
                 yield self.success(attempt)
                 return
             if attempt.failure and attempt.failure.witness and attempt.tactic.is_fit_for_candidates:
-                from ptxrw.proof.equivalence.threads.candidates import Candidates
+                from ptxrw.proof.equivalence.threads.candidates import candidates
 
-                yield from Candidates(self._problem, self._premises, attempt.judge, attempt.failure.witness)
+                yield from candidates(self._problem, self._premises, attempt.judge, attempt.failure.witness)
             failed.append(attempt)
         yield from self._excuses(failed)
 
