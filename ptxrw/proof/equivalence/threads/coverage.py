@@ -31,11 +31,14 @@ class Coverage:
             self._by_region.setdefault(touch.region, []).append(touch)
             self._by_root.setdefault((touch.region, touch.offset.root), []).append(touch)
 
-    def duties(self, touch: Touch) -> Iterator[Duty]:
-        place, normalise = self._second.place(touch.operation.line), self._world.normalise
+    def is_plain(self, touch: Touch) -> bool:
         near = self._serving(touch, self._by_root.get((touch.region, touch.offset.root), []))
-        if any(self._plainly_includes(other, touch) for other in near):
+        return any(self._plainly_includes(other, touch) for other in near)
+
+    def duties(self, touch: Touch) -> Iterator[Duty]:
+        if self.is_plain(touch):
             return
+        place, normalise = self._second.place(touch.operation.line), self._world.normalise
         yield Duty(implies(touch.path, normalise(is_aligned(touch))), "this access of B is misaligned", place)
         is_shared = not touch.region.is_private and self._world.layout.is_written(touch.region)
         inside = FALSE if is_shared else normalise(is_inside(touch))

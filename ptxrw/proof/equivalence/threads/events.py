@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ptxrw.analysis.step_terms import map_terms
 from ptxrw.errors import UndecidedError
+from ptxrw.isa.families.addresses import lies_in
 from ptxrw.isa.forms import Effect
 from ptxrw.isa.operands import Address, Displaced, Negated, Operand, Pair, Register, Sink, Special, Variable, Vector
 from ptxrw.isa.program import Operation
@@ -34,6 +35,7 @@ class Event:
         assert isinstance(operation, Operation)
         self.operation = operation
         self.operands: list[Term] = []
+        self.facts: list[Term] = []  # that hold where it runs
         self._thread, self._place = thread, place
         self._steps = thread.code_at(place).steps(operation)
         self._value = thread.evaluator(operation, state, {})
@@ -90,7 +92,10 @@ class Event:
     def _shape_of_step(self, step: Step) -> Hashable:
         layout, region = self._thread.world.layout, None
         if isinstance(step, Load | Store | Atomic):
-            region, offset = layout.locate(replace(step.access, address=self._value(step.access.address)))
+            address = self._value(step.access.address)
+            region, offset = layout.locate(replace(step.access, address=address))
+            if step.access.space == "generic" and region.space == "global":
+                self.facts.append(lies_in(address, "global"))
             self._note_access(region, step.access, writes=not isinstance(step, Load))
             self.operands.append(offset)
             step = replace(step, access=replace(step.access, space="generic", address=constant(0, 64)))

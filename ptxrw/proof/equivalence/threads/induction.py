@@ -17,12 +17,12 @@ from ptxrw.proof.equivalence.threads.failures import Cause, Failure
 from ptxrw.proof.equivalence.threads.footprint import Cell
 from ptxrw.proof.equivalence.threads.frontier import Frontier
 from ptxrw.proof.equivalence.threads.hypothesis import Hypothesis
-from ptxrw.proof.equivalence.threads.judge import Judge, Mark, implies
+from ptxrw.proof.equivalence.threads.judge import Duty, Judge, Mark, implies
 from ptxrw.proof.equivalence.threads.partitions import true_ones
 from ptxrw.proof.equivalence.threads.regions import made_since
 from ptxrw.proof.equivalence.threads.sketch import Sketch, substituted
 from ptxrw.proof.equivalence.threads.state import Path, State, beyond, both
-from ptxrw.proof.equivalence.threads.thread import Log
+from ptxrw.proof.equivalence.threads.thread import Log, Touch
 from ptxrw.proof.equivalence.threads.uniformity import Uniformity
 from ptxrw.terms.term import FALSE, TRUE, all_of, constant
 
@@ -62,7 +62,7 @@ class Induction:
             judge.go_back(mark)
         again = both(backs[0].path, backs[1].path) if len(backs) == 2 else (FALSE,)
         if len(backs) == 2:
-            judge.require(self._comparison.equal_memory(backs[0], backs[1], self._place, public), again)
+            self._require(list(self._comparison.equal_memory(backs[0], backs[1], self._place, public)), again)
         if uniformity.varies(all_of(beyond(again, self._path))):
             uniformity.counts.remove(hypothesis.count)
         judge.loops.pop()
@@ -113,7 +113,11 @@ class Induction:
         """Those of the last round are checked later. So is one at a fixed address, which A may make after its loop."""
         judge = self._judge
         touches = judge.logs[1].touches
-        coverage = Coverage(judge.world, judge.logs[0].touches, self._sketches[1].stop.thread.side)
+        ours, second = judge.logs[0].touches, self._sketches[1].stop.thread.side
+        coverage = Coverage(judge.world, ours, second)
+        if not all(map(coverage.is_plain, touches[mark.lengths[1][0] :])):
+            ours += self._reads_of_the_round_before(ours[mark.lengths[0][0] :], again)
+            coverage = Coverage(judge.world, ours, second)
         duties = []
         for touch in touches[mark.lengths[1][0] :]:
             owed = list(coverage.duties(touch))
@@ -123,7 +127,27 @@ class Induction:
                 touches.append(replace(touch, path=tuple(steady)))
             else:
                 duties += owed
-        judge.require(duties, again)
+        self._require(duties, again)
+
+    def _reads_of_the_round_before(self, touches: Sequence[Touch], again: Path) -> list[Touch]:
+        """A may keep in a register what B loads again."""
+        count, reader = self._hypothesis.count, self._judge.world.reader
+        earlier, path = substituted({count: count - 1}), (*self._path, ~count.equals(0))
+        return [
+            replace(touch, offset=reader.offset(earlier(touch.offset.term)), path=path)
+            for touch in touches
+            if not touch.writes and not beyond(touch.path, again)
+            if made_since(self._before, touch.offset.term, touch.epoch) == {count}
+        ]
+
+    def _require(self, duties: Sequence[Duty], again: Path) -> None:
+        """A failure is best shown in the last round, after which A has no more chances to fault."""
+        try:
+            self._judge.require(duties, again)
+        except Failure as failure:
+            if failure.witness is not None:
+                self._judge.require(duties, (*self._path, ~all_of(again)))
+            raise
 
     def _last_round(self, frontiers: Sequence[Frontier], again: Path) -> list[dict[Place, list[State]]]:
         """Drops the states that cannot be. What all the others of a side have in their paths becomes a fact."""

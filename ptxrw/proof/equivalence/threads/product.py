@@ -211,7 +211,7 @@ class Product:
         duties = [Duty(claim, f"{event.operation.spelling} is given other operands in B than in A", place)]
         if event.orders_memory:
             duties += self._comparison.equal_memory(ours.state, theirs.state, place)
-        self._judge.require(duties, path)
+        self._judge.require(duties, (*path, *ours.event.facts, *event.facts))
         results: dict[Hashable, Term] = {}
         for stop, known in zip(stops, implied, strict=True):
             stop.state.path = beyond(both(stop.state.path, path), known)

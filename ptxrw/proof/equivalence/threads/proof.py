@@ -25,7 +25,7 @@ _OTHER_TACTICS = (
     Tactic(peels=(0, 1)),
 )
 _CUT_OFFS = (2, 9)
-_BRISK, _THOROUGH = 2, 4  # the solver's patience
+_HASTY, _BRISK, _THOROUGH = 1, 2, 4  # the solver's patience
 
 _NEEDS_A_LAUNCH = (
     "no run has shown a difference; if the threads share out the work differently, a launch is needed: give --launch"
@@ -85,8 +85,10 @@ class _Proof:
             failed.clear()
             yield (first := self.attempt(Tactic(trusts_divisors=True), _BRISK))
         if first.product.has_met_a_loop and first.failure and first.failure.cause is not Cause.UNSUPPORTED:
-            for tactic in (*_OTHER_TACTICS, *(Tactic(cut_off=passes) for passes in _CUT_OFFS)):
+            for tactic in _OTHER_TACTICS:
                 yield self.attempt(replace(tactic, trusts_divisors=trusts_divisors), _BRISK)
+            for passes in _CUT_OFFS:
+                yield self.attempt(Tactic(cut_off=passes, trusts_divisors=trusts_divisors), _HASTY)
         hard = (each.tactic for each in failed if each.failure and each.failure.cause is Cause.TOO_HARD)
         if (hopeful := next(hard, None)) is not None and hopeful.cut_off is None:
             self._problem.progress("proving thread by thread, with more patience")
