@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from ptxrw.api.config import load_config as load_config
     from ptxrw.api.confirm import confirm as confirm
     from ptxrw.api.equivalence import compare as compare
+    from ptxrw.api.exec import Build as Build
+    from ptxrw.api.exec import prepare_build as prepare_build
     from ptxrw.api.fix import fix as fix
     from ptxrw.api.fix_on_gpu import try_fix_on_gpu as try_fix_on_gpu
     from ptxrw.api.fmt import fmt as fmt
@@ -58,6 +60,8 @@ _HOMES = {
     "load_config": "api.config",
     "confirm": "api.confirm",
     "compare": "api.equivalence",
+    "Build": "api.exec",
+    "prepare_build": "api.exec",
     "fix": "api.fix",
     "try_fix_on_gpu": "api.fix_on_gpu",
     "fmt": "api.fmt",

@@ -3,8 +3,6 @@
 The ptxas wrapper reads this on every call, so it imports next to nothing: not even `pathlib` or `hashlib`.
 """
 
-# ruff: noqa: PTH103, PTH105, PTH108, PTH111, PTH112, PTH116, PTH118, PTH120, PTH123, SIM105
-
 import os
 import sys
 from _blake2 import blake2b

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ptxrw.api.build_settings import PYPROJECT, config_candidates
 from ptxrw.errors import InputError, UsageError
 from ptxrw.files import read_bytes
 from ptxrw.findings import Category
@@ -18,7 +19,6 @@ MAX_CONFIG_BYTES = 2**20
 MAX_JOBS = 1024
 FAIL_ON = ("error", "warning", "note", "never")
 
-_PYPROJECT = "pyproject.toml"
 _TOML_PLACE = re.compile(r"(?P<cause>.*) \(at (?:line (?P<line>\d+), column (?P<column>\d+)|end of document)\)")
 
 
@@ -58,11 +58,18 @@ class Config:
 
 def find_config(folder: str | os.PathLike[str] = ".") -> Config:
     """The nearest settings at or above a folder, or the defaults. In one folder, `ptxrw.toml` comes first."""
-    start = Path(folder).resolve()
-    for path in (place / name for place in (start, *start.parents) for name in ("ptxrw.toml", _PYPROJECT)):
-        if os.path.isfile(path) and (config := _load(path)) is not None:  # noqa: PTH113 - Path.is_file can raise
-            return config
-    return Config()
+    return _nearest(folder)[1]
+
+
+def find_config_file(folder: str | os.PathLike[str] = ".") -> Path | None:
+    return _nearest(folder)[0]
+
+
+def _nearest(folder: str | os.PathLike[str]) -> tuple[Path | None, Config]:
+    for path in map(Path, config_candidates(folder)):
+        if (config := _load(path)) is not None:
+            return path, config
+    return None, Config()
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -73,12 +80,12 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 
 def _load(path: Path) -> Config | None:
     text = read_bytes(path, MAX_CONFIG_BYTES).decode("utf-8-sig", "replace")
-    if path.name == _PYPROJECT and "ptxrw" not in text:
+    if path.name == PYPROJECT and "ptxrw" not in text:
         return None  # the faults of a file that is not ours are not ours to report
     match document := _parse_toml(path, text):
-        case {"tool": {"ptxrw": dict(table)}} if path.name == _PYPROJECT or len(document) == 1:
+        case {"tool": {"ptxrw": dict(table)}} if path.name == PYPROJECT or len(document) == 1:
             return _Reader(path, text).config(table)
-    return None if path.name == _PYPROJECT else _Reader(path, text).config(document)
+    return None if path.name == PYPROJECT else _Reader(path, text).config(document)
 
 
 def _parse_toml(path: Path, text: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class ResultCache:
         # A launch's data files can hold gigabytes, which are not worth hashing.
         reads_data = options.launch is not None and any(buffer.file for buffer in options.launch.buffers.values())
         self._store = None if reads_data else store
-        self._conditions = "" if self._store is None else _conditions(options)
+        self._conditions = "" if self._store is None else conditions_key(options)
 
     def get(self, kind: type[_Result], *subject: str) -> _Result | None:
         if self._store is None or (entry := self._store.get(key_of(self._conditions, *subject))) is None:
@@ -42,7 +42,7 @@ def is_decided(report: Report) -> bool:
     return not report.not_checked and all(fix.proved or not fix.safe for fix in fixes)
 
 
-def _conditions(options: Options) -> str:
+def conditions_key(options: Options) -> str:
     rule_texts = (read_bytes(path, _MAX_DEPENDENCY_BYTES) for path in options.rule_files)
     return key_of(code_key(), repr(replace(options, timeout=None)), *rule_texts)
 

@@ -89,7 +89,7 @@ class Workers:
         may_fork = sys.platform == "linux" and threading.active_count() == 1
         context = multiprocessing.get_context("fork" if may_fork else "spawn")
         strangers = set(multiprocessing.active_children())
-        pool = ProcessPoolExecutor(self.jobs, context, initializer=_follow_parent)
+        pool = ProcessPoolExecutor(self.jobs, context, initializer=follow_parent)
 
         def stop() -> None:
             for process in set(multiprocessing.active_children()) - strangers:
@@ -110,7 +110,7 @@ def _explaining_lost_workers() -> Iterator[None]:
         raise UnavailableError("a worker process died, perhaps for lack of memory; try fewer jobs") from error
 
 
-def _follow_parent() -> None:
+def follow_parent() -> None:
     """A worker leaves Ctrl-C to its parent, and does not outlive it."""
     import multiprocessing
 

@@ -17,16 +17,14 @@ def report_failure(error: Exception, *, as_json: bool) -> Status:
         # Python flushes standard output once more on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Status.PIPE_CLOSED
-    status, message = _classify(error)
-    if status is Status.BUG and os.environ.get("PTXRW_DEBUG"):
-        traceback.print_exception(error)
+    status, message = explained(error)
     complain(message, "undecided" if status is Status.UNDECIDED else "error")
     if as_json:
         say_json(_document(error, status, message))
     return status
 
 
-def _classify(error: Exception) -> tuple[Status, str]:
+def explained(error: Exception) -> tuple[Status, str]:
     match error:
         case UndecidedError():
             return Status.UNDECIDED, str(error)
@@ -34,6 +32,8 @@ def _classify(error: Exception) -> tuple[Status, str]:
             return Status.UNDECIDED, "out of memory"
         case PtxrwError() | OSError():
             return Status.BAD_INPUT, str(error)
+    if os.environ.get("PTXRW_DEBUG"):
+        traceback.print_exception(error)
     frame = traceback.extract_tb(error.__traceback__)[-1]
     cause = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
     cause = ", ".join([cause, *getattr(error, "__notes__", ())])

@@ -39,13 +39,13 @@ class _LinearMatcher(SequenceMatcher[str]):
 
     def __init__(self, old: list[str], new: list[str]) -> None:
         super().__init__()
-        self._blocks = [*_equal_runs(old, new), Match(len(old), len(new), 0)]
+        self._blocks = [*equal_runs(old, new), Match(len(old), len(new), 0)]
 
     def get_matching_blocks(self) -> list[Match]:
         return self._blocks
 
 
-def _equal_runs(old: list[str], new: list[str]) -> Iterator[Match]:
+def equal_runs(old: list[str], new: list[str]) -> Iterator[Match]:
     old_at = new_at = 0
     while old_at < len(old) and new_at < len(new):
         length = 0

@@ -4,9 +4,10 @@ import pytest
 from support.kernels import kernel, line_of
 from support.toolchain import assemble, new_ptxas, old_ptxas
 
+from ptxrw import programs
 from ptxrw.deadline import Deadline
 from ptxrw.errors import OutOfTimeError, UnavailableError, UsageError
-from ptxrw.toolchain import Outcome, Ptxas, Release, discovery, find_all_ptxas, find_ptxas, require_program
+from ptxrw.toolchain import Outcome, Ptxas, Release, find_all_ptxas, find_ptxas, require_program
 
 
 def script(path, body):
@@ -28,7 +29,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_PATH", raising=False)
     monkeypatch.delenv("PTXRW_PTXAS", raising=False)
     monkeypatch.setattr(sys, "path", [f"{tmp_path}/packages"])
-    monkeypatch.setattr(discovery, "_USUAL_TOOLKIT", f"{tmp_path}/usual")
+    monkeypatch.setattr(programs, "_USUAL_TOOLKIT", f"{tmp_path}/usual")
     return tmp_path
 
 

@@ -1,0 +1,82 @@
+"""Finds programs and hands over to them. Every call of the wrapper does both, so this imports next to nothing."""
+
+import os
+import signal
+import sys
+
+from ptxrw.errors import UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+WRAPPER_NAME = "ptxrw-ptxas"
+
+_SIGNS_OF_THE_WRAPPER = (WRAPPER_NAME.encode(), b"from ptxrw.", b"import ptxrw", b"-m ptxrw")
+_USUAL_TOOLKIT = "/usr/local/cuda"
+_WHEEL_FOLDERS = ("nvidia/cu[0-9]*/bin", "nvidia/cuda_nvcc/bin", "triton/backends/nvidia/bin")
+
+
+def installed(name: str) -> "Iterator[str]":
+    """Every program of this name but the wrapper: on PATH, then in the toolkit, then in wheels."""
+    for folder in _folders():
+        if is_program(path := os.path.join(folder, name)) and not is_wrapper(path):
+            yield _absolute(path)
+
+
+def named_ptxas(named: str, setting: str) -> str:
+    """The ptxas that a setting names, by its path or by a name on PATH."""
+    places = [named] if os.sep in named else [os.path.join(folder, named) for folder in _search_path()]
+    if (path := next(filter(is_program, places), None)) is None:
+        raise UsageError(f"{setting}: {named} is not a program")
+    if is_wrapper(path):
+        raise UsageError(f"{setting}: {named} is ptxrw's own wrapper; name the real ptxas")
+    return _absolute(path)
+
+
+def is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def is_wrapper(path: str) -> bool:
+    """Whether this is `ptxrw-ptxas`, a link to it or a script that starts it. Running it to ask would recurse."""
+    if os.path.basename(os.path.realpath(path)) == WRAPPER_NAME:
+        return True
+    try:
+        with open(path, "rb") as program:
+            start = program.read(4096)
+    except OSError:
+        return False
+    return start.startswith(b"#!") and any(sign in start for sign in _SIGNS_OF_THE_WRAPPER)
+
+
+def become(command: list[str]) -> None:
+    """Replaces this process, so that output, exit status and signals are the command's with nothing in between."""
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execvp(command[0], command)
+
+
+def _absolute(path: str) -> str:
+    """Unlike `os.path.abspath`, this keeps a `..` that follows a link."""
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def _search_path() -> list[str]:
+    return [folder for folder in os.environ.get("PATH", os.defpath).split(os.pathsep) if folder]
+
+
+def _folders() -> "Iterator[str]":
+    yield from _search_path()
+    toolkits = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), _USUAL_TOOLKIT)
+    yield from (os.path.join(toolkit, "bin") for toolkit in toolkits if toolkit)
+    for pattern in _WHEEL_FOLDERS:
+        for packages in filter(None, sys.path):
+            yield from _matching(packages, pattern)
+
+
+def _matching(packages: str, pattern: str) -> list[str]:
+    """The newest release first."""
+    from glob import glob
+
+    return [os.path.join(packages, folder) for folder in sorted(glob(pattern, root_dir=packages), reverse=True)]

@@ -1,0 +1,93 @@
+"""Answers from the cache where it can, and else from a job in a process of its own."""
+
+import marshal
+import os
+
+from ptxrw import __version__
+from ptxrw.api import build_settings
+from ptxrw.cache import Store, code_key, key_of
+from ptxrw.errors import UsageError
+from ptxrw.wrapper.outcome import Outcome
+
+DEFAULT_SECONDS = 60.0
+
+_LONGEST_SECONDS = 10**6
+
+
+class Fixer:
+    """ptxrw as it is configured here, for one ptxas."""
+
+    def __init__(self, ptxas: str) -> None:
+        self._ptxas = ptxas
+        self._store = None if build_settings.is_on(build_settings.NO_CACHE) else Store()
+        code = code_key()
+        self._config, options, rule_files, seconds, may_cache = self._settings(code)
+        self._seconds = _seconds(seconds or DEFAULT_SECONDS)
+        self._conditions = key_of(code, options, *map(_content, rule_files))
+        if not may_cache:
+            self._store = None
+
+    @property
+    def banner(self) -> str:
+        """Changes with whatever could change a build's result. Triton keys its cache on it."""
+        mode = "strict, " if build_settings.is_on(build_settings.STRICT) else ""
+        return f"Wrapped by ptxrw {__version__} ({mode}configuration {self._conditions[:16]})"
+
+    def outcome(self, content: bytes) -> Outcome:
+        program = os.stat(self._ptxas)
+        key = key_of(self._conditions, f"{self._ptxas} {program.st_size} {program.st_mtime_ns}", content)
+        if entry := self._recall(key):
+            return Outcome(**marshal.loads(entry))
+        from ptxrw.wrapper.isolation import isolated
+
+        outcome: Outcome
+        outcome, is_final = isolated("fix_module", (content, self._config, self._ptxas), self._seconds)
+        if is_final:
+            self._keep(key, vars(outcome))
+        return outcome
+
+    def _settings(self, code: str) -> tuple[str | None, str, list[str], float | None, bool]:
+        """What `jobs.read_settings` says. Even reading TOML would take longer than a repeat call may."""
+        named = os.environ.get(build_settings.CONFIG)
+        paths = (
+            [os.path.abspath(named)] if named else list(filter(_may_configure, build_settings.config_candidates(".")))
+        )
+        if not paths:
+            return None, "", [], None, True
+        key = key_of(code, "named" if named else "found", *paths, *map(_content, paths))
+        settings: tuple[str | None, str, list[str], float | None, bool]
+        if entry := self._recall(key):
+            settings = marshal.loads(entry)
+            return settings
+        from ptxrw.wrapper.isolation import isolated
+
+        settings = isolated("read_settings", (paths[0] if named else None,), _seconds(DEFAULT_SECONDS))
+        self._keep(key, settings)
+        return settings
+
+    def _recall(self, key: str) -> bytes | None:
+        return None if self._store is None else self._store.get(key)
+
+    def _keep(self, key: str, value: tuple[object, ...] | dict[str, object]) -> None:
+        if self._store is not None:
+            self._store.put(key, marshal.dumps(value))
+
+
+def _seconds(otherwise: float) -> float:
+    given = os.environ.get(build_settings.TIMEOUT)
+    try:
+        seconds = float(given or otherwise)
+    except ValueError:
+        seconds = 0
+    if not seconds > 0:
+        raise UsageError(f"{build_settings.TIMEOUT}: expected a positive number of seconds")
+    return min(seconds, _LONGEST_SECONDS)
+
+
+def _may_configure(path: str) -> bool:
+    return os.path.basename(path) != build_settings.PYPROJECT or b"ptxrw" in _content(path)
+
+
+def _content(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()

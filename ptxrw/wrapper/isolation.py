@@ -1,0 +1,49 @@
+"""Runs a job in a process of its own, so that not even a crash or a hang in native code can stop the build."""
+
+import multiprocessing
+import os
+import signal
+from multiprocessing.connection import Connection
+from typing import Any
+
+from ptxrw.errors import OutOfTimeError, PtxrwError
+
+
+def isolated(job: str, arguments: tuple[object, ...], seconds: float) -> Any:
+    """The result of a function of `jobs`. It goes by name, since importing can fail like anything else."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_work, args=(job, arguments, seconds, sender))
+    with receiver:
+        with sender:
+            process.start()
+        try:
+            result, failure = receiver.recv()
+        except (EOFError, OSError):
+            process.join()
+            raise _death(process.exitcode, seconds) from None
+    process.kill()  # it need not free its memory
+    process.join()
+    if failure is not None:
+        raise PtxrwError(failure)
+    return result
+
+
+def _death(status: int | None, seconds: float) -> PtxrwError:
+    if status == -signal.SIGALRM:
+        return OutOfTimeError(f"ptxrw did not finish within {seconds:g} s")
+    cause = signal.strsignal(-status) if status is not None and status < 0 else f"exit status {status}"
+    return PtxrwError(f"ptxrw crashed ({cause}); PTXRW_DEBUG=1 prints the details for a report")
+
+
+def _work(job: str, arguments: tuple[object, ...], seconds: float, sender: Connection) -> None:
+    # With no handler, the alarm ends the process wherever it is.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    if not os.environ.get("PTXRW_DEBUG"):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    os.dup2(2, 1)  # standard output is ptxas's alone
+    from ptxrw.wrapper import jobs
+
+    sender.send(jobs.attempt(job, arguments))
