@@ -6,7 +6,7 @@ from ptxrw.deadline import NEVER, Deadline
 from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.findings import Category
 from ptxrw.gpu.blame.differences import NOTHING_WRITTEN, has_changes
-from ptxrw.gpu.blame.own_faults import executed_fault, fault_among, fault_of_order, lint_findings
+from ptxrw.gpu.blame.own_faults import executed_fault, fault_among, lint_findings, race_between_blocks
 from ptxrw.gpu.blame.reference import EndlessError, Reference
 from ptxrw.gpu.blame.verdicts import OwnFault
 from ptxrw.isa.program import Program
@@ -44,7 +44,7 @@ def examine(
     """A `quick` one does not look for races between blocks. Raises `InputError` for a launch that does not fit."""
     reference = Reference(program, launch, deadline, step_limit)
     try:
-        if fault := executed_fault(reference) or (None if quick else fault_of_order(reference)):
+        if fault := executed_fault(reference) or (None if quick else race_between_blocks(reference)):
             return Examination(reference, fault)
     except OutOfTimeError:
         raise

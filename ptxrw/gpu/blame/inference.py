@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product, starmap
 from pathlib import Path
 
 from ptxrw.analysis.launch_facts import most_threads
@@ -28,7 +28,8 @@ from ptxrw.machine.kernels import declared, parameters_of
 _WIDE_GRID = 67  # blocks, so that many processors' stale registers take part
 _LARGE_SIZE = 1031  # more than one round of most loops, and a prime, so that masks are partly off
 _GRID_FOR_LARGE_SIZES = 9
-_OTHER_BLOCKS = ((256,), (32,), (64,), (1024,), (16, 16), (32, 8), (32, 32))
+_LINEAR_BLOCKS = ((128,), (256,), (32,), (64,), (1024,))
+_FLAT_BLOCKS = ((16, 16), (32, 8), (32, 32), (8, 8))
 _TRIED_PER_PLAN = 3
 _MOST_WITNESSES = 2
 _MOST_THREADS = 1 << 17
@@ -80,8 +81,8 @@ class Inference:
 
     def _first(self) -> Examination:
         objections = []
-        for block in self._blocks():
-            found = self._search(_Plan(self._grid(2), block=block))
+        for grid, block in product(dict.fromkeys([self._grid(2), Dimensions(1)]), self._blocks()):
+            found = self._search(_Plan(grid, block=block))
             if isinstance(found, Examination):
                 return found
             objections.append(found)
@@ -93,8 +94,9 @@ class Inference:
         elif warps := self._metadata.get("num_warps"):
             yield Dimensions(warps * WARP_SIZE)
         else:
-            yield None
-            shapes = (Dimensions(*shape) for shape in _OTHER_BLOCKS if len(shape) == 1 or "%tid.y" in self._specials)
+            if declared(self.kernel, "maxntid"):
+                yield None
+            shapes = starmap(Dimensions, _FLAT_BLOCKS if "%tid.y" in self._specials else _LINEAR_BLOCKS)
             yield from (shape for shape in shapes if shape.volume <= most_threads(self.kernel))
 
     def _further_plans(self, first: Launch) -> Iterator[_Plan]:

@@ -59,7 +59,7 @@ class Judge:
         if examination.own_fault:
             return replace(so_far, rows=self._effects(bench, reference))
         judgement = replace(so_far, rows=self._rows(bench, reference))
-        return _unless_racing(judgement, reference) if self._is_quick and judgement.culprits else judgement
+        return _unless_racing(judgement, reference) if judgement.culprits else judgement
 
     def _rows(self, bench: Bench, reference: Reference) -> tuple[Row, ...]:
         hearing = Hearing(bench, Leeway(reference), reference.program, DIRTS[: 1 if self._is_quick else 2])
@@ -77,6 +77,7 @@ class Judge:
 
 
 def _unless_racing(judgement: Judgement, reference: Reference) -> Judgement:
+    """The last check before a blame, and the slowest: all threads run in other orders."""
     try:
         fault = fault_of_order(reference)
     except EndlessError as error:

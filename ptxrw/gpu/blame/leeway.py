@@ -1,6 +1,5 @@
 """How far the GPU may rightly differ from the CPU, element by element."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,15 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from ptxrw.gpu.blame.differences import Buffers, Difference, Flags, differences, moved_buffers, narrowed
+from ptxrw.gpu.blame.footprints import overwritten_constants
 from ptxrw.gpu.blame.freedoms import communicates, may_store_an_address, rests_on_convergence
 from ptxrw.gpu.blame.reference import Reference, buffers_of
 from ptxrw.gpu.comparison import steps_apart
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.caveats import Caveat
-from ptxrw.machine.frames import Activation
-from ptxrw.machine.observer import Observer, Touch
-from ptxrw.machine.regions import Region
-from ptxrw.machine.threads import Indices
 
 _MARGIN = 4  # how many times farther an element must be off than inexact results can move it
 
@@ -79,10 +75,8 @@ class Leeway:
             yield f"line {operation.line}: its result depends on which lanes happen to run together"
         for fault in filter(None, (ending.run.fault for ending in reference.leaning)):
             yield f"line {fault.line}: the last bits of an inexact result decide whether it faults"
-        if any("nc" in operation.spelling for operation in reference.reached):
-            reference.watched_by(reads := _NoncoherentReads())
-            for name in reads.overwritten():
-                yield f"it writes bytes of {name} that it reads with `ld.global.nc`, which may see either value"
+        for name in overwritten_constants(reference):
+            yield f"it writes bytes of {name} that it reads with `ld.global.nc`, which may see either value"
 
     @cached_property
     def _unordered_buffers(self) -> set[str]:
@@ -118,19 +112,3 @@ class Leeway:
 
 def _count(found: list[Difference]) -> int:
     return sum(len(difference.indices) for difference in found)
-
-
-class _NoncoherentReads(Observer):
-    def __init__(self) -> None:
-        self._read: dict[Region, list[Indices]] = defaultdict(list)
-        self._written: dict[Region, list[Indices]] = defaultdict(list)
-
-    def touched(self, site: Activation, touch: Touch) -> None:
-        if touch.region.space == "global" and (touch.written or "nc" in site.operation.spelling):
-            offsets = np.add.outer(touch.offsets, np.arange(touch.size)).ravel()
-            (self._written if touch.written else self._read)[touch.region].append(offsets)
-
-    def overwritten(self) -> Iterator[str]:
-        for region, read in self._read.items():
-            if region in self._written and np.isin(np.concatenate(read), np.concatenate(self._written[region])).any():
-                yield region.name

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ptxrw.deadline import NEVER, Deadline
 from ptxrw.findings import Category, Finding, Severity
 from ptxrw.gpu.blame.differences import differences
+from ptxrw.gpu.blame.footprints import blocks_overlap
 from ptxrw.gpu.blame.freedoms import communicates
 from ptxrw.gpu.blame.reference import Ending, EndlessError, Reference
 from ptxrw.gpu.blame.verdicts import OwnFault
@@ -33,14 +34,22 @@ def executed_fault(reference: Reference) -> OwnFault | None:
     )
 
 
+def race_between_blocks(reference: Reference) -> OwnFault | None:
+    """No watch of one block sees it. Runs in another order are slow, so they are made only where blocks meet."""
+    is_possible = reference.launch.grid.volume > 1 and not _is_order_open(reference) and blocks_overlap(reference)
+    return fault_of_order(reference) if is_possible else None
+
+
 def fault_of_order(reference: Reference) -> OwnFault | None:
-    """A race between blocks, which no watch of one block sees."""
     if fault := _bad_ending(reference.reordered, "with the threads in another order, "):
         return fault
-    is_open = reference.has(Caveat.CLOCK) or any(map(communicates, reference.reached))
-    if is_open or not (place := _first_moved(reference, reference.reordered)):
+    if _is_order_open(reference) or not (place := _first_moved(reference, reference.reordered)):
         return None
     return OwnFault(f"threads race: what is left in {place} depends on their order", is_safe_to_launch=True)
+
+
+def _is_order_open(reference: Reference) -> bool:
+    return reference.has(Caveat.CLOCK) or any(map(communicates, reference.reached))
 
 
 def lint_findings(program: Program, options: Options, deadline: Deadline) -> list[Finding]:

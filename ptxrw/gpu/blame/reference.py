@@ -9,6 +9,7 @@ from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.gpu.blame.differences import Buffers
 from ptxrw.gpu.blame.disturbances import OTHER_NANS, OTHER_PRODUCTS
 from ptxrw.isa.program import Operation, Program
+from ptxrw.isa.steps import WARP_SIZE
 from ptxrw.launch import Launch
 from ptxrw.machine.caveats import Caveat
 from ptxrw.machine.grid import Run, run_grid
@@ -92,8 +93,12 @@ class Reference:
     ) -> Ending:
         settings = Settings(self.deadline, step_limit=self.step_limit, observers=observers)
         if order is not None:
-            share = self.launch.grid.volume * self.launch.block.volume // _BATCHES
-            settings = replace(settings, order=order, batch_threads=min(share, settings.batch_threads))
+            share = min(self.launch.grid.volume * self.launch.block.volume // _BATCHES, settings.batch_threads)
+            # Warps take turns, so that each instruction is issued once for each of them.
+            steps = self.step_limit * -(-self.launch.block.volume // WARP_SIZE)
+            settings = replace(
+                settings, order=order, batch_threads=share, step_limit=steps
+            )
         run = run_grid(self.program, self.launch, settings, domain=skew and Skewed(skew))
         return Ending(run, buffers_after(run, self.launch))
 
