@@ -81,7 +81,7 @@ class Inference:
 
     def _first(self) -> Examination:
         objections = []
-        for grid, block in product(dict.fromkeys([self._grid(2), Dimensions(1)]), self._blocks()):
+        for block, grid in product(self._blocks(), dict.fromkeys([self._grid(2), Dimensions(1)])):
             found = self._search(_Plan(grid, block=block))
             if isinstance(found, Examination):
                 return found
@@ -102,9 +102,11 @@ class Inference:
     def _further_plans(self, first: Launch) -> Iterator[_Plan]:
         witnesses = filter(None, map(_witness_of, self.findings))
         yield from map(self._plan_of, islice(witnesses, _MOST_WITNESSES))
-        yield _Plan(self._grid(_WIDE_GRID))
+        is_alone = first.grid.volume < self._grid(2).volume  # blocks race, so the kernel is meant to have one
+        if not is_alone:
+            yield _Plan(self._grid(_WIDE_GRID))
         large = {place: Scalar(_LARGE_SIZE, each.type) for place, each in _sizes(first)}
-        yield _Plan(self._grid(_GRID_FOR_LARGE_SIZES), large)
+        yield _Plan(first.grid if is_alone else self._grid(_GRID_FOR_LARGE_SIZES), large)
 
     def _plan_of(self, witness: Mapping[str, int]) -> _Plan:
         scalars: dict[int, Argument] = {
