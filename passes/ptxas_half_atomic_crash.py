@@ -10,10 +10,10 @@ from ptxrw.rewrite.splicing import GUARDED, Template
 from ptxrw.rewrite.surroundings import operations_named, uses
 
 FAULT = KnownFault(
-    first_seen="11.8.89",
+    first_seen="11.7.99",
     last_seen="12.0.140",
     sound_after="12.1.105",
-    targets=(80, 90),
+    targets=(80, 87, 90),
     report="https://github.com/triton-lang/triton/issues/891",
 )
 
@@ -26,8 +26,8 @@ def half_atomic_crash(subject: Subject) -> Iterator[Diagnosis]:
         atom.global.add.noftz.f16 %rs3, [%rd1], %rs2;       // %rs3 is never read
 
     It takes a `red`, or an `atom` whose result is unused, and a value from an unpacking `mov` or a vector load,
-    perhaps copied or negated on the way. Releases 11.8 and 12.0 then die of a segmentation fault in about half of all
-    runs, when they optimise for sm_80 or sm_90.
+    perhaps copied or negated on the way. Releases 11.7 to 12.0 then die of a segmentation fault in about half of all
+    runs, when they optimise for sm_80, sm_87 or sm_90.
 
     The fix passes the value through a 32-bit register.
     """

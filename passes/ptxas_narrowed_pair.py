@@ -5,7 +5,7 @@ from ptxrw.analysis.uses import Uses
 from ptxrw.findings import Category, Severity
 from ptxrw.isa.operands import Register, Vector
 from ptxrw.isa.program import Operation
-from ptxrw.isa.types import lane_type
+from ptxrw.isa.types import Kind, lane_type
 from ptxrw.rewrite.known_faults import KnownFault
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.rewrite.splicing import GUARDED, Template
@@ -31,48 +31,53 @@ def narrowed_pair(subject: Subject) -> Iterator[Diagnosis]:
         cvt.u16.u32 %rs1, %r3;      // nothing reads the high half
 
     It takes a result of which one half alone is read, as a 16-bit value: by `cvt`, by a 16-bit store, or by unpacking
-    with `mov`. A mask or a shift of the whole word is safe. An `add` loses a constant from 12.0 to 13.0. Up to 12.2,
-    so do `min` and `max`, and the high half is wrong with any operands.
+    with `mov`, perhaps after more packed instructions. A mask or a shift of the whole word is safe. An `add` loses a
+    constant from 12.0 to 13.0. Up to 12.2, so do `min` and `max`, and the high half can be wrong with any operands.
 
     The fix computes the two halves with scalar instructions.
     """
     if not CONSTANT_ADDED.concerns(subject):
         return
-    for operation in operations_named(subject, "add", "min", "max"):
-        if operation.spelling.type.name in ("s16x2", "u16x2") and operation.writes:
-            yield from _diagnoses(subject, operation)
+    pairs = [each for each in operations_named(subject, "add", "min", "max") if _is_on_pair(each)]
+    halves_used: dict[Operation, set[str]] = {}
+    for operation in sorted(pairs, key=lambda each: each.position, reverse=True):
+        known = subject.shared(uses)
+        readers = [reader for reader, _ in known.past_copies(operation, operation.writes[0])]
+        used = (halves_used[reader] if reader in halves_used else _halves_read(known, reader) for reader in readers)
+        halves_used[operation] = {half for halves in used for half in halves}
+        if len(halves_used[operation]) == 1:
+            (half,) = halves_used[operation]
+            yield from _diagnoses(subject, operation, half, readers[0])
 
 
-def _diagnoses(subject: Subject, operation: Operation) -> Iterator[Diagnosis]:
-    readers = [reader for reader, _ in subject.shared(uses).past_copies(operation, operation.writes[0])]
-    halves = {half for reader in readers for half in _halves_read(subject.shared(uses), reader)}
-    if len(halves) != 1:
-        return
-    (half,) = halves
+def _is_on_pair(operation: Operation) -> bool:
+    return operation.spelling.type.name in ("s16x2", "u16x2") and bool(operation.writes)
+
+
+def _diagnoses(subject: Subject, operation: Operation, half: str, reader: Operation) -> Iterator[Diagnosis]:
     has_constant = any(
-        not isinstance(source, Register) or subject.values.before(operation, source).value is not None
+        not isinstance(source, Register)
+        or subject.values.before(operation, source).split(16)[_HALVES.index(half)].value is not None
         for source in operation.operands[1:]
     )
     if has_constant or half == "high":
         fault = CONSTANT_ADDED if has_constant and operation.opcode == "add" else OTHER_OPERANDS
         lost = "lose its constant" if has_constant else "take the wrong half"
         message = f"only the {half} half of this `{operation.opcode}` is used, and ptxas can then {lost}."
-        related = ((readers[0], f"this takes the {half} half"),)
-        remedy = Remedy(
-            "compute each half apart", (_by_halves(operation).edit_with_operands(subject.source, operation),)
-        )
+        related = ((reader, f"this needs only the {half} half"),)
+        edit = _by_halves(operation).edit_with_operands(subject.source, operation)
+        remedy = Remedy("compute each half apart", (edit,))
         yield from fault.diagnoses(subject, Diagnosis(Severity.WARNING, operation, message, related, (remedy,)))
 
 
-def _halves_read(known: Uses, reader: Operation) -> list[str]:
-    match reader.opcode, reader.operands:
-        case "mov", (Vector((_, _) as parts), _):
+def _halves_read(known: Uses, reader: Operation) -> set[str]:
+    match reader.opcode, reader.operands, reader.spelling.types:
+        case "mov", (Vector((_, _) as parts), _), _:
             named = zip(_HALVES, parts, strict=True)
-            return [half for half, part in named if isinstance(part, Register) and known.is_read(reader, part)]
-        case (("cvt" | "st"), _) if any(kind.width <= 16 for kind in reader.spelling.types):
-            is_from_word = reader.spelling.types[-1].name == "f32"
-            return list(_HALVES) if is_from_word else ["low"]
-    return list(_HALVES)
+            return {half for half, part in named if isinstance(part, Register) and known.is_read(reader, part)}
+        case (("cvt" | "st"), _, (*_, source) as types) if source.kind is not Kind.FLOAT:
+            return {"low"} if any(kind.width <= 16 and kind.kind is not Kind.FLOAT for kind in types) else set(_HALVES)
+    return set(_HALVES)
 
 
 def _by_halves(operation: Operation) -> Template:

@@ -1,7 +1,6 @@
 import re
 from collections.abc import Iterator
 
-from ptxrw.analysis.uses import is_copy
 from ptxrw.findings import Category, Severity
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
@@ -19,12 +18,14 @@ def redundant_move(subject: Subject) -> Iterator[Diagnosis]:
 
     The original must keep its value, and its name, up to each of them. A move of a register to itself goes too.
     """
-    for move in filter(is_copy, operations_named(subject, "mov")):
-        (copy,), (original,) = move.writes, move.reads
+    for move in operations_named(subject, "mov"):
+        copy, original = move.operands
+        if not (isinstance(copy, Register) and isinstance(original, Register)):
+            continue
         if copy is original:
             remedy = Remedy("remove the move", (delete(subject.source, move.instruction),))
             yield Diagnosis(Severity.NOTE, move, f"this moves {copy} to itself.", remedies=(remedy,))
-        elif _can_be_bypassed(subject, move, copy, original):
+        elif move.guard is None and _can_be_bypassed(subject, move, copy, original):
             readers = subject.shared(uses).readers(move, copy)
             edits = [edit for reader in readers for edit in _renamings(subject, reader, copy, original)]
             remedy = Remedy(f"read {original} in place of {copy}", (delete(subject.source, move.instruction), *edits))

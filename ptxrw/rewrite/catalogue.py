@@ -3,7 +3,7 @@
 import difflib
 import importlib
 import pkgutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -29,14 +29,14 @@ def _pass_modules() -> Iterator[ModuleType]:
 
 
 @cache
-def _installed_rules() -> Mapping[str, Rule]:
+def _installed_rules() -> frozenset[Rule]:
     passes = [value for module in _pass_modules() for value in vars(module).values() if isinstance(value, Rule)]
     texts = (text for path in shipped_rule_files() for text in rules_in(read_text(path), str(path)))
     rules: dict[str, Rule] = {}
     for rule in (*passes, *(LoadedRule(text).rule for text in texts)):
         if rules.setdefault(rule.name, rule) is not rule or rule.name in list(Category):
             raise UsageError(f"a plug-in has a rule named {rule.name!r}, and that name is taken")
-    return rules
+    return frozenset(rules.values())
 
 
 def shipped_rule_files() -> list[Path]:
@@ -45,7 +45,7 @@ def shipped_rule_files() -> list[Path]:
 
 def _users_rules(rule_files: Sequence[Path]) -> list[Rule]:
     files = {path.resolve(): path for path in rule_files}.values()
-    taken, rules = {*Category, *_installed_rules()}, []
+    taken, rules = {*Category, *(rule.name for rule in _installed_rules())}, []
     for loaded in (loaded for path in files for loaded in _compiled(read_text(path), str(path))):
         if loaded.text.name in taken:
             raise InputError(loaded.text.path, f"the name {loaded.text.name} is taken", loaded.text.line)
@@ -63,7 +63,7 @@ def _compiled(text: str, path: str) -> list[LoadedRule]:
 def all_rules(rule_files: Sequence[Path] = ()) -> list[Rule]:
     """By category, then by name."""
     categories = list(Category)
-    rules = [*_installed_rules().values(), *_users_rules(rule_files)]
+    rules = [*_installed_rules(), *_users_rules(rule_files)]
     return sorted(rules, key=lambda rule: (categories.index(rule.category), rule.name))
 
 
@@ -88,7 +88,7 @@ def _is_selected(rule: Rule, options: Options) -> bool:
     # A rule's own name counts for more than its category's.
     if rule.name in options.ignore or rule.name in options.select:
         return rule.name not in options.ignore
-    is_default = rule.category is not Category.CLEANUP or rule.name not in _installed_rules()
+    is_default = rule.category is not Category.CLEANUP or rule not in _installed_rules()
     wanted = rule.category in options.select if options.select else is_default
     return wanted and rule.category not in options.ignore and (options.deep or not rule.deep)
 

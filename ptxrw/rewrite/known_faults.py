@@ -21,7 +21,7 @@ class KnownFault:
     sound_before: str | None = None
     sound_after: str | None = None
     targets: tuple[int, ...] = ()  # with none, every one that has the instructions
-    report: str
+    report: str | None = None
 
     def concerns(self, subject: ModuleSubject) -> bool:
         """Whether the release is not known to be free of it."""
@@ -41,7 +41,7 @@ class KnownFault:
         first, last = Release.parse(self.first_seen), Release.parse(self.last_seen)
         seen = f"Seen with ptxas {first}" + ("" if first == last else f" to {last}")
         cured = f", not with {self.sound_after}" if self.sound_after else ", and no later release is known to be sound"
-        message = f"{sighting.message} {seen}{cured}: {self.report}"
+        message = f"{sighting.message} {seen}{cured}" + (f": {self.report}" if self.report else ".")
         target = Architecture.named(subject.program.target)
         if self.targets and target is not None and target.number not in self.targets:
             doubt = f"Only if it is assembled for {either(f'sm_{number}' for number in self.targets)}"

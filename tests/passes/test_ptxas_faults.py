@@ -1,0 +1,98 @@
+import pytest
+from support.kernels import kernel
+from support.rules import findings, fixed
+from support.toolchain import assemble, assert_assembles, old_ptxas
+
+from ptxrw.toolchain import Outcome, Release
+
+THREE_WAY = "neg.s32 %r3, %r1; max.s32 %r4, %r1, %r3; max.s32 %r9, %r4, %r2;"
+WIDENED = "neg.s16 %h3, %h1; cvt.s32.s16 %r9, %h3;"
+PAIR = "mov.b32 %r3, 0x30003; add.s16x2 %r4, %r1, %r3;"
+LOW_HALF = "cvt.u16.u32 %h3, %r4; cvt.u32.u16 %r9, %h3;"
+ATOMIC = "mov.b32 {%h3, %h4}, %r1; setp.gt.u32 %p1, %r2, 5; @%p1 atom.global.add.noftz.f16 %h5, [%d0], %h4;"
+
+
+def around(body, target="sm_90"):
+    start = "ld.param.u64 %d0, [src]; ld.global.v2.u32 {%r1, %r2}, [%d0]; ld.global.u16 %h1, [%d0+8]; mov.u32 %r9, 0;"
+    return kernel(f"{start}\n{body}\nst.global.u32 [%d0+16], %r9;", target=target, version="8.0")
+
+
+def found(text, release):
+    return findings(text, "ptxas", notes=True, ptxas_release=release and Release.parse(release))
+
+
+@pytest.mark.parametrize(
+    ("rule", "release", "body"),
+    [
+        ("lost-negation", "13.0.88", THREE_WAY),
+        ("lost-negation", "12.7", "sub.s32 %r3, 0, %r1; min.s32 %r4, %r2, %r3; mov.b32 %r5, %r4; min.s32 %r9, %r1, %r5;"),
+        ("wide-negation", "13.2.86", WIDENED),
+        ("wide-negation", "12.9", "abs.s16 %h1, %h1; setp.lt.s16 %p1, %h1, 0; selp.u32 %r9, 1, 0, %p1;"),
+        ("wide-negation", "13.3.73", "abs.s16 %h3, %h1; cvt.u32.u16 %r9, %h3;"),
+        ("wide-negation", "14.0", "neg.s16 %h3, %h1; cvt.sat.s8.s16 %r9, %h3;"),
+        ("narrowed-pair", "12.9.86", PAIR + LOW_HALF),
+        ("narrowed-pair", "12.9.86", PAIR + "add.s16x2 %r4, %r4, %r2;" + LOW_HALF),
+        ("narrowed-pair", "13.0", "mov.b16 %h2, 7; mov.b32 %r3, {%h2, %h1}; add.u16x2 %r4, %r1, %r3;" + LOW_HALF),
+        ("narrowed-pair", "12.2", "mov.b32 %r3, 7; max.relu.s16x2 %r4, %r1, %r3;" + LOW_HALF),
+        ("half-atomic-crash", "12.0.76", ATOMIC),
+        ("half-atomic-crash", "11.8", "ld.global.v2.b16 {%h3, %h4}, [%d0]; red.global.add.noftz.f16 [%d0], %h3;"),
+    ],
+)
+def test_a_fault_is_found_and_worked_around(rule, release, body):
+    assert [(each.rule, each.severity) for each in found(around(body), release)] == [(f"ptxas-{rule}", "warning")]
+    cured = fixed(around(body), "ptxas", ptxas_release=Release.parse(release))
+    assert found(cured, release) == []
+    assert_assembles(cured)
+
+
+@pytest.mark.parametrize(
+    ("release", "body"),
+    [
+        (None, THREE_WAY),
+        ("12.5.82", THREE_WAY),
+        ("13.4", THREE_WAY),
+        ("13.0", THREE_WAY.replace("%r1, %r3", "%r3, %r1")),
+        ("13.0", THREE_WAY.replace("%r4, %r2", "%r4, 6")),
+        ("13.0", THREE_WAY + "st.global.u32 [%d0], %r4;"),
+        ("13.0", "neg.s16 %h3, %h1; cvt.u32.u16 %r9, %h3;"),
+        ("13.0", "shr.s16 %h1, %h1, 1;" + WIDENED),
+        ("13.3.73", WIDENED),
+        ("13.0", PAIR + "and.b32 %r9, %r4, 0xffff;"),
+        ("13.0", PAIR + "mov.b32 {%h3, %h4}, %r4; mul.wide.u16 %r9, %h3, %h4;"),
+        ("13.1.115", PAIR + LOW_HALF),
+        ("12.0", ATOMIC + "cvt.u32.u16 %r9, %h5;"),
+        ("12.0", "red.global.add.noftz.f16 [%d0], %h1;"),
+        ("12.1.105", ATOMIC),
+    ],
+)
+def test_sound_releases_and_sound_neighbours_are_silent(release, body):
+    assert found(around(body), release) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "release", "doubt"),
+    [
+        (around(PAIR + LOW_HALF), "13.1.80", "13.1.80 was not tried"),
+        (around(WIDENED), "11.4", "11.4 was not tried"),
+        (around(THREE_WAY, "sm_80"), "13.0", "Only if it is assembled for sm_90"),
+    ],
+)
+def test_what_the_evidence_does_not_cover_is_a_note_and_stays(text, release, doubt):
+    (finding,) = found(text, release)
+    assert finding.severity == "note"
+    assert doubt in finding.message
+    assert fixed(text, "ptxas", ptxas_release=Release.parse(release)) == text
+
+
+@pytest.mark.parametrize(("rounding", "count"), [("rz", 1), ("rn", 0)])
+def test_directed_rounding_of_bf16_is_reported(rounding, count):
+    assert len(found(around(f"fma.{rounding}.bf16 %h2, %h1, %h1, %h1; cvt.u32.u16 %r9, %h2;"), "13.5")) == count
+
+
+def test_the_crashing_assembler_survives_the_fixed_kernel():
+    ptxas, text = old_ptxas(), around(ATOMIC, "sm_80")
+    # It dies in about half of all runs.
+    assert any(assemble(text, ptxas, 3).outcome is Outcome.CRASHED for _ in range(40))
+    cured = fixed(text, "ptxas", ptxas_release=ptxas.release)
+    for _ in range(12):
+        assert_assembles(cured, ptxas, 3)
