@@ -69,6 +69,7 @@ class Finding:
     origin: Origin | None = None
     related: tuple[Related, ...] = ()
     fix: Fix | None = None
+    witness: tuple[tuple[str, int], ...] = ()  # ids and arguments, by name, on which the fault shows
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,11 +7,9 @@ from ptxrw.findings import Fix, Report
 from ptxrw.isa.binding import bind
 from ptxrw.rewrite.catalogue import selected_rules
 from ptxrw.rewrite.options import Options
-from ptxrw.rewrite.passes import Remedy
 from ptxrw.rewrite.reporting import Reporter, report_of
 from ptxrw.rewrite.survey import Observation, parts_of, survey
-from ptxrw.rewrite.trial import Proposal, Ruling, Trial
-from ptxrw.syntax.edits import apply_edits, unified_diff
+from ptxrw.rewrite.trial import Proposal, Trial, fix_of
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
 
@@ -42,8 +40,3 @@ def _best_fix(source: Source, trial: Trial, observation: Observation) -> Fix | N
         if refused is None and remedy.safe:
             refused = fix_of(source, remedy, ruling)
     return refused
-
-
-def fix_of(source: Source, remedy: Remedy, ruling: Ruling) -> Fix:
-    diff = unified_diff(source, apply_edits(source, remedy.edits))
-    return Fix(remedy.description, diff, remedy.safe, ruling.accepted and remedy.safe, ruling.evidence)

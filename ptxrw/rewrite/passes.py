@@ -55,6 +55,7 @@ class Diagnosis:
     message: str
     related: tuple[tuple[Place, str], ...] = ()
     remedies: tuple[Remedy, ...] = ()  # alternatives, the best first
+    witness: tuple[tuple[str, int], ...] = ()  # ids and arguments, by name, on which the fault shows
 
 
 @dataclass(eq=False)

@@ -35,6 +35,7 @@ class Reporter:
             origin=self._origin(diagnosis.place),
             related=tuple(self._related(place, message) for place, message in diagnosis.related),
             fix=fix,
+            witness=diagnosis.witness,
         )
 
     def _line(self, place: Place) -> int:
