@@ -5,6 +5,7 @@ import os
 from ptxrw.errors import InputError
 from ptxrw.wrapper.arguments import Argument, Call
 from ptxrw.wrapper.callers import is_written_by_nvcc
+from ptxrw.wrapper.outcome import Outcome
 
 _MAX_BYTES = 512 * 2**20
 _LONGEST_NAME = 400
@@ -29,7 +30,7 @@ class Input:
         with open(path, "rb") as file:
             return file.read()
 
-    def replace(self, fixed: bytes, shifts: list[tuple[int, int]]) -> None:
+    def replace(self, fixed: bytes, outcome: Outcome) -> None:
         """nvcc embeds its own file after ptxas has run, so that one is rewritten. Any other is left alone."""
         if self._is_file and is_written_by_nvcc(self.name):
             draft = f"{self.name}.{os.getpid()}.tmp"
@@ -37,7 +38,7 @@ class Input:
             os.replace(draft, self.name)
         else:
             copy = _nameless_file()
-            _write(copy, self._as_the_original(fixed, shifts))
+            _write(copy, self._as_the_original(fixed, outcome))
             self._call.redirect(self._argument, copy)
 
     def _saved(self) -> str:
@@ -50,11 +51,14 @@ class Input:
             copyfileobj(pipe, file)
         return copy
 
-    def _as_the_original(self, fixed: bytes, shifts: list[tuple[int, int]]) -> bytes:
+    def _as_the_original(self, fixed: bytes, outcome: Outcome) -> bytes:
         """With `#line` directives, by which ptxas's messages name the original and its lines."""
         name = os.fsencode(self.name)[-_LONGEST_NAME:].translate(_PLAIN_NAME)
-        # Debug data embeds the text that was assembled and points into it, so there the numbers must be that text's.
-        starts = [(0, 2)] if self._call.has(*_DEBUG_OPTIONS) else [(0, 1), *shifts]
+        starts = [(0, 1), *outcome.shifts]
+        if outcome.is_legal and (self._call.has(*_DEBUG_OPTIONS) or b".file" in fixed):
+            # Debug data embeds the text that was assembled and points into it, so the numbers must be that text's.
+            # The one directive takes the place of an opening comment.
+            starts = [(fixed.index(b"\n") + 1 if fixed.startswith(b"//") else 0, 2)]
         ends = [*(offset for offset, _ in starts[1:]), len(fixed)]
         stretches = zip(starts, ends, strict=True)
         return b"".join(b'#line %d "%b"\n%b' % (line, name, fixed[start:end]) for (start, line), end in stretches)

@@ -6,6 +6,7 @@ import signal
 from multiprocessing.connection import Connection
 from typing import Any
 
+from ptxrw.api.workers import follow_parent
 from ptxrw.errors import OutOfTimeError, PtxrwError
 
 
@@ -41,6 +42,7 @@ def _work(job: str, arguments: tuple[object, ...], seconds: float, sender: Conne
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     signal.setitimer(signal.ITIMER_REAL, seconds)
+    follow_parent()
     if not os.environ.get("PTXRW_DEBUG"):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     os.dup2(2, 1)  # standard output is ptxas's alone

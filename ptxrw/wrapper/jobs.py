@@ -10,7 +10,6 @@ import click
 from ptxrw.api.config import Config, find_config_file, load_config
 from ptxrw.api.exec import build_options
 from ptxrw.api.results import is_decided
-from ptxrw.api.workers import follow_parent
 from ptxrw.cli.failures import explained
 from ptxrw.cli.formats.diagnostics import diagnostic
 from ptxrw.cli.terminal import counted, inert
@@ -26,7 +25,6 @@ _KERNEL = re.compile(r"^[^/\n]*?\.entry\s+([\w$%]+)", re.MULTILINE)
 
 def attempt(job: str, arguments: tuple[object, ...]) -> tuple[object, str | None]:
     """The job's result, or why there is none."""
-    follow_parent()
     try:
         return globals()[job](*arguments), None
     except Exception as error:
@@ -52,6 +50,7 @@ def fix_module(content: bytes, config: str | None, ptxas: str) -> tuple[Outcome,
         fixed=done.source.to_bytes() if done.applied else None,
         shifts=numbering.shifts if done.applied else [],
         record=json.dumps(_record(done, left, release)),
+        is_legal=all(error.category is not Category.ISA for error in errors),
         errors="".join(f"{click.unstyle(line)}\n" for error in errors for line in diagnostic(error)),
         warning=_warning([error for error in errors if error.category is not Category.ISA]),
     )

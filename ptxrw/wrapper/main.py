@@ -60,7 +60,7 @@ def _fix(call: Call, module: Input, ptxas: str) -> bool:
         _say("error", f"{module.name}: errors are left, and the build is strict")
     else:
         if outcome.fixed is not None:
-            module.replace(outcome.fixed, outcome.shifts)
+            module.replace(outcome.fixed, outcome)
         if outcome.warning:
             _say("warning", f"{module.name}: {outcome.warning}")
     _log(module.name, ptxas, outcome.record)

@@ -8,10 +8,18 @@ class Outcome:
     """Plain values only, since they go into the cache as they are."""
 
     def __init__(
-        self, *, fixed: bytes | None, shifts: list[tuple[int, int]], record: str, errors: str, warning: str
+        self,
+        *,
+        fixed: bytes | None,
+        shifts: list[tuple[int, int]],
+        record: str,
+        is_legal: bool,
+        errors: str,
+        warning: str,
     ) -> None:
         self.fixed = fixed  # None where there was nothing to fix
         self.shifts = shifts  # offsets in `fixed` at which the original's lines go on, each with that line's number
         self.record = record  # a JSON object for the log
+        self.is_legal = is_legal  # whether ptxas is expected to accept it
         self.errors = errors  # those that are left, in full
         self.warning = warning  # one line on the errors that ptxas will not report itself

@@ -1,0 +1,158 @@
+"""Prints how long ptxrw takes, as ratios to yardsticks that run in turn with it. It fails if one is over its limit."""
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from support.bench import modules
+from support.kernels import CORPUS
+
+from ptxrw.toolchain import require_ptxas
+
+PROGRAMS = Path(sys.executable).parent
+PARTS = ("lint", "start", "wrapper", "growth")
+LARGE_LINES = 88_000
+SHORT_FUNCTION = 10_000
+GROWTH = 10
+MOST_GROWTH = 1.5  # of the cost of a line; quadratic work would show as 10
+MOST_KB_PER_LINE = 1.0
+LEAST_QUICK_RUNS = 21  # a run of milliseconds is noisy, and cheap to repeat
+CLEAN, FINDINGS = 0, 1
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall: float
+    cpu: float
+    peak_kb: float
+
+
+def cost_of(command, statuses=(CLEAN,)):
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode not in statuses:
+        sys.exit(f"bench: {' '.join(map(str, command))} ended with status {process.returncode}")
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1.024)
+
+
+def ptxrw(command, path, *options):
+    return cost_of([PROGRAMS / "ptxrw", command, path, "--no-cache", "--no-config", *options], (CLEAN, FINDINGS))
+
+
+class Bench:
+    def __init__(self, options, folder):
+        self._options, self._folder = options, folder
+        self._ptxas = require_ptxas(options.ptxas)
+        self.all_hold = True
+        print(f"Python {sys.version.split()[0]}, {self._ptxas}, {os.cpu_count()} cores, {options.clock} time")
+        ptxrw("verify", options.small)  # compiles the bytecode
+
+    def lint(self):
+        large = self._saved("large", self._large_text())
+        assemble = self._assembling(self._ptxas.path, large)
+        title = f"lint of {lines_in(large):,} lines, to ptxas -O3"
+        self._ratio(title, 0.5, lambda: self._time(ptxrw("lint", large)), lambda: self._time(cost_of(assemble)))
+
+    def start(self):
+        imports = [sys.executable, "-c", "import pyparsing, networkx"]
+        for command, limit in (("lint", 2.5), ("verify", 5)):
+            self._ratio(
+                f"{command} of a small kernel, to importing pyparsing and networkx",
+                limit,
+                lambda command=command: self._time(ptxrw(command, self._options.small)),
+                lambda: self._time(cost_of(imports)),
+            )
+
+    def wrapper(self):
+        os.environ.update(PTXRW_PTXAS=str(self._ptxas.path), PTXRW_CACHE_DIR=str(self._folder / "cache"))
+        alone = self._assembling(self._ptxas.path, self._options.small)
+        for name, folder in (("ptxrw-ptxas", PROGRAMS), ("bin/ptxrw-ptxas", CORPUS.parent)):
+            wrapped = self._assembling(folder / name, self._options.small)
+            cost_of(wrapped)
+            self._ratio(
+                f"what a repeat call of {name} adds to ptxas, to bare Python",
+                2,
+                lambda wrapped=wrapped: self._time(cost_of(wrapped)) - self._time(cost_of(alone)),
+                lambda: self._time(cost_of([sys.executable, "-c", "pass"])),
+                LEAST_QUICK_RUNS,
+            )
+
+    def growth(self):
+        idle = ptxrw("lint", self._saved("idle", modules.straight_function(10)), "-j1")
+        large = self._large_text()
+        self._growth("many kernels", idle, large, modules.multiplied(large, GROWTH))
+        for title, build in (("straight", modules.straight_function), ("branching", modules.branching_function)):
+            self._growth(f"one {title} function", idle, build(SHORT_FUNCTION), build(GROWTH * SHORT_FUNCTION))
+
+    def _growth(self, title, idle, *texts):
+        """In one process, so that its peak is all the memory there is, and less the cost of starting."""
+        rates = []
+        for text in texts:
+            path = self._saved("growing", text)
+            cost, lines = ptxrw("lint", path, "-j1"), lines_in(path)
+            microseconds = (self._time(cost) - self._time(idle)) / lines * 1e6
+            rates.append((microseconds, (cost.peak_kb - idle.peak_kb) / lines))
+            print(f"{title}, {lines:,} lines: {microseconds:.0f} us and {rates[-1][1]:.2f} kB a line", flush=True)
+        (short_time, short_memory), (long_time, long_memory) = rates
+        self._judge("  time a line, longer to shorter", long_time / short_time, MOST_GROWTH)
+        self._judge("  memory a line, longer to shorter", long_memory / short_memory, MOST_GROWTH)
+        self._judge("  GB a million lines, in the longer", long_memory, MOST_KB_PER_LINE)
+
+    def _ratio(self, title, limit, ours, yardstick, least_runs=1):
+        pairs = [(ours(), yardstick()) for _ in range(max(self._options.runs, least_runs))]
+        seconds = " to ".join(f"{statistics.median(side):.3f} s" for side in zip(*pairs, strict=True))
+        self._judge(f"{title} ({seconds})", statistics.median(own / other for own, other in pairs), limit)
+
+    def _judge(self, title, figure, limit):
+        self.all_hold &= figure <= limit
+        print(f"{title}: {figure:.2f}, {'within' if figure <= limit else 'OVER'} the limit of {limit}", flush=True)
+
+    def _time(self, cost):
+        return getattr(cost, self._options.clock)
+
+    def _large_text(self):
+        return self._options.large.read_text() if self._options.large else modules.corpus_module(LARGE_LINES)
+
+    def _assembling(self, program, path):
+        target = re.search(r"^\s*\.target\s+(\w+)", path.read_text(), re.MULTILINE)[1]
+        return [program, f"-arch={target}", "-O3", path, "-o", self._folder / "out.cubin"]
+
+    def _saved(self, name, text):
+        path = self._folder / f"{name}.ptx"
+        path.write_text(text)
+        return path
+
+
+def lines_in(path):
+    return path.read_bytes().count(b"\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="bin/bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all, if none is named")
+    parser.add_argument("--large", type=Path, help="a large module, in place of one built from corpus/")
+    parser.add_argument("--small", type=Path, default=CORPUS / "masked_pack.ptx", help="a small kernel")
+    parser.add_argument("--ptxas", help="the assembler; by default the one that is found")
+    parser.add_argument("--runs", type=int, default=3, help="how many pairs a ratio is the median of")
+    parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="cpu suits a busy machine")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+    with TemporaryDirectory(prefix="ptxrw-bench-") as folder:
+        bench = Bench(options, Path(folder))
+        for part in options.parts or PARTS:
+            getattr(bench, part)()
+    return not bench.all_hold
+
+
+if __name__ == "__main__":
+    sys.exit(main())
