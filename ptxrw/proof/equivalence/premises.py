@@ -65,7 +65,9 @@ class Premises:
         facts = dict.fromkeys(fact for side in self._problem.sides for fact in self.of_shape(side))
         if self._problem.is_launched or any("%laneid" in text for text in texts):
             return list(facts)
-        kinds = [(f"{kind}.{axis}", (f"%{kind}.{axis}", f"%n{kind}.{axis}")) for kind in ("tid", "ctaid") for axis in "yz"]
+        kinds = [
+            (f"{kind}.{axis}", (f"%{kind}.{axis}", f"%n{kind}.{axis}")) for kind in ("tid", "ctaid") for axis in "yz"
+        ]
         idle = {special(name) for word, names in kinds if not any(word in text for text in texts) for name in names}
         return [fact for fact in facts if idle.union([special("%laneid")]).isdisjoint(inputs([fact]))]
 

@@ -8,7 +8,7 @@ from ptxrw.errors import UndecidedError
 from ptxrw.isa.operands import Callee, Operand, Register, Variable, atoms
 from ptxrw.isa.program import Operation, Routine
 from ptxrw.isa.steps import Call
-from ptxrw.proof.equivalence.threads.code import FINISHED, TRAPPED, Place
+from ptxrw.proof.equivalence.threads.code import FINISHED, Place, trap_at
 from ptxrw.proof.equivalence.threads.contents import VERSION_WIDTH, Contents, Write
 from ptxrw.proof.equivalence.threads.state import State
 from ptxrw.terms.term import Term, concat, constant
@@ -25,7 +25,7 @@ def enter(thread: Thread, place: Place, operation: Operation, step: Call, state:
     name, routines = step.callee.name, thread.side.program.routines
     if name not in routines:
         if name == "__assertfail":
-            return TRAPPED, state.ended()
+            return trap_at(operation), state.ended()
         raise UndecidedError(f"{name} is called, and the module does not define it")
     routine, world = routines[name], thread.world
     if routine.is_kernel or (len(routine.parameters), len(routine.results)) != (len(step.arguments), len(step.results)):

@@ -17,7 +17,6 @@ Place: TypeAlias = tuple[int, ...]
 """The slot of each call in progress, and then the slot in the innermost routine. A thread moves to greater places."""
 
 FINISHED: Place = (1 << 62,)
-TRAPPED: Place = (FINISHED[0] + 1,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +40,15 @@ class Return:
 
 
 Slot: TypeAlias = Operation | Head | Latch | Return
+
+
+def trap_at(operation: Operation) -> Place:
+    """Beyond the end, with the line."""
+    return FINISHED[0] + 1, operation.line
+
+
+def is_trap(place: Place) -> bool:
+    return place > FINISHED
 
 
 def following(place: Place) -> Place:

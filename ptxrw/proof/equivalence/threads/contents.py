@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ptxrw.proof.equivalence.threads.layout import Layout
-from ptxrw.proof.equivalence.threads.regions import Region
+from ptxrw.proof.equivalence.threads.regions import Region, made_since
 from ptxrw.proof.model import Model
 from ptxrw.terms.free import free_application
 from ptxrw.terms.normal import Normaliser
@@ -62,6 +63,12 @@ class Contents(NamedTuple):
         return Contents(select(condition, self.version, other.version), (*self.writes[:shared], *rest))
 
 
+class _Scope(NamedTuple):
+    mark: int  # the count of names before the loop
+    normalise: Normaliser
+    offsets: dict[Term, Offset]
+
+
 class Reader:
     """Exact for accesses that are aligned to their size. Any other is a fault, which is dealt with elsewhere."""
 
@@ -69,14 +76,26 @@ class Reader:
         self._layout = layout
         self._normalise = normalise
         self._origin = Model({})
-        self._offsets: dict[Term, Offset] = {}
+        self._scopes = [_Scope(0, normalise, {})]
+
+    @contextmanager
+    def knowing(self, mark: int, normalise: Normaliser) -> Iterator[None]:
+        """Offsets that move with a loop take their forms from its invariants, so that both sides spell them alike."""
+        self._scopes.append(_Scope(mark, normalise, {}))
+        try:
+            yield
+        finally:
+            self._scopes.pop()
 
     def offset(self, term: Term) -> Offset:
-        if term not in self._offsets:
-            form = self._normalise(term)
+        _, normalise, known = next(
+            (each for each in self._scopes[:0:-1] if made_since(each.mark, term)), self._scopes[0]
+        )
+        if term not in known:
+            form = normalise(term)
             step = self._origin.value(form) if form.value is None else form.value
-            self._offsets[term] = Offset(form, self._normalise(form - step), step)
-        return self._offsets[term]
+            known[term] = Offset(form, normalise(form - step), step)
+        return known[term]
 
     def moved(self, offset: Offset, distance: int) -> Offset:
         if distance == 0:

@@ -34,6 +34,15 @@ class Piece(NamedTuple):
         return values[self.name].bits(self.low, self.width)
 
 
+def _represented(classes: list[list[Piece]], values: Mapping[Term, Term]) -> dict[Term, Term]:
+    """Each symbol's value, put together from those of the first members of its pieces' classes."""
+    parts: dict[Term, dict[int, Term]] = {}
+    for members in classes:
+        for piece in members:
+            parts.setdefault(piece.name, {})[piece.low] = members[0].of(values)
+    return {name: concat(pieces[low] for low in sorted(pieces)) for name, pieces in parts.items()}
+
+
 class Hypothesis:
     """Each symbol of the sketches has a closed form in `count`, or else its pieces belong to classes of equals."""
 
@@ -106,14 +115,7 @@ class Hypothesis:
 
     @property
     def _values(self) -> dict[Term, Term]:
-        parts: dict[Term, list[tuple[int, Term]]] = {}
-        for members in self._classes:
-            for piece in members:
-                parts.setdefault(piece.name, []).append((piece.low, members[0].of(self._unknowns)))
-        wholes = {
-            name: concat(part for _, part in sorted(each, key=lambda pair: pair[0])) for name, each in parts.items()
-        }
-        return self._forms | wholes
+        return self._forms | _represented(self._classes, self._unknowns)
 
     @property
     def invariants(self) -> list[Term]:
@@ -162,6 +164,12 @@ class Hypothesis:
         parted = together.difference(self._equal_regions(together, backs, path))
         self._apart |= parted
         return bool(parted) or len(self._classes) > len(before)
+
+    def shared_results(self, backs: Sequence[State]) -> dict[Term, Term]:
+        """One term for results that are equal in the last round too, so that nothing later has to show that again."""
+        nexts = self._nexts(backs)
+        shared = _represented(self._refined(self._classes, nexts, self._path), nexts)
+        return {nexts[name]: value for name, value in shared.items()}
 
     def _nexts(self, backs: Sequence[State]) -> dict[Term, Term]:
         return {

@@ -6,7 +6,7 @@ loop for ever unless A does, and a side that is still at its head goes on from t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from ptxrw.proof.equivalence.threads.bounds import COUNT_WIDTH
@@ -24,7 +24,7 @@ from ptxrw.proof.equivalence.threads.sketch import Sketch, substituted
 from ptxrw.proof.equivalence.threads.state import Path, State, beyond, both
 from ptxrw.proof.equivalence.threads.thread import Log, Touch
 from ptxrw.proof.equivalence.threads.uniformity import Uniformity
-from ptxrw.terms.term import FALSE, TRUE, all_of, constant
+from ptxrw.terms.term import FALSE, TRUE, Term, all_of, constant
 
 
 class Induction:
@@ -63,6 +63,7 @@ class Induction:
         again = both(backs[0].path, backs[1].path) if len(backs) == 2 else (FALSE,)
         if len(backs) == 2:
             self._require(list(self._comparison.equal_memory(backs[0], backs[1], self._place, public)), again)
+            _replace_in_registers(frontiers, hypothesis.shared_results(backs))
         if uniformity.varies(all_of(beyond(again, self._path))):
             uniformity.counts.remove(hypothesis.count)
         judge.loops.pop()
@@ -90,7 +91,8 @@ class Induction:
             sketch.stop.frontier.around(sketch.stop.place, start.on(start.path), passes)
             for sketch, start, passes in zip(self._sketches, starts, self._passes, strict=True)
         ]
-        run(*frontiers)
+        with self._judge.world.reader.knowing(self._before, self._judge.normaliser(self._path)):
+            run(*frontiers)
         backs = []
         for sketch, start, frontier in zip(self._sketches, starts, frontiers, strict=True):
             if (back := frontier.take(sketch.stop.place)) is not None:
@@ -163,9 +165,15 @@ class Induction:
         return [frontier.waiting for frontier in frontiers]
 
     def _drop_impossible(self, frontier: Frontier, places: set[Place]) -> None:
-        claims = {state: ~all_of(beyond(state.path, self._path)) for place in sorted(places) for state in frontier.waiting[place]}
+        claims = {
+            state: ~all_of(beyond(state.path, self._path))
+            for place in sorted(places)
+            for state in frontier.waiting[place]
+        }
         impossible = true_ones(self._judge, claims, self._path)
-        possible = {place: [each for each in states if each not in impossible] for place, states in frontier.waiting.items()}
+        possible = {
+            place: [each for each in states if each not in impossible] for place, states in frontier.waiting.items()
+        }
         frontier.waiting = {place: states for place, states in possible.items() if states}
 
     def _settle(self, frontier: Frontier) -> Path:
@@ -176,3 +184,8 @@ class Induction:
         for state in states:
             state.path = beyond(state.path, settled)
         return settled
+
+
+def _replace_in_registers(frontiers: Sequence[Frontier], equals: Mapping[Term, Term]) -> None:
+    for state in (state for frontier in frontiers for states in frontier.waiting.values() for state in states):
+        state.registers = {register: equals.get(value, value) for register, value in state.registers.items()}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, product
 
 from ptxrw.proof.equivalence.threads.bounds import matching_passes
-from ptxrw.proof.equivalence.threads.code import FINISHED, TRAPPED
+from ptxrw.proof.equivalence.threads.code import FINISHED, is_trap
 from ptxrw.proof.equivalence.threads.comparison import Comparison
 from ptxrw.proof.equivalence.threads.coverage import Coverage
 from ptxrw.proof.equivalence.threads.failures import Cause, Failure
@@ -69,15 +69,11 @@ class Product:
         self._uniformity.check_promises(judge.logs, second)
 
     def _rule_out_traps(self, second: Frontier) -> None:
-        side = second.thread.side
-        traps = (
-            each.line for routine in (side.kernel,) for each in routine.operations if each.opcode in ("trap", "call")
+        traps = ((place, state) for place, states in second.waiting.items() if is_trap(place) for state in states)
+        where = second.thread.side.place
+        self._judge.require(
+            (Duty(~all_of(each.path), "B traps where A does not", where(at[1])) for at, each in traps), ()
         )
-        place = side.place(next(traps, 1))
-        duties = [
-            Duty(~all_of(state.path), "B traps where A does not", place) for state in second.waiting.get(TRAPPED, ())
-        ]
-        self._judge.require(duties, ())
 
     def _run(self, first: Frontier, second: Frontier) -> None:
         while True:
@@ -96,8 +92,8 @@ class Product:
                 self._give_up(stops[-1])
 
     def _excuse_traps(self, first: Frontier) -> None:
-        for state in first.waiting.pop(TRAPPED, ()):
-            self._judge.assume(~all_of(state.path))
+        for place in list(filter(is_trap, first.waiting)):
+            self._judge.assume(all_of(~all_of(state.path) for state in first.waiting.pop(place)))
 
     def _sketch(self, stop: Stop) -> Sketch:
         self.has_met_a_loop = True
@@ -133,8 +129,12 @@ class Product:
             if passes and self._ends_within(stop, passes):
                 others = [other for other in loops if other is not stop and other.visit == Visit()]
                 stop.visit.passes_per_round = 0
-                return {} if passes > 1 and others and self._ends_within(others[0], passes) else {stop: passes}
+                return {} if passes > 1 and others and self._is_tail(others[0], stop, passes) else {stop: passes}
         return {}
+
+    def _is_tail(self, other: Stop, stop: Stop, passes: int) -> bool:
+        ours, theirs = matching_passes(self._sketch(stop), self._sketch(other))
+        return self._ends_within(other, -(-passes * theirs // ours))
 
     def _ends_within(self, stop: Stop, passes: int) -> bool:
         sketch = self._sketch(stop)

@@ -16,7 +16,7 @@ from ptxrw.isa.steps import Assign, Call, Jump, Leave, Load, Result, Step, Store
 from ptxrw.machine.kernels import parameters_of
 from ptxrw.proof.equivalence.problem import Side
 from ptxrw.proof.equivalence.threads import calls
-from ptxrw.proof.equivalence.threads.code import FINISHED, TRAPPED, Code, Place, Slot, beside
+from ptxrw.proof.equivalence.threads.code import FINISHED, Code, Place, Slot, beside, trap_at
 from ptxrw.proof.equivalence.threads.contents import FIRST_VERSION, Contents, Offset, Write
 from ptxrw.proof.equivalence.threads.failures import Failure
 from ptxrw.proof.equivalence.threads.regions import Region
@@ -220,7 +220,7 @@ class Thread:
             case Leave("ret"):
                 yield beside(place, code.end), state
             case Leave(how):
-                yield FINISHED if how == "exit" else TRAPPED, state.ended()
+                yield FINISHED if how == "exit" else trap_at(operation), state.ended()
             case Call():
                 yield calls.enter(self, place, operation, step, state)
             case Jump(positions, index):
@@ -233,7 +233,7 @@ class Thread:
                     if taken is not None:
                         yield beside(place, code.target(place[-1], position)), taken
                 if rest is not None:
-                    yield TRAPPED, rest.ended()
+                    yield trap_at(operation), rest.ended()
 
 
 @dataclass(frozen=True, slots=True)
