@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from ptxrw.api.lint import lint as lint
     from ptxrw.api.prove import ProofReport as ProofReport
     from ptxrw.api.prove import prove as prove
+    from ptxrw.api.reduce import Reduction as Reduction
+    from ptxrw.api.reduce import reduce as reduce
     from ptxrw.api.rules import explain as explain
     from ptxrw.api.rules import rules as rules
     from ptxrw.api.run import RunError as RunError
@@ -71,6 +73,8 @@ _HOMES = {
     "lint": "api.lint",
     "ProofReport": "api.prove",
     "prove": "api.prove",
+    "Reduction": "api.reduce",
+    "reduce": "api.reduce",
     "explain": "api.rules",
     "rules": "api.rules",
     "RunError": "api.run",

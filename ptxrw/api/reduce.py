@@ -1,0 +1,177 @@
+"""`ptxrw reduce`."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
+
+from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.api.run import LaunchInput, as_launch
+from ptxrw.api.workers import Workers
+from ptxrw.deadline import Deadline
+from ptxrw.errors import InputError, OutOfTimeError, UsageError
+from ptxrw.gpu.blame.differences import Buffers
+from ptxrw.gpu.blame.variants import pinned
+from ptxrw.gpu.images import Assembler, architecture
+from ptxrw.gpu.runner import Gpu
+from ptxrw.isa.binding import bind
+from ptxrw.isa.program import Program
+from ptxrw.launch import Launch
+from ptxrw.reduction.conditions import Condition, ConditionError, Evidence
+from ptxrw.reduction.conditions.command import Command
+from ptxrw.reduction.conditions.crash import Crash
+from ptxrw.reduction.conditions.miscompile import Elsewhere, Miscompile
+from ptxrw.reduction.folder import Folder, data_files
+from ptxrw.reduction.search import Search, Standing
+from ptxrw.reduction.specimen import Specimen
+from ptxrw.reduction.start import first_specimen, launches_to_try, readable_by
+from ptxrw.syntax.parser import parse
+from ptxrw.toolchain import find_ptxas, require_ptxas
+
+# A candidate that takes far longer than the original did is taken to hang.
+_SLOWNESS_ALLOWED = 10
+_SECONDS_OF_GRACE = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Reduction:
+    original: Specimen
+    reduced: Specimen
+    evidence: Evidence
+    candidates: int  # that were examined
+    seconds: float
+    files: Sequence[Path]
+    is_complete: bool  # False if the time limit ended it
+
+
+def reduce(
+    ptx: PtxInput,
+    output: str | os.PathLike[str],
+    *,
+    crash: bool = False,
+    miscompile: bool = False,
+    test: str | None = None,
+    launch: LaunchInput | None = None,
+    kernel: str | None = None,
+    ptxas: str | os.PathLike[str] | None = None,
+    jit: bool = False,
+    level: int = 3,
+    target: str | None = None,
+    ptxas_options: Sequence[str] = (),
+    jobs: int = 1,
+    timeout: float | None = None,
+    candidate_timeout: float | None = None,
+    on_step: Callable[[Standing], None] = lambda _: None,
+) -> Reduction:
+    """Shrinks a module while ptxas crashes on it, while it is miscompiled, or while the shell command `test` succeeds.
+
+    The folder `output` always holds the best so far, and gets its report however the search ends.
+    Raises `InputError` if the module does not meet the condition to begin with.
+    """
+    _check_usage(crash, miscompile, test, launch, kernel, ptxas, jit, ptxas_options)
+    deadline, began = Deadline.after(timeout), time.monotonic()
+    program = bind(parse(as_source(ptx, target)))
+    given = None if launch is None else as_launch(launch, kernel)
+    folder = Folder(Path(output), _inputs(program, launch, given))
+    with ExitStack() as resources:
+        condition: Condition
+        originals: Iterable[Specimen]
+        if test is not None:
+            condition, originals = Command(test), [first_specimen(program, given)]
+        elif crash:
+            chosen, arch = require_ptxas(ptxas), target or program.target
+            condition = Crash(chosen, arch, level, ptxas_options)
+            originals = [first_specimen(readable_by(Assembler(chosen, 0), program, arch, deadline))]
+        else:
+            assembler = Assembler(None if jit else find_ptxas(ptxas), level)
+            gpu = resources.enter_context(Gpu(deadline))
+            condition = Miscompile(gpu, assembler, deadline, _in_turn(resources.enter_context(Workers(jobs))))
+            # With fusion forbidden, the report's script can compare bits.
+            fitted = readable_by(assembler, pinned(program) or program, architecture(program, gpu.device), deadline)
+            originals = (first_specimen(fitted, each) for each in launches_to_try(program, kernel, given, deadline))
+        start, seconds = _first_to_meet(condition, originals, deadline, program.source.path)
+        seconds_each = candidate_timeout or _SLOWNESS_ALLOWED * seconds + _SECONDS_OF_GRACE
+        search = Search(start, condition, jobs=jobs, deadline=deadline, seconds_each=seconds_each)
+        is_complete, files = _shrink(search, folder, on_step)
+    end = search.standing
+    return Reduction(start.best, end.best, end.evidence, end.tried, time.monotonic() - began, files, is_complete)
+
+
+def _check_usage(
+    crash: bool,
+    miscompile: bool,
+    test: str | None,
+    launch: object,
+    kernel: str | None,
+    ptxas: object,
+    jit: bool,
+    ptxas_options: Sequence[str],
+) -> None:
+    mistakes = {
+        "give one of --crash, --miscompile and --test": crash + miscompile + (test is not None) != 1,
+        "--test needs a command": test is not None and not test.strip(),
+        "--crash runs no kernel, so it takes no --launch": crash and launch is not None,
+        "--kernel names the kernel to launch; it needs --miscompile or --launch": kernel and not (miscompile or launch),
+        "--test runs no assembler of its own; name ptxas in the command": test and ptxas is not None,
+        "--jit needs --miscompile": jit and not miscompile,
+        "--jit and --ptxas each choose the assembler; give one of them": jit and ptxas is not None,
+        "--ptxas-option needs --crash": ptxas_options and not crash,
+    }
+    for message, is_made in mistakes.items():
+        if is_made:
+            raise UsageError(message)
+
+
+def _inputs(program: Program, launch: LaunchInput | None, given: Launch | None) -> Iterator[Path]:
+    yield Path(program.source.path)
+    if isinstance(launch, str | os.PathLike):
+        yield Path(launch)
+    if given is not None:
+        yield from data_files(given)
+
+
+def _in_turn(workers: Workers) -> Elsewhere:
+    """Lets several threads share the workers."""
+    lock = Lock()
+
+    def elsewhere(task: Callable[[], Buffers | None]) -> Buffers | None:
+        with lock:
+            wait = workers.start(task)
+        return wait()
+
+    workers.start(lambda: None)  # the first task is kept in this process, where it would run beside the search
+    return elsewhere
+
+
+def _first_to_meet(
+    condition: Condition, originals: Iterable[Specimen], deadline: Deadline, path: str
+) -> tuple[Standing, float]:
+    """With the seconds that it took to study."""
+    causes = []
+    for original in originals:
+        began = time.monotonic()
+        try:
+            return Standing(original, condition.study(original, deadline)), time.monotonic() - began
+        except ConditionError as error:
+            causes.append(str(error))
+    raise InputError(path, f"nothing to reduce: {causes[0]}")
+
+
+def _shrink(search: Search, folder: Folder, on_step: Callable[[Standing], None]) -> tuple[bool, list[Path]]:
+    """Whether the search came to its end, and the files that it left."""
+
+    def keep(standing: Standing) -> None:
+        folder.keep(standing.best)
+        on_step(standing)
+
+    is_complete = False
+    try:
+        with suppress(OutOfTimeError):
+            search.run(keep)
+            is_complete = True
+    finally:
+        files = folder.finish(search.standing.best, search.standing.evidence)
+    return is_complete, files

@@ -1,0 +1,1 @@
+"""Shrinks a module while a condition holds: `moves` propose, `conditions` judge, and `search` keeps the best."""

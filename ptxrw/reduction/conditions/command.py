@@ -1,0 +1,74 @@
+"""`--test`: a shell command of the user's succeeds."""
+
+import os
+import re
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+from ptxrw.deadline import Deadline
+from ptxrw.reduction.conditions import Allowance, ConditionError, Evidence
+from ptxrw.reduction.folder import LAUNCH_FILE, PTX_FILE, write_specimen
+from ptxrw.reduction.specimen import Specimen
+
+# The shell gets the path in a variable, so no character of it can be taken for syntax.
+_PATH_VARIABLE = "PTXRW_CANDIDATE"
+_LAUNCH_VARIABLE = "PTXRW_LAUNCH"
+_PLACEHOLDER = re.compile(r"""(["']?)\{\}\1""")
+_SECONDS_BETWEEN_CHECKS = 0.05
+_OUTPUT_BYTES_SHOWN = 300
+
+
+class Command:
+    def __init__(self, command: str) -> None:
+        word = f'"${_PATH_VARIABLE}"'
+        script = _PLACEHOLDER.sub(word, command)
+        self._script = script if _PATH_VARIABLE in script else f"{script.rstrip()} {word}"
+
+    def study(self, specimen: Specimen, deadline: Deadline) -> Evidence:
+        status, output = self._run(specimen, Allowance(deadline))
+        if status:
+            ending = f"; its output ends: {' '.join(output.split())}" if output.strip() else ""
+            raise ConditionError(f"the test exits with status {status}, not 0{ending}")
+        return _EVIDENCE
+
+    def examine(self, candidate: Specimen, allowance: Allowance) -> Evidence | None:
+        allowance.check()
+        status, _ = self._run(candidate, allowance)
+        return None if status else _EVIDENCE
+
+    def _run(self, specimen: Specimen, allowance: Allowance) -> tuple[int, str]:
+        with TemporaryDirectory(prefix="ptxrw-") as folder, Path(folder, "output").open("w+b") as output:
+            write_specimen(specimen, Path(folder))
+            variables = {_PATH_VARIABLE: str(Path(folder, PTX_FILE)), "TMPDIR": folder}
+            if specimen.launch is not None:
+                variables[_LAUNCH_VARIABLE] = str(Path(folder, LAUNCH_FILE))
+            status = _status_of(self._script, os.environ | variables, output, allowance)
+            output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_BYTES_SHOWN))
+            return status, output.read().decode(errors="replace")
+
+
+def _status_of(script: str, environment: dict[str, str], output: IO[bytes], allowance: Allowance) -> int:
+    """Runs a script in a process group of its own, of which nothing is left afterwards."""
+    with subprocess.Popen(
+        script, shell=True, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+    ) as process:
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    return process.wait(_SECONDS_BETWEEN_CHECKS)
+                allowance.check()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+# The command stays out of the report, since it is apt to hold paths of this machine.
+_EVIDENCE = Evidence(
+    title="A module that passes a test",
+    expected="Defined by the test command that the module was reduced with.",
+    seen="The test exits with status 0.",
+)

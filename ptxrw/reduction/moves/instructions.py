@@ -1,0 +1,58 @@
+"""Moves that remove instructions, or their guards. Later ones come first, since they keep the earlier ones alive."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from ptxrw.isa.operands import CARRY, Register
+from ptxrw.isa.program import Operation
+from ptxrw.reduction.changes import Change
+from ptxrw.reduction.dead_code import has_effect
+from ptxrw.reduction.specimen import Specimen
+from ptxrw.syntax.tree import Braces, Expression, Instruction, Integer, Name
+
+
+def effects(specimen: Specimen) -> Iterator[Change]:
+    """A store, a call or a barrier goes, with the slice of dataflow that feeds it alone."""
+    return (removal([operation]) for operation in reversed(specimen.operations) if has_effect(operation))
+
+
+def each_instruction(specimen: Specimen) -> Iterator[Change]:
+    return (removal([operation]) for operation in reversed(specimen.operations))
+
+
+def guards(specimen: Specimen) -> Iterator[Change]:
+    for operation in reversed(specimen.operations):
+        # An unguarded branch may close a loop for good; `branches_always_taken` knows which do not.
+        if operation.guard is not None and operation.opcode not in ("bra", "brx"):
+            yield unguarded(operation)
+
+
+def unguarded(operation: Operation) -> Change:
+    return Change.replacing(operation.instruction, replace(operation.instruction, guard=None))
+
+
+def removal(operations: Iterable[Operation]) -> Change:
+    """Results that are still read become zero."""
+    return Change.of_all(as_constants(operation, lambda _: 0) for operation in operations)
+
+
+def as_constants(operation: Operation, bits_of: Callable[[Register], int]) -> Change:
+    moves = (assignment(operation, register, literal(bits_of(register))) for register in results_of(operation))
+    return Change.replacing(operation.instruction, *moves)
+
+
+def results_of(operation: Operation) -> list[Register]:
+    return [register for register in operation.writes if register is not CARRY]
+
+
+def literal(bits: int) -> Integer:
+    return Integer(bits, written=hex(bits) if bits > 0xFF else "")
+
+
+def assignment(operation: Operation, register: Register, value: Expression) -> Instruction:
+    """An instruction that copies a value to a register, to stand in the place of an operation."""
+    width = register.type.width
+    if width == 128 and isinstance(value, Integer):
+        value = Braces((value, Integer(0)))
+    spelling = {1: "mov.pred", 8: "cvt.u8.u8"}.get(width, f"mov.b{width}")
+    return replace(operation.instruction, guard=None, spelling=spelling, operands=(Name(register.name), value))
