@@ -80,7 +80,7 @@ def reduce(
         condition: Condition
         originals: Iterable[Specimen]
         if test is not None:
-            condition, originals = Command(test), [first_specimen(program, given)]
+            condition, originals = Command(test, find_ptxas(ptxas)), [first_specimen(program, given)]
         elif crash:
             chosen, arch = require_ptxas(ptxas), target or program.target
             condition = Crash(chosen, arch, level, ptxas_options)
@@ -115,7 +115,6 @@ def _check_usage(
         "--test needs a command": test is not None and not test.strip(),
         "--crash runs no kernel, so it takes no --launch": crash and launch is not None,
         "--kernel names the kernel to launch; it needs --miscompile or --launch": kernel and not (miscompile or launch),
-        "--test runs no assembler of its own; name ptxas in the command": test and ptxas is not None,
         "--jit needs --miscompile": jit and not miscompile,
         "--jit and --ptxas each choose the assembler; give one of them": jit and ptxas is not None,
         "--ptxas-option needs --crash": ptxas_options and not crash,

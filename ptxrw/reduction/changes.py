@@ -14,7 +14,7 @@ from ptxrw.launch import Argument, Launch
 from ptxrw.reduction.arguments import arguments_by_name, following
 from ptxrw.reduction.dead_code import dead_operations
 from ptxrw.reduction.specimen import Specimen
-from ptxrw.syntax.tree import Declaration, Function, Module, Node, Scope, Statement
+from ptxrw.syntax.tree import Declaration, Function, Instruction, Module, Node, Scope, Statement
 
 Replacements: TypeAlias = Mapping[int, Sequence[Statement]]
 """What takes the place of statements, parameters and directives, by where these start in the text."""
@@ -34,6 +34,7 @@ class Change:
     replacements: Replacements = field(default_factory=dict)
     parameters: Sequence[NewParameter] = ()
     launch: Launch | None = None
+    is_revision: bool = False  # the instructions stay what they were, with other operands or no guard
 
     @classmethod
     def deleting(cls, *nodes: Node) -> Change:
@@ -44,22 +45,24 @@ class Change:
         return cls({node.start: statements})
 
     @classmethod
-    def of_all(cls, changes: Iterable[Change]) -> Change:
+    def revising(cls, *instructions: Instruction) -> Change:
+        return cls({each.start: (each,) for each in instructions}, is_revision=True)
+
+    @classmethod
+    def of_all(cls, changes: Sequence[Change]) -> Change:
         """Where two replace the same thing, the later one counts."""
-        replacements: dict[int, Sequence[Statement]] = {}
-        parameters: list[NewParameter] = []
-        launch = None
-        for change in changes:
-            replacements.update(change.replacements)
-            parameters += change.parameters
-            launch = change.launch or launch
-        return cls(replacements, parameters, launch)
+        return cls(
+            {start: statements for change in changes for start, statements in change.replacements.items()},
+            [parameter for change in changes for parameter in change.parameters],
+            next((change.launch for change in reversed(changes) if change.launch), None),
+            all(change.is_revision for change in changes),
+        )
 
 
 def changed(specimen: Specimen, change: Change, *, sweeps: bool) -> Specimen | None:
     """With `sweeps`, code that only served what was replaced goes too. None if the launch cannot follow."""
     statements = _Rewriter(change.replacements, change.parameters).rewritten(specimen.program.module.statements)
-    dead = _dead_after(specimen, statements, change.replacements.keys(), sweeps=sweeps)
+    dead = _dead_after(specimen, statements, () if change.is_revision else change.replacements, sweeps=sweeps)
     statements = _Rewriter(dead).rewritten(statements)
     if (launch := change.launch or specimen.launch) is None:
         return Specimen.of(statements, None)

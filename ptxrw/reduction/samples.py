@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from ptxrw.errors import PtxrwError
-from ptxrw.isa.operands import Group, Register, Variable, atoms
+from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.isa.types import Kind
 from ptxrw.machine.domain import spread
@@ -11,9 +11,10 @@ from ptxrw.machine.frames import Activation
 from ptxrw.machine.grid import run_grid
 from ptxrw.machine.observer import Observer
 from ptxrw.machine.settings import Settings
+from ptxrw.reduction.flaws import variables_in
 from ptxrw.reduction.specimen import Specimen
 
-_STEP_LIMIT = 20_000
+_STEP_LIMIT = 2_000
 
 
 class _SampledError(Exception):
@@ -62,7 +63,7 @@ def _addressing(specimen: Specimen) -> set[Operation]:
         takers = [
             operation
             for operation in definitions.flow.operations
-            if operation.opcode != "ld" and any(isinstance(atom, Variable) for atom in atoms(Group(operation.operands)))
+            if operation.opcode != "ld" and variables_in(operation)
         ]
         found.update(takers, (each for each in definitions.downstream(takers) if each.opcode != "ld"))
     return found

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from ptxrw.analysis.control_flow import ControlFlow
-from ptxrw.analysis.definedness import early_reads
 from ptxrw.analysis.definitions import Definitions
-from ptxrw.errors import InputError
 from ptxrw.isa.binding import bind
-from ptxrw.isa.legality.checks import module_problems, routine_problems
-from ptxrw.isa.operands import Address, Group, Immediate, Register, atoms
+from ptxrw.isa.operands import Group, Immediate, atoms
 from ptxrw.isa.program import Operation, Program
 from ptxrw.launch import Launch, format_launch
-from ptxrw.machine.kernels import check_shape, kernel_named
 from ptxrw.reduction.dead_code import dead_operations
+from ptxrw.reduction.flaws import flaws_of
 from ptxrw.syntax.parser import parse_text
 from ptxrw.syntax.printer import format_statement
 from ptxrw.syntax.tree import Statement
@@ -74,30 +71,8 @@ class Specimen:
 
     @cached_property
     def flaws(self) -> frozenset[str]:
-        """What is illegal, and what would let a reader of the report blame the module."""
-        program = self.program
-        flaws = {problem.message for problem in module_problems(program)}
-        for name, routine in program.routines.items():
-            flaws.update(problem.message for problem in routine_problems(program, routine))
-            definitions = self.definitions[name]
-            flaws.update(f"{name} may read {register} unwritten" for register in early_reads(definitions))
-            flaws.update(f"{name} has a constant address in {each}" for each in _constant_addresses(definitions))
-        if self.launch is not None:
-            try:
-                check_shape(kernel_named(program, self.launch.kernel), self.launch)
-            except InputError as error:
-                flaws.add(error.cause)
-        return frozenset(flaws)
+        return frozenset(flaws_of(self.program, self.definitions.values(), self.launch))
 
     def improves_on(self, other: Specimen) -> bool:
         """Whether it is smaller, and has no flaw of its own."""
         return self.size < other.size and self.flaws <= other.flaws
-
-
-def _constant_addresses(definitions: Definitions) -> Iterator[Register]:
-    for operation in definitions.flow.operations:
-        for operand in operation.operands:
-            if isinstance(operand, Address) and isinstance(operand.base, Register):
-                writer = definitions.sole_writer(operation, operand.base)
-                if writer is not None and writer.opcode == "mov" and isinstance(writer.operands[-1], Immediate):
-                    yield operand.base

@@ -70,6 +70,13 @@ def test_a_module_that_is_illegal_keeps_that_fault_alone():
     assert document("reduce", "k.ptx", "-o", "out", "--test", "grep -q brev.f32")["instructions"] <= 2
 
 
+def test_what_only_ptxas_would_refuse_is_not_kept():
+    Path("ptxas").write_text("#!/bin/sh\ngrep -q clz module.ptx && touch module.cubin\n")
+    Path("ptxas").chmod(0o755)
+    assert reduce("--test", "grep -q brev", "--ptxas", Path("ptxas").absolute()).exit_code == 0
+    assert "clz" in Path("out/reduced.ptx").read_text()
+
+
 def test_the_launch_is_handed_over_and_its_data_is_copied():
     Path("k.ptx").write_text(kernel("ld.param.u64 %d1, [dst]; ld.global.u32 %r1, [%d1];"))
     np.save("data.npy", np.arange(7, 71, dtype=np.uint32))

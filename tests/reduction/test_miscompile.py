@@ -64,7 +64,7 @@ def test_a_miscompile_is_reduced_and_the_script_shows_it(reduce_on, tmp_path, mo
     assert "ptxas 13.5.37 -O3 miscompiles" in (tmp_path / "report.md").read_text()
     assert "ptxrw" not in (tmp_path / "reproduce.py").read_text()
     assert status_of_script(tmp_path, PretendGpu(FAULT), monkeypatch) == 1
-    assert capsys.readouterr().out.startswith("-O0: right\n-O3: 1 wrong\n  arg0[0] is 0x0, not 0x")
+    assert capsys.readouterr().out.startswith("-O0: right\n-O3: 1 wrong\n  arg1[0] is 0x0, not 0x")
     assert status_of_script(tmp_path, PretendGpu(), monkeypatch) == 0
 
 

@@ -85,6 +85,14 @@ def test_a_function_outlives_its_caller():
     assert list(reduced(LOOP, containing(r"\[table\]")).program.functions) == ["helper"]
 
 
+def test_a_call_goes_with_its_parameters():
+    function = ".func (.param .b32 out) twice(.param .b32 in) { st.param.b32 [out], 2; }"
+    call = "{ .param .b32 a, b; st.param.b32 [a], 1; call (b), twice, (a); ld.param.b32 %r1, [b]; } popc.b32 %r2, %r1;"
+    text = kernel(call, before=function)
+    assert spellings(reduced(text, containing("popc"))) == ["popc.b32"]
+    assert "call" in spellings(reduced(text, containing(r"\[b\]")))
+
+
 def test_a_loop_that_is_needed_stays():
     result = reduced(LOOP, containing(r"(?s)again:.*ld\.global.*@\S+ bra again"))
     assert sorted(spellings(result)) == ["bra", "ld.global.u32", "ld.param.u64", "mov.pred"]
@@ -92,7 +100,7 @@ def test_a_loop_that_is_needed_stays():
 
 def test_an_address_becomes_a_parameter_and_never_a_constant():
     body = "ld.param.u64 %d1, [src]; cvta.to.global.u64 %d2, %d1; add.u64 %d3, %d2, 8; red.global.add.u32 [%d3], 1;"
-    assert [each.split(".")[:2] for each in spellings(reduced(kernel(body), containing("red")))] == [
+    assert [each.split(".")[:2] for each in spellings(reduced(kernel(body), containing("red.global")))] == [
         ["ld", "param"],
         ["red", "global"],
     ]

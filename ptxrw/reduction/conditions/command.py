@@ -13,6 +13,7 @@ from ptxrw.deadline import Deadline
 from ptxrw.reduction.conditions import Allowance, ConditionError, Evidence
 from ptxrw.reduction.folder import LAUNCH_FILE, PTX_FILE, write_specimen
 from ptxrw.reduction.specimen import Specimen
+from ptxrw.toolchain import Outcome, Ptxas
 
 # The shell gets the path in a variable, so no character of it can be taken for syntax.
 _PATH_VARIABLE = "PTXRW_CANDIDATE"
@@ -23,7 +24,10 @@ _OUTPUT_BYTES_SHOWN = 300
 
 
 class Command:
-    def __init__(self, command: str) -> None:
+    """With a `ptxas` that takes the original, a candidate that passes the test must be taken by it too."""
+
+    def __init__(self, command: str, ptxas: Ptxas | None) -> None:
+        self._ptxas = ptxas
         word = f'"${_PATH_VARIABLE}"'
         script = _PLACEHOLDER.sub(word, command)
         self._script = script if _PATH_VARIABLE in script else f"{script.rstrip()} {word}"
@@ -33,12 +37,20 @@ class Command:
         if status:
             ending = f"; its output ends: {' '.join(output.split())}" if output.strip() else ""
             raise ConditionError(f"the test exits with status {status}, not 0{ending}")
+        if self._is_refused(specimen, deadline):
+            self._ptxas = None
         return _EVIDENCE
 
     def examine(self, candidate: Specimen, allowance: Allowance) -> Evidence | None:
         allowance.check()
         status, _ = self._run(candidate, allowance)
-        return None if status else _EVIDENCE
+        return None if status or self._is_refused(candidate, allowance.deadline) else _EVIDENCE
+
+    def _is_refused(self, specimen: Specimen, deadline: Deadline) -> bool:
+        if self._ptxas is None:
+            return False
+        assembly = self._ptxas.assemble(specimen.text, specimen.program.target, 0, options=["-c"], deadline=deadline)
+        return assembly.outcome is Outcome.REFUSED
 
     def _run(self, specimen: Specimen, allowance: Allowance) -> tuple[int, str]:
         with TemporaryDirectory(prefix="ptxrw-") as folder, Path(folder, "output").open("w+b") as output:

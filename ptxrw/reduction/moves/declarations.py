@@ -31,7 +31,7 @@ def debug_data(specimen: Specimen) -> Iterator[Change]:
     places = [each for each in directives if each.name in _DEBUG_DIRECTIVES]
     yield Change.of_all([*targets, Change.deleting(*sections, *places)])
     yield Change.of_all([*targets, Change.deleting(*(each for each in sections if each.name != "debug_str"))])
-    yield Change.of_all(_without_folder(each) for each in places if each.name == "file")
+    yield Change.of_all([_without_folder(each) for each in places if each.name == "file"])
 
 
 def _without_folder(file: Directive) -> Change:

@@ -7,13 +7,18 @@ from ptxrw.isa.operands import CARRY, Register
 from ptxrw.isa.program import Operation
 from ptxrw.reduction.changes import Change
 from ptxrw.reduction.dead_code import has_effect
+from ptxrw.reduction.flaws import call_parameter_users, variables_in
 from ptxrw.reduction.specimen import Specimen
 from ptxrw.syntax.tree import Braces, Expression, Instruction, Integer, Name
 
 
 def effects(specimen: Specimen) -> Iterator[Change]:
     """A store, a call or a barrier goes, with the slice of dataflow that feeds it alone."""
-    return (removal([operation]) for operation in reversed(specimen.operations) if has_effect(operation))
+    for routine in reversed(list(specimen.program.routines.values())):
+        users = call_parameter_users(routine)
+        for operation in filter(has_effect, reversed(routine.operations)):
+            passing = (user for variable in variables_in(operation) for user in users.get(variable, ()))
+            yield removal([operation, *passing])
 
 
 def each_instruction(specimen: Specimen) -> Iterator[Change]:
@@ -28,12 +33,12 @@ def guards(specimen: Specimen) -> Iterator[Change]:
 
 
 def unguarded(operation: Operation) -> Change:
-    return Change.replacing(operation.instruction, replace(operation.instruction, guard=None))
+    return Change.revising(replace(operation.instruction, guard=None))
 
 
 def removal(operations: Iterable[Operation]) -> Change:
     """Results that are still read become zero."""
-    return Change.of_all(as_constants(operation, lambda _: 0) for operation in operations)
+    return Change.of_all([as_constants(operation, lambda _: 0) for operation in operations])
 
 
 def as_constants(operation: Operation, bits_of: Callable[[Register], int]) -> Change:

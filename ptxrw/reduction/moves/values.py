@@ -91,7 +91,7 @@ def copies(specimen: Specimen) -> Iterator[Change]:
             match operation.opcode, operation.operands:
                 case "mov", (Register() as copy, Register() | tree.Integer() | tree.Float() as source):
                     readers = definitions.users(operation, copy)
-                    yield Change({each.instruction.start: [_reading(each, copy, source)] for each in readers})
+                    yield Change.revising(*(_reading(reader, copy, source) for reader in readers))
 
 
 def _reading(reader: Operation, copy: Register, source: Register | Immediate) -> tree.Instruction:
