@@ -155,3 +155,25 @@ def test_a_link_to_the_wrapper_on_path_is_passed_over(shop, printer):
 def test_a_hidden_circle_is_cut(shop):
     disguised = script(shop.folder / "disguised", 'exec "$NEXT" "$@"')
     assert "starts ptxrw's wrapper again" in shop.wrap("k.ptx", status=2, PTXRW_PTXAS=disguised, NEXT=WRAPPER).stderr
+
+
+def test_a_build_never_takes_an_unsafe_fix(shop):
+    crossed = kernel("""
+        ld.param.u64 %d1, [src]; ld.param.u64 %d2, [dst];
+        ld.global.v2.f32 {%f1, %f2}, [%d1];
+        cvt.rn.f16x2.f32 %r1, %f1, %f2;
+        st.global.b32 [%d2], %r1;
+    """)
+    shop.write("ptxrw.toml", "unsafe-fixes = true")
+    assert shop.wrap("-", stdin=crossed).stdout == crossed
+    assert [finding["rule"] for finding in shop.log[0]["findings"]] == ["crossed-halves"]
+
+
+def test_an_edit_of_a_rule_file_changes_the_key(shop):
+    shop.write("ptxrw.toml", 'rules = ["mine.rules"]')
+    banners = set()
+    for text in ("// one\n", "// two\n"):
+        shop.write("mine.rules", text)
+        banners.add(shop.wrap("--version").stdout)
+    assert len(banners) == 2
+    assert "unusable" not in "".join(banners)

@@ -2,7 +2,7 @@
 
 import pytest
 from support.builds import HAZARD, WRAPPER, Workshop
-from support.kernels import CORPUS, line_of
+from support.kernels import CORPUS, kernel, line_of
 from support.toolchain import new_ptxas, old_ptxas
 
 import ptxrw
@@ -121,3 +121,12 @@ def test_parallel_calls_leave_whole_lines_in_the_log(shop):
     assert [process.communicate(timeout=60) for process in processes] == [("", "")] * 6
     assert shop.outcomes == ["fixed"] * 7
     assert len({shop.read(f"{number}.cubin") for number in range(6)}) == 1
+
+
+def test_the_fixes_are_those_for_the_release_that_assembles(shop):
+    atomic = "ld.param.u64 %d0, [src]; ld.global.v2.b16 {%h3, %h4}, [%d0]; red.global.add.noftz.f16 [%d0], %h3;"
+    shop.write("k.ptx", kernel(atomic, version="8.0"))
+    shop.write("ptxrw.toml", 'ptxas-version = "13.5"')
+    for assembler in (old_ptxas(), new_ptxas()):
+        shop.wrap("-arch=sm_90", "k.ptx", PTXRW_PTXAS=assembler.path)
+    assert [[each["rule"] for each in entry["applied"]] for entry in shop.log] == [["ptxas-half-atomic-crash"], []]
