@@ -61,7 +61,7 @@ class Listing:
             case Special() | tree.Integer() | tree.Float():
                 return part
             case _ if is_dataclass(part):
-                return type(part), *(self._of(getattr(part, field.name)) for field in fields(part))
+                return type(part).__name__, *(self._of(getattr(part, field.name)) for field in fields(part))
         return part
 
     def _of_variable(self, variable: Variable) -> Hashable:

@@ -20,7 +20,7 @@ _MOST_PASSES = 64
 _MODEST_INPUT = 768
 
 Ladder: TypeAlias = tuple[Term, ...]
-"""Guesses of which each implies those after it."""
+"""Guesses of which one is enough, the strongest first."""
 
 
 class _Approach(NamedTuple):
@@ -84,15 +84,17 @@ def _step(sketch: Sketch, term: Term) -> int:
 
 def _stays_short(sketch: Sketch, approach: _Approach, count: Term, passes: int, normalise: Normaliser) -> Ladder:
     """The counter has not reached its limit, or else not passed it, and has not wrapped around on the way."""
-    start = _at(sketch, approach.moving, -1)
-    distance = approach.limit - start if approach.step > 0 else start - approach.limit
-    stride, farthest = abs(approach.step) * passes, normalise.bounds(distance).unsigned.high
-    covered = count.resized(distance.width) * stride
-
-    def at_most(length: int) -> Term:
-        return ~constant(length // stride, COUNT_WIDTH).less(count)
-
-    return at_most(max(farthest - 1, 0)) & covered.less(distance), at_most(farthest) & ~distance.less(covered)
+    stride, guesses = abs(approach.step) * passes, []
+    is_tested_first = set(sketch.nexts.values()).isdisjoint(subterms([approach.moving]))
+    for iteration in (0, -1) if is_tested_first else (-1,):
+        start = _at(sketch, approach.moving, iteration)
+        distance = approach.limit - start if approach.step > 0 else start - approach.limit
+        farthest, covered = normalise.bounds(distance).unsigned.high, count.resized(distance.width) * stride
+        below, upto = (~constant(most // stride, COUNT_WIDTH).less(count) for most in (max(farthest - 1, 0), farthest))
+        guesses += [covered.less(distance) & below, ~distance.less(covered) & upto]
+    # A loop that nothing guards has its first iteration whatever the limit.
+    guesses.append((covered.less(distance) | count.equals(0)) & below)
+    return tuple(guesses)
 
 
 def matching_passes(first: Sketch, second: Sketch) -> tuple[int, int]:

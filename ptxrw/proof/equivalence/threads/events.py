@@ -143,10 +143,10 @@ class Event:
             case Integer() | Float() | Sink() | None:
                 yield operand
             case Vector(items) | Pair(items):
-                yield type(operand), *(tuple(self._outline(item, is_read)) for item in items)
+                yield isinstance(operand, Pair), *(tuple(self._outline(item, is_read)) for item in items)
             case Address(base, offset, rest):
                 yield offset, *(tuple(self._outline(item, is_read)) for item in (base, *rest))
             case Displaced(base, detail) | Negated(base, detail):
-                yield type(operand), detail, *self._outline(base, is_read)
+                yield detail, *self._outline(base, is_read)
             case _:
                 raise UndecidedError(f"an operand of {self.operation.spelling} is not modelled")

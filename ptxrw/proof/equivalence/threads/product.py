@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
+from ptxrw.errors import UndecidedError
 from ptxrw.proof.equivalence.threads.bounds import matching_passes
 from ptxrw.proof.equivalence.threads.code import FINISHED, is_trap
 from ptxrw.proof.equivalence.threads.comparison import Comparison
@@ -54,7 +55,10 @@ class Product:
             Frontier(thread, log, judge.deadline) for thread, log in zip(self._threads, judge.logs, strict=True)
         ]
         for frontier in frontiers:
-            frontier.put(*frontier.thread.start(arguments))
+            try:
+                frontier.put(*frontier.thread.start(arguments))
+            except UndecidedError as error:
+                raise Failure.within(error, frontier.thread.side.program.source.path) from None
         self._run(*frontiers)
         second = self._threads[1].side
         self._rule_out_traps(frontiers[1])

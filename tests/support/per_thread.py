@@ -1,0 +1,39 @@
+"""Asks the per-thread proof alone, so that no run or short cut answers in its place."""
+
+from support.kernels import kernel
+
+from ptxrw.isa.binding import bind
+from ptxrw.launch.assumptions import parse_assumptions, resolve
+from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.proof.equivalence.problem import Equivalent, Problem, Side
+from ptxrw.proof.equivalence.threads.proof import prove_briskly, prove_per_thread
+from ptxrw.syntax.parser import parse_text
+
+# %d1 and %d2 point to the thread's word of each buffer, %d3 and %d4 to their starts; %r1 is its index and %r2 is n.
+PROLOGUE = """
+    ld.param.u64 %d3, [src]; ld.param.u64 %d4, [dst]; ld.param.u32 %r2, [n]; mov.u32 %r1, %tid.x;
+    mul.wide.u32 %d0, %r1, 4; add.u64 %d1, %d3, %d0; add.u64 %d2, %d4, %d0;
+"""
+
+
+def module(body, **settings):
+    return kernel(PROLOGUE + body, **settings)
+
+
+def problem(first, second, *, assume=(), may_alias=False, **settings):
+    """Each side is a body for `module`, or a whole module."""
+    texts = (text if ".entry" in text else module(text, **settings) for text in (first, second))
+    programs = [bind(parse_text(text)) for text in texts]
+    sides = [Side(label, program, program.kernels[0]) for label, program in zip("AB", programs, strict=True)]
+    slots = slots_of(parameters_of(sides[0].kernel))
+    return Problem(*sides, tuple(resolve(each, slots) for each in parse_assumptions(assume)), may_alias)
+
+
+def is_proved(first, second, **settings):
+    """By the first tactic."""
+    return any(isinstance(answer, Equivalent) for answer in prove_briskly(problem(first, second, **settings)))
+
+
+def answers(first, second, **settings):
+    """Of all tactics."""
+    return list(prove_per_thread(problem(first, second, **settings)))
