@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from ptxrw.analysis.launch_facts import declared_shape
+from ptxrw.deadline import Deadline
 from ptxrw.findings import Severity
 from ptxrw.isa.forms import Effect
-from ptxrw.isa.program import Routine
+from ptxrw.isa.program import Operation, Routine
 from ptxrw.machine.hazards.sightings import Findings, Hazard, Sighting
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
+
+if TYPE_CHECKING:
+    from ptxrw.launch import Launch
 
 _SECONDS_UNDER_A_LAUNCH = 60  # unless a time limit is given
 _SECONDS_UNDER_A_GUESS = 2
@@ -34,27 +39,43 @@ def beyond(subject: Subject, certain: Iterable[Diagnosis], executed: Iterable[Di
     """What is known without a run, and then, in a deep check or under a launch, what a run shows elsewhere."""
     known = list(certain)
     yield from known
+    places = {place for diagnosis in known for place in _places(diagnosis)}
     if subject.options.deep or subject.options.launch is not None:
-        yield from (diagnosis for diagnosis in executed if all(diagnosis.place is not each.place for each in known))
+        yield from (diagnosis for diagnosis in executed if places.isdisjoint(_places(diagnosis)))
+
+
+def _places(diagnosis: Diagnosis) -> list[Operation]:
+    places = (diagnosis.place, *(place for place, _ in diagnosis.related))
+    return [place for place in places if isinstance(place, Operation)]
+
+
+def own_launch(subject: Subject) -> Launch | None:
+    """The launch that was given, if it is one of this kernel."""
+    if (launch := subject.options.launch) is None:
+        return None
+    from ptxrw.machine.kernels import kernel_named
+
+    launched = kernel_named(subject.program, launch.kernel or subject.options.kernel)
+    return launch if launched.name == subject.routine.name else None
+
+
+def deadline_of_a_launch(subject: Subject) -> Deadline:
+    return subject.deadline.within(subject.options.timeout or _SECONDS_UNDER_A_LAUNCH)
 
 
 def _search(subject: Subject) -> Findings:
-    kernel, launch = subject.routine, subject.options.launch
+    kernel, launch = subject.routine, own_launch(subject)
     if not kernel.is_kernel or not (launch or _is_worth_a_guess(kernel)):
         return Findings([], [])
     # Only now is numpy needed.
     from ptxrw.machine.hazards.search import Search
-    from ptxrw.machine.kernels import kernel_named
 
-    if launch and kernel_named(subject.program, launch.kernel or subject.options.kernel).name == kernel.name:
-        deadline = subject.deadline.within(subject.options.timeout or _SECONDS_UNDER_A_LAUNCH)
-        found = Search(subject.program, subject.flow, deadline).under(launch)
-    elif _is_worth_a_guess(kernel):
+    if launch:
+        found = Search(subject.program, subject.flow, deadline_of_a_launch(subject)).under(launch)
+    else:
         kernels = sum(function.kind == "entry" for function in subject.program.functions.values())
         deadline = subject.deadline.within(min(_SECONDS_UNDER_A_GUESS, _SECONDS_FOR_ALL_GUESSES / kernels))
         found = Search(subject.program, subject.flow, deadline).under_a_guess()
-    else:
-        return Findings([], [])
     subject.gaps += found.gaps
     return found
 
@@ -62,6 +83,6 @@ def _search(subject: Subject) -> Findings:
 def _is_worth_a_guess(kernel: Routine) -> bool:
     """Where threads never meet and the block's shape is open, a guessed launch could only show the guess wrong."""
     return declared_shape(kernel, "reqntid") is not None or any(
-        Effect.SYNCHRONISES in operation.effects or "shared" in operation.instruction.spelling
+        operation.effects & (Effect.SYNCHRONISES | Effect.EXCHANGES) or "shared" in operation.instruction.spelling
         for operation in kernel.operations
     )

@@ -5,11 +5,12 @@ from functools import partial
 
 from ptxrw.analysis.definedness import Taint, taint_of
 from ptxrw.isa.operands import CARRY, Register
-from ptxrw.machine.kernels import kernel_named
 from ptxrw.proof.witnesses import Launches, given_launch
 from ptxrw.rewrite.passes import Remedy, Subject
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import insert_after
+
+from ._executed import own_launch
 
 
 def taint(subject: Subject) -> Taint:
@@ -17,11 +18,8 @@ def taint(subject: Subject) -> Taint:
 
 
 def users_launch(subject: Subject) -> list[Launches]:
-    """The launch that was given, if it is one of this kernel."""
-    launch = subject.options.launch
-    if launch is None or kernel_named(subject.program, subject.options.kernel or launch.kernel) is not subject.routine:
-        return []
-    return [partial(given_launch, launch)]
+    launch = own_launch(subject)
+    return [] if launch is None else [partial(given_launch, launch)]
 
 
 def zeroing(subject: Subject, registers: Iterable[Register]) -> tuple[Remedy, ...]:

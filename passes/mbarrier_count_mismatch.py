@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from ptxrw.findings import Category
+from ptxrw.findings import Category, Severity
+from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.machine.hazards.sightings import Hazard
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
 
-from ._executed import diagnoses
+from ._executed import beyond, diagnoses
 
 
 @rule("mbarrier-count-mismatch", Category.HAZARD, deep=True)
@@ -23,4 +24,13 @@ def mbarrier_count_mismatch(subject: Subject) -> Iterator[Diagnosis]:
     The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
     launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
     """
-    return diagnoses(subject, Hazard.MBARRIER)
+    return beyond(subject, _unannounced_tensor_loads(subject), diagnoses(subject, Hazard.MBARRIER))
+
+
+def _unannounced_tensor_loads(subject: Subject) -> Iterator[Diagnosis]:
+    """A run cannot count their bytes, since only their maps give the sizes."""
+    copies = (operation for operation in subject.routine.operations if operation.opcode == "cp")
+    loads = [copy for copy in copies if "tensor" in copy.spelling and COUNTS_BYTES in copy.spelling]
+    if loads and subject.routine.is_kernel and "expect_tx" not in subject.source.text:
+        message = "no `expect_tx` announces the bytes of this copy, so a wait on its mbarrier does not wait for them."
+        yield Diagnosis(Severity.WARNING, loads[0], message)

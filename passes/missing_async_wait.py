@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from ptxrw.analysis.pending import pending_at_each
 from ptxrw.findings import Category, Severity
+from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
+from ptxrw.machine.hazards.sightings import Hazard
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax.edits import insert_before
 
+from ._executed import beyond, diagnoses
 from ._tensor_operands import (
     MULTIPLICATIONS,
     TENSOR_STORES,
@@ -33,25 +36,38 @@ def missing_async_wait(subject: Subject) -> Iterator[Diagnosis]:
 
     It is a warning when no way from the work to the access has such a wait. A plain copy between registers is no
     access, since ptxas gives both one register. A store counts when the thread ids alone show it to hit the start of
-    the tile. The unsafe fix inserts the wait.
+    the tile. A deep check also runs the kernel, which shows a store to any part of a `wgmma`'s tiles. The unsafe fix
+    inserts the wait.
     """
+    return beyond(subject, _on_every_way(subject), diagnoses(subject, Hazard.TILE_IN_USE))
+
+
+def _on_every_way(subject: Subject) -> Iterator[Diagnosis]:
     if not subject.shared(readers) or any(operation.opcode == "call" for operation in subject.routine.operations):
         return
     for transfer in (MULTIPLICATIONS, TENSOR_STORES):
         reported: set[Operation] = set()
+        results = {work: set(work.writes) for work in subject.shared(readers)}  # with their copies
         for operation, pending in pending_at_each(subject.flow, transfer):
             for work in (work for work in pending if work not in reported):
-                if harm := _harm(subject, work, operation):
+                if is_copy(operation):
+                    _follow_copy(subject, operation, results[work])
+                elif harm := _harm(subject, work, results[work], operation):
                     reported.update(pending)
                     yield _diagnosis(subject, work, operation, harm, committed=pending[work] > 0)
                     break
 
 
-def _harm(subject: Subject, work: Operation, operation: Operation) -> str | None:
-    if is_wgmma(operation) or is_copy(operation):
+def _follow_copy(subject: Subject, copy: Operation, results: set[Register]) -> None:
+    if not results.isdisjoint(copy.reads):
+        results.update(register for register in copy.writes if len(subject.definitions.writers[register]) == 1)
+
+
+def _harm(subject: Subject, work: Operation, results: set[Register], operation: Operation) -> str | None:
+    if is_wgmma(operation):
         return None
     if is_wgmma(work):
-        if touched := [register for register in (*operation.reads, *operation.writes) if register in work.writes]:
+        if touched := [register for register in (*operation.reads, *operation.writes) if register in results]:
             return f"uses the accumulator {touched[0]}"
         if overwritten := [register for register in operation.writes if register in fragments(work)]:
             return f"overwrites the operand {overwritten[0]}"

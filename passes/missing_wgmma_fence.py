@@ -11,6 +11,7 @@ from ptxrw.syntax.edits import insert_before
 from ._tensor_operands import fragments, is_copy, is_wgmma, multiplies, readers
 
 _FENCE = "wgmma.fence.sync.aligned;"
+_INLINE_ASSEMBLY = "// begin inline asm"
 
 
 @rule("missing-wgmma-fence", Category.HAZARD)
@@ -24,8 +25,8 @@ def missing_wgmma_fence(subject: Subject) -> Iterator[Diagnosis]:
     kernel's first `wgmma`, and after every other access to its registers.
 
     It is a warning when no fence lies on any way from the kernel's start, or from a wait after which the registers
-    were changed. Compilers move arithmetic down past the fence that its author wrote, and ptxas copes, so that is no
-    finding. The unsafe fix inserts the fence.
+    were changed, and when the fence comes before the change. But compilers move arithmetic down past a fence in inline
+    assembly, and ptxas copes, so there only a load counts. The unsafe fix inserts the fence.
     """
     multiplications = [operation for operation in subject.shared(readers) if multiplies(operation)]
     if not multiplications or not subject.routine.is_kernel:
@@ -34,10 +35,16 @@ def missing_wgmma_fence(subject: Subject) -> Iterator[Diagnosis]:
     after_start_or_wait = until(lambda each: each is first or _waits(each), _fences)
     unfenced = {operation for operation, _ in pending_at_each(subject.flow, after_start_or_wait)}
 
+    body = subject.routine.function
+    is_compiled = subject.source.text.find(_INLINE_ASSEMBLY, body.start, body.end) >= 0
+
+    def may_have_sunk(operation: Operation) -> bool:
+        return is_compiled and not operation.effects and operation not in unfenced
+
     def transfer(operation: Operation, progress: Progress) -> Progress:
         if _fences(operation) or multiplies(operation):
             return dict.fromkeys(progress, SETTLED)
-        changes = not is_copy(operation) and not operands.isdisjoint(operation.writes) and operation in unfenced
+        changes = not is_copy(operation) and not operands.isdisjoint(operation.writes) and not may_have_sunk(operation)
         return {**progress, operation: 0} if changes or operation is first else progress
 
     for operation, writes in pending_at_each(subject.flow, transfer):
@@ -56,7 +63,7 @@ def _waits(operation: Operation) -> bool:
 
 
 def _diagnosis(subject: Subject, work: Operation, causes: list[Operation]) -> Diagnosis:
-    message = "no wgmma.fence comes before this wgmma. It may read its registers before earlier writes have landed."
+    message = "no wgmma.fence comes between this wgmma and the writes of its registers, so it may read them too early."
     related = tuple((cause, "one of its registers is written here") for cause in causes[-1:])
     remedy = Remedy(f"insert `{_FENCE}`", (insert_before(subject.source, work.instruction, _FENCE),), safe=False)
     return Diagnosis(Severity.WARNING, work, message, related, (remedy,))

@@ -8,7 +8,7 @@ from ptxrw.isa.program import Operation
 from ptxrw.isa.types import Kind, Type
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
 
-_ONLY_MOVING = frozenset({"mov", "selp", "slct", "st"})
+_ONLY_MOVING = frozenset({"mov", "selp", "slct"})
 
 
 @rule("narrow-load-as-float", Category.HAZARD)
@@ -19,18 +19,19 @@ def narrow_load_as_float(subject: Subject) -> Iterator[Diagnosis]:
         add.f32 %f2, %f1, %f1;
 
     A load may name a register wider than its type, and then pads the bits with zeros. That is no conversion: read as
-    an `.f32`, a half is a subnormal number near zero. It is a warning when the padded bits reach float arithmetic
-    unchanged, through copies at most.
+    an `.f32`, a half is a subnormal number near zero. It is a warning when the padded bits are computed with or
+    stored as a float, having been copied or padded further at most.
     """
+    extended = {register for each in subject.flow.operations if _extends(each) for register in each.reads}
     for load in subject.flow.operations:
         if load.opcode in ("ld", "ldu") and load.form is not None:
             loaded = load.spelling.type
-            padded = [register for register in load.writes if register.type.width > max(loaded.width, 16)]
+            padded = [each for each in load.writes if each.type.width > max(loaded.width, 16) or each in extended]
             if use := next((use for register in padded for use in _float_uses(subject, load, register)), None):
                 user, wanted = use
                 message = (
                     f"{loaded.width} bits are loaded and then used as an {wanted}. "
-                    "The load pads them to fill the register, but does not convert them."
+                    "They are padded to fill the register, but not converted."
                 )
                 yield Diagnosis(Severity.WARNING, load, message, ((user, f"read as an {wanted} here"),))
 
@@ -43,7 +44,7 @@ def _float_uses(subject: Subject, load: Operation, register: Register) -> Iterat
             if user in seen or user.form is None:
                 continue
             seen.add(user)
-            if user.opcode not in _ONLY_MOVING:
+            if user.opcode not in _ONLY_MOVING and not _extends(user):
                 types = (
                     role.type_in(user.spelling)
                     for role, operand in zip(user.roles, user.operands, strict=True)
@@ -52,8 +53,12 @@ def _float_uses(subject: Subject, load: Operation, register: Register) -> Iterat
                 yield from (
                     (user, wanted) for wanted in types if wanted and _is_wider_float(wanted, load.spelling.type)
                 )
-            elif len(user.writes) == 1 and user.writes[0].type.width == holder.type.width:
+            elif len(user.writes) == 1 and holder in user.operands and user.writes[0].type.width >= holder.type.width:
                 pending.append((user, user.writes[0]))
+
+
+def _extends(operation: Operation) -> bool:
+    return operation.instruction.spelling in ("cvt.u32.u16", "cvt.u32.u8", "cvt.s32.s16")
 
 
 def _is_wider_float(wanted: Type, loaded: Type) -> bool:

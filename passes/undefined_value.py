@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from ptxrw.analysis.definedness import early_reads
 from ptxrw.analysis.exposure import Exposure
 from ptxrw.analysis.sinks import Sink, Use, launch_decides, may_be_sink, sinks_of, watched_registers
 from ptxrw.analysis.values import Values
@@ -12,6 +13,7 @@ from ptxrw.proof.witnesses import cautious_launches
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
 from ptxrw.terms.term import Term
 
+from ._executed import deadline_of_a_launch, own_launch
 from ._undefined import taint, users_launch, zeroing
 
 _WRITES_SHOWN = 2
@@ -31,7 +33,8 @@ def undefined_value(subject: Subject) -> Iterator[Diagnosis]:
     It is an error when the undefined bits change the outcome under the launch that is given, or in the first block
     of a launch with sizes from 1 to 32,767 (in its first warp, if the kernel declares no block size). Further out,
     a witness may break a rule between the arguments and the grid that every caller keeps. It is a note when the
-    witness also rests on shared memory, on a caller or on later iterations of a loop.
+    witness also rests on shared memory, on a caller or on later iterations of a loop. A launch that is given is also
+    run, with junk in the register and without, which follows the bits through all of these.
 
     Undefined bits that are only stored to shared or local memory, or that a mask keeps from the store, are no
     finding. Code to which only shared memory or other threads can lead is not searched.
@@ -39,6 +42,17 @@ def undefined_value(subject: Subject) -> Iterator[Diagnosis]:
     The fix sets the register to zero where it is declared. That makes the result repeatable; whether zero is the
     right value (for a maximum it is not) is for the kernel's author to say.
     """
+    traced = []
+    for diagnosis in _traced(subject):
+        if diagnosis.severity is Severity.ERROR:
+            yield diagnosis
+        traced.append(diagnosis)
+    notes = [diagnosis for diagnosis in traced if diagnosis.severity is Severity.NOTE]
+    shown_by_running = None if len(notes) < len(traced) else _shown_by_running(subject)
+    yield from [shown_by_running] if shown_by_running else notes
+
+
+def _traced(subject: Subject) -> Iterator[Diagnosis]:
     suspects = list(_suspect_sinks(subject))
     if not suspects:
         return
@@ -57,6 +71,19 @@ def undefined_value(subject: Subject) -> Iterator[Diagnosis]:
     subject.gaps += tracer.undecided
 
 
+def _shown_by_running(subject: Subject) -> Diagnosis | None:
+    launch = own_launch(subject)
+    if launch is None or not (suspects := list(early_reads(subject.definitions))):
+        return None
+    # Only now is numpy needed.
+    from ptxrw.machine.hazards.leftovers import LeftoverSearch
+
+    found = LeftoverSearch(subject.program, subject.routine, launch, deadline_of_a_launch(subject)).among(suspects)
+    if found is None:
+        return None
+    return _error(subject, found.register, found.store, Use.GLOBAL_STORE, "the launch that is given")
+
+
 def _suspect_sinks(subject: Subject) -> Iterator[Operation]:
     """Those that cheap means cannot clear, and that a launch alone can bring a thread to."""
     sinks = sorted(filter(may_be_sink, subject.shared(taint).operations), key=lambda operation: operation.position)
@@ -73,11 +100,22 @@ def _harmful(operation: Operation, values: Values) -> Iterator[Sink]:
 
 def _diagnosis(subject: Subject, found: Influence) -> Diagnosis:
     register: Register = found.source.attribute
-    writers = subject.definitions.writers[register]
-    related = tuple((writer, f"{register} is written here, but not always") for writer in writers[:_WRITES_SHOWN])
-    state = "has not been written" if writers else "is never written"
-    if not found.shown:
-        return Diagnosis(Severity.NOTE, found.operation, f"{register} may be undefined and reach {found.use}", related)
-    example = f" That happens with {found.example}." if found.example else ""
-    message = f"undefined bits reach {found.use}. {register} {state}, so it holds what was left there.{example}"
-    return Diagnosis(Severity.ERROR, found.operation, message, related, zeroing(subject, [register]))
+    if found.shown:
+        return _error(subject, register, found.operation, found.use, found.example)
+    message = f"{register} may be undefined and reach {found.use}"
+    return Diagnosis(Severity.NOTE, found.operation, message, _writes(subject, register))
+
+
+def _error(subject: Subject, register: Register, sink: Operation, use: Use, example: str) -> Diagnosis:
+    writes = _writes(subject, register)
+    state = "has not been written" if writes else "is never written"
+    message = f"undefined bits reach {use}. {register} {state}, so it holds what was left there."
+    message += f" That happens with {example}." if example else ""
+    readers = early_reads(subject.definitions).get(register, [])[:1]
+    first_read = [(reader, f"{register} is first read here") for reader in readers if reader is not sink]
+    return Diagnosis(Severity.ERROR, sink, message, (*writes, *first_read), zeroing(subject, [register]))
+
+
+def _writes(subject: Subject, register: Register) -> tuple[tuple[Operation, str], ...]:
+    writers = subject.definitions.writers[register][:_WRITES_SHOWN]
+    return tuple((writer, f"{register} is written here, but not always") for writer in writers)

@@ -158,8 +158,8 @@ class Batch:
         return True
 
     def _pass_over(self, site: Activation) -> None:
-        operation = site.operation
-        if operation.form is None or operation.opcode not in self.grid.settings.passed_over:
+        operation, stand_in = site.operation, self.grid.settings.stand_in
+        if operation.form is None or stand_in is None or not stand_in(site):
             cause = "is no instruction that ptxrw knows" if operation.form is None else "has no meaning in ptxrw"
             raise UndecidedError(f"the executor cannot run `{operation.spelling}`: it {cause}", operation.line)
         for register in operation.writes:

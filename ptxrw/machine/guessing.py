@@ -20,7 +20,7 @@ from ptxrw.machine.grid import Run, run_grid
 from ptxrw.machine.kernels import declared, parameters_of
 from ptxrw.machine.pointers import Parameters, Part
 from ptxrw.machine.regions import LARGEST_CLUSTER
-from ptxrw.machine.settings import Settings
+from ptxrw.machine.settings import Settings, StandIn
 
 _ROOMY_BUFFER = 1 << 30  # bytes; only those that are touched cost anything
 _ROOMY_SHARED = 227 << 10
@@ -67,7 +67,7 @@ def fitted_launches(
     program: Program,
     candidates: Iterable[Launch],
     deadline: Deadline = NEVER,
-    passed_over: frozenset[str] = frozenset(),
+    stand_in: StandIn | None = None,
 ) -> Iterator[Launch]:
     """The candidates under which the kernel runs on the CPU without a fault, with buffers as large as it needs.
 
@@ -75,7 +75,7 @@ def fitted_launches(
     """
     idle, faults, is_any_fit = [], [], False
     for launch in candidates:
-        run = run_grid(program, launch, Settings(deadline, step_limit=STEP_LIMIT, passed_over=passed_over))
+        run = run_grid(program, launch, Settings(deadline, step_limit=STEP_LIMIT, stand_in=stand_in))
         if run.fault:
             faults.append(run.fault)
             continue

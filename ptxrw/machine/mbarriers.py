@@ -34,6 +34,7 @@ class Mbarrier:
     # The bytes that each operation has announced, or landed, in this phase.
     announced: dict[Operation, int] = field(default_factory=dict)
     landed: dict[Operation, int] = field(default_factory=dict)
+    debtor: Operation | None = None  # a copy of unknown size, which is taken to bring all the bytes still expected
 
     @property
     def pending_bytes(self) -> int:
@@ -48,6 +49,11 @@ class Mbarrier:
         if self.pending == 0 and self.pending_bytes == 0 and (expected_bytes or arrivals):
             self.phase, self.pending = self.phase + 1, self.expected
             self.announced, self.landed = {}, {}
+
+    def settle_debt(self) -> None:
+        if self.debtor is not None and self.pending == 0:
+            debtor, self.debtor = self.debtor, None
+            self.change(debtor, -self.pending_bytes, dropped=0, arrivals=0)
 
     def __str__(self) -> str:
         offset = self.offset % self.region.stride
@@ -88,6 +94,14 @@ class Mbarriers:
         """Counts the bytes that each lane's copy has delivered."""
         self._change(site, signal, np.outer(sizes, [-1, 0, 0]))
 
+    def owe_what_is_expected(self, site: Activation, signal: Access) -> bool:
+        """For copies of unknown size, which land when somebody waits. Says whether any bytes are expected."""
+        for mbarrier, _ in self._reached(site, signal):
+            if mbarrier.pending_bytes <= 0:
+                return False
+            mbarrier.debtor = site.operation
+        return True
+
     def _change(self, site: Activation, access: Access, changes: Indices) -> Indices:
         """A lane's row of `changes` has the numbers for `Mbarrier.change`. Gives the phase and count that it finds."""
         found = np.zeros((len(site.lanes), 2), np.int64)
@@ -110,6 +124,7 @@ class Mbarriers:
         done = np.zeros(len(site.lanes), np.bool_)
         refusals = self.last_refusals[site.operation] = []
         for mbarrier, rows in self._reached(site, step.access):
+            mbarrier.settle_debt()
             done[rows] = parities[rows] != mbarrier.phase % 2
             if not done[rows].all():
                 refusals.append(mbarrier)

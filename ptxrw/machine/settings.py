@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from ptxrw.deadline import NEVER, Deadline
 
 if TYPE_CHECKING:
+    from ptxrw.machine.frames import Activation
     from ptxrw.machine.observer import Observer
+
+# Acts for an opaque operation, if it can, and says so. The results are then undefined, instead of a refusal.
+StandIn: TypeAlias = Callable[["Activation"], bool]
 
 
 class Order(Enum):
@@ -27,5 +32,5 @@ class Settings:
     order: Order = Order.LOCK_STEP
     batch_threads: int = 1 << 15  # about how many threads run side by side; 1 runs one cluster after another
     step_limit: int = 5_000_000  # instructions issued to one batch
-    passed_over: frozenset[str] = frozenset()  # opcodes that, if opaque, give undefined results instead of a refusal
+    stand_in: StandIn | None = None
     observers: tuple[Observer, ...] = ()

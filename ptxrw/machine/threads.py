@@ -17,6 +17,8 @@ from ptxrw.machine.settings import Order, Settings
 Indices: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 
+WARPGROUP_WARPS = 4
+
 
 def coordinates(numbers: Indices, shape: Dimensions) -> Indices:
     """The rows x, y and z of places that are counted with x running fastest."""
@@ -71,6 +73,7 @@ class Threads:
         self.cluster, self.rank = np.divmod(self.block, ranks)
         self.warp_in_block, self.in_warp = np.divmod(self.in_block, WARP_SIZE)
         self.warp = self.block * self.warps_per_block + self.warp_in_block
+        self.warpgroup = self.warp - self.warp_in_block % WARPGROUP_WARPS  # named by its first warp
         self.warp_count = self.block_count * self.warps_per_block
         self.bit: Indices = 1 << self.in_warp
         self.cluster_places = coordinates(cluster_numbers, geometry.clusters)

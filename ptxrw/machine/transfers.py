@@ -130,17 +130,17 @@ def copy(site: Activation, step: Copy) -> bool:
     unit = 1 if ((copied | filled) & 3).any() else 4
     nothing = np.zeros_like(copied)
     if copied.any():
-        values = read(*_pieces(part, step, step.source, (nothing, copied), unit, writes=False))
-        write(*_pieces(part, step, step.target, (nothing, copied), unit, writes=True), values)
+        values = read(*pieces(part, step, step.source, (nothing, copied), unit, writes=False))
+        write(*pieces(part, step, step.target, (nothing, copied), unit, writes=True), values)
     if (copied < filled).any():
         zeros = site.batch.domain.of_numbers(np.zeros(1, np.uint64), 8 * unit)
-        write(*_pieces(part, step, step.target, (copied, filled), unit, writes=True), [zeros])
+        write(*pieces(part, step, step.target, (copied, filled), unit, writes=True), [zeros])
     if step.signal is not None:
         site.batch.mbarriers.land(part, step.signal, filled)
     return True
 
 
-def _pieces(
+def pieces(
     site: Activation, step: Copy, access: Access, span: tuple[Indices, Indices], unit: int, *, writes: bool
 ) -> tuple[Activation, Step, Access, Request]:
     """Each lane's bytes from the start of its span to the end, as accesses of `unit` bytes."""

@@ -28,6 +28,7 @@ from ptxrw.terms.walk import Substitution, subterms
 _EFFORT_PER_FUNCTION = 6_000
 _SOLVER_SURCHARGE = 10
 _LARGE_QUERY = 600
+_SECONDS_PER_QUERY = 3  # a backstop, for the rare one whose size belies its cost
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,7 @@ class Tracer:
         self._definitions = definitions
         self._is_traced = is_traced
         self._deadline = deadline
-        self._prover = Prover(launch_facts(definitions.flow.routine), deadline)
+        self._facts = launch_facts(definitions.flow.routine)
         self._tampering = tampering
         self._launches = launches
         self._effort_left = _EFFORT_PER_FUNCTION
@@ -123,9 +124,10 @@ class Tracer:
         terms = subterms([sink.value, sink.when])
         if self._effort_left <= 0:
             raise UndecidedError("undefined bits take too many ways to follow them all", line)
-        given = [sink.when, *launches(self._definitions.flow.routine, terms)]
+        facts = [*self._facts, sink.when, *launches(self._definitions.flow.routine, terms)]
+        prover = Prover(facts, self._deadline.within(_SECONDS_PER_QUERY))
         patience = 2 if len(terms) < _LARGE_QUERY else 1
-        outcome = self._prover.prove(sink.value.equals(_changed(sink.value, suspects)), given=given, patience=patience)
+        outcome = prover.prove(sink.value.equals(_changed(sink.value, suspects)), patience=patience)
         if isinstance(outcome, Unknown):
             self.undecided.append(f"line {line}: whether undefined bits reach it: {outcome.reason}")
         if not isinstance(outcome, Refuted):

@@ -1,16 +1,14 @@
 """The rules that run a kernel.
 
-A case is a correct kernel. `<<text>>` marks what its faulty twin lacks, and `<<right|wrong>>` what that has instead.
-`// here` is the line of the finding.
+A case is a correct kernel and its faulty twin, as `support.twins` writes them. `// here` is the line of the finding.
 """
-
-import re
 
 import pytest
 from support.kernels import line_of
 from support.rules import findings, fixed
 from support.running import launch_of, threaded
 from support.toolchain import assert_assembles
+from support.twins import right_and_wrong
 
 from ptxrw.findings import Severity
 from ptxrw.rewrite.inspection import inspect
@@ -31,7 +29,6 @@ SHARED = ".shared .align 256 .b8 tile[512]; .shared .u64 full; .shared .u32 flag
 BULK_LOAD = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
 BULK_STORE = "cp.async.bulk.global.shared::cta.bulk_group [%d1], [tile], 256; cp.async.bulk.commit_group;"
 WAIT = "POLL: mbarrier.try_wait.parity.shared.b64 %p0, [full], 0; @!%p0 bra POLL;"
-_CHOICE = re.compile(r"<<(.*?)(?:\|(.*?))?>>")
 
 
 def module(body, **options):
@@ -39,7 +36,7 @@ def module(body, **options):
 
 
 def twins(body, **options):
-    return [module(_CHOICE.sub(lambda choice, side=side: choice[side] or "", body), **options) for side in (1, 2)]
+    return [module(side, **options) for side in right_and_wrong(body)]
 
 
 CURABLE = {
@@ -306,6 +303,7 @@ def test_a_relaxed_cluster_barrier_is_named_and_released():
         HALVE: setp.ge.u32 %p0, %r0, %r4; @%p0 st.shared.u32 [%r11], %r0; @%p0 ret;
         bar.sync 0; shr.u32 %r4, %r4, 1; bra HALVE;""",
         "@%p11 bra LOW; bar.sync 0; bra JOIN; LOW: bar.sync 0; JOIN: st.global.u32 [%d3], %r0;",
+        "ld.global.u32 %r4, [%d1]; add.u32 %r4, %r4, 1; @%p10 st.global.u32 [%d1], %r4;",
     ],
     ids=[
         "one value twice",
@@ -316,6 +314,7 @@ def test_a_relaxed_cluster_barrier_is_named_and_released():
         "a lock",
         "hand over and exit",
         "a barrier in each arm",
+        "spare threads repeat a load",
     ],
 )
 def test_idioms_are_no_races(body):
@@ -387,6 +386,56 @@ def test_a_race_is_found_behind_an_index_that_random_contents_spoil():
 def test_with_no_launch_a_race_is_a_warning_only_if_every_launch_has_it(between, directives, severity):
     text = module(f"st.shared.u32 [%r11], %r0; {between} ld.shared.u32 %r4, [%r12];", directives=directives)
     assert [found.severity for found in findings(text, *RULES, notes=True)] == [severity]
+
+
+@pytest.mark.parametrize(
+    ("body", "severity"),
+    [
+        ("st.shared.u32 [%r11], %r0; ld.shared.u32 %r4, [%r13];", Severity.WARNING),
+        ("@%p12 bar.sync 0; st.global.u32 [%d3], %r0;", Severity.WARNING),
+        ("@%p12 vote.sync.ballot.b32 %r4, %p10, -1; st.global.u32 [%d3], %r0;", Severity.WARNING),
+        ("@%p11 bar.sync 0; st.global.u32 [%d3], %r0;", Severity.NOTE),
+    ],
+)
+def test_with_no_block_size_a_warning_needs_every_usual_one(body, severity):
+    assert [found.severity for found in findings(module(body), *RULES, notes=True)] == [severity]
+
+
+@pytest.mark.parametrize("body", ["shfl.sync.idx.b32 %r4, %r0, 0, 31, 0xffff;", "bar.sync 1, 160;"])
+def test_a_kernel_for_an_unusual_block_is_not_blamed_for_the_guess(body):
+    report = inspect(Source("k.ptx", module(body)), Options(select=RULES))
+    assert not report.findings
+    assert "give a launch" in report.not_checked[0]
+
+
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        ("global-race", "ld.global.u32 %r4, [%d1]; add.u32 %r4, %r4, 1; @%p12 st.global.u32 [%d3], %r4;"),
+        ("global-race", "st.global.u32 [%d3], %r0; bar.sync 0; ld.global.nc.u32 %r4, [%d1];"),
+        ("divergent-barrier", "@%p12 call meet; st.global.u32 [%d3], %r0;"),
+        (
+            "divergent-barrier",
+            "ld.global.u32 %r4, [%d2]; and.b32 %r4, %r4, 1; setp.eq.u32 %p0, %r4, 0;@%p0 bar.sync 0; st.u32 [%d3], 1;",
+        ),
+        (
+            "async-copy-race",
+            f"""@%p10 mbarrier.init.shared.b64 [full], 1; bar.sync 0;
+            @%p10 mbarrier.arrive.expect_tx.shared.b64 _, [full], 256; @%p10 {BULK_LOAD} [tile], [%d0], 256, [full];
+            mbarrier.try_wait.parity.shared.b64 %p0, [full], 0; ld.shared.u32 %r4, [%r11];""",
+        ),
+    ],
+    ids=["a used load", "a non-coherent load", "in a function", "by the data", "a wait that is not heeded"],
+)
+def test_less_direct_faults(rule, body):
+    text = threaded(SETUP + body, before=SHARED + ".func meet() { bar.sync 0; ret; }")
+    assert [found.rule for found in findings(text, *RULES, launch=launch_of(64, src=FREE))] == [rule]
+
+
+def test_the_first_read_of_a_swap_loop_may_stand_in_its_caller():
+    swap = ".func swap(.reg .b64 place, .reg .b32 old) { atom.cas.b32 old, [place], old, 1; ret; }"
+    text = threaded("ld.u32 %r4, [%d1]; call swap, (%d1, %r4);", before=swap)
+    assert findings(text, *RULES, launch=launch_of(64)) == []
 
 
 def test_what_the_executor_cannot_run_is_not_checked_and_what_came_before_is_kept():

@@ -13,7 +13,10 @@ from support.rules import findings
         ("ld.global.u16 %r1, [%d1];", "shl.b32 %r2, %r1, 16; add.f32 %f2, %r2, %r2;", False),
         ("ld.global.u16 %r1, [%d1];", "cvt.rn.f32.u32 %f2, %r1;", False),
         ("ld.global.u16 %r1, [%d1];", "add.f16x2 %r2, %r1, %r1;", False),
-        ("ld.global.b16 %f1, [%d1];", "st.global.f32 [%d1], %f1;", False),
+        ("ld.global.b16 %f1, [%d1];", "st.global.f32 [%d1], %f1;", True),
+        ("ld.global.b16 %f1, [%d1];", "st.global.b32 [%d1], %f1;", False),
+        ("ld.global.u16 %h1, [%d1];", "cvt.u32.u16 %r1, %h1; add.f32 %f2, %r1, %r1;", True),
+        ("ld.global.u16 %h1, [%d1];", "cvt.u32.u16 %r1, %h1; mov.b32 %r2, {0, %h1}; add.f32 %f2, %r2, %r2;", False),
         ("ld.global.b16 %f1, [%d1];", "mov.f32 %f1, 1.0; add.f32 %f2, %f1, %f1;", False),
     ],
 )

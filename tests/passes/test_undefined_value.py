@@ -1,6 +1,7 @@
 import pytest
 from support.kernels import kernel, line_of
 from support.rules import findings, fixed
+from support.running import launch_of, threaded
 from support.toolchain import assert_assembles
 
 from ptxrw.findings import Severity
@@ -116,3 +117,25 @@ def test_registers_of_every_kind_can_be_zeroed(use):
     assert repaired != using(use)
     assert findings(repaired) == []
     assert_assembles(repaired)
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        """mov.u32 %r10, tile; mad.lo.u32 %r10, %r0, 4, %r10; st.shared.u32 [%r10], %r4; bar.sync 0;
+        xor.b32 %r10, %r10, 64; ld.shared.u32 %r6, [%r10]; setp.lt.u32 %p2, %r0, 8;""",
+        "red.shared.add.u32 [tile], %r4; bar.sync 0; ld.shared.u32 %r6, [tile]; setp.eq.u32 %p2, %r0, 0;",
+    ],
+    ids=["a tile", "an atomic"],
+)
+def test_a_run_follows_the_bits_through_shared_memory(route):
+    text = threaded(
+        f"""setp.lt.u32 %p1, %r0, %r2; @%p1 ld.global.u32 %r5, [%d2];
+        @%p1 ld.global.u32 %r4, [%d2];
+        {route} @%p1 st.global.u32 [%d2], %r5;
+        @%p2 st.global.u32 [%d3], %r6;""",
+        before=".shared .align 128 .b8 tile[128];",
+    )
+    assert findings(text, "undefined-value", launch=launch_of(n=32)) == []
+    (found,) = findings(text, "undefined-value", launch=launch_of(n=19))
+    assert (found.line, found.related[0].line) == (line_of(text, "[%d3], %r6"), line_of(text, "%r4, [%d2]"))

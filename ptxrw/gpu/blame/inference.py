@@ -22,7 +22,7 @@ from ptxrw.isa.steps import WARP_SIZE
 from ptxrw.launch import ELEMENT_TYPES, Argument, Dimensions, Launch, Scalar
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.guessing import STEP_LIMIT, candidate_launches, fitted_launches
-from ptxrw.machine.hazards.search import PASSED_OVER
+from ptxrw.machine.hazards.stand_ins import stand_in_for_computation
 from ptxrw.machine.kernels import declared, parameters_of
 
 _WIDE_GRID = 67  # blocks, so that many processors' stale registers take part
@@ -141,7 +141,7 @@ class Inference:
         candidates = [self._shaped(launch, plan) for launch in candidate_launches(self.kernel, plan.scalars)]
         if candidates[0].grid.volume * candidates[0].block.volume > _MOST_THREADS:
             return
-        for launch in fitted_launches(self.program, candidates, self.deadline, PASSED_OVER):
+        for launch in fitted_launches(self.program, candidates, self.deadline, stand_in_for_computation):
             if sum(buffer.size for buffer in launch.buffers.values()) <= _MOST_BYTES:
                 yield replace(launch, shared=max(launch.shared, self._metadata.get("shared", 0)))
 

@@ -6,7 +6,7 @@ through the code after it, they have left by mistake.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -95,7 +95,8 @@ class ConvergenceChecker(Observer):
         threads, last_writes = site.batch.threads, self._last_writes[site.batch]
         leavers = np.flatnonzero(~threads.is_live & is_expected & (last_writes >= 0))
         for index, row in zip(*np.unique(last_writes[leavers], return_index=True), strict=True):
-            if self._leads(site.frame.code.flow, site.operation, write := self._writers[index], repeating=False):
+            write = self._writers[index]
+            if any(self._leads(flow, place, write, repeating=False) for flow, place in _nested_places(site)):
                 story = f"{threads.identify(int(leavers[row]))} goes on to line {write.line} without it"
                 self._note_skip(site, hazard, f"{story}, and the others get past only because it then exits", write)
 
@@ -135,6 +136,14 @@ class ConvergenceChecker(Observer):
                 f"lanes {lane_list(int(present[row]))} are in the mask and have not exited."
             )
             self.absent_reads[site.operation] = Sighting(Hazard.MEMBER_MASK, site.operation, message)
+
+
+def _nested_places(site: Activation) -> Iterator[tuple[ControlFlow, Operation]]:
+    """The operation, and the calls that lead to it."""
+    place: Activation | None = site
+    while place is not None:
+        yield place.frame.code.flow, place.operation
+        place = place.frame.caller
 
 
 def _leads(flow: ControlFlow, earlier: Operation, later: Operation, *, repeating: bool) -> bool:

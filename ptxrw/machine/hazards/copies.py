@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
 from ptxrw.isa.steps import AwaitCopies, Copy
 from ptxrw.machine.hazards.ordering import Ordering
 from ptxrw.machine.threads import Flags, Indices
+
+
+class Queue(Enum):
+    """Each has its own groups, which a thread commits and waits for."""
+
+    PLAIN = auto()
+    BULK = auto()
+    PRODUCTS = auto()  # of `wgmma`, which reads its tiles as a bulk copy would
+
 
 _NEVER = np.iinfo(np.int64).max
 _WAITED_AT, _SIGNAL, _SIGNALLED_AT = range(3)
@@ -18,7 +28,7 @@ _WAITED_AT, _SIGNAL, _SIGNALLED_AT = range(3)
 class _Issue:
     """One instruction's copies that their threads have not waited for."""
 
-    bulk: bool
+    queue: Queue
     lanes: Indices
     tickets: Indices
     groups: Indices  # how many groups each lane had committed
@@ -32,30 +42,30 @@ class Copies:
         self._endings = np.zeros((2, 3), np.int64)
         self._issued = 2
         self._open: list[_Issue] = []
-        self._commits = {bulk: np.zeros(thread_count, np.int64) for bulk in (False, True)}
+        self._commits = {queue: np.zeros(thread_count, np.int64) for queue in Queue}
         self._latest = np.zeros(thread_count, np.int64)
 
-    def start(self, lanes: Indices, step: Copy) -> None:
+    def start(self, lanes: Indices, queue: Queue, step: Copy) -> None:
         tickets = self._latest[lanes] = self._issued + 2 * np.arange(len(lanes))
         first, self._issued = self._issued, self._issued + 2 * len(lanes)
         if self._issued > len(self._endings):
             self._endings = np.resize(self._endings, (2 * self._issued, 3))
         self._endings[first : self._issued] = (_NEVER, 0, _NEVER)
         if step.signal is None:
-            self._open.append(_Issue(step.bulk, lanes, tickets, self._commits[step.bulk][lanes]))
+            self._open.append(_Issue(queue, lanes, tickets, self._commits[queue][lanes]))
 
     def tickets(self, lanes: Indices, *, writing: bool) -> Indices:
         """Of each lane's latest copy."""
         return np.asarray(self._latest[lanes] + writing)
 
-    def commit(self, lanes: Indices, *, bulk: bool) -> None:
-        self._commits[bulk][lanes] += 1
+    def commit(self, lanes: Indices, queue: Queue) -> None:
+        self._commits[queue][lanes] += 1
 
-    def wait(self, lanes: Indices, step: AwaitCopies) -> None:
+    def wait(self, lanes: Indices, queue: Queue, step: AwaitCopies) -> None:
         finished = np.zeros(len(self._latest), np.int64)
-        finished[lanes] = self._commits[step.bulk][lanes] - step.pending
+        finished[lanes] = self._commits[queue][lanes] - step.pending
         for issue in self._open:
-            if issue.bulk == step.bulk and (over := issue.groups < finished[issue.lanes]).any():
+            if issue.queue is queue and (over := issue.groups < finished[issue.lanes]).any():
                 tickets = issue.tickets[over]
                 ended = tickets if step.reads_only else np.concatenate([tickets, tickets + 1])
                 self._endings[ended, _WAITED_AT] = np.minimum(self._endings[ended, _WAITED_AT], self._ordering.now)
@@ -71,7 +81,7 @@ class Copies:
     def signal_earlier(self, lanes: Indices, signal: int) -> None:
         """For all the lanes' copies that are not bulk ones."""
         for issue in self._open:
-            if not issue.bulk:
+            if issue.queue is Queue.PLAIN:
                 self._signal(issue.tickets[np.isin(issue.lanes, lanes)], signal)
 
     def _signal(self, tickets: Indices, signal: int) -> None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ptxrw.analysis.control_flow import ControlFlow, branch_targets
-from ptxrw.isa.operands import Address, Register
+from ptxrw.analysis.definitions import Definitions
+from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 
 
@@ -35,11 +36,23 @@ class Accessor:
             derived |= more
         return any(branch_targets(each) and derived.intersection(each.reads) for each in body)
 
+    @cached_property
+    def guarded_outlets(self) -> frozenset[Operation]:
+        """The stores through which alone what it loads can show, if they all have guards. Otherwise none."""
+        if self.operation.opcode != "ld":
+            return frozenset()
+        outlets = {each for each in Definitions(self.flow).downstream([self.operation]) if each.effects}
+        are_guarded = all(each.opcode in ("st", "red") and each.guard is not None for each in outlets)
+        return frozenset(outlets if are_guarded and self.flow.routine.is_kernel else ())
+
     def _peeks_before(self, update: Accessor) -> bool:
         """Whether it only saves or prepares that atomic, as the first read of a compare-and-swap loop does."""
-        if self.flow is not update.flow or not self.flow.always_precedes(self.operation, update.operation):
+        if update.operation.spelling.choice("add|inc|dec"):
             return False
-        return _address(self.operation) == _address(update.operation) and "add" not in update.operation.spelling
+        if self.flow is update.flow:
+            return self.flow.always_precedes(self.operation, update.operation)
+        calls = (each for each in self.flow.operations if each.opcode == "call")
+        return any(self.flow.always_precedes(self.operation, call) for call in calls)
 
     def tolerates(self, writer: Accessor) -> bool:
         if self.kind == "read" and writer.kind == "update" and self._peeks_before(writer):
@@ -48,10 +61,6 @@ class Accessor:
             return False
         # `volatile` on both sides is how code that counts on a warp's lock step is written, unless a flag is polled.
         return not (self.order == writer.order == "volatile") or (self.kind == "read" and self._polls)
-
-
-def _address(operation: Operation) -> Address | None:
-    return next((operand for operand in operation.operands if isinstance(operand, Address)), None)
 
 
 def may_overlap(first: Accessor, second: Accessor) -> bool:

@@ -48,11 +48,18 @@ class Influences:
         operands = operation.operands
         if operation.opcode in ("ld", "ldu", "st", "atom", "red", "ldmatrix", "stmatrix"):
             operands = tuple(operand for operand in operands if isinstance(operand, Address))
+        elif operation.opcode == "wgmma":
+            operands = tuple(operand for operand in operands[1:3] if isinstance(operand, Register))
         elif Effect.EXCHANGES in operation.effects:
             operands = operands[2:] if operation.opcode == "shfl" else operands[-1:]
         elif operation.writes:
             operands = operands[1:]
-        return self._on_operands((operation.guard, *operands)) | self._on_blocks[self._flow.block_of(operation)]
+        return self._on_operands(operands) | self.on_running(operation)
+
+    def on_running(self, operation: Operation) -> Input:
+        if operation not in self._brought:
+            return ANY_INPUT
+        return self._on_operands((operation.guard,)) | self._on_blocks[self._flow.block_of(operation)]
 
     def on_data(self, operation: Operation) -> Input:
         return self._on_reads(operation) if operation in self._brought else ANY_INPUT

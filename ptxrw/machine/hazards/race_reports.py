@@ -29,6 +29,11 @@ class Party:
     def operation(self) -> Operation:
         return self.accessor.operation
 
+    @property
+    def work(self) -> str:
+        """What it is, if it is asynchronous."""
+        return "wgmma" if self.operation.opcode == "wgmma" else "copy"
+
 
 @dataclass(frozen=True, slots=True)
 class Race:
@@ -48,8 +53,8 @@ class Race:
         return Conflict(self.earlier.operation, self.later.operation, span)
 
     def deed(self, party: Party) -> str:
-        actor = f"{'a copy by ' if party.ticket else ''}{self.threads.identify(party.lane)}"
-        return f"{actor} {party.accessor.verb}"
+        agent = f"a {party.work} of " if party.ticket else ""
+        return f"{agent}{self.threads.identify(party.lane)} {party.accessor.verb}"
 
 
 def _span(threads: Threads, first: int, second: int) -> Span:
@@ -62,11 +67,19 @@ def sighting_of(race: Race, synchronisation: Synchronisation) -> Sighting:
     story = f"Here {race.deed(later)} {race.place}, which {race.deed(earlier)} at line {earlier.operation.line}"
     related = [(earlier.operation, f"{race.deed(earlier)} it here")] if earlier.operation is not later.operation else []
     if earlier.ticket and not synchronisation.copies.was_waited_for(earlier.ticket):
-        if synchronisation.last_wait:
+        work = earlier.work
+        if synchronisation.last_wait and work == "copy":
             related.append((synchronisation.last_wait, "the last wait, which does not cover that copy"))
-        headline = f"this {_NAMES[later.accessor.kind]} races with an asynchronous copy that may still be in flight"
-        message = f"{headline}. {story}, and no wait for that copy comes between them."
-        return Sighting(Hazard.COPY_RACE, later.operation, message, tuple(related), (race.conflict,))
+        headline = f"this {_NAMES[later.accessor.kind]} races with an asynchronous {work} that may still be in flight"
+        message = f"{headline}. {story}, and no wait for that {work} comes between them."
+        reads_tile = work == "wgmma" or ("tensor" in earlier.operation.spelling and earlier.accessor.kind == "read")
+        return Sighting(
+            Hazard.TILE_IN_USE if reads_tile else Hazard.COPY_RACE,
+            later.operation,
+            message,
+            tuple(related),
+            (race.conflict,),
+        )
     order = f"{_NAMES[later.accessor.kind]} after {_NAMES[earlier.accessor.kind]}"
     message = f"data race in {race.region.space} memory: {order}. {story}, and nothing orders the two."
     if race.conflict.span is Span.WARP:
@@ -94,12 +107,21 @@ def with_conflict(sighting: Sighting, race: Race) -> Sighting:
 
 def unfenced_copy(race: Race) -> Sighting:
     message = (
-        f"this bulk copy may not see ordinary stores before it. It reads {race.place} through the async proxy; "
-        f"{race.deed(race.earlier)} that at line {race.earlier.operation.line}, and no `fence.proxy.async` for "
-        f"{race.region.space} memory lies between them."
+        f"this {race.later.work} may not see ordinary stores before it. It reads {race.place} through the async "
+        f"proxy; {race.deed(race.earlier)} that at line {race.earlier.operation.line}, and no `fence.proxy.async` "
+        f"for {race.region.space} memory lies between them."
     )
     related = ((race.earlier.operation, "stored here, through the generic proxy"),)
     return Sighting(Hazard.MISSING_PROXY_FENCE, race.later.operation, message, related, (race.conflict,))
+
+
+def stale_read(race: Race) -> Sighting:
+    message = (
+        f"this non-coherent load reads what the kernel itself stores. Here {race.deed(race.later)} {race.place}, which "
+        f"{race.deed(race.earlier)} at line {race.earlier.operation.line}; no barrier refreshes the cache of `.nc`."
+    )
+    related = ((race.earlier.operation, "stored here"),)
+    return Sighting(Hazard.GLOBAL_RACE, race.later.operation, message, related, is_certain=False)
 
 
 def early_use(site: Activation, mbarrier: Mbarrier, lane: int) -> Sighting:

@@ -12,6 +12,7 @@ class Hazard(Enum):
     SHARED_RACE = auto()
     GLOBAL_RACE = auto()
     COPY_RACE = auto()
+    TILE_IN_USE = auto()  # by a `wgmma` or a tensor store
     MISSING_PROXY_FENCE = auto()
     DIVERGENT_BARRIER = auto()
     MEMBER_MASK = auto()

@@ -7,6 +7,8 @@ scopes are not compared, an exit counts as arriving, and `volatile` or a bare `a
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -24,9 +26,10 @@ from ptxrw.isa.steps import (
     MbarrierUpdate,
     Step,
 )
+from ptxrw.machine.code import Code
 from ptxrw.machine.domain import Need, grouped
 from ptxrw.machine.frames import Activation
-from ptxrw.machine.hazards.copies import Copies
+from ptxrw.machine.hazards.copies import Copies, Queue
 from ptxrw.machine.hazards.ordering import PROXY_LAYERS, Knowledge, Ordering
 from ptxrw.machine.mbarriers import Mbarrier
 from ptxrw.machine.observer import Touch
@@ -49,6 +52,7 @@ class Synchronisation:
         self._flags: dict[Region, dict[int, Knowledge]] = {}
         self._phases: dict[Mbarrier, dict[int, Knowledge]] = {}
         self._signals: dict[tuple[Region, int], int] = {}
+        self._is_heeded = cache(_is_heeded)
         self.last_meeting: Operation | None = None
         self.relaxed_arrival: Operation | None = None  # at the cluster barrier, if the last one was so
         self.last_wait: Operation | None = None  # for copies
@@ -64,12 +68,22 @@ class Synchronisation:
             case Fence():
                 self._fence(site.lanes, step)
             case Copy():
-                self.copies.start(site.lanes, step)
-            case CommitCopies(bulk):
-                self.copies.commit(site.lanes, bulk=bulk)
+                self.copies.start(site.lanes, _queue_of(site, step), step)
+            case CommitCopies():
+                self.copies.commit(site.lanes, _queue_of(site, step))
+            case AwaitCopies() if _queue_of(site, step) is Queue.PRODUCTS:
+                self._await_products(site.lanes, step)
             case AwaitCopies():
-                self.copies.wait(site.lanes, step)
+                self.copies.wait(site.lanes, _queue_of(site, step), step)
                 self.last_wait = site.operation
+
+    def _await_products(self, lanes: Indices, step: AwaitCopies) -> None:
+        """One thread's wait speaks for its whole warpgroup. Where the warps have parted, it ends all their work."""
+        threads = self._threads
+        for warpgroup, rows in grouped(threads.warpgroup[lanes]):
+            members = np.flatnonzero(threads.warpgroup == warpgroup)
+            self.copies.wait(members, Queue.PRODUCTS, step if len(rows) == len(members) else replace(step, pending=-1))
+            self.ordering.learn(lanes[rows], self.ordering.released_by(members[::WARP_SIZE]))
 
     def _fence(self, lanes: Indices, step: Fence) -> None:
         if step.proxy is not None:
@@ -149,5 +163,20 @@ class Synchronisation:
 
     def phase_seen(self, site: Activation, mbarrier: Mbarrier, lanes: Indices) -> None:
         step, knowledge = site.current_step, self._phases.get(mbarrier, {}).get(mbarrier.phase - 1)
-        if isinstance(step, MbarrierTest) and knowledge is not None:
+        if (
+            isinstance(step, MbarrierTest)
+            and knowledge is not None
+            and self._is_heeded(site.operation, site.frame.code)
+        ):
             self._acquire(lanes, knowledge, at_once=step.access.order in _ACQUIRING)
+
+
+def _is_heeded(test: Operation, code: Code) -> bool:
+    """A test may fail, so one whose answer nobody reads waits for nothing."""
+    return any(register in test.writes for operation in code.routine.operations for register in operation.reads)
+
+
+def _queue_of(site: Activation, step: Copy | CommitCopies | AwaitCopies) -> Queue:
+    if site.operation.opcode == "wgmma":
+        return Queue.PRODUCTS
+    return Queue.BULK if step.bulk else Queue.PLAIN

@@ -19,7 +19,7 @@ from ptxrw.machine.hazards.overflow import OverflowChecker
 from ptxrw.machine.hazards.races import RaceDetector
 from ptxrw.machine.hazards.sightings import Sighting
 from ptxrw.machine.observer import Observer
-from ptxrw.machine.settings import Settings
+from ptxrw.machine.settings import Settings, StandIn
 from ptxrw.terms.evaluation import Lanes
 
 _SAMPLED_IN_FULL = 8  # blocks
@@ -62,11 +62,11 @@ class Trial:
     launch: Launch
     deadline: Deadline
     step_limit: int
-    passed_over: frozenset[str] = frozenset()  # as in `Settings`
+    stand_in: StandIn | None = None
 
     def watch(self) -> Outcome:
         """Watches a few blocks closely. Then the others run too, if they are not too many, for their faults alone."""
-        sampled = replace(self, launch=_sampled(self.launch))
+        sampled = replace(self, launch=sample_of(self.launch))
         outcome = sampled._watch_closely()
         if outcome.fault or outcome.gaps or sampled.launch is self.launch:
             return outcome
@@ -82,7 +82,7 @@ class Trial:
         return outcome
 
     def _run(self, outcome: Outcome, *observers: Observer, domain: Concrete | None = None) -> Run | None:
-        settings = Settings(self.deadline, step_limit=self.step_limit, passed_over=self.passed_over)
+        settings = Settings(self.deadline, step_limit=self.step_limit, stand_in=self.stand_in)
         try:
             watched = replace(settings, batch_threads=1, observers=observers)
             return run_grid(self.program, self.launch, watched if observers else settings, self.kernel, domain)
@@ -119,7 +119,7 @@ class Trial:
         return any(len(plain.buffers[name].differences(poisoned.buffers[name])) for name in plain.buffers)
 
 
-def _sampled(launch: Launch) -> Launch:
+def sample_of(launch: Launch) -> Launch:
     """The corners of a large grid, its second block and its middle."""
     grid = launch.grid
     if launch.only_blocks is not None or grid.volume <= _SAMPLED_IN_FULL:

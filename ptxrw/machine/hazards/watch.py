@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -60,6 +61,8 @@ class Watch:
         self._threads = threads
         self._visits: dict[tuple[Operation, int], Indices] = {}  # when each lane last used another block's memory
         self._shadows: dict[Region, Shadow] = {}
+        self._last_loads: dict[Operation, tuple[Indices, Indices]] = {}  # from global memory: offsets and records
+        self.storers: dict[Operation, Flags] = defaultdict(lambda: np.zeros(threads.count, np.bool_))
 
     def accesses(self, touch: Touch, kind: str, number: int) -> Accesses:
         region = touch.region
@@ -127,6 +130,20 @@ class Watch:
             is_kept = ~self._is_ordered(displaced, accesses.records[:, LANE])
             table[cells[is_kept], slot + SLOTS // 2] = displaced[is_kept]
             table[cells[order], slot] = accesses.records[order]
+
+    def record_lanes(self, operation: Operation, touch: Touch, accesses: Accesses) -> None:
+        """The shadow keeps only a few of the lanes that access a cell."""
+        if touch.written:
+            self.storers[operation][touch.lanes] = True
+        elif touch.region.space == "global":
+            self._last_loads[operation] = (accesses.shadow.offsets[accesses.cells], accesses.records)
+
+    def unordered_readers(self, load: Operation, offsets: Indices, writers: Indices) -> Indices:
+        """The lanes for which the load last read one of the offsets, unknown to the lane that now writes there."""
+        read, records = self._last_loads[load]
+        order = np.argsort(offsets)
+        rows = order[np.searchsorted(offsets, read, sorter=order).clip(max=len(offsets) - 1)]
+        return np.asarray(records[(offsets[rows] == read) & ~self._is_ordered(records, writers[rows]), LANE])
 
     def record_visits(self, operation: Operation, touch: Touch) -> None:
         if touch.region.space != "shared" or self._threads.block_count == 1 or isinstance(touch.step, Copy):

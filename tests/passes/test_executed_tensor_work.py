@@ -1,0 +1,94 @@
+"""Runs that go on past `wgmma` and tensor copies, and see what those access. `// here` is the line of the finding."""
+
+import pytest
+from support.kernels import line_of
+from support.running import launch_of, threaded
+from support.twins import right_and_wrong
+
+from ptxrw.machine.hazards.tiles import Tile
+from ptxrw.rewrite.inspection import inspect
+from ptxrw.rewrite.options import Options
+from ptxrw.syntax.source import Source
+
+SETUP = """
+.shared .align 1024 .b8 tile[4096]; .shared .u64 full;
+mov.u32 %r10, tile; mad.lo.u32 %r11, %r0, 4, %r10; setp.eq.u32 %p10, %r0, 0;
+bfe.u32 %r12, %r10, 4, 14; or.b32 %r12, %r12, 0x80000; mov.b64 %d10, {%r12, 16};
+mov.f32 %f0, 0.0; mov.f32 %f1, 0.0; mov.f32 %f2, 0.0; mov.f32 %f3, 0.0;
+@%p10 mbarrier.init.shared.b64 [full], 1; bar.sync 0;
+"""
+MULTIPLY = (
+    "wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%f0, %f1, %f2, %f3}, "
+    "%d10, %d10, 1, 1, 1, 0, 0; wgmma.commit_group.sync.aligned;"
+)
+FINISH = "wgmma.wait_group.sync.aligned 0;"
+POLL = "POLL: mbarrier.try_wait.parity.shared.b64 %p0, [full], 0; @!%p0 bra POLL;"
+EXPECT = "@%p10 mbarrier.arrive.expect_tx.shared.b64 _, [full], 2048;"
+TENSOR_LOAD = "@%p10 cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes"
+CASES = {
+    "a copy into an operand": (
+        "async-copy-race",
+        f"cp.async.ca.shared.global [%r11], [%d2], 4; <<cp.async.wait_all;>> bar.sync 0;\n{MULTIPLY} // here\n{FINISH}",
+    ),
+    "no barrier before a product": (
+        "shared-race",
+        f"st.shared.u32 [%r11], %r0; fence.proxy.async; <<bar.sync 0;>>\n{MULTIPLY} // here\n{FINISH}",
+    ),
+    "a store far into a tile": (
+        "missing-async-wait",
+        f"{MULTIPLY} <<{FINISH}>>\nst.shared.u32 [%r11+1536], %r0; // here\n{FINISH}",
+    ),
+    "a store beside a tile": (
+        "missing-async-wait",
+        f"{MULTIPLY} bar.sync 0;\nst.shared.u32 [%r11+<<2048|1536>>], %r0; // here\n{FINISH}",
+    ),
+    "two tensor loads": (
+        "async-copy-race",
+        f"""{EXPECT} {TENSOR_LOAD} [tile], [%d0, {{%r0}}], [full]; {TENSOR_LOAD} [tile+1024], [%d0, {{%r0}}], [full];
+        <<{POLL}|bar.sync 0;>>
+        ld.shared.u32 %r4, [%r11+1024]; // here""",
+    ),
+    "a tensor load that nothing announces": (
+        "mbarrier-count-mismatch",
+        f"""<<{EXPECT}|@%p10 mbarrier.arrive.shared.b64 _, [full];>>
+        {TENSOR_LOAD} [tile], [%d0, {{%r0}}], [full]; // here
+        {POLL}""",
+    ),
+    "a bulk reduction": (
+        "missing-proxy-fence",
+        """st.shared.u32 [%r11], %r0; <<fence.proxy.async;>> bar.sync 0;
+        @%p10 cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [%d1], [tile], 512; // here""",
+    ),
+}
+
+
+def found_in(text):
+    report = inspect(Source("k.ptx", text), Options(select=("hazard",), launch=launch_of(128), deep=True))
+    return [(finding.rule, finding.line) for finding in report.findings]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_fault_is_found_and_its_twin_is_clean(name):
+    rule, body = CASES[name]
+    good, bad = (threaded(SETUP + side, target="sm_90a") for side in right_and_wrong(body))
+    assert found_in(good) == []
+    assert found_in(bad) == [(rule, line_of(bad, "// here"))]
+
+
+@pytest.mark.parametrize(
+    ("is_transposed", "swizzle", "leading", "stride", "steps"),
+    [
+        (False, 0, 128, 256, [0]),
+        (False, 3, 16, 256, [0]),
+        (False, 2, 16, 512, [0, 32]),
+        (False, 1, 16, 1024, [0, 32, 64, 96]),
+        (True, 0, 128, 256, [0]),
+        (True, 2, 1024, 512, [0]),
+        (True, 1, 2048, 1024, [0]),
+    ],
+)
+def test_the_steps_along_a_dense_tile_cover_it_once(is_transposed, swizzle, leading, stride, steps):
+    tile = Tile(descriptor=None, rows=64, is_left=True, is_transposed=is_transposed)
+    descriptors = [swizzle << 62 | stride // 16 << 32 | leading // 16 << 16 | start // 16 for start in steps]
+    covered = [address for descriptor in descriptors for address in tile.units(descriptor)[0].tolist()]
+    assert sorted(covered) == list(range(0, 2048 * len(steps), 16))
