@@ -3,6 +3,7 @@ from collections.abc import Iterator
 
 from ptxrw.analysis.uses import literal_of
 from ptxrw.findings import Category, Severity
+from ptxrw.isa.forms import Effect
 from ptxrw.isa.program import Operation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax.edits import Edit, delete
@@ -10,6 +11,7 @@ from ptxrw.terms.term import FALSE, TRUE
 
 from ._dataflow import normaliser
 
+_MOST_INSTRUCTIONS = 24
 _GUARD = re.compile(r"@[\s!]*[%\w$]+\s*")
 
 
@@ -23,8 +25,8 @@ def constant_guard(subject: Subject) -> Iterator[Diagnosis]:
         @%p1 st.global.u32 [%rd1], %r3;     // never runs
 
     It may be a mask that was built wrongly, or only one that the compiler did not simplify, so it is a note. The
-    kernel's `.maxntid` and `.reqntid` count. A predicate that is simply set to a constant is left alone.
-    `redundant-guard` removes these guards.
+    kernel's `.maxntid` and `.reqntid` count. Guards are looked at when up to 24 instructions compute them, the same on
+    every path; a predicate that is simply set to a constant is left alone. `redundant-guard` removes these guards.
     """
     for operation, holds in subject.shared(_constant_guards):
         if literal_of(subject.definitions, operation, operation.reads[-1]) is None:
@@ -46,9 +48,24 @@ def redundant_guard(subject: Subject) -> Iterator[Diagnosis]:
 
 
 def _constant_guards(subject: Subject) -> list[tuple[Operation, bool]]:
-    guarded = (each for each in subject.flow.operations if each.guard is not None and each.form is not None)
-    guards = ((operation, subject.shared(normaliser)(subject.values.guard(operation))) for operation in guarded)
+    guarded = (
+        each for each in subject.flow.operations if each.guard is not None and each.form is not None and each.reads
+    )
+    simple = (operation for operation in guarded if _has_simple_guard(subject, operation))
+    guards = ((operation, subject.shared(normaliser)(subject.values.guard(operation))) for operation in simple)
     return [(operation, guard is TRUE) for operation, guard in guards if guard is TRUE or guard is FALSE]
+
+
+def _has_simple_guard(subject: Subject, operation: Operation) -> bool:
+    """Whether a few instructions compute it, the same on every path. Others are dear to look at, and seldom constant."""
+    pending, count = [(operation, operation.reads[-1])], 0
+    while pending and count < _MOST_INSTRUCTIONS:
+        if (writer := subject.definitions.sole_writer(*pending.pop())) is None:
+            return False
+        count += 1
+        if Effect.READS_MEMORY not in writer.effects:
+            pending += ((writer, register) for register in writer.reads)
+    return not pending
 
 
 def _message(*, holds: bool) -> str:

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from ptxrw.deadline import Deadline
-from ptxrw.findings import Finding, Fix, Report
+from ptxrw.findings import Category, Finding, Fix, Report
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import Program
 from ptxrw.rewrite.catalogue import selected_rules
 from ptxrw.rewrite.options import Options
-from ptxrw.rewrite.passes import Remedy, node_at
+from ptxrw.rewrite.passes import Remedy, Rule, node_at
 from ptxrw.rewrite.reporting import Reporter, report_of
 from ptxrw.rewrite.survey import Observation, parts_of, survey
-from ptxrw.rewrite.trial import Proposal, Ruling, Trial, fix_of
+from ptxrw.rewrite.trial import Proposal, Ruling, Trial, by_function, fix_of
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
 
 # One edit can make way for the next, and users' rules can undo each other for ever.
 MAX_ROUNDS = 40
+# Singling out an edit takes several proofs of its whole function, and a wrong rule may offer thousands.
+MAX_REFUSED_CLEANUPS = 4
 
 # A remedy as it can be known again after other edits have moved it.
 _Identity: TypeAlias = tuple[str | None, ...]
@@ -119,20 +122,34 @@ def _compatible(proposals: Iterable[Proposal]) -> list[Proposal]:
 
 
 def _sift(trial: Trial, proposals: Sequence[Proposal]) -> dict[Proposal, Ruling]:
-    """One proof for each function if all its proposals hold; else halve until those at fault stand alone."""
-    rulings = {}
-    for function, ruling in trial.judge(proposals).items():
-        own = [proposal for proposal in proposals if proposal.function == function]
-        kept: list[Proposal] = []
-        pending: list[tuple[list[Proposal], Ruling | None]] = [
-            (own, ruling if ruling.accepted or own == proposals else None)
-        ]
-        while pending:
-            group, known = pending.pop()
-            ruling = known or trial.judge(kept + group)[function]
-            if ruling.accepted or len(group) == 1:
-                rulings.update(dict.fromkeys(group, ruling))
-                kept += group if ruling.accepted else []
-            else:
-                pending += [(group[len(group) // 2 :], None), (group[: len(group) // 2], None)]
+    """One proof for each function, if all its proposals hold."""
+    together, rulings = trial.judge(proposals), {}
+    for function, own in by_function(proposals).items():
+        ruling = together[function]
+        # An edit to another function may be why the text does not parse.
+        rulings |= _bisect(trial, own, ruling if ruling.accepted or len(together) == 1 else None)
+    return rulings
+
+
+def _bisect(trial: Trial, proposals: list[Proposal], known: Ruling | None) -> dict[Proposal, Ruling]:
+    """Halves the proposals for one function until those at fault stand alone."""
+    rulings: dict[Proposal, Ruling] = {}
+    refusals: Counter[Rule] = Counter()
+    kept: list[Proposal] = []
+    pending = [proposals]
+    while pending:
+        group = pending.pop()
+        hopeless = [each for each in group if refusals[each.rule] >= MAX_REFUSED_CLEANUPS]
+        rulings |= dict.fromkeys(hopeless, Ruling(False, "not tried: several edits of this rule were refused here"))
+        if not (group := [each for each in group if each not in rulings]):
+            continue
+        ruling, known = known or trial.judge(kept + group)[group[0].function], None
+        if ruling.accepted:
+            rulings |= dict.fromkeys(group, ruling)
+            kept += group
+        elif len(group) == 1:
+            rulings[group[0]] = ruling
+            refusals[group[0].rule] += group[0].rule.category is Category.CLEANUP
+        else:
+            pending += [group[len(group) // 2 :], group[: len(group) // 2]]
     return rulings

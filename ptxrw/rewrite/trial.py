@@ -47,6 +47,13 @@ def edits_of(proposals: Iterable[Proposal]) -> list[Edit]:
     return list(dict.fromkeys(edit for proposal in proposals for edit in proposal.remedy.edits))
 
 
+def by_function(proposals: Iterable[Proposal]) -> dict[str, list[Proposal]]:
+    groups: dict[str, list[Proposal]] = {}
+    for proposal in proposals:
+        groups.setdefault(proposal.function, []).append(proposal)
+    return groups
+
+
 class Trial:
     """Judges proposals against one program."""
 
@@ -66,17 +73,15 @@ class Trial:
 
     def judge(self, proposals: Sequence[Proposal]) -> dict[str, Ruling]:
         """A ruling for each function, on all of its proposals together. They must not overlap."""
-        by_function: dict[str, list[Proposal]] = {}
-        for proposal in proposals:
-            by_function.setdefault(proposal.function, []).append(proposal)
+        groups = by_function(proposals)
         try:
             self._deadline.check()
             after = self.edited(proposals)
         except (InputError, UndecidedError) as error:
-            return dict.fromkeys(by_function, Ruling(False, f"the edit could not be tried: {error}"))
-        if _outside_bodies(after, by_function) != _outside_bodies(self._program, by_function):
-            return dict.fromkeys(by_function, Ruling(False, "the edit reaches outside its function's body"))
-        return {function: self._rule_on(after, function, own) for function, own in by_function.items()}
+            return dict.fromkeys(groups, Ruling(False, f"the edit could not be tried: {error}"))
+        if _outside_bodies(after, groups) != _outside_bodies(self._program, groups):
+            return dict.fromkeys(groups, Ruling(False, "the edit reaches outside its function's body"))
+        return {function: self._rule_on(after, function, own) for function, own in groups.items()}
 
     def _rule_on(self, after: Program, function: str, proposals: Sequence[Proposal]) -> Ruling:
         from ptxrw.proof.refinement import check_refinement  # `lint` never pays for the prover

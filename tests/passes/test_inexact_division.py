@@ -6,7 +6,9 @@ from support.rules import findings
 
 UNSIGNED = "mul.hi.u32 %r2, %r1, {}; shr.u32 %r9, %r2, {};"
 WIDE = "mul.wide.u32 %d2, %r1, {}; shr.u64 %d3, %d2, {}; cvt.u32.u64 %r9, %d3;"
-LONG = "mul.hi.u32 %r2, %r1, {}; sub.s32 %r3, %r1, %r2; shr.u32 %r4, %r3, 1; add.s32 %r5, %r4, %r2; shr.u32 %r9, %r5, {};"
+LONG = (
+    "mul.hi.u32 %r2, %r1, {}; sub.s32 %r3, %r1, %r2; shr.u32 %r4, %r3, 1; add.s32 %r5, %r4, %r2; shr.u32 %r9, %r5, {};"
+)
 SIGNED = "mul.hi.s32 %r2, %r1, {}; shr.u32 %r3, %r2, 31; shr.s32 %r4, %r2, {}; add.s32 %r9, %r4, %r3;"
 SIGNED_LONG = "mad.hi.s32 %r2, %r1, {}, %r1; shr.u32 %r3, %r2, 31; shr.s32 %r4, %r2, {}; add.s32 %r9, %r4, %r3;"
 BY_SEVEN = UNSIGNED.format(0x92492493, 2)

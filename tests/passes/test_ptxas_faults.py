@@ -25,7 +25,11 @@ def found(text, release):
     ("rule", "release", "body"),
     [
         ("lost-negation", "13.0.88", THREE_WAY),
-        ("lost-negation", "12.7", "sub.s32 %r3, 0, %r1; min.s32 %r4, %r2, %r3; mov.b32 %r5, %r4; min.s32 %r9, %r1, %r5;"),
+        (
+            "lost-negation",
+            "12.7",
+            "sub.s32 %r3, 0, %r1; min.s32 %r4, %r2, %r3; mov.b32 %r5, %r4; min.s32 %r9, %r1, %r5;",
+        ),
         ("wide-negation", "13.2.86", WIDENED),
         ("wide-negation", "12.9", "abs.s16 %h1, %h1; setp.lt.s16 %p1, %h1, 0; selp.u32 %r9, 1, 0, %p1;"),
         ("wide-negation", "13.3.73", "abs.s16 %h3, %h1; cvt.u32.u16 %r9, %h3;"),

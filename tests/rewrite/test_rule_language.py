@@ -76,7 +76,9 @@ def test_a_rule_is_held_to_all_constants(rules):
 def test_a_condition_that_nothing_meets_is_refused(rules):
     report = ptxrw.prove(rules(rule("add.s32 %d, %a, $k;", "mov.b32 %d, 0;", "$k == -1")))
     assert [(proof.standing, proof.line) for proof in report.rules] == [("never applies", 5)]
-    assert ptxrw.prove(rules(rule("and.b32 %d, %a, $k;", "mov.b32 %d, %a;", "signed($k) == -1"))).verdict == "equivalent"
+    assert (
+        ptxrw.prove(rules(rule("and.b32 %d, %a, $k;", "mov.b32 %d, %a;", "signed($k) == -1"))).verdict == "equivalent"
+    )
 
 
 def test_approximate_results_prove_and_refute_nothing(rules):
@@ -185,6 +187,15 @@ def test_a_wrong_rule_is_never_applied(rules):
     repair = ptxrw.fix(ptxrw.Source("k.ptx", text), options=options)
     assert repair.source.text == text
     assert [finding.fix.evidence[:7] for finding in repair.remaining.findings] == ["refuted"]
+
+
+def test_a_wrong_rule_is_given_up_and_holds_up_no_other(rules):
+    tripled = "mul.lo.s32 %r3, %r1, 3; st.global.u32 [%d0], %r3;\n" * 12
+    options = ptxrw.Options(rule_files=(rules(TRIPLE.replace("%a, 1", "%a, 2") + SHIFTS),))
+    text = around(f"{tripled}shl.b32 %r2, %r1, 2;\nshl.b32 %r3, %r2, 3;")
+    repair = ptxrw.fix(ptxrw.Source("k.ptx", text), options=options)
+    assert repair.source.text == around(f"{tripled}shl.b32 %r3, %r1, 5;")
+    assert "not tried" in repair.remaining.findings[-1].fix.evidence
 
 
 def test_a_rule_that_undoes_itself_comes_to_an_end(rules):
