@@ -90,6 +90,32 @@ def test_a_table_in_shared_memory_is_the_table_that_it_copies():
     assert isinstance(proved(direct, cached, open_launch(32)), Equivalent)
 
 
+def test_a_shuffle_whose_lane_comes_from_the_data_is_a_lookup():
+    direct = LOAD + "and.b32 %r5, %r4, 31; mad.wide.u32 %d4, %r5, 4, %d0; ld.global.u32 %r4, [%d4];" + STORE
+    shuffled = LOAD + "shfl.sync.idx.b32 %r4, %r4, %r4, 31, -1;" + STORE
+    assert isinstance(proved(direct, shuffled, open_launch(32)), Equivalent)
+    assert isinstance(proved(direct, shuffled, open_launch(64)), Counterexample)
+
+
+def test_the_ones_of_a_ballot_count_its_votes():
+    test = LOAD + "setp.gt.u32 %p1, %r4, 100;"
+    balloted = (
+        test
+        + """vote.sync.ballot.b32 %r5, %p1, -1; and.b32 %r5, %r5, {}; popc.b32 %r5, %r5;
+        setp.eq.u32 %p2, %r0, 0; @%p2 red.global.add.u32 [%d1], %r5;"""
+    )
+    singly = test + "@%p1 red.global.add.u32 [%d1], 1;"
+    assert isinstance(proved(singly, balloted.format(-1), open_launch(32)), Equivalent)
+    assert isinstance(proved(singly, balloted.format(-2), open_launch(32)), Counterexample)
+
+
+def test_a_remainder_by_multiplication_is_seen_to_stay_within_its_variable():
+    lookup = f"""{TILE} .shared .u32 other[4]; st.shared.u32 [other], 1; {LOAD}
+        mul.hi.u32 %r6, %r4, 0xAAAAAAAB; shr.u32 %r6, %r6, 1; mad.lo.u32 %r5, %r6, -3, %r4;
+        mad.lo.u32 %r12, %r5, 4, %r10; ld.shared.u32 %r9, [%r12]; {STORE}"""
+    assert isinstance(proved(COPY, lookup, open_launch(1)), Equivalent)
+
+
 def test_a_null_size_is_covered_with_the_barrier_behind_it():
     leave = "setp.eq.u32 %p1, %r2, 0; @%p1 ret;"
     assert isinstance(proved(leave + NEIGHBOUR, leave + through_shared("bar.sync 0;"), open_launch(n=None)), Equivalent)

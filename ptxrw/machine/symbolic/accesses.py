@@ -15,11 +15,11 @@ from ptxrw.launch.contents import Contents
 from ptxrw.machine.domain import spread
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.symbolic.history import READ, Kind, Record, Stored
-from ptxrw.machine.symbolic.inputs import element_at
+from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, element_at
 from ptxrw.machine.symbolic.places import Locator, Place
 from ptxrw.machine.symbolic.values import Value, as_term, as_value, choose, lanes_from
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import FALSE, TRUE, Term, concat, select
+from ptxrw.terms.term import TRUE, Term, concat, select
 from ptxrw.terms.walk import Substitution
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 _MOST_PLACES = 1 << 12  # that one access may go to
 _TERMS_PER_PLACE = 8
-_LONGEST_CHAIN = 16  # of choices that spell out a load from a table
 _COMMUTING = frozenset({"add", "and", "or", "xor", "min", "max"})
 
 
@@ -41,7 +40,7 @@ class Transfer:
         self._lanes: list[int] = site.lanes.tolist()
         literals = batch.conditions(site, access.when)
         self._conditions = [batch.paths.of(lane) & literal for lane, literal in zip(self._lanes, literals, strict=True)]
-        locator = Locator(site, access, writes, self._conditions, batch.terms, batch.ledger)
+        locator = Locator(site, access, writes, self._conditions, batch.terms, batch.ledger, batch.questions)
         self._places = locator.places(self._values(access.address))
         self._is_partial = any(literal is not TRUE for literal in literals)
         self._literals = literals
@@ -112,7 +111,7 @@ class Transfer:
         if not isinstance(place.offset, Term):
             self._note(place, READ, condition, place.offset, whole)
             return [place.storage.get(place.offset + part, size) for part in parts]
-        span = self._span(place)
+        span = place.span
         if not span:
             return list(self._batch.terms.undefined(8 * size, len(parts)))
         self._note(place, READ, condition, place.origin + span[0], span[-1] + whole - span[0])
@@ -125,40 +124,30 @@ class Transfer:
             first = (offset + part) >> element.size.bit_length() - 1
             indices = (normaliser(first + step) for step in range(size // element.size))
             return concat(element_at(contents.name, index, element.width) for index in indices)
-        span = self._bounded(self._span(place))
-        table = tuple(place.storage.get(place.origin + start + part, size) for start in span)
-        index = normaliser((offset - span.start) >> span.step.bit_length() - 1)
-        if len(table) > _LONGEST_CHAIN:
-            return self._batch.terms.inputs.lookup(table, index, 8 * size)
-        value = table[0]
-        for number, entry in enumerate(table[1:], 1):
-            value = choose(index.equals(number), entry, value, 8 * size)
-        return value
+        index = self._index_in_span(place)
+        table = tuple(place.storage.get(place.origin + start + part, size) for start in place.span)
+        return self._batch.terms.entry(table, index, 8 * size)
 
-    def _span(self, place: Place) -> range:
-        """The offsets that an access may have without a fault."""
-        assert isinstance(place.offset, Term)
-        low, high = self._batch.terms.normaliser.bounds(place.offset).unsigned
-        step = self._access.alignment
-        return range(low + -low % step, min(high, place.region.size - self._access.size) + 1, step)
-
-    def _bounded(self, span: range) -> range:
+    def _index_in_span(self, place: Place) -> Term:
+        """No wider than the span needs, so that it is the same term however the address was formed."""
+        span = place.span
         if len(span) > _MOST_PLACES:
-            raise UndecidedError(
-                f"this address depends on the data, and has more than {_MOST_PLACES:,} possible values"
-            )
+            raise UndecidedError(f"this address depends on the data, and has over {_MOST_PLACES:,} possible values")
         self._batch.grid.settings.deadline.check()
-        return span
+        distance = as_term(place.offset, ADDRESS_WIDTH) - span.start
+        return self._batch.terms.normaliser(
+            distance.bits(span.step.bit_length() - 1, max(len(span) - 1, 1).bit_length())
+        )
 
     def _targets(self, place: Place) -> Iterator[tuple[Term, int]]:
         condition, terms = self._conditions[place.row] & place.choice, self._batch.terms
         if not isinstance(place.offset, Term):
             yield condition, place.offset
             return
-        for offset in self._bounded(self._span(place)):
-            terms.spend(_TERMS_PER_PLACE)
-            if (is_there := terms.normaliser(place.offset.equals(offset))) is not FALSE:
-                yield condition & is_there, place.origin + offset
+        index = self._index_in_span(place)
+        terms.spend(_TERMS_PER_PLACE * len(place.span))
+        for number, offset in enumerate(place.span):
+            yield condition & index.equals(number), place.origin + offset
 
     def _note(self, place: Place, kind: Kind, condition: Term, offset: int, size: int) -> None:
         if (history := self._batch.history_of(place.region)) is not None:

@@ -7,7 +7,7 @@ registers are merged. Whatever would make the result depend on the schedule is r
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -30,7 +30,7 @@ from ptxrw.machine.symbolic.refusals import check_step
 from ptxrw.machine.symbolic.values import Value, as_term, choose, lanes_from
 from ptxrw.machine.threads import Threads
 from ptxrw.terms.evaluation import Lanes
-from ptxrw.terms.term import FALSE, TRUE, Term
+from ptxrw.terms.term import FALSE, TRUE, Term, constant, symbol
 
 if TYPE_CHECKING:
     from ptxrw.machine.symbolic.grid import SymbolicGrid
@@ -54,7 +54,7 @@ class ForkingBatch(Batch):
     def __init__(self, grid: SymbolicGrid, threads: Threads) -> None:
         super().__init__(grid, threads)
         self._grid = grid
-        self.terms, self.ledger = grid.terms, grid.ledger
+        self.terms, self.ledger, self.questions = grid.terms, grid.ledger, grid.questions
         self.paths = self.terms.paths = Paths()
         self.clock = Clock(threads, Synchronisation(threads))
         self._joins: list[_Join] = []
@@ -84,7 +84,7 @@ class ForkingBatch(Batch):
         if not isinstance(value, Term):
             return TRUE if value else FALSE
         truth = self.paths.truth(lane, value)
-        return self._grid.decided(value) if truth is None else TRUE if truth else FALSE
+        return self.questions.decided(value) if truth is None else TRUE if truth else FALSE
 
     def issue(self, site: Activation) -> None:
         action, following = site.action, site.operation.position + 1
@@ -142,7 +142,7 @@ class ForkingBatch(Batch):
         """Asked only now and then, to find the end of a loop."""
         if (len(self.paths.arms) + 1) % _DEPTHS_BETWEEN_QUESTIONS:
             return True
-        return any(self._grid.is_possible(self.paths.of(lane) & literal) for lane, literal in literals.items())
+        return any(self.questions.is_possible(self.paths.of(lane) & literal) for lane, literal in literals.items())
 
     def _run_to(self, join: _Join, part: Activation, way: _Way) -> None:
         outer, inner = self.scheduler, Scheduler(self.threads, self.grid.settings.order)
@@ -216,6 +216,8 @@ class ForkingBatch(Batch):
             case steps.Jump(positions, index) if len(positions) > 1 and self._is_unknown(site, index):
                 self._switch(site, step)
                 return False
+            case steps.Exchange(reads=(read,)) if self._is_unknown(site, read.lane):
+                self._shuffle_by_data(site, step, read)
             case _:
                 return self._plain[type(step)](site, step)
         return True
@@ -223,13 +225,26 @@ class ForkingBatch(Batch):
     def _is_unknown(self, site: Activation, term: Term) -> bool:
         return any(isinstance(self.terms.number_of(value, Need.TARGET, site), Term) for value in site.value(term))
 
+    def _shuffle_by_data(self, site: Activation, step: steps.Exchange, read: steps.LaneRead) -> None:
+        """Reads every lane, and looks the wanted one up."""
+        width, lanes = read.result.width, range(steps.WARP_SIZE)
+        every = [
+            replace(read, result=symbol(("lane", lane), width), lane=constant(lane, read.lane.width)) for lane in lanes
+        ]
+        if not self.exchanges.arrive(site, replace(step, reads=tuple(every))):
+            raise UndecidedError("the data chooses the lane that is read, and the warp has not come here together")
+        tables = zip(*(site.results[each.result] for each in every), strict=True)
+        indices = (as_term(index, read.lane.width) for index in spread(site.value(read.lane), len(site.lanes)))
+        site.results[read.result] = lanes_from(map(partial(self.terms.entry, width=width), tables, indices))
+
     def _switch(self, site: Activation, step: steps.Jump) -> None:
         indices = [as_term(value, step.index.width) for value in spread(site.value(step.index), len(site.lanes))]
         for lane, index in zip(site.lanes.tolist(), indices, strict=True):
             self.ledger.fault(self.paths.of(lane) & ~index.less(len(step.positions)), site.operation)
         ways = [
             _Way(
-                [self._grid.decided(index.equals(number)) for index in indices], partial(self.go_to, position=position)
+                [self.questions.decided(index.equals(number)) for index in indices],
+                partial(self.go_to, position=position),
             )
             for number, position in enumerate(step.positions)
         ]

@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ptxrw.errors import UndecidedError
+from ptxrw.isa.arithmetic import ones_in
 from ptxrw.launch.contents import Contents
 from ptxrw.machine.domain import Domain, Need, spread
 from ptxrw.machine.regions import Given, Region
-from ptxrw.machine.symbolic.inputs import Inputs, element_at, elements_of, pieces_of
+from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, Inputs, element_at, elements_of, pieces_of
 from ptxrw.machine.symbolic.paths import Paths
 from ptxrw.machine.symbolic.storage import PrivateBytes, TermBytes
-from ptxrw.machine.symbolic.values import Value, as_numbers, as_term, as_value, lanes_from, split_constant
+from ptxrw.machine.symbolic.values import Value, as_numbers, as_term, as_value, choose, lanes_from, split_constant
 from ptxrw.terms.evaluation import WORD, Evaluation, Formula, Lanes
 from ptxrw.terms.normal import Normaliser
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import Term, undefined
+from ptxrw.terms.term import Term, constant, undefined
 from ptxrw.terms.walk import is_input, rebuilt, subterms
 
 if TYPE_CHECKING:
     from ptxrw.machine.frames import Activation
 
 MOST_TERMS = 1_000_000  # that one run may build, which keeps a proof of two within 2 GB
+_LONGEST_CHAIN = 16  # of choices that spell out a table
 _UNIT = 4  # bytes, in which memory of no known type is taken to be unknown
 
 
@@ -36,6 +39,7 @@ class _Recipe:
     def __init__(self, roots: tuple[Term, ...]) -> None:
         self.formula = Formula(roots)
         self.terms = subterms(roots)
+        self.counts = {ones_in(term): term for term in self.formula.inputs if term.width in (32, 64)}
         self.inexact = {term for term in self.terms if term.operator is Operator.APPLY and not term.attribute.exact}
 
 
@@ -77,6 +81,8 @@ class Terms(Domain):
         for term in recipe.terms:
             if not is_input(term) and (term in inexact or not unknown.keys().isdisjoint(term.operands)):
                 unknown[term] = self._built(term, list(map(lanes_of, term.operands)))
+        for count in recipe.counts.keys() & unknown.keys():
+            unknown[count] = lanes_from(map(_as_sum_of_votes, lanes_of(recipe.counts[count]), unknown[count]))
         return list(map(lanes_of, terms))
 
     def _built(self, term: Term, operands: list[Lanes]) -> Lanes:
@@ -86,6 +92,17 @@ class Terms(Domain):
         built = {row: as_value(build(term, list(map(as_term, row, widths)))) for row in dict.fromkeys(rows)}
         self.spend(len(built))
         return lanes_from(map(built.__getitem__, rows))
+
+    def entry(self, table: tuple[Value, ...], index: Term, width: int) -> Value:
+        """The index must lie within the table."""
+        if index.value is not None:
+            return table[min(index.value, len(table) - 1)]
+        if len(table) > _LONGEST_CHAIN or self.inputs.is_copy(table):
+            return self.inputs.lookup(table, index.resized(ADDRESS_WIDTH), width)
+        value = table[0]
+        for number, other in enumerate(table[1:], 1):
+            value = choose(index.equals(number), other, value, width)
+        return value
 
     def of_numbers(self, numbers: Lanes, width: int) -> Lanes:
         return numbers.astype(object)
@@ -141,6 +158,21 @@ def _known(values: Lanes, width: int) -> Lanes | None:
     if width <= WORD:
         return as_numbers(values)
     return None if any(isinstance(value, Term) for value in values) else np.asarray(values)
+
+
+def _as_sum_of_votes(bits: Value, count: Value) -> Value:
+    """The ones in a ballot are a sum of its votes, which has the normal form of any other way to add them up."""
+    if not isinstance(bits, Term) or not isinstance(count, Term):
+        return count
+    ballot, chosen = bits.operands if bits.operator is Operator.AND else (bits, constant(-1, bits.width))
+    if (
+        chosen.value is None
+        or ballot.operator is not Operator.CONCAT
+        or min(part.width for part in ballot.operands) > 1
+    ):
+        return count
+    votes = (ballot.bit(lane).resized(count.width) for lane in range(bits.width) if chosen.value >> lane & 1)
+    return as_value(reduce(operator.add, votes, constant(0, count.width)))
 
 
 def _sum(_: Term, operands: Sequence[Term]) -> Term:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Protocol
 
 import networkx as nx
 
@@ -27,30 +26,12 @@ from ptxrw.machine.settings import Settings
 from ptxrw.machine.symbolic.batch import ForkingBatch
 from ptxrw.machine.symbolic.domain import Terms
 from ptxrw.machine.symbolic.history import READ, History, Record, Stored
-from ptxrw.machine.symbolic.inputs import Inputs
 from ptxrw.machine.symbolic.ledger import Ledger
-from ptxrw.machine.symbolic.symmetry import shape_of
+from ptxrw.machine.symbolic.questions import Oracle, Questions
 from ptxrw.machine.threads import Threads
-from ptxrw.terms.free import is_unknown
-from ptxrw.terms.normal import Normaliser
-from ptxrw.terms.term import FALSE, TRUE, Term
-from ptxrw.terms.walk import subterms
+from ptxrw.terms.term import TRUE
 
 _STEP_LIMIT = 200_000
-_LARGEST_SHAPE = 400
-
-
-class Oracle(Protocol):
-    """What the machine asks of a prover, under the facts that hold for the inputs."""
-
-    @property
-    def inputs(self) -> Inputs: ...
-
-    @property
-    def normaliser(self) -> Normaliser: ...
-
-    def is_possible(self, condition: Term) -> bool:
-        """False only if that is proved."""
 
 
 class SymbolicGrid(Grid):
@@ -61,8 +42,7 @@ class SymbolicGrid(Grid):
         self.terms = Terms(oracle.inputs, oracle.normaliser, owners)
         self.ledger = Ledger()
         self.histories: dict[Region, History] = {}
-        self.is_possible = oracle.is_possible
-        self._truths: dict[Hashable, Term | None] = {}
+        self.questions = Questions(oracle)
         self._joins_of, self._liveness_of = cache(_joins_of), cache(Liveness)
         settings = Settings(deadline, batch_threads=1, step_limit=_STEP_LIMIT, observers=(_Timekeeper(),))
         super().__init__(program, kernel, launch, settings, self.terms)
@@ -75,22 +55,6 @@ class SymbolicGrid(Grid):
         caveats = caveats_of(action for code in self.codes.values() for action in code.actions.values())
         if operation := caveats.get(Caveat.PLACEMENT):
             raise UndecidedError("where a thread runs is not fixed by the launch", operation.line)
-
-    def decided(self, condition: Term) -> Term:
-        """TRUE or FALSE if that is plain, or if only the addresses of buffers stand in the way."""
-        shape = shape_of(condition, _LARGEST_SHAPE)
-        if shape not in self._truths:
-            self._truths[shape] = self._truth_of(condition)
-        truth = self._truths[shape]
-        return condition if truth is None else truth
-
-    def _truth_of(self, condition: Term) -> Term | None:
-        normal, inputs = self.terms.normaliser(condition), self.terms.inputs
-        if normal.value is not None:
-            return normal
-        if not inputs.starts_in(normal) or set(filter(is_unknown, subterms([normal]))).difference(inputs.starts):
-            return None
-        return FALSE if not self.is_possible(normal) else None if self.is_possible(~normal) else TRUE
 
     def join_of(self, site: Activation) -> int:
         """The position at which all ways from this branch meet."""

@@ -10,7 +10,7 @@ from ptxrw.launch.contents import Contents
 from ptxrw.launch.parameters import Filled, Free, Known
 from ptxrw.machine.regions import AREAS
 from ptxrw.machine.symbolic.values import Value, as_term
-from ptxrw.terms.free import FreeFunction, memory_read
+from ptxrw.terms.free import is_free_application, memory_read
 from ptxrw.terms.term import Term, concat, constant, symbol
 from ptxrw.terms.walk import subterms
 
@@ -60,17 +60,19 @@ class Inputs:
             known[term] = own.union(*(known[operand] for operand in term.operands))
         return known[root]
 
-    def lookup(self, table: tuple[Value, ...], index: Term, width: int) -> Term:
-        """The entry of a long table. Unless it is a copy of an input, all that is known is that it is that table's."""
+    def is_copy(self, table: tuple[Value, ...]) -> bool:
+        """Whether it holds consecutive elements of one input."""
         first = table[0]
-        if (
-            isinstance(first, Term)
-            and isinstance(first.attribute, FreeFunction)
-            and first.operands[0].value is not None
-        ):
-            key, start = first.attribute.key, first.operands[0]
-            if all(entry is memory_read(key, start + step, width) for step, entry in enumerate(table)):
-                return memory_read(key, index + start, width)
+        if not isinstance(first, Term) or not is_free_application(first) or first.operands[0].value is None:
+            return False
+        key, start = first.attribute.key, first.operands[0]
+        return all(entry is memory_read(key, start + step, first.width) for step, entry in enumerate(table))
+
+    def lookup(self, table: tuple[Value, ...], index: Term, width: int) -> Term:
+        """Unless the table is a copy, all that is known of its entry is that equal tables have equal ones."""
+        first = table[0]
+        if isinstance(first, Term) and self.is_copy(table):
+            return memory_read(first.attribute.key, index + first.operands[0], width)
         return memory_read(("table", self._tables.setdefault(table, len(self._tables))), index, width)
 
 

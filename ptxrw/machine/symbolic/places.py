@@ -17,6 +17,7 @@ from ptxrw.machine.memory import Reach, Request
 from ptxrw.machine.regions import AREAS, Region
 from ptxrw.machine.symbolic.domain import Terms
 from ptxrw.machine.symbolic.ledger import Ledger
+from ptxrw.machine.symbolic.questions import Questions
 from ptxrw.machine.symbolic.storage import TermBytes
 from ptxrw.machine.symbolic.values import Value, as_value
 from ptxrw.terms.evaluation import Evaluation, lanes_of
@@ -36,6 +37,7 @@ class Place(NamedTuple):
     storage: TermBytes
     origin: int
     offset: Value
+    span: range = range(0)  # of an offset that is not known: its values, where it does not fault
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Locator:
     conditions: list[Term]  # under which each lane takes part
     domain: Terms
     ledger: Ledger
+    questions: Questions
 
     def places(self, addresses: list[Value]) -> list[Place]:
         known: list[tuple[int, Term, int]] = []
@@ -118,16 +121,23 @@ class Locator:
             storage = self.site.batch.memory.storage(region)
             assert isinstance(storage, TermBytes)
             place = Place(row, choice, region, storage, 0, offsets[own[0]])
-        offset, last = place.offset, place.region.size - self.access.size
+        return self._checked(place, is_in_a_buffer=bool(starts))
+
+    def _checked(self, place: Place, *, is_in_a_buffer: bool) -> Place:
+        """Notes when the access faults, and gives the place its span."""
+        offset, last, step = place.offset, place.region.size - self.access.size, self.access.alignment
         assert isinstance(offset, Term)
-        is_outside = offset.greater(last) if last >= 0 else TRUE
-        is_bad = normaliser(is_outside | ~(offset & self.access.alignment - 1).equals(0))
-        happens = self.conditions[row] & choice & is_bad
-        if starts or self._is_isolated(place.region, offset):
+        values = self.questions.range_of(offset, last)
+        is_outside = FALSE if values is not None else offset.greater(last) if last >= 0 else TRUE
+        is_bad = self.domain.normaliser(is_outside | ~(offset & step - 1).equals(0))
+        happens = self.conditions[place.row] & place.choice & is_bad
+        if is_in_a_buffer or values is not None or self._is_isolated(place.region, offset):
             self.ledger.fault(happens, self.site.operation)
         elif happens is not FALSE:
             self.ledger.strays.setdefault(happens, self.site.operation)
-        return place
+        if values is None:
+            values = range(self.domain.normaliser.bounds(offset).unsigned.low, last + 1)
+        return place._replace(span=range(values.start + -values.start % step, values.stop, step))
 
     def _in_a_variable(self, row: int, choice: Term, address: Term) -> Place:
         """The variable is the one that the address points into when the data is all zero, or at its extremes."""

@@ -16,12 +16,17 @@ from ptxrw.machine.settings import Order
 from ptxrw.machine.skewed import Skew
 from ptxrw.proof.equivalence.differences.endings import Runner, mismatches, outputs_of
 from ptxrw.proof.equivalence.differences.evidence import Evidence
-from ptxrw.proof.equivalence.differences.search import search_by_running
+from ptxrw.proof.equivalence.launched.proof import prove_launched
+from ptxrw.proof.equivalence.likeness import prove_edit, prove_same
 from ptxrw.proof.equivalence.problem import Candidate, Equivalent, Problem, Side
-from ptxrw.proof.equivalence.strategies import _plan as plan
+from ptxrw.proof.equivalence.threads.proof import prove_per_thread
 from ptxrw.syntax.parser import parse_text
 
-MODES = ("with a launch", "with no launch")
+PROVERS = {
+    "with a launch": (prove_launched, prove_per_thread),
+    "with no launch": (prove_same, prove_edit, prove_per_thread),
+}
+MODES = tuple(PROVERS)
 _MOST_BLOCKS = 2
 _STEP_LIMIT = 5000
 # The kind of contents, what undefined bits hold in the mutant, and the order of its threads.
@@ -100,7 +105,10 @@ class Subject:
     def judged(self, mutant, seconds):
         launched = Problem(self._side, self._side_of("B", mutant.text))
         free = Problem(*(replace(side, launch=None) for side in launched.sides))
-        answers = {mode: _answers(problem, seconds) for mode, problem in zip(MODES, (launched, free), strict=True)}
+        answers = {
+            mode: {prover.__name__: _answer(prover, problem, seconds) for prover in PROVERS[mode]}
+            for mode, problem in zip(MODES, (launched, free), strict=True)
+        }
         return Judgement(self.name, mutant, self._differs(launched), answers)
 
     def _differs(self, problem):
@@ -120,11 +128,6 @@ def subjects(pattern="*/*.ptx"):
     """All but those whose arguments overlap, which no proof without a launch covers."""
     every = map(Subject, sorted(CORPUS.glob(pattern)))
     return [each for each in every if not any(isinstance(argument, Pointer) for argument in each.launch.args)]
-
-
-def _answers(problem, seconds):
-    provers = {stage: strategy for stage, strategy, *_ in plan(problem) if strategy is not search_by_running}
-    return {stage: _answer(strategy, problem, seconds) for stage, strategy in provers.items()}
 
 
 def _answer(strategy, problem, seconds):
