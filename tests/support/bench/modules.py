@@ -8,6 +8,7 @@ from ptxrw.syntax.parser import parse_text
 from ptxrw.syntax.tree import Function
 
 HEADER = ".version 9.0\n.target sm_90\n.address_size 64\n"
+LARGE_LINES = 88_000
 
 _DEBUG_LINE = re.compile(r"^[ \t]*\.loc\b.*\n", re.MULTILINE)
 _DYNAMIC_SHARED = re.compile(r"^\.extern \.shared .*\n", re.MULTILINE)
@@ -23,11 +24,15 @@ def corpus_module(lines):
     return multiplied(module, -(-lines // module.count("\n")))
 
 
+def large_module(given, times=1):
+    return multiplied(given.read_text() if given else corpus_module(LARGE_LINES), times)
+
+
 def multiplied(text, times):
     """The module with each kernel so many times."""
     kernels = _kernels_of(text)
     copies = (
-        re.sub(rf"(?<![\w$.%]){re.escape(name)}(?=_param_|\s*\()", f"{name}_{times}x{number}", body)
+        re.sub(rf"(?<![\w$.%]){re.escape(name)}(?=_param_|\s*\()", f"{name}_{len(text):x}_{number}", body)
         for number in range(1, times)
         for name, body in kernels.items()
     )

@@ -7,7 +7,9 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,7 +20,6 @@ from ptxrw.toolchain import require_ptxas
 
 PROGRAMS = Path(sys.executable).parent
 PARTS = ("lint", "start", "wrapper", "growth")
-LARGE_LINES = 88_000
 SHORT_FUNCTION = 10_000
 GROWTH = 10
 MOST_GROWTH = 1.5  # of the cost of a line; quadratic work would show as 10
@@ -57,7 +58,7 @@ class Bench:
         ptxrw("verify", options.small)  # compiles the bytecode
 
     def lint(self):
-        large = self._saved("large", self._large_text())
+        large = self._saved(modules.large_module, self._options.large)
         assemble = self._assembling(self._ptxas.path, large)
         title = f"lint of {lines_in(large):,} lines, to ptxas -O3"
         self._ratio(title, 0.5, lambda: self._time(ptxrw("lint", large)), lambda: self._time(cost_of(assemble)))
@@ -87,17 +88,16 @@ class Bench:
             )
 
     def growth(self):
-        idle = ptxrw("lint", self._saved("idle", modules.straight_function(10)), "-j1")
-        large = self._large_text()
-        self._growth("many kernels", idle, large, modules.multiplied(large, GROWTH))
-        for title, build in (("straight", modules.straight_function), ("branching", modules.branching_function)):
-            self._growth(f"one {title} function", idle, build(SHORT_FUNCTION), build(GROWTH * SHORT_FUNCTION))
+        idle = ptxrw("lint", self._saved(modules.straight_function, 10), "-j1")
+        self._growth("many kernels", idle, partial(modules.large_module, self._options.large), 1)
+        self._growth("one straight function", idle, modules.straight_function, SHORT_FUNCTION)
+        self._growth("one branching function", idle, modules.branching_function, SHORT_FUNCTION)
 
-    def _growth(self, title, idle, *texts):
+    def _growth(self, title, idle, build, size):
         """In one process, so that its peak is all the memory there is, and less the cost of starting."""
         rates = []
-        for text in texts:
-            path = self._saved("growing", text)
+        for factor in (1, GROWTH):
+            path = self._saved(build, factor * size)
             cost, lines = ptxrw("lint", path, "-j1"), lines_in(path)
             microseconds = (self._time(cost) - self._time(idle)) / lines * 1e6
             rates.append((microseconds, (cost.peak_kb - idle.peak_kb) / lines))
@@ -119,21 +119,25 @@ class Bench:
     def _time(self, cost):
         return getattr(cost, self._options.clock)
 
-    def _large_text(self):
-        return self._options.large.read_text() if self._options.large else modules.corpus_module(LARGE_LINES)
-
     def _assembling(self, program, path):
-        target = re.search(r"^\s*\.target\s+(\w+)", path.read_text(), re.MULTILINE)[1]
+        with path.open() as lines:
+            target = next(found[1] for line in lines if (found := re.match(r"\s*\.target\s+(\w+)", line)))
         return [program, f"-arch={target}", "-O3", path, "-o", self._folder / "out.cubin"]
 
-    def _saved(self, name, text):
-        path = self._folder / f"{name}.ptx"
-        path.write_text(text)
-        return path
+    def _saved(self, build, argument):
+        """Built in another process, since the peak memory of this one is the least that a child reports."""
+        with ProcessPoolExecutor(1) as pool:
+            return pool.submit(save, self._folder / "input.ptx", build, argument).result()
+
+
+def save(path, build, argument):
+    path.write_text(build(argument))
+    return path
 
 
 def lines_in(path):
-    return path.read_bytes().count(b"\n")
+    with path.open("rb") as lines:
+        return sum(1 for _ in lines)
 
 
 def main():
