@@ -31,7 +31,7 @@ from enum import Enum, Flag, auto
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from ptxrw.isa.types import TYPES, Type
+from ptxrw.isa.types import TYPES, Kind, Type
 
 if TYPE_CHECKING:
     from ptxrw.isa.program import Operation
@@ -82,6 +82,15 @@ class Spelling:
     @property
     def type(self) -> Type:
         return self.types[0]
+
+    @property
+    def is_float(self) -> bool:
+        return any(each.kind is Kind.FLOAT for each in self.types)
+
+    @property
+    def is_fusible(self) -> bool:
+        """Whether ptxas may make it part of an `fma`."""
+        return self.opcode in ("mul", "add", "sub") and self.is_float and not self.choice("rn|rz|rm|rp")
 
     @property
     def vector_length(self) -> int:

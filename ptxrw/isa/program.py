@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
@@ -72,7 +73,8 @@ class Routine:
         return self.function.kind == "entry"
 
     def directive(self, name: str) -> tree.Directive | None:
-        return next((directive for directive in self.function.directives if directive.name == name), None)
+        """Of several with one name, ptxas heeds the last."""
+        return next((directive for directive in reversed(self.function.directives) if directive.name == name), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +90,13 @@ class Program:
     @property
     def source(self) -> Source:
         return self.module.source
+
+    @property
+    def has_legacy_floats(self) -> bool:
+        """Whether it computes with floats for an `sm_1x` target, where ptxas flushes subnormals unasked."""
+        if not re.fullmatch(r"(sm|compute)_1\d", self.target):
+            return False
+        return any(each.spelling.is_float for routine in self.routines.values() for each in routine.operations)
 
     @property
     def kernels(self) -> list[Routine]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import struct
+import sys
+from array import array
 from collections.abc import Sequence
 
 from ptxrw.isa.operands import (
@@ -49,14 +51,14 @@ def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
             return content(operand).resized(wanted.width)
         case Integer(value) if wanted.kind is not Kind.FLOAT:
             return constant(value != 0 if wanted.kind is Kind.PREDICATE else value, wanted.width)
-        case Float():
-            return _float_literal(operand, wanted)
+        case Float(_, width) if width == wanted.width or wanted.name in ("f32", "f64"):
+            return constant(float_bits(operand, as_single=wanted.name == "f32"), wanted.width)
         case Variable() | Callee():
             return symbol(operand, ADDRESS_WIDTH).resized(wanted.width)
         case Displaced(base, offset):
             return value_of(base, wanted) + offset
-        case Indexed(array, Integer(index)):
-            return value_of(array, wanted) + index * array.type.size  # ptxas counts scalars, even in vectors
+        case Indexed(table, Integer(index)):
+            return value_of(table, wanted) + index * table.type.size  # ptxas counts scalars, even in vectors
         case Negated(inner, "!") if wanted.kind is Kind.PREDICATE:
             return ~value_of(inner, wanted)
         case Vector((only,)):
@@ -64,13 +66,12 @@ def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
     raise NoMeaningError
 
 
-def _float_literal(literal: Float, wanted: Type) -> Term:
-    if literal.width == wanted.width:
-        return constant(literal.bits, literal.width)
-    if wanted.name != "f32":
-        raise NoMeaningError
+def float_bits(literal: Float, *, as_single: bool) -> int:
+    """ptxas rounds a double for an `f32`. It widens nothing: for an `f64`, a `0f` literal is just 32 low bits."""
+    if literal.width == 32 or not as_single:
+        return literal.bits
     (value,) = struct.unpack("d", literal.bits.to_bytes(8, "little"))
-    return constant(int.from_bytes(struct.pack("f", value), "little"), 32)
+    return int.from_bytes(array("f", [value]).tobytes(), sys.byteorder)
 
 
 class State:
@@ -105,6 +106,12 @@ class State:
             self.do(Sample(element, sampled))
             return sampled.resized(self.type_of(index).width)
         return value_of(element, self.type_of(index), relaxed=self.roles[index].relaxed)
+
+    def constant(self, index: int) -> int:
+        operand = self.operands[index]
+        if not isinstance(operand, Integer):
+            raise NoMeaningError
+        return operand.value
 
     def sources(self) -> list[Term]:
         return [self.read(index) for index, role in enumerate(self.roles) if not role.written]

@@ -195,6 +195,27 @@ class MbarrierTest:
 
 
 @dataclass(frozen=True, slots=True)
+class Allocate:
+    """Gives the local address of new memory, which lasts until the function returns or the stack is restored."""
+
+    size: Term
+    alignment: int
+    address: Term
+
+
+@dataclass(frozen=True, slots=True)
+class SaveStack:
+    mark: Term  # a result
+
+
+@dataclass(frozen=True, slots=True)
+class RestoreStack:
+    """Frees what has been allocated since the mark was saved."""
+
+    mark: Term
+
+
+@dataclass(frozen=True, slots=True)
 class Jump:
     """Goes to `positions[index]`."""
 
@@ -218,4 +239,6 @@ class Leave:
 
 MemoryStep: TypeAlias = Load | Store | Atomic
 AsynchronousStep: TypeAlias = Copy | CommitCopies | AwaitCopies | MbarrierInit | MbarrierUpdate | MbarrierTest
-Step: TypeAlias = Assign | Sample | MemoryStep | AsynchronousStep | Exchange | Barrier | Fence | Jump | Call | Leave
+StackStep: TypeAlias = Allocate | SaveStack | RestoreStack
+ControlStep: TypeAlias = Jump | Call | Leave
+Step: TypeAlias = Assign | Sample | MemoryStep | AsynchronousStep | StackStep | ControlStep | Exchange | Barrier | Fence

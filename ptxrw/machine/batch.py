@@ -11,7 +11,7 @@ import numpy as np
 from ptxrw.errors import UndecidedError
 from ptxrw.isa import steps
 from ptxrw.isa.operands import Callee, Special, Variable
-from ptxrw.machine import calls, transfers
+from ptxrw.machine import calls, stack, transfers
 from ptxrw.machine.barriers import BlockBarriers, ClusterBarrier
 from ptxrw.machine.domain import Need, grouped, picked
 from ptxrw.machine.exchanges import Exchanges
@@ -65,6 +65,9 @@ class Batch:
             steps.Exchange: self.exchanges.arrive,
             steps.Barrier: self._barrier,
             steps.Sample: self._sample,
+            steps.Allocate: stack.allocate,
+            steps.SaveStack: stack.save,
+            steps.RestoreStack: stack.restore,
             steps.Jump: self._jump,
             steps.Call: calls.call,
             steps.Leave: calls.leave,

@@ -95,7 +95,7 @@ def _return(site: Activation, callers: Activation) -> None:
 def _depart(site: Activation, frame: Frame) -> None:
     frame.remaining -= len(site.lanes)
     if frame.remaining == 0:
-        for region in frame.regions.values():
+        for region in (*frame.regions.values(), *(allocation.region for allocation in frame.allocations)):
             site.batch.memory.release(region)
 
 

@@ -7,7 +7,6 @@ from ptxrw.analysis.step_terms import map_terms
 from ptxrw.isa.operands import Special
 from ptxrw.isa.program import Operation
 from ptxrw.isa.steps import Atomic, Sample
-from ptxrw.isa.types import Kind
 from ptxrw.machine.code import Action
 from ptxrw.machine.specials import PLACEMENT
 from ptxrw.terms.operators import Operator
@@ -32,15 +31,11 @@ def caveats_of(actions: Iterable[Action]) -> dict[Caveat, Operation]:
         operation = action.operation
         for caveat in _caveats(action):
             caveats.setdefault(caveat, operation)
-        if _is_float(operation) and not operation.spelling.choice("rn|rz|rm|rp"):
+        if operation.spelling.is_fusible:
             unrounded.setdefault(operation.opcode, operation)
     if "mul" in unrounded and unrounded.keys() & {"add", "sub"}:
         caveats[Caveat.FUSIBLE] = unrounded["mul"]
     return caveats
-
-
-def _is_float(operation: Operation) -> bool:
-    return any(each.kind is Kind.FLOAT for each in operation.spelling.types)
 
 
 def _caveats(action: Action) -> Iterator[Caveat]:
@@ -54,7 +49,7 @@ def _caveats(action: Action) -> Iterator[Caveat]:
         map_terms(step, collected)
         if isinstance(step, Sample):
             yield Caveat.PLACEMENT if step.special.name in PLACEMENT else Caveat.CLOCK
-        if isinstance(step, Atomic) and step.operation == "add" and _is_float(action.operation):
+        if isinstance(step, Atomic) and step.operation == "add" and action.operation.spelling.is_float:
             yield Caveat.FLOAT_ATOMIC
         if isinstance(step, Atomic) and (action.assignments or step.operation in ("exch", "cas")):
             yield Caveat.ATOMIC_ORDER

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -58,6 +59,15 @@ class Registers:
         self.contents[register][lanes] = values
 
 
+@dataclass(slots=True)
+class Allocation:
+    """Memory from an `alloca`, and the lanes that have not freed it."""
+
+    number: int
+    region: Region
+    lanes: Indices
+
+
 class Frame:
     """One call of a routine, by many lanes at once."""
 
@@ -68,6 +78,8 @@ class Frame:
         self.remaining = lane_count  # that have neither returned nor exited
         self.serial = next(_serials)
         self.regions: dict[Variable, Region] = {}  # of its `.local` and `.param` variables
+        self.allocations: list[Allocation] = []
+        self.allocations_made = 0
         self.path: tuple[int, ...] = ()  # the turns of the calls that lead here
         if caller is not None:
             self.path = (*caller.frame.path, caller.frame.code.turns[caller.operation.position])

@@ -89,6 +89,8 @@ class Grid:
     def __init__(self, program: Program, kernel: Routine, launch: Launch, settings: Settings, domain: Domain) -> None:
         if program.address_size != 64:
             raise UndecidedError("the executor runs only modules with `.address_size 64`")
+        if program.has_legacy_floats:
+            raise UndecidedError(f"the executor does not know the float arithmetic of {program.target}")
         check_shape(kernel, launch)
         self.program = program
         self.kernel = kernel

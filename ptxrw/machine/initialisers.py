@@ -1,13 +1,11 @@
 """The bytes that a variable's initialiser spells."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from ptxrw.errors import UndecidedError
 from ptxrw.isa.operands import Variable
-from ptxrw.isa.types import Kind, Type
-from ptxrw.launch import ELEMENT_TYPES
+from ptxrw.isa.state import float_bits
 from ptxrw.syntax import tree
 from ptxrw.syntax.constants import evaluate
 from ptxrw.terms.operators import mask
@@ -21,43 +19,28 @@ def initial_bytes(variable: Variable, address_of: AddressOf) -> bytes:
     initialiser, size = variable.declarator.initialiser, variable.type.size
     if initialiser is None:
         return b""
-    dimensions = [length or 1 for length in variable.declarator.dimensions] + [variable.declaration.lanes]
     image = bytearray()
-    for index, element in _elements(initialiser, dimensions, 0):
-        bits = _bits(element, variable.type, address_of)
+    for element in _elements(initialiser):
+        bits = _bits(element, size, address_of)
         if bits is None:
             raise UndecidedError(f"the executor cannot read the initialiser of {variable.name}")
-        image = image.ljust(index * size, b"\0") if len(image) < index * size else image
-        image[index * size : (index + 1) * size] = (bits & mask(8 * size)).to_bytes(size, "little")
-    return bytes(image)
+        image += (bits & mask(8 * size)).to_bytes(size, "little")
+    return bytes(image[: variable.size])
 
 
-def _elements(initialiser: tree.Expression, dimensions: list[int], first: int) -> Iterator[tuple[int, tree.Expression]]:
-    if not isinstance(initialiser, tree.Braces):
-        yield first, initialiser
-        return
-    stride = math.prod(dimensions[1:])
-    for place, item in enumerate(initialiser.items):
-        yield from _elements(item, dimensions[1:], first + place * (stride if isinstance(item, tree.Braces) else 1))
+def _elements(initialiser: tree.Expression) -> Iterator[tree.Expression]:
+    """The ISA fills a short row with zeros, but ptxas goes straight on with the next row."""
+    if isinstance(initialiser, tree.Braces):
+        for item in initialiser.items:
+            yield from _elements(item)
+    else:
+        yield initialiser
 
 
-def _bits(element: tree.Expression, wanted: Type, address_of: AddressOf) -> int | None:
-    match evaluate(element):
-        case tree.Float(bits, width) if width != wanted.width and wanted.name in ELEMENT_TYPES:
-            return _rounded(ELEMENT_TYPES[f"f{width}"].decode(bits), wanted)
-        case tree.Float(bits):
-            return bits
-        case tree.Integer(value):
-            return _rounded(value, wanted) if wanted.kind is Kind.FLOAT and wanted.name in ELEMENT_TYPES else value
+def _bits(element: tree.Expression, size: int, address_of: AddressOf) -> int | None:
+    if isinstance(number := evaluate(element), tree.Float):
+        return float_bits(number, as_single=size == 4) if size in (4, 8) else None
     return _address(element, address_of)
-
-
-def _rounded(number: float, wanted: Type) -> int:
-    element = ELEMENT_TYPES[wanted.name]
-    try:
-        return element.encode(number)
-    except ValueError:
-        raise UndecidedError(f"the initialiser {number} does not fit in {wanted}") from None
 
 
 def _address(element: tree.Expression, address_of: AddressOf, *, generic: bool = False) -> int | None:

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import re
-import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
 from ptxrw.machine.domain import Need
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.memory import Request
-from ptxrw.terms.operators import mask, to_signed
+from ptxrw.machine.printing import formatted
+from ptxrw.terms.operators import mask
 
 _HEAP_SIZE = 8 << 20  # the driver's default
 _LONGEST_TEXT = 4096
-_CONVERSION = re.compile(r"%(?P<flags>[-+ #0]*\d{0,3}(?:\.\d{0,3})?)(?P<length>hh?|ll?|[zjt])?(?P<kind>.)", re.DOTALL)
 
 
 def _number_at(site: Activation, address: int, size: int) -> int:
@@ -29,7 +27,7 @@ def _number_at(site: Activation, address: int, size: int) -> int:
 
 def _text_at(site: Activation, address: int) -> str:
     text = bytearray()
-    while len(text) < _LONGEST_TEXT and (byte := _number_at(site, address + len(text), 1)):
+    while len(text) < _LONGEST_TEXT and (byte := _number_at(site, address + len(text) & mask(64), 1)):
         text.append(byte)
     return text.decode(errors="replace")
 
@@ -38,35 +36,14 @@ def _vprintf(site: Activation, arguments: Sequence[int]) -> int:
     pattern, cursor = arguments
     taken = 0
 
-    def converted(conversion: re.Match[str]) -> str:
+    def next_argument(size: int) -> int:
         nonlocal cursor, taken
-        flags, length, kind = conversion.groups("")
-        if kind == "%":
-            return kind
-        if kind not in "diuoxXcspfFeEgG":
-            raise UndecidedError(f"the executor's printf has no {conversion[0]!r}", site.operation.line)
-        size = 4 if kind in "diuoxXc" and length in ("", "h", "hh") else 8
         cursor += -cursor % size + size
         taken += 1
-        return _formatted(site, flags, kind, _number_at(site, cursor - size, size), 8 * size >> length.count("h"))
+        return _number_at(site, cursor - size & mask(64), size)
 
-    site.batch.grid.printed.append(_CONVERSION.sub(converted, _text_at(site, pattern)))
+    site.batch.grid.printed.append(formatted(_text_at(site, pattern), next_argument, partial(_text_at, site)))
     return taken
-
-
-def _formatted(site: Activation, flags: str, kind: str, bits: int, width: int) -> str:
-    value: int | float | str = bits & mask(width)
-    if kind == "p":
-        return f"{bits:#x}"
-    if kind == "s":
-        value = _text_at(site, bits) if bits else "(null)"
-    elif kind == "c":
-        value = chr(bits & mask(8))
-    elif kind in "di":
-        value = to_signed(bits & mask(width), width)
-    elif kind in "fFeEgG":
-        (value,) = struct.unpack("<d", bits.to_bytes(8, "little"))
-    return f"%{flags}{kind}" % value
 
 
 def _assertfail(site: Activation, arguments: Sequence[int]) -> int:

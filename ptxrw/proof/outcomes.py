@@ -13,7 +13,6 @@ class Rung(IntEnum):
     """The methods of the ladder, from the cheapest up."""
 
     NORMAL_FORM = auto()
-    SAMPLING = auto()
     BIT_VECTORS = auto()
     INTEGERS = auto()
     EXHAUSTION = auto()

@@ -107,7 +107,7 @@ def test_register_parameters_and_aliases():
     program = program_of(kernel("call (%r0), double, (3);", before=before))
     twice, (call, _) = program.routines["twice"], program.routines["k"].operations
     assert (twice.operations[0].writes, twice.operations[0].reads) == (twice.results, twice.parameters * 2)
-    assert (call.operands[1], call.operands[2].items, names(call.writes)) == (Callee("twice"), (Integer(3),), "%r0")
+    assert (call.operands[1], call.operands[2].items, call.writes[0].name) == (Callee("twice"), (Integer(3),), "%r0")
     assert list(program.routines) == ["twice", "k"]
 
 

@@ -7,6 +7,7 @@ from support.programs import operation_of, routine_of
 from ptxrw.isa.forms import Effect
 from ptxrw.isa.state import steps_of
 from ptxrw.isa.steps import Atomic, Call, Jump, Sample
+from ptxrw.terms.operators import Operator
 
 
 def names(registers):
@@ -100,10 +101,11 @@ def test_an_indexed_branch_lists_its_positions():
     assert jump.positions == (2, 1)
 
 
-def test_a_call_writes_its_results_only():
+def test_a_call_writes_its_results_and_spoils_the_carry():
     text = kernel("call (%r0), f, (%r1, 7);", before=".func (.reg .b32 out) f(.reg .b32 a, .reg .b32 b);")
     operation = routine_of(text).operations[0]
-    call, assignment = steps_of(operation)
+    call, assignment, carry = steps_of(operation)
     assert isinstance(call, Call)
-    assert (names(operation.writes), names(operation.reads), call.arguments[1].value) == ("%r0", "%r1", 7)
+    assert (names(operation.writes), names(operation.reads), call.arguments[1].value) == ("%r0 CC.CF", "%r1", 7)
     assert assignment.value is call.results[0]
+    assert carry.value.operator is Operator.UNDEFINED

@@ -11,6 +11,7 @@ from ptxrw.errors import InputError, OutOfTimeError, UndecidedError
 from ptxrw.launch import Dimensions
 from ptxrw.machine.caveats import Caveat
 from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.printing import formatted
 from ptxrw.machine.settings import Order
 
 ALL = 0xFFFFFFFF
@@ -213,3 +214,54 @@ def test_thread_and_block_indices_in_three_dimensions():
 )
 def test_caveats(body, caveats):
     assert set(run(threaded(body)).caveats) == caveats
+
+
+@pytest.mark.parametrize(
+    ("pattern", "arguments", "expected"),
+    [
+        ("%#o|%#x|%#X|%+u|%.0d|", [8, 0, 255, 1, 0], "010|0|0XFF|1||"),
+        ("%*d|%*d|%.*f|%-3x|", [4, 7, 2**32 - 3, 1, 1, 0x3FF8 << 48, 10], "   7|1  |1.5|a  |"),
+        ("%05d|%06.3d|% d|%hhd|%#06x", [2**32 - 4, 5, 6, 255, 1], "-0004|   005| 6|-1|0x0001"),
+        ("%6p|%.2s|%3c", [0, 1, 65], " (nil)|te|  A"),
+    ],
+)
+def test_printf_formats_as_c_does(pattern, arguments, expected):
+    assert formatted(pattern, lambda size: arguments.pop(0), lambda address: "text") == expected
+
+
+@pytest.mark.parametrize(
+    ("parameter", "literal", "expected"), [("f32", "1.5", 0x3FC00000), ("f32", "0f00000007", 7), ("b32", "1.5", 0)]
+)
+def test_a_float_argument_takes_the_type_of_its_parameter(parameter, literal, expected):
+    before = f".func (.reg .b32 same) pass(.reg .{parameter} given) {{ mov.b32 same, given; }}"
+    body = f"call (_), pass, ({literal}); call (%r4), pass, ({literal}); st.global.u32 [%d3], %r4;"
+    assert words(run(threaded(body, before=before), launch_of(1))) == [expected]
+
+
+def test_a_single_literal_is_not_widened_for_a_double():
+    assert words(run(threaded("st.global.f64 [%d1], 0f3F800000;"), launch_of(2))) == [0x3F800000, 0]
+
+
+def test_floats_that_an_old_target_flushes_are_refused():
+    assert words(run(threaded("st.global.u32 [%d3], 1;", target="sm_13"), launch_of(1))) == [1]
+    with pytest.raises(UndecidedError, match="float arithmetic of sm_13"):
+        run(threaded("add.f32 %f0, %f0, %f0;", target="sm_13"))
+
+
+ALLOCATING = """
+    mul.wide.u32 %d4, %r0, 4; add.u64 %d5, %d4, 4;
+    alloca.u64 %d6, %d5, 8; add.u64 %d6, %d6, %d4; st.local.u32 [%d6], %r0;
+    stacksave.u64 %d7; alloca.u64 %d8, 4; st.local.u32 [%d8], 10;
+    setp.lt.u32 %p0, %r0, 2; @%p0 stackrestore.u64 %d7;
+    mov.u32 %r5, 0; @!%p0 ld.local.u32 %r5, [%d8];
+    cvta.local.u64 %d9, %d6; ld.u32 %r4, [%d9]; add.u32 %r4, %r4, %r5; st.global.u32 [%d3], %r4;
+"""
+
+
+def test_each_thread_allocates_and_frees_its_own_stack():
+    assert words(run(threaded(ALLOCATING), launch_of(4))) == [0, 1, 12, 13]
+
+
+@pytest.mark.parametrize("misuse", ["ld.local.u32 %r4, [%d6+4];", "stackrestore.u64 %d7; ld.local.u32 %r4, [%d8];"])
+def test_stack_memory_ends_at_its_size_and_when_it_is_freed(misuse):
+    assert run(threaded(ALLOCATING + misuse), launch_of(4)).fault.kind is FaultKind.OUT_OF_BOUNDS

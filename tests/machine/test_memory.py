@@ -33,9 +33,14 @@ def test_each_block_has_its_own_shared_memory():
 @pytest.mark.parametrize(
     ("declaration", "expected"),
     [
-        (".global .u32 table[2][2] = {{1}, {3, -1}};", [1, 0, 3, 0xFFFFFFFF]),
+        (".global .u32 table[2][2] = {{1}, {3, -1}};", [1, 3, 0xFFFFFFFF, 0]),
         (".global .f32 table[] = {1.5, 0f7f800000, 0.0, -2.0};", [0x3FC00000, 0x7F800000, 0, 0xC0000000]),
         (".global .v2 .u16 table[4] = {{1, 2}, {1 << 3, 0}};", [0x20001, 8, 0, 0]),
+        (
+            ".global .f32 table[4] = {1e300, -1e300, 1e-300, 0d7FF8000000000001};",
+            [0x7F800000, 0xFF800000, 0, 0x7FC00000],
+        ),
+        (".global .f64 table[2] = {0f3F800000, 1.0};", [0x3F800000, 0, 0, 0x3FF00000]),
         (".global .u32 table[4];", [0, 0, 0, 0]),
     ],
 )

@@ -188,3 +188,19 @@ def test_deadlocks(body, stuck, reason):
 )
 def test_undefined_synchronisation_is_a_fault(body, kind):
     assert run(shared(body)).fault.kind is kind
+
+
+@pytest.mark.parametrize("blocks", ["5", "%h0"])
+def test_a_multicast_copy_reaches_the_chosen_blocks(blocks):
+    body = f"""
+        .shared .align 16 .b32 tile[4]; .shared .b64 landed;
+        mov.b16 %h0, 5; setp.eq.u32 %p0, %r1, 1; and.b32 %r4, %r1, 1; setp.eq.u32 %p1, %r4, 0;
+        mbarrier.init.shared.b64 [landed], 1; mbarrier.arrive.expect_tx.shared.b64 _, [landed], 16;
+        barrier.cluster.arrive; barrier.cluster.wait;
+        @%p0 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster
+            [tile], [%d0], 16, [landed], {blocks};
+        wait: mbarrier.try_wait.parity.shared.b64 %p2, [landed], 0; and.pred %p2, !%p2, %p1; @%p2 bra wait;
+        barrier.cluster.arrive; barrier.cluster.wait;
+        ld.shared.u32 %r5, [tile+12]; st.global.u32 [%d3], %r5;
+    """
+    assert words(run(threaded(body), launch_of(1, 4, cluster=[4]))) == [3, 0, 3, 0]

@@ -124,6 +124,22 @@ FUNCTION = """
 }
 """
 
+HINTED = kernel(
+    START
+    + """
+    createpolicy.fractional.L2::evict_last.b64 %d2;
+    st.global.L2::cache_hint.b32 [%d1], %r1, %d2;
+    first: .calltargets one; second: .calltargets other;
+    call %d0, (%r0), first;
+    add.cc.u32 %r2, %r0, %r1;
+    addc.u32 %r3, 0, 0;
+    mul.rn.f32 %f0, %r2, %r3;
+    add.f32 %f1, %f0, %f0;
+    st.f32 [%d1], %f1;
+    """,
+    before=".extern .func one(.reg .b32 a); .extern .func other(.reg .b32 a);",
+)
+
 OR = "or.b32 %r5, %r4, %r2;"
 ENTRY = "ld.param.u64 %d0"
 MAGIC = "{ .reg .b32 high; mul.hi.u32 high, %r0, 0xAAAAAAAB; shr.u32 %r3, high, 3; }"
@@ -149,6 +165,7 @@ RIGHT = {
     "shift in a tangle": (TANGLE, {"mul.lo.u32 %r2, %r2, 2;": "shl.b32 %r2, %r2, 1;"}),
     "zero ahead of a tangle": (TANGLE, {ENTRY: f"mov.b32 %r3, 0; {ENTRY}"}),
     "copy after the wait": (ASYNCHRONOUS, {COPY: "mov.b32 %f4, %f0;"}),
+    "unrounded product for an unrounded sum": (HINTED, {"add.f32 %f1, %f0, %f0;": "mul.f32 %f1, %f0, 2.0;"}),
     "returned shift": (FUNCTION, {"mul.lo.u32 result, second, 8;": "shl.b32 result, second, 3;"}),
 }
 
@@ -206,6 +223,13 @@ WRONG = {
     "wrong result": (FUNCTION, {"second, 8;": "first, 8;"}, "the returned result"),
     "wrong argument": (FUNCTION, {"[argument], first": "[argument], second"}, "`st.param"),
     "swapped call variables": (FUNCTION, {"(answer), other, (argument)": "(argument), other, (answer)"}, "`call"),
+    "carry across a call": (
+        HINTED,
+        {"add.cc.u32 %r2, %r0, %r1;": "", "call %d0": "add.cc.u32 %r2, %r0, %r1; call %d0"},
+        "`st.f32",
+    ),
+    "other call targets": (HINTED, {"(%r0), first": "(%r0), second"}, "`call"),
+    "undefined cache policy": (HINTED, {"%r1, %d2;": "%r1, %d3;"}, "the operand %d2"),
     "parameter type": (PACK, {".u32 n": ".s32 n"}, "the signature"),
     "launch bound": (EFFECTS, {".maxntid 64, 2": ".maxntid 64"}, "the directives"),
     "new variable": (PACK, {OR: f"{{ .local .b32 spare; {OR} }}"}, "the variables"),
@@ -248,6 +272,27 @@ def test_a_refutation_gives_both_values_and_the_inputs():
 def test_maxntid_bounds_only_the_product_of_the_dimensions():
     before = EFFECTS.replace("%r1, 127", "%r1, 63")
     assert isinstance(check(before, before.replace("@%p1 atom.global.add.u32 %r4, [%d1], 1;", "")), Refuted)
+
+
+def test_of_two_launch_bounds_the_last_counts():
+    before = EFFECTS.replace(".maxntid 64, 2", ".maxntid 64 .maxntid 256")
+    assert isinstance(check(before, before.replace("@%p1 atom.global.add.u32 %r4, [%d1], 1;", "")), Refuted)
+
+
+@pytest.mark.parametrize(
+    ("replacements", "words"),
+    [
+        ({"mul.rn.f32": "mul.f32"}, "ptxas may fuse it"),
+        ({"st.f32": "cvta.to.global.u64 %d1, %d1; cvta.global.u64 %d1, %d1; st.f32"}, "take the state space"),
+    ],
+)
+def test_an_edit_gives_ptxas_no_new_freedom(replacements, words):
+    assert words in check(HINTED, edited(HINTED, replacements)).reason
+
+
+def test_floats_that_an_old_target_flushes_are_undecided():
+    before = kernel("ld.global.f32 %f0, [0]; min.f32 %f1, %f0, %f0; st.global.f32 [0], %f1;", target="sm_13")
+    assert check(before, before) == Unknown("the float arithmetic of sm_13 is not modelled")
 
 
 def test_the_only_write_in_a_loop_may_go_if_it_changes_nothing():

@@ -56,11 +56,11 @@ def is_in_space(spelling: Spelling, address: Term) -> Term:
 @computes(Form("mapa {shared::cluster} u32|u64", "T = T, u32", CLUSTER_FLOOR))
 def map_to_block(spelling: Spelling, address: Term, rank: Term) -> Term:
     if space_of(spelling) == "generic":
-        return _in_block(_generic(address) - window("shared"), rank) + window("shared")
-    return _in_block(address, rank)
+        return in_block(_generic(address) - window("shared"), rank) + window("shared")
+    return in_block(address, rank)
 
 
-def _in_block(shared_address: Term, rank: Term) -> Term:
+def in_block(shared_address: Term, rank: Term) -> Term:
     return concat([shared_address.bits(0, _OFFSET_BITS), rank.bits(0, _RANK_BITS)]).resized(shared_address.width)
 
 

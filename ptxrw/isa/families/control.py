@@ -2,15 +2,14 @@
 
 from ptxrw.isa.forms import Effect, Form
 from ptxrw.isa.operands import Callee, Group, Operand, Register, Sink, Target, Variable, Vector, atoms
-from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, State, content, value_of
+from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, State, content, float_bits, value_of
 from ptxrw.isa.steps import Call, Jump, Leave
 from ptxrw.isa.table import instruction
 from ptxrw.isa.types import TYPES
 from ptxrw.syntax.tree import Float
 from ptxrw.terms.term import Term, concat, constant
 
-# The carry does not survive a call, but nothing sets it either.
-_CALL_EFFECTS = ~(Effect.READS_CARRY | Effect.WRITES_CARRY)
+_CALL_EFFECTS = ~Effect.READS_CARRY
 
 
 def _positions(labels: Operand) -> tuple[int, ...]:
@@ -31,18 +30,29 @@ def branch_by_index(state: State) -> None:
     state.do(Jump(_positions(state.operands[1]), state.read(0)))
 
 
-def _argument(operand: Operand) -> Variable | Term:
+def _argument(operand: Operand, parameter_type: str | None) -> Variable | Term:
     """An integer constant has 64 bits, whatever the parameter's type."""
     match operand:
         case Variable(space="param"):
             return operand
         case Register():
             return content(operand)
-        case Float(bits, width):
-            return constant(bits, width)
+        case Float() if parameter_type is not None:
+            return constant(float_bits(operand, as_single=parameter_type == "f32"), 64)
+        case Float():
+            raise NoMeaningError
         case Vector(items):
             return concat(content(item) for item in _registers(items))
     return value_of(operand, TYPES["b64"])
+
+
+def _arguments(callee: Operand, rest: tuple[Operand, ...]) -> tuple[Variable | Term, ...]:
+    """The types of the parameters are those of the callee, or of the prototype or the targets that follow."""
+    passed = rest[0].items if rest and isinstance(rest[0], Group) else ()
+    named = atoms(Group((callee, *rest[1:])))
+    function = next((atom.function for atom in named if isinstance(atom, Callee)), None)
+    types = dict(enumerate(parameter.type for parameter in function.parameters)) if function else {}
+    return tuple(_argument(operand, types.get(place)) for place, operand in enumerate(passed))
 
 
 def _registers(operands: tuple[Operand, ...]) -> list[Register]:
@@ -56,20 +66,20 @@ def _result(state: State, operand: Operand) -> Variable | Term:
     if isinstance(operand, Variable):
         return operand
     if isinstance(operand, Sink):
-        raise NoMeaningError
+        return state.result(64)
     return state.result(sum(register.type.width for register in _registers(tuple(atoms(operand)))))
 
 
 def _call(state: State, destinations: tuple[Operand, ...], callee: Operand, rest: tuple[Operand, ...]) -> None:
-    passed = rest[0].items if rest and isinstance(rest[0], Group) else ()
     results = tuple(_result(state, destination) for destination in destinations)
     function = callee if isinstance(callee, Callee) else content(_registers((callee,))[0]).resized(ADDRESS_WIDTH)
-    state.do(Call(function, tuple(_argument(operand) for operand in passed), results))
+    state.do(Call(function, _arguments(callee, rest), results))
     for destination, result in zip(destinations, results, strict=True):
-        if isinstance(result, Term):
+        if isinstance(result, Term) and not isinstance(destination, Sink):
             registers = _registers(tuple(atoms(destination)))
             for register, part in zip(registers, result.split(registers[0].type.width), strict=True):
                 state.assign(register, part)
+    state.set_carry(state.undefined(1))  # it does not survive a call
 
 
 @instruction(

@@ -12,16 +12,17 @@ from ptxrw.isa.accesses import (
     space_named,
     with_cache_hint,
 )
+from ptxrw.isa.families.addresses import in_block
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS, bytes_landed, mbarrier_at
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.limits import constant_within, limits
 from ptxrw.isa.program import Operation
-from ptxrw.isa.state import NoMeaningError, State
+from ptxrw.isa.state import State
 from ptxrw.isa.steps import Access, AwaitCopies, CommitCopies, Copy, Store
 from ptxrw.isa.table import instruction
 from ptxrw.isa.types import Kind
 from ptxrw.syntax.tree import Integer
-from ptxrw.terms.term import constant, select
+from ptxrw.terms.term import FALSE, constant, select
 
 COUNTS_BYTES = "mbarrier::complete_tx::bytes"
 
@@ -63,13 +64,6 @@ def _size_objection(operation: Operation) -> str | None:
     return None
 
 
-def _constant(state: State, index: int) -> int:
-    value = state.read(index).value
-    if value is None:
-        raise NoMeaningError
-    return value
-
-
 _COPY = Form(
     f"cp async ca|cg {OWN_SHARED} global {{{PREFETCH_SIZES}}}",
     "[], [], imm",
@@ -83,7 +77,7 @@ _COPY = Form(
 
 @instruction(*with_cache_hint(_COPY))
 def copy(state: State) -> None:
-    state.do(Copy(*_ends(state, _constant(state, 2)), copied=state.read(2), filled=state.read(2), bulk=False))
+    state.do(Copy(*_ends(state, state.constant(2)), copied=state.read(2), filled=state.read(2), bulk=False))
 
 
 @instruction(
@@ -96,7 +90,7 @@ def copy_and_fill(state: State) -> None:
     """The last operand is how many bytes to read, or a predicate that says to read none."""
     size, limit = state.read(2), state.read(3)
     copied = select(limit, constant(0, 32), size) if state.type_of(3).kind is Kind.PREDICATE else limit
-    state.do(Copy(*_ends(state, _constant(state, 2)), copied, filled=size, bulk=False))
+    state.do(Copy(*_ends(state, state.constant(2)), copied, filled=size, bulk=False))
 
 
 def _bulk(spaces: str, operands: str, since: str = _BULK_FLOOR) -> Form:
@@ -120,6 +114,23 @@ def bulk_copy(state: State) -> None:
     state.do(Copy(*_ends(state, _BULK_ALIGNMENT), state.read(2), state.read(2), bulk=True, signal=signal))
 
 
+@instruction(
+    *with_cache_hint(_bulk(f"shared::cluster global {COUNTS_BYTES} multicast::cluster", "[], [], u32, [], b16"))
+)
+def multicast_copy(state: State) -> None:
+    """One copy to each block whose bit is set, signalled at the same place in that block."""
+    (target, source), signal = _ends(state, _BULK_ALIGNMENT), mbarrier_at(state, 3, "shared")
+    size = state.read(2)
+    for rank, is_chosen in enumerate(state.read(4).split(1)):
+        if is_chosen is not FALSE:
+            there = replace(_at_rank(target, rank), when=is_chosen)
+            state.do(Copy(there, source, size, size, bulk=True, signal=_at_rank(signal, rank)))
+
+
+def _at_rank(access: Access, rank: int) -> Access:
+    return replace(access, address=in_block(access.address, constant(rank, 32)))
+
+
 def _grouping(modifiers: str, operands: str = "") -> Form:
     return Form(f"cp async {modifiers}", operands, _COPY_FLOOR, {"bulk": _BULK_FLOOR}, ASYNCHRONOUS_EFFECTS)
 
@@ -131,7 +142,7 @@ def commit_group(state: State) -> None:
 
 @instruction(_grouping("wait_group", "imm"), _grouping("bulk wait_group {read}", "imm"))
 def wait_for_groups(state: State) -> None:
-    state.do(AwaitCopies("bulk" in state.spelling, _constant(state, 0), reads_only="read" in state.spelling))
+    state.do(AwaitCopies("bulk" in state.spelling, state.constant(0), reads_only="read" in state.spelling))
 
 
 @instruction(_grouping("wait_all"))

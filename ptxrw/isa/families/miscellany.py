@@ -5,7 +5,6 @@ from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.forms import Effect, Form
 from ptxrw.isa.table import opaque
 
-_STACK_FLOOR = "7.3 sm_52"
 _LAUNCH_CONTROL_FLOOR = "8.6 sm_100"
 _QUERY = "clusterlaunchcontrol query_cancel"
 _SPARSITY = "sp::1:2|sp::1:4|sp::1:8|sp::1:16|sp::2:4|sp::2:8|sp::2:16|sp::4:8|sp::4:16"
@@ -13,9 +12,6 @@ _COMPRESSED = f"b8|b16 b2|b4 {_SPARSITY} x1|x2|x4|x8|x16|x32|x64"
 
 opaque(
     Form("brkpt", effects=Effect.OTHER),
-    Form("stacksave u32|u64", "T =", _STACK_FLOOR, effects=Effect.OTHER),
-    Form("stackrestore u32|u64", "T", _STACK_FLOOR, effects=Effect.OTHER | Effect.WRITES_MEMORY),
-    Form("alloca u32|u64", "T = T, imm?", _STACK_FLOOR, effects=Effect.OTHER),
     Form(
         f"clusterlaunchcontrol try_cancel async {{shared|shared::cta}} {COUNTS_BYTES} {{multicast::cluster::all}} b128",
         "[], []",

@@ -1,4 +1,4 @@
-"""Transfers that are opaque: through tensor maps, to several blocks or devices, and with a reduction.
+"""Transfers that are opaque: through tensor maps, to several devices, and with a reduction.
 
 Their forms are wider than what ptxas accepts. They serve to tell which registers are read and written.
 """

@@ -16,6 +16,7 @@ from ptxrw.proof.queries import abstracted, shared_frontier
 from ptxrw.proof.refinement.duties import Duties, Duty, paired_headers
 from ptxrw.proof.refinement.explanation import explained
 from ptxrw.proof.refinement.frame import changed_frame
+from ptxrw.proof.refinement.licences import new_licence
 from ptxrw.proof.refinement.pairing import Pairing
 from ptxrw.proof.refinement.sides import Side
 from ptxrw.proof.refinement.unification import Link, Unification
@@ -33,6 +34,8 @@ def check_refinement(before: Program, after: Program, routine_name: str, deadlin
     """
     if (change := changed_frame(before, after, routine_name)) is not None:
         return Refuted(Model({}), explanation=change)
+    if before.has_legacy_floats:
+        return Unknown(f"the float arithmetic of {before.target} is not modelled")
     try:
         return _Refinement(before, after, routine_name, deadline).outcome()
     except UndecidedError as error:
@@ -59,6 +62,11 @@ class _Refinement:
         self._highest_local_rung = Rung.NORMAL_FORM
 
     def outcome(self) -> Outcome:
+        outcome = self._induction()
+        licence = new_licence(self._old, self._new, self._pairing) if isinstance(outcome, Proved) else None
+        return outcome if licence is None else Unknown(licence)
+
+    def _induction(self) -> Outcome:
         """A register may differ between iterations where nothing sees it, so a hypothesis that fails is given up."""
         given_up: set[Link] = set()
         first, failed = self._attempt(given_up)

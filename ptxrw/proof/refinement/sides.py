@@ -12,13 +12,14 @@ from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.values import Carried, Values
 from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Callee, Register, Special, Target, Variable, Vector, atoms
+from ptxrw.isa.operands import Callee, Group, Register, Special, Target, Variable, Vector, atoms
 from ptxrw.isa.program import Operation, Program
 from ptxrw.isa.state import steps_of
 from ptxrw.isa.steps import Assign, Jump, Load, Step
 from ptxrw.isa.types import TYPES, Type
 from ptxrw.syntax import tree
 from ptxrw.terms.term import Term
+from ptxrw.terms.walk import inputs
 
 _CARRY_EFFECTS = Effect.READS_CARRY | Effect.WRITES_CARRY
 # These go on reading and writing their vector operands until a later instruction waits for them.
@@ -107,10 +108,9 @@ class Side:
 
     def operands(self, operation: Operation) -> list[tuple[str, Term]]:
         """What an event is given, and the names of its results, each with a word for it."""
-        steps = self.values.steps(operation)
-        if steps:
-            return list(_terms_in(steps))
-        return [(f"operand {register}", self.values.before(operation, register)) for register in _read_by(operation)]
+        unheeded = _unheeded(operation, steps_of(operation))
+        contents = [(f"operand {register}", self.values.before(operation, register)) for register in unheeded]
+        return [*_terms_in(self.values.steps(operation)), *contents]
 
     def content(self, carried: Carried) -> Term:
         """The register at the start of its block: a symbol of its own, unless it is the same on every arrival."""
@@ -155,7 +155,9 @@ class Side:
             return operation.spelling, self._outline(operation.operands), firsts, asynchronous
         effects = tuple(step for step in steps if not isinstance(step, Assign))
         modifiers = frozenset(operation.spelling.modifiers).difference(TYPES)
-        return ((operation.opcode, modifiers, self._outline(effects)) if effects else None), asynchronous
+        callees = tuple(atom for atom in atoms(Group(operation.operands)) if isinstance(atom, Callee))
+        outline = self._outline((effects, callees, _unheeded(operation, steps)))
+        return ((operation.opcode, modifiers) if effects else None), outline, asynchronous
 
     def _outline(self, part: object) -> Hashable:
         """A step or an operand, less the terms and the registers in it."""
@@ -183,6 +185,13 @@ def _read_by(operation: Operation) -> list[Register]:
     """Without the guard, which comes last."""
     guards = sum(isinstance(atom, Register) for atom in atoms(operation.guard))
     return list(operation.reads[: len(operation.reads) - guards])
+
+
+def _unheeded(operation: Operation, steps: tuple[Step, ...] | None) -> tuple[Register, ...]:
+    """The registers that are read and that no step mentions, such as a cache policy."""
+    assigned = [step.value for step in steps or () if isinstance(step, Assign)]
+    heeded = {leaf.attribute for leaf in inputs([*assigned, *(term for _, term in _terms_in(steps))])}
+    return tuple(register for register in _read_by(operation) if register not in heeded)
 
 
 def _is_dispensable(operation: Operation, steps: tuple[Step, ...] | None) -> bool:

@@ -1,0 +1,40 @@
+"""The steps that allocate and free local memory. A mark is the number of allocations that the frame has made."""
+
+import numpy as np
+
+from ptxrw.errors import UndecidedError
+from ptxrw.isa.steps import Allocate, RestoreStack, SaveStack
+from ptxrw.machine.domain import Need, grouped
+from ptxrw.machine.frames import Activation, Allocation
+
+_LARGEST_STACK = 512 << 10  # bytes of local memory that a thread can have
+
+
+def allocate(site: Activation, step: Allocate) -> bool:
+    frame, stack = site.frame, site.batch.memory.stack
+    addresses = np.zeros(len(site.lanes), np.int64)
+    for size, rows in grouped(site.integers(step.size, Need.COUNT).view(np.uint64)):
+        if size > _LARGEST_STACK or step.alignment > stack.area.gap:
+            raise UndecidedError(f"the executor's stack cannot hold {size} bytes that are aligned to {step.alignment}")
+        region = stack.allocate(f"memory from line {site.operation.line}", size)
+        frame.allocations.append(Allocation(frame.allocations_made, region, site.lanes[rows]))
+        addresses[rows] = region.base
+    frame.allocations_made += 1
+    site.give(step.address, addresses)
+    site.batch.note_change(private=True)
+    return True
+
+
+def save(site: Activation, step: SaveStack) -> bool:
+    site.give(step.mark, np.array([site.frame.allocations_made]))
+    return True
+
+
+def restore(site: Activation, step: RestoreStack) -> bool:
+    marks, allocations = site.integers(step.mark, Need.COUNT), site.frame.allocations
+    for allocation in allocations:
+        allocation.lanes = np.setdiff1d(allocation.lanes, site.lanes[marks <= allocation.number])
+        if not len(allocation.lanes):
+            site.batch.memory.release(allocation.region)
+    allocations[:] = [allocation for allocation in allocations if len(allocation.lanes)]
+    return True
