@@ -284,6 +284,11 @@ def test_what_the_launch_does_not_fix_is_never_proved(source):
     assert isinstance(proved(source + STORE, source + STORE), Undecided)
 
 
+def test_a_load_that_is_not_coherent_may_miss_a_store():
+    reread = "st.global.u32 [%d2], 1; ld.global{}.u32 %r4, [%d2];" + STORE
+    assert "not coherent" in proved(reread.format(""), reread.format(".nc")).reason
+
+
 def test_approximate_results_are_equal_only_to_themselves():
     exact, approximate = (
         f"mov.f32 %f1, 0f40800000; sqrt.{how}.f32 %f1, %f1; st.global.f32 [%d3], %f1;" for how in ("rn", "approx")

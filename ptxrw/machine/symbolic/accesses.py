@@ -108,6 +108,8 @@ class Transfer:
     def _read(self, place: Place, size: int) -> list[Value]:
         parts, whole = range(0, self._access.size, size), self._access.size
         condition = self._conditions[place.row] & place.choice
+        if place.storage.written and "nc" in self._site.operation.spelling:
+            self._check_unwritten(place)
         if not isinstance(place.offset, Term):
             self._note(place, READ, condition, place.offset, whole)
             return [place.storage.get(place.offset + part, size) for part in parts]
@@ -116,6 +118,11 @@ class Transfer:
             return list(self._batch.terms.undefined(8 * size, len(parts)))
         self._note(place, READ, condition, place.origin + span[0], span[-1] + whole - span[0])
         return [self._gathered(place, place.offset, part, size) for part in parts]
+
+    def _check_unwritten(self, place: Place) -> None:
+        offset = place.offset
+        if isinstance(offset, Term) or not place.storage.written.isdisjoint(range(offset, offset + self._access.size)):
+            raise UndecidedError("this load is not coherent, so it may miss what the kernel has stored there")
 
     def _gathered(self, place: Place, offset: Term, part: int, size: int) -> Value:
         contents, normaliser = place.region.initial, self._batch.terms.normaliser

@@ -192,8 +192,11 @@ class ForkingBatch(Batch):
         return merged
 
     def go_to(self, site: Activation, position: int) -> None:
-        if not self._joins or self._joins[-1] != _Join(site.frame, position):
+        join = self._joins[-1] if self._joins and self._joins[-1].frame is site.frame else None
+        if join is None or position not in (join.position, site.frame.code.end):
             super().go_to(site, position)
+        elif position != join.position:
+            raise UndecidedError("the ways from a branch on data do not meet again")
 
     def _step(self, site: Activation, step: steps.Step) -> bool:
         check_step(self, site, step)

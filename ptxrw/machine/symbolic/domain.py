@@ -145,13 +145,15 @@ class Terms(Domain):
                 return TermBytes(contents.buffer.type.size, elements_of(contents))
             case Given(filled):
                 storage = TermBytes(1, lambda _: 0)
-                for offset, term in pieces_of(self._owners.get(region.name, region.name), filled):
+                for offset, term in pieces_of(
+                    self._owners[region.name] if region.space == "param" else region.name, filled
+                ):
                     storage.put(offset, term.width // 8, as_value(term))
                 return storage
             case image if any(image):
                 return TermBytes(1, lambda index: image[index] if index < len(image) else 0)
         # A variable with no initial value is there to be set by the host.
-        return TermBytes(_UNIT, lambda index: element_at(region.name, index, 8 * _UNIT))
+        return TermBytes(_UNIT, lambda index: element_at(str(region), index, 8 * _UNIT))
 
 
 def _known(values: Lanes, width: int) -> Lanes | None:

@@ -191,5 +191,5 @@ def _assumptions(*grids: SymbolicGrid) -> Iterator[str]:
         {region.name for region in regions if isinstance(region.initial, bytes) and any(region.initial)}
     ):
         yield f"these variables hold their initial values: {', '.join(names)}"
-    if any(grid.memory.layout.spaces["shared"].regions for grid in grids):
-        yield "no result depends on where in shared memory a variable lies"
+    if any(grid.program.variables or grid.kernel.variables for grid in grids):
+        yield "no result depends on the address that a variable is given"
