@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
-HALVE_A_PAIR = tl.constexpr("""{
+STATEMENTS = """{
     .reg .pred has_left, has_right; .reg .b16 left, right; .reg .b32 high, low, pair, half;
     setp.lt.s32 has_left, $2, $4;
     @has_left ld.global.b16 left, [$1];
@@ -23,14 +23,15 @@ HALVE_A_PAIR = tl.constexpr("""{
     or.b32 pair, high, low;
     mov.b32 half, 0x38003800;
     mul.f16x2 $0, pair, half;
-}""")
+}"""
+HALVE_A_PAIR = tl.constexpr(" ".join(STATEMENTS.split()))  # torch.compile cannot carry a line break
 
 
 @triton.jit
 def halve_rows(source, target, columns):
     left = tl.arange(0, 128)
     at = tl.program_id(0) * columns + left
-    operands = [(source + at).to(tl.int64), left, left + 128, columns]
+    operands = [(source + at).to(tl.int64), left, left + 128, tl.cast(columns, tl.int32)]
     pair = tl.inline_asm_elementwise(HALVE_A_PAIR, "=r,l,r,r,r", operands, tl.uint32, is_pure=False, pack=1)
     tl.store(target + at, (pair >> 16).to(tl.uint16).to(tl.float16, bitcast=True), left < columns)
     tl.store(target + at + 128, pair.to(tl.uint16).to(tl.float16, bitcast=True), left + 128 < columns)

@@ -70,6 +70,8 @@ def test_triton(gpu, tmp_path, python):
 @pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
 def test_torch_compile_with_a_warm_cache(tmp_path):
     shop = Workshop(tmp_path, TORCHINDUCTOR_CACHE_DIR=tmp_path / "inductor")
-    shop.run(sys.executable, TRITON_SCRIPT, "torch")
-    assert shop.exec(sys.executable, TRITON_SCRIPT, "torch").stdout.split()[-1] == "0"
+    plain, wrapped = (int(run(sys.executable, TRITON_SCRIPT, "torch").stdout) for run in (shop.run, shop.exec))
+    # The registers are as the last kernel left them, so the plain run may be right by luck.
+    print(f"torch.compile: {plain:,} of {ELEMENTS:,} elements are wrong without ptxrw, and {wrapped:,} with it")
+    assert wrapped == 0
     assert any(entry["outcome"] == "fixed" and "halve_rows" in entry["kernels"][0] for entry in shop.log)
