@@ -57,7 +57,7 @@ def _constant_guards(subject: Subject) -> list[tuple[Operation, bool]]:
 
 
 def _has_simple_guard(subject: Subject, operation: Operation) -> bool:
-    """Whether a few instructions compute it, the same on every path. Others are dear to look at, and seldom constant."""
+    """Whether a few instructions compute it, the same on every path. Others cost much, and are seldom constant."""
     pending, count = [(operation, operation.reads[-1])], 0
     while pending and count < _MOST_INSTRUCTIONS:
         if (writer := subject.definitions.sole_writer(*pending.pop())) is None:

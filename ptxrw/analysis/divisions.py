@@ -31,7 +31,7 @@ class Division:
 
     @property
     def divisor(self) -> int:
-        return (2**self.shift + self.multiplier // 2) // self.multiplier
+        return ((1 << self.shift) + self.multiplier // 2) // self.multiplier
 
     @property
     def is_plausible(self) -> bool:

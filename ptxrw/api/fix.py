@@ -13,7 +13,10 @@ from ptxrw.rewrite.repair import Repair, repair
 def fix(ptx: PtxInput, *, options: Options | None = None, cache: Store | None = None) -> Repair:
     """The module with every proved fix applied, and the report on what is left. Nothing is written."""
     source = as_source(ptx)
-    options = with_installed_ptxas(options or Options())
+    options = options or Options()
+    # No edit may bring in a fault of the assembler, whichever rules are selected.
+    release = with_installed_ptxas(replace(options, select=())).ptxas_release
+    options = with_installed_ptxas(replace(options, ptxas_release=release))
     results, subject = ResultCache(cache, options), ("fix", source.text, source.path)
     if (done := results.get(Repair, *subject)) is None:
         done = repair(source, options)

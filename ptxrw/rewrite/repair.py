@@ -123,7 +123,8 @@ def _compatible(proposals: Iterable[Proposal]) -> list[Proposal]:
 
 def _sift(trial: Trial, proposals: Sequence[Proposal]) -> dict[Proposal, Ruling]:
     """One proof for each function, if all its proposals hold."""
-    together, rulings = trial.judge(proposals), {}
+    together = trial.judge(proposals)
+    rulings: dict[Proposal, Ruling] = {}
     for function, own in by_function(proposals).items():
         ruling = together[function]
         # An edit to another function may be why the text does not parse.

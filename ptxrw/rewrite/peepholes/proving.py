@@ -99,15 +99,18 @@ def _failure(peephole: Peephole, line: int, deadline: Deadline) -> _Failure | No
 def _run(operations: Sequence[Operation], start: Mapping[Register, Term]) -> dict[Register, Term]:
     contents = dict(start)
     for operation in operations:
-
-        def placed(leaf: Term, operation: Operation = operation) -> Term:
-            if isinstance(leaf.attribute, Result):
-                return undefined((operation, leaf.attribute), leaf.width)
-            return contents.get(leaf.attribute, leaf)
-
-        steps = (step for step in steps_of(operation) or () if isinstance(step, Assign))
-        contents |= {step.register: Substitution(placed)(step.value) for step in steps}
+        contents |= _results(operation, contents)
     return contents
+
+
+def _results(operation: Operation, contents: Mapping[Register, Term]) -> dict[Register, Term]:
+    def placed(leaf: Term) -> Term:
+        if isinstance(leaf.attribute, Result):
+            return undefined((operation, leaf.attribute), leaf.width)
+        return contents.get(leaf.attribute, leaf)
+
+    steps = (step for step in steps_of(operation) or () if isinstance(step, Assign))
+    return {step.register: Substitution(placed)(step.value) for step in steps}
 
 
 def _rests_on_open_bits(model: Model, terms: Sequence[Term]) -> bool:
