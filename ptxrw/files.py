@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from pathlib import Path
 
 from ptxrw.errors import InputError
@@ -23,12 +24,20 @@ def read_bytes(path: Path, limit: int) -> bytes:
 def write_atomically(path: Path, content: bytes) -> None:
     """Leaves either the old file or the whole new one. Links and permissions stay."""
     try:
-        if path.exists() and not path.is_file():
+        if _is_special(path):
             path.write_bytes(content)  # a device or a pipe must not be replaced
         else:
-            _replace(path.resolve(), content)
+            _replace(Path(os.path.realpath(path)), content)
     except OSError as error:
         raise InputError(str(path), f"cannot be written: {error.strerror}") from error
+
+
+def _is_special(path: Path) -> bool:
+    """Whether something other than a plain file is there."""
+    try:
+        return not stat.S_ISREG(path.stat().st_mode)
+    except FileNotFoundError:
+        return False
 
 
 def _replace(target: Path, content: bytes) -> None:

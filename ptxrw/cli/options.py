@@ -1,6 +1,7 @@
 """Arguments and options that several commands share, as decorators. Each names the parameter that it fills."""
 
 import math
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TypeVar
 import click
 from click.shell_completion import CompletionItem
 
-from ptxrw.errors import InputError
+from ptxrw.errors import InputError, UsageError
 from ptxrw.syntax.source import MAX_SOURCE_BYTES, Source
 
 CHOSEN_FORMAT = "ptxrw.format"  # a key of `Context.meta`, so that a failure is reported in that format too
@@ -39,6 +40,15 @@ class _PtxArgument(click.ParamType):  # type: ignore[type-arg]  # generic only i
 
 PTX = _PtxArgument()
 PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong with it
+
+
+def refuse_overwriting(output: Path | None, *inputs: object) -> None:
+    """For an output that is no PTX. The suffixes catch an option that has swallowed the first file of a glob."""
+    if output is None or not os.path.isfile(output):  # noqa: PTH113 - Path.is_file can raise
+        return
+    given = {os.path.realpath(each) for each in inputs if isinstance(each, Path)}
+    if output.suffix in (".ptx", ".cu", ".ttir") or os.path.realpath(output) in given:
+        raise UsageError(f"the output would take the place of {output}; choose another name")
 
 
 def output_format(*formats: str) -> Callable[[_Function], _Function]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
+from ptxrw.errors import InputError
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.matching import kind_of
 from ptxrw.isa.operands import Callee, Group, Operand, Register, Target, Unresolved, Variable, Vector
@@ -17,6 +18,8 @@ from ptxrw.isa.resolution import Resolver
 from ptxrw.isa.scopes import MAX_NUMBERED_VARIABLES, Scope, Storage, given, once, variables_of
 from ptxrw.syntax import tree
 from ptxrw.syntax.source import Source
+
+MAX_VARIABLES = 2**19  # at module scope, and in each function
 
 
 def bind(module: tree.Module) -> Program:
@@ -32,6 +35,7 @@ def bind(module: tree.Module) -> Program:
                 header.setdefault(statement.name, []).extend(statement.arguments)
             case tree.Declaration() if statement.space != "reg":
                 _add_variables(statement, variables)
+                _limit_variables(len(variables), module.source, statement)
             case tree.Function(name=name):
                 callees.setdefault(name, Callee(name, statement))
                 if name not in functions or functions[name].body is None:
@@ -54,6 +58,13 @@ def _add_variables(declaration: tree.Declaration, variables: dict[str, Variable]
         for variable in variables_of(declaration, declarator):
             if variable.name not in variables or variables[variable.name].declaration.linkage == "extern":
                 variables[variable.name] = variable
+
+
+def _limit_variables(count: int, source: Source, latest: tree.Declaration) -> None:
+    """A few bytes such as `name<60000>` declare very many."""
+    if count > MAX_VARIABLES:
+        cause = f"this brings the variables in memory past the limit of {MAX_VARIABLES:,}"
+        raise InputError(source.path, cause, source.line_of(latest.start))
 
 
 class _Routines(Mapping[str, Routine]):
@@ -84,6 +95,7 @@ class _Binder:
     """Binds one function."""
 
     def __init__(self, source: Source, names: Mapping[str, Operand], plans: dict[Hashable, Plan]) -> None:
+        self._source = source
         self._line_of = source.line_of
         self._plans = plans
         self._storage = Storage()
@@ -127,6 +139,7 @@ class _Binder:
                     self._location = statement
                 case tree.Declaration():
                     scope.declare(statement)
+                    _limit_variables(len(self._storage.variables), self._source, statement)
                 case tree.Label(name=name):
                     scope.add(name, statement, labels[statement.start])
                     if isinstance(target := labels[statement.start](), Target):

@@ -41,6 +41,8 @@ class Layout:
 
     def _allocate(self, variables: list[Variable]) -> None:
         for variable in variables:
+            if variable.space not in self.spaces:
+                raise UndecidedError(f"the executor has no .{variable.space} memory for {variable.name}")
             self._regions[variable] = self.spaces[variable.space].allocate(variable.name, variable.size or 0)
 
     def _give(self, variables: Iterable[Variable], values: Iterable[Filled]) -> None:
@@ -59,8 +61,6 @@ class Layout:
                 variable.name, self._dynamic_size
             )
             return self.dynamic_shared
-        if variable.space not in self.spaces:
-            raise UndecidedError(f"the executor has no .{variable.space} memory for {variable.name}")
         if variable not in self._regions:
             self._allocate([variable])
         if variable.space != "shared":

@@ -55,3 +55,11 @@ def test_a_file_that_is_no_baseline(content, cause):
     outcome = ptxrw("lint", "dump", "--baseline", "known.json")
     assert outcome.exit_code == 2
     assert cause in outcome.stderr
+
+
+def test_an_unusable_input_leaves_the_baseline_as_it_was(write):
+    accepted = Path("known.json").read_text()
+    Path("dump/AAAA/module_0007.ptx").write_text(".version")
+    outcome = ptxrw("lint", "dump", write("clean.ptx"), "--write-baseline", "known.json")
+    assert (outcome.exit_code, Path("known.json").read_text()) == (2, accepted)
+    assert "known.json is left as it was" in outcome.stderr

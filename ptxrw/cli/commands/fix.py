@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -88,9 +89,9 @@ class _Destination:
             raise UsageError(f"{len(files)} files cannot go to one output; use --in-place or --diff")
         for file in files:
             is_text = isinstance(file, Path) and is_ptx_text(file)
-            if self.in_place and not is_text:
+            if self.in_place and (not is_text or _is_stream(file)):
                 raise UsageError(f"--in-place rewrites files of PTX, and {_name(file)} is none; use -o")
-            if isinstance(file, Path) and not is_text and self.output and self.output.resolve() == file.resolve():
+            if not is_text and self.output and os.path.realpath(self.output) == os.path.realpath(_name(file)):
                 raise UsageError(f"-o would put PTX in the place of {file}")
 
     def write(self, original: Source, fixed: Source) -> str:
@@ -109,6 +110,10 @@ class _Destination:
                 raise InputError(original.path, "was changed by another program meanwhile, and is left as it is")
             write_output(fixed.to_bytes(), Path(original.path))
         return ""
+
+
+def _is_stream(file: Path | Source) -> bool:
+    return os.path.exists(_name(file)) and not os.path.isfile(_name(file))  # noqa: PTH110, PTH113 - Path's can raise
 
 
 def _name(file: Path | Source) -> str:

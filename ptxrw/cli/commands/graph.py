@@ -29,6 +29,7 @@ def command(
     target: str | None,
 ) -> None:
     """Draw control flow or dataflow."""
+    options.refuse_overwriting(output, ptx)
     chosen = output_format or ("svg" if output and output.suffix.lower() == ".svg" else "dot")
     picture = ptxrw.graph(as_source(ptx, target), kernel=kernel, line=line, finding=finding, output_format=chosen)
     write_output(picture.encode(), output)

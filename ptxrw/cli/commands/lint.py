@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from ptxrw.api.inputs import PtxInput
 from ptxrw.cli import options, settings
 from ptxrw.cli.formats.text import lint_text
 from ptxrw.cli.progress import progress
+from ptxrw.cli.reporting import Reporting
 from ptxrw.cli.status import Status
 from ptxrw.cli.terminal import complain, counted
 
@@ -38,6 +40,7 @@ def command(
     A PATH is PTX, a folder such as a Triton cache or an XLA dump, a library, object or fat binary with PTX in it,
     a .cu or .ttir file, or - for standard input.
     """
+    options.refuse_overwriting(write_baseline, launch, *paths)
     given = settings.Settings(**shared)
     chosen = given.options(launch, deep=deep)
     reporting = given.reporting(chosen, fail_on)
@@ -56,8 +59,16 @@ def command(
         )
     if write_baseline is None:
         return reporting.deliver(report, partial(lint_text, report))
+    return _accept(report, reporting, write_baseline)
+
+
+def _accept(report: "ptxrw.LintReport", reporting: Reporting, baseline: Path) -> Status:
     shown = reporting.shown(report)
-    ptxrw.Baseline.of(shown).save(write_baseline)
+    # What has been accepted for an input that cannot be used today must not be forgotten.
+    is_kept = bool(report.errors) and os.path.exists(baseline)  # noqa: PTH110 - Path.exists can raise
+    if not is_kept:
+        ptxrw.Baseline.of(shown).save(baseline)
     status = replace(reporting, fail_on="never").deliver(report, lambda _: ())
-    complain(f"{write_baseline} now holds {counted(len(shown), 'finding')}", "note")
+    state = "is left as it was" if is_kept else f"now holds {counted(len(shown), 'finding')}"
+    complain(f"{baseline} {state}", "note")
     return status

@@ -39,6 +39,7 @@ def command(
     timeout: float | None,
 ) -> Status:
     """Execute a kernel on the CPU or the GPU."""
+    options.refuse_overwriting(output, ptx, launch)
     source = as_source(ptx, target)
     try:
         result = ptxrw.run(

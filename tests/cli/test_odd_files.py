@@ -1,0 +1,63 @@
+"""Outputs, streams and inputs that are not the plain files that a command expects."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.cli import ptxrw
+
+LAUNCH = '{"grid": [1], "block": [1], "args": [0, 0, 0]}'
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("run", "k.ptx", "--launch", "launch.json", "-o", "k.ptx"),
+        ("run", "k.ptx", "--launch", "launch.json", "-o", "./launch.json"),
+        ("graph", "k.ptx", "-o", "k.ptx"),
+        ("lint", "--write-baseline", "first.ptx", "k.ptx"),
+    ],
+)
+def test_an_output_never_takes_the_place_of_an_input(write, arguments):
+    Path("launch.json").write_text(LAUNCH)
+    before = {path: path.read_text() for path in (write("k.ptx"), write("first.ptx"), Path("launch.json"))}
+    outcome = ptxrw(*arguments)
+    assert (outcome.exit_code, {path: path.read_text() for path in before}) == (2, before)
+    assert "would take the place of" in outcome.stderr
+
+
+@pytest.mark.parametrize("command", ["fix", "fmt", "graph"])
+def test_an_output_that_links_to_itself(write, command):
+    Path("loop").symlink_to("loop")
+    outcome = ptxrw(command, write("k.ptx"), "-o", "loop")
+    assert (outcome.exit_code, "loop: cannot be written" in outcome.stderr) == (2, True)
+
+
+def test_a_pipe_is_not_rewritten_in_place():
+    os.mkfifo("pipe")
+    outcome = ptxrw("fix", "--in-place", "pipe")
+    assert (outcome.exit_code, "pipe is none; use -o" in outcome.stderr) == (2, True)
+
+
+def test_closed_streams_are_empty_ones():
+    command = ["sh", "-c", '"$0" -m ptxrw fmt - <&- >&-', sys.executable]
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (finished.returncode, "<stdin>:1" in finished.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("place", ["body", "module"])
+def test_too_many_variables_are_refused(write, monkeypatch, place):
+    monkeypatch.setattr("ptxrw.isa.binding.MAX_VARIABLES", 100)
+    declarations = ".shared .u32 first<60>; .shared .u32 second<60>;"
+    outcome = ptxrw("lint", write("k.ptx", declarations) if place == "body" else write("k.ptx", before=declarations))
+    assert (outcome.exit_code, "past the limit of 100" in outcome.stderr) == (2, True)
+
+
+def test_a_kernel_parameter_in_the_wrong_space_is_refused(write):
+    Path("launch.json").write_text(LAUNCH)
+    path = write("k.ptx")
+    path.write_text(path.read_text().replace(".param .u32", ".local .u32"))
+    outcome = ptxrw("run", path, "--launch", "launch.json")
+    assert (outcome.exit_code, "no .local memory for n" in outcome.stderr) == (3, True)
