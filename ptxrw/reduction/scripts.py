@@ -20,6 +20,8 @@ from ptxrw.reduction.folder import PTX_FILE
 from ptxrw.toolchain import Ptxas
 from ptxrw.toolchain.ptxas import as_ascii
 
+CHOICE_OF_PTXAS = "It takes the ptxas that `PTXAS` names, or else the one on the path."
+
 
 class _Script(Template):
     delimiter = "@@"  # the shell needs `$`

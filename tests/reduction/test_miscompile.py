@@ -68,6 +68,14 @@ def test_a_miscompile_is_reduced_and_the_script_shows_it(reduce_on, tmp_path, mo
     assert status_of_script(tmp_path, PretendGpu(), monkeypatch) == 0
 
 
+def test_the_search_does_not_slip_to_a_fault_of_another_kind(reduce_on):
+    body = "ld.param.u64 %d1, [out]; not.b32 %r1, 5; brev.b32 %r2, %r1; st.global.v2.u32 [%d1], {%r1, %r2};"
+    gpu = PretendGpu({"brev.b32 %r2,": "add.u32 %r2, %r60,", "not.b32": "neg.s32"})
+    reduction = reduce_on(gpu, kernel(body, "u64 out"), launch(buffer("u32", 2)))
+    assert "brev" in reduction.reduced.text
+    assert "left in the registers" in reduction.evidence.seen
+
+
 def test_a_launch_is_inferred(reduce_on):
     text = kernel("ld.param.u64 %d1, [out]; max.u32 %r1, 3, 4; st.global.u32 [%d1], %r1;", "u64 out")
     assert "max.u32" in reduce_on(PretendGpu(FAULT), text, None).reduced.text

@@ -9,7 +9,7 @@ from signal import Signals
 from ptxrw.deadline import Deadline
 from ptxrw.reduction.conditions import Allowance, ConditionError, Evidence
 from ptxrw.reduction.conditions.repetition import Tally
-from ptxrw.reduction.scripts import crash_script
+from ptxrw.reduction.scripts import CHOICE_OF_PTXAS, crash_script
 from ptxrw.reduction.specimen import Specimen
 from ptxrw.toolchain import Assembly, Outcome, Ptxas
 
@@ -74,7 +74,7 @@ class Crash:
             expected="ptxas assembles the module, or refuses it with a message.",
             seen=f"{self._manner}, in {tally}.",
             versions={"ptxas": str(self._ptxas.release), "system": f"{platform.system()} {platform.machine()}"},
-            recipe="run `sh reproduce.sh`. It takes the ptxas that `PTXAS` names, or else the one on the path.",
+            recipe=f"run `sh reproduce.sh`. {CHOICE_OF_PTXAS}",
             files=lambda: crash_script(self._ptxas, self._arguments, runs),
         )
 

@@ -9,21 +9,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
-from ptxrw.deadline import NEVER, Deadline
-from ptxrw.gpu.blame.bench import unoptimised
-from ptxrw.gpu.blame.differences import Buffers, Difference, differences, has_changes, narrowed
-from ptxrw.gpu.blame.examination import STEP_LIMIT
+from ptxrw.deadline import Deadline
+from ptxrw.gpu.blame.differences import Buffers, has_changes
 from ptxrw.gpu.blame.judge import Judge
 from ptxrw.gpu.blame.leeway import Leeway
-from ptxrw.gpu.blame.reference import Reference
 from ptxrw.gpu.blame.verdicts import Blame, Judgement, Row
 from ptxrw.gpu.images import Assembler, architecture
-from ptxrw.gpu.outcomes import Failed, Failure, Finished, RunOutcome
+from ptxrw.gpu.outcomes import Failed
 from ptxrw.gpu.runner import Gpu
 from ptxrw.launch import Launch
 from ptxrw.reduction.conditions import Allowance, ConditionError, Evidence, Remainder
 from ptxrw.reduction.conditions.screening import Screen
-from ptxrw.reduction.scripts import miscompile_script
+from ptxrw.reduction.conditions.showing import Manner, Showing
+from ptxrw.reduction.scripts import CHOICE_OF_PTXAS, miscompile_script
 from ptxrw.reduction.specimen import Specimen
 
 Elsewhere: TypeAlias = Callable[[Callable[[], Buffers | None]], Buffers | None]
@@ -32,31 +30,13 @@ Elsewhere: TypeAlias = Callable[[Callable[[], Buffers | None]], Buffers | None]
 
 @dataclass(frozen=True, slots=True)
 class _Prebuilt(Assembler):
-    """An assembler that has built one module already."""
+    """An assembler that has built one module already, at the level that it had then."""
 
-    text: str = ""
+    request: tuple[str, int] = ("", 0)
     image: bytes = b""
 
     def build(self, text: str, arch: str, deadline: Deadline) -> bytes | Failed:
-        return self.image if text == self.text else Assembler.build(self, text, arch, deadline)
-
-
-@dataclass(frozen=True, slots=True)
-class _Showing:
-    """A miscompile on the GPU, beside the same kernel at -O0."""
-
-    row: Row
-    expected: Buffers
-    outcome: RunOutcome
-    control: RunOutcome
-
-    @property
-    def failure(self) -> Failure | None:
-        return self.outcome.failure if isinstance(self.outcome, Failed) else None
-
-    @property
-    def is_right_unoptimised(self) -> bool:
-        return isinstance(self.control, Finished) and not differences(self.expected, self.control.buffers)
+        return self.image if (text, self.level) == self.request else Assembler.build(self, text, arch, deadline)
 
 
 class Miscompile:
@@ -66,77 +46,44 @@ class Miscompile:
         self._deadline = deadline
         self._elsewhere = elsewhere
         self._screen = Screen()
-        self._failure: Failure | None = None
-        self._is_right_unoptimised = False
+        self._manner = Manner()
 
     def study(self, specimen: Specimen, deadline: Deadline) -> Evidence:
-        launch = _launch_of(specimen)
-        judgement = self._judge(specimen)
-        if judgement.blame is not Blame.MISCOMPILE:
+        judge = self._judge(self._assembler)
+        examination = judge.examine(specimen.program, _launch_of(specimen))
+        if (judgement := judge.hear(examination)).blame is not Blame.MISCOMPILE:
             raise ConditionError(f"{self._assembler} is not shown to miscompile it: {_acquittal(judgement)}")
-        reference = Reference(specimen.program, launch, deadline, STEP_LIMIT)
-        outcome = self._gpu.run(specimen.program, launch, self._assembler)
-        showing = self._showing(specimen, judgement, reference.plain.buffers, outcome)
+        reference = examination.reference
+        showing = Showing(self._gpu, self._assembler, reference.program, reference.launch, reference.plain.buffers)
+        if showing.is_right:
+            raise ConditionError(f"{self._assembler} miscompiles it, but that shows only in some runs")
+        rests_on_dirt = showing.rests_on_dirt and not Leeway(reference).is_unordered
+        self._manner = Manner(showing.failure, rests_on_dirt, showing.is_right_unoptimised)
         self._screen = Screen.fitted_to(reference)
-        self._failure, self._is_right_unoptimised = showing.failure, showing.is_right_unoptimised
-        return self._evidence(specimen, showing)
+        return _evidence(showing, judgement.rows[0])
 
     def examine(self, candidate: Specimen, allowance: Allowance) -> Remainder | None:
+        text, launch, level = candidate.text, _launch_of(candidate), self._assembler.level
         allowance.check()
-        screening = partial(self._screen.results_of, candidate.text, _launch_of(candidate), allowance.deadline)
-        if (expected := self._elsewhere(screening)) is None or not (has_changes(expected) or self._failure):
+        expected = self._elsewhere(partial(self._screen.results_of, text, launch, allowance.deadline))
+        if expected is None or not (has_changes(expected) or self._manner.failure):
             return None
         allowance.check()
-        image = self._assembler.build(candidate.text, self._arch_of(candidate), allowance.deadline)
+        image = self._assembler.build(text, architecture(candidate.program, self._gpu.device), allowance.deadline)
         if isinstance(image, Failed):
             return None
-        prebuilt = _Prebuilt(self._assembler.ptxas, self._assembler.level, candidate.text, image)
-        return partial(self._launched, candidate, prebuilt, expected)
+        prebuilt = _Prebuilt(self._assembler.ptxas, level, (text, level), image)
+        return partial(self._launched, Showing(self._gpu, prebuilt, candidate.program, launch, expected))
 
-    def _launched(self, candidate: Specimen, assembler: Assembler, expected: Buffers) -> Evidence | None:
+    def _launched(self, showing: Showing) -> Evidence | None:
         """Most candidates simply agree with the CPU, which takes one run to see. The judge gets the others."""
-        outcome = self._gpu.run(candidate.program, _launch_of(candidate), assembler)
-        if isinstance(outcome, Finished) and not differences(expected, outcome.buffers):
+        if not self._manner.is_kept_in(showing):
             return None
-        if (judgement := self._judge(candidate)).blame is not Blame.MISCOMPILE:
-            return None
-        showing = self._showing(candidate, judgement, expected, outcome)
-        is_alike = showing.failure is self._failure and showing.is_right_unoptimised >= self._is_right_unoptimised
-        return self._evidence(candidate, showing) if is_alike else None
+        judgement = self._judge(showing.assembler).judge(showing.program, showing.launch)
+        return _evidence(showing, judgement.rows[0]) if judgement.blame is Blame.MISCOMPILE else None
 
-    def _judge(self, specimen: Specimen) -> Judgement:
-        judge = Judge(self._gpu, [self._assembler], self._deadline, quick=True, step_limit=self._screen.step_limit)
-        return judge.judge(specimen.program, _launch_of(specimen))
-
-    def _showing(self, specimen: Specimen, judgement: Judgement, expected: Buffers, outcome: RunOutcome) -> _Showing:
-        control = self._gpu.run(specimen.program, _launch_of(specimen), unoptimised(self._assembler))
-        return _Showing(judgement.rows[0], expected, outcome, control)
-
-    def _arch_of(self, specimen: Specimen) -> str:
-        return architecture(specimen.program, self._gpu.device)
-
-    def _evidence(self, specimen: Specimen, showing: _Showing) -> Evidence:
-        assembler, arch = self._assembler, self._arch_of(specimen)
-        examples = [
-            f"{buffer.name}[{example.index}] is {buffer.show(example.actual)}, not {buffer.show(example.expected)}"
-            for buffer in showing.row.buffers
-            for example in buffer.examples
-        ]
-        control = ", as it does at -O0" if showing.is_right_unoptimised else ""
-        return Evidence(
-            title=f"{assembler} miscompiles a kernel for {arch}",
-            expected=f"the kernel ends with the results that the PTX ISA gives it{control}. On a CPU, under this "
-            "launch, it shows no race and no bad access, and no undefined value reaches its results.",
-            seen=f"{showing.row.detail} came out wrong: {'; '.join(examples)}."
-            if examples
-            else f"{showing.row.detail}.",
-            versions={"assembler": str(assembler), "GPU": str(self._gpu.device)},
-            recipe="run `python3 reproduce.py`, which needs cuda-python and numpy."
-            + (" It takes the ptxas that `PTXAS` names, or else the one on the path." if assembler.ptxas else ""),
-            files=lambda: miscompile_script(
-                specimen.program, _launch_of(specimen), assembler, arch, _telling_elements(specimen, showing)
-            ),
-        )
+    def _judge(self, assembler: Assembler) -> Judge:
+        return Judge(self._gpu, [assembler], self._deadline, quick=True, step_limit=self._screen.step_limit)
 
 
 def _launch_of(specimen: Specimen) -> Launch:
@@ -144,18 +91,30 @@ def _launch_of(specimen: Specimen) -> Launch:
     return specimen.launch
 
 
-def _telling_elements(specimen: Specimen, showing: _Showing) -> list[Difference]:
-    """The wrong ones. A script compares bits, so those that are right to the bit at -O0 serve it best."""
-    if isinstance(showing.outcome, Failed):
-        return []
-    reference = Reference(specimen.program, _launch_of(specimen), NEVER, STEP_LIMIT)
-    wrong, control = Leeway(reference).weigh(showing.outcome.buffers).unexplained, showing.control
-    if isinstance(control, Failed):
-        return wrong
-    return (
-        narrowed(wrong, lambda each: control.buffers[each.name].at(each.indices) == each.expected.at(each.indices))
-        or wrong
+def _evidence(showing: Showing, row: Row) -> Evidence:
+    assembler, program, device = showing.assembler, showing.program, showing.gpu.device
+    arch = architecture(program, device)
+    control = ", as it does at -O0" if showing.is_right_unoptimised else ""
+    return Evidence(
+        title=f"{assembler} miscompiles a kernel for {arch}",
+        expected=f"the kernel ends with the results that the PTX ISA gives it{control}. On a CPU, under this launch, "
+        "it shows no race and no bad access, and no undefined value reaches its results.",
+        seen=_seen(showing, row),
+        versions={"assembler": str(assembler), "GPU": str(device)},
+        recipe="run `python3 reproduce.py`, which needs cuda-python and numpy."
+        + (f" {CHOICE_OF_PTXAS}" if assembler.ptxas else ""),
+        files=lambda: miscompile_script(program, showing.launch, assembler, arch, showing.telling_elements()),
     )
+
+
+def _seen(showing: Showing, row: Row) -> str:
+    examples = "; ".join(
+        f"{buffer.name}[{example.index}] is {buffer.show(example.actual)}, not {buffer.show(example.expected)}"
+        for buffer in row.buffers
+        for example in buffer.examples
+    )
+    dirt = " Other bits left in the registers by an earlier kernel gave other results." if showing.rests_on_dirt else ""
+    return f"{row.detail} came out wrong: {examples}.{dirt}" if examples else f"{row.detail}."
 
 
 def _acquittal(judgement: Judgement) -> str:
