@@ -91,9 +91,11 @@ def _stays_short(sketch: Sketch, approach: _Approach, count: Term, passes: int, 
         distance = approach.limit - start if approach.step > 0 else start - approach.limit
         farthest, covered = normalise.bounds(distance).unsigned.high, count.resized(distance.width) * stride
         below, upto = (~constant(most // stride, COUNT_WIDTH).less(count) for most in (max(farthest - 1, 0), farthest))
-        guesses += [covered.less(distance) & below, ~distance.less(covered) & upto]
-    # A loop that nothing guards has its first iteration whatever the limit.
-    guesses.append((covered.less(distance) | count.equals(0)) & below)
+        is_short = covered.less(distance)
+        guesses.append(is_short & below)
+        if not is_tested_first:  # then nothing need guard the first iteration
+            guesses.append((is_short | count.equals(0)) & below)
+        guesses.append(~distance.less(covered) & upto)
     return tuple(guesses)
 
 

@@ -55,11 +55,11 @@ class Hypothesis:
         self._firsts = {name: first for sketch in sketches for name, first in sketch.firsts.items()}
         self._unknowns = {name: names.symbol(name.width, name.attribute.origin) for name in self._firsts}
         self._forms = self._closed_forms(passes)
-        self._classes = self._classes_on_entry()
+        self._classes: list[list[Piece]] = []
         normalise = judge.normaliser(path)
         pairs = zip(sketches, passes, strict=True)
-        guesses = [guess for sketch, each in pairs for guess in guessed_invariants(sketch, self.count, each, normalise)]
-        self._invariants = self._holding(guesses, self._firsts, constant(0, COUNT_WIDTH), path)
+        self._invariants = [guess for sketch, each in pairs for guess in guessed_invariants(sketch, self.count, each, normalise)]
+        self._true_on_entry: list[Ladder] = []
         self.swept = list(sketches[0].footprint.swept | sketches[1].footprint.swept)
         self._versions = {region: [names.symbol(VERSION_WIDTH) for _ in sketches] for region in self.swept}
         self._apart = {region for region in self.swept if region.is_private}
@@ -88,8 +88,12 @@ class Hypothesis:
         twins = equal_ones(self._judge, alike, self._firsts, self._path)
         return {name: counters[members[0]] for members in twins for name in members}
 
+    @property
+    def _free(self) -> list[Term]:
+        return [name for name in self._firsts if name not in self._forms]
+
     def _classes_on_entry(self) -> list[list[Piece]]:
-        free = [name for name in self._firsts if name not in self._forms]
+        free = self._free
         numbers = [name for name in free if name.attribute.origin in (Unplaced.NUMBER, Unplaced.ANYWHERE)]
         divisible = [name for name in numbers if name.width % _NARROWEST_PIECE == 0]
         grain = min((name.width for name in divisible), default=0)
@@ -126,11 +130,8 @@ class Hypothesis:
     def is_first_round(self) -> Term:
         """Where this holds, the states are those on entry, but for what memory holds."""
         values = self._values
-        return self.count.equals(0) & all_of(
-            values[name].equals(first)
-            for name, first in self._firsts.items()
-            if name not in self._forms and name.width != VERSION_WIDTH
-        )
+        unchanged = (values[name].equals(self._firsts[name]) for name in self._free if name.width != VERSION_WIDTH)
+        return self.count.equals(0) & all_of(unchanged)
 
     def start(self, side: int) -> State:
         sketch, values = self._sketches[side], self._values
@@ -149,11 +150,18 @@ class Hypothesis:
         claims = {name: later(form).equals(nexts[name]) for name, form in self._forms.items()}
         forms = {name: self._forms[name] for name in true_ones(self._judge, claims, path)}
         invariants = self._holding(self._invariants, nexts, self.count + 1, path)
-        has_lost_forms, has_lost_bounds = len(forms) < len(self._forms), set(invariants) != set(self._invariants)
+        is_weaker = len(forms) < len(self._forms) or set(invariants) != set(self._invariants)
         self._forms, self._invariants = forms, invariants
-        if has_lost_forms:
+        return is_weaker
+
+    def hold_on_entry(self) -> None:
+        """Checks what is new in the hypothesis against the states on entry. No fact of a round may be in force."""
+        if sum(piece.width for members in self._classes for piece in members) < sum(name.width for name in self._free):
             self._classes = self._classes_on_entry()
-        return has_lost_forms or has_lost_bounds
+        unchecked = [ladder for ladder in self._invariants if ladder not in self._true_on_entry]
+        self._true_on_entry = [ladder for ladder in self._invariants if ladder in self._true_on_entry]
+        self._true_on_entry += self._holding(unchecked, self._firsts, constant(0, COUNT_WIDTH), self._path)
+        self._invariants = self._true_on_entry
 
     def weaken_equalities(self, backs: Sequence[State], path: Path) -> bool:
         """The same for the classes, and for the local memory that both sides were supposed to keep equal."""

@@ -79,6 +79,7 @@ class Induction:
 
     def _round(self, run: Callable[[Frontier, Frontier], None]) -> tuple[list[Frontier], list[State]]:
         hypothesis = self._hypothesis
+        hypothesis.hold_on_entry()
         on_entry = substituted({hypothesis.count: constant(0, COUNT_WIDTH)})
         invariants = dict.fromkeys(hypothesis.invariants)
         # Where the loops are not entered the count is free, and so may be zero.

@@ -28,6 +28,7 @@ class Duty:
 class Mark(NamedTuple):
     names: int
     facts: int
+    first_iterations: int
     lengths: tuple[tuple[int, int, int], ...]  # of the lists in each log
 
 
@@ -67,11 +68,11 @@ class Judge:
 
     def mark(self) -> Mark:
         lengths = tuple((len(log.touches), len(log.branches), len(log.zero_divisors)) for log in self.logs)
-        return Mark(self.world.names.count, len(self.facts), lengths)
+        return Mark(self.world.names.count, len(self.facts), len(self.first_iterations), lengths)
 
     def go_back(self, mark: Mark) -> None:
         self.world.names.count = mark.names
-        del self.facts[mark.facts :]
+        del self.facts[mark.facts :], self.first_iterations[mark.first_iterations :]
         for log, (touches, branches, divisors) in zip(self.logs, mark.lengths, strict=True):
             del log.touches[touches:], log.branches[branches:], log.zero_divisors[divisors:]
 

@@ -27,6 +27,7 @@ from ptxrw.syntax import tree
 from ptxrw.terms.term import Term, concat, constant, symbol
 
 _WINDOWED_ADDRESS_BITS = 30
+_DYNAMIC_SHARED_ALIGNMENT = 16
 _SPACES = ("global", "shared", "const", "param", "local")
 _ALL_WRITTEN = "all written"
 _WINDOWS_IN_USE = "windows in use"
@@ -163,7 +164,8 @@ def _check_counterparts(first: Variable, second: Variable) -> None:
         raise UndecidedError(f"{second.name} starts with other contents in B than in A")
     if first is not second and _holds_addresses(first.declarator.initialiser):
         raise UndecidedError(f"the initialiser of {second.name} holds addresses")
-    if second.alignment < first.alignment and not is_dynamic_shared(second):
+    least = _DYNAMIC_SHARED_ALIGNMENT if is_dynamic_shared(second) else 1
+    if max(second.alignment, least) < first.alignment:
         raise UndecidedError(f"{second.name} is less strictly aligned in B than in A")
 
 
