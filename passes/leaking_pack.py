@@ -91,10 +91,10 @@ def _diagnosis(subject: Subject, tracer: Tracer, found: Influence) -> Diagnosis:
         return [Sink(Use.OTHER_STORE, values.after(merge, merge.writes[0]), values.runs(merge))]
 
     at_the_pack = tracer.influences(merge, packed, lambda stale: stale is found.source)
-    witness = found if found.shown else next((harm for harm in at_the_pack if harm.shown), None)
+    shown = found if found.shown else next((harm for harm in at_the_pack if harm.shown), None)
     part = "byte" if pack.field.bits.bit_count() == 8 else "half"
     step, register = "mask" if origin.opcode == "and" else "load", origin.writes[0]
-    example = f" That happens with {witness.example}." if witness and witness.example else ""
+    example = shown.example if shown else ""
     message = (
         f"this pack can corrupt a valid {part}. Where the {step} of {register} is skipped, ptxas may leave stale "
         f"upper bits in its register, and `{merge.opcode}` merges them into the {part} beside it.{example}"
@@ -106,8 +106,8 @@ def _diagnosis(subject: Subject, tracer: Tracer, found: Influence) -> Diagnosis:
     leaves = inputs([packed(tracer.widest_walk)[0].value])
     unset = [leaf.attribute for leaf in leaves if leaf.operator is Operator.UNDEFINED and not _is_stale(leaf)]
     remedies = (*zeroing(subject, (key for key in unset if isinstance(key, Register))), *_insertion(subject, pack))
-    severity = Severity.ERROR if witness and pack.field.usual_way else Severity.WARNING
-    return Diagnosis(severity, merge, message, related, remedies)
+    severity = Severity.ERROR if shown and pack.field.usual_way else Severity.WARNING
+    return Diagnosis(severity, merge, message, related, remedies, shown.witness if shown else ())
 
 
 def _insertion(subject: Subject, pack: Pack) -> Iterator[Remedy]:

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from ptxrw.analysis.definedness import early_reads
@@ -81,7 +82,7 @@ def _shown_by_running(subject: Subject) -> Diagnosis | None:
     found = LeftoverSearch(subject.program, subject.routine, launch, deadline_of_a_launch(subject)).among(suspects)
     if found is None:
         return None
-    return _error(subject, found.register, found.store, Use.GLOBAL_STORE, "the launch that is given")
+    return _error(subject, found.register, found.store, Use.GLOBAL_STORE, " That happens under the given launch.")
 
 
 def _suspect_sinks(subject: Subject) -> Iterator[Operation]:
@@ -101,7 +102,7 @@ def _harmful(operation: Operation, values: Values) -> Iterator[Sink]:
 def _diagnosis(subject: Subject, found: Influence) -> Diagnosis:
     register: Register = found.source.attribute
     if found.shown:
-        return _error(subject, register, found.operation, found.use, found.example)
+        return replace(_error(subject, register, found.operation, found.use, found.example), witness=found.witness)
     message = f"{register} may be undefined and reach {found.use}"
     return Diagnosis(Severity.NOTE, found.operation, message, _writes(subject, register))
 
@@ -109,8 +110,7 @@ def _diagnosis(subject: Subject, found: Influence) -> Diagnosis:
 def _error(subject: Subject, register: Register, sink: Operation, use: Use, example: str) -> Diagnosis:
     writes = _writes(subject, register)
     state = "has not been written" if writes else "is never written"
-    message = f"undefined bits reach {use}. {register} {state}, so it holds what was left there."
-    message += f" That happens with {example}." if example else ""
+    message = f"undefined bits reach {use}. {register} {state}, so it holds what was left there.{example}"
     readers = early_reads(subject.definitions).get(register, [])[:1]
     first_read = [(reader, f"{register} is first read here") for reader in readers if reader is not sink]
     return Diagnosis(Severity.ERROR, sink, message, (*writes, *first_read), zeroing(subject, [register]))

@@ -19,7 +19,7 @@ from ptxrw.isa.program import Operation
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung, Unknown
-from ptxrw.proof.witnesses import Launches, describe_inputs, holds_regardless
+from ptxrw.proof.witnesses import Launches, Witness, holds_regardless, steering_inputs
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, Term, undefined
 from ptxrw.terms.walk import Substitution, subterms
@@ -37,7 +37,13 @@ class Influence:
     operation: Operation
     use: Use
     shown: bool  # on an input that rests on nothing that the analysis cannot see
-    example: str
+    witness: Witness
+
+    @property
+    def example(self) -> str:
+        """A sentence to end a message with, if the witness has anything to say."""
+        values = ", ".join(f"{name} = {value}" for name, value in self.witness)
+        return f" That happens with {values}." if values else ""
 
 
 class Tracer:
@@ -117,7 +123,7 @@ class Tracer:
             culprits = _culprits(sink.value, suspects, outcome.model)
             for source in culprits:
                 shown = real and not outcome.approximate and holds_regardless(sink, source, outcome.model)
-                yield Influence(source, operation, sink.use, shown, describe_inputs(sink, outcome.model))
+                yield Influence(source, operation, sink.use, shown, steering_inputs(sink, outcome.model))
             suspects = [leaf for leaf in suspects if leaf not in culprits]
 
     def _decide(self, sink: Sink, launches: Launches, suspects: Sequence[Term], line: int) -> Outcome:

@@ -26,7 +26,7 @@ _CHOSEN_BY_THE_LAUNCH = ("%tid", "%ntid", "%ctaid", "%nctaid", "%laneid")
 _USUAL_BLOCK = (256, 1, 1)
 _MASKING = (Operator.AND, Operator.OR, Operator.MULTIPLY)
 
-
+Witness: TypeAlias = tuple[tuple[str, int], ...]
 # Gives the facts that narrow a search to some launches of a routine, knowing the terms that are searched.
 Launches: TypeAlias = Callable[[Routine, Sequence[Term]], Iterable[Term]]
 
@@ -111,8 +111,8 @@ def _passes_on(term: Term, operands: list[Term], reached: list[bool]) -> bool:
     return any(reached)
 
 
-def describe_inputs(sink: Sink, model: Model) -> str:
-    """The ids and arguments that steer the thread, as "%tid.x = 3, n = 0". Addresses steer nothing."""
+def steering_inputs(sink: Sink, model: Model) -> Witness:
+    """The ids and arguments that steer the thread. Addresses steer nothing."""
     conditions = [term.operands[0] for term in subterms([sink.value]) if term.operator is Operator.SELECT]
     reads = {term for term in subterms([sink.when, *conditions]) if is_free_application(term)}
     steering = subterms([sink.when, *conditions], known={read for read in reads if _argument_of(read) is None})
@@ -122,4 +122,4 @@ def describe_inputs(sink: Sink, model: Model) -> str:
             named[term.attribute.name] = model.value(term)
         elif (argument := _argument_of(term)) and argument.size == term.width // 8:
             named[argument.name] = model.value(term)
-    return ", ".join(f"{name} = {value}" for name, value in sorted(named.items()))
+    return tuple(sorted(named.items()))

@@ -1,7 +1,6 @@
 """Makes up launches under which a fault has a chance to show."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -34,7 +33,6 @@ _TRIED_PER_PLAN = 3
 _MOST_WITNESSES = 2
 _MOST_THREADS = 1 << 17
 _MOST_BYTES = 1 << 26
-_WITNESS = re.compile(r"([%\w$.]+) = (\d+)")
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ class Inference:
             yield from (shape for shape in shapes if shape.volume <= most_threads(self.kernel))
 
     def _further_plans(self, first: Launch) -> Iterator[_Plan]:
-        witnesses = filter(None, map(_witness_of, self.findings))
+        witnesses = (dict(finding.witness) for finding in self.findings if finding.witness)
         yield from map(self._plan_of, islice(witnesses, _MOST_WITNESSES))
         is_alone = first.grid.volume < self._grid(2).volume  # blocks race, so the kernel is meant to have one
         if not is_alone:
@@ -172,8 +170,3 @@ def _sizes(launch: Launch) -> Iterable[tuple[int, Scalar]]:
         element = argument.type if isinstance(argument, Scalar) else None
         if isinstance(argument, Scalar) and element and element.size > 1 and not isinstance(element, FloatType):
             yield place, argument
-
-
-def _witness_of(finding: Finding) -> dict[str, int]:
-    _, _, example = finding.message.partition("That happens with")
-    return {name: int(value) for name, value in _WITNESS.findall(example)}

@@ -5,10 +5,10 @@ from dataclasses import replace
 from ptxrw.isa.accesses import (
     OWN_SHARED,
     PREFETCH_SIZES,
-    SCOPES,
     SHARED,
     SPACES,
     access_at,
+    needs,
     space_named,
     with_cache_hint,
 )
@@ -154,11 +154,12 @@ def wait_for_all(state: State) -> None:
 @instruction(
     *(
         Form(
-            f"st async {{weak|{SCOPES}}} {{{SHARED}}} {{{COUNTS_BYTES}}} {data}",
+            f"st async {{weak|cluster}} {{{SHARED}}} {{{COUNTS_BYTES}}} {data}",
             "[], {T}, []",
             "8.1 sm_90",
             {"b128": "9.2"},
-            effects=ASYNCHRONOUS_EFFECTS,
+            ASYNCHRONOUS_EFFECTS,
+            lambda spelling: needs(spelling, "shared::cluster", COUNTS_BYTES),
         )
         for data in ("{v2|v4} b32|u32|s32|f32", "{v2} b64|u64|s64|f64", "b128")
     )

@@ -6,10 +6,13 @@ Their forms are wider than what ptxas accepts. They serve to tell which register
 from ptxrw.isa.accesses import ORDERS, SCOPES, SHARED, needs
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
-from ptxrw.isa.families.targets import BLACKWELL
+from ptxrw.isa.families.targets import BLACKWELL, TENSOR_MEMORY
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.limits import limits
+from ptxrw.isa.operands import Address, Indexed, Operand, Register, Vector
+from ptxrw.isa.program import Operation
 from ptxrw.isa.table import opaque
+from ptxrw.syntax.tree import Integer
 
 _SPACE = f"global|{SHARED}"
 _ORDER = f"{{{ORDERS}}} {{{SCOPES}}}"
@@ -25,8 +28,9 @@ _CACHE = "{L2::cache_hint} {L2::evict_last|L2::evict_normal}"
 _MULTICAST = "{multicast::cluster|multicast::cluster::16b|multicast::cluster::32b}"
 _ROUTE = f"{_ORDER} {_SPACE} {_SPACE} {_COMPLETION} {_REPORT} {_CACHE}"
 _OVERRIDES = "{override::global_address} {override::global_dim|override::global_dim_stride}"
+_RANKS = "1d|2d|3d|4d|5d"
 _TENSOR = (
-    "tensor 1d|2d|3d|4d|5d {cta_group::1|cta_group::2} "
+    f"tensor {_RANKS} {{cta_group::1|cta_group::2}} "
     "{tile|tile::gather4|tile::scatter4|im2col|im2col::w|im2col::w::128|im2col_no_offs|im2col_no_offs::w} "
     f"{_OVERRIDES}"
 )
@@ -34,7 +38,12 @@ _MAP_FIELDS = (
     "global_address|rank|box_dim|global_dim|global_stride|element_stride|elemtype|interleave_layout|swizzle_mode"
     "|swizzle_atomicity|fill_mode"
 )
-_FLOORS = {"bulk weak": "9.3", f"bulk shared::cta global {COUNTS_BYTES}": "8.6"}
+_FLOORS = {
+    "bulk weak": "9.3",
+    f"bulk shared::cta global {COUNTS_BYTES}": "8.6",
+    "cta_group::1|cta_group::2": TENSOR_MEMORY,
+    "tile::gather4|tile::scatter4|im2col::w|im2col::w::128": "8.6 sm_100",
+}
 _SPECIAL_COPIES = ("multicast", "mbarrier::report", "ignore_oob", "cp_mask", "relaxed")
 _SOURCES = "[]" + ", any?" * 7
 
@@ -46,12 +55,45 @@ def _plain_copy_objection(spelling: Spelling) -> str | None:
     return "a bulk copy goes to .shared::cluster or .shared::cta with an mbarrier, or to .global with .bulk_group"
 
 
+def _copy_objection(operation: Operation) -> str | None:
+    """The usual slips with the operands of a bulk copy."""
+    spelling, operands = operation.spelling, operation.operands
+    if operation.opcode != "cp":
+        return None
+    addresses = [index for index, operand in enumerate(operands) if isinstance(operand, Address | Indexed)]
+    if COUNTS_BYTES in spelling and len(addresses) < 3:
+        return "it needs the address of the mbarrier that counts its bytes"
+    if "add" in spelling and (objection := needs(spelling, "f16|bf16", "noftz")):
+        return objection
+    has_mask = any(map(_may_be_mask, operands[max(addresses, default=0) + 1 :]))
+    if spelling.choice("multicast::cluster|multicast::cluster::16b") and not has_mask:
+        return "a multicast needs a 16-bit mask of the blocks that receive it"
+    return _coordinates_objection(operation) if "tensor" in spelling else None
+
+
+def _may_be_mask(operand: Operand) -> bool:
+    return isinstance(operand, Integer) or (isinstance(operand, Register) and operand.type.width == 16)
+
+
+def _coordinates_objection(operation: Operation) -> str | None:
+    spelling = operation.spelling
+    count = 5 if spelling.choice("tile::gather4|tile::scatter4") else int((spelling.choice(_RANKS) or "1d")[0])
+    match [operand.rest for operand in operation.operands if isinstance(operand, Address) and operand.rest]:
+        case [(Vector(coordinates),)]:
+            if len(coordinates) != count:
+                return f"it takes {count} coordinates, not {len(coordinates)}"
+            if any(isinstance(each, Register) and each.type.width != 32 for each in coordinates):
+                return "coordinates have 32 bits"
+    return None
+
+
 def _device_objection(spelling: Spelling) -> str | None:
     return needs(spelling, "mmio", "release") or needs(spelling, "mmio", "sys")
 
 
 def _transfer(pattern: str, since: str, operands: str = _SOURCES) -> Form:
-    return Form(pattern, operands, since, _FLOORS, effects=ASYNCHRONOUS_EFFECTS | Effect.OTHER, approximate=True)
+    effects = ASYNCHRONOUS_EFFECTS | Effect.OTHER
+    return Form(pattern, operands, since, _FLOORS, effects, check=_copy_objection, approximate=True)
 
 
 opaque(
@@ -62,6 +104,7 @@ opaque(
         _FLOORS,
         ASYNCHRONOUS_EFFECTS | Effect.OTHER,
         _plain_copy_objection,
+        _copy_objection,
     ),
     _transfer(f"cp reduce async bulk {_ROUTE} {_REDUCTION} {{noftz}} {_TYPE}", "8.0 sm_90"),
     _transfer(f"cp async bulk {_TENSOR} {_ROUTE} {_MULTICAST}", "8.0 sm_90"),

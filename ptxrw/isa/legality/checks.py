@@ -19,6 +19,7 @@ from ptxrw.syntax.tokens import quoted
 _DIRECTIVE_FLOORS = {"address_size": "2.3", "alias": "6.3 sm_30"}
 # Debug information took its present form in this version. What it needs exactly is not worked out.
 _DEBUG_VERSION = (7, 5)
+_FIRST_WITH_A_STACK = (3, 0)  # before it, registers and local memory may be declared outside functions
 
 _judges: WeakKeyDictionary[Program, Judge] = WeakKeyDictionary()
 
@@ -30,13 +31,15 @@ def module_problems(program: Program) -> Iterator[Problem]:
     for statement in statements:
         match statement:
             case tree.Declaration():
-                yield from _declaration_problems(program, statement, Place.MODULE)
+                is_private = statement.space in ("reg", "local") and program.version < _FIRST_WITH_A_STACK
+                yield from _declaration_problems(program, statement, Place.BODY if is_private else Place.MODULE)
                 yield from _initialiser_problems(statement, program.variables, program.functions)
             case tree.Function():
                 yield from _function_problems(program, statement)
-            case tree.Instruction() | tree.Label() | tree.Scope():
+            case tree.Instruction() | tree.Label() | tree.Scope() | tree.Directive(name="loc"):
                 yield Problem(Fault.DECLARATION, statement, "this belongs inside a function")
     yield from _redeclarations(statements)
+    yield from _repeated_files(statements)
     yield from _floor_problems(program, statements)
 
 
@@ -111,6 +114,13 @@ def _redeclarations(statements: Iterable[tree.Statement]) -> Iterator[Problem]:
                 related = ((latest[name], "it is declared here before"),)
                 yield Problem(Fault.DUPLICATE, statement, f"{quoted(name)} {cause}", related)
             latest[name] = statement
+
+
+def _repeated_files(statements: Iterable[tree.Statement]) -> Iterator[Problem]:
+    numbered: dict[tuple[str, ...], tree.Directive] = {}
+    for file in (each for each in statements if isinstance(each, tree.Directive) and each.name == "file"):
+        if (first := numbered.setdefault(file.arguments[:1], file)) is not file:
+            yield Problem(Fault.DUPLICATE, file, "two files have this number", ((first, "the other is named here"),))
 
 
 def _needs(statements: Iterable[tree.Statement]) -> Iterator[tuple[tree.Node, Need]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from ptxrw.isa.legality.floors import Need
 from ptxrw.isa.legality.problems import suggestion
@@ -79,8 +79,16 @@ def why_redeclared(first: tree.Statement, second: tree.Statement) -> str | None:
     """Whether two statements at module scope may declare the same name."""
     match first, second:
         case tree.Function(body=None) as earlier, tree.Function() as later:
-            agree = (len(earlier.parameters), len(earlier.results)) == (len(later.parameters), len(later.results))
-            return None if agree else "is declared again with other parameters"
+            if _prototype(earlier) != _prototype(later):
+                return "is declared again with other parameters"
+            return "is defined here, so it cannot be `.extern`" if earlier.linkage == "extern" and later.body else None
         case tree.Declaration() as earlier, tree.Declaration() as later if "extern" in (earlier.linkage, later.linkage):
-            return None
+            return None if earlier.type == later.type else "is declared again with another type"
     return "is declared twice"
+
+
+def _prototype(function: tree.Function) -> list[list[Hashable]]:
+    return [
+        [(declaration.type, declaration.declarators[0].dimensions) for declaration in declarations]
+        for declarations in (function.results, function.parameters)
+    ]

@@ -93,9 +93,6 @@ class Search:
             sighting.hazard is Hazard.OUT_OF_BOUNDS and (sighting.address or 0) >= AREAS["global"].addresses.start
         )
         inputs = self._inputs_behind(sighting)
-        for conflict in sighting.conflicts[:1]:
-            if conflict.earlier.opcode == conflict.later.opcode == "st":  # they race only if their values differ
-                inputs |= self._influences.on_data(conflict.earlier) | self._influences.on_data(conflict.later)
         if has_fixed_cluster and not inputs and not beyond_a_guessed_size:
             if declared(kernel, "reqntid"):
                 return Judged(sighting, Severity.WARNING, "This holds for every launch that `.reqntid` allows.")
@@ -136,6 +133,9 @@ class Search:
         for operation in (conflict.earlier, conflict.later) if conflict else sighting.operations:
             is_landmark = sighting.hazard in _DIVERGENCES and operation.opcode in ("st", "red", "atom")
             found |= self._influences.on_running(operation) if is_landmark else self._influences.on_place(operation)
+        if conflict and {conflict.earlier.opcode, conflict.later.opcode} <= {"st", "stmatrix"}:
+            # Two stores race only if their values differ.
+            found |= self._influences.on_data(conflict.earlier) | self._influences.on_data(conflict.later)
         return found
 
 

@@ -4,13 +4,24 @@ from ptxrw.isa.families.matrices.fragments import Shape, fragment_role
 from ptxrw.isa.families.targets import HOPPER
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS
+from ptxrw.isa.operands import Register, Vector
+from ptxrw.isa.program import Operation
 from ptxrw.isa.table import opaque
+from ptxrw.isa.types import Kind
+from ptxrw.syntax.tree import Integer
+from ptxrw.terms.operators import mask, to_signed
 
 _WARPS = 4
 _ROW_BITS = 256
 _EFFECTS = WARP_EFFECTS | Effect.READS_MEMORY | Effect.OTHER
 _SHAPES = "|".join(f"m64n{columns}k{depth}" for depth in (8, 16, 32, 64, 256) for columns in range(8, 257, 8))
-_FACTORS = "f16|bf16|tf32|e4m3|e5m2|s8|u8|b1"
+_ACCUMULATORS = {
+    **dict.fromkeys(("f16", "e4m3", "e5m2"), ("f16", "f32")),
+    **dict.fromkeys(("bf16", "tf32"), ("f32",)),
+    **dict.fromkeys(("s8", "u8", "b1"), ("s32",)),
+}
+_FACTORS = "|".join(_ACCUMULATORS)
+_LEFT_REGISTERS = 4
 
 
 def _operands(spelling: Spelling) -> str:
@@ -20,11 +31,34 @@ def _operands(spelling: Spelling) -> str:
     return f"+{accumulator} = any, b64{', b32, imm' if 'sp' in spelling else ''}, any{', imm?' * 4}"
 
 
+def _operand_objection(operation: Operation) -> str | None:
+    factor, left = operation.spelling.types[1], operation.operands[1]
+    is_fragment = isinstance(left, Vector)
+    if isinstance(left, Register) and left.type.width != 64:
+        return f"the descriptor of A has 64 bits, and `{left}` has {left.type.width}"
+    if isinstance(left, Vector) and len(left.items) != _LEFT_REGISTERS:
+        return f"the fragment of A has {_LEFT_REGISTERS} registers, not {len(left.items)}"
+    accumulates, *constants = operation.operands[5 if "sp" in operation.spelling else 3 :]
+    if isinstance(accumulates, Register) and accumulates.type.kind is not Kind.PREDICATE:
+        return f"a predicate says whether to accumulate, and `{accumulates}` is none"
+    wanted = [("a scale", (1, -1))] * 2 * (factor.kind is Kind.FLOAT)
+    wanted += [("a flag for transposing", (0, 1))] * (1 if is_fragment else 2) * (factor.width == 16)
+    if len(constants) != len(wanted):
+        count = len(operation.operands) - len(constants) + len(wanted)
+        return f"with {factor}, and A in {'registers' if is_fragment else 'shared memory'}, it takes {count} operands"
+    for given, (noun, allowed) in zip(constants, wanted, strict=True):
+        if isinstance(given, Integer) and to_signed(given.value & mask(32), 32) not in allowed:
+            return f"{noun} must be {allowed[0]} or {allowed[1]}, not {given.value}"
+    return None
+
+
 def _objection(spelling: Spelling) -> str | None:
-    _, left, right = spelling.types
+    result, left, right = spelling.types
     depth = _ROW_BITS // left.width * (2 if "sp" in spelling else 1)
-    if left.kind is not right.kind or left.width != right.width:
+    if _ACCUMULATORS[left.name] != _ACCUMULATORS[right.name] or left.width != right.width:
         return f"{left} cannot be multiplied by {right}"
+    if result.name not in _ACCUMULATORS[left.name]:
+        return f"products of {left} cannot be summed as {result}"
     return None if Shape.of(spelling).depth == depth else f"the shape for {left} ends in k{depth}"
 
 
@@ -34,9 +68,10 @@ opaque(
         f"f16|f32|s32 {_FACTORS} {_FACTORS}",
         _operands,
         HOPPER,
-        {"sp": "8.2"},
+        {"sp": "8.2", "s8 u8": "8.4"},
         _EFFECTS,
         _objection,
+        _operand_objection,
     ),
     Form("wgmma fence|commit_group sync {aligned}", "", HOPPER, effects=_EFFECTS),
     Form("wgmma wait_group sync {aligned}", "imm", HOPPER, effects=_EFFECTS),
