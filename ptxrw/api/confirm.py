@@ -89,6 +89,10 @@ def _check_usage(
         raise UsageError("the CPU runs PTX without an assembler; leave out --jit and --ptxas, or --device cpu")
     if expects and sides[0].launch is None:
         raise UsageError("--expect needs the --launch that the arrays are the results of")
+    launches = [side.launch for side in sides if side.launch]
+    shapes = [{name: (each.type, each.count) for name, each in launch.buffers.items()} for launch in launches]
+    if shapes and shapes[0] != shapes[-1]:
+        raise UsageError("the two launches must have buffers of the same types and counts, to be compared")
     if tolerates and not expects and len(sides) == 1:
         raise UsageError("--rtol, --atol and --ulp need a second kernel or --expect to compare with")
 

@@ -68,6 +68,7 @@ def fitted_launches(
     candidates: Iterable[Launch],
     deadline: Deadline = NEVER,
     stand_in: StandIn | None = None,
+    step_limit: int = STEP_LIMIT,
 ) -> Iterator[Launch]:
     """The candidates under which the kernel runs on the CPU without a fault, with buffers as large as it needs.
 
@@ -75,7 +76,7 @@ def fitted_launches(
     """
     idle, faults, is_any_fit = [], [], False
     for launch in candidates:
-        run = run_grid(program, launch, Settings(deadline, step_limit=STEP_LIMIT, stand_in=stand_in))
+        run = run_grid(program, launch, Settings(deadline, step_limit=step_limit, stand_in=stand_in))
         if run.fault:
             faults.append(run.fault)
             continue

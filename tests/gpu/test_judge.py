@@ -1,7 +1,7 @@
 import itertools
 
 import pytest
-from support.kernels import kernel, line_of
+from support.kernels import elementwise, line_of
 from support.launches import buffer, launch
 from support.pretend_gpu import PretendGpu
 from support.programs import program_of
@@ -13,13 +13,6 @@ from ptxrw.gpu.images import Assembler
 from ptxrw.machine.skewed import Skew, Skewed
 
 LEVELS = (Assembler(None, 0), Assembler(None, 3))
-
-
-def elementwise(body, **header):
-    """`body` turns %r1, the thread's element of src, into %r2, which goes to dst."""
-    start = """ld.param.u64 %d0, [src]; ld.param.u64 %d1, [dst]; mov.u32 %r0, %tid.x;
-        mad.wide.u32 %d2, %r0, 4, %d0; mad.wide.u32 %d3, %r0, 4, %d1; ld.global.b32 %r1, [%d2];"""
-    return kernel(f"{start}\n{body}\nst.global.b32 [%d3], %r2;", "u64 src, u64 dst", **header)
 
 
 def judged(body, gpu, source="u32", result="u32", assemblers=LEVELS, grid=1, random="moderate", **settings):
@@ -156,6 +149,7 @@ def test_a_fault_that_only_optimised_code_has_is_blamed():
         ("st.global.u32 [%d0], %r0; mov.b32 %r2, 0;", 1, "race", True),
         ("mov.u32 %r2, %ctaid.x;", 2, "threads race", True),
         ("ld.global.u32 %r2, [%d2+4096];", 1, "out-of-bounds", False),
+        ("mov.b32 %r2, 0; setp.eq.u32 %p0, %r0, 3; @%p0 bra.uni on; mov.b32 %r2, 1; on:", 1, ".uni", False),
         ("mov.b32 %r2, 0; bar.sync 1, 128;", 1, "deadlock", False),
     ],
 )

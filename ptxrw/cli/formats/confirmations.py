@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 
 from click import style
 
@@ -56,7 +57,8 @@ def _kernel_text(report: KernelReport, device: str) -> Iterator[str]:
 
 
 def _row_text(row: Row, width: int, standard: str) -> Iterator[str]:
-    conduct = style(f"{row.conduct:<{_CONDUCT_WIDTH}}", fg=_COLOURS.get(row.blame, "red"))
+    colour = None if row.conduct is Conduct.ASSEMBLES else _COLOURS.get(row.blame, "red")
+    conduct = style(row.conduct, fg=colour) + " " * (_CONDUCT_WIDTH - len(row.conduct))
     detail = f"up to {row.detail}" if row.conduct is Conduct.AGREES and row.detail else row.detail
     yield f"  {row.assembler!s:<{width}}  {conduct}  {inert(detail)}".rstrip()
     for buffer in row.buffers:
@@ -71,7 +73,9 @@ def _match_text(match: Match) -> Iterator[str]:
     relation = f"matches {match.expected}{closeness}" if match.agrees else f"differs from {match.expected}"
     extent = f", on {counted(match.launches, 'launch', 'launches')}: tested, not proved" if match.agrees else ""
     yield inert(f"on {match.ran_on}, {match.actual} {relation}{extent}")
-    yield from (f"  {inert(line)}" for buffer in match.buffers if not buffer.agrees for line in buffer.describe())
+    names = (Path(match.expected).name, Path(match.actual).name)
+    sides = names if len(set(names)) > 1 else ("first", "second")
+    yield from (f"  {inert(line)}" for buffer in match.buffers if not buffer.agrees for line in buffer.describe(*sides))
 
 
 def confirmation_document(confirmation: Confirmation) -> dict[str, object]:

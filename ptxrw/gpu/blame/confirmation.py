@@ -48,7 +48,7 @@ class Confirmation:
         if self.verdict == "different":
             return next(match.launch for match in self.matches if not match.agrees)
         gravest = max(self.kernels, key=lambda kernel: kernel.blame.weight)
-        return gravest.telling and gravest.telling.launch
+        return gravest.telling.launch if gravest.telling else None
 
 
 @dataclass(frozen=True)
@@ -73,31 +73,46 @@ class Inquirer:
         """`bases` were inferred for another kernel. What stops the work early is among the report's doubts."""
         record = Record(KernelReport(side.program.source.path, side.kernel.name))
         try:
-            self._check(side, record)
+            arch = self._architecture(side.program, record)
+            self._check(side, arch, record)
             if not record.report.known_fault:
-                self._run(side, bases, record)
+                self._run(side, bases, self.gpu if arch else None, record)
             self._name_known_faults(side, record)
         except UndecidedError as error:
             fault = None if record.report.attempts else fault_among(record.report.findings)
             record.report = replace(record.report, known_fault=fault, doubts=(*record.report.doubts, str(error)))
         return record
 
-    def _check(self, side: Side, record: Record) -> None:
+    def _architecture(self, program: Program, record: Record) -> str | None:
+        """What to assemble for, if there is a GPU that can run the module."""
+        try:
+            return architecture(program, self.gpu.device) if self.gpu else None
+        except UnavailableError as error:
+            record.report = replace(record.report, doubts=(str(error),))
+            return None
+
+    def _check(self, side: Side, arch: str | None, record: Record) -> None:
         self.progress(f"checking {record.report.path}")
         options = Options(select=(Category.ISA, Category.HAZARD), deep=not side.launch, kernel=side.kernel.name)
         findings = tuple(lint_findings(side.program, options, self.deadline))
         record.report = replace(record.report, findings=findings)
         for assembler in self.assemblers:
             if assembler.ptxas:
-                self.progress(f"assembling with {assembler}")
-                row = count_crashes(assembler, side.program, self.tries, self.deadline)
+                row = self._assemble(assembler, side.program, arch)
                 record.report = replace(record.report, assemblies=(*record.report.assemblies, row))
         record.report = replace(record.report, known_fault=_illegality(findings, record.report.assemblies))
 
-    def _run(self, side: Side, bases: Sequence[Launch], record: Record) -> None:
+    def _assemble(self, assembler: Assembler, program: Program, arch: str | None) -> Row:
+        """For the module's own target, as its build does; for the GPU if the release has dropped that target."""
+        self.progress(f"assembling with {assembler}")
+        row = count_crashes(assembler, program, program.target, self.tries, self.deadline)
+        if row.conduct is Conduct.NOT_RUN and arch and arch != program.target:
+            return count_crashes(assembler, program, arch, self.tries, self.deadline)
+        return row
+
+    def _run(self, side: Side, bases: Sequence[Launch], gpu: Gpu | None, record: Record) -> None:
         failing = {row.assembler for row in record.report.assemblies if row.conduct is not Conduct.ASSEMBLES}
         working = [assembler for assembler in self.assemblers if assembler not in failing]
-        gpu = self._gpu_for(side.program, record)
         judge = Judge(gpu, working, self.deadline)
         provenance = Provenance.GIVEN if side.launch else Provenance.INFERRED
         self.progress(f"running {record.report.path} on the CPU")
@@ -110,13 +125,6 @@ class Inquirer:
                 record.results.append((launch, dict(_results(examination, gpu, working))))
             if not examination.is_safe_to_launch or examination.own_fault:
                 break
-
-    def _gpu_for(self, program: Program, record: Record) -> Gpu | None:
-        try:
-            return self.gpu if self.gpu and architecture(program, self.gpu.device) else None
-        except UnavailableError as error:
-            record.report = replace(record.report, doubts=(str(error),))
-            return None
 
     def _bases(self, side: Side, borrowed: Sequence[Launch], record: Record) -> Iterator[Examination]:
         if side.launch:

@@ -11,12 +11,14 @@ TRIES = 30  # a crash that comes one time in five is missed once in a thousand
 _SECONDS_FOR_TRIES = 10
 
 
-def count_crashes(assembler: Assembler, program: Program, tries: int = TRIES, deadline: Deadline = NEVER) -> Row:
-    """Assembles for the module's own target. A module that is slow to assemble gets fewer tries."""
+def count_crashes(
+    assembler: Assembler, program: Program, arch: str, tries: int = TRIES, deadline: Deadline = NEVER
+) -> Row:
+    """A module that is slow to assemble gets fewer tries."""
     patience = Deadline.after(_SECONDS_FOR_TRIES)
 
     def failure() -> Failed | None:
-        image = assembler.build(program.source.text, program.target, deadline)
+        image = assembler.build(program.source.text, arch, deadline)
         return image if isinstance(image, Failed) else None
 
     results = [failure()]

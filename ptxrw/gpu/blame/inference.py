@@ -27,6 +27,7 @@ from ptxrw.machine.kernels import declared, parameters_of
 _WIDE_GRID = 67  # blocks, so that many processors' stale registers take part
 _LARGE_SIZE = 1031  # more than one round of most loops, and a prime, so that masks are partly off
 _GRID_FOR_LARGE_SIZES = 9
+_STEPS_FOR_LARGE_SIZES = 8_000  # a thread that loops over all of a size has been tried on the small ones
 _LINEAR_BLOCKS = ((128,), (256,), (32,), (64,), (1024,))
 _FLAT_BLOCKS = ((16, 16), (32, 8), (32, 32), (8, 8))
 _TRIED_PER_PLAN = 3
@@ -42,6 +43,7 @@ class _Plan:
     grid: Dimensions
     scalars: Mapping[int, Argument] | None = None
     block: Dimensions | None = None
+    step_limit: int = STEP_LIMIT
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,9 @@ class Inference:
         if not is_alone:
             yield _Plan(self._grid(_WIDE_GRID))
         large = {place: Scalar(_LARGE_SIZE, each.type) for place, each in _sizes(first)}
-        yield _Plan(first.grid if is_alone else self._grid(_GRID_FOR_LARGE_SIZES), large)
+        yield _Plan(
+            first.grid if is_alone else self._grid(_GRID_FOR_LARGE_SIZES), large, step_limit=_STEPS_FOR_LARGE_SIZES
+        )
 
     def _plan_of(self, witness: Mapping[str, int]) -> _Plan:
         scalars: dict[int, Argument] = {
@@ -139,7 +143,9 @@ class Inference:
         candidates = [self._shaped(launch, plan) for launch in candidate_launches(self.kernel, plan.scalars)]
         if candidates[0].grid.volume * candidates[0].block.volume > _MOST_THREADS:
             return
-        for launch in fitted_launches(self.program, candidates, self.deadline, stand_in_for_computation):
+        for launch in fitted_launches(
+            self.program, candidates, self.deadline, stand_in_for_computation, plan.step_limit
+        ):
             if sum(buffer.size for buffer in launch.buffers.values()) <= _MOST_BYTES:
                 yield replace(launch, shared=max(launch.shared, self._metadata.get("shared", 0)))
 

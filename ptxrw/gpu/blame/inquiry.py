@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import groupby
+from itertools import groupby, islice
 
+from ptxrw.deadline import Deadline
 from ptxrw.findings import Finding
 from ptxrw.gpu.blame.differences import Buffers
 from ptxrw.gpu.blame.examination import Examination, examine
 from ptxrw.gpu.blame.inputs import varied
 from ptxrw.gpu.blame.verdicts import Blame, Conduct, Judgement, OwnFault, Row
-from ptxrw.gpu.images import Assembler
 from ptxrw.launch import Launch
 from ptxrw.machine.guessing import STEP_LIMIT
+
+_LEAST_LAUNCHES = 3
+_SECONDS_FOR_FURTHER_LAUNCHES = 30
 
 
 class Provenance(StrEnum):
@@ -70,11 +73,8 @@ class KernelReport:
         match judgement.blame:
             case Blame.PTX:
                 return f"the PTX is at fault: {judgement.own_fault}"
-            case Blame.MISCOMPILE:
-                return "; ".join(_charges("miscompiles it", judgement.culprits))
-            case Blame.CRASH:
-                crashed = (row for row in judgement.rows if row.conduct is Conduct.CRASHES)
-                return "; ".join(f"{row.assembler} crashes {row.detail}" for row in crashed)
+            case Blame.MISCOMPILE | Blame.CRASH:
+                return "; ".join(_charges(judgement))
             case Blame.INCONCLUSIVE:
                 odd = (row for row in judgement.rows if row.blame is Blame.INCONCLUSIVE)
                 reasons = (f"with {row.assembler}, {row.detail}" for row in odd)
@@ -97,13 +97,22 @@ def _gravity(row: Row) -> tuple[int, bool]:
     return row.conduct.weight, bool(row.detail)
 
 
-def _charges(charge: str, assemblers: Iterable[Assembler]) -> Iterator[str]:
-    for name, levels in groupby(assemblers, lambda assembler: assembler.name):
-        yield f"{name} {charge} at {' and '.join(f'-O{assembler.level}' for assembler in levels)}"
+def _charges(judgement: Judgement) -> Iterator[str]:
+    for name, levels in groupby(judgement.culprits, lambda assembler: assembler.name):
+        yield f"{name} miscompiles it at {' and '.join(f'-O{assembler.level}' for assembler in levels)}"
+    yield from (f"{row.assembler} crashes {row.detail}" for row in judgement.rows if row.conduct is Conduct.CRASHES)
 
 
 def with_variations(bases: Iterable[Examination], provenance: Provenance) -> Iterator[tuple[Examination, Provenance]]:
     """Each launch, and then its variations. One that the kernel was not written for is left out."""
+    examinations = _all_examinations(bases, provenance)
+    yield from islice(examinations, _LEAST_LAUNCHES)
+    patience = Deadline.after(_SECONDS_FOR_FURTHER_LAUNCHES)
+    while patience.seconds_left and (further := next(examinations, None)):
+        yield further
+
+
+def _all_examinations(bases: Iterable[Examination], provenance: Provenance) -> Iterator[tuple[Examination, Provenance]]:
     for base in bases:
         yield base, provenance
         reference = base.reference

@@ -51,6 +51,8 @@ class Judge:
     def hear(self, examination: Examination) -> Judgement:
         reference, bench = examination.reference, self._bench
         so_far = Judgement((), examination.own_fault, examination.doubt, examination.without_executor)
+        if bench is None and examination.without_executor:
+            return replace(so_far, doubt=examination.without_executor)
         if bench is None or not examination.is_safe_to_launch or (self._is_quick and examination.own_fault):
             return so_far
         if examination.without_executor:

@@ -58,8 +58,11 @@ class Leeway:
             return "the order of its atomics is open"
         if self.reference.is_inexact:
             return "it has results that are not specified to the bit"
-        if any(operation.opcode == "elect" for operation in self.reference.reached):
+        opcodes = {operation.opcode for operation in self.reference.reached}
+        if "elect" in opcodes:
             return "the lane that `elect` picks is open"
+        if "call" in opcodes:
+            return "its calls may outgrow the GPU's stack"
         return "it may store a value that rests on an address" if may_store_an_address(self.reference.reached) else None
 
     @cached_property

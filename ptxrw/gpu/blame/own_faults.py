@@ -9,6 +9,7 @@ from ptxrw.gpu.blame.differences import differences
 from ptxrw.gpu.blame.footprints import blocks_overlap
 from ptxrw.gpu.blame.freedoms import communicates
 from ptxrw.gpu.blame.reference import Ending, EndlessError, Reference
+from ptxrw.gpu.blame.uniformity import broken_promises
 from ptxrw.gpu.blame.verdicts import OwnFault
 from ptxrw.isa.program import Program
 from ptxrw.machine.caveats import Caveat
@@ -29,6 +30,7 @@ def executed_fault(reference: Reference) -> OwnFault | None:
     return (
         _bad_ending([reference.plain])
         or _sighted_hazard(reference)
+        or _broken_promise(reference)
         or _bad_ending(reference.with_junk, "with other bits in undefined registers and memory, ")
         or _undefined_result(reference)
     )
@@ -84,6 +86,11 @@ def _sighted_hazard(reference: Reference) -> OwnFault | None:
         return None
     is_safe = all(sighting.hazard in _SPOILING_HAZARDS for sighting in sightings)
     return OwnFault(sightings[0].message, sightings[0].operation.line, is_safe)
+
+
+def _broken_promise(reference: Reference) -> OwnFault | None:
+    message = "`.uni` promises that a warp's lanes all go the same way, and here they part"
+    return next((OwnFault(message, operation.line) for operation in broken_promises(reference)), None)
 
 
 def _undefined_result(reference: Reference) -> OwnFault | None:

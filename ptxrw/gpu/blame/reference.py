@@ -96,9 +96,7 @@ class Reference:
             share = min(self.launch.grid.volume * self.launch.block.volume // _BATCHES, settings.batch_threads)
             # Warps take turns, so that each instruction is issued once for each of them.
             steps = self.step_limit * -(-self.launch.block.volume // WARP_SIZE)
-            settings = replace(
-                settings, order=order, batch_threads=share, step_limit=steps
-            )
+            settings = replace(settings, order=order, batch_threads=share, step_limit=steps)
         run = run_grid(self.program, self.launch, settings, domain=skew and Skewed(skew))
         return Ending(run, buffers_after(run, self.launch))
 

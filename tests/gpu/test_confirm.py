@@ -1,0 +1,238 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.cli import document, ptxrw
+from support.drivers import no_driver
+from support.kernels import CORPUS, elementwise, kernel
+from support.launches import buffer
+from support.pretend_gpu import PretendGpu
+from support.toolchain import new_ptxas, old_ptxas
+
+from ptxrw import Blame, Tolerance, confirm, load_launch, run
+from ptxrw.gpu.blame.verdicts import Conduct
+
+ADD = elementwise("add.u32 %r2, %r1, 3;", directives=".reqntid 32")
+LAUNCH = {"grid": 1, "block": 32, "args": [buffer("u32", 32, fill=1), buffer("u32", 32)]}
+FLOATS = {"grid": 1, "block": 32, "args": [buffer("f32", 32), buffer("f32", 32)]}
+THIRD = elementwise("div.rn.f32 %r2, %r1, 0f40400000;")
+TIMES_A_THIRD = elementwise("mul.rn.f32 %r2, %r1, 0f3EAAAAAB;")
+
+
+@pytest.fixture(autouse=True)
+def _workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ptxrw.api.confirm.Gpu", lambda _: no_driver())
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    def install(*changes, **more):
+        gpu = PretendGpu(*changes, **more)
+        monkeypatch.setattr("ptxrw.api.confirm.Gpu", lambda _: gpu)
+        return gpu
+
+    return install
+
+
+def saved(name, content):
+    Path(name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return name
+
+
+def test_a_miscompile_is_blamed_and_its_workaround_cleared(pretend):
+    pretend({"add.u32 %r2, %r1, 3": "add.u32 %r2, %r1, 2"})
+    files = saved("k.ptx", ADD), saved("fixed.ptx", ADD.replace("add.u32 %r2, %r1, 3", "sub.u32 %r2, %r1, -3"))
+    ptxas = new_ptxas()
+    outcome = ptxrw("confirm", *files, "--ptxas", ptxas.path, "--tries", 1, "--save-launch", "k.json")
+    assert outcome.exit_code == 1
+    assert outcome.stdout.endswith(f"k.ptx: {ptxas} miscompiles it at -O3\nfixed.ptx: all agree with the CPU\n")
+    for shown in (f"{ptxas} -O0  agrees\n", "wrong      32 of", "inferred launch", "on the CPU, fixed.ptx matches"):
+        assert shown in outcome.stdout
+    replayed = document("confirm", "k.ptx", "--launch", "k.json", "--jit")
+    assert (replayed["verdict"], replayed["kernels"][0]["launch_is"]) == ("miscompile", "given")
+    assert [row["result"] for row in replayed["kernels"][0]["assemblers"]] == ["agrees", "wrong"]
+
+
+def test_a_constant_input_is_varied_until_an_edge_value_shows_the_fault(pretend):
+    pretend({"abs.s32 %r2, %r1;": "abs.s32 %r2, %r1; max.s32 %r2, %r2, 0;"})
+    (report,) = confirm(elementwise("abs.s32 %r2, %r1;"), launches=[LAUNCH], jit=True).kernels
+    assert (report.blame, report.telling.provenance) == (Blame.MISCOMPILE, "varied")
+    assert report.rows[1].buffers[0].examples[0].expected == 0x80000000
+
+
+def test_an_input_that_the_kernel_was_not_given_does_not_put_it_at_fault(pretend):
+    pretend()
+    gather = elementwise("mad.wide.u32 %d4, %r1, 4, %d0; ld.global.u32 %r2, [%d4];")
+    assert confirm(gather, launches=[LAUNCH], jit=True).verdict == "agree"
+
+
+def test_the_inferred_launch_shows_a_leaking_pack(pretend):
+    text = (CORPUS / "masked_pack.ptx").read_text()
+    widening = next(line for line in text.splitlines() if "cvt.u32.u16" in line).strip()
+    result = widening.split()[1].rstrip(",")
+    leak = f"{{ .reg .b32 %stale; and.b32 %stale, %stale, 0x10000; or.b32 {result}, {result}, %stale; }}"
+    pretend({widening: widening + leak})
+    confirmation = confirm(text, jit=True)
+    assert confirmation.verdict == "miscompile"
+    assert confirmation.kernels[0].findings[0].rule == "leaking-pack"
+
+
+RARELY_UNDEFINED = """
+ld.param.u64 %d1, [dst]; ld.param.u32 %r3, [n]; setp.ne.u32 %p0, %r3, 4242;
+@%p0 mov.u32 %r2, 1;
+st.global.u32 [%d1], %r2;
+"""
+
+
+def test_a_finding_lends_its_witness_to_the_launch():
+    confirmation = confirm(kernel(RARELY_UNDEFINED, directives=".reqntid 1"), device="cpu")
+    assert confirmation.verdict == "ptx-at-fault"
+    assert confirmation.launch.args[2].value == 4242
+
+
+def test_a_guess_that_makes_threads_race_is_dropped():
+    tile = """ld.param.u64 %d1, [dst]; mov.u32 %r0, %tid.x; and.b32 %r1, %r0, 31;
+        mad.wide.u32 %d3, %r1, 4, %d1; st.global.u32 [%d3], %r0;"""
+    confirmation = confirm(kernel(tile), device="cpu")
+    assert (confirmation.verdict, confirmation.launch.block.volume) == ("agree", 32)
+
+
+def test_with_no_usable_guess_the_ptx_is_not_blamed():
+    (report,) = confirm(elementwise("trap;"), device="cpu").kernels
+    assert report.blame is Blame.INCONCLUSIVE
+    assert "give one with --launch" in report.conclusion
+
+
+@pytest.mark.parametrize(
+    ("metadata", "threads", "shared"),
+    [({"name": "k", "num_warps": 2, "shared": 512}, 64, 512), ({"name": "k", "num_warps": "x"}, 128, 0), ([], 128, 0)],
+)
+def test_the_metadata_of_triton_gives_the_block(metadata, threads, shared):
+    saved("k.json", metadata)
+    launch = confirm(saved("k.ptx", elementwise("mov.b32 %r2, %r1;")), device="cpu").launch
+    assert (launch.block.volume, launch.shared) == (threads, shared)
+
+
+HALF_ATOMICS = """
+ld.param.u64 %d0, [src]; ld.param.u64 %d1, [dst]; ld.param.u32 %r3, [n]; mov.u32 %r0, %tid.x;
+mad.wide.u32 %d2, %r0, 4, %d0; mad.wide.u32 %d3, %r0, 4, %d1; setp.lt.u32 %p0, %r0, %r3;
+ld.global.b32 %r1, [%d2]; mov.b32 {%h0, %h1}, %r1;
+@%p0 atom.global.add.noftz.f16 %h2, [%d3], %h0;
+@%p0 atom.global.add.noftz.f16 %h3, [%d3+2], %h1;
+"""
+
+
+def test_crashes_are_counted_with_no_gpu_and_a_lowered_version():
+    ptxas = old_ptxas()
+    arguments = [saved("k.ptx", kernel(HALF_ATOMICS)), "--ptxas", ptxas.path, "--tries", 60]
+    report = document("confirm", *arguments)
+    assert report["verdict"] == "crash"
+    assert report["kernels"][0]["conclusion"].startswith(f"{ptxas} -O3 crashes in ")
+
+
+def test_with_no_gpu_nobody_is_cleared():
+    outcome = ptxrw("confirm", saved("k.ptx", ADD), "--ptxas", new_ptxas().path, "--tries", 2)
+    assert outcome.exit_code == 3
+    assert "no crash in 2 tries" in outcome.stdout
+    assert "inconclusive: no GPU can be used" in outcome.stdout
+    assert ptxrw("confirm", "k.ptx", "--device", "gpu").exit_code == 2
+
+
+def test_a_kernel_that_nothing_can_run_is_not_cleared():
+    opaque = elementwise("mov.u32 %r2, %envreg3;")
+    assert confirm(opaque, launches=[LAUNCH], device="cpu").verdict == "inconclusive"
+
+
+def test_a_target_that_the_release_has_dropped_is_assembled_for_the_gpu(pretend):
+    pretend()
+    old = elementwise("mov.b32 %r2, %r1;", target="sm_60")
+    assert confirm(old, launches=[LAUNCH], ptxas=[new_ptxas().path], tries=1).verdict == "agree"
+
+
+def test_a_module_for_another_gpu_is_only_assembled(pretend):
+    gpu = pretend()
+    newer = elementwise("mov.b32 %r2, %r1;", target="sm_100a", version="8.7")
+    (report,) = confirm(newer, launches=[LAUNCH], ptxas=[new_ptxas().path], tries=1).kernels
+    assert ({row.conduct for row in report.rows}, gpu.launched) == ({Conduct.ASSEMBLES}, [])
+    assert "cannot run" in report.conclusion
+
+
+def test_a_module_that_ptxas_refuses_is_at_fault():
+    illegal = elementwise("add.u32.sat.rn %r2, %r1, 3;")
+    assert confirm(illegal, ptxas=[new_ptxas().path]).verdict == "ptx-at-fault"
+
+
+def test_a_deadlock_is_not_launched_by_confirm_or_verify(pretend, monkeypatch):
+    gpu = pretend()
+    monkeypatch.setattr("ptxrw.api.fix_on_gpu.Gpu", lambda _: gpu)
+    arguments = saved("k.ptx", elementwise("mov.b32 %r2, 0; bar.sync 1, 64;")), "--launch", saved("k.json", LAUNCH)
+    assert "the PTX is at fault" in ptxrw("confirm", *arguments, "--jit").stdout
+    assert "was not launched" in ptxrw("verify", *arguments, "--gpu").stdout
+    assert gpu.launched == []
+
+
+def test_two_kernels_are_tested_within_a_tolerance():
+    arguments = ["confirm", saved("a.ptx", THIRD), saved("b.ptx", TIMES_A_THIRD), "--launch", saved("k.json", FLOATS)]
+    near = ptxrw(*arguments, "--ulp", 1)
+    assert near.exit_code == 0
+    assert "matches a.ptx within the tolerance (at most 1 ulp apart), on 1 launch: tested, not proved" in near.stdout
+    assert ptxrw(*arguments, "--rtol", 1e-9).exit_code == 1
+    assert document(*arguments, "--device", "cpu")["verdict"] == "different"
+
+
+def test_two_kernels_are_compared_on_inferred_launches_and_on_the_gpu(pretend):
+    pretend()
+    confirmation = confirm(THIRD, TIMES_A_THIRD, jit=True, tolerance=Tolerance(rtol=1e-6))
+    assert confirmation.verdict == "agree"
+    assert [match.ran_on for match in confirmation.matches] == ["the CPU", "the GPU with driver JIT -O3"]
+
+
+def test_results_are_held_against_saved_arrays():
+    source = run(THIRD, FLOATS)["arg0"]
+    np.savez("near.npz", arg1=(source / 3 + 1e-4).reshape(4, 8))
+    arguments = ["confirm", saved("k.ptx", THIRD), "--launch", saved("k.json", FLOATS), "--expect", "near.npz"]
+    assert ptxrw(*arguments, "--atol", 2e-4).exit_code == 0
+    exact = ptxrw(*arguments, "--save-launch", "again.json")
+    assert (exact.exit_code, "32 of 32 elements differ" in exact.stdout) == (1, True)
+    assert load_launch("again.json") == load_launch("k.json")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"arg7": np.zeros(32, np.float32)}, "no buffer 'arg7'"),
+        ({"arg1": np.zeros(31, np.float32)}, "has 31 elements"),
+        ({"arg1": np.zeros(32)}, "holds float64"),
+        ({"arg1": np.array([{}] * 32)}, "not a readable .npz"),
+        ({}, "holds no arrays"),
+    ],
+)
+def test_arrays_that_do_not_fit_are_refused(arrays, cause):
+    np.savez("bad.npz", **arrays)
+    outcome = ptxrw("confirm", saved("k.ptx", THIRD), "--launch", saved("k.json", FLOATS), "--expect", "bad.npz")
+    assert (outcome.exit_code, cause in outcome.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--ulp", "1"], "need a second kernel"),
+        (["--rtol", "nan"], "from 0 up"),
+        (["--expect", "k.ptx"], "needs the --launch"),
+        (["--expect", "k.ptx", "--launch", "u.json"], "not a readable .npz"),
+        (["--device", "cpu", "--jit"], "without an assembler"),
+        (["--launch", "u.json", "--launch", "u.json"], "more often"),
+        (["k.ptx", "--launch", "u.json", "--launch", "f.json"], "same types and counts"),
+    ],
+)
+def test_bad_usage(arguments, cause):
+    saved("u.json", LAUNCH)
+    saved("f.json", FLOATS)
+    outcome = ptxrw("confirm", saved("k.ptx", ADD), *arguments)
+    assert (outcome.exit_code, cause in outcome.stderr) == (2, True)
+
+
+def test_a_time_limit_is_inconclusive():
+    assert confirm(ADD, device="cpu", timeout=1e-9).verdict == "inconclusive"
