@@ -58,7 +58,7 @@ def confirm(
         inquirer = Inquirer(gpu, assemblers, tries, deadline, progress, is_comparison or other is not None)
         records = [inquirer.inquire(sides[0])]
         records += [inquirer.inquire(side, records[0].bases) for side in sides[1:]]
-    comparisons = [match_kernels(*records, tolerance or EXACT)] if other is not None else []
+    comparisons = [match_kernels(records[0], records[1], tolerance or EXACT)] if other is not None else []
     if expected is not None:
         comparisons += [match_arrays(record, str(expect), expected, tolerance or EXACT) for record in records]
     return Confirmation(

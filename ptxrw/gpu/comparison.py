@@ -113,7 +113,7 @@ def steps_apart(element: FloatType, one: Elements, other: Elements) -> NDArray[n
     """The distance in ulp."""
     magnitudes = np.stack([one, other]).astype(np.uint64) & np.uint64(element.sign_bit - 1)
     across_zero = (one ^ other) >= element.sign_bit
-    return np.where(across_zero, magnitudes.sum(axis=0), np.ptp(magnitudes, axis=0))
+    return np.asarray(np.where(across_zero, magnitudes.sum(axis=0), np.ptp(magnitudes, axis=0)))
 
 
 def distances(element: ElementType, one: Elements, other: Elements) -> NDArray[np.float64]:

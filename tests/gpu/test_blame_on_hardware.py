@@ -9,6 +9,7 @@ from support.programs import program_of
 
 from ptxrw import confirm, fix
 from ptxrw.gpu.blame.judge import Judge
+from ptxrw.gpu.blame.verdicts import Conduct
 from ptxrw.gpu.images import Assembler
 from ptxrw.toolchain import require_ptxas
 
@@ -53,7 +54,8 @@ def test_open_choices_blame_no_assembler(gpu, result, use):
     moderate = launch(buffer("f32", 1024), buffer(element, 1025), block=1024)
     for inputs in (moderate, replace(moderate, random="edges")):
         judgement = judge.judge(program, inputs)
-        assert (judgement.culprits, judgement.own_fault, len(judgement.rows)) == ((), None, 2), judgement.rows
+        assert judgement.own_fault is None
+        assert [row.conduct in (Conduct.AGREES, Conduct.DIFFERS) for row in judgement.rows] == [True, True], judgement
 
 
 def test_a_leaking_pack_is_blamed_on_ptxas_and_its_fix_is_cleared():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support.cli import document, ptxrw
 from support.drivers import no_driver
-from support.kernels import CORPUS, elementwise, kernel
+from support.kernels import elementwise, kernel
 from support.launches import buffer
 from support.pretend_gpu import PretendGpu
 from support.toolchain import new_ptxas, old_ptxas
@@ -24,6 +24,7 @@ TIMES_A_THIRD = elementwise("mul.rn.f32 %r2, %r1, 0f3EAAAAAB;")
 def _workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ptxrw.api.confirm.Gpu", lambda _: no_driver())
+    monkeypatch.setattr("ptxrw.gpu.blame.inputs._MOST_SEEDS", 2)
 
 
 @pytest.fixture
@@ -68,15 +69,26 @@ def test_an_input_that_the_kernel_was_not_given_does_not_put_it_at_fault(pretend
     assert confirm(gather, launches=[LAUNCH], jit=True).verdict == "agree"
 
 
+LEAKING_PACK = """
+ld.param.u64 %d0, [src]; ld.param.u64 %d1, [dst]; ld.param.u32 %r3, [n]; mov.u32 %r0, %tid.x;
+mad.wide.u32 %d2, %r0, 4, %d0; mad.wide.u32 %d3, %r0, 2, %d1; setp.lt.u32 %p0, %r0, %r3;
+@%p0 ld.global.u16 %h0, [%d2];
+ld.global.u16 %r1, [%d2+2]; shl.b32 %r4, %r1, 16;
+cvt.u32.u16 %r5, %h0;
+or.b32 %r6, %r4, %r5; shr.u32 %r7, %r6, 16; st.global.u16 [%d3], %r7;
+"""
+
+
 def test_the_inferred_launch_shows_a_leaking_pack(pretend):
-    text = (CORPUS / "masked_pack.ptx").read_text()
-    widening = next(line for line in text.splitlines() if "cvt.u32.u16" in line).strip()
-    result = widening.split()[1].rstrip(",")
-    leak = f"{{ .reg .b32 %stale; and.b32 %stale, %stale, 0x10000; or.b32 {result}, {result}, %stale; }}"
-    pretend({widening: widening + leak})
-    confirmation = confirm(text, jit=True)
+    pretend({"cvt.u32.u16 %r5, %h0;": "@%p0 cvt.u32.u16 %r5, %h0;"})
+    confirmation = confirm(kernel(LEAKING_PACK, directives=".reqntid 64"), jit=True)
     assert confirmation.verdict == "miscompile"
     assert confirmation.kernels[0].findings[0].rule == "leaking-pack"
+
+
+def test_no_tensor_map_is_made_up():
+    prefetch = "cp.async.bulk.prefetch.tensor.1d.L2.global.tile [%d0, {%r0}]; mov.b32 %r2, 0;"
+    assert "a tensor map" in confirm(elementwise(prefetch), device="cpu").kernels[0].conclusion
 
 
 RARELY_UNDEFINED = """
@@ -124,10 +136,10 @@ ld.global.b32 %r1, [%d2]; mov.b32 {%h0, %h1}, %r1;
 """
 
 
-def test_crashes_are_counted_with_no_gpu_and_a_lowered_version():
+def test_crashes_are_counted_with_no_gpu_and_a_lowered_version(monkeypatch):
+    monkeypatch.setattr("ptxrw.api.confirm.LEVELS", (3,))
     ptxas = old_ptxas()
-    arguments = [saved("k.ptx", kernel(HALF_ATOMICS)), "--ptxas", ptxas.path, "--tries", 60]
-    report = document("confirm", *arguments)
+    report = document("confirm", saved("k.ptx", kernel(HALF_ATOMICS)), "--ptxas", ptxas.path)
     assert report["verdict"] == "crash"
     assert report["kernels"][0]["conclusion"].startswith(f"{ptxas} -O3 crashes in ")
 

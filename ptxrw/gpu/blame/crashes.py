@@ -8,7 +8,7 @@ from ptxrw.gpu.outcomes import Failed, Failure
 from ptxrw.isa.program import Program
 
 TRIES = 30  # a crash that comes one time in five is missed once in a thousand
-_SECONDS_FOR_TRIES = 10
+_SECONDS_FOR_TRIES = 20
 
 
 def count_crashes(

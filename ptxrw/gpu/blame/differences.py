@@ -45,7 +45,7 @@ class Difference:
         return reduce(np.maximum, moves, np.zeros(len(self.indices)))
 
     def is_repeated_in(self, run: Buffers) -> Flags:
-        return distances(self.actual.type, self.actual.at(self.indices), run[self.name].at(self.indices)) == 0
+        return ~distances(self.actual.type, self.actual.at(self.indices), run[self.name].at(self.indices)).astype(bool)
 
     def summary(self) -> BufferComparison:
         sides = (self.expected.at(self.indices), self.actual.at(self.indices))

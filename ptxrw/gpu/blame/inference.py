@@ -1,6 +1,7 @@
 """Makes up launches under which a fault has a chance to show."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -34,6 +35,8 @@ _TRIED_PER_PLAN = 3
 _MOST_WITNESSES = 2
 _MOST_THREADS = 1 << 17
 _MOST_BYTES = 1 << 26
+_WITNESS = re.compile(r"([%\w$.]+) = (\d+)")
+_WITH_HANDLES = ("tex", "tld4", "txq", "suld", "sust", "sured", "suq", "tensormap")
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,9 @@ class Inference:
         return bool(fault_among(self.findings)) if examination.own_fault else examination.is_safe_to_launch
 
     def _first(self) -> Examination:
+        for operation in self.kernel.operations:
+            if operation.opcode in _WITH_HANDLES or "tensor" in operation.spelling:
+                raise UndecidedError("no launch can be inferred for a texture or a tensor map", operation.line)
         objections = []
         for block, grid in product(self._blocks(), dict.fromkeys([self._grid(2), Dimensions(1)])):
             found = self._search(_Plan(grid, block=block))
@@ -100,7 +106,7 @@ class Inference:
             yield from (shape for shape in shapes if shape.volume <= most_threads(self.kernel))
 
     def _further_plans(self, first: Launch) -> Iterator[_Plan]:
-        witnesses = (dict(finding.witness) for finding in self.findings if finding.witness)
+        witnesses = filter(None, map(_witness_of, self.findings))
         yield from map(self._plan_of, islice(witnesses, _MOST_WITNESSES))
         is_alone = first.grid.volume < self._grid(2).volume  # blocks race, so the kernel is meant to have one
         if not is_alone:
@@ -176,3 +182,8 @@ def _sizes(launch: Launch) -> Iterable[tuple[int, Scalar]]:
         element = argument.type if isinstance(argument, Scalar) else None
         if isinstance(argument, Scalar) and element and element.size > 1 and not isinstance(element, FloatType):
             yield place, argument
+
+
+def _witness_of(finding: Finding) -> dict[str, int]:
+    _, _, example = finding.message.partition("That happens with")
+    return {name: int(value) for name, value in _WITNESS.findall(example)}

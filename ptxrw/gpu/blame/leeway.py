@@ -110,7 +110,7 @@ class Leeway:
         return is_beyond
 
     def _is_beyond_payloads(self, difference: Difference) -> Flags:
-        return difference.reach(buffers_of(self.reference.with_other_nans)) == 0
+        return ~difference.reach(buffers_of(self.reference.with_other_nans)).astype(bool)
 
 
 def _count(found: list[Difference]) -> int:

@@ -97,7 +97,7 @@ class Reference:
             # Warps take turns, so that each instruction is issued once for each of them.
             steps = self.step_limit * -(-self.launch.block.volume // WARP_SIZE)
             settings = replace(settings, order=order, batch_threads=share, step_limit=steps)
-        run = run_grid(self.program, self.launch, settings, domain=skew and Skewed(skew))
+        run = run_grid(self.program, self.launch, settings, domain=Skewed(skew) if skew else None)
         return Ending(run, buffers_after(run, self.launch))
 
 
