@@ -290,6 +290,12 @@ def test_an_edit_gives_ptxas_no_new_freedom(replacements, words):
     assert words in check(HINTED, edited(HINTED, replacements)).reason
 
 
+def test_a_barrier_stays_outside_a_loop_that_lanes_leave_at_different_times():
+    before = edited(LOOP, {"%p2, %r2, %r0;": "%p2, %r2, %r1;", "bra again;": "bra again; bar.sync 0;"})
+    after = edited(before, {"@%p2 bra again; bar.sync 0;": "@!%p2 bar.sync 0; @%p2 bra again;"})
+    assert "moves `bar.sync`" in check(before, after).reason
+
+
 def test_floats_that_an_old_target_flushes_are_undecided():
     before = kernel("ld.global.f32 %f0, [0]; min.f32 %f1, %f0, %f0; st.global.f32 [0], %f1;", target="sm_13")
     assert check(before, before) == Unknown("the float arithmetic of sm_13 is not modelled")

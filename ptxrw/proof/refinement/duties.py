@@ -9,7 +9,9 @@ from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.values import Carried
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UndecidedError
+from ptxrw.isa.forms import Effect
 from ptxrw.isa.operands import Group, Register, atoms
+from ptxrw.isa.program import Operation
 from ptxrw.proof.refinement.pairing import Pairing
 from ptxrw.proof.refinement.sides import Event, Side
 from ptxrw.proof.refinement.unification import Link
@@ -97,12 +99,19 @@ class Duties:
         name, runs = _named(self._old, before), self._old.condition(before)
         yield Duty(f"whether {name} runs", runs, self._new.condition(after))
         if before.operation is not None and after.operation is not None:
+            self._refuse_new_company(before.operation, after.operation)
             if "uni" in after.operation.spelling and not self._old.blockwise:
                 reached = self._old.values.reaches(before.block), self._new.values.reaches(after.block)
                 yield Duty(f"whether {name} is reached", *reached)
             operands = zip(self._old.operands(before.operation), self._new.operands(after.operation), strict=True)
             for (word, old_term), (_, new_term) in dict.fromkeys(operands):
                 yield Duty(f"the {word} of {name}", old_term, new_term, runs)
+
+    def _refuse_new_company(self, before: Operation, after: Operation) -> None:
+        """Lanes leave a loop at different times, so in it they do not come to an instruction together."""
+        is_moved = self._old.loops_around(before) != self._new.loops_around(after, self._headers)
+        if is_moved and before.effects & (Effect.SYNCHRONISES | Effect.EXCHANGES):
+            raise UndecidedError(f"the edit moves `{before.spelling}`, where threads meet, into a loop or out of one")
 
     def _of_branches(self) -> Iterator[Duty]:
         old, new = self._old, self._new

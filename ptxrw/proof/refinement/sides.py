@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 
@@ -100,6 +100,11 @@ class Side:
 
     def text_of(self, operation: Operation) -> str:
         return self._text[operation.instruction.start : operation.instruction.end]
+
+    def loops_around(self, operation: Operation, renamed: Mapping[Block, Block] | None = None) -> set[Block | None]:
+        """Their headers, or what those are called on the other side."""
+        headers = (loop.header for loop in self.flow.loops_around(self.flow.block_of(operation)))
+        return {header if renamed is None else renamed.get(header) for header in headers}
 
     def condition(self, event: Event) -> Term:
         if event.operation is None:

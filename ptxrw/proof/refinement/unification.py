@@ -9,7 +9,6 @@ from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.values import Carried, Outcome
 from ptxrw.deadline import Deadline
 from ptxrw.isa.operands import Register, Variable
-from ptxrw.isa.program import Operation
 from ptxrw.proof.refinement.pairing import Pairing
 from ptxrw.proof.refinement.sides import Side
 from ptxrw.terms.operators import WIRING, Operator
@@ -107,7 +106,8 @@ class Unification:
         if isinstance(key, Register) and key in self._new_registers:
             return self._initial_value(self._new_registers[key])
         if isinstance(key, Outcome) and (after := self._new_operations.get(key.operation)) is not None:
-            in_step = self._in_the_same_loops(key.operation, after)
+            # In the same loops, each run of one has its own run of the other, whose undefined bits it may take.
+            in_step = self._old.loops_around(key.operation) == self._new.loops_around(after, self._old_headers)
             return undefined(Outcome(after, key.part), leaf.width) if in_step else None
         return None
 
@@ -122,11 +122,3 @@ class Unification:
             if content.value is not None and all(flow.always_precedes(first, use) for use in uses):
                 return content
         return undefined(register, register.type.width)
-
-    def _in_the_same_loops(self, before: Operation, after: Operation) -> bool:
-        """If so, each run of one has its own run of the other, whose undefined bits it may take."""
-        old_flow, new_flow = self._old.flow, self._new.flow
-        old_headers = {loop.header for loop in old_flow.loops_around(old_flow.block_of(before))}
-        return old_headers == {
-            self._old_headers.get(loop.header) for loop in new_flow.loops_around(new_flow.block_of(after))
-        }
