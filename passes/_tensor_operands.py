@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ptxrw.analysis.fixed_addresses import FixedAddresses, accesses_of
+from ptxrw.analysis.fixed_addresses import FixedAddresses
 from ptxrw.analysis.pending import Transfer, in_groups, pending_at_each, until
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.operands import Address, Register, Variable, Vector, atoms
@@ -77,7 +77,7 @@ def overlaps(subject: Subject, store: Operation, reader: Operation) -> bool:
     """Whether some thread is certain to write, if it gets there, a byte that the reader is certain to read."""
     addresses = subject.shared(_addresses)
     read = list(_first_bytes_read(addresses, reader))
-    for access in accesses_of(subject.values, store) if read else ():
+    for access in subject.values.accesses(store) if read else ():
         for thread in range(math.prod(addresses.shape or (_WARPGROUP,))) if access.space == "shared" else ():
             start = addresses.value(access.address, thread)
             if start is None:

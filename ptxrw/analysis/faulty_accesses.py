@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from ptxrw.analysis.fixed_addresses import FixedAddresses, accesses_of
+from ptxrw.analysis.fixed_addresses import FixedAddresses
 from ptxrw.analysis.values import Values
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.forms import Effect
@@ -80,7 +80,7 @@ class FaultyAccesses:
         return fixed
 
     def _made_by(self, operation: Operation) -> Iterator[FixedAccess]:
-        for access in accesses_of(self._values, operation):
+        for access in self._values.accesses(operation):
             variables = [leaf.attribute for leaf in inputs([access.address]) if isinstance(leaf.attribute, Variable)]
             if len(variables) == 1 and variables[0].space == access.space:
                 for thread in self._threads:

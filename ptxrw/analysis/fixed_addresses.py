@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 
 from ptxrw.analysis.launch_facts import declared_shape
 from ptxrw.analysis.values import Values
 from ptxrw.isa.operands import Special, Variable
-from ptxrw.isa.program import Operation
-from ptxrw.isa.steps import WARP_SIZE, Access, Atomic, Copy, Load, Store, Window
+from ptxrw.isa.steps import WARP_SIZE, Window
 from ptxrw.terms.term import Term, constant
 from ptxrw.terms.walk import Substitution
 
@@ -56,11 +54,3 @@ class FixedAddresses:
             if self.shape:
                 known[f"%ntid.{axis}"] = size
         return known
-
-
-def accesses_of(values: Values, operation: Operation) -> Iterator[Access]:
-    for step in values.steps(operation) or ():
-        if isinstance(step, Load | Store | Atomic):
-            yield step.access
-        elif isinstance(step, Copy):
-            yield from (step.source, step.target)

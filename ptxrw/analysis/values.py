@@ -23,12 +23,12 @@ import networkx as nx
 
 from ptxrw.analysis.control_flow import Block, branch_targets, falls_through, leaves
 from ptxrw.analysis.definitions import Definition, Definitions
-from ptxrw.analysis.step_terms import map_terms
+from ptxrw.analysis.step_terms import Part, map_terms
 from ptxrw.errors import UndecidedError
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.isa.state import guard_of, steps_of
-from ptxrw.isa.steps import Assign, Jump, Result, Step
+from ptxrw.isa.steps import Access, Assign, Atomic, Copy, Jump, Load, Result, Step, Store
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select, symbol, undefined
 from ptxrw.terms.walk import Substitution, inputs
@@ -80,7 +80,14 @@ class Values:
         """The operation's steps over this walk's inputs, or None if it is opaque."""
         if (steps := self._meaning(operation)) is None:
             return None
-        return tuple(map_terms(step, lambda term: self._answer(self._placed, operation, term)) for step in steps)
+        return self._place(operation, steps)
+
+    def accesses(self, operation: Operation) -> tuple[Access, ...]:
+        """Its loads, stores and copies, without the cost of working out the data."""
+        steps = self._meaning(operation) or ()
+        plain = [step.access for step in steps if isinstance(step, Load | Store | Atomic)]
+        copying = [access for step in steps if isinstance(step, Copy) for access in (step.source, step.target)]
+        return self._place(operation, (*plain, *copying))
 
     def guard(self, operation: Operation) -> Term:
         return self._answer(self._placed, operation, guard_of(operation))
@@ -94,6 +101,9 @@ class Values:
     def takes(self, source: Block, target: Block) -> Term:
         """Whether the thread goes along this edge, once it is in `source`."""
         return self._answer(self._taken, source, target)
+
+    def _place(self, operation: Operation, parts: Part) -> Part:
+        return map_terms(parts, lambda term: self._answer(self._placed, operation, term))
 
     def _answer(self, method: Callable[..., Asking[Term]], *arguments: Hashable) -> Term:
         answers = self._answers
