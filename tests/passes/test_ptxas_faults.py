@@ -9,6 +9,7 @@ THREE_WAY = "neg.s32 %r3, %r1; max.s32 %r4, %r1, %r3; max.s32 %r9, %r4, %r2;"
 WIDENED = "neg.s16 %h3, %h1; cvt.s32.s16 %r9, %h3;"
 PAIR = "mov.b32 %r3, 0x30003; add.s16x2 %r4, %r1, %r3;"
 LOW_HALF = "cvt.u16.u32 %h3, %r4; cvt.u32.u16 %r9, %h3;"
+HIGH_HALF = "mov.b32 {%h3, %h4}, %r3; cvt.u32.u16 %r9, %h4;"
 ATOMIC = "mov.b32 {%h3, %h4}, %r1; setp.gt.u32 %p1, %r2, 5; @%p1 atom.global.add.noftz.f16 %h5, [%d0], %h4;"
 
 
@@ -38,6 +39,8 @@ def found(text, release):
         ("narrowed-pair", "12.9.86", PAIR + "add.s16x2 %r4, %r4, %r2;" + LOW_HALF),
         ("narrowed-pair", "13.0", "mov.b16 %h2, 7; mov.b32 %r3, {%h2, %h1}; add.u16x2 %r4, %r1, %r3;" + LOW_HALF),
         ("narrowed-pair", "12.2", "mov.b32 %r3, 7; max.relu.s16x2 %r4, %r1, %r3;" + LOW_HALF),
+        ("wrong-half", "13.5", "cvt.u32.u16 %r3, %h1;" + HIGH_HALF),
+        ("wrong-half", "12.0", "ld.global.u8 %r3, [%d0];" + HIGH_HALF),
         ("half-atomic-crash", "12.0.76", ATOMIC),
         ("half-atomic-crash", "11.8", "ld.global.v2.b16 {%h3, %h4}, [%d0]; red.global.add.noftz.f16 [%d0], %h3;"),
     ],
@@ -67,6 +70,8 @@ def test_a_fault_is_found_and_worked_around(rule, release, body):
         ("12.0", ATOMIC + "cvt.u32.u16 %r9, %h5;"),
         ("12.0", "red.global.add.noftz.f16 [%d0], %h1;"),
         ("12.1.105", ATOMIC),
+        ("13.5", "cvt.s32.s16 %r3, %h1;" + HIGH_HALF),
+        ("13.5", "cvt.u32.u16 %r3, %h1;" + HIGH_HALF + "st.global.b16 [%d0], %h3;"),
     ],
 )
 def test_sound_releases_and_sound_neighbours_are_silent(release, body):
