@@ -6,7 +6,6 @@ from support.launched import open_launch, outcome_of, problem_of
 from support.launches import buffer, launch
 from support.running import run, threaded
 
-from ptxrw.errors import UndecidedError
 from ptxrw.findings import Counterexample
 from ptxrw.launch import launch_from_json
 from ptxrw.proof.equivalence.differences.replay import replay
@@ -136,12 +135,18 @@ def test_sharing_the_work_out_differently_is_no_difference():
     assert isinstance(searched(COPY, pairs + "st.global.v2.u32 [%d3], {%r5, %r4};"), Counterexample)
 
 
+def test_a_kernel_that_counts_on_the_size_of_its_block_needs_a_launch():
+    staged = f""".shared .u32 tile[64]; mov.u32 %r10, tile; mad.lo.u32 %r11, %r0, 4, %r10;
+        {LOAD} st.shared.u32 [%r11], %r4; bar.sync 0; ld.shared.u32 %r4, [%r11]; {STORE}"""
+    assert "a launch is needed" in searched(COPY, staged).reason
+    assert isinstance(searched(INCREMENT, staged), Counterexample)
+
+
 @pytest.mark.parametrize("grid", [64, 1 << 24])
 def test_what_other_blocks_may_mend_is_no_difference(grid):
     other_block = "xor.b32 %r1, %r1, 1; mad.wide.u32 %d2, %r1, 4, %d0; mad.wide.u32 %d3, %r1, 4, %d1;" + COPY
     whole, part = open_launch(1, grid=grid), open_launch(1, grid=grid, only_blocks=[[3]])
-    with pytest.raises(UndecidedError, match="after some blocks"):
-        replay(problem_of(COPY, other_block, whole), Candidate(part, part))
+    assert "after some blocks" in replay(problem_of(COPY, other_block, whole), Candidate(part, part)).reason
     assert isinstance(replay(problem_of(COPY, INCREMENT, whole), Candidate(part, part)), Counterexample)
 
 

@@ -30,6 +30,8 @@ def check_step(batch: ForkingBatch, site: Activation, step: steps.Step) -> None:
             raise UndecidedError(f"the proof under a launch does not cover calls to {name}")
         case steps.Copy() | steps.CommitCopies() | steps.AwaitCopies() if is_forked:
             raise UndecidedError("the data decides whether this step of an asynchronous copy happens")
+        case steps.Allocate() | steps.SaveStack() | steps.RestoreStack() if is_forked:
+            raise UndecidedError("the data decides whether the stack changes here")
         case steps.Barrier():
             _check_barrier(batch, site, step)
         case steps.Exchange(members) if is_forked and members is not None:

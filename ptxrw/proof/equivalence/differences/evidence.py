@@ -9,7 +9,7 @@ from ptxrw.machine.threads import Indices
 from ptxrw.proof.equivalence.differences import firmness
 from ptxrw.proof.equivalence.differences.endings import Cell, Output, mismatches, outputs_of, runners_of, thinned
 from ptxrw.proof.equivalence.differences.firmness import Variations
-from ptxrw.proof.equivalence.differences.writers import Traffic, Writer
+from ptxrw.proof.equivalence.differences.traffic import Traffic, Writer
 from ptxrw.proof.equivalence.problem import Candidate, Problem
 
 _MOST_JUDGED = 64  # elements of one output

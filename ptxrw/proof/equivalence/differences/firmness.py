@@ -116,8 +116,7 @@ def _tests(first: Variations, second: Variations) -> Iterator[tuple[str, Callabl
         lambda cell: not _holds_address(cell, first.plain),
     )
     yield "what is left there depends on the order of the threads", is_ordered
-    rounding = "it looks like rounding: `.approx` results, tensor cores or float atomics can be off by that much"
-    yield rounding, is_beyond_inexactness
+    yield "it looks like rounding: `.approx`, tensor cores or float atomics can be that far off", is_beyond_inexactness
 
 
 def _reach(cell: Cell, plain: Ending, others: list[Ending]) -> float:

@@ -23,7 +23,7 @@ from ptxrw.machine.frames import Activation
 from ptxrw.machine.observer import Observer, Touch
 from ptxrw.machine.threads import Indices
 from ptxrw.proof.equivalence.differences.endings import Cell
-from ptxrw.proof.equivalence.differences.writers import lane_of
+from ptxrw.proof.equivalence.differences.traffic import lane_of
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.operators import mask
 

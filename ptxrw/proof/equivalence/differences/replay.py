@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ptxrw.errors import UndecidedError
+from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.findings import Counterexample
 from ptxrw.proof.equivalence.differences.causes import Kind, kind_of, survey
 from ptxrw.proof.equivalence.differences.definedness import check_no_choice_mends
@@ -19,7 +19,7 @@ _MOST_THREADS = 1 << 21  # of a grid that is run in full to see whether other bl
 
 
 def replay(problem: Problem, candidate: Candidate) -> Counterexample | Undecided:
-    """Raises `UndecidedError` where a difference is seen and does not count."""
+    """Raises `UndecidedError` if a side cannot be run to its end."""
     if broken := Admission(problem).broken_by(candidate.first):
         return Undecided(f"an input that may tell the sides apart does not meet the assumption {broken}")
     evidence = Evidence.best_of(problem, candidate)
@@ -33,7 +33,14 @@ def replay(problem: Problem, candidate: Candidate) -> Counterexample | Undecided
     for side in racers:
         if race := race_in(side.runner, is_given=problem.is_launched):
             return race
-    cells = _counting_cells(evidence)
+    try:
+        cells = _counting_cells(evidence)
+    except OutOfTimeError:
+        raise
+    except UndecidedError as error:
+        seen = None if evidence.second.plain.fault else survey(evidence)
+        distance = f" (at most {seen.largest_ulp:,} ulp were seen)" if seen and seen.kind is Kind.ROUNDING else ""
+        return Undecided(f"{error}{distance}")
     cell = min(cells, key=lambda each: _precedence(evidence, each), default=None)
     small = Shrinker(evidence, cell).shrunk()
     check_no_choice_mends(small, cell)
@@ -45,7 +52,9 @@ def replay(problem: Problem, candidate: Candidate) -> Counterexample | Undecided
 
 def _counting_cells(evidence: Evidence) -> list[Cell]:
     problem, launch = evidence.problem, evidence.candidate.first
-    cells = [] if evidence.second.plain.fault else evidence.cells
+    cells = [] if evidence.second.plain.fault else [cell for cell in evidence.cells if any(evidence.writers(cell))]
+    if not (cells or evidence.second.plain.fault):
+        raise UndecidedError(f"the modules give {evidence.cells[0]} different initial values")
     if not problem.is_launched:
         cells = whatever_the_sharing(evidence, cells)
     cells = evidence.firm(cells)

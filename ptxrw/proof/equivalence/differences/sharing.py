@@ -3,19 +3,24 @@
 That can happen in two ways: when only some blocks have run, and when both kernels get one launch that nobody gave.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ptxrw.errors import InputError, UndecidedError
+from ptxrw.isa.forms import Effect
 from ptxrw.launch import Buffer, Dimensions, Launch
 from ptxrw.machine.guessing import with_buffers
 from ptxrw.proof.equivalence.differences.endings import Cell, thinned
 from ptxrw.proof.equivalence.differences.evidence import Evidence
 from ptxrw.proof.equivalence.differences.inputs import Admission, changed
+from ptxrw.proof.equivalence.problem import Side
 
 _NEEDS_A_LAUNCH = "the kernels share the work out differently among their threads, so a launch is needed for each"
+_MEETING = Effect.SYNCHRONISES | Effect.EXCHANGES
 _MOST_COMPARED = 32  # elements of one output
 _ROOMY_BUFFER = 1 << 30
 _ROWS = tuple(Dimensions(size) for size in (32, 64, 128, 256, 512, 1024))
@@ -40,16 +45,22 @@ def whatever_the_sharing(evidence: Evidence, cells: list[Cell]) -> list[Cell]:
         cells = [cell for cell in cells if all(evidence.writers(cell))]
         if not (cells or whole.second.plain.fault):
             raise UndecidedError(_NEEDS_A_LAUNCH)
-    elif whole.traffic[0].cooperation == whole.traffic[1].cooperation and not _meets(whole):
+    elif _teamwork(evidence.problem.first) == _teamwork(evidence.problem.second):
         return cells
     if any(map(_agrees, _in_other_blocks(whole))):
         raise UndecidedError(_NEEDS_A_LAUNCH)
     return cells
 
 
-def _meets(evidence: Evidence) -> bool:
-    """Whether threads work together, or add to one result, so that each side may count on a shape of its own."""
-    return any(traffic.cooperation or traffic.has_atomics for traffic in evidence.traffic)
+def _teamwork(side: Side) -> tuple[Counter[str], list[int]]:
+    """How its threads meet, and its shared memory. Where that differs, each side may count on a block of its own."""
+    helpers = (
+        side.program.routines[name] for name in side.program.routines if side.program.functions[name].kind != "entry"
+    )
+    operations = (operation for routine in (side.kernel, *helpers) for operation in routine.operations)
+    meetings = Counter(each.opcode for each in operations if each.effects & _MEETING or each.opcode in ("atom", "red"))
+    variables = (*side.program.variables.values(), *side.kernel.variables)
+    return meetings, sorted(variable.size or 0 for variable in variables if variable.space == "shared")
 
 
 def _roomy(launch: Launch) -> Launch:
@@ -72,8 +83,9 @@ def _writers_differ(evidence: Evidence) -> bool:
 
 def _in_other_blocks(evidence: Evidence) -> Iterator[Evidence]:
     launch, admission = evidence.candidate.first, Admission(evidence.problem)
+    roomy = changed(evidence.candidate, _roomy)
     for block in _TILES if launch.block.y > 1 else _ROWS:
-        candidate = changed(evidence.candidate, lambda each, block=block: replace(_roomy(each), block=block))  # type: ignore[misc]
+        candidate = changed(roomy, partial(replace, block=block))
         if block != launch.block and admission.broken_by(candidate.first) is None:
             try:
                 yield evidence.on(candidate)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptxrw.isa.program import Operation
-from ptxrw.isa.steps import Atomic, Barrier, Exchange, Step
+from ptxrw.isa.steps import Atomic
 from ptxrw.machine.faults import ThreadId
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.observer import Observer, Touch
@@ -37,15 +37,10 @@ class _Accesses:
 
 class Traffic(Observer):
     def __init__(self) -> None:
-        self.cooperation: set[str] = set()  # the kinds of instruction by which threads have met
         self.has_atomics = False  # in global memory
         self._stores: dict[str, list[_Accesses]] = defaultdict(list)
         self._loads: dict[str, list[_Accesses]] = defaultdict(list)
         self._time = 0
-
-    def stepping(self, site: Activation, step: Step) -> None:
-        if isinstance(step, Barrier | Exchange):
-            self.cooperation.add(site.operation.opcode)
 
     def touched(self, site: Activation, touch: Touch) -> None:
         if touch.region.space != "global":
