@@ -111,6 +111,12 @@ def test_debug_data_that_is_needed_loses_its_folders():
     assert '.file 1 "k.cu"' in text
 
 
+def test_a_place_that_code_is_inlined_at_stays():
+    body = ".loc 1 3 0\nmov.u32 %r1, 1;\n.loc 1 9 0, function_name name, inlined_at 1 3 0\npopc.b32 %r2, %r1;"
+    text = kernel(body, before='.file 1 "k.cu"') + ".section .debug_str { name: .b8 0 }"
+    assert ".loc 1 3 0" in reduced(text, containing("inlined_at")).text
+
+
 def test_no_register_is_left_unwritten():
     text = kernel("ld.param.u32 %r1, [n]; setp.eq.u32 %p1, %r1, 0; @%p1 trap;")
     assert spellings(reduced(text, containing(r"@\S+ trap"))) == ["mov.pred", "trap"]

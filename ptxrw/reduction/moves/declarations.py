@@ -100,9 +100,10 @@ def directives(specimen: Specimen) -> Iterator[Change]:
     for function in _functions(specimen):
         yield from map(Change.deleting, function.directives)
         statements += statements_in(function.body)
-    for statement in statements:
-        if isinstance(statement, Directive) and statement.name in ("pragma", "loc", "alias"):
-            yield Change.deleting(statement)
+    found = [each for each in statements if isinstance(each, Directive) and each.name in ("pragma", "loc", "alias")]
+    # ptxas wants a `.loc` for each place that another one is inlined at.
+    inlining_places = {each.arguments[-3:] for each in found if "inlined_at" in each.arguments}
+    yield from (Change.deleting(each) for each in found if each.arguments[:3] not in inlining_places)
 
 
 def scopes(specimen: Specimen) -> Iterator[Change]:
