@@ -87,6 +87,11 @@ def test_the_last_bits_of_an_approximation_are_no_miscompile(use, result):
     assert (judgement.blame, judgement.rows[1].detail) == (Blame.NOBODY, "the last bits of inexact results")
 
 
+def test_the_very_last_bit_of_an_approximation_is_no_miscompile():
+    judgement = judged(f"{APPROXIMATE} and.b32 %r2, %r4, 1;", PretendGpu({"%r3, 0": "%r3, 1"}), "f32")
+    assert judgement.blame is Blame.NOBODY
+
+
 def test_an_approximation_that_is_far_off_is_blamed_only_if_a_lower_level_has_it_right():
     body, error = f"{APPROXIMATE} mov.b32 %r2, %r4;", {"%r3, 0": "%r3, 4096"}
     assert judged(body, PretendGpu(error), "f32", "f32").culprits == LEVELS[1:]
@@ -126,7 +131,8 @@ def test_a_float_sum_may_round_but_not_lose_its_terms():
         ("mov.u32 %r3, %clock; add.u32 %r2, %r3, 0;", "optimised", "reads a clock"),
         ("activemask.b32 %r3; add.u32 %r2, %r3, 0;", "optimised", "which lanes happen to run together"),
         ("ld.global.nc.u32 %r3, [%d3]; add.u32 %r2, %r3, 0;", "optimised", "ld.global.nc"),
-        ("cvt.u32.u64 %r3, %d2; add.u32 %r2, %r3, 0;", "always", "rests on an address"),
+        ("cvt.u32.u64 %r3, %d2; add.u32 %r2, %r3, 0;", "always", "rest on an address"),
+        ("setp.lt.u64 %p0, %d2, %d3; selp.u32 %r3, 1, 0, %p0; add.u32 %r2, %r3, 0;", "always", "rest on an address"),
     ],
 )
 def test_what_the_device_decides_blames_nobody(body, on_device, doubt):

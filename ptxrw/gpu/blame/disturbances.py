@@ -46,6 +46,14 @@ def _is_fusible_product(operation: Operation) -> bool:
     return operation.opcode == "mul" and is_fusible(operation)
 
 
+def _is_fusible_sum(operation: Operation) -> bool:
+    return operation.opcode != "mul" and is_fusible(operation)
+
+
+def _is_approximate(operation: Operation) -> bool:
+    return operation.opcode == "mma" or operation.spelling.choice("approx|full") is not None
+
+
 def _negative_quiet_nans(element: FloatType, bits: Elements) -> Elements:
     quiet = element.last_number | 1 << element.fraction_width - 1
     return np.where(is_nan(element, bits), np.array(element.sign_bit | quiet, bits.dtype), bits)
@@ -64,5 +72,15 @@ def _smaller(element: FloatType, bits: Elements) -> Elements:
     return np.where((bits & (element.sign_bit - 1) > 0) & ~is_nan(element, bits), bits - 1, bits)
 
 
+def _other_last_bit(element: FloatType, bits: Elements) -> Elements:
+    return np.where(bits & (element.sign_bit - 1) <= element.largest, bits ^ 1, bits)
+
+
+# Results that are off by several ulp, up or down, keep their last bit half of the time.
+OTHER_LAST_BITS = Disturbance(_is_approximate, _other_last_bit)
 OTHER_NANS = (Disturbance(_makes_nans, _negative_quiet_nans), Disturbance(_makes_nans, _least_nans))
-OTHER_PRODUCTS = (Disturbance(_is_fusible_product, _larger), Disturbance(_is_fusible_product, _smaller))
+OTHER_PRODUCTS = (
+    Disturbance(_is_fusible_product, _larger),
+    Disturbance(_is_fusible_product, _smaller),
+    Disturbance(_is_fusible_sum, _other_last_bit),
+)

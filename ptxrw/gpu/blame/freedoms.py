@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from ptxrw.isa.forms import Effect
 from ptxrw.isa.operands import Address, Callee, Operand, Register, Variable, atoms
 from ptxrw.isa.program import Operation, Program
 from ptxrw.isa.types import Kind
@@ -11,6 +10,7 @@ _POINTER_WIDTH = 64
 _FUSIBLE = ("mul", "add", "sub")
 _UNCONVERGED = ("shfl", "vote")
 _ADDRESS_SOURCES = ("cvta", "mapa", "alloca", "stacksave")
+_CARRYING_ADDRESSES = ("ld", "mov", "add", "mad", "selp", "cvt")
 
 
 def operations_of(program: Program) -> list[Operation]:
@@ -34,15 +34,15 @@ def communicates(operation: Operation) -> bool:
     return is_strong or operation.opcode in ("atom", "red") or rests_on_convergence(operation)
 
 
-def may_store_an_address(operations: Sequence[Operation]) -> bool:
-    """Whether a value that is computed from an address can reach memory. No two devices agree on addresses."""
+def may_expose_an_address(operations: Sequence[Operation]) -> bool:
+    """Whether an address is used other than to move it along and access memory. No two devices agree on addresses."""
     derived: set[Register] = set()
     count = -1
     while len(derived) > count:
         count = len(derived)
         for operation in operations:
-            if _gives_address(operation) or (operation.opcode != "setp" and not derived.isdisjoint(_data(operation))):
-                if Effect.WRITES_MEMORY in operation.effects or operation.opcode == "call":
+            if _gives_address(operation) or not derived.isdisjoint(_data(operation)):
+                if operation.opcode not in (*_ADDRESS_SOURCES, *_CARRYING_ADDRESSES):
                     return True
                 derived.update(operation.writes)
     return False

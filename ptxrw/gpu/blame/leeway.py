@@ -8,7 +8,7 @@ import numpy as np
 
 from ptxrw.gpu.blame.differences import Buffers, Difference, Flags, differences, moved_buffers, narrowed
 from ptxrw.gpu.blame.footprints import overwritten_constants
-from ptxrw.gpu.blame.freedoms import communicates, may_store_an_address, rests_on_convergence
+from ptxrw.gpu.blame.freedoms import communicates, may_expose_an_address, rests_on_convergence
 from ptxrw.gpu.blame.reference import Reference, buffers_of
 from ptxrw.gpu.comparison import steps_apart
 from ptxrw.launch.elements import FloatType
@@ -63,7 +63,7 @@ class Leeway:
             return "the lane that `elect` picks is open"
         if "call" in opcodes:
             return "its calls may outgrow the GPU's stack"
-        return "it may store a value that rests on an address" if may_store_an_address(self.reference.reached) else None
+        return "its results may rest on an address" if may_expose_an_address(self.reference.reached) else None
 
     @cached_property
     def moved_by_fusion(self) -> set[str]:

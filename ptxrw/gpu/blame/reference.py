@@ -7,7 +7,7 @@ from functools import cached_property
 from ptxrw.deadline import Deadline
 from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.gpu.blame.differences import Buffers
-from ptxrw.gpu.blame.disturbances import OTHER_NANS, OTHER_PRODUCTS
+from ptxrw.gpu.blame.disturbances import OTHER_LAST_BITS, OTHER_NANS, OTHER_PRODUCTS
 from ptxrw.isa.program import Operation, Program
 from ptxrw.isa.steps import WARP_SIZE
 from ptxrw.launch import Launch
@@ -75,7 +75,9 @@ class Reference:
 
     @cached_property
     def leaning(self) -> list[Ending]:
-        return [self._run(Skew(lean=lean)) for lean in Lean if self.is_inexact]
+        if not self.is_inexact:
+            return []
+        return [*(self._run(Skew(lean=lean)) for lean in Lean), self._run(observers=(OTHER_LAST_BITS,))]
 
     @cached_property
     def with_other_nans(self) -> list[Ending]:
