@@ -8,6 +8,7 @@ from ptxrw.api import build_settings
 from ptxrw.cache import Store, code_key, key_of
 from ptxrw.errors import UsageError
 from ptxrw.wrapper.outcome import Outcome
+from ptxrw.wrapper.settings import Settings
 
 DEFAULT_SECONDS = 60.0
 
@@ -21,10 +22,9 @@ class Fixer:
         self._ptxas = ptxas
         self._store = None if build_settings.is_on(build_settings.NO_CACHE) else Store()
         code = code_key()
-        self._config, options, rule_files, seconds, may_cache = self._settings(code)
-        self._seconds = _seconds(seconds or DEFAULT_SECONDS)
-        self._conditions = key_of(code, options, *map(_content, rule_files))
-        if not may_cache:
+        self._settings = self._read_settings(code)
+        self._conditions = key_of(code, self._settings.options, *map(_content, self._settings.rule_files))
+        if not self._settings.cache:
             self._store = None
 
     @property
@@ -40,37 +40,33 @@ class Fixer:
             return Outcome(**marshal.loads(entry))
         from ptxrw.wrapper.isolation import isolated
 
-        outcome: Outcome
-        outcome, is_final = isolated("fix_module", (content, self._config, self._ptxas), self._seconds)
+        seconds = _seconds(self._settings.timeout or DEFAULT_SECONDS)
+        answer: tuple[Outcome, bool] = isolated("fix_module", (content, self._settings.path, self._ptxas), seconds)
+        outcome, is_final = answer
         if is_final:
-            self._keep(key, vars(outcome))
+            self._keep(key, outcome)
         return outcome
 
-    def _settings(self, code: str) -> tuple[str | None, str, list[str], float | None, bool]:
-        """What `jobs.read_settings` says. Even reading TOML would take longer than a repeat call may."""
+    def _read_settings(self, code: str) -> Settings:
         named = os.environ.get(build_settings.CONFIG)
-        paths = (
-            [os.path.abspath(named)] if named else list(filter(_may_configure, build_settings.config_candidates(".")))
-        )
+        paths = [named] if named else [path for path in build_settings.config_candidates(".") if _may_configure(path)]
         if not paths:
-            return None, "", [], None, True
-        key = key_of(code, "named" if named else "found", *paths, *map(_content, paths))
-        settings: tuple[str | None, str, list[str], float | None, bool]
+            return Settings()
+        key = key_of(code, "named" if named else "found", *map(os.path.abspath, paths), *map(_content, paths))
         if entry := self._recall(key):
-            settings = marshal.loads(entry)
-            return settings
+            return Settings(**marshal.loads(entry))
         from ptxrw.wrapper.isolation import isolated
 
-        settings = isolated("read_settings", (paths[0] if named else None,), _seconds(DEFAULT_SECONDS))
+        settings: Settings = isolated("read_settings", (named and os.path.abspath(named),), _seconds(DEFAULT_SECONDS))
         self._keep(key, settings)
         return settings
 
     def _recall(self, key: str) -> bytes | None:
         return None if self._store is None else self._store.get(key)
 
-    def _keep(self, key: str, value: tuple[object, ...] | dict[str, object]) -> None:
+    def _keep(self, key: str, value: Outcome | Settings) -> None:
         if self._store is not None:
-            self._store.put(key, marshal.dumps(value))
+            self._store.put(key, marshal.dumps(vars(value)))
 
 
 def _seconds(otherwise: float) -> float:

@@ -19,6 +19,7 @@ from ptxrw.syntax.source import Source
 from ptxrw.toolchain import Ptxas, Release
 from ptxrw.wrapper.numbering import Numbering
 from ptxrw.wrapper.outcome import ANY_PATH, Outcome
+from ptxrw.wrapper.settings import Settings
 
 _KERNEL = re.compile(r"^[^/\n]*?\.entry\s+([\w$%]+)", re.MULTILINE)
 
@@ -31,18 +32,23 @@ def attempt(job: str, arguments: tuple[object, ...]) -> tuple[object, str | None
         return None, inert(explained(error)[1])
 
 
-def read_settings(named: str | None) -> tuple[str | None, str, list[str], float | None, bool]:
-    """The configuration's path, its options as text, its rule files, its time limit, and whether it allows a cache."""
-    path = named or find_config_file()
-    config = _config_at(path)
-    rule_files = list(map(str, config.rule_files))
-    return path and str(path), repr(build_options(config)), rule_files, config.timeout, config.cache
+def read_settings(named: str | None) -> Settings:
+    if (path := named or find_config_file()) is None:
+        return Settings()
+    config = load_config(path)
+    return Settings(
+        path=str(path),
+        options=repr(build_options(config)),
+        rule_files=tuple(map(str, config.rule_files)),
+        timeout=config.timeout,
+        cache=config.cache,
+    )
 
 
 def fix_module(content: bytes, config: str | None, ptxas: str) -> tuple[Outcome, bool]:
     """With whether another try would end the same."""
     original, release = Source.from_bytes(ANY_PATH, content), Ptxas(Path(ptxas)).release
-    done = repair(original, build_options(_config_at(config), release))
+    done = repair(original, build_options(load_config(config) if config else Config(), release))
     numbering = Numbering(original, done.source)
     left = [numbering.in_original(each) for each in done.remaining.findings if each.severity is not Severity.NOTE]
     errors = [finding for finding in left if finding.severity is Severity.ERROR]
@@ -55,10 +61,6 @@ def fix_module(content: bytes, config: str | None, ptxas: str) -> tuple[Outcome,
         warning=_warning([error for error in errors if error.category is not Category.ISA]),
     )
     return outcome, is_decided(done.remaining)
-
-
-def _config_at(path: str | Path | None) -> Config:
-    return Config() if path is None else load_config(path)
 
 
 def _record(done: Repair, left: list[Finding], release: Release) -> dict[str, object]:
