@@ -73,7 +73,8 @@ class Parameters:
         for part, derived in reaches.items():
             accesses = list(self._accesses(derived))
             is_offset = any(derived & reaches[other] for other in marked) or self._is_counted_with(self._holders[part])
-            if part in marked or (not is_offset and (accesses or self._escapes(derived))):
+            is_passed_on = self.types[part].kind is not Kind.FLOAT and self._escapes(derived)
+            if part in marked or (not is_offset and (accesses or is_passed_on)):
                 pointees[part] = Counter(self._element_type(access) for access in accesses if access.spelling.types)
         return pointees
 

@@ -132,6 +132,7 @@ def test_a_float_sum_may_round_but_not_lose_its_terms():
         ("activemask.b32 %r3; add.u32 %r2, %r3, 0;", "optimised", "which lanes happen to run together"),
         ("ld.global.nc.u32 %r3, [%d3]; add.u32 %r2, %r3, 0;", "optimised", "ld.global.nc"),
         ("cvt.u32.u64 %r3, %d2; add.u32 %r2, %r3, 0;", "always", "rest on an address"),
+        ("ld.param.u32 %r3, [src]; add.u32 %r2, %r3, 0;", "always", "rest on an address"),
         ("setp.lt.u64 %p0, %d2, %d3; selp.u32 %r3, 1, 0, %p0; add.u32 %r2, %r3, 0;", "always", "rest on an address"),
     ],
 )

@@ -71,3 +71,9 @@ def test_a_kernel_that_always_faults_has_no_launch():
 def test_the_leaking_pack_needs_no_launch_file():
     _, run = guessed((CORPUS / "masked_pack.ptx").read_text())
     assert any(extent.written for extent in run.extents.values())
+
+
+def test_a_double_that_is_kept_on_the_stack_is_no_pointer():
+    body = ".local .f64 kept; ld.param.f64 %d1, [scale]; st.local.f64 [kept], %d1;"
+    launch, _ = guessed(kernel(body, "f64 scale"))
+    assert launch.buffers == {}

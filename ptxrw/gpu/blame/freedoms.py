@@ -50,8 +50,11 @@ def may_expose_an_address(operations: Sequence[Operation]) -> bool:
 
 def _gives_address(operation: Operation) -> bool:
     if operation.opcode == "ld":
-        is_given = "param" in operation.spelling or "const" in operation.spelling
-        return is_given and any(register.type.width == _POINTER_WIDTH for register in operation.writes)
+        named = (atom for operand in operation.operands for atom in atoms(operand) if isinstance(atom, Variable))
+        widths = [8 * (variable.size or 0) for variable in named if variable.space == "param"]
+        widths += [each.width for each in operation.spelling.types]
+        is_float = any(each.kind is Kind.FLOAT for each in operation.spelling.types)
+        return not is_float and max(widths, default=0) >= _POINTER_WIDTH
     return operation.opcode in _ADDRESS_SOURCES or any(isinstance(each, Variable | Callee) for each in _data(operation))
 
 
