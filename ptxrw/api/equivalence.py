@@ -11,10 +11,10 @@ from ptxrw.findings import Report, Verdict
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import Program, Routine
 from ptxrw.launch import Launch
-from ptxrw.launch.assumptions import Assumption, parse_assumptions, resolve
-from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.launch.assumptions import parse_assumptions
 from ptxrw.proof.equivalence.matching import check_sides, paired_kernels
 from ptxrw.proof.equivalence.problem import Problem, Side
+from ptxrw.proof.equivalence.statements import resolved
 from ptxrw.proof.equivalence.strategies import decide
 from ptxrw.syntax.parser import parse
 
@@ -47,9 +47,8 @@ def compare(
     for pair in pairs:
         sides = list(map(_side, "AB", programs, pair, given))
         check_sides(*sides)
-        resolved = _resolved(parsed, pair[0])
         shown = progress if len(pairs) == 1 else partial(_show_with_name, progress, pair[0].name)
-        problems.append(Problem(sides[0], sides[1], resolved, may_alias, deadline, shown))
+        problems.append(Problem(sides[0], sides[1], resolved(parsed, pair[0]), may_alias, deadline, shown))
     if len(problems) == 1 and not missing:
         return decide(problems[0])
     lacking = [f"{name}: {programs[1].source.path} has no kernel of this name" for name in missing]
@@ -62,13 +61,6 @@ def _wanted_names(kernel: str | None, launches: tuple[Launch | None, Launch | No
         return first, second or first
     ours, theirs = (launch.kernel if launch else None for launch in launches)
     return ours or theirs, theirs or ours
-
-
-def _resolved(assumptions: Sequence[Assumption], kernel: Routine) -> tuple[Assumption, ...]:
-    """A parameter that one assumption reads as signed is read so by all, or `-1 <= n <= 9` would exclude -1."""
-    resolved = [resolve(assumption, slots_of(parameters_of(kernel))) for assumption in assumptions]
-    signed = {assumption.left for assumption in resolved if assumption.signed}
-    return tuple(replace(each, signed=True) if each.left in signed else each for each in resolved)
 
 
 def _side(label: str, program: Program, kernel: Routine, launch: Launch | None) -> Side:

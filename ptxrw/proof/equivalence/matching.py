@@ -78,5 +78,5 @@ def _is_used(kernel: Routine, parameter: Variable) -> bool:
 
 def _refusal(side: Side, parameter: Variable, cause: str) -> InputError:
     source = side.program.source
-    line = source.text.count("\n", 0, parameter.declaration.start) + 1
+    line = source.line_of(parameter.declaration.start)
     return InputError(source.path, f"{cause}, so the two kernels cannot be given the same arguments", line)

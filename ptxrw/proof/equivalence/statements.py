@@ -1,10 +1,12 @@
 """The assumptions under which a verdict holds: that they can hold at all, and how they are printed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ptxrw.errors import UndecidedError, UsageError
+from ptxrw.isa.program import Routine
 from ptxrw.launch import Launch
-from ptxrw.launch.assumptions import Assumption, Parameter
+from ptxrw.launch.assumptions import Assumption, Parameter, resolve
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.kernels import parameters_of, slots_of
 from ptxrw.proof.equivalence.premises import Premises
@@ -18,6 +20,13 @@ _OF_FLOATS = (
     "mul and add with no rounding modifier round as .rn and are not fused, although ptxas may fuse them",
 )
 _FLOAT_TYPES = frozenset({"f16", "f16x2", "bf16", "bf16x2", "tf32", "f32", "f32x2", "f64"})
+
+
+def resolved(assumptions: Sequence[Assumption], kernel: Routine) -> tuple[Assumption, ...]:
+    """A parameter that one assumption reads as signed is read so by all, or `-1 <= n <= 9` would exclude -1."""
+    about_kernel = [resolve(assumption, slots_of(parameters_of(kernel))) for assumption in assumptions]
+    signed = {assumption.left for assumption in about_kernel if assumption.signed}
+    return tuple(replace(each, signed=True) if each.left in signed else each for each in about_kernel)
 
 
 def check_assumptions(problem: Problem) -> None:

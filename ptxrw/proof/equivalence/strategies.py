@@ -8,6 +8,7 @@ from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.findings import Counterexample, Report, Verdict
 from ptxrw.proof.equivalence.likeness import prove_edit, prove_same
 from ptxrw.proof.equivalence.problem import Answer, Candidate, Equivalent, Problem, Strategy, Undecided
+from ptxrw.proof.equivalence.remedy import with_remedy_proved
 from ptxrw.proof.equivalence.statements import check_assumptions, standing_assumptions
 
 _SECONDS_OF_A_FIRST_TRY = 5
@@ -20,6 +21,9 @@ class Stage(NamedTuple):
 
 
 def decide(problem: Problem) -> Report:
+    for side in problem.sides:
+        if side.program.has_legacy_floats:
+            return _unknown([Undecided("the floats of sm_1x targets are not modelled", side.program.source.path)])
     doubts: list[Undecided] = []
     name = "checking the assumptions"
     try:
@@ -62,7 +66,7 @@ def _tried(stage: Stage, problem: Problem, doubts: list[Undecided]) -> Report | 
     for answer in _answers(stage, problem):
         outcome = _replayed(problem, answer) if isinstance(answer, Candidate) else answer
         if isinstance(outcome, Counterexample):
-            return Report(Verdict.DIFFERENT, counterexample=outcome)
+            return Report(Verdict.DIFFERENT, counterexample=with_remedy_proved(problem, outcome))
         if isinstance(outcome, Equivalent):
             return Report(Verdict.EQUIVALENT, assumptions=(*standing_assumptions(problem), *outcome.assumptions))
         if outcome.is_final:

@@ -33,14 +33,16 @@ def is_dynamic_shared(variable: Variable) -> bool:
 
 
 def _by_name(variable: Variable) -> Hashable:
-    return variable.name, variable.space, variable.size
+    return _by_shape(variable) if variable.space == "local" else (variable.name, variable.space, variable.size)
 
 
 def _by_shape(variable: Variable) -> Hashable:
     initialiser = variable.declarator.initialiser
     is_table = initialiser is not None and variable.declaration.linkage is None and variable.space == "const"
     is_text = variable.name.startswith(("$str", "__unnamed_", "_$_str"))
-    if variable.space in ("shared", "local") or is_table or is_text:
+    if variable.space == "local":
+        return variable.space, variable.size, variable.alignment
+    if variable.space == "shared" or is_table or is_text:
         return variable.space, variable.size, initialiser
     return variable
 

@@ -65,9 +65,9 @@ class _Input:
         second = self._problem.second
         return Candidate(launch, replace(launch, kernel=second.kernel.name, shared=(second.launch or launch).shared))
 
-    def _prefer(self, wish: Term) -> bool:
+    def _prefer(self, wish: Term, patience: int = 2) -> bool:
         if not self._model.value(wish):
-            outcome = self._judge.prover.find_example(wish, given=self._conditions, patience=2)
+            outcome = self._judge.prover.find_example(wish, given=self._conditions, patience=patience)
             self._judge.deadline.check()
             if not isinstance(outcome, Refuted):
                 return False
@@ -87,10 +87,10 @@ class _Input:
     def _prefer_small_numbers(self) -> None:
         ids, sizes = axes("%tid") + axes("%ctaid"), axes("%ntid") + axes("%nctaid")
         for index, size in zip(ids, sizes, strict=True):
-            self._prefer(size.equals(index + 1))
+            self._prefer(size.equals(index + 1), patience=1)
         numbers = [term for _, part, term in self._fields if _is_integer(part)]
         for term in (*numbers, *sizes):
-            any(self._prefer(term.less(limit)) for limit in _SIZES if limit >> term.width == 0)
+            any(self._prefer(term.less(limit), patience=1) for limit in _SIZES if limit >> term.width == 0)
 
     def _shaped(self) -> Launch:
         block, grid, index = (
@@ -105,7 +105,8 @@ class _Input:
         chosen: dict[str, Field] = {}
         for name, part, term in self._fields:
             if isinstance(part, Scalar | AnyValue) and not mattering.isdisjoint(inputs([term])):
-                chosen[name] = Scalar(Bits(self._model.value(term)), part.type)
+                bits = self._model.value(term)
+                chosen[name] = Scalar(part.type.value_of(bits) if part.type else Bits(bits), part.type)
         addresses = {name: self._model.value(base) for name, base in self._bases.items()}
         if self._problem.may_alias and not self._problem.is_launched and addresses:
             lowest = min(addresses, key=addresses.__getitem__)

@@ -58,7 +58,9 @@ class Hypothesis:
         self._classes: list[list[Piece]] = []
         normalise = judge.normaliser(path)
         pairs = zip(sketches, passes, strict=True)
-        self._invariants = [guess for sketch, each in pairs for guess in guessed_invariants(sketch, self.count, each, normalise)]
+        self._invariants = [
+            guess for sketch, each in pairs for guess in guessed_invariants(sketch, self.count, each, normalise)
+        ]
         self._true_on_entry: list[Ladder] = []
         self.swept = list(sketches[0].footprint.swept | sketches[1].footprint.swept)
         self._versions = {region: [names.symbol(VERSION_WIDTH) for _ in sketches] for region in self.swept}
@@ -108,7 +110,7 @@ class Hypothesis:
         """Each ladder from its first guess that holds."""
         then, kept = substituted({**values, self.count: count}), []
         while ladders:
-            true = true_ones(self._judge, {ladder: then(ladder[0]) for ladder in ladders}, path)
+            true = true_ones(self._judge, {ladder: then(ladder[0]) for ladder in ladders}, path, are_long_shots=True)
             kept += true
             ladders = [ladder[1:] for ladder in ladders if ladder not in true and ladder[1:]]
         return kept

@@ -11,7 +11,7 @@ from ptxrw.proof.equivalence.threads.failures import Cause, Failure, Witness
 from ptxrw.proof.equivalence.threads.state import Path, World
 from ptxrw.proof.equivalence.threads.thread import Log, Touch
 from ptxrw.proof.ladder import Prover
-from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung
+from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung, Unknown
 from ptxrw.terms.normal import Normaliser
 from ptxrw.terms.term import FALSE, TRUE, Term, all_of
 
@@ -59,6 +59,7 @@ class Judge:
         self.loops: list[int] = []  # the count of names before each loop whose iteration is being proved
         self.first_iterations: list[Term] = []  # conditions under which those loops are in states that can be reached
         self.partings: list[tuple[Term, ...]] = []  # conditions under which an iteration gives different values
+        self.has_given_up = False  # on a guess, which more patience might prove
         self._patience = patience
         self._trusts_divisors = trusts_divisors
 
@@ -83,9 +84,12 @@ class Judge:
     def normaliser(self, path: Path) -> Normaliser:
         return self.prover.normaliser(self.given(path))
 
-    def guess(self, claim: Term, path: Path) -> Outcome:
+    def guess(self, claim: Term, path: Path, *, is_long_shot: bool = False) -> Outcome:
         """A brief try, for a claim that the proof might do without."""
-        return self._prove(claim, self.given(path), max(_PATIENCE_FOR_GUESSES, self._patience - 1))
+        patience = max(self._patience - 1, 1 if is_long_shot else _PATIENCE_FOR_GUESSES)
+        outcome = self._prove(claim, self.given(path), patience)
+        self.has_given_up |= isinstance(outcome, Unknown)
+        return outcome
 
     def holds(self, claim: Term, path: Path) -> bool:
         return isinstance(self.guess(claim, path), Proved)

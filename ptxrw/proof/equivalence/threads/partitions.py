@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TypeVar
 
 from ptxrw.proof.equivalence.threads.judge import Judge
@@ -22,11 +23,11 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     return list(groups.values())
 
 
-def true_ones(judge: Judge, claims: Mapping[Item, Term], path: Path) -> list[Item]:
-    kept = dict(claims)
-    while not isinstance(outcome := judge.guess(all_of(kept.values()), path), Proved):
+def true_ones(judge: Judge, claims: Mapping[Item, Term], path: Path, *, are_long_shots: bool = False) -> list[Item]:
+    kept, guess = dict(claims), partial(judge.guess, path=path, is_long_shot=are_long_shots)
+    while not isinstance(outcome := guess(all_of(kept.values())), Proved):
         if not isinstance(outcome, Refuted):
-            return [item for item, claim in kept.items() if judge.holds(claim, path)]
+            return [item for item, claim in kept.items() if isinstance(guess(claim), Proved)]
         kept = {item: claim for item, claim in kept.items() if outcome.model.value(claim)}
     return list(kept)
 

@@ -51,6 +51,10 @@ class _Attempt:
     failure: Failure | None
 
     @property
+    def wants_patience(self) -> bool:
+        return self.failure is not None and (self.failure.cause is Cause.TOO_HARD or self.judge.has_given_up)
+
+    @property
     def divides_by_zero(self) -> bool:
         """Whether A does, in the model that refutes it."""
         witness = self.failure.witness if self.failure else None
@@ -89,7 +93,7 @@ class _Proof:
                 yield self.attempt(replace(tactic, trusts_divisors=trusts_divisors), _BRISK)
             for passes in _CUT_OFFS:
                 yield self.attempt(Tactic(cut_off=passes, trusts_divisors=trusts_divisors), _HASTY)
-        hard = (each.tactic for each in failed if each.failure and each.failure.cause is Cause.TOO_HARD)
+        hard = (each.tactic for each in failed if each.wants_patience)
         if (hopeful := next(hard, None)) is not None and hopeful.cut_off is None:
             self._problem.progress("proving thread by thread, with more patience")
             failed[:] = [each for each in failed if each.tactic != hopeful]
