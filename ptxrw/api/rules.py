@@ -21,7 +21,7 @@ def explain(name: str, rule_files: Sequence[str | os.PathLike[str]] = ()) -> str
 
 def page_of(rule: Rule) -> str:
     if rule.category is Category.CLEANUP:
-        runs = "only when selected"
+        runs = "only when selected" if rule in all_rules() else "when its file is loaded"
     else:
         runs = "in `verify` and under `--deep`" if rule.deep else "in `lint`, `verify` and `fix`"
     return f"# {rule.name}\n\n{rule.page}\n\nCategory `{rule.category}`; runs {runs}.\n"

@@ -81,6 +81,12 @@ def test_a_condition_that_nothing_meets_is_refused(rules):
     )
 
 
+def test_a_computed_constant_is_proved_and_then_written_out(rules):
+    path = rules(rule("mul.lo.u32 %d, %a, $k;", "shl.b32 %d, %a, length($k) - 1;", "popc($k) == 1"))
+    assert ptxrw.prove(path).verdict == "equivalent"
+    assert fixed(around("mul.lo.u32 %r3, %r1, 64;"), rule_files=(path,)) == around("shl.b32 %r3, %r1, 6;")
+
+
 def test_approximate_results_prove_and_refute_nothing(rules):
     report = ptxrw.prove(rules(rule("rcp.approx.f32 %d, %a;", "rcp.rn.f32 %d, %a;")))
     assert report.verdict == "unknown"
