@@ -208,7 +208,8 @@ class Batch:
         if not self.memory.grid.layout.is_private(variable):
             return self.memory.grid.layout.region_of(variable)
         if variable not in frame.regions:
-            frame.regions[variable] = self.memory.stack.allocate(variable.name, variable.size or passed_size)
+            size = variable.size or passed_size
+            frame.regions[variable] = self.memory.stack.allocate(variable.name, size, alignment=variable.alignment)
         return frame.regions[variable]
 
     def fixed_value(self, term: Term, frame: Frame) -> Lanes:

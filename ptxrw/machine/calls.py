@@ -45,11 +45,14 @@ def _enter(site: Activation, step: Call, name: str) -> None:
         return
     if len(site.frame.path) >= _DEEPEST:
         raise UndecidedError(f"calls nest more than {_DEEPEST} deep", site.operation.line)
-    if routine.is_kernel or (len(routine.parameters), len(routine.results)) != (len(step.arguments), len(step.results)):
+    parameters = routine.parameters
+    if len(step.arguments) < len(parameters) and isinstance(last := parameters[-1], Variable) and last.size is None:
+        parameters = parameters[:-1]  # an array without a length may be left out
+    if routine.is_kernel or (len(parameters), len(routine.results)) != (len(step.arguments), len(step.results)):
         raise site.fault(FaultKind.BAD_TARGET, 0, f"the arguments and results of this call do not fit {name}")
     frame = Frame(batch.grid.code_of(routine), Registers(batch.domain, batch.threads.count), len(site.lanes), site)
     inside = Activation(batch, frame, site.action, site.lanes)
-    for argument, parameter in zip(step.arguments, routine.parameters, strict=True):
+    for argument, parameter in zip(step.arguments, parameters, strict=True):
         _pass(site, argument, inside, _holder(parameter))
     batch.scheduler.enter(frame, 0, site.lanes)
 

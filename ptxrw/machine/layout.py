@@ -43,7 +43,8 @@ class Layout:
         for variable in variables:
             if variable.space not in self.spaces:
                 raise UndecidedError(f"the executor has no .{variable.space} memory for {variable.name}")
-            self._regions[variable] = self.spaces[variable.space].allocate(variable.name, variable.size or 0)
+            space = self.spaces[variable.space]
+            self._regions[variable] = space.allocate(variable.name, variable.size or 0, alignment=variable.alignment)
 
     def _give(self, variables: Iterable[Variable], values: Iterable[Filled]) -> None:
         addresses = {name: region.base for name, region in self.buffers.items()}
@@ -58,7 +59,7 @@ class Layout:
         """A variable is given its initial contents when it is first named, so only those in use cost anything."""
         if variable.space == "shared" and variable.declaration.linkage == "extern" and not variable.size:
             self.dynamic_shared = self.dynamic_shared or self.spaces["shared"].allocate(
-                variable.name, self._dynamic_size
+                variable.name, self._dynamic_size, alignment=variable.alignment
             )
             return self.dynamic_shared
         if variable not in self._regions:

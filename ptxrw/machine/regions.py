@@ -70,8 +70,8 @@ class AddressSpace:
         self.area = AREAS[space]
         self.regions: list[Region] = []  # in order of address
 
-    def allocate(self, name: str, size: int, initial: Initial = None) -> Region:
-        gap = self.area.gap
+    def allocate(self, name: str, size: int, initial: Initial = None, alignment: int = 1) -> Region:
+        gap = max(self.area.gap, alignment)
         end = self.regions[-1].base + self.regions[-1].size if self.regions else self.area.addresses.start
         region = Region(name, self.space, end + gap + -end % gap, size, initial)
         if region.base + size not in self.area.addresses:

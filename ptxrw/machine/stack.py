@@ -14,9 +14,9 @@ def allocate(site: Activation, step: Allocate) -> bool:
     frame, stack = site.frame, site.batch.memory.stack
     addresses = np.zeros(len(site.lanes), np.int64)
     for size, rows in grouped(site.integers(step.size, Need.COUNT).view(np.uint64)):
-        if size > _LARGEST_STACK or step.alignment > stack.area.gap:
-            raise UndecidedError(f"the executor's stack cannot hold {size} bytes that are aligned to {step.alignment}")
-        region = stack.allocate(f"memory from line {site.operation.line}", size)
+        if size > _LARGEST_STACK:
+            raise UndecidedError(f"the executor's stack cannot hold {size} bytes")
+        region = stack.allocate(f"memory from line {site.operation.line}", size, alignment=step.alignment)
         frame.allocations.append(Allocation(frame.allocations_made, region, site.lanes[rows]))
         addresses[rows] = region.base
     frame.allocations_made += 1

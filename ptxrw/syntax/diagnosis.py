@@ -17,6 +17,7 @@ _SIGNATURES = {
 _HEAD = 4096  # characters in which a binary file shows itself
 
 _WORD = tokens.compiled(rf"{tokens.NUMBER}|{tokens.DOTTED}|[\w$%.]++|.")
+_BARE_RETURN = tokens.compiled(r"\r[^\n]")
 _FIRST_WORD = tokens.compiled(rf"\s*+({_WORD.pattern})")
 _STRAY = tokens.compiled(r"[^\s!-~]")
 _STRAY_BAR = tokens.compiled(r"\|[ \t\r]*+[\n|]")
@@ -39,7 +40,8 @@ def refuse_foreign(source: Source, code: str) -> None:
         raise InputError(source.path, "is empty", 1, 1)
     first = _FIRST_WORD.match(code)
     if first is None:
-        raise InputError(source.path, "has only comments", 1, 1)
+        hint = ": its lines end in a bare CR, which does not end a comment" if _BARE_RETURN.search(source.text) else ""
+        raise InputError(source.path, f"has only comments{hint}", 1, 1)
     # A stray character is better explained once the scanner has met it.
     if first[1] not in (".version", "|") and not _STRAY.match(first[1]):
         cause = f"PTX begins with `.version`, but this begins with {tokens.quoted(first[1])}"

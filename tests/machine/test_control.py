@@ -265,3 +265,8 @@ def test_each_thread_allocates_and_frees_its_own_stack():
 @pytest.mark.parametrize("misuse", ["ld.local.u32 %r4, [%d6+4];", "stackrestore.u64 %d7; ld.local.u32 %r4, [%d8];"])
 def test_stack_memory_ends_at_its_size_and_when_it_is_freed(misuse):
     assert run(threaded(ALLOCATING + misuse), launch_of(4)).fault.kind is FaultKind.OUT_OF_BOUNDS
+
+
+def test_an_array_without_a_length_may_be_left_out_of_a_call():
+    before = ".func (.reg .b32 same) pass(.param .b32 given, .param .b8 more[]) { ld.param.b32 same, [given]; }"
+    assert words(run(threaded("call (%r4), pass, (%r0); st.u32 [%d3], %r4;", before=before), launch_of(2))) == [0, 1]

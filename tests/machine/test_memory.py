@@ -198,3 +198,9 @@ def test_an_asynchronous_copy_fills_with_zeros_what_it_does_not_read():
     """
     launch = launch_of(6, src={"buffer": "u32", "count": 6, "fill": 0x44332211})
     assert words(run(threaded(body, before=SPACES), launch, junk=0)) == [0, 0x11, 0x2211, 0x332211, *[0x44332211] * 2]
+
+
+@pytest.mark.parametrize("space", ["local", "shared", "const"])
+def test_a_large_alignment_is_kept(space):
+    body = f".{space} .align 32768 .b8 wide; mov.u32 %r4, wide; and.b32 %r4, %r4, 32767; st.global.u32 [%d3], %r4;"
+    assert words(run(threaded(body), launch_of(1))) == [0]

@@ -70,6 +70,7 @@ def test_faults_in_a_body(body, cause):
         ("▸", "is empty"),
         ("▸\ufeff\r\n", "is empty"),
         ("▸// nothing\n", "has only comments"),
+        ("▸// old Mac\r.version 8.5\r", "its lines end in a bare CR"),
         ("// CUDA\n▸__global__ void k() {}", "PTX begins with `.version`"),
         ("▸.target sm_90\n", "PTX begins with `.version`"),
         (".version 8.5▸\n.entry k() {}", "`.target` must follow"),

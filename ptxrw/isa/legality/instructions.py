@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterator
 
 from ptxrw.isa.forms import Form
@@ -22,6 +23,8 @@ from ptxrw.syntax.tokens import quoted
 
 # Modifiers that could once be left out, with the version and target from which they cannot.
 _NOW_REQUIRED = {"shfl": ("sync", "6.4 sm_70"), "vote": ("sync", "6.4 sm_70"), "wmma": ("aligned", "6.3 sm_70")}
+# Before PTX 3.2, this needed no rounding modifier.
+_OBSOLETE = re.compile(r"mad(\.ftz|\.sat)*\.f32")
 
 
 def operation_needs(operation: Operation, form: Form) -> Iterator[Need]:
@@ -70,7 +73,8 @@ class Judge:
 
     def _without_form(self, operation: Operation) -> Problem:
         spelling, instruction = operation.spelling, operation.instruction
-        if self._beyond_table or may_be_legal(spelling):
+        is_obsolete = self._version < (3, 2) and _OBSOLETE.fullmatch(str(spelling))
+        if self._beyond_table or is_obsolete or may_be_legal(spelling):
             message = f"the instruction table lacks this form of {quoted(str(spelling))}. It is taken to be legal"
             return Problem(Fault.BEYOND_TABLE, instruction, f"{message}, and to have every effect")
         if forms := forms_spelled(spelling):

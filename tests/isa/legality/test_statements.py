@@ -109,3 +109,9 @@ def test_a_sound_statement_does_not_excuse_one_that_looks_alike():
 @pytest.mark.parametrize("path", sorted(CORPUS.rglob("*.ptx")), ids=lambda path: path.name)
 def test_the_corpus_is_legal(path):
     assert findings(path.read_text(), "isa") == []
+
+
+@pytest.mark.parametrize(("version", "is_error"), [("3.1", False), ("3.2", True)])
+def test_mad_once_needed_no_rounding(version, is_error):
+    statement = "mad.f32 %f0, %f1, %f2, %f3;"
+    assert (our_refusals([statement], Machine("sm_30", version))[statement] is not None) == is_error
