@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from ptxrw.analysis.launch_facts import declared_shape
 from ptxrw.deadline import Deadline
 from ptxrw.findings import Severity
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.program import Operation, Routine
+from ptxrw.isa.program import Operation
 from ptxrw.machine.hazards.sightings import Findings, Hazard, Sighting
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 
@@ -65,9 +63,10 @@ def deadline_of_a_launch(subject: Subject) -> Deadline:
 
 def _search(subject: Subject) -> Findings:
     kernel, launch = subject.routine, own_launch(subject)
-    if not kernel.is_kernel or not (launch or _is_worth_a_guess(kernel)):
+    if not kernel.is_kernel:
         return Findings([], [])
     # Only now is numpy needed.
+    from ptxrw.machine.hazards.guesses import under_a_guess
     from ptxrw.machine.hazards.search import Search
 
     if launch:
@@ -75,14 +74,6 @@ def _search(subject: Subject) -> Findings:
     else:
         kernels = sum(function.kind == "entry" for function in subject.program.functions.values())
         deadline = subject.deadline.within(min(_SECONDS_UNDER_A_GUESS, _SECONDS_FOR_ALL_GUESSES / kernels))
-        found = Search(subject.program, subject.flow, deadline).under_a_guess()
+        found = under_a_guess(Search(subject.program, subject.flow, deadline))
     subject.gaps += found.gaps
     return found
-
-
-def _is_worth_a_guess(kernel: Routine) -> bool:
-    """Where threads never meet and the block's shape is open, a guessed launch could only show the guess wrong."""
-    return declared_shape(kernel, "reqntid") is not None or any(
-        operation.effects & (Effect.SYNCHRONISES | Effect.EXCHANGES) or "shared" in operation.instruction.spelling
-        for operation in kernel.operations
-    )

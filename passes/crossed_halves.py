@@ -1,5 +1,5 @@
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ptxrw.analysis.byte_flow import ByteFlow, LoadedByte
 from ptxrw.analysis.crossings import Crossing, crossings
@@ -12,6 +12,7 @@ from ptxrw.syntax import tree
 from ptxrw.syntax.edits import insert_after, replace
 from ptxrw.terms.term import Term
 
+_LOADING, _STORING = ("ld", "ldu"), ("st", "red", "atom")
 _MOVING_FIELDS = frozenset({"prmt", "shf", "shl", "shr", "bfe", "bfi"})
 _HALVES_SWAPPED = 0x1032  # as a selector of prmt
 _STEPS_SHOWN = 4
@@ -32,8 +33,8 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
     any way of packing. It warns when each of two stored lanes depends only on the other one's place in the loads, or
     only on what was loaded under the other one's mask.
 
-    Lanes that are mixed, as in a rotation or a complex product, are no finding. Nor is a change of byte order, the
-    reversal of an array, or a swap of values that never share a register or an access.
+    Lanes that are mixed, as in a rotation or a complex product, are no finding. Nor is a swap that negates one lane, a
+    change of byte order, the reversal of an array, or a swap of values that never share a register or an access.
 
     Swapping back changes what the kernel computes, so it is applied only under `--unsafe-fixes`.
     """
@@ -50,14 +51,18 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
 
 
 def _stores_of_packed_data(subject: Subject) -> list[Operation]:
-    accesses = [each for each in subject.flow.operations if each.opcode in ("ld", "ldu", "st") and each.form]
+    accesses = [each for each in subject.flow.operations if each.opcode in (*_LOADING, *_STORING) and each.form]
     distant = [each for each in accesses if space_of(each.spelling) in ("global", "generic")]
-    loads = [each for each in distant if each.opcode != "st"]
+    loads = [each for each in distant if each.opcode in _LOADING]
     on_the_way = subject.definitions.downstream(loads).union(loads)
     packing = [each for each in on_the_way if _handles_lanes(each)]
     packed = {register for each in subject.definitions.downstream(packing).union(packing) for register in each.writes}
-    stores = (each for each in distant if each.opcode == "st" and each in on_the_way)
-    return [store for store in stores if _handles_lanes(store) or not packed.isdisjoint(atoms(store.operands[1]))]
+    stores = (each for each in distant if each.opcode in _STORING and each in on_the_way)
+    return [store for store in stores if _handles_lanes(store) or not packed.isdisjoint(_data_of(store))]
+
+
+def _data_of(store: Operation) -> Iterable[Operand]:
+    return atoms(store.operands[2 if store.opcode == "atom" else 1])
 
 
 def _handles_lanes(operation: Operation) -> bool:
@@ -83,7 +88,7 @@ class _Route:
         upstream = sorted(self._subject.definitions.upstream(self._stores), key=_position, reverse=True)
         turns = [operation for operation in upstream if operation not in self._loads and self._turns(operation)]
         shared_loads = _loads_of(self._sources[_LOW]) & _loads_of(self._sources[_HIGH])
-        if not turns and not shared_loads and len(self._stores) > 1:
+        if (not turns and not shared_loads and len(self._stores) > 1) or self._is_a_quarter_turn(upstream):
             return None
         place = turns[0] if turns else self._stores[0]
         related = (
@@ -96,6 +101,11 @@ class _Route:
         candidates = [*turns[:_STEPS_SHOWN], *self._stores, *sorted(shared_loads, key=_position)]
         remedies = tuple(remedy for operation in candidates for remedy in self._swaps(operation))
         return Diagnosis(Severity.WARNING, place, message, related, remedies)
+
+    def _is_a_quarter_turn(self, upstream: list[Operation]) -> bool:
+        """Whether one lane alone is negated, as when a complex number is multiplied by i."""
+        negations = (operation for operation in upstream if operation.opcode == "neg")
+        return {self._lanes_at(each, each.operands[1]) for each in negations} - {0} in ({_LOW}, {_HIGH})
 
     def _loaded_here(self, load: Operation) -> str:
         low, high = (load in _loads_of(self._sources[lane]) for lane in (_LOW, _HIGH))

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from ptxrw.analysis.bit_sources import MAY_BE_ONE, BitSources, union
+from ptxrw.analysis.sinks import stored_bits
 from ptxrw.analysis.values import Outcome, Values
 from ptxrw.isa.program import Operation
-from ptxrw.isa.steps import Access, Load, Store
+from ptxrw.isa.steps import Access, Atomic, Load, Store
 from ptxrw.terms.operators import Operator, to_signed
-from ptxrw.terms.term import Term, concat, constant
+from ptxrw.terms.term import Term, constant
 from ptxrw.terms.walk import Substitution
 
 _SAMPLES = 3
@@ -56,11 +57,11 @@ class ByteFlow:
         self._samples = [Substitution(partial(self._sample, number)) for number in range(_SAMPLES + 1)]
 
     def stored_by(self, operation: Operation) -> StoredBytes | None:
-        """None for all but a store that may go to global memory."""
+        """None for all but a store or an atomic that may go to global memory."""
         match self._values.steps(operation):
-            case (Store(access, stored),) if access.space in ("global", "generic"):
+            case ((Store(access) | Atomic(access)) as step, *_) if access.space in ("global", "generic"):
                 if (spot := self._spot(access)) is not None:
-                    bits = self._bits(concat(stored))
+                    bits = self._bits(stored_bits(step))
                     sources = tuple(self._decoded(bits[low : low + 8]) for low in range(0, len(bits), 8))
                     return StoredBytes(operation, spot, sources)
         return None

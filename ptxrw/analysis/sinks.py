@@ -68,10 +68,10 @@ def _sinks_in(step: Step, runs: Term) -> Iterator[Sink]:
         when = runs & step.access.when
         yield Sink(Use.ADDRESS, step.access.address, when)
         if not isinstance(step, Load):
-            yield Sink(Use.GLOBAL_STORE if _is_global(step.access) else Use.OTHER_STORE, _stored(step), when)
+            yield Sink(Use.GLOBAL_STORE if _is_global(step.access) else Use.OTHER_STORE, stored_bits(step), when)
 
 
-def _stored(step: Store | Atomic) -> Term:
+def stored_bits(step: Store | Atomic) -> Term:
     if isinstance(step, Store):
         return concat(step.values)
     # Memory may hold anything, and on zero an update by addition, exchange or maximum shows its operand.

@@ -17,6 +17,7 @@ from ptxrw.machine.domain import Need, grouped, picked
 from ptxrw.machine.exchanges import Exchanges
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.frames import Activation, Frame, Registers
+from ptxrw.machine.layout import RESERVED_OFFSETS
 from ptxrw.machine.mbarriers import Mbarriers
 from ptxrw.machine.memory import Memory
 from ptxrw.machine.regions import WINDOWS, Region
@@ -226,6 +227,9 @@ class Batch:
         match key:
             case Special(name) if (numbers := steady_value(name, self.threads)) is not None:
                 return numbers
+            case Special(name) if name in RESERVED_OFFSETS:
+                start = self.memory.grid.layout.reserved_shared.base + RESERVED_OFFSETS[name]
+                return np.asarray(start + self.threads.rank * steps.BLOCK_SHARED_STRIDE)
             case Variable(space="shared") if self.threads.geometry.cluster.volume > 1:
                 return np.asarray(self.region_of(frame, key).base + self.threads.rank * steps.BLOCK_SHARED_STRIDE)
             case Variable():

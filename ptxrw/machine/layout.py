@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import count
 
 from ptxrw.errors import UndecidedError
@@ -16,6 +17,8 @@ from ptxrw.machine.kernels import parameters_of, settable_variables, slots_of
 from ptxrw.machine.regions import FUNCTIONS_START, WINDOWS, AddressSpace, Given, Region
 
 _FUNCTION_SPACING = 16
+_RESERVED_SIZE = 1024
+RESERVED_OFFSETS = {"%reserved_smem_offset_0": 0, "%reserved_smem_offset_1": 64}
 
 
 class Layout:
@@ -67,6 +70,11 @@ class Layout:
         if variable.space != "shared":
             self._initialise(variable)
         return self._regions[variable]
+
+    @cached_property
+    def reserved_shared(self) -> Region:
+        """What the system keeps of each block's memory. Cooperative groups use it as scratch space."""
+        return self.spaces["shared"].allocate("reserved memory", _RESERVED_SIZE)
 
     def _initialise(self, first: Variable) -> None:
         """Also those that its initialiser points to."""

@@ -71,6 +71,17 @@ def test_swapping_back_restores_the_straight_kernel():
     assert fixed(moving(before, crossed, after), unsafe_fixes=True) == moving(before, straight, after)
 
 
+def test_lanes_that_an_atomic_adds_crossed():
+    text = moving(TWO_FLOATS, "cvt.rn.f16x2.f32 %r6, %f1, %f2;", "red.global.add.noftz.f16x2 [%d2], %r6;")
+    assert [finding.line for finding in findings(text, "crossed-halves")] == [line_of(text, "cvt")]
+
+
+@pytest.mark.parametrize(("second", "count"), [("", 0), ("neg.f16 %h4, %h4;", 1)])
+def test_a_swap_that_negates_one_lane_is_a_rotation(second, count):
+    text = moving(TWO_HALVES, "neg.f16 %h3, %h3;", second, "mov.b32 %r6, {%h4, %h3};", STORE)
+    assert len(findings(text, "crossed-halves")) == count
+
+
 def test_lanes_under_each_others_mask():
     def masked(unpack):
         return moving(

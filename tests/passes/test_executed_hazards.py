@@ -4,7 +4,7 @@ A case is a correct kernel and its faulty twin, as `support.twins` writes them. 
 """
 
 import pytest
-from support.kernels import line_of
+from support.kernels import kernel, line_of
 from support.rules import findings, fixed
 from support.running import launch_of, threaded
 from support.toolchain import assert_assembles
@@ -335,6 +335,22 @@ def test_an_index_that_wraps_in_the_last_blocks(widening, count, stride):
     (found,) = findings(bad, *RULES, launch=launch)
     assert (found.rule, found.line) == ("index-overflow", line_of(bad, "// here"))
     assert f"block 99 it should come to {99 * stride + 1:,}" in found.message
+
+
+@pytest.mark.parametrize(("stride", "notes"), [("%r2", 1), ("%r3", 0)])
+def test_with_no_launch_an_index_that_grows_with_an_argument_is_a_note(stride, notes):
+    text = threaded(f"mul.lo.s32 %r4, %r1, {stride}; mad.wide.s32 %d4, %r4, 4, %d0; ld.global.u32 %r5, [%d4];")
+    assert [found.severity for found in findings(text, "index-overflow", notes=True)] == [Severity.NOTE] * notes
+
+
+def test_a_kernel_that_never_asks_for_its_id_is_for_one_thread():
+    text = kernel("ld.param.u64 %d1, [dst]; ld.u32 %r4, [%d1]; add.u32 %r4, %r4, 1; st.u32 [%d1], %r4;")
+    assert [found.severity for found in findings(text, *RULES, notes=True)] == [Severity.NOTE]
+
+
+def test_reserved_shared_memory_is_watched_too():
+    text = module("mov.u32 %r4, %reserved_smem_offset_1; st.shared.u32 [%r4], %r0;")
+    assert [found.rule for found in findings(text, *RULES, launch=launch_of())] == ["shared-race"]
 
 
 def test_a_hash_may_wrap():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 
@@ -64,7 +64,7 @@ def order_problem(
 class Names:
     """Explains the unresolved operands of one function."""
 
-    def __init__(self, routine: Routine, module_names: Iterable[str], *, beyond_table: bool) -> None:
+    def __init__(self, routine: Routine, module_names: Collection[str], *, beyond_table: bool) -> None:
         self._function = routine.function
         self._module_names = module_names
         self._beyond_table = beyond_table
@@ -80,6 +80,9 @@ class Names:
                 return Problem(Fault.UNDECLARED, instruction, f"{quoted(array.text)} is not a declared array")
             case tree.Name(text) if self._beyond_table and text.startswith("%") and not text[-1].isdigit():
                 message = f"{quoted(text)} is taken for a special register newer than the table"
+                return Problem(Fault.BEYOND_TABLE, instruction, message)
+            case tree.Name(text) if text in self._module_names:
+                message = f"{quoted(text)} is a register of the whole module, which ptxrw does not follow"
                 return Problem(Fault.BEYOND_TABLE, instruction, message)
             case tree.Name(text):
                 cause, declaration = self._why_undeclared(text)

@@ -134,3 +134,10 @@ def test_the_lowest_version_assembles(body, target, version):
 
 def test_an_unknown_instruction_keeps_the_version():
     assert lowest_version(program_of(kernel("teleport;", version="8.5"))) == (8, 5)
+
+
+def test_the_oldest_versions_have_registers_and_local_memory_outside_functions():
+    before = ".reg .u32 held; .local .u32 kept;"
+    text = kernel("mov.u32 held, 1; st.local.u32 [kept], held;", before=before, target="sm_20", version="2.3")
+    assert findings(text, "isa") == []
+    assert findings(text.replace("2.3", "3.0"), "illegal-declaration") != []
