@@ -4,10 +4,11 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
 
+from ptxrw import __version__
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.run import LaunchInput, as_launch
 from ptxrw.api.workers import Workers
@@ -71,27 +72,14 @@ def reduce(
     The folder `output` always holds the best so far, and gets its report however the search ends.
     Raises `InputError` if the module does not meet the condition to begin with.
     """
-    _check_usage(crash, miscompile, test, launch, kernel, ptxas, jit, ptxas_options)
+    request = _Request(crash, miscompile, test, kernel, ptxas, jit, level, target, ptxas_options, jobs)
+    request.check(has_launch=launch is not None)
     deadline, began = Deadline.after(timeout), time.monotonic()
     program = bind(parse(as_source(ptx, target)))
     given = None if launch is None else as_launch(launch, kernel)
     folder = Folder(Path(output), _inputs(program, launch, given))
     with ExitStack() as resources:
-        condition: Condition
-        originals: Iterable[Specimen]
-        if test is not None:
-            condition, originals = Command(test, find_ptxas(ptxas)), [first_specimen(program, given)]
-        elif crash:
-            chosen, arch = require_ptxas(ptxas), target or program.target
-            condition = Crash(chosen, arch, level, ptxas_options)
-            originals = [first_specimen(readable_by(Assembler(chosen, 0), program, arch, deadline))]
-        else:
-            assembler = Assembler(None if jit else find_ptxas(ptxas), level)
-            gpu = resources.enter_context(Gpu(deadline))
-            condition = Miscompile(gpu, assembler, deadline, _in_turn(resources.enter_context(Workers(jobs))))
-            # With fusion forbidden, the report's script can compare bits.
-            fitted = readable_by(assembler, pinned(program) or program, architecture(program, gpu.device), deadline)
-            originals = (first_specimen(fitted, each) for each in launches_to_try(program, kernel, given, deadline))
+        condition, originals = request.set_up(program, given, deadline, resources)
         start, seconds = _first_to_meet(condition, originals, deadline, program.source.path)
         seconds_each = candidate_timeout or _SLOWNESS_ALLOWED * seconds + _SECONDS_OF_GRACE
         search = Search(start, condition, jobs=jobs, deadline=deadline, seconds_each=seconds_each)
@@ -100,28 +88,51 @@ def reduce(
     return Reduction(start.best, end.best, end.evidence, end.tried, time.monotonic() - began, files, is_complete)
 
 
-def _check_usage(
-    crash: bool,
-    miscompile: bool,
-    test: str | None,
-    launch: object,
-    kernel: str | None,
-    ptxas: object,
-    jit: bool,
-    ptxas_options: Sequence[str],
-) -> None:
-    mistakes = {
-        "give one of --crash, --miscompile and --test": crash + miscompile + (test is not None) != 1,
-        "--test needs a command": test is not None and not test.strip(),
-        "--crash runs no kernel, so it takes no --launch": crash and launch is not None,
-        "--kernel names the kernel to launch; it needs --miscompile or --launch": kernel and not (miscompile or launch),
-        "--jit needs --miscompile": jit and not miscompile,
-        "--jit and --ptxas each choose the assembler; give one of them": jit and ptxas is not None,
-        "--ptxas-option needs --crash": ptxas_options and not crash,
-    }
-    for message, is_made in mistakes.items():
-        if is_made:
-            raise UsageError(message)
+@dataclass(frozen=True, slots=True)
+class _Request:
+    """The options that choose the condition."""
+
+    crash: bool
+    miscompile: bool
+    test: str | None
+    kernel: str | None
+    ptxas: str | os.PathLike[str] | None
+    jit: bool
+    level: int
+    target: str | None
+    ptxas_options: Sequence[str]
+    jobs: int
+
+    def check(self, *, has_launch: bool) -> None:
+        mistakes = {
+            "give one of --crash, --miscompile and --test": self.crash + self.miscompile + (self.test is not None) != 1,
+            "--test needs a command": self.test is not None and not self.test.strip(),
+            "--crash runs no kernel, so it takes no --launch": self.crash and has_launch,
+            "--kernel needs --miscompile or --launch": self.kernel and not (self.miscompile or has_launch),
+            "--jit needs --miscompile": self.jit and not self.miscompile,
+            "--jit and --ptxas each choose the assembler; give one of them": self.jit and self.ptxas is not None,
+            "--ptxas-option needs --crash": self.ptxas_options and not self.crash,
+        }
+        for message, is_made in mistakes.items():
+            if is_made:
+                raise UsageError(message)
+
+    def set_up(
+        self, program: Program, launch: Launch | None, deadline: Deadline, resources: ExitStack
+    ) -> tuple[Condition, Iterable[Specimen]]:
+        """The condition, and the specimens of which the first to meet it is reduced."""
+        if self.test is not None:
+            return Command(self.test, find_ptxas(self.ptxas)), [first_specimen(program, launch)]
+        if self.crash:
+            ptxas, arch = require_ptxas(self.ptxas), self.target or program.target
+            fitted = readable_by(Assembler(ptxas, 0), program, arch, deadline)
+            return Crash(ptxas, arch, self.level, self.ptxas_options), [first_specimen(fitted)]
+        assembler = Assembler(None if self.jit else find_ptxas(self.ptxas), self.level)
+        gpu, workers = resources.enter_context(Gpu(deadline)), resources.enter_context(Workers(self.jobs))
+        # With fusion forbidden, the report's script can compare bits.
+        fitted = readable_by(assembler, pinned(program) or program, architecture(program, gpu.device), deadline)
+        originals = (first_specimen(fitted, each) for each in launches_to_try(program, self.kernel, launch, deadline))
+        return Miscompile(gpu, assembler, deadline, _in_turn(workers)), originals
 
 
 def _inputs(program: Program, launch: LaunchInput | None, given: Launch | None) -> Iterator[Path]:
@@ -172,5 +183,7 @@ def _shrink(search: Search, folder: Folder, on_step: Callable[[Standing], None])
             search.run(keep)
             is_complete = True
     finally:
-        files = folder.finish(search.standing.best, search.standing.evidence)
+        best, evidence = search.standing.best, search.standing.evidence
+        versions = {**evidence.versions, "reduced by": f"ptxrw {__version__}"}
+        files = folder.finish(best, replace(evidence, versions=versions))
     return is_complete, files

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ptxrw import __version__
 from ptxrw.errors import InputError
 from ptxrw.files import write_atomically
 from ptxrw.launch import Argument, Buffer, Launch, Struct, save_launch
@@ -102,7 +101,6 @@ def _with_local_files(launch: Launch, folder: Path) -> Launch:
 
 def _report(specimen: Specimen, evidence: Evidence) -> str:
     subject = f"The module is `{PTX_FILE}`" + (f", and its launch is `{LAUNCH_FILE}`." if specimen.launch else ".")
-    versions = {**evidence.versions, "reduced by": f"ptxrw {__version__}"}
     paragraphs = [
         f"# {evidence.title}",
         subject,
@@ -110,6 +108,6 @@ def _report(specimen: Specimen, evidence: Evidence) -> str:
         f"**Seen:** {evidence.seen}",
         *([f"**To reproduce:** {evidence.recipe}"] if evidence.recipe else []),
         "## Versions",
-        "\n".join(f"- {name}: {version}" for name, version in versions.items()),
+        "\n".join(f"- {name}: {version}" for name, version in evidence.versions.items()),
     ]
     return "\n\n".join(paragraphs) + "\n"
