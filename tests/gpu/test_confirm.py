@@ -104,6 +104,12 @@ def test_a_finding_lends_its_witness_to_the_launch():
     assert confirmation.launch.args[2].value == 4242
 
 
+def test_a_finding_that_no_inferred_launch_shows_is_not_cleared():
+    body = "setp.ne.u32 %p0, %r1, 0x12345678; @%p0 mov.u32 %r2, 1;"
+    (report,) = confirm(elementwise(body, directives=".reqntid 32"), device="cpu").kernels
+    assert report.conclusion.startswith("inconclusive: no inferred launch shows the fault")
+
+
 def test_a_guess_that_makes_threads_race_is_dropped():
     tile = """ld.param.u64 %d1, [dst]; mov.u32 %r0, %tid.x; and.b32 %r1, %r0, 31;
         mad.wide.u32 %d3, %r1, 4, %d1; st.global.u32 [%d3], %r0;"""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ptxrw.deadline import Deadline
-from ptxrw.errors import UnavailableError, UndecidedError
+from ptxrw.errors import OutOfTimeError, UnavailableError, UndecidedError
 from ptxrw.findings import Category, Finding
 from ptxrw.gpu.blame.bench import Bench
 from ptxrw.gpu.blame.crashes import count_crashes
@@ -79,7 +79,8 @@ class Inquirer:
                 self._run(side, bases, self.gpu if arch else None, record)
             self._name_known_faults(side, record)
         except UndecidedError as error:
-            fault = None if record.report.attempts else fault_among(record.report.findings)
+            found_no_launch = not record.report.attempts and not isinstance(error, OutOfTimeError)
+            fault = fault_among(record.report.findings) if found_no_launch else None
             record.report = replace(record.report, known_fault=fault, doubts=(*record.report.doubts, str(error)))
         return record
 
@@ -124,7 +125,10 @@ class Inquirer:
             if self.keeps_results and examination.is_safe_to_launch:
                 record.results.append((launch, dict(_results(examination, gpu, working))))
             if not examination.is_safe_to_launch or examination.own_fault:
-                break
+                return
+        if side.launch is None and (fault := fault_among(record.report.findings)):
+            doubt = f"no inferred launch shows the fault that the lint finds at line {fault.line}"
+            record.report = replace(record.report, doubts=(*record.report.doubts, doubt))
 
     def _bases(self, side: Side, borrowed: Sequence[Launch], record: Record) -> Iterator[Examination]:
         if side.launch:

@@ -1,7 +1,6 @@
 """Makes up launches under which a fault has a chance to show."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from ptxrw.errors import InputError, OutOfTimeError, UndecidedError
 from ptxrw.findings import Finding
 from ptxrw.gpu.blame.examination import Examination, examine
 from ptxrw.gpu.blame.freedoms import operations_of
-from ptxrw.gpu.blame.own_faults import fault_among
+from ptxrw.gpu.blame.own_faults import is_borne_out
 from ptxrw.isa.operands import Special, atoms
 from ptxrw.isa.program import Program, Routine
 from ptxrw.isa.steps import WARP_SIZE
@@ -35,7 +34,6 @@ _TRIED_PER_PLAN = 3
 _MOST_WITNESSES = 2
 _MOST_THREADS = 1 << 17
 _MOST_BYTES = 1 << 26
-_WITNESS = re.compile(r"([%\w$.]+) = (\d+)")
 _WITH_HANDLES = ("tex", "tld4", "txq", "suld", "sust", "sured", "suq", "tensormap")
 
 
@@ -80,7 +78,8 @@ class Inference:
         return examination if self._is_usable(examination) else None
 
     def _is_usable(self, examination: Examination) -> bool:
-        return bool(fault_among(self.findings)) if examination.own_fault else examination.is_safe_to_launch
+        fault = examination.own_fault
+        return any(is_borne_out(fault, each) for each in self.findings) if fault else examination.is_safe_to_launch
 
     def _first(self) -> Examination:
         for operation in self.kernel.operations:
@@ -106,21 +105,20 @@ class Inference:
             yield from (shape for shape in shapes if shape.volume <= most_threads(self.kernel))
 
     def _further_plans(self, first: Launch) -> Iterator[_Plan]:
-        witnesses = filter(None, map(_witness_of, self.findings))
+        witnesses = (dict(finding.witness) for finding in self.findings if finding.witness)
         yield from map(self._plan_of, islice(witnesses, _MOST_WITNESSES))
         is_alone = first.grid.volume < self._grid(2).volume  # blocks race, so the kernel is meant to have one
         if not is_alone:
             yield _Plan(self._grid(_WIDE_GRID))
         large = {place: Scalar(_LARGE_SIZE, each.type) for place, each in _sizes(first)}
-        yield _Plan(
-            first.grid if is_alone else self._grid(_GRID_FOR_LARGE_SIZES), large, step_limit=_STEPS_FOR_LARGE_SIZES
-        )
+        grid = first.grid if is_alone else self._grid(_GRID_FOR_LARGE_SIZES)
+        yield _Plan(grid, large, step_limit=_STEPS_FOR_LARGE_SIZES)
 
     def _plan_of(self, witness: Mapping[str, int]) -> _Plan:
         scalars: dict[int, Argument] = {
             place: Scalar(witness[parameter.name], ELEMENT_TYPES[f"u{parameter.type.width}"])
             for place, parameter in enumerate(parameters_of(self.kernel))
-            if parameter.name in witness
+            if parameter.name in witness and parameter.size == parameter.type.size
         }
         sides = (witness.get(f"%nctaid.{axis}", witness.get(f"%ctaid.{axis}", 0) + 1) for axis in "xyz")
         return _Plan(Dimensions(*map(max, sides, self._grid(_WIDE_GRID))), scalars)
@@ -149,9 +147,8 @@ class Inference:
         candidates = [self._shaped(launch, plan) for launch in candidate_launches(self.kernel, plan.scalars)]
         if candidates[0].grid.volume * candidates[0].block.volume > _MOST_THREADS:
             return
-        for launch in fitted_launches(
-            self.program, candidates, self.deadline, stand_in_for_computation, plan.step_limit
-        ):
+        fitted = fitted_launches(self.program, candidates, self.deadline, stand_in_for_computation, plan.step_limit)
+        for launch in fitted:
             if sum(buffer.size for buffer in launch.buffers.values()) <= _MOST_BYTES:
                 yield replace(launch, shared=max(launch.shared, self._metadata.get("shared", 0)))
 
@@ -172,7 +169,8 @@ class Inference:
             document = json.loads(Path(self.program.source.path).with_suffix(".json").read_bytes())
             if isinstance(document, dict) and document.get("name") == self.kernel.name:
                 limits = {"num_warps": most_threads(self.kernel) // WARP_SIZE, "shared": _MOST_BYTES}
-                return {key: document[key] for key, most in limits.items() if document.get(key) in range(most + 1)}
+                numbers = {key: value for key, value in document.items() if key in limits and type(value) is int}
+                return {key: value for key, value in numbers.items() if 0 <= value <= limits[key]}
         return {}
 
 
@@ -182,8 +180,3 @@ def _sizes(launch: Launch) -> Iterable[tuple[int, Scalar]]:
         element = argument.type if isinstance(argument, Scalar) else None
         if isinstance(argument, Scalar) and element and element.size > 1 and not isinstance(element, FloatType):
             yield place, argument
-
-
-def _witness_of(finding: Finding) -> dict[str, int]:
-    _, _, example = finding.message.partition("That happens with")
-    return {name: int(value) for name, value in _WITNESS.findall(example)}

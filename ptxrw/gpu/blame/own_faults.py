@@ -21,6 +21,7 @@ from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
 
 _SPOILING_HAZARDS = (Hazard.SHARED_RACE, Hazard.GLOBAL_RACE, Hazard.COPY_RACE, Hazard.MISSING_PROXY_FENCE)
+_UNDEFINED_RESULT = "an undefined value reaches"
 # Code that these rules report has one meaning by the ISA, which an assembler must keep.
 _RULES_OF_DEFINED_CODE = ("leaking-pack", "crossed-halves", "narrow-load-as-float")
 
@@ -69,6 +70,13 @@ def fault_among(findings: Iterable[Finding]) -> OwnFault | None:
     return None
 
 
+def is_borne_out(fault: OwnFault, finding: Finding) -> bool:
+    """Whether the lint, which assumes no launch, reports what a run has shown."""
+    if fault.line is None:
+        return fault.message.startswith(_UNDEFINED_RESULT) and finding.rule == "undefined-value"
+    return fault_among([finding]) is not None and fault.line in (finding.line, *(each.line for each in finding.related))
+
+
 def _bad_ending(endings: Iterable[Ending], circumstance: str = "") -> OwnFault | None:
     for fault in filter(None, (ending.run.fault for ending in endings)):
         if fault.kind is FaultKind.STEP_LIMIT:
@@ -95,7 +103,7 @@ def _broken_promise(reference: Reference) -> OwnFault | None:
 
 def _undefined_result(reference: Reference) -> OwnFault | None:
     place = _first_moved(reference, reference.with_junk)
-    return None if place is None else OwnFault(f"an undefined value reaches {place}", is_safe_to_launch=True)
+    return None if place is None else OwnFault(f"{_UNDEFINED_RESULT} {place}", is_safe_to_launch=True)
 
 
 def _first_moved(reference: Reference, endings: Iterable[Ending]) -> str | None:
