@@ -1,6 +1,6 @@
 """What ptxrw tells its user: findings, their fixes, and the report that holds them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -24,6 +24,12 @@ class Verdict(StrEnum):
     EQUIVALENT = "equivalent"
     DIFFERENT = "different"
     UNKNOWN = "unknown"
+
+    @classmethod
+    def of_parts(cls, verdicts: Iterable["Verdict"]) -> "Verdict":
+        """A finding anywhere counts first, and the whole is clean only if every part is."""
+        given = set(verdicts)
+        return next((verdict for verdict in (cls.FINDINGS, cls.UNKNOWN) if verdict in given), cls.CLEAN)
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,7 +59,7 @@ class Checker:
 def _merged(shares: Sequence[Report]) -> Report:
     findings = (finding for share in shares for finding in share.findings)
     return Report(
-        Verdict.FINDINGS if any(share.verdict is Verdict.FINDINGS for share in shares) else Verdict.CLEAN,
+        Verdict.of_parts(share.verdict for share in shares),
         tuple(sorted(findings, key=lambda finding: (finding.line, finding.column, finding.rule))),
         tuple(dict.fromkeys(assumption for share in shares for assumption in share.assumptions)),
         tuple(sorted({gap for share in shares for gap in share.not_checked})),

@@ -25,7 +25,7 @@ def inspect(source: Source, options: Options, *, fixes: bool = False, share: tup
     findings = (
         reporter.finding(seen, _best_fix(source, trial, seen) if fixes else None) for seen in found.observations
     )
-    return report_of(findings, found.not_checked)
+    return report_of(findings, found)
 
 
 def _best_fix(source: Source, trial: Trial, observation: Observation) -> Fix | None:

@@ -66,7 +66,8 @@ class _FixLoop:
             found = survey(self._program, parts, self._rules, self._options, Deadline.after(self._options.timeout))
         reporter = Reporter(self._program)
         left = [reporter.finding(seen, self._refused_fix(seen)) for seen in found.observations]
-        return Repair(self._program.source, tuple(self._applied), report_of(left, found.not_checked + unfinished))
+        found.not_checked += unfinished
+        return Repair(self._program.source, tuple(self._applied), report_of(left, found))
 
     def _candidates(self, observations: Iterable[Observation]) -> dict[Proposal, list[Observation]]:
         """The best untried remedy of each observation, as far as they can be judged together."""

@@ -8,7 +8,7 @@ from functools import cached_property
 from ptxrw.findings import Finding, Fix, Origin, Related, Report, Severity, Verdict
 from ptxrw.isa.program import Operation, Program
 from ptxrw.rewrite.passes import Place, node_at
-from ptxrw.rewrite.survey import Observation
+from ptxrw.rewrite.survey import Observation, Survey
 from ptxrw.syntax.tree import Directive
 
 _EXCERPT_LENGTH = 500
@@ -61,7 +61,8 @@ class Reporter:
         return {entry[0]: entry[1].strip('"').replace("\\\\", "\\") for entry in entries if len(entry) > 1}
 
 
-def report_of(findings: Iterable[Finding], not_checked: Iterable[str]) -> Report:
+def report_of(findings: Iterable[Finding], survey: Survey) -> Report:
     ordered = tuple(sorted(findings, key=lambda finding: (finding.line, finding.column, finding.rule)))
     faulty = any(finding.severity is not Severity.NOTE for finding in ordered)
-    return Report(Verdict.FINDINGS if faulty else Verdict.CLEAN, ordered, not_checked=tuple(not_checked))
+    verdict = Verdict.FINDINGS if faulty else Verdict.UNKNOWN if survey.cut_short else Verdict.CLEAN
+    return Report(verdict, ordered, not_checked=tuple(survey.not_checked))

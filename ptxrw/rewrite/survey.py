@@ -24,6 +24,7 @@ class Observation:
 class Survey:
     observations: list[Observation] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
+    cut_short: bool = False  # time ran out before a quick rule had finished, so silence means nothing
 
 
 def parts_of(program: Program, options: Options) -> list[str | None]:
@@ -62,5 +63,6 @@ def _survey_part(subject: ModuleSubject, part: str | None, rules: Sequence[Rule]
                     found.observations.append(Observation(rule, part, diagnosis))
         except UndecidedError as error:
             stopped.setdefault(str(error), []).append(rule.name)
+            found.cut_short |= not rule.deep and not subject.deadline.seconds_left
     gaps = [*dict.fromkeys(subject.gaps), *(f"{reason} ({', '.join(names)})" for reason, names in stopped.items())]
     found.not_checked += [gap if part is None else f"{part}: {gap}" for gap in gaps]

@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from support.kernels import kernel, line_of
+from support.cli import ptxrw
+from support.kernels import CORPUS, kernel, line_of
 from support.rules import findings, fixed
 
 from ptxrw.errors import UndecidedError, UsageError
@@ -141,3 +142,8 @@ def test_selection():
     assert "leaking-pack" not in selected(select=("hazard",), ignore=("leaking-pack",))
     with pytest.raises(UsageError, match="did you mean leaking-pack"):
         selected(select=("leaky-pack",))
+
+
+@pytest.mark.parametrize("command", ["lint", "verify", "fix"])
+def test_running_out_of_time_is_never_a_pass(command):
+    assert ptxrw(command, CORPUS / "masked_pack.ptx", "--timeout", "1e-9").exit_code == 3

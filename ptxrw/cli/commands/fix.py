@@ -158,9 +158,9 @@ class _Outcome:
         return Status.BAD_INPUT if self.errors else status_of(remaining, reporting.fail_on, strict=reporting.strict)
 
     def _remaining(self) -> Report:
-        has_faults = any(each.remaining.verdict is Verdict.FINDINGS for each in self.fixed)
+        verdicts = [*(each.remaining.verdict for each in self.fixed), *(Verdict.UNKNOWN for _ in self.errors)]
         return Report(
-            Verdict.FINDINGS if has_faults else Verdict.UNKNOWN if self.errors else Verdict.CLEAN,
+            Verdict.of_parts(verdicts),
             tuple(finding for each in self.fixed for finding in each.remaining.findings),
             not_checked=tuple(f"{each.path}: {gap}" for each in self.fixed for gap in each.remaining.not_checked),
         )
