@@ -28,11 +28,13 @@ def key_of(*parts: bytes | str) -> str:
 
 
 def code_key() -> str:
-    """Changes with the version, with any edit of ptxrw or of a plug-in, and with the installed packages."""
+    """Changes with the version, with a new install, with any edit of a checkout or a pass, and with other packages."""
     package = os.path.dirname(__file__)
-    parts = [__version__, sys.version, *_stamps(package)]
-    if not os.path.isdir(os.path.join(package, "passes")):  # in a checkout they lie beside the package
-        parts += _stamps(os.path.join(os.path.dirname(package), "passes"))
+    parts = [__version__, sys.version]
+    if os.path.isdir(passes := os.path.join(package, "passes")):  # installed, and every install writes this file anew
+        parts += [_stamp(__file__), *_stamps(passes)]
+    else:  # a checkout, where the passes lie beside the package
+        parts += [*_stamps(package), *_stamps(os.path.join(os.path.dirname(package), "passes"))]
     for distribution in _distributions():
         parts.append(distribution.name)
         for module in _plug_in_modules(distribution.path):

@@ -1,14 +1,16 @@
 """Finds programs and hands over to them. Every call of the wrapper does both, so this imports next to nothing."""
 
 import os
-import signal
 import sys
 
 from ptxrw.errors import UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
     from collections.abc import Iterator
+else:
+    import _signal as signal  # `signal` adds only enums, which cost a third of Python's start
 
 WRAPPER_NAME = "ptxrw-ptxas"
 
@@ -48,6 +50,12 @@ def is_wrapper(path: str) -> bool:
     except OSError:
         return False
     return start.startswith(b"#!") and any(sign in start for sign in _SIGNS_OF_THE_WRAPPER)
+
+
+def end_on_ctrl_c() -> None:
+    """As a native program does: by the signal, and with no traceback."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def become(command: list[str]) -> None:

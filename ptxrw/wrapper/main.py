@@ -1,12 +1,11 @@
 """The `ptxrw-ptxas` program: fixes ptxas's inputs, then becomes ptxas."""
 
 import os
-import signal
 import sys
 
 from ptxrw.api import build_settings
 from ptxrw.errors import PtxrwError, UsageError
-from ptxrw.programs import become
+from ptxrw.programs import become, end_on_ctrl_c
 from ptxrw.wrapper import assembler, log
 from ptxrw.wrapper.arguments import Call
 from ptxrw.wrapper.fixer import Fixer
@@ -18,8 +17,7 @@ _ERRORS_LEFT, _FAILED = 1, 2
 
 def main(replaced: str | None = None) -> int:
     """Returns only if ptxas is not to run. `replaced` is as for `assembler.real_ptxas`."""
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    end_on_ctrl_c()
     call = Call(sys.argv[1:])
     try:
         ptxas, is_nested = assembler.real_ptxas(replaced), assembler.is_nested()
