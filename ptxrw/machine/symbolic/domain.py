@@ -28,7 +28,7 @@ from ptxrw.terms.walk import is_input, rebuilt, subterms
 if TYPE_CHECKING:
     from ptxrw.machine.frames import Activation
 
-MOST_TERMS = 1_000_000  # that one run may build, which keeps a proof of two within 2 GB
+_MOST_TERMS = 600_000  # that one run may build; with its normal form, each takes about 1 kB
 _LONGEST_CHAIN = 16  # of choices that spell out a table
 _UNIT = 4  # bytes, in which memory of no known type is taken to be unknown
 
@@ -62,8 +62,8 @@ class Terms(Domain):
 
     def spend(self, terms: int) -> None:
         self._spent += terms
-        if self._spent > MOST_TERMS:
-            raise UndecidedError(f"running the launch over terms takes more than the budget of {MOST_TERMS:,} of them")
+        if self._spent > _MOST_TERMS:
+            raise UndecidedError(f"running the launch over terms takes more than the budget of {_MOST_TERMS:,} of them")
 
     def evaluate(self, terms: Sequence[Term], value_of: Callable[[Term], Lanes]) -> list[Lanes]:
         recipe = self._recipe_of(tuple(terms))
