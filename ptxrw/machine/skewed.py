@@ -109,7 +109,9 @@ class _Moved(Function):
         """What the error is relative to. For a sum that is the size of its parts, which may cancel."""
         inner = self.inner
         if isinstance(inner, Approximation):
-            return np.asarray(np.maximum(np.abs(value), float(inner.operation in _WITH_ABSOLUTE_ERROR)))
+            # The argument of a sine is reduced with a rounded pi, so the error grows with it.
+            size = decode(operands[0], form) if inner.operation in ("sin", "cos") else value
+            return np.asarray(np.maximum(np.abs(size), float(inner.operation in _WITH_ABSOLUTE_ERROR)))
         first, *others = operands
         signs = _sign_bits(inner.left) if isinstance(inner, DotProduct) else form.sign_bit
         sizes = [first & ~np.uint64(form.sign_bit), *(other & ~np.uint64(signs) for other in others)]

@@ -71,6 +71,13 @@ def test_the_last_bits_of_an_approximation_do_not_count_and_a_wrong_one_does():
     assert isinstance(searched(exact, on_floats("abs.f32 %f1, %f1; rcp.approx.f32 %f1, %f1;"), FLOATS), Counterexample)
 
 
+def test_the_sine_of_a_huge_number_may_be_anything():
+    huge = launch(buffer("f32", 1, fill=1e30), buffer("f32", 1), 0)
+    assert isinstance(
+        searched(on_floats("sin.approx.f32 %f1, %f1;"), on_floats("mov.f32 %f1, 0f00000000;"), huge), Undecided
+    )
+
+
 def test_the_order_of_a_float_sum_does_not_count_and_a_lost_term_does():
     adding = "ld.global.f32 %f1, [%d2]; red.global.add.f32 [%d1], %f1;"
     backwards = "xor.b32 %r5, %r0, 63; mad.wide.u32 %d2, %r5, 4, %d0;" + adding
