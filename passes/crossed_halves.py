@@ -1,5 +1,6 @@
 import dataclasses
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from ptxrw.analysis.byte_flow import ByteFlow, LoadedByte
 from ptxrw.analysis.crossings import Crossing, crossings
@@ -16,6 +17,7 @@ _LOADING, _STORING = ("ld", "ldu"), ("st", "red", "atom")
 _MOVING_FIELDS = frozenset({"prmt", "shf", "shl", "shr", "bfe", "bfi"})
 _HALVES_SWAPPED = 0x1032  # as a selector of prmt
 _STEPS_SHOWN = 4
+_MOST_LOADS = 16
 _LOW, _HIGH = 1, 2
 _BOTH = _LOW | _HIGH
 
@@ -35,6 +37,8 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
 
     Lanes that are mixed, as in a rotation or a complex product, are no finding. Nor is a swap that negates one lane, a
     change of byte order, the reversal of an array, or a swap of values that never share a register or an access.
+
+    A lane that is computed from more than 16 loads is not followed.
 
     Swapping back changes what the kernel computes, so it is applied only under `--unsafe-fixes`.
     """
@@ -58,7 +62,23 @@ def _stores_of_packed_data(subject: Subject) -> list[Operation]:
     packing = [each for each in on_the_way if _handles_lanes(each)]
     packed = {register for each in subject.definitions.downstream(packing).union(packing) for register in each.writes}
     stores = (each for each in distant if each.opcode in _STORING and each in on_the_way)
-    return [store for store in stores if _handles_lanes(store) or not packed.isdisjoint(_data_of(store))]
+    stores = (store for store in stores if _handles_lanes(store) or not packed.isdisjoint(_data_of(store)))
+    return _of_few_loads(subject, set(stores), on_the_way)
+
+
+def _of_few_loads(subject: Subject, stores: set[Operation], on_the_way: set[Operation]) -> list[Operation]:
+    """Those whose data gathers few loads. A sum over a whole row has no lanes, and following it costs its square."""
+    behind: dict[Operand, frozenset[Operation]] = {}
+    kept = []
+    for operation in filter(on_the_way.__contains__, subject.flow.operations) if stores else ():
+        if operation in stores and all(len(behind.get(each, ())) <= _MOST_LOADS for each in _data_of(operation)):
+            kept.append(operation)
+        if operation.opcode in _LOADING:
+            loads = frozenset([operation])
+        else:
+            loads = frozenset().union(*(behind.get(register, ()) for register in operation.reads))
+        behind.update(dict.fromkeys(operation.writes, frozenset(islice(loads, _MOST_LOADS + 1))))
+    return kept
 
 
 def _data_of(store: Operation) -> Iterable[Operand]:

@@ -17,6 +17,7 @@ from ptxrw.terms.term import Term, constant
 from ptxrw.terms.walk import Substitution
 
 _SAMPLES = 3
+_MOST_NUMBERS = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,13 +62,19 @@ class ByteFlow:
         match self._values.steps(operation):
             case ((Store(access) | Atomic(access)) as step, *_) if access.space in ("global", "generic"):
                 if (spot := self._spot(access)) is not None:
-                    bits = self._bits(stored_bits(step))
+                    bits = self._numbers(stored_bits(step))
                     sources = tuple(self._decoded(bits[low : low + 8]) for low in range(0, len(bits), 8))
                     return StoredBytes(operation, spot, sources)
         return None
 
     def sources(self, term: Term) -> frozenset[LoadedByte]:
-        return self._decoded(self._bits(term))
+        return self._decoded(self._numbers(term))
+
+    def _numbers(self, term: Term) -> Sequence[int]:
+        # A set of sources is as long as its highest number, so a long kernel starts counting again.
+        if len(self._loaded) > _MOST_NUMBERS:
+            self._loaded, self._bits = [], BitSources(self._numbered)
+        return self._bits(term)
 
     def _decoded(self, bits: Sequence[int]) -> frozenset[LoadedByte]:
         numbers, found = union(bits) >> 1, []

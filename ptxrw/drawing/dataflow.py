@@ -45,8 +45,8 @@ def _slice(definitions: Definitions, ends: Sequence[Operation]) -> "nx.DiGraph[O
     while pending:
         reader = pending.popleft()
         followed = _data_read(reader) or set(reader.reads if list(ends) == [reader] else ())
-        for writer, _, registers in definitions.graph.in_edges(reader, "registers"):
-            if followed.intersection(registers) and (writer in cut or len(cut) < MOST_OPERATIONS):
+        for writer, edge in definitions.graph.pred[reader].items():
+            if followed.intersection(edge["registers"]) and (writer in cut or len(cut) < MOST_OPERATIONS):
                 pending += [writer] if writer not in cut else []
                 cut.add_edge(writer, reader)
     return cut
