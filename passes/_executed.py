@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ptxrw.deadline import Deadline
-from ptxrw.findings import Severity
+from ptxrw.findings import Category, Severity
 from ptxrw.isa.program import Operation
 from ptxrw.machine.hazards.sightings import Findings, Hazard, Sighting
-from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
+from ptxrw.rewrite.passes import Diagnosis, FunctionCheck, Remedy, Rule, Subject, rule
 
 if TYPE_CHECKING:
     from ptxrw.launch import Launch
@@ -17,6 +18,19 @@ if TYPE_CHECKING:
 _SECONDS_UNDER_A_LAUNCH = 60  # unless a time limit is given
 _SECONDS_UNDER_A_GUESS = 2
 _SECONDS_FOR_ALL_GUESSES = 8
+_HOW_FAR_TRUSTED = """\
+A deep check runs the kernel on the CPU. Under a given launch, what that shows is an error, unless it rests on contents
+that the launch leaves open. With none, it is a warning if no usual launch can avoid it, and otherwise a note."""
+
+
+def executed_rule(name: str, *, deep: bool = True) -> Callable[[FunctionCheck], Rule]:
+    """Makes a hazard rule that runs the kernel, and ends its page with what that means."""
+
+    def make(check: FunctionCheck) -> Rule:
+        made = rule(name, Category.HAZARD, deep=deep)(check)
+        return replace(made, page=f"{made.page}\n\n{_HOW_FAR_TRUSTED}")
+
+    return make
 
 
 def diagnoses(

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
-from ptxrw.findings import Category
 from ptxrw.machine.hazards.sightings import Hazard, Sighting
-from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
+from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 from ptxrw.syntax.edits import insert_after
 
 from ._barriers import insertions, widest_barrier
-from ._executed import diagnoses
+from ._executed import diagnoses, executed_rule
 
 
-@rule("async-copy-race", Category.HAZARD, deep=True)
+@executed_rule("async-copy-race")
 def async_copy_race(subject: Subject) -> Iterator[Diagnosis]:
     """Memory is used while an asynchronous copy to or from it may still be in flight.
 
@@ -21,12 +20,10 @@ def async_copy_race(subject: Subject) -> Iterator[Diagnosis]:
 
     A copy is over only once its own thread has committed it and waited for its group, or once the phase of its
     mbarrier has been seen to complete. `cp.async.wait_group N` leaves the newest N groups in flight, and never waits
-    for a copy that was not committed. Other threads need a barrier after the wait.
+    for a copy that was not committed. Other threads need a barrier after the wait, and so does a `wgmma` that
+    reads the tile.
 
     The unsafe fix inserts a wait for all copies.
-
-    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
-    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
     """
     return diagnoses(subject, Hazard.COPY_RACE, _waits)
 

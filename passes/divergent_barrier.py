@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from ptxrw.findings import Category
 from ptxrw.machine.hazards.sightings import Hazard
-from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+from ptxrw.rewrite.passes import Diagnosis, Subject
 
-from ._executed import diagnoses
+from ._executed import diagnoses, executed_rule
 
 
-@rule("divergent-barrier", Category.HAZARD, deep=True)
+@executed_rule("divergent-barrier")
 def divergent_barrier(subject: Subject) -> Iterator[Diagnosis]:
     """Not all the threads that a barrier counts on reach it.
 
@@ -22,8 +21,5 @@ def divergent_barrier(subject: Subject) -> Iterator[Diagnosis]:
     threads that skip the barrier and carry on with the code after it are a warning.
 
     Move the barrier out of the branch, or make the condition the same in the whole block.
-
-    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
-    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
     """
     return diagnoses(subject, Hazard.DIVERGENT_BARRIER)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from ptxrw.findings import Category
 from ptxrw.machine.hazards.sightings import Hazard
-from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+from ptxrw.rewrite.passes import Diagnosis, Subject
 
-from ._executed import diagnoses
+from ._executed import diagnoses, executed_rule
 
 
-@rule("endless-loop", Category.HAZARD, deep=True)
+@executed_rule("endless-loop")
 def endless_loop(subject: Subject) -> Iterator[Diagnosis]:
     """Threads spin in a loop that nothing can ever end.
 
@@ -19,8 +18,5 @@ def endless_loop(subject: Subject) -> Iterator[Diagnosis]:
 
     This is reported only when the whole state of the block repeats, with every other thread exited or waiting. A loop
     that is merely long goes under "not checked".
-
-    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
-    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
     """
     return diagnoses(subject, Hazard.DEADLOCK)

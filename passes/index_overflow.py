@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator
 
-from ptxrw.findings import Category, Severity
+from ptxrw.findings import Severity
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.operands import Operand, Special
 from ptxrw.isa.program import Operation
 from ptxrw.machine.hazards.sightings import Hazard
-from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+from ptxrw.rewrite.passes import Diagnosis, Subject
 
-from ._executed import diagnoses
+from ._executed import diagnoses, executed_rule
 
 
-@rule("index-overflow", Category.HAZARD, deep=True)
+@executed_rule("index-overflow")
 def index_overflow(subject: Subject) -> Iterator[Diagnosis]:
     """A 32-bit index wraps before it is widened into an address.
 
@@ -21,10 +21,7 @@ def index_overflow(subject: Subject) -> Iterator[Diagnosis]:
 
     The kernel works until a tensor passes 2^31 elements, and then accesses the wrong place. Only a wrapped value that
     reaches an access which really happens is reported. Of a large grid, the corners, the second block and the middle
-    one are watched.
-
-    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
-    launch leaves open. With none, each product of a block's id and an argument that goes this way is a note.
+    one are watched. With no launch, each product of a block's id and an argument that goes this way is a note.
     """
     yield from diagnoses(subject, Hazard.INDEX_OVERFLOW)
     if subject.options.launch is None:

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from ptxrw.findings import Category, Severity
+from ptxrw.findings import Severity
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.machine.hazards.sightings import Hazard
-from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+from ptxrw.rewrite.passes import Diagnosis, Subject
 
-from ._executed import beyond, diagnoses
+from ._executed import beyond, diagnoses, executed_rule
 
 
-@rule("mbarrier-count-mismatch", Category.HAZARD, deep=True)
+@executed_rule("mbarrier-count-mismatch")
 def mbarrier_count_mismatch(subject: Subject) -> Iterator[Diagnosis]:
     """The arrivals or bytes that an mbarrier expects are not those that it gets.
 
@@ -20,9 +20,6 @@ def mbarrier_count_mismatch(subject: Subject) -> Iterator[Diagnosis]:
     A phase completes when its count of arrivals is reached and every byte announced by `expect_tx` has landed. With
     too high a count the waiting threads hang; with too low a one they go on before the data is there. The use of an
     mbarrier that was never initialised is reported here too.
-
-    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
-    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
     """
     return beyond(subject, _unannounced_tensor_loads(subject), diagnoses(subject, Hazard.MBARRIER))
 

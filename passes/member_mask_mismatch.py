@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from ptxrw.findings import Category
 from ptxrw.machine.hazards.sightings import Hazard
-from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+from ptxrw.rewrite.passes import Diagnosis, Subject
 
-from ._executed import diagnoses
+from ._executed import diagnoses, executed_rule
 
 
-@rule("member-mask-mismatch", Category.HAZARD, deep=True)
+@executed_rule("member-mask-mismatch")
 def member_mask_mismatch(subject: Subject) -> Iterator[Diagnosis]:
     """The member mask of a warp operation disagrees with the lanes that run it.
 
@@ -21,8 +20,5 @@ def member_mask_mismatch(subject: Subject) -> Iterator[Diagnosis]:
     where those change what the kernel stores.
 
     Name the lanes that really arrive, for instance with a `vote.sync.ballot` before the branch.
-
-    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
-    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
     """
     return diagnoses(subject, Hazard.MEMBER_MASK)

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
-from ptxrw.findings import Category
 from ptxrw.machine.hazards.sightings import Hazard, Sighting
-from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
+from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 from ptxrw.syntax.edits import insert_after, insert_before
 
 from ._certain import unfenced_tensor_operands
-from ._executed import beyond, diagnoses
+from ._executed import beyond, diagnoses, executed_rule
 
 
-@rule("missing-proxy-fence", Category.HAZARD)
+@executed_rule("missing-proxy-fence", deep=False)
 def missing_proxy_fence(subject: Subject) -> Iterator[Diagnosis]:
     """A bulk copy reads what ordinary stores wrote, with no proxy fence between them.
 
@@ -24,9 +23,7 @@ def missing_proxy_fence(subject: Subject) -> Iterator[Diagnosis]:
 
     The unsafe fix inserts the fence.
 
-    `lint` warns of a `wgmma` or a tensor store whose tile is stored to, with no fence on any way between them. A deep
-    check also runs the kernel on the CPU. Under a given launch this is an error, unless it rests on contents that the
-    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
+    `lint` warns of a `wgmma` or a tensor store whose tile is stored to, with no fence on any way between them.
     """
     return beyond(subject, unfenced_tensor_operands(subject), diagnoses(subject, Hazard.MISSING_PROXY_FENCE, _fences))
 

@@ -22,7 +22,8 @@ def narrow_load_as_float(subject: Subject) -> Iterator[Diagnosis]:
     an `.f32`, a half is a subnormal number near zero. It is a warning when the padded bits are computed with or
     stored as a float, having been copied or padded further at most.
     """
-    extended = {register for each in subject.flow.operations if _extends(each) for register in each.reads}
+    conversions = (operation for operation in subject.flow.operations if operation.opcode == "cvt")
+    extended = {register for each in conversions if _extends(each) for register in each.reads}
     for load in subject.flow.operations:
         if load.opcode in ("ld", "ldu") and load.form is not None:
             loaded = load.spelling.type

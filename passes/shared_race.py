@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from ptxrw.findings import Category
 from ptxrw.machine.hazards.sightings import Hazard
-from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+from ptxrw.rewrite.passes import Diagnosis, Subject
 
 from ._barriers import barrier_remedies
-from ._executed import diagnoses
+from ._executed import diagnoses, executed_rule
 
 
-@rule("shared-race", Category.HAZARD, deep=True)
+@executed_rule("shared-race")
 def shared_race(subject: Subject) -> Iterator[Diagnosis]:
     """Two threads access the same shared memory, one writes, and nothing orders them.
 
@@ -26,8 +25,5 @@ def shared_race(subject: Subject) -> Iterator[Diagnosis]:
     acquired. Shuffles and votes give none. Stores of one and the same value do not race, nor do two atomics.
 
     The unsafe fix inserts a barrier at a place where a second run shows it to end the race.
-
-    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
-    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
     """
     return diagnoses(subject, Hazard.SHARED_RACE, barrier_remedies)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from ptxrw.findings import Category
 from ptxrw.machine.hazards.sightings import Hazard
-from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+from ptxrw.rewrite.passes import Diagnosis, Subject
 
-from ._executed import diagnoses
+from ._executed import diagnoses, executed_rule
 
 
-@rule("wrong-state-space", Category.HAZARD, deep=True)
+@executed_rule("wrong-state-space")
 def wrong_state_space(subject: Subject) -> Iterator[Diagnosis]:
     """An address of one state space is used in another.
 
@@ -18,8 +17,5 @@ def wrong_state_space(subject: Subject) -> Iterator[Diagnosis]:
 
     The access goes somewhere else, or aborts the kernel. A store to a kernel's parameters or to `.const` memory is
     reported here too.
-
-    The kernel is run on the CPU. Under a given launch this is an error, unless it rests on contents that the
-    launch leaves open. With none, it is a warning if it holds whatever the launch, and otherwise a note.
     """
     return diagnoses(subject, Hazard.WRONG_SPACE)
