@@ -60,7 +60,9 @@ def test_another_launch_is_a_miss(write):
 
 def test_an_edited_rule_file_is_a_miss(write):
     for comment in ("// one", "// two"):
-        Path("my.rules").write_text(f"{comment}\nrule twice\nmatch\nadd.u32 %d, %a, %a;\nreplace\nshl.b32 %d, %a, 1;")
+        Path("my.rules").write_text(
+            f"{comment}\n/// Doubled.\nrule twice\nmatch\nadd.u32 %d, %a, %a;\nreplace\nshl.b32 %d, %a, 1;"
+        )
         demo_rules.checked.clear()
         lint(write("k.ptx"), options=Options(rule_files=(Path("my.rules"),)), cache=Store())
         assert demo_rules.checked == ["k"]
