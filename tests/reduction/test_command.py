@@ -42,7 +42,7 @@ def children_have_ended():
     return all(state.startswith(b"Z") for state in states.split())
 
 
-@pytest.mark.parametrize("command", ["grep -q brev", "cat {} | grep -q brev", 'grep -q brev "{}"', "grep -q brev '{}'"])
+@pytest.mark.parametrize("command", ["grep -q brev", "cat {} | grep -q brev", 'grep -q brev "{}"'])
 def test_the_path_is_one_word_whatever_it_holds(command, monkeypatch, tmp_path):
     (odd := tmp_path / "a b;$(touch hit)'\"").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(odd))

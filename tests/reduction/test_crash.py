@@ -13,8 +13,7 @@ from ptxrw.reduction.conditions.repetition import Tally
 ATOMIC = kernel(
     """
     ld.param.u64 %d1, [src]; ld.param.u64 %d2, [dst];
-    mov.u32 %r1, %tid.x; mul.wide.u32 %d3, %r1, 16; add.u64 %d4, %d1, %d3;
-    ld.global.v4.b32 {%r4, %r5, %r6, %r7}, [%d4];
+    ld.global.v4.b32 {%r4, %r5, %r6, %r7}, [%d1];
     mov.b32 {%h1, %h2}, %r4;
     atom.global.add.noftz.f16 %h3, [%d2], %h2;
     st.global.b32 [%d2+8], %r5;
@@ -41,7 +40,7 @@ def reproduce(folder, ptxas):
 def test_a_real_crash_is_reduced_and_the_script_shows_it(tmp_path):
     (source := tmp_path / "k.ptx").write_text(ATOMIC)
     folder = tmp_path / "bug report"
-    result = document("reduce", source, "--crash", "--ptxas", old_ptxas().path, "-o", folder)
+    result = document("reduce", source, "--crash", "--ptxas", old_ptxas().path, "-o", folder, "-j", 1)
     assert result["instructions"] < result["instructions_before"]
     assert "SIGSEGV" in (folder / "report.md").read_text()
     assert (folder / "reduced.ptx").read_text().startswith(".version 8.0")

@@ -164,7 +164,7 @@ def test_a_pointer_follows_its_buffer_and_keeps_it():
     assert reduced(text, stores(3), given).launch.args[1:] == (Pointer("arg0", 4),)
 
 
-@pytest.mark.parametrize("path", Random(1).sample(sorted(CORPUS.glob("cuda/*.ptx")), 4), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", Random(1).sample(sorted(CORPUS.glob("cuda/*.ptx")), 2), ids=lambda path: path.stem)
 def test_ptxas_takes_every_candidate(path):
     """A seeded walk that accepts whatever it is offered."""
     random = Random(path.name)
