@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from ptxrw.analysis.launch_facts import axes, declared_shape, special
 from ptxrw.analysis.sinks import Sink
@@ -11,14 +11,14 @@ from ptxrw.isa.operands import Special, Variable
 from ptxrw.isa.program import Routine
 from ptxrw.isa.state import ADDRESS_WIDTH
 from ptxrw.isa.steps import WARP_SIZE
-from ptxrw.launch.model import Launch
-from ptxrw.launch.parameters import Known, fill_parameters
-from ptxrw.machine.kernels import parameters_of, slots_of
 from ptxrw.proof.model import Model
 from ptxrw.terms.free import is_free_application, memory_read
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, constant, symbol
 from ptxrw.terms.walk import inputs, is_input, rebuilt, subterms
+
+if TYPE_CHECKING:
+    from ptxrw.launch.model import Launch
 
 # Small enough that sums and products of sizes and indices do not wrap: that is another fault, with a rule of its own.
 _LARGEST_SIZE = 1 << 15
@@ -56,6 +56,10 @@ def cautious_launches(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]
 
 
 def given_launch(launch: Launch, routine: Routine, _: Sequence[Term]) -> Iterator[Term]:
+    # Most checks have no launch, and need not pay for these.
+    from ptxrw.launch.parameters import Known, fill_parameters
+    from ptxrw.machine.kernels import parameters_of, slots_of
+
     yield from map(Term.equals, [*axes("%ntid"), *axes("%nctaid")], [*launch.block, *launch.grid])
     parameters = parameters_of(routine)
     for parameter, filled in zip(parameters, fill_parameters(launch, slots_of(parameters)), strict=True):
