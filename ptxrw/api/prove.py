@@ -16,6 +16,7 @@ _VERDICTS = {
     Standing.REFUTED: Verdict.DIFFERENT,
     Standing.NEVER_APPLIES: Verdict.FINDINGS,
     Standing.UNKNOWN: Verdict.UNKNOWN,
+    Standing.PROVED: Verdict.EQUIVALENT,
 }
 
 
@@ -30,7 +31,7 @@ def prove(*rule_files: str | os.PathLike[str], timeout: float | None = None) -> 
     proofs = tuple(prove_rule(text, Deadline.after(timeout or DEFAULT_SECONDS)) for text in texts)
     standings = {proof.standing for proof in proofs}
     return ProofReport(
-        verdict=next((verdict for standing, verdict in _VERDICTS.items() if standing in standings), Verdict.EQUIVALENT),
+        verdict=next((verdict for standing, verdict in _VERDICTS.items() if standing in standings), Verdict.CLEAN),
         findings=tuple(
             Finding(proof.rule, Category.CLEANUP, Severity.ERROR, proof.path, proof.line, 1, proof.message)
             for proof in proofs

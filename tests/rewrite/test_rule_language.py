@@ -104,7 +104,8 @@ def test_the_command_gives_text_json_and_a_status(rules):
 @pytest.mark.parametrize(
     ("text", "line", "cause"),
     [
-        ("", 1, "expected `rule`"),
+        ("// A.\nneg.s32 %d, %a;", 2, "expected `rule`"),
+        (rule("neg.s32 %t, %a;\nneg.s32 %d, %t", "mov.b32 %d, %a;"), 5, "a `;` is missing"),
         ("rule mine\nmatch\nreplace\n", 1, "needs an explanation"),
         ("/// A.\nrule My_rule\nmatch\nreplace\n", 2, "lower-case"),
         ("/// A.\nrule mine\nreplace\n", 3, "expected `for` or `match`"),
@@ -137,6 +138,13 @@ def test_a_fault_in_a_file_is_named_with_its_line(rules, text, line, cause):
         ptxrw.rules([path])
     assert (caught.value.path, caught.value.line) == (str(path), line)
     assert cause in caught.value.cause
+
+
+@pytest.mark.parametrize("text", ["", "// None yet.\n\n/// Nor here.\n", b"\xef\xbb\xbf// None yet.\r\n"])
+def test_a_file_of_comments_holds_no_rules(rules, text):
+    path = rules(text)
+    assert ptxrw.rules([path]) == ptxrw.rules()
+    assert ptxrw.prove(path) == ptxrw.ProofReport(verdict=ptxrw.Verdict.CLEAN)
 
 
 def test_a_file_as_people_save_it_reads_the_same(rules):

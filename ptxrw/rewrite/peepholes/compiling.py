@@ -140,6 +140,8 @@ class _Compiler:
             raise self._error(error.cause, passage.line + (error.line or 1) - 1) from None
 
     def _lines(self, passage: Passage) -> list[Line]:
+        if passage.text and not passage.text.endswith(";"):  # the parser would say that the file ends here
+            raise self._error("a `;` is missing at the end of this statement", passage.line + passage.text.count("\n"))
         lines = []
         for number, statement in self._statements(passage):
             match statement:

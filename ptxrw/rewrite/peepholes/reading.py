@@ -113,7 +113,7 @@ def _clauses(text: str, path: str) -> list[_Clause]:
             last.body.append(code)
         if code:
             explanation = []
-    if clauses[-1].keyword != "replace":
+    if clauses[-1].keyword not in ("", "replace"):
         raise InputError(path, f"{_expected(clauses[-1])} before the file ends", clauses[-1].line)
     return clauses[1:]
 
