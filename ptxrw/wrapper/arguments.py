@@ -6,8 +6,15 @@ from ptxrw.errors import InputError
 
 _OPTION_FILES = ("--options-file", "-optf")
 _INPUT_AS_STRING = ("--input-as-string", "-ias")
-# A value of any other option is told from an input by naming no file.
-_MAY_NAME_A_FILE = ("--output-file", "-o", "--entry", "-e", "--gpu-name", "-arch", "--apply-controls")
+# The value of an option that is not here, as a later ptxas may have, is told from an input by naming no file.
+_WITH_A_VALUE = (
+    *_OPTION_FILES,
+    *_INPUT_AS_STRING,
+    *("--output-file", "-o", "--entry", "-e", "--gpu-name", "-arch", "--apply-controls", "--machine", "-m"),
+    *("--opt-level", "--Ofast-compile", "-Ofc", "--register-usage-level", "-regUsageLevel"),
+    *("--maxrregcount", "-maxrregcount", "--device-function-maxrregcount", "-func-maxrregcount"),
+    *("--maxntid", "-maxntid", "--minnctapersm", "-minnctapersm", "--split-compile", "-split-compile"),
+)
 _MOST_NESTED_FILES = 16
 
 
@@ -63,7 +70,7 @@ def _arguments_of(words: list[str], depth: int) -> list[Argument]:
     for word in remaining:
         option, equals, value = word.partition("=") if word.startswith("-") and word != "-" else ("", "", word)
         argument = Argument(option, value, [word])
-        takes_next = not equals and option in (*_OPTION_FILES, *_INPUT_AS_STRING, *_MAY_NAME_A_FILE)
+        takes_next = not equals and option in _WITH_A_VALUE
         if takes_next and (following := next(remaining, None)) is not None:
             argument = Argument(option, following, [word, following])
         if option not in _OPTION_FILES:

@@ -26,7 +26,7 @@ def main(replaced: str | None = None) -> int:
             return status
         become([ptxas, *call.words])
     except (PtxrwError, OSError) as error:
-        _say("error", str(error))
+        _say("error", _cause_of(error))
     return _FAILED
 
 
@@ -66,7 +66,7 @@ def _fix(call: Call, module: Input, ptxas: str) -> bool:
 
 
 def _give_up(name: str, ptxas: str, error: Exception) -> int | None:
-    cause = str(error) if isinstance(error, PtxrwError | OSError) else repr(error)
+    cause = _cause_of(error)
     _log(name, ptxas, log.failure_record(cause))
     subject, cause = name or "the input", cause.replace(ANY_PATH, name)
     if build_settings.is_on(build_settings.STRICT):
@@ -74,6 +74,12 @@ def _give_up(name: str, ptxas: str, error: Exception) -> int | None:
         return _FAILED
     _say("warning", f"{subject} goes to ptxas unchecked: {cause}")
     return None
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) if isinstance(error, PtxrwError | OSError) else repr(error)
 
 
 def _print_version(call: Call, ptxas: str) -> int:
@@ -92,7 +98,7 @@ def _log(name: str, ptxas: str, record: str) -> None:
     try:
         log.write(name, ptxas, record)
     except OSError as error:
-        _say("warning", f"the log cannot be written: {error}")
+        _say("warning", f"the log cannot be written: {_cause_of(error)}")
 
 
 def _say(label: str, message: str) -> None:

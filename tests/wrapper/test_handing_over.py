@@ -34,6 +34,18 @@ def test_the_fixed_module_is_assembled_and_the_users_file_stays(shop, fixed):
     assert shop.read("k.ptx") == HAZARD.encode()
 
 
+def test_the_value_of_an_option_is_no_input_though_a_file_has_that_name(shop, fixed):
+    shop.write("3", "notes")
+    shop.wrap("-arch=sm_80", "--opt-level", "3", "k.ptx", "-o", "k.cubin", PTXRW_STRICT=1)
+    assert [entry["input"] for entry in shop.log] == ["k.ptx"]
+    assert shop.read("k.cubin") == cubin_of(fixed)
+
+
+def test_a_file_that_cannot_be_opened_is_named_in_plain_words(shop):
+    result = shop.wrap("k.ptx", PTXRW_CONFIG="gone.toml", PTXRW_STRICT=1, status=2)
+    assert result.stderr.endswith("the build is strict: gone.toml: No such file or directory\n")
+
+
 def test_the_log_has_the_kernel_the_fix_and_the_proof(shop):
     shop.wrap("-arch=sm_80", "k.ptx")
     (entry,) = shop.log
