@@ -26,9 +26,10 @@ def installed(name: str) -> "Iterator[str]":
             yield _absolute(path)
 
 
-def named_ptxas(named: str, setting: str) -> str:
-    """The ptxas that a setting names, by its path or by a name on PATH."""
-    places = [named] if os.sep in named else [os.path.join(folder, named) for folder in _search_path()]
+def named_ptxas(named: str | os.PathLike[str], setting: str) -> str:
+    """The ptxas that a setting names. Only a string with no slash is sought on PATH: `Path` drops a leading `./`."""
+    is_bare_name = isinstance(named, str) and os.sep not in named
+    places = [os.path.join(folder, named) for folder in _search_path()] if is_bare_name else [os.fspath(named)]
     if (path := next(filter(is_program, places), None)) is None:
         raise UsageError(f"{setting}: {named} is not a program")
     if is_wrapper(path):

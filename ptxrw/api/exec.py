@@ -45,14 +45,14 @@ def prepare_build(
     cache: bool = True,
 ) -> Build:
     """Puts the wrapper in the place of ptxas for Triton, torch.compile, nvcc and CMake below a command."""
-    if not command:
+    if not command or not command[0]:
         raise UsageError("there is no command to run")
     config = config or os.environ.get(build_settings.CONFIG) or find_config_file()
     log = log or os.environ.get(build_settings.LOG)
     ptxas, setting = (ptxas, "--ptxas") if ptxas else (os.environ.get(build_settings.PTXAS), build_settings.PTXAS)
     settings = {
         build_settings.STRICT: "1" if strict or build_settings.is_on(build_settings.STRICT) else "",
-        build_settings.PTXAS: ptxas and named_ptxas(os.fspath(ptxas), setting),
+        build_settings.PTXAS: ptxas and named_ptxas(ptxas, setting),
         build_settings.CONFIG: config and Path(config).absolute(),
         build_settings.LOG: log and Path(log).absolute(),
         build_settings.TIMEOUT: timeout,
@@ -61,6 +61,8 @@ def prepare_build(
     setup = _Setup(list(command), {**os.environ, **{name: str(value) for name, value in settings.items() if value}})
     setup.wrap_triton(build_options(load_config(config) if config else Config()))
     setup.wrap_nvcc()
+    if log and not os.path.isdir(Path(log).parent):  # noqa: PTH112 - Path.is_dir can raise
+        setup.warnings.append(f"nothing is logged until the folder of {log} exists")
     warnings = tuple(dict.fromkeys([*setup.warnings, *_unreached_cmake_folders(command)]))
     return Build(tuple(setup.command), setup.environment, warnings)
 

@@ -40,6 +40,7 @@ class _PtxArgument(click.ParamType):  # type: ignore[type-arg]  # generic only i
 
 PTX = _PtxArgument()
 PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong with it
+PROGRAM = click.Path(readable=False)  # a string, since `./ptxas` and `ptxas` are different programs
 
 
 def refuse_overwriting(output: Path | None, *inputs: object) -> None:
@@ -92,8 +93,8 @@ launches = click.option(
 )
 # assume: tuple[str, ...]
 assume = click.option("--assume", metavar="BOUND", multiple=True, help="Bound a parameter, as in 'arg2 <= 1000000'.")
-# ptxas: Path | None
-ptxas = click.option("--ptxas", type=PATH, metavar="PATH", help="The assembler.  [default: $PTXRW_PTXAS, or found]")
+# ptxas: str | None
+ptxas = click.option("--ptxas", type=PROGRAM, metavar="PATH", help="The assembler.  [default: $PTXRW_PTXAS, or found]")
 # ptxas_version: str | None
 ptxas_version = click.option("--ptxas-version", metavar="X.Y", help="The ptxas release whose known faults apply.")
 # target: str | None

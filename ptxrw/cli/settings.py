@@ -34,7 +34,7 @@ class Settings:
     rule_files: tuple[Path, ...]
     kernel: str | None
     assume: tuple[str, ...]
-    ptxas: Path | None
+    ptxas: str | None
     ptxas_version: str | None
     timeout: float | None
     target: str | None

@@ -16,7 +16,7 @@ _WHEELS = {"ptxas": "nvidia-cuda-nvcc", "nvcc": "nvidia-cuda-nvcc", "cuobjdump":
 def find_ptxas(named: str | os.PathLike[str] | None = None) -> Ptxas | None:
     """The ptxas that is named, here or by `PTXRW_PTXAS`; else the first on PATH, in the toolkit or in a wheel."""
     if named is not None:
-        return Ptxas(Path(named_ptxas(os.fspath(named), "--ptxas")))
+        return Ptxas(Path(named_ptxas(named, "--ptxas")))
     if from_environment := os.environ.get("PTXRW_PTXAS"):
         return Ptxas(Path(named_ptxas(from_environment, "PTXRW_PTXAS")))
     return next(map(Ptxas, _installed("ptxas")), None)

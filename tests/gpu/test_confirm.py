@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.builds import script
 from support.cli import document, ptxrw
 from support.drivers import no_driver
 from support.kernels import elementwise, kernel
@@ -140,6 +141,14 @@ ld.global.b32 %r1, [%d2]; mov.b32 {%h0, %h1}, %r1;
 @%p0 atom.global.add.noftz.f16 %h2, [%d3], %h0;
 @%p0 atom.global.add.noftz.f16 %h3, [%d3+2], %h1;
 """
+
+
+def test_a_ptxas_in_the_working_folder_is_the_one_that_is_tried():
+    script(Path("ptxas"), '[ "$1" = --version ] && echo "release 12.0, V12.0.1" || kill -SEGV $$')
+    outcome = ptxrw("confirm", saved("k.ptx", ADD), "--ptxas", "./ptxas", "--tries", 1)
+    assert outcome.exit_code == 1
+    assert "ptxas 12.0.1 -O3 crashes in 1 of 1 try" in outcome.stdout
+    assert confirm("k.ptx", ptxas=[Path("./ptxas")], tries=1).verdict is Blame.CRASH
 
 
 def test_crashes_are_counted_with_no_gpu_and_a_lowered_version(monkeypatch):

@@ -53,6 +53,22 @@ def test_the_commands_streams_status_and_signals_are_kept(shop):
     assert "no-such-program cannot be run" in shop.exec("no-such-program", status=127).stderr
 
 
+def test_an_empty_command_is_bad_usage():
+    with pytest.raises(ptxrw.UsageError, match="no command"):
+        ptxrw.prepare_build([""])
+
+
+def test_a_log_with_no_folder_is_warned_of_before_a_compiler_can_hide_it(shop):
+    assert "nothing is logged" in shop.exec("true", options=("--log", "gone/log.jsonl")).stderr
+
+
+def test_a_ptxas_in_the_working_folder_is_not_taken_for_the_one_on_path(shop):
+    here, on_path = script(shop.folder / "ptxas", ""), script(shop.folder / "tools" / "ptxas", "")
+    for named, meant in (("./ptxas", here), ("ptxas", on_path)):
+        show = (sys.executable, "-c", "import os; print(os.environ['PTXRW_PTXAS'], end='')")
+        assert meant.samefile(shop.exec(*show, options=("--ptxas", named), PATH=on_path.parent).stdout)
+
+
 def test_nesting_changes_no_assembler(shop):
     show = ("sh", "-c", 'echo "$PATH $TRITON_PTXAS_PATH $TRITON_PTXAS_BLACKWELL_PATH $CUDA_HOME"')
     assert shop.exec(PTXRW, "exec", *show).stdout == shop.exec(*show).stdout

@@ -27,7 +27,7 @@ def _amount(_context: click.Context, _parameter: click.Parameter, amount: float 
 @options.launches
 @click.option("--save-launch", "saved", type=options.PATH, metavar="FILE", help="Write the launch that shows the most.")
 @options.kernel
-@click.option("--ptxas", type=options.PATH, metavar="PATH", multiple=True, help="An assembler to try; repeat for more.")
+@click.option("--ptxas", type=options.PROGRAM, metavar="PATH", multiple=True, help="An assembler to try; repeatable.")
 @click.option("--jit", is_flag=True, help="Try the driver's assembler.")
 @click.option("--device", type=click.Choice(["cpu", "gpu"]), help="Use the CPU alone, or insist on a GPU.")
 @click.option("--expect", type=options.PATH, metavar="FILE", help="Compare the results with an .npz file's arrays.")
@@ -46,7 +46,7 @@ def command(
     launches: tuple[Path, ...],
     saved: Path | None,
     kernel: str | None,
-    ptxas: tuple[Path, ...],
+    ptxas: tuple[str, ...],
     jit: bool,
     device: Literal["cpu", "gpu"] | None,
     expect: Path | None,

@@ -24,7 +24,7 @@ def command(
     strict: bool,
     log: Path | None,
     timeout: float | None,
-    ptxas: Path | None,
+    ptxas: str | None,
     config: Path | None,
     cache: bool,
 ) -> None:

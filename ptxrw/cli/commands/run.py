@@ -32,7 +32,7 @@ def command(
     device: Literal["cpu", "gpu"],
     output: Path | None,
     kernel: str | None,
-    ptxas: Path | None,
+    ptxas: str | None,
     jit: bool,
     level: int,
     target: str | None,

@@ -29,6 +29,7 @@ def count_crashes(
         return Row(assembler, Conduct.NOT_RUN, str(results[0]))
     while len(results) < tries and patience.seconds_left:
         results.append(failure())
+    tried = "1 try" if len(results) == 1 else f"{len(results)} tries"
     if crashes := [failed for failed in results if failed]:
-        return Row(assembler, Conduct.CRASHES, f"in {len(crashes)} of {len(results)} tries: {crashes[0].cause}")
-    return Row(assembler, Conduct.ASSEMBLES, f"no crash in {len(results)} tries")
+        return Row(assembler, Conduct.CRASHES, f"in {len(crashes)} of {tried}: {crashes[0].cause}")
+    return Row(assembler, Conduct.ASSEMBLES, f"no crash in {tried}")
