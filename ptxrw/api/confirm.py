@@ -65,8 +65,14 @@ def confirm(
         tuple(map(partial(_report, absence), records)),
         gpu.device if gpu else None,
         tuple(match for matches in comparisons for match in matches),
-        None if all(comparisons) else "nothing was compared, as no launch ran to its end on both sides",
+        None if all(comparisons) else _why_uncompared(records),
     )
+
+
+def _why_uncompared(records: Sequence[Record]) -> str:
+    if all(record.bases and record.results for record in records):
+        return "nothing was compared, as no inferred launch suits both kernels; give one with --launch"
+    return "nothing was compared, as no launch ran to its end on both sides"
 
 
 def _sides(modules: Sequence[PtxInput], launches: Sequence[LaunchInput], kernel: str | None) -> list[Side]:

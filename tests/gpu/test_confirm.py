@@ -143,6 +143,28 @@ ld.global.b32 %r1, [%d2]; mov.b32 {%h0, %h1}, %r1;
 """
 
 
+@pytest.mark.parametrize("command", [("confirm", "--save-launch"), ("verify", "--save-counterexample")])
+@pytest.mark.parametrize("victim", ["a.ptx", "k.json"])
+def test_a_saved_launch_never_takes_the_place_of_an_input(command, victim):
+    files = saved("a.ptx", THIRD), saved("b.ptx", TIMES_A_THIRD), "--launch", saved("k.json", FLOATS)
+    before = Path(victim).read_text()
+    outcome = ptxrw(*command, victim, *files)
+    assert (outcome.exit_code, Path(victim).read_text()) == (2, before)
+    assert "would take the place of" in outcome.stderr
+
+
+def test_json_stays_one_object_when_the_launch_cannot_be_saved():
+    report = document("confirm", saved("k.ptx", ADD), "--device", "cpu", "--save-launch", "gone/k.json")
+    assert report["errors"][0]["path"] == "gone/k.json"
+
+
+def test_kernels_that_share_no_inferred_launch_are_told_to_bring_one():
+    other = ADD.replace("%r0, 4,", "%r0, 400,")
+    confirmation = confirm(ADD, other, device="cpu")
+    assert confirmation.verdict is Blame.INCONCLUSIVE
+    assert "give one with --launch" in confirmation.uncompared
+
+
 def test_a_ptxas_in_the_working_folder_is_the_one_that_is_tried():
     script(Path("ptxas"), '[ "$1" = --version ] && echo "release 12.0, V12.0.1" || kill -SEGV $$')
     outcome = ptxrw("confirm", saved("k.ptx", ADD), "--ptxas", "./ptxas", "--tries", 1)

@@ -65,6 +65,7 @@ def command(
     """
     from ptxrw.cli.formats.confirmations import confirmation_document, confirmation_text
 
+    options.refuse_overwriting(saved, first, second, expect, *launches)
     is_exact = rtol is None and atol is None and ulp is None
     with progress("confirming") as bar:
         confirmation = ptxrw.confirm(
@@ -81,12 +82,12 @@ def command(
             timeout=timeout,
             progress=bar.describe,
         )
+    if saved is not None:
+        _save(confirmation.launch, saved)
     if output_format == "json":
         say_json(confirmation_document(confirmation))
     else:
         say(confirmation_text(confirmation))
-    if saved is not None:
-        _save(confirmation.launch, saved)
     return _STATUSES.get(confirmation.verdict, Status.FOUND)
 
 

@@ -50,6 +50,7 @@ def command(
 
     With A and B: prove that B leaves the same bits in memory as A, or show an input on which it does not.
     """
+    options.refuse_overwriting(save_counterexample, first, second, *launches)
     given = settings.Settings(**shared)
     sources = [as_source(ptx, given.target, given.nvcc_flags) for ptx in (first, second) if ptx is not None]
     if len(launches) > len(sources):
