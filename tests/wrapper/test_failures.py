@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 from select import select
 
@@ -150,6 +151,12 @@ def test_a_link_to_the_wrapper_on_path_is_passed_over(shop, printer):
     shop.run("ptxas", "k.ptx", PATH=path, PTXRW_PTXAS=None)
     assert shop.log[0]["ptxas"] == str(printer)
     assert "own wrapper" in shop.wrap("k.ptx", status=2, PTXRW_PTXAS=WRAPPER).stderr
+
+
+def test_with_no_ptxas_anywhere_the_wrapper_says_how_to_name_one(shop):
+    start = "from ptxrw.wrapper import assembler, main; assembler.installed = lambda _: iter(()); exit(main.main())"
+    result = shop.run(sys.executable, "-c", start, "k.ptx", status=2, PTXRW_PTXAS=None)
+    assert result.stderr == "ptxrw: error: the real ptxas was not found; name it with PTXRW_PTXAS\n"
 
 
 def test_a_hidden_circle_is_cut(shop):
