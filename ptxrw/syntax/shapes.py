@@ -47,12 +47,12 @@ def _placeless(text: str) -> Placeless | None:
     return template[0], tuple([fill(words) for fill in template[1]])
 
 
-@lru_cache(maxsize=2**16)
+@lru_cache(maxsize=2**13)
 def _word(text: str) -> Word:
     return tokens.read_number(text) if text.removeprefix(".")[0].isdigit() else tokens.read_name(text)
 
 
-@lru_cache(maxsize=2**16)
+@lru_cache(maxsize=2**13)
 def _kind(text: str) -> str:
     """All that the grammar can tell about a word, as a stand-in with `{}` for its number. Keywords stay."""
     match _word(text):

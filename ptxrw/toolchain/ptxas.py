@@ -2,6 +2,7 @@
 
 import math
 import re
+import signal
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -76,6 +77,8 @@ class Ptxas:
             cubin = Path(folder, "module.cubin")
             if finished.returncode == 0 and cubin.exists():
                 return Assembly(Outcome.ASSEMBLED, cubin.read_bytes(), finished.stdout, 0)
+        if finished.returncode == -signal.SIGKILL:
+            raise UnavailableError(f"{self.path} was killed from outside, perhaps for lack of memory")
         return Assembly(_failure_of(finished.returncode, finished.stdout), b"", finished.stdout, finished.returncode)
 
     def _call(

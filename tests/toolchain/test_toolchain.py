@@ -110,6 +110,11 @@ def test_a_crash_is_not_a_refusal(tmp_path, body, cause):
     assert (assembly.outcome, assembly.cause) == (Outcome.CRASHED, cause)
 
 
+def test_an_assembler_killed_from_outside_has_not_crashed(tmp_path):
+    with pytest.raises(UnavailableError, match="killed from outside"):
+        Ptxas(script(tmp_path / "ptxas", "kill -KILL $$")).assemble(kernel(""), "sm_90")
+
+
 def test_a_hanging_assembler_is_stopped(tmp_path):
     with pytest.raises(OutOfTimeError):
         Ptxas(script(tmp_path / "ptxas", "exec sleep 60")).assemble(kernel(""), "sm_90", deadline=Deadline.after(0.1))

@@ -1,14 +1,16 @@
 """Large inputs: many real kernels in one module, and single functions of any length."""
 
 import re
+from pathlib import Path
 
 from support.kernels import CORPUS
 
+import ptxrw
 from ptxrw.syntax.parser import parse_text
 from ptxrw.syntax.tree import Function
 
 HEADER = ".version 9.0\n.target sm_90\n.address_size 64\n"
-LARGE_LINES = 88_000
+LIBRARY = Path(__file__).with_name("library.cu")
 
 _DEBUG_LINE = re.compile(r"^[ \t]*\.loc\b.*\n", re.MULTILINE)
 _DYNAMIC_SHARED = re.compile(r"^\.extern \.shared .*\n", re.MULTILINE)
@@ -25,7 +27,7 @@ def corpus_module(lines):
 
 
 def large_module(given, times=1):
-    return multiplied(given.read_text() if given else corpus_module(LARGE_LINES), times)
+    return multiplied(ptxrw.as_source(given or LIBRARY, "sm_80").text, times)
 
 
 def multiplied(text, times):

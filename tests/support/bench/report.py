@@ -21,6 +21,7 @@ from ptxrw.toolchain import require_ptxas
 PROGRAMS = Path(sys.executable).parent
 PARTS = ("lint", "start", "wrapper", "growth")
 SHORT_FUNCTION = 10_000
+LINES_OF_SMALL_KERNELS = 30_000
 GROWTH = 10
 MOST_GROWTH = 1.5  # of the cost of a line; quadratic work would show as 10
 MOST_KB_PER_LINE = 1.0
@@ -58,10 +59,13 @@ class Bench:
         ptxrw("verify", options.small)  # compiles the bytecode
 
     def lint(self):
-        large = self._saved(modules.large_module, self._options.large)
-        assemble = self._assembling(self._ptxas.path, large)
-        title = f"lint of {lines_in(large):,} lines, to ptxas -O3"
-        self._ratio(title, 0.5, lambda: self._time(ptxrw("lint", large)), lambda: self._time(cost_of(assemble)))
+        self._lint("a large module", self._saved(modules.large_module, self._options.large), 0.5)
+        self._lint("small kernels", self._saved(modules.corpus_module, LINES_OF_SMALL_KERNELS), None)
+
+    def _lint(self, kind, path, limit):
+        assemble = self._assembling(self._ptxas.path, path)
+        title = f"lint of {kind}, {lines_in(path):,} lines, to ptxas -O3"
+        self._ratio(title, limit, lambda: self._time(ptxrw("lint", path)), lambda: self._time(cost_of(assemble)))
 
     def start(self):
         imports = [sys.executable, "-c", "import pyparsing, networkx"]
@@ -113,6 +117,9 @@ class Bench:
         self._judge(f"{title} ({seconds})", statistics.median(own / other for own, other in pairs), limit)
 
     def _judge(self, title, figure, limit):
+        if limit is None:
+            print(f"{title}: {figure:.2f}", flush=True)
+            return
         self.all_hold &= figure <= limit
         print(f"{title}: {figure:.2f}, {'within' if figure <= limit else 'OVER'} the limit of {limit}", flush=True)
 
@@ -143,7 +150,7 @@ def lines_in(path):
 def main():
     parser = argparse.ArgumentParser(prog="bin/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all, if none is named")
-    parser.add_argument("--large", type=Path, help="a large module, in place of one built from corpus/")
+    parser.add_argument("--large", type=Path, help="a large module, in place of one that nvcc compiles from CUB")
     parser.add_argument("--small", type=Path, default=CORPUS / "masked_pack.ptx", help="a small kernel")
     parser.add_argument("--ptxas", help="the assembler; by default the one that is found")
     parser.add_argument("--runs", type=int, default=3, help="how many pairs a ratio is the median of")
