@@ -83,3 +83,8 @@ def needs(spelling: Spelling, these: str, those: str) -> str | None:
     if this and not spelling.choice(those):
         return f".{this} needs " + " or ".join(f".{that}" for that in those.split("|"))
     return None
+
+
+def bypasses_writes(spelling: Spelling) -> bool:
+    """Such a load may miss what the kernel has stored."""
+    return spelling.opcode == "ldu" or "nc" in spelling or "proxy::readonly" in spelling

@@ -5,8 +5,11 @@ from support.launched import open_launch, outcome_of, problem_of
 from support.launches import buffer, launch
 
 from ptxrw.findings import Counterexample
+from ptxrw.machine.symbolic.symmetry import representatives
 from ptxrw.proof.equivalence.launched.proof import prove_launched
 from ptxrw.proof.equivalence.problem import Equivalent, Undecided
+from ptxrw.terms.free import free_application
+from ptxrw.terms.term import constant, symbol
 
 LOAD = "ld.global.u32 %r4, [%d2];"
 STORE = "st.global.u32 [%d3], %r4;"
@@ -299,3 +302,33 @@ def test_approximate_results_are_equal_only_to_themselves():
 
 def test_a_large_launch_is_refused_with_the_budget():
     assert "16,384" in proved(COPY, COPY, open_launch(1024, grid=17)).reason
+
+
+ODD = "and.b32 %r9, %r0, 1; setp.eq.u32 %p1, %r9, 1;"
+
+
+@pytest.mark.parametrize(
+    ("body", "plain", "promising"),
+    [
+        ("{}.global.u32 %r4, [%d2];" + STORE, "ld", "ldu"),
+        (ODD + "@%p1 {} past;" + COPY + "past:", "bra", "bra.uni"),
+        (ODD + "@%p1 bra odd; {0} 0; bra past; odd: {0} 0; past:" + COPY, "barrier.sync", "bar.sync"),
+    ],
+    ids=["ldu", "bra.uni", "aligned barrier"],
+)
+def test_lanes_that_promise_to_agree_must_do_so(body, plain, promising):
+    assert isinstance(proved(body.format(plain), body.format(plain)), Equivalent)
+    assert "lanes of a warp" in proved(body.format(plain), body.format(promising)).reason
+
+
+def test_a_promise_that_is_kept_is_no_obstacle():
+    body = "setp.eq.u32 %p1, %r2, 0; @%p1 {} past; {}.global.u32 %r4, [%d0];" + STORE + "past:"
+    assert isinstance(proved(body.format("bra", "ld"), body.format("bra.uni", "ldu"), open_launch(n=None)), Equivalent)
+
+
+def test_a_claim_about_a_function_of_the_data_stands_for_no_other():
+    one, first, second, third = constant(1, 32), *(symbol(name, 32) for name in "xyz")
+    claims = [
+        free_application("f", 32, one, first).equals(free_application("f", 32, one, other)) for other in (second, third)
+    ]
+    assert representatives(claims, []) == claims

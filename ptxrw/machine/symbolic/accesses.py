@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ptxrw.errors import UndecidedError
+from ptxrw.isa.accesses import bypasses_writes
 from ptxrw.isa.operands import Register, atoms
 from ptxrw.isa.program import Routine
 from ptxrw.isa.steps import Access, Atomic, Load, Store
@@ -108,7 +109,7 @@ class Transfer:
     def _read(self, place: Place, size: int) -> list[Value]:
         parts, whole = range(0, self._access.size, size), self._access.size
         condition = self._conditions[place.row] & place.choice
-        if place.storage.written and "nc" in self._site.operation.spelling:
+        if place.storage.written and bypasses_writes(self._site.operation.spelling):
             self._check_unwritten(place)
         if not isinstance(place.offset, Term):
             self._note(place, READ, condition, place.offset, whole)

@@ -28,6 +28,7 @@ from ptxrw.machine.symbolic.domain import Terms
 from ptxrw.machine.symbolic.history import READ, History, Record, Stored
 from ptxrw.machine.symbolic.ledger import Ledger
 from ptxrw.machine.symbolic.questions import Oracle, Questions
+from ptxrw.machine.symbolic.refusals import check_meeting
 from ptxrw.machine.threads import Threads
 from ptxrw.terms.term import TRUE
 
@@ -83,6 +84,7 @@ class _Timekeeper(Observer):
     """Tells each batch's clock how threads meet, and enters what copies do in the histories."""
 
     def met(self, sites: Sequence[Activation], step: Barrier) -> None:
+        check_meeting(sites, step)
         _batch_of(sites[0]).clock.synchronisation.barrier(sites, step)
 
     def exchanged(self, sites: Sequence[Activation], step: Exchange) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ptxrw.errors import UndecidedError
 from ptxrw.isa import steps
 from ptxrw.isa.operands import Callee
-from ptxrw.machine.domain import Need
+from ptxrw.machine.domain import Need, spread
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.threads import Indices
 
@@ -32,10 +33,38 @@ def check_step(batch: ForkingBatch, site: Activation, step: steps.Step) -> None:
             raise UndecidedError("the data decides whether this step of an asynchronous copy happens")
         case steps.Allocate() | steps.SaveStack() | steps.RestoreStack() if is_forked:
             raise UndecidedError("the data decides whether the stack changes here")
+        case steps.Load(access) if site.operation.opcode == "ldu":
+            check_promise(site, spread(site.value(access.address), len(site.lanes)))
+        case steps.Jump(positions, index) if len(positions) > 1 and "uni" in site.operation.spelling:
+            check_promise(site, spread(site.value(index), len(site.lanes)))
         case steps.Barrier():
             _check_barrier(batch, site, step)
         case steps.Exchange(members) if is_forked and members is not None:
             _check_warps_are_whole(batch, site, site.integers(members, Need.LANE))
+
+
+def check_promise(site: Activation, values: Iterable[Hashable]) -> None:
+    """`.uni` and `ldu` are undefined unless the lanes of each warp have one value."""
+    if not _agree_within_warps(zip(_warps_of(site), values, strict=True)):
+        reason = f"{site.operation.spelling} promises that the lanes of a warp agree, and they may not"
+        raise UndecidedError(reason, site.operation.line)
+
+
+def check_meeting(sites: Sequence[Activation], step: steps.Barrier) -> None:
+    places = ((warp, site.operation) for site in sites for warp in _warps_of(site))
+    if step.aligned and not _agree_within_warps(places):
+        reason = "the lanes of a warp come to different copies of this aligned barrier"
+        raise UndecidedError(reason, sites[0].operation.line)
+
+
+def _warps_of(site: Activation) -> list[int]:
+    warps: list[int] = site.batch.threads.warp[site.lanes].tolist()
+    return warps
+
+
+def _agree_within_warps(values: Iterable[tuple[int, Hashable]]) -> bool:
+    distinct = set(values)
+    return len(distinct) == len(dict(distinct))
 
 
 def _check_barrier(batch: ForkingBatch, site: Activation, step: steps.Barrier) -> None:

@@ -24,7 +24,8 @@ def representatives(claims: Iterable[Term], facts: Sequence[Term]) -> list[Term]
 
 
 def _is_element(term: Term) -> bool:
-    return term.operator is Operator.UNDEFINED or (is_free_application(term) and term.operands[0].value is not None)
+    is_fixed = is_free_application(term) and all(operand.value is not None for operand in term.operands)
+    return is_fixed or term.operator is Operator.UNDEFINED
 
 
 def shape_of(root: Term, most_terms: int) -> tuple[Hashable, ...]:

@@ -29,6 +29,8 @@ def prove_edit(problem: Problem) -> Iterator[Answer]:
     size = sum(1 for _ in listing.lines())
     if problem.first.kernel.name != problem.second.kernel.name:
         return
+    if any(name not in second.routines for name in first.routines.keys() & listing.called):
+        return
     if not all(
         each.name in first.routines and _are_alike(first.routines[each.name], each) for each in listing.routines
     ):

@@ -20,6 +20,7 @@ class Listing:
         self._numbers: dict[Hashable, int] = {}
         self._parameters = {parameter: position for position, parameter in enumerate(kernel.parameters)}
         self.routines = [kernel]  # grows as the lines are read
+        self.called: set[str] = set()  # so does this, which includes functions without a body
 
     def lines(self) -> Iterator[Hashable]:
         for routine in self.routines:
@@ -40,6 +41,7 @@ class Listing:
 
     def _reach(self, *names: str) -> None:
         routines = self._program.routines
+        self.called.update(names)
         self.routines += [routines[name] for name in names if name in routines and routines[name] not in self.routines]
 
     def _of(self, part: object) -> Hashable:

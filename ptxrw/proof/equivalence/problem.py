@@ -12,6 +12,11 @@ from ptxrw.isa.program import Program, Routine
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import Assumption
 
+NEEDS_A_LAUNCH = "the kernels share the work out differently among their threads, so a launch is needed for each"
+MAY_NEED_A_LAUNCH = (
+    "no run has shown a difference; if the threads share out the work differently, a launch is needed: give --launch"
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Side:
@@ -52,7 +57,8 @@ class Problem:
         first, second = self.first.launch, self.second.launch
         if first is None or second is None:
             return True
-        return (first.grid, first.block, first.cluster) == (second.grid, second.block, second.cluster)
+        ours, theirs = ((each.grid, each.block, each.cluster, each.only_blocks) for each in (first, second))
+        return ours == theirs
 
 
 @dataclass(frozen=True, slots=True)

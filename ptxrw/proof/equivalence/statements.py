@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ptxrw.analysis.launch_facts import axes
 from ptxrw.errors import UndecidedError, UsageError
 from ptxrw.isa.program import Routine
 from ptxrw.launch import Launch
@@ -13,7 +14,8 @@ from ptxrw.proof.equivalence.premises import Premises
 from ptxrw.proof.equivalence.problem import Problem
 from ptxrw.proof.ladder import find_example
 from ptxrw.proof.outcomes import Proved, Unknown
-from ptxrw.terms.term import all_of
+from ptxrw.terms.term import Term, all_of, constant
+from ptxrw.terms.walk import Substitution
 
 _OF_FLOATS = (
     "NaN results have the bits that sm_90 gives them",
@@ -35,13 +37,24 @@ def check_assumptions(problem: Problem) -> None:
         return
     premises = Premises(problem)
     for side in problem.sides:
-        outcome = find_example(all_of(premises.assumed), given=premises.of_shape(side), deadline=problem.deadline)
+        assumed = _in_first_and_last_thread(all_of(premises.assumed), side.launch)
+        outcome = find_example(assumed, given=premises.of_shape(side), deadline=problem.deadline)
         texts = " and ".join(map(str, problem.assumptions))
         if isinstance(outcome, Proved):
             scope = "the launch" if problem.is_launched else f"any launch of {side.kernel.name}"
             raise UsageError(f"--assume: '{texts}' cannot hold in {scope}")
         if isinstance(outcome, Unknown):
             raise UndecidedError(f"no input was found on which '{texts}' holds: {outcome.reason}")
+
+
+def _in_first_and_last_thread(condition: Term, launch: Launch | None) -> Term:
+    """An assumption is about every thread that runs, so `tid.x == 5` holds in no launch."""
+    sizes = dict(zip(axes("%tid"), axes("%ntid"), strict=True))
+    if launch is None or launch.only_blocks is None:
+        sizes.update(zip(axes("%ctaid"), axes("%nctaid"), strict=True))
+    in_first = Substitution(lambda leaf: constant(0, leaf.width) if leaf in sizes else leaf)
+    in_last = Substitution(lambda leaf: sizes[leaf] - 1 if leaf in sizes else leaf)
+    return in_first(condition) & in_last(condition)
 
 
 def standing_assumptions(problem: Problem) -> Iterator[str]:
@@ -60,7 +73,8 @@ def _shape(launch: Launch) -> str:
     grid, block = (
         "x".join(map(str, shape)).removesuffix("x1").removesuffix("x1") for shape in (launch.grid, launch.block)
     )
-    return f"a grid of {grid} and blocks of {block}"
+    chosen = "" if launch.only_blocks is None else f" (only the {len(launch.only_blocks):,} that `only_blocks` lists)"
+    return f"a grid of {grid} and blocks of {block}{chosen}"
 
 
 def _reading(assumption: Assumption, problem: Problem) -> str:

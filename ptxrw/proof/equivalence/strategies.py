@@ -7,7 +7,16 @@ from typing import NamedTuple
 from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.findings import Counterexample, Report, Verdict
 from ptxrw.proof.equivalence.likeness import prove_edit, prove_same
-from ptxrw.proof.equivalence.problem import Answer, Candidate, Equivalent, Problem, Strategy, Undecided
+from ptxrw.proof.equivalence.problem import (
+    MAY_NEED_A_LAUNCH,
+    NEEDS_A_LAUNCH,
+    Answer,
+    Candidate,
+    Equivalent,
+    Problem,
+    Strategy,
+    Undecided,
+)
 from ptxrw.proof.equivalence.remedy import with_remedy_proved
 from ptxrw.proof.equivalence.statements import check_assumptions, standing_assumptions
 
@@ -97,5 +106,7 @@ def _replayed(problem: Problem, candidate: Candidate) -> Counterexample | Undeci
 
 
 def _unknown(doubts: Sequence[Undecided]) -> Report:
+    if any(doubt.reason.startswith(NEEDS_A_LAUNCH) for doubt in doubts):
+        doubts = [doubt for doubt in doubts if doubt.reason != MAY_NEED_A_LAUNCH]
     findings = dict.fromkeys(finding for doubt in doubts for finding in doubt.findings)
     return Report(Verdict.UNKNOWN, tuple(findings), not_checked=tuple(dict.fromkeys(map(str, doubts))))

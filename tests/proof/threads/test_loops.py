@@ -129,3 +129,10 @@ def test_a_bounded_proof_is_no_proof():
     last = answers(counted, closed + "cvt.u32.u64 %r4, %d5; add.u32 %r4, %r4, 1;" + STORE)[-1]
     assert isinstance(last, Undecided)
     assert "9 iterations" in last.reason
+
+
+def test_a_weaker_bound_must_hold_on_entry_too():
+    """Every round keeps the counter below its limit plus 2, but a limit of -2 makes that false from the start."""
+    loop = at_the_top("setp.lt.s32 %p3, %r2, 0; @%p3 bra loop_end; add.u32 %r3, %r3, 2;")
+    assert is_proved(summing(loop), summing(loop))
+    assert not is_proved(summing(loop), summing(loop, "setp.eq.s32 %p2, %r2, -2; @%p2 mov.u32 %r4, 0;"))

@@ -144,3 +144,22 @@ def test_a_remainder_by_subtraction_assumes_a_divisor_and_says_so():
     by_subtraction = "div.u32 %r3, %r1, %r2; mul.lo.u32 %r3, %r3, %r2; sub.u32 %r3, %r1, %r3; st.u32 [%d2], %r3;"
     proof = answers(by_subtraction, "rem.u32 %r3, %r1, %r2; st.u32 [%d2], %r3;")[-1]
     assert "A never divides an integer by zero" in proof.assumptions
+
+
+def test_a_uniform_load_needs_a_uniform_address():
+    load = "{}.global.u32 %r3, [{}]; st.global.u32 [%d2], %r3;"
+    assert is_proved(load.format("ld", "%d3"), load.format("ldu", "%d3"))
+    assert is_proved(load.format("ldu", "%d1"), load.format("ldu", "%d1"))
+    assert not is_proved(load.format("ld", "%d1"), load.format("ldu", "%d1"))
+
+
+@pytest.mark.parametrize("offset", ["and.b64 %d9, %d9, 12;", "and.b64 %d9, %d9, 0xffffc;", "sub.u64 %d9, %d9, %d4;"])
+def test_an_offset_taken_from_one_pointer_does_not_move_another_into_its_buffer(offset):
+    start = f"ld.param.u64 %d8, [src]; cvta.to.global.u64 %d9, %d8; {offset} add.u64 %d9, %d9, %d2;"
+    one, other = "st.global.u32 [%d9], 1;", "st.global.u32 [%d1], 2; st.global.u32 [%d2], 3;"
+    assert not is_proved(start + one + other, start + other + one)
+
+
+def test_nothing_follows_from_a_kernel_that_always_faults():
+    store = "ld.global.u32 %r3, [%d1+1]; st.global.u32 [%d2], {};"
+    assert not is_proved(store.format(1), store.format(2))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from ptxrw.isa.accesses import bypasses_writes
 from ptxrw.proof.equivalence.problem import Side
 from ptxrw.proof.equivalence.threads.contents import Offset
 from ptxrw.proof.equivalence.threads.judge import Duty, implies, is_aligned, is_inside
@@ -14,9 +15,7 @@ from ptxrw.terms.term import FALSE, TRUE, Term, all_of, any_of
 
 
 def _bypasses_writes(touch: Touch) -> bool:
-    """Such a load may miss what the kernel has stored."""
-    spelling = touch.operation.spelling
-    return spelling.opcode == "ldu" or "nc" in spelling or "proxy::readonly" in spelling
+    return bypasses_writes(touch.operation.spelling)
 
 
 class Coverage:

@@ -104,6 +104,8 @@ class Judge:
         outcome = self._prove(claim, given, self._patience)
         if isinstance(outcome, Refuted) and not outcome.model.value(all_of(safety := self._safety_of_first())):
             outcome = self._prove(claim, given := (*given, *safety), self._patience)
+            if isinstance(outcome, Proved) and self.is_impossible(tuple(safety)):
+                raise Failure(Cause.UNSUPPORTED, "an access of A is misaligned or out of bounds on every input", None)
         if isinstance(outcome, Refuted):
             failed = next(duty for duty in open_duties if not outcome.model.value(duty.claim))
             raise Failure(cause, failed.failure, failed.place, Witness((*given, ~failed.claim), outcome.model))

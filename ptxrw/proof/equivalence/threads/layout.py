@@ -123,6 +123,8 @@ class Layout:
             region = self._wholes[region.space]
         if region.is_buffer:
             self.buffers[region] = max(self.buffers.get(region, 1), access.alignment)
+        if not self.origin_of.taken_for_numbers.isdisjoint(self.buffers):
+            self.merge("global")
         return region, address - region.base
 
     def _whole(self, space: str) -> Region:

@@ -9,6 +9,7 @@ from ptxrw.terms.term import Term
 from ptxrw.terms.walk import is_input, subterms
 
 _ADDRESS_WIDTH = 64
+_LOW_BITS = 12
 _COMBINING = frozenset({Operator.ADD, Operator.OR, Operator.XOR, Operator.AND})
 _KEEPING_A_CERTAIN_ADDRESS = _COMBINING | {Operator.SUBTRACT, Operator.CONCAT, Operator.EXTRACT, Operator.SIGN_EXTEND}
 
@@ -17,12 +18,15 @@ class Origins:
     def __init__(self, region_based_at: Callable[[Term], Region | None]) -> None:
         self._region_based_at = region_based_at
         self._known: dict[Term, Origin] = {}
+        self.taken_for_numbers: set[Region] = set()  # arguments that were combined with a certain address
 
     def __call__(self, root: Term) -> Origin:
         known = self._known
         for term in subterms([root], known=known):
             operands = [known[operand] for operand in term.operands]
             known[term] = self._of_input(term) if is_input(term) else _derived(term, operands)
+            if isinstance(origin := known[term], Region) and term.operator is not Operator.SELECT:
+                self.taken_for_numbers.update(each for each in operands if isinstance(each, Region) and each != origin)
         return known[root]
 
     def _of_input(self, leaf: Term) -> Origin:
@@ -42,7 +46,7 @@ def _derived(term: Term, origins: Sequence[Origin]) -> Origin:
     operator = term.operator
     if is_free_application(term):
         return Unplaced.ANYWHERE
-    if operator in COMPARISONS or operator is Operator.CONSTANT:
+    if operator in COMPARISONS or operator is Operator.CONSTANT or _is_misalignment(term):
         return Unplaced.NUMBER
     if operator is Operator.SELECT:
         arms = zip(term.operands[1:], origins[1:], strict=True)
@@ -56,6 +60,13 @@ def _derived(term: Term, origins: Sequence[Origin]) -> Origin:
     if certain:
         return certain[0] if operator in _KEEPING_A_CERTAIN_ADDRESS else Unplaced.BETWEEN
     return _without_certainty(term, origins)
+
+
+def _is_misalignment(term: Term) -> bool:
+    """The low bits of an address lead nowhere by themselves, and may be added to any other."""
+    masks = (operand.value for operand in term.operands) if term.operator is Operator.AND else ()
+    is_masked = any(mask is not None and mask.bit_length() <= _LOW_BITS for mask in masks)
+    return is_masked or (term.operator is Operator.EXTRACT and term.width <= _LOW_BITS)
 
 
 def _without_certainty(term: Term, origins: Sequence[Origin]) -> Origin:

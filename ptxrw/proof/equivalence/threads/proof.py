@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ptxrw.proof.equivalence.premises import Premises
-from ptxrw.proof.equivalence.problem import Answer, Equivalent, Problem, Undecided
+from ptxrw.proof.equivalence.problem import MAY_NEED_A_LAUNCH, Answer, Equivalent, Problem, Undecided
 from ptxrw.proof.equivalence.shapes import shape_assumptions
 from ptxrw.proof.equivalence.threads.failures import Cause, Failure
 from ptxrw.proof.equivalence.threads.judge import Judge
@@ -26,10 +26,6 @@ _OTHER_TACTICS = (
 )
 _CUT_OFFS = (2, 9)
 _HASTY, _BRISK, _THOROUGH = 1, 2, 4  # the solver's patience
-
-_NEEDS_A_LAUNCH = (
-    "no run has shown a difference; if the threads share out the work differently, a launch is needed: give --launch"
-)
 
 
 def prove_briskly(problem: Problem) -> Iterator[Answer]:
@@ -141,4 +137,4 @@ class _Proof:
             reason = f"the kernels are equivalent only as far as is proved: for {bounded[-1].tactic.cut_off} iterations"
             yield Undecided(f"{reason} of this loop and of any other", bounded[-1].product.cut_at)
         elif failure.cause in (Cause.REFUTED, Cause.OUT_OF_STEP) and not self._problem.is_launched:
-            yield Undecided(_NEEDS_A_LAUNCH)
+            yield Undecided(MAY_NEED_A_LAUNCH)

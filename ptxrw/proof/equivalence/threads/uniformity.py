@@ -47,6 +47,19 @@ class Uniformity:
         ways[theirs.place] = way
 
     def check_promises(self, logs: tuple[Log, Log], second: Side) -> None:
+        self._check_branches(logs, second)
+        self._check_loads(logs, second)
+
+    def _check_loads(self, logs: tuple[Log, Log], second: Side) -> None:
+        """`ldu` is undefined where the lanes' addresses differ."""
+        ours, theirs = ([each for each in log.touches if each.operation.opcode == "ldu"] for log in logs)
+        promised = {(touch.region, touch.offset.term) for touch in ours}
+        for touch in theirs:
+            if (touch.region, touch.offset.term) not in promised and self.varies(touch.offset.term):
+                reason = "ldu promises that all lanes read one address, and A makes no such promise"
+                raise Failure(Cause.UNSUPPORTED, reason, second.place(touch.operation.line))
+
+    def _check_branches(self, logs: tuple[Log, Log], second: Side) -> None:
         """A branch marked `.uni` is undefined where the lanes disagree."""
         promised = {self._normalise(test) for operation, test in logs[0].branches if "uni" in operation.spelling}
         for operation, test in logs[1].branches:

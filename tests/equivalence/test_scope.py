@@ -1,0 +1,69 @@
+"""What a verdict covers: the blocks, threads and clusters that it speaks of, and the functions that it rests on."""
+
+from dataclasses import replace
+
+import pytest
+from support.launched import open_launch, problem_of
+from support.per_thread import module, problem
+
+from ptxrw.errors import UndecidedError, UsageError
+from ptxrw.findings import Verdict
+from ptxrw.launch import Dimensions
+from ptxrw.proof.equivalence.likeness import prove_edit
+from ptxrw.proof.equivalence.shapes import shape_assumptions
+from ptxrw.proof.equivalence.statements import check_assumptions
+from ptxrw.proof.equivalence.strategies import decide
+
+COPY = "ld.global.u32 %r4, [%d2]; st.global.u32 [%d3], %r4;"
+TWO_BLOCKS = open_launch(grid=2)
+FIRST_BLOCK = replace(TWO_BLOCKS, only_blocks=(Dimensions(0, 0, 0),))
+
+
+def test_a_proof_for_some_blocks_says_so():
+    report = decide(problem_of(COPY, COPY, FIRST_BLOCK))
+    assert report.verdict is Verdict.EQUIVALENT
+    assert "only the 1 that `only_blocks` lists" in report.assumptions[0]
+
+
+def test_one_kernel_differs_from_itself_in_fewer_blocks():
+    assert decide(problem_of(COPY, COPY, TWO_BLOCKS, FIRST_BLOCK)).verdict is Verdict.DIFFERENT
+
+
+@pytest.mark.parametrize(
+    ("assumption", "launches"),
+    [("tid.x == 5", ()), ("ctaid.x > 0", ()), ("tid.x == 0", (TWO_BLOCKS,)), ("ctaid.x < 1", (TWO_BLOCKS,))],
+)
+def test_an_assumption_must_hold_in_every_thread(assumption, launches):
+    check_assumptions(problem_of(COPY, COPY, *launches, assume=["tid.x < 4"]))
+    with pytest.raises(UsageError, match="cannot hold"):
+        check_assumptions(problem_of(COPY, COPY, *launches, assume=[assumption]))
+
+
+@pytest.mark.parametrize("directive", [".explicitcluster", ".maxclusterrank 2"])
+def test_what_only_b_asks_of_clusters_is_printed(directive):
+    plain, asking = module(""), module("", directives=directive)
+    (assumption,) = shape_assumptions(problem(plain, asking))
+    assert "only B requires" in assumption
+    assert not list(shape_assumptions(problem(asking, plain)))
+
+
+def test_a_grid_of_clusters_is_no_grid_of_blocks():
+    shape = ".reqntid 32 .reqnctapercluster 2"
+    sides = (module("", version="9.0", directives=each) for each in (shape, f"{shape} .blocksareclusters"))
+    with pytest.raises(UndecidedError, match="blocksareclusters"):
+        list(shape_assumptions(problem(*sides)))
+
+
+def test_no_edit_may_take_the_body_from_a_function():
+    call = "call (%r4), one, (); st.global.u32 [%d2], %r4;"
+    defined, declared = (
+        module(call, before=f".func (.reg .b32 result) one() {rest}") for rest in ("{ mov.b32 result, 1; ret; }", ";")
+    )
+    assert list(prove_edit(problem(defined, defined)))
+    assert not list(prove_edit(problem(defined, declared)))
+
+
+def test_a_launch_is_asked_for_once():
+    pairs = "mad.wide.u32 %d2, %r1, 8, %d0; mad.wide.u32 %d3, %r1, 8, %d1; ld.global.v2.u32 {%r4, %r5}, [%d2];"
+    report = decide(problem_of(COPY, pairs + "st.global.v2.u32 [%d3], {%r4, %r5};"))
+    assert sum("a launch is needed" in reason for reason in report.not_checked) == 1
