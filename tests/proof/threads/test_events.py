@@ -66,6 +66,11 @@ NOT_PROVED = {
     "another lane": (LOAD + SHUFFLE + STORE, LOAD + SHUFFLE.replace("1, 31", "2, 31") + STORE),
     "another value to shuffle": (LOAD + SHUFFLE + STORE, LOAD + SHUFFLE.replace("%r3", "%r1") + STORE),
     "a barrier copied under a divergent branch": (BARRIER, ODD + TWO_BARRIERS),
+    "a barrier that threads reach in different iterations": (
+        BARRIER,
+        f"""and.b32 %r9, %r1, 1; mov.u32 %r5, 0; again: setp.eq.u32 %p2, %r5, %r9; @%p2 {BARRIER}
+        add.u32 %r5, %r5, 1; setp.lt.u32 %p3, %r5, 2; @%p3 bra again;""",
+    ),
     "a barrier that some threads skip": (BARRIER, ODD + "@%p1 " + BARRIER),
     "a plain update for an atomic one": ("red.add.u32 [%d2], 1;", OWN + "add.u32 %r4, %r4, 1;" + STORE),
     "one volatile load for two": (

@@ -128,7 +128,12 @@ def test_pointers_that_may_alias_keep_their_order():
 
 def test_the_buffers_are_named_with_the_alignment_that_is_needed():
     assert answers(WIDE + TWO_WORDS, WIDE + ONE_PAIR) == [
-        Equivalent(("arg0 and arg1 point to distinct buffers, aligned to 8 bytes",))
+        Equivalent(
+            (
+                "arg0 and arg1 point to distinct buffers, aligned to 8 bytes",
+                "an address that is derived from a pointer stays inside its buffer",
+            )
+        )
     ]
 
 
@@ -163,3 +168,18 @@ def test_an_offset_taken_from_one_pointer_does_not_move_another_into_its_buffer(
 def test_nothing_follows_from_a_kernel_that_always_faults():
     store = "ld.global.u32 %r3, [%d1+1]; st.global.u32 [%d2], {};"
     assert not is_proved(store.format(1), store.format(2))
+
+
+def test_a_promise_of_a_holds_only_where_a_makes_it():
+    everywhere = f"{MASK} @%p1 bra.uni past; {COPY} past:"
+    sometimes = f"{MASK} setp.eq.u32 %p2, %r2, 7; @%p2 bra plain; {everywhere} ret; plain: @%p1 ret; {COPY}"
+    assert is_proved(everywhere, everywhere)
+    assert is_proved(everywhere, everywhere.replace("@%p1 bra.uni past;", "@!%p1 bra.uni on; ret; on:"))
+    assert not is_proved(sometimes, everywhere)
+
+
+def test_a_loaded_generic_address_may_be_that_of_a_constant():
+    body = "ld.global.u64 %d5, [%d3]; ld.u32 %r3, [%d5]; st.global.u32 [%d2], %r3;"
+    declared = ".const .u32 limit; .global .u64 pointer = generic(limit);"
+    first = module(body, before=declared)
+    assert not is_proved(first, first.replace("ld.u32", "ld.global.u32"))

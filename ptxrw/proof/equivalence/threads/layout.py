@@ -61,9 +61,11 @@ class Layout:
         self._counterparts = paired_variables(problem.first, problem.second)
         ours, theirs = (parameters_of(side.kernel) for side in problem.sides)
         self._counterparts.update(zip(theirs, ours, strict=False))
-        dynamic = [each for side in problem.sides for each in side.program.variables.values()]
-        dynamic = list(filter(is_dynamic_shared, dynamic))
+        variables = [each for side in problem.sides for each in side.program.variables.values()]
+        dynamic = list(filter(is_dynamic_shared, variables))
         self._counterparts.update((variable, dynamic[0]) for variable in dynamic[1:])
+        if _may_point_to_constants(variables):
+            self.note_window()
 
     def start_again(self) -> None:
         self._relied_on.clear()
@@ -169,6 +171,12 @@ def _check_counterparts(first: Variable, second: Variable) -> None:
     least = _DYNAMIC_SHARED_ALIGNMENT if is_dynamic_shared(second) else 1
     if max(second.alignment, least) < first.alignment:
         raise UndecidedError(f"{second.name} is less strictly aligned in B than in A")
+
+
+def _may_point_to_constants(variables: list[Variable]) -> bool:
+    """An initialiser can make a generic address of constant memory, with no `cvta`."""
+    has_constants = any(variable.space == "const" for variable in variables)
+    return has_constants and any(_holds_addresses(variable.declarator.initialiser) for variable in variables)
 
 
 def _holds_addresses(initialiser: tree.Expression | None) -> bool:

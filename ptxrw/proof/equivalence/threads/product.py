@@ -197,6 +197,8 @@ class Product:
         ]
         if not all(is_whole) and self._judge.is_impossible(path):
             return False
+        if not is_whole[0] and not stops[0].is_loop and stops[0].event.is_convergent:
+            self._check_stay_together(stops[1], extras[0], path)
         for stop, extra, whole in zip(stops, extras, is_whole, strict=True):
             state = stop.leave()
             if not whole:
@@ -204,6 +206,12 @@ class Product:
         implied = [extra if whole else () for extra, whole in zip(extras, is_whole, strict=True)]
         (self._pair_loops if stops[0].is_loop else self._pair_events)(stops, path, implied)
         return True
+
+    def _check_stay_together(self, theirs: Stop, extra: Path, path: Path) -> None:
+        """B comes here only where `extra` holds too. That must not part the threads that meet in A."""
+        varying = tuple(filter(self._uniformity.varies, extra))
+        duty = Duty(all_of(varying), "threads that meet at one instruction in A do not all come here", theirs.where)
+        self._judge.require([duty], beyond(path, varying), Cause.OUT_OF_STEP)
 
     def _pair_events(self, stops: Sequence[Stop], path: Path, implied: Sequence[Path]) -> None:
         ours, theirs = stops

@@ -127,6 +127,7 @@ class _Proof:
                 f"{', '.join(others)} and {last} point to distinct buffers" if others else f"{last} points to a buffer"
             )
             yield f"{subject}, aligned to {alignment} byte{'s' * (alignment > 1)}"
+            yield "an address that is derived from a pointer stays inside its buffer"
 
     def _excuses(self, failed: list[_Attempt]) -> Iterator[Undecided]:
         failures = [each.failure for each in failed if each.failure and each.tactic.cut_off is None]

@@ -99,7 +99,7 @@ class Sketch:
     def exit_tests(self) -> list[Term]:
         """The conditions of the branches that decide whether the loop goes on, as the code computes them."""
         deciding = set(subterms(self.again))
-        forms = {condition: self._normalise(condition) for _, condition in self.log.branches}
+        forms = {branch.condition: self._normalise(branch.condition) for branch in self.log.branches}
         return [condition for condition, form in forms.items() if form in deciding or ~form in deciding]
 
     def passes_needed(self, limit: int) -> int | None:

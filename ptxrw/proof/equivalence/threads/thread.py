@@ -45,12 +45,19 @@ class Touch:
     operation: Operation
 
 
+@dataclass(frozen=True, slots=True)
+class Branch:
+    operation: Operation
+    condition: Term  # as it was computed
+    path: Path
+
+
 @dataclass(slots=True)
 class Log:
     """What a thread has done on all its paths."""
 
     touches: list[Touch] = field(default_factory=list)
-    branches: list[tuple[Operation, Term]] = field(default_factory=list)  # with the condition as it was computed
+    branches: list[Branch] = field(default_factory=list)
     zero_divisors: list[Term] = field(default_factory=list)
 
 
@@ -163,7 +170,7 @@ class Thread:
         value = self.evaluator(operation, state, results)
         condition = value(guard_of(operation))
         if steps and isinstance(steps[0], Jump | Call | Leave):
-            log.branches += [(operation, condition)] if condition.value is None else []
+            log.branches += [Branch(operation, condition, state.path)] if condition.value is None else []
             taken, skipped = self.fork(state, condition)
             arrivals = [] if skipped is None else [(self.after(place, operation), skipped)]
             return arrivals if taken is None else [*arrivals, *self._transfer(place, operation, steps[0], taken)]

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from ptxrw.isa.operands import Special
+from ptxrw.isa.program import Operation
 from ptxrw.isa.specials import Varies, entry_of
 from ptxrw.proof.equivalence.problem import Side
 from ptxrw.proof.equivalence.threads.code import Place
@@ -10,11 +14,20 @@ from ptxrw.proof.equivalence.threads.contents import VERSION_WIDTH
 from ptxrw.proof.equivalence.threads.failures import Cause, Failure
 from ptxrw.proof.equivalence.threads.frontier import Stop
 from ptxrw.proof.equivalence.threads.regions import Fresh, Region
+from ptxrw.proof.equivalence.threads.state import Path, beyond
 from ptxrw.proof.equivalence.threads.thread import Log
 from ptxrw.terms.free import FreeFunction
 from ptxrw.terms.normal import Normaliser
 from ptxrw.terms.term import Term
 from ptxrw.terms.walk import subterms
+
+
+class _Promise(NamedTuple):
+    """`.uni` and `ldu` are undefined where the lanes of a warp disagree on a condition or an address."""
+
+    operation: Operation
+    value: Term
+    path: Path
 
 
 class Uniformity:
@@ -47,23 +60,21 @@ class Uniformity:
         ways[theirs.place] = way
 
     def check_promises(self, logs: tuple[Log, Log], second: Side) -> None:
-        self._check_branches(logs, second)
-        self._check_loads(logs, second)
-
-    def _check_loads(self, logs: tuple[Log, Log], second: Side) -> None:
-        """`ldu` is undefined where the lanes' addresses differ."""
-        ours, theirs = ([each for each in log.touches if each.operation.opcode == "ldu"] for log in logs)
-        promised = {(touch.region, touch.offset.term) for touch in ours}
-        for touch in theirs:
-            if (touch.region, touch.offset.term) not in promised and self.varies(touch.offset.term):
-                reason = "ldu promises that all lanes read one address, and A makes no such promise"
-                raise Failure(Cause.UNSUPPORTED, reason, second.place(touch.operation.line))
-
-    def _check_branches(self, logs: tuple[Log, Log], second: Side) -> None:
-        """A branch marked `.uni` is undefined where the lanes disagree."""
-        promised = {self._normalise(test) for operation, test in logs[0].branches if "uni" in operation.spelling}
-        for operation, test in logs[1].branches:
-            is_new = "uni" in operation.spelling and promised.isdisjoint(map(self._normalise, (test, ~test)))
-            if is_new and self.varies(test):
-                reason = f"{operation.spelling} promises that all lanes go the same way, and A makes no such promise"
+        """B may promise that lanes agree where they must, or where A promises the same on the same way."""
+        made: dict[Term, list[Path]] = {}
+        for promise in self._promises(logs[0]):
+            made.setdefault(promise.value, []).append(promise.path)
+        for operation, value, path in self._promises(logs[1]):
+            is_new = all(beyond(way, path) for way in made.get(value, ()))
+            if is_new and self.varies(value):
+                reason = f"{operation.spelling} promises that the lanes of a warp agree, and A makes no such promise"
                 raise Failure(Cause.UNSUPPORTED, reason, second.place(operation.line))
+
+    def _promises(self, log: Log) -> Iterator[_Promise]:
+        for branch in log.branches:
+            if "uni" in branch.operation.spelling:
+                tests = map(self._normalise, (branch.condition, ~branch.condition))
+                yield from (_Promise(branch.operation, test, branch.path) for test in tests)
+        for touch in log.touches:
+            if touch.operation.opcode == "ldu":
+                yield _Promise(touch.operation, touch.offset.term, touch.path)
