@@ -55,5 +55,7 @@ def check_shape(kernel: Routine, launch: Launch) -> None:
     cluster, fixed = cluster_of(kernel, launch), declared(kernel, "reqnctapercluster")
     if fixed and cluster != fixed:
         raise launch.origin.error(("cluster",), f"the kernel's .reqnctapercluster asks for {list(fixed)}")
+    if cluster and (rank := declared(kernel, "maxclusterrank")) and cluster.volume > rank.volume:
+        raise launch.origin.error(("cluster",), f"the kernel's .maxclusterrank allows at most {rank.volume} blocks")
     if cluster and any(blocks % side for blocks, side in zip(launch.grid, cluster, strict=True)):
         raise launch.origin.error(("grid",), f"this is no whole number of clusters of {list(cluster)}")

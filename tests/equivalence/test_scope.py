@@ -6,10 +6,11 @@ import pytest
 from support.launched import open_launch, problem_of
 from support.per_thread import module, problem
 
-from ptxrw.errors import UndecidedError, UsageError
+from ptxrw.errors import InputError, UndecidedError, UsageError
 from ptxrw.findings import Verdict
 from ptxrw.launch import Dimensions
-from ptxrw.proof.equivalence.likeness import prove_edit
+from ptxrw.proof.equivalence.likeness import prove_edit, prove_same
+from ptxrw.proof.equivalence.matching import check_sides
 from ptxrw.proof.equivalence.shapes import shape_assumptions
 from ptxrw.proof.equivalence.statements import check_assumptions
 from ptxrw.proof.equivalence.strategies import decide
@@ -67,3 +68,18 @@ def test_a_launch_is_asked_for_once():
     pairs = "mad.wide.u32 %d2, %r1, 8, %d0; mad.wide.u32 %d3, %r1, 8, %d1; ld.global.v2.u32 {%r4, %r5}, [%d2];"
     report = decide(problem_of(COPY, pairs + "st.global.v2.u32 [%d3], {%r4, %r5};"))
     assert sum("a launch is needed" in reason for reason in report.not_checked) == 1
+
+
+def test_a_launch_whose_clusters_are_too_large_is_refused():
+    paired = replace(TWO_BLOCKS, cluster=Dimensions(2))
+    check_sides(*problem_of(COPY, COPY, paired, directives=".maxclusterrank 2").sides)
+    with pytest.raises(InputError, match="maxclusterrank"):
+        check_sides(*problem_of(COPY, COPY, paired, directives=".maxclusterrank 1").sides)
+
+
+@pytest.mark.parametrize("prototype", ["_ (.param .align 8 .b8 _[8])", "_ (.param .align 4 .b8 _[8]) .noreturn"])
+def test_calls_through_other_prototypes_are_not_the_same(prototype):
+    call = ".param .align 8 .b8 pair[8]; ld.global.u64 %d5, [%d3]; kind: .callprototype {}; call %d5, (pair), kind;"
+    first = call.format("_ (.param .align 4 .b8 _[8])")
+    assert list(prove_same(problem(first, first)))
+    assert not list(prove_same(problem(first, call.format(prototype))))

@@ -80,6 +80,13 @@ class Listing:
         self._reach(callee.name)
         if callee.name in self._program.routines:
             return Callee, self.routines.index(self._program.routines[callee.name])
-        declared = (*callee.function.parameters, *callee.function.results) if callee.function else ()
-        shapes = tuple((each.space, each.type, each.lanes, each.declarators[0].dimensions) for each in declared)
-        return callee.name if callee.name in self._program.functions else None, shapes
+        name = callee.name if callee.name in self._program.functions else None
+        return name, callee.function and _prototype_of(callee.function)
+
+
+def _prototype_of(function: tree.Function) -> Hashable:
+    parameters, results = (
+        tuple((each.space, each.type, each.lanes, each.alignment, each.declarators[0].dimensions) for each in declared)
+        for declared in (function.parameters, function.results)
+    )
+    return parameters, results, function.directives
