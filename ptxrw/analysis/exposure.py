@@ -10,7 +10,7 @@ from ptxrw.isa.operands import Register, atoms
 from ptxrw.isa.program import Operation
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term
-from ptxrw.terms.walk import subterms
+from ptxrw.terms.walk import rebuilt, subterms
 
 # Conditions that all hold. A term shows undefined bits only where one of its cases does; with no case it never does.
 Case: TypeAlias = frozenset[Term]
@@ -30,6 +30,18 @@ def _implied(condition: Term) -> Case:
             elif (~term).operator is Operator.OR:
                 pending += (~operand for operand in (~term).operands)
     return frozenset(found - {TRUE})
+
+
+def chosen_where(value: Term, condition: Term) -> Term:
+    """The value without the choices that the condition plainly settles."""
+    known, forms = _implied(condition), dict[Term, Term]()
+    for term in subterms([value]):
+        operands = [forms[operand] for operand in term.operands]
+        if term.operator is Operator.SELECT and not known.isdisjoint([term.operands[0], ~term.operands[0]]):
+            forms[term] = operands[1 if term.operands[0] in known else 2]
+        else:
+            forms[term] = rebuilt(term, operands)
+    return forms[value]
 
 
 class Exposure:

@@ -32,7 +32,7 @@ def default_jobs() -> int:
 
 def collect_garbage_seldom() -> None:
     """For a process of our own. Trees and terms hold no cycles, yet searching them takes a third of the time."""
-    gc.set_threshold(200_000, 50, 100)
+    gc.set_threshold(2_000_000, 10, 10)
 
 
 class Workers:

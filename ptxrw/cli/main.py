@@ -16,6 +16,7 @@ from ptxrw.cli.options import CHOSEN_FORMAT
 from ptxrw.cli.status import Status
 
 _COMMANDS = Path(__file__).with_name("commands")
+_RUNNING_USERS_COMMANDS = frozenset({"exec", "reduce"})  # these must hand the environment on as it is
 
 
 class LazyCommands(click.Group):
@@ -65,6 +66,8 @@ def program() -> None:
 
 def main() -> None:
     collect_garbage_seldom()
+    if _RUNNING_USERS_COMMANDS.isdisjoint(sys.argv[1:2]):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a pool of threads that nothing needs
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # the caller has closed it
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 - it stays open until the end

@@ -9,6 +9,7 @@ from functools import cached_property
 from ptxrw.analysis.bit_sources import MAY_BE_ONE, BitSources, union
 from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.definitions import Definitions
+from ptxrw.analysis.exposure import chosen_where
 from ptxrw.analysis.first_pass import FirstPass, Tampering
 from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.analysis.sinks import Sink, Use
@@ -113,7 +114,9 @@ class Tracer:
     def _influences_on(
         self, operation: Operation, sink: Sink, launches: Launches, wanted: Callable[[Term], bool], *, real: bool
     ) -> Iterator[Influence]:
-        numbers = union(self._sources(sink.value))
+        if union(self._sources(sink.value)) <= MAY_BE_ONE:
+            return
+        numbers = union(self._sources(chosen_where(sink.value, sink.when)))
         suspects = [leaf for number, leaf in enumerate(self._traced, 1) if numbers >> number & 1]
         while suspects := [leaf for leaf in suspects if wanted(leaf)]:
             self._deadline.check(operation.line)

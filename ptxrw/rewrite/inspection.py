@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ptxrw.deadline import Deadline
 from ptxrw.findings import Fix, Report
 from ptxrw.isa.binding import bind
+from ptxrw.isa.program import Program
 from ptxrw.rewrite.catalogue import selected_rules
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.reporting import Reporter, report_of
@@ -12,20 +15,33 @@ from ptxrw.rewrite.survey import Observation, parts_of, survey
 from ptxrw.rewrite.trial import Proposal, Trial, fix_of
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
+from ptxrw.syntax.tree import Function
 
 
 def inspect(source: Source, options: Options, *, fixes: bool = False, share: tuple[int, int] = (0, 1)) -> Report:
-    """With the `share` (index, count), only every count-th function is checked, so that workers can split a file."""
+    """With the `share` (index, count), only some functions are checked, so that workers can split a file."""
     deadline = Deadline.after(options.timeout)
     rules = selected_rules(options)
     program = bind(parse(source))
-    index, count = share
-    found = survey(program, parts_of(program, options)[index::count], rules, options, deadline)
+    found = survey(program, _share_of(program, parts_of(program, options), *share), rules, options, deadline)
     reporter, trial = Reporter(program), Trial(program, options, deadline)
     findings = (
         reporter.finding(seen, _best_fix(source, trial, seen) if fixes else None) for seen in found.observations
     )
     return report_of(findings, found)
+
+
+def _share_of(program: Program, parts: Sequence[str | None], index: int, count: int) -> list[str | None]:
+    """Deals the parts out, the longest first, each to the share that has the least text so far."""
+    definitions = (each for each in program.module.statements if isinstance(each, Function) and each.body)
+    lengths: dict[str | None, int] = {function.name: function.end - function.start for function in definitions}
+    loads, own = [0] * count, set()
+    for part in sorted(parts, key=lambda part: -lengths.get(part, 0)):
+        lightest = loads.index(min(loads))
+        loads[lightest] += lengths.get(part, 0)
+        if lightest == index:
+            own.add(part)
+    return [part for part in parts if part in own]
 
 
 def _best_fix(source: Source, trial: Trial, observation: Observation) -> Fix | None:
