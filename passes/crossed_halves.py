@@ -3,6 +3,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from ptxrw.analysis.byte_flow import ByteFlow, LoadedByte
+from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.crossings import Crossing, crossings
 from ptxrw.findings import Category, Severity
 from ptxrw.isa.accesses import space_of
@@ -69,6 +70,7 @@ def _stores_of_packed_data(subject: Subject) -> list[Operation]:
 def _of_few_loads(subject: Subject, stores: set[Operation], on_the_way: set[Operation]) -> list[Operation]:
     """Those whose data gathers few loads. A sum over a whole row has no lanes, and following it costs its square."""
     behind: dict[Operand, frozenset[Operation]] = {}
+    written_in: dict[Register, Block] = {}
     kept = []
     for operation in filter(on_the_way.__contains__, subject.flow.operations) if stores else ():
         if operation in stores and all(len(behind.get(each, ())) <= _MOST_LOADS for each in _data_of(operation)):
@@ -77,7 +79,11 @@ def _of_few_loads(subject: Subject, stores: set[Operation], on_the_way: set[Oper
             loads = frozenset([operation])
         else:
             loads = frozenset().union(*(behind.get(register, ()) for register in operation.reads))
-        behind.update(dict.fromkeys(operation.writes, frozenset(islice(loads, _MOST_LOADS + 1))))
+        block = subject.flow.block_of(operation)
+        for register in operation.writes:
+            # What another block wrote may arrive by another way.
+            others = () if written_in.get(register) is block else behind.get(register, ())
+            behind[register], written_in[register] = frozenset(islice(loads.union(others), _MOST_LOADS + 1)), block
     return kept
 
 
