@@ -7,6 +7,7 @@ from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.isa.types import Kind, Type
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+from ptxrw.rewrite.surroundings import operations_named
 
 _ONLY_MOVING = frozenset({"mov", "selp", "slct"})
 
@@ -24,17 +25,16 @@ def narrow_load_as_float(subject: Subject) -> Iterator[Diagnosis]:
     """
     conversions = (operation for operation in subject.flow.operations if operation.opcode == "cvt")
     extended = {register for each in conversions if _extends(each) for register in each.reads}
-    for load in subject.flow.operations:
-        if load.opcode in ("ld", "ldu") and load.form is not None:
-            loaded = load.spelling.type
-            padded = [each for each in load.writes if each.type.width > max(loaded.width, 16) or each in extended]
-            if use := next((use for register in padded for use in _float_uses(subject, load, register)), None):
-                user, wanted = use
-                message = (
-                    f"{loaded.width} bits are loaded and then used as an {wanted}. "
-                    "They are padded to fill the register, but not converted."
-                )
-                yield Diagnosis(Severity.WARNING, load, message, ((user, f"read as an {wanted} here"),))
+    for load in operations_named(subject, "ld", "ldu"):
+        loaded = load.spelling.type
+        padded = [each for each in load.writes if each.type.width > max(loaded.width, 16) or each in extended]
+        if use := next((use for register in padded for use in _float_uses(subject, load, register)), None):
+            user, wanted = use
+            message = (
+                f"{loaded.width} bits are loaded and then used as an {wanted}. "
+                "They are padded to fill the register, but not converted."
+            )
+            yield Diagnosis(Severity.WARNING, load, message, ((user, f"read as an {wanted} here"),))
 
 
 def _float_uses(subject: Subject, load: Operation, register: Register) -> Iterator[tuple[Operation, Type]]:
