@@ -1,5 +1,6 @@
 """Asks the per-thread proof alone, so that no run or short cut answers in its place."""
 
+import pytest
 from support.kernels import kernel
 
 from ptxrw.isa.binding import bind
@@ -37,3 +38,10 @@ def is_proved(first, second, **settings):
 def answers(first, second, **settings):
     """Of all tactics."""
     return list(prove_per_thread(problem(first, second, **settings)))
+
+
+def each_pair(*, proved, not_proved):
+    """Runs a test on every pair of two tables that map a name to A and B, and says whether a proof is `expected`."""
+    cases = [pytest.param(*pair, True, id=f"proved: {name}") for name, pair in proved.items()]
+    cases += [pytest.param(*pair, False, id=f"not proved: {name}") for name, pair in not_proved.items()]
+    return pytest.mark.parametrize(("first", "second", "expected"), cases)

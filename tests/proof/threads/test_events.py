@@ -1,7 +1,6 @@
 """Barriers, shuffles, atomics and opaque instructions."""
 
-import pytest
-from support.per_thread import is_proved, module
+from support.per_thread import each_pair, is_proved, module
 
 TILE = """
     .shared .align 4 .b8 tile[4096]; mov.u32 %r10, tile;
@@ -93,14 +92,9 @@ NOT_PROVED = {
 }
 
 
-@pytest.mark.parametrize("name", EQUIVALENT)
-def test_proved(name):
-    assert is_proved(*EQUIVALENT[name])
-
-
-@pytest.mark.parametrize("name", NOT_PROVED)
-def test_not_proved(name):
-    assert not is_proved(*NOT_PROVED[name])
+@each_pair(proved=EQUIVALENT, not_proved=NOT_PROVED)
+def test_pair(first, second, expected):
+    assert is_proved(first, second) is expected
 
 
 def test_arrays_of_dynamic_shared_memory_are_one():

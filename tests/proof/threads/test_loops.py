@@ -1,7 +1,6 @@
 """Unrolling and induction."""
 
-import pytest
-from support.per_thread import answers, is_proved
+from support.per_thread import answers, each_pair, is_proved
 
 from ptxrw.proof.equivalence.problem import Equivalent, Undecided
 
@@ -100,14 +99,9 @@ NOT_PROVED = {
 }
 
 
-@pytest.mark.parametrize("name", EQUIVALENT)
-def test_proved(name):
-    assert is_proved(*EQUIVALENT[name])
-
-
-@pytest.mark.parametrize("name", NOT_PROVED)
-def test_not_proved(name):
-    assert not is_proved(*NOT_PROVED[name])
+@each_pair(proved=EQUIVALENT, not_proved=NOT_PROVED)
+def test_pair(first, second, expected):
+    assert is_proved(first, second) is expected
 
 
 def test_an_assumption_bounds_a_counter():

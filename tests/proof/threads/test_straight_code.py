@@ -1,7 +1,7 @@
 """Branches, memory and calls. Beside each proof stands the nearest pair that must not be proved."""
 
 import pytest
-from support.per_thread import answers, is_proved, module
+from support.per_thread import answers, each_pair, is_proved, module
 
 from ptxrw.proof.equivalence.problem import Equivalent
 
@@ -111,14 +111,9 @@ NOT_PROVED = {
 }
 
 
-@pytest.mark.parametrize("name", EQUIVALENT)
-def test_proved(name):
-    assert is_proved(*EQUIVALENT[name])
-
-
-@pytest.mark.parametrize("name", NOT_PROVED)
-def test_not_proved(name):
-    assert not is_proved(*NOT_PROVED[name])
+@each_pair(proved=EQUIVALENT, not_proved=NOT_PROVED)
+def test_pair(first, second, expected):
+    assert is_proved(first, second) is expected
 
 
 def test_pointers_that_may_alias_keep_their_order():
