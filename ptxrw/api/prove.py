@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ptxrw.deadline import Deadline
 from ptxrw.findings import Category, Finding, Report, Severity, Verdict
+from ptxrw.rewrite.catalogue import provable_rules
 from ptxrw.rewrite.peepholes.proving import RuleProof, Standing, prove_rule
-from ptxrw.rewrite.peepholes.reading import read_text, rules_in
 
 DEFAULT_SECONDS = 60.0
 
@@ -27,7 +27,7 @@ class ProofReport(Report):
 
 def prove(*rule_files: str | os.PathLike[str], timeout: float | None = None) -> ProofReport:
     """Proves every rule of these files, each within `timeout` seconds. Equivalent means that all of them hold."""
-    texts = [text for path in map(Path, rule_files) for text in rules_in(read_text(path), str(path))]
+    texts = [text for path in map(Path, rule_files) for text in provable_rules(path)]
     proofs = tuple(prove_rule(text, Deadline.after(timeout or DEFAULT_SECONDS)) for text in texts)
     standings = {proof.standing for proof in proofs}
     return ProofReport(

@@ -15,7 +15,7 @@ from ptxrw.findings import Category
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Rule
 from ptxrw.rewrite.peepholes.loading import LoadedRule
-from ptxrw.rewrite.peepholes.reading import read_text, rules_in
+from ptxrw.rewrite.peepholes.reading import RuleText, read_text, rules_in
 
 PASSES = "ptxrw.passes"
 
@@ -43,15 +43,28 @@ def shipped_rule_files() -> list[Path]:
     return sorted(path for folder in importlib.import_module(PASSES).__path__ for path in Path(folder).glob("*.rules"))
 
 
+def provable_rules(path: Path) -> list[RuleText]:
+    """Those of one file. Their names must be free, as for `all_rules`, unless it is a shipped file or a copy of one."""
+    text = read_text(path)
+    rules = rules_in(text, str(path))
+    if all(text.split() != read_text(shipped).split() for shipped in shipped_rule_files()):
+        _refuse_taken_names(rules)
+    return rules
+
+
 def _users_rules(rule_files: Sequence[Path]) -> list[Rule]:
     files = {path.resolve(): path for path in rule_files}.values()
-    taken, rules = {*Category, *(rule.name for rule in _installed_rules())}, []
-    for loaded in (loaded for path in files for loaded in _compiled(read_text(path), str(path))):
-        if loaded.text.name in taken:
-            raise InputError(loaded.text.path, f"the name {loaded.text.name} is taken", loaded.text.line)
-        taken.add(loaded.text.name)
-        rules.append(loaded.rule)
-    return rules
+    loaded = [each for path in files for each in _compiled(read_text(path), str(path))]
+    _refuse_taken_names([each.text for each in loaded])
+    return [each.rule for each in loaded]
+
+
+def _refuse_taken_names(rules: Sequence[RuleText]) -> None:
+    taken = {*Category, *(rule.name for rule in _installed_rules())}
+    for rule in rules:
+        if rule.name in taken:
+            raise InputError(rule.path, f"the name {rule.name} is taken", rule.line)
+        taken.add(rule.name)
 
 
 @lru_cache(maxsize=64)

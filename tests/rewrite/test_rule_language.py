@@ -140,6 +140,25 @@ def test_a_fault_in_a_file_is_named_with_its_line(rules, text, line, cause):
     assert cause in caught.value.cause
 
 
+@pytest.mark.parametrize("name", ["dead-code", "hazard", "shift-or-pack"])
+def test_prove_refuses_a_name_that_could_not_be_loaded(rules, name):
+    path = rules(TRIPLE.replace("triple", name))
+    for use in (lambda: ptxrw.prove(path), lambda: ptxrw.rules([path])):
+        with pytest.raises(ptxrw.InputError, match=f"the name {name} is taken"):
+            use()
+
+
+def test_a_copy_of_a_shipped_file_keeps_its_names(rules):
+    shipped = min(shipped_rule_files(), key=lambda path: path.stat().st_size)
+    assert ptxrw.prove(rules(shipped.read_bytes().replace(b"\n", b"\r\n"))).verdict == "equivalent"
+
+
+def test_files_that_are_proved_together_may_share_a_name(rules, tmp_path):
+    other = tmp_path / "other.rules"
+    other.write_text(TRIPLE)
+    assert [proof.standing for proof in ptxrw.prove(rules(TRIPLE), other).rules] == ["proved", "proved"]
+
+
 @pytest.mark.parametrize("text", ["", "// None yet.\n\n/// Nor here.\n", b"\xef\xbb\xbf// None yet.\r\n"])
 def test_a_file_of_comments_holds_no_rules(rules, text):
     path = rules(text)
