@@ -37,8 +37,7 @@ TENSOR_STORES: Transfer = in_groups(_is_bulk, stores_tensor)
 
 
 def readers(subject: Subject) -> list[Operation]:
-    candidates = (operation for operation in subject.routine.operations if operation.opcode in ("wgmma", "cp"))
-    return [operation for operation in candidates if multiplies(operation) or stores_tensor(operation)]
+    return subject.routine.operations_where(lambda operation: multiplies(operation) or stores_tensor(operation))
 
 
 def fragments(work: Operation) -> set[Register]:

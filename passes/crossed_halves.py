@@ -1,9 +1,10 @@
 import dataclasses
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from functools import reduce
+from itertools import chain
+from typing import TypeAlias
 
 from ptxrw.analysis.byte_flow import ByteFlow, LoadedByte
-from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.crossings import Crossing, crossings
 from ptxrw.findings import Category, Severity
 from ptxrw.isa.accesses import space_of
@@ -21,6 +22,8 @@ _STEPS_SHOWN = 4
 _MOST_LOADS = 16
 _LOW, _HIGH = 1, 2
 _BOTH = _LOW | _HIGH
+
+_Loads: TypeAlias = tuple[Operation, ...]
 
 
 @rule("crossed-halves", Category.HAZARD)
@@ -56,35 +59,43 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
 
 
 def _stores_of_packed_data(subject: Subject) -> list[Operation]:
-    accesses = [each for each in subject.flow.operations if each.opcode in (*_LOADING, *_STORING) and each.form]
-    distant = [each for each in accesses if space_of(each.spelling) in ("global", "generic")]
-    loads = [each for each in distant if each.opcode in _LOADING]
-    on_the_way = subject.definitions.downstream(loads).union(loads)
-    packing = [each for each in on_the_way if _handles_lanes(each)]
-    packed = {register for each in subject.definitions.downstream(packing).union(packing) for register in each.writes}
-    stores = (each for each in distant if each.opcode in _STORING and each in on_the_way)
-    stores = (store for store in stores if _handles_lanes(store) or not packed.isdisjoint(_data_of(store)))
-    return _of_few_loads(subject, set(stores), on_the_way)
+    flow, downstream = subject.flow, subject.definitions.downstream
+    loads = flow.operations_where(lambda each: each.opcode in _LOADING and _is_distant(each))
+    on_the_way = downstream(loads)
+    on_the_way.update(loads)
+    packing = on_the_way.intersection(subject.routine.operations_where(_handles_lanes))
+    packed = {register for each in chain(packing, downstream(packing)) for register in each.writes}
+    stores = on_the_way.intersection(flow.operations_where(lambda each: each.opcode in _STORING and _is_distant(each)))
+    stores = {store for store in stores if store in packing or not packed.isdisjoint(_data_of(store))}
+    return _of_few_loads(subject, stores, on_the_way) if stores else []
+
+
+def _is_distant(access: Operation) -> bool:
+    return space_of(access.spelling) in ("global", "generic")
 
 
 def _of_few_loads(subject: Subject, stores: set[Operation], on_the_way: set[Operation]) -> list[Operation]:
     """Those whose data gathers few loads. A sum over a whole row has no lanes, and following it costs its square."""
-    behind: dict[Operand, frozenset[Operation]] = {}
-    written_in: dict[Register, Block] = {}
+    behind: dict[Operand, _Loads] = {}
     kept = []
-    for operation in filter(on_the_way.__contains__, subject.flow.operations) if stores else ():
-        if operation in stores and all(len(behind.get(each, ())) <= _MOST_LOADS for each in _data_of(operation)):
-            kept.append(operation)
-        if operation.opcode in _LOADING:
-            loads = frozenset([operation])
-        else:
-            loads = frozenset().union(*(behind.get(register, ()) for register in operation.reads))
-        block = subject.flow.block_of(operation)
-        for register in operation.writes:
-            # What another block wrote may arrive by another way.
-            others = () if written_in.get(register) is block else behind.get(register, ())
-            behind[register], written_in[register] = frozenset(islice(loads.union(others), _MOST_LOADS + 1)), block
+    for block in subject.flow.order:
+        written_here: set[Register] = set()
+        for operation in filter(on_the_way.__contains__, block.operations):
+            if operation in stores and all(len(behind.get(each, ())) <= _MOST_LOADS for each in _data_of(operation)):
+                kept.append(operation)
+            is_load = operation.opcode in _LOADING
+            loads = (operation,) if is_load else reduce(_joined, (behind.get(each, ()) for each in operation.reads), ())
+            for register in operation.writes:
+                # What another block wrote may arrive by another way.
+                behind[register] = loads if register in written_here else _joined(loads, behind.get(register, ()))
+                written_here.add(register)
     return kept
+
+
+def _joined(these: _Loads, those: _Loads) -> _Loads:
+    """Past the most that count, any will do. Registers share their tuples wherever they can."""
+    fewer, more = (these, those) if len(these) < len(those) else (those, these)
+    return more if not fewer or len(more) > _MOST_LOADS else tuple(dict.fromkeys(more + fewer))
 
 
 def _data_of(store: Operation) -> Iterable[Operand]:

@@ -7,7 +7,7 @@ from ptxrw.analysis.values import Carried
 from ptxrw.findings import Category, Severity
 from ptxrw.isa.operands import Register
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
-from ptxrw.rewrite.surroundings import operations_named, uses
+from ptxrw.rewrite.surroundings import uses
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.bounds import unbounded
 from ptxrw.terms.operators import to_signed
@@ -39,7 +39,7 @@ def inexact_division(subject: Subject) -> Iterator[Diagnosis]:
 
 
 def _divisions(subject: Subject) -> Iterator[Division]:
-    for product in filter(may_begin_division, operations_named(subject, "mul", "mad")):
+    for product in subject.flow.operations_where(may_begin_division):
         _, a, b, *_ = product.operands
         for dividend, factor in ((a, b), (b, a)):
             magic = literal_of(subject.definitions, product, factor) if isinstance(dividend, Register) else None

@@ -51,8 +51,8 @@ def leaking_pack(subject: Subject) -> Iterator[Diagnosis]:
     def is_new(stale: Term) -> bool:
         return stale.attribute.field.origin not in reported
 
-    for operation in subject.flow.operations:
-        if operation in subject.shared(taint).operations and may_be_sink(operation):
+    for operation in filter(subject.shared(taint).operations.__contains__, subject.flow.operations):
+        if may_be_sink(operation):
             for found in tracer.influences(operation, partial(sinks_of, operation=operation), is_new):
                 if is_new(found.source):
                     reported.add(found.source.attribute.field.origin)

@@ -7,7 +7,6 @@ from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.isa.types import Kind, Type
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
-from ptxrw.rewrite.surroundings import operations_named
 
 _ONLY_MOVING = frozenset({"mov", "selp", "slct"})
 
@@ -23,9 +22,8 @@ def narrow_load_as_float(subject: Subject) -> Iterator[Diagnosis]:
     an `.f32`, a half is a subnormal number near zero. It is a warning when the padded bits are computed with or
     stored as a float, having been copied or padded further at most.
     """
-    conversions = (operation for operation in subject.flow.operations if operation.opcode == "cvt")
-    extended = {register for each in conversions if _extends(each) for register in each.reads}
-    for load in operations_named(subject, "ld", "ldu"):
+    extended = {register for each in subject.flow.operations_where(_extends) for register in each.reads}
+    for load in subject.flow.operations_where(_loads_less_than_a_float):
         loaded = load.spelling.type
         padded = [each for each in load.writes if each.type.width > max(loaded.width, 16) or each in extended]
         if use := next((use for register in padded for use in _float_uses(subject, load, register)), None):
@@ -35,6 +33,12 @@ def narrow_load_as_float(subject: Subject) -> Iterator[Diagnosis]:
                 "They are padded to fill the register, but not converted."
             )
             yield Diagnosis(Severity.WARNING, load, message, ((user, f"read as an {wanted} here"),))
+
+
+def _loads_less_than_a_float(operation: Operation) -> bool:
+    if operation.opcode not in ("ld", "ldu"):
+        return False
+    return operation.spelling.type.width < 32 or any(each.type.width > 32 for each in operation.writes)
 
 
 def _float_uses(subject: Subject, load: Operation, register: Register) -> Iterator[tuple[Operation, Type]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -102,6 +102,11 @@ class ControlFlow:
         """Those that can be reached, in the order of `order`."""
         return [operation for block in self.order for operation in block.operations]
 
+    def operations_where(self, test: Callable[[Operation], object]) -> list[Operation]:
+        """As `Routine.operations_where`, but only those that have a form and can be reached."""
+        found = self.routine.operations_where(lambda operation: operation.form is not None and test(operation))
+        return [operation for operation in found if self._block_at[operation.position] in self.rank]
+
     def is_back_edge(self, source: Block, target: Block) -> bool:
         return self.rank[target] <= self.rank[source]
 
@@ -130,6 +135,17 @@ class ControlFlow:
             spans[block] = range(next_place[parent], next_place[parent] + sizes[block])
             next_place[parent], next_place[block] = spans[block].stop, spans[block].start + 1
         return spans
+
+    @cached_property
+    def frontiers(self) -> Mapping[Block, list[Block]]:
+        """The blocks at which each one's dominance ends. networkx would work the dominators out again."""
+        frontiers: dict[Block, list[Block]] = {}
+        for meeting, parent in self.immediate_dominator.items():
+            for block in self.graph.predecessors(meeting):
+                while block is not parent and frontiers.setdefault(block, [])[-1:] != [meeting]:
+                    frontiers[block].append(meeting)
+                    block = self.immediate_dominator[block]
+        return frontiers
 
     def dominates(self, first: Block, second: Block) -> bool:
         return self.dominated[second].start in self.dominated[first]
@@ -168,11 +184,10 @@ class ControlFlow:
 
 def _boundaries(routine: Routine) -> list[int]:
     boundaries = {0, len(routine.operations)}
-    for operation in routine.operations:
-        if operation.form is None or operation.opcode in _NEVER_FALLING_THROUGH:
-            targets = branch_targets(operation)
-            if targets or leaves(operation):
-                boundaries.update(targets, [operation.position + 1])
+    for operation in routine.operations_where(lambda each: each.form is None or each.opcode in _NEVER_FALLING_THROUGH):
+        targets = branch_targets(operation)
+        if targets or leaves(operation):
+            boundaries.update(targets, [operation.position + 1])
     return sorted(boundaries)
 
 

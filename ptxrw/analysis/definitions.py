@@ -95,14 +95,19 @@ class Definitions:
         """A cheap superset of the operations that the writers' results flow to. Memory stops the flow."""
         reached: set[Operation] = set()
         followed: set[Register] = set()
-        pending = list(writers)
+        pending = [register for writer in writers for register in writer.writes]
         while pending:
-            for register in set(pending.pop().writes) - followed:
+            if (register := pending.pop()) not in followed:
                 followed.add(register)
-                new = set(self.readers[register]) - reached
-                reached |= new
-                pending += (reader for reader in new if Effect.READS_MEMORY not in reader.effects)
+                for reader in self.readers[register]:
+                    if reader not in reached:
+                        reached.add(reader)
+                        pending += () if reader in self._memory_readers else reader.writes
         return reached
+
+    @cached_property
+    def _memory_readers(self) -> set[Operation]:
+        return set(self.flow.routine.operations_where(lambda operation: Effect.READS_MEMORY in operation.effects))
 
     def upstream(self, readers: Iterable[Operation]) -> set[Operation]:
         """The operations whose results flow to the readers. Memory stops the flow."""
@@ -113,7 +118,7 @@ class Definitions:
             sources = {source for register in reader.reads for source in self.reaching(reader, register)}
             new = {source for source in sources if isinstance(source, Operation)} - reached
             reached |= new
-            pending += (writer for writer in new if Effect.READS_MEMORY not in writer.effects)
+            pending += (writer for writer in new if writer not in self._memory_readers)
         return reached
 
     @cached_property
@@ -155,7 +160,7 @@ class Definitions:
             writes[flow.block_of(writer)].append(writer)
         merges, pending = {flow.entry}, list(writes)
         while pending:
-            new = self._frontiers[pending.pop()] - merges
+            new = set(flow.frontiers.get(pending.pop(), ())) - merges
             merges |= new
             pending += new
         blocks = sorted(merges | set(writes), key=lambda block: flow.dominated[block].start)
@@ -166,7 +171,3 @@ class Definitions:
             above[block] = open_sites[-1]
             open_sites.append(block)
         return _Sites([flow.dominated[block].start for block in blocks], blocks, above, writes, merges)
-
-    @cached_property
-    def _frontiers(self) -> Mapping[Block, set[Block]]:
-        return nx.dominance_frontiers(self.flow.graph, self.flow.entry)

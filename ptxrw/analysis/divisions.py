@@ -54,7 +54,8 @@ class Division:
 
 
 def may_begin_division(operation: Operation) -> bool:
-    return operation.guard is None and bool(operation.writes and operation.spelling.choice("hi|wide"))
+    is_product = operation.opcode in ("mul", "mad") and operation.guard is None
+    return is_product and bool(operation.writes and operation.spelling.choice("hi|wide"))
 
 
 class DivisionFinder:

@@ -53,16 +53,9 @@ class FaultyAccesses:
     def _candidates(self) -> Iterable[Operation]:
         """Of the plain accesses through one fixed register, those at the ends, or oddly placed, stand for all."""
         by_base: dict[Hashable, dict[int, Operation]] = {}
-        for operation in self._values.flow.operations:
-            if operation.opcode not in ("ld", "st") or operation.form is None:
-                continue
+        for operation in self._values.flow.operations_where(_is_plain_own_access):
             address = operation.operands[operation.opcode == "ld"]
-            is_own = space_of(operation.spelling) in ("shared", "local")
-            if (
-                is_own
-                and isinstance(address, Address)
-                and (address.base in self._fixed or isinstance(address.base, Variable))
-            ):
+            if isinstance(address, Address) and (isinstance(address.base, Variable) or address.base in self._fixed):
                 size = operation.spelling.type.size * operation.spelling.vector_length
                 by_base.setdefault((address.base, size, address.offset % size), {}).setdefault(
                     address.offset, operation
@@ -96,3 +89,7 @@ class FaultyAccesses:
 
     def _happens(self, made: FixedAccess) -> bool:
         return self._addresses.value(self._values.runs(made.operation), made.thread) == 1
+
+
+def _is_plain_own_access(operation: Operation) -> bool:
+    return operation.opcode in ("ld", "st") and space_of(operation.spelling) in ("shared", "local")

@@ -66,13 +66,11 @@ class PackFinder:
 
     def packs(self) -> Iterator[Pack]:
         if any(_merges(operation) for operation in self._taint.operations):
-            for operation in self._values.flow.operations:
+            for operation in self._values.flow.operations_where(_may_narrow):
                 if (field := self._field_from(operation)) is not None:
                     yield from self._packs_of(field)
 
     def _field_from(self, origin: Operation) -> Field | None:
-        if origin.opcode not in ("ld", "ldu", "and") or origin.form is None or len(origin.writes) != 1:
-            return None
         width = origin.spelling.type.width
         if origin.opcode == "and":
             kept = origin.operands[2]
@@ -122,6 +120,11 @@ class PackFinder:
         if shift < 0 or bits != field.bits << shift:
             return None
         return replace(moved, bits=bits, spare=field.spare << shift & mask(result.type.width))
+
+
+def _may_narrow(operation: Operation) -> bool:
+    is_narrow_load = operation.opcode in ("ld", "ldu") and operation.spelling.type.width < _REGISTER_WIDTH
+    return (is_narrow_load or operation.opcode == "and") and len(operation.writes) == 1
 
 
 def _merges(operation: Operation) -> bool:

@@ -14,6 +14,8 @@ from ptxrw.terms.free import is_free_application
 from ptxrw.terms.term import Term, concat, constant
 from ptxrw.terms.walk import Substitution, inputs, subterms
 
+_SHOWING = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.CONTROL
+
 
 class Use(StrEnum):
     GLOBAL_STORE = "a value stored to global memory"
@@ -30,7 +32,7 @@ class Sink:
 
 
 def may_be_sink(operation: Operation) -> bool:
-    return bool(operation.effects & (Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.CONTROL))
+    return bool(operation.effects & _SHOWING)
 
 
 def watched_registers(operation: Operation) -> Iterable[Register]:

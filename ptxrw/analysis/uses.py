@@ -1,48 +1,55 @@
-"""Who reads what a write leaves, for a whole routine in one sweep."""
+"""Who reads what a write leaves, worked out for a register when it is first asked about."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ptxrw.analysis.definitions import Definition, Definitions
 from ptxrw.isa.operands import Operand, Register, Vector, atoms
 from ptxrw.isa.program import Operation
 from ptxrw.syntax.tree import Float, Integer
 
-_Content: TypeAlias = tuple[Definition, Register]
 # These go on reading and writing their vector operands until a later instruction waits for them.
 _ASYNCHRONOUS_OPCODES = frozenset({"wgmma", "tcgen05"})
+
+
+class _Reads(NamedTuple):
+    direct: Mapping[Definition, Sequence[Operation]]
+    showing_through: set[Definition]
 
 
 class Uses:
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
-        self._readers: dict[_Content, list[Operation]] = defaultdict(list)
-        for operation in definitions.flow.operations:
-            for register in dict.fromkeys(operation.reads):
-                self._readers[definitions.before(operation, register), register].append(operation)
-        self._showing_through = self._behind(list(self._readers))
+        self._reads: dict[Register, _Reads] = {}
         self.asynchronous = _asynchronous_registers(definitions)
         self.pinned = self.asynchronous | _registers_in(definitions.flow.routine.results)  # read, but not by name
 
-    def _behind(self, pending: list[_Content]) -> set[_Content]:
-        found: set[_Content] = set()
+    def _reads_of(self, register: Register) -> _Reads:
+        if register not in self._reads:
+            direct = defaultdict(list)
+            for reader in dict.fromkeys(self._definitions.readers[register]):
+                direct[self._definitions.before(reader, register)].append(reader)
+            self._reads[register] = _Reads(direct, self._behind(list(direct), register))
+        return self._reads[register]
+
+    def _behind(self, pending: list[Definition], register: Register) -> set[Definition]:
+        found: set[Definition] = set()
         while pending:
-            definition, register = pending.pop()
-            new = {(earlier, register) for earlier in self._definitions.overwritten(definition, register)} - found
+            new = set(self._definitions.overwritten(pending.pop(), register)) - found
             found |= new
             pending += new
         return found
 
     def readers(self, writer: Operation, register: Register) -> Sequence[Operation]:
         """Those for which this write is the last on every path."""
-        return self._readers.get((writer, register), ())
+        return self._reads_of(register).direct.get(writer, ())
 
     def escapes(self, writer: Operation, register: Register) -> bool:
         """Whether others than `readers` may see the write: where ways meet, past a guarded write, or in a caller."""
-        return register in self.pinned or (writer, register) in self._showing_through
+        return register in self.pinned or writer in self._reads_of(register).showing_through
 
     def is_read(self, writer: Operation, register: Register) -> bool:
         return bool(self.readers(writer, register)) or self.escapes(writer, register)
@@ -60,7 +67,7 @@ class Uses:
 
 
 def _asynchronous_registers(definitions: Definitions) -> frozenset[Register]:
-    starters = (operation for operation in definitions.flow.operations if operation.opcode in _ASYNCHRONOUS_OPCODES)
+    starters = definitions.flow.routine.operations_where(lambda operation: operation.opcode in _ASYNCHRONOUS_OPCODES)
     vectors = [operand for operation in starters for operand in operation.operands if isinstance(operand, Vector)]
     return _registers_in(vectors)
 

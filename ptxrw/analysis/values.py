@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 import networkx as nx
@@ -31,7 +31,9 @@ from ptxrw.isa.state import guard_of, steps_of
 from ptxrw.isa.steps import Access, Assign, Atomic, Copy, Jump, Load, Result, Step, Store
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select, symbol, undefined
-from ptxrw.terms.walk import Substitution, inputs
+from ptxrw.terms.walk import rebuilt, subterms
+
+_MEANINGS_KEPT = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +62,7 @@ class Values:
         if not self.flow.is_reducible:
             raise UndecidedError(f"{self.flow.routine.name} has a loop with more than one way in")
         self._answers: dict[Question, Any] = {}
-        self._meanings: dict[Operation, tuple[Step, ...] | None] = {}
+        self._meaning = lru_cache(_MEANINGS_KEPT)(steps_of)
 
     def before(self, operation: Operation, register: Register) -> Term:
         return self._answer(self._content, self.definitions.before(operation, register), register)
@@ -123,11 +125,6 @@ class Values:
         answer: Term = answers[root]
         return answer
 
-    def _meaning(self, operation: Operation) -> tuple[Step, ...] | None:
-        if operation not in self._meanings:
-            self._meanings[operation] = steps_of(operation)
-        return self._meanings[operation]
-
     def _content(self, definition: Definition, register: Register) -> Asking[Term]:
         if definition is self.flow.entry:
             return (symbol if register in self.definitions.given else undefined)(register, register.type.width)
@@ -135,7 +132,7 @@ class Values:
             meeting = self._at_header if definition in self.flow.loops else self._merged
             return (yield from meeting(definition, register))
         content = yield from self._written(definition, register)
-        guard = yield self._placed, definition, guard_of(definition)
+        guard = TRUE if definition.guard is None else (yield self._placed, definition, guard_of(definition))
         if guard is TRUE:
             return content
         earlier = yield self._content, self.definitions.before(definition, register), register
@@ -144,20 +141,21 @@ class Values:
     def _written(self, operation: Operation, register: Register) -> Asking[Term]:
         for step in reversed(self._meaning(operation) or ()):
             if isinstance(step, Assign) and step.register is register:
-                written: Term = yield self._placed, operation, step.value
-                return written
+                return (yield from self._placed(operation, step.value))
         return symbol(Outcome(operation, register), register.type.width)
 
     def _placed(self, operation: Operation, term: Term) -> Asking[Term]:
         """A term of the operation's steps, over this walk's inputs."""
-        replaced = {}
-        for leaf in inputs([term]):
-            key = leaf.attribute
+        placed: dict[Term, Term] = {}
+        for part in subterms([term]):
+            key = part.attribute
             if isinstance(key, Register):
-                replaced[leaf] = yield self._content, self.definitions.before(operation, key), key
+                placed[part] = yield self._content, self.definitions.before(operation, key), key
             elif isinstance(key, Result):
-                replaced[leaf] = yield self._outcome, operation, leaf
-        return Substitution(lambda leaf: replaced.get(leaf, leaf))(term)
+                placed[part] = yield self._outcome, operation, part
+            else:
+                placed[part] = rebuilt(part, [placed[operand] for operand in part.operands])
+        return placed[term]
 
     def _outcome(self, operation: Operation, result: Term) -> Asking[Term]:
         yield from ()

@@ -96,7 +96,6 @@ class _Binder:
 
     def __init__(self, source: Source, names: Mapping[str, Operand], plans: dict[Hashable, Plan]) -> None:
         self._source = source
-        self._line_of = source.line_of
         self._plans = plans
         self._storage = Storage()
         self._resolver = Resolver(Scope(self._storage), names)
@@ -205,7 +204,7 @@ class _Binder:
         return Operation(
             instruction,
             len(self._operations),
-            self._line_of(instruction.start),
+            self._source,
             plan.spelling,
             plan.form,
             guard,

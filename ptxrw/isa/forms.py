@@ -77,7 +77,7 @@ class Spelling:
 
     def choice(self, choices: str) -> str | None:
         """Which of the modifiers `a|b|c` is present."""
-        return next((modifier for modifier in self.modifiers if modifier in choices.split("|")), None)
+        return _first_among(self.modifiers, choices)
 
     @property
     def type(self) -> Type:
@@ -98,6 +98,11 @@ class Spelling:
 
     def __str__(self) -> str:
         return ".".join((self.opcode, *self.modifiers))
+
+
+@lru_cache(maxsize=2**14)
+def _first_among(modifiers: tuple[str, ...], choices: str) -> str | None:
+    return next((modifier for modifier in modifiers if modifier in choices.split("|")), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,11 +227,11 @@ class Form:
 
     def roles_for(self, spelling: Spelling, count: int) -> tuple[Role, ...]:
         """The roles of that many operands: optional ones are left out from the last."""
-        roles = list(self.all_roles(spelling))
-        for index in reversed(range(len(roles))):
-            if len(roles) > count and roles[index].optional:
-                del roles[index]
-        return tuple(roles)
+        roles = self.all_roles(spelling)
+        if len(roles) <= count:
+            return roles
+        left_out = [index for index, role in enumerate(roles) if role.optional][count - len(roles) :]
+        return tuple(role for index, role in enumerate(roles) if index not in left_out)
 
     def spells(self, spelling: Spelling) -> bool:
         free = list(self.slots)

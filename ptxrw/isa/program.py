@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 
 from ptxrw.isa.forms import Effect, Form, Role, Spelling
 from ptxrw.isa.operands import Operand, Register, Variable, Vector
@@ -19,7 +23,7 @@ class Operation:
 
     instruction: tree.Instruction
     position: int  # in its routine
-    line: int
+    source: Source
     spelling: Spelling
     form: Form | None
     guard: Operand | None  # a predicate register, perhaps negated
@@ -29,6 +33,10 @@ class Operation:
     location: tree.Directive | None  # the `.loc` in force
     effects: Effect  # those of its form; reading a clock is one too
     signature: Hashable  # equal for operations that are spelled alike and have operands of the same kinds
+
+    @property
+    def line(self) -> int:
+        return self.source.line_of(self.instruction.start)
 
     @property
     def opcode(self) -> str:
@@ -75,6 +83,18 @@ class Routine:
     def directive(self, name: str) -> tree.Directive | None:
         """Of several with one name, ptxas heeds the last."""
         return next((directive for directive in reversed(self.function.directives) if directive.name == name), None)
+
+    def operations_where(self, test: Callable[[Operation], object]) -> list[Operation]:
+        """In their order. `test` is asked once for each signature, so it may look at nothing else."""
+        passing = (alike for alike in self._by_signature.values() if test(alike[0]))
+        return sorted(chain.from_iterable(passing), key=attrgetter("position"))
+
+    @cached_property
+    def _by_signature(self) -> Mapping[Hashable, list[Operation]]:
+        index = defaultdict(list)
+        for operation in self.operations:
+            index[operation.signature].append(operation)
+        return index
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,9 +20,7 @@ def visibility(subject: Subject) -> Visibility:
 
 def operations_named(subject: Subject, *opcodes: str) -> list[Operation]:
     """The reachable operations with one of these opcodes, as far as they have a form."""
-    index = subject.shared(_by_opcode)
-    found = [operation for opcode in opcodes for operation in index.get(opcode, ())]
-    return [operation for operation in found if operation.form is not None and subject.flow.is_reachable(operation)]
+    return subject.flow.operations_where(lambda operation: operation.opcode in opcodes)
 
 
 def operations_spelled(subject: Subject, spelling: Spelling) -> Sequence[Operation]:
@@ -39,11 +37,4 @@ def _by_spelling(subject: Subject) -> Mapping[Hashable, Sequence[Operation]]:
     index = defaultdict(list)
     for operation in subject.flow.operations:
         index[spelling_key(operation.spelling)].append(operation)
-    return index
-
-
-def _by_opcode(subject: Subject) -> Mapping[str, Sequence[Operation]]:
-    index = defaultdict(list)
-    for operation in subject.routine.operations:
-        index[operation.spelling.opcode].append(operation)
     return index
