@@ -16,8 +16,6 @@ from ptxrw.cache import Store
 from ptxrw.cli import options
 from ptxrw.cli.reporting import Reporting
 from ptxrw.findings import Category
-from ptxrw.launch import load_launch
-from ptxrw.launch.assumptions import parse_assumptions
 from ptxrw.rewrite.options import Options
 from ptxrw.toolchain import Release, require_ptxas
 
@@ -46,13 +44,16 @@ class Settings:
     output_format: str
 
     def options(self, launch: Path | None, **others: Any) -> Options:
-        parse_assumptions(self.assume)  # a misspelt one is refused even if no rule comes to read it
+        if self.assume:
+            from ptxrw.launch.assumptions import parse_assumptions
+
+            parse_assumptions(self.assume)  # a misspelt one is refused even if no rule comes to read it
         chosen = Options(
             select=_names(self.select),
             ignore=_names(self.ignore),
             rule_files=self.rule_files,
             kernel=self.kernel,
-            launch=None if launch is None else load_launch(launch),
+            launch=None if launch is None else ptxrw.load_launch(launch),
             assumptions=self.assume,
             ptxas_release=self._release(),
             timeout=self.timeout,

@@ -13,10 +13,11 @@ from ptxrw.isa.forms import Spelling
 from ptxrw.isa.matching import kind_of
 from ptxrw.isa.operands import Callee, Group, Operand, Register, Target, Unresolved, Variable, Vector
 from ptxrw.isa.plans import Plan, plan_for, registers_in
-from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.isa.program import Operation, Program, Routine, Routines
 from ptxrw.isa.resolution import Resolver
 from ptxrw.isa.scopes import MAX_NUMBERED_VARIABLES, Scope, Storage, given, once, variables_of
 from ptxrw.syntax import tree
+from ptxrw.syntax.deferred import DeferredBody
 from ptxrw.syntax.source import Source
 
 MAX_VARIABLES = 2**19  # at module scope, and in each function
@@ -67,7 +68,7 @@ def _limit_variables(count: int, source: Source, latest: tree.Declaration) -> No
         raise InputError(source.path, cause, source.line_of(latest.start))
 
 
-class _Routines(Mapping[str, Routine]):
+class _Routines(Routines):
     def __init__(self, source: Source, functions: Mapping[str, tree.Function], names: Mapping[str, Operand]) -> None:
         self._source = source
         self._definitions = {name: function for name, function in functions.items() if function.body is not None}
@@ -80,6 +81,11 @@ class _Routines(Mapping[str, Routine]):
             routine = _Binder(self._source, self._names, self._plans).routine(self._definitions[name])
             self._bound.setdefault(name, routine)
         return self._bound[name]
+
+    def forget(self, name: str) -> None:
+        self._bound.pop(name, None)
+        if isinstance(body := self._definitions[name].body, DeferredBody):
+            body.forget()
 
     def __contains__(self, name: object) -> bool:
         return name in self._definitions

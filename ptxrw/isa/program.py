@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -97,6 +98,14 @@ class Routine:
         return index
 
 
+class Routines(Mapping[str, Routine]):
+    """Each is bound when it is first asked for."""
+
+    @abstractmethod
+    def forget(self, name: str) -> None:
+        """Frees a routine. If it is asked for again, its operations and registers are other objects."""
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     module: tree.Module
@@ -105,7 +114,7 @@ class Program:
     address_size: int
     variables: Mapping[str, Variable]  # declared at module scope
     functions: Mapping[str, tree.Function]  # every one declared, with or without a body
-    routines: Mapping[str, Routine] = field(repr=False)  # each is bound when it is first asked for
+    routines: Routines = field(repr=False)
 
     @property
     def source(self) -> Source:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ptxrw.deadline import Deadline
 from ptxrw.findings import Fix, Report
@@ -13,7 +13,7 @@ from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.reporting import Reporter, report_of
 from ptxrw.rewrite.survey import Observation, parts_of, survey
 from ptxrw.rewrite.trial import Proposal, Trial, fix_of
-from ptxrw.syntax.parser import parse
+from ptxrw.syntax.parser import parse, parse_outline
 from ptxrw.syntax.source import Source
 from ptxrw.syntax.tree import Function
 
@@ -22,13 +22,23 @@ def inspect(source: Source, options: Options, *, fixes: bool = False, share: tup
     """With the `share` (index, count), only some functions are checked, so that workers can split a file."""
     deadline = Deadline.after(options.timeout)
     rules = selected_rules(options)
-    program = bind(parse(source))
-    found = survey(program, _share_of(program, parts_of(program, options), *share), rules, options, deadline)
+    # A quick check of every function holds one at a time. Before slower work, a fault of syntax must have shown.
+    is_quick = not fixes and options.kernel is None and options.launch is None and not any(rule.deep for rule in rules)
+    program = bind(parse_outline(source) if is_quick else parse(source))
+    parts = _share_of(program, parts_of(program, options), *share)
+    found = survey(program, _one_at_a_time(program, parts) if is_quick else parts, rules, options, deadline)
     reporter, trial = Reporter(program), Trial(program, options, deadline)
     findings = (
         reporter.finding(seen, _best_fix(source, trial, seen) if fixes else None) for seen in found.observations
     )
     return report_of(findings, found)
+
+
+def _one_at_a_time(program: Program, parts: Iterable[str | None]) -> Iterator[str | None]:
+    for part in parts:
+        yield part
+        if part is not None:
+            program.routines.forget(part)
 
 
 def _share_of(program: Program, parts: Sequence[str | None], index: int, count: int) -> list[str | None]:

@@ -1,10 +1,15 @@
 """What to check, and under which conditions."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ptxrw.launch.model import Launch
 from ptxrw.toolchain.release import Release
+
+if TYPE_CHECKING:
+    from ptxrw.launch.model import Launch
 
 
 @dataclass(frozen=True, kw_only=True)

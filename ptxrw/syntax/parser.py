@@ -1,9 +1,13 @@
 """From text to tree."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from ptxrw.errors import InputError
 from ptxrw.syntax.comments import code_of
+from ptxrw.syntax.deferred import DeferredBody
 from ptxrw.syntax.diagnosis import explained, input_error, refuse_binary, refuse_foreign
 from ptxrw.syntax.grammar import GrammarError
 from ptxrw.syntax.scanner import Scanner
@@ -11,7 +15,7 @@ from ptxrw.syntax.shapes import read_memoised
 from ptxrw.syntax.source import MAX_SOURCE_BYTES, Source
 from ptxrw.syntax.tree import Directive, Instruction, Label, Module, Scope, Statement
 
-__all__ = ["MAX_SOURCE_BYTES", "parse", "parse_file", "parse_statements", "parse_text"]
+__all__ = ["MAX_SOURCE_BYTES", "parse", "parse_file", "parse_outline", "parse_statements", "parse_text"]
 
 _ONLY_IN_FUNCTIONS: dict[type, str] = {Instruction: "an instruction", Label: "a label", Scope: "a scope"}
 
@@ -28,8 +32,36 @@ def parse(source: Source) -> Module:
     """The tree of a whole module. Raises InputError with the place and the cause where the text is not PTX."""
     code = _code(source)
     refuse_foreign(source, code)
-    statements = _statements(source, code)
-    if not any(isinstance(second, Directive) and second.name == "target" for second in statements[1:2]):
+    return _module(source, _statements(source, code))
+
+
+def parse_outline(source: Source) -> Module:
+    """The same tree, but each function has a `DeferredBody`. Whenever a fault shows, the first in the file is named."""
+    code = _code(source)
+    refuse_foreign(source, code)
+
+    def read_body(start: int, end: int) -> tuple[Statement, ...]:
+        with _naming_the_first_fault(source):
+            match Scanner(code, read_memoised).statements(start, end):
+                case (Scope(statements=statements),):
+                    return statements
+            raise GrammarError(start, cause="the braces of this body do not match")
+
+    with _naming_the_first_fault(source):
+        return _module(source, Scanner(code, read_memoised, partial(DeferredBody, read=read_body)).statements())
+
+
+@contextmanager
+def _naming_the_first_fault(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except (GrammarError, InputError):
+        parse(source)
+        raise
+
+
+def _module(source: Source, statements: tuple[Statement, ...]) -> Module:
+    if len(statements) < 2 or not isinstance(statements[1], Directive) or statements[1].name != "target":
         raise input_error(source, statements[0].end, "`.target` must follow `.version`, as in `.target sm_90`")
     for statement in statements:
         if kind := _ONLY_IN_FUNCTIONS.get(type(statement)):

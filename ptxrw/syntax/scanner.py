@@ -1,11 +1,13 @@
 """Cuts code into statements and nests them in scopes, functions and sections, in one pass and without recursion."""
 
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from ptxrw.syntax import tokens
+from ptxrw.syntax.deferred import end_of_braces
 from ptxrw.syntax.grammar import GrammarError, Simple, read_statement
 from ptxrw.syntax.tokens import ARGUMENT, DOTTED, IDENTIFIER, STRING, dotted
 from ptxrw.syntax.tree import Directive, Function, Label, Scope, Section, Statement
@@ -70,22 +72,28 @@ class _Block:
 
 
 class Scanner:
-    """Reads the statements of code without comments. After a GrammarError, it knows where it was."""
+    """Reads the statements of code without comments. After a GrammarError, it knows where it was.
 
-    def __init__(self, code: str, read: Callable[[str, int], Simple]) -> None:
+    With `defer`, it skips the bodies of functions, and takes what `defer` makes of the start and end of each.
+    """
+
+    def __init__(
+        self, code: str, read: Callable[[str, int], Simple], defer: Callable[[int, int], Scope] | None = None
+    ) -> None:
         self.code = code
         self.statement_start = 0
         self._read = read
+        self._defer = defer
+        self._defined: set[str] = set()
         self._blocks = [_Block(0, None)]
 
     def innermost_block(self) -> tuple[str, int] | None:
         """What is still open, and where it opens."""
         return (self._blocks[-1].description(), self._blocks[-1].start) if self._blocks[1:] else None
 
-    def statements(self) -> tuple[Statement, ...]:
+    def statements(self, position: int = 0, end: int = sys.maxsize) -> tuple[Statement, ...]:
         code, read, blocks, next_piece = self.code, self._read, self._blocks, _PIECE.match
-        position = 0
-        while piece := next_piece(code, position):
+        while piece := next_piece(code, position, end):
             kind = piece.lastgroup or ""
             self.statement_start = start = piece.start(kind)
             position = piece.end()
@@ -130,13 +138,21 @@ class Scanner:
             if body := _BODY.match(self.code, function.end):
                 if self._blocks[1:]:
                     raise GrammarError(start, expected="`}`")
-                self._open(_Block(body.end() - 1, function))
-                return body.end()
+                return self._body(function, body.end() - 1)
             # ptxas lets a declaration go without its `;`, but one that ends the file has most likely lost its body.
             if _END.match(self.code, function.end) and function.linkage != "extern":
                 raise GrammarError(function.end, expected="`{` or `;`")
         self._add(function)
         return function.end
+
+    def _body(self, function: Function, opening: int) -> int:
+        # Nobody would ask for a second body under one name, so that is read at once.
+        if self._defer and function.name not in self._defined and (end := end_of_braces(self.code, opening)):
+            self._defined.add(function.name)
+            self._add(replace(function, end=end, body=self._defer(opening, end)))
+            return end
+        self._open(_Block(opening, function))
+        return opening + 1
 
     def _has_own_semicolon(self, function: Function) -> bool:
         """The `;` of a `.pragma` in the header does not count."""
