@@ -1,29 +1,21 @@
 import dataclasses
-from collections.abc import Iterable, Iterator
-from functools import reduce
-from itertools import chain
-from typing import TypeAlias
+from collections.abc import Iterator
 
 from ptxrw.analysis.byte_flow import ByteFlow, LoadedByte
 from ptxrw.analysis.crossings import Crossing, crossings
+from ptxrw.analysis.packed_stores import MOVING_FIELDS, PackedStores
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.accesses import space_of
-from ptxrw.isa.operands import Operand, Register, Vector, atoms
+from ptxrw.isa.operands import Operand, Register, Vector
 from ptxrw.isa.program import Operation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import insert_after, replace
 from ptxrw.terms.term import Term
 
-_LOADING, _STORING = ("ld", "ldu"), ("st", "red", "atom")
-_MOVING_FIELDS = frozenset({"prmt", "shf", "shl", "shr", "bfe", "bfi"})
 _HALVES_SWAPPED = 0x1032  # as a selector of prmt
 _STEPS_SHOWN = 4
-_MOST_LOADS = 16
 _LOW, _HIGH = 1, 2
 _BOTH = _LOW | _HIGH
-
-_Loads: TypeAlias = tuple[Operation, ...]
 
 
 @rule("crossed-halves", Category.HAZARD)
@@ -46,7 +38,7 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
 
     Swapping back changes what the kernel computes, so it is applied only under `--unsafe-fixes`.
     """
-    stores = _stores_of_packed_data(subject)
+    stores = list(PackedStores(subject.flow))
     if not stores:
         return
     flow = ByteFlow(subject.values)
@@ -56,58 +48,6 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
         if diagnosis is not None and diagnosis.place not in reported:
             reported.add(diagnosis.place)
             yield diagnosis
-
-
-def _stores_of_packed_data(subject: Subject) -> list[Operation]:
-    flow, downstream = subject.flow, subject.definitions.downstream
-    loads = flow.operations_where(lambda each: each.opcode in _LOADING and _is_distant(each))
-    on_the_way = downstream(loads)
-    on_the_way.update(loads)
-    packing = on_the_way.intersection(subject.routine.operations_where(_handles_lanes))
-    packed = {register for each in chain(packing, downstream(packing)) for register in each.writes}
-    stores = on_the_way.intersection(flow.operations_where(lambda each: each.opcode in _STORING and _is_distant(each)))
-    stores = {store for store in stores if store in packing or not packed.isdisjoint(_data_of(store))}
-    return _of_few_loads(subject, stores, on_the_way) if stores else []
-
-
-def _is_distant(access: Operation) -> bool:
-    return space_of(access.spelling) in ("global", "generic")
-
-
-def _of_few_loads(subject: Subject, stores: set[Operation], on_the_way: set[Operation]) -> list[Operation]:
-    """Those whose data gathers few loads. A sum over a whole row has no lanes, and following it costs its square."""
-    behind: dict[Operand, _Loads] = {}
-    kept = []
-    for block in subject.flow.order:
-        written_here: set[Register] = set()
-        for operation in filter(on_the_way.__contains__, block.operations):
-            if operation in stores and all(len(behind.get(each, ())) <= _MOST_LOADS for each in _data_of(operation)):
-                kept.append(operation)
-            is_load = operation.opcode in _LOADING
-            loads = (operation,) if is_load else reduce(_joined, (behind.get(each, ()) for each in operation.reads), ())
-            for register in operation.writes:
-                # What another block wrote may arrive by another way.
-                behind[register] = loads if register in written_here else _joined(loads, behind.get(register, ()))
-                written_here.add(register)
-    return kept
-
-
-def _joined(these: _Loads, those: _Loads) -> _Loads:
-    """Past the most that count, any will do. Registers share their tuples wherever they can."""
-    fewer, more = (these, those) if len(these) < len(those) else (those, these)
-    return more if not fewer or len(more) > _MOST_LOADS else tuple(dict.fromkeys(more + fewer))
-
-
-def _data_of(store: Operation) -> Iterable[Operand]:
-    return atoms(store.operands[2 if store.opcode == "atom" else 1])
-
-
-def _handles_lanes(operation: Operation) -> bool:
-    if operation.opcode in _MOVING_FIELDS or any(each.lanes > 1 for each in operation.spelling.types):
-        return True
-    if operation.opcode in ("mul", "mad"):
-        return "lo" in operation.spelling
-    return any(isinstance(operand, Vector) and len(operand.items) > 1 for operand in operation.operands)
 
 
 class _Route:
@@ -167,7 +107,7 @@ class _Route:
         written = {self._lanes_in(values.after(operation, register)) for register in operation.writes}
         joins = _BOTH in written and {_LOW, _HIGH} <= read
         parts = _BOTH in read and bool(written & {_LOW, _HIGH})
-        return joins or parts or (_BOTH in read and operation.opcode in _MOVING_FIELDS)
+        return joins or parts or (_BOTH in read and operation.opcode in MOVING_FIELDS)
 
     def _swaps(self, operation: Operation) -> Iterator[Remedy]:
         source, instruction = self._subject.source, operation.instruction

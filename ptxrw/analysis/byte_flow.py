@@ -6,6 +6,7 @@ import random
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from ptxrw.analysis.bit_sources import MAY_BE_ONE, BitSources, union
 from ptxrw.analysis.sinks import stored_bits
@@ -39,8 +40,7 @@ class LoadedByte:
     spot: Spot | None  # None for what a shuffle or an opaque operation gave
 
 
-@dataclass(frozen=True, slots=True)
-class StoredBytes:
+class StoredBytes(NamedTuple):
     operation: Operation
     spot: Spot
     sources: tuple[frozenset[LoadedByte], ...]  # for each byte

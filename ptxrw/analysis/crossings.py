@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from ptxrw.analysis.byte_flow import LoadedByte, Spot, StoredBytes
 from ptxrw.analysis.values import Values
@@ -16,8 +16,7 @@ _HALF = 2
 _LANE_SIZES = (1, 2, 4)
 
 
-@dataclass(frozen=True, slots=True)
-class Lane:
+class Lane(NamedTuple):
     """Some bytes of one store."""
 
     store: Operation
@@ -29,8 +28,7 @@ class Lane:
         return frozenset().union(*self.by_byte)
 
 
-@dataclass(frozen=True, slots=True)
-class Crossing:
+class Crossing(NamedTuple):
     low: Lane
     high: Lane
     by_mask: bool  # it is the masks that show it, not the addresses

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import networkx as nx
 
@@ -59,8 +59,7 @@ def _showing_the_entry(definitions: Definitions, register: Register, wanted: Ite
     return {entry, *nx.descendants(shows_through, entry)}
 
 
-@dataclass(frozen=True, slots=True)
-class Taint:
+class Taint(NamedTuple):
     """Cheap supersets of the operations that read undefined bits, and of the registers that hold them."""
 
     operations: set[Operation]

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import networkx as nx
 
@@ -20,8 +19,7 @@ from ptxrw.isa.program import Operation
 Definition: TypeAlias = Operation | Block
 
 
-@dataclass(frozen=True, slots=True)
-class _Sites:
+class _Sites(NamedTuple):
     """The blocks that define one register, in dominator pre-order."""
 
     places: list[int]
@@ -102,12 +100,12 @@ class Definitions:
                 for reader in self.readers[register]:
                     if reader not in reached:
                         reached.add(reader)
-                        pending += () if reader in self._memory_readers else reader.writes
+                        pending += () if reader.signature in self._reading_memory else reader.writes
         return reached
 
     @cached_property
-    def _memory_readers(self) -> set[Operation]:
-        return set(self.flow.routine.operations_where(lambda operation: Effect.READS_MEMORY in operation.effects))
+    def _reading_memory(self) -> set[Hashable]:
+        return self.flow.routine.signatures_where(lambda operation: Effect.READS_MEMORY in operation.effects)
 
     def upstream(self, readers: Iterable[Operation]) -> set[Operation]:
         """The operations whose results flow to the readers. Memory stops the flow."""
@@ -118,7 +116,7 @@ class Definitions:
             sources = {source for register in reader.reads for source in self.reaching(reader, register)}
             new = {source for source in sources if isinstance(source, Operation)} - reached
             reached |= new
-            pending += (writer for writer in new if writer not in self._memory_readers)
+            pending += (writer for writer in new if writer.signature not in self._reading_memory)
         return reached
 
     @cached_property

@@ -16,6 +16,7 @@ from ptxrw.terms.walk import rebuilt, subterms
 Case: TypeAlias = frozenset[Term]
 
 _ALWAYS: frozenset[Case] = frozenset({frozenset()})
+_NEVER: frozenset[Case] = frozenset()
 _MOST_CASES = 48
 
 
@@ -74,11 +75,11 @@ class Exposure:
             return self._on_entry(key)
         exchanged = isinstance(key, Outcome) and Effect.EXCHANGES in key.operation.effects
         is_source = key.operation in self._taint.operations if exchanged else leaf.operator is Operator.UNDEFINED
-        return _ALWAYS if is_source else frozenset()
+        return _ALWAYS if is_source else _NEVER
 
     def _on_entry(self, carried: Carried) -> frozenset[Case]:
         if carried.register not in self._taint.registers:
-            return frozenset()
+            return _NEVER
         entering = self._values.entering(carried)
         if any(isinstance(term.attribute, Carried) for term in subterms([entering], known=self._cases)):
             return _ALWAYS  # rather than recurse once for each loop on the way
@@ -87,7 +88,7 @@ class Exposure:
     def _of_operation(self, term: Term) -> frozenset[Case]:
         operands = [self._cases[operand] for operand in term.operands]
         if not any(operands):
-            return frozenset()
+            return _NEVER
         if term.operator is Operator.SELECT:
             condition = term.operands[0]
             cases = {*operands[0], *_under(condition, operands[1]), *_under(~condition, operands[2])}
@@ -95,7 +96,10 @@ class Exposure:
             defined = term.operands[1] if operands[0] else term.operands[0]
             cases = _under(defined if term.operator is Operator.AND else ~defined, operands[0] or operands[1])
         else:
-            cases = set().union(*operands)
+            exposed = set(filter(None, operands))
+            if len(exposed) == 1:
+                return exposed.pop()  # shared, not copied: most terms just pass the bits on
+            cases = set().union(*exposed)
         return frozenset(cases if len(cases) <= _MOST_CASES else [frozenset.intersection(*cases)])
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from ptxrw.analysis.fixed_addresses import FixedAddresses
 from ptxrw.analysis.values import Values
@@ -18,8 +18,7 @@ from ptxrw.terms.operators import to_signed
 from ptxrw.terms.walk import inputs
 
 
-@dataclass(frozen=True, slots=True)
-class FixedAccess:
+class FixedAccess(NamedTuple):
     """An access that a thread of every launch makes, `offset` bytes into a variable."""
 
     operation: Operation

@@ -1,8 +1,8 @@
 """Where a value shows outside its thread: in what is stored, in an address, or in the way that is taken."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from ptxrw.analysis.values import Outcome, Values
 from ptxrw.isa.accesses import space_of
@@ -24,8 +24,7 @@ class Use(StrEnum):
     BRANCH = "a branch"
 
 
-@dataclass(frozen=True, slots=True)
-class Sink:
+class Sink(NamedTuple):
     use: Use
     value: Term
     when: Term

@@ -1,8 +1,9 @@
 """Checks modules through the cache and the workers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from ptxrw.api.results import ResultCache, is_decided
 from ptxrw.api.workers import Workers
@@ -17,8 +18,7 @@ _MOST_PARSED_CHARACTERS = 256 * 2**20
 _MOST_SHARES = 8
 
 
-@dataclass(frozen=True)
-class Checker:
+class Checker(NamedTuple):
     options: Options
     cache: ResultCache
     workers: Workers

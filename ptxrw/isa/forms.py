@@ -29,7 +29,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ptxrw.isa.types import TYPES, Kind, Type
 
@@ -105,8 +105,7 @@ def _first_among(modifiers: tuple[str, ...], choices: str) -> str | None:
     return next((modifier for modifier in modifiers if modifier in choices.split("|")), None)
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(NamedTuple):
     choices: tuple[str, ...]
     optional: bool
 

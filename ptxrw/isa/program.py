@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
+from typing import NamedTuple
 
 from ptxrw.isa.forms import Effect, Form, Role, Spelling
 from ptxrw.isa.operands import Operand, Register, Variable, Vector
@@ -52,8 +53,7 @@ class Operation:
         return f"<{self.instruction.spelling} at line {self.line}>"
 
 
-@dataclass(frozen=True, slots=True)
-class Clash:
+class Clash(NamedTuple):
     """A name that one scope declares twice."""
 
     name: str
@@ -85,9 +85,13 @@ class Routine:
         """Of several with one name, ptxas heeds the last."""
         return next((directive for directive in reversed(self.function.directives) if directive.name == name), None)
 
+    def signatures_where(self, test: Callable[[Operation], object]) -> set[Hashable]:
+        """`test` is asked of one operation for each, so it may look only at spellings and at kinds of operand."""
+        return {signature for signature, alike in self._by_signature.items() if test(alike[0])}
+
     def operations_where(self, test: Callable[[Operation], object]) -> list[Operation]:
-        """In their order. `test` is asked once for each signature, so it may look at nothing else."""
-        passing = (alike for alike in self._by_signature.values() if test(alike[0]))
+        """Those with such a signature, in their order."""
+        passing = map(self._by_signature.__getitem__, self.signatures_where(test))
         return sorted(chain.from_iterable(passing), key=attrgetter("position"))
 
     @cached_property

@@ -39,11 +39,11 @@ class Resolver:
 
     def operand(self, expression: tree.Expression, *, in_call: bool = False) -> Operand:
         """In a call, parentheses make a list even of one constant."""
+        if type(expression) is tree.Name:  # the commonest come first, since `match` is slow
+            return self.scope.resolved.get(expression.text) or self.name(expression)
+        if type(expression) is tree.Brackets:
+            return self._address(expression.items)
         match expression:
-            case tree.Brackets():
-                return self._address(expression.items)
-            case tree.Name():
-                return self.scope.resolved.get(expression.text) or self.name(expression)
             case tree.Integer() | tree.Float():
                 return expression
             case tree.Braces():

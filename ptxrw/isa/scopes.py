@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 from ptxrw.isa.operands import CARRY, Operand, Register, Variable, Vector
 from ptxrw.isa.program import Clash
@@ -19,12 +19,11 @@ MAX_NUMBERED_VARIABLES = 2**16  # of one `name<N>` in memory; registers have no 
 _LONGEST_NUMBER = 20  # digits
 
 
-@dataclass(frozen=True, slots=True)
-class _Numbered:
+class _Numbered(NamedTuple):
     """`%r<9>`. Its members are made when they are first used."""
 
     declaration: tree.Declaration
-    count: int
+    size: int
     members: dict[int, Operand]
 
 
@@ -74,7 +73,7 @@ class Scope:
         numbered = self._numbered.get(prefix)
         if name in self._named:
             self.storage.clashes.append(Clash(name, self._named[name][0], node))
-        elif numbered and number is not None and number < numbered.count:
+        elif numbered and number is not None and number < numbered.size:
             self.storage.clashes.append(Clash(name, numbered.declaration, node))
         else:
             self._named[name] = (node, operand)
@@ -87,7 +86,7 @@ class Scope:
         self._labels.setdefault(label, operand)
 
     def _add_register(self, name: str, declaration: tree.Declaration) -> None:
-        self.add(name, declaration, once(lambda: self.storage.register(name, declaration)))
+        self.add(name, declaration, once(partial(self.storage.register, name, declaration)))
 
     def _add_registers(self, prefix: str, count: int, declaration: tree.Declaration) -> None:
         if prefix in self._numbered:
@@ -103,7 +102,7 @@ class Scope:
         scope: Scope | None = self
         while scope is not None:
             numbered = scope._numbered.get(prefix)
-            if numbered is not None and number is not None and number < numbered.count:
+            if numbered is not None and number is not None and number < numbered.size:
                 member = numbered.members.get(number)
                 if member is None:
                     member = numbered.members[number] = self.storage.register(name, numbered.declaration)
@@ -118,7 +117,7 @@ class Scope:
 
 def _split(name: str) -> tuple[str, int | None]:
     prefix = name.rstrip("0123456789")
-    digits = name[len(prefix) :]
+    digits = name.removeprefix(prefix)
     return prefix, int(digits) if 0 < len(digits) <= _LONGEST_NUMBER else None
 
 

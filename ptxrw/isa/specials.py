@@ -1,7 +1,7 @@
 """The special registers: their types, their floors, and how their values vary."""
 
-from dataclasses import dataclass
 from enum import IntEnum, auto
+from typing import NamedTuple
 
 from ptxrw.isa.operands import Operand, Special, Vector, atoms
 from ptxrw.isa.types import TYPES
@@ -17,8 +17,7 @@ class Varies(IntEnum):
     BY_READ = auto()  # clocks and counters, and places that change when a thread is pre-empted
 
 
-@dataclass(frozen=True, slots=True)
-class SpecialEntry:
+class SpecialEntry(NamedTuple):
     type_name: str
     varies: Varies
     since: str = ""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from ptxrw.analysis.bit_sources import MAY_BE_ONE, BitSources, union
 from ptxrw.analysis.control_flow import Block
@@ -32,8 +32,7 @@ _LARGE_QUERY = 600
 _SECONDS_PER_QUERY = 3  # a backstop, for the rare one whose size belies its cost
 
 
-@dataclass(frozen=True, slots=True)
-class Influence:
+class Influence(NamedTuple):
     source: Term  # the undefined bits
     operation: Operation
     use: Use

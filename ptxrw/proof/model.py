@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ptxrw.terms.free import FreeFunction
 from ptxrw.terms.term import Term
@@ -15,8 +14,7 @@ if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Evaluation, Lanes
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """The result of a free function at one point: for a memory, an address and what lies there."""
 
     function: FreeFunction

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UndecidedError, UsageError
@@ -13,8 +14,7 @@ from ptxrw.rewrite.passes import Diagnosis, ModuleSubject, Rule, Subject, node_a
 from ptxrw.rewrite.suppressions import is_suppressed
 
 
-@dataclass(frozen=True, slots=True)
-class Observation:
+class Observation(NamedTuple):
     rule: Rule
     function: str | None
     diagnosis: Diagnosis

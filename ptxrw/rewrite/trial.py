@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError, UndecidedError
@@ -24,15 +25,13 @@ from ptxrw.syntax.source import Source
 from ptxrw.syntax.tree import Function
 
 
-@dataclass(frozen=True, slots=True)
-class Proposal:
+class Proposal(NamedTuple):
     rule: Rule
     function: str
     remedy: Remedy
 
 
-@dataclass(frozen=True, slots=True)
-class Ruling:
+class Ruling(NamedTuple):
     accepted: bool
     evidence: str
 

@@ -7,6 +7,7 @@ neighbour shares its line with other code, they join the line.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from ptxrw.syntax import tokens
 from ptxrw.syntax.diff import unified_diff
@@ -87,8 +88,7 @@ def delete(source: Source, node: Node) -> Edit:
     return Edit(node.start, _after_spaces(source, node.end), "")
 
 
-@dataclass(frozen=True, slots=True)
-class _Line:
+class _Line(NamedTuple):
     start: int
     indent: str
     ending: str

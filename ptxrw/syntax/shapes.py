@@ -43,8 +43,8 @@ def read_memoised(text: str, offset: int) -> Simple:
         guard, spelling, listed = parts.groups()
         pieces = _COMMA_OUTSIDE_BRACES.split(listed) if "{" in listed else listed.replace(", ", ",").split(",")
         try:
-            operands = tuple(map(_operand, pieces))
-            return Instruction(offset, offset + len(text), guard and _guard(guard), _name(spelling).text, operands)
+            predicate, operands = _guard(guard) if guard else None, tuple(map(_operand, pieces))
+            return Instruction(offset, offset + len(text), predicate, _name(spelling).text, operands)
         except (_UnusualError, tokens.TokenError):
             pass  # such as `[texture, {x, y}]`, or a fault, which is for the grammar to explain
     if (placeless := _repeated_placeless(text)) is None:

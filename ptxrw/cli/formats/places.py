@@ -1,8 +1,8 @@
 """Where a finding lies in the kernel's own source, as seen from this machine."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from ptxrw.errors import InputError
 from ptxrw.files import read_bytes
@@ -13,8 +13,7 @@ _MAX_PATH_LENGTH = 4096
 _LEAST_SHARED_PARTS = 2  # a bare name such as `kernel.py` could be any file
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
+class Place(NamedTuple):
     path: str  # from the working folder, if it lies under it
     line: int
     column: int
