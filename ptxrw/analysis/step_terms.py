@@ -1,7 +1,6 @@
 """The terms inside a step, whatever its kind."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
 
 from ptxrw.isa import steps
@@ -18,6 +17,5 @@ def map_terms(part: Part, change: Callable[[Term], Term]) -> Part:
     elif isinstance(part, tuple):
         changed = tuple(map_terms(item, change) for item in part)
     elif type(part).__module__ == steps.__name__:
-        parts = {field.name: map_terms(getattr(part, field.name), change) for field in fields(changed)}
-        changed = replace(changed, **parts)
+        changed = type(changed)(*[map_terms(getattr(part, name), change) for name in changed.__match_args__])
     return cast("Part", changed)

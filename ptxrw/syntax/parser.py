@@ -10,8 +10,8 @@ from ptxrw.syntax.comments import code_of
 from ptxrw.syntax.deferred import DeferredBody
 from ptxrw.syntax.diagnosis import explained, input_error, refuse_binary, refuse_foreign
 from ptxrw.syntax.grammar import GrammarError
+from ptxrw.syntax.memo import read_memoised
 from ptxrw.syntax.scanner import Scanner
-from ptxrw.syntax.shapes import read_memoised
 from ptxrw.syntax.source import MAX_SOURCE_BYTES, Source
 from ptxrw.syntax.tree import Directive, Instruction, Label, Module, Scope, Statement
 

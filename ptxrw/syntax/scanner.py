@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from ptxrw.syntax import tokens
 from ptxrw.syntax.deferred import end_of_braces
-from ptxrw.syntax.grammar import GrammarError, Simple, read_statement
+from ptxrw.syntax.grammar import GrammarError, Simple
 from ptxrw.syntax.tokens import ARGUMENT, DOTTED, IDENTIFIER, STRING, dotted
 from ptxrw.syntax.tree import Directive, Function, Label, Scope, Section, Statement
 
@@ -36,6 +36,7 @@ _FUNCTION = dotted("entry", "func", "callprototype")
 _HEADER = rf"{_FUNCTION}(?:[^;{{.]++|\.pragma{_TO_SEMICOLON}|(?!{_FUNCTION})\.)*;?"
 _PIECES = {
     "label": rf"{IDENTIFIER}\s*+:",
+    "instruction": rf"(?=[a-z]|@[^@]){_TO_SEMICOLON}",  # nearly every statement, so it is tried early
     "directive": _UNTERMINATED,
     "opening": r"\{",
     "closing": r"\}",
@@ -97,7 +98,7 @@ class Scanner:
             kind = piece.lastgroup or ""
             self.statement_start = start = piece.start(kind)
             position = piece.end()
-            if kind == "statement":
+            if kind in ("instruction", "statement"):
                 blocks[-1].statements.append(read(piece[kind], start))
             elif kind == "directive":
                 name, arguments = _directive_parts(piece[kind])
@@ -132,7 +133,7 @@ class Scanner:
         return end
 
     def _function(self, header: str, start: int) -> int:
-        function = read_statement(header, start)
+        function = self._read(header, start)
         assert isinstance(function, Function)
         if not self._has_own_semicolon(function):
             if body := _BODY.match(self.code, function.end):

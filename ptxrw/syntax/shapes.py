@@ -2,102 +2,59 @@
 
 `add.s32 %r1, %r2, 4;` and `shl.b64 %rd7, %rd3, 2;` have one shape: the same punctuation between the same kinds of word.
 The grammar reads a stand-in for the shape, whose words are numbered, and that tree becomes a template.
-Most instructions need not even that: they are made of operands that have all been read before.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from operator import itemgetter
-from typing import TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 
 from ptxrw.syntax import tokens
 from ptxrw.syntax.grammar import GrammarError, Simple, read_statement
-from ptxrw.syntax.tree import Declaration, Directive, Expression, Float, Instruction, Integer, Name, Unary
+from ptxrw.syntax.tree import Declaration, Directive, Float, Instruction, Integer, Name
 
-_LONGEST_MEMOISED = 2000  # characters; a `wgmma` with 128 accumulators is shorter
 _FIRST_NUMBER = 1000  # above any number that the grammar itself puts in a tree
 
 _WORD = tokens.compiled(rf'(?=[\w$%."])({tokens.NAME}|{tokens.NUMBER}|{tokens.DOTTED}|{tokens.STRING})')
-# How compilers lay an instruction out: the guard, the spelling and the operands, with space between them.
-_USUAL_LAYOUT = tokens.compiled(r"(?:@(\S++)\s++)?([a-z]\S*+)\s++([^.;(][^;(]*+);")
-_COMMA_OUTSIDE_BRACES = tokens.compiled(r",(?![^{}]*+\})")
-_ONE_WORD = tokens.compiled(rf"\s*+({tokens.NAME}|{tokens.NUMBER})\s*+")
-_NAME = tokens.compiled(tokens.NAME)
 
 Word: TypeAlias = Name | Integer | Float
 Template: TypeAlias = Callable[[Sequence[Word]], object]
-# A statement without its place: its class, and its fields after `start` and `end`.
-Placeless: TypeAlias = tuple[Callable[..., Simple], tuple[object, ...]]
 
 
-class _UnusualError(ValueError):
-    """A part is not what the usual layout has in its place."""
+class Placeless(NamedTuple):
+    """A statement without its place."""
+
+    kind: Callable[..., Simple]
+    fields: tuple[object, ...]  # after `start` and `end`
+
+    def at(self, start: int, end: int) -> Simple:
+        return self.kind(start, end, *self.fields)
 
 
-def read_memoised(text: str, offset: int) -> Simple:
-    """What `read_statement` gives, at a fraction of the cost."""
-    if len(text) > _LONGEST_MEMOISED:
-        return read_statement(text, offset)
-    if parts := _USUAL_LAYOUT.fullmatch(text):
-        guard, spelling, listed = parts.groups()
-        pieces = _COMMA_OUTSIDE_BRACES.split(listed) if "{" in listed else listed.replace(", ", ",").split(",")
-        try:
-            predicate, operands = _guard(guard) if guard else None, tuple(map(_operand, pieces))
-            return Instruction(offset, offset + len(text), predicate, _name(spelling).text, operands)
-        except (_UnusualError, tokens.TokenError):
-            pass  # such as `[texture, {x, y}]`, or a fault, which is for the grammar to explain
-    if (placeless := _repeated_placeless(text)) is None:
-        return read_statement(text, offset)
-    return placeless[0](offset, offset + len(text), *placeless[1])
-
-
-@lru_cache(maxsize=2**12)
-def _name(text: str) -> Name:
-    if not _NAME.fullmatch(text):
-        raise _UnusualError
-    return Name(text)
-
-
-def _guard(text: str) -> Name | Unary:
-    return Unary("!", _name(text[1:])) if text[0] == "!" else _name(text)
-
-
-@lru_cache(maxsize=2**14)
-def _operand(text: str) -> Expression:
-    if word := _ONE_WORD.fullmatch(text):
-        return _word(word[1])
-    match _placeless(f"op 0,{text};"):  # after another operand, `.5` cannot pass for a modifier
-        case _, (_, _, (_, operand)):
-            return cast(Expression, operand)
-    raise _UnusualError
-
-
-def _placeless(text: str) -> Placeless | None:
+def read_by_shape(text: str) -> Placeless | None:
+    """None where the statement needs the grammar itself."""
     pieces = _WORD.split(text)
     try:
-        words = list(map(_word, pieces[1::2]))
+        words = list(map(read_word, pieces[1::2]))
     except tokens.TokenError:
         return None
     pieces[1::2] = map(_kind, pieces[1::2])
-    template = _template(tuple(pieces))
-    if template is None:
+    if (template := _template(tuple(pieces))) is None:
         return None
-    return template[0], tuple([fill(words) for fill in template[1]])
-
-
-_repeated_placeless = lru_cache(maxsize=2**10)(_placeless)  # inline assembly declares the same again and again
+    kind, fillers = template
+    return Placeless(kind, tuple([fill(words) for fill in fillers]))
 
 
 @lru_cache(maxsize=2**13)
-def _word(text: str) -> Word:
+def read_word(text: str) -> Word:
     return tokens.read_number(text) if text.removeprefix(".")[0].isdigit() else tokens.read_name(text)
 
 
 @lru_cache(maxsize=2**13)
 def _kind(text: str) -> str:
     """All that the grammar can tell about a word, as a stand-in with `{}` for its number. Keywords stay."""
-    match _word(text):
+    match read_word(text):
         case Integer():
             return "{}"
         case Float():

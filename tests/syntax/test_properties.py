@@ -10,10 +10,10 @@ from support.odd_module import ODD_MODULE
 from ptxrw.errors import InputError
 from ptxrw.syntax.comments import code_of, comments_in
 from ptxrw.syntax.grammar import GrammarError, read_statement
+from ptxrw.syntax.memo import read_memoised
 from ptxrw.syntax.parser import parse_statements, parse_text
 from ptxrw.syntax.printer import format_module
 from ptxrw.syntax.scanner import Scanner
-from ptxrw.syntax.shapes import read_memoised
 from ptxrw.syntax.source import Source
 from ptxrw.syntax.tree import Module
 
