@@ -11,11 +11,12 @@ from ptxrw.findings import Report, Verdict
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.source import Source
 
-# Every share of a module parses all of it, which costs time and memory again.
+# Each share of a module holds its text, and for any but a quick check its whole tree.
 _LEAST_SHARE_CHARACTERS = 400_000
 _LEAST_DEEP_SHARE_CHARACTERS = 100_000
+_MOST_SHARED_CHARACTERS = 2**30
 _MOST_PARSED_CHARACTERS = 256 * 2**20
-_MOST_SHARES = 8
+_MOST_SHARES = 16
 
 
 class Checker(NamedTuple):
@@ -48,12 +49,15 @@ class Checker(NamedTuple):
         return report
 
     def _share_count(self, source: Source) -> int:
+        from ptxrw.rewrite.inspection import is_quick
+
         size = len(source.text)
         worthwhile = size // (_LEAST_DEEP_SHARE_CHARACTERS if self.options.deep else _LEAST_SHARE_CHARACTERS)
         if min(worthwhile, self.workers.jobs) < 2 or self.options.kernel is not None:
             return 1
         functions = source.text.count(".entry") + source.text.count(".func")  # at most; a share may be empty
-        return max(1, min(worthwhile, functions, self.workers.jobs, _MOST_SHARES, _MOST_PARSED_CHARACTERS // size))
+        room = _MOST_SHARED_CHARACTERS if is_quick(self.options, fixes=self.builds_fixes) else _MOST_PARSED_CHARACTERS
+        return max(1, min(worthwhile, functions, self.workers.jobs, _MOST_SHARES, room // size))
 
 
 def _merged(shares: Sequence[Report]) -> Report:

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from ptxrw.isa.operands import Callee, Register, Special, Variable
+from ptxrw.syntax.tokens import WARP_SIZE as WARP_SIZE
 from ptxrw.terms.term import TRUE, Term
 
 
@@ -33,7 +34,6 @@ class Window:
     space: str
 
 
-WARP_SIZE = 32
 WINDOW_SIZE = 1 << 32
 
 # An address in the shared window is the block's rank in its cluster times this, plus the offset in its memory.

@@ -22,16 +22,22 @@ def inspect(source: Source, options: Options, *, fixes: bool = False, share: tup
     """With the `share` (index, count), only some functions are checked, so that workers can split a file."""
     deadline = Deadline.after(options.timeout)
     rules = selected_rules(options)
-    # A quick check of every function holds one at a time. Before slower work, a fault of syntax must have shown.
-    is_quick = not fixes and options.kernel is None and options.launch is None and not any(rule.deep for rule in rules)
-    program = bind(parse_outline(source) if is_quick else parse(source))
+    quick = is_quick(options, fixes=fixes)
+    program = bind(parse_outline(source) if quick else parse(source))
     parts = _share_of(program, parts_of(program, options), *share)
-    found = survey(program, _one_at_a_time(program, parts) if is_quick else parts, rules, options, deadline)
+    found = survey(program, _one_at_a_time(program, parts) if quick else parts, rules, options, deadline)
     reporter, trial = Reporter(program), Trial(program, options, deadline)
     findings = (
         reporter.finding(seen, _best_fix(source, trial, seen) if fixes else None) for seen in found.observations
     )
     return report_of(findings, found)
+
+
+def is_quick(options: Options, *, fixes: bool) -> bool:
+    """Whether functions are read, checked and freed one by one. Slower work first makes sure that all are PTX."""
+    if fixes or options.kernel is not None or options.launch is not None:
+        return False
+    return not any(rule.deep for rule in selected_rules(options))
 
 
 def _one_at_a_time(program: Program, parts: Iterable[str | None]) -> Iterator[str | None]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ptxrw.syntax import tokens
-from ptxrw.syntax.grammar import GrammarError
+from ptxrw.syntax.tokens import GrammarError
 
 _LINE_MARKER = rf"#[ \t]*(?:line[ \t]*)?\d++[ \t]*{tokens.STRING}[ \t\d]*+"
 # Strings are matched so that `//` inside one starts no comment.

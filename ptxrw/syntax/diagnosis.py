@@ -4,9 +4,9 @@ import unicodedata
 
 from ptxrw.errors import InputError
 from ptxrw.syntax import tokens
-from ptxrw.syntax.grammar import GrammarError
 from ptxrw.syntax.scanner import UNTERMINATED, Scanner
 from ptxrw.syntax.source import Source
+from ptxrw.syntax.tokens import GrammarError
 
 _SIGNATURES = {
     b"\x7fELF": "is a cubin or another ELF file, not PTX text; `cuobjdump -ptx` extracts any PTX in it",
@@ -14,6 +14,7 @@ _SIGNATURES = {
     b"\xff\xfe": "is UTF-16 text; save it as UTF-8",
     b"\xfe\xff": "is UTF-16 text; save it as UTF-8",
 }
+_NO_SEMICOLON = "a `;` is missing at the end of this statement"
 _HEAD = 4096  # characters in which a binary file shows itself
 
 _WORD = tokens.compiled(rf"{tokens.NUMBER}|{tokens.DOTTED}|[\w$%.]++|.")
@@ -84,12 +85,11 @@ class _Failure:
         return stray.start(), f"the character {name} is not PTX, which is ASCII; was the text pasted from a web page?"
 
     def stray_bar(self) -> tuple[int, str] | None:
-        after_bar = self._code.endswith("|", 0, self._previous_end) and _STRAY_BAR.match(
-            self._code, self._previous_end - 1
-        )
+        previous = self._previous_end - 1
+        after_bar = previous >= 0 and _STRAY_BAR.match(self._code, previous)
         if not after_bar and not self._code.startswith("|", self.offset):
             return None
-        offset = self._previous_end - 1 if after_bar else self.offset
+        offset = previous if after_bar else self.offset
         return offset, "stray `|`; was the text pasted from a table on a web page?"
 
     def truncation(self) -> tuple[int, str] | None:
@@ -111,11 +111,11 @@ class _Failure:
         if "`;`" not in self._expected or self._previous_end <= self._scanner.statement_start:
             return None
         if "\n" in self._source.text[self._previous_end : self.offset] or self._code.startswith("}", self.offset):
-            return self._previous_end, "a `;` is missing at the end of this statement"
+            return self._previous_end, _NO_SEMICOLON
         # After `ret`, the next line's opcode passes for an operand, and the failure comes one word late.
         opcode = _LONE_OPCODE.match(self._code, self._scanner.statement_start)
         if opcode and len(self._code[opcode.end() : self.offset].split()) == 1:
-            return opcode.end(), "a `;` is missing at the end of this statement"
+            return opcode.end(), _NO_SEMICOLON
         return None
 
     def mismatch(self) -> str:

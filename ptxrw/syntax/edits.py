@@ -57,10 +57,11 @@ def replace(source: Source, node: Node, *statements: str | Statement) -> Edit:
         return delete(source, node)
     line = _Line.at(source, node.start)
     ends_line = _COMMENT_AND_LINE_END.match(source.text, node.end) is not None
-    *leading, last = _lines_of(statements)
+    lines = _lines_of(statements)
     if line.code_start == node.start and ends_line:
-        return Edit(node.start, node.end, (line.ending + line.indent).join([*leading, last]))
-    return Edit(node.start, node.end, line.joined([*leading, last]).removesuffix("" if "//" in last else " "))
+        return Edit(node.start, node.end, (line.ending + line.indent).join(lines))
+    joined = line.joined(lines)
+    return Edit(node.start, node.end, joined if "//" in lines[-1] else joined.removesuffix(" "))
 
 
 def insert_before(source: Source, node: Node, *statements: str | Statement) -> Edit:

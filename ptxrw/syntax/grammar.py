@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 import pyparsing as pp
 
 from ptxrw.syntax import tokens
 from ptxrw.syntax.expressions import building, enclosed, expression_grammar, listed, mark, token
-from ptxrw.syntax.tokens import dotted
+from ptxrw.syntax.tokens import GrammarError, dotted
 from ptxrw.syntax.tree import (
     Binary,
     Braces,
@@ -25,17 +24,9 @@ from ptxrw.syntax.tree import (
 
 Simple = Instruction | Declaration | Directive | Function
 
-_FUNCTION_KINDS = ("entry", "func", "callprototype")
-_STATEMENT_WORDS = (*tokens.LINKAGES, *tokens.SPACES, *_FUNCTION_KINDS, "align", "alias", "file", "section", "loc")
-
-
-@dataclass
-class GrammarError(Exception):
-    """Text that is no statement. Either something else is `expected` at `offset`, or `cause` says what is wrong."""
-
-    offset: int
-    expected: str = ""
-    cause: str = ""
+_DECLARING_WORDS = (*tokens.LINKAGES, *tokens.SPACES, *tokens.FUNCTION_KINDS)
+_STATEMENT_WORDS = (*_DECLARING_WORDS, "align", "alias", "file", "section", "loc")
+_OTHER_DOTTED_WORD = rf"(?!{dotted(*_STATEMENT_WORDS)}){tokens.DOTTED}"
 
 
 def read_statement(text: str, offset: int = 0) -> Simple:
@@ -79,9 +70,8 @@ class _Grammar:
 
     def _instruction_rule(self) -> pp.ParserElement:
         predicate = token(tokens.NAME, "a predicate", tokens.read_name)
-        guard = mark("@") - (building(mark("!") - predicate, lambda parts: Unary("!", parts[0])) | predicate).set_name(
-            "a predicate"
-        )
+        negated = building(mark("!") - predicate, lambda parts: Unary("!", parts[0]))
+        guard = mark("@") - (negated | predicate).set_name("a predicate")
         spelling = token(rf"(?=[A-Za-z_]){tokens.NAME}", "an instruction", tokens.squeezed)
         unguarded = building(spelling.copy(), lambda parts: [None, tokens.squeezed(parts[0])])
         operands = (mark(";") | listed(self._expression) - mark(";", "`,` or `;`")).set_name("an operand or `;`")
@@ -93,11 +83,11 @@ class _Grammar:
     def _directive_rule(self) -> pp.ParserElement:
         argument = token(tokens.ARGUMENT, "an argument", tokens.read_argument)
         name = _keyword(*tokens.TERMINATED_DIRECTIVES)
-        return self._node(name - listed(argument) + mark(";", "`,` or `;`"), _directive)
+        return self._node(name - listed(argument) + mark(";", "`,` or `;`"), _directive_of)
 
     def _attribute_rule(self) -> pp.ParserElement:
         attribute = token(rf"{tokens.DOTTED}(?:\s*\([\w\s,]*\))?", "an attribute", tokens.squeezed)
-        return self._node(_keyword("attribute") - mark("(") + listed(attribute) + mark(")"), _directive)
+        return self._node(_keyword("attribute") - mark("(") + listed(attribute) + mark(")"), _directive_of)
 
     def _qualifiers_rule(self) -> pp.ParserElement:
         """What a declaration has before its names: `.global .align 16 .v4 .f32`."""
@@ -105,7 +95,7 @@ class _Grammar:
         layout = pp.ZeroOrMore(alignment | self._attribute)
         space = token(dotted(*tokens.SPACES), "a state space", _without_dot)
         lanes = token(dotted("v2", "v4", "v8"), "a vector size", lambda word: int(word[2:]))
-        value_type = token(rf"(?!{dotted(*_STATEMENT_WORDS)}){tokens.DOTTED}", "a type", _without_dot)
+        value_type = token(_OTHER_DOTTED_WORD, "a type", _without_dot)
         return layout + space("space") - layout + pp.Opt(lanes("lanes")) + value_type("type")
 
     def _declarator_rule(self) -> pp.ParserElement:
@@ -115,28 +105,28 @@ class _Grammar:
 
     def _declaration_rule(self) -> pp.ParserElement:
         # A texture or sampler is initialised by members: `{ filter_mode = nearest }`.
-        member = self._identifier + token("=(?!=)", "`=`") - self._expression
-        building(member, lambda parts: Binary("=", Name(parts[0]), parts[2]))
+        assignment = self._identifier + token("=(?!=)", "`=`") - self._expression
+        member = building(assignment, lambda parts: Binary("=", Name(parts[0]), parts[2]))
         members = building(mark("{") + listed(member) - mark("}", "`,` or `}`"), lambda parts: Braces(tuple(parts)))
         initialiser = mark("=") - pp.Group((members | self._expression).set_name("an initialiser"))("initialiser")
-        declarators = listed(building(self._declarator + pp.Opt(initialiser), _declarator))
-        return self._node(self._linkage + self._qualifiers - declarators + mark(";", "`,` or `;`"), _declaration)
+        declarators = listed(building(self._declarator + pp.Opt(initialiser), _declarator_of))
+        return self._node(self._linkage + self._qualifiers - declarators + mark(";", "`,` or `;`"), _declaration_of)
 
     def _parameters_rule(self) -> pp.ParserElement:
         pointer = _keyword("ptr", *tokens.SPACES) | _keyword("align") - token(tokens.NUMBER, "a size")
-        declarator = building(self._declarator + pp.Empty(), _declarator)
-        rule = self._qualifiers - pp.ZeroOrMore(self._node(pointer, _directive)) + declarator
-        parameter = self._node(rule, _declaration).set_name("a parameter")
+        declarator = building(self._declarator.copy(), _declarator_of)
+        rule = self._qualifiers - pp.ZeroOrMore(self._node(pointer, _directive_of)) + declarator
+        parameter = self._node(rule, _declaration_of).set_name("a parameter")
         return enclosed("(", parameter, ")")
 
     def _function_rule(self) -> pp.ParserElement:
         """A header, with the `;` of a declaration but without the body of a definition."""
         parameters = pp.Group(pp.Opt(self._parameters_rule()))
-        tuning_name = token(rf"(?!{dotted(*_STATEMENT_WORDS)}){tokens.DOTTED}", "a directive", _without_dot)
-        tuning = self._node(tuning_name + pp.Opt(listed(token(tokens.NUMBER, "a number"))), _directive)
+        tuning_name = token(_OTHER_DOTTED_WORD, "a directive", _without_dot)
+        tuning = self._node(tuning_name + pp.Opt(listed(token(tokens.NUMBER, "a number"))), _directive_of)
         header = (
             self._linkage
-            + _keyword(*_FUNCTION_KINDS).set_name("`.entry`, `.func` or a state space")("kind")
+            + _keyword(*tokens.FUNCTION_KINDS).set_name("`.entry`, `.func` or a state space")("kind")
             - pp.ZeroOrMore(self._attribute)
             + parameters("results")
             + self._identifier("name")
@@ -144,7 +134,7 @@ class _Grammar:
             + pp.ZeroOrMore(self._directive | tuning)
             + pp.Opt(mark(";"))
         )
-        return self._node(header, _function)
+        return self._node(header, _function_of)
 
 
 def _keyword(*words: str) -> pp.ParserElement:
@@ -162,17 +152,17 @@ def _read_size(word: str) -> int:
     return size.value
 
 
-def _directive(start: int, end: int, parts: pp.ParseResults) -> Directive:
+def _directive_of(start: int, end: int, parts: pp.ParseResults) -> Directive:
     return Directive(start, end, parts[0], tuple(parts[1:]))
 
 
-def _declarator(parts: pp.ParseResults) -> Declarator:
+def _declarator_of(parts: pp.ParseResults) -> Declarator:
     named = parts.as_dict()
     initialiser = named["initialiser"][0] if "initialiser" in named else None
     return Declarator(named["name"], named.get("count"), tuple(named.get("dimensions", ())), initialiser)
 
 
-def _declaration(start: int, end: int, parts: pp.ParseResults) -> Declaration:
+def _declaration_of(start: int, end: int, parts: pp.ParseResults) -> Declaration:
     named = parts.as_dict()
     return Declaration(
         start,
@@ -187,7 +177,7 @@ def _declaration(start: int, end: int, parts: pp.ParseResults) -> Declaration:
     )
 
 
-def _function(start: int, end: int, parts: pp.ParseResults) -> Function:
+def _function_of(start: int, end: int, parts: pp.ParseResults) -> Function:
     named = parts.as_dict()
     return Function(
         start,

@@ -8,8 +8,9 @@ from functools import lru_cache
 from typing import cast
 
 from ptxrw.syntax import tokens
-from ptxrw.syntax.grammar import GrammarError, Simple, read_statement
+from ptxrw.syntax.grammar import Simple, read_statement
 from ptxrw.syntax.shapes import Placeless, read_by_shape, read_word
+from ptxrw.syntax.tokens import GrammarError
 from ptxrw.syntax.tree import Declaration, Declarator, Expression, Function, Instruction, Name, Unary
 
 _LONGEST_MEMOISED = 2000  # characters; a `wgmma` with 128 accumulators is shorter
@@ -19,7 +20,8 @@ _INSTRUCTION = tokens.compiled(r"(?:@(\S++)\s++)?([a-z]\S*+)\s++([^.;(][^;(]*+);
 _COMMA_OUTSIDE_BRACES = tokens.compiled(r",(?![^{}]*+\})")
 _ONE_WORD = tokens.compiled(rf"\s*+({tokens.NAME}|{tokens.NUMBER})\s*+")
 _NAME = tokens.compiled(tokens.NAME)
-_PARAMETERS = tokens.compiled(rf'[^"]*?\s{tokens.IDENTIFIER}\s*+\(([^();]++)\)')
+_FUNCTION = rf"(?:{tokens.DOTTED}\s*+)?{tokens.dotted(*tokens.FUNCTION_KINDS)}"
+_PARAMETERS = tokens.compiled(rf'{_FUNCTION}[^"]*?\s{tokens.IDENTIFIER}\s*+\(([^();]++)\)')
 
 
 class _UnusualError(ValueError):
@@ -34,7 +36,7 @@ def read_memoised(text: str, offset: int) -> Simple:
             pieces = _COMMA_OUTSIDE_BRACES.split(listed) if "{" in listed else listed.replace(", ", ",").split(",")
             predicate, operands = _guard(guard) if guard else None, tuple(map(_operand, pieces))
             return Instruction(offset, offset + len(text), predicate, _name(spelling).text, operands)
-        if text.startswith(".") and (parts := _PARAMETERS.match(text)):
+        if parts := _PARAMETERS.match(text):
             return _header(text, offset, *parts.span(1))
     except (_UnusualError, tokens.TokenError, GrammarError):
         pass  # such as `[texture, {x, y}]`, whose commas part no operands

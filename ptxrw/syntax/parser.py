@@ -9,10 +9,10 @@ from ptxrw.errors import InputError
 from ptxrw.syntax.comments import code_of
 from ptxrw.syntax.deferred import DeferredBody
 from ptxrw.syntax.diagnosis import explained, input_error, refuse_binary, refuse_foreign
-from ptxrw.syntax.grammar import GrammarError
 from ptxrw.syntax.memo import read_memoised
 from ptxrw.syntax.scanner import Scanner
 from ptxrw.syntax.source import MAX_SOURCE_BYTES, Source
+from ptxrw.syntax.tokens import GrammarError
 from ptxrw.syntax.tree import Directive, Instruction, Label, Module, Scope, Statement
 
 __all__ = ["MAX_SOURCE_BYTES", "parse", "parse_file", "parse_outline", "parse_statements", "parse_text"]

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from ptxrw.syntax import tokens
 from ptxrw.syntax.deferred import end_of_braces
-from ptxrw.syntax.grammar import GrammarError, Simple
-from ptxrw.syntax.tokens import ARGUMENT, DOTTED, IDENTIFIER, STRING, dotted
+from ptxrw.syntax.grammar import Simple
+from ptxrw.syntax.tokens import ARGUMENT, DOTTED, IDENTIFIER, STRING, GrammarError, dotted
 from ptxrw.syntax.tree import Directive, Function, Label, Scope, Section, Statement
 
 MAX_SCOPE_DEPTH = 128
@@ -31,7 +31,7 @@ UNTERMINATED = {
 
 _UNTERMINATED = "|".join(dotted(*names) + arguments for names, (arguments, _) in UNTERMINATED.items())
 _TO_SEMICOLON = rf'[^;"]*+(?:{STRING}[^;"]*+)*;?'
-_FUNCTION = dotted("entry", "func", "callprototype")
+_FUNCTION = dotted(*tokens.FUNCTION_KINDS)
 # A header stops before its body. A declaration needs no `;`, so it also stops at the next function.
 _HEADER = rf"{_FUNCTION}(?:[^;{{.]++|\.pragma{_TO_SEMICOLON}|(?!{_FUNCTION})\.)*;?"
 _PIECES = {

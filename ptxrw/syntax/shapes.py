@@ -11,7 +11,8 @@ from operator import itemgetter
 from typing import NamedTuple, TypeAlias, cast
 
 from ptxrw.syntax import tokens
-from ptxrw.syntax.grammar import GrammarError, Simple, read_statement
+from ptxrw.syntax.grammar import Simple, read_statement
+from ptxrw.syntax.tokens import GrammarError
 from ptxrw.syntax.tree import Declaration, Directive, Float, Instruction, Integer, Name
 
 _FIRST_NUMBER = 1000  # above any number that the grammar itself puts in a tree

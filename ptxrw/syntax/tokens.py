@@ -15,7 +15,7 @@ DOTTED = r"\.[A-Za-z_][\w$]*+"
 STRING = r'"[^"\n]*+"'
 
 # Space may stand before a modifier. The directives left out show that a `;` is missing instead.
-_MODIFIER = rf"(?:\s++(?!\.(?:reg|loc|pragma|file){WORD_END}))?\.\w++(?:::\w++)*"
+_MODIFIER = rf"(?:\s++(?!\.(?:reg|loc|pragma|file){WORD_END}))?\.\w++(?:::\w++(?::\d++)?)*"  # as in `.sp::2:4`
 NAME = rf"{IDENTIFIER}(?:{_MODIFIER})*"
 
 # Wider than the legal literals, so that `08` or `1u` is refused as a whole.
@@ -26,6 +26,7 @@ _TERM = rf"(?:{IDENTIFIER}(?:<\d++>)?|{DOTTED}|{NUMBER})"
 ARGUMENT = rf"(?:{STRING}|(?:-\s*+)?{_TERM}(?:\s*+[-+]\s*+{_TERM})?)"
 
 LINKAGES = ("extern", "visible", "weak", "common")
+FUNCTION_KINDS = ("entry", "func", "callprototype")
 SPACES = ("reg", "sreg", "const", "global", "local", "param", "shared", "tex")
 TERMINATED_DIRECTIVES = ("pragma", "alias", "branchtargets", "calltargets")  # those that end with `;`
 
@@ -46,6 +47,15 @@ class TokenError(ValueError):
     word: str
     complaint: str
     offset: int = 0
+
+
+@dataclass
+class GrammarError(Exception):
+    """Text that is no statement. Either something else is `expected` at `offset`, or `cause` says what is wrong."""
+
+    offset: int
+    expected: str = ""
+    cause: str = ""
 
 
 def compiled(pattern: str) -> re.Pattern[str]:

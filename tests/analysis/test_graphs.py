@@ -99,3 +99,18 @@ def test_reaching_definitions_agree_with_a_plain_search(seed):
             expected = seen_by_search(flow, reader, register)
             assert {None if d is flow.entry else d for d in definitions.reaching(reader, register)} == expected
             assert (reader in early.get(register, ())) == (None in expected)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_frontiers_are_those_of_networkx(seed):
+    flow = ControlFlow(routine_of(tangle(random.Random(seed))))
+    expected = {block: ends for block, ends in nx.dominance_frontiers(flow.graph, flow.entry).items() if ends}
+    assert {block: set(ends) for block, ends in flow.frontiers.items()} == expected
+
+
+def test_operations_are_picked_in_their_order_if_they_can_run():
+    flow = ControlFlow(routine_of(kernel("add.u32 %r1, %r1, 1; add.s64 %d1, %d1, 2; add.u32 %r2, %r1, 3; add.no %r1;")))
+    dead = ControlFlow(routine_of(kernel("add.u32 %r1, %r1, 1; ret; add.u32 %r1, %r1, 2;")))
+    for each, constants in ((flow, [1, 2, 3]), (dead, [1])):
+        additions = each.operations_where(lambda operation: operation.opcode == "add")
+        assert [addition.operands[2].value for addition in additions] == constants

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.cli import ptxrw
 from support.demo_rules import DEATH, UNDECIDED, UNFIXABLE
-from support.kernels import REGISTERS, kernel
+from support.kernels import REGISTERS, kernel, line_of
 
-from ptxrw import lint
+from ptxrw import InputError, lint
 
 TEXTS = [kernel(f"mov.u32 %r2, {number};\n{UNFIXABLE}") for number in range(6)]
 
@@ -32,6 +32,16 @@ def test_a_large_module_is_shared_out_by_function():
         shared_out = lint(text, executor=pool)
     assert (pool.tasks, len(shared_out.findings), len(shared_out.not_checked)) == (3, 4, 1)
     assert shared_out == lint(text)
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_the_first_fault_of_syntax_is_named_whichever_share_meets_one(jobs):
+    bodies = ["", "add.u32 %r1,, 1;", "mov.u32 %r1 2;" + " ret;" * 50]
+    functions = "".join(f".entry f{number}() {{\n{REGISTERS}\n{body}\n}}\n" for number, body in enumerate(bodies))
+    text = kernel("", before=f"// {'padding ' * 160_000}\n{functions}")
+    with ThreadPoolExecutor(1) as pool, pytest.raises(InputError, match="found `,`") as raised:
+        lint(text, executor=pool, jobs=jobs)
+    assert raised.value.line == line_of(text, ",,")
 
 
 def test_a_worker_that_dies_is_not_a_pass(write):

@@ -5,19 +5,27 @@ from random import Random
 import pytest
 from support.damage import damaged
 from support.kernels import CORPUS
+from support.legality.mutants import Generator
 from support.odd_module import ODD_MODULE
 
 from ptxrw.errors import InputError
+from ptxrw.isa.table import forms_by_opcode
 from ptxrw.syntax.comments import code_of, comments_in
-from ptxrw.syntax.grammar import GrammarError, read_statement
+from ptxrw.syntax.grammar import read_statement
 from ptxrw.syntax.memo import read_memoised
 from ptxrw.syntax.parser import parse_statements, parse_text
 from ptxrw.syntax.printer import format_module
 from ptxrw.syntax.scanner import Scanner
 from ptxrw.syntax.source import Source
+from ptxrw.syntax.tokens import GrammarError
 from ptxrw.syntax.tree import Module
 
 LINES = [line for line in ODD_MODULE.split("\n") if ";" in line]
+HEADERS = [
+    ".visible .entry k(.param .u64 out, .param .align 8 .b8 pair[16]) .maxntid 64 {}",
+    ".func (.param .b32 sum) f(\n\t.reg .v2 .b32 a,\n\t.param .u64 .ptr .global b\n);",
+    "shape: .callprototype (.reg .b32 _) _ (.reg .b32 _, .param .b8 _[4]);",
+]
 
 
 def outcome(text, read):
@@ -65,6 +73,20 @@ def test_damaged_statements(seed):
 def test_damaged_modules():
     random = Random(0)
     assert {check_text(damaged(ODD_MODULE, random, 1)) for _ in range(20)} == {True, False}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_damaged_headers(seed):
+    random = Random(seed)
+    parsed = [check_text(damaged(random.choice(HEADERS), random, 1)) for _ in range(150)]
+    assert 10 < sum(parsed) < 140
+
+
+def test_every_form_of_the_table_can_be_written():
+    generator = Generator(Random(0))
+    forms = [form for forms in forms_by_opcode().values() for form in forms if not form.approximate]
+    statements = [generator.statement_of(form) for form in forms]
+    assert len(parse_statements(Source("k.ptx", "\n".join(statements)))) == len(forms)
 
 
 def test_a_compiled_kernel():
