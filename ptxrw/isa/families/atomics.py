@@ -78,7 +78,7 @@ def combined(spelling: Spelling, a: Term, b: Term) -> Term:
             return minimum(a, b, signed=spelling.type.signed)
         case "max":
             return maximum(a, b, signed=spelling.type.signed)
-    return b
+    return b  # an exchange
 
 
 def _flushes(spelling: Spelling, access: Access) -> Term:

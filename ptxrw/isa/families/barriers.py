@@ -1,6 +1,7 @@
 """Barriers of a warp, a block and a cluster, and fences."""
 
 from dataclasses import replace
+from functools import partial
 
 from ptxrw.isa.accesses import CLUSTER_FLOOR, SCOPES, conflict
 from ptxrw.isa.forms import Effect, Form, Spelling
@@ -13,30 +14,23 @@ from ptxrw.terms.term import Term, constant
 
 _BARRIERS = 16
 
-
-def _synchronising(pattern: str, operands: str = "", since: str = "", floors: dict[str, str] | None = None) -> Form:
-    return Form(pattern, operands, since, floors or {}, Effect.SYNCHRONISES)
+_synchronising = partial(Form, effects=Effect.SYNCHRONISES)
 
 
 def _block_objection(operation: Operation) -> str | None:
-    first = 1 if "red" in operation.spelling else 0
+    """A reduction has its result before the barrier's number and the count, and its vote after them."""
+    reduces = "red" in operation.spelling
+    number_at = 1 if reduces else 0
+    objection = constant_within(operation, number_at, "the barrier's number", range(_BARRIERS))
+    if objection or (reduces and len(operation.operands) < 4):
+        return objection
     counts = range(WARP_SIZE if "arrive" in operation.spelling else 0, 1 << 32, WARP_SIZE)
-    has_count = len(operation.operands) > 1 + 2 * first
-    return constant_within(operation, first, "the barrier's number", range(_BARRIERS)) or (
-        constant_within(operation, first + 1, "the number of threads", counts) if has_count else None
-    )
+    return constant_within(operation, number_at + 1, "the number of threads", counts)
 
 
 def _block_forms(modifiers: str, operands: str) -> list[Form]:
     return [
-        Form(
-            f"{opcode} {{cta}} {modifiers}",
-            operands,
-            since,
-            {"cta": "7.8"},
-            Effect.SYNCHRONISES,
-            check=_block_objection,
-        )
+        _synchronising(f"{opcode} {{cta}} {modifiers}", operands, since, {"cta": "7.8"}, check=_block_objection)
         for opcode, since in (("bar", ""), ("barrier {aligned}", "6.0 sm_30"))
     ]
 
@@ -108,15 +102,16 @@ def _restriction_objection(spelling: Spelling) -> str | None:
     _synchronising(f"fence proxy alias acquire|release {SCOPES}", "", "9.4 sm_90"),
     _synchronising(f"fence proxy async {{{_ASYNC_SPACES}}}", "", "8.0 sm_90"),
     _synchronising(f"fence proxy tensormap::generic release {SCOPES}", "", "8.3 sm_90"),
-    replace(
-        _synchronising(f"fence proxy tensormap::generic acquire {SCOPES}", "[], imm", "8.3 sm_90"),
+    _synchronising(
+        f"fence proxy tensormap::generic acquire {SCOPES}",
+        "[], imm",
+        "8.3 sm_90",
         check=limits({1: ("the size", range(128, 129))}),
     ),
     _synchronising(f"fence proxy {_FABRIC_PROXIES} alias acquire|release sys", "", "9.3 sm_100"),
     *(
-        replace(
-            _synchronising(pattern, "", "8.6 sm_90", {"sync_restrict::shared::cluster::read": "9.4"}),
-            objection=_restriction_objection,
+        _synchronising(
+            pattern, "", "8.6 sm_90", {"sync_restrict::shared::cluster::read": "9.4"}, objection=_restriction_objection
         )
         for pattern in (
             f"fence acquire|release {_RESTRICTIONS} cluster",

@@ -59,7 +59,8 @@ def _size_objection(operation: Operation) -> str | None:
         return None
     if size.value not in sizes:
         return f"it copies {' or '.join(map(str, sizes))} bytes, not {size.value}"
-    if len(operation.operands) > 3 + ("L2::cache_hint" in operation.spelling):
+    before_policy = operation.operands[:-1] if "L2::cache_hint" in operation.spelling else operation.operands
+    if len(before_policy) > 3:
         return constant_within(operation, 3, "the size of the source", range(size.value + 1))
     return None
 

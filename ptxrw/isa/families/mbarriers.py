@@ -1,6 +1,8 @@
 """Barriers in shared memory, which count arrivals and bytes."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from ptxrw.isa.accesses import MEMORY_FLOORS, OWN_SHARED, SCOPES, SHARED, access_at, conflict, needs, ordered
 from ptxrw.isa.forms import Effect, Form, Spelling
@@ -31,9 +33,10 @@ _FLOORS = {
 
 def _objection(spelling: Spelling) -> str | None:
     orders = "relaxed|acquire|release"
+    if spelling.choice(SCOPES) and not spelling.choice(orders):
+        return "a scope needs an order, such as .relaxed"
     return (
         needs(spelling, orders, "cta|cluster")
-        or (spelling.choice(SCOPES) and not spelling.choice(orders) and "a scope needs an order, such as .relaxed")
         or conflict(spelling, "noComplete", "relaxed|cluster|shared::cluster")
         or conflict(spelling, _MULTICAST, OWN_SHARED)
         or needs(spelling, "phase_type::conditional", "parity")
@@ -51,7 +54,7 @@ def _operand_objection(operation: Operation) -> str | None:
     return None
 
 
-def _form(modifiers: str, operands: str, since: str = "7.0 sm_80") -> Form:
+def _form(modifiers: str, operands: str | Callable[[Spelling], str], since: str = "7.0 sm_80") -> Form:
     return Form(
         f"mbarrier {modifiers} b64", operands, since, _FLOORS, ASYNCHRONOUS_EFFECTS, _objection, _operand_objection
     )
@@ -99,7 +102,8 @@ def arrive(state: State) -> None:
     expected_bytes, arrivals = (amount, _ONE) if "expect_tx" in spelling else (_ZERO, amount)
     mbarrier = ordered(mbarrier_at(state, 1), spelling, "release", "cta")
     dropped = arrivals if "arrive_drop" in spelling else _ZERO
-    phase, pending = state.result(64), state.result(32) if "noComplete" in spelling else None
+    phase = state.result(64)
+    pending = state.result(32) if "noComplete" in spelling else None
     state.do(MbarrierUpdate(mbarrier, expected_bytes, dropped, arrivals, phase, pending=pending))
     state.write(0, phase if pending is None else concat([phase.resized(32), pending]))
 
@@ -109,18 +113,17 @@ def pending_count(_: Spelling, arrival: Term) -> Term:
     return arrival.bits(32, 32)
 
 
-def _wait_operands(spelling: Spelling) -> str:
+def _wait_operands(spelling: Spelling, report: str = "") -> str:
     outcome = "pred|pred" if "phase_type::primary" in spelling else "pred"
-    return f"{outcome} = [], {'u32' if 'parity' in spelling else 'b64'}{', u32?' if 'try_wait' in spelling else ''}"
+    phase = "u32" if "parity" in spelling else "b64"
+    time_limit = ", u32?" if "try_wait" in spelling else ""
+    return f"{outcome}{report} = [], {phase}{time_limit}"
 
 
-_WAIT = replace(
-    _form(
-        "test_wait|try_wait {parity} {phase_type::primary|phase_type::conditional} "
-        f"{{acquire|relaxed}} {{cta|cluster}} {{{OWN_SHARED}}}",
-        "",
-    ),
-    operands=_wait_operands,
+_WAIT = _form(
+    "test_wait|try_wait {parity} {phase_type::primary|phase_type::conditional} "
+    f"{{acquire|relaxed}} {{cta|cluster}} {{{OWN_SHARED}}}",
+    _wait_operands,
 )
 
 
@@ -150,11 +153,6 @@ def _report_objection(spelling: Spelling) -> str | None:
 opaque(
     _form(f"{_COUNT_BYTES} {_MULTICAST}", "[], u32, b32"),
     _form(f"{_ARRIVE} {{expect_tx}} {_MULTICAST}", "b64 = [], u32?, b32"),
-    replace(
-        _WAIT,
-        operands=lambda spelling: _wait_operands(spelling).replace(" =", ", b8 ="),
-        since="9.3 sm_90",
-        objection=_report_objection,
-    ),
+    replace(_WAIT, operands=partial(_wait_operands, report=", b8"), since="9.3 sm_90", objection=_report_objection),
     _form(f"check_layout layout::v0|layout::v1 {{{OWN_SHARED}}}", "pred = []"),
 )

@@ -1,5 +1,6 @@
 """Opaque instructions that belong to no larger family."""
 
+from ptxrw.isa.accesses import OWN_SHARED
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.forms import Effect, Form
@@ -13,7 +14,7 @@ _COMPRESSED = f"b8|b16 b2|b4 {_SPARSITY} x1|x2|x4|x8|x16|x32|x64"
 opaque(
     Form("brkpt", effects=Effect.OTHER),
     Form(
-        f"clusterlaunchcontrol try_cancel async {{shared|shared::cta}} {COUNTS_BYTES} {{multicast::cluster::all}} b128",
+        f"clusterlaunchcontrol try_cancel async {{{OWN_SHARED}}} {COUNTS_BYTES} {{multicast::cluster::all}} b128",
         "[], []",
         _LAUNCH_CONTROL_FLOOR,
         effects=ASYNCHRONOUS_EFFECTS | Effect.OTHER,

@@ -3,7 +3,7 @@
 Their forms are wider than what ptxas accepts. They serve to tell which registers are read and written.
 """
 
-from ptxrw.isa.accesses import ORDERS, SCOPES, SHARED, needs
+from ptxrw.isa.accesses import ORDERS, OWN_SHARED, SCOPES, SHARED, needs
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.families.targets import BLACKWELL, TENSOR_MEMORY
@@ -135,7 +135,7 @@ opaque(
         "[], any",
     ),
     _transfer(
-        "fabric try_get|try_put|try_red|try_pullred|try_atom async {multimem} {tensor} {1d|2d|3d|4d|5d} {tile} "
+        f"fabric try_get|try_put|try_red|try_pullred|try_atom async {{multimem}} {{tensor}} {{{_RANKS}}} {{tile}} "
         f"{_CACHE} {_OVERRIDES} {{{SHARED}}} {_COMPLETION} {_REPORT} {{counted::bytes}} {{cp_mask}} "
         f"{_ORDER} {{{_REDUCTION}|cas|exch}} {_ACCUMULATOR} {{{_ANY_TYPE}}} {{sync}}",
         "9.3 sm_100",
@@ -156,7 +156,7 @@ opaque(
         effects=ASYNCHRONOUS_EFFECTS,
         objection=_device_objection,
     ),
-    Form("st bulk {weak} {shared|shared::cta}", "[], any, imm", "8.6 sm_100", effects=Effect.WRITES_MEMORY),
+    Form(f"st bulk {{weak}} {{{OWN_SHARED}}}", "[], any, imm", "8.6 sm_100", effects=Effect.WRITES_MEMORY),
     Form(
         "discard {global} L2",
         "[], imm",

@@ -46,26 +46,31 @@ _OPERATIONS: dict[str, Callable[[Term, Term], Term]] = {
     "shr": lambda a, b: a.shifted_right(b, signed=True),
 }
 
-# The selectors that destinations and sources may carry, by the digit that ends the opcode.
+# The selectors that destinations and sources may carry, by the number of lanes.
 _PART = ("b[0-3]|h[01]", "one of .b0 to .b3, .h0 or .h1")
 _SELECTORS = {
-    "": (_PART, _PART),
-    "2": (("h(?:0|1|10)", ".h0, .h1 or .h10"), ("h[0-3]{2}", ".hXY with two digits from 0 to 3")),
-    "4": (("b(?=.)3?2?1?0?", "falling digits of .b3210"), ("b[0-7]{4}", ".bXYZW with four digits from 0 to 7")),
+    1: (_PART, _PART),
+    2: (("h(?:0|1|10)", ".h0, .h1 or .h10"), ("h[0-3]{2}", ".hXY with two digits from 0 to 3")),
+    4: (("b(?=.)3?2?1?0?", "falling digits of .b3210"), ("b[0-7]{4}", ".bXYZW with four digits from 0 to 7")),
 }
 
 
-def _plain(operand: Operand) -> Operand:
+def _lane_count(spelling: Spelling) -> int:
+    """`vadd` has one, `vadd2` two and `vadd4` four."""
+    return int(spelling.opcode[-1]) if spelling.opcode[-1].isdigit() else 1
+
+
+def _without_minus(operand: Operand) -> Operand:
     return operand.operand if isinstance(operand, Negated) else operand
 
 
 def _selector(operand: Operand) -> str:
-    selected = _plain(operand)
+    selected = _without_minus(operand)
     return selected.selector if isinstance(selected, Selected) else ""
 
 
 def _selector_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
-    destination, source = _SELECTORS[spelling.opcode[-1] if spelling.opcode[-1].isdigit() else ""]
+    destination, source = _SELECTORS[_lane_count(spelling)]
     for operand, (pattern, description) in zip(operands, (destination, source, source), strict=False):
         if _selector(operand) and not re.fullmatch(pattern, _selector(operand)):
             return f".{_selector(operand)} is no selector here: write {description}"
@@ -74,14 +79,14 @@ def _selector_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> st
 
 def _merge_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
     can_merge = len(operands) == 4 and spelling.opcode != "vmad" and not spelling.choice(_SECOND_STEPS)
-    if _selector(operands[0]) and not can_merge and not spelling.opcode[-1].isdigit():
+    if _selector(operands[0]) and not can_merge and _lane_count(spelling) == 1:
         return "a selector on the destination needs a fourth operand to merge into, and no second operation"
     return None
 
 
 def _constant_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
     has_constant = any(isinstance(operand, Integer) for operand in operands)
-    return f"`{spelling.opcode}` takes only registers" if has_constant and spelling.opcode[-1].isdigit() else None
+    return f"`{spelling.opcode}` takes only registers" if has_constant and _lane_count(spelling) > 1 else None
 
 
 def _negation_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
@@ -90,7 +95,8 @@ def _negation_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> st
         return None
     if spelling.opcode != "vmad" or negated[0]:
         return "only the sources of `vmad` may be negated"
-    if (negated[1] != negated[2]) + negated[3] + ("po" in spelling) > 1:
+    _, minus_a, minus_b, minus_c = negated
+    if [minus_a != minus_b, minus_c, "po" in spelling].count(True) > 1:
         return "a negated product, a negated last operand and .po exclude each other"
     return None
 
@@ -116,7 +122,7 @@ def _words(state: State) -> list[Term]:
 
 
 def _whole(operand: Operand) -> Operand:
-    selected = _plain(operand)
+    selected = _without_minus(operand)
     return selected.register if isinstance(selected, Selected) else selected
 
 
@@ -196,7 +202,7 @@ def _lane_numbers(operand: Operand, default: range) -> list[int]:
 )
 def in_all_lanes(state: State) -> None:
     spelling, (a, b, c) = state.spelling, _words(state)
-    count = int(spelling.opcode[-1])
+    count = _lane_count(spelling)
     width = 32 // count
     pool = concat([a, b]).split(width)
     a_numbers = _lane_numbers(state.operands[1], range(count))

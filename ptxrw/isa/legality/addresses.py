@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ptxrw.isa.forms import Spelling
+from ptxrw.isa.legality.problems import NO_32_BITS
 from ptxrw.isa.legality.roles import name_of
 from ptxrw.isa.operands import Address, Displaced, Indexed, Operand, Register, Special, Variable
 from ptxrw.isa.program import Operation, Routine
@@ -26,7 +27,6 @@ _NEED_WIDE_ADDRESSES = (
     "applypriority",
     "multimem",
 )
-_NO_32_BITS = "ptxas no longer assembles 32-bit programs"
 
 
 def _spaces(spelling: Spelling) -> list[str]:
@@ -39,17 +39,19 @@ def _accesses(operation: Operation) -> Iterator[tuple[int, Address, str | None]]
     addresses = [
         (index, Address(operand.array) if isinstance(operand, Indexed) else operand)
         for index, operand in enumerate(operation.operands)
-        if isinstance(operand, Address | Indexed) and operation.opcode not in ("mov", "cvta")
+        if isinstance(operand, Address | Indexed)
     ]
     for number, (index, address) in enumerate(addresses):
         yield index, address, spaces[number] if number < len(spaces) else None
 
 
 def why_misaddressed(operation: Operation) -> str | None:
+    if operation.opcode in ("mov", "cvta"):
+        return _why_not_taken(operation)
     for index, address, space in _accesses(operation):
         if objection := _objection(address, space, operation.spelling):
             return f"{name_of(operation, index)} {objection}"
-    return _why_not_taken(operation) if operation.opcode in ("mov", "cvta") else None
+    return None
 
 
 def _objection(address: Address, space: str | None, spelling: Spelling) -> str | None:
@@ -96,9 +98,9 @@ def _why_not_taken(operation: Operation) -> str | None:
     variable = _variable_in(source)
     if operation.opcode == "mov":
         truncated = isinstance(source, Variable) and source.space == "global" and spelling.type.width == 32
-        return f"{name_of(operation, 1)} has a 64-bit address, and {_NO_32_BITS}" if truncated else None
+        return f"{name_of(operation, 1)} has a 64-bit address, and {NO_32_BITS}" if truncated else None
     if spelling.type.width == 32:
-        return f"`{spelling}` works on 32-bit generic addresses, and {_NO_32_BITS}. Write .u64"
+        return f"`{spelling}` works on 32-bit generic addresses, and {NO_32_BITS}. Write .u64"
     if "to" in spelling:
         bare = isinstance(source, Variable | Indexed)
         return f"{name_of(operation, 1)} is a variable, where a generic address is needed" if bare else None

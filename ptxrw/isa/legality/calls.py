@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ptxrw.isa.legality.problems import Fault, Problem, counted
+from ptxrw.isa.legality.problems import Fault, Problem
 from ptxrw.isa.legality.roles import holds
 from ptxrw.isa.operands import Callee, Group, Operand, Register, Variable
 from ptxrw.isa.program import Operation, Routine
 from ptxrw.isa.scopes import variables_of
 from ptxrw.syntax import tree
 from ptxrw.syntax.tokens import quoted
+from ptxrw.wording import counted
 
 _WHAT_IS_CALLED = "a call needs a function, or a register and then a `.callprototype` or a list of `.calltargets`"
 

@@ -11,8 +11,8 @@ from ptxrw.syntax import tree
 from ptxrw.syntax.constants import evaluate
 from ptxrw.syntax.tokens import quoted
 
-_DECLARABLE = ("pred", "b128", "f16", "f16x2", "f32", "f64", "texref", "samplerref", "surfref")
-DECLARABLE_TYPES = (*_DECLARABLE, *(f"{kind}{width}" for kind in "bus" for width in (8, 16, 32, 64)))
+_INTEGER_TYPES = tuple(f"{kind}{width}" for kind in "bus" for width in (8, 16, 32, 64))
+DECLARABLE_TYPES = ("pred", "b128", "f16", "f16x2", "f32", "f64", "texref", "samplerref", "surfref", *_INTEGER_TYPES)
 _WIDEST_VECTOR = 128
 
 
@@ -43,9 +43,8 @@ def why_no_type(declaration: tree.Declaration) -> str | None:
         return None
     if name in TYPES:
         return f".{name} is a type of instructions only. Declare it as .b{max(TYPES[name].width, 8)}"
-    return f"there is no type {quoted(f'.{name}')}" + suggestion(
-        f".{name}", (f".{known}" for known in DECLARABLE_TYPES)
-    )
+    hint = suggestion(f".{name}", (f".{known}" for known in DECLARABLE_TYPES))
+    return f"there is no type {quoted(f'.{name}')}{hint}"
 
 
 def why_misdeclared(declaration: tree.Declaration, place: Place) -> str | None:
@@ -69,9 +68,7 @@ def _declarator_objection(declaration: tree.Declaration, declarator: tree.Declar
         return f"{name} cannot be an array of registers. Write `{declarator.name[:40]}<N>`, or use `.local`"
     if initialiser is None:
         may_be_open = declaration.linkage == "extern" or place is Place.FUNCTION_PARAMETERS
-        return (
-            f"{name} needs a length, an initialiser or `.extern`" if not all(dimensions) and not may_be_open else None
-        )
+        return None if all(dimensions) or may_be_open else f"{name} needs a length, an initialiser or `.extern`"
     if declaration.space not in ("global", "const") or declaration.linkage == "extern":
         return f"{name} cannot have an initialiser: only `.global` and `.const` definitions do"
     element = TYPES[declaration.type]

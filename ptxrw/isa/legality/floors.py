@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from typing import TypeAlias
 
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.legality.problems import either
+from ptxrw.wording import either
 
 Version: TypeAlias = tuple[int, int]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ptxrw.isa.legality.floors import FIRST_VERSIONS, NEWEST_VERSION, VERSIONS, Architecture, version_text
-from ptxrw.isa.legality.problems import Fault, Problem, suggestion
+from ptxrw.isa.legality.problems import NO_32_BITS, Fault, Problem, suggestion
 from ptxrw.isa.program import Program
 from ptxrw.syntax.tokens import quoted
 from ptxrw.syntax.tree import Directive
@@ -43,7 +43,7 @@ def header_problems(program: Program) -> Iterator[Problem]:
             case Directive(name="address_size") if names[index - 1] != "target":
                 yield Problem(Fault.DECLARATION, statement, "`.address_size` must come straight after `.target`")
             case Directive(name="address_size", arguments=(size,)) if size.lower() not in ("64", "0x40"):
-                cause = "ptxas no longer assembles 32-bit programs" if size == "32" else "there is no such address size"
+                cause = NO_32_BITS if size == "32" else "there is no such address size"
                 yield Problem(Fault.DECLARATION, statement, f"{cause}. Write `.address_size 64`")
 
 
@@ -72,8 +72,7 @@ def _target_problems(program: Program, directive: Directive) -> Iterator[Problem
 
 def _unknown_target(program: Program, directive: Directive, word: str) -> Problem:
     if is_beyond_table(program):
-        return Problem(
-            Fault.BEYOND_TABLE, directive, f"{quoted(word)} is newer than the instruction table, {_UNCHECKED}"
-        )
+        message = f"{quoted(word)} is newer than the instruction table, {_UNCHECKED}"
+        return Problem(Fault.BEYOND_TABLE, directive, message)
     hint = suggestion(word, [*FIRST_VERSIONS, *_OPTIONS])
     return Problem(Fault.DECLARATION, directive, f"there is no target {quoted(word)}{hint}")

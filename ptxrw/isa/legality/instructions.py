@@ -25,6 +25,7 @@ from ptxrw.syntax.tokens import quoted
 _NOW_REQUIRED = {"shfl": ("sync", "6.4 sm_70"), "vote": ("sync", "6.4 sm_70"), "wmma": ("aligned", "6.3 sm_70")}
 # Before PTX 3.2, this needed no rounding modifier.
 _OBSOLETE = re.compile(r"mad(\.ftz|\.sat)*\.f32")
+_NEVER = (99, 0)  # the version in which a target has a feature that it lacks
 
 
 def operation_needs(operation: Operation, form: Form) -> Iterator[Need]:
@@ -56,7 +57,8 @@ class Judge:
         if operation.signature not in self._well_formed:
             if problem := names.problem(operation) or self._form_problem(operation):
                 return problem
-            (self._well_formed if _has_particulars(operation) else self._sound).add(operation.signature)
+            remembered = self._well_formed if _has_particulars(operation) else self._sound
+            remembered.add(operation.signature)
         return self._particular_problem(operation, routine)
 
     def _form_problem(self, operation: Operation) -> Problem | None:
@@ -68,8 +70,9 @@ class Judge:
         if misplaced := misplaced_modifier(spelling):
             return Problem(Fault.SPELLING, instruction, misplaced)
         problem = self._problem_as(operation.form, operation)
-        others = fitting_forms(spelling, operation.operands) if problem else ()
-        return problem if all(self._problem_as(form, operation) for form in others) else None
+        if problem and all(self._problem_as(form, operation) for form in fitting_forms(spelling, operation.operands)):
+            return problem
+        return None
 
     def _without_form(self, operation: Operation) -> Problem:
         spelling, instruction = operation.spelling, operation.instruction
@@ -90,10 +93,9 @@ class Judge:
         return self._floor_problem(form, operation)
 
     def _floor_problem(self, form: Form, operation: Operation) -> Problem | None:
-        needs = list(operation_needs(operation, form))
-        # The gravest first: a target that lacks the feature, then the highest version.
-        needs.sort(key=lambda need: need.version_on(self._target) or (99, 0), reverse=True)
-        if needs and (cause := needs[0].shortfall(self._version, self._target)):
+        needs = operation_needs(operation, form)
+        gravest = max(needs, key=lambda need: need.version_on(self._target) or _NEVER, default=None)
+        if gravest and (cause := gravest.shortfall(self._version, self._target)):
             # A newer version may have brought the feature to more targets.
             return Problem(Fault.BEYOND_TABLE if self._beyond_table else Fault.FLOOR, operation.instruction, cause)
         modifier, since = _NOW_REQUIRED.get(operation.opcode, ("", ""))

@@ -7,6 +7,9 @@ from enum import Enum, auto
 
 from ptxrw.syntax.tokens import quoted
 from ptxrw.syntax.tree import Node
+from ptxrw.wording import either as either
+
+NO_32_BITS = "ptxas no longer assembles 32-bit programs"
 
 
 class Fault(Enum):
@@ -27,15 +30,6 @@ class Problem:
     node: Node
     message: str
     related: tuple[tuple[Node, str], ...] = ()
-
-
-def either(words: Iterable[str]) -> str:
-    *others, last = words
-    return f"{', '.join(others)} or {last}" if others else last
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

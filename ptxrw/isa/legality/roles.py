@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ptxrw.isa.forms import Form, Role, Shape, Spelling
-from ptxrw.isa.legality.problems import counted, either
+from ptxrw.isa.legality.declarations import DECLARABLE_TYPES
 from ptxrw.isa.matching import has_shape
 from ptxrw.isa.operands import (
     Displaced,
@@ -25,6 +25,7 @@ from ptxrw.isa.types import TYPES, Kind, Type
 from ptxrw.syntax.spelling import format_expression
 from ptxrw.syntax.tokens import quoted
 from ptxrw.syntax.tree import Float, Integer
+from ptxrw.wording import counted, either
 
 _WIDEST_STORE = 256
 _INTEGER_KINDS = (Kind.SIGNED, Kind.UNSIGNED)
@@ -53,9 +54,9 @@ def holds(held: Type, wanted: Type, *, relaxed: bool = False) -> bool:
         return False
     if Kind.BITS in (held.kind, wanted.kind) or held is wanted:
         return True
-    return wanted.kind in _INTEGER_KINDS and (
-        held.name == "f16x2" or (held.kind in _INTEGER_KINDS and wanted.lanes == 1)
-    )
+    if wanted.kind not in _INTEGER_KINDS:
+        return False
+    return held.name == "f16x2" or (held.kind in _INTEGER_KINDS and wanted.lanes == 1)
 
 
 def name_of(operation: Operation, index: int) -> str:
@@ -121,9 +122,9 @@ def _objection(operand: Operand, role: Role, wanted: Type, spelling: Spelling) -
             return _type_objection(operand.type, role, wanted, spelling)
         case Sink():
             return None if role.written and spelling.opcode in _MAY_DISCARD else "cannot be `_`"
-    return (
-        "is written, so it must be a register" if role.written else _source_objection(operand, role, wanted, spelling)
-    )
+    if role.written:
+        return "is written, so it must be a register"
+    return _source_objection(operand, role, wanted, spelling)
 
 
 def _source_objection(operand: Operand, role: Role, wanted: Type, spelling: Spelling) -> str | None:
@@ -159,7 +160,7 @@ def _type_objection(held: Type, role: Role, wanted: Type, spelling: Spelling) ->
 
 def _declarations_for(wanted: Type) -> str:
     untyped = f".b{wanted.width}"
-    declarable = wanted.name in ("f16", "f16x2", "f32", "f64") or (wanted.kind in _INTEGER_KINDS and wanted.lanes == 1)
+    declarable = wanted.name in DECLARABLE_TYPES and wanted.kind is not Kind.BITS
     return f"{wanted} or {untyped}" if declarable else untyped
 
 
@@ -190,9 +191,7 @@ def _special_objection(special: Special, role: Role, wanted: Type, spelling: Spe
 
 
 def _vector_objection(items: Sequence[Operand], role: Role, wanted: Type, spelling: Spelling) -> str | None:
-    """ptxas gives a vector one type, made from those of its registers, and judges that."""
     registers = [item.type for item in items if isinstance(item, Register)]
-    types = [held for held in registers if held.kind is not Kind.PREDICATE] or registers
     constants = [item for item in items if isinstance(item, Integer | Float)]
     if all(isinstance(item, Sink) for item in items):
         return "has no register"
@@ -200,11 +199,17 @@ def _vector_objection(items: Sequence[Operand], role: Role, wanted: Type, spelli
         return f"is read, and only a store of {_WIDEST_STORE} bits may leave out elements with `_`"
     if role.written and constants:
         return "is written, so it cannot hold a constant"
-    if not types:
-        return next(filter(None, (_constant_objection(constant, wanted) for constant in constants[:1])), None)
+    if not registers:
+        return _constant_objection(constants[0], wanted) if constants else None
+    return _elements_objection(registers, len(items), role, wanted, spelling)
+
+
+def _elements_objection(registers: list[Type], length: int, role: Role, wanted: Type, spelling: Spelling) -> str | None:
+    """ptxas gives a vector one type, made from those of its registers, and judges that."""
+    types = [held for held in registers if held.kind is not Kind.PREDICATE] or registers
     kinds = {Kind.UNSIGNED if held.signed else held.kind for held in types}
     if len({held.width for held in types}) > 1 or kinds == {Kind.UNSIGNED, Kind.FLOAT}:
         return f"mixes registers of the types {' and '.join(dict.fromkeys(map(str, types)))}"
-    untyped = Kind.BITS in kinds or (len(items) > 1 and kinds == {Kind.UNSIGNED} and types[0].width == wanted.width)
+    untyped = Kind.BITS in kinds or (length > 1 and kinds == {Kind.UNSIGNED} and types[0].width == wanted.width)
     objection = _type_objection(TYPES[f"b{types[0].width}"] if untyped else types[0], role, wanted, spelling)
     return objection and objection.replace("is a", "holds a", 1)

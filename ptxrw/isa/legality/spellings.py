@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from itertools import product, takewhile
 
 from ptxrw.isa.forms import Form, Slot, Spelling
-from ptxrw.isa.legality.problems import either, suggestion
+from ptxrw.isa.legality.problems import suggestion
 from ptxrw.isa.matching import forms_spelled
 from ptxrw.isa.table import forms_by_opcode
 from ptxrw.isa.types import TYPES
 from ptxrw.syntax.tokens import quoted
+from ptxrw.wording import either
 
 _MOST_MODIFIERS = 24  # beyond this, nothing legal is near
 _FORMS_TRIED = 3
@@ -55,21 +56,20 @@ class _Misfit:
 
 def _misfit(form: Form, spelling: Spelling) -> _Misfit:
     misfit = _Misfit(form)
-    type_slots = (index for index, slot in enumerate(form.slots) if slot.holds_type)
+    slots = list(enumerate(form.slots))
+    type_slots = ((index, slot) for index, slot in slots if slot.holds_type)  # used up, as types come in order
     for modifier in spelling.modifiers:
         if modifier in TYPES:
-            places = (
-                index for index in type_slots if modifier in form.slots[index].choices or not form.slots[index].optional
-            )
+            places = (index for index, slot in type_slots if modifier in slot.choices or not slot.optional)
         else:
-            places = (
-                index for index, slot in enumerate(form.slots) if modifier in slot.choices and index not in misfit.kept
-            )
+            places = (index for index, slot in slots if modifier in slot.choices and index not in misfit.kept)
         place = next(places, None)
         if place is None:
             misfit.extra.append(modifier)
+        elif modifier in form.slots[place].choices:
+            misfit.kept[place] = modifier
         else:
-            (misfit.kept if modifier in form.slots[place].choices else misfit.wrong_types)[place] = modifier
+            misfit.wrong_types[place] = modifier
     return misfit
 
 
@@ -96,7 +96,7 @@ def _long_names(opcode: str) -> list[tuple[str, ...]]:
     for pattern in _LONG_NAMES.split():
         opcodes, *parts = pattern.split(".")
         if opcode in opcodes.split("|"):
-            choices = ([*part.strip("{}").split("|"), *[""] * part.startswith("{")] for part in parts)
+            choices = (part.replace("{", "|").removesuffix("}").split("|") for part in parts)  # `{a}` is nothing or a
             names += [tuple(filter(None, chosen)) for chosen in product(*choices)]
     return sorted(names, key=len, reverse=True)
 
@@ -117,9 +117,8 @@ def misplaced_modifier(spelling: Spelling) -> str | None:
 def why_misspelled(spelling: Spelling) -> str:
     forms = forms_by_opcode().get(spelling.opcode)
     if forms is None:
-        return f"there is no instruction {quoted(spelling.opcode)}" + suggestion(
-            spelling.opcode.lower(), forms_by_opcode()
-        )
+        hint = suggestion(spelling.opcode.lower(), forms_by_opcode())
+        return f"there is no instruction {quoted(spelling.opcode)}{hint}"
     misfits = sorted((_misfit(form, spelling) for form in forms), key=lambda misfit: misfit.distance)
     cause = _cause(spelling, misfits)
     if len(spelling.modifiers) > _MOST_MODIFIERS:
@@ -142,15 +141,17 @@ def _cause(spelling: Spelling, misfits: list[_Misfit]) -> str:
     if best.extra:
         return _why_extra(spelling, best)
     if best.wrong_types:
-        return f"`{spelling}` cannot have {either(f'.{name}' for name in best.wrong_types.values())} in that place"
+        return f"`{spelling}` cannot have {_any_of(best.wrong_types.values())} in that place"
     if best.missing:
         alike = [misfit for misfit in misfits if misfit.distance == best.distance and not misfit.extra]
         choices = dict.fromkeys(choice for misfit in alike for slot in misfit.missing[:1] for choice in slot.choices)
-        return (
-            f"`{spelling}` needs {'a type' if best.missing[0].holds_type else either(f'.{name}' for name in choices)}"
-        )
+        return f"`{spelling}` needs {'a type' if best.missing[0].holds_type else _any_of(choices)}"
     objection = best.form.objection and best.form.objection(spelling)
     return objection or f"the types of `{spelling}` are out of order"
+
+
+def _any_of(modifiers: Iterable[str]) -> str:
+    return either(f".{modifier}" for modifier in modifiers)
 
 
 def _why_extra(spelling: Spelling, misfit: _Misfit) -> str:
@@ -165,30 +166,35 @@ def _why_extra(spelling: Spelling, misfit: _Misfit) -> str:
 
 
 def _corrections(spelling: Spelling, misfit: _Misfit) -> Iterator[Spelling]:
-    """The spelling made to fill the form's slots; then, in case the form objects, that with one more change."""
-    slots = misfit.form.slots
+    for variant in _variants(_filled(misfit), misfit.form.slots):
+        modifiers = (variant[index] for index in sorted(variant))
+        yield Spelling.of(".".join((spelling.opcode, *modifiers)))
+
+
+def _filled(misfit: _Misfit) -> dict[int, str]:
+    """By slot, the nearest modifiers that fill the form."""
     filled = dict(misfit.kept)
-    strangers = [modifier for modifier in misfit.extra if modifier not in _vocabulary(spelling.opcode)]
-    for index, slot in enumerate(slots):
+    typos = [modifier for modifier in misfit.extra if modifier not in _vocabulary(misfit.form.opcode)]
+    for index, slot in enumerate(misfit.form.slots):
         if index in misfit.wrong_types:
             filled[index] = _nearest_type(misfit.wrong_types[index], slot)
         elif index not in filled:
-            meant = [choice for typo in strangers for choice in get_close_matches(typo[:80], slot.choices, 1, 0.7)]
+            meant = [choice for typo in typos for choice in get_close_matches(typo[:80], slot.choices, n=1, cutoff=0.7)]
             if meant or not slot.optional:
                 filled[index] = (meant or slot.choices)[0]
-    variants = [
-        filled,
-        *({**filled, index: ""} for index in reversed(filled) if slots[index].optional),
-        *(
-            {**filled, index: choice}
-            for index, slot in enumerate(slots)
-            if not slot.holds_type
-            for choice in slot.choices
-        ),
-        {index: modifier for index, modifier in filled.items() if not slots[index].optional},
-    ]
-    for variant in variants:
-        yield Spelling.of(".".join((spelling.opcode, *(variant[index] for index in sorted(variant) if variant[index]))))
+    return filled
+
+
+def _variants(filled: dict[int, str], slots: Sequence[Slot]) -> Iterator[dict[int, str]]:
+    """Those modifiers; then, in case the form objects, with one dropped, one changed, or none that is optional."""
+    yield filled
+    for dropped in reversed(filled):
+        if slots[dropped].optional:
+            yield {index: modifier for index, modifier in filled.items() if index != dropped}
+    for index, slot in enumerate(slots):
+        if not slot.holds_type:
+            yield from (filled | {index: choice} for choice in slot.choices)
+    yield {index: modifier for index, modifier in filled.items() if not slots[index].optional}
 
 
 def _nearest_type(name: str, slot: Slot) -> str:

@@ -9,14 +9,14 @@ from ptxrw.terms.floats.narrowing import narrow
 from ptxrw.terms.term import Term, concat, constant, select
 
 # An s2f6 is a signed byte that counts sixty-fourths.
-_FIXED_POINT = "s2f6x2"
+_FIXED_POINT_TYPE = "s2f6x2"
 _BYTE = Integers(8, signed=True)
 _FIXED_POINT_PLACES = 6
 
 
 def narrowed(spelling: Spelling, value: Term, scale: Term | None = None) -> Term:
     source = format_of(spelling.types[1])
-    if spelling.type.name == _FIXED_POINT:
+    if spelling.type.name == _FIXED_POINT_TYPE:
         return _to_fixed_point(spelling, _divided(source, value, scale))
     target, rounding, finite = format_of(spelling.type), rounding_of(spelling), "satfinite" in spelling
     if "rna" in spelling:
@@ -28,17 +28,18 @@ def narrowed(spelling: Spelling, value: Term, scale: Term | None = None) -> Term
         result = narrow(F32, target, convert(source, F32, value), rounding, finite=finite)
     else:
         result = narrow(F64, target, _divided(source, bits.flush(source, value), scale), rounding, finite=finite)
-    return _placed(spelling, result)
+    return _filling_lane(spelling, result)
 
 
 def narrowed_at_random(spelling: Spelling, value: Term, random: Term) -> Term:
-    return _placed(spelling, narrow(F32, format_of(spelling.type), value, random, finite="satfinite" in spelling))
+    return _filling_lane(spelling, narrow(F32, format_of(spelling.type), value, random, finite="satfinite" in spelling))
 
 
-def _placed(spelling: Spelling, result: Term) -> Term:
-    target, width = format_of(spelling.type), spelling.type.lane_width
-    result = clamped(spelling, target, result)
-    return result.resized(width) << width - target.width if target is TF32 else result.resized(width)
+def _filling_lane(spelling: Spelling, result: Term) -> Term:
+    """A tf32 stands in the high bits of its lane, and all other formats in the low ones."""
+    target = format_of(spelling.type)
+    lane = clamped(spelling, target, result).resized(spelling.type.lane_width)
+    return lane << lane.width - target.width if target is TF32 else lane
 
 
 def _to_tf32_ties_away(value: Term, *, finite: bool) -> Term:
@@ -69,10 +70,12 @@ def _to_fixed_point(spelling: Spelling, double: Term) -> Term:
 
 def widened(spelling: Spelling, value: Term, scale: Term | None) -> Term:
     target, source = format_of(spelling.type), spelling.types[1]
-    if source.name == _FIXED_POINT:
+    if source.name == _FIXED_POINT_TYPE:
         result = _times_power_of_two(target, from_integer(target, value, signed=True), -_FIXED_POINT_PLACES)
     else:
         result = convert(format_of(source), target, value)
     if scale is not None:
         result = arithmetic.multiply(target, result, convert(UE8M0, target, scale))
-    return clamped(spelling, target, bits.clamp_to_finite(target, result) if "satfinite" in spelling else result)
+    if "satfinite" in spelling:
+        result = bits.clamp_to_finite(target, result)
+    return clamped(spelling, target, result)

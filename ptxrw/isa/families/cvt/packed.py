@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ptxrw.isa.families.cvt import lanes
+from ptxrw.isa.families.targets import BLACKWELL
 from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, BF16_STORAGE, RUBIN, format_of, lanes_of
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.operands import Register
@@ -14,7 +15,7 @@ from ptxrw.isa.program import Operation
 from ptxrw.isa.state import State
 from ptxrw.isa.table import computes, instruction, opaque
 from ptxrw.isa.types import Kind
-from ptxrw.terms.floats.formats import F16
+from ptxrw.terms.floats.formats import F32
 from ptxrw.terms.floats.stochastic import shared_random_bits
 from ptxrw.terms.term import Term, concat
 
@@ -30,7 +31,6 @@ def _blackwell_families(version: str) -> str:
 
 
 _ADA = "7.8 sm_90 | 8.1 sm_89"
-_BLACKWELL = f"8.6 sm_100a | 8.6 sm_101a | 8.7 sm_120a | 8.8 sm_101f | {_blackwell_families('8.8')}"
 _STOCHASTIC = "8.7 sm_100a | 8.8 sm_103a | 9.4 sm_107a"
 _FIXED_POINT = " | ".join(f"9.1 sm_{number}a" for number in (100, 103, 107, 110, 120, 121))
 
@@ -38,7 +38,7 @@ _HALF_FLOORS = {"satfinite": "8.1", "relu": BF16_STORAGE, "pzo": RUBIN}
 _MINIFLOAT_FLOORS = {f"rz|pzo|{_ONE_SCALE}": RUBIN}
 
 
-def _last_is_untyped(operation: Operation) -> str | None:
+def _last_operand_objection(operation: Operation) -> str | None:
     last = operation.operands[-1]
     if isinstance(last, Register) and last.type.kind is Kind.BITS:
         return None
@@ -46,16 +46,17 @@ def _last_is_untyped(operation: Operation) -> str | None:
     return f"{meaning} must come in a .{operation.roles[-1].type_name} register"
 
 
-_with_bits = partial(Form, check=_last_is_untyped)
+_ending_in_bits = partial(Form, check=_last_operand_objection)
 
 
 def _scalable(pattern: str, operands: str, since: str, scale: str, floors: dict[str, str] | None = None) -> list[Form]:
     """Without and with a scale, which is one more operand."""
     modifiers, target, source = pattern.rsplit(" ", 2)
     scale_type = "b8" if scale == _ONE_SCALE else "b16"
+    scaled = f"{modifiers} {scale} {target} {source}"
     return [
         Form(pattern, operands, since, floors or {}),
-        _with_bits(f"{modifiers} {scale} {target} {source}", f"{operands}, {scale_type}", since, floors or {}),
+        _ending_in_bits(scaled, f"{operands}, {scale_type}", since, floors or {}),
     ]
 
 
@@ -66,6 +67,7 @@ def _to_minifloats(targets: str, sources: str, since: str) -> list[Form]:
 
 
 def _scales(spelling: Spelling, last_operand: Term) -> Sequence[Term | None]:
+    """One for each lane."""
     if _TWO_SCALES in spelling:
         return last_operand.split(8)
     return [last_operand if _ONE_SCALE in spelling else None] * 2
@@ -100,10 +102,10 @@ opaque(
     *_to_minifloats(_FP8, "f32", _ADA),
     *_to_minifloats(_FP8, "f16x2", _ADA),
     *_to_minifloats(_FP8, "bf16x2", _blackwell_families("9.1")),
-    *_to_minifloats(_FP6_FP4, "f32", _BLACKWELL),
+    *_to_minifloats(_FP6_FP4, "f32", BLACKWELL),
     *_to_minifloats(_FP6_FP4, "f16x2|bf16x2", _blackwell_families("9.1")),
-    Form("cvt rz|rp {satfinite} ue8m0x2 f32", "T = T1, T1", _BLACKWELL),
-    Form("cvt rz|rp {satfinite} ue8m0x2 bf16x2", "T = T1", _BLACKWELL),
+    Form("cvt rz|rp {satfinite} ue8m0x2 f32", "T = T1, T1", BLACKWELL),
+    Form("cvt rz|rp {satfinite} ue8m0x2 bf16x2", "T = T1", BLACKWELL),
     *_scalable("cvt rn|rz {satfinite} ue5m3x2 f32", "T = T1, T1", RUBIN, _ONE_SCALE),
     *_scalable("cvt rn|rz {satfinite} ue5m3x2 f16x2|bf16x2", "T = T1", RUBIN, _ONE_SCALE),
     Form("cvt rp {satfinite} ue5m3x2 f32", "T = T1, T1", RUBIN),
@@ -119,9 +121,9 @@ def narrow_pair(spelling: Spelling, *operands: Term) -> Term:
 
 @computes(
     Form(f"cvt rn {{relu}} f16x2 {_FP8}", "T = T1", _ADA),
-    Form(f"cvt rn {{relu}} f16x2 {_FP6_FP4}", "T = T1", _BLACKWELL),
+    Form(f"cvt rn {{relu}} f16x2 {_FP6_FP4}", "T = T1", BLACKWELL),
     Form("cvt rn f16x2 ue5m3x2", "T = T1", RUBIN),
-    Form("cvt rn bf16x2 ue8m0x2", "T = T1", _BLACKWELL),
+    Form("cvt rn bf16x2 ue8m0x2", "T = T1", BLACKWELL),
     *_scalable(
         f"cvt rn {{relu}} {{satfinite}} bf16x2 {_FP8}|{_FP6_FP4}", "T = T1", _blackwell_families("9.2"), _TWO_SCALES
     ),
@@ -134,17 +136,17 @@ def widen_pair(spelling: Spelling, *operands: Term) -> Term:
 
 
 @computes(
-    _with_bits("cvt rs {relu} {satfinite} f16x2 f32", "~T = ~T1, ~T1, b32", _STOCHASTIC),
-    _with_bits("cvt rs {relu} {satfinite} bf16x2 f32", "T = T1, T1, b32", _STOCHASTIC),
+    _ending_in_bits("cvt rs {relu} {satfinite} f16x2 f32", "~T = ~T1, ~T1, b32", _STOCHASTIC),
+    _ending_in_bits("cvt rs {relu} {satfinite} bf16x2 f32", "T = T1, T1, b32", _STOCHASTIC),
 )
 def narrow_pair_at_random(spelling: Spelling, a: Term, b: Term, random: Term) -> Term:
-    used = 13 if format_of(spelling.type) is F16 else 16
-    low, high = (half.bits(0, used) for half in random.split(16))
+    dropped_bits = F32.fraction_bits - format_of(spelling.type).fraction_bits
+    low, high = (half.bits(0, dropped_bits) for half in random.split(16))
     return concat([lanes.narrowed_at_random(spelling, b, low), lanes.narrowed_at_random(spelling, a, high)])
 
 
 @instruction(
-    _with_bits("cvt rs {relu} satfinite e4m3x4|e5m2x4|e2m3x4|e3m2x4|e2m1x4 f32", "T = {f32*4}, b32", _STOCHASTIC)
+    _ending_in_bits("cvt rs {relu} satfinite e4m3x4|e5m2x4|e2m3x4|e3m2x4|e2m1x4 f32", "T = {f32*4}, b32", _STOCHASTIC)
 )
 def narrow_quartet_at_random(state: State) -> None:
     spelling, random = state.spelling, state.read(2)

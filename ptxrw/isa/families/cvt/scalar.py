@@ -3,12 +3,11 @@
 from functools import partial
 
 from ptxrw.isa.arithmetic import maximum, minimum
-from ptxrw.isa.families.cvt.scalar_rules import integers_of, objection
+from ptxrw.isa.families.cvt.scalar_rules import ANY_ROUNDING, integers_of, objection
 from ptxrw.isa.float_modifiers import (
     BF16_ARITHMETIC,
     BF16_STORAGE,
     INTEGER_ROUNDINGS,
-    ROUNDINGS,
     clamped,
     format_of,
     rounding_of,
@@ -20,7 +19,7 @@ from ptxrw.terms.floats import arithmetic, bits, conversion
 from ptxrw.terms.floats.formats import F32, F64, Rounding
 from ptxrw.terms.term import Term, concat, constant, select
 
-_MODIFIERS = f"{{{ROUNDINGS}|{INTEGER_ROUNDINGS}}} {{ftz}} {{sat}}"
+_MODIFIERS = f"{{{ANY_ROUNDING}}} {{ftz}} {{sat}}"
 _INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
 _FUNDAMENTAL = f"{_INTEGERS}|f16|f32|f64"
 
@@ -47,7 +46,8 @@ def _flushed_source(spelling: Spelling, a: Term) -> Term:
 
 def _least_normal_double(rounding: Rounding, *, negative: bool) -> Term:
     """The least magnitude of an f64 that would round to a normal f32 if the exponent had no bound."""
-    normal, unit = F64.power_of_two(1 - F32.bias), 1 << F64.fraction_bits - F32.fraction_bits
+    normal = F64.power_of_two(1 - F32.bias)
+    unit = 1 << F64.fraction_bits - F32.fraction_bits  # the last place of an f32, in the bits of an f64
     if rounding is Rounding.NEAREST_EVEN:
         return constant(normal - unit // 2, F64.magnitude_bits)
     return constant(normal if rounding.truncates(negative=negative) else normal - unit + 1, F64.magnitude_bits)
@@ -56,7 +56,8 @@ def _least_normal_double(rounding: Rounding, *, negative: bool) -> Term:
 def _flushed_result(spelling: Spelling, a: Term, single: Term) -> Term:
     if spelling.types[1].name != "f64":
         return bits.canonical(F32, bits.flush(F32, single))
-    least = select(a.sign, *(_least_normal_double(rounding_of(spelling), negative=sign) for sign in (True, False)))
+    least_normal = partial(_least_normal_double, rounding_of(spelling))
+    least = select(a.sign, least_normal(negative=True), least_normal(negative=False))
     return select(bits.magnitude(F64, a).less(least), single & F32.sign_bit, single)
 
 
@@ -76,7 +77,7 @@ def _float_result(spelling: Spelling, a: Term) -> Term:
 @computes(
     _form(f"cvt {_MODIFIERS} {_INTEGERS}|f16|f64 {_FUNDAMENTAL}", "~T = ~T1"),
     _form(f"cvt {_MODIFIERS} f32 {_INTEGERS}|f16|f32", "~T = ~T1"),
-    _form(f"cvt {{{ROUNDINGS}|{INTEGER_ROUNDINGS}}} {{sat}} f32 f64", "~T = ~T1"),
+    _form(f"cvt {{{ANY_ROUNDING}}} {{sat}} f32 f64", "~T = ~T1"),
     _form("cvt rn ftz {sat} f32 f64", "~T = ~T1"),
     _form("cvt rz|rm|rp ftz {sat} f32 f64", "T = ~T1"),
     _beside_bf16(f"cvt {_MODIFIERS} bf16 f32", since=BF16_STORAGE),

@@ -4,6 +4,9 @@ from ptxrw.isa.float_modifiers import INTEGER_ROUNDINGS, ROUNDINGS
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.types import Kind, Type
 from ptxrw.terms.floats.formats import Integers
+from ptxrw.wording import either
+
+ANY_ROUNDING = f"{ROUNDINGS}|{INTEGER_ROUNDINGS}"
 
 
 def integers_of(integer_type: Type) -> Integers:
@@ -11,14 +14,13 @@ def integers_of(integer_type: Type) -> Integers:
 
 
 def _listed(choices: str) -> str:
-    *others, last = choices.split("|")
-    return f".{', .'.join(others)} or .{last}"
+    return either(f".{choice}" for choice in choices.split("|"))
 
 
 def _rounding_objection(spelling: Spelling) -> str | None:
     target, source = spelling.types
     conversion = f"a conversion from {source} to {target}"
-    rounding = spelling.choice(f"{ROUNDINGS}|{INTEGER_ROUNDINGS}")
+    rounding = spelling.choice(ANY_ROUNDING)
     if target.kind is not Kind.FLOAT and source.kind is not Kind.FLOAT:
         return rounding and f"{conversion} rounds nothing, so it takes no .{rounding}"
     if target is source:
@@ -41,8 +43,8 @@ def _saturation_objection(spelling: Spelling) -> str | None:
         return "ptxas refuses .sat on a conversion from .bf16, although the ISA allows it"
     if Kind.FLOAT in (target.kind, source.kind):
         return None
-    wide, narrow = integers_of(target), integers_of(source)
-    if wide.lowest <= narrow.lowest and narrow.highest <= wide.highest:
+    given, wanted = integers_of(source), integers_of(target)
+    if wanted.lowest <= given.lowest and given.highest <= wanted.highest:
         return f"{target} holds every {source}, so .sat has nothing to clamp"
     return None
 

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 
 from ptxrw.isa.arithmetic import ones_in, saturated
-from ptxrw.isa.float_modifiers import format_of
+from ptxrw.isa.float_modifiers import format_of, rounding_of
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.lanes import WholeWarp, bit_fields, lane_id
 from ptxrw.isa.steps import WARP_SIZE
@@ -52,6 +52,12 @@ def registers_of(elements: list[Term]) -> list[Term]:
     return concat(elements).split(max(32, elements[0].width))
 
 
+def shares_of(values: list[Term], count: int) -> list[list[Term]]:
+    """So many runs of equal length."""
+    size = len(values) // count
+    return [values[start : start + size] for start in range(0, len(values), size)]
+
+
 @dataclass(frozen=True)
 class Multiplier:
     """Multiplies rows by columns, which come as registers of packed elements."""
@@ -63,24 +69,16 @@ class Multiplier:
 
     def dot(self, row: list[Term], column: list[Term], addend: Term) -> Term:
         if self.left.name == "b1":
-            words = (a ^ b if "xor" in self.spelling else a & b for a, b in zip(row, column, strict=True))
-            return sum(map(ones_in, words), addend)
+            return self._single_bits(row, column, addend)
         if self.left.kind is not Kind.FLOAT:
             return self._integers(row, column, addend)
         if self.left.name == "f64":
-            rounding = floats.Rounding(self.spelling.choice("rn|rz|rm|rp") or "rn")
-            for a, b in zip(row, column, strict=True):
-                addend = floats.fma(floats.F64, a, b, addend, rounding)
-            return addend
-        formats = (format_of(each) for each in (self.result, self.left, self.right))
-        # sm_90 takes `wmma` on tf32 in two halves.
-        stride = len(row) // 2 if self.spelling.opcode == "wmma" and self.left.name == "tf32" else len(row)
-        function = DotProduct(*formats)
-        for start in range(0, len(row), stride):
-            addend = apply(
-                function, addend.width, addend, *row[start : start + stride], *column[start : start + stride]
-            )
-        return addend
+            return self._doubles(row, column, addend)
+        return self._narrow_floats(row, column, addend)
+
+    def _single_bits(self, row: list[Term], column: list[Term], addend: Term) -> Term:
+        words = (a ^ b if "xor" in self.spelling else a & b for a, b in zip(row, column, strict=True))
+        return sum(map(ones_in, words), addend)
 
     def _integers(self, row: list[Term], column: list[Term], addend: Term) -> Term:
         pairs = zip(elements_of(row, self.left), elements_of(column, self.right), strict=True)
@@ -91,6 +89,19 @@ class Multiplier:
         if "satfinite" not in self.spelling:
             return products + addend
         return saturated(products.resized(64, signed=True) + addend.resized(64, signed=True), 32, signed=True)
+
+    def _doubles(self, row: list[Term], column: list[Term], addend: Term) -> Term:
+        for a, b in zip(row, column, strict=True):
+            addend = floats.fma(floats.F64, a, b, addend, rounding_of(self.spelling))
+        return addend
+
+    def _narrow_floats(self, row: list[Term], column: list[Term], addend: Term) -> Term:
+        """sm_90 sums all products at once, but takes `wmma` on tf32 in two halves."""
+        function = DotProduct(format_of(self.result), format_of(self.left), format_of(self.right))
+        rounds = 2 if self.spelling.opcode == "wmma" and self.left.name == "tf32" else 1
+        for row_part, column_part in zip(shares_of(row, rounds), shares_of(column, rounds), strict=True):
+            addend = apply(function, addend.width, addend, *row_part, *column_part)
+        return addend
 
     def multiply(self, warp: WholeWarp, a: list[Term], b: list[Term], addends: list[Term]) -> list[Term]:
         """This lane's elements of a product with eight columns."""

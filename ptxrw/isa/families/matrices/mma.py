@@ -30,12 +30,15 @@ def _operands(spelling: Spelling) -> str:
     return f"{d} = {a}, {b}, {c}"
 
 
+def _changes_type(spelling: Spelling) -> bool:
+    result, _, _, addend = spelling.types
+    return result is not addend
+
+
 def _objection(spelling: Spelling) -> str | None:
     if layouts_of(spelling) != ["row", "col"]:
         return "this shape takes its matrices as .row.col"
-    if spelling.types[0] is not spelling.types[3]:
-        return "the result must have the type of the accumulator"
-    return None
+    return "the result must have the type of the accumulator" if _changes_type(spelling) else None
 
 
 def _dense(modifiers: str, since: str) -> Form:
@@ -92,9 +95,9 @@ def _quad_place(index: int, width: int) -> tuple[Term, Term]:
     )
 )
 def multiply_in_quads(state: State) -> None:
-    multiplier, warp = Multiplier(state.spelling, *state.spelling.types[:3]), WholeWarp(state)
-    if multiplier.result is not state.spelling.types[3]:
+    if _changes_type(state.spelling):
         raise NoMeaningError
+    multiplier, warp = Multiplier(state.spelling, *state.spelling.types[:3]), WholeWarp(state)
     layout_of_a, layout_of_b = layouts_of(state.spelling)
     results = []
     for index, addend in enumerate(elements_of(state.read_vector(3), multiplier.result)):
@@ -107,6 +110,7 @@ def multiply_in_quads(state: State) -> None:
 
 
 _ELEMENT = "f16|bf16|tf32|u8|s8|u4|s4|e4m3|e5m2|e3m2|e2m3|e2m1"
+_SPARSE = "sp|sp::ordered_metadata"
 _KIND = "kind::f8f6f4|kind::mxf8f6f4|kind::mxf4|kind::mxf4nvf4"
 _PRODUCT = (
     "sync aligned m16n8k8|m16n8k16|m16n8k32|m16n8k64|m16n8k128 row col {satfinite} {block_scale} "
@@ -115,13 +119,14 @@ _PRODUCT = (
 
 
 def _opaque_operands(spelling: Spelling) -> str:
-    metadata = ", b32, imm" if spelling.choice("sp|sp::ordered_metadata") else ""
-    return f"{{b32*}} = any, any, any{metadata}{', any' * 4 if 'block_scale' in spelling else ''}"
+    metadata = ", b32, imm" if spelling.choice(_SPARSE) else ""
+    scales = ", any, any, any, any" if "block_scale" in spelling else ""
+    return f"{{b32*}} = any, any, any{metadata}{scales}"
 
 
 opaque(
     Form(
-        f"mma sp|sp::ordered_metadata {{{_KIND}}} {_PRODUCT}",
+        f"mma {_SPARSE} {{{_KIND}}} {_PRODUCT}",
         _opaque_operands,
         "7.1 sm_80",
         {"sp::ordered_metadata": "8.5"},

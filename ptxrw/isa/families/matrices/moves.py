@@ -25,7 +25,8 @@ def _count(spelling: Spelling) -> int:
 
 
 def _registers(spelling: Spelling) -> str:
-    return f"{{b32*{_count(spelling) * (2 if 'm16n16' in spelling else 1)}}}"
+    per_matrix = 2 if "m16n16" in spelling else 1
+    return f"{{b32*{_count(spelling) * per_matrix}}}"
 
 
 def _load_form(modifiers: str, since: str) -> Form:
@@ -49,7 +50,8 @@ def _store_form(modifiers: str, since: str) -> Form:
     )
 
 
-def _own_row(state: State, index: int) -> Access:
+def _row_access(state: State, index: int) -> Access:
+    """Only the lanes that give the address of a row make it."""
     count = _count(state.spelling)
     return replace(access_at(state, index, _ROW_SIZE), when=TRUE if count == 4 else lane_id().less(count * _ROWS))
 
@@ -67,7 +69,7 @@ def _own_elements() -> list[tuple[Term, Term]]:
 @instruction(_load_form("m8n8 {trans} b16", "6.5 sm_75"))
 def load_matrices(state: State) -> None:
     words = tuple(state.result(32) for _ in range(4))
-    state.do(Load(_own_row(state, 1), words))
+    state.do(Load(_row_access(state, 1), words))
     warp = WholeWarp(state)
 
     def word(matrix: int, row: Term, column: Term) -> Term:
@@ -94,9 +96,9 @@ def store_matrices(state: State) -> None:
 
     rows = [own_row(fragment) for fragment in state.read_vector(1)]
     matrix = lane_id().bits(3, len(rows).bit_length() - 1)
-    words = tuple(chosen(matrix, candidates) for candidates in zip(*rows, strict=True)) if len(rows) > 1 else rows[0]
+    words = tuple(chosen(matrix, candidates) for candidates in zip(*rows, strict=True))
     warp.meet()
-    state.do(Store(_own_row(state, 0), tuple(words)))
+    state.do(Store(_row_access(state, 0), words))
 
 
 @instruction(Form("movmatrix sync aligned m8n8 trans b16", "b32 = b32", "7.8 sm_75", effects=WARP_EFFECTS))

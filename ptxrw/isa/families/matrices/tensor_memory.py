@@ -11,8 +11,8 @@ from ptxrw.isa.table import opaque
 _EFFECTS = WARP_EFFECTS | Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.OTHER
 _GROUP = "cta_group::1|cta_group::2"
 _REPEATS = "x1|x2|x4|x8|x16|x32|x64|x128"
-_SHAPE = f"sync aligned 16x64b|16x128b|16x256b|32x32b|16x32bx2 {_REPEATS}"
-_REGISTERS_PER_REPEAT = {"16x128b": 2, "16x256b": 4}
+_REGISTERS_BY_SHAPE = {"16x64b": 1, "16x128b": 2, "16x256b": 4, "32x32b": 1, "16x32bx2": 1}
+_SHAPE = f"sync aligned {'|'.join(_REGISTERS_BY_SHAPE)} {_REPEATS}"
 _KINDS = "|".join(f"kind::{kind}" for kind in ("f16", "tf32", "f8f6f4", "i8", "ti16", "mxf8f6f4", "mxf4", "mxf4nvf4"))
 _SCALES = "scale_vec::1X|scale_vec::2X|scale_vec::4X|scale_vec::8X|block16|block32"
 
@@ -24,12 +24,14 @@ def _collector(*buffers: str) -> str:
 
 def _data(spelling: Spelling) -> str:
     repeats = int((spelling.choice(_REPEATS) or "x1")[1:])
-    return f"{{b32*{repeats * _REGISTERS_PER_REPEAT.get(spelling.choice('16x128b|16x256b') or '', 1)}}}"
+    registers = next(count for shape, count in _REGISTERS_BY_SHAPE.items() if shape in spelling)
+    return f"{{b32*{repeats * registers}}}"
 
 
 def _load_operands(spelling: Spelling) -> str:
     data = "any, any" if "spcompress" in spelling else _data(spelling)
-    return f"{data}{', any' if 'red' in spelling else ''} = [], imm?"
+    reduced = ", any" if "red" in spelling else ""
+    return f"{data}{reduced} = [], imm?"
 
 
 def _form(modifiers: str, operands: str | Callable[[Spelling], str] = "") -> Form:

@@ -4,10 +4,10 @@ from ptxrw.isa.families.matrices.fragments import Shape, fragment_role
 from ptxrw.isa.families.targets import HOPPER
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS
-from ptxrw.isa.operands import Register, Vector
+from ptxrw.isa.operands import Operand, Register, Vector
 from ptxrw.isa.program import Operation
 from ptxrw.isa.table import opaque
-from ptxrw.isa.types import Kind
+from ptxrw.isa.types import Kind, Type
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.operators import mask, to_signed
 
@@ -22,30 +22,46 @@ _ACCUMULATORS = {
 }
 _FACTORS = "|".join(_ACCUMULATORS)
 _LEFT_REGISTERS = 4
+_SCALE = ("a scale", (1, -1))
+_TRANSPOSITION = ("a flag for transposing", (0, 1))
 
 
 def _operands(spelling: Spelling) -> str:
     """A is a descriptor or a fragment. After B come the sparsity, whether to accumulate, the scales and the layouts."""
     shape = Shape.of(spelling)
     accumulator = fragment_role(spelling.type, shape.rows * shape.columns // _WARPS)
-    return f"+{accumulator} = any, b64{', b32, imm' if 'sp' in spelling else ''}, any{', imm?' * 4}"
+    sparsity = ", b32, imm" if "sp" in spelling else ""
+    return f"+{accumulator} = any, b64{sparsity}, any, imm?, imm?, imm?, imm?"
+
+
+def _left_objection(left: Operand) -> str | None:
+    match left:
+        case Register() if left.type.width != 64:
+            return f"the descriptor of A has 64 bits, and `{left}` has {left.type.width}"
+        case Vector(items) if len(items) != _LEFT_REGISTERS:
+            return f"the fragment of A has {_LEFT_REGISTERS} registers, not {len(items)}"
+    return None
+
+
+def _last_constants(factor: Type, *, left_in_registers: bool) -> list[tuple[str, tuple[int, int]]]:
+    """Floats take a scale for A and for B. Halves also take a flag for each that lies in shared memory."""
+    scales = [_SCALE, _SCALE] if factor.kind is Kind.FLOAT else []
+    flags = [_TRANSPOSITION] if left_in_registers else [_TRANSPOSITION, _TRANSPOSITION]
+    return scales + flags if factor.width == 16 else scales
 
 
 def _operand_objection(operation: Operation) -> str | None:
     factor, left = operation.spelling.types[1], operation.operands[1]
-    is_fragment = isinstance(left, Vector)
-    if isinstance(left, Register) and left.type.width != 64:
-        return f"the descriptor of A has 64 bits, and `{left}` has {left.type.width}"
-    if isinstance(left, Vector) and len(left.items) != _LEFT_REGISTERS:
-        return f"the fragment of A has {_LEFT_REGISTERS} registers, not {len(left.items)}"
+    if objection := _left_objection(left):
+        return objection
     accumulates, *constants = operation.operands[5 if "sp" in operation.spelling else 3 :]
     if isinstance(accumulates, Register) and accumulates.type.kind is not Kind.PREDICATE:
         return f"a predicate says whether to accumulate, and `{accumulates}` is none"
-    wanted = [("a scale", (1, -1))] * 2 * (factor.kind is Kind.FLOAT)
-    wanted += [("a flag for transposing", (0, 1))] * (1 if is_fragment else 2) * (factor.width == 16)
+    wanted = _last_constants(factor, left_in_registers=isinstance(left, Vector))
     if len(constants) != len(wanted):
         count = len(operation.operands) - len(constants) + len(wanted)
-        return f"with {factor}, and A in {'registers' if is_fragment else 'shared memory'}, it takes {count} operands"
+        place = "registers" if isinstance(left, Vector) else "shared memory"
+        return f"with {factor}, and A in {place}, it takes {count} operands"
     for given, (noun, allowed) in zip(constants, wanted, strict=True):
         if isinstance(given, Integer) and to_signed(given.value & mask(32), 32) not in allowed:
             return f"{noun} must be {allowed[0]} or {allowed[1]}, not {given.value}"

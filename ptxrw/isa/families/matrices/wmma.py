@@ -13,6 +13,7 @@ from ptxrw.isa.families.matrices.fragments import (
     fragment_role,
     layouts_of,
     registers_of,
+    shares_of,
 )
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, lane_id
@@ -37,7 +38,10 @@ _ACCUMULATORS = "f16|f32|f64|s32"
 _PLACE = f"sync {{aligned}} row|col {_SHAPES} {{global|{OWN_SHARED}}}"
 _FLOOR = "6.0 sm_70"
 _FLOORS = {"aligned": "6.3", "s8|u8|s32": "6.3 sm_72", "s4|u4|b1": "6.3 sm_75", "bf16|tf32|f64": "7.0 sm_80"}
+_FACTOR_MATRICES = ("a", "b")
+# A fragment of `.f16` factors holds everything twice. No other factor of a square shape has more registers.
 _HALF_FACTOR_ROLE = "{b32*8}"
+_DISTINCT_REGISTERS = 4
 
 
 def _extent(shape: Shape, matrix: str) -> tuple[int, int]:
@@ -45,7 +49,7 @@ def _extent(shape: Shape, matrix: str) -> tuple[int, int]:
 
 
 def _role(spelling: Spelling, matrix: str, element: Type) -> str:
-    if matrix in "ab" and element.name == "f16":
+    if matrix in _FACTOR_MATRICES and element.name == "f16":
         return _HALF_FACTOR_ROLE
     rows, columns = _extent(Shape.of(spelling), matrix)
     return fragment_role(element, rows * columns)
@@ -57,8 +61,8 @@ def _matrix(spelling: Spelling) -> str:
 
 def _load_objection(spelling: Spelling) -> str | None:
     shape = spelling.choice(_SHAPES) or ""
-    types = _TYPES_BY_SHAPE[shape][_matrix(spelling) == "c"]
-    return needs(spelling, shape, types)
+    factors, accumulators = _TYPES_BY_SHAPE[shape]
+    return needs(spelling, shape, factors if _matrix(spelling) in _FACTOR_MATRICES else accumulators)
 
 
 def _square_shape(spelling: Spelling) -> Shape:
@@ -72,7 +76,7 @@ def _places(spelling: Spelling) -> Iterator[tuple[Term, Term]]:
     """The row and the column of each element of this lane's fragment."""
     matrix = _matrix(spelling)
     rows, columns = _extent(_square_shape(spelling), matrix)
-    run = max(32 // spelling.type.width, 1) if matrix in "ab" else 2
+    run = max(32 // spelling.type.width, 1) if matrix in _FACTOR_MATRICES else 2  # neighbours that one lane holds
     group, member = (part.resized(32) for part in (lane_id() >> 2, lane_id().bits(0, 2)))
     if matrix == "b":
         for column in range(0, columns, TILE):
@@ -113,12 +117,12 @@ def _moved_role(spelling: Spelling) -> str:
     )
 )
 def load_fragment(state: State) -> None:
-    """A fragment of `.f16` factors holds everything twice."""
     WholeWarp(state).meet()
     elements = []
     for access in _accesses(state, 1):
-        elements.append(state.result(state.spelling.type.width))
-        state.do(Load(access, (elements[-1],)))
+        element = state.result(state.spelling.type.width)
+        state.do(Load(access, (element,)))
+        elements.append(element)
     registers = registers_of(elements)
     state.write_vector(0, registers * (len(state.elements(0)) // len(registers)))
 
@@ -186,15 +190,10 @@ def multiply_fragments(state: State) -> None:
     if result is not addend or ("satfinite" in spelling and not result.signed):
         raise NoMeaningError
     multiplier, warp = Multiplier(spelling, result, left, right), WholeWarp(state)
-    a, b = (state.read_vector(index)[:4] for index in (1, 2))
+    a, b = (state.read_vector(index)[:_DISTINCT_REGISTERS] for index in (1, 2))
     addends, tiles = elements_of(state.read_vector(3), addend), shape.columns // TILE
     results = []
-    for tile in range(tiles):
-        results += multiplier.multiply(warp, a, _share(b, tile, tiles), _share(addends, tile, tiles))
+    for b_tile, addend_tile in zip(shares_of(b, tiles), shares_of(addends, tiles), strict=True):
+        results += multiplier.multiply(warp, a, b_tile, addend_tile)
     warp.meet()
     state.write_vector(0, registers_of(results))
-
-
-def _share(values: list[Term], number: int, count: int) -> list[Term]:
-    size = len(values) // count
-    return values[number * size : (number + 1) * size]
