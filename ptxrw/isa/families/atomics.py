@@ -18,10 +18,13 @@ from ptxrw.isa.families.copies import COUNTS_BYTES, signal_completion
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.float_modifiers import format_of
 from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation
 from ptxrw.isa.state import State
 from ptxrw.isa.steps import Access, Atomic
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.isa.types import Kind
+from ptxrw.syntax.tree import Integer
 from ptxrw.terms import floats
 from ptxrw.terms.term import FALSE, TRUE, Term, constant, select
 
@@ -38,6 +41,7 @@ _REDUCTIONS = (
     f"add|min|max noftz {_VECTORS} f16|bf16",
     "add|min|max noftz v2|v4 f16x2|bf16x2",
 )
+ASYNCHRONOUS_REDUCTIONS = ("and|or|xor b32", "add u32|s32|u64|s64", "inc|dec u32", "min|max u32|s32")
 _FLOORS = {
     **MEMORY_FLOORS,
     "cta|gpu|sys|f64": "5.0 sm_60",
@@ -153,7 +157,7 @@ def update(state: State) -> None:
             "8.1 sm_90",
             effects=ASYNCHRONOUS_EFFECTS,
         )
-        for operation in ("and|or|xor b32", "add u32|s32|u64|s64", "inc|dec u32", "min|max u32|s32")
+        for operation in ASYNCHRONOUS_REDUCTIONS
     )
 )
 def update_and_signal(state: State) -> None:
@@ -161,5 +165,16 @@ def update_and_signal(state: State) -> None:
     signal_completion(state, state.spelling.type.size)
 
 
-# ptxas lets an exchange have the operands of `.cas`, of which the ISA says nothing.
-opaque(_form("atom", "exch b32|b64|b128", "T = [], T, T"))
+def _policy_objection(operation: Operation) -> str | None:
+    last = operation.operands[-1]
+    is_wide_integer = isinstance(last, Register) and last.type.width == 64 and last.type.kind is not Kind.FLOAT
+    return "a cache policy needs .L2::cache_hint" if is_wide_integer or isinstance(last, Integer) else None
+
+
+# ptxas lets these have the operands of `.cas`, of which the ISA says nothing, unless the last could be a cache policy.
+opaque(
+    *(
+        replace(_form("atom", operation, "T = [], T, T"), check=_policy_objection)
+        for operation in ("and|or|xor b32|b64", "exch b32|b64|b128")
+    )
+)

@@ -75,10 +75,10 @@ def cluster_barrier(state: State) -> None:
 
 
 _FENCE_ORDERS = "sc|acq_rel|acquire|release"
-_RESTRICTIONS = "sync_restrict::shared::cta|sync_restrict::shared::cluster|sync_restrict::shared::cluster::read"
+RESTRICTIONS = "sync_restrict::shared::cta|sync_restrict::shared::cluster|sync_restrict::shared::cluster::read"
 _ASYNC_SPACES = "global|shared::cta|shared::cluster"
-_FABRIC_PROXIES = "generic::fabric|fabric::generic|fabric::fabric"
-_PROXIES = f"alias|async|async::generic|tensormap::generic|{_FABRIC_PROXIES}"
+FABRIC_PROXIES = "generic::fabric|fabric::generic|fabric::fabric"
+_PROXIES = f"alias|async|async::generic|tensormap::generic|{FABRIC_PROXIES}"
 
 
 def _restriction_objection(spelling: Spelling) -> str | None:
@@ -108,14 +108,14 @@ def _restriction_objection(spelling: Spelling) -> str | None:
         "8.3 sm_90",
         check=limits({1: ("the size", range(128, 129))}),
     ),
-    _synchronising(f"fence proxy {_FABRIC_PROXIES} alias acquire|release sys", "", "9.3 sm_100"),
+    _synchronising(f"fence proxy {FABRIC_PROXIES} alias acquire|release sys", "", "9.3 sm_100"),
     *(
         _synchronising(
             pattern, "", "8.6 sm_90", {"sync_restrict::shared::cluster::read": "9.4"}, objection=_restriction_objection
         )
         for pattern in (
-            f"fence acquire|release {_RESTRICTIONS} cluster",
-            f"fence proxy async::generic acquire|release {_RESTRICTIONS} cta|cluster",
+            f"fence acquire|release {RESTRICTIONS} cluster",
+            f"fence proxy async::generic acquire|release {RESTRICTIONS} cta|cluster",
         )
     ),
 )
@@ -123,6 +123,6 @@ def fence(state: State) -> None:
     spelling = state.spelling
     order = spelling.choice(_FENCE_ORDERS) or ("sc" if spelling.opcode == "membar" else "acq_rel")
     scope = "gpu" if "gl" in spelling else spelling.choice(SCOPES)
-    limit = spelling.choice(f"mbarrier_init|{_RESTRICTIONS}|{_ASYNC_SPACES}")
+    limit = spelling.choice(f"mbarrier_init|{RESTRICTIONS}|{_ASYNC_SPACES}")
     address = state.address(0) if state.operands else None
     state.do(Fence(order, scope, spelling.choice(_PROXIES), limit, address))

@@ -103,7 +103,7 @@ _PLACE = f"{{mmio}} {{{SCOPES}}} {{{SPACES}}} {{{_L1_EVICTION}}} {{{_L2_EVICTION
         )
     ),
     Form(
-        f"ld proxy::readonly {{global}} {{nc}} {_DATA}",
+        f"ld proxy::readonly {{global}} {{{_L2_EVICTION}}} {{nc}} {_DATA}",
         "{~T} = []",
         "9.4 sm_90",
         _FLOORS,

@@ -48,6 +48,8 @@ def _accesses(operation: Operation) -> Iterator[tuple[int, Address, str | None]]
 def why_misaddressed(operation: Operation) -> str | None:
     if operation.opcode in ("mov", "cvta"):
         return _why_not_taken(operation)
+    if operation.opcode == "fence":
+        return None  # it accesses nothing, and a tensor map may lie in any space
     for index, address, space in _accesses(operation):
         if objection := _objection(address, space, operation.spelling):
             return f"{name_of(operation, index)} {objection}"

@@ -51,7 +51,7 @@ class Judge:
         sound, names = self._sound, Names(routine, self._declared_at, beyond_table=self._beyond_table)
         for operation in routine.operations:
             if operation.signature not in sound and (problem := self._problem(operation, routine, names)):
-                yield problem
+                yield _unless_tolerated(problem, operation)
 
     def _problem(self, operation: Operation, routine: Routine, names: Names) -> Problem | None:
         if operation.signature not in self._well_formed:
@@ -116,6 +116,15 @@ class Judge:
         if check and (cause := check(operation)):
             return Problem(Fault.OPERAND, operation.instruction, cause)
         return None
+
+
+def _unless_tolerated(problem: Problem, operation: Operation) -> Problem:
+    from ptxrw.isa.legality.tolerances import is_tolerated
+
+    if problem.fault in (Fault.SPELLING, Fault.OPERAND) and is_tolerated(operation):
+        message = f"{problem.message}. ptxas is known to let such a statement through"
+        return Problem(Fault.BEYOND_TABLE, problem.node, message)
+    return problem
 
 
 def _has_particulars(operation: Operation) -> bool:

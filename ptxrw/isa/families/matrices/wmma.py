@@ -24,13 +24,13 @@ from ptxrw.isa.types import TYPES, Type
 from ptxrw.terms.term import Term, constant
 
 _WIDE_SHAPES = "m16n16k16|m8n32k16|m32n8k16"
-# The types of the factors, and those of the accumulator.
+# The types of the factors, and those of the accumulator. For the last two, only ptxas moves one as `.f32`.
 _TYPES_BY_SHAPE = {
     **dict.fromkeys(_WIDE_SHAPES.split("|"), ("f16|bf16|s8|u8", "f16|f32|s32")),
     "m16n16k8": ("tf32", "f32"),
     "m8n8k4": ("f64", "f64"),
-    "m8n8k32": ("s4|u4", "s32"),
-    "m8n8k128": ("b1", "s32"),
+    "m8n8k32": ("s4|u4", "s32|f32"),
+    "m8n8k128": ("b1", "s32|f32"),
 }
 _SHAPES = "|".join(_TYPES_BY_SHAPE)
 _FACTORS = "f16|bf16|tf32|f64|s8|u8|s4|u4|b1"
@@ -59,7 +59,7 @@ def _matrix(spelling: Spelling) -> str:
     return spelling.choice("a|b|c") or "d"
 
 
-def _load_objection(spelling: Spelling) -> str | None:
+def _move_objection(spelling: Spelling) -> str | None:
     shape = spelling.choice(_SHAPES) or ""
     factors, accumulators = _TYPES_BY_SHAPE[shape]
     return needs(spelling, shape, factors if _matrix(spelling) in _FACTOR_MATRICES else accumulators)
@@ -111,7 +111,7 @@ def _moved_role(spelling: Spelling) -> str:
             _FLOOR,
             _FLOORS,
             WARP_EFFECTS | Effect.READS_MEMORY,
-            _load_objection,
+            _move_objection,
         )
         for matrices in (f"a|b {_FACTORS}", f"c {_ACCUMULATORS}")
     )
@@ -134,6 +134,7 @@ def load_fragment(state: State) -> None:
         _FLOOR,
         _FLOORS,
         WARP_EFFECTS | Effect.WRITES_MEMORY,
+        _move_objection,
     )
 )
 def store_fragment(state: State) -> None:
