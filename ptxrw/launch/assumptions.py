@@ -48,6 +48,10 @@ class Special:
     def name(self) -> str:
         return f"%{self.register}.{self.axis}"
 
+    @property
+    def is_index(self) -> bool:
+        return not self.register.startswith("n")
+
 
 Quantity: TypeAlias = Parameter | Special
 
@@ -109,10 +113,20 @@ def resolve(assumption: Assumption, parameters: Sequence[Slot]) -> Assumption:
             raise ValueError("a float has no remainder")
         if False in are_floats and isinstance(right, float):
             raise ValueError(f"{right} is not an integer")
+        if _picks_threads(assumption):
+            raise ValueError("it must hold in every thread, so an index can only be given bounds, as in tid.x < 64")
     except ValueError as error:
         raise UsageError(f"--assume '{assumption}': {error}") from error
     is_negative = not isinstance(right, Quantity) and right < 0
     return replace(assumption, left=left, right=right, signed=is_negative or any(each.is_signed for each in types))
+
+
+def _picks_threads(assumption: Assumption) -> bool:
+    """Whether it may hold for the lowest indices and the highest, and not for all between them."""
+    left, right = (isinstance(side, Special) and side.is_index for side in (assumption.left, assumption.right))
+    if left and (right or assumption.modulus is not None):
+        return True
+    return (left or right) and assumption.comparison == "!="
 
 
 def _by_position(quantity: Quantity, parameters: Sequence[Slot]) -> Quantity:

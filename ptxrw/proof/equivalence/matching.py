@@ -1,11 +1,16 @@
 """Which kernels of two modules belong together, and whether one list of arguments can serve both."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import zip_longest
+
 from ptxrw.errors import InputError, UsageError
 from ptxrw.isa.operands import Variable, atoms
 from ptxrw.isa.program import Program, Routine
 from ptxrw.launch import Launch
-from ptxrw.launch.model import AnyValue, Scalar, argument_name
-from ptxrw.machine.kernels import check_shape, kernel_named, parameters_of
+from ptxrw.launch.model import AnyValue, Argument, Array, Scalar, argument_name
+from ptxrw.launch.parameters import Slot
+from ptxrw.machine.kernels import check_shape, kernel_named, parameters_of, settable_variables, slots_of
 from ptxrw.proof.equivalence.problem import Side
 
 
@@ -39,17 +44,40 @@ def check_sides(first: Side, second: Side) -> None:
     for side in (first, second):
         if side.launch is not None:
             check_shape(side.kernel, side.launch)
-    if first.launch and second.launch and _input_of(first.launch) != _input_of(second.launch):
+    if first.launch and second.launch and not _have_one_input(first.launch, second.launch, (first, second)):
         raise UsageError(
             "the two launches may differ in grid, block, cluster and shared memory, but not in their input"
         )
 
 
-def _input_of(launch: Launch) -> tuple[object, ...]:
-    arguments = list(launch.args)
-    while arguments and arguments[-1] in (Scalar(0), AnyValue()):
-        arguments.pop()
-    return tuple(arguments), dict(launch.globals)
+def _have_one_input(ours: Launch, theirs: Launch, sides: Sequence[Side]) -> bool:
+    """For a parameter that neither kernel uses, a zero, a `null` and no argument are all one."""
+    for position, pair in enumerate(zip_longest(ours.args, theirs.args, fillvalue=Scalar(0))):
+        uses = (_is_used(side.kernel, each) for side in sides for each in parameters_of(side.kernel)[position:][:1])
+        if pair[0] != pair[1] and (any(each not in (Scalar(0), AnyValue()) for each in pair) or any(uses)):
+            return False
+    return dict(ours.globals) == dict(theirs.globals)
+
+
+def with_bits_of_first(launch: Launch, first: Side, second: Side) -> Launch:
+    """A launch for the second side, in which a bare number means what it does to the first."""
+    parameters = (slots_of(parameters_of(side.kernel)) for side in (first, second))
+    args = tuple(map(_typed, launch.args, *parameters))
+    ours, theirs = (
+        {each.name: each for each in slots_of(settable_variables(side.program))} for side in (first, second)
+    )
+    common = (name for name in launch.globals if name in ours and name in theirs)
+    settings = {name: _typed(launch.globals[name], ours[name], theirs[name]) for name in common}
+    return replace(launch, args=(*args, *launch.args[len(args) :]), globals={**launch.globals, **settings})
+
+
+def _typed(argument: Argument, ours: Slot, theirs: Slot) -> Argument:
+    if not isinstance(argument, Scalar | AnyValue | Array) or argument.type is not None:
+        return argument
+    own, other = (slot.element if isinstance(argument, Array) else slot.whole for slot in (ours, theirs))
+    if own is None or other is None or (type(own), own.size) == (type(other), other.size):
+        return argument
+    return replace(argument, type=own)
 
 
 def _check_parameters(first: Side, second: Side) -> None:

@@ -1,7 +1,8 @@
 """The assumptions under which a verdict holds: that they can hold at all, and how they are printed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 from ptxrw.analysis.launch_facts import axes
 from ptxrw.errors import UndecidedError, UsageError
@@ -12,8 +13,8 @@ from ptxrw.launch.elements import FloatType
 from ptxrw.machine.kernels import parameters_of, slots_of
 from ptxrw.proof.equivalence.premises import Premises
 from ptxrw.proof.equivalence.problem import Problem
-from ptxrw.proof.ladder import find_example
-from ptxrw.proof.outcomes import Proved, Unknown
+from ptxrw.proof.ladder import Prover, find_example
+from ptxrw.proof.outcomes import Outcome, Proved, Unknown
 from ptxrw.terms.term import Term, all_of, constant
 from ptxrw.terms.walk import Substitution
 
@@ -39,22 +40,38 @@ def check_assumptions(problem: Problem) -> None:
     for side in problem.sides:
         assumed = _in_first_and_last_thread(all_of(premises.assumed), side.launch)
         outcome = find_example(assumed, given=premises.of_shape(side), deadline=problem.deadline)
-        texts = " and ".join(map(str, problem.assumptions))
-        if isinstance(outcome, Proved):
-            scope = "the launch" if problem.is_launched else f"any launch of {side.kernel.name}"
-            raise UsageError(f"--assume: '{texts}' cannot hold in {scope}")
-        if isinstance(outcome, Unknown):
-            raise UndecidedError(f"no input was found on which '{texts}' holds: {outcome.reason}")
+        _check_found(outcome, problem, "the launch" if problem.is_launched else f"any launch of {side.kernel.name}")
 
 
 def _in_first_and_last_thread(condition: Term, launch: Launch | None) -> Term:
     """An assumption is about every thread that runs, so `tid.x == 5` holds in no launch."""
-    sizes = dict(zip(axes("%tid"), axes("%ntid"), strict=True))
-    if launch is None or launch.only_blocks is None:
-        sizes.update(zip(axes("%ctaid"), axes("%nctaid"), strict=True))
-    in_first = Substitution(lambda leaf: constant(0, leaf.width) if leaf in sizes else leaf)
-    in_last = Substitution(lambda leaf: sizes[leaf] - 1 if leaf in sizes else leaf)
+    sizes = dict(zip((*axes("%tid"), *axes("%ctaid")), (*axes("%ntid"), *axes("%nctaid")), strict=True))
+    first = {index: constant(0, index.width) for index in sizes}
+    last = {index: size - 1 for index, size in sizes.items()}
+    if launch is not None and launch.only_blocks:
+        for index, places in zip(axes("%ctaid"), zip(*launch.only_blocks, strict=True), strict=True):
+            first[index], last[index] = constant(min(places), index.width), constant(max(places), index.width)
+    in_first = Substitution(lambda leaf: first.get(leaf, leaf))
+    in_last = Substitution(lambda leaf: last.get(leaf, leaf))
     return in_first(condition) & in_last(condition)
+
+
+def check_buffers(problem: Problem, prover: Prover, alignments: Mapping[Term, int]) -> None:
+    """Nor may the assumptions, which are the prover's facts, contradict what a proof takes these addresses for."""
+    if not (problem.assumptions and alignments):
+        return
+    distinct = (~one.equals(other) for one, other in combinations(alignments, 2))
+    aligned = ((start & alignment - 1).equals(0) for start, alignment in alignments.items())
+    outcome = prover.find_example(all_of([*distinct, *aligned]))
+    _check_found(outcome, problem, "a launch with distinct, aligned buffers; --may-alias drops that")
+
+
+def _check_found(outcome: Outcome, problem: Problem, scope: str) -> None:
+    texts = " and ".join(map(str, problem.assumptions))
+    if isinstance(outcome, Proved):
+        raise UsageError(f"--assume: '{texts}' cannot hold in {scope}")
+    if isinstance(outcome, Unknown):
+        raise UndecidedError(f"no input was found on which '{texts}' holds: {outcome.reason}")
 
 
 def standing_assumptions(problem: Problem) -> Iterator[str]:

@@ -12,6 +12,7 @@ from ptxrw.launch.assumptions import Assumption, Parameter, Quantity, Special
 from ptxrw.launch.elements import FloatType
 from ptxrw.launch.parameters import Free, Known, fill_parameters
 from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.proof.equivalence.matching import with_bits_of_first
 from ptxrw.proof.equivalence.problem import Candidate, Problem
 from ptxrw.terms.operators import to_signed
 
@@ -35,6 +36,7 @@ def on_both_sides(problem: Problem, launch: Launch) -> Candidate:
     other = replace(other, args=(*launch.args, *other.args[len(launch.args) :]), globals=launch.globals)
     if len(launch.args) > len(parameters_of(problem.second.kernel)):  # unused, so B's list ends before them
         other = replace(other, args=other.args[: len(parameters_of(problem.second.kernel))])
+    other = with_bits_of_first(other, *problem.sides)
     return Candidate(launch, replace(other, only_blocks=blocks, seed=launch.seed, random=launch.random))
 
 
@@ -92,13 +94,13 @@ class Admission:
         return all(ranges) and all(assumption.holds(choice.__getitem__) for choice in choices)
 
     def _values(self, launch: Launch, quantity: Quantity, *, signed: bool) -> list[Number]:
-        """All that it takes among the threads that run; none if it is an address."""
+        """The ends of its range among the threads that run; none if it is an address."""
         if isinstance(quantity, Special):
             axis = _AXES.index(quantity.axis)
             size = (launch.grid if "ctaid" in quantity.register else launch.block)[axis]
             if quantity.register == "ctaid" and launch.only_blocks is not None:
                 return [block[axis] for block in launch.only_blocks]
-            return [size] if quantity.register.startswith("n") else [*range(min(size, _LARGEST_BLOCK)), size - 1]
+            return [0, size - 1] if quantity.is_index else [size]
         filled = fill_parameters(launch, self._slots)[int(quantity.key)]
         if not all(isinstance(piece.content, Known | Free) for piece in filled.pieces):
             return []
