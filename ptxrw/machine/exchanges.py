@@ -40,7 +40,9 @@ class Exchanges:
     def arrive(self, site: Activation, step: Exchange) -> bool:
         threads = self._threads
         if step.members is None:
-            self._meet([_Guest(site, step, threads.masks_of(site.lanes)[threads.warp[site.lanes]])])
+            is_alone = site.batch.grid.settings.lanes_apart and not step.reads
+            company = threads.bit[site.lanes] if is_alone else threads.masks_of(site.lanes)[threads.warp[site.lanes]]
+            self._meet([_Guest(site, step, company)])
             return True
         members = site.integers(step.members, Need.LANE)
         if (outside := members & threads.bit[site.lanes] == 0).any():

@@ -97,7 +97,7 @@ class Grid:
         self.settings = settings
         self.domain = domain
         self.geometry = Geometry(launch, cluster_of(kernel, launch))
-        self.memory = GridMemory(Layout(program, kernel, launch), domain)
+        self.memory = GridMemory(Layout(program, kernel, launch, settings.arrangement), domain)
         self.codes: dict[Routine, Code] = {}
         self.heap: dict[int, Region] = {}
         self.printed: list[str] = []

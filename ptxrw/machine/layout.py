@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import count
 
 from ptxrw.errors import UndecidedError
 from ptxrw.isa.operands import Variable
@@ -14,9 +13,9 @@ from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import Filled, fill_globals, fill_parameters
 from ptxrw.machine.initialisers import initial_bytes
 from ptxrw.machine.kernels import parameters_of, settable_variables, slots_of
-from ptxrw.machine.regions import FUNCTIONS_START, WINDOWS, AddressSpace, Given, Region
+from ptxrw.machine.regions import FUNCTIONS, WINDOWS, AddressSpace, Given, Region
+from ptxrw.machine.settings import Arrangement
 
-_FUNCTION_SPACING = 16
 _RESERVED_SIZE = 1024
 RESERVED_OFFSETS = {"%reserved_smem_offset_0": 0, "%reserved_smem_offset_1": 64}
 
@@ -24,11 +23,14 @@ RESERVED_OFFSETS = {"%reserved_smem_offset_0": 0, "%reserved_smem_offset_1": 64}
 class Layout:
     """Everything but local memory, which comes and goes with calls."""
 
-    def __init__(self, program: Program, kernel: Routine, launch: Launch) -> None:
+    def __init__(
+        self, program: Program, kernel: Routine, launch: Launch, arrangement: Arrangement = Arrangement.APART
+    ) -> None:
         self._program = program
         self._dynamic_size = launch.shared
         self.dynamic_shared: Region | None = None
-        self._functions = dict(zip(count(FUNCTIONS_START, _FUNCTION_SPACING), program.functions, strict=False))
+        entries = reversed(FUNCTIONS) if arrangement is Arrangement.HIGH else FUNCTIONS
+        self._functions = dict(zip(entries, program.functions, strict=False))
         self._function_addresses = {name: address for address, name in self._functions.items()}
         self._regions: dict[Variable, Region] = {}
         self.spaces = {space: AddressSpace(space) for space in ("global", "const", "param", "shared")}
@@ -36,6 +38,9 @@ class Layout:
             name: self.spaces["global"].allocate(name, contents.buffer.size, contents)
             for name, contents in contents_of(launch).items()
         }
+        self.arrangement = arrangement
+        for space in self.spaces.values():
+            space.arrangement = arrangement
         parameters, variables = parameters_of(kernel), settable_variables(program)
         self._allocate([*parameters, *variables])
         self.variables = {variable.name: self._regions[variable] for variable in variables}

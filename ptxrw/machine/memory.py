@@ -96,7 +96,7 @@ class Memory:
 
     def __init__(self, grid: GridMemory, threads: Threads) -> None:
         self.grid = grid
-        self.stack = AddressSpace("local")
+        self.stack = AddressSpace("local", grid.layout.arrangement)
         self.global_accesses = 0
         self._threads = threads
         self._spaces = {**grid.layout.spaces, "local": self.stack}

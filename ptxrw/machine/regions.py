@@ -11,9 +11,11 @@ from ptxrw.errors import UndecidedError
 from ptxrw.isa.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.parameters import Filled
+from ptxrw.machine.settings import Arrangement
 
 LARGEST_CLUSTER = 16  # blocks
 _LARGEST_ELEMENT = 16
+_NARROW_GAP = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,24 +62,35 @@ AREAS = {
     "local": Area(range(0x4000_0000, 0x8000_0000), 1 << 10),
     "global": Area(range(1 << 40, 1 << 62), 1 << 37),
 }
-FUNCTIONS_START = 0x3800_0000
+FUNCTIONS = range(0x3800_0000, 0x4000_0000, 16)
 WINDOWS = {space: (0x40 + 2 * index) * WINDOW_SIZE for index, space in enumerate(("shared", "local", "const", "param"))}
 
 
 class AddressSpace:
-    def __init__(self, space: str) -> None:
+    def __init__(self, space: str, arrangement: Arrangement = Arrangement.APART) -> None:
         self.space = space
         self.area = AREAS[space]
+        self.arrangement = arrangement  # of the regions to come
         self.regions: list[Region] = []  # in order of address
 
-    def allocate(self, name: str, size: int, initial: Initial = None, alignment: int = 1) -> Region:
-        gap = max(self.area.gap, alignment)
-        end = self.regions[-1].base + self.regions[-1].size if self.regions else self.area.addresses.start
-        region = Region(name, self.space, end + gap + -end % gap, size, initial)
-        if region.base + size not in self.area.addresses:
+    def allocate(self, name: str, size: int, initial: Initial = None, alignment: int = _LARGEST_ELEMENT) -> Region:
+        region = Region(name, self.space, self._next_base(size, alignment), size, initial)
+        if region.base not in self.area.addresses or region.base + size not in self.area.addresses:
             raise UndecidedError(f"the executor has no room left in .{self.space} memory for {name}")
-        self.regions.append(region)
+        self.regions.insert(self._count_up_to(region.base), region)
         return region
+
+    def _next_base(self, size: int, alignment: int) -> int:
+        addresses = self.area.addresses
+        gap = max(_NARROW_GAP if self.arrangement is Arrangement.LOW else self.area.gap, alignment)
+        if self.arrangement is Arrangement.HIGH:
+            above = self.regions[self._count_up_to((addresses.start + addresses.stop) // 2) :]
+            start = (above[0].base if above else addresses.stop) - size - gap
+            return start - start % gap - alignment
+        if self.arrangement is Arrangement.LOW and not self.regions:
+            return addresses.start
+        end = self.regions[-1].base + self.regions[-1].size if self.regions else addresses.start
+        return end + gap + -end % gap
 
     def release(self, region: Region) -> None:
         del self.regions[self._count_up_to(region.base) - 1]

@@ -25,6 +25,14 @@ class Order(Enum):
     BACKWARD = auto()  # the same from the last block, warp and lane
 
 
+class Arrangement(Enum):
+    """Where variables and functions lie, which is the assembler's choice. Buffers stay where they are."""
+
+    APART = auto()  # so far that a stray access hits nothing
+    LOW = auto()  # close together, from the lowest address on
+    HIGH = auto()  # from the highest address down, and no more aligned than they ask for
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     deadline: Deadline = NEVER
@@ -34,3 +42,5 @@ class Settings:
     step_limit: int = 5_000_000  # instructions issued to one batch
     stand_in: StandIn | None = None
     observers: tuple[Observer, ...] = ()
+    arrangement: Arrangement = Arrangement.APART
+    lanes_apart: bool = False  # `activemask` finds each lane alone

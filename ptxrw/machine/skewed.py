@@ -70,6 +70,8 @@ class Skewed(Concrete):
             operands = [self._changed[operand] for operand in term.operands]
             if term in self._atomic_sums or isinstance(term.attribute, Approximation | DotProduct):
                 self._changed[term] = apply(_Moved(term.attribute, lean), term.width, *operands)
+            elif isinstance(term.attribute, Function) and not term.attribute.exact:  # it may be anything
+                self._changed[term] = ~rebuilt(term, operands)
             else:
                 self._changed[term] = rebuilt(term, operands)
         return super().evaluate([self._changed[term] for term in terms], value_of)

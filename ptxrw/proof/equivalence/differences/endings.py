@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TypedDict, Unpack
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from ptxrw.machine.kernels import settable_variables, slots_of
 from ptxrw.machine.observer import Observer
 from ptxrw.machine.pages import PagedBytes
 from ptxrw.machine.regions import Region
-from ptxrw.machine.settings import Order, Settings
+from ptxrw.machine.settings import Arrangement, Order, Settings
 from ptxrw.machine.skewed import Skew, Skewed
 from ptxrw.machine.threads import Indices
 from ptxrw.proof.equivalence.problem import Candidate, Problem, Side
@@ -79,6 +80,15 @@ class Ending:
         return caveats_of(action for code in self.grid.codes.values() for action in code.actions.values())
 
 
+class _Choices(TypedDict, total=False):
+    """Those of the `Settings` that a run may vary."""
+
+    order: Order
+    batch_threads: int
+    arrangement: Arrangement
+    lanes_apart: bool
+
+
 @dataclass(frozen=True)
 class Runner:
     """One side under one launch."""
@@ -89,11 +99,9 @@ class Runner:
     step_limit: int = _STEP_LIMIT
     skew: Skew = _PLAIN
 
-    def run(self, *observers: Observer, order: Order = Order.LOCK_STEP, singly: bool = False) -> Ending:
-        """`singly` runs one block after another. Raises `UndecidedError` if the run cannot be finished."""
-        settings = Settings(self.deadline, order=order, step_limit=self.step_limit, observers=observers)
-        if singly:
-            settings = replace(settings, batch_threads=1)
+    def run(self, *observers: Observer, **choices: Unpack[_Choices]) -> Ending:
+        """Raises `UndecidedError` if the run cannot be finished."""
+        settings = Settings(self.deadline, step_limit=self.step_limit, observers=observers, **choices)
         try:
             grid = Grid(self.side.program, self.side.kernel, self.launch, settings, Skewed(self.skew))
             grid.run()

@@ -1,7 +1,7 @@
 """Whether a difference is the kernels' own, or rests on something that the ISA leaves open.
 
-Each side runs again with those things chosen otherwise: undefined bits, the order of threads, inexact results. A
-differing element is *firm* if it stays put, or moves by far less than the two sides lie apart.
+Each side runs again with those things chosen otherwise: undefined bits, the places of variables, the order of threads,
+inexact results. A differing element is *firm* if it stays put, or moves by far less than the two sides lie apart.
 """
 
 from __future__ import annotations
@@ -11,13 +11,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from ptxrw.errors import UndecidedError
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.caveats import Caveat
-from ptxrw.machine.regions import WINDOWS
-from ptxrw.machine.settings import Order
+from ptxrw.machine.promises import Promises
+from ptxrw.machine.settings import Arrangement, Order, Settings
 from ptxrw.machine.skewed import Lean, Skew
 from ptxrw.proof.equivalence.differences.endings import Cell, Ending, Output, Runner
 from ptxrw.proof.equivalence.differences.inputs import thread_count
@@ -26,7 +24,7 @@ _MARGIN = 4  # how many times further apart the sides must lie than the open cho
 _JUNK_SEEDS = (1, 2)
 _ORDER_SEEDS = (1, 2, 3)
 _MOST_REORDERED_THREADS = 1 << 11
-_ADDRESS_SIZE = 8
+_FEWEST_BATCHES = 16  # of a larger launch, so that its blocks too come one before another
 
 
 @dataclass(frozen=True)
@@ -42,9 +40,18 @@ class Variations:
         return [self.runner.skewed(skew).run() for skew in skews]
 
     @cached_property
+    def rearranged(self) -> list[Ending]:
+        return [self.runner.run(arrangement=arrangement) for arrangement in (Arrangement.LOW, Arrangement.HIGH)]
+
+    @cached_property
+    def with_lanes_apart(self) -> list[Ending]:
+        return [self.runner.run(lanes_apart=True)] if "activemask" in self.runner.side.program.source.text else []
+
+    @cached_property
     def reordered(self) -> list[Ending]:
-        is_small = thread_count(self.runner.launch) <= _MOST_REORDERED_THREADS
-        endings = [self.runner.run(order=order, singly=is_small) for order in (Order.FORWARD, Order.BACKWARD)]
+        threads = thread_count(self.runner.launch)
+        size = 1 if threads <= _MOST_REORDERED_THREADS else min(threads // _FEWEST_BATCHES, Settings().batch_threads)
+        endings = [self.runner.run(order=order, batch_threads=size) for order in (Order.FORWARD, Order.BACKWARD)]
         if Caveat.ATOMIC_ORDER in self.plain.caveats:
             endings += [self.runner.skewed(replace(self.runner.skew, shuffle=seed)).run() for seed in _ORDER_SEEDS]
         return endings
@@ -68,7 +75,7 @@ class Variations:
 def check_first_ends_well(first: Variations) -> None:
     """Raises `UndecidedError` unless the first side has one answer for this input."""
     side = first.runner.side
-    for ending in (first.plain, *first.with_junk, *first.reordered):
+    for ending in (first.runner.run(Promises()), *first.with_junk, *first.reordered, *first.with_lanes_apart):
         if ending.fault:
             raise UndecidedError(
                 f"{side.place(ending.fault.line)}: A can fault on the input that tells the sides apart"
@@ -84,6 +91,13 @@ def check_fault_is_firm(first: Variations, second: Variations) -> None:
     """A fault that B can meet in some order, or with some junk, counts. One that needs our very `.approx` does not."""
     if any(ending.fault for ending in first.leaning) or not all(ending.fault for ending in second.leaning):
         raise UndecidedError("B faults in one run, but that rests on the last bits of an inexact result")
+    if not all(theirs.fault for _, theirs in _rearranged(first, second)):
+        raise UndecidedError("B faults in one run, but that rests on the address of a variable, which is not fixed")
+
+
+def _rearranged(first: Variations, second: Variations) -> Iterator[tuple[Ending, Ending]]:
+    """Less the runs in which A faults: many a kernel counts on more alignment than it declares."""
+    return ((ours, theirs) for ours, theirs in zip(first.rearranged, second.rearranged, strict=True) if not ours.fault)
 
 
 def firm_cells(cells: list[Cell], first: Variations, second: Variations) -> list[Cell]:
@@ -96,8 +110,12 @@ def firm_cells(cells: list[Cell], first: Variations, second: Variations) -> list
 
 
 def _tests(first: Variations, second: Variations) -> Iterator[tuple[str, Callable[[Cell], bool]]]:
-    def is_defined(cell: Cell) -> bool:
-        return all(ending.bits(cell) == first.plain.bits(cell) for ending in first.with_junk)
+    def stays_in(endings: list[Ending]) -> Callable[[Cell], bool]:
+        return lambda cell: all(ending.bits(cell) == first.plain.bits(cell) for ending in endings)
+
+    def differs_wherever_variables_lie(cell: Cell) -> bool:
+        bits, pairs = first.plain.bits(cell), _rearranged(first, second)
+        return all(ours.bits(cell) == bits and (theirs.fault or theirs.bits(cell) != bits) for ours, theirs in pairs)
 
     unordered: dict[Output, bool] = {}
 
@@ -110,11 +128,9 @@ def _tests(first: Variations, second: Variations) -> Iterator[tuple[str, Callabl
         reach = sum(_reach(cell, side.plain, side.leaning) for side in (first, second))
         return reach == 0 or _distance(cell, first.plain, second.plain) > _MARGIN * reach
 
-    yield "A stores undefined bits there", is_defined
-    yield (
-        "A stores the address of a variable there, which is not fixed",
-        lambda cell: not _holds_address(cell, first.plain),
-    )
+    yield "A stores undefined bits there", stays_in(first.with_junk)
+    yield "that rests on the address of a variable, which is not fixed", differs_wherever_variables_lie
+    yield "what A leaves there depends on which lanes happen to run together", stays_in(first.with_lanes_apart)
     yield "what is left there depends on the order of the threads", is_ordered
     yield "it looks like rounding: `.approx`, tensor cores or float atomics can be that far off", is_beyond_inexactness
 
@@ -130,14 +146,3 @@ def _distance(cell: Cell, one: Ending, other: Ending) -> float:
         return 0
     distance = abs(element.decode(bits[0]) - element.decode(bits[1])) if isinstance(element, FloatType) else math.inf
     return math.inf if math.isnan(distance) else max(distance, math.ulp(0))
-
-
-def _holds_address(cell: Cell, ending: Ending) -> bool:
-    memory, start = ending.memory(cell.output), cell.offset - cell.offset % _ADDRESS_SIZE
-    if start + _ADDRESS_SIZE > memory.size:
-        return False
-    word, layout = int(memory.load(np.array([start]), _ADDRESS_SIZE)[0]), ending.grid.memory.layout
-    regions = (
-        region for space in layout.spaces.values() for region in space.regions if region.name not in layout.buffers
-    )
-    return any(0 <= word - WINDOWS.get(region.space, 0) - region.base < region.size for region in regions)

@@ -11,6 +11,7 @@ from ptxrw.proof.equivalence.differences.endings import Runner
 from ptxrw.proof.equivalence.differences.inputs import some_blocks
 from ptxrw.proof.equivalence.problem import Side, Undecided
 
+_MOST_WATCHED_TOGETHER = 1 << 12  # threads; races between blocks are seen only within a batch
 _RULES = {
     Hazard.SHARED_RACE: "shared-race",
     Hazard.GLOBAL_RACE: "global-race",
@@ -22,7 +23,7 @@ _RULES = {
 def race_in(runner: Runner, *, is_given: bool) -> Undecided | None:
     """Watches a few blocks. A race is reported only under a launch that the user gave."""
     detector = RaceDetector()
-    runner.under(some_blocks(runner.launch)).run(detector, singly=True)
+    runner.under(some_blocks(runner.launch)).run(detector, batch_threads=_MOST_WATCHED_TOGETHER)
     if not detector.sightings:
         return None
     doubt = racing(runner.side, detector.sightings)
