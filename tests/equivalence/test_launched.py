@@ -268,7 +268,7 @@ def test_a_barrier_that_only_some_data_reaches_orders_nothing():
         "atom.global.exch.b32 %r4, [%d1], %r0;",
         "red.global.add.u32 [%d1], 1; red.global.xor.b32 [%d1], 1;",
         "red.global.min.u32 [%d1], %r0; red.global.min.s32 [%d1], -1;",
-        "red.global.add.u32 [%d0], 1; ld.volatile.global.u32 %r4, [%d0];" + STORE,
+        "red.global.add.u32 [%d0], 1; ld.relaxed.cta.global.u32 %r4, [%d0];" + STORE,
     ],
     ids=["float sum", "ticket", "exchange", "two operations", "two orderings", "peek"],
 )

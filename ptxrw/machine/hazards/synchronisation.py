@@ -96,9 +96,9 @@ class Synchronisation:
             if step.order in _RELEASING:
                 self.ordering.mark(self._fenced, lanes)
 
-    def exit(self, lanes: Indices) -> None:
-        for marks in self._arrived.values():
-            self.ordering.mark(marks, lanes)
+    def exit(self, lanes: Indices, levels: Sequence[str] = ("block", "cluster")) -> None:
+        for level in levels:
+            self.ordering.mark(self._arrived[level], lanes)
 
     def barrier(self, sites: Sequence[Activation], step: Barrier) -> None:
         threads, ordering = self._threads, self.ordering

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from ptxrw.machine.frames import Activation
 from ptxrw.machine.symbolic.history import READ, Kind, Record, Stored
 from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, element_at
 from ptxrw.machine.symbolic.places import Locator, Place
+from ptxrw.machine.symbolic.refusals import check_global_access
 from ptxrw.machine.symbolic.values import Value, as_term, as_value, choose, lanes_from
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, concat, select
@@ -45,6 +46,17 @@ class Transfer:
         self._places = locator.places(self._values(access.address))
         self._is_partial = any(literal is not TRUE for literal in literals)
         self._literals = literals
+        for region in dict.fromkeys(place.region for place in self._places if place.region.space == "global"):
+            self._note_modifiers(region.name)
+
+    def _note_modifiers(self, region: str) -> None:
+        """What they say of global memory changes nothing in this run, but may in a real one."""
+        access, operation, ledger = self._access, self._site.operation, self._batch.ledger
+        check_global_access(self._site, access, is_atomic=isinstance(self._site.current_step, Atomic))
+        if access.scope == "gpu" and access.order != "relaxed":
+            ledger.orderings.setdefault((region, access.order), operation)
+        if bypasses_writes(operation.spelling):
+            ledger.read_only.setdefault(region, operation)
 
     def load(self, step: Load) -> None:
         size = self._access.size // len(step.results)
@@ -72,7 +84,7 @@ class Transfer:
         for place in self._places:
             given = {term: as_term(values[place.row], term.width) for term, values in operands.items()}
             for condition, offset in self._targets(place):
-                self._note(place, object() if kind is None else kind, condition, offset, size)
+                self._note(place, object() if kind is None else (kind, self._scope_of(place)), condition, offset, size)
                 old = as_term(place.storage.get(offset, size), 8 * size)
                 new = Substitution((given | {step.old: old}).__getitem__)
                 place.storage.put(offset, size, as_value(_updated(step, old, new, condition)))
@@ -90,8 +102,13 @@ class Transfer:
         if is_used or not (is_exact or is_one_function):
             return None
         ordering = operation.spelling.type.signed if step.operation in ("min", "max") else None
-        scope = self._batch if self._access.scope in ("cta", "cluster") else None
-        return (step.operation, step.access.size, ordering, scope) if is_exact else (step.new, scope)
+        return (step.operation, step.access.size, ordering) if is_exact else step.new
+
+    def _scope_of(self, place: Place) -> Hashable:
+        """The threads for which an atomic is one step. A batch is a cluster."""
+        if self._access.scope == "cta":
+            return self._batch, self._batch.threads.block[self._lanes[place.row]]
+        return self._batch if self._access.scope == "cluster" else None
 
     def _values(self, term: Term) -> list[Value]:
         values: list[Value] = spread(self._site.value(term), len(self._lanes)).tolist()
@@ -158,6 +175,8 @@ class Transfer:
             yield condition & index.equals(number), place.origin + offset
 
     def _note(self, place: Place, kind: Kind, condition: Term, offset: int, size: int) -> None:
+        if place.region.space == "shared" and self._batch.threads.block_count > 1:
+            self._batch.visits.note(self._site, self._lanes[place.row], offset // place.region.stride)
         if (history := self._batch.history_of(place.region)) is not None:
             clock, is_plain = self._batch.clock, self._access.order == "weak"
             now = self._batch.scheduler.steps

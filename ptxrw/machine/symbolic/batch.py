@@ -26,8 +26,9 @@ from ptxrw.machine.scheduler import Scheduler
 from ptxrw.machine.symbolic.accesses import Transfer
 from ptxrw.machine.symbolic.history import Clock, History
 from ptxrw.machine.symbolic.paths import Paths
-from ptxrw.machine.symbolic.refusals import check_promise, check_step
+from ptxrw.machine.symbolic.refusals import check_step
 from ptxrw.machine.symbolic.values import Value, as_term, choose, lanes_from
+from ptxrw.machine.symbolic.visits import Visits
 from ptxrw.machine.threads import Threads
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import FALSE, TRUE, Term, constant, symbol
@@ -57,6 +58,7 @@ class ForkingBatch(Batch):
         self.terms, self.ledger, self.questions = grid.terms, grid.ledger, grid.questions
         self.paths = self.terms.paths = Paths()
         self.clock = Clock(threads, Synchronisation(threads))
+        self.visits = Visits(self.clock)
         self._joins: list[_Join] = []
         self._shared_histories: dict[Region, History] = {}
         self._plain = dict(self.handlers)
@@ -89,8 +91,6 @@ class ForkingBatch(Batch):
     def issue(self, site: Activation) -> None:
         action, following = site.action, site.operation.position + 1
         literals = self.conditions(site, action.guard)
-        if action.diverts and "uni" in site.operation.spelling:
-            check_promise(site, literals)
         if all(literal.value is not None for literal in literals):
             self._issue_decided(site, literals)
         elif action.diverts:

@@ -86,8 +86,8 @@ class Terms(Domain):
         return list(map(lanes_of, terms))
 
     def _built(self, term: Term, operands: list[Lanes]) -> Lanes:
-        count, widths = max(map(len, operands)), [operand.width for operand in term.operands]
-        rows = list(zip(*(spread(operand, count).tolist() for operand in operands), strict=True))
+        count, widths = max(map(len, operands), default=1), [operand.width for operand in term.operands]
+        rows = list(zip(*(spread(operand, count).tolist() for operand in operands), strict=True)) or [()]
         build = _sum if term.operator is Operator.ADD else rebuilt
         built = {row: as_value(build(term, list(map(as_term, row, widths)))) for row in dict.fromkeys(rows)}
         self.spend(len(built))

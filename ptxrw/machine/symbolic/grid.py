@@ -16,11 +16,13 @@ from ptxrw.isa.program import Program, Routine
 from ptxrw.isa.steps import Barrier, Copy, Exchange
 from ptxrw.launch import Launch
 from ptxrw.launch.model import argument_name
+from ptxrw.machine.batch import Batch
 from ptxrw.machine.caveats import Caveat, caveats_of
 from ptxrw.machine.frames import Activation, Frame
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.kernels import parameters_of
-from ptxrw.machine.observer import Observer, Touch
+from ptxrw.machine.observer import Touch
+from ptxrw.machine.promises import Promises
 from ptxrw.machine.regions import Region
 from ptxrw.machine.settings import Settings
 from ptxrw.machine.symbolic.batch import ForkingBatch
@@ -28,9 +30,8 @@ from ptxrw.machine.symbolic.domain import Terms
 from ptxrw.machine.symbolic.history import READ, History, Record, Stored
 from ptxrw.machine.symbolic.ledger import Ledger
 from ptxrw.machine.symbolic.questions import Oracle, Questions
-from ptxrw.machine.symbolic.refusals import check_meeting
 from ptxrw.machine.threads import Threads
-from ptxrw.terms.term import TRUE
+from ptxrw.terms.term import TRUE, Term
 
 _STEP_LIMIT = 200_000
 
@@ -53,9 +54,12 @@ class SymbolicGrid(Grid):
 
     def run(self) -> None:
         super().run()
-        caveats = caveats_of(action for code in self.codes.values() for action in code.actions.values())
-        if operation := caveats.get(Caveat.PLACEMENT):
+        reached = [action for code in self.codes.values() for action in code.actions.values()]
+        if operation := caveats_of(reached).get(Caveat.PLACEMENT):
             raise UndecidedError("where a thread runs is not fixed by the launch", operation.line)
+        for action in reached:
+            if action.operation.opcode == "setmaxnreg":
+                raise UndecidedError("whether setmaxnreg ends depends on the assembler", action.operation.line)
 
     def join_of(self, site: Activation) -> int:
         """The position at which all ways from this branch meet."""
@@ -80,11 +84,18 @@ def _joins_of(flow: ControlFlow) -> dict[Block, Block]:
     return joins
 
 
-class _Timekeeper(Observer):
+class _Timekeeper(Promises):
     """Tells each batch's clock how threads meet, and enters what copies do in the histories."""
 
+    def guards(self, site: Activation) -> list[Term]:
+        return _batch_of(site).conditions(site, site.action.guard)
+
+    def ended(self, batch: Batch) -> None:
+        assert isinstance(batch, ForkingBatch)
+        batch.visits.check_hosts_have_waited()
+
     def met(self, sites: Sequence[Activation], step: Barrier) -> None:
-        check_meeting(sites, step)
+        super().met(sites, step)
         _batch_of(sites[0]).clock.synchronisation.barrier(sites, step)
 
     def exchanged(self, sites: Sequence[Activation], step: Exchange) -> None:
@@ -95,9 +106,10 @@ class _Timekeeper(Observer):
     def exited(self, site: Activation) -> None:
         synchronisation = _batch_of(site).clock.synchronisation
         synchronisation.ordering.now = site.batch.scheduler.steps
-        synchronisation.exit(site.lanes)
+        synchronisation.exit(site.lanes, ["block"])  # it releases nothing to other multiprocessors
 
     def touched(self, site: Activation, touch: Touch) -> None:
+        super().touched(site, touch)
         batch = _batch_of(site)
         if not isinstance(touch.step, Copy) or (history := batch.history_of(touch.region)) is None:
             return

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,12 +9,14 @@ import numpy as np
 from ptxrw.errors import UndecidedError
 from ptxrw.isa import steps
 from ptxrw.isa.operands import Callee
-from ptxrw.machine.domain import Need, spread
+from ptxrw.machine.domain import Need
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.threads import Indices
 
 if TYPE_CHECKING:
     from ptxrw.machine.symbolic.batch import ForkingBatch
+
+_WITHIN_THE_LAUNCH = ("cta", "cluster")
 
 
 def check_step(batch: ForkingBatch, site: Activation, step: steps.Step) -> None:
@@ -33,38 +34,25 @@ def check_step(batch: ForkingBatch, site: Activation, step: steps.Step) -> None:
             raise UndecidedError("the data decides whether this step of an asynchronous copy happens")
         case steps.Allocate() | steps.SaveStack() | steps.RestoreStack() if is_forked:
             raise UndecidedError("the data decides whether the stack changes here")
-        case steps.Load(access) if site.operation.opcode == "ldu":
-            check_promise(site, spread(site.value(access.address), len(site.lanes)))
-        case steps.Jump(positions, index) if len(positions) > 1 and "uni" in site.operation.spelling:
-            check_promise(site, spread(site.value(index), len(site.lanes)))
+        case steps.Fence(scope=scope, proxy=proxy) if proxy or scope not in _WITHIN_THE_LAUNCH:
+            _refuse_outsiders(site)
         case steps.Barrier():
             _check_barrier(batch, site, step)
+        case steps.Exchange() if batch.paths.is_order_lost:
+            raise UndecidedError("lanes may wait here for others that the data holds at a barrier")
         case steps.Exchange(members) if is_forked and members is not None:
             _check_warps_are_whole(batch, site, site.integers(members, Need.LANE))
 
 
-def check_promise(site: Activation, values: Iterable[Hashable]) -> None:
-    """`.uni` and `ldu` are undefined unless the lanes of each warp have one value."""
-    if not _agree_within_warps(zip(_warps_of(site), values, strict=True)):
-        reason = f"{site.operation.spelling} promises that the lanes of a warp agree, and they may not"
-        raise UndecidedError(reason, site.operation.line)
+def check_global_access(site: Activation, access: steps.Access, *, is_atomic: bool) -> None:
+    """An atomic has the scope of the device unless it says otherwise. Any other access has asked for it."""
+    if access.order != "weak" and access.scope not in _WITHIN_THE_LAUNCH and not (is_atomic and access.scope == "gpu"):
+        _refuse_outsiders(site)
 
 
-def check_meeting(sites: Sequence[Activation], step: steps.Barrier) -> None:
-    places = ((warp, site.operation) for site in sites for warp in _warps_of(site))
-    if step.aligned and not _agree_within_warps(places):
-        reason = "the lanes of a warp come to different copies of this aligned barrier"
-        raise UndecidedError(reason, sites[0].operation.line)
-
-
-def _warps_of(site: Activation) -> list[int]:
-    warps: list[int] = site.batch.threads.warp[site.lanes].tolist()
-    return warps
-
-
-def _agree_within_warps(values: Iterable[tuple[int, Hashable]]) -> bool:
-    distinct = set(values)
-    return len(distinct) == len(dict(distinct))
+def _refuse_outsiders(site: Activation) -> None:
+    others = "other grids, other devices or the host"
+    raise UndecidedError(f"{site.operation.spelling} may be meant for {others}, which the proof of a launch leaves out")
 
 
 def _check_barrier(batch: ForkingBatch, site: Activation, step: steps.Barrier) -> None:
@@ -73,6 +61,8 @@ def _check_barrier(batch: ForkingBatch, site: Activation, step: steps.Barrier) -
     is_for_some = step.count is not None and (site.integers(step.count, Need.COUNT) != whole_block).any()
     if step.level == "block" and (is_for_some or not step.waits):
         raise UndecidedError("the proof under a launch covers only barriers at which the whole block waits")
+    if not step.orders_memory:
+        raise UndecidedError("the proof under a launch covers only barriers that order memory")
     if arms := batch.paths.arms:
         has_everyone = len(arms[-1].conditions) == np.count_nonzero(batch.threads.is_live)
         if not has_everyone or step.level != "block" or step.tally or batch.paths.is_order_lost:

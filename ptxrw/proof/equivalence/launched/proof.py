@@ -21,7 +21,9 @@ from ptxrw.proof.equivalence.differences.inputs import thread_count
 from ptxrw.proof.equivalence.launched.conflicts import as_doubt, as_race
 from ptxrw.proof.equivalence.launched.facts import Facts
 from ptxrw.proof.equivalence.launched.models import candidate_of
+from ptxrw.proof.equivalence.matching import with_bits_of_first
 from ptxrw.proof.equivalence.problem import Answer, Equivalent, Problem, Side, Undecided
+from ptxrw.proof.equivalence.statements import check_buffers
 from ptxrw.proof.outcomes import Proved, Refuted, Unknown
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, all_of
@@ -65,6 +67,7 @@ class _Proof:
 
     def answer(self) -> Answer:
         problem = self._problem
+        check_buffers(problem, self._facts.prover, dict.fromkeys(self._facts.inputs.starts, BUFFER_ALIGNMENT))
         first = self._run(problem.first)
         self._assume_no_fault(first)
         second = self._run(problem.second)
@@ -76,13 +79,14 @@ class _Proof:
             return self._answer_to(outcome, "B does not fault", problem.second.place(operation.line))
         if mismatch := self._failure(self._equations(first, second)):
             return self._answer_to(mismatch[1], f"both leave the same in {mismatch[0]}")
-        return Equivalent(tuple(_assumptions(first, second)))
+        return next(_other_modifiers(problem, first, second), Equivalent(tuple(_assumptions(first, second))))
 
     def _run(self, side: Side) -> SymbolicGrid:
         assert side.launch is not None
+        launch = with_bits_of_first(side.launch, self._problem.first, side)
         self._problem.progress(f"running {side.label} over terms")
         try:
-            grid = SymbolicGrid(side.program, side.kernel, side.launch, self._facts, self._problem.deadline)
+            grid = SymbolicGrid(side.program, side.kernel, launch, self._facts, self._problem.deadline)
             if side is self._problem.second:
                 grid.ledger.on_fault = self._stop_if_it_happens
             grid.run()
@@ -184,12 +188,26 @@ def _final_values(output: Output, *grids: SymbolicGrid) -> Iterator[tuple[Cell, 
         yield Cell(output, index), (own, other)
 
 
+def _other_modifiers(problem: Problem, first: SymbolicGrid, second: SymbolicGrid) -> Iterator[Undecided]:
+    """B may order no less than A does, and take no more for granted."""
+    for (region, order), operation in first.ledger.orderings.items():
+        if (region, order) not in second.ledger.orderings:
+            reason = f"other grids may count on this .{order}, and no atomic of B on {region} has it"
+            yield Undecided(reason, problem.first.place(operation.line))
+    written = {region.name for region in second.histories if _storage(second, region).written}
+    for region, operation in second.ledger.read_only.items():
+        if region in written and region not in first.ledger.read_only:
+            reason = f"B reads {region} as if it were read-only, although the kernel writes it"
+            yield Undecided(reason, problem.second.place(operation.line))
+
+
 def _assumptions(*grids: SymbolicGrid) -> Iterator[str]:
     yield f"each buffer is aligned to {BUFFER_ALIGNMENT} bytes, and is reached only through its own pointer"
+    yield "nothing outside the launch touches its memory while it runs"
     regions = [region for grid in grids for region in grid.memory.storages if isinstance(region.initial, bytes)]
     if names := sorted(
         {region.name for region in regions if isinstance(region.initial, bytes) and any(region.initial)}
     ):
         yield f"these variables hold their initial values: {', '.join(names)}"
     if any(grid.program.variables or grid.kernel.variables for grid in grids):
-        yield "no result depends on the address that a variable is given"
+        yield "no result or fault depends on the address that a variable is given"

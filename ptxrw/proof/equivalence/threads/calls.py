@@ -8,6 +8,7 @@ from ptxrw.errors import UndecidedError
 from ptxrw.isa.operands import Callee, Operand, Register, Variable, atoms
 from ptxrw.isa.program import Operation, Routine
 from ptxrw.isa.steps import Call
+from ptxrw.machine.promises import check_may_return
 from ptxrw.proof.equivalence.threads.code import FINISHED, Place, trap_at
 from ptxrw.proof.equivalence.threads.contents import VERSION_WIDTH, Contents, Write
 from ptxrw.proof.equivalence.threads.state import State
@@ -45,6 +46,7 @@ def leave(thread: Thread, place: Place, state: State) -> Arrival:
         return FINISHED, state.ended()
     routine, operation = thread.code_at(place).routine, thread.slot_at(call)
     assert isinstance(operation, Operation)
+    check_may_return(routine)
     steps = thread.code_at(call).steps(operation) or ()
     assert isinstance(steps[0], Call)
     returned = [_fetch(thread, state, result) for result in routine.results]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ptxrw.isa.accesses import bypasses_writes
 from ptxrw.proof.equivalence.problem import Side
 from ptxrw.proof.equivalence.threads.contents import Offset
 from ptxrw.proof.equivalence.threads.judge import Duty, implies, is_aligned, is_inside
@@ -12,10 +11,6 @@ from ptxrw.proof.equivalence.threads.regions import Region
 from ptxrw.proof.equivalence.threads.state import World, beyond
 from ptxrw.proof.equivalence.threads.thread import Touch
 from ptxrw.terms.term import FALSE, TRUE, Term, all_of, any_of
-
-
-def _bypasses_writes(touch: Touch) -> bool:
-    return bypasses_writes(touch.operation.spelling)
 
 
 class Coverage:
@@ -49,15 +44,18 @@ class Coverage:
     def _complaint(self, touch: Touch) -> str:
         if touch.region.is_private:
             return f"B goes beyond {touch.region}"
-        if _bypasses_writes(touch) and self._world.layout.is_written(touch.region):
-            return f"B reads {touch.region} as if it were read-only, although the kernel writes it"
         verb = "writes" if touch.writes else "reads"
+        if promises := self._promises(touch):
+            return f"B {verb} a part of {touch.region} as if it were {' and '.join(sorted(promises))}, and A does not"
         return f"a thread of B {verb} a part of {touch.region} that the same thread of A does not"
 
     def _serving(self, touch: Touch, others: Sequence[Touch]) -> list[Touch]:
-        if _bypasses_writes(touch) and self._world.layout.is_written(touch.region):
-            return list(filter(_bypasses_writes, others))
+        if promises := self._promises(touch):
+            others = [other for other in others if promises <= self._promises(other)]
         return [other for other in others if other.writes or not touch.writes]
+
+    def _promises(self, touch: Touch) -> frozenset[str]:
+        return self._world.layout.promises(touch.operation.spelling, touch.region)
 
     def _in_one_phase(self, other: Touch, touch: Touch) -> Term:
         if other.epoch is touch.epoch or touch.region.is_private or not self._world.layout.is_written(touch.region):

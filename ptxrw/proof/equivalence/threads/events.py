@@ -23,7 +23,7 @@ from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, constant, symbol
 from ptxrw.terms.walk import inputs
 
-_SAID_BY_STEPS = (Load, Store, Atomic, Exchange, Barrier, Fence)  # for these the spelling adds nothing
+_SAID_BY_STEPS = (Load, Store, Atomic, Exchange, Barrier, Fence)  # for these the spelling adds only .mmio
 _WITH_ASYNCHRONOUS_REGISTERS = ("wgmma", "tcgen05")
 _TOUCHING_MEMORY = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.SYNCHRONISES | Effect.OTHER
 _UNORDERED = ("weak", "volatile", "relaxed")
@@ -86,11 +86,11 @@ class Event:
             )
         shapes = tuple(map(self._shape_of_step, self._effects))
         if all(isinstance(step, _SAID_BY_STEPS) for step in self._effects):
-            return shapes
+            return shapes, "mmio" in self.operation.spelling
         return shapes, self.operation.spelling
 
     def _shape_of_step(self, step: Step) -> Hashable:
-        layout, region = self._thread.world.layout, None
+        layout, place = self._thread.world.layout, None
         if isinstance(step, Load | Store | Atomic):
             address = self._value(step.access.address)
             region, offset = layout.locate(replace(step.access, address=address))
@@ -98,10 +98,11 @@ class Event:
                 self.facts.append(lies_in(address, "global"))
             self._note_access(region, step.access, writes=not isinstance(step, Load))
             self.operands.append(offset)
+            place = region, layout.promises(self.operation.spelling, region)
             step = replace(step, access=replace(step.access, space="generic", address=constant(0, 64)))
         elif not isinstance(step, Exchange | Sample) and not (isinstance(step, Barrier) and step.level == "block"):
             layout.note_write(None)
-        return region, map_terms(step, self._operand)
+        return place, map_terms(step, self._operand)
 
     def _note_access(self, region: Region, access: Access, *, writes: bool) -> None:
         if region.is_private:

@@ -78,7 +78,7 @@ class Judge:
             del log.touches[touches:], log.branches[branches:], log.zero_divisors[divisors:]
 
     def given(self, path: Path) -> tuple[Term, ...]:
-        excluded = self.logs[0].zero_divisors if self._trusts_divisors else ()
+        excluded = self.logs[0].avoidable_zeros if self._trusts_divisors else ()
         return (*self.facts, *(~condition for condition in excluded), *path)
 
     def normaliser(self, path: Path) -> Normaliser:

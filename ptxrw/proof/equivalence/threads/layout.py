@@ -11,13 +11,15 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from ptxrw.errors import UndecidedError
-from ptxrw.isa.accesses import space_named
+from ptxrw.isa.accesses import bypasses_writes, space_named
 from ptxrw.isa.families.addresses import window
+from ptxrw.isa.forms import Spelling
 from ptxrw.isa.operands import Address, Variable
 from ptxrw.isa.program import Routine
 from ptxrw.isa.state import ADDRESS_WIDTH
 from ptxrw.isa.steps import Access
 from ptxrw.machine.kernels import parameters_of
+from ptxrw.machine.promises import stays_in_block
 from ptxrw.proof.equivalence.premises import BufferStart, Word
 from ptxrw.proof.equivalence.problem import Problem
 from ptxrw.proof.equivalence.threads.origins import Origins
@@ -64,6 +66,8 @@ class Layout:
         variables = [each for side in problem.sides for each in side.program.variables.values()]
         dynamic = list(filter(is_dynamic_shared, variables))
         self._counterparts.update((variable, dynamic[0]) for variable in dynamic[1:])
+        texts = [side.program.source.text for side in problem.sides]
+        self._has_remote_addresses = any(word in text for text in texts for word in ("mapa", "shared::cluster"))
         if _may_point_to_constants(variables):
             self.note_window()
 
@@ -86,6 +90,14 @@ class Layout:
         if region.space != "global":
             return not region.is_constant
         return self._has_learnt(_ALL_WRITTEN) or self._has_learnt(region)
+
+    def promises(self, spelling: Spelling, region: Region) -> frozenset[str]:
+        """What an access takes for granted beyond its address, as far as that may be untrue."""
+        made = {
+            "read-only": bypasses_writes(spelling) and self.is_written(region),
+            "within its own block": self._has_remote_addresses and stays_in_block(spelling),
+        }
+        return frozenset(promise for promise, is_made in made.items() if is_made)
 
     def note_write(self, region: Region | None) -> None:
         """None is a write to anywhere."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ptxrw.proof.equivalence.premises import Premises
 from ptxrw.proof.equivalence.problem import MAY_NEED_A_LAUNCH, Answer, Equivalent, Problem, Undecided
 from ptxrw.proof.equivalence.shapes import shape_assumptions
+from ptxrw.proof.equivalence.statements import check_buffers
 from ptxrw.proof.equivalence.threads.failures import Cause, Failure
 from ptxrw.proof.equivalence.threads.judge import Judge
 from ptxrw.proof.equivalence.threads.layout import Layout, StartAgainError
@@ -54,7 +55,7 @@ class _Attempt:
     def divides_by_zero(self) -> bool:
         """Whether A does, in the model that refutes it."""
         witness = self.failure.witness if self.failure else None
-        return witness is not None and witness.model.value(any_of(self.judge.logs[0].zero_divisors)) == 1
+        return witness is not None and witness.model.value(any_of(self.judge.logs[0].avoidable_zeros)) == 1
 
 
 class _Proof:
@@ -111,6 +112,8 @@ class _Proof:
             return _Attempt(tactic, judge, product, None)
 
     def success(self, attempt: _Attempt) -> Equivalent:
+        alignments = {region.base: alignment for region, alignment in self._layout.buffers.items()}
+        check_buffers(self._problem, self._prover, alignments)
         assumptions = [*self._of_shapes, *self._of_buffers()]
         if attempt.tactic.trusts_divisors:
             assumptions.append("A never divides an integer by zero")

@@ -14,6 +14,7 @@ from ptxrw.isa.program import Operation, Routine
 from ptxrw.isa.state import guard_of, value_of
 from ptxrw.isa.steps import Assign, Call, Jump, Leave, Load, Result, Step, Store
 from ptxrw.machine.kernels import parameters_of
+from ptxrw.proof.equivalence.premises import Word
 from ptxrw.proof.equivalence.problem import Side
 from ptxrw.proof.equivalence.threads import calls
 from ptxrw.proof.equivalence.threads.code import FINISHED, Code, Place, Slot, beside, trap_at
@@ -21,10 +22,10 @@ from ptxrw.proof.equivalence.threads.contents import FIRST_VERSION, Contents, Of
 from ptxrw.proof.equivalence.threads.failures import Failure
 from ptxrw.proof.equivalence.threads.regions import Region
 from ptxrw.proof.equivalence.threads.state import Path, State, World, both
-from ptxrw.terms.free import free_application
+from ptxrw.terms.free import free_application, is_free_application
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, all_of, constant, select
-from ptxrw.terms.walk import Substitution
+from ptxrw.terms.walk import Substitution, is_input, subterms
 
 Arrival: TypeAlias = tuple[Place, State]
 
@@ -58,7 +59,18 @@ class Log:
 
     touches: list[Touch] = field(default_factory=list)
     branches: list[Branch] = field(default_factory=list)
-    zero_divisors: list[Term] = field(default_factory=list)
+    zero_divisors: list[Branch] = field(default_factory=list)
+
+    @property
+    def avoidable_zeros(self) -> list[Term]:
+        """When a divisor that comes from the input alone is zero. An index or a counter may be so in every launch."""
+        return [all_of([*each.path, each.condition]) for each in self.zero_divisors if _is_of_input(each.condition)]
+
+
+def _is_of_input(condition: Term) -> bool:
+    loaded = set(filter(is_free_application, subterms([condition])))
+    leaves = [term.attribute for term in subterms([condition], known=loaded) if is_input(term)]
+    return bool(loaded or leaves) and all(isinstance(key, Word) for key in leaves)
 
 
 class Thread:
@@ -196,7 +208,7 @@ class Thread:
         elif operation.opcode in _DIVISIONS and operation.spelling.type.name[0] in "us":
             is_zero = self.world.normalise(value(_operand(operation, 2)).equals(0))
             if is_zero is not FALSE:
-                log.zero_divisors.append(all_of([*path, is_zero]))
+                log.zero_divisors.append(Branch(operation, is_zero, path))
 
     def _access(self, step: Load | Store, site: _Site, log: Log) -> None:
         world, state, access = self.world, site.state, step.access

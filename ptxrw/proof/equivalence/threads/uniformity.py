@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ptxrw.isa.forms import Spelling
 from ptxrw.isa.operands import Special
 from ptxrw.isa.program import Operation
 from ptxrw.isa.specials import Varies, entry_of
@@ -35,6 +36,7 @@ class Uniformity:
         self.counts: set[Term] = set()  # of the rounds of loops that all threads of a block go through together
         self._normalise = normalise
         self._ways: dict[Place, dict[Place, frozenset[Term]]] = {}
+        self._spellings: dict[Spelling, Spelling] = {}  # from A to B, of meetings to which not all threads come
 
     def varies(self, condition: Term) -> bool:
         """Whether it may differ between the threads of a block."""
@@ -58,6 +60,10 @@ class Uniformity:
             reason = "threads that meet at one instruction in A may come to different copies of it in B"
             raise Failure(Cause.OUT_OF_STEP, reason, theirs.where)
         ways[theirs.place] = way
+        before, after = (stop.event.operation.spelling for stop in (ours, theirs))
+        if way and self._spellings.setdefault(before, after) != after:
+            reason = f"lanes that meet across a branch at {before} in A may wait at different instructions in B"
+            raise Failure(Cause.OUT_OF_STEP, reason, theirs.where)
 
     def check_promises(self, logs: tuple[Log, Log], second: Side) -> None:
         """B may promise that lanes agree where they must, or where A promises the same on the same way."""

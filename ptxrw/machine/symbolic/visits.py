@@ -1,0 +1,32 @@
+"""Shows that a block is there whenever another block of its cluster reaches into its shared memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ptxrw.errors import UndecidedError
+from ptxrw.isa.program import Operation
+from ptxrw.machine.frames import Activation
+from ptxrw.machine.promises import check_may_leave_block
+from ptxrw.machine.symbolic.history import Clock
+
+
+class Visits:
+    def __init__(self, clock: Clock) -> None:
+        self._threads, self._synchronisation = clock.threads, clock.synchronisation
+        self._last: dict[tuple[int, int], tuple[int, Operation]] = {}  # by the lane and its host: when, and where
+
+    def note(self, site: Activation, lane: int, host: int) -> None:
+        """The lane accesses the shared memory of that block."""
+        if host == self._threads.block[lane]:
+            return
+        check_may_leave_block(site)
+        if not self._synchronisation.met_at["cluster"][lane]:
+            raise UndecidedError("this reaches into a block that may not have started")
+        self._last[lane, host] = site.batch.scheduler.steps, site.operation
+
+    def check_hosts_have_waited(self) -> None:
+        for (lane, host), (time, operation) in self._last.items():
+            owners = np.flatnonzero(self._threads.block == host)
+            if not self._synchronisation.ordering.knows(owners, np.array([lane]), np.array([time])).any():
+                raise UndecidedError("this reaches into a block that may have exited", operation.line)
