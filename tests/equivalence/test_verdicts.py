@@ -152,11 +152,16 @@ UNDEFINED = {
 }
 
 
-@pytest.mark.parametrize("launches", [(), (WARP,)], ids=["any launch", "one launch"])
 @pytest.mark.parametrize("name", [*UNFIXED, *UNDEFINED])
-def test_no_difference_rests_on_what_a_leaves_open(name, launches):
+def test_no_difference_rests_on_what_a_leaves_open(name):
     first, before = (UNFIXED | UNDEFINED)[name] + STORE, ".global .u32 total; .func idle() { ret; }"
-    assert verdict_on(first, "mov.u32 %r4, 0;" + STORE, *launches, before=before) is Verdict.UNKNOWN
+    assert verdict_on(first, "mov.u32 %r4, 0;" + STORE, WARP, before=before) is Verdict.UNKNOWN
+
+
+def test_a_promise_that_a_warp_breaks_is_kept_by_a_lone_thread():
+    pair = UNDEFINED["bra.uni"] + STORE, "mov.u32 %r4, 0;" + STORE
+    assert_unknown(report_on(*pair, directives=".reqntid 32"), "lanes of a warp")
+    assert verdict_on(*pair, directives=".reqntid 1") is Verdict.DIFFERENT
 
 
 def test_no_fault_rests_on_where_the_executor_puts_a_variable():

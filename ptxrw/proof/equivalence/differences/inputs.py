@@ -79,6 +79,8 @@ class Admission:
             if (broken := self.broken_by(launch)) is None:
                 return launch
             quantity = random.choice([side for side in (broken.left, broken.right) if isinstance(side, Quantity)])
+            if not self._values(launch, quantity, signed=False):  # an address, which no launch chooses
+                return None
             repairs = [self._with(launch, quantity, value) for value in self._values_to_try(launch, quantity)]
             cures = [repair for repair in repairs if repair is not None and self._holds(broken, repair)]
             launch = max(cures, key=lambda cure: self._score(cure) + random.random() / 2, default=launch)

@@ -1,9 +1,11 @@
 """The one gate to the verdict "different"."""
 
+from contextlib import suppress
 from dataclasses import replace
 
-from ptxrw.errors import OutOfTimeError, UndecidedError
+from ptxrw.errors import InputError, OutOfTimeError, UndecidedError
 from ptxrw.findings import Counterexample
+from ptxrw.launch import Dimensions
 from ptxrw.proof.equivalence.differences.causes import Kind, kind_of, survey
 from ptxrw.proof.equivalence.differences.definedness import check_no_choice_mends
 from ptxrw.proof.equivalence.differences.endings import Cell
@@ -32,7 +34,7 @@ def replay(problem: Problem, candidate: Candidate) -> Counterexample | Undecided
     racers = (evidence.first,) if evidence.second.plain.fault else (evidence.first, evidence.second)
     for side in racers:
         if race := race_in(side.runner, is_given=problem.is_launched):
-            return race
+            return _in_one_block(problem, candidate) or race
     try:
         cells = _counting_cells(evidence)
     except OutOfTimeError:
@@ -48,6 +50,17 @@ def replay(problem: Problem, candidate: Candidate) -> Counterexample | Undecided
         return Explanation(small).of_memory(cell, survey(evidence))
     assert small.second.plain.fault is not None
     return Explanation(small).of_fault(small.second.plain.fault)
+
+
+def _in_one_block(problem: Problem, candidate: Candidate) -> Counterexample | None:
+    """Where nobody gave the launch, the race may come only from having too many blocks."""
+    if problem.is_launched or candidate.first.grid.volume == 1:
+        return None
+    alone = changed(candidate, lambda launch: replace(launch, grid=Dimensions(1), only_blocks=None))
+    with suppress(InputError):  # the kernel asks for clusters
+        if isinstance(outcome := replay(problem, alone), Counterexample):
+            return outcome
+    return None
 
 
 def _counting_cells(evidence: Evidence) -> list[Cell]:

@@ -11,6 +11,7 @@ from ptxrw.launch.elements import Bits, FloatType
 from ptxrw.launch.model import AnyValue, Field, Patch, Pointer, argument_name, fields_of
 from ptxrw.launch.parameters import fill_parameters
 from ptxrw.machine.guessing import candidate_launches, with_buffers
+from ptxrw.proof.equivalence.matching import with_bits_of_first
 from ptxrw.proof.equivalence.premises import Premises
 from ptxrw.proof.equivalence.problem import Candidate, Problem
 from ptxrw.proof.equivalence.threads.failures import Witness
@@ -63,7 +64,8 @@ class _Input:
 
     def _for_both(self, launch: Launch) -> Candidate:
         second = self._problem.second
-        return Candidate(launch, replace(launch, kernel=second.kernel.name, shared=(second.launch or launch).shared))
+        other = replace(launch, kernel=second.kernel.name, shared=(second.launch or launch).shared)
+        return Candidate(launch, with_bits_of_first(other, *self._problem.sides))
 
     def _prefer(self, wish: Term, patience: int = 2) -> bool:
         if not self._model.value(wish):
