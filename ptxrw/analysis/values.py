@@ -204,6 +204,7 @@ class Values:
         """Immediate post-dominators, where going round a loop ends the walk."""
         flow = self.flow
         backwards: nx.DiGraph[Block] = nx.DiGraph()
+        backwards.add_node(flow.exit)  # nothing leads there from a branch to an undeclared label
         backwards.add_edges_from((flow.exit if flow.is_back_edge(a, b) else b, a) for a, b in flow.graph.edges)
         return nx.immediate_dominators(backwards, flow.exit)
 

@@ -20,10 +20,6 @@ def inert(text: str) -> str:
     return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
-
-
 def say(lines: Iterable[str], *, to_stderr: bool = False) -> None:
     """Prints lines whose `click.style` is kept on a terminal only. Users' text in them must be `inert` already."""
     if text := "".join(f"{line}\n" for line in lines):

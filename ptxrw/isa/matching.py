@@ -64,7 +64,7 @@ def forms_spelled(spelling: Spelling) -> tuple[Form, ...]:
 
 def fitting_forms(spelling: Spelling, operands: Sequence[Operand]) -> list[Form]:
     """The forms with this spelling whose operands have these shapes."""
-    return [form for form in forms_spelled(spelling) if _fits(form, spelling, operands)]
+    return [form for form in forms_spelled(spelling) if fits(form, spelling, operands)]
 
 
 def choose_form(spelling: Spelling, operands: Sequence[Operand]) -> Form | None:
@@ -75,7 +75,7 @@ def choose_form(spelling: Spelling, operands: Sequence[Operand]) -> Form | None:
     return fitting[0] if fitting else None
 
 
-def _fits(form: Form, spelling: Spelling, operands: Sequence[Operand]) -> bool:
+def fits(form: Form, spelling: Spelling, operands: Sequence[Operand]) -> bool:
     roles = form.roles_for(spelling, len(operands))
     return len(roles) == len(operands) and all(
         has_shape(operand, role, spelling) for operand, role in zip(operands, roles, strict=True)

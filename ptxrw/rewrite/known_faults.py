@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from ptxrw.findings import Severity
 from ptxrw.isa.legality.floors import Architecture
-from ptxrw.isa.legality.problems import either
 from ptxrw.rewrite.passes import Diagnosis, ModuleSubject
 from ptxrw.toolchain.release import Release
+from ptxrw.wording import either
 
 
 @dataclass(frozen=True, kw_only=True)

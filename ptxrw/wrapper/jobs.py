@@ -12,11 +12,12 @@ from ptxrw.api.exec import build_options
 from ptxrw.api.results import is_decided
 from ptxrw.cli.failures import explained
 from ptxrw.cli.formats.diagnostics import diagnostic
-from ptxrw.cli.terminal import counted, inert
+from ptxrw.cli.terminal import inert
 from ptxrw.findings import Category, Finding, Severity
 from ptxrw.rewrite.repair import Repair, repair
 from ptxrw.syntax.source import Source
 from ptxrw.toolchain import Ptxas, Release
+from ptxrw.wording import counted
 from ptxrw.wrapper.numbering import Numbering
 from ptxrw.wrapper.outcome import ANY_PATH, Outcome
 from ptxrw.wrapper.settings import Settings

@@ -139,3 +139,9 @@ def test_a_run_follows_the_bits_through_shared_memory(route):
     assert findings(text, "undefined-value", launch=launch_of(n=32)) == []
     (found,) = findings(text, "undefined-value", launch=launch_of(n=19))
     assert (found.line, found.related[0].line) == (line_of(text, "[%d3], %r6"), line_of(text, "%r4, [%d2]"))
+
+
+def test_a_kernel_that_ends_in_a_branch_to_nowhere_is_still_checked():
+    text = kernel("ld.param.u64 %d1, [dst]; st.global.u32 [%d1], %r1;").replace("ret;", "bra MISSING;")
+    (finding,) = findings(text, "undefined-value")
+    assert "%r1 is never written" in finding.message

@@ -20,10 +20,11 @@ from ptxrw.cli.formats.text import module_text
 from ptxrw.cli.progress import progress
 from ptxrw.cli.reporting import Reporting
 from ptxrw.cli.status import Status, status_of
-from ptxrw.cli.terminal import complain, counted, inert, say, say_json, write_output
+from ptxrw.cli.terminal import complain, inert, say, say_json, write_output
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Report, Verdict
 from ptxrw.syntax.source import Source
+from ptxrw.wording import counted
 
 if TYPE_CHECKING:
     from ptxrw.rewrite.repair import Repair

@@ -13,7 +13,8 @@ from ptxrw.cli.formats.text import lint_text
 from ptxrw.cli.progress import progress
 from ptxrw.cli.reporting import Reporting
 from ptxrw.cli.status import Status
-from ptxrw.cli.terminal import complain, counted
+from ptxrw.cli.terminal import complain
+from ptxrw.wording import counted
 
 
 @click.command()

@@ -12,7 +12,8 @@ from ptxrw.api.workers import default_jobs
 from ptxrw.cli import options
 from ptxrw.cli.progress import progress
 from ptxrw.cli.status import Status
-from ptxrw.cli.terminal import complain, counted, inert, say, say_json
+from ptxrw.cli.terminal import complain, inert, say, say_json
+from ptxrw.wording import counted
 
 if TYPE_CHECKING:
     from ptxrw.api.reduce import Reduction

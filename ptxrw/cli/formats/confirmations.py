@@ -7,12 +7,13 @@ from pathlib import Path
 from click import style
 
 from ptxrw.cli.formats.diagnostics import clipped, diagnostic, wrapped
-from ptxrw.cli.terminal import counted, inert
+from ptxrw.cli.terminal import inert
 from ptxrw.gpu.blame.confirmation import Confirmation
 from ptxrw.gpu.blame.inquiry import KernelReport, Provenance
 from ptxrw.gpu.blame.matching import Match
 from ptxrw.gpu.blame.verdicts import Blame, Conduct, Row
 from ptxrw.launch import format_launch, launch_to_json
+from ptxrw.wording import counted
 
 _MOST_FINDINGS = 3
 _CONDUCT_WIDTH = max(map(len, Conduct))

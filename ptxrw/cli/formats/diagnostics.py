@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from click import style
 
 from ptxrw.cli.formats.places import in_ptx, in_source, text_at
-from ptxrw.cli.terminal import counted, inert
+from ptxrw.cli.terminal import inert
 from ptxrw.findings import Finding, Fix, Severity
+from ptxrw.wording import counted
 
 PROSE_WIDTH = 110
 _CODE_WIDTH = 140

@@ -10,8 +10,9 @@ from click import style
 
 from ptxrw.cli.formats.diagnostics import diagnostic, wrapped
 from ptxrw.cli.formats.places import shortened
-from ptxrw.cli.terminal import counted, inert
+from ptxrw.cli.terminal import inert
 from ptxrw.findings import Finding, Report, Severity, Verdict
+from ptxrw.wording import counted
 
 if TYPE_CHECKING:
     from ptxrw.api.lint import LintReport

@@ -7,7 +7,6 @@ from enum import Enum, auto
 
 from ptxrw.syntax.tokens import quoted
 from ptxrw.syntax.tree import Node
-from ptxrw.wording import either as either
 
 NO_32_BITS = "ptxas no longer assembles 32-bit programs"
 

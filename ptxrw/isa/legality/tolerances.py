@@ -11,7 +11,7 @@ from ptxrw.isa.families.barriers import FABRIC_PROXIES, RESTRICTIONS
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.legality.roles import why_miscast
-from ptxrw.isa.matching import choose_form, forms_spelled, has_shape
+from ptxrw.isa.matching import choose_form, fits, forms_spelled
 from ptxrw.isa.operands import Register, Sink
 from ptxrw.isa.program import Operation
 from ptxrw.isa.types import Kind
@@ -96,14 +96,9 @@ def _without_an_overlooked(spelling: Spelling) -> Iterator[Spelling]:
 
 
 def _fits(form: Form, operation: Operation) -> bool:
-    spelling, operands = operation.spelling, operation.operands
-    if form.opcode != spelling.opcode or not form.spells(spelling):
-        return False
-    roles = form.roles_for(spelling, len(operands))
-    has_shapes = len(roles) == len(operands) and all(
-        has_shape(operand, role, spelling) for operand, role in zip(operands, roles, strict=True)
-    )
-    return has_shapes and not why_miscast(operation, form)
+    spelling = operation.spelling
+    is_spelled = form.opcode == spelling.opcode and form.spells(spelling)
+    return is_spelled and fits(form, spelling, operation.operands) and not why_miscast(operation, form)
 
 
 def _has_halves_for_predicate(operation: Operation) -> bool:
