@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from ptxrw.errors import OutOfTimeError
 
+TIME_IS_UP = "the time limit was reached"
+
 
 @dataclass(frozen=True, slots=True)
 class Deadline:
@@ -27,7 +29,7 @@ class Deadline:
 
     def check(self, line: int | None = None) -> None:
         if time.monotonic() >= self.moment:
-            raise OutOfTimeError("the time limit was reached", line)
+            raise OutOfTimeError(TIME_IS_UP, line)
 
 
 NEVER = Deadline()

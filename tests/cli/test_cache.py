@@ -79,8 +79,15 @@ def test_an_edited_plug_in_changes_the_key(monkeypatch):
     assert code_key() != before
 
 
-def test_nothing_is_kept_of_an_undecided_result_or_without_the_cache(write):
-    ptxrw("lint", write("k.ptx", UNDECIDED))
+def test_a_check_that_no_more_time_would_finish_is_kept_with_its_gap(write):
+    path = write("k.ptx", UNDECIDED)
+    fresh = document("lint", path)
+    assert any("luck cannot be decided" in gap for gap in fresh["not_checked"])
+    assert len(entries()) == 1
+    assert document("lint", path) == fresh
+
+
+def test_nothing_is_kept_when_time_runs_out_or_without_the_cache(write):
     ptxrw("lint", write("k.ptx", UNFIXABLE), "--timeout", "1e-9")
     ptxrw("lint", write("k.ptx"), "--no-cache")
     assert entries() == []
