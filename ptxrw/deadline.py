@@ -2,14 +2,14 @@
 
 import math
 import time
-from dataclasses import dataclass
 
 from ptxrw.errors import OutOfTimeError
+from ptxrw.records import record
 
 TIME_IS_UP = "the time limit was reached"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Deadline:
     """A moment on the monotonic clock. The default never comes."""
 

@@ -1,8 +1,10 @@
 """What ptxrw tells its user: findings, their fixes, and the report that holds them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
+
+from ptxrw.records import record
 
 
 class Severity(StrEnum):
@@ -32,7 +34,7 @@ class Verdict(StrEnum):
         return next((verdict for verdict in (cls.FINDINGS, cls.UNKNOWN) if verdict in given), cls.CLEAN)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Origin:
     """The place in the kernel's own source that a `.loc` directive names."""
 
@@ -41,7 +43,7 @@ class Origin:
     column: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Related:
     """Another line that takes part in a finding."""
 
@@ -50,7 +52,7 @@ class Related:
     excerpt: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Fix:
     """An edit that removes a finding. An unsafe one changes behaviour on purpose, so it is never `proved`."""
 
@@ -61,7 +63,7 @@ class Fix:
     evidence: str  # what was proved or checked, or why that failed
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Finding:
     rule: str
     category: Category
@@ -78,7 +80,7 @@ class Finding:
     witness: tuple[tuple[str, int], ...] = ()  # ids and arguments, by name, on which the fault shows
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Counterexample:
     """An input that tells two kernels apart, or that shows a fault."""
 
@@ -88,7 +90,7 @@ class Counterexample:
     details: Mapping[str, object] = field(default_factory=dict)  # the explanation's facts, for programs
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Report:
     verdict: Verdict
     findings: tuple[Finding, ...] = ()

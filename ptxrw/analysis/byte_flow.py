@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from ptxrw.analysis.sinks import stored_bits
 from ptxrw.analysis.values import Outcome, Values
 from ptxrw.isa.program import Operation
 from ptxrw.isa.steps import Access, Atomic, Load, Store
+from ptxrw.records import record
 from ptxrw.terms.operators import Operator, to_signed
 from ptxrw.terms.term import Term, constant
 from ptxrw.terms.walk import Substitution
@@ -21,7 +21,7 @@ _SAMPLES = 3
 _MOST_NUMBERS = 2048
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Spot:
     """An address. Two with the same `row` lie a constant distance apart, unless an index wraps."""
 
@@ -33,7 +33,7 @@ class Spot:
         return Spot(self.row, self.offset + distance, self.heading)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LoadedByte:
     operation: Operation
     index: int  # among the bytes that the operation gives

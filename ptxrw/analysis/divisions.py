@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.uses import Uses, literal_of, producer
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
+from ptxrw.records import record
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.operators import mask, to_signed
 
@@ -17,7 +18,7 @@ _GREATEST_SLIP = 2
 _LEAST_ODDS_AGAINST_CHANCE = 2**12
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Division:
     """`last` leaves the floor of `dividend * multiplier / 2**shift`, plus one if it is signed and negative."""
 

@@ -7,7 +7,7 @@ zero-extension or mask as needless, and a pack by `or`, `xor`, `add` or `mad` re
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ptxrw.analysis.bit_sources import BitSources
 from ptxrw.analysis.definedness import Taint
@@ -17,6 +17,7 @@ from ptxrw.isa.program import Operation
 from ptxrw.isa.state import steps_of
 from ptxrw.isa.steps import Assign
 from ptxrw.isa.types import Kind
+from ptxrw.records import record
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term, constant
@@ -28,7 +29,7 @@ _MOVING = frozenset({"and", "bfe", "shl", "mul", "mad"})
 _MERGING_TABLES = frozenset({0xFC, 0xFA, 0xEE, 0xFE, 0x3C, 0x5A, 0x66, 0x96})  # of lop3: `or` and `xor`
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Field:
     """A narrow value, somewhere on its way from the operation that cleared its spare bits."""
 
@@ -41,7 +42,7 @@ class Field:
     last_alone: tuple[Operation, Register] | None = None  # the read at which it first met a neighbour
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Pack:
     """`operation` puts other bits where the field's spare ones lie."""
 

@@ -15,7 +15,6 @@ taken. A term means something only where the operation that it was asked for is 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Hashable
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -29,6 +28,7 @@ from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.isa.state import guard_of, steps_of
 from ptxrw.isa.steps import Access, Assign, Atomic, Copy, Jump, Load, Result, Step, Store
+from ptxrw.records import record
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select, symbol, undefined
 from ptxrw.terms.walk import rebuilt, subterms
@@ -36,13 +36,13 @@ from ptxrw.terms.walk import rebuilt, subterms
 _MEANINGS_KEPT = 2048
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Outcome:
     operation: Operation
     part: Result | Register  # a step's result, or the destination of an opaque operation
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Carried:
     header: Block
     register: Register

@@ -14,6 +14,7 @@ from ptxrw.api.workers import Workers
 from ptxrw.cache import Store, key_of
 from ptxrw.errors import InputError, UndecidedError, UsageError
 from ptxrw.findings import Report, Severity, Verdict
+from ptxrw.records import record
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.source import Source
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from ptxrw.api.baseline import Baseline
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LintReport(Report):
     """The report on any number of modules. With no finding, an input that could not be used makes it `unknown`."""
 

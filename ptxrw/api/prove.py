@@ -1,11 +1,11 @@
 """`ptxrw prove`."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from ptxrw.deadline import Deadline
 from ptxrw.findings import Category, Finding, Report, Severity, Verdict
+from ptxrw.records import record
 from ptxrw.rewrite.catalogue import provable_rules
 from ptxrw.rewrite.peepholes.proving import RuleProof, Standing, prove_rule
 
@@ -20,7 +20,7 @@ _VERDICTS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ProofReport(Report):
     rules: tuple[RuleProof, ...] = ()
 

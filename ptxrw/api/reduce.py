@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 
@@ -21,6 +21,7 @@ from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch
+from ptxrw.records import record
 from ptxrw.reduction.conditions import Condition, ConditionError, Evidence
 from ptxrw.reduction.conditions.command import Command
 from ptxrw.reduction.conditions.crash import Crash
@@ -37,7 +38,7 @@ _SLOWNESS_ALLOWED = 10
 _SECONDS_OF_GRACE = 10
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Reduction:
     original: Specimen
     reduced: Specimen
@@ -88,7 +89,7 @@ def reduce(
     return Reduction(start.best, end.best, end.evidence, end.tried, time.monotonic() - began, files, is_complete)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Request:
     """The options that choose the condition."""
 

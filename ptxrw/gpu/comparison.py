@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ptxrw.errors import UsageError
 from ptxrw.launch.elements import Bits, ElementType, FloatType
 from ptxrw.launch.results import FinalBuffer, chunk_offsets
+from ptxrw.records import record
 
 EXAMPLES_KEPT = 4
 
@@ -18,7 +19,7 @@ Elements: TypeAlias = NDArray[np.unsignedinteger]
 """Elements as their bits."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tolerance:
     """Finite floats agree within `atol + rtol * |expected|`, or within `ulp` steps. The default asks for equal bits."""
 
@@ -30,14 +31,14 @@ class Tolerance:
 EXACT = Tolerance()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Mismatch:
     index: int
     expected: int  # as bits
     actual: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class BufferComparison:
     """An element whose bits differ counts in one of `differing`, `tolerated` and `nan_payloads`."""
 

@@ -1,7 +1,6 @@
 """What the runner asks of a GPU's driver."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -9,13 +8,14 @@ from numpy.typing import NDArray
 
 from ptxrw.errors import UnavailableError
 from ptxrw.launch import Dimensions
+from ptxrw.records import record
 
 
 class DriverError(Exception):
     """A call that the driver refused, or the fault of a kernel that it waited for."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Device:
     name: str
     capability: int  # 90 for sm_90
@@ -27,7 +27,7 @@ class Device:
         return f"{self.name} (sm_{self.capability}, CUDA {self.driver_version})"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Geometry:
     grid: Dimensions
     block: Dimensions

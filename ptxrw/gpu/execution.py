@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +13,14 @@ from ptxrw.gpu.outcomes import Failed, Failure
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.parameters import Filled
 from ptxrw.launch.results import CHUNK_SIZE, Chunks, changed_chunks, chunk_offsets
+from ptxrw.records import record
 
 GUARD_SIZE = 2**16  # a multiple of every alignment that a kernel may expect of a buffer
 GUARD_BYTE = 0xA5
 _SECONDS_BETWEEN_POLLS = 0.0005
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Job:
     image: bytes  # a cubin, or PTX
     level: int  # of optimisation, for PTX

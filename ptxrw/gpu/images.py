@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UnavailableError
@@ -10,13 +9,14 @@ from ptxrw.gpu.driver import Device
 from ptxrw.gpu.outcomes import Failed, Failure
 from ptxrw.isa.program import Program, Routine
 from ptxrw.launch import Dimensions
+from ptxrw.records import record
 from ptxrw.toolchain import Outcome, Ptxas
 from ptxrw.toolchain.ptxas import as_ascii
 
 _DEBUG_TARGET = re.compile(r"^([ \t]*\.target\b[\w \t,]*?),[ \t]*debug\b", re.MULTILINE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Assembler:
     """A ptxas, or with none the driver's own JIT, at an optimisation level."""
 

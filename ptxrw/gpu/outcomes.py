@@ -1,11 +1,11 @@
 """How a run on the GPU ends. A failure is a value, since it is often the very thing that is looked for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum
 from typing import TypeAlias
 
 from ptxrw.launch.results import FinalBuffer
+from ptxrw.records import record
 
 
 class Failure(Enum):
@@ -19,7 +19,7 @@ class Failure(Enum):
     HANG = "the kernel did not end"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Failed:
     failure: Failure
     cause: str
@@ -29,7 +29,7 @@ class Failed:
         return f"{self.failure.value}: {self.cause}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Finished:
     buffers: Mapping[str, FinalBuffer]
 

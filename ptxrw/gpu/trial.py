@@ -1,7 +1,5 @@
 """Runs a module before and after its fix on the same inputs, for `verify --gpu`."""
 
-from dataclasses import dataclass
-
 from ptxrw.gpu.comparison import BufferComparison, compare_runs
 from ptxrw.gpu.driver import Device
 from ptxrw.gpu.images import Assembler
@@ -9,9 +7,10 @@ from ptxrw.gpu.outcomes import Failed, RunOutcome
 from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch, format_launch, launch_to_json
+from ptxrw.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Trial:
     """What the GPU showed. Buffers are compared if both runs finished, with the fixed one as the expected side."""
 

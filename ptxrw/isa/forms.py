@@ -32,6 +32,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from ptxrw.isa.types import TYPES, Kind, Type
+from ptxrw.records import record
 
 if TYPE_CHECKING:
     from ptxrw.isa.program import Operation
@@ -136,7 +137,7 @@ _ROLE = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Role:
     """What a form asks of one operand."""
 

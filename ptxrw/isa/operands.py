@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ptxrw.isa.types import TYPES, Type
+from ptxrw.records import record
 from ptxrw.syntax import tree
 
 
@@ -41,7 +42,7 @@ class Variable:
         return self.name
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Special:
     """A special register, such as `%tid.x`."""
 
@@ -60,7 +61,7 @@ class Target:
     position: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Callee:
     """A function or a call prototype, by name."""
 
@@ -68,12 +69,12 @@ class Callee:
     function: tree.Function | None = field(default=None, compare=False, repr=False)  # where it is first declared
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sink:
     """`_`."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Address:
     """`[base+offset]`. A texture's or a tensor's coordinates follow in `rest`."""
 
@@ -82,7 +83,7 @@ class Address:
     rest: tuple[Operand, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Displaced:
     """`base+offset` outside brackets."""
 
@@ -90,7 +91,7 @@ class Displaced:
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Indexed:
     """`table[3]`: an address, with or without brackets around it."""
 
@@ -98,7 +99,7 @@ class Indexed:
     index: Operand
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Negated:
     """`!%p`, or `-%r` in a video instruction."""
 
@@ -106,7 +107,7 @@ class Negated:
     operator: str = "!"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Selected:
     """`%r.h0` or `%r.b3210`, in a video instruction."""
 
@@ -114,28 +115,28 @@ class Selected:
     selector: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Vector:
     """`{a, b}`, or a vector register, whose elements are registers of their own."""
 
     items: tuple[Operand, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Pair:
     """`d|p`."""
 
     items: tuple[Operand, Operand]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Group:
     """The results or arguments of a call, or the members of a `.branchtargets` or `.calltargets` list."""
 
     items: tuple[Operand, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Unresolved:
     """An undeclared name, or an expression that is no operand."""
 

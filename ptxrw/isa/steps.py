@@ -14,20 +14,20 @@ An undefined term stands for new bits each time that the operation runs.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from ptxrw.isa.operands import Callee, Register, Special, Variable
+from ptxrw.records import record
 from ptxrw.syntax.tokens import WARP_SIZE as WARP_SIZE
 from ptxrw.terms.term import TRUE, Term
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Result:
     number: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Window:
     """Global addresses are generic as they are, so that space has no window."""
 
@@ -43,7 +43,7 @@ BLOCK_SHARED_STRIDE = 1 << 24
 Space: TypeAlias = Literal["generic", "global", "shared", "local", "const", "param"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Access:
     space: Space
     address: Term  # 64 bits
@@ -54,13 +54,13 @@ class Access:
     when: Term = TRUE  # where this is false, nothing is accessed
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Assign:
     register: Register
     value: Term
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sample:
     """Reads a special register that changes, such as a clock. The result is defined, and new each time."""
 
@@ -68,19 +68,19 @@ class Sample:
     result: Term
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Load:
     access: Access
     results: tuple[Term, ...]  # equally wide, from the lowest address up
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Store:
     access: Access
     values: tuple[Term, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Atomic:
     """Reads `old` and writes `new`, a term over it, as one indivisible step."""
 
@@ -90,7 +90,7 @@ class Atomic:
     operation: str  # add, min, cas, ...
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LaneRead:
     """`result` is `value` as that lane of the warp computes it; undefined if the lane takes no part."""
 
@@ -99,7 +99,7 @@ class LaneRead:
     lane: Term  # 5 bits
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Exchange:
     """The lanes in `members` that have not exited meet; `present` is their mask. With None, nobody waits."""
 
@@ -109,7 +109,7 @@ class Exchange:
     orders_memory: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tally:
     """Of the threads at a barrier: for how many `vote` holds, and how many there are."""
 
@@ -118,7 +118,7 @@ class Tally:
     voters: Term
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Barrier:
     level: Literal["block", "cluster"]
     number: Term
@@ -130,7 +130,7 @@ class Barrier:
     tally: Tally | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Fence:
     order: str
     scope: str | None
@@ -139,7 +139,7 @@ class Fence:
     address: Term | None = None  # of the tensor map that it acquires
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Copy:
     """Starts an asynchronous copy of `copied` bytes, with zeros after them up to `filled` bytes.
 
@@ -154,25 +154,25 @@ class Copy:
     signal: Access | None = None  # the mbarrier that counts its bytes; else it joins the open group
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class CommitCopies:
     bulk: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class AwaitCopies:
     bulk: bool
     pending: int  # how many of the newest groups may stay in flight
     reads_only: bool = False  # waits only until their sources have been read
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class MbarrierInit:
     access: Access
     count: Term | None  # None invalidates it
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class MbarrierUpdate:
     """Changes the counts, in the order of the fields, and completes the phase if nothing is left pending."""
 
@@ -185,7 +185,7 @@ class MbarrierUpdate:
     pending: Term | None = None  # a 32-bit result: how many arrivals the phase still awaited before this
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class MbarrierTest:
     """`done` is whether the phase with this parity (one bit) has completed."""
 
@@ -194,7 +194,7 @@ class MbarrierTest:
     done: Term
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Allocate:
     """Gives the local address of new memory, which lasts until the function returns or the stack is restored."""
 
@@ -203,19 +203,19 @@ class Allocate:
     address: Term
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SaveStack:
     mark: Term  # a result
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class RestoreStack:
     """Frees what has been allocated since the mark was saved."""
 
     mark: Term
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Jump:
     """Goes to `positions[index]`."""
 
@@ -223,7 +223,7 @@ class Jump:
     index: Term
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Call:
     """A `.param` Variable is passed and returned by its content."""
 
@@ -232,7 +232,7 @@ class Call:
     results: tuple[Variable | Term, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Leave:
     how: Literal["ret", "exit", "trap"]
 

@@ -1,11 +1,12 @@
 """The types of buffer elements and scalars, and the way between numbers and their bits."""
 
 import math
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from ptxrw.records import record
 
-@dataclass(frozen=True, slots=True)
+
+@record
 class Bits:
     """An exact bit pattern, whatever the type: `"0x7fc00001"` in a launch file."""
 
@@ -18,7 +19,7 @@ class Bits:
 Value: TypeAlias = int | float | Bits
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ElementType:
     """An integer or untyped bits. Floats are the subclass `FloatType`."""
 
@@ -73,7 +74,7 @@ class ElementType:
         return int(number) % (2 * self.sign_bit)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class FloatType(ElementType):
     fraction_width: int
     has_infinity: bool = True

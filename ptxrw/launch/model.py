@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 from ptxrw.launch.elements import ElementType, Value
 from ptxrw.launch.origin import Origin, Place
+from ptxrw.records import record
 
 RandomKind: TypeAlias = Literal["moderate", "edges"]
 
@@ -24,7 +25,7 @@ class Dimensions(NamedTuple):
         return math.prod(self)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Scalar:
     """One value. With no type of its own, it takes the parameter's."""
 
@@ -32,14 +33,14 @@ class Scalar:
     type: ElementType | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class AnyValue:
     """`null`: a proof covers every value, and a run picks a seeded one."""
 
     type: ElementType | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Array:
     """Values side by side, in the parameter or variable itself."""
 
@@ -47,7 +48,7 @@ class Array:
     type: ElementType | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Patch:
     """The bits of consecutive elements of a buffer, from the element `index` on."""
 
@@ -55,7 +56,7 @@ class Patch:
     elements: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Buffer:
     """Global memory whose address is passed.
 
@@ -87,7 +88,7 @@ class Buffer:
         return tuple(range(patch.index * size, (patch.index + len(patch.elements)) * size) for patch in self.patches)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Pointer:
     """An address inside another argument's buffer, which is named as in `Launch.buffers`."""
 
@@ -98,7 +99,7 @@ class Pointer:
 Field: TypeAlias = Scalar | AnyValue | Array | Buffer | Pointer
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Struct:
     """Typed fields passed by value, each aligned to the size of its type as in C."""
 
@@ -108,7 +109,7 @@ class Struct:
 Argument: TypeAlias = Field | Struct
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Launch:
     grid: Dimensions
     block: Dimensions

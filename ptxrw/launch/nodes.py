@@ -7,20 +7,20 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from ptxrw.errors import InputError
 from ptxrw.files import read_bytes
 from ptxrw.launch.elements import Bits, ElementType, Value
 from ptxrw.launch.origin import Origin, Place, suggestion
+from ptxrw.records import record
 
 FILE_SIZE_LIMIT = 32 * 2**20
 NON_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 _BIT_PATTERN = re.compile("0[xX][0-9a-fA-F]{1,16}")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Node:
     content: object
     origin: Origin

@@ -4,11 +4,11 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import TypeAlias
 
 from ptxrw.errors import InputError
+from ptxrw.records import record
 
 Place: TypeAlias = tuple[str | int, ...]
 """The keys and indices that lead to a JSON value: `("args", 2, "count")`."""
@@ -17,7 +17,7 @@ _DECODER = json.JSONDecoder()
 _PUNCTUATION = re.compile(r"[\s,:]*")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Origin:
     """A launch file and its text, which is valid JSON. A launch that was built in Python has none."""
 

@@ -1,7 +1,6 @@
 """Matches a launch to what a kernel declares, and lays each argument out in bytes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from random import Random
 from typing import TypeAlias
 
@@ -20,11 +19,12 @@ from ptxrw.launch.model import (
     fields_of,
 )
 from ptxrw.launch.origin import Place, suggestion
+from ptxrw.records import record
 
 ADDRESS = ELEMENT_TYPES["u64"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Slot:
     """A kernel's parameter or a module's variable: `.b8 tile[64]` is `Slot("tile", "b8", 64)`."""
 
@@ -43,12 +43,12 @@ class Slot:
         return self.element if self.element.size == self.size else ELEMENT_TYPES.get(f"b{8 * self.size}")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Known:
     bits: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Free:
     """Any value. A run uses the bits of `sample`."""
 
@@ -58,7 +58,7 @@ class Free:
 Content: TypeAlias = Known | Free | Pointer
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Piece:
     """`size` bytes at `offset` in a slot. A buffer argument is a `Pointer` to the buffer's start."""
 
@@ -67,7 +67,7 @@ class Piece:
     content: Content
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Filled:
     """A slot with its pieces, in order. Bytes that no piece covers are zero."""
 

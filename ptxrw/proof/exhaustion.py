@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from ptxrw.deadline import Deadline
 from ptxrw.proof.model import Model, model_with
 from ptxrw.proof.queries import Query, abstracted
+from ptxrw.records import record
 from ptxrw.terms.bounds import Bounds, unbounded
 from ptxrw.terms.evaluation import WORD, Evaluation, Lanes, lanes_of
 from ptxrw.terms.free import is_unknown
@@ -20,7 +20,7 @@ _MOST_LANES = 1 << 15
 _COST_OF_A_FUNCTION = 20  # in plain operations
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Domain:
     """The values of one input: those within its bounds, or all settings of the bits that are read."""
 

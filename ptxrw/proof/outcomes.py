@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import TypeAlias
 
 from ptxrw.proof.model import Model
+from ptxrw.records import record
 
 
 class Rung(IntEnum):
@@ -22,12 +22,12 @@ class Rung(IntEnum):
         return self.name.lower().replace("_", " ")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Proved:
     rung: Rung  # the highest that any part needed
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Refuted:
     """Inputs on which evaluation has shown the given facts to hold and the claim to fail."""
 
@@ -36,7 +36,7 @@ class Refuted:
     explanation: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Unknown:
     reason: str
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TypeAlias, TypeVar, cast
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.isa.binding import bind
 from ptxrw.launch import Argument, Launch
+from ptxrw.records import record
 from ptxrw.reduction.arguments import arguments_by_name, following
 from ptxrw.reduction.dead_code import dead_operations
 from ptxrw.reduction.specimen import Specimen
@@ -22,14 +23,14 @@ Replacements: TypeAlias = Mapping[int, Sequence[Statement]]
 _Statement = TypeVar("_Statement", bound=Statement)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class NewParameter:
     kernel: str
     declaration: Declaration
     argument: Argument
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Change:
     replacements: Replacements = field(default_factory=dict)
     parameters: Sequence[NewParameter] = ()

@@ -8,20 +8,21 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import cycle
 from threading import Event
 from typing import NamedTuple
 
 from ptxrw.deadline import Deadline
 from ptxrw.errors import OutOfTimeError
+from ptxrw.records import record
 from ptxrw.reduction.changes import Change, changed
 from ptxrw.reduction.conditions import Allowance, Condition, ConditionError, Evidence, Remainder
 from ptxrw.reduction.moves import MOVES, Move
 from ptxrw.reduction.specimen import Specimen
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Standing:
     """How far a search has come."""
 
@@ -38,7 +39,7 @@ class _Cursor(NamedTuple):
     first: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Attempt:
     cursor: _Cursor
     candidate: Specimen

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from ptxrw.deadline import Deadline
-from ptxrw.findings import Fix, Report
+from ptxrw.findings import Report
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import Program
 from ptxrw.rewrite.catalogue import selected_rules
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.reporting import Reporter, report_of
-from ptxrw.rewrite.survey import Observation, parts_of, survey
-from ptxrw.rewrite.trial import Proposal, Trial, fix_of
+from ptxrw.rewrite.survey import parts_of, survey
 from ptxrw.syntax.parser import parse, parse_outline
 from ptxrw.syntax.source import Source
 from ptxrw.syntax.tree import Function
@@ -26,11 +25,13 @@ def inspect(source: Source, options: Options, *, fixes: bool = False, share: tup
     program = bind(parse_outline(source) if quick else parse(source))
     parts = _share_of(program, parts_of(program, options), *share)
     found = survey(program, _one_at_a_time(program, parts) if quick else parts, rules, options, deadline)
-    reporter, trial = Reporter(program), Trial(program, options, deadline)
-    findings = (
-        reporter.finding(seen, _best_fix(source, trial, seen) if fixes else None) for seen in found.observations
-    )
-    return report_of(findings, found)
+    reporter = Reporter(program)
+    if not fixes:
+        return report_of(map(reporter.finding, found.observations), found)
+    from ptxrw.rewrite.trial import Trial
+
+    trial = Trial(program, options, deadline)
+    return report_of((reporter.finding(seen, trial.best_fix(seen)) for seen in found.observations), found)
 
 
 def is_quick(options: Options, *, fixes: bool) -> bool:
@@ -58,17 +59,3 @@ def _share_of(program: Program, parts: Sequence[str | None], index: int, count: 
         if lightest == index:
             own.add(part)
     return [part for part in parts if part in own]
-
-
-def _best_fix(source: Source, trial: Trial, observation: Observation) -> Fix | None:
-    """The first remedy that is accepted; failing that, the first of all, with the reason against it if it is safe."""
-    if observation.function is None:
-        return None
-    refused = None
-    for remedy in observation.diagnosis.remedies:
-        (ruling,) = trial.judge([Proposal(observation.rule, observation.function, remedy)]).values()
-        if ruling.accepted:
-            return fix_of(source, remedy, ruling)
-        if refused is None and remedy.safe:
-            refused = fix_of(source, remedy, ruling)
-    return refused

@@ -30,6 +30,7 @@ from ptxrw.deadline import Deadline
 from ptxrw.errors import UndecidedError
 from ptxrw.findings import Category, Severity
 from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.records import record
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.edits import Edit
 from ptxrw.syntax.source import Source
@@ -39,7 +40,7 @@ Place: TypeAlias = Operation | Node
 Fact = TypeVar("Fact")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Remedy:
     """Edits inside one function. A safe remedy claims to keep behaviour, and is used only once that is proved."""
 
@@ -48,7 +49,7 @@ class Remedy:
     safe: bool = True
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Diagnosis:
     severity: Severity
     place: Place

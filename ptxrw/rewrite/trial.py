@@ -18,7 +18,7 @@ from ptxrw.rewrite.catalogue import all_rules, selected_rules
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Remedy, Rule
 from ptxrw.rewrite.patches import diff_of
-from ptxrw.rewrite.survey import survey
+from ptxrw.rewrite.survey import Observation, survey
 from ptxrw.syntax.edits import Edit, apply_edits
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
@@ -69,6 +69,19 @@ class Trial:
         if set(edits) != self._last[0]:
             self._last = set(edits), bind(parse(apply_edits(self._program.source, edits)))
         return self._last[1]
+
+    def best_fix(self, observation: Observation) -> Fix | None:
+        """The first remedy that is accepted; failing that, the first safe one, with the reason against it."""
+        if observation.function is None:
+            return None
+        refused = None
+        for remedy in observation.diagnosis.remedies:
+            (ruling,) = self.judge([Proposal(observation.rule, observation.function, remedy)]).values()
+            if ruling.accepted:
+                return fix_of(self._program.source, remedy, ruling)
+            if refused is None and remedy.safe:
+                refused = fix_of(self._program.source, remedy, ruling)
+        return refused
 
     def judge(self, proposals: Sequence[Proposal]) -> dict[str, Ruling]:
         """A ruling for each function, on all of its proposals together. They must not overlap."""

@@ -6,20 +6,21 @@ Modifiers, types and directive names are kept without their leading dot.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
 
+from ptxrw.records import record
 from ptxrw.syntax.source import Source
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Name:
     """A register, variable, label, function or the sink `_`, with any selector: `%tid.x`, `%r1.h0`."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Integer:
     """An integer literal. A minus sign directly before it is part of it."""
 
@@ -28,7 +29,7 @@ class Integer:
     written: str = field(default="", compare=False, repr=False)  # for the printer: `0xFF` stays hexadecimal
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Float:
     """A float literal as IEEE bits: 32 of them for `0f...`, 64 for `0d...` and for decimals."""
 
@@ -37,7 +38,7 @@ class Float:
     written: str = field(default="", compare=False, repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Unary:
     """`!%p`, `-%r1`, `~1`, or a cast, whose operator is `(.s64)` or `(.u64)`."""
 
@@ -45,7 +46,7 @@ class Unary:
     operand: Expression
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Binary:
     """`%rd1+8`, `1<<4`; also the destination pair `%r1|%p1`."""
 
@@ -54,21 +55,21 @@ class Binary:
     right: Expression
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Conditional:
     condition: Expression
     if_true: Expression
     if_false: Expression
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Braces:
     """`{a, b}`: a vector operand or an initialiser list."""
 
     items: tuple[Expression, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Brackets:
     """`[%rd1+8]`, or `[texture, {x, y}]`, with what follows it, as in `[%rd1].unified`."""
 
@@ -76,14 +77,14 @@ class Brackets:
     suffix: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Parentheses:
     """`(a, b)`: the results or arguments of a call, or one grouped expression."""
 
     items: tuple[Expression, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Element:
     """`table[3]`."""
 
@@ -91,7 +92,7 @@ class Element:
     index: Expression
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Applied:
     """`generic(table)` or the byte mask `0xFF00(table)`, in an initialiser."""
 
@@ -104,7 +105,7 @@ Expression: TypeAlias = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Node:
     """A statement that fills `source.text[start:end]`. Its place takes no part in equality."""
 
@@ -112,19 +113,19 @@ class Node:
     end: int = field(compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Instruction(Node):
     guard: Name | Unary | None
     spelling: str  # the opcode with its modifiers: "ld.global.b16"
     operands: tuple[Expression, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Label(Node):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Declarator:
     """One name of a declaration: `%r<9>` has a count, `tile[16][]` has the dimensions `(16, None)`."""
 
@@ -134,7 +135,7 @@ class Declarator:
     initialiser: Expression | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Declaration(Node):
     """Registers, variables or one parameter."""
 
@@ -147,7 +148,7 @@ class Declaration(Node):
     attributes: tuple[Directive, ...] = ()  # `.attribute(...)`; a parameter's `.ptr`, with its space and `.align`
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Directive(Node):
     """Any other directive, with its arguments as written and without the commas: `.maxntid 64, 1, 1`, `.loc 1 7 3`."""
 
@@ -155,14 +156,14 @@ class Directive(Node):
     arguments: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Scope(Node):
     """Statements in braces."""
 
     statements: tuple[Statement, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Function(Node):
     """An `.entry`, a `.func` or a `.callprototype`. Only a definition has a body."""
 
@@ -175,7 +176,7 @@ class Function(Node):
     linkage: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Section(Node):
     """A DWARF `.section`: labels, and data directives such as `.b8`."""
 
@@ -186,7 +187,7 @@ class Section(Node):
 Statement: TypeAlias = Instruction | Label | Declaration | Directive | Scope | Function | Section
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Module:
     source: Source = field(compare=False)
     statements: tuple[Statement, ...]

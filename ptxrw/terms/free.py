@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ptxrw.records import record
 from ptxrw.terms.functions import Function
 from ptxrw.terms.term import Term, apply
 from ptxrw.terms.walk import is_input
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Lanes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class FreeFunction(Function):
     """An input that takes operands: a proof covers every such function, and a counterexample chooses one."""
 

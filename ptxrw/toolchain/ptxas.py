@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ptxrw.deadline import NEVER, Deadline
 from ptxrw.errors import OutOfTimeError, UnavailableError
+from ptxrw.records import record
 from ptxrw.toolchain.release import Release
 
 _SECONDS_FOR_BANNER = 30
@@ -26,7 +27,7 @@ class Outcome(Enum):
     CRASHED = "crashed"  # ptxas died, or blames itself
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Assembly:
     outcome: Outcome
     cubin: bytes  # empty unless assembled

@@ -1,7 +1,5 @@
 """What the CPU alone can say of a kernel under a launch. Nothing is launched before this."""
 
-from dataclasses import dataclass
-
 from ptxrw.deadline import NEVER, Deadline
 from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.findings import Category
@@ -11,12 +9,13 @@ from ptxrw.gpu.blame.reference import EndlessError, Reference
 from ptxrw.gpu.blame.verdicts import OwnFault
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch
+from ptxrw.records import record
 from ptxrw.rewrite.options import Options
 
 STEP_LIMIT = 1_000_000
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Examination:
     reference: Reference
     own_fault: OwnFault | None = None

@@ -13,6 +13,7 @@ from ptxrw.gpu.blame.inputs import varied
 from ptxrw.gpu.blame.verdicts import Blame, Conduct, Judgement, OwnFault, Row
 from ptxrw.launch import Launch
 from ptxrw.machine.guessing import STEP_LIMIT
+from ptxrw.records import record
 
 _LEAST_LAUNCHES = 3
 _SECONDS_FOR_FURTHER_LAUNCHES = 30
@@ -24,7 +25,7 @@ class Provenance(StrEnum):
     INFERRED = "inferred"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Attempt:
     launch: Launch
     provenance: Provenance

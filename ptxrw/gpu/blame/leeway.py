@@ -13,11 +13,12 @@ from ptxrw.gpu.blame.reference import Reference, buffers_of
 from ptxrw.gpu.comparison import steps_apart
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.caveats import Caveat
+from ptxrw.records import record
 
 _MARGIN = 4  # how many times farther an element must be off than inexact results can move it
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Weighed:
     unexplained: list[Difference]
     excuses: tuple[str, ...] = ()  # what explains the other differences

@@ -4,7 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from zipfile import BadZipFile
 
@@ -17,9 +17,10 @@ from ptxrw.gpu.comparison import EXACT, BufferComparison, Elements, Tolerance, c
 from ptxrw.launch import Launch
 from ptxrw.launch.datafiles import bits_of
 from ptxrw.launch.origin import suggestion
+from ptxrw.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Match:
     """Of one kind of run: the first launch on which the sides differ, or else the one on which they are farthest."""
 

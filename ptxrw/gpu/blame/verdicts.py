@@ -1,10 +1,10 @@
 """What a judgement says."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 from ptxrw.gpu.comparison import BufferComparison
 from ptxrw.gpu.images import Assembler
+from ptxrw.records import record
 
 
 class Blame(StrEnum):
@@ -39,7 +39,7 @@ class Conduct(StrEnum):
 _BLAMES = {Conduct.AGREES: Blame.NOBODY, Conduct.CRASHES: Blame.CRASH, Conduct.WRONG: Blame.MISCOMPILE}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Row:
     assembler: Assembler
     conduct: Conduct
@@ -51,7 +51,7 @@ class Row:
         return _BLAMES.get(self.conduct, Blame.INCONCLUSIVE)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class OwnFault:
     """What is wrong with the PTX itself, under one launch."""
 
@@ -63,7 +63,7 @@ class OwnFault:
         return self.message if self.line is None else f"line {self.line}: {self.message}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Judgement:
     """Of one kernel under one launch."""
 

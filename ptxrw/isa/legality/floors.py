@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import TypeAlias
 
 from ptxrw.isa.forms import Form, Spelling
+from ptxrw.records import record
 from ptxrw.wording import either
 
 Version: TypeAlias = tuple[int, int]
@@ -50,7 +50,7 @@ def version_text(version: Version) -> str:
     return f"{version[0]}.{version[1]}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Architecture:
     number: int
     suffix: str = ""  # `a` for the features of this one architecture, `f` for those of its family
@@ -78,7 +78,7 @@ class Architecture:
         return f"sm_{self.number}{self.suffix}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Need:
     """A feature, and its floor as the table writes it: "7.8 sm_90 | 8.1 sm_89"."""
 

@@ -1,10 +1,10 @@
 """What the legality check finds, and the words that its messages share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import Enum, auto
 
+from ptxrw.records import record
 from ptxrw.syntax.tokens import quoted
 from ptxrw.syntax.tree import Node
 
@@ -23,7 +23,7 @@ class Fault(Enum):
     BEYOND_TABLE = auto()  # the table cannot tell, so this one is no error
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Problem:
     fault: Fault
     node: Node

@@ -1,12 +1,13 @@
 """What must stay true of a specimen while it shrinks."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from threading import Event
 from typing import Protocol, TypeAlias
 
 from ptxrw.deadline import Deadline
 from ptxrw.errors import OutOfTimeError, PtxrwError
+from ptxrw.records import record
 from ptxrw.reduction.specimen import Specimen
 
 
@@ -14,7 +15,7 @@ class ConditionError(PtxrwError):
     """A module does not meet the condition, and the message says what it does instead."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Evidence:
     """That a specimen meets a condition, in the words and the files of a bug report."""
 
@@ -30,7 +31,7 @@ Remainder: TypeAlias = Callable[[], Evidence | None]
 """The part of an examination that only one candidate can have at a time."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Allowance:
     """How long an examination may go on: until its deadline, or until nobody wants the answer."""
 

@@ -5,7 +5,6 @@ registers as they were dirtied for it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -18,6 +17,7 @@ from ptxrw.gpu.images import Assembler, architecture
 from ptxrw.gpu.outcomes import Failed
 from ptxrw.gpu.runner import Gpu
 from ptxrw.launch import Launch
+from ptxrw.records import record
 from ptxrw.reduction.conditions import Allowance, ConditionError, Evidence, Remainder
 from ptxrw.reduction.conditions.screening import Screen
 from ptxrw.reduction.conditions.showing import Manner, Showing
@@ -28,7 +28,7 @@ Elsewhere: TypeAlias = Callable[[Callable[[], Buffers | None]], Buffers | None]
 """Runs a picklable task, in another process if there is one to spare."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Prebuilt(Assembler):
     """An assembler that has built one module already, at the level that it had then."""
 

@@ -1,7 +1,8 @@
 """How often to repeat a run whose outcome is a matter of chance."""
 
 import math
-from dataclasses import dataclass
+
+from ptxrw.records import record
 
 _HIGHEST_RATE = 0.95  # a dozen hits in a row do not show more
 _WEAKENING = 4
@@ -9,7 +10,7 @@ _ODDS_TO_ACCEPT = 100
 _ODDS_TO_REJECT = 10  # lower, since a good candidate that is lost costs only size
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tally:
     hits: int = 0
     runs: int = 0

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ptxrw.deadline import Deadline
 from ptxrw.gpu.blame.differences import Buffers
 from ptxrw.gpu.blame.examination import STEP_LIMIT, examine
@@ -11,6 +9,7 @@ from ptxrw.gpu.blame.reference import Reference
 from ptxrw.launch import Launch
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.observer import Observer
+from ptxrw.records import record
 from ptxrw.reduction.specimen import Specimen
 from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
@@ -18,7 +17,7 @@ from ptxrw.rewrite.options import Options
 _STEP_MARGIN = 64  # over the original's steps in lock step: the warps of a block may be run one by one
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Screen:
     step_limit: int = STEP_LIMIT
     undefined_values: int = 0  # how many findings of that rule are put up with

@@ -16,6 +16,7 @@ from ptxrw.gpu.outcomes import Failed, Failure, Finished, RunOutcome
 from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch
+from ptxrw.records import record
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Showing:
         return narrowed(wrong, is_right_in_control) or wrong
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Manner:
     """The traits of a miscompile that candidates must keep, lest the search slip to another fault."""
 

@@ -4,14 +4,14 @@ A move need not keep the meaning, nor make sure that its result is legal or smal
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
+from ptxrw.records import record
 from ptxrw.reduction.changes import Change
 from ptxrw.reduction.moves import control, declarations, instructions, launches, values
 from ptxrw.reduction.specimen import Specimen
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Move:
     name: str
     propose: Callable[[Specimen], Iterable[Change]]

@@ -10,6 +10,7 @@ from ptxrw.errors import InputError
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.isa.types import TYPES, Type
+from ptxrw.records import record
 from ptxrw.rewrite.peepholes.expressions import Environment, ExpressionError, names_in, value_of
 from ptxrw.rewrite.peepholes.placeholders import Line, bound, operand_types
 from ptxrw.rewrite.peepholes.reading import CaseText, Passage
@@ -23,7 +24,7 @@ from ptxrw.terms.term import Term, symbol
 MAX_INSTRUCTIONS = 32
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Computed:
     """A constant operand of the replacement."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TypeAlias
 
 from ptxrw.analysis.definitions import Definition, Definitions
@@ -13,6 +13,7 @@ from ptxrw.isa.operands import Negated, Operand, Pair, Register, Selected, Sink,
 from ptxrw.isa.program import Operation
 from ptxrw.isa.state import NoMeaningError, value_of
 from ptxrw.isa.types import TYPES, Kind, Type
+from ptxrw.records import record
 from ptxrw.rewrite.peepholes.compiling import Peephole, is_constant
 from ptxrw.rewrite.surroundings import spelling_key
 from ptxrw.syntax.tree import Float, Integer
@@ -21,7 +22,7 @@ from ptxrw.terms.term import Term
 _COMMUTATIVE = frozenset({"add", "mul", "mad", "and", "or", "xor", "min", "max"})
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Held:
     """A value: a register, and the write that put it there."""
 
@@ -29,7 +30,7 @@ class Held:
     definition: Definition
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Match:
     root: Operation
     operations: Mapping[Operation, Operation] = field(default_factory=dict)  # by the pattern's
@@ -37,7 +38,7 @@ class Match:
     constants: Mapping[str, Term] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Goal:
     """An operand of the pattern, and the operand of `operation` that it has to fit."""
 

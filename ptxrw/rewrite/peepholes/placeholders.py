@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from ptxrw.errors import InputError
 from ptxrw.isa.binding import bind
@@ -17,6 +16,7 @@ from ptxrw.isa.specials import special_named
 from ptxrw.isa.state import steps_of
 from ptxrw.isa.steps import Assign
 from ptxrw.isa.types import TYPES, Type
+from ptxrw.records import record
 from ptxrw.rewrite.peepholes.expressions import names_in
 from ptxrw.rewrite.splicing import PLACEHOLDER, register_type
 from ptxrw.syntax import tree
@@ -24,7 +24,7 @@ from ptxrw.syntax.parser import parse_text
 from ptxrw.syntax.printer import format_statement
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Line:
     number: int  # in the rules file
     instruction: tree.Instruction

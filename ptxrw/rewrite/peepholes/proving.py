@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 
 from ptxrw.deadline import Deadline
@@ -15,6 +14,7 @@ from ptxrw.isa.steps import Assign, Result
 from ptxrw.proof.ladder import find_example, prove
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Proved, Refuted, Unknown
+from ptxrw.records import record
 from ptxrw.rewrite.peepholes.compiling import Peephole, described, peepholes_of
 from ptxrw.rewrite.peepholes.expressions import holds
 from ptxrw.rewrite.peepholes.reading import CaseText, RuleText
@@ -30,7 +30,7 @@ class Standing(StrEnum):
     REFUTED = "refuted"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class RuleProof:
     rule: str
     path: str
@@ -40,7 +40,7 @@ class RuleProof:
     counterexample: Counterexample | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Failure:
     standing: Standing
     line: int

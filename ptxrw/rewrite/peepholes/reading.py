@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ptxrw.errors import InputError
 from ptxrw.files import read_bytes
+from ptxrw.records import record
 from ptxrw.syntax.tokens import quoted
 
 MAX_FILE_BYTES = 2**20
@@ -32,7 +33,7 @@ _NEXT = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Passage:
     line: int  # of the text's start
     text: str
