@@ -18,11 +18,12 @@ _INDEX = r"\s*+\d\w*+"
 _PLACE = _INDEX * 3
 _INLINING = rf"\s*+,\s*+function_name\s*+{ARGUMENT}\s*+,\s*+inlined_at{_PLACE}"
 _DATA = ("b8", "b16", "b32", "b64")
+_PLAIN_NUMBERS = r"(?:\d++,(?=\d))*+"  # a short cut: debug strings are megabytes of these
 
 # These directives have no terminator: they end where their arguments do. Each has its arguments and an example.
 UNTERMINATED = {
     ("loc",): (rf"{_PLACE}(?:{_INLINING})?", ".loc 1 12 5"),
-    _DATA: (rf"\s*+{ARGUMENT}(?:\s*+,\s*+{ARGUMENT})*", ".b8 1, 2"),
+    _DATA: (rf"\s*+{_PLAIN_NUMBERS}{ARGUMENT}(?:\s*+,\s*+{ARGUMENT})*", ".b8 1, 2"),
     ("file",): (rf"{_INDEX}\s*+{STRING}(?:\s*+,{_INDEX}){{0,2}}", '.file 1 "kernel.cu"'),
     ("version",): (r"\s*+\d{1,9}\.\d{1,9}(?![\w.])", ".version 8.5"),
     ("target",): (rf"\s*+{IDENTIFIER}(?:\s*+,\s*+{IDENTIFIER})*", ".target sm_90"),
@@ -172,7 +173,10 @@ class Scanner:
 def _directive_parts(text: str) -> tuple[str, tuple[str, ...]]:
     name = _DIRECTIVE_NAME.match(text)
     assert name is not None
-    return name[0][1:], tuple(map(tokens.read_argument, _ARGUMENTS.findall(text, name.end())))
+    word, arguments = name[0][1:], text[name.end() :]
+    if word in _DATA and '"' not in arguments:
+        return word, tuple(tokens.squeezed(arguments).split(","))
+    return word, tuple(map(tokens.read_argument, _ARGUMENTS.findall(arguments)))
 
 
 def _section_entry(statement: Statement) -> Label | Directive:

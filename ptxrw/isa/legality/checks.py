@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
+from functools import cache, partial
 from weakref import WeakKeyDictionary
 
 from ptxrw.isa.legality.declarations import Place, names_in_initialisers, why_misdeclared, why_no_type
@@ -17,6 +18,7 @@ from ptxrw.syntax import tree
 from ptxrw.syntax.tokens import quoted
 
 _DIRECTIVE_FLOORS = {"address_size": "2.3", "alias": "6.3 sm_30"}
+_INLINING = Need("`inlined_at`", "7.0")
 # Debug information took its present form in this version. What it needs exactly is not worked out.
 _DEBUG_VERSION = (7, 5)
 _FIRST_WITH_A_STACK = (3, 0)  # before it, registers and local memory may be declared outside functions
@@ -129,7 +131,7 @@ def _needs(statements: Iterable[tree.Statement]) -> Iterator[tuple[tree.Node, Ne
             if statement.name in _DIRECTIVE_FLOORS:
                 yield statement, Need(f"`.{statement.name}`", _DIRECTIVE_FLOORS[statement.name])
             elif "inlined_at" in statement.arguments:
-                yield statement, Need("`inlined_at`", "7.0")
+                yield statement, _INLINING
         elif isinstance(statement, tree.Declaration) and statement.type == "b128":
             yield statement, Need("`.b128`", "8.3 sm_70")
         elif isinstance(statement, tree.Function):
@@ -137,7 +139,7 @@ def _needs(statements: Iterable[tree.Statement]) -> Iterator[tuple[tree.Node, Ne
 
 
 def _floor_problems(program: Program, statements: Iterable[tree.Statement]) -> Iterator[Problem]:
-    target = known_target(program)
+    shortfall = cache(partial(Need.shortfall, version=program.version, target=known_target(program)))
     for node, need in _needs(statements):
-        if cause := need.shortfall(program.version, target):
+        if cause := shortfall(need):
             yield Problem(Fault.FLOOR, node, cause)
