@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 import networkx as nx
@@ -19,14 +20,14 @@ from ptxrw.isa.program import Operation
 Definition: TypeAlias = Operation | Block
 
 
-class _Sites(NamedTuple):
-    """The blocks that define one register, in dominator pre-order."""
+class _Site(NamedTuple):
+    """A block that defines a register."""
 
-    places: list[int]
-    blocks: list[Block]
-    above: dict[Block, Block]  # the nearest of them that strictly dominates each
-    writes: dict[Block, list[Operation]]
-    merges: set[Block]
+    block: Block
+    place: int  # in a pre-order of the dominator tree
+    above: int  # among the register's sites, the nearest that strictly dominates it
+    writes: tuple[Operation, ...]
+    merges: bool
 
 
 class Definitions:
@@ -34,7 +35,7 @@ class Definitions:
 
     def __init__(self, flow: ControlFlow) -> None:
         self.flow = flow
-        self._sites: dict[Register, _Sites] = {}
+        self._sites: dict[Register, tuple[_Site, ...]] = {}
 
     @cached_property
     def writers(self) -> Mapping[Register, Sequence[Operation]]:
@@ -139,19 +140,20 @@ class Definitions:
             if follows:
                 return writers[0]
         sites = self._sites.get(register) or self._sites.setdefault(register, self._find_sites(register))
-        site = sites.blocks[bisect_right(sites.places, self.flow.dominated[block].start) - 1]
-        while not self.flow.dominates(site, block):
-            site = sites.above[site]
+        site = sites[bisect_right(sites, self.flow.dominated[block].start, key=attrgetter("place")) - 1]
+        while not self.flow.dominates(site.block, block):
+            site = sites[site.above]
         while True:
-            writes = sites.writes.get(site, [])
-            count = bisect_left(writes, position, key=lambda write: write.position) if site is block else len(writes)
+            writes = site.writes
+            count = bisect_left(writes, position, key=attrgetter("position")) if site.block is block else len(writes)
             if count:
                 return writes[count - 1]
-            if site in sites.merges:
-                return site
-            site = sites.above[site]
+            if site.merges:
+                return site.block
+            site = sites[site.above]
 
-    def _find_sites(self, register: Register) -> _Sites:
+    def _find_sites(self, register: Register) -> tuple[_Site, ...]:
+        """In the order of their places, so the entry block comes first."""
         flow = self.flow
         writes = defaultdict(list)
         for writer in self.writers[register]:
@@ -161,11 +163,10 @@ class Definitions:
             new = set(flow.frontiers.get(pending.pop(), ())) - merges
             merges |= new
             pending += new
-        blocks = sorted(merges | set(writes), key=lambda block: flow.dominated[block].start)
-        above, open_sites = {}, [flow.entry]
-        for block in blocks[1:]:
-            while not flow.dominates(open_sites[-1], block):
-                open_sites.pop()
-            above[block] = open_sites[-1]
-            open_sites.append(block)
-        return _Sites([flow.dominated[block].start for block in blocks], blocks, above, writes, merges)
+        sites: list[_Site] = []
+        for block in sorted(merges.union(writes), key=lambda block: flow.dominated[block].start):
+            above = len(sites) - 1
+            while above > 0 and not flow.dominates(sites[above].block, block):
+                above = sites[above].above
+            sites.append(_Site(block, flow.dominated[block].start, above, tuple(writes[block]), block in merges))
+        return tuple(sites)

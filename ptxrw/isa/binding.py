@@ -78,7 +78,10 @@ class _Routines(Routines):
 
     def __getitem__(self, name: str) -> Routine:
         if name not in self._bound:
-            routine = _Binder(self._source, self._names, self._plans).routine(self._definitions[name])
+            function = self._definitions[name]
+            # Read first: the tracebacks that pyparsing drops would keep a binder on the stack alive.
+            statements = function.body.statements if function.body else ()
+            routine = _Binder(self._source, self._names, self._plans).routine(function, statements)
             self._bound.setdefault(name, routine)
         return self._bound[name]
 
@@ -109,11 +112,11 @@ class _Binder:
         self._location: tree.Directive | None = None
         self._is_in_list = False
 
-    def routine(self, function: tree.Function) -> Routine:
+    def routine(self, function: tree.Function, statements: Sequence[tree.Statement]) -> Routine:
         results, parameters = self._signature(function.results), self._signature(function.parameters)
         storage = self._storage
         storage.variables.clear()
-        self._statements(function.body.statements if function.body else ())
+        self._statements(statements)
         return Routine(
             function,
             parameters,
