@@ -6,6 +6,7 @@ from enum import StrEnum
 from ptxrw.errors import PtxrwError
 from ptxrw.isa.program import Operation
 from ptxrw.launch import Dimensions
+from ptxrw.wording import counted
 
 
 class FaultKind(StrEnum):
@@ -29,10 +30,6 @@ class ThreadId:
 
     def __str__(self) -> str:
         return f"thread {index_text(self.thread)} of block {index_text(self.block)}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def index_text(index: Dimensions) -> str:

@@ -9,13 +9,14 @@ import numpy as np
 
 from ptxrw.isa.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.machine.domain import Domain, Storage, spread
-from ptxrw.machine.faults import FaultError, FaultKind, counted
+from ptxrw.machine.faults import FaultError, FaultKind
 from ptxrw.machine.frames import Activation, first
 from ptxrw.machine.layout import Layout
 from ptxrw.machine.regions import AREAS, LARGEST_CLUSTER, WINDOWS, AddressSpace, Region
 from ptxrw.machine.threads import Indices, Threads
 from ptxrw.terms.evaluation import WORD, Lanes
 from ptxrw.terms.operators import to_signed
+from ptxrw.wording import counted
 
 _READ_ONLY = ("const", "param")
 

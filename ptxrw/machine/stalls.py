@@ -9,10 +9,11 @@ import numpy as np
 
 from ptxrw.isa.program import Operation
 from ptxrw.isa.steps import WARP_SIZE
-from ptxrw.machine.faults import Fault, FaultKind, Stall, counted
+from ptxrw.machine.faults import Fault, FaultKind, Stall
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.scheduler import Group
 from ptxrw.machine.threads import Indices
+from ptxrw.wording import counted
 
 if TYPE_CHECKING:
     from ptxrw.machine.batch import Batch

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 from ptxrw.isa.program import Operation
 from ptxrw.isa.steps import Barrier, Exchange
-from ptxrw.machine.faults import Fault, FaultKind, counted, index_text
+from ptxrw.machine.faults import Fault, FaultKind, index_text
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.hazards.sightings import Hazard, Sighting
 from ptxrw.machine.mbarriers import Mbarrier
 from ptxrw.machine.observer import Observer
 from ptxrw.machine.stalls import waiting_sites
 from ptxrw.machine.threads import Indices
+from ptxrw.wording import counted
 
 if TYPE_CHECKING:
     from ptxrw.machine.batch import Batch
