@@ -174,7 +174,10 @@ class MbarrierInit:
 
 @record
 class MbarrierUpdate:
-    """Changes the counts, in the order of the fields, and completes the phase if nothing is left pending."""
+    """Changes the counts, in the order of the fields, and completes the phase if nothing is left pending.
+
+    The results are parts of an opaque state. They come either as they are, or both inverted.
+    """
 
     access: Access
     expected_bytes: Term  # signed: negative for bytes that have landed
@@ -192,6 +195,7 @@ class MbarrierTest:
     access: Access
     parity: Term
     done: Term
+    state: Term | None = None  # that the parity is taken from. It is opaque, so any of its bits may matter
 
 
 @record

@@ -20,12 +20,12 @@ from ptxrw.machine.frames import Activation, Frame, Registers
 from ptxrw.machine.layout import RESERVED_OFFSETS
 from ptxrw.machine.mbarriers import Mbarriers
 from ptxrw.machine.memory import Memory
-from ptxrw.machine.regions import WINDOWS, Region
+from ptxrw.machine.regions import Region
 from ptxrw.machine.scheduler import Group, Scheduler
 from ptxrw.machine.settings import Order
 from ptxrw.machine.specials import clock_value, steady_value
 from ptxrw.machine.stalls import CycleDetector
-from ptxrw.machine.threads import Indices, Threads
+from ptxrw.machine.threads import Threads
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import TRUE, Term
@@ -217,25 +217,28 @@ class Batch:
         """A special register or an address, in every lane of the batch."""
         key = term.attribute
         if term not in self._fixed_values:
-            values = self.domain.of_numbers(self._fixed_numbers(key, frame).astype(np.uint64), term.width)
+            values = self._fixed_value(key, term.width, frame)
             if isinstance(key, Variable) and key in frame.regions:
                 return values
             self._fixed_values[term] = values
         return self._fixed_values[term]
 
-    def _fixed_numbers(self, key: object, frame: Frame) -> Indices:
+    def _fixed_value(self, key: object, width: int, frame: Frame) -> Lanes:
+        domain, layout = self.domain, self.memory.grid.layout
         match key:
             case Special(name) if (numbers := steady_value(name, self.threads)) is not None:
-                return numbers
+                return domain.of_numbers(numbers.astype(np.uint64), width)
             case Special(name) if name in RESERVED_OFFSETS:
-                start = self.memory.grid.layout.reserved_shared.base + RESERVED_OFFSETS[name]
-                return np.asarray(start + self.threads.rank * steps.BLOCK_SHARED_STRIDE)
-            case Variable(space="shared") if self.threads.geometry.cluster.volume > 1:
-                return np.asarray(self.region_of(frame, key).base + self.threads.rank * steps.BLOCK_SHARED_STRIDE)
+                return self._address(layout.reserved_shared, RESERVED_OFFSETS[name], width)
             case Variable():
-                return np.array([self.region_of(frame, key).base])
+                return self._address(self.region_of(frame, key), 0, width)
             case Callee(name):
-                return np.array([self.memory.grid.layout.function_address(name)])
+                return domain.handle(layout.function_address(name), width, Need.TARGET)
             case steps.Window(space):
-                return np.array([WINDOWS[space]])
+                return domain.of_numbers(np.array([layout.windows[space]], np.uint64), width)
         raise UndecidedError(f"the executor has no value for {key}")
+
+    def _address(self, region: Region, offset: int, width: int) -> Lanes:
+        is_in_a_cluster = region.space == "shared" and self.threads.geometry.cluster.volume > 1
+        ranks = self.threads.rank if is_in_a_cluster else np.zeros(1, np.int64)
+        return self.domain.addresses(region, ranks * steps.BLOCK_SHARED_STRIDE + offset, width)

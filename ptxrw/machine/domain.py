@@ -33,6 +33,7 @@ class Need(StrEnum):
     TARGET = "branch or call target"
     LANE = "lane or member mask"
     COUNT = "count"
+    MARK = "stack mark"
 
 
 class Storage(Protocol):
@@ -52,6 +53,14 @@ class Domain(ABC):
     @abstractmethod
     def of_numbers(self, numbers: Lanes, width: int) -> Lanes:
         """The values of these uint64 numbers, which fit the width."""
+
+    def addresses(self, region: Region, offsets: Indices, width: int) -> Lanes:
+        """The values of addresses in a region whose place the launch does not fix."""
+        return self.of_numbers((region.base + offsets).astype(np.uint64), width)
+
+    def handle(self, number: int, width: int, need: Need) -> Lanes:
+        """The value of a number that the executor has made up, and that is good for nothing but that need."""
+        return self.of_numbers(np.array([number], np.uint64), width)
 
     @abstractmethod
     def numbers(self, values: Lanes, need: Need, site: Activation) -> Lanes:

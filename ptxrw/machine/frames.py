@@ -144,7 +144,7 @@ class Activation:
     def holds(self, condition: Term) -> Flags:
         return self.numbers(condition, Need.CONDITION).astype(np.bool_)
 
-    def give(self, result: Term, numbers: Indices | Flags) -> None:
+    def give(self, result: Term, numbers: Indices | Flags | Lanes) -> None:
         self.results[result] = self.batch.domain.of_numbers(numbers.astype(np.uint64), result.width)
 
     def _input(self, term: Term) -> Lanes:

@@ -74,7 +74,7 @@ def run_grid(
         dynamic_shared=memory.extents.get(layout.dynamic_shared, Extent()) if layout.dynamic_shared else Extent(),
         fault=fault,
         printed="".join(grid.printed),
-        reached=tuple(action for code in grid.codes.values() for action in code.actions.values()),
+        reached=grid.reached,
     )
 
 
@@ -106,6 +106,11 @@ class Grid:
         if routine not in self.codes:
             self.codes[routine] = Code(routine)
         return self.codes[routine]
+
+    @property
+    def reached(self) -> tuple[Action, ...]:
+        """The operations that some thread has come to."""
+        return tuple(action for code in self.codes.values() for action in code.actions.values())
 
     def routine_named(self, name: str) -> Routine | None:
         """None if the module gives it no body, directly or through an `.alias`."""

@@ -13,9 +13,10 @@ from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import Filled, fill_globals, fill_parameters
 from ptxrw.machine.initialisers import initial_bytes
 from ptxrw.machine.kernels import parameters_of, settable_variables, slots_of
-from ptxrw.machine.regions import FUNCTIONS, WINDOWS, AddressSpace, Given, Region
+from ptxrw.machine.regions import FUNCTIONS, AddressSpace, Given, Region, windows_of
 from ptxrw.machine.settings import Arrangement
 
+DYNAMIC_SHARED_ALIGNMENT = 16
 _RESERVED_SIZE = 1024
 RESERVED_OFFSETS = {"%reserved_smem_offset_0": 0, "%reserved_smem_offset_1": 64}
 
@@ -39,6 +40,8 @@ class Layout:
             for name, contents in contents_of(launch).items()
         }
         self.arrangement = arrangement
+        self.windows = windows_of(arrangement)
+        self.has_addresses_in_initialisers = False  # of the variables in use
         for space in self.spaces.values():
             space.arrangement = arrangement
         parameters, variables = parameters_of(kernel), settable_variables(program)
@@ -67,7 +70,7 @@ class Layout:
         """A variable is given its initial contents when it is first named, so only those in use cost anything."""
         if variable.space == "shared" and variable.declaration.linkage == "extern" and not variable.size:
             self.dynamic_shared = self.dynamic_shared or self.spaces["shared"].allocate(
-                variable.name, self._dynamic_size, alignment=variable.alignment
+                variable.name, self._dynamic_size, alignment=max(variable.alignment, DYNAMIC_SHARED_ALIGNMENT)
             )
             return self.dynamic_shared
         if variable not in self._regions:
@@ -86,13 +89,14 @@ class Layout:
         pending = [first]
 
         def address_of(name: str, generic: bool) -> int:
+            self.has_addresses_in_initialisers = True
             if name in self._function_addresses:
                 return self._function_addresses[name]
             target = self._program.variables.get(name)
             if target is None or target not in self._regions:
                 raise UndecidedError(f"the address of {name}, in an initialiser, is not known")
             pending.append(target)
-            return self._regions[target].base + (WINDOWS.get(target.space, 0) if generic else 0)
+            return self._regions[target].base + (self.windows.get(target.space, 0) if generic else 0)
 
         while pending:
             variable = pending.pop()

@@ -69,6 +69,7 @@ class Mbarriers:
         if part := taking_part(site, step.access):
             counts = None if step.count is None else part.integers(step.count, Need.COUNT)
             for place, rows in _places(part, step.access):
+                _scramble(part, *place, step.access.size)
                 if counts is None:
                     self.objects.pop(place, None)
                 elif 1 <= (count := int(counts[rows[-1]])) <= _LARGEST_COUNT:
@@ -87,7 +88,8 @@ class Mbarriers:
             found[np.searchsorted(site.lanes, part.lanes)] = self._change(part, step.access, changes)
             for result, numbers in zip((step.phase, step.pending), found.T, strict=True):
                 if result is not None:
-                    site.give(result, numbers)
+                    inverted = site.batch.grid.settings.arrangement.inverted_bits(result.width)
+                    site.give(result, numbers.astype(np.uint64) ^ np.uint64(inverted))
         return True
 
     def land(self, site: Activation, signal: Access, sizes: Indices) -> None:
@@ -138,6 +140,11 @@ class Mbarriers:
             if place not in self.objects:
                 raise site.fault(FaultKind.MBARRIER, rows[0], f"no mbarrier has been initialised here in {place[0]}")
             yield self.objects[place], rows
+
+
+def _scramble(site: Activation, region: Region, offset: int, size: int) -> None:
+    """What the bytes held before is gone, and what they hold now is not for the kernel to know."""
+    site.batch.memory.storage(region).store(np.array([offset]), size, site.batch.domain.undefined(8 * size, 1))
 
 
 def _excess(mbarrier: Mbarrier) -> str:

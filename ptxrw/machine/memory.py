@@ -12,7 +12,7 @@ from ptxrw.machine.domain import Domain, Storage, spread
 from ptxrw.machine.faults import FaultError, FaultKind
 from ptxrw.machine.frames import Activation, first
 from ptxrw.machine.layout import Layout
-from ptxrw.machine.regions import AREAS, LARGEST_CLUSTER, WINDOWS, AddressSpace, Region
+from ptxrw.machine.regions import AREAS, LARGEST_CLUSTER, AddressSpace, Region
 from ptxrw.machine.threads import Indices, Threads
 from ptxrw.terms.evaluation import WORD, Lanes
 from ptxrw.terms.operators import to_signed
@@ -81,17 +81,6 @@ class _Place:
     address: int  # within that space and block
 
 
-def _decoded(space: str, address: int) -> _Place:
-    if space == "generic":
-        space = next((name for name, start in WINDOWS.items() if 0 <= address - start < WINDOW_SIZE), "global")
-        address -= WINDOWS.get(space, 0)
-    if space == "param" and address in AREAS["local"].addresses:
-        space = "local"
-    if space == "shared" and address < LARGEST_CLUSTER * BLOCK_SHARED_STRIDE:
-        return _Place(space, *divmod(address, BLOCK_SHARED_STRIDE))
-    return _Place(space, 0, address)
-
-
 class Memory:
     """A batch's view of memory: the grid's, with its own blocks' shared and its own threads' local memory."""
 
@@ -129,7 +118,7 @@ class Memory:
         addresses, rows = request.addresses, None
         while True:
             address = int(addresses[0])
-            place = _decoded(request.space, address)
+            place = self._decoded(request.space, address)
             region = self._spaces[place.space].nearest(place.address)
             if region is None or not self._allows(region, place, request):
                 raise self._bad_access(site, 0 if rows is None else int(rows[0]), request, address)
@@ -141,6 +130,17 @@ class Memory:
             rows = np.arange(len(addresses)) if rows is None else rows
             yield self._reach(site, request, region, place.rank, rows[inside], offsets[inside])
             addresses, rows = addresses[~inside], rows[~inside]
+
+    def _decoded(self, space: str, address: int) -> _Place:
+        if space == "generic":
+            windows = self.grid.layout.windows
+            space = next((name for name, start in windows.items() if 0 <= address - start < WINDOW_SIZE), "global")
+            address -= windows.get(space, 0)
+        if space == "param" and address in AREAS["local"].addresses:
+            space = "local"
+        if space == "shared" and address < LARGEST_CLUSTER * BLOCK_SHARED_STRIDE:
+            return _Place(space, *divmod(address, BLOCK_SHARED_STRIDE))
+        return _Place(space, 0, address)
 
     def _allows(self, region: Region, place: _Place, request: Request) -> bool:
         is_inside = 0 <= place.address - region.base <= region.size - request.size
@@ -163,7 +163,7 @@ class Memory:
         return Reach(region, self.storage(region), rows, spread(offsets, len(lanes)) if request.writes else offsets)
 
     def _bad_access(self, site: Activation, row: int, request: Request, address: int) -> FaultError:
-        place = _decoded(request.space, address)
+        place = self._decoded(request.space, address)
         if self._region_at(place) and request.writes and place.space in _READ_ONLY:
             return site.fault(FaultKind.WRONG_SPACE, row, f"{self._described(request, address)}, which is read-only")
         if self._region_at(place) is None and (meant := self._meant(address)):
@@ -181,14 +181,14 @@ class Memory:
     def _meant(self, address: int) -> str | None:
         """What the address points to in some other state space."""
         for space in ("generic", *self._spaces):
-            place = _decoded(space, address)
+            place = self._decoded(space, address)
             if (region := self._region_at(place)) and place.rank < self._threads.geometry.cluster.volume:
                 return f"the {'generic' if space == 'generic' else f'.{space}'} address of {region.name}"
         return None
 
     def _described(self, request: Request, address: int) -> str:
         action = f"{'writes' if request.writes else 'reads'} {counted(request.size, 'byte')}"
-        place = _decoded(request.space, address)
+        place = self._decoded(request.space, address)
         region = self._spaces[place.space].nearest(to_signed(place.address, WORD))
         if region is None or place.address not in AREAS[place.space].addresses:
             return f"{action} at the {request.space} address {address:#x}, where nothing lies"

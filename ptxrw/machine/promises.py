@@ -8,11 +8,13 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 
 from ptxrw.errors import UndecidedError
-from ptxrw.isa.accesses import OWN_SHARED
+from ptxrw.isa.accesses import OWN_SHARED, space_of
+from ptxrw.isa.families.addresses import lies_in, window
 from ptxrw.isa.forms import Effect, Spelling
 from ptxrw.isa.operands import Callee
 from ptxrw.isa.program import Routine
-from ptxrw.isa.steps import Barrier, Call, Copy, Jump, Load, Step
+from ptxrw.isa.state import ADDRESS_WIDTH, content
+from ptxrw.isa.steps import Barrier, Call, Copy, Jump, Load, Space, Step
 from ptxrw.machine.domain import Need, spread
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.observer import Observer, Touch
@@ -43,6 +45,18 @@ class Promises(Observer):
         match site.current_step:
             case Call(Callee(name)) if routine := site.batch.grid.routine_named(name):
                 check_may_return(routine)
+            case None if site.operation.opcode == "cvta":
+                self._check_conversion(site)
+
+    def _check_conversion(self, site: Activation) -> None:
+        spelling, space = site.operation.spelling, space_of(site.operation.spelling)
+        for register in site.operation.writes if spelling.type.width == ADDRESS_WIDTH else ():
+            generic = content(register) + window(space) if "to" in spelling else content(register)
+            if not self.points_into(site, generic, space):
+                raise UndecidedError(f"{spelling} may be given an address of another state space", site.operation.line)
+
+    def points_into(self, site: Activation, generic: Term, space: Space) -> bool:
+        return bool(site.holds(lies_in(generic, space)).all())
 
     def touched(self, site: Activation, touch: Touch) -> None:
         threads, region = site.batch.threads, touch.region

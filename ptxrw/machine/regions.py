@@ -37,6 +37,7 @@ class Region:
     base: int  # its address in that space
     size: int
     initial: Initial = field(default=None, repr=False)
+    alignment: int = _LARGEST_ELEMENT  # that it asks for; its base may have more
 
     @property
     def stride(self) -> int:
@@ -63,7 +64,12 @@ AREAS = {
     "global": Area(range(1 << 40, 1 << 62), 1 << 37),
 }
 FUNCTIONS = range(0x3800_0000, 0x4000_0000, 16)
-WINDOWS = {space: (0x40 + 2 * index) * WINDOW_SIZE for index, space in enumerate(("shared", "local", "const", "param"))}
+_WINDOW_NUMBERS = {"shared": 0x40, "local": 0x42, "const": 0x44, "param": 0x46}
+
+
+def windows_of(arrangement: Arrangement) -> dict[str, int]:
+    """The generic addresses at which the state spaces begin: all below those of global memory, or all above."""
+    return {space: (number ^ arrangement.inverted_bits(31)) * WINDOW_SIZE for space, number in _WINDOW_NUMBERS.items()}
 
 
 class AddressSpace:
@@ -74,7 +80,7 @@ class AddressSpace:
         self.regions: list[Region] = []  # in order of address
 
     def allocate(self, name: str, size: int, initial: Initial = None, alignment: int = _LARGEST_ELEMENT) -> Region:
-        region = Region(name, self.space, self._next_base(size, alignment), size, initial)
+        region = Region(name, self.space, self._next_base(size, alignment), size, initial, alignment)
         if region.base not in self.area.addresses or region.base + size not in self.area.addresses:
             raise UndecidedError(f"the executor has no room left in .{self.space} memory for {name}")
         self.regions.insert(self._count_up_to(region.base), region)

@@ -26,11 +26,16 @@ class Order(Enum):
 
 
 class Arrangement(Enum):
-    """Where variables and functions lie, which is the assembler's choice. Buffers stay where they are."""
+    """What the assembler and the device choose: where variables, functions and windows lie, and how stack marks and
+    the states of mbarriers are encoded. Buffers stay where they are."""
 
     APART = auto()  # so far that a stray access hits nothing
     LOW = auto()  # close together, from the lowest address on
     HIGH = auto()  # from the highest address down, and no more aligned than they ask for
+
+    def inverted_bits(self, width: int) -> int:
+        """Of an opaque value."""
+        return 0 if self is Arrangement.APART else (1 << width) - 1
 
 
 @dataclass(frozen=True, slots=True)

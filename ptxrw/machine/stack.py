@@ -12,26 +12,29 @@ _LARGEST_STACK = 512 << 10  # bytes of local memory that a thread can have
 
 def allocate(site: Activation, step: Allocate) -> bool:
     frame, stack = site.frame, site.batch.memory.stack
-    addresses = np.zeros(len(site.lanes), np.int64)
+    domain, width = site.batch.domain, step.address.width
+    addresses = domain.of_numbers(np.zeros(len(site.lanes), np.uint64), width)
     for size, rows in grouped(site.integers(step.size, Need.COUNT).view(np.uint64)):
         if size > _LARGEST_STACK:
             raise UndecidedError(f"the executor's stack cannot hold {size} bytes")
         region = stack.allocate(f"memory from line {site.operation.line}", size, alignment=step.alignment)
         frame.allocations.append(Allocation(frame.allocations_made, region, site.lanes[rows]))
-        addresses[rows] = region.base
+        addresses[rows] = domain.addresses(region, np.zeros(1, np.int64), width)
     frame.allocations_made += 1
-    site.give(step.address, addresses)
+    site.results[step.address] = addresses
     site.batch.note_change(private=True)
     return True
 
 
 def save(site: Activation, step: SaveStack) -> bool:
-    site.give(step.mark, np.array([site.frame.allocations_made]))
+    mark = site.frame.allocations_made ^ site.batch.grid.settings.arrangement.inverted_bits(step.mark.width)
+    site.results[step.mark] = site.batch.domain.handle(mark, step.mark.width, Need.MARK)
     return True
 
 
 def restore(site: Activation, step: RestoreStack) -> bool:
-    marks, allocations = site.integers(step.mark, Need.COUNT), site.frame.allocations
+    inverted = np.uint64(site.batch.grid.settings.arrangement.inverted_bits(step.mark.width))
+    marks, allocations = site.integers(step.mark, Need.MARK).view(np.uint64) ^ inverted, site.frame.allocations
     for allocation in allocations:
         allocation.lanes = np.setdiff1d(allocation.lanes, site.lanes[marks <= allocation.number])
         if not len(allocation.lanes):

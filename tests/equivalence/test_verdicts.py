@@ -3,43 +3,31 @@
 import pytest
 from support.launched import open_launch, problem_of
 from support.launches import buffer, launch
-from support.running import threaded
+from support.running import launch_of, threaded
 from support.twins import right_and_wrong
+from support.verdicts import (
+    COPY,
+    GET,
+    LOAD,
+    MEET,
+    ODD,
+    PAIRED,
+    PARTNER,
+    PUT,
+    STORE,
+    TILE,
+    WARP,
+    assert_unknown,
+    report_on,
+    verdict_on,
+)
 
-from ptxrw.api.equivalence import compare
 from ptxrw.errors import UsageError
 from ptxrw.findings import Verdict
 from ptxrw.proof.equivalence.problem import Equivalent
 from ptxrw.proof.equivalence.threads.proof import prove_briskly, prove_per_thread
-from ptxrw.syntax.source import Source
 
-LOAD = "ld.global.u32 %r4, [%d2];"
-STORE = "st.global.u32 [%d3], %r4;"
-COPY = LOAD + STORE
-WARP = open_launch(32)
-ODD = "and.b32 %r9, %r0, 1; setp.eq.u32 %p1, %r9, 1;"
-TILE = ".shared .align 16 .u32 tile[32]; mov.u32 %r10, tile; mad.lo.u32 %r11, %r0, 4, %r10;"
-MEET = "barrier.cluster.arrive; barrier.cluster.wait;"
-PARTNER = "mov.u32 %r5, %cluster_ctarank; xor.b32 %r5, %r5, 1; mapa.shared::cluster.u32 %r12, %r11, %r5;"
-PUT, GET = TILE + LOAD + "st.shared.u32 [%r11], %r4;", PARTNER + "ld.shared::cluster.u32 %r4, [%r12];"
-PAIRED = open_launch(32, grid=2, cluster=[2])
-
-
-def report_on(first, second, *launches, assume=(), **header):
-    texts = (text if ".entry" in text else threaded(text, **header) for text in (first, second))
-    sources = [Source(path, text) for path, text in zip(("a.ptx", "b.ptx"), texts, strict=True)]
-    return compare(*sources, launches=launches, assumptions=assume, timeout=60)
-
-
-def verdict_on(*arguments, **options):
-    return report_on(*arguments, **options).verdict
-
-
-def assert_unknown(report, words):
-    assert report.verdict is Verdict.UNKNOWN
-    assert words in " ".join(report.not_checked)
-
-
+FLAG = "red.release.gpu.global.add.u32 [%d0], 1;"
 FOR_OTHERS = {
     "mmio load": "ld<<.mmio>>.relaxed.sys.global.u32 %r4, [%d2];" + STORE,
     "mmio store": LOAD + "st<<.mmio>>.relaxed.sys.global.u32 [%d3], %r4;",
@@ -75,8 +63,59 @@ def test_two_launches_may_share_an_order_and_drop_one_that_stays_inside():
     report = report_on(adding, adding, *shapes)
     assert report.verdict is Verdict.EQUIVALENT
     assert "nothing outside the launch" in " ".join(report.assumptions)
+    upwards = FLAG + FLAG.replace("%d0", "%d0+4")
+    assert verdict_on(upwards, upwards, *shapes) is Verdict.EQUIVALENT
     inside = TILE + LOAD + "st<<.volatile>>.shared.u32 [%r11], %r4; <<membar.cta;>> ld.shared.u32 %r4, [%r11];" + STORE
     assert verdict_on(*right_and_wrong(inside), *shapes) is Verdict.EQUIVALENT
+
+
+ORDERED = {
+    "a store after the release": f"<<|{FLAG}>> st.global.u32 [%d3], 1; <<{FLAG}>>",
+    "an atomic after the release": f"<<|{FLAG}>> red.global.add.u32 [%d0+4], 1; <<{FLAG}>>",
+    "two releases swapped": f"<<|{FLAG}>> red.release.gpu.global.add.u32 [%d0+4], 1; <<{FLAG}>>",
+    "a load after the release": f"<<|{FLAG}>> ld.global.u32 %r4, [%d3]; <<{FLAG}>> red.global.add.u32 [%d0+4], %r4;",
+    "a load before the acquire": (
+        "<<|ld.global.u32 %r4, [%d3];>> atom.acquire.gpu.global.add.u32 %r5, [%d0], 1; <<ld.global.u32 %r4, [%d3];>>"
+        + STORE.replace("%r4", "%r0")
+    ),
+    "another counter": "red<<.release>>.global.add.u32 [%d0], 1; red<<|.release>>.global.add.u32 [%d0+4], 1;",
+    "a release after a barrier": (
+        "setp.eq.u32 %p1, %r0, 0; @!%p1 st.global.u32 [%d3], 1; <<bar.sync 0;>>" + f"@%p1 {FLAG}"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ORDERED)
+def test_an_atomic_keeps_ordering_what_it_orders(name):
+    assert verdict_on(*right_and_wrong(ORDERED[name]), open_launch(4)) is Verdict.UNKNOWN
+
+
+@pytest.mark.parametrize(
+    ("space", "scope", "shape", "verdict"),
+    [
+        ("global", "cta", open_launch(2, grid=2), Verdict.UNKNOWN),
+        ("global", "cta", open_launch(2), Verdict.DIFFERENT),
+        ("global", "cluster", open_launch(2, grid=4, cluster=[2]), Verdict.UNKNOWN),
+        ("global", "cluster", open_launch(2, grid=2, cluster=[2]), Verdict.DIFFERENT),
+        ("shared::cluster", "cta", open_launch(2, grid=2, cluster=[2]), Verdict.UNKNOWN),
+        ("shared::cluster", "cluster", open_launch(2, grid=4, cluster=[2]), Verdict.DIFFERENT),
+    ],
+)
+def test_no_difference_rests_on_atomics_that_meet_beyond_their_scope(space, scope, shape, verdict):
+    adding = f"red.relaxed.{scope}.{space}.add.u32 [{'%d1' if space == 'global' else '%r12'}], <<1|2>>;"
+    if space != "global":
+        first_tile = TILE + "st.shared.u32 [%r11], 0; mapa.shared::cluster.u32 %r12, %r10, 0;"
+        adding = first_tile + MEET + adding + MEET + OWN
+    assert verdict_on(*right_and_wrong(adding), shape) is verdict
+
+
+@pytest.mark.parametrize(("scope", "verdict"), [("cta", Verdict.UNKNOWN), ("gpu", Verdict.DIFFERENT)])
+def test_nor_on_a_flag_between_blocks_that_a_fence_for_one_block_guards(scope, verdict):
+    fence = f"fence.acq_rel.{scope};"
+    sending = f"st.global.u32 [%d0+4], <<1|2>>; {fence} st.relaxed.gpu.global.u32 [%d0], 1; ret;"
+    waiting = f"wait: ld.relaxed.gpu.global.u32 %r5, [%d0]; setp.eq.u32 %p2, %r5, 0; @%p2 bra wait; {fence}"
+    passing = "setp.eq.u32 %p1, %r1, 1; @%p1 bra wait;" + sending + waiting + COPY
+    assert verdict_on(*right_and_wrong(passing), launch_of(block=1, grid=2)) is verdict
 
 
 OWN = "ld.shared.u32 %r4, [%r11];" + STORE
@@ -90,7 +129,7 @@ IN_A_CLUSTER = {
     ),
     "an exit for a release": (
         "mov.u32 %r6, %cluster_ctarank; setp.eq.u32 %p1, %r6, 1; @%p1 st.global.u32 [%d2], 5; <<|@%p1 ret;>>"
-        f"{MEET} @%p1 ret; ld.global.u32 %r4, [%d2+128]; {STORE}"
+        f"{MEET} @%p1 ret; ld.global.u32 %r4, [%d2+16]; {STORE}"
     ),
     "atomics of the scope of a block": "red.<<cluster|cta>>.global.add.u32 [%d1], 1;",
 }
@@ -113,8 +152,10 @@ def test_b_must_get_past_its_barriers_even_if_it_stores_no_more(ending, words):
 
 
 def test_a_swap_through_the_cluster_is_proved():
-    direct = "xor.b32 %r5, %r1, 32; mad.wide.u32 %d4, %r5, 4, %d0; ld.global.u32 %r4, [%d4];" + STORE
-    assert verdict_on(direct, PUT + MEET + GET + STORE + MEET, PAIRED) is Verdict.EQUIVALENT
+    direct = "xor.b32 %r5, %r1, 4; mad.wide.u32 %d4, %r5, 4, %d0; ld.global.u32 %r4, [%d4];" + STORE
+    report = report_on(direct, PUT + MEET + GET + STORE + MEET, PAIRED)
+    assert report.verdict is Verdict.EQUIVALENT
+    assert "rank of its block" in " ".join(report.assumptions)
 
 
 def test_memory_is_read_only_for_the_whole_kernel_or_not_at_all():
@@ -129,17 +170,6 @@ def test_a_copy_may_not_read_more_than_it_writes():
     assert_unknown(report_on(COPY, copying + STORE, open_launch(n=8)), "more bytes")
 
 
-PLACES = ".shared .u32 left; .shared .u32 right; .local .u32 own; mov.u32 %r10, left; mov.u32 %r11, right;"
-UNFIXED = {
-    "a shared address": PLACES + "mov.u32 %r4, %r10;",
-    "a local address": PLACES + "mov.u32 %r4, own;",
-    "a distance": PLACES + "sub.u32 %r4, %r11, %r10;",
-    "an order": PLACES + "set.lt.u32.u32 %r4, %r10, %r11;",
-    "a null address": PLACES + "set.ne.u32.u32 %r4, %r10, 0;",
-    "the low bits of an address": PLACES + "and.b32 %r4, %r10, 4; xor.b32 %r4, %r4, 4;",
-    "the high half of an address": "mov.u64 %d5, total; mov.b64 {%r5, %r4}, %d5;",
-    "the address of a function": "mov.u64 %d5, idle; cvt.u32.u64 %r4, %d5;",
-}
 UNDEFINED = {
     "bra.uni": ODD + "mov.u32 %r4, 1; @%p1 bra.uni past; mov.u32 %r4, 2; past:",
     "brx.idx.uni": ODD + "ways: .branchtargets a, b; mov.u32 %r4, 1; brx.idx.uni %r9, ways; a: mov.u32 %r4, 2; b:",
@@ -152,21 +182,15 @@ UNDEFINED = {
 }
 
 
-@pytest.mark.parametrize("name", [*UNFIXED, *UNDEFINED])
+@pytest.mark.parametrize("name", UNDEFINED)
 def test_no_difference_rests_on_what_a_leaves_open(name):
-    first, before = (UNFIXED | UNDEFINED)[name] + STORE, ".global .u32 total; .func idle() { ret; }"
-    assert verdict_on(first, "mov.u32 %r4, 0;" + STORE, WARP, before=before) is Verdict.UNKNOWN
+    assert verdict_on(UNDEFINED[name] + STORE, "mov.u32 %r4, 0;" + STORE, launch_of()) is Verdict.UNKNOWN
 
 
 def test_a_promise_that_a_warp_breaks_is_kept_by_a_lone_thread():
     pair = UNDEFINED["bra.uni"] + STORE, "mov.u32 %r4, 0;" + STORE
     assert_unknown(report_on(*pair, directives=".reqntid 32"), "lanes of a warp")
     assert verdict_on(*pair, directives=".reqntid 1") is Verdict.DIFFERENT
-
-
-def test_no_fault_rests_on_where_the_executor_puts_a_variable():
-    staged = PUT + "<<|and.b32 %r11, %r11, 0x3FFF;>> ld.shared.u32 %r4, [%r11];" + STORE
-    assert_unknown(report_on(*right_and_wrong(staged), WARP), "address")
 
 
 def test_a_difference_beside_an_address_or_a_kept_promise_counts():

@@ -12,7 +12,7 @@ from ptxrw.isa.program import Operation
 from ptxrw.isa.state import NoMeaningError, State
 from ptxrw.isa.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate, Space
 from ptxrw.isa.table import computes, instruction, opaque
-from ptxrw.terms.term import Term, concat, constant
+from ptxrw.terms.term import Term, concat, constant, select
 
 ASYNCHRONOUS_EFFECTS = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.SYNCHRONISES
 
@@ -108,9 +108,14 @@ def arrive(state: State) -> None:
     state.write(0, phase if pending is None else concat([phase.resized(32), pending]))
 
 
+def _decoded(arrival: Term) -> Term:
+    """No phase has a number with bit 31, so that bit shows whether the state is inverted."""
+    return select(arrival.bit(31), ~arrival, arrival)
+
+
 @computes(Form("mbarrier pending_count {layout::v0} b64", "u32 = b64", "7.0 sm_80", _FLOORS))
 def pending_count(_: Spelling, arrival: Term) -> Term:
-    return arrival.bits(32, 32)
+    return _decoded(arrival).bits(32, 32)
 
 
 def _wait_operands(spelling: Spelling, report: str = "") -> str:
@@ -131,8 +136,11 @@ _WAIT = _form(
 def test_phase(state: State) -> None:
     if isinstance(state.operands[0], Pair) or "phase_type::conditional" in state.spelling:
         raise NoMeaningError
-    done = state.result(1)
-    state.do(MbarrierTest(ordered(mbarrier_at(state, 1), state.spelling, "acquire", "cta"), state.read(2).bit(0), done))
+    mbarrier, done = ordered(mbarrier_at(state, 1), state.spelling, "acquire", "cta"), state.result(1)
+    if "parity" in state.spelling:
+        state.do(MbarrierTest(mbarrier, state.read(2).bit(0), done))
+    else:
+        state.do(MbarrierTest(mbarrier, _decoded(state.read(2)).bit(0), done, state.read(2)))
     state.write(0, done)
 
 

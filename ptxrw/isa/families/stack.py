@@ -6,12 +6,13 @@ from ptxrw.isa.steps import Allocate, RestoreStack, SaveStack
 from ptxrw.isa.table import instruction
 
 _FLOOR = "7.3 sm_52"
+_USUAL_ALIGNMENT = 8
 
 
 @instruction(Form("alloca u32|u64", "T = T, imm?", _FLOOR, effects=Effect.OTHER))
 def allocate(state: State) -> None:
     address = state.result(state.spelling.type.width)
-    alignment = state.constant(2) if len(state.operands) > 2 else 1
+    alignment = state.constant(2) if len(state.operands) > 2 else _USUAL_ALIGNMENT
     state.do(Allocate(state.read(1), alignment, address))
     state.write(0, address)
 

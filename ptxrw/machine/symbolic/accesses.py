@@ -18,7 +18,6 @@ from ptxrw.machine.frames import Activation
 from ptxrw.machine.symbolic.history import READ, Kind, Record, Stored
 from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, element_at
 from ptxrw.machine.symbolic.places import Locator, Place
-from ptxrw.machine.symbolic.refusals import check_global_access
 from ptxrw.machine.symbolic.values import Value, as_term, as_value, choose, lanes_from
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, concat, select
@@ -46,17 +45,9 @@ class Transfer:
         self._places = locator.places(self._values(access.address))
         self._is_partial = any(literal is not TRUE for literal in literals)
         self._literals = literals
-        for region in dict.fromkeys(place.region for place in self._places if place.region.space == "global"):
-            self._note_modifiers(region.name)
-
-    def _note_modifiers(self, region: str) -> None:
-        """What they say of global memory changes nothing in this run, but may in a real one."""
-        access, operation, ledger = self._access, self._site.operation, self._batch.ledger
-        check_global_access(self._site, access, is_atomic=isinstance(self._site.current_step, Atomic))
-        if access.scope == "gpu" and access.order != "relaxed":
-            ledger.orderings.setdefault((region, access.order), operation)
-        if bypasses_writes(operation.spelling):
-            ledger.read_only.setdefault(region, operation)
+        for region in dict.fromkeys(place.region for place in self._places):
+            batch.demands.note(site, access, region)
+        batch.demands.note_turns(site, access, self._places)
 
     def load(self, step: Load) -> None:
         size = self._access.size // len(step.results)

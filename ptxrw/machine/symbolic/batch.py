@@ -56,6 +56,7 @@ class ForkingBatch(Batch):
         super().__init__(grid, threads)
         self._grid = grid
         self.terms, self.ledger, self.questions = grid.terms, grid.ledger, grid.questions
+        self.demands = grid.demands
         self.paths = self.terms.paths = Paths()
         self.clock = Clock(threads, Synchronisation(threads))
         self.visits = Visits(self.clock)

@@ -90,8 +90,11 @@ class Terms(Domain):
         rows = list(zip(*(spread(operand, count).tolist() for operand in operands), strict=True)) or [()]
         build = _sum if term.operator is Operator.ADD else rebuilt
         built = {row: as_value(build(term, list(map(as_term, row, widths)))) for row in dict.fromkeys(rows)}
-        self.spend(len(built))
+        self.spend(len(built) if self._is_costly(built[rows[0]]) else 0)
         return lanes_from(map(built.__getitem__, rows))
+
+    def _is_costly(self, sample: Value) -> bool:
+        return True
 
     def entry(self, table: tuple[Value, ...], index: Term, width: int) -> Value:
         """The index must lie within the table."""
@@ -116,13 +119,9 @@ class Terms(Domain):
         return numbers
 
     def number_of(self, value: Value, need: Need, site: Activation) -> Value:
-        """The value as a number, if it is one after all. For an access, a buffer lies where the executor has put it."""
+        """The value as a number, if it is one after all."""
         if not isinstance(value, Term):
             return value
-        start, offset = split_constant(value)
-        if need is Need.ADDRESS and start in self.inputs.starts:
-            region = site.batch.memory.grid.layout.buffers[self.inputs.starts[start]]
-            return region.base + min(offset, region.size)  # a wild offset must not reach another buffer
         number = self.normaliser(value).value
         return value if number is None else number
 

@@ -13,7 +13,7 @@ from ptxrw.deadline import Deadline
 from ptxrw.errors import UndecidedError
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Program, Routine
-from ptxrw.isa.steps import Barrier, Copy, Exchange
+from ptxrw.isa.steps import Barrier, Copy, Exchange, Space, Window
 from ptxrw.launch import Launch
 from ptxrw.launch.model import argument_name
 from ptxrw.machine.batch import Batch
@@ -25,15 +25,18 @@ from ptxrw.machine.observer import Touch
 from ptxrw.machine.promises import Promises
 from ptxrw.machine.regions import Region
 from ptxrw.machine.settings import Settings
+from ptxrw.machine.symbolic.addresses import Relocatable
 from ptxrw.machine.symbolic.batch import ForkingBatch
-from ptxrw.machine.symbolic.domain import Terms
+from ptxrw.machine.symbolic.demands import Demands
 from ptxrw.machine.symbolic.history import READ, History, Record, Stored
 from ptxrw.machine.symbolic.ledger import Ledger
 from ptxrw.machine.symbolic.questions import Oracle, Questions
 from ptxrw.machine.threads import Threads
 from ptxrw.terms.term import TRUE, Term
+from ptxrw.terms.walk import inputs
 
 _STEP_LIMIT = 200_000
+_LYING_WITHIN = (("param", "global"), ("local", "param"))  # the parameters of a kernel, and those of a function
 
 
 class SymbolicGrid(Grid):
@@ -41,25 +44,31 @@ class SymbolicGrid(Grid):
 
     def __init__(self, program: Program, kernel: Routine, launch: Launch, oracle: Oracle, deadline: Deadline) -> None:
         owners = {parameter.name: argument_name(position) for position, parameter in enumerate(parameters_of(kernel))}
-        self.terms = Terms(oracle.inputs, oracle.normaliser, owners)
+        self.terms = Relocatable(oracle.inputs, oracle.normaliser, owners)
         self.ledger = Ledger()
+        self.demands = Demands()
         self.histories: dict[Region, History] = {}
         self.questions = Questions(oracle)
         self._joins_of, self._liveness_of = cache(_joins_of), cache(Liveness)
         settings = Settings(deadline, batch_threads=1, step_limit=_STEP_LIMIT, observers=(_Timekeeper(),))
         super().__init__(program, kernel, launch, settings, self.terms)
+        self.terms.adopt(self.memory.layout)
 
     def new_batch(self, threads: Threads) -> ForkingBatch:
         return ForkingBatch(self, threads)
 
     def run(self) -> None:
         super().run()
-        reached = [action for code in self.codes.values() for action in code.actions.values()]
-        if operation := caveats_of(reached).get(Caveat.PLACEMENT):
+        if operation := caveats_of(self.reached).get(Caveat.PLACEMENT):
             raise UndecidedError("where a thread runs is not fixed by the launch", operation.line)
-        for action in reached:
+        for action in self.reached:
             if action.operation.opcode == "setmaxnreg":
                 raise UndecidedError("whether setmaxnreg ends depends on the assembler", action.operation.line)
+
+    @property
+    def uses_windows(self) -> bool:
+        values = (step.value for action in self.reached for step in action.assignments)
+        return any(isinstance(leaf.attribute, Window) for leaf in inputs(values))
 
     def join_of(self, site: Activation) -> int:
         """The position at which all ways from this branch meet."""
@@ -90,6 +99,10 @@ class _Timekeeper(Promises):
     def guards(self, site: Activation) -> list[Term]:
         return _batch_of(site).conditions(site, site.action.guard)
 
+    def points_into(self, site: Activation, generic: Term, space: Space) -> bool:
+        regions = (region for value in set(site.value(generic)) for region in _batch_of(site).terms.regions_in(value))
+        return all(region.space == space or (region.space, space) in _LYING_WITHIN for region in regions)
+
     def ended(self, batch: Batch) -> None:
         assert isinstance(batch, ForkingBatch)
         batch.visits.check_hosts_have_waited()
@@ -113,6 +126,7 @@ class _Timekeeper(Promises):
         batch = _batch_of(site)
         if not isinstance(touch.step, Copy) or (history := batch.history_of(touch.region)) is None:
             return
+        batch.demands.note(site, touch.access, touch.region)
         tickets = batch.clock.synchronisation.copies.tickets(touch.lanes, writing=bool(touch.written))
         rows = zip(
             touch.lanes.tolist(),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from ptxrw.launch import Launch, Pointer
@@ -23,6 +23,13 @@ class Start:
     """The address of a buffer. It is not fixed, so no proof can rest on where the executor puts it."""
 
     buffer: str
+
+
+@dataclass(frozen=True, slots=True)
+class Spot:
+    """Bits that the assembler chooses: of the address of a variable or function, or of a stack mark."""
+
+    owner: Hashable
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +61,10 @@ class Inputs:
             yield from (~start.less(area.start), start.less(area.stop))
 
     def starts_in(self, root: Term) -> frozenset[Term]:
+        """Those of buffers, and the symbols for spots."""
         known = self._starts_under
         for term in subterms([root], known=known):
-            own = frozenset([term] if term in self.starts else [])
+            own = frozenset([term] if isinstance(term.attribute, Start | Spot) else [])
             known[term] = own.union(*(known[operand] for operand in term.operands))
         return known[root]
 

@@ -36,9 +36,6 @@ class Ledger:
     faults: dict[Term, Operation] = field(default_factory=dict)
     strays: dict[Term, Operation] = field(default_factory=dict)  # accesses that leave a variable, perhaps for another
     conflicts: dict[Term, Conflict] = field(default_factory=dict)
-
-    read_only: dict[str, Operation] = field(default_factory=dict)  # loads that take a region for constant, by its name
-    orderings: dict[tuple[str, str], Operation] = field(default_factory=dict)  # of atomics, by region and memory order
     on_fault: Callable[[Term, Operation], None] = lambda condition, operation: None
 
     def fault(self, condition: Term, operation: Operation) -> None:

@@ -10,12 +10,13 @@ import numpy as np
 
 from ptxrw.errors import UndecidedError
 from ptxrw.isa.steps import Access
+from ptxrw.launch.contents import Contents
 from ptxrw.machine.domain import Need
 from ptxrw.machine.faults import FaultError
 from ptxrw.machine.frames import Activation
 from ptxrw.machine.memory import Reach, Request
 from ptxrw.machine.regions import AREAS, Region
-from ptxrw.machine.symbolic.domain import Terms
+from ptxrw.machine.symbolic.addresses import Relocatable
 from ptxrw.machine.symbolic.ledger import Ledger
 from ptxrw.machine.symbolic.questions import Questions
 from ptxrw.machine.symbolic.storage import TermBytes
@@ -48,7 +49,7 @@ class Locator:
     access: Access
     writes: bool
     conditions: list[Term]  # under which each lane takes part
-    domain: Terms
+    domain: Relocatable
     ledger: Ledger
     questions: Questions
 
@@ -78,7 +79,7 @@ class Locator:
             return address.operands
         if depth == _DEEPEST_CHOICE or address.operator not in (Operator.ADD, Operator.CONCAT, Operator.EXTRACT):
             return None
-        unknown = [operand for operand in address.operands if operand.value is None]
+        unknown = [operand for operand in address.operands if not self.domain.is_settled(operand)]
         chosen = (
             unknown if len(unknown) == 1 else [each for each in unknown if len(self.domain.inputs.starts_in(each)) > 1]
         )
@@ -108,20 +109,17 @@ class Locator:
                 yield Place(row, choice, reach.region, reach.storage, 0, offset)
 
     def _anywhere(self, row: int, choice: Term, address: Term) -> Place:
-        inputs, normaliser = self.domain.inputs, self.domain.normaliser
-        starts = inputs.starts_in(address)
-        if not starts:
-            place = self._in_a_variable(row, choice, address)
-        else:
-            offsets = {start: normaliser(address - start) for start in starts}
-            own = [start for start, offset in offsets.items() if not inputs.starts_in(offset)]
-            if not own or self.access.space not in ("global", "generic"):
-                raise UndecidedError("this address does not lie in any one buffer")
-            region = self.site.batch.memory.grid.layout.buffers[inputs.starts[own[0]]]
-            storage = self.site.batch.memory.storage(region)
-            assert isinstance(storage, TermBytes)
-            place = Place(row, choice, region, storage, 0, offsets[own[0]])
-        return self._checked(place, is_in_a_buffer=bool(starts))
+        region, offset = self.domain.taken_apart(address)
+        if region is None:
+            self.domain.check_may_be_a_number(address, self.site)
+        if region is None or not isinstance(region.initial, Contents):
+            pinned = offset + (region.base if region else 0)
+            return self._checked(self._in_a_variable(row, choice, pinned, region), is_in_a_buffer=False)
+        if self.access.space not in ("global", "generic"):
+            raise UndecidedError(f"this address of {region} is used for .{self.access.space} memory")
+        storage = self.site.batch.memory.storage(region)
+        assert isinstance(storage, TermBytes)
+        return self._checked(Place(row, choice, region, storage, 0, offset), is_in_a_buffer=True)
 
     def _checked(self, place: Place, *, is_in_a_buffer: bool) -> Place:
         """Notes when the access faults, and gives the place its span."""
@@ -139,8 +137,8 @@ class Locator:
             values = range(self.domain.normaliser.bounds(offset).unsigned.low, last + 1)
         return place._replace(span=range(values.start + -values.start % step, values.stop, step))
 
-    def _in_a_variable(self, row: int, choice: Term, address: Term) -> Place:
-        """The variable is the one that the address points into when the data is all zero, or at its extremes."""
+    def _in_a_variable(self, row: int, choice: Term, address: Term, owner: Region | None) -> Place:
+        """In that block's copy which the address points into when the data is all zero, or at its extremes."""
         zero = Evaluation(lambda term: lanes_of([0], term.width), lambda term, _: lanes_of([0], term.width))
         for guess in (int(zero(address)[0]), *self.domain.normaliser.bounds(address).unsigned):
             probe = guess - guess % self.access.alignment
@@ -148,7 +146,8 @@ class Locator:
                 (reach,) = self._resolve([row], [probe])
             except FaultError:
                 continue
-            if reach.region.name not in self.domain.inputs.starts.values() and isinstance(reach.storage, TermBytes):
+            is_meant = reach.region is owner if owner else not isinstance(reach.region.initial, Contents)
+            if is_meant and isinstance(reach.storage, TermBytes):
                 within = int(reach.offsets[0]) % reach.region.stride
                 offset = self.domain.normaliser(address - (probe - within))
                 return Place(row, choice, reach.region, reach.storage, int(reach.offsets[0]) - within, offset)

@@ -38,7 +38,7 @@ class Questions:
         self._ranges: dict[Hashable, range | None] = {}
 
     def decided(self, condition: Term) -> Term:
-        """TRUE or FALSE if that is plain, or if only the addresses of buffers stand in the way."""
+        """TRUE or FALSE if that is plain, or if only the places of buffers and variables stand in the way."""
         shape = shape_of(condition, _LARGEST_SHAPE)
         if shape not in self._truths:
             self._truths[shape] = self._truth_of(condition)
@@ -49,7 +49,7 @@ class Questions:
         normal, inputs = self._oracle.normaliser(condition), self._oracle.inputs
         if normal.value is not None:
             return normal
-        if not inputs.starts_in(normal) or set(filter(is_unknown, subterms([normal]))).difference(inputs.starts):
+        if not (starts := inputs.starts_in(normal)) or set(filter(is_unknown, subterms([normal]))) - starts:
             return None
         return FALSE if not self.is_possible(normal) else None if self.is_possible(~normal) else TRUE
 

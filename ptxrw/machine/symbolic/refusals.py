@@ -44,9 +44,10 @@ def check_step(batch: ForkingBatch, site: Activation, step: steps.Step) -> None:
             _check_warps_are_whole(batch, site, site.integers(members, Need.LANE))
 
 
-def check_global_access(site: Activation, access: steps.Access, *, is_atomic: bool) -> None:
+def check_global_access(site: Activation, access: steps.Access) -> None:
     """An atomic has the scope of the device unless it says otherwise. Any other access has asked for it."""
-    if access.order != "weak" and access.scope not in _WITHIN_THE_LAUNCH and not (is_atomic and access.scope == "gpu"):
+    is_usual = isinstance(site.current_step, steps.Atomic) and access.scope == "gpu"
+    if access.order != "weak" and access.scope not in _WITHIN_THE_LAUNCH and not is_usual:
         _refuse_outsiders(site)
 
 

@@ -18,6 +18,10 @@ from ptxrw.proof.outcomes import Outcome, Proved, Unknown
 from ptxrw.terms.term import Term, all_of, constant
 from ptxrw.terms.walk import Substitution
 
+_OF_LAYOUTS = (  # that the ISA leaves to the device, each with the words that may rest on it
+    (("wmma.",), "wmma fragments are laid out as on sm_90"),
+    (("mapa", "getctarank", "shared::cluster"), "a shared address holds the rank of its block as on sm_90"),
+)
 _OF_FLOATS = (
     "NaN results have the bits that sm_90 gives them",
     "mul and add with no rounding modifier round as .rn and are not fused, although ptxas may fuse them",
@@ -82,8 +86,10 @@ def standing_assumptions(problem: Problem) -> Iterator[str]:
         yield f"the launch is the one given: {shapes}"
     yield from (f"{assumption}{_reading(assumption, problem)}" for assumption in problem.assumptions)
     yield "A ends without a fault or a data race"
-    if any(map(_computes_with_floats, (problem.first.program.source.text, problem.second.program.source.text))):
+    texts = [side.program.source.text for side in problem.sides]
+    if any(map(_computes_with_floats, texts)):
         yield from _OF_FLOATS
+    yield from (layout for words, layout in _OF_LAYOUTS if any(word in text for word in words for text in texts))
 
 
 def _shape(launch: Launch) -> str:

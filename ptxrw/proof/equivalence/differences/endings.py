@@ -77,7 +77,7 @@ class Ending:
 
     @property
     def caveats(self) -> Mapping[Caveat, Operation]:
-        return caveats_of(action for code in self.grid.codes.values() for action in code.actions.values())
+        return caveats_of(self.grid.reached)
 
 
 class _Choices(TypedDict, total=False):

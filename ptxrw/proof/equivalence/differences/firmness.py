@@ -14,12 +14,14 @@ from functools import cached_property
 from ptxrw.errors import UndecidedError
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.caveats import Caveat
+from ptxrw.machine.hazards.scopes import Scopes
 from ptxrw.machine.promises import Promises
 from ptxrw.machine.settings import Arrangement, Order, Settings
 from ptxrw.machine.skewed import Lean, Skew
 from ptxrw.proof.equivalence.differences.endings import Cell, Ending, Output, Runner
 from ptxrw.proof.equivalence.differences.inputs import thread_count
 
+_UNFIXED = "the address of a variable or the bits of an opaque value, which are not fixed"
 _MARGIN = 4  # how many times further apart the sides must lie than the open choices can move them
 _JUNK_SEEDS = (1, 2)
 _ORDER_SEEDS = (1, 2, 3)
@@ -75,11 +77,15 @@ class Variations:
 def check_first_ends_well(first: Variations) -> None:
     """Raises `UndecidedError` unless the first side has one answer for this input."""
     side = first.runner.side
-    for ending in (first.runner.run(Promises()), *first.with_junk, *first.reordered, *first.with_lanes_apart):
+    scopes = Scopes()
+    for ending in (first.runner.run(Promises(), scopes), *first.with_junk, *first.reordered, *first.with_lanes_apart):
         if ending.fault:
             raise UndecidedError(
                 f"{side.place(ending.fault.line)}: A can fault on the input that tells the sides apart"
             )
+    if operation := scopes.too_narrow():
+        reason = f"A may have a data race: threads meet beyond the scope of this {operation.spelling}"
+        raise UndecidedError(f"{side.place(operation.line)}: {reason}")
     for caveat in (Caveat.CLOCK, Caveat.PLACEMENT):
         if operation := first.plain.caveats.get(caveat):
             raise UndecidedError(
@@ -92,7 +98,7 @@ def check_fault_is_firm(first: Variations, second: Variations) -> None:
     if any(ending.fault for ending in first.leaning) or not all(ending.fault for ending in second.leaning):
         raise UndecidedError("B faults in one run, but that rests on the last bits of an inexact result")
     if not all(theirs.fault for _, theirs in _rearranged(first, second)):
-        raise UndecidedError("B faults in one run, but that rests on the address of a variable, which is not fixed")
+        raise UndecidedError(f"B faults in one run, but that rests on {_UNFIXED}")
 
 
 def _rearranged(first: Variations, second: Variations) -> Iterator[tuple[Ending, Ending]]:
@@ -129,7 +135,7 @@ def _tests(first: Variations, second: Variations) -> Iterator[tuple[str, Callabl
         return reach == 0 or _distance(cell, first.plain, second.plain) > _MARGIN * reach
 
     yield "A stores undefined bits there", stays_in(first.with_junk)
-    yield "that rests on the address of a variable, which is not fixed", differs_wherever_variables_lie
+    yield f"that rests on {_UNFIXED}", differs_wherever_variables_lie
     yield "what A leaves there depends on which lanes happen to run together", stays_in(first.with_lanes_apart)
     yield "what is left there depends on the order of the threads", is_ordered
     yield "it looks like rounding: `.approx`, tensor cores or float atomics can be that far off", is_beyond_inexactness

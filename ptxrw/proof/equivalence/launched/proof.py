@@ -11,13 +11,14 @@ from ptxrw.isa.program import Operation
 from ptxrw.machine.faults import FaultError, FaultKind
 from ptxrw.machine.regions import Region
 from ptxrw.machine.symbolic.grid import SymbolicGrid
-from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT
+from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT, Spot
 from ptxrw.machine.symbolic.ledger import RaceError
 from ptxrw.machine.symbolic.storage import TermBytes
 from ptxrw.machine.symbolic.symmetry import representatives
 from ptxrw.machine.symbolic.values import as_term
 from ptxrw.proof.equivalence.differences.endings import Cell, Output, outputs_of, placed, region_of
 from ptxrw.proof.equivalence.differences.inputs import thread_count
+from ptxrw.proof.equivalence.launched.conditions import assumptions_of, unmet_demands
 from ptxrw.proof.equivalence.launched.conflicts import as_doubt, as_race
 from ptxrw.proof.equivalence.launched.facts import Facts
 from ptxrw.proof.equivalence.launched.models import candidate_of
@@ -31,6 +32,7 @@ from ptxrw.terms.walk import subterms
 
 MOST_THREADS = 1 << 14
 _GROWTH = 8
+_UNFIXED = Unknown("that may rest on the address of a variable or on a stack mark, which are not fixed")
 
 Subject = TypeVar("Subject")
 
@@ -79,7 +81,7 @@ class _Proof:
             return self._answer_to(outcome, "B does not fault", problem.second.place(operation.line))
         if mismatch := self._failure(self._equations(first, second)):
             return self._answer_to(mismatch[1], f"both leave the same in {mismatch[0]}")
-        return next(_other_modifiers(problem, first, second), Equivalent(tuple(_assumptions(first, second))))
+        return next(unmet_demands(problem, first, second), Equivalent(tuple(assumptions_of(first, second))))
 
     def _run(self, side: Side) -> SymbolicGrid:
         assert side.launch is not None
@@ -163,9 +165,15 @@ class _Proof:
             outcome = self._facts.prover.prove(all_of(portion), given=self._premises)
             if not isinstance(outcome, Proved):
                 failing = (claim for claim in portion if isinstance(outcome, Unknown) or not outcome.model.value(claim))
-                return claims[next(failing)], outcome
+                claim = next(failing)
+                return claims[claim], _UNFIXED if self._rests_on_a_spot(claim) else outcome
             pending, size = pending[size:], size * _GROWTH
         return None
+
+    def _rests_on_a_spot(self, claim: Term) -> bool:
+        """If so, no run can be made to follow a model of it."""
+        starts = self._facts.inputs.starts_in(self._facts.normaliser(claim))
+        return any(isinstance(start.attribute, Spot) for start in starts)
 
     def _answer_to(self, outcome: Refuted | Unknown, claim: str, place: str | None = None) -> Answer:
         if isinstance(outcome, Refuted):
@@ -186,28 +194,3 @@ def _final_values(output: Output, *grids: SymbolicGrid) -> Iterator[tuple[Cell, 
     for index in sorted({offset // size for offset in first.written | second.written}):
         own, other = (as_term(storage.get(index * size, size), width) for storage in (first, second))
         yield Cell(output, index), (own, other)
-
-
-def _other_modifiers(problem: Problem, first: SymbolicGrid, second: SymbolicGrid) -> Iterator[Undecided]:
-    """B may order no less than A does, and take no more for granted."""
-    for (region, order), operation in first.ledger.orderings.items():
-        if (region, order) not in second.ledger.orderings:
-            reason = f"other grids may count on this .{order}, and no atomic of B on {region} has it"
-            yield Undecided(reason, problem.first.place(operation.line))
-    written = {region.name for region in second.histories if _storage(second, region).written}
-    for region, operation in second.ledger.read_only.items():
-        if region in written and region not in first.ledger.read_only:
-            reason = f"B reads {region} as if it were read-only, although the kernel writes it"
-            yield Undecided(reason, problem.second.place(operation.line))
-
-
-def _assumptions(*grids: SymbolicGrid) -> Iterator[str]:
-    yield f"each buffer is aligned to {BUFFER_ALIGNMENT} bytes, and is reached only through its own pointer"
-    yield "nothing outside the launch touches its memory while it runs"
-    regions = [region for grid in grids for region in grid.memory.storages if isinstance(region.initial, bytes)]
-    if names := sorted(
-        {region.name for region in regions if isinstance(region.initial, bytes) and any(region.initial)}
-    ):
-        yield f"these variables hold their initial values: {', '.join(names)}"
-    if any(grid.program.variables or grid.kernel.variables for grid in grids):
-        yield "no result or fault depends on the address that a variable is given"

@@ -19,6 +19,7 @@ from ptxrw.isa.program import Routine
 from ptxrw.isa.state import ADDRESS_WIDTH
 from ptxrw.isa.steps import Access
 from ptxrw.machine.kernels import parameters_of
+from ptxrw.machine.layout import DYNAMIC_SHARED_ALIGNMENT
 from ptxrw.machine.promises import stays_in_block
 from ptxrw.proof.equivalence.premises import BufferStart, Word
 from ptxrw.proof.equivalence.problem import Problem
@@ -29,7 +30,6 @@ from ptxrw.syntax import tree
 from ptxrw.terms.term import Term, concat, constant, symbol
 
 _WINDOWED_ADDRESS_BITS = 30
-_DYNAMIC_SHARED_ALIGNMENT = 16
 _SPACES = ("global", "shared", "const", "param", "local")
 _ALL_WRITTEN = "all written"
 _WINDOWS_IN_USE = "windows in use"
@@ -109,6 +109,12 @@ class Layout:
         """From now on a generic address of unknown origin need not be a global one."""
         self._learn(_WINDOWS_IN_USE)
 
+    def surely_points_into(self, address: Term, space: str) -> bool:
+        origin = self.origin_of(address)
+        if isinstance(origin, Region):
+            return origin.space == space
+        return space == "global" and not self._has_learnt(_WINDOWS_IN_USE)
+
     def merge(self, space: str) -> None:
         """Gives up telling the regions of a state space apart."""
         self._learn(("merged", space))
@@ -180,7 +186,7 @@ def _check_counterparts(first: Variable, second: Variable) -> None:
         raise UndecidedError(f"{second.name} starts with other contents in B than in A")
     if first is not second and _holds_addresses(first.declarator.initialiser):
         raise UndecidedError(f"the initialiser of {second.name} holds addresses")
-    least = _DYNAMIC_SHARED_ALIGNMENT if is_dynamic_shared(second) else 1
+    least = DYNAMIC_SHARED_ALIGNMENT if is_dynamic_shared(second) else 1
     if max(second.alignment, least) < first.alignment:
         raise UndecidedError(f"{second.name} is less strictly aligned in B than in A")
 

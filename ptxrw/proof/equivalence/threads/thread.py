@@ -192,8 +192,16 @@ class Thread:
             for step in steps:
                 if isinstance(step, Load | Store):
                     self._access(step, _Site(operation, state, guard, value, results), log)
+                elif isinstance(step, Assign) and operation.opcode == "cvta":
+                    steps = (self._conversion(operation, step, value),)
             self.assign(steps, value, state, guard)
         return None
+
+    def _conversion(self, operation: Operation, step: Assign, value: Substitution) -> Assign:
+        """Of an address from another state space, nothing is known but that both sides make the same."""
+        if self.world.layout.surely_points_into(value(step.value), space_of(operation.spelling)):
+            return step
+        return replace(step, value=free_application(str(operation.spelling), step.value.width, step.value))
 
     def assign(self, steps: Sequence[Step], value: Substitution, state: State, guard: Term = TRUE) -> None:
         assigned = [(step.register, value(step.value)) for step in steps if isinstance(step, Assign)]

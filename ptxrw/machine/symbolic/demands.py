@@ -1,0 +1,56 @@
+"""What accesses ask for beyond their addresses. It changes nothing in a run over terms, but may in a real one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ptxrw.isa.accesses import bypasses_writes
+from ptxrw.isa.program import Operation
+from ptxrw.isa.steps import Access, Atomic, Store
+from ptxrw.machine.frames import Activation
+from ptxrw.machine.regions import Region
+from ptxrw.machine.symbolic.places import Place
+from ptxrw.machine.symbolic.refusals import check_global_access
+from ptxrw.machine.threads import Threads
+
+UNORDERED = "relaxed"
+
+
+@dataclass
+class Demands:
+    """Each with the first operation that makes it."""
+
+    alignments: dict[tuple[Region, int], Operation] = field(default_factory=dict)  # beyond what the region asks for
+    read_only: dict[str, Operation] = field(default_factory=dict)  # by the name of the region
+    writes: dict[tuple[str, str], Operation] = field(default_factory=dict)  # by region, and order for other grids
+    late: Operation | None = None  # a load after an ordered atomic, or such an atomic below its thread's last one
+    _last_ordered: dict[Threads, dict[int, tuple[str, int]]] = field(default_factory=dict)  # of each lane
+
+    def note(self, site: Activation, access: Access, region: Region) -> None:
+        operation = site.operation
+        if access.alignment > region.alignment:
+            self.alignments.setdefault((region, access.alignment), operation)
+        if region.space != "global":
+            return
+        check_global_access(site, access)
+        if isinstance(site.current_step, Store | Atomic):
+            self.writes.setdefault((region.name, _order_of(access)), operation)
+        elif site.batch.threads in self._last_ordered:
+            self.late = self.late or operation
+        if bypasses_writes(operation.spelling):
+            self.read_only.setdefault(region.name, operation)
+
+    def note_turns(self, site: Activation, access: Access, places: Sequence[Place]) -> None:
+        """If ordered atomics go upwards in every thread of both kernels, B has no two the other way round."""
+        for place in places if _order_of(access) != UNORDERED else ():
+            if place.region.space == "global":
+                lasts, lane = self._last_ordered.setdefault(site.batch.threads, {}), int(site.lanes[place.row])
+                if isinstance(place.offset, int):
+                    if lasts.get(lane, ()) > (here := (place.region.name, place.offset)):
+                        self.late = self.late or site.operation
+                    lasts[lane] = here
+
+
+def _order_of(access: Access) -> str:
+    return access.order if access.scope == "gpu" else UNORDERED
