@@ -3,13 +3,14 @@
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, TypeAlias
 
 from ptxrw.errors import UsageError
 from ptxrw.launch.elements import ELEMENT_TYPES, FloatType
 from ptxrw.launch.origin import suggestion
 from ptxrw.launch.parameters import Slot
+from ptxrw.records import record
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le,
@@ -30,14 +31,14 @@ _DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _LENGTH_LIMIT = 1000
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Parameter:
     """A kernel's parameter, by position or by name. After `resolve` it is always by position."""
 
     key: int | str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Special:
     """One dimension of `tid`, `ntid`, `ctaid` or `nctaid`."""
 
@@ -56,7 +57,7 @@ class Special:
 Quantity: TypeAlias = Parameter | Special
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Assumption:
     """`left % modulus <comparison> right`, over numbers that do not wrap.
 

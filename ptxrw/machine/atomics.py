@@ -5,20 +5,20 @@ meaning on all the guesses at once, and keeps those that the lane before bears o
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from ptxrw.isa.steps import Atomic
 from ptxrw.machine.domain import NewValues, Storage, collisions
 from ptxrw.machine.threads import Flags, Indices
+from ptxrw.records import record
 from ptxrw.terms.evaluation import WORD, Lanes
 
 _LANES_PER_RUN = 256  # guessing along one run of collisions costs about as much as this many lanes in a round
 _LANES_PER_ROUND = 2048  # and a round's fixed cost, as much as this many
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Fold:
     """A guess at an operation: `new` is `combine(old, operand)`, on numbers of this numpy kind."""
 
@@ -39,7 +39,7 @@ _FOLDS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Queue:
     """The accesses that are still to happen, in runs of equal offsets."""
 

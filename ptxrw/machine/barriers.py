@@ -17,6 +17,7 @@ from ptxrw.machine.domain import Need, spread
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.frames import Activation, first
 from ptxrw.machine.threads import Flags, Indices, Threads
+from ptxrw.records import record
 from ptxrw.terms.term import Term, symbol
 
 BARRIERS_PER_BLOCK = 16
@@ -24,7 +25,7 @@ _NOWHERE = -1
 _EVERYONE = 0  # as a count
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Visit:
     site: Activation
     step: Barrier

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
 from ptxrw.isa.program import Operation, Routine
 from ptxrw.isa.state import guard_of, steps_of
 from ptxrw.isa.steps import Assign, Barrier, Call, Exchange, Jump, Leave, Step
+from ptxrw.records import record
 from ptxrw.terms.term import Term
 
 _POLLING_OPCODES = frozenset({"atom", "mbarrier", "call", "nanosleep"})
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Action:
     """An operation's steps. Registers are assigned last, as all terms speak of the state before."""
 

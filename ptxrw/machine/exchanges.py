@@ -7,7 +7,6 @@ the instruction is `.aligned`.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,12 +15,13 @@ from ptxrw.machine.domain import Need, spread
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.frames import Activation, first
 from ptxrw.machine.threads import Flags, Indices, Threads
+from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Guest:
     site: Activation
     step: Exchange

@@ -1,11 +1,11 @@
 """The ways in which a run ends badly."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 from ptxrw.errors import PtxrwError
 from ptxrw.isa.program import Operation
 from ptxrw.launch import Dimensions
+from ptxrw.records import record
 from ptxrw.wording import counted
 
 
@@ -23,7 +23,7 @@ class FaultKind(StrEnum):
     STEP_LIMIT = "step limit"  # the kernel may yet have ended, so this shows nothing about it
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ThreadId:
     block: Dimensions
     thread: Dimensions
@@ -36,7 +36,7 @@ def index_text(index: Dimensions) -> str:
     return str(index.x) if index.y == index.z == 0 else f"({index.x}, {index.y}, {index.z})"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Stall:
     """Threads that cannot go on from one operation."""
 
@@ -49,7 +49,7 @@ class Stall:
         return f"{counted(self.count, 'thread')} {'is' if self.count == 1 else 'are'} {self.reason}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Fault:
     kind: FaultKind
     operation: Operation

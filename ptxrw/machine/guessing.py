@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ptxrw.analysis.launch_facts import most_threads
 from ptxrw.deadline import NEVER, Deadline
@@ -21,6 +21,7 @@ from ptxrw.machine.kernels import declared, parameters_of
 from ptxrw.machine.pointers import Parameters, Part
 from ptxrw.machine.regions import LARGEST_CLUSTER
 from ptxrw.machine.settings import Settings, StandIn
+from ptxrw.records import record
 
 _ROOMY_BUFFER = 1 << 30  # bytes; only those that are touched cost anything
 _ROOMY_SHARED = 227 << 10
@@ -31,7 +32,7 @@ STEP_LIMIT = 50_000
 _RAMP_LENGTH = 1 << 16
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Recipe:
     integer: int  # for every integer parameter
     tame: bool  # integer buffers count upwards, so that they can serve as indices

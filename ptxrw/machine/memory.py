@@ -14,6 +14,7 @@ from ptxrw.machine.frames import Activation, first
 from ptxrw.machine.layout import Layout
 from ptxrw.machine.regions import AREAS, LARGEST_CLUSTER, AddressSpace, Region
 from ptxrw.machine.threads import Indices, Threads
+from ptxrw.records import record
 from ptxrw.terms.evaluation import WORD, Lanes
 from ptxrw.terms.operators import to_signed
 from ptxrw.wording import counted
@@ -53,7 +54,7 @@ class GridMemory:
         return self.storages[region]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Request:
     """Accesses by the lanes of an activation: one address for each, or one for all."""
 
@@ -64,7 +65,7 @@ class Request:
     writes: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Reach:
     """Those accesses of a request that fall in one region."""
 
@@ -74,7 +75,7 @@ class Reach:
     offsets: Indices
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Place:
     space: str
     rank: int  # of the block in its cluster, for shared memory

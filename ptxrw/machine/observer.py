@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ptxrw.isa.steps import Access, Barrier, Exchange, Step
 from ptxrw.machine.regions import Region
 from ptxrw.machine.threads import Indices
+from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ptxrw.machine.mbarriers import Mbarrier
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Touch:
     """Accesses of one size to one region. A copy comes in pieces, so it names a lane many times."""
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ptxrw.isa.operands import Address, Operand, Register, Variable, atoms
 from ptxrw.isa.program import Operation, Routine
 from ptxrw.isa.types import Kind, Type, lane_type
 from ptxrw.machine.kernels import parameters_of
+from ptxrw.records import record
 
 _POINTER_WIDTH = 64
 _REPACKING = frozenset({"mov", "selp", "prmt"})
 _LONGEST_TRAIL = 32  # registers that are followed to learn the type of what is loaded or stored
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Part:
     """What one load reads of a parameter."""
 

@@ -3,9 +3,9 @@
 import re
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ptxrw.errors import UndecidedError
+from ptxrw.records import record
 from ptxrw.terms.operators import mask, to_signed
 
 _CONVERSION = re.compile(
@@ -17,7 +17,7 @@ _FLOATS = "fFeEgG"
 _WIDEST_FIELD = 999
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Field:
     flags: str
     width: int  # negative to pad on the right

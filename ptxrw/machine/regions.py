@@ -12,13 +12,14 @@ from ptxrw.isa.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.parameters import Filled
 from ptxrw.machine.settings import Arrangement
+from ptxrw.records import record
 
 LARGEST_CLUSTER = 16  # blocks
 _LARGEST_ELEMENT = 16
 _NARROW_GAP = 256
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Given:
     """A parameter or variable that the launch sets, and where the buffers that it may point to lie."""
 
@@ -48,7 +49,7 @@ class Region:
         return f"buffer {self.name}" if isinstance(self.initial, Contents) else f".{self.space} {self.name}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Area:
     """The addresses of a state space. No two areas overlap, so a pointer shows which space it was made for."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, TypeAlias
 
 from ptxrw.deadline import NEVER, Deadline
+from ptxrw.records import record
 
 if TYPE_CHECKING:
     from ptxrw.machine.frames import Activation
@@ -38,7 +38,7 @@ class Arrangement(Enum):
         return 0 if self is Arrangement.APART else (1 << width) - 1
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Settings:
     deadline: Deadline = NEVER
     junk: int | None = None  # seeds what undefined registers, shared and local memory hold; None makes it zero

@@ -16,6 +16,7 @@ from ptxrw.machine.concrete import Concrete
 from ptxrw.machine.domain import NewValues, Storage
 from ptxrw.machine.pages import Bytes
 from ptxrw.machine.threads import Indices
+from ptxrw.records import record
 from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.evaluation import Lanes, lanes_of
 from ptxrw.terms.floats import TF32, Format
@@ -41,7 +42,7 @@ class Lean(Enum):
     EITHER_WAY = auto()  # by their own last bit
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Skew:
     ones: bool = False  # undefined bits are all ones, which random junk hardly ever is
     junk: int | None = None  # or else they are seeded junk; with neither they are zero

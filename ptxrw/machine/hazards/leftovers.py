@@ -21,9 +21,10 @@ from ptxrw.machine.hazards.search import STEPS_UNDER_A_LAUNCH, other_contents
 from ptxrw.machine.hazards.trial_runs import sample_of
 from ptxrw.machine.observer import Observer, Touch
 from ptxrw.machine.settings import Settings
+from ptxrw.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Leftover:
     register: Register
     store: Operation  # the first to global memory that it changes

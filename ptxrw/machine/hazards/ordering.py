@@ -6,7 +6,6 @@ one's accesses are ordered before its own. Threads that have synchronised know t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from ptxrw.errors import UndecidedError
 from ptxrw.machine.domain import grouped
 from ptxrw.machine.threads import Flags, Indices
+from ptxrw.records import record
 
 Knowledge: TypeAlias = NDArray[np.int32]
 
@@ -26,7 +26,7 @@ _MOST_THREADS = 1 << 14
 _MOST_SIGNALS = 512
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Marks:
     """A moment in the life of each thread: the row of what it knew, and the time. Row 0 is empty."""
 

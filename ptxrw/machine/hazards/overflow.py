@@ -7,7 +7,6 @@ or a remainder, takes the wrapped bits on purpose.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -24,6 +23,7 @@ from ptxrw.machine.frames import Activation, Frame, first
 from ptxrw.machine.hazards.sightings import Hazard, Sighting
 from ptxrw.machine.observer import Observer
 from ptxrw.machine.threads import Indices
+from ptxrw.records import record
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.evaluation import signed_lanes
 
@@ -42,7 +42,7 @@ _HALF_RANGE = 2.0**31
 _NONE = -1
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Trail:
     """What is known of a register in each lane. Operations are given by their positions."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ptxrw.isa.program import Operation
 from ptxrw.machine.faults import index_text
@@ -14,12 +14,13 @@ from ptxrw.machine.hazards.synchronisation import Synchronisation
 from ptxrw.machine.mbarriers import Mbarrier
 from ptxrw.machine.regions import Region
 from ptxrw.machine.threads import Threads
+from ptxrw.records import record
 
 _MOST_RELATED = 8
 _NAMES = {"read": "read", "write": "write", "update": "atomic"}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Party:
     accessor: Accessor
     lane: int
@@ -35,7 +36,7 @@ class Party:
         return "wgmma" if self.operation.opcode == "wgmma" else "copy"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Race:
     threads: Threads
     region: Region

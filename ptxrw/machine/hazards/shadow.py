@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ptxrw.machine.pages import PagedBytes
 from ptxrw.machine.threads import Flags, Indices
+from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
 
 # A record is a lane, a stamp and an operation's number. The stamp is a time, minus a copy's ticket, or 0 for nothing.
@@ -22,7 +22,7 @@ _WIDEST_CELL = 4
 _LOGGED_STORES = 256
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LoggedStore:
     time: int
     cells: Indices

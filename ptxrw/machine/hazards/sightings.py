@@ -1,11 +1,11 @@
 """What a run has shown."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from ptxrw.findings import Severity
 from ptxrw.isa.program import Operation
+from ptxrw.records import record
 
 
 class Hazard(Enum):
@@ -33,7 +33,7 @@ class Span(Enum):
     CLUSTER = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Conflict:
     """Two accesses that nothing orders."""
 
@@ -42,7 +42,7 @@ class Conflict:
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sighting:
     """The message's first sentence stands alone, as a headline."""
 
@@ -64,14 +64,14 @@ class Sighting:
         return [self.operation, *(operation for operation, _ in self.related)]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Judged:
     sighting: Sighting
     severity: Severity
     reservation: str = ""  # why it is no error
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Findings:
     judged: list[Judged]
     gaps: list[str]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from ptxrw.isa.families.matrices.fragments import Shape
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.machine.threads import Indices
+from ptxrw.records import record
 from ptxrw.syntax.tree import Integer
 
 UNIT = 16  # bytes, in which descriptors count
@@ -23,7 +23,7 @@ _UNITS_DEEP = 2
 _SWIZZLE_ROW = 128
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tile:
     """Its rows are those of the left operand, or the columns of the right one."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ptxrw.machine.hazards.synchronisation import Synchronisation
 from ptxrw.machine.observer import Touch
 from ptxrw.machine.regions import Region
 from ptxrw.machine.threads import Flags, Indices, Threads
+from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
 
 _CONFLICTING = {"read": ("write", "update"), "update": ("write", "read"), "write": ("write", "update", "read")}
@@ -22,7 +23,7 @@ _MOST_CELLS = 1 << 20  # of one region; its past is then forgotten, which can on
 _MOST_LOOKUPS = 32
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Accesses:
     """One touch, cell by cell."""
 

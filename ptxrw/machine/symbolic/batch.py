@@ -7,7 +7,7 @@ registers are merged. Whatever would make the result depend on the schedule is r
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -30,6 +30,7 @@ from ptxrw.machine.symbolic.refusals import check_step
 from ptxrw.machine.symbolic.values import Value, as_term, choose, lanes_from
 from ptxrw.machine.symbolic.visits import Visits
 from ptxrw.machine.threads import Threads
+from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import FALSE, TRUE, Term, constant, symbol
 
@@ -39,13 +40,13 @@ if TYPE_CHECKING:
 _DEPTHS_BETWEEN_QUESTIONS = 8
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Way:
     literals: Sequence[Term]  # under which each lane of the site takes it
     start: Callable[[Activation], object]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Join:
     frame: Frame
     position: int

@@ -17,6 +17,7 @@ from ptxrw.machine.regions import Region
 from ptxrw.machine.symbolic.ledger import Accessor, Conflict, Ledger, RaceError
 from ptxrw.machine.symbolic.values import Value, as_term
 from ptxrw.machine.threads import Indices, Threads
+from ptxrw.records import record
 from ptxrw.terms.term import FALSE, TRUE, Term
 
 READ = "read"
@@ -34,7 +35,7 @@ Kind: TypeAlias = Hashable
 """`READ`, what is `Stored`, or the name of an atomic operation. Accesses of one kind can go in any order."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Clock:
     """The order among the threads of one batch."""
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 
 from ptxrw.launch import Launch, Pointer
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.parameters import Filled, Free, Known
 from ptxrw.machine.regions import AREAS
 from ptxrw.machine.symbolic.values import Value, as_term
+from ptxrw.records import record
 from ptxrw.terms.free import is_free_application, memory_read
 from ptxrw.terms.term import Term, concat, constant, symbol
 from ptxrw.terms.walk import subterms
@@ -18,21 +18,21 @@ ADDRESS_WIDTH = 64
 BUFFER_ALIGNMENT = 256  # as `cudaMalloc` gives
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Start:
     """The address of a buffer. It is not fixed, so no proof can rest on where the executor puts it."""
 
     buffer: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Spot:
     """Bits that the assembler chooses: of the address of a variable or function, or of a stack mark."""
 
     owner: Hashable
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Choice:
     """A `null` in a parameter, which is named `arg0` and so on, or in a variable."""
 
@@ -40,7 +40,7 @@ class Choice:
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Elements:
     """The initial contents of a buffer or variable, by index."""
 

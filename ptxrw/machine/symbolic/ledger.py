@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from ptxrw.isa.program import Operation
 from ptxrw.machine.faults import ThreadId
+from ptxrw.records import record
 from ptxrw.terms.term import FALSE, Term
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Accessor:
     operation: Operation
     thread: ThreadId
@@ -18,7 +19,7 @@ class Accessor:
     is_plain: bool  # neither atomic nor volatile, so that nothing excuses a race
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Conflict:
     """Two accesses to one place that nothing orders, and whose order may matter."""
 

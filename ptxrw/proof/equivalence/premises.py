@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from ptxrw.analysis.launch_facts import axes, launch_facts, special
 from ptxrw.launch import ELEMENT_TYPES, Launch
@@ -13,6 +12,7 @@ from ptxrw.launch.model import argument_name
 from ptxrw.launch.parameters import Filled, Free, Known, Slot, fill_parameters
 from ptxrw.machine.kernels import parameters_of, slots_of
 from ptxrw.proof.equivalence.problem import Problem, Side
+from ptxrw.records import record
 from ptxrw.terms import floats
 from ptxrw.terms.floats import bits as float_bits
 from ptxrw.terms.term import Term, any_of, concat, constant, select, symbol
@@ -21,7 +21,7 @@ from ptxrw.terms.walk import inputs
 _WORD_SIZE = 8
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Word:
     """Some bytes of a parameter. With no launch to say otherwise, any eight of them may be an address."""
 
@@ -33,7 +33,7 @@ class Word:
         return argument_name(self.position) + (f"+{self.offset}" if self.offset else "")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class BufferStart:
     """The address of a buffer of the launch."""
 

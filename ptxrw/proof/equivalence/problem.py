@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from ptxrw.deadline import NEVER, Deadline
@@ -11,6 +10,7 @@ from ptxrw.findings import Finding
 from ptxrw.isa.program import Program, Routine
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import Assumption
+from ptxrw.records import record
 
 NEEDS_A_LAUNCH = "the kernels share the work out differently among their threads, so a launch is needed for each"
 MAY_NEED_A_LAUNCH = (
@@ -18,7 +18,7 @@ MAY_NEED_A_LAUNCH = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Side:
     label: str  # "A" or "B"
     program: Program
@@ -29,7 +29,7 @@ class Side:
         return f"{self.program.source.path}:{line}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Problem:
     """Both sides have a launch, or neither has. Two launches differ at most in their shapes and shared memory.
 
@@ -61,14 +61,14 @@ class Problem:
         return ours == theirs
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Equivalent:
     """A proof. The launch, the user's assumptions and the rules of float arithmetic need not be repeated here."""
 
     assumptions: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Candidate:
     """An input that may tell the sides apart. It counts only once it has been replayed."""
 
@@ -76,7 +76,7 @@ class Candidate:
     second: Launch
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Undecided:
     reason: str
     place: str | None = None  # as `Side.place` gives it

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.values import Carried
@@ -15,11 +15,12 @@ from ptxrw.isa.program import Operation
 from ptxrw.proof.refinement.pairing import Pairing
 from ptxrw.proof.refinement.sides import Event, Side
 from ptxrw.proof.refinement.unification import Link
+from ptxrw.records import record
 from ptxrw.terms.term import FALSE, TRUE, Term, any_of, constant, select
 from ptxrw.terms.walk import subterms
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Duty:
     """`old` must equal `new` wherever `when` holds. A lone event is held against false."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
 
 from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.values import Carried, Outcome
@@ -11,12 +10,13 @@ from ptxrw.deadline import Deadline
 from ptxrw.isa.operands import Register, Variable
 from ptxrw.proof.refinement.pairing import Pairing
 from ptxrw.proof.refinement.sides import Side
+from ptxrw.records import record
 from ptxrw.terms.operators import WIRING, Operator
 from ptxrw.terms.term import Term, symbol, undefined
 from ptxrw.terms.walk import is_input, rebuilt, subterms
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Link:
     """The hypothesis that two registers are equal at the start of a block, each time that the two sides get there."""
 

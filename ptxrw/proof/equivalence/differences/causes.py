@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from enum import StrEnum
 
 from ptxrw.launch import ElementType
 from ptxrw.launch.elements import FloatType
 from ptxrw.proof.equivalence.differences.endings import Output, thinned
 from ptxrw.proof.equivalence.differences.evidence import Evidence
+from ptxrw.records import record
 
 _MOST_SEEN = 4096  # elements of one output
 _ROUNDED_BITS = {16: 2, 32: 7, 64: 12}  # by width: how many last bits rounding may plausibly have spoilt
@@ -23,7 +23,7 @@ class Kind(StrEnum):
     VALUE = "value"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Survey:
     """Of all the elements that differ on one input."""
 

@@ -23,13 +23,14 @@ from ptxrw.machine.settings import Arrangement, Order, Settings
 from ptxrw.machine.skewed import Skew, Skewed
 from ptxrw.machine.threads import Indices
 from ptxrw.proof.equivalence.problem import Candidate, Problem, Side
+from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
 
 _STEP_LIMIT = 400_000
 _PLAIN = Skew()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Output:
     """A buffer, or a `.global` variable that both modules have."""
 
@@ -37,7 +38,7 @@ class Output:
     type: ElementType
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Cell:
     output: Output
     index: int

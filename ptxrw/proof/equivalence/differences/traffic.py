@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,9 +13,10 @@ from ptxrw.machine.frames import Activation
 from ptxrw.machine.observer import Observer, Touch
 from ptxrw.machine.threads import Indices, Threads
 from ptxrw.proof.equivalence.differences.endings import Cell
+from ptxrw.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Writer:
     operation: Operation
     thread: ThreadId
@@ -24,7 +24,7 @@ class Writer:
     is_atomic: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Accesses:
     operation: Operation
     threads: Threads

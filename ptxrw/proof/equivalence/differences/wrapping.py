@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ptxrw.launch import Scalar
 from ptxrw.machine.hazards.overflow import OverflowChecker
 from ptxrw.proof.equivalence.differences.evidence import Evidence
+from ptxrw.records import record
 
 _LARGE = 1 << 12  # no index wraps unless a size or the grid is beyond this
 _BOUND = 1 << 15  # the product of two sizes up to this fits an index
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Wrap:
     place: str
     story: str

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
@@ -12,6 +11,7 @@ from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation, Routine
 from ptxrw.isa.state import steps_of
 from ptxrw.isa.steps import Step
+from ptxrw.records import record
 
 Place: TypeAlias = tuple[int, ...]
 """The slot of each call in progress, and then the slot in the innermost routine. A thread moves to greater places."""
@@ -19,7 +19,7 @@ Place: TypeAlias = tuple[int, ...]
 FINISHED: Place = (1 << 62,)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Head:
     """Stands before a loop. The slots up to `latch` are its body."""
 
@@ -27,14 +27,14 @@ class Head:
     latch: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Latch:
     """Where the paths that go round again gather."""
 
     head: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Return:
     pass
 

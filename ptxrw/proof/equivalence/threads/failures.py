@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.proof.model import Model
+from ptxrw.records import record
 from ptxrw.terms.term import Term
 
 
@@ -17,7 +17,7 @@ class Cause(Enum):
     TOO_HARD = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Witness:
     """A model of the conditions, under which a step of the proof fails."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ptxrw.deadline import Deadline
@@ -12,13 +11,14 @@ from ptxrw.proof.equivalence.threads.state import Path, World
 from ptxrw.proof.equivalence.threads.thread import Log, Touch
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung, Unknown
+from ptxrw.records import record
 from ptxrw.terms.normal import Normaliser
 from ptxrw.terms.term import FALSE, TRUE, Term, all_of
 
 _PATIENCE_FOR_GUESSES = 2
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Duty:
     claim: Term
     failure: str  # what may be the case if the claim is false

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
 from ptxrw.errors import UndecidedError
 from ptxrw.isa.accesses import bypasses_writes, space_named
@@ -26,6 +25,7 @@ from ptxrw.proof.equivalence.problem import Problem
 from ptxrw.proof.equivalence.threads.origins import Origins
 from ptxrw.proof.equivalence.threads.regions import Region
 from ptxrw.proof.equivalence.variables import is_dynamic_shared, paired_variables, start_alike
+from ptxrw.records import record
 from ptxrw.syntax import tree
 from ptxrw.terms.term import Term, concat, constant, symbol
 
@@ -39,7 +39,7 @@ class StartAgainError(Exception):
     """A belief that the proof has relied on is false."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Base:
     variable: Variable
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from itertools import islice, product
 
 from ptxrw.errors import UndecidedError
@@ -19,6 +18,7 @@ from ptxrw.proof.equivalence.threads.sketch import Sketch
 from ptxrw.proof.equivalence.threads.state import Path, beyond, both
 from ptxrw.proof.equivalence.threads.thread import Thread
 from ptxrw.proof.equivalence.threads.uniformity import Uniformity
+from ptxrw.records import record
 from ptxrw.terms.term import FALSE, Term, all_of
 
 _MOST_PASSES_ALONE = 1024  # of a loop with a constant bound that has no partner
@@ -26,7 +26,7 @@ _MOST_PASSES_ON_TRIAL = 8  # of one whose bound only the solver can tell
 _STOPS_SEARCHED = 8
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tactic:
     unrolls: int = 16  # a loop is unrolled if it has at most so many iterations
     peels: tuple[int, int] = (0, 0)  # the iterations that each side runs alone before two loops are paired

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ptxrw.proof.equivalence.premises import Premises
 from ptxrw.proof.equivalence.problem import MAY_NEED_A_LAUNCH, Answer, Equivalent, Problem, Undecided
@@ -16,6 +16,7 @@ from ptxrw.proof.equivalence.threads.product import Product, Tactic
 from ptxrw.proof.equivalence.threads.state import World
 from ptxrw.proof.equivalence.threads.thread import Thread
 from ptxrw.proof.ladder import Prover
+from ptxrw.records import record
 from ptxrw.terms.term import any_of
 
 _OTHER_TACTICS = (
@@ -40,7 +41,7 @@ def prove_per_thread(problem: Problem) -> Iterator[Answer]:
     return _Proof(problem).answers()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Attempt:
     tactic: Tactic
     judge: Judge

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
 
+from ptxrw.records import record
 from ptxrw.terms.term import Term, symbol, undefined
 from ptxrw.terms.walk import inputs
 
@@ -43,7 +44,7 @@ Origin: TypeAlias = Region | Unplaced
 """What a value would point into."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Fresh:
     """The key of a made-up symbol. Those of a loop's iteration are numbered above all that came before the loop."""
 

@@ -22,6 +22,7 @@ from ptxrw.proof.equivalence.threads.contents import FIRST_VERSION, Contents, Of
 from ptxrw.proof.equivalence.threads.failures import Failure
 from ptxrw.proof.equivalence.threads.regions import Region
 from ptxrw.proof.equivalence.threads.state import Path, State, World, both
+from ptxrw.records import record
 from ptxrw.terms.free import free_application, is_free_application
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, all_of, constant, select
@@ -46,7 +47,7 @@ class Touch:
     operation: Operation
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Branch:
     operation: Operation
     condition: Term  # as it was computed
@@ -263,7 +264,7 @@ class Thread:
                     yield trap_at(operation), rest.ended()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Site:
     operation: Operation
     state: State
