@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from ptxrw.analysis.byte_flow import ByteFlow, LoadedByte
 from ptxrw.analysis.crossings import Crossing, crossings
-from ptxrw.analysis.packed_stores import MOVING_FIELDS, PackedStores
+from ptxrw.analysis.packed_stores import MOVING_FIELDS, packed_stores
 from ptxrw.findings import Category, Severity
 from ptxrw.isa.operands import Operand, Register, Vector
 from ptxrw.isa.program import Operation
@@ -38,7 +38,7 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
 
     Swapping back changes what the kernel computes, so it is applied only under `--unsafe-fixes`.
     """
-    stores = list(PackedStores(subject.flow))
+    stores = list(packed_stores(subject.flow))
     if not stores:
         return
     flow = ByteFlow(subject.values)

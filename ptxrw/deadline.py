@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import field
 
 from ptxrw.errors import OutOfTimeError
 from ptxrw.records import record
@@ -14,6 +15,8 @@ class Deadline:
     """A moment on the monotonic clock. The default never comes."""
 
     moment: float = math.inf
+    # The moments that a check found to have passed, here or `within`. Whoever caught the error may have told nobody.
+    missed: set[float] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
     def after(cls, seconds: float | None) -> "Deadline":
@@ -21,7 +24,7 @@ class Deadline:
 
     def within(self, seconds: float) -> "Deadline":
         """This deadline, or `seconds` from now if that is sooner."""
-        return Deadline(min(self.moment, time.monotonic() + seconds))
+        return Deadline(min(self.moment, time.monotonic() + seconds), self.missed)
 
     @property
     def seconds_left(self) -> float:
@@ -29,6 +32,7 @@ class Deadline:
 
     def check(self, line: int | None = None) -> None:
         if time.monotonic() >= self.moment:
+            self.missed.add(self.moment)
             raise OutOfTimeError(TIME_IS_UP, line)
 
 

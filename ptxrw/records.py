@@ -18,10 +18,14 @@ def record(kind: type[_Record]) -> type[_Record]:
     made: Any = dataclass(frozen=True, slots=True, eq=False, repr=False)(kind)
     compared = _getter([each.name for each in fields(made) if each.compare])
     hashed = _getter([each.name for each in fields(made) if (each.compare if each.hash is None else each.hash)])
-    made.__eq__ = lambda self, other: compared(self) == compared(other) if type(other) is type(self) else NotImplemented
-    made.__hash__ = lambda self: hash(hashed(self))
-    if "__repr__" not in vars(made):
-        made.__repr__ = _shown
+    methods = {
+        "__eq__": lambda this, that: compared(this) == compared(that) if type(that) is type(this) else NotImplemented,
+        "__hash__": lambda self: hash(hashed(self)),
+        "__repr__": _shown,
+    }
+    for name, method in methods.items():
+        if vars(made).get(name) is None:  # a class's own stands
+            setattr(made, name, method)
     return cast("type[_Record]", made)
 
 

@@ -103,9 +103,11 @@ class ControlFlow:
         return [operation for block in self.order for operation in block.operations]
 
     def operations_where(self, test: Callable[[Operation], object]) -> list[Operation]:
-        """As `Routine.operations_where`, but only those that have a form and can be reached."""
+        """As `Routine.operations_where`, but only those of `operations` that have a form, and in that order."""
         found = self.routine.operations_where(lambda operation: operation.form is not None and test(operation))
-        return [operation for operation in found if self._block_at[operation.position] in self.rank]
+        rank, block_at = self.rank, self._block_at
+        reachable = (operation for operation in found if block_at[operation.position] in rank)
+        return sorted(reachable, key=lambda operation: rank[block_at[operation.position]])
 
     def is_back_edge(self, source: Block, target: Block) -> bool:
         return self.rank[target] <= self.rank[source]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
@@ -94,6 +94,7 @@ class Definitions:
         """A cheap superset of the operations that the writers' results flow to. Memory stops the flow."""
         reached: set[Operation] = set()
         followed: set[Register] = set()
+        reading_memory = self.flow.routine.signatures_reading_memory
         pending = [register for writer in writers for register in writer.writes]
         while pending:
             if (register := pending.pop()) not in followed:
@@ -101,12 +102,8 @@ class Definitions:
                 for reader in self.readers[register]:
                     if reader not in reached:
                         reached.add(reader)
-                        pending += () if reader.signature in self._reading_memory else reader.writes
+                        pending += () if reader.signature in reading_memory else reader.writes
         return reached
-
-    @cached_property
-    def _reading_memory(self) -> set[Hashable]:
-        return self.flow.routine.signatures_where(lambda operation: Effect.READS_MEMORY in operation.effects)
 
     def upstream(self, readers: Iterable[Operation]) -> set[Operation]:
         """The operations whose results flow to the readers. Memory stops the flow."""
@@ -117,7 +114,7 @@ class Definitions:
             sources = {source for register in reader.reads for source in self.reaching(reader, register)}
             new = {source for source in sources if isinstance(source, Operation)} - reached
             reached |= new
-            pending += (writer for writer in new if writer.signature not in self._reading_memory)
+            pending += (writer for writer in new if Effect.READS_MEMORY not in writer.effects)
         return reached
 
     @cached_property

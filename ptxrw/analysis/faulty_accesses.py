@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from ptxrw.analysis.fixed_addresses import FixedAddresses
@@ -44,22 +46,26 @@ class FaultyAccesses:
 
     def __iter__(self) -> Iterator[FixedAccess]:
         """Those that are misaligned or out of bounds, one thread for each."""
-        for operation in self._candidates():
-            faults = (each for each in self._made_by(operation) if each.is_misaligned or each.is_out_of_bounds)
-            if fault := next((each for each in faults if self._happens(each)), None):
-                yield fault
+        for alike in self._candidates():
+            if any(self._faults_of(alike[0])):
+                faults = (fault for operation in alike for fault in self._faults_of(operation))
+                yield from islice(filter(self._happens, faults), 1)
 
-    def _candidates(self) -> Iterable[Operation]:
-        """Of the plain accesses through one fixed register, those at the ends, or oddly placed, stand for all."""
-        by_base: dict[Hashable, dict[int, Operation]] = {}
+    def _faults_of(self, operation: Operation) -> Iterator[FixedAccess]:
+        return (made for made in self._made_by(operation) if made.is_misaligned or made.is_out_of_bounds)
+
+    def _candidates(self) -> Iterator[list[Operation]]:
+        """Of the plain accesses through one fixed register, those at the ends, or oddly placed, stand for all.
+
+        Each list holds the accesses to one place.
+        """
+        by_base: dict[Hashable, dict[int, list[Operation]]] = defaultdict(lambda: defaultdict(list))
         for operation in self._values.flow.operations_where(_is_plain_own_access):
             address = operation.operands[operation.opcode == "ld"]
             if isinstance(address, Address) and (isinstance(address.base, Variable) or address.base in self._fixed):
                 size = operation.spelling.type.size * operation.spelling.vector_length
-                by_base.setdefault((address.base, size, address.offset % size), {}).setdefault(
-                    address.offset, operation
-                )
-        return dict.fromkeys(group[end(group)] for group in by_base.values() for end in (min, max))
+                by_base[address.base, size, address.offset % size][address.offset].append(operation)
+        return (group[end] for group in by_base.values() for end in sorted({min(group), max(group)}))
 
     @cached_property
     def _fixed(self) -> set[Register]:

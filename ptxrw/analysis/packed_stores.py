@@ -1,12 +1,12 @@
 """The global stores whose data comes from a few global loads and has been in lanes: one quick sweep, with no terms."""
 
-from collections.abc import Iterator
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple, TypeAlias
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.isa.accesses import space_of
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Operand, Register, Vector, atoms
+from ptxrw.isa.operands import Operand, Vector, atoms
 from ptxrw.isa.program import Operation
 
 MOVING_FIELDS = frozenset({"prmt", "shf", "shl", "shr", "bfe", "bfi"})
@@ -16,48 +16,55 @@ _MOST_LOADS = 16  # a sum over a whole row has no lanes, and following it costs 
 _Loads: TypeAlias = tuple[Operation, ...]
 
 
-class PackedStores:
+class _Content(NamedTuple):
+    loads: _Loads  # those that it comes from
+    is_packed: bool
+    block: Block  # where it was written
+
+
+def packed_stores(flow: ControlFlow) -> Iterator[Operation]:
     """As in `analysis.values`, nothing is followed through memory or from one iteration of a loop to the next."""
+    routine = flow.routine
+    loading = routine.signatures_where(lambda each: _is_distant(each, "ld", "ldu"))
+    storing = routine.signatures_where(lambda each: _is_distant(each, "st", "red", "atom"))
+    if not loading or not storing:
+        return
+    handling_lanes = routine.signatures_where(_handles_lanes)
+    held: dict[Operand, _Content] = {}
+    for operation in flow.operations:
+        signature = operation.signature
+        if signature not in loading and held.keys().isdisjoint(operation.reads):
+            continue
+        has_lanes = signature in handling_lanes
+        if signature in storing and _is_packed_data(_data_of(operation, held), has_lanes=has_lanes):
+            yield operation
+        written = _Content((operation,) if signature in loading else (), has_lanes, flow.block_of(operation))
+        if signature not in routine.signatures_reading_memory:
+            written = reduce(_merged, filter(None, map(held.get, operation.reads)), written)
+        if written.loads:
+            for register in operation.writes:
+                held[register] = _written_over(held.get(register), written)
 
-    def __init__(self, flow: ControlFlow) -> None:
-        self._flow = flow
-        routine = flow.routine
-        self._loading = routine.signatures_where(lambda each: _is_distant(each, "ld", "ldu"))
-        self._storing = routine.signatures_where(lambda each: _is_distant(each, "st", "red", "atom"))
-        self._reading_memory = routine.signatures_where(lambda each: Effect.READS_MEMORY in each.effects)
-        self._handling_lanes = routine.signatures_where(_handles_lanes)
-        self._loads: dict[Operand, _Loads] = {}  # those that each register's content comes from
-        self._packed = bytearray(len(routine.registers))
-        self._written_in: list[Block | None] = [None] * len(routine.registers)
 
-    def __iter__(self) -> Iterator[Operation]:
-        loading, loaded = self._loading, self._loads.keys()
-        for block in self._flow.order if loading and self._storing else ():
-            for operation in block.operations:
-                if operation.signature in loading or not loaded.isdisjoint(operation.reads):
-                    if operation.signature in self._storing and self._has_packed_data(operation):
-                        yield operation
-                    self._follow(operation, block)
+def _data_of(store: Operation, held: Mapping[Operand, _Content]) -> list[_Content]:
+    return [held[each] for each in atoms(store.operands[2 if store.opcode == "atom" else 1]) if each in held]
 
-    def _has_packed_data(self, store: Operation) -> bool:
-        stored = atoms(store.operands[2 if store.opcode == "atom" else 1])
-        data = [each for each in stored if isinstance(each, Register) and each in self._loads]
-        has_lanes = store.signature in self._handling_lanes or any(self._packed[each.index] for each in data)
-        return has_lanes and 0 < max((len(self._loads[each]) for each in data), default=0) <= _MOST_LOADS
 
-    def _follow(self, operation: Operation, block: Block) -> None:
-        loads: _Loads = (operation,) if operation.signature in self._loading else ()
-        is_packed = operation.signature in self._handling_lanes
-        for register in () if operation.signature in self._reading_memory else operation.reads:
-            if register in self._loads:
-                loads = _joined(loads, self._loads[register])
-                is_packed = is_packed or self._packed[register.index] == 1
-        for register in operation.writes if loads else ():
-            # What another block wrote may arrive by another way.
-            is_kept = register in self._loads and self._written_in[register.index] is not block
-            self._loads[register] = _joined(loads, self._loads[register]) if is_kept else loads
-            self._written_in[register.index] = block
-            self._packed[register.index] |= is_packed
+def _is_packed_data(data: Sequence[_Content], *, has_lanes: bool) -> bool:
+    is_packed = has_lanes or any(content.is_packed for content in data)
+    return is_packed and 0 < max((len(content.loads) for content in data), default=0) <= _MOST_LOADS
+
+
+def _written_over(earlier: _Content | None, written: _Content) -> _Content:
+    if earlier is None:
+        return written
+    if earlier.block is not written.block:
+        return _merged(written, earlier)  # it may arrive by another way
+    return written._replace(is_packed=written.is_packed or earlier.is_packed)
+
+
+def _merged(content: _Content, other: _Content) -> _Content:
+    return _Content(_joined(content.loads, other.loads), content.is_packed or other.is_packed, content.block)
 
 
 def _joined(these: _Loads, those: _Loads) -> _Loads:

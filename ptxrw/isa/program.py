@@ -90,9 +90,13 @@ class Routine:
         return {signature for signature, alike in self._by_signature.items() if test(alike[0])}
 
     def operations_where(self, test: Callable[[Operation], object]) -> list[Operation]:
-        """Those with such a signature, in their order."""
+        """Those with such a signature, in the order of the text."""
         passing = map(self._by_signature.__getitem__, self.signatures_where(test))
         return sorted(chain.from_iterable(passing), key=attrgetter("position"))
+
+    @cached_property
+    def signatures_reading_memory(self) -> set[Hashable]:
+        return self.signatures_where(lambda operation: Effect.READS_MEMORY in operation.effects)
 
     @cached_property
     def _by_signature(self) -> Mapping[Hashable, list[Operation]]:

@@ -36,7 +36,7 @@ def inspect(source: Source, options: Options, *, fixes: bool = False, share: tup
 
 def is_quick(options: Options, *, fixes: bool) -> bool:
     """Whether functions are read, checked and freed one by one. Slower work first makes sure that all are PTX."""
-    if fixes or options.kernel is not None or options.launch is not None:
+    if fixes or options.deep or options.kernel is not None or options.launch is not None:
         return False
     return not any(rule.deep for rule in selected_rules(options))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ptxrw.deadline import Deadline
+from ptxrw.deadline import TIME_IS_UP, Deadline
 from ptxrw.errors import UndecidedError, UsageError
 from ptxrw.isa.program import Program
 from ptxrw.rewrite.options import Options
@@ -51,7 +51,7 @@ def survey(
 
 
 def _survey_part(subject: ModuleSubject, part: str | None, rules: Sequence[Rule], found: Survey) -> None:
-    source = subject.source
+    source, missed_before = subject.source, len(subject.deadline.missed)
     stopped: dict[str, list[str]] = {}
     for rule in rules:
         try:
@@ -65,4 +65,6 @@ def _survey_part(subject: ModuleSubject, part: str | None, rules: Sequence[Rule]
             stopped.setdefault(str(error), []).append(rule.name)
             found.cut_short |= not rule.deep and not subject.deadline.seconds_left
     gaps = [*dict.fromkeys(subject.gaps), *(f"{reason} ({', '.join(names)})" for reason, names in stopped.items())]
+    if len(subject.deadline.missed) > missed_before and not any(TIME_IS_UP in gap for gap in gaps):
+        gaps.append(f"a search stopped early: {TIME_IS_UP}")
     found.not_checked += [gap if part is None else f"{part}: {gap}" for gap in gaps]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import demo_rules
 from support.cli import document, ptxrw
-from support.demo_rules import FIXABLE, UNDECIDED, UNFIXABLE
+from support.demo_rules import FIXABLE, HURRIED, UNDECIDED, UNFIXABLE
 
 from ptxrw import Options, lint, verify
 from ptxrw.cache import Store, code_key, key_of
@@ -85,6 +85,12 @@ def test_a_check_that_no_more_time_would_finish_is_kept_with_its_gap(write):
     assert any("luck cannot be decided" in gap for gap in fresh["not_checked"])
     assert len(entries()) == 1
     assert document("lint", path) == fresh
+
+
+def test_a_time_out_that_a_rule_keeps_to_itself_is_told_and_not_kept(write):
+    report = document("lint", write("k.ptx", HURRIED))
+    assert "k: a search stopped early: the time limit was reached" in report["not_checked"]
+    assert entries() == []
 
 
 def test_nothing_is_kept_when_time_runs_out_or_without_the_cache(write):

@@ -31,3 +31,12 @@ def test_only_a_fault_of_every_launch_is_an_error(access, directives, rule):
     text = kernel(f"{START}\n{access}", directives=directives)
     found = [(each.rule, each.severity, each.line) for each in findings(text, "hazard")]
     assert found == ([(rule, Severity.ERROR, line_of(text, access))] if rule else [])
+
+
+@pytest.mark.parametrize("layout", ["{skipped}\n{made}", "bra FIRST; LATER: {skipped} ret;\nFIRST: {made} bra LATER;"])
+def test_an_access_that_may_be_skipped_does_not_hide_one_to_the_same_place(layout):
+    made = "st.shared.u32 [tile+256], 2;"
+    text = kernel(f"{START}\n{layout.format(skipped='@%p2 st.shared.u32 [tile+256], 1;', made=made)}")
+    assert [(each.rule, each.line) for each in findings(text, "hazard")] == [
+        ("out-of-bounds-access", line_of(text, made))
+    ]

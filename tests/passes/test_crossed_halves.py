@@ -76,6 +76,11 @@ def test_lanes_that_an_atomic_adds_crossed():
     assert [finding.line for finding in findings(text, "crossed-halves")] == [line_of(text, "cvt")]
 
 
+def test_lanes_crossed_into_an_atomic_that_overwrites_its_data():
+    text = moving(WORD, "prmt.b32 %r6, %r3, 0, 0x1032;", "atom.global.exch.b32 %r6, [%d2], %r6;")
+    assert [finding.line for finding in findings(text, "crossed-halves")] == [line_of(text, "prmt")]
+
+
 @pytest.mark.parametrize(("second", "count"), [("", 0), ("neg.f16 %h4, %h4;", 1)])
 def test_a_swap_that_negates_one_lane_is_a_rotation(second, count):
     text = moving(TWO_HALVES, "neg.f16 %h3, %h3;", second, "mov.b32 %r6, {%h4, %h3};", STORE)

@@ -1,7 +1,7 @@
 """A plug-in whose findings a test can order by number, so that commands are tested apart from the real rules."""
 
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -11,8 +11,8 @@ from ptxrw.rewrite import catalogue
 from ptxrw.rewrite.passes import Diagnosis, Remedy, rule
 from ptxrw.syntax.edits import replace
 
-FIXABLE, UNSAFELY_FIXABLE, NOTE, UNFIXABLE, UNDECIDED, BUG, DEATH = (
-    f"mov.u32 %r1, {number};" for number in range(7001, 7008)
+FIXABLE, UNSAFELY_FIXABLE, NOTE, UNFIXABLE, UNDECIDED, BUG, DEATH, HURRIED = (
+    f"mov.u32 %r1, {number};" for number in range(7001, 7009)
 )
 FIXED, UNSAFELY_FIXED = "add.u32 %r1, 7000, 1;", "mov.u32 %r1, 0;"
 MESSAGE = "this constant is unlucky. It was picked to be found."
@@ -47,6 +47,9 @@ def unlucky_constant(subject):
             raise ZeroDivisionError("planted")
         elif number == DEATH[-5:]:
             os._exit(9)
+        elif number == HURRIED[-5:]:
+            with suppress(UndecidedError):
+                subject.deadline.within(0).check()
 
 
 @contextmanager
