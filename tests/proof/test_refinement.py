@@ -184,7 +184,7 @@ WRONG = {
     "less defined": (LOOP, {"mov.u32 %r6, 0;": ""}, "%r6 on entry to the loop"),
     "zero inside the loop": (LOOP, {"@%p1 ld": "mov.b16 %h0, 0; @%p1 ld"}, "the value of `st.global.b16"),
     "right in the first iteration only": (LOOP, {"%r6, %r6, %r3;": "%r6, %r3, 0;"}, "%r6"),
-    "wrong step": (LOOP, {"%r2, %r2, 1;": "%r2, %r2, 2;"}, "loop at line"),
+    "wrong step": (LOOP, {"%r2, %r2, 1;": "%r2, %r2, 2;"}, "%r2 at line"),  # going round, or the last store
     "wrong bound": (LOOP, {"setp.lt.u32 %p2": "setp.le.u32 %p2"}, "whether"),
     "clobbered for the next iteration": (LOOP, {"@%p2 bra": "mov.u32 %r1, 5; @%p2 bra"}, "%r1 for the next iteration"),
     "no loop": (LOOP, {"@%p2 bra again;": ""}, "the loop at line"),
