@@ -64,22 +64,16 @@ def assert_placed(error, text):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_damaged_statements(seed):
+@pytest.mark.parametrize("lines", [LINES, HEADERS], ids=["statements", "headers"])
+def test_damaged_statements(lines, seed):
     random = Random(seed)
-    parsed = [check_text(damaged(random.choice(LINES), random, 1)) for _ in range(300)]
+    parsed = [check_text(damaged(random.choice(lines), random, 1)) for _ in range(300)]
     assert 30 < sum(parsed) < 270
 
 
 def test_damaged_modules():
     random = Random(0)
     assert {check_text(damaged(ODD_MODULE, random, 1)) for _ in range(20)} == {True, False}
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_damaged_headers(seed):
-    random = Random(seed)
-    parsed = [check_text(damaged(random.choice(HEADERS), random, 1)) for _ in range(150)]
-    assert 10 < sum(parsed) < 140
 
 
 def test_every_form_of_the_table_can_be_written():

@@ -99,12 +99,13 @@ class Bench:
 
     def _growth(self, title, idle, build, size):
         """In one process, so that its peak is all the memory there is, and less the cost of starting."""
+        paths = [self._saved(build, factor * size, f"times{factor}.ptx") for factor in (1, GROWTH)]
+        rounds = [[ptxrw("lint", path, "-j1") for path in paths] for _ in range(self._options.runs)]
         rates = []
-        for factor in (1, GROWTH):
-            path = self._saved(build, factor * size)
-            cost, lines = ptxrw("lint", path, "-j1"), lines_in(path)
-            microseconds = (self._time(cost) - self._time(idle)) / lines * 1e6
-            rates.append((microseconds, (cost.peak_kb - idle.peak_kb) / lines))
+        for path, costs in zip(paths, zip(*rounds, strict=True), strict=True):
+            lines = lines_in(path)
+            microseconds = (statistics.median(map(self._time, costs)) - self._time(idle)) / lines * 1e6
+            rates.append((microseconds, (max(cost.peak_kb for cost in costs) - idle.peak_kb) / lines))
             print(f"{title}, {lines:,} lines: {microseconds:.0f} us and {rates[-1][1]:.2f} kB a line", flush=True)
         (short_time, short_memory), (long_time, long_memory) = rates
         self._judge("  time a line, longer to shorter", long_time / short_time, MOST_GROWTH)
@@ -131,10 +132,10 @@ class Bench:
             target = next(found[1] for line in lines if (found := re.match(r"\s*\.target\s+(\w+)", line)))
         return [program, f"-arch={target}", "-O3", path, "-o", self._folder / "out.cubin"]
 
-    def _saved(self, build, argument):
+    def _saved(self, build, argument, name="input.ptx"):
         """Built in another process, since the peak memory of this one is the least that a child reports."""
         with ProcessPoolExecutor(1) as pool:
-            return pool.submit(save, self._folder / "input.ptx", build, argument).result()
+            return pool.submit(save, self._folder / name, build, argument).result()
 
 
 def save(path, build, argument):
