@@ -1,11 +1,11 @@
 """What the rules that look at a value's neighbours share."""
 
 from ptxrw.analysis.launch_facts import launch_facts
-from ptxrw.analysis.uses import literal_of
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.rewrite.passes import Subject
 from ptxrw.rewrite.splicing import GUARDED, Template
+from ptxrw.rewrite.uses import literal_of
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.normal import Normaliser
 

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from ptxrw.api.run import run as run
     from ptxrw.api.verify import verify as verify
     from ptxrw.cache import Store as Store
+    from ptxrw.confirm.confirmation import Confirmation as Confirmation
+    from ptxrw.confirm.verdicts import Blame as Blame
     from ptxrw.errors import InputError as InputError
     from ptxrw.errors import PtxrwError as PtxrwError
     from ptxrw.errors import UnavailableError as UnavailableError
@@ -45,11 +47,9 @@ if TYPE_CHECKING:
     from ptxrw.findings import Report as Report
     from ptxrw.findings import Severity as Severity
     from ptxrw.findings import Verdict as Verdict
-    from ptxrw.gpu.blame.confirmation import Confirmation as Confirmation
-    from ptxrw.gpu.blame.verdicts import Blame as Blame
-    from ptxrw.gpu.comparison import Tolerance as Tolerance
     from ptxrw.launch import Launch as Launch
     from ptxrw.launch import load_launch as load_launch
+    from ptxrw.launch.comparison import Tolerance as Tolerance
     from ptxrw.rewrite.options import Options as Options
     from ptxrw.rewrite.repair import Repair as Repair
     from ptxrw.syntax.source import Source as Source
@@ -94,9 +94,9 @@ _HOMES = {
     "Report": "findings",
     "Severity": "findings",
     "Verdict": "findings",
-    "Confirmation": "gpu.blame.confirmation",
-    "Blame": "gpu.blame.verdicts",
-    "Tolerance": "gpu.comparison",
+    "Confirmation": "confirm.confirmation",
+    "Blame": "confirm.verdicts",
+    "Tolerance": "launch.comparison",
     "Launch": "launch",
     "load_launch": "launch",
     "Options": "rewrite.options",

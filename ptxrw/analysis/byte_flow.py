@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from ptxrw.analysis.bit_sources import MAY_BE_ONE, BitSources, union
 from ptxrw.analysis.sinks import stored_bits
-from ptxrw.analysis.values import Outcome, Values
+from ptxrw.analysis.values import OperationResult, Values
+from ptxrw.ir.steps import Access, Atomic, MemoryLoad, MemoryStore
 from ptxrw.isa.program import Operation
-from ptxrw.isa.steps import Access, Atomic, Load, Store
 from ptxrw.records import record
 from ptxrw.terms.operators import Operator, to_signed
 from ptxrw.terms.term import Term, constant
@@ -22,27 +22,27 @@ _MOST_NUMBERS = 2048
 
 
 @record
-class Spot:
+class ByteAddress:
     """An address. Two with the same `row` lie a constant distance apart, unless an index wraps."""
 
     row: Hashable
     offset: int
     heading: int  # how far it moves from one thread or iteration to the next
 
-    def __add__(self, distance: int) -> Spot:
-        return Spot(self.row, self.offset + distance, self.heading)
+    def __add__(self, distance: int) -> ByteAddress:
+        return ByteAddress(self.row, self.offset + distance, self.heading)
 
 
 @record
 class LoadedByte:
     operation: Operation
     index: int  # among the bytes that the operation gives
-    spot: Spot | None  # None for what a shuffle or an opaque operation gave
+    spot: ByteAddress | None  # None for what a shuffle or an opaque operation gave
 
 
 class StoredBytes(NamedTuple):
     operation: Operation
-    spot: Spot
+    spot: ByteAddress
     sources: tuple[frozenset[LoadedByte], ...]  # for each byte
 
 
@@ -60,7 +60,7 @@ class ByteFlow:
     def stored_by(self, operation: Operation) -> StoredBytes | None:
         """None for all but a store or an atomic that may go to global memory."""
         match self._values.steps(operation):
-            case ((Store(access) | Atomic(access)) as step, *_) if access.space in ("global", "generic"):
+            case ((MemoryStore(access) | Atomic(access)) as step, *_) if access.space in ("global", "generic"):
                 if (spot := self._spot(access)) is not None:
                     bits = self._numbers(stored_bits(step))
                     sources = tuple(self._decoded(bits[low : low + 8]) for low in range(0, len(bits), 8))
@@ -85,7 +85,7 @@ class ByteFlow:
 
     def _numbered(self, leaf: Term) -> Sequence[int]:
         load = self._load_behind(leaf)
-        is_outcome = leaf.operator is Operator.SYMBOL and isinstance(leaf.attribute, Outcome)
+        is_outcome = leaf.operator is Operator.SYMBOL and isinstance(leaf.attribute, OperationResult)
         if not is_outcome or (load is not None and load.access.space == "param"):
             return [MAY_BE_ONE] * leaf.width
         start = load and self._spot(load.access)
@@ -96,16 +96,16 @@ class ByteFlow:
             bits += [MAY_BE_ONE | 1 << len(self._loaded)] * 8
         return bits[: leaf.width]
 
-    def _load_behind(self, leaf: Term) -> Load | None:
-        steps = self._values.steps(leaf.attribute.operation) if isinstance(leaf.attribute, Outcome) else None
-        return next((step for step in steps or () if isinstance(step, Load) and leaf in step.results), None)
+    def _load_behind(self, leaf: Term) -> MemoryLoad | None:
+        steps = self._values.steps(leaf.attribute.operation) if isinstance(leaf.attribute, OperationResult) else None
+        return next((step for step in steps or () if isinstance(step, MemoryLoad) and leaf in step.results), None)
 
-    def _spot(self, access: Access) -> Spot | None:
+    def _spot(self, access: Access) -> ByteAddress | None:
         addresses = [address for sample in self._samples if (address := sample(access.address).value) is not None]
         if len(addresses) < len(self._samples):
             return None
         first, *others, stepped = addresses
-        return Spot(tuple(other - first for other in others), first, to_signed((stepped - first) % 2**64, 64))
+        return ByteAddress(tuple(other - first for other in others), first, to_signed((stepped - first) % 2**64, 64))
 
     def _sample(self, number: int, leaf: Term) -> Term:
         """The last sample is the first again, with every id and counter one further."""

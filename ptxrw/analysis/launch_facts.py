@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from ptxrw.ir.steps import WARP_SIZE
+from ptxrw.ir.types import TYPES
 from ptxrw.isa.operands import Special
 from ptxrw.isa.program import Routine
 from ptxrw.isa.state import content
-from ptxrw.isa.steps import WARP_SIZE
-from ptxrw.isa.types import TYPES
 from ptxrw.syntax.tokens import TokenError, read_number
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import Term

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from ptxrw.analysis.values import Outcome, Values
+from ptxrw.analysis.values import OperationResult, Values
+from ptxrw.ir.steps import Access, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Step, Window
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.forms import Effect
 from ptxrw.isa.operands import Address, Register, Variable, atoms
 from ptxrw.isa.program import Operation
-from ptxrw.isa.steps import Access, Atomic, Copy, Jump, Load, Step, Store, Window
 from ptxrw.terms.free import is_free_application
 from ptxrw.terms.term import Term, concat, constant
 from ptxrw.terms.walk import Substitution, inputs, subterms
@@ -24,7 +24,7 @@ class Use(StrEnum):
     BRANCH = "a branch"
 
 
-class Sink(NamedTuple):
+class ObservableUse(NamedTuple):
     use: Use
     value: Term
     when: Term
@@ -45,35 +45,37 @@ def watched_registers(operation: Operation) -> Iterable[Register]:
 def launch_decides(values: Values, operation: Operation) -> bool:
     """Whether ids, arguments and global memory alone lead to the operation, and not, say, shared memory."""
     keys = (leaf.attribute for leaf in inputs([values.reaches(values.flow.block_of(operation))]))
-    givers = {key.operation for key in keys if isinstance(key, Outcome)}
+    givers = {key.operation for key in keys if isinstance(key, OperationResult)}
     return all(giver.opcode == "ld" and space_of(giver.spelling) in ("param", "global") for giver in givers)
 
 
-def sinks_of(values: Values, operation: Operation) -> Iterator[Sink]:
+def sinks_of(values: Values, operation: Operation) -> Iterator[ObservableUse]:
     steps = values.steps(operation) or ()
     reached, guard = values.reaches(values.flow.block_of(operation)), values.guard(operation)
     sinks = [sink for step in steps for sink in _sinks_in(step, reached & guard)]
     steers = Effect.CONTROL in operation.effects or any(sink.use is Use.GLOBAL_STORE for sink in sinks)
     if steps and steers:
-        yield Sink(Use.BRANCH, guard, reached)
+        yield ObservableUse(Use.BRANCH, guard, reached)
     yield from sinks
 
 
-def _sinks_in(step: Step, runs: Term) -> Iterator[Sink]:
+def _sinks_in(step: Step, runs: Term) -> Iterator[ObservableUse]:
     if isinstance(step, Jump):
-        yield Sink(Use.BRANCH, step.index, runs)
+        yield ObservableUse(Use.BRANCH, step.index, runs)
     elif isinstance(step, Copy):
-        yield Sink(Use.ADDRESS, step.source.address, runs & step.source.when & ~step.copied.equals(0))
-        yield Sink(Use.ADDRESS, step.target.address, runs & step.target.when)
-    elif isinstance(step, Load | Store | Atomic):
+        yield ObservableUse(Use.ADDRESS, step.source.address, runs & step.source.when & ~step.copied.equals(0))
+        yield ObservableUse(Use.ADDRESS, step.target.address, runs & step.target.when)
+    elif isinstance(step, MemoryLoad | MemoryStore | Atomic):
         when = runs & step.access.when
-        yield Sink(Use.ADDRESS, step.access.address, when)
-        if not isinstance(step, Load):
-            yield Sink(Use.GLOBAL_STORE if _is_global(step.access) else Use.OTHER_STORE, stored_bits(step), when)
+        yield ObservableUse(Use.ADDRESS, step.access.address, when)
+        if not isinstance(step, MemoryLoad):
+            yield ObservableUse(
+                Use.GLOBAL_STORE if _is_global(step.access) else Use.OTHER_STORE, stored_bits(step), when
+            )
 
 
-def stored_bits(step: Store | Atomic) -> Term:
-    if isinstance(step, Store):
+def stored_bits(step: MemoryStore | Atomic) -> Term:
+    if isinstance(step, MemoryStore):
         return concat(step.values)
     # Memory may hold anything, and on zero an update by addition, exchange or maximum shows its operand.
     return Substitution(lambda leaf: constant(0, leaf.width) if leaf is step.old else leaf)(step.new)

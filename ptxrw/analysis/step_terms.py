@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from ptxrw.isa import steps
+from ptxrw.ir import steps
 from ptxrw.terms.term import Term
 
 Part = TypeVar("Part")

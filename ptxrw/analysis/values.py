@@ -24,10 +24,10 @@ from ptxrw.analysis.control_flow import Block, branch_targets, falls_through, le
 from ptxrw.analysis.definitions import Definition, Definitions
 from ptxrw.analysis.step_terms import Part, map_terms
 from ptxrw.errors import UndecidedError
+from ptxrw.ir.steps import Access, Assign, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Result, Step
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.isa.state import guard_of, steps_of
-from ptxrw.isa.steps import Access, Assign, Atomic, Copy, Jump, Load, Result, Step, Store
 from ptxrw.records import record
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select, symbol, undefined
@@ -37,13 +37,13 @@ _MEANINGS_KEPT = 2048
 
 
 @record
-class Outcome:
+class OperationResult:
     operation: Operation
     part: Result | Register  # a step's result, or the destination of an opaque operation
 
 
 @record
-class Carried:
+class LoopPhi:
     header: Block
     register: Register
 
@@ -74,7 +74,7 @@ class Values:
     def at_end(self, block: Block, register: Register) -> Term:
         return self._answer(self._content, self.definitions.at_end(block, register), register)
 
-    def entering(self, carried: Carried) -> Term:
+    def entering(self, carried: LoopPhi) -> Term:
         """The register as the loop's first iteration finds it."""
         return self._answer(self._merged, carried.header, carried.register)
 
@@ -87,7 +87,7 @@ class Values:
     def accesses(self, operation: Operation) -> tuple[Access, ...]:
         """Its loads, stores and copies, without the cost of working out the data."""
         steps = self._meaning(operation) or ()
-        plain = [step.access for step in steps if isinstance(step, Load | Store | Atomic)]
+        plain = [step.access for step in steps if isinstance(step, MemoryLoad | MemoryStore | Atomic)]
         copying = [access for step in steps if isinstance(step, Copy) for access in (step.source, step.target)]
         return self._place(operation, (*plain, *copying))
 
@@ -142,7 +142,7 @@ class Values:
         for step in reversed(self._meaning(operation) or ()):
             if isinstance(step, Assign) and step.register is register:
                 return (yield from self._placed(operation, step.value))
-        return symbol(Outcome(operation, register), register.type.width)
+        return symbol(OperationResult(operation, register), register.type.width)
 
     def _placed(self, operation: Operation, term: Term) -> Asking[Term]:
         """A term of the operation's steps, over this walk's inputs."""
@@ -160,11 +160,11 @@ class Values:
     def _outcome(self, operation: Operation, result: Term) -> Asking[Term]:
         yield from ()
         leaf = undefined if result.operator is Operator.UNDEFINED else symbol
-        return leaf(Outcome(operation, result.attribute), result.width)
+        return leaf(OperationResult(operation, result.attribute), result.width)
 
     def _at_header(self, header: Block, register: Register) -> Asking[Term]:
         yield from ()
-        return symbol(Carried(header, register), register.type.width)
+        return symbol(LoopPhi(header, register), register.type.width)
 
     def _merged(self, block: Block, register: Register) -> Asking[Term]:
         *others, last = self.flow.forward_predecessors(block)

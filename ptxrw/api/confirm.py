@@ -9,16 +9,16 @@ from typing import Literal
 
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.run import LaunchInput, as_launch
+from ptxrw.confirm.confirmation import Confirmation, Inquirer, KernelUnderTest
+from ptxrw.confirm.crashes import TRIES
+from ptxrw.confirm.inquiry import KernelReport, KernelResults
+from ptxrw.confirm.matching import load_expected, match_arrays, match_kernels
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UnavailableError, UsageError
-from ptxrw.gpu.blame.confirmation import Confirmation, Inquirer, Side
-from ptxrw.gpu.blame.crashes import TRIES
-from ptxrw.gpu.blame.inquiry import KernelReport, Record
-from ptxrw.gpu.blame.matching import load_expected, match_arrays, match_kernels
-from ptxrw.gpu.comparison import EXACT, Tolerance
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.binding import bind
+from ptxrw.launch.comparison import EXACT, Tolerance
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import find_ptxas
@@ -69,25 +69,25 @@ def confirm(
     )
 
 
-def _why_uncompared(records: Sequence[Record]) -> str:
+def _why_uncompared(records: Sequence[KernelResults]) -> str:
     if all(record.bases and record.results for record in records):
         return "nothing was compared, as no inferred launch suits both kernels; give one with --launch"
     return "nothing was compared, as no launch ran to its end on both sides"
 
 
-def _sides(modules: Sequence[PtxInput], launches: Sequence[LaunchInput], kernel: str | None) -> list[Side]:
+def _sides(modules: Sequence[PtxInput], launches: Sequence[LaunchInput], kernel: str | None) -> list[KernelUnderTest]:
     if len(launches) > len(modules):
         raise UsageError("--launch is given more often than there are modules")
     sides = []
     for place, module in enumerate(modules):
         program = bind(parse(as_source(module)))
         launch = as_launch(launches[min(place, len(launches) - 1)], kernel) if launches else None
-        sides.append(Side(program, kernel_named(program, launch.kernel if launch else kernel), launch))
+        sides.append(KernelUnderTest(program, kernel_named(program, launch.kernel if launch else kernel), launch))
     return sides
 
 
 def _check_usage(
-    sides: Sequence[Side], device: str | None, names_assembler: bool, expects: bool, tolerates: bool
+    sides: Sequence[KernelUnderTest], device: str | None, names_assembler: bool, expects: bool, tolerates: bool
 ) -> None:
     if device not in (None, "cpu", "gpu"):
         raise UsageError(f"the device is 'cpu' or 'gpu', not '{device}'")
@@ -121,5 +121,5 @@ def _assemblers(named: Sequence[str | os.PathLike[str]], jit: bool) -> Iterator[
             yield from (Assembler(ptxas, level) for level in LEVELS)
 
 
-def _report(absence: str | None, record: Record) -> KernelReport:
+def _report(absence: str | None, record: KernelResults) -> KernelReport:
     return replace(record.report, doubts=(*record.report.doubts, absence)) if absence else record.report

@@ -15,7 +15,7 @@ from ptxrw.launch.assumptions import parse_assumptions
 from ptxrw.proof.equivalence.matching import check_sides, paired_kernels
 from ptxrw.proof.equivalence.problem import Problem, Side
 from ptxrw.proof.equivalence.statements import resolved
-from ptxrw.proof.equivalence.strategies import decide
+from ptxrw.proof.strategies import decide
 from ptxrw.syntax.parser import parse
 
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 from ptxrw.api.fix import fix
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.cache import Store
+from ptxrw.confirm.cpu_check import CpuCheck, examine_given
+from ptxrw.confirm.inference import Inference
+from ptxrw.confirm.inquiry import Provenance, with_variations
+from ptxrw.confirm.own_faults import lint_findings
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UndecidedError
 from ptxrw.findings import Category
-from ptxrw.gpu.blame.examination import Examination, examine_given
-from ptxrw.gpu.blame.inference import Inference
-from ptxrw.gpu.blame.inquiry import Provenance, with_variations
-from ptxrw.gpu.blame.own_faults import lint_findings
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.runner import Gpu
-from ptxrw.gpu.trial import Trial, try_fix
+from ptxrw.gpu.trial import FixComparison, try_fix
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch
@@ -32,7 +32,7 @@ def try_fix_on_gpu(
     options: Options | None = None,
     ptxas: str | os.PathLike[str] | None = None,
     cache: Store | None = None,
-) -> Trial:
+) -> FixComparison:
     """Runs a kernel before and after its proved fixes, on the launch of `options` or else on inferred ones.
 
     Of those it reports the first on which the two differ. With no GPU, raises `UnavailableError` before any work.
@@ -60,7 +60,7 @@ def _inferred_launches(program: Program, name: str | None, deadline: Deadline) -
     return (_safe_launch(examination) for examination, _ in with_variations(bases, Provenance.INFERRED))
 
 
-def _safe_launch(examination: Examination) -> Launch:
+def _safe_launch(examination: CpuCheck) -> Launch:
     if not examination.is_safe_to_launch:
         raise UndecidedError(f"the kernel was not launched, as it may hang or fault: {examination.objection}")
     return examination.reference.launch

@@ -7,16 +7,16 @@ from ptxrw.deadline import Deadline
 from ptxrw.findings import Category, Finding, Report, Severity, Verdict
 from ptxrw.records import record
 from ptxrw.rewrite.catalogue import provable_rules
-from ptxrw.rewrite.peepholes.proving import RuleProof, Standing, prove_rule
+from ptxrw.rewrite.peepholes.proving import RuleProof, RuleStatus, prove_rule
 
 DEFAULT_SECONDS = 60.0
 
 # The gravest first.
 _VERDICTS = {
-    Standing.REFUTED: Verdict.DIFFERENT,
-    Standing.NEVER_APPLIES: Verdict.FINDINGS,
-    Standing.UNKNOWN: Verdict.UNKNOWN,
-    Standing.PROVED: Verdict.EQUIVALENT,
+    RuleStatus.REFUTED: Verdict.DIFFERENT,
+    RuleStatus.NEVER_APPLIES: Verdict.FINDINGS,
+    RuleStatus.UNKNOWN: Verdict.UNKNOWN,
+    RuleStatus.PROVED: Verdict.EQUIVALENT,
 }
 
 
@@ -35,9 +35,9 @@ def prove(*rule_files: str | os.PathLike[str], timeout: float | None = None) -> 
         findings=tuple(
             Finding(proof.rule, Category.CLEANUP, Severity.ERROR, proof.path, proof.line, 1, proof.message)
             for proof in proofs
-            if proof.standing in (Standing.REFUTED, Standing.NEVER_APPLIES)
+            if proof.standing in (RuleStatus.REFUTED, RuleStatus.NEVER_APPLIES)
         ),
-        not_checked=tuple(f"{proof.rule}: {proof.message}" for proof in proofs if proof.standing is Standing.UNKNOWN),
+        not_checked=tuple(f"{proof.rule}: {proof.message}" for proof in proofs if proof.standing is RuleStatus.UNKNOWN),
         counterexample=next((proof.counterexample for proof in proofs if proof.counterexample), None),
         rules=proofs,
     )

@@ -12,22 +12,22 @@ from ptxrw import __version__
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.run import LaunchInput, as_launch
 from ptxrw.api.workers import Workers
+from ptxrw.confirm.differences import Buffers
+from ptxrw.confirm.variants import pinned
 from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError, OutOfTimeError, UsageError
-from ptxrw.gpu.blame.differences import Buffers
-from ptxrw.gpu.blame.variants import pinned
 from ptxrw.gpu.images import Assembler, architecture
 from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch
 from ptxrw.records import record
-from ptxrw.reduction.conditions import Condition, ConditionError, Evidence
+from ptxrw.reduction.conditions import Condition, ConditionError, Reproduction
 from ptxrw.reduction.conditions.command import Command
 from ptxrw.reduction.conditions.crash import Crash
 from ptxrw.reduction.conditions.miscompile import Elsewhere, Miscompile
 from ptxrw.reduction.folder import Folder, data_files
-from ptxrw.reduction.search import Search, Standing
+from ptxrw.reduction.search import Reducer, ReductionState
 from ptxrw.reduction.specimen import Specimen
 from ptxrw.reduction.start import first_specimen, launches_to_try, readable_by
 from ptxrw.syntax.parser import parse
@@ -42,7 +42,7 @@ _SECONDS_OF_GRACE = 10
 class Reduction:
     original: Specimen
     reduced: Specimen
-    evidence: Evidence
+    evidence: Reproduction
     candidates: int  # that were examined
     seconds: float
     files: Sequence[Path]
@@ -66,7 +66,7 @@ def reduce(
     jobs: int = 1,
     timeout: float | None = None,
     candidate_timeout: float | None = None,
-    on_step: Callable[[Standing], None] = lambda _: None,
+    on_step: Callable[[ReductionState], None] = lambda _: None,
 ) -> Reduction:
     """Shrinks a module while ptxas crashes on it, while it is miscompiled, or while the shell command `test` succeeds.
 
@@ -83,7 +83,7 @@ def reduce(
         condition, originals = request.set_up(program, given, deadline, resources)
         start, seconds = _first_to_meet(condition, originals, deadline, program.source.path)
         seconds_each = candidate_timeout or _SLOWNESS_ALLOWED * seconds + _SECONDS_OF_GRACE
-        search = Search(start, condition, jobs=jobs, deadline=deadline, seconds_each=seconds_each)
+        search = Reducer(start, condition, jobs=jobs, deadline=deadline, seconds_each=seconds_each)
         is_complete, files = _shrink(search, folder, on_step)
     end = search.standing
     return Reduction(start.best, end.best, end.evidence, end.tried, time.monotonic() - began, files, is_complete)
@@ -159,22 +159,22 @@ def _in_turn(workers: Workers) -> Elsewhere:
 
 def _first_to_meet(
     condition: Condition, originals: Iterable[Specimen], deadline: Deadline, path: str
-) -> tuple[Standing, float]:
+) -> tuple[ReductionState, float]:
     """With the seconds that it took to study."""
     causes = []
     for original in originals:
         began = time.monotonic()
         try:
-            return Standing(original, condition.study(original, deadline)), time.monotonic() - began
+            return ReductionState(original, condition.study(original, deadline)), time.monotonic() - began
         except ConditionError as error:
             causes.append(str(error))
     raise InputError(path, f"nothing to reduce: {causes[0]}")
 
 
-def _shrink(search: Search, folder: Folder, on_step: Callable[[Standing], None]) -> tuple[bool, list[Path]]:
+def _shrink(search: Reducer, folder: Folder, on_step: Callable[[ReductionState], None]) -> tuple[bool, list[Path]]:
     """Whether the search came to its end, and the files that it left."""
 
-    def keep(standing: Standing) -> None:
+    def keep(standing: ReductionState) -> None:
         folder.keep(standing.best)
         on_step(standing)
 

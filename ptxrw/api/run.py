@@ -114,7 +114,7 @@ def _run_on_cpu(program: Program, launch: Launch, deadline: Deadline) -> RunResu
 
 def _run_on_gpu(program: Program, launch: Launch, ptxas: Ptxas | None, level: int, deadline: Deadline) -> RunResult:
     from ptxrw.gpu.images import Assembler
-    from ptxrw.gpu.outcomes import Failure, Finished
+    from ptxrw.gpu.outcomes import Finished, GpuFailure
     from ptxrw.gpu.runner import SECONDS_PER_KERNEL, Gpu
 
     assembler = Assembler(ptxas, level)
@@ -124,9 +124,9 @@ def _run_on_gpu(program: Program, launch: Launch, ptxas: Ptxas | None, level: in
     if isinstance(outcome, Finished):
         return RunResult(f"{gpu.device} with {assembler}", outcome.buffers)
     match outcome.failure:
-        case Failure.REFUSED | Failure.NOT_STARTED:
+        case GpuFailure.REFUSED | GpuFailure.NOT_STARTED:
             raise InputError(program.source.path, f"with {assembler}, {outcome}", outcome.line)
-        case Failure.HANG:
+        case GpuFailure.HANG:
             raise OutOfTimeError(f"{outcome}; --timeout gives it longer")
         case _:
             raise RunError(f"{program.source.path}: with {assembler}, {outcome}")

@@ -24,7 +24,7 @@ _NO_CONFIG = "ptxrw.no_config"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class CommandSettings:
     """What `rule_options` puts into a command's keyword arguments."""
 
     select: tuple[str, ...]
@@ -152,7 +152,7 @@ fail_on = click.option(
 
 
 def rule_options(*formats: str) -> Callable[[_Function], _Function]:
-    """Every field of `Settings`."""
+    """Every field of `CommandSettings`."""
     return _together(
         _rule_names("--select", "Only these rules or categories, comma-separated.  [default: all but cleanup]"),
         _rule_names("--ignore", "Not these rules or categories."),

@@ -9,7 +9,7 @@ from cuda.bindings import driver as cuda
 from numpy.typing import NDArray
 
 from ptxrw.errors import UnavailableError
-from ptxrw.gpu.driver import Device, DriverError, Geometry
+from ptxrw.gpu.driver import Device, DriverError, LaunchShape
 
 _LOG_SIZE = 4096
 _PORTABLE_CLUSTER_SIZE = 8
@@ -74,7 +74,7 @@ class CudaDriver:
         _checked(cuda.cuMemcpyDtoH(content, address, size))
         return content
 
-    def launch(self, kernel: int, geometry: Geometry, parameters: Sequence[bytes]) -> None:
+    def launch(self, kernel: int, geometry: LaunchShape, parameters: Sequence[bytes]) -> None:
         attributes = cuda.CUfunction_attribute
         if geometry.shared:
             shared_size = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -108,7 +108,7 @@ def _describe(handle: Any) -> Device:
     )
 
 
-def _configure(geometry: Geometry) -> Any:
+def _configure(geometry: LaunchShape) -> Any:
     configuration = cuda.CUlaunchConfig()
     configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = geometry.grid
     configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = geometry.block

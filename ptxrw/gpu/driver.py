@@ -28,7 +28,7 @@ class Device:
 
 
 @record
-class Geometry:
+class LaunchShape:
     grid: Dimensions
     block: Dimensions
     shared: int = 0
@@ -59,7 +59,7 @@ class Driver(Protocol):
 
     def read(self, address: int, size: int) -> NDArray[np.uint8]: ...
 
-    def launch(self, kernel: int, geometry: Geometry, parameters: Sequence[bytes]) -> None:
+    def launch(self, kernel: int, geometry: LaunchShape, parameters: Sequence[bytes]) -> None:
         """Starts a kernel after those that were started before, and does not wait."""
 
     def is_idle(self) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxrw.deadline import Deadline
-from ptxrw.gpu.dirt import Dirt
-from ptxrw.gpu.driver import Driver, DriverError, Geometry
-from ptxrw.gpu.outcomes import Failed, Failure
+from ptxrw.gpu.driver import Driver, DriverError, LaunchShape
+from ptxrw.gpu.outcomes import Failed, GpuFailure
+from ptxrw.gpu.poison import Poisoner
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.parameters import Filled
 from ptxrw.launch.results import CHUNK_SIZE, Chunks, changed_chunks, chunk_offsets
@@ -25,11 +25,11 @@ class Job:
     image: bytes  # a cubin, or PTX
     level: int  # of optimisation, for PTX
     kernel: str
-    geometry: Geometry
+    geometry: LaunchShape
     parameters: tuple[Filled, ...]
     variables: tuple[Filled, ...]
     buffers: Mapping[str, Contents]
-    dirt: int
+    poison: int
     seconds: float  # that the kernel may take
 
     @property
@@ -67,19 +67,19 @@ class _GuardedBuffer:
         return self._driver.read(self.address + start, stop - start)
 
 
-def execute(job: Job, driver: Driver, dirt: Dirt) -> dict[str, Chunks] | Failed:
+def execute(job: Job, driver: Driver, poison: Poisoner) -> dict[str, Chunks] | Failed:
     """The changed chunks of each buffer. After a failure nothing is freed, and the process must not be used again."""
-    stage = Failure.NOT_STARTED if job.is_cubin else Failure.REFUSED
+    stage = GpuFailure.NOT_STARTED if job.is_cubin else GpuFailure.REFUSED
     try:
         module = driver.load(job.image, job.level)
-        stage = Failure.NOT_STARTED
+        stage = GpuFailure.NOT_STARTED
         buffers = {name: _GuardedBuffer(driver, contents) for name, contents in job.buffers.items()}
-        _start(job, module, {name: buffer.address for name, buffer in buffers.items()}, driver, dirt)
-        stage = Failure.FAULT
+        _start(job, module, {name: buffer.address for name, buffer in buffers.items()}, driver, poison)
+        stage = GpuFailure.FAULT
         if not _ends_in_time(driver, job.seconds):
-            return Failed(Failure.HANG, f"it was stopped after {job.seconds:g} s")
+            return Failed(GpuFailure.HANG, f"it was stopped after {job.seconds:g} s")
         if overrun := next(filter(None, (buffer.overrun() for buffer in buffers.values())), None):
-            return Failed(Failure.OVERRUN, overrun)
+            return Failed(GpuFailure.OVERRUN, overrun)
         changes = {name: buffer.changes() for name, buffer in buffers.items()}
         for buffer in buffers.values():
             buffer.free()
@@ -89,11 +89,11 @@ def execute(job: Job, driver: Driver, dirt: Dirt) -> dict[str, Chunks] | Failed:
     return changes
 
 
-def _start(job: Job, module: int, addresses: Mapping[str, int], driver: Driver, dirt: Dirt) -> None:
+def _start(job: Job, module: int, addresses: Mapping[str, int], driver: Driver, poison: Poisoner) -> None:
     kernel = driver.kernel(module, job.kernel)
     for variable in job.variables:
         driver.write(driver.variable(module, variable.slot.name), variable.to_bytes(addresses))
-    dirt.spread(job.dirt)
+    poison.spread(job.poison)
     driver.launch(kernel, job.geometry, [parameter.to_bytes(addresses) for parameter in job.parameters])
 
 

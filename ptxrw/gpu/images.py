@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UnavailableError
 from ptxrw.gpu.driver import Device
-from ptxrw.gpu.outcomes import Failed, Failure
+from ptxrw.gpu.outcomes import Failed, GpuFailure
 from ptxrw.isa.program import Program, Routine
 from ptxrw.launch import Dimensions
 from ptxrw.records import record
-from ptxrw.toolchain import Outcome, Ptxas
+from ptxrw.toolchain import AssemblyOutcome, Ptxas
 from ptxrw.toolchain.ptxas import as_ascii
 
 _DEBUG_TARGET = re.compile(r"^([ \t]*\.target\b[\w \t,]*?),[ \t]*debug\b", re.MULTILINE)
@@ -36,9 +36,9 @@ class Assembler:
         if self.ptxas is None:
             return as_ascii(text)
         assembly = self.ptxas.assemble(text, arch, self.level, deadline=deadline)
-        if assembly.outcome is Outcome.ASSEMBLED:
+        if assembly.outcome is AssemblyOutcome.ASSEMBLED:
             return assembly.cubin
-        failure = Failure.REFUSED if assembly.outcome is Outcome.REFUSED else Failure.CRASHED
+        failure = GpuFailure.REFUSED if assembly.outcome is AssemblyOutcome.REFUSED else GpuFailure.CRASHED
         return Failed(failure, assembly.cause, assembly.line)
 
 

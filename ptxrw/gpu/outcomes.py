@@ -8,7 +8,7 @@ from ptxrw.launch.results import FinalBuffer
 from ptxrw.records import record
 
 
-class Failure(Enum):
+class GpuFailure(Enum):
     """The values read as what happened."""
 
     REFUSED = "the assembler refused the module"
@@ -21,7 +21,7 @@ class Failure(Enum):
 
 @record
 class Failed:
-    failure: Failure
+    failure: GpuFailure
     cause: str
     line: int | None = None
 

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 from ptxrw.deadline import NEVER, Deadline
 from ptxrw.errors import UnavailableError
-from ptxrw.gpu.driver import Device, Driver, Geometry, open_cuda
+from ptxrw.gpu.driver import Device, Driver, LaunchShape, open_cuda
 from ptxrw.gpu.execution import Job
 from ptxrw.gpu.images import Assembler, architecture, confined_to
-from ptxrw.gpu.outcomes import Failed, Failure, Finished, RunOutcome
+from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
 from ptxrw.gpu.worker import Worker, WorkerDiedError
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch
@@ -19,7 +19,7 @@ from ptxrw.launch.results import FinalBuffer
 from ptxrw.machine.kernels import check_shape, kernel_named, parameters_of, settable_variables, slots_of
 
 # All ones would add as -1, which moves a float by one ulp and passes for rounding.
-DIRT = 0xDEADBEEF
+POISON = 0xDEADBEEF
 SECONDS_PER_KERNEL = 10.0
 _IMAGES_KEPT = 32
 
@@ -54,10 +54,10 @@ class Gpu:
         launch: Launch,
         assembler: Assembler,
         *,
-        dirt: int = DIRT,
+        poison: int = POISON,
         seconds: float = SECONDS_PER_KERNEL,
     ) -> RunOutcome:
-        """Runs a kernel after filling registers and shared memory with `dirt`. After `seconds` it counts as hung."""
+        """Runs a kernel after filling registers and shared memory with `poison`. After `seconds` it counts as hung."""
         kernel = kernel_named(program, launch.kernel)
         check_shape(kernel, launch)
         parameters = fill_parameters(launch, slots_of(parameters_of(kernel)))
@@ -66,10 +66,10 @@ class Gpu:
         image = self._image(text, architecture(program, self.device), assembler)
         if isinstance(image, Failed):
             return image
-        geometry = Geometry(launch.grid, launch.block, launch.shared, launch.cluster)
+        geometry = LaunchShape(launch.grid, launch.block, launch.shared, launch.cluster)
         buffers = contents_of(launch)
         return self._submit(
-            Job(image, assembler.level, kernel.name, geometry, parameters, variables, buffers, dirt, seconds)
+            Job(image, assembler.level, kernel.name, geometry, parameters, variables, buffers, poison, seconds)
         )
 
     def _image(self, text: str, arch: str, assembler: Assembler) -> bytes | Failed:
@@ -89,7 +89,7 @@ class Gpu:
             answer = self._ask(job)
         except WorkerDiedError as error:
             # A kernel cannot end its host process; the JIT can.
-            answer = Failed(Failure.NOT_STARTED if job.is_cubin else Failure.CRASHED, str(error))
+            answer = Failed(GpuFailure.NOT_STARTED if job.is_cubin else GpuFailure.CRASHED, str(error))
         if isinstance(answer, Failed):
             self.close()
             return answer

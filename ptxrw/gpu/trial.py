@@ -1,17 +1,17 @@
 """Runs a module before and after its fix on the same inputs, for `verify --gpu`."""
 
-from ptxrw.gpu.comparison import BufferComparison, compare_runs
 from ptxrw.gpu.driver import Device
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed, RunOutcome
 from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch, format_launch, launch_to_json
+from ptxrw.launch.comparison import BufferComparison, compare_runs
 from ptxrw.records import record
 
 
 @record
-class Trial:
+class FixComparison:
     """What the GPU showed. Buffers are compared if both runs finished, with the fixed one as the expected side."""
 
     device: Device
@@ -55,11 +55,11 @@ class Trial:
         }
 
 
-def try_fix(gpu: Gpu, original: Program, fixed: Program, launch: Launch, assembler: Assembler) -> Trial:
+def try_fix(gpu: Gpu, original: Program, fixed: Program, launch: Launch, assembler: Assembler) -> FixComparison:
     before, after = (gpu.run(program, launch, assembler) for program in (original, fixed))
     if isinstance(before, Failed) or isinstance(after, Failed):
-        return Trial(gpu.device, assembler, _failure(before), _failure(after))
-    return Trial(gpu.device, assembler, buffers=compare_runs(after.buffers, before.buffers))
+        return FixComparison(gpu.device, assembler, _failure(before), _failure(after))
+    return FixComparison(gpu.device, assembler, buffers=compare_runs(after.buffers, before.buffers))
 
 
 def _failure(outcome: RunOutcome) -> Failed | None:

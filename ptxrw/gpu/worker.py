@@ -13,9 +13,9 @@ from typing import Any
 
 from ptxrw.deadline import Deadline
 from ptxrw.errors import PtxrwError, UnavailableError
-from ptxrw.gpu.dirt import Dirt
 from ptxrw.gpu.driver import Driver, DriverError
 from ptxrw.gpu.execution import execute
+from ptxrw.gpu.poison import Poisoner
 
 _SECONDS_BETWEEN_CHECKS = 0.05
 
@@ -62,10 +62,10 @@ def _serve(connection: Connection) -> None:
     open_driver: Callable[[], Driver] = connection.recv()
     try:
         driver = open_driver()
-        dirt = Dirt(driver)
+        poison = Poisoner(driver)
         connection.send(driver.device)
         while True:
-            connection.send(execute(connection.recv(), driver, dirt))
+            connection.send(execute(connection.recv(), driver, poison))
     except DriverError as error:
         connection.send(UnavailableError(f"no GPU can be used: {error}"))
     except PtxrwError as error:

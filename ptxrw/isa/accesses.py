@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
 
+from ptxrw.ir.steps import Access, Space
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.operands import Address, Variable
-from ptxrw.isa.state import ADDRESS_WIDTH, State
-from ptxrw.isa.steps import Access, Space
+from ptxrw.isa.state import ADDRESS_WIDTH, StepBuilder
 
 SHARED_ADDRESS_WIDTH = 32
 
@@ -38,7 +38,7 @@ def space_of(spelling: Spelling) -> Space:
     return space_named(spelling.choice(SPACES))
 
 
-def access_at(state: State, index: int, size: int, space: Space | None = None) -> Access:
+def access_at(state: StepBuilder, index: int, size: int, space: Space | None = None) -> Access:
     """A weak, naturally aligned access at an operand, in the spelling's state space unless one is given."""
     space = space or space_of(state.spelling)
     match state.operands[index]:

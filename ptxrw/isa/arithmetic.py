@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ptxrw.isa.types import Type
+from ptxrw.ir.types import Type
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term, concat, constant, select
 

@@ -15,7 +15,7 @@ from ptxrw.isa.operands import Callee, Group, Operand, Register, Target, Unresol
 from ptxrw.isa.plans import Plan, plan_for, registers_in
 from ptxrw.isa.program import Operation, Program, Routine, Routines
 from ptxrw.isa.resolution import Resolver
-from ptxrw.isa.scopes import MAX_NUMBERED_VARIABLES, Scope, Storage, given, once, variables_of
+from ptxrw.isa.scopes import MAX_NUMBERED_VARIABLES, FunctionStorage, NameScope, given, once, variables_of
 from ptxrw.syntax import tree
 from ptxrw.syntax.deferred import DeferredBody
 from ptxrw.syntax.source import Source
@@ -106,8 +106,8 @@ class _Binder:
     def __init__(self, source: Source, names: Mapping[str, Operand], plans: dict[Hashable, Plan]) -> None:
         self._source = source
         self._plans = plans
-        self._storage = Storage()
-        self._resolver = Resolver(Scope(self._storage), names)
+        self._storage = FunctionStorage()
+        self._resolver = Resolver(NameScope(self._storage), names)
         self._operations: list[Operation] = []
         self._location: tree.Directive | None = None
         self._is_in_list = False
@@ -155,7 +155,7 @@ class _Binder:
                 case tree.Function(name=name) if statement.kind != "callprototype":
                     scope.add(name, statement, given(Callee(name, statement)))
                 case tree.Scope():
-                    self._resolver.scope = Scope(self._storage, scope)
+                    self._resolver.scope = NameScope(self._storage, scope)
                     self._statements(statement.statements)
                     self._resolver.scope = scope
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import wraps
 
+from ptxrw.ir.types import Type, lane_type
 from ptxrw.isa.arithmetic import lanewise
 from ptxrw.isa.forms import Spelling
-from ptxrw.isa.types import Type, lane_type
 from ptxrw.terms.floats import bits
 from ptxrw.terms.floats.formats import FORMATS, Format, Rounding
 from ptxrw.terms.term import Term

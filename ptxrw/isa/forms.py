@@ -31,7 +31,7 @@ from enum import Enum, Flag, auto
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from ptxrw.isa.types import TYPES, Kind, Type
+from ptxrw.ir.types import TYPES, Type, TypeKind
 from ptxrw.records import record
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Spelling:
 
     @property
     def is_float(self) -> bool:
-        return any(each.kind is Kind.FLOAT for each in self.types)
+        return any(each.kind is TypeKind.FLOAT for each in self.types)
 
     @property
     def is_fusible(self) -> bool:
@@ -106,7 +106,7 @@ def _first_among(modifiers: tuple[str, ...], choices: str) -> str | None:
     return next((modifier for modifier in modifiers if modifier in choices.split("|")), None)
 
 
-class Slot(NamedTuple):
+class ModifierSlot(NamedTuple):
     choices: tuple[str, ...]
     optional: bool
 
@@ -115,7 +115,7 @@ class Slot(NamedTuple):
         return self.choices[0] in TYPES
 
 
-class Shape(Enum):
+class OperandShape(Enum):
     VALUE = auto()
     VECTOR = auto()
     ADDRESS = auto()
@@ -126,11 +126,11 @@ class Shape(Enum):
 
 
 _UNTYPED_SHAPES = {
-    "[]": Shape.ADDRESS,
-    "()": Shape.GROUP,
-    "label": Shape.LABEL,
-    "imm": Shape.CONSTANT,
-    "any": Shape.ANY,
+    "[]": OperandShape.ADDRESS,
+    "()": OperandShape.GROUP,
+    "label": OperandShape.LABEL,
+    "imm": OperandShape.CONSTANT,
+    "any": OperandShape.ANY,
 }
 _ROLE = re.compile(
     r"\+?(?P<vector>\{)?~?(?P<name>\w+|\[\]|\(\))(?:\.sel)?(?P<counted>\*(?P<length>\d*))?\}?(?:\|(?P<second>\w+))?\??"
@@ -141,7 +141,7 @@ _ROLE = re.compile(
 class Role:
     """What a form asks of one operand."""
 
-    shape: Shape
+    shape: OperandShape
     type_name: str
     written: bool
     read: bool
@@ -157,7 +157,7 @@ class Role:
         if parts is None:
             raise ValueError(f"not an operand role: {text!r}")
         return cls(
-            shape=Shape.VECTOR if parts["vector"] else _UNTYPED_SHAPES.get(parts["name"], Shape.VALUE),
+            shape=OperandShape.VECTOR if parts["vector"] else _UNTYPED_SHAPES.get(parts["name"], OperandShape.VALUE),
             type_name="u32" if parts["name"] == "imm" else parts["name"],
             written=written,
             read=not written or "+" in text,
@@ -170,7 +170,7 @@ class Role:
 
     def length_in(self, spelling: Spelling) -> int:
         """How many elements the operand has; 0 for any number."""
-        if self.shape is not Shape.VECTOR:
+        if self.shape is not OperandShape.VECTOR:
             return 1
         return spelling.vector_length if self.length is None else self.length
 
@@ -219,8 +219,10 @@ class Form:
         return self.pattern.partition(" ")[0]
 
     @cached_property
-    def slots(self) -> tuple[Slot, ...]:
-        return tuple(Slot(tuple(word.strip("{}").split("|")), word[0] == "{") for word in self.pattern.split()[1:])
+    def slots(self) -> tuple[ModifierSlot, ...]:
+        return tuple(
+            ModifierSlot(tuple(word.strip("{}").split("|")), word[0] == "{") for word in self.pattern.split()[1:]
+        )
 
     def all_roles(self, spelling: Spelling) -> tuple[Role, ...]:
         return _parsed_roles(self.operands if isinstance(self.operands, str) else self.operands(spelling))
@@ -243,5 +245,5 @@ class Form:
                 return False
             if modifier in TYPES:
                 last_type_slot = index
-            free[index] = Slot((), optional=True)
+            free[index] = ModifierSlot((), optional=True)
         return all(slot.optional for slot in free) and not (self.objection and self.objection(spelling))

@@ -1,10 +1,10 @@
 """What the instructions that work across a warp have in common."""
 
+from ptxrw.ir.steps import WARP_SIZE, Exchange, LaneRead
+from ptxrw.ir.types import TYPES
 from ptxrw.isa.forms import Effect
 from ptxrw.isa.operands import Special
-from ptxrw.isa.state import State, content
-from ptxrw.isa.steps import WARP_SIZE, Exchange, LaneRead
-from ptxrw.isa.types import TYPES
+from ptxrw.isa.state import StepBuilder, content
 from ptxrw.terms.term import Term, concat, constant
 
 LANE_BITS = 5
@@ -23,7 +23,7 @@ def bit_fields(*fields: tuple[Term | int, int]) -> Term:
 class WholeWarp:
     """Collects the reads of an instruction that all 32 lanes run together, for one exchange."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: StepBuilder) -> None:
         self._state = state
         self._reads: dict[tuple[Term, Term], LaneRead] = {}
 

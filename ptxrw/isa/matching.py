@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ptxrw.isa.forms import Form, Role, Shape, Spelling
+from ptxrw.isa.forms import Form, OperandShape, Role, Spelling
 from ptxrw.isa.operands import (
     Address,
     Displaced,
@@ -83,21 +83,25 @@ def fits(form: Form, spelling: Spelling, operands: Sequence[Operand]) -> bool:
 
 
 def has_shape(operand: Operand, role: Role, spelling: Spelling) -> bool:
-    if role.shape is Shape.ANY or isinstance(operand, Unresolved) or (role.written and isinstance(operand, Sink)):
+    if (
+        role.shape is OperandShape.ANY
+        or isinstance(operand, Unresolved)
+        or (role.written and isinstance(operand, Sink))
+    ):
         return True
     if isinstance(operand, Pair):
         return role.second_type_name is not None and has_shape(operand.items[0], role, spelling)
     length = len(operand.items) if isinstance(operand, Vector) else 1
     match role.shape:
-        case Shape.ADDRESS:
+        case OperandShape.ADDRESS:
             return isinstance(operand, Address | Indexed)
-        case Shape.LABEL:
+        case OperandShape.LABEL:
             return isinstance(operand, Target)
-        case Shape.GROUP:
+        case OperandShape.GROUP:
             return isinstance(operand, Group)
-        case Shape.CONSTANT:
+        case OperandShape.CONSTANT:
             return isinstance(operand, Integer)
-        case Shape.VECTOR if role.length == 0:
+        case OperandShape.VECTOR if role.length == 0:
             return isinstance(operand, Vector)
     return not isinstance(operand, Address | Group | Target) and length == role.length_in(spelling)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ptxrw.isa.types import TYPES, Type
+from ptxrw.ir.types import TYPES, Type
 from ptxrw.records import record
 from ptxrw.syntax import tree
 

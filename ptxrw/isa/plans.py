@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import TypeAlias, cast
 
+from ptxrw.ir.types import TypeKind
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.matching import choose_form
 from ptxrw.isa.operands import CARRY, Address, Negated, Operand, Register, Special, atoms
 from ptxrw.isa.specials import is_sampled
-from ptxrw.isa.types import Kind
 
 Picker: TypeAlias = Callable[[tuple[Operand, ...]], tuple[Register, ...]]
 
@@ -50,7 +50,7 @@ def plan_for(spelling: Spelling, guard: Operand | None, operands: Sequence[Opera
 
 def is_predicate(guard: Operand) -> bool:
     register = guard.operand if isinstance(guard, Negated) else guard
-    return isinstance(register, Register | Special) and register.type.kind is Kind.PREDICATE
+    return isinstance(register, Register | Special) and register.type.kind is TypeKind.PREDICATE
 
 
 def _registers_at(indices: Iterable[int], sample: Sequence[Operand], *, with_carry: bool) -> Picker:

@@ -19,7 +19,7 @@ from ptxrw.isa.operands import (
     Variable,
     Vector,
 )
-from ptxrw.isa.scopes import Scope
+from ptxrw.isa.scopes import NameScope
 from ptxrw.isa.specials import special_named
 from ptxrw.syntax import tree
 from ptxrw.syntax.constants import evaluate
@@ -30,11 +30,11 @@ _AXES = {axis: index for axes in ("xyzw", "rgba") for index, axis in enumerate(a
 class Resolver:
     """Resolves operands in `scope`, which its owner moves along, and then among the module's names."""
 
-    def __init__(self, scope: Scope, module_names: Mapping[str, Operand]) -> None:
+    def __init__(self, scope: NameScope, module_names: Mapping[str, Operand]) -> None:
         self.scope = scope
         self._module_names = module_names
 
-    def within(self, scope: Scope) -> Resolver:
+    def within(self, scope: NameScope) -> Resolver:
         return Resolver(scope, self._module_names)
 
     def operand(self, expression: tree.Expression, *, in_call: bool = False) -> Operand:

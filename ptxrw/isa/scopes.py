@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
+from ptxrw.ir.types import TYPES, Type, TypeKind
 from ptxrw.isa.operands import CARRY, Operand, Register, Variable, Vector
 from ptxrw.isa.program import Clash
-from ptxrw.isa.types import TYPES, Kind, Type
 from ptxrw.syntax import tree
 
 MAX_NUMBERED_VARIABLES = 2**16  # of one `name<N>` in memory; registers have no limit
@@ -27,7 +27,7 @@ class _Numbered(NamedTuple):
     members: dict[int, Operand]
 
 
-class Storage:
+class FunctionStorage:
     """Makes one function's registers and variables, and keeps the list of each."""
 
     def __init__(self) -> None:
@@ -46,8 +46,8 @@ class Storage:
         return Vector(elements)
 
 
-class Scope:
-    def __init__(self, storage: Storage, parent: Scope | None = None) -> None:
+class NameScope:
+    def __init__(self, storage: FunctionStorage, parent: NameScope | None = None) -> None:
         self.storage = storage
         self.parent = parent
         self.resolved: dict[str, Operand] = {}  # by the text of an operand; a declaration empties it
@@ -99,7 +99,7 @@ class Scope:
 
     def find(self, name: str) -> Operand | None:
         prefix, number = _split(name)
-        scope: Scope | None = self
+        scope: NameScope | None = self
         while scope is not None:
             numbered = scope._numbered.get(prefix)
             if numbered is not None and number is not None and number < numbered.size:
@@ -139,7 +139,7 @@ def once(make: Callable[[], Operand]) -> Callable[[], Operand]:
 
 @cache
 def declared_type(name: str) -> Type:
-    return TYPES.get(name) or Type(name, Kind.OPAQUE, 64)
+    return TYPES.get(name) or Type(name, TypeKind.OPAQUE, 64)
 
 
 def variables_of(declaration: tree.Declaration, declarator: tree.Declarator) -> Iterator[Variable]:

@@ -3,8 +3,8 @@
 from enum import IntEnum, auto
 from typing import NamedTuple
 
+from ptxrw.ir.types import TYPES
 from ptxrw.isa.operands import Operand, Special, Vector, atoms
-from ptxrw.isa.types import TYPES
 
 
 class Varies(IntEnum):

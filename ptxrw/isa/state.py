@@ -8,6 +8,8 @@ import sys
 from array import array
 from collections.abc import Sequence
 
+from ptxrw.ir.steps import Assign, Result, Sample, Step
+from ptxrw.ir.types import TYPES, Type, TypeKind
 from ptxrw.isa.operands import (
     CARRY,
     Address,
@@ -25,9 +27,7 @@ from ptxrw.isa.operands import (
 )
 from ptxrw.isa.program import Operation
 from ptxrw.isa.specials import is_steady
-from ptxrw.isa.steps import Assign, Result, Sample, Step
 from ptxrw.isa.table import meaning_of
-from ptxrw.isa.types import TYPES, Kind, Type
 from ptxrw.syntax.tree import Float, Integer
 from ptxrw.terms.term import TRUE, Term, constant, symbol, undefined
 
@@ -49,8 +49,8 @@ def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
             return content(operand).resized(wanted.width)
         case Special() if is_steady(operand):
             return content(operand).resized(wanted.width)
-        case Integer(value) if wanted.kind is not Kind.FLOAT:
-            return constant(value != 0 if wanted.kind is Kind.PREDICATE else value, wanted.width)
+        case Integer(value) if wanted.kind is not TypeKind.FLOAT:
+            return constant(value != 0 if wanted.kind is TypeKind.PREDICATE else value, wanted.width)
         case Float(_, width) if width == wanted.width or wanted.name in ("f32", "f64"):
             return constant(float_bits(operand, as_single=wanted.name == "f32"), wanted.width)
         case Variable() | Callee():
@@ -59,7 +59,7 @@ def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
             return value_of(base, wanted) + offset
         case Indexed(table, Integer(index)):
             return value_of(table, wanted) + index * table.type.size  # ptxas counts scalars, even in vectors
-        case Negated(inner, "!") if wanted.kind is Kind.PREDICATE:
+        case Negated(inner, "!") if wanted.kind is TypeKind.PREDICATE:
             return ~value_of(inner, wanted)
         case Vector((only,)):
             return value_of(only, wanted, relaxed=relaxed)
@@ -74,7 +74,7 @@ def float_bits(literal: Float, *, as_single: bool) -> int:
     return int.from_bytes(array("f", [value]).tobytes(), sys.byteorder)
 
 
-class State:
+class StepBuilder:
     """One operation's view of its thread. Operands are named by their index in the instruction."""
 
     def __init__(self, operation: Operation) -> None:
@@ -177,7 +177,7 @@ def steps_of(operation: Operation) -> tuple[Step, ...] | None:
     """What the operation does where its guard holds, or None if it is opaque."""
     if operation.form is None or (meaning := meaning_of(operation.form)) is None:
         return None
-    state = State(operation)
+    state = StepBuilder(operation)
     try:
         meaning(state)
     except NoMeaningError:

@@ -14,9 +14,9 @@ from ptxrw.isa.forms import Form
 from ptxrw.terms.term import Term
 
 if TYPE_CHECKING:
-    from ptxrw.isa.state import State
+    from ptxrw.isa.state import StepBuilder
 
-Meaning: TypeAlias = Callable[["State"], None]
+Meaning: TypeAlias = Callable[["StepBuilder"], None]
 Formula = TypeVar("Formula", bound=Callable[..., Term])
 
 _forms: dict[str, list[Form]] = defaultdict(list)
@@ -30,7 +30,7 @@ def opaque(*forms: Form) -> None:
 
 
 def instruction(*forms: Form) -> Callable[[Meaning], Meaning]:
-    """Adds forms whose meaning is written against a `State`."""
+    """Adds forms whose meaning is written against a `StepBuilder`."""
 
     def add(meaning: Meaning) -> Meaning:
         opaque(*forms)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ptxrw.errors import UsageError
 from ptxrw.launch.elements import ELEMENT_TYPES, FloatType
 from ptxrw.launch.origin import suggestion
-from ptxrw.launch.parameters import Slot
+from ptxrw.launch.parameters import ParameterSlot
 from ptxrw.records import record
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -39,7 +39,7 @@ class Parameter:
 
 
 @record
-class Special:
+class SpecialQuantity:
     """One dimension of `tid`, `ntid`, `ctaid` or `nctaid`."""
 
     register: str
@@ -54,7 +54,7 @@ class Special:
         return not self.register.startswith("n")
 
 
-Quantity: TypeAlias = Parameter | Special
+Quantity: TypeAlias = Parameter | SpecialQuantity
 
 
 @record
@@ -95,7 +95,7 @@ def parse_assumptions(texts: Iterable[str]) -> tuple[Assumption, ...]:
     return tuple(assumptions)
 
 
-def resolve(assumption: Assumption, parameters: Sequence[Slot]) -> Assumption:
+def resolve(assumption: Assumption, parameters: Sequence[ParameterSlot]) -> Assumption:
     """The assumption about one kernel: parameters by position, and `signed` set."""
     try:
         left = _by_position(assumption.left, parameters)
@@ -124,14 +124,14 @@ def resolve(assumption: Assumption, parameters: Sequence[Slot]) -> Assumption:
 
 def _picks_threads(assumption: Assumption) -> bool:
     """Whether it may hold for the lowest indices and the highest, and not for all between them."""
-    left, right = (isinstance(side, Special) and side.is_index for side in (assumption.left, assumption.right))
+    left, right = (isinstance(side, SpecialQuantity) and side.is_index for side in (assumption.left, assumption.right))
     if left and (right or assumption.modulus is not None):
         return True
     return (left or right) and assumption.comparison == "!="
 
 
-def _by_position(quantity: Quantity, parameters: Sequence[Slot]) -> Quantity:
-    if isinstance(quantity, Special):
+def _by_position(quantity: Quantity, parameters: Sequence[ParameterSlot]) -> Quantity:
+    if isinstance(quantity, SpecialQuantity):
         return quantity
     names, key = [slot.name for slot in parameters], quantity.key
     if isinstance(key, str) and key not in names:
@@ -182,7 +182,7 @@ def _number(text: str) -> int | float | None:
 
 def _quantity(text: str) -> Quantity:
     if special := _SPECIAL.fullmatch(text):
-        return Special(special["register"], special["axis"])
+        return SpecialQuantity(special["register"], special["axis"])
     if position := _POSITION.fullmatch(text):
         return Parameter(int(position[1]))
     if _NAME.fullmatch(text):

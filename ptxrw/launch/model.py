@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 from ptxrw.launch.elements import ElementType, Value
-from ptxrw.launch.origin import Origin, Place
+from ptxrw.launch.origin import LaunchOrigin, Place
 from ptxrw.records import record
 
 RandomKind: TypeAlias = Literal["moderate", "edges"]
@@ -121,7 +121,7 @@ class Launch:
     only_blocks: tuple[Dimensions, ...] | None = None  # block indices; None runs the whole grid
     seed: int = 0
     random: RandomKind = "moderate"
-    origin: Origin = field(default=Origin(), compare=False, repr=False)
+    origin: LaunchOrigin = field(default=LaunchOrigin(), compare=False, repr=False)
 
     @property
     def buffers(self) -> dict[str, Buffer]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from ptxrw.errors import InputError
 from ptxrw.files import read_bytes
 from ptxrw.launch.elements import Bits, ElementType, Value
-from ptxrw.launch.origin import Origin, Place, suggestion
+from ptxrw.launch.origin import LaunchOrigin, Place, suggestion
 from ptxrw.records import record
 
 FILE_SIZE_LIMIT = 32 * 2**20
@@ -21,9 +21,9 @@ _BIT_PATTERN = re.compile("0[xX][0-9a-fA-F]{1,16}")
 
 
 @record
-class Node:
+class JsonNode:
     content: object
-    origin: Origin
+    origin: LaunchOrigin
     place: Place = ()
 
     def error(self, cause: str) -> InputError:
@@ -39,7 +39,7 @@ class Node:
                 found = json.dumps(self.content, default=repr)[:40]
         return self.error(f"expected {expected}, found {found}")
 
-    def members(self, required: Collection[str], optional: Collection[str] = ()) -> dict[str, Node]:
+    def members(self, required: Collection[str], optional: Collection[str] = ()) -> dict[str, JsonNode]:
         """The members of an object that has all the required keys and no unknown one."""
         members = self.entries()
         for key, member in members.items():
@@ -50,17 +50,17 @@ class Node:
                 raise self.error(f"the key '{key}' is missing")
         return members
 
-    def entries(self) -> dict[str, Node]:
+    def entries(self) -> dict[str, JsonNode]:
         if not isinstance(self.content, dict):
             raise self.unexpected("an object")
-        return {str(key): Node(value, self.origin, (*self.place, str(key))) for key, value in self.content.items()}
+        return {str(key): JsonNode(value, self.origin, (*self.place, str(key))) for key, value in self.content.items()}
 
-    def items(self, *, may_be_empty: bool = False) -> Iterator[Node]:
+    def items(self, *, may_be_empty: bool = False) -> Iterator[JsonNode]:
         if not isinstance(self.content, list) or not (self.content or may_be_empty):
             raise self.unexpected("a list" if may_be_empty else "a list that is not empty")
-        return (Node(item, self.origin, (*self.place, index)) for index, item in enumerate(self.content))
+        return (JsonNode(item, self.origin, (*self.place, index)) for index, item in enumerate(self.content))
 
-    def one_or_more(self) -> Iterator[Node]:
+    def one_or_more(self) -> Iterator[JsonNode]:
         """The items of a list, or this value alone."""
         return self.items() if isinstance(self.content, list) else iter([self])
 
@@ -98,7 +98,7 @@ class Node:
             raise self.error(str(error)) from error
 
 
-def read_json(path: Path) -> Node:
+def read_json(path: Path) -> JsonNode:
     content = read_bytes(path, FILE_SIZE_LIMIT)
     try:
         text = content.decode("utf-8-sig")
@@ -112,7 +112,7 @@ def read_json(path: Path) -> Node:
         raise InputError(str(path), "is nested too deeply to be a launch file") from None
     except ValueError as error:
         raise InputError(str(path), str(error).partition(";")[0]) from error
-    return Node(document, Origin(str(path), text))
+    return JsonNode(document, LaunchOrigin(str(path), text))
 
 
 def _object_without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

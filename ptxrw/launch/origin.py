@@ -18,7 +18,7 @@ _PUNCTUATION = re.compile(r"[\s,:]*")
 
 
 @record
-class Origin:
+class LaunchOrigin:
     """A launch file and its text, which is valid JSON. A launch that was built in Python has none."""
 
     path: str = "<launch>"

@@ -25,8 +25,8 @@ ADDRESS = ELEMENT_TYPES["u64"]
 
 
 @record
-class Slot:
-    """A kernel's parameter or a module's variable: `.b8 tile[64]` is `Slot("tile", "b8", 64)`."""
+class ParameterSlot:
+    """A kernel's parameter or a module's variable: `.b8 tile[64]` is `ParameterSlot("tile", "b8", 64)`."""
 
     name: str
     type: str
@@ -71,7 +71,7 @@ class Piece:
 class Filled:
     """A slot with its pieces, in order. Bytes that no piece covers are zero."""
 
-    slot: Slot
+    slot: ParameterSlot
     pieces: tuple[Piece, ...]
 
     def to_bytes(self, addresses: Mapping[str, int]) -> bytes:
@@ -87,7 +87,7 @@ class Filled:
         return bytes(image)
 
 
-def fill_parameters(launch: Launch, parameters: Sequence[Slot]) -> tuple[Filled, ...]:
+def fill_parameters(launch: Launch, parameters: Sequence[ParameterSlot]) -> tuple[Filled, ...]:
     """One entry for each parameter.
 
     Triton ends its parameter lists with hidden pointers, more of them with each release. So that one launch
@@ -106,7 +106,7 @@ def fill_parameters(launch: Launch, parameters: Sequence[Slot]) -> tuple[Filled,
     )
 
 
-def fill_globals(launch: Launch, variables: Sequence[Slot]) -> tuple[Filled, ...]:
+def fill_globals(launch: Launch, variables: Sequence[ParameterSlot]) -> tuple[Filled, ...]:
     """One entry for each variable that the launch sets, out of the module's `.global` and `.const` ones."""
     slots = {slot.name: slot for slot in variables}
     for name in launch.globals:
@@ -115,7 +115,7 @@ def fill_globals(launch: Launch, variables: Sequence[Slot]) -> tuple[Filled, ...
     return tuple(_fill(launch, slots[name], value, name, ("globals", name)) for name, value in launch.globals.items())
 
 
-def _fill(launch: Launch, slot: Slot, argument: Argument, name: str, place: Place) -> Filled:
+def _fill(launch: Launch, slot: ParameterSlot, argument: Argument, name: str, place: Place) -> Filled:
     pieces, end = [], 0
     for field_name, field_place, part in fields_of(argument, name, place):
         try:
@@ -132,7 +132,7 @@ def _fill(launch: Launch, slot: Slot, argument: Argument, name: str, place: Plac
     return Filled(slot, tuple(pieces))
 
 
-def _contents(part: Field, slot: Slot, name: str, seed: int) -> Iterator[tuple[ElementType, Content]]:
+def _contents(part: Field, slot: ParameterSlot, name: str, seed: int) -> Iterator[tuple[ElementType, Content]]:
     match part:
         case Buffer():
             yield ADDRESS, Pointer(name)

@@ -19,8 +19,8 @@ from ptxrw.launch.model import (
     Scalar,
     Struct,
 )
-from ptxrw.launch.nodes import Node, read_json
-from ptxrw.launch.origin import Origin, suggestion
+from ptxrw.launch.nodes import JsonNode, read_json
+from ptxrw.launch.origin import LaunchOrigin, suggestion
 
 LARGEST_GRID = Dimensions(2**31 - 1, 65535, 65535)
 LARGEST_BLOCK = Dimensions(1024, 1024, 64)
@@ -38,10 +38,10 @@ def load_launch(path: str | os.PathLike[str]) -> Launch:
 
 def launch_from_json(document: object, path: str = "<launch>") -> Launch:
     """A launch from what `json.load` gives. `path` names it in messages, and data files are looked for beside it."""
-    return _launch(Node(document, Origin(path)))
+    return _launch(JsonNode(document, LaunchOrigin(path)))
 
 
-def _launch(node: Node) -> Launch:
+def _launch(node: JsonNode) -> Launch:
     members = node.members(("grid", "block", "args"), _OPTIONAL_KEYS)
     grid = _shape(members["grid"], LARGEST_GRID)
     variables = members["globals"].entries() if "globals" in members else {}
@@ -63,7 +63,7 @@ def _launch(node: Node) -> Launch:
     return launch
 
 
-def _coordinates(node: Node, least: int, most: Dimensions) -> Dimensions:
+def _coordinates(node: JsonNode, least: int, most: Dimensions) -> Dimensions:
     items = list(node.one_or_more())
     if len(items) > len(most):
         raise node.unexpected("at most three dimensions")
@@ -71,11 +71,11 @@ def _coordinates(node: Node, least: int, most: Dimensions) -> Dimensions:
     return Dimensions(*given, *[least] * (len(most) - len(given)))
 
 
-def _shape(node: Node, largest: Dimensions) -> Dimensions:
+def _shape(node: JsonNode, largest: Dimensions) -> Dimensions:
     return _coordinates(node, 1, largest)
 
 
-def _bounded_shape(node: Node, largest: Dimensions, unit: str) -> Dimensions:
+def _bounded_shape(node: JsonNode, largest: Dimensions, unit: str) -> Dimensions:
     """A shape whose volume may not exceed the largest width."""
     shape = _shape(node, largest)
     if shape.volume > largest.x:
@@ -83,19 +83,19 @@ def _bounded_shape(node: Node, largest: Dimensions, unit: str) -> Dimensions:
     return shape
 
 
-def _cluster(node: Node, grid: Dimensions) -> Dimensions:
+def _cluster(node: JsonNode, grid: Dimensions) -> Dimensions:
     cluster = _bounded_shape(node, LARGEST_CLUSTER, "blocks")
     if any(blocks % step for blocks, step in zip(grid, cluster, strict=True)):
         raise node.error(f"{list(cluster)} does not divide the grid {list(grid)}")
     return cluster
 
 
-def _block_indices(node: Node, grid: Dimensions) -> tuple[Dimensions, ...]:
+def _block_indices(node: JsonNode, grid: Dimensions) -> tuple[Dimensions, ...]:
     last = Dimensions(*(extent - 1 for extent in grid))
     return tuple(dict.fromkeys(_coordinates(item, 0, last) for item in node.items()))
 
 
-def _argument(node: Node) -> Argument:
+def _argument(node: JsonNode) -> Argument:
     if not isinstance(node.content, dict):
         return _values(node, None)
     if "struct" in node.content:
@@ -103,7 +103,7 @@ def _argument(node: Node) -> Argument:
     return _field(node)
 
 
-def _field(node: Node) -> Field:
+def _field(node: JsonNode) -> Field:
     if not isinstance(node.content, dict):
         raise node.unexpected('a field with its type, such as {"u32": 5}')
     members = node.entries()
@@ -124,7 +124,7 @@ def _field(node: Node) -> Field:
     return _values(value, ELEMENT_TYPES[type_name])
 
 
-def _values(node: Node, element: ElementType | None) -> Scalar | AnyValue | Array:
+def _values(node: JsonNode, element: ElementType | None) -> Scalar | AnyValue | Array:
     if node.content is None:
         return AnyValue(element)
     if element is not None:
@@ -134,11 +134,11 @@ def _values(node: Node, element: ElementType | None) -> Scalar | AnyValue | Arra
     return Scalar(node.value(), element)
 
 
-def _elements(node: Node, element: ElementType) -> tuple[int, ...]:
+def _elements(node: JsonNode, element: ElementType) -> tuple[int, ...]:
     return tuple(item.bits(element) for item in node.one_or_more())
 
 
-def _buffer(node: Node) -> Buffer:
+def _buffer(node: JsonNode) -> Buffer:
     members = node.members(("buffer",), ("count", "at", *_CONTENT_KEYS))
     element = ELEMENT_TYPES[members["buffer"].choice(ELEMENT_TYPES)]
     if len(given := [key for key in _CONTENT_KEYS if key in members]) > 1:
@@ -161,7 +161,7 @@ def _buffer(node: Node) -> Buffer:
     return Buffer(element, count, repeated, file, patches)
 
 
-def _data_file(node: Node, element: ElementType, count: int | None) -> tuple[Path, int]:
+def _data_file(node: JsonNode, element: ElementType, count: int | None) -> tuple[Path, int]:
     from ptxrw.launch.datafiles import open_elements  # imports numpy
 
     path = (Path(node.origin.path).parent / node.string()).absolute()
@@ -174,7 +174,7 @@ def _data_file(node: Node, element: ElementType, count: int | None) -> tuple[Pat
     return path, held
 
 
-def _patches(node: Node, element: ElementType, count: int) -> tuple[Patch, ...]:
+def _patches(node: JsonNode, element: ElementType, count: int) -> tuple[Patch, ...]:
     patches = []
     for key, values in node.entries().items():
         if not re.fullmatch("[0-9]{1,20}", key):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ptxrw.isa.steps import Atomic
+from ptxrw.ir.steps import Atomic
 from ptxrw.machine.domain import NewValues, Storage, collisions
 from ptxrw.machine.threads import Flags, Indices
 from ptxrw.records import record

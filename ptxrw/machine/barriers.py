@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ptxrw.isa.steps import WARP_SIZE, Barrier, Tally
-from ptxrw.machine.domain import Need, spread
+from ptxrw.ir.steps import WARP_SIZE, Barrier, BarrierReduction
+from ptxrw.machine.domain import Purpose, spread
 from ptxrw.machine.faults import FaultKind
-from ptxrw.machine.frames import Activation, first
+from ptxrw.machine.frames import InstructionContext, first
 from ptxrw.machine.threads import Flags, Indices, Threads
 from ptxrw.records import record
 from ptxrw.terms.term import Term, symbol
@@ -26,14 +26,18 @@ _EVERYONE = 0  # as a count
 
 
 @record
-class Visit:
-    site: Activation
+class BarrierArrival:
+    context: InstructionContext
     step: Barrier
 
 
-def _among(visits: Sequence[Visit], chosen: Flags) -> list[Visit]:
+def _among(visits: Sequence[BarrierArrival], chosen: Flags) -> list[BarrierArrival]:
     """The parts of the visits in the chosen lanes of the batch."""
-    return [Visit(part, visit.step) for visit in visits if (part := visit.site.where(chosen[visit.site.lanes]))]
+    return [
+        BarrierArrival(part, visit.step)
+        for visit in visits
+        if (part := visit.context.where(chosen[visit.context.lanes]))
+    ]
 
 
 @dataclass(slots=True)
@@ -41,30 +45,30 @@ class _Round:
     """The warps that one barrier of one block has counted so far."""
 
     warps: list[int] = field(default_factory=list)
-    passed: list[Visit] = field(default_factory=list)  # of those that did not stay to wait
+    passed: list[BarrierArrival] = field(default_factory=list)  # of those that did not stay to wait
 
 
 class BlockBarriers:
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
-        self.visits: list[Visit] = []
+        self.visits: list[BarrierArrival] = []
         self._numbers = np.full(threads.count, _NOWHERE)  # for each lane, the barrier that it is at
         self._counts = np.zeros(threads.count, np.int64)
         self._is_counted = np.zeros(threads.warp_count, np.bool_)
         self._rounds: dict[tuple[int, int], _Round] = defaultdict(_Round)
 
-    def arrive(self, site: Activation, step: Barrier) -> None:
-        numbers = site.integers(step.number, Need.COUNT)
+    def arrive(self, context: InstructionContext, step: Barrier) -> None:
+        numbers = context.integers(step.number, Purpose.COUNT)
         if (unknown := numbers >= BARRIERS_PER_BLOCK).any():
             message = f"a block has barriers 0 to {BARRIERS_PER_BLOCK - 1}, not {numbers[first(unknown)]}"
-            raise site.fault(FaultKind.BARRIER, first(unknown), message)
-        counts = np.array([_EVERYONE]) if step.count is None else site.integers(step.count, Need.COUNT)
+            raise context.fault(FaultKind.BARRIER, first(unknown), message)
+        counts = np.array([_EVERYONE]) if step.count is None else context.integers(step.count, Purpose.COUNT)
         if (ragged := counts % WARP_SIZE != 0).any():
             message = f"the thread count {counts[first(ragged)]} is no multiple of {WARP_SIZE}"
-            raise site.fault(FaultKind.BARRIER, first(ragged), message)
+            raise context.fault(FaultKind.BARRIER, first(ragged), message)
         is_everyone = counts == self._threads.warps_per_block * WARP_SIZE
-        self._numbers[site.lanes], self._counts[site.lanes] = numbers, np.where(is_everyone, _EVERYONE, counts)
-        self.visits.append(Visit(site, step))
+        self._numbers[context.lanes], self._counts[context.lanes] = numbers, np.where(is_everyone, _EVERYONE, counts)
+        self.visits.append(BarrierArrival(context, step))
 
     def settle(self) -> None:
         if self.visits:
@@ -95,7 +99,7 @@ class BlockBarriers:
             warps, rows = np.unique(threads.warp[lanes], return_index=True)
             is_new = (masks == threads.live_masks)[warps] & ~self._is_counted[warps]
             staying = [visit for visit in self.visits if visit.step.waits]
-            stays = threads.masks_of(np.concatenate([lanes[:0], *(visit.site.lanes for visit in staying)])) != 0
+            stays = threads.masks_of(np.concatenate([lanes[:0], *(visit.context.lanes for visit in staying)])) != 0
             for warp, count in zip(warps[is_new].tolist(), self._counts[lanes[rows[is_new]]].tolist(), strict=True):
                 self._count(warp, number, count, stays=bool(stays[warp]))
         for block, number in list(self._rounds):
@@ -122,14 +126,14 @@ class BlockBarriers:
             waiting = np.isin(threads.warp, counted.warps) & self._is_counted[threads.warp] & (self._numbers == number)
             self._complete(self._leave(waiting), counted.passed)
 
-    def _leave(self, chosen: Flags) -> list[Visit]:
+    def _leave(self, chosen: Flags) -> list[BarrierArrival]:
         leaving, self.visits = _among(self.visits, chosen), _among(self.visits, ~chosen)
         self._numbers[chosen] = _NOWHERE
         self._is_counted[self._threads.warp[chosen]] = False
         return leaving
 
-    def _complete(self, waiting: list[Visit], passed: list[Visit]) -> None:
-        _count_votes([(visit.site, visit.step.tally) for visit in waiting if visit.step.tally])
+    def _complete(self, waiting: list[BarrierArrival], passed: list[BarrierArrival]) -> None:
+        _count_votes([(visit.context, visit.step.tally) for visit in waiting if visit.step.tally])
         _announce([*waiting, *passed])
         _resume(waiting)
 
@@ -138,25 +142,25 @@ class BlockBarriers:
         return f"waiting at barrier {self._numbers[lane]} for {count or 'all'} threads"
 
 
-def _announce(visits: Sequence[Visit]) -> None:
-    for observer in visits[0].site.batch.observers:
-        observer.met([visit.site for visit in visits], visits[0].step)
+def _announce(visits: Sequence[BarrierArrival]) -> None:
+    for observer in visits[0].context.batch.observers:
+        observer.met([visit.context for visit in visits], visits[0].step)
 
 
-def _resume(visits: Sequence[Visit]) -> None:
+def _resume(visits: Sequence[BarrierArrival]) -> None:
     for visit in visits:
-        visit.site.batch.resume(visit.site)
+        visit.context.batch.resume(visit.context)
 
 
-def _count_votes(voters: Sequence[tuple[Activation, Tally]]) -> None:
+def _count_votes(voters: Sequence[tuple[InstructionContext, BarrierReduction]]) -> None:
     """Gives each lane its block's totals. The votes are added up in the domain, as they may not be known."""
     if not voters:
         return
     batch = voters[0][0].batch
     threads, domain, width = batch.threads, batch.domain, voters[0][1].ayes.width
     votes = spread(domain.of_numbers(np.zeros(1, np.uint64), width), threads.count + 1).copy()
-    for site, tally in voters:
-        votes[site.lanes] = site.value(tally.vote.resized(width))
+    for context, tally in voters:
+        votes[context.lanes] = context.value(tally.vote.resized(width))
     padded = np.full((1 << (threads.per_block - 1).bit_length(), threads.block_count), threads.count)
     padded[: threads.per_block] = threads.all.reshape(threads.block_count, -1).T
     totals = votes[padded.ravel()]
@@ -164,28 +168,30 @@ def _count_votes(voters: Sequence[tuple[Activation, Tally]]) -> None:
     while len(totals) > threads.block_count:
         parts = dict(zip(halves, np.split(totals, 2), strict=True))
         totals = spread(domain.evaluate((halves[0] + halves[1],), parts.__getitem__)[0], len(totals) // 2)
-    counts = np.bincount(threads.block[np.concatenate([site.lanes for site, _ in voters])])
-    for site, tally in voters:
-        site.results[tally.ayes] = totals[threads.block[site.lanes]]
-        site.give(tally.voters, counts[threads.block[site.lanes]])
+    counts = np.bincount(threads.block[np.concatenate([context.lanes for context, _ in voters])])
+    for context, tally in voters:
+        context.results[tally.ayes] = totals[threads.block[context.lanes]]
+        context.give(tally.voters, counts[threads.block[context.lanes]])
 
 
 class ClusterBarrier:
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
-        self.visits: list[Visit] = []
+        self.visits: list[BarrierArrival] = []
         self._arrivals: Indices = np.zeros(threads.count, np.int64)  # how often each lane has arrived
         self._waits: Indices = np.zeros(threads.count, np.int64)
 
-    def arrive(self, site: Activation, step: Barrier) -> bool:
+    def arrive(self, context: InstructionContext, step: Barrier) -> bool:
         """Whether the lanes go straight on."""
         if step.arrives:
-            if (early := self._arrivals[site.lanes] > self._completed()[site.lanes]).any():
-                raise site.fault(FaultKind.BARRIER, first(early), "arrives again before the cluster barrier completes")
-            self._arrivals[site.lanes] += 1
-            site.batch.note_change()
+            if (early := self._arrivals[context.lanes] > self._completed()[context.lanes]).any():
+                raise context.fault(
+                    FaultKind.BARRIER, first(early), "arrives again before the cluster barrier completes"
+                )
+            self._arrivals[context.lanes] += 1
+            context.batch.note_change()
         if step.waits:
-            self.visits.append(Visit(site, step))
+            self.visits.append(BarrierArrival(context, step))
         return not step.waits
 
     def _completed(self) -> Indices:
@@ -201,7 +207,7 @@ class ClusterBarrier:
         ready = self._completed() > np.maximum(self._waits, self._arrivals - 1)
         leaving, self.visits = _among(self.visits, ready), _among(self.visits, ~ready)
         for visit in leaving:
-            self._waits[visit.site.lanes] = self._arrivals[visit.site.lanes]
+            self._waits[visit.context.lanes] = self._arrivals[visit.context.lanes]
         if leaving:
             _announce(leaving)
             _resume(leaving)

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptxrw.errors import UndecidedError
-from ptxrw.isa import steps
+from ptxrw.ir import steps
 from ptxrw.isa.operands import Callee, Special, Variable
 from ptxrw.machine import calls, stack, transfers
 from ptxrw.machine.barriers import BlockBarriers, ClusterBarrier
-from ptxrw.machine.domain import Need, grouped, picked
+from ptxrw.machine.domain import Purpose, grouped, picked
 from ptxrw.machine.exchanges import Exchanges
 from ptxrw.machine.faults import FaultKind
-from ptxrw.machine.frames import Activation, Frame, Registers
+from ptxrw.machine.frames import Frame, InstructionContext, Registers
 from ptxrw.machine.layout import RESERVED_OFFSETS
 from ptxrw.machine.mbarriers import Mbarriers
 from ptxrw.machine.memory import Memory
 from ptxrw.machine.regions import Region
-from ptxrw.machine.scheduler import Group, Scheduler
+from ptxrw.machine.scheduler import LaneGroup, Scheduler
 from ptxrw.machine.settings import Order
 from ptxrw.machine.specials import clock_value, steady_value
 from ptxrw.machine.stalls import CycleDetector
@@ -55,9 +55,9 @@ class Batch:
         self.inputs_of = cache(lambda term: inputs([term]))
         self._fixed_values: dict[Term, Lanes] = {}
         # A handler says whether the lanes go straight on. If not, it sees to it that they are resumed or sent on.
-        self.handlers: dict[type, Callable[[Activation, Any], bool]] = {
-            steps.Load: transfers.load,
-            steps.Store: transfers.store,
+        self.handlers: dict[type, Callable[[InstructionContext, Any], bool]] = {
+            steps.MemoryLoad: transfers.load,
+            steps.MemoryStore: transfers.store,
             steps.Atomic: transfers.atomic,
             steps.Copy: transfers.copy,
             steps.MbarrierInit: self.mbarriers.initialise,
@@ -73,7 +73,7 @@ class Batch:
             steps.Call: calls.call,
             steps.Leave: calls.leave,
             # Every access and copy takes effect at once, so these matter only to observers.
-            **dict.fromkeys((steps.Fence, steps.CommitCopies, steps.AwaitCopies), lambda site, step: True),
+            **dict.fromkeys((steps.Fence, steps.CommitCopies, steps.AwaitCopies), lambda context, step: True),
         }
         self.scheduler.start(Frame(grid.code_of(grid.kernel), Registers(self.domain, threads.count), threads.count))
 
@@ -94,108 +94,108 @@ class Batch:
             if not scheduler.has_work:
                 return not self.threads.is_live.any()
 
-    def _run_group(self, group: Group) -> None:
+    def _run_group(self, group: LaneGroup) -> None:
         code, settings = group.frame.code, self.grid.settings
         if group.position == code.end:
             self._run_off_the_end(group)
             return
-        site = Activation(self, group.frame, code.action_at(group.position), group.lanes)
-        line = site.operation.line
+        context = InstructionContext(self, group.frame, code.action_at(group.position), group.lanes)
+        line = context.operation.line
         settings.deadline.check(line)
         if self.scheduler.steps > settings.step_limit:
-            raise site.fault(FaultKind.STEP_LIMIT, 0, f"still running after {settings.step_limit:,} instructions")
+            raise context.fault(FaultKind.STEP_LIMIT, 0, f"still running after {settings.step_limit:,} instructions")
         for observer in self.observers:
-            observer.issued(site)
+            observer.issued(context)
         try:
-            self.issue(site)
+            self.issue(context)
         except UndecidedError as error:
             raise type(error)(error.reason, error.line or line) from None
 
-    def _run_off_the_end(self, group: Group) -> None:
+    def _run_off_the_end(self, group: LaneGroup) -> None:
         frame = group.frame
         if frame.code.end:
-            calls.leave(Activation(self, frame, frame.code.action_at(frame.code.end - 1), group.lanes), _RETURN)
+            calls.leave(InstructionContext(self, frame, frame.code.action_at(frame.code.end - 1), group.lanes), _RETURN)
         elif frame.caller:  # an empty function, so the call is the only operation to name
-            calls.leave(Activation(self, frame, frame.caller.action, group.lanes), _RETURN)
+            calls.leave(InstructionContext(self, frame, frame.caller.action, group.lanes), _RETURN)
         else:
             self.threads.retire(group.lanes)
 
-    def issue(self, site: Activation) -> None:
+    def issue(self, context: InstructionContext) -> None:
         """Runs the operation in the lanes whose guard holds, and sends the others on."""
-        action = site.action
+        action = context.action
         if action.guard is TRUE:
-            self.resume(site)
+            self.resume(context)
             return
-        holds = site.holds(action.guard)
-        active = site.where(holds)
+        holds = context.holds(action.guard)
+        active = context.where(holds)
         if active is not None and action.diverts:
             self.resume(active)
-            if idle := site.where(~holds):
+            if idle := context.where(~holds):
                 self.go_to(idle, action.operation.position + 1)
             return
         if active is not None:
             self.advance(active)
-        self.go_to(site, action.operation.position + 1)
+        self.go_to(context, action.operation.position + 1)
 
-    def resume(self, site: Activation) -> None:
+    def resume(self, context: InstructionContext) -> None:
         """Carries on from the step that the lanes were at."""
-        if self.advance(site):
-            self.go_to(site, site.operation.position + 1)
+        if self.advance(context):
+            self.go_to(context, context.operation.position + 1)
 
-    def advance(self, site: Activation) -> bool:
+    def advance(self, context: InstructionContext) -> bool:
         """Runs the steps that are left, and says whether the lanes came to the end of them."""
-        action = site.action
+        action = context.action
         if action.effects is None:
-            self._pass_over(site)
-        for step in (action.effects or ())[site.done :]:
-            site.done += 1
+            self._pass_over(context)
+        for step in (action.effects or ())[context.done :]:
+            context.done += 1
             for observer in self.observers:
-                observer.stepping(site, step)
-            if not self.handlers[type(step)](site, step):
+                observer.stepping(context, step)
+            if not self.handlers[type(step)](context, step):
                 return False
         if action.assignments:
-            values = site.values([assignment.value for assignment in action.assignments])
+            values = context.values([assignment.value for assignment in action.assignments])
             for assignment, value in zip(action.assignments, values, strict=True):
-                site.frame.registers.write(assignment.register, site.lanes, value)
+                context.frame.registers.write(assignment.register, context.lanes, value)
         for observer in self.observers:
-            observer.completed(site)
+            observer.completed(context)
         return True
 
-    def _pass_over(self, site: Activation) -> None:
-        operation, stand_in = site.operation, self.grid.settings.stand_in
-        if operation.form is None or stand_in is None or not stand_in(site):
+    def _pass_over(self, context: InstructionContext) -> None:
+        operation, stand_in = context.operation, self.grid.settings.stand_in
+        if operation.form is None or stand_in is None or not stand_in(context):
             cause = "is no instruction that ptxrw knows" if operation.form is None else "has no meaning in ptxrw"
             raise UndecidedError(f"the executor cannot run `{operation.spelling}`: it {cause}", operation.line)
         for register in operation.writes:
-            site.frame.registers.write(
-                register, site.lanes, self.domain.undefined(register.type.width, len(site.lanes))
+            context.frame.registers.write(
+                register, context.lanes, self.domain.undefined(register.type.width, len(context.lanes))
             )
 
-    def go_to(self, site: Activation, position: int) -> None:
-        self.scheduler.move(site.frame, site.operation.position, position, site.lanes)
+    def go_to(self, context: InstructionContext, position: int) -> None:
+        self.scheduler.move(context.frame, context.operation.position, position, context.lanes)
 
-    def _jump(self, site: Activation, step: steps.Jump) -> bool:
+    def _jump(self, context: InstructionContext, step: steps.Jump) -> bool:
         if step.index.value == 0:
-            self.go_to(site, step.positions[0])
+            self.go_to(context, step.positions[0])
             return False
-        for index, rows in grouped(site.integers(step.index, Need.TARGET)):
+        for index, rows in grouped(context.integers(step.index, Purpose.TARGET)):
             if index >= len(step.positions):
-                raise site.fault(FaultKind.BAD_TARGET, rows[0], f"index {index} into {len(step.positions)} labels")
-            self.go_to(site.narrowed(rows), step.positions[index])
+                raise context.fault(FaultKind.BAD_TARGET, rows[0], f"index {index} into {len(step.positions)} labels")
+            self.go_to(context.narrowed(rows), step.positions[index])
         return False
 
-    def _barrier(self, site: Activation, step: steps.Barrier) -> bool:
+    def _barrier(self, context: InstructionContext, step: steps.Barrier) -> bool:
         if step.level == "cluster":
-            return self.cluster_barrier.arrive(site, step)
-        self.barriers.arrive(site, step)
+            return self.cluster_barrier.arrive(context, step)
+        self.barriers.arrive(context, step)
         return False
 
-    def _sample(self, site: Activation, step: steps.Sample) -> bool:
+    def _sample(self, context: InstructionContext, step: steps.Sample) -> bool:
         numbers = steady_value(step.special.name, self.threads)
         if numbers is None:
             numbers = clock_value(step.special.name, self.scheduler.steps)
             self.note_change(private=True)
-        site.give(step.result, picked(numbers, site.lanes).astype(np.uint64) & mask(step.result.width))
+        context.give(step.result, picked(numbers, context.lanes).astype(np.uint64) & mask(step.result.width))
         return True
 
     def note_change(self, *, private: bool = False) -> None:
@@ -233,7 +233,7 @@ class Batch:
             case Variable():
                 return self._address(self.region_of(frame, key), 0, width)
             case Callee(name):
-                return domain.handle(layout.function_address(name), width, Need.TARGET)
+                return domain.handle(layout.function_address(name), width, Purpose.TARGET)
             case steps.Window(space):
                 return domain.of_numbers(np.array([layout.windows[space]], np.uint64), width)
         raise UndecidedError(f"the executor has no value for {key}")

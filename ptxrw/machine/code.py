@@ -6,9 +6,9 @@ import math
 from functools import cached_property
 
 from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
+from ptxrw.ir.steps import Assign, Barrier, Call, Exchange, Jump, Leave, Step
 from ptxrw.isa.program import Operation, Routine
 from ptxrw.isa.state import guard_of, steps_of
-from ptxrw.isa.steps import Assign, Barrier, Call, Exchange, Jump, Leave, Step
 from ptxrw.records import record
 from ptxrw.terms.term import Term
 
@@ -16,7 +16,7 @@ _POLLING_OPCODES = frozenset({"atom", "mbarrier", "call", "nanosleep"})
 
 
 @record
-class Action:
+class DecodedOperation:
     """An operation's steps. Registers are assigned last, as all terms speak of the state before."""
 
     operation: Operation
@@ -26,7 +26,7 @@ class Action:
     diverts: bool  # its lanes may wait, or go elsewhere than to the next operation
 
     @classmethod
-    def of(cls, operation: Operation) -> Action:
+    def of(cls, operation: Operation) -> DecodedOperation:
         steps = steps_of(operation)
         if steps is None:
             return cls(operation, guard_of(operation), None, (), diverts=False)
@@ -36,7 +36,7 @@ class Action:
         return cls(operation, guard_of(operation), effects, assignments, diverts)
 
 
-class Code:
+class DecodedRoutine:
     """The lanes with the lowest *turn* run next.
 
     Turns follow the control flow forwards, and a whole loop comes before all that follows it. So lanes that run ahead
@@ -46,7 +46,7 @@ class Code:
     def __init__(self, routine: Routine) -> None:
         self.routine = routine
         self.end = len(routine.operations)
-        self.actions: dict[int, Action] = {}  # by position, of the operations that have been reached
+        self.actions: dict[int, DecodedOperation] = {}  # by position, of the operations that have been reached
         self.flow = flow = ControlFlow(routine)
         nests: dict[Block, list[float]] = {block: [] for block in flow.order}
         for loop in flow.loops.values():
@@ -65,9 +65,9 @@ class Code:
                     self.turns[operation.position] = turn = turn + 1
         self.turns[self.end] = turn + 1
 
-    def action_at(self, position: int) -> Action:
+    def action_at(self, position: int) -> DecodedOperation:
         if position not in self.actions:
-            self.actions[position] = Action.of(self.routine.operations[position])
+            self.actions[position] = DecodedOperation.of(self.routine.operations[position])
         return self.actions[position]
 
     def repeat_turn(self, header: int) -> int:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptxrw.isa.steps import Atomic
+from ptxrw.ir.steps import Atomic
 from ptxrw.launch.contents import Contents
 from ptxrw.machine.atomics import update_quickly
-from ptxrw.machine.domain import Domain, Need, NewValues, Storage
+from ptxrw.machine.domain import Domain, NewValues, Purpose, Storage
 from ptxrw.machine.pages import Bytes, PagedBytes
 from ptxrw.machine.regions import Given, Region
 from ptxrw.machine.threads import Indices
@@ -20,10 +20,10 @@ from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term
 
 if TYPE_CHECKING:
-    from ptxrw.machine.frames import Activation
+    from ptxrw.machine.frames import InstructionContext
 
 
-class Concrete(Domain):
+class ConcreteDomain(Domain):
     """Undefined bits are zero, or seeded junk."""
 
     def __init__(self, junk: int | None = None) -> None:
@@ -37,7 +37,7 @@ class Concrete(Domain):
     def of_numbers(self, numbers: Lanes, width: int) -> Lanes:
         return numbers if width <= WORD else numbers.astype(object)
 
-    def numbers(self, values: Lanes, need: Need, site: Activation) -> Lanes:
+    def numbers(self, values: Lanes, need: Purpose, context: InstructionContext) -> Lanes:
         return values
 
     def undefined(self, width: int, count: int) -> Lanes:

@@ -12,20 +12,20 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
 
-from ptxrw.isa.steps import Atomic
+from ptxrw.ir.steps import Atomic
 from ptxrw.machine.regions import Region
 from ptxrw.machine.threads import Indices
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import Term
 
 if TYPE_CHECKING:
-    from ptxrw.machine.frames import Activation
+    from ptxrw.machine.frames import InstructionContext
 
 NewValues: TypeAlias = Callable[[Indices, Lanes], Lanes]
 """What the accesses at these indices write, given what they have read."""
 
 
-class Need(StrEnum):
+class Purpose(StrEnum):
     """Why the machine must know a value as a number."""
 
     CONDITION = "condition"
@@ -58,12 +58,12 @@ class Domain(ABC):
         """The values of addresses in a region whose place the launch does not fix."""
         return self.of_numbers((region.base + offsets).astype(np.uint64), width)
 
-    def handle(self, number: int, width: int, need: Need) -> Lanes:
+    def handle(self, number: int, width: int, need: Purpose) -> Lanes:
         """The value of a number that the executor has made up, and that is good for nothing but that need."""
         return self.of_numbers(np.array([number], np.uint64), width)
 
     @abstractmethod
-    def numbers(self, values: Lanes, need: Need, site: Activation) -> Lanes:
+    def numbers(self, values: Lanes, need: Purpose, context: InstructionContext) -> Lanes:
         """The values as uint64. Raises `UndecidedError` if they are not known."""
 
     @abstractmethod

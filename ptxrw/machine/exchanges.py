@@ -10,10 +10,10 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from ptxrw.isa.steps import WARP_SIZE, Exchange
-from ptxrw.machine.domain import Need, spread
+from ptxrw.ir.steps import WARP_SIZE, Exchange
+from ptxrw.machine.domain import Purpose, spread
 from ptxrw.machine.faults import FaultKind
-from ptxrw.machine.frames import Activation, first
+from ptxrw.machine.frames import InstructionContext, first
 from ptxrw.machine.threads import Flags, Indices, Threads
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
@@ -23,12 +23,12 @@ from ptxrw.terms.term import Term
 
 @record
 class _Guest:
-    site: Activation
+    context: InstructionContext
     step: Exchange
     members: Indices  # each lane's mask
 
     def where(self, holds: Flags) -> list[_Guest]:
-        part = self.site.where(holds)
+        part = self.context.where(holds)
         return [] if part is None else [_Guest(part, self.step, self.members[holds])]
 
 
@@ -37,24 +37,26 @@ class Exchanges:
         self._threads = threads
         self._waiting: dict[Hashable, list[_Guest]] = {}
 
-    def arrive(self, site: Activation, step: Exchange) -> bool:
+    def arrive(self, context: InstructionContext, step: Exchange) -> bool:
         threads = self._threads
         if step.members is None:
-            is_alone = site.batch.grid.settings.lanes_apart and not step.reads
-            company = threads.bit[site.lanes] if is_alone else threads.masks_of(site.lanes)[threads.warp[site.lanes]]
-            self._meet([_Guest(site, step, company)])
+            is_alone = context.batch.grid.settings.lanes_apart and not step.reads
+            company = (
+                threads.bit[context.lanes] if is_alone else threads.masks_of(context.lanes)[threads.warp[context.lanes]]
+            )
+            self._meet([_Guest(context, step, company)])
             return True
-        members = site.integers(step.members, Need.LANE)
-        if (outside := members & threads.bit[site.lanes] == 0).any():
+        members = context.integers(step.members, Purpose.LANE)
+        if (outside := members & threads.bit[context.lanes] == 0).any():
             row = first(outside)
-            message = f"lane {threads.in_warp[site.lanes[row]]} is not in its own member mask {members[row]:#010x}"
-            raise site.fault(FaultKind.MEMBER_MASK, row, message)
-        guest = _Guest(site, step, members)
+            message = f"lane {threads.in_warp[context.lanes[row]]} is not in its own member mask {members[row]:#010x}"
+            raise context.fault(FaultKind.MEMBER_MASK, row, message)
+        guest = _Guest(context, step, members)
         if not self._missing([guest])[0].any():
             self._meet([guest])
             return True
-        spelling = site.operation.spelling
-        kind = site.operation if "aligned" in spelling else (spelling, len(step.reads))
+        spelling = context.operation.spelling
+        kind = context.operation if "aligned" in spelling else (spelling, len(step.reads))
         self._waiting.setdefault(kind, []).append(guest)
         self._settle(kind)
         return False
@@ -72,12 +74,12 @@ class Exchanges:
         if ready := [part for guest, absent in missing for part in guest.where(absent == 0)]:
             self._meet(ready)
             for guest in ready:
-                guest.site.batch.resume(guest.site)
+                guest.context.batch.resume(guest.context)
 
     def _missing(self, guests: Sequence[_Guest]) -> list[Indices]:
         """For each lane of each guest, the mask of the live members that have not come with the same mask."""
         threads = self._threads
-        lanes = np.concatenate([guest.site.lanes for guest in guests])
+        lanes = np.concatenate([guest.context.lanes for guest in guests])
         members = np.concatenate([guest.members for guest in guests])
         warps = parties = threads.warp[lanes]
         if (members != members[0]).any():
@@ -87,30 +89,30 @@ class Exchanges:
         return np.split(missing, np.cumsum([len(guest.members) for guest in guests[:-1]], dtype=np.int64))
 
     def _meet(self, guests: Sequence[_Guest]) -> None:
-        threads, batch = self._threads, guests[0].site.batch
-        lanes = np.concatenate([guest.site.lanes for guest in guests])
+        threads, batch = self._threads, guests[0].context.batch
+        lanes = np.concatenate([guest.context.lanes for guest in guests])
         row_of = np.zeros(threads.count + WARP_SIZE, np.int64)
         row_of[lanes] = np.arange(len(lanes))
         offers = _offers(guests)
         for guest in guests:
-            site = guest.site
-            present = guest.members & threads.live_masks[threads.warp[site.lanes]]
-            site.give(guest.step.present, present)
-            warp_starts = site.lanes - threads.in_warp[site.lanes]
+            context = guest.context
+            present = guest.members & threads.live_masks[threads.warp[context.lanes]]
+            context.give(guest.step.present, present)
+            warp_starts = context.lanes - threads.in_warp[context.lanes]
             is_full = bool((present == mask(WARP_SIZE)).all())
             for read, offer in zip(guest.step.reads, offers, strict=True):
-                sources = site.numbers(read.lane, Need.LANE).view(np.int64)
+                sources = context.numbers(read.lane, Purpose.LANE).view(np.int64)
                 values = offer[row_of[warp_starts + sources]]
                 if not is_full and (absent := present >> sources & 1 == 0).any():
                     values[absent] = batch.domain.absent(read.result.width, int(absent.sum()))
-                site.results[read.result] = values
+                context.results[read.result] = values
         for observer in batch.observers:
-            observer.exchanged([guest.site for guest in guests], guests[0].step)
+            observer.exchanged([guest.context for guest in guests], guests[0].step)
 
-    def stalled(self) -> Iterator[tuple[Activation, Lanes]]:
+    def stalled(self) -> Iterator[tuple[InstructionContext, Lanes]]:
         """Those who wait, each with the mask of the lanes that it waits for."""
         for guests in self._waiting.values():
-            yield from zip((guest.site for guest in guests), self._missing(guests), strict=True)
+            yield from zip((guest.context for guest in guests), self._missing(guests), strict=True)
 
 
 def _offers(guests: Sequence[_Guest]) -> list[Lanes]:
@@ -118,6 +120,8 @@ def _offers(guests: Sequence[_Guest]) -> list[Lanes]:
     wanted = list(zip(*([read.value for read in guest.step.reads] for guest in guests), strict=True))
     offers: dict[tuple[Term, ...], Lanes] = {}
     for terms in dict.fromkeys(wanted):
-        parts = [spread(guest.site.value(term), len(guest.members)) for guest, term in zip(guests, terms, strict=True)]
+        parts = [
+            spread(guest.context.value(term), len(guest.members)) for guest, term in zip(guests, terms, strict=True)
+        ]
         offers[terms] = np.concatenate(parts)
     return [offers[terms] for terms in wanted]

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ptxrw.ir.steps import Result, Step
 from ptxrw.isa.operands import Register, Variable
 from ptxrw.isa.program import Operation
-from ptxrw.isa.steps import Result, Step
-from ptxrw.machine.code import Action, Code
-from ptxrw.machine.domain import Domain, Need, picked, spread
+from ptxrw.machine.code import DecodedOperation, DecodedRoutine
+from ptxrw.machine.domain import Domain, Purpose, picked, spread
 from ptxrw.machine.faults import Fault, FaultError, FaultKind
 from ptxrw.machine.regions import Region
 from ptxrw.machine.threads import Flags, Indices
@@ -71,7 +71,9 @@ class Allocation:
 class Frame:
     """One call of a routine, by many lanes at once."""
 
-    def __init__(self, code: Code, registers: Registers, lane_count: int, caller: Activation | None = None) -> None:
+    def __init__(
+        self, code: DecodedRoutine, registers: Registers, lane_count: int, caller: InstructionContext | None = None
+    ) -> None:
         self.code = code
         self.registers = registers
         self.caller = caller
@@ -92,12 +94,12 @@ class Frame:
             yield frame
 
 
-class Activation:
+class InstructionContext:
     """Methods that give values give an entry for each of `lanes`, or one for all. A *row* is an index into `lanes`."""
 
     __slots__ = ("action", "batch", "done", "frame", "lanes", "results")
 
-    def __init__(self, batch: Batch, frame: Frame, action: Action, lanes: Indices) -> None:
+    def __init__(self, batch: Batch, frame: Frame, action: DecodedOperation, lanes: Indices) -> None:
         self.batch = batch
         self.frame = frame
         self.action = action
@@ -114,14 +116,14 @@ class Activation:
         """The last effect that has begun."""
         return self.action.effects[self.done - 1] if self.action.effects and self.done else None
 
-    def narrowed(self, rows: Indices) -> Activation:
+    def narrowed(self, rows: Indices) -> InstructionContext:
         """The same in some of the lanes."""
-        part = Activation(self.batch, self.frame, self.action, self.lanes[rows])
+        part = InstructionContext(self.batch, self.frame, self.action, self.lanes[rows])
         part.results = {term: picked(values, rows) for term, values in self.results.items()}
         part.done = self.done
         return part
 
-    def where(self, holds: Flags) -> Activation | None:
+    def where(self, holds: Flags) -> InstructionContext | None:
         """The same in the lanes for which this holds, if there are any."""
         count = np.count_nonzero(holds)
         if count == len(holds):
@@ -134,15 +136,15 @@ class Activation:
     def value(self, term: Term) -> Lanes:
         return self.values((term,))[0]
 
-    def numbers(self, term: Term, need: Need) -> Lanes:
+    def numbers(self, term: Term, need: Purpose) -> Lanes:
         return self.batch.domain.numbers(self.value(term), need, self)
 
-    def integers(self, term: Term, need: Need) -> Indices:
+    def integers(self, term: Term, need: Purpose) -> Indices:
         """One for each lane."""
         return spread(self.numbers(term, need), len(self.lanes)).view(np.int64)
 
     def holds(self, condition: Term) -> Flags:
-        return self.numbers(condition, Need.CONDITION).astype(np.bool_)
+        return self.numbers(condition, Purpose.CONDITION).astype(np.bool_)
 
     def give(self, result: Term, numbers: Indices | Flags | Lanes) -> None:
         self.results[result] = self.batch.domain.of_numbers(numbers.astype(np.uint64), result.width)

@@ -10,14 +10,14 @@ from ptxrw.errors import UndecidedError
 from ptxrw.isa.program import Operation, Program, Routine
 from ptxrw.launch import Launch
 from ptxrw.machine.batch import Batch
-from ptxrw.machine.caveats import Caveat, caveats_of
-from ptxrw.machine.code import Action, Code
-from ptxrw.machine.concrete import Concrete
+from ptxrw.machine.code import DecodedOperation, DecodedRoutine
+from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.domain import Domain
 from ptxrw.machine.faults import Fault, FaultError
 from ptxrw.machine.kernels import check_shape, cluster_of, kernel_named
 from ptxrw.machine.layout import Layout
 from ptxrw.machine.memory import Extent, GridMemory
+from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
 from ptxrw.machine.pages import PagedBytes
 from ptxrw.machine.regions import Region
 from ptxrw.machine.settings import Settings
@@ -38,11 +38,11 @@ class Run:
     dynamic_shared: Extent
     fault: Fault | None
     printed: str
-    reached: tuple[Action, ...] = field(repr=False)  # the operations that some thread came to
+    reached: tuple[DecodedOperation, ...] = field(repr=False)  # the operations that some thread came to
 
     @cached_property
-    def caveats(self) -> Mapping[Caveat, Operation]:
-        return caveats_of(self.reached)
+    def caveats(self) -> Mapping[Nondeterminism, Operation]:
+        return nondeterminism_in(self.reached)
 
 
 def run_grid(
@@ -50,7 +50,7 @@ def run_grid(
     launch: Launch,
     settings: Settings | None = None,
     kernel: Routine | None = None,
-    domain: Concrete | None = None,
+    domain: ConcreteDomain | None = None,
 ) -> Run:
     """Runs `kernel`, or else the one that the launch names.
 
@@ -59,17 +59,17 @@ def run_grid(
     """
     settings = settings or Settings()
     kernel = kernel or kernel_named(program, launch.kernel)
-    grid = Grid(program, kernel, launch, settings, domain or Concrete(settings.junk))
+    grid = Grid(program, kernel, launch, settings, domain or ConcreteDomain(settings.junk))
     fault = None
     try:
         grid.run()
     except FaultError as error:
         fault = error.fault
     memory, layout = grid.memory, grid.memory.layout
-    touched = {name: region for name, region in layout.variables.items() if region in memory.extents}
+    accessed = {name: region for name, region in layout.variables.items() if region in memory.extents}
     return Run(
         buffers=_bytes_of(memory, layout.buffers),
-        variables=_bytes_of(memory, touched),
+        variables=_bytes_of(memory, accessed),
         extents={name: memory.extents.get(region, Extent()) for name, region in layout.buffers.items()},
         dynamic_shared=memory.extents.get(layout.dynamic_shared, Extent()) if layout.dynamic_shared else Extent(),
         fault=fault,
@@ -98,17 +98,17 @@ class Grid:
         self.domain = domain
         self.geometry = Geometry(launch, cluster_of(kernel, launch))
         self.memory = GridMemory(Layout(program, kernel, launch, settings.arrangement), domain)
-        self.codes: dict[Routine, Code] = {}
+        self.codes: dict[Routine, DecodedRoutine] = {}
         self.heap: dict[int, Region] = {}
         self.printed: list[str] = []
 
-    def code_of(self, routine: Routine) -> Code:
+    def code_of(self, routine: Routine) -> DecodedRoutine:
         if routine not in self.codes:
-            self.codes[routine] = Code(routine)
+            self.codes[routine] = DecodedRoutine(routine)
         return self.codes[routine]
 
     @property
-    def reached(self) -> tuple[Action, ...]:
+    def reached(self) -> tuple[DecodedOperation, ...]:
         """The operations that some thread has come to."""
         return tuple(action for code in self.codes.values() for action in code.actions.values())
 

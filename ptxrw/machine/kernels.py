@@ -8,7 +8,7 @@ from ptxrw.isa.operands import Variable
 from ptxrw.isa.program import Program, Routine
 from ptxrw.launch import Dimensions, Launch
 from ptxrw.launch.origin import suggestion
-from ptxrw.launch.parameters import Slot
+from ptxrw.launch.parameters import ParameterSlot
 
 
 def kernel_named(program: Program, name: str | None) -> Routine:
@@ -31,8 +31,8 @@ def settable_variables(program: Program) -> list[Variable]:
     return [variable for variable in program.variables.values() if variable.space in ("global", "const")]
 
 
-def slots_of(variables: Iterable[Variable]) -> list[Slot]:
-    return [Slot(variable.name, variable.type.name, variable.size or 0) for variable in variables]
+def slots_of(variables: Iterable[Variable]) -> list[ParameterSlot]:
+    return [ParameterSlot(variable.name, variable.type.name, variable.size or 0) for variable in variables]
 
 
 def declared(kernel: Routine, directive_name: str) -> Dimensions | None:

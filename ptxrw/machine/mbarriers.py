@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ptxrw.ir.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate
 from ptxrw.isa.program import Operation
-from ptxrw.isa.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate
-from ptxrw.machine.domain import Need, grouped, spread
+from ptxrw.machine.domain import Purpose, grouped, spread
 from ptxrw.machine.faults import FaultKind
-from ptxrw.machine.frames import Activation
+from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.regions import Region
 from ptxrw.machine.threads import Indices
 from ptxrw.machine.transfers import request_of, taking_part
@@ -65,86 +65,91 @@ class Mbarriers:
         self.objects: dict[tuple[Region, int], Mbarrier] = {}
         self.last_refusals: dict[Operation, list[Mbarrier]] = {}  # those that each test last found incomplete
 
-    def initialise(self, site: Activation, step: MbarrierInit) -> bool:
-        if part := taking_part(site, step.access):
-            counts = None if step.count is None else part.integers(step.count, Need.COUNT)
+    def initialise(self, context: InstructionContext, step: MbarrierInit) -> bool:
+        if part := taking_part(context, step.access):
+            counts = None if step.count is None else part.integers(step.count, Purpose.COUNT)
             for place, rows in _places(part, step.access):
                 _scramble(part, *place, step.access.size)
                 if counts is None:
                     self.objects.pop(place, None)
                 elif 1 <= (count := int(counts[rows[-1]])) <= _LARGEST_COUNT:
                     self.objects[place] = Mbarrier(
-                        *place, site.operation, int(part.lanes[rows[-1]]), site.batch.scheduler.steps, count, count
+                        *place,
+                        context.operation,
+                        int(part.lanes[rows[-1]]),
+                        context.batch.scheduler.steps,
+                        count,
+                        count,
                     )
                 else:
                     raise part.fault(FaultKind.MBARRIER, rows[-1], f"an mbarrier cannot expect {count} arrivals")
-            site.batch.note_change()
+            context.batch.note_change()
         return True
 
-    def update(self, site: Activation, step: MbarrierUpdate) -> bool:
-        if part := taking_part(site, step.access):
+    def update(self, context: InstructionContext, step: MbarrierUpdate) -> bool:
+        if part := taking_part(context, step.access):
             changes = np.stack([_signed(part, term) for term in (step.expected_bytes, step.dropped, step.arrivals)], 1)
-            found = np.zeros((len(site.lanes), 2), np.int64)
-            found[np.searchsorted(site.lanes, part.lanes)] = self._change(part, step.access, changes)
+            found = np.zeros((len(context.lanes), 2), np.int64)
+            found[np.searchsorted(context.lanes, part.lanes)] = self._change(part, step.access, changes)
             for result, numbers in zip((step.phase, step.pending), found.T, strict=True):
                 if result is not None:
-                    inverted = site.batch.grid.settings.arrangement.inverted_bits(result.width)
-                    site.give(result, numbers.astype(np.uint64) ^ np.uint64(inverted))
+                    inverted = context.batch.grid.settings.arrangement.inverted_bits(result.width)
+                    context.give(result, numbers.astype(np.uint64) ^ np.uint64(inverted))
         return True
 
-    def land(self, site: Activation, signal: Access, sizes: Indices) -> None:
+    def land(self, context: InstructionContext, signal: Access, sizes: Indices) -> None:
         """Counts the bytes that each lane's copy has delivered."""
-        self._change(site, signal, np.outer(sizes, [-1, 0, 0]))
+        self._change(context, signal, np.outer(sizes, [-1, 0, 0]))
 
-    def owe_what_is_expected(self, site: Activation, signal: Access) -> bool:
+    def owe_what_is_expected(self, context: InstructionContext, signal: Access) -> bool:
         """For copies of unknown size, which land when somebody waits. Says whether any bytes are expected."""
-        for mbarrier, _ in self._reached(site, signal):
+        for mbarrier, _ in self._reached(context, signal):
             if mbarrier.pending_bytes <= 0:
                 return False
-            mbarrier.debtor = site.operation
+            mbarrier.debtor = context.operation
         return True
 
-    def _change(self, site: Activation, access: Access, changes: Indices) -> Indices:
+    def _change(self, context: InstructionContext, access: Access, changes: Indices) -> Indices:
         """A lane's row of `changes` has the numbers for `Mbarrier.change`. Gives the phase and count that it finds."""
-        found = np.zeros((len(site.lanes), 2), np.int64)
-        for mbarrier, rows in self._reached(site, access):
+        found = np.zeros((len(context.lanes), 2), np.int64)
+        for mbarrier, rows in self._reached(context, access):
             # Lanes that only arrive, and all within one phase, are counted together.
             together = not changes[rows, 0].any() and changes[rows, 2].sum() <= mbarrier.pending
-            for party in [rows] if together else rows[site.batch.lane_order, None]:
-                for observer in site.batch.observers:
-                    observer.signalled(site, mbarrier, site.lanes[party])
+            for party in [rows] if together else rows[context.batch.lane_order, None]:
+                for observer in context.batch.observers:
+                    observer.signalled(context, mbarrier, context.lanes[party])
                 earlier = np.cumsum(changes[party, 2]) - changes[party, 2]
                 found[party, 0], found[party, 1] = mbarrier.phase, mbarrier.pending - earlier
-                mbarrier.change(site.operation, *changes[party].sum(axis=0).tolist())
+                mbarrier.change(context.operation, *changes[party].sum(axis=0).tolist())
                 if mbarrier.pending < 0 or mbarrier.expected < 0:
-                    raise site.fault(FaultKind.MBARRIER, party[0], _excess(mbarrier))
-        site.batch.note_change()
+                    raise context.fault(FaultKind.MBARRIER, party[0], _excess(mbarrier))
+        context.batch.note_change()
         return found
 
-    def test(self, site: Activation, step: MbarrierTest) -> bool:
-        parities = site.integers(step.parity, Need.COUNT)
-        done = np.zeros(len(site.lanes), np.bool_)
-        refusals = self.last_refusals[site.operation] = []
-        for mbarrier, rows in self._reached(site, step.access):
+    def test(self, context: InstructionContext, step: MbarrierTest) -> bool:
+        parities = context.integers(step.parity, Purpose.COUNT)
+        done = np.zeros(len(context.lanes), np.bool_)
+        refusals = self.last_refusals[context.operation] = []
+        for mbarrier, rows in self._reached(context, step.access):
             mbarrier.settle_debt()
             done[rows] = parities[rows] != mbarrier.phase % 2
             if not done[rows].all():
                 refusals.append(mbarrier)
-            for observer in site.batch.observers if done[rows].any() else ():
-                observer.awaited(site, mbarrier, site.lanes[rows[done[rows]]])
-        site.give(step.done, done)
+            for observer in context.batch.observers if done[rows].any() else ():
+                observer.awaited(context, mbarrier, context.lanes[rows[done[rows]]])
+        context.give(step.done, done)
         return True
 
-    def _reached(self, site: Activation, access: Access) -> Iterator[tuple[Mbarrier, Indices]]:
-        for place, rows in _places(site, access):
+    def _reached(self, context: InstructionContext, access: Access) -> Iterator[tuple[Mbarrier, Indices]]:
+        for place, rows in _places(context, access):
             if place not in self.objects:
-                raise site.fault(FaultKind.MBARRIER, rows[0], f"no mbarrier has been initialised here in {place[0]}")
+                raise context.fault(FaultKind.MBARRIER, rows[0], f"no mbarrier has been initialised here in {place[0]}")
             yield self.objects[place], rows
 
 
-def _scramble(site: Activation, region: Region, offset: int, size: int) -> None:
+def _scramble(context: InstructionContext, region: Region, offset: int, size: int) -> None:
     """What the bytes held before is gone, and what they hold now is not for the kernel to know."""
-    site.batch.memory.storage(region).store(np.array([offset]), size, site.batch.domain.undefined(8 * size, 1))
+    context.batch.memory.storage(region).store(np.array([offset]), size, context.batch.domain.undefined(8 * size, 1))
 
 
 def _excess(mbarrier: Mbarrier) -> str:
@@ -152,14 +157,16 @@ def _excess(mbarrier: Mbarrier) -> str:
     return f"more arrivals reach {mbarrier} than it expects{waiting}"
 
 
-def _signed(site: Activation, term: Term) -> Indices:
-    return spread(signed_lanes(site.numbers(term, Need.COUNT), term.width), len(site.lanes))
+def _signed(context: InstructionContext, term: Term) -> Indices:
+    return spread(signed_lanes(context.numbers(term, Purpose.COUNT), term.width), len(context.lanes))
 
 
-def _places(site: Activation, access: Access) -> Iterator[tuple[tuple[Region, int], Indices]]:
-    for reach in site.batch.memory.resolve(site, request_of(site, access, writes=True)):
+def _places(context: InstructionContext, access: Access) -> Iterator[tuple[tuple[Region, int], Indices]]:
+    for reach in context.batch.memory.resolve(context, request_of(context, access, writes=True)):
         if reach.region.space != "shared":
             row = 0 if reach.rows is None else reach.rows[0]
-            raise site.fault(FaultKind.WRONG_SPACE, row, f"an mbarrier must be in shared memory, not in {reach.region}")
+            raise context.fault(
+                FaultKind.WRONG_SPACE, row, f"an mbarrier must be in shared memory, not in {reach.region}"
+            )
         for offset, rows in grouped(reach.offsets):
             yield (reach.region, offset), rows if reach.rows is None else reach.rows[rows]

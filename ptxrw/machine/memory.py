@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ptxrw.isa.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
+from ptxrw.ir.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.machine.domain import Domain, Storage, spread
 from ptxrw.machine.faults import FaultError, FaultKind
-from ptxrw.machine.frames import Activation, first
+from ptxrw.machine.frames import InstructionContext, first
 from ptxrw.machine.layout import Layout
 from ptxrw.machine.regions import AREAS, LARGEST_CLUSTER, AddressSpace, Region
 from ptxrw.machine.threads import Indices, Threads
@@ -55,7 +55,7 @@ class GridMemory:
 
 
 @record
-class Request:
+class AccessRequest:
     """Accesses by the lanes of an activation: one address for each, or one for all."""
 
     space: str
@@ -66,7 +66,7 @@ class Request:
 
 
 @record
-class Reach:
+class ResolvedAccess:
     """Those accesses of a request that fall in one region."""
 
     region: Region
@@ -105,31 +105,31 @@ class Memory:
         self.stack.release(region)
         self._storages.pop(region, None)
 
-    def resolve(self, site: Activation, request: Request) -> list[Reach]:
+    def resolve(self, context: InstructionContext, request: AccessRequest) -> list[ResolvedAccess]:
         """Checks every access before any happens."""
-        reaches = list(self._reaches(site, request))
+        reaches = list(self._reaches(context, request))
         if (misaligned := request.addresses & request.alignment - 1).any():
             row = first(misaligned != 0)
             address = int(request.addresses[row])
             message = f"{self._described(request, address)}, which is no multiple of {request.alignment}"
-            raise site.fault(FaultKind.MISALIGNED, row, message, address)
+            raise context.fault(FaultKind.MISALIGNED, row, message, address)
         return reaches
 
-    def _reaches(self, site: Activation, request: Request) -> Iterator[Reach]:
+    def _reaches(self, context: InstructionContext, request: AccessRequest) -> Iterator[ResolvedAccess]:
         addresses, rows = request.addresses, None
         while True:
             address = int(addresses[0])
             place = self._decoded(request.space, address)
             region = self._spaces[place.space].nearest(place.address)
             if region is None or not self._allows(region, place, request):
-                raise self._bad_access(site, 0 if rows is None else int(rows[0]), request, address)
+                raise self._bad_access(context, 0 if rows is None else int(rows[0]), request, address)
             offsets = addresses - np.uint64(address - place.address + region.base)
             if offsets.max() <= region.size - request.size:
-                yield self._reach(site, request, region, place.rank, rows, offsets)
+                yield self._reach(context, request, region, place.rank, rows, offsets)
                 return
             inside = offsets <= region.size - request.size
             rows = np.arange(len(addresses)) if rows is None else rows
-            yield self._reach(site, request, region, place.rank, rows[inside], offsets[inside])
+            yield self._reach(context, request, region, place.rank, rows[inside], offsets[inside])
             addresses, rows = addresses[~inside], rows[~inside]
 
     def _decoded(self, space: str, address: int) -> _Place:
@@ -143,16 +143,22 @@ class Memory:
             return _Place(space, *divmod(address, BLOCK_SHARED_STRIDE))
         return _Place(space, 0, address)
 
-    def _allows(self, region: Region, place: _Place, request: Request) -> bool:
+    def _allows(self, region: Region, place: _Place, request: AccessRequest) -> bool:
         is_inside = 0 <= place.address - region.base <= region.size - request.size
         is_permitted = not (request.writes and region.space in _READ_ONLY)
         return is_inside and is_permitted and place.rank < self._threads.geometry.cluster.volume
 
     def _reach(
-        self, site: Activation, request: Request, region: Region, rank: int, rows: Indices | None, within: Lanes
-    ) -> Reach:
+        self,
+        context: InstructionContext,
+        request: AccessRequest,
+        region: Region,
+        rank: int,
+        rows: Indices | None,
+        within: Lanes,
+    ) -> ResolvedAccess:
         threads, offsets = self._threads, within.view(np.int64)
-        lanes = site.lanes if rows is None else site.lanes[rows]
+        lanes = context.lanes if rows is None else context.lanes[rows]
         if region.space in ("global", "shared"):
             span = range(int(offsets.min()), int(offsets.max()) + request.size)
             self.grid.extents.setdefault(region, Extent()).include(span, writes=request.writes)
@@ -161,19 +167,21 @@ class Memory:
             offsets = offsets + lanes * region.stride
         elif region.space == "shared" and threads.block_count > 1:
             offsets = offsets + (threads.cluster[lanes] * threads.geometry.cluster.volume + rank) * region.stride
-        return Reach(region, self.storage(region), rows, spread(offsets, len(lanes)) if request.writes else offsets)
+        return ResolvedAccess(
+            region, self.storage(region), rows, spread(offsets, len(lanes)) if request.writes else offsets
+        )
 
-    def _bad_access(self, site: Activation, row: int, request: Request, address: int) -> FaultError:
+    def _bad_access(self, context: InstructionContext, row: int, request: AccessRequest, address: int) -> FaultError:
         place = self._decoded(request.space, address)
         if self._region_at(place) and request.writes and place.space in _READ_ONLY:
-            return site.fault(FaultKind.WRONG_SPACE, row, f"{self._described(request, address)}, which is read-only")
+            return context.fault(FaultKind.WRONG_SPACE, row, f"{self._described(request, address)}, which is read-only")
         if self._region_at(place) is None and (meant := self._meant(address)):
             kind = "a generic" if request.space == "generic" else f"a .{request.space}"
-            return site.fault(FaultKind.WRONG_SPACE, row, f"{meant} is used as {kind} address", address)
+            return context.fault(FaultKind.WRONG_SPACE, row, f"{meant} is used as {kind} address", address)
         message = self._described(request, address)
         if place.rank >= self._threads.geometry.cluster.volume:
             message += f", in block {place.rank} of a cluster of {self._threads.geometry.cluster.volume}"
-        return site.fault(FaultKind.OUT_OF_BOUNDS, row, message, address)
+        return context.fault(FaultKind.OUT_OF_BOUNDS, row, message, address)
 
     def _region_at(self, place: _Place) -> Region | None:
         region = self._spaces[place.space].nearest(place.address)
@@ -187,7 +195,7 @@ class Memory:
                 return f"the {'generic' if space == 'generic' else f'.{space}'} address of {region.name}"
         return None
 
-    def _described(self, request: Request, address: int) -> str:
+    def _described(self, request: AccessRequest, address: int) -> str:
         action = f"{'writes' if request.writes else 'reads'} {counted(request.size, 'byte')}"
         place = self._decoded(request.space, address)
         region = self._spaces[place.space].nearest(to_signed(place.address, WORD))

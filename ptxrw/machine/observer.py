@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ptxrw.isa.steps import Access, Barrier, Exchange, Step
+from ptxrw.ir.steps import Access, Barrier, Exchange, Step
 from ptxrw.machine.regions import Region
 from ptxrw.machine.threads import Indices
 from ptxrw.records import record
@@ -13,12 +13,12 @@ from ptxrw.terms.evaluation import Lanes
 
 if TYPE_CHECKING:
     from ptxrw.machine.batch import Batch
-    from ptxrw.machine.frames import Activation
+    from ptxrw.machine.frames import InstructionContext
     from ptxrw.machine.mbarriers import Mbarrier
 
 
 @record
-class Touch:
+class MemoryAccess:
     """Accesses of one size to one region. A copy comes in pieces, so it names a lane many times."""
 
     step: Step
@@ -32,7 +32,7 @@ class Touch:
 
 
 class Observer:
-    """Lanes are numbered within `site.batch`, and `site.batch.threads.identify(lane)` names one."""
+    """Lanes are numbered within `context.batch`, and `context.batch.threads.identify(lane)` names one."""
 
     def started(self, batch: Batch) -> None:
         """A batch of blocks is about to run. One that waits for later blocks is resumed after those."""
@@ -40,30 +40,30 @@ class Observer:
     def ended(self, batch: Batch) -> None:
         """All its threads have exited."""
 
-    def issued(self, site: Activation) -> None:
+    def issued(self, context: InstructionContext) -> None:
         """Lanes have reached an operation, whether or not its guard holds for them."""
 
-    def stepping(self, site: Activation, step: Step) -> None:
+    def stepping(self, context: InstructionContext, step: Step) -> None:
         """Lanes begin a step other than an assignment."""
 
-    def completed(self, site: Activation) -> None:
-        """Lanes are about to go on to the next operation; `site.frame.registers` holds what this one wrote."""
+    def completed(self, context: InstructionContext) -> None:
+        """Lanes are about to go on to the next operation; `context.frame.registers` holds what this one wrote."""
 
-    def touched(self, site: Activation, touch: Touch) -> None:
+    def accessed(self, context: InstructionContext, touch: MemoryAccess) -> None:
         """Memory has been read or written."""
 
-    def exchanged(self, sites: Sequence[Activation], step: Exchange) -> None:
+    def exchanged(self, contexts: Sequence[InstructionContext], step: Exchange) -> None:
         """Lanes have met. In each site's results, `present` is the mask of those that a lane has met."""
 
-    def met(self, sites: Sequence[Activation], step: Barrier) -> None:
+    def met(self, contexts: Sequence[InstructionContext], step: Barrier) -> None:
         """A barrier has completed, once in each block or cluster that has lanes here. They include those that only
         arrived at a block barrier, but for a cluster barrier only those that waited."""
 
-    def signalled(self, site: Activation, mbarrier: Mbarrier, lanes: Indices) -> None:
+    def signalled(self, context: InstructionContext, mbarrier: Mbarrier, lanes: Indices) -> None:
         """Lanes are about to change the counts of the current phase of an mbarrier."""
 
-    def awaited(self, site: Activation, mbarrier: Mbarrier, lanes: Indices) -> None:
+    def awaited(self, context: InstructionContext, mbarrier: Mbarrier, lanes: Indices) -> None:
         """Lanes have seen that the last phase of an mbarrier is complete."""
 
-    def exited(self, site: Activation) -> None:
+    def exited(self, context: InstructionContext) -> None:
         """Lanes have ended."""

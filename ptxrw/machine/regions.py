@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ptxrw.errors import UndecidedError
-from ptxrw.isa.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
+from ptxrw.ir.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.parameters import Filled
 from ptxrw.machine.settings import Arrangement

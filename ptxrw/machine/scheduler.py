@@ -19,7 +19,7 @@ _Key: TypeAlias = tuple[int, tuple[int, ...], int]
 
 
 @dataclass(slots=True)
-class Group:
+class LaneGroup:
     frame: Frame
     position: int
     lanes: Indices
@@ -32,11 +32,11 @@ class Scheduler:
     def __init__(self, threads: Threads, order: Order) -> None:
         self._threads = threads
         self._direction = {Order.LOCK_STEP: 0, Order.FORWARD: 1, Order.BACKWARD: -1}[order]
-        self._ready: dict[_Key, Group] = {}
+        self._ready: dict[_Key, LaneGroup] = {}
         self._queue: list[_Key] = []
         self._changes_at_last_round: dict[tuple[int, int], int] = {}
         self._slice_end = _SLICE
-        self.parked: list[Group] = []
+        self.parked: list[LaneGroup] = []
         self.steps = 0
         self.changes = 0  # to anything that another thread may be waiting for
 
@@ -47,16 +47,16 @@ class Scheduler:
             self.enter(frame, 0, lanes)
 
     def enter(self, frame: Frame, position: int, lanes: Indices) -> None:
-        self._add(Group(frame, position, lanes), frame.code.turns[position])
+        self._add(LaneGroup(frame, position, lanes), frame.code.turns[position])
 
     def move(self, frame: Frame, source: int, position: int, lanes: Indices) -> None:
         code = frame.code
         if code.turns[position] > code.turns[source]:
-            self._add(Group(frame, position, lanes), code.turns[position])
+            self._add(LaneGroup(frame, position, lanes), code.turns[position])
         else:
-            self._add(Group(frame, position, lanes, source), code.repeat_turn(position))
+            self._add(LaneGroup(frame, position, lanes, source), code.repeat_turn(position))
 
-    def _add(self, group: Group, turn: int) -> None:
+    def _add(self, group: LaneGroup, turn: int) -> None:
         team = self._direction and self._direction * int(self._threads.warp_in_block[group.lanes[0]])
         key = (team, (*group.frame.path, turn), group.frame.serial)
         if waiting := self._ready.get(key):
@@ -65,7 +65,7 @@ class Scheduler:
             self._ready[key] = group
             heapq.heappush(self._queue, key)
 
-    def take(self) -> Group | None:
+    def take(self) -> LaneGroup | None:
         while self._queue:
             group = self._ready.pop(heapq.heappop(self._queue))
             if group.went_back_at is None or not self._gives_way(group):
@@ -74,7 +74,7 @@ class Scheduler:
             self.parked.append(group)
         return None
 
-    def _gives_way(self, group: Group) -> bool:
+    def _gives_way(self, group: LaneGroup) -> bool:
         if self.steps >= self._slice_end:
             return True
         if group.position not in group.frame.code.polling_loops:

@@ -10,11 +10,11 @@ from ptxrw.deadline import NEVER, Deadline
 from ptxrw.records import record
 
 if TYPE_CHECKING:
-    from ptxrw.machine.frames import Activation
+    from ptxrw.machine.frames import InstructionContext
     from ptxrw.machine.observer import Observer
 
 # Acts for an opaque operation, if it can, and says so. The results are then undefined, instead of a refusal.
-StandIn: TypeAlias = Callable[["Activation"], bool]
+StandIn: TypeAlias = Callable[["InstructionContext"], bool]
 
 
 class Order(Enum):

@@ -1,4 +1,4 @@
-"""Numbers, with each choice that the ISA leaves open made otherwise than `Concrete` makes it.
+"""Numbers, with each choice that the ISA leaves open made otherwise than `ConcreteDomain` makes it.
 
 A result that changes from one such run to another rests on those choices.
 """
@@ -11,8 +11,8 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ptxrw.isa.steps import Atomic
-from ptxrw.machine.concrete import Concrete
+from ptxrw.ir.steps import Atomic
+from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.domain import NewValues, Storage
 from ptxrw.machine.pages import Bytes
 from ptxrw.machine.threads import Indices
@@ -22,7 +22,7 @@ from ptxrw.terms.evaluation import Lanes, lanes_of
 from ptxrw.terms.floats import TF32, Format
 from ptxrw.terms.floats.cores import Approximation, Arithmetic
 from ptxrw.terms.floats.lanes import decode, encode
-from ptxrw.terms.functions import Function
+from ptxrw.terms.functions import Primitive
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term, apply
 from ptxrw.terms.walk import rebuilt, subterms
@@ -34,7 +34,7 @@ _GOOD_BITS = {"tanh": 10, "sin": 19, "cos": 19, "lg2": 20}  # where the ISA prom
 _WITH_ABSOLUTE_ERROR = ("sin", "cos", "lg2")
 
 
-class Lean(Enum):
+class ErrorDirection(Enum):
     """Where inexact results move."""
 
     UP = auto()
@@ -46,11 +46,13 @@ class Lean(Enum):
 class Skew:
     ones: bool = False  # undefined bits are all ones, which random junk hardly ever is
     junk: int | None = None  # or else they are seeded junk; with neither they are zero
-    lean: Lean | None = None  # `.approx` results, tensor-core sums and float atomics are off by all that they may be
+    lean: ErrorDirection | None = (
+        None  # `.approx` results, tensor-core sums and float atomics are off by all that they may be
+    )
     shuffle: int | None = None  # seeds the order in which atomics that meet at one address take their turns
 
 
-class Skewed(Concrete):
+class Skewed(ConcreteDomain):
     def __init__(self, skew: Skew) -> None:
         super().__init__(skew.junk)
         self._skew = skew
@@ -71,7 +73,7 @@ class Skewed(Concrete):
             operands = [self._changed[operand] for operand in term.operands]
             if term in self._atomic_sums or isinstance(term.attribute, Approximation | DotProduct):
                 self._changed[term] = apply(_Moved(term.attribute, lean), term.width, *operands)
-            elif isinstance(term.attribute, Function) and not term.attribute.exact:  # it may be anything
+            elif isinstance(term.attribute, Primitive) and not term.attribute.exact:  # it may be anything
                 self._changed[term] = ~rebuilt(term, operands)
             else:
                 self._changed[term] = rebuilt(term, operands)
@@ -87,9 +89,9 @@ class Skewed(Concrete):
 
 
 @dataclass(frozen=True)
-class _Moved(Function):
+class _Moved(Primitive):
     inner: Approximation | DotProduct | Arithmetic
-    lean: Lean
+    lean: ErrorDirection
 
     @np.errstate(all="ignore")
     def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
@@ -98,7 +100,7 @@ class _Moved(Function):
         value = decode(bits, form)
         error = np.maximum(self._scale(operands, value, form), form.decode(form.smallest_normal))
         error = np.ldexp(error, -self._good_bits(form))
-        upwards = bits & 1 == 1 if self.lean is Lean.EITHER_WAY else self.lean is Lean.UP
+        upwards = bits & 1 == 1 if self.lean is ErrorDirection.EITHER_WAY else self.lean is ErrorDirection.UP
         moved = encode(value + np.where(upwards, error, -error), form)
         return np.where(np.isfinite(value) & np.isfinite(error), moved, bits)
 

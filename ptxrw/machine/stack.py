@@ -3,41 +3,41 @@
 import numpy as np
 
 from ptxrw.errors import UndecidedError
-from ptxrw.isa.steps import Allocate, RestoreStack, SaveStack
-from ptxrw.machine.domain import Need, grouped
-from ptxrw.machine.frames import Activation, Allocation
+from ptxrw.ir.steps import Allocate, RestoreStack, SaveStack
+from ptxrw.machine.domain import Purpose, grouped
+from ptxrw.machine.frames import Allocation, InstructionContext
 
 _LARGEST_STACK = 512 << 10  # bytes of local memory that a thread can have
 
 
-def allocate(site: Activation, step: Allocate) -> bool:
-    frame, stack = site.frame, site.batch.memory.stack
-    domain, width = site.batch.domain, step.address.width
-    addresses = domain.of_numbers(np.zeros(len(site.lanes), np.uint64), width)
-    for size, rows in grouped(site.integers(step.size, Need.COUNT).view(np.uint64)):
+def allocate(context: InstructionContext, step: Allocate) -> bool:
+    frame, stack = context.frame, context.batch.memory.stack
+    domain, width = context.batch.domain, step.address.width
+    addresses = domain.of_numbers(np.zeros(len(context.lanes), np.uint64), width)
+    for size, rows in grouped(context.integers(step.size, Purpose.COUNT).view(np.uint64)):
         if size > _LARGEST_STACK:
             raise UndecidedError(f"the executor's stack cannot hold {size} bytes")
-        region = stack.allocate(f"memory from line {site.operation.line}", size, alignment=step.alignment)
-        frame.allocations.append(Allocation(frame.allocations_made, region, site.lanes[rows]))
+        region = stack.allocate(f"memory from line {context.operation.line}", size, alignment=step.alignment)
+        frame.allocations.append(Allocation(frame.allocations_made, region, context.lanes[rows]))
         addresses[rows] = domain.addresses(region, np.zeros(1, np.int64), width)
     frame.allocations_made += 1
-    site.results[step.address] = addresses
-    site.batch.note_change(private=True)
+    context.results[step.address] = addresses
+    context.batch.note_change(private=True)
     return True
 
 
-def save(site: Activation, step: SaveStack) -> bool:
-    mark = site.frame.allocations_made ^ site.batch.grid.settings.arrangement.inverted_bits(step.mark.width)
-    site.results[step.mark] = site.batch.domain.handle(mark, step.mark.width, Need.MARK)
+def save(context: InstructionContext, step: SaveStack) -> bool:
+    mark = context.frame.allocations_made ^ context.batch.grid.settings.arrangement.inverted_bits(step.mark.width)
+    context.results[step.mark] = context.batch.domain.handle(mark, step.mark.width, Purpose.MARK)
     return True
 
 
-def restore(site: Activation, step: RestoreStack) -> bool:
-    inverted = np.uint64(site.batch.grid.settings.arrangement.inverted_bits(step.mark.width))
-    marks, allocations = site.integers(step.mark, Need.MARK).view(np.uint64) ^ inverted, site.frame.allocations
+def restore(context: InstructionContext, step: RestoreStack) -> bool:
+    inverted = np.uint64(context.batch.grid.settings.arrangement.inverted_bits(step.mark.width))
+    marks, allocations = context.integers(step.mark, Purpose.MARK).view(np.uint64) ^ inverted, context.frame.allocations
     for allocation in allocations:
-        allocation.lanes = np.setdiff1d(allocation.lanes, site.lanes[marks <= allocation.number])
+        allocation.lanes = np.setdiff1d(allocation.lanes, context.lanes[marks <= allocation.number])
         if not len(allocation.lanes):
-            site.batch.memory.release(allocation.region)
+            context.batch.memory.release(allocation.region)
     allocations[:] = [allocation for allocation in allocations if len(allocation.lanes)]
     return True

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ptxrw.ir.steps import WARP_SIZE
 from ptxrw.isa.program import Operation
-from ptxrw.isa.steps import WARP_SIZE
 from ptxrw.machine.faults import Fault, FaultKind, Stall
-from ptxrw.machine.frames import Activation
-from ptxrw.machine.scheduler import Group
+from ptxrw.machine.frames import InstructionContext
+from ptxrw.machine.scheduler import LaneGroup
 from ptxrw.machine.threads import Indices
 from ptxrw.wording import counted
 
@@ -51,7 +51,9 @@ class CycleDetector:
 
     def _state(self) -> Hashable:
         places = [(group.frame, group.position, group.lanes) for group in self._batch.scheduler.parked]
-        places += [(site.frame, ~site.operation.position, site.lanes) for site in waiting_sites(self._batch)]
+        places += [
+            (context.frame, ~context.operation.position, context.lanes) for context in waiting_sites(self._batch)
+        ]
         frames = {each for frame, _, _ in places for each in frame.with_callers()}
         registers = frozenset(
             (frame.path, register, tuple(values.tolist()) if values.dtype == object else values.tobytes())
@@ -61,9 +63,9 @@ class CycleDetector:
         return frozenset((frame.path, position, lanes.tobytes()) for frame, position, lanes in places), registers
 
 
-def waiting_sites(batch: Batch) -> Iterator[Activation]:
-    yield from (site for site, _ in batch.exchanges.stalled())
-    yield from (visit.site for visit in (*batch.barriers.visits, *batch.cluster_barrier.visits))
+def waiting_sites(batch: Batch) -> Iterator[InstructionContext]:
+    yield from (context for context, _ in batch.exchanges.stalled())
+    yield from (visit.context for visit in (*batch.barriers.visits, *batch.cluster_barrier.visits))
 
 
 def deadlock_of(batch: Batch) -> Fault:
@@ -83,26 +85,26 @@ def deadlock_of(batch: Batch) -> Fault:
 
 def _stuck(batch: Batch, cluster: int) -> Iterator[tuple[Operation, Indices, str]]:
     is_inside = batch.threads.cluster == cluster
-    for site, missing in sorted(batch.exchanges.stalled(), key=lambda entry: entry[0].operation.line):
-        if (inside := is_inside[site.lanes]).any():
+    for context, missing in sorted(batch.exchanges.stalled(), key=lambda entry: entry[0].operation.line):
+        if (inside := is_inside[context.lanes]).any():
             yield (
-                site.operation,
-                site.lanes[inside],
+                context.operation,
+                context.lanes[inside],
                 f"waiting for lanes {lane_list(int(missing[inside][0]))} of the warp",
             )
     for group in batch.scheduler.parked:
         if len(lanes := group.lanes[is_inside[group.lanes]]):
             operation, reason = _spinning(batch, group, cluster)
             yield operation, lanes, reason
-    for visit in sorted(batch.barriers.visits, key=lambda visit: visit.site.operation.line):
-        if len(lanes := visit.site.lanes[is_inside[visit.site.lanes]]):
-            yield visit.site.operation, lanes, batch.barriers.describe(int(lanes[0]))
+    for visit in sorted(batch.barriers.visits, key=lambda visit: visit.context.operation.line):
+        if len(lanes := visit.context.lanes[is_inside[visit.context.lanes]]):
+            yield visit.context.operation, lanes, batch.barriers.describe(int(lanes[0]))
     for visit in batch.cluster_barrier.visits:
-        if len(lanes := visit.site.lanes[is_inside[visit.site.lanes]]):
-            yield visit.site.operation, lanes, "waiting for the rest of the cluster"
+        if len(lanes := visit.context.lanes[is_inside[visit.context.lanes]]):
+            yield visit.context.operation, lanes, "waiting for the rest of the cluster"
 
 
-def _spinning(batch: Batch, group: Group, cluster: int) -> tuple[Operation, str]:
+def _spinning(batch: Batch, group: LaneGroup, cluster: int) -> tuple[Operation, str]:
     code = group.frame.code
     body = range(code.turns[group.position], code.repeat_turn(group.position) + 1)
     ranks = batch.threads.geometry.cluster.volume

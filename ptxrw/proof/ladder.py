@@ -8,10 +8,10 @@ from functools import lru_cache, partial
 from ptxrw.deadline import Deadline
 from ptxrw.errors import OutOfTimeError
 from ptxrw.proof.model import Model, model_of
-from ptxrw.proof.obligations import Context, Obligation
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung, Unknown
-from ptxrw.proof.queries import Query
-from ptxrw.proof.search import EFFORTS, Answer, Search, sampled_model
+from ptxrw.proof.solver.obligations import Context, Obligation
+from ptxrw.proof.solver.queries import Query
+from ptxrw.proof.solver.search import EFFORTS, Answer, QuerySolver, sampled_model
 from ptxrw.terms.free import is_unknown
 from ptxrw.terms.normal import Normaliser, conjuncts
 from ptxrw.terms.operators import Operator
@@ -40,22 +40,22 @@ class Prover:
         self._given = tuple(given)
         self._deadline = deadline
         self._context = lru_cache(_CONTEXTS_KEPT)(partial(Context, deadline=deadline))
-        self._searches: dict[Term, Search] = {}
+        self._searches: dict[Term, QuerySolver] = {}
 
-    def prove(self, claim: Term, *, given: Sequence[Term] = (), patience: int = len(EFFORTS)) -> Outcome:
+    def prove(self, claim: Term, *, given: Sequence[Term] = (), effort: int = len(EFFORTS)) -> Outcome:
         """A patience of 1 allows each query some hundredths of a second, and each step more ten times as much."""
         facts = (*self._given, *given)
         try:
             context = self._context(facts)
-            answer = self._decided(claim, context, EFFORTS[:patience])
+            answer = self._decided(claim, context, EFFORTS[:effort])
         except OutOfTimeError as error:
             return Unknown(error.reason)
         if isinstance(answer, Model):
             return _refutation(answer, claim, facts, context.normaliser)
         return Proved(answer) if isinstance(answer, Rung) else answer
 
-    def find_example(self, condition: Term, *, given: Sequence[Term] = (), patience: int = len(EFFORTS)) -> Outcome:
-        return self.prove(~condition, given=given, patience=patience)
+    def find_example(self, condition: Term, *, given: Sequence[Term] = (), effort: int = len(EFFORTS)) -> Outcome:
+        return self.prove(~condition, given=given, effort=effort)
 
     def normaliser(self, given: Sequence[Term] = ()) -> Normaliser:
         """The one that this prover uses under those further facts."""
@@ -115,7 +115,7 @@ class Prover:
                 yield rest, rest.advance(effort)
 
     def _merged(self, term: Term, context: Context, effort: int, rungs: set[Rung]) -> Term:
-        from ptxrw.proof.merging import merged
+        from ptxrw.proof.solver.sat_sweeping import merged
 
         def holds(equation: Term) -> bool | None:
             for part in self._split(equation, context):
@@ -143,11 +143,11 @@ class Prover:
             inner = self._context((*context.facts, *premises))
             yield from self._split(inner.normaliser(~goal), inner, depth + 1)
 
-    def _search_for(self, query: Query) -> Search:
+    def _search_for(self, query: Query) -> QuerySolver:
         if query.condition not in self._searches:
             if len(self._searches) >= _SEARCHES_KEPT:
                 del self._searches[next(iter(self._searches))]
-            self._searches[query.condition] = Search(query, self._deadline)
+            self._searches[query.condition] = QuerySolver(query, self._deadline)
         return self._searches[query.condition]
 
 

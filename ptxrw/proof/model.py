@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from ptxrw.terms.free import FreeFunction
+from ptxrw.terms.free import UninterpretedFunction
 from ptxrw.terms.term import Term
 from ptxrw.terms.walk import is_input
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Entry(NamedTuple):
     """The result of a free function at one point: for a memory, an address and what lies there."""
 
-    function: FreeFunction
+    function: UninterpretedFunction
     operands: tuple[int, ...]
     value: int
 

@@ -12,7 +12,7 @@ from ptxrw.files import write_atomically
 from ptxrw.launch import Argument, Buffer, Launch, Struct, save_launch
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.model import argument_name
-from ptxrw.reduction.conditions import Evidence
+from ptxrw.reduction.conditions import Reproduction
 from ptxrw.reduction.specimen import Specimen
 from ptxrw.toolchain.ptxas import as_ascii
 
@@ -53,7 +53,7 @@ class Folder:
             raise InputError(str(self.path), f"cannot be written: {error.strerror}") from error
         self._written = specimen
 
-    def finish(self, specimen: Specimen, evidence: Evidence) -> list[Path]:
+    def finish(self, specimen: Specimen, evidence: Reproduction) -> list[Path]:
         """Adds the report and its script, and lists all the files."""
         self.keep(specimen)
         for name, content in {**evidence.files(), REPORT_FILE: _report(specimen, evidence).encode()}.items():
@@ -99,7 +99,7 @@ def _with_local_files(launch: Launch, folder: Path) -> Launch:
     )
 
 
-def _report(specimen: Specimen, evidence: Evidence) -> str:
+def _report(specimen: Specimen, evidence: Reproduction) -> str:
     subject = f"The module is `{PTX_FILE}`" + (f", and its launch is `{LAUNCH_FILE}`." if specimen.launch else ".")
     paragraphs = [
         f"# {evidence.title}",

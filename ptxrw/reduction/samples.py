@@ -3,11 +3,11 @@
 from contextlib import suppress
 
 from ptxrw.errors import PtxrwError
+from ptxrw.ir.types import TypeKind
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
-from ptxrw.isa.types import Kind
 from ptxrw.machine.domain import spread
-from ptxrw.machine.frames import Activation
+from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.grid import run_grid
 from ptxrw.machine.observer import Observer
 from ptxrw.machine.settings import Settings
@@ -25,10 +25,10 @@ class _Sampler(Observer):
     def __init__(self) -> None:
         self.samples: dict[Operation, dict[Register, int]] = {}
 
-    def completed(self, site: Activation) -> None:
-        operation, lanes = site.operation, site.lanes[:1]
+    def completed(self, context: InstructionContext) -> None:
+        operation, lanes = context.operation, context.lanes[:1]
         if operation.writes and len(lanes) and operation not in self.samples:
-            read = site.frame.registers.read
+            read = context.frame.registers.read
             self.samples[operation] = {each: int(spread(read(each, lanes), 1)[0]) for each in operation.writes}
 
     def ended(self, batch: object) -> None:
@@ -53,7 +53,7 @@ def sample_values(specimen: Specimen) -> dict[Operation, dict[Register, int]]:
 
 def _may_be_pointer(sample: tuple[Register, int]) -> bool:
     register, bits = sample
-    return register.type.kind is not Kind.FLOAT and bits >= 2**32
+    return register.type.kind is not TypeKind.FLOAT and bits >= 2**32
 
 
 def _addressing(specimen: Specimen) -> set[Operation]:

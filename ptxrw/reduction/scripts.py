@@ -7,10 +7,10 @@ from string import Template
 
 import numpy as np
 
-from ptxrw.gpu.blame.differences import Difference
-from ptxrw.gpu.dirt import dirt_kernel
+from ptxrw.confirm.differences import Difference
 from ptxrw.gpu.images import Assembler, confined_to
-from ptxrw.gpu.runner import DIRT
+from ptxrw.gpu.poison import dirt_kernel
+from ptxrw.gpu.runner import POISON
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch, Pointer
 from ptxrw.launch.contents import contents_of
@@ -53,7 +53,7 @@ def miscompile_script(
         "VARIABLES": _images(fill_globals(launch, slots_of(settable_variables(program)))),
     }
     values = {name: repr(value) for name, value in constants.items()}
-    return files | _filled("reproduce.py", {**values, "assembler": assembler, "DIRT": hex(DIRT)})
+    return files | _filled("reproduce.py", {**values, "assembler": assembler, "POISON": hex(POISON)})
 
 
 def _images(slots: Sequence[Filled]) -> dict[str, tuple[str, dict[int, str]]]:

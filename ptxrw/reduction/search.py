@@ -17,17 +17,17 @@ from ptxrw.deadline import Deadline
 from ptxrw.errors import OutOfTimeError
 from ptxrw.records import record
 from ptxrw.reduction.changes import Change, changed
-from ptxrw.reduction.conditions import Allowance, Condition, ConditionError, Evidence, Remainder
+from ptxrw.reduction.conditions import Allowance, Condition, ConditionError, Remainder, Reproduction
 from ptxrw.reduction.moves import MOVES, Move
 from ptxrw.reduction.specimen import Specimen
 
 
 @record
-class Standing:
+class ReductionState:
     """How far a search has come."""
 
     best: Specimen
-    evidence: Evidence
+    evidence: Reproduction
     tried: int = 0
     move: str = MOVES[0].name
 
@@ -43,18 +43,18 @@ class _Cursor(NamedTuple):
 class _Attempt:
     cursor: _Cursor
     candidate: Specimen
-    examination: Future[Evidence | Remainder | None]
+    examination: Future[Reproduction | Remainder | None]
 
-    def evidence(self) -> Evidence | None:
+    def evidence(self) -> Reproduction | None:
         answer = self.examination.result()
         return answer() if callable(answer) else answer
 
 
-class Search:
+class Reducer:
     """`standing` has the best so far, however the search ends."""
 
     def __init__(
-        self, start: Standing, condition: Condition, *, jobs: int, deadline: Deadline, seconds_each: float
+        self, start: ReductionState, condition: Condition, *, jobs: int, deadline: Deadline, seconds_each: float
     ) -> None:
         self.standing = start
         self._condition = condition
@@ -63,7 +63,7 @@ class Search:
         self._seconds_each = seconds_each
         self._rejected: set[int] = set()
 
-    def run(self, on_step: Callable[[Standing], None]) -> None:
+    def run(self, on_step: Callable[[ReductionState], None]) -> None:
         """Raises `OutOfTimeError` at the deadline."""
         on_step(self.standing)
         with ThreadPoolExecutor(self._jobs) as pool:
@@ -80,7 +80,7 @@ class Search:
             self.standing = replace(self.standing, evidence=self._condition.study(self.standing.best, self._deadline))
 
     def _improve(
-        self, move: Move, start: _Cursor, pool: Executor, on_step: Callable[[Standing], None]
+        self, move: Move, start: _Cursor, pool: Executor, on_step: Callable[[ReductionState], None]
     ) -> _Cursor | None:
         """Takes the first candidate that meets the condition, and says where it was found."""
         called_off = Event()
@@ -89,7 +89,7 @@ class Search:
                 evidence, before = attempt.evidence(), self.standing
                 self._deadline.check()
                 best = before.best if evidence is None else attempt.candidate
-                self.standing = Standing(best, evidence or before.evidence, before.tried + 1, move.name)
+                self.standing = ReductionState(best, evidence or before.evidence, before.tried + 1, move.name)
                 on_step(self.standing)
                 if evidence is not None:
                     return attempt.cursor
@@ -107,7 +107,7 @@ class Search:
                 yield started.popleft()
         yield from started
 
-    def _examine(self, candidate: Specimen, called_off: Event) -> Evidence | Remainder | None:
+    def _examine(self, candidate: Specimen, called_off: Event) -> Reproduction | Remainder | None:
         try:
             return self._condition.examine(candidate, Allowance(self._deadline.within(self._seconds_each), called_off))
         except OutOfTimeError:

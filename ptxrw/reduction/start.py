@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
+from ptxrw.confirm.inference import Inference
+from ptxrw.confirm.own_faults import lint_findings
+from ptxrw.confirm.variants import lowered, newest_version_in
 from ptxrw.deadline import Deadline
 from ptxrw.findings import Category
-from ptxrw.gpu.blame.inference import Inference
-from ptxrw.gpu.blame.inputs import varied
-from ptxrw.gpu.blame.own_faults import lint_findings
-from ptxrw.gpu.blame.variants import lowered, newest_version_in
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed
+from ptxrw.inputs.variation import varied
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch
 from ptxrw.machine.kernels import kernel_named

@@ -23,7 +23,8 @@ PASSES = "ptxrw.passes"
 def _pass_modules() -> Iterator[ModuleType]:
     package = importlib.import_module(PASSES)
     for module in pkgutil.walk_packages(package.__path__, f"{PASSES}."):
-        yield importlib.import_module(module.name)
+        if not module.name.rpartition(".")[2].startswith("_"):  # helpers, which a rule imports when it needs them
+            yield importlib.import_module(module.name)
     for entry_point in entry_points(group=PLUG_IN_GROUP):
         yield entry_point.load()
 
@@ -40,7 +41,7 @@ def _installed_rules() -> frozenset[Rule]:
 
 
 def shipped_rule_files() -> list[Path]:
-    return sorted(path for folder in importlib.import_module(PASSES).__path__ for path in Path(folder).glob("*.rules"))
+    return sorted(path for folder in importlib.import_module(PASSES).__path__ for path in Path(folder).rglob("*.rules"))
 
 
 def provable_rules(path: Path) -> list[RuleText]:

@@ -28,9 +28,9 @@ def inspect(source: Source, options: Options, *, fixes: bool = False, share: tup
     reporter = Reporter(program)
     if not fixes:
         return report_of(map(reporter.finding, found.observations), found)
-    from ptxrw.rewrite.trial import Trial
+    from ptxrw.rewrite.trial import FixValidator
 
-    trial = Trial(program, options, deadline)
+    trial = FixValidator(program, options, deadline)
     return report_of((reporter.finding(seen, trial.best_fix(seen)) for seen in found.observations), found)
 
 

@@ -16,7 +16,7 @@ from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Remedy, Rule, node_at
 from ptxrw.rewrite.reporting import Reporter, report_of
 from ptxrw.rewrite.survey import Observation, parts_of, survey
-from ptxrw.rewrite.trial import Proposal, Ruling, Trial, by_function, fix_of
+from ptxrw.rewrite.trial import FixValidator, Proposal, Ruling, by_function, fix_of
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
 
@@ -80,7 +80,7 @@ class _FixLoop:
         return {proposal: offered[proposal] for proposal in _compatible(offered)}
 
     def _apply(self, candidates: dict[Proposal, list[Observation]]) -> None:
-        trial = Trial(self._program, self._options, self._deadline)
+        trial = FixValidator(self._program, self._options, self._deadline)
         rulings = _sift(trial, list(candidates))
         reporter = Reporter(self._program)
         for proposal, ruling in rulings.items():
@@ -122,7 +122,7 @@ def _compatible(proposals: Iterable[Proposal]) -> list[Proposal]:
     return chosen
 
 
-def _sift(trial: Trial, proposals: Sequence[Proposal]) -> dict[Proposal, Ruling]:
+def _sift(trial: FixValidator, proposals: Sequence[Proposal]) -> dict[Proposal, Ruling]:
     """One proof for each function, if all its proposals hold."""
     together = trial.judge(proposals)
     rulings: dict[Proposal, Ruling] = {}
@@ -133,7 +133,7 @@ def _sift(trial: Trial, proposals: Sequence[Proposal]) -> dict[Proposal, Ruling]
     return rulings
 
 
-def _bisect(trial: Trial, proposals: list[Proposal], known: Ruling | None) -> dict[Proposal, Ruling]:
+def _bisect(trial: FixValidator, proposals: list[Proposal], known: Ruling | None) -> dict[Proposal, Ruling]:
     """Halves the proposals for one function until those at fault stand alone."""
     rulings: dict[Proposal, Ruling] = {}
     refusals: Counter[Rule] = Counter()

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
-from ptxrw.analysis.uses import Uses
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.program import Operation
 from ptxrw.rewrite.passes import Subject
 from ptxrw.rewrite.splicing import Visibility
+from ptxrw.rewrite.uses import Uses
 
 
 def uses(subject: Subject) -> Uses:

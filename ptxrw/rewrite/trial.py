@@ -53,7 +53,7 @@ def by_function(proposals: Iterable[Proposal]) -> dict[str, list[Proposal]]:
     return groups
 
 
-class Trial:
+class FixValidator:
     """Judges proposals against one program."""
 
     def __init__(self, program: Program, options: Options, deadline: Deadline) -> None:
@@ -96,7 +96,7 @@ class Trial:
         return {function: self._rule_on(after, function, own) for function, own in groups.items()}
 
     def _rule_on(self, after: Program, function: str, proposals: Sequence[Proposal]) -> Ruling:
-        from ptxrw.proof.refinement import check_refinement  # `lint` never pays for the prover
+        from ptxrw.proof.edit import check_refinement  # `lint` never pays for the prover
 
         try:
             if objection := self._objection(after, function, proposals):

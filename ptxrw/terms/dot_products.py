@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ptxrw.terms.floats import Format
-from ptxrw.terms.functions import Function
+from ptxrw.terms.functions import Primitive
 
 if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Lanes
 
 
 @dataclass(frozen=True)
-class DotProduct(Function):
+class DotProduct(Primitive):
     """Takes an addend, then the 32-bit words of a row, then as many of a column. The ISA leaves its last bits open."""
 
     result: Format

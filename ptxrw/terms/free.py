@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from ptxrw.records import record
-from ptxrw.terms.functions import Function
+from ptxrw.terms.functions import Primitive
 from ptxrw.terms.term import Term, apply
 from ptxrw.terms.walk import is_input
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @record
-class FreeFunction(Function):
+class UninterpretedFunction(Primitive):
     """An input that takes operands: a proof covers every such function, and a counterexample chooses one."""
 
     key: Hashable
@@ -30,7 +30,7 @@ class FreeFunction(Function):
 
 
 def free_application(key: Hashable, width: int, *operands: Term) -> Term:
-    return apply(FreeFunction(key, tuple(operand.width for operand in operands), width), width, *operands)
+    return apply(UninterpretedFunction(key, tuple(operand.width for operand in operands), width), width, *operands)
 
 
 def memory_read(memory: Hashable, address: Term, width: int) -> Term:
@@ -42,7 +42,7 @@ def memory_read(memory: Hashable, address: Term, width: int) -> Term:
 
 
 def is_free_application(term: Term) -> bool:
-    return isinstance(term.attribute, FreeFunction)
+    return isinstance(term.attribute, UninterpretedFunction)
 
 
 def is_unknown(term: Term) -> bool:

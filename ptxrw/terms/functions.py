@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ptxrw.terms.term import Term
 
 
-class Function(ABC):
+class Primitive(ABC):
     """A pure function of bit-vectors. Subclasses are hashable values; a solver may leave any of them uninterpreted."""
 
     @property

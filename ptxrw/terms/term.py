@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
-from ptxrw.terms.functions import Function
+from ptxrw.terms.functions import Primitive
 from ptxrw.terms.operators import COMMUTATIVE, COMPARISONS, ON_INTEGERS, Operator, mask, to_signed
 
 
@@ -263,7 +263,7 @@ def select(condition: Term, if_true: Term, otherwise: Term | int) -> Term:
     return _shared(Operator.SELECT, if_true.width, (condition, if_true, if_false))
 
 
-def apply(function: Function, width: int, *operands: Term) -> Term:
+def apply(function: Primitive, width: int, *operands: Term) -> Term:
     values = [operand.value for operand in operands if operand.value is not None]
     if len(values) == len(operands) and (folded := function.fold(values)) is not None:
         return constant(folded, width)

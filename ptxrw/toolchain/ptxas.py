@@ -21,7 +21,7 @@ _INTERNAL_FAILURE = re.compile(r"internal (compiler )?error|\(C7907\)", re.IGNOR
 _COMPLAINT = re.compile(r"(?:line (?P<line>\d+); )?(?:error|fatal) *: (?P<cause>.*)")
 
 
-class Outcome(Enum):
+class AssemblyOutcome(Enum):
     ASSEMBLED = "assembled"
     REFUSED = "refused"  # ptxas blames the input
     CRASHED = "crashed"  # ptxas died, or blames itself
@@ -29,7 +29,7 @@ class Outcome(Enum):
 
 @record
 class Assembly:
-    outcome: Outcome
+    outcome: AssemblyOutcome
     cubin: bytes  # empty unless assembled
     log: str
     status: int  # negative for a signal
@@ -77,7 +77,7 @@ class Ptxas:
             finished = self._call(arguments, deadline, folder)
             cubin = Path(folder, "module.cubin")
             if finished.returncode == 0 and cubin.exists():
-                return Assembly(Outcome.ASSEMBLED, cubin.read_bytes(), finished.stdout, 0)
+                return Assembly(AssemblyOutcome.ASSEMBLED, cubin.read_bytes(), finished.stdout, 0)
         if finished.returncode == -signal.SIGKILL:
             raise UnavailableError(f"{self.path} was killed from outside, perhaps for lack of memory")
         return Assembly(_failure_of(finished.returncode, finished.stdout), b"", finished.stdout, finished.returncode)
@@ -103,11 +103,11 @@ class Ptxas:
             raise UnavailableError(f"{self.path} cannot be run: {error.strerror}") from error
 
 
-def _failure_of(status: int, log: str) -> Outcome:
+def _failure_of(status: int, log: str) -> AssemblyOutcome:
     """ptxas 12.0 may die on its way out after refusing a line, which is a refusal all the same."""
     names_a_line = any(complaint["line"] for complaint in _COMPLAINT.finditer(log))
     is_refusal = (status in _REFUSAL_STATUSES or names_a_line) and not _INTERNAL_FAILURE.search(log)
-    return Outcome.REFUSED if is_refusal else Outcome.CRASHED
+    return AssemblyOutcome.REFUSED if is_refusal else AssemblyOutcome.CRASHED
 
 
 def as_ascii(text: str) -> bytes:

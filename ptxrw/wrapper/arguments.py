@@ -37,7 +37,7 @@ class Argument:
         return self.value == "-" or (os.path.exists(self.value) and not os.path.isdir(self.value))
 
 
-class Call:
+class PtxasCall:
     def __init__(self, words: list[str]) -> None:
         self._typed = words
         self._arguments: list[Argument] = []

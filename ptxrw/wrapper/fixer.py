@@ -7,8 +7,8 @@ from ptxrw import __version__
 from ptxrw.api import build_settings
 from ptxrw.cache import Store, code_key, key_of
 from ptxrw.errors import UsageError
-from ptxrw.wrapper.outcome import Outcome
-from ptxrw.wrapper.settings import Settings
+from ptxrw.wrapper.outcome import WrapperOutcome
+from ptxrw.wrapper.settings import WrapperSettings
 
 DEFAULT_SECONDS = 60.0
 
@@ -33,38 +33,42 @@ class Fixer:
         mode = "strict, " if build_settings.is_on(build_settings.STRICT) else ""
         return f"Wrapped by ptxrw {__version__} ({mode}configuration {self._conditions[:16]})"
 
-    def outcome(self, content: bytes) -> Outcome:
+    def outcome(self, content: bytes) -> WrapperOutcome:
         program = os.stat(self._ptxas)
         key = key_of(self._conditions, f"{self._ptxas} {program.st_size} {program.st_mtime_ns}", content)
         if entry := self._recall(key):
-            return Outcome(**marshal.loads(entry))
+            return WrapperOutcome(**marshal.loads(entry))
         from ptxrw.wrapper.isolation import isolated
 
         seconds = _seconds(self._settings.timeout or DEFAULT_SECONDS)
-        answer: tuple[Outcome, bool] = isolated("fix_module", (content, self._settings.path, self._ptxas), seconds)
+        answer: tuple[WrapperOutcome, bool] = isolated(
+            "fix_module", (content, self._settings.path, self._ptxas), seconds
+        )
         outcome, is_final = answer
         if is_final:
             self._keep(key, outcome)
         return outcome
 
-    def _read_settings(self, code: str) -> Settings:
+    def _read_settings(self, code: str) -> WrapperSettings:
         named = os.environ.get(build_settings.CONFIG)
         paths = [named] if named else [path for path in build_settings.config_candidates(".") if _may_configure(path)]
         if not paths:
-            return Settings()
+            return WrapperSettings()
         key = key_of(code, "named" if named else "found", *map(os.path.abspath, paths), *map(_content, paths))
         if entry := self._recall(key):
-            return Settings(**marshal.loads(entry))
+            return WrapperSettings(**marshal.loads(entry))
         from ptxrw.wrapper.isolation import isolated
 
-        settings: Settings = isolated("read_settings", (named and os.path.abspath(named),), _seconds(DEFAULT_SECONDS))
+        settings: WrapperSettings = isolated(
+            "read_settings", (named and os.path.abspath(named),), _seconds(DEFAULT_SECONDS)
+        )
         self._keep(key, settings)
         return settings
 
     def _recall(self, key: str) -> bytes | None:
         return None if self._store is None else self._store.get(key)
 
-    def _keep(self, key: str, value: Outcome | Settings) -> None:
+    def _keep(self, key: str, value: WrapperOutcome | WrapperSettings) -> None:
         if self._store is not None:
             self._store.put(key, marshal.dumps(vars(value)))
 

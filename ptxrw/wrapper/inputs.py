@@ -3,9 +3,9 @@
 import os
 
 from ptxrw.errors import InputError
-from ptxrw.wrapper.arguments import Argument, Call
+from ptxrw.wrapper.arguments import Argument, PtxasCall
 from ptxrw.wrapper.callers import is_written_by_nvcc
-from ptxrw.wrapper.outcome import Outcome
+from ptxrw.wrapper.outcome import WrapperOutcome
 
 _MAX_BYTES = 512 * 2**20
 _LONGEST_NAME = 400
@@ -14,8 +14,8 @@ _DEBUG_OPTIONS = ("--device-debug", "-g", "--generate-line-info", "-lineinfo")
 _PLAIN_NAME = bytes(code if 32 <= code < 127 and code not in b'"\\' else ord("?") for code in range(256))
 
 
-class Input:
-    def __init__(self, call: Call, argument: Argument) -> None:
+class PtxasInput:
+    def __init__(self, call: PtxasCall, argument: Argument) -> None:
         self._call = call
         self._argument = argument
         self._is_file = not argument.is_ptx_text and argument.value != "-" and os.path.isfile(argument.value)
@@ -30,7 +30,7 @@ class Input:
         with open(path, "rb") as file:
             return file.read()
 
-    def replace(self, fixed: bytes, outcome: Outcome) -> None:
+    def replace(self, fixed: bytes, outcome: WrapperOutcome) -> None:
         """nvcc embeds its own file after ptxas has run, so that one is rewritten. Any other is left alone."""
         if self._is_file and is_written_by_nvcc(self.name):
             draft = f"{self.name}.{os.getpid()}.tmp"
@@ -51,7 +51,7 @@ class Input:
             copyfileobj(pipe, file)
         return copy
 
-    def _as_the_original(self, fixed: bytes, outcome: Outcome) -> bytes:
+    def _as_the_original(self, fixed: bytes, outcome: WrapperOutcome) -> bytes:
         """With `#line` directives, by which ptxas's messages name the original and its lines."""
         name = os.fsencode(self.name)[-_LONGEST_NAME:].translate(_PLAIN_NAME)
         starts = [(0, 1), *outcome.shifts]

@@ -19,8 +19,8 @@ from ptxrw.syntax.source import Source
 from ptxrw.toolchain import Ptxas, Release
 from ptxrw.wording import counted
 from ptxrw.wrapper.numbering import Numbering
-from ptxrw.wrapper.outcome import ANY_PATH, Outcome
-from ptxrw.wrapper.settings import Settings
+from ptxrw.wrapper.outcome import ANY_PATH, WrapperOutcome
+from ptxrw.wrapper.settings import WrapperSettings
 
 _KERNEL = re.compile(r"^[^/\n]*?\.entry\s+([\w$%]+)", re.MULTILINE)
 
@@ -33,11 +33,11 @@ def attempt(job: str, arguments: tuple[object, ...]) -> tuple[object, str | None
         return None, inert(explained(error)[1])
 
 
-def read_settings(named: str | None) -> Settings:
+def read_settings(named: str | None) -> WrapperSettings:
     if (path := named or find_config_file()) is None:
-        return Settings()
+        return WrapperSettings()
     config = load_config(path)
-    return Settings(
+    return WrapperSettings(
         path=str(path),
         options=repr(build_options(config)),
         rule_files=tuple(map(str, config.rule_files)),
@@ -46,14 +46,14 @@ def read_settings(named: str | None) -> Settings:
     )
 
 
-def fix_module(content: bytes, config: str | None, ptxas: str) -> tuple[Outcome, bool]:
+def fix_module(content: bytes, config: str | None, ptxas: str) -> tuple[WrapperOutcome, bool]:
     """With whether another try would end the same."""
     original, release = Source.from_bytes(ANY_PATH, content), Ptxas(Path(ptxas)).release
     done = repair(original, build_options(load_config(config) if config else Config(), release))
     numbering = Numbering(original, done.source)
     left = [numbering.in_original(each) for each in done.remaining.findings if each.severity is not Severity.NOTE]
     errors = [finding for finding in left if finding.severity is Severity.ERROR]
-    outcome = Outcome(
+    outcome = WrapperOutcome(
         fixed=done.source.to_bytes() if done.applied else None,
         shifts=numbering.shifts if done.applied else [],
         record=json.dumps(_record(done, left, release)),

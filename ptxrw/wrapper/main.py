@@ -7,9 +7,9 @@ from ptxrw.api import build_settings
 from ptxrw.errors import PtxrwError, UsageError
 from ptxrw.programs import become, end_on_ctrl_c
 from ptxrw.wrapper import assembler, log
-from ptxrw.wrapper.arguments import Call
+from ptxrw.wrapper.arguments import PtxasCall
 from ptxrw.wrapper.fixer import Fixer
-from ptxrw.wrapper.inputs import Input
+from ptxrw.wrapper.inputs import PtxasInput
 from ptxrw.wrapper.outcome import ANY_PATH
 
 _ERRORS_LEFT, _FAILED = 1, 2
@@ -18,7 +18,7 @@ _ERRORS_LEFT, _FAILED = 1, 2
 def main(replaced: str | None = None) -> int:
     """Returns only if ptxas is not to run. `replaced` is as for `assembler.real_ptxas`."""
     end_on_ctrl_c()
-    call = Call(sys.argv[1:])
+    call = PtxasCall(sys.argv[1:])
     try:
         ptxas, is_nested = assembler.real_ptxas(replaced), assembler.is_nested()
         assembler.note_call(ptxas)
@@ -30,7 +30,7 @@ def main(replaced: str | None = None) -> int:
     return _FAILED
 
 
-def _prepare(call: Call, ptxas: str) -> int | None:
+def _prepare(call: PtxasCall, ptxas: str) -> int | None:
     """Gives an exit status, or None to hand over."""
     name = ""
     try:
@@ -38,7 +38,7 @@ def _prepare(call: Call, ptxas: str) -> int | None:
         if call.has("--version", "-V"):
             return _print_version(call, ptxas)
         for argument in () if call.has("--help", "-h") else call.inputs:
-            module = Input(call, argument)
+            module = PtxasInput(call, argument)
             name = module.name
             if not _fix(call, module, ptxas):
                 return _ERRORS_LEFT
@@ -47,7 +47,7 @@ def _prepare(call: Call, ptxas: str) -> int | None:
     return None
 
 
-def _fix(call: Call, module: Input, ptxas: str) -> bool:
+def _fix(call: PtxasCall, module: PtxasInput, ptxas: str) -> bool:
     """Whether the build may go on."""
     if call.has("--override-directive-values", "-override-directive-values"):
         raise UsageError("proofs rest on a kernel's directives, which --override-directive-values sets aside")
@@ -82,7 +82,7 @@ def _cause_of(error: Exception) -> str:
     return str(error) if isinstance(error, PtxrwError | OSError) else repr(error)
 
 
-def _print_version(call: Call, ptxas: str) -> int:
+def _print_version(call: PtxasCall, ptxas: str) -> int:
     """Always ends well if ptxas does: Triton would drop a wrapper that fails here, and say nothing."""
     status = os.spawnv(os.P_WAIT, ptxas, [ptxas, *call.words])
     if status:

@@ -4,7 +4,7 @@
 ANY_PATH = "<ptx>"
 
 
-class Outcome:
+class WrapperOutcome:
     """Plain values only, since they go into the cache as they are."""
 
     def __init__(

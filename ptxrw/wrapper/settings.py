@@ -1,7 +1,7 @@
 """What the wrapper needs of the configuration. Even reading TOML would take longer than a repeat call may."""
 
 
-class Settings:
+class WrapperSettings:
     """Plain values only, since they go into the cache as they are."""
 
     def __init__(

@@ -8,9 +8,9 @@ from support.running import run, threaded
 
 from ptxrw.findings import Counterexample
 from ptxrw.launch import launch_from_json
-from ptxrw.proof.equivalence.differences.replay import replay
-from ptxrw.proof.equivalence.differences.search import search_by_running
-from ptxrw.proof.equivalence.problem import Candidate, Undecided
+from ptxrw.proof.counterexample.replay import replay
+from ptxrw.proof.counterexample.search import search_by_running
+from ptxrw.proof.equivalence.problem import Candidate, Unproved
 
 LOAD = "ld.global.u32 %r4, [%d2];"
 STORE = "st.global.u32 [%d3], %r4;"
@@ -74,7 +74,7 @@ def test_the_last_bits_of_an_approximation_do_not_count_and_a_wrong_one_does():
 def test_the_sine_of_a_huge_number_may_be_anything():
     huge = launch(buffer("f32", 1, fill=1e30), buffer("f32", 1), 0)
     assert isinstance(
-        searched(on_floats("sin.approx.f32 %f1, %f1;"), on_floats("mov.f32 %f1, 0f00000000;"), huge), Undecided
+        searched(on_floats("sin.approx.f32 %f1, %f1;"), on_floats("mov.f32 %f1, 0f00000000;"), huge), Unproved
     )
 
 
@@ -133,7 +133,7 @@ def test_guesses_respect_the_assumptions():
 
 def test_a_candidate_outside_the_assumptions_is_refused():
     problem = problem_of(COPY, INCREMENT, assume=["n > 0"])
-    assert isinstance(replay(problem, Candidate(open_launch(), open_launch())), Undecided)
+    assert isinstance(replay(problem, Candidate(open_launch(), open_launch())), Unproved)
 
 
 def test_sharing_the_work_out_differently_is_no_difference():
@@ -164,4 +164,4 @@ def test_an_index_that_wraps_is_named_with_the_assumption_that_excludes_it():
     found = replay(problem_of(wide, narrow), Candidate(large, large))
     assert found.details["cause"] == "index-wrap"
     (assumption,) = found.details["assume"]
-    assert isinstance(replay(problem_of(wide, narrow, assume=[assumption]), Candidate(large, large)), Undecided)
+    assert isinstance(replay(problem_of(wide, narrow, assume=[assumption]), Candidate(large, large)), Unproved)

@@ -25,7 +25,7 @@ from support.verdicts import (
 from ptxrw.errors import UsageError
 from ptxrw.findings import Verdict
 from ptxrw.proof.equivalence.problem import Equivalent
-from ptxrw.proof.equivalence.threads.proof import prove_briskly, prove_per_thread
+from ptxrw.proof.per_thread.proof import prove_briskly, prove_per_thread
 
 FLAG = "red.release.gpu.global.add.u32 [%d0], 1;"
 FOR_OTHERS = {

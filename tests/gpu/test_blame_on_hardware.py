@@ -8,8 +8,8 @@ from support.launches import buffer, launch
 from support.programs import program_of
 
 from ptxrw import confirm, fix
-from ptxrw.gpu.blame.judge import Judge
-from ptxrw.gpu.blame.verdicts import Conduct
+from ptxrw.confirm.judge import MiscompileDetector
+from ptxrw.confirm.verdicts import Agreement
 from ptxrw.gpu.images import Assembler
 from ptxrw.toolchain import require_ptxas
 
@@ -50,12 +50,14 @@ USES = {
 def test_open_choices_blame_no_assembler(gpu, result, use):
     ending, element = USES[use]
     program = program_of(elementwise(FREE_RESULTS[result] + ending, version="8.0"))
-    judge = Judge(gpu, [Assembler(require_ptxas(), level) for level in (0, 3)])
+    judge = MiscompileDetector(gpu, [Assembler(require_ptxas(), level) for level in (0, 3)])
     moderate = launch(buffer("f32", 1024), buffer(element, 1025), block=1024)
     for inputs in (moderate, replace(moderate, random="edges")):
         judgement = judge.judge(program, inputs)
         assert judgement.own_fault is None
-        assert [row.conduct in (Conduct.AGREES, Conduct.DIFFERS) for row in judgement.rows] == [True, True], judgement
+        assert [row.conduct in (Agreement.AGREES, Agreement.DIFFERS) for row in judgement.rows] == [True, True], (
+            judgement
+        )
 
 
 def test_a_leaking_pack_is_blamed_on_ptxas_and_its_fix_is_cleared():

@@ -5,8 +5,8 @@ import pytest
 from support.launches import buffer, launch
 
 from ptxrw.errors import UsageError
-from ptxrw.gpu.comparison import Tolerance, compare_elements, compare_runs
 from ptxrw.launch import ELEMENT_TYPES, Bits
+from ptxrw.launch.comparison import Tolerance, compare_elements, compare_runs
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.results import FinalBuffer, changed_chunks
 

@@ -12,7 +12,7 @@ from support.pretend_gpu import PretendGpu
 from support.toolchain import new_ptxas, old_ptxas
 
 from ptxrw import Blame, Tolerance, confirm, load_launch, run
-from ptxrw.gpu.blame.verdicts import Conduct
+from ptxrw.confirm.verdicts import Agreement
 
 ADD = elementwise("add.u32 %r2, %r1, 3;", directives=".reqntid 32")
 LAUNCH = {"grid": 1, "block": 32, "args": [buffer("u32", 32, fill=1), buffer("u32", 32)]}
@@ -25,7 +25,7 @@ TIMES_A_THIRD = elementwise("mul.rn.f32 %r2, %r1, 0f3EAAAAAB;")
 def _workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ptxrw.api.confirm.Gpu", lambda _: no_driver())
-    monkeypatch.setattr("ptxrw.gpu.blame.inputs._MOST_SEEDS", 2)
+    monkeypatch.setattr("ptxrw.inputs.variation._MOST_SEEDS", 2)
 
 
 @pytest.fixture
@@ -204,7 +204,7 @@ def test_a_module_for_another_gpu_is_only_assembled(pretend):
     gpu = pretend()
     newer = elementwise("mov.b32 %r2, %r1;", target="sm_100a", version="8.7")
     (report,) = confirm(newer, launches=[LAUNCH], ptxas=[new_ptxas().path], tries=1).kernels
-    assert ({row.conduct for row in report.rows}, gpu.launched) == ({Conduct.ASSEMBLES}, [])
+    assert ({row.conduct for row in report.rows}, gpu.launched) == ({Agreement.ASSEMBLES}, [])
     assert "cannot run" in report.conclusion
 
 

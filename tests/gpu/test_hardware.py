@@ -7,8 +7,8 @@ from support.launches import buffer, launch
 from support.programs import program_of
 
 from ptxrw.gpu.images import Assembler
-from ptxrw.gpu.outcomes import Failure
-from ptxrw.gpu.runner import DIRT
+from ptxrw.gpu.outcomes import GpuFailure
+from ptxrw.gpu.runner import POISON
 from ptxrw.gpu.trial import try_fix
 from ptxrw.launch import load_launch
 from ptxrw.toolchain import require_ptxas
@@ -63,7 +63,7 @@ def test_large_shared_memory_starts_dirty(run):
     body = "ld.volatile.shared.u32 %r1, [memory+60000];" + STORE_PER_BLOCK
     before = ".extern .shared .align 4 .b8 memory[];"
     outcome = run(body, buffer("u32", 64, fill=0), before=before, grid=64, shared=2**16)
-    assert words(outcome) == [DIRT] * 64
+    assert words(outcome) == [POISON] * 64
 
 
 def test_clusters(gpu, run):
@@ -81,10 +81,10 @@ def test_only_some_blocks(run):
 @pytest.mark.parametrize(
     ("body", "settings", "failure"),
     [
-        ("mov.u32 %r1, 9;" + STORE_PER_BLOCK, {"grid": 2}, Failure.OVERRUN),
-        ("trap;", {}, Failure.FAULT),
-        ("add.u32 %r1, %r2;", {}, Failure.REFUSED),
-        ("", {"shared": 2**20}, Failure.NOT_STARTED),
+        ("mov.u32 %r1, 9;" + STORE_PER_BLOCK, {"grid": 2}, GpuFailure.OVERRUN),
+        ("trap;", {}, GpuFailure.FAULT),
+        ("add.u32 %r1, %r2;", {}, GpuFailure.REFUSED),
+        ("", {"shared": 2**20}, GpuFailure.NOT_STARTED),
     ],
 )
 def test_failures(run, body, settings, failure):
@@ -97,7 +97,7 @@ def test_a_slow_kernel_is_stopped_and_the_next_one_runs(gpu, assembler):
         wait: mov.u64 %d2, %globaltimer; setp.lt.u64 %p1, %d2, %d1; @%p1 bra wait;
     """
     slow, empty = (program_of(kernel(body, "", target="sm_75", version="8.0")) for body in (one_second, ""))
-    assert gpu.run(slow, launch(), assembler, seconds=0.1).failure is Failure.HANG
+    assert gpu.run(slow, launch(), assembler, seconds=0.1).failure is GpuFailure.HANG
     assert gpu.run(empty, launch(), assembler).buffers == {}
 
 

@@ -7,8 +7,8 @@ from support.pretend_gpu import PretendGpu
 from support.programs import program_of
 from support.toolchain import new_ptxas, old_ptxas
 
-from ptxrw.gpu.blame.judge import Judge
-from ptxrw.gpu.blame.verdicts import Blame, Conduct
+from ptxrw.confirm.judge import MiscompileDetector
+from ptxrw.confirm.verdicts import Agreement, Blame
 from ptxrw.gpu.images import Assembler
 from ptxrw.machine.skewed import Skew, Skewed
 
@@ -17,7 +17,7 @@ LEVELS = (Assembler(None, 0), Assembler(None, 3))
 
 def judged(body, gpu, source="u32", result="u32", assemblers=LEVELS, grid=1, random="moderate", **settings):
     buffers = launch(buffer(source, 64), buffer(result, 64), block=64, grid=grid, random=random)
-    return Judge(gpu, assemblers, **settings).judge(program_of(elementwise(body)), buffers)
+    return MiscompileDetector(gpu, assemblers, **settings).judge(program_of(elementwise(body)), buffers)
 
 
 def conducts(judgement):
@@ -27,7 +27,7 @@ def conducts(judgement):
 def test_faithful_code_agrees():
     assemblers = [Assembler(new_ptxas(), level) for level in (0, 3)]
     judgement = judged("add.u32 %r2, %r1, 3;", PretendGpu(), assemblers=assemblers)
-    assert (judgement.blame, conducts(judgement)) == (Blame.NOBODY, [Conduct.AGREES] * 2)
+    assert (judgement.blame, conducts(judgement)) == (Blame.NOBODY, [Agreement.AGREES] * 2)
 
 
 @pytest.mark.parametrize("quick", [False, True])
@@ -44,7 +44,9 @@ def test_exact_code_can_be_wrong_at_every_level():
 def test_one_ulp_in_one_half_is_blamed_even_beside_code_that_may_fuse():
     body = "mul.f16x2 %r3, %r1, %r1; add.f16x2 %r4, %r3, %r1; xor.b32 %r2, %r4, 0;"
     buffers = launch(buffer("f16", 128), buffer("f16", 128), block=64)
-    judgement = Judge(PretendGpu({"%r4, 0": "%r4, 0x10000"}), LEVELS).judge(program_of(elementwise(body)), buffers)
+    judgement = MiscompileDetector(PretendGpu({"%r4, 0": "%r4, 0x10000"}), LEVELS).judge(
+        program_of(elementwise(body)), buffers
+    )
     assert judgement.culprits == LEVELS[1:]
     assert judgement.rows[1].buffers[0].largest_ulp == 1
 
@@ -72,7 +74,7 @@ def test_fusion_is_no_miscompile_however_it_is_amplified(use, result):
 def test_a_miscompile_that_pinning_hides_is_not_passed_as_fusion():
     body = "mul.f32 %f1, %r1, %r1; add.f32 %f2, %f1, %f1; add.u32 %r2, %r1, 3;"
     judgement = judged(body, PretendGpu({"add.f32 %f2, %f1, %f1; add.u32": "sub.u32"}))
-    assert (judgement.blame, conducts(judgement)) == (Blame.INCONCLUSIVE, [Conduct.AGREES, Conduct.DIFFERS])
+    assert (judgement.blame, conducts(judgement)) == (Blame.INCONCLUSIVE, [Agreement.AGREES, Agreement.DIFFERS])
 
 
 APPROXIMATE = "ex2.approx.f32 %r3, %r1; add.u32 %r4, %r3, 0;"
@@ -111,7 +113,7 @@ def shuffling(**changes):
 
 def atomic_judgement(body, gpu, element):
     buffers = launch(buffer(element, 64), buffer(element, 65), block=64)
-    return Judge(gpu, LEVELS).judge(program_of(elementwise(body)), buffers)
+    return MiscompileDetector(gpu, LEVELS).judge(program_of(elementwise(body)), buffers)
 
 
 def test_the_order_of_atomics_is_no_miscompile():
@@ -188,7 +190,7 @@ def test_without_the_executor_levels_are_compared_and_nobody_is_blamed():
     assert agreeing.blame is Blame.NOBODY
     assert f"line {line_of(elementwise(OPAQUE), OPAQUE)}" in agreeing.without_executor
     differing = judged(OPAQUE, PretendGpu({"55": "56"}, {"%envreg3": "55"}))
-    assert (differing.blame, conducts(differing)) == (Blame.INCONCLUSIVE, [Conduct.AGREES, Conduct.DIFFERS])
+    assert (differing.blame, conducts(differing)) == (Blame.INCONCLUSIVE, [Agreement.AGREES, Agreement.DIFFERS])
 
 
 def test_without_the_executor_the_lint_keeps_a_hang_from_the_gpu():
@@ -201,4 +203,4 @@ def test_the_version_is_lowered_for_an_old_ptxas_where_that_is_legal():
     assert judged("mov.b32 %r2, %r1;", gpu, assemblers=assemblers).blame is Blame.NOBODY
     assert gpu.launched[0].startswith(".version 8.0\n")
     too_new = judged("mov.b32 %r2, %r1; fence.proxy.tensormap::generic.release.gpu;", gpu, assemblers=assemblers)
-    assert conducts(too_new) == [Conduct.NOT_RUN]
+    assert conducts(too_new) == [Agreement.NOT_RUN]

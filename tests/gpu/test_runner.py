@@ -12,10 +12,10 @@ from support.toolchain import assert_assembles, new_ptxas, old_ptxas
 
 from ptxrw.deadline import NEVER, Deadline
 from ptxrw.errors import OutOfTimeError, UnavailableError
-from ptxrw.gpu.dirt import dirt_kernel
 from ptxrw.gpu.images import Assembler, architecture, confined_to
-from ptxrw.gpu.outcomes import Failure
-from ptxrw.gpu.runner import DIRT, Gpu
+from ptxrw.gpu.outcomes import GpuFailure
+from ptxrw.gpu.poison import dirt_kernel
+from ptxrw.gpu.runner import POISON, Gpu
 from ptxrw.gpu.trial import try_fix
 from ptxrw.launch import Dimensions
 
@@ -54,8 +54,8 @@ def test_buffers_go_there_and_back(mock):
 
 def test_the_kernel_sees_dirt_globals_and_its_assembler(mock):
     first = observe(mock, settings={"globals": {"limit": 32}, "shared": 99})
-    assert first | {"process": 0} == {"dirt": DIRT, "is_cubin": 0, "limit": 32, "shared": 99, "process": 0}
-    second = observe(mock, Assembler(new_ptxas()), dirt=5)
+    assert first | {"process": 0} == {"dirt": POISON, "is_cubin": 0, "limit": 32, "shared": 99, "process": 0}
+    second = observe(mock, Assembler(new_ptxas()), poison=5)
     assert (second["dirt"], second["is_cubin"]) == (5, 1)
     assert first["process"] == second["process"] != os.getpid()
 
@@ -63,12 +63,12 @@ def test_the_kernel_sees_dirt_globals_and_its_assembler(mock):
 @pytest.mark.parametrize(
     ("name", "parameters", "body", "arguments", "failure", "cause"),
     [
-        ("fault", "", "", [], Failure.FAULT, "illegal memory access"),
-        ("hang", "", "", [], Failure.HANG, "stopped after 0.05 s"),
-        ("copy", COPY, "", [buffer("u8", 9, fill=1), buffer("u8", 8), 9], Failure.OVERRUN, "byte 8 of arg1"),
-        ("copy", COPY, "", [buffer("u8", 2**30), 0, 0], Failure.NOT_STARTED, "out of memory"),
-        ("fault", "", "// refuse", [], Failure.REFUSED, "JIT compilation failed"),
-        ("fault", "", "// crash", [], Failure.CRASHED, "status -9"),
+        ("fault", "", "", [], GpuFailure.FAULT, "illegal memory access"),
+        ("hang", "", "", [], GpuFailure.HANG, "stopped after 0.05 s"),
+        ("copy", COPY, "", [buffer("u8", 9, fill=1), buffer("u8", 8), 9], GpuFailure.OVERRUN, "byte 8 of arg1"),
+        ("copy", COPY, "", [buffer("u8", 2**30), 0, 0], GpuFailure.NOT_STARTED, "out of memory"),
+        ("fault", "", "// refuse", [], GpuFailure.REFUSED, "JIT compilation failed"),
+        ("fault", "", "// crash", [], GpuFailure.CRASHED, "status -9"),
     ],
 )
 def test_a_failure_is_a_value_and_ends_its_process(mock, name, parameters, body, arguments, failure, cause):
@@ -88,7 +88,7 @@ def test_the_deadline_is_not_a_hang():
 def test_what_ptxas_refuses_is_not_launched(mock):
     illegal = program("fault", body="add.u32 %r1, %r2;")
     outcome = mock.run(illegal, launch(), Assembler(new_ptxas()))
-    assert (outcome.failure, outcome.line) == (Failure.REFUSED, line_of(illegal.source.text, "add.u32"))
+    assert (outcome.failure, outcome.line) == (GpuFailure.REFUSED, line_of(illegal.source.text, "add.u32"))
 
 
 @pytest.mark.parametrize("level", [0, 3])

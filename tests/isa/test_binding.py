@@ -2,11 +2,11 @@ import pytest
 from support.kernels import kernel, line_of
 from support.programs import operation_of, program_of, routine_of
 
+from ptxrw.ir.steps import Sample
 from ptxrw.isa.forms import Effect
 from ptxrw.isa.operands import CARRY, Address, Callee, Displaced, Indexed, Special, Unresolved
 from ptxrw.isa.specials import is_steady, special_named
 from ptxrw.isa.state import steps_of
-from ptxrw.isa.steps import Sample
 from ptxrw.syntax.tree import Integer
 
 

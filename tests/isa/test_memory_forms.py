@@ -4,9 +4,9 @@ import pytest
 from support.kernels import kernel
 from support.programs import operation_of, routine_of
 
+from ptxrw.ir.steps import Atomic, Call, Jump, Sample
 from ptxrw.isa.forms import Effect
 from ptxrw.isa.state import steps_of
-from ptxrw.isa.steps import Atomic, Call, Jump, Sample
 from ptxrw.terms.operators import Operator
 
 

@@ -1,10 +1,15 @@
 import pytest
 
 from ptxrw.errors import UsageError
-from ptxrw.launch.assumptions import Assumption, Parameter, Special, parse_assumptions, resolve
-from ptxrw.launch.parameters import Slot
+from ptxrw.launch.assumptions import Assumption, Parameter, SpecialQuantity, parse_assumptions, resolve
+from ptxrw.launch.parameters import ParameterSlot
 
-SLOTS = [Slot("count", "u32", 4), Slot("offset", "s32", 4), Slot("scale", "f32", 4), Slot("settings", "b8", 24)]
+SLOTS = [
+    ParameterSlot("count", "u32", 4),
+    ParameterSlot("offset", "s32", 4),
+    ParameterSlot("scale", "f32", 4),
+    ParameterSlot("settings", "b8", 24),
+]
 COUNT, OFFSET, SCALE = map(Parameter, range(3))
 
 
@@ -21,10 +26,10 @@ def resolved(text):
         ("count >= -1", [Assumption(COUNT, ">=", -1, signed=True)]),
         ("count != offset", [Assumption(COUNT, "!=", OFFSET, signed=True)]),
         ("count % 16 == 0", [Assumption(COUNT, "==", 0, modulus=16)]),
-        ("%ntid.x%32 == 0", [Assumption(Special("ntid", "x"), "==", 0, modulus=32)]),
+        ("%ntid.x%32 == 0", [Assumption(SpecialQuantity("ntid", "x"), "==", 0, modulus=32)]),
         (
             "ctaid.y < count and scale > .5",
-            [Assumption(Special("ctaid", "y"), "<", COUNT), Assumption(SCALE, ">", 0.5)],
+            [Assumption(SpecialQuantity("ctaid", "y"), "<", COUNT), Assumption(SCALE, ">", 0.5)],
         ),
     ],
 )

@@ -9,8 +9,8 @@ from support.running import launch_of, run, threaded, words
 from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError, OutOfTimeError, UndecidedError
 from ptxrw.launch import Dimensions
-from ptxrw.machine.caveats import Caveat
 from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.nondeterminism import Nondeterminism
 from ptxrw.machine.printing import formatted
 from ptxrw.machine.settings import Order
 
@@ -204,12 +204,12 @@ def test_thread_and_block_indices_in_three_dimensions():
     ("body", "caveats"),
     [
         ("mul.rn.f32 %f0, %f1, %f1; add.f32 %f0, %f0, %f0; red.global.add.u32 [%d1], 1;", set()),
-        ("mul.f32 %f0, %f1, %f1; add.f32 %f0, %f0, %f0;", {Caveat.FUSIBLE}),
-        ("ex2.approx.f32 %f0, %f1;", {Caveat.INEXACT}),
+        ("mul.f32 %f0, %f1, %f1; add.f32 %f0, %f0, %f0;", {Nondeterminism.FUSIBLE}),
+        ("ex2.approx.f32 %f0, %f1;", {Nondeterminism.INEXACT}),
         ("bra OVER; ex2.approx.f32 %f0, %f1; OVER:", set()),
-        ("red.global.add.f32 [%d1], %f0;", {Caveat.FLOAT_ATOMIC}),
-        ("atom.global.add.u32 %r4, [%d1], 1;", {Caveat.ATOMIC_ORDER}),
-        ("mov.u64 %d4, %clock64; mov.u32 %r4, %smid;", {Caveat.CLOCK, Caveat.PLACEMENT}),
+        ("red.global.add.f32 [%d1], %f0;", {Nondeterminism.FLOAT_ATOMIC}),
+        ("atom.global.add.u32 %r4, [%d1], 1;", {Nondeterminism.ATOMIC_ORDER}),
+        ("mov.u64 %d4, %clock64; mov.u32 %r4, %smid;", {Nondeterminism.CLOCK, Nondeterminism.PLACEMENT}),
     ],
 )
 def test_caveats(body, caveats):

@@ -5,9 +5,9 @@ from support.kernels import line_of
 from support.running import launch_of, threaded
 from support.twins import right_and_wrong
 
-from ptxrw.machine.hazards.tiles import Tile
 from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
+from ptxrw.sanitizer.tiles import Tile
 from ptxrw.syntax.source import Source
 
 SETUP = """

@@ -3,7 +3,7 @@ from support.kernels import kernel
 from support.rules import findings, fixed
 from support.toolchain import assemble, assert_assembles, old_ptxas
 
-from ptxrw.toolchain import Outcome, Release
+from ptxrw.toolchain import AssemblyOutcome, Release
 
 THREE_WAY = "neg.s32 %r3, %r1; max.s32 %r4, %r1, %r3; max.s32 %r9, %r4, %r2;"
 WIDENED = "neg.s16 %h3, %h1; cvt.s32.s16 %r9, %h3;"
@@ -101,7 +101,7 @@ def test_directed_rounding_of_bf16_is_reported(rounding, count):
 def test_the_crashing_assembler_survives_the_fixed_kernel():
     ptxas, text = old_ptxas(), around(ATOMIC, "sm_80")
     # It dies in about half of all runs.
-    assert any(assemble(text, ptxas, 3).outcome is Outcome.CRASHED for _ in range(40))
+    assert any(assemble(text, ptxas, 3).outcome is AssemblyOutcome.CRASHED for _ in range(40))
     cured = fixed(text, "ptxas", ptxas_release=ptxas.release)
     for _ in range(12):
         assert_assembles(cured, ptxas, 3)

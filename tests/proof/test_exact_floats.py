@@ -3,7 +3,7 @@
 import z3
 from support.float_cores import CORES, operands_for, rows_of
 
-from ptxrw.proof.exact_floats import lower
+from ptxrw.proof.solver.exact_floats import lower
 from ptxrw.terms.floats import F32
 from ptxrw.terms.floats.cores import Approximation
 

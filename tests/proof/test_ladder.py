@@ -13,8 +13,8 @@ from support.random_terms import Recipe
 from ptxrw.deadline import NEVER, Deadline
 from ptxrw.proof.ladder import Prover, find_example, prove
 from ptxrw.proof.outcomes import Proved, Refuted, Rung, Unknown
-from ptxrw.proof.queries import Query
-from ptxrw.proof.search import Search, sampled_model
+from ptxrw.proof.solver.queries import Query
+from ptxrw.proof.solver.search import QuerySolver, sampled_model
 from ptxrw.terms import floats
 from ptxrw.terms.evaluation import Evaluation, lanes_of
 from ptxrw.terms.floats.arithmetic import round_to_integral
@@ -180,8 +180,8 @@ def test_inner_terms_that_are_equal_are_merged():
 
 def test_obligations_alike_up_to_renaming_are_solved_once(monkeypatch):
     solved = []
-    solve = Search._by_bit_vectors
-    monkeypatch.setattr(Search, "_by_bit_vectors", lambda *arguments: solved.append(1) or solve(*arguments))
+    solve = QuerySolver._by_bit_vectors
+    monkeypatch.setattr(QuerySolver, "_by_bit_vectors", lambda *arguments: solved.append(1) or solve(*arguments))
     pairs = [(symbol(("a", number), 32), symbol(("b", number), 32)) for number in range(50)]
     assert decide(all_of(roundabout_sum(a, b).equals(a + b) for a, b in pairs)) == Proved(Rung.BIT_VECTORS)
     assert len(solved) == 1
@@ -205,7 +205,7 @@ def test_the_deadline_ends_a_proof():
 
 
 def test_little_patience_ends_a_proof():
-    assert Prover([], NEVER).prove(factoring(), patience=1) == Unknown("the solver gave up")
+    assert Prover([], NEVER).prove(factoring(), effort=1) == Unknown("the solver gave up")
 
 
 def test_ctrl_c_ends_a_proof_and_its_solver():

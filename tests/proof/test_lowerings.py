@@ -5,8 +5,8 @@ import z3
 from support.random_terms import COMMON, Recipe
 
 from ptxrw.deadline import NEVER
-from ptxrw.proof.bit_vectors import BitVectorLowering
-from ptxrw.proof.integers import IntegerLowering
+from ptxrw.proof.solver.bit_vectors import BitVectorLowering
+from ptxrw.proof.solver.integers import IntegerLowering
 from ptxrw.terms.operators import DIVISIONS, Operator
 
 SPELLED_OUT_OVER_INTEGERS = [Operator.ADD, Operator.SUBTRACT, Operator.MULTIPLY, *sorted(DIVISIONS)]

@@ -5,8 +5,8 @@ from support.kernels import CORPUS, kernel
 from support.programs import program_of
 
 from ptxrw.deadline import Deadline
+from ptxrw.proof.edit import check_refinement
 from ptxrw.proof.outcomes import Proved, Refuted, Rung, Unknown
-from ptxrw.proof.refinement import check_refinement
 
 START = """
 ld.param.u64 %d0, [src]; ld.param.u64 %d1, [dst]; ld.param.u32 %r0, [n];

@@ -13,12 +13,12 @@ import ptxrw
 from ptxrw.deadline import NEVER
 from ptxrw.launch import Bits, Dimensions, Pointer, Scalar, load_launch
 from ptxrw.reduction.changes import Change, changed
-from ptxrw.reduction.conditions import Evidence
+from ptxrw.reduction.conditions import Reproduction
 from ptxrw.reduction.moves import MOVES
-from ptxrw.reduction.search import Search, Standing
+from ptxrw.reduction.search import Reducer, ReductionState
 from ptxrw.reduction.start import first_specimen
 
-EVIDENCE = Evidence("title", "expected", "seen")
+EVIDENCE = Reproduction("title", "expected", "seen")
 
 
 class Holds:
@@ -33,9 +33,9 @@ class Holds:
 
 
 def reduced(text, predicate, given=None, jobs=1):
-    start = Standing(first_specimen(program_of(text), given), EVIDENCE)
+    start = ReductionState(first_specimen(program_of(text), given), EVIDENCE)
     assert predicate(start.best)
-    search = Search(start, Holds(predicate), jobs=jobs, deadline=NEVER, seconds_each=60)
+    search = Reducer(start, Holds(predicate), jobs=jobs, deadline=NEVER, seconds_each=60)
     search.run(lambda _: None)
     assert_assembles(search.standing.best.text)
     return search.standing.best

@@ -4,7 +4,7 @@ import itertools
 
 from support.hardware.samples import columns_for
 
-from ptxrw.isa.types import TYPES
+from ptxrw.ir.types import TYPES
 from ptxrw.terms.floats import BF16, F16, F32, F64, Integers, Rounding
 from ptxrw.terms.floats.cores import Arithmetic, Conversion, Extreme
 

@@ -9,10 +9,10 @@ from support.legality.mutants import Generator
 from support.legality.verdicts import Machine
 from support.programs import routine_of
 
+from ptxrw.ir.steps import Assign
 from ptxrw.isa.forms import Spelling
-from ptxrw.isa.legality.floors import Need
+from ptxrw.isa.legality.floors import MinimumVersion
 from ptxrw.isa.state import steps_of
-from ptxrw.isa.steps import Assign
 from ptxrw.isa.table import forms_by_opcode, meaning_of
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.walk import subterms
@@ -66,7 +66,7 @@ def _provable(forms, generator):
 
 
 def _needs_blackwell(floor):
-    return bool(floor) and Need("", floor).lowest_architecture >= FIRST_BLACKWELL
+    return bool(floor) and MinimumVersion("", floor).lowest_architecture >= FIRST_BLACKWELL
 
 
 def _from_text(forms):

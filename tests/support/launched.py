@@ -8,8 +8,8 @@ from ptxrw.errors import UndecidedError
 from ptxrw.isa.binding import bind
 from ptxrw.launch.assumptions import parse_assumptions, resolve
 from ptxrw.machine.kernels import parameters_of, slots_of
-from ptxrw.proof.equivalence.differences.replay import replay
-from ptxrw.proof.equivalence.problem import Candidate, Problem, Side, Undecided
+from ptxrw.proof.counterexample.replay import replay
+from ptxrw.proof.equivalence.problem import Candidate, Problem, Side, Unproved
 from ptxrw.syntax.parser import parse_text
 
 
@@ -35,4 +35,4 @@ def outcome_of(strategy, problem):
         answer = next(strategy(problem), None)
         return replay(problem, answer) if isinstance(answer, Candidate) else answer
     except UndecidedError as error:
-        return Undecided(str(error))
+        return Unproved(str(error))

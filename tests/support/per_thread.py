@@ -7,7 +7,7 @@ from ptxrw.isa.binding import bind
 from ptxrw.launch.assumptions import parse_assumptions, resolve
 from ptxrw.machine.kernels import parameters_of, slots_of
 from ptxrw.proof.equivalence.problem import Equivalent, Problem, Side
-from ptxrw.proof.equivalence.threads.proof import prove_briskly, prove_per_thread
+from ptxrw.proof.per_thread.proof import prove_briskly, prove_per_thread
 from ptxrw.syntax.parser import parse_text
 
 # %d1 and %d2 point to the thread's word of each buffer, %d3 and %d4 to their starts; %r1 is its index and %r2 is n.

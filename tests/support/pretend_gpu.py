@@ -5,7 +5,7 @@ from support.programs import program_of
 
 from ptxrw.deadline import NEVER
 from ptxrw.gpu.images import architecture
-from ptxrw.gpu.outcomes import Failed, Failure, Finished
+from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure
 from ptxrw.machine.grid import run_grid
 from ptxrw.machine.results import buffers_after
 from ptxrw.machine.settings import Settings
@@ -27,7 +27,7 @@ class PretendGpu:
     def __exit__(self, *_):
         pass
 
-    def run(self, program, launch, assembler, *, dirt=0, seconds=0):
+    def run(self, program, launch, assembler, *, poison=0, seconds=0):
         text = program.source.text
         if (assembler, text) not in self._images:
             self._images[assembler, text] = assembler.build(text, architecture(program, self.device), NEVER)
@@ -36,5 +36,5 @@ class PretendGpu:
         self.launched.append(text)
         for old, new in (self.always | (self.optimised if assembler.level else {})).items():
             text = text.replace(old, new)
-        run = run_grid(program_of(text), launch, Settings(junk=dirt), domain=self.domain())
-        return Failed(Failure.FAULT, str(run.fault)) if run.fault else Finished(buffers_after(run, launch))
+        run = run_grid(program_of(text), launch, Settings(junk=poison), domain=self.domain())
+        return Failed(GpuFailure.FAULT, str(run.fault)) if run.fault else Finished(buffers_after(run, launch))

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from ptxrw.toolchain import Outcome, find_all_ptxas
+from ptxrw.toolchain import AssemblyOutcome, find_all_ptxas
 
 _installed = cache(find_all_ptxas)
 
@@ -33,4 +33,4 @@ def assemble(text, ptxas=None, level=0):
 
 def assert_assembles(text, ptxas=None, level=0):
     assembly = assemble(text, ptxas, level)
-    assert assembly.outcome is Outcome.ASSEMBLED, assembly.log
+    assert assembly.outcome is AssemblyOutcome.ASSEMBLED, assembly.log

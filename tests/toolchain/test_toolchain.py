@@ -7,7 +7,7 @@ from support.toolchain import assemble, new_ptxas, old_ptxas
 from ptxrw import programs
 from ptxrw.deadline import Deadline
 from ptxrw.errors import OutOfTimeError, UnavailableError, UsageError
-from ptxrw.toolchain import Outcome, Ptxas, Release, find_all_ptxas, find_ptxas, require_program
+from ptxrw.toolchain import AssemblyOutcome, Ptxas, Release, find_all_ptxas, find_ptxas, require_program
 
 
 def script(path, body):
@@ -87,13 +87,13 @@ def test_missing_programs_are_named(machine):
 
 def test_assembles_a_file_as_people_save_it():
     assembly = assemble("\ufeff" + kernel("// café").replace("\n", "\r\n"))
-    assert (assembly.outcome, assembly.cubin[:4]) == (Outcome.ASSEMBLED, b"\x7fELF")
+    assert (assembly.outcome, assembly.cubin[:4]) == (AssemblyOutcome.ASSEMBLED, b"\x7fELF")
 
 
 def test_a_refusal_has_line_and_cause():
     text = kernel("add.u32 %r1, %r2;")
     assembly = assemble(text)
-    assert (assembly.outcome, assembly.line) == (Outcome.REFUSED, line_of(text, "add.u32"))
+    assert (assembly.outcome, assembly.line) == (AssemblyOutcome.REFUSED, line_of(text, "add.u32"))
     assert "'add'" in assembly.cause
 
 
@@ -107,7 +107,7 @@ def test_a_refusal_has_line_and_cause():
 )
 def test_a_crash_is_not_a_refusal(tmp_path, body, cause):
     assembly = Ptxas(script(tmp_path / "ptxas", body)).assemble(kernel(""), "sm_90")
-    assert (assembly.outcome, assembly.cause) == (Outcome.CRASHED, cause)
+    assert (assembly.outcome, assembly.cause) == (AssemblyOutcome.CRASHED, cause)
 
 
 def test_an_assembler_killed_from_outside_has_not_crashed(tmp_path):

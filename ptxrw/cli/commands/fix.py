@@ -56,7 +56,7 @@ def command(
     Every other byte stays as it is. The result goes to standard output unless told otherwise, and the report to
     standard error. The exit status is 0 when no error is left in the result.
     """
-    given = settings.Settings(**shared)
+    given = settings.CommandSettings(**shared)
     chosen = with_installed_ptxas(given.options(launch, deep=deep, unsafe_fixes=unsafe_fixes))
     files, errors = expand_folders(paths, exclude)
     destination = _Destination(None if str(output) == "-" else output, in_place, diff)
@@ -72,7 +72,7 @@ def command(
     return outcome.deliver(given.reporting(chosen, "error"))
 
 
-def _fix(file: Path | Source, given: settings.Settings, chosen: ptxrw.Options) -> tuple[Source, Repair]:
+def _fix(file: Path | Source, given: settings.CommandSettings, chosen: ptxrw.Options) -> tuple[Source, Repair]:
     original = as_source(file, given.target, given.nvcc_flags)
     return original, ptxrw.fix(original, options=chosen, cache=given.store)
 

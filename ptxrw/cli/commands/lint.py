@@ -42,7 +42,7 @@ def command(
     a .cu or .ttir file, or - for standard input.
     """
     options.refuse_overwriting(write_baseline, launch, *paths)
-    given = settings.Settings(**shared)
+    given = settings.CommandSettings(**shared)
     chosen = given.options(launch, deep=deep)
     reporting = given.reporting(chosen, fail_on)
     accepted = ptxrw.Baseline.load(baseline) if baseline and not write_baseline else None

@@ -17,7 +17,7 @@ from ptxrw.wording import counted
 
 if TYPE_CHECKING:
     from ptxrw.api.reduce import Reduction
-    from ptxrw.reduction.search import Standing
+    from ptxrw.reduction.search import ReductionState
 
 
 @click.command()
@@ -44,11 +44,11 @@ if TYPE_CHECKING:
 @options.output_format("json")
 def command(ptx: PtxInput, output: Path, jobs: int | None, output_format: str, **settings: Any) -> Status:
     """Shrink a module that crashes ptxas or is miscompiled, for a bug report."""
-    latest: list[Standing] = []
+    latest: list[ReductionState] = []
     try:
         with _ending_in_order(), progress("studying the original") as bar:
 
-            def show(standing: "Standing") -> None:
+            def show(standing: "ReductionState") -> None:
                 latest[:] = [standing]
                 size = counted(standing.best.size.instructions, "instruction")
                 bar.describe(f"{size} after {counted(standing.tried, 'candidate')}; trying {standing.move}")

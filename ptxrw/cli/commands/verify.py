@@ -51,7 +51,7 @@ def command(
     With A and B: prove that B leaves the same bits in memory as A, or show an input on which it does not.
     """
     options.refuse_overwriting(save_counterexample, first, second, *launches)
-    given = settings.Settings(**shared)
+    given = settings.CommandSettings(**shared)
     sources = [as_source(ptx, given.target, given.nvcc_flags) for ptx in (first, second) if ptx is not None]
     if len(launches) > len(sources):
         raise UsageError("--launch is given more often than there are modules")
@@ -83,7 +83,9 @@ def _refuse(names: Sequence[str], reason: str) -> None:
             raise UsageError(f"{parameter.opts[0]} {reason}")
 
 
-def _verify_one(source: Source, given: settings.Settings, chosen: ptxrw.Options, fail_on: str, gpu: bool) -> Status:
+def _verify_one(
+    source: Source, given: settings.CommandSettings, chosen: ptxrw.Options, fail_on: str, gpu: bool
+) -> Status:
     trial = None
     with progress("verifying") as bar:
         report = ptxrw.verify(source, options=chosen, jobs=given.processes, cache=given.store)

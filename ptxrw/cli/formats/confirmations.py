@@ -8,15 +8,15 @@ from click import style
 
 from ptxrw.cli.formats.diagnostics import clipped, diagnostic, wrapped
 from ptxrw.cli.terminal import inert
-from ptxrw.gpu.blame.confirmation import Confirmation
-from ptxrw.gpu.blame.inquiry import KernelReport, Provenance
-from ptxrw.gpu.blame.matching import Match
-from ptxrw.gpu.blame.verdicts import Blame, Conduct, Row
+from ptxrw.confirm.confirmation import Confirmation
+from ptxrw.confirm.inquiry import KernelReport, Provenance
+from ptxrw.confirm.matching import OutputComparison
+from ptxrw.confirm.verdicts import Agreement, Blame, Row
 from ptxrw.launch import format_launch, launch_to_json
 from ptxrw.wording import counted
 
 _MOST_FINDINGS = 3
-_CONDUCT_WIDTH = max(map(len, Conduct))
+_CONDUCT_WIDTH = max(map(len, Agreement))
 _COLOURS = {Blame.NOBODY: "green", Blame.INCONCLUSIVE: "yellow"}
 _LAUNCH_TITLES = {
     Provenance.INFERRED: "inferred launch",
@@ -58,9 +58,9 @@ def _kernel_text(report: KernelReport, device: str) -> Iterator[str]:
 
 
 def _row_text(row: Row, width: int, standard: str) -> Iterator[str]:
-    colour = None if row.conduct is Conduct.ASSEMBLES else _COLOURS.get(row.blame, "red")
+    colour = None if row.conduct is Agreement.ASSEMBLES else _COLOURS.get(row.blame, "red")
     conduct = style(row.conduct, fg=colour) + " " * (_CONDUCT_WIDTH - len(row.conduct))
-    detail = f"up to {row.detail}" if row.conduct is Conduct.AGREES and row.detail else row.detail
+    detail = f"up to {row.detail}" if row.conduct is Agreement.AGREES and row.detail else row.detail
     yield f"  {row.assembler!s:<{width}}  {conduct}  {inert(detail)}".rstrip()
     for buffer in row.buffers:
         for example in buffer.examples:
@@ -68,7 +68,7 @@ def _row_text(row: Row, width: int, standard: str) -> Iterator[str]:
             yield inert(f"      {buffer.name}[{example.index}]: {values}")
 
 
-def _match_text(match: Match) -> Iterator[str]:
+def _match_text(match: OutputComparison) -> Iterator[str]:
     tolerated = any(buffer.tolerated for buffer in match.buffers)
     closeness = f" within the tolerance (at most {match.largest_ulp:,} ulp apart)" if tolerated else ""
     relation = f"matches {match.expected}{closeness}" if match.agrees else f"differs from {match.expected}"
@@ -119,7 +119,7 @@ def _row_document(row: Row) -> dict[str, object]:
     }
 
 
-def _match_document(match: Match) -> dict[str, object]:
+def _match_document(match: OutputComparison) -> dict[str, object]:
     return {
         "actual": match.actual,
         "expected": match.expected,

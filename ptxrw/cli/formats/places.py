@@ -13,7 +13,7 @@ _MAX_PATH_LENGTH = 4096
 _LEAST_SHARED_PARTS = 2  # a bare name such as `kernel.py` could be any file
 
 
-class Place(NamedTuple):
+class ReportedLocation(NamedTuple):
     path: str  # from the working folder, if it lies under it
     line: int
     column: int
@@ -22,17 +22,19 @@ class Place(NamedTuple):
         return f"{self.path}:{self.line}:{self.column}"
 
 
-def in_ptx(finding: Finding) -> Place:
-    return Place(shortened(finding.path), finding.line, finding.column)
+def in_ptx(finding: Finding) -> ReportedLocation:
+    return ReportedLocation(shortened(finding.path), finding.line, finding.column)
 
 
-def in_source(finding: Finding) -> Place | None:
+def in_source(finding: Finding) -> ReportedLocation | None:
     if (origin := finding.origin) is None:
         return None
-    return Place(shortened(_located(origin.path, Path(finding.path).parent)), origin.line, max(origin.column, 1))
+    return ReportedLocation(
+        shortened(_located(origin.path, Path(finding.path).parent)), origin.line, max(origin.column, 1)
+    )
 
 
-def text_at(place: Place) -> str | None:
+def text_at(place: ReportedLocation) -> str | None:
     lines = _lines_of(place.path)
     return lines[place.line - 1].decode("utf-8-sig", "replace").strip() if 0 < place.line <= len(lines) else None
 

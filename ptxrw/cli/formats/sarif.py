@@ -10,7 +10,7 @@ from ptxrw import __version__
 from ptxrw.api.baseline import Identity
 from ptxrw.cache import key_of
 from ptxrw.cli.formats.documents import errors_in
-from ptxrw.cli.formats.places import Place, in_ptx, in_source, shortened
+from ptxrw.cli.formats.places import ReportedLocation, in_ptx, in_source, shortened
 from ptxrw.findings import Finding, Report
 from ptxrw.rewrite.passes import Rule
 
@@ -66,12 +66,12 @@ def _related(finding: Finding) -> Iterator[dict[str, object]]:
     if finding.origin is not None:
         yield _location(ptx) | {"message": _message(f"the PTX: {finding.excerpt.strip()}")}
     for related in finding.related:
-        yield _location(Place(ptx.path, related.line, 1)) | {"message": _message(related.message)}
+        yield _location(ReportedLocation(ptx.path, related.line, 1)) | {"message": _message(related.message)}
 
 
 def _notifications(report: Report) -> Iterator[dict[str, object]]:
     for error in errors_in(report):
-        place = Place(shortened(error.path), error.line or 1, error.column or 1)
+        place = ReportedLocation(shortened(error.path), error.line or 1, error.column or 1)
         yield {"level": "error", "message": _message(error.cause), "locations": [_location(place)]}
     if (counterexample := report.counterexample) is not None:
         yield {"level": "error", "message": _message("\n".join([counterexample.summary, *counterexample.explanation]))}
@@ -79,7 +79,7 @@ def _notifications(report: Report) -> Iterator[dict[str, object]]:
         yield {"level": "warning", "message": _message(f"not checked: {gap}")}
 
 
-def _location(place: Place) -> dict[str, object]:
+def _location(place: ReportedLocation) -> dict[str, object]:
     path = Path(place.path)
     artifact = {"uri": path.as_uri()} if path.is_absolute() else {"uri": quote(os.fsencode(path)), "uriBaseId": _ROOT}
     region = {"startLine": place.line, "startColumn": place.column}

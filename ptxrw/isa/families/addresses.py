@@ -1,12 +1,12 @@
 """Conversions between generic addresses and those of a state space, and between the blocks of a cluster."""
 
+from ptxrw.ir.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE, Space, Window
+from ptxrw.ir.types import TYPES
 from ptxrw.isa.accesses import CLUSTER_FLOOR, MEMORY_FLOORS, OWN_SHARED, SHARED, space_of
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.operands import Special
 from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, content
-from ptxrw.isa.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE, Space, Window
 from ptxrw.isa.table import computes
-from ptxrw.isa.types import TYPES
 from ptxrw.terms.term import Term, any_of, concat, constant, symbol
 
 _SPACES = f"global|local|const|param|param::entry|{SHARED}"

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
+from ptxrw.ir.steps import Access, Atomic
+from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import (
     MEMORY_FLOORS,
     SCOPES,
@@ -20,10 +22,8 @@ from ptxrw.isa.float_modifiers import format_of
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
-from ptxrw.isa.state import State
-from ptxrw.isa.steps import Access, Atomic
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, opaque
-from ptxrw.isa.types import Kind
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms import floats
 from ptxrw.terms.term import FALSE, TRUE, Term, constant, select
@@ -63,7 +63,7 @@ def _combined_floats(spelling: Spelling, a: Term, b: Term) -> Term:
 
 def combined(spelling: Spelling, a: Term, b: Term) -> Term:
     """What the spelling's operation makes of the value so far, `a`, and an operand."""
-    if spelling.type.kind is Kind.FLOAT:
+    if spelling.type.kind is TypeKind.FLOAT:
         return lanewise(spelling.type, partial(_combined_floats, spelling), a, b)
     match spelling.choice(_OPERATIONS):
         case "and":
@@ -105,7 +105,7 @@ def _updated(spelling: Spelling, access: Access, old: Term, operand: Term) -> Te
     return flushed(combined(spelling, flushed(old), flushed(operand)))
 
 
-def _reduce_memory(state: State, index: int) -> list[Term]:
+def _reduce_memory(state: StepBuilder, index: int) -> list[Term]:
     """Updates the elements at an address with the operand after it, each on its own. Gives what they held."""
     spelling, size = state.spelling, state.spelling.type.size
     whole = ordered(access_at(state, index, size * spelling.vector_length), spelling, "relaxed", "gpu")
@@ -132,12 +132,12 @@ def _form(opcode: str, operation: str, operands: str) -> Form:
 @instruction(
     *with_cache_hint(*(_form("atom", operation, "{T} = [], {T}") for operation in (*_REDUCTIONS, "exch b32|b64|b128")))
 )
-def fetch_and_update(state: State) -> None:
+def fetch_and_update(state: StepBuilder) -> None:
     state.write_vector(0, _reduce_memory(state, 1))
 
 
 @instruction(_form("atom", "cas b16|b32|b64|b128", "T = [], T, T"))
-def compare_and_swap(state: State) -> None:
+def compare_and_swap(state: StepBuilder) -> None:
     access = ordered(access_at(state, 1, state.spelling.type.size), state.spelling, "relaxed", "gpu")
     old = state.result(state.spelling.type.width)
     state.do(Atomic(access, old, select(old.equals(state.read(2)), state.read(3), old), "cas"))
@@ -145,7 +145,7 @@ def compare_and_swap(state: State) -> None:
 
 
 @instruction(*with_cache_hint(*(_form("red", operation, "[], {T}") for operation in _REDUCTIONS)))
-def update(state: State) -> None:
+def update(state: StepBuilder) -> None:
     _reduce_memory(state, 0)
 
 
@@ -160,14 +160,14 @@ def update(state: State) -> None:
         for operation in ASYNCHRONOUS_REDUCTIONS
     )
 )
-def update_and_signal(state: State) -> None:
+def update_and_signal(state: StepBuilder) -> None:
     _reduce_memory(state, 0)
     signal_completion(state, state.spelling.type.size)
 
 
 def _policy_objection(operation: Operation) -> str | None:
     last = operation.operands[-1]
-    is_wide_integer = isinstance(last, Register) and last.type.width == 64 and last.type.kind is not Kind.FLOAT
+    is_wide_integer = isinstance(last, Register) and last.type.width == 64 and last.type.kind is not TypeKind.FLOAT
     return "a cache policy needs .L2::cache_hint" if is_wide_integer or isinstance(last, Integer) else None
 
 

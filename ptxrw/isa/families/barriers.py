@@ -3,12 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
+from ptxrw.ir.steps import WARP_SIZE, Barrier, BarrierReduction, Exchange, Fence
 from ptxrw.isa.accesses import CLUSTER_FLOOR, SCOPES, conflict
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.limits import constant_within, limits
 from ptxrw.isa.program import Operation
-from ptxrw.isa.state import State
-from ptxrw.isa.steps import WARP_SIZE, Barrier, Exchange, Fence, Tally
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction
 from ptxrw.terms.term import Term, constant
 
@@ -41,7 +41,7 @@ def _block_barrier(spelling: Spelling, number: Term, count: Term | None = None) 
 
 
 @instruction(*_block_forms("sync", "u32, u32?"), *_block_forms("arrive", "u32, u32"))
-def block_barrier(state: State) -> None:
+def block_barrier(state: StepBuilder) -> None:
     state.do(_block_barrier(state.spelling, *state.sources()))
 
 
@@ -49,9 +49,9 @@ def block_barrier(state: State) -> None:
     *_block_forms("red popc u32", "u32 = u32, u32?, pred"),
     *_block_forms("red and|or pred", "pred = u32, u32?, pred"),
 )
-def reducing_barrier(state: State) -> None:
+def reducing_barrier(state: StepBuilder) -> None:
     *barrier, vote = state.sources()
-    tally = Tally(vote, ayes=state.result(32), voters=state.result(32))
+    tally = BarrierReduction(vote, ayes=state.result(32), voters=state.result(32))
     state.do(replace(_block_barrier(state.spelling, *barrier), tally=tally))
     if "popc" in state.spelling:
         state.write(0, tally.ayes)
@@ -60,7 +60,7 @@ def reducing_barrier(state: State) -> None:
 
 
 @instruction(_synchronising("bar warp sync", "u32", "6.0 sm_30"))
-def warp_barrier(state: State) -> None:
+def warp_barrier(state: StepBuilder) -> None:
     state.do(Exchange(state.read(0), state.result(WARP_SIZE), orders_memory=True))
 
 
@@ -68,7 +68,7 @@ def warp_barrier(state: State) -> None:
     _synchronising("barrier cluster arrive {release|relaxed} {aligned}", "", CLUSTER_FLOOR, {"release|relaxed": "8.0"}),
     _synchronising("barrier cluster wait {acquire} {aligned}", "", CLUSTER_FLOOR, {"acquire": "8.0"}),
 )
-def cluster_barrier(state: State) -> None:
+def cluster_barrier(state: StepBuilder) -> None:
     spelling = state.spelling
     barrier = Barrier("cluster", constant(0, 32), None, "arrive" in spelling, "wait" in spelling, "aligned" in spelling)
     state.do(replace(barrier, orders_memory="relaxed" not in spelling))
@@ -119,7 +119,7 @@ def _restriction_objection(spelling: Spelling) -> str | None:
         )
     ),
 )
-def fence(state: State) -> None:
+def fence(state: StepBuilder) -> None:
     spelling = state.spelling
     order = spelling.choice(_FENCE_ORDERS) or ("sc" if spelling.opcode == "membar" else "acq_rel")
     scope = "gpu" if "gl" in spelling else spelling.choice(SCOPES)

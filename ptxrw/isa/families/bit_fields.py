@@ -3,7 +3,7 @@
 from ptxrw.isa.arithmetic import absolute, at_most, chosen, leading_zeros, low_bits, ones_in
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.limits import Check, limits
-from ptxrw.isa.state import State
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction
 from ptxrw.terms.term import Term, concat, constant, select
 
@@ -30,7 +30,7 @@ def find_highest_bit(spelling: Spelling, a: Term) -> Term:
 
 
 @instruction(Form("fns b32", "T = T, T, T", "6.0 sm_30"))
-def find_nth_bit(state: State) -> None:
+def find_nth_bit(state: StepBuilder) -> None:
     bits, base, offset = state.sources()
     wanted = select(offset.equals(0), constant(1, 32), absolute(offset))
     from_base = select(offset.equals(0), bits >> base & 1, bits >> base)

@@ -6,7 +6,7 @@ when it borrows. Within a chain of subtractions that is just what the ISA says. 
 
 from ptxrw.isa.families.integers import multiply
 from ptxrw.isa.forms import Effect, Form
-from ptxrw.isa.state import State
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.term import FALSE, TRUE, Term
 
@@ -24,7 +24,7 @@ def _chain(opcode: str, mode: str, operands: str, since: str) -> list[Form]:
     return [Form(f"{link} {_WORDS}", operands, since, _FLOORS, effects) for link, effects in links.items()]
 
 
-def _add_in_chain(state: State, a: Term, b: Term, first_carry: Term = FALSE) -> None:
+def _add_in_chain(state: StepBuilder, a: Term, b: Term, first_carry: Term = FALSE) -> None:
     carry = state.carry if state.spelling.opcode.endswith("c") else first_carry
     partial = a + b
     total = partial + carry.resized(a.width)
@@ -34,17 +34,17 @@ def _add_in_chain(state: State, a: Term, b: Term, first_carry: Term = FALSE) -> 
 
 
 @instruction(*_chain("add", "", "T = T, T", "1.2"))
-def add_with_carry(state: State) -> None:
+def add_with_carry(state: StepBuilder) -> None:
     _add_in_chain(state, state.read(1), state.read(2))
 
 
 @instruction(*_chain("sub", "", "T = T, T", "1.2"))
-def subtract_with_borrow(state: State) -> None:
+def subtract_with_borrow(state: StepBuilder) -> None:
     _add_in_chain(state, state.read(1), ~state.read(2), first_carry=TRUE)
 
 
 @instruction(*_chain("mad", "lo|hi", "T = T, T, T", "3.0 sm_20"))
-def multiply_add_with_carry(state: State) -> None:
+def multiply_add_with_carry(state: StepBuilder) -> None:
     _add_in_chain(state, multiply(state.spelling, state.read(1), state.read(2)), state.read(3))
 
 

@@ -3,11 +3,11 @@
 import operator
 from collections.abc import Callable
 
+from ptxrw.ir.types import Type, TypeKind
 from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, RUBIN, flushed, format_of, lanes_of
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.state import State
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction
-from ptxrw.isa.types import Kind, Type
 from ptxrw.terms.floats import bits
 from ptxrw.terms.floats.formats import F32, Format
 from ptxrw.terms.term import FALSE, Term, concat, constant, select
@@ -16,7 +16,12 @@ _OF_BITS = "eq|ne"
 _OF_SIGNED = f"{_OF_BITS}|lt|le|gt|ge"
 _OF_UNSIGNED = f"{_OF_SIGNED}|lo|ls|hi|hs"
 _OF_FLOATS = f"{_OF_SIGNED}|equ|neu|ltu|leu|gtu|geu|num|nan"
-_RELATIONS_BY_KIND = {Kind.BITS: _OF_BITS, Kind.SIGNED: _OF_SIGNED, Kind.UNSIGNED: _OF_UNSIGNED, Kind.FLOAT: _OF_FLOATS}
+_RELATIONS_BY_KIND = {
+    TypeKind.BITS: _OF_BITS,
+    TypeKind.SIGNED: _OF_SIGNED,
+    TypeKind.UNSIGNED: _OF_UNSIGNED,
+    TypeKind.FLOAT: _OF_FLOATS,
+}
 _RELATIONS = f"{_OF_FLOATS}|lo|ls|hi|hs"
 
 _PLAIN_TYPES = "b16|b32|b64|u16|u32|u64|s16|s32|s64|f32|f64"
@@ -84,7 +89,7 @@ def _outcomes(spelling: Spelling, a: Term, b: Term) -> list[Term]:
     """One for each lane."""
     compared, relation = spelling.types[-1], str(spelling.choice(_RELATIONS))
     pairs = zip(lanes_of(compared, a), lanes_of(compared, b), strict=True)
-    if compared.kind is not Kind.FLOAT:
+    if compared.kind is not TypeKind.FLOAT:
         return [_compare_integers(relation, *pair, signed=compared.signed) for pair in pairs]
     form = format_of(compared)
     return [_compare_floats(form, relation, *(flushed(spelling, form, lane) for lane in pair)) for pair in pairs]
@@ -101,7 +106,7 @@ def _combined(spelling: Spelling, outcome: Term, c: Term = FALSE) -> Term:
     *_forms("setp", "bf16", "pred = T, T", BF16_ARITHMETIC),
     *_forms("setp", "bf16x2", "pred|pred = T, T", BF16_ARITHMETIC),
 )
-def set_predicate(state: State) -> None:
+def set_predicate(state: StepBuilder) -> None:
     """The second destination takes the high lane's outcome or, where there is one lane, the opposite outcome."""
     a, b, *c = state.sources()
     first, *high = _outcomes(state.spelling, a, b)
@@ -110,7 +115,7 @@ def set_predicate(state: State) -> None:
 
 
 def _truth(result: Type, width: int) -> Term:
-    return constant(format_of(result).one if result.kind is Kind.FLOAT else -1, width)
+    return constant(format_of(result).one if result.kind is TypeKind.FLOAT else -1, width)
 
 
 @computes(

@@ -1,11 +1,11 @@
 """Branches, calls and the ways to leave."""
 
+from ptxrw.ir.steps import Call, Jump, Leave
+from ptxrw.ir.types import TYPES
 from ptxrw.isa.forms import Effect, Form
 from ptxrw.isa.operands import Callee, Group, Operand, Register, Sink, Target, Variable, Vector, atoms
-from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, State, content, float_bits, value_of
-from ptxrw.isa.steps import Call, Jump, Leave
+from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, StepBuilder, content, float_bits, value_of
 from ptxrw.isa.table import instruction
-from ptxrw.isa.types import TYPES
 from ptxrw.syntax.tree import Float
 from ptxrw.terms.term import Term, concat, constant
 
@@ -21,12 +21,12 @@ def _positions(labels: Operand) -> tuple[int, ...]:
 
 
 @instruction(Form("bra {uni}", "label", effects=Effect.CONTROL))
-def branch(state: State) -> None:
+def branch(state: StepBuilder) -> None:
     state.do(Jump(_positions(state.operands[0]), constant(0, 32)))
 
 
 @instruction(Form("brx idx {uni}", "u32, any", "6.0 sm_30", effects=Effect.CONTROL))
-def branch_by_index(state: State) -> None:
+def branch_by_index(state: StepBuilder) -> None:
     state.do(Jump(_positions(state.operands[1]), state.read(0)))
 
 
@@ -62,7 +62,7 @@ def _registers(operands: tuple[Operand, ...]) -> list[Register]:
     return registers
 
 
-def _result(state: State, operand: Operand) -> Variable | Term:
+def _result(state: StepBuilder, operand: Operand) -> Variable | Term:
     if isinstance(operand, Variable):
         return operand
     if isinstance(operand, Sink):
@@ -70,7 +70,7 @@ def _result(state: State, operand: Operand) -> Variable | Term:
     return state.result(sum(register.type.width for register in _registers(tuple(atoms(operand)))))
 
 
-def _call(state: State, destinations: tuple[Operand, ...], callee: Operand, rest: tuple[Operand, ...]) -> None:
+def _call(state: StepBuilder, destinations: tuple[Operand, ...], callee: Operand, rest: tuple[Operand, ...]) -> None:
     results = tuple(_result(state, destination) for destination in destinations)
     function = callee if isinstance(callee, Callee) else content(_registers((callee,))[0]).resized(ADDRESS_WIDTH)
     state.do(Call(function, _arguments(callee, rest), results))
@@ -88,7 +88,7 @@ def _call(state: State, destinations: tuple[Operand, ...], callee: Operand, rest
     Form("call {uni}", "any, ()?, any?", effects=_CALL_EFFECTS),
     Form("call {uni}", "any, any", effects=_CALL_EFFECTS),
 )
-def call(state: State) -> None:
+def call(state: StepBuilder) -> None:
     first, *rest = state.operands
     if isinstance(first, Group):
         _call(state, first.items, rest[0], tuple(rest[1:]))
@@ -97,15 +97,15 @@ def call(state: State) -> None:
 
 
 @instruction(Form("ret {uni}", effects=Effect.CONTROL))
-def return_to_caller(state: State) -> None:
+def return_to_caller(state: StepBuilder) -> None:
     state.do(Leave("ret"))
 
 
 @instruction(Form("exit", effects=Effect.CONTROL))
-def end_thread(state: State) -> None:
+def end_thread(state: StepBuilder) -> None:
     state.do(Leave("exit"))
 
 
 @instruction(Form("trap", effects=Effect.CONTROL))
-def trap(state: State) -> None:
+def trap(state: StepBuilder) -> None:
     state.do(Leave("trap"))

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from ptxrw.ir.steps import Access, AwaitCopies, CommitCopies, Copy, MemoryStore
+from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import (
     OWN_SHARED,
     PREFETCH_SIZES,
@@ -17,10 +19,8 @@ from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS, bytes_landed, mba
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.limits import constant_within, limits
 from ptxrw.isa.program import Operation
-from ptxrw.isa.state import State
-from ptxrw.isa.steps import Access, AwaitCopies, CommitCopies, Copy, Store
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction
-from ptxrw.isa.types import Kind
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import FALSE, constant, select
 
@@ -45,7 +45,7 @@ def _direction_objection(spelling: Spelling) -> str | None:
     return None
 
 
-def _ends(state: State, alignment: int) -> tuple[Access, Access]:
+def _ends(state: StepBuilder, alignment: int) -> tuple[Access, Access]:
     target, source = (
         replace(access_at(state, index, 0, space_named(space)), alignment=alignment)
         for index, space in enumerate(_spaces(state.spelling))
@@ -77,7 +77,7 @@ _COPY = Form(
 
 
 @instruction(*with_cache_hint(_COPY))
-def copy(state: State) -> None:
+def copy(state: StepBuilder) -> None:
     state.do(Copy(*_ends(state, state.constant(2)), copied=state.read(2), filled=state.read(2), bulk=False))
 
 
@@ -87,10 +87,10 @@ def copy(state: State) -> None:
         replace(_COPY, operands="[], [], imm, pred", since="7.5 sm_80"),
     )
 )
-def copy_and_fill(state: State) -> None:
+def copy_and_fill(state: StepBuilder) -> None:
     """The last operand is how many bytes to read, or a predicate that says to read none."""
     size, limit = state.read(2), state.read(3)
-    copied = select(limit, constant(0, 32), size) if state.type_of(3).kind is Kind.PREDICATE else limit
+    copied = select(limit, constant(0, 32), size) if state.type_of(3).kind is TypeKind.PREDICATE else limit
     state.do(Copy(*_ends(state, state.constant(2)), copied, filled=size, bulk=False))
 
 
@@ -110,7 +110,7 @@ def _bulk(spaces: str, operands: str, since: str = _BULK_FLOOR) -> Form:
     ),
     _bulk(f"shared::cluster shared::cta {COUNTS_BYTES}", "[], [], u32, []"),
 )
-def bulk_copy(state: State) -> None:
+def bulk_copy(state: StepBuilder) -> None:
     signal = mbarrier_at(state, 3, "shared") if COUNTS_BYTES in state.spelling else None
     state.do(Copy(*_ends(state, _BULK_ALIGNMENT), state.read(2), state.read(2), bulk=True, signal=signal))
 
@@ -118,7 +118,7 @@ def bulk_copy(state: State) -> None:
 @instruction(
     *with_cache_hint(_bulk(f"shared::cluster global {COUNTS_BYTES} multicast::cluster", "[], [], u32, [], b16"))
 )
-def multicast_copy(state: State) -> None:
+def multicast_copy(state: StepBuilder) -> None:
     """One copy to each block whose bit is set, signalled at the same place in that block."""
     (target, source), signal = _ends(state, _BULK_ALIGNMENT), mbarrier_at(state, 3, "shared")
     size = state.read(2)
@@ -137,17 +137,17 @@ def _grouping(modifiers: str, operands: str = "") -> Form:
 
 
 @instruction(_grouping("{bulk} commit_group"))
-def commit_group(state: State) -> None:
+def commit_group(state: StepBuilder) -> None:
     state.do(CommitCopies(bulk="bulk" in state.spelling))
 
 
 @instruction(_grouping("wait_group", "imm"), _grouping("bulk wait_group {read}", "imm"))
-def wait_for_groups(state: State) -> None:
+def wait_for_groups(state: StepBuilder) -> None:
     state.do(AwaitCopies("bulk" in state.spelling, state.constant(0), reads_only="read" in state.spelling))
 
 
 @instruction(_grouping("wait_all"))
-def wait_for_all(state: State) -> None:
+def wait_for_all(state: StepBuilder) -> None:
     state.do(CommitCopies(bulk=False))
     state.do(AwaitCopies(bulk=False, pending=0))
 
@@ -165,13 +165,13 @@ def wait_for_all(state: State) -> None:
         for data in ("{v2|v4} b32|u32|s32|f32", "{v2} b64|u64|s64|f64", "b128")
     )
 )
-def store_and_signal(state: State) -> None:
+def store_and_signal(state: StepBuilder) -> None:
     size = state.spelling.vector_length * state.spelling.type.size
-    state.do(Store(access_at(state, 0, size), tuple(state.read_vector(1))))
+    state.do(MemoryStore(access_at(state, 0, size), tuple(state.read_vector(1))))
     signal_completion(state, size)
 
 
-def signal_completion(state: State, size: int) -> None:
+def signal_completion(state: StepBuilder, size: int) -> None:
     """Tells the mbarrier in the last operand that so many bytes have landed, which releases them."""
     mbarrier = replace(mbarrier_at(state, len(state.operands) - 1), order="release", scope="cluster")
     state.do(bytes_landed(mbarrier, constant(size, 32)))

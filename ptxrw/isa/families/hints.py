@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ptxrw.ir.steps import Fence
 from ptxrw.isa.families.targets import BLACKWELL, HOPPER
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.limits import Check, limits
-from ptxrw.isa.state import State
-from ptxrw.isa.steps import Fence
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction
-from ptxrw.terms.functions import Function
+from ptxrw.terms.functions import Primitive
 from ptxrw.terms.term import Term, apply
 
 if TYPE_CHECKING:
@@ -49,12 +49,12 @@ def _hint(pattern: str, operands: str, since: str = "", check: Check | None = No
         limits({0: ("the number of registers", range(24, 257, 8))}),
     ),
 )
-def nothing(_: State) -> None:
+def nothing(_: StepBuilder) -> None:
     pass
 
 
 @dataclass(frozen=True)
-class CachePolicy(Function):
+class CachePolicy(Primitive):
     """Its bits are the hardware's secret, and no access depends on them."""
 
     spelling: str
@@ -78,11 +78,11 @@ def cache_policy(spelling: Spelling, *operands: Term) -> Term:
 
 
 @instruction(Form(f"createpolicy range {{global}} {_PRIORITIES} b64", "T = [], u32, u32", _POLICY_FLOOR))
-def range_policy(state: State) -> None:
+def range_policy(state: StepBuilder) -> None:
     state.write(0, cache_policy(state.spelling, state.address(1), state.read(2), state.read(3)))
 
 
 @instruction(Form("griddepcontrol launch_dependents|wait", "", "7.8 sm_90", effects=Effect.SYNCHRONISES))
-def grid_dependency(state: State) -> None:
+def grid_dependency(state: StepBuilder) -> None:
     """Within one grid, it orders nothing."""
     state.do(Fence("relaxed", None, limit=str(state.spelling)))

@@ -6,7 +6,7 @@ from functools import reduce
 
 from ptxrw.isa.arithmetic import absolute, lanewise, maximum, minimum, saturated
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.state import State
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction
 from ptxrw.terms.term import Term, constant, select
 
@@ -88,7 +88,7 @@ def add_distance(spelling: Spelling, a: Term, b: Term, c: Term) -> Term:
 
 
 @instruction(Form(f"div {_INTEGERS}", "T = T, T"), Form(f"rem {_INTEGERS}", "T = T, T"))
-def divide(state: State) -> None:
+def divide(state: StepBuilder) -> None:
     """The ISA leaves a division by zero to the machine."""
     a, b = state.sources()
     part = a.quotient if state.spelling.opcode == "div" else a.remainder

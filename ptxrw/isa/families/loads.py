@@ -1,5 +1,6 @@
 """Loads and stores."""
 
+from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
 from ptxrw.isa.accesses import (
     MEMORY_FLOORS,
     PREFETCH_SIZES,
@@ -13,8 +14,7 @@ from ptxrw.isa.accesses import (
     with_cache_hint,
 )
 from ptxrw.isa.forms import Effect, Form, Spelling
-from ptxrw.isa.state import State
-from ptxrw.isa.steps import Access, Load, Store
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction
 
 _TYPES = "b8|b16|b32|b64|b128|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64"
@@ -84,7 +84,7 @@ def _objection(spelling: Spelling) -> str | None:
     return _order_objection(spelling) or _cache_objection(spelling) or _width_objection(spelling)
 
 
-def _access(state: State, index: int) -> Access:
+def _access(state: StepBuilder, index: int) -> Access:
     size = state.spelling.vector_length * state.spelling.type.size
     return ordered(access_at(state, index, size), state.spelling)
 
@@ -118,9 +118,9 @@ _PLACE = f"{{mmio}} {{{SCOPES}}} {{{SPACES}}} {{{_L1_EVICTION}}} {{{_L2_EVICTION
         objection=_width_objection,
     ),
 )
-def load(state: State) -> None:
+def load(state: StepBuilder) -> None:
     values = tuple(state.result(state.spelling.type.width) for _ in range(state.spelling.vector_length))
-    state.do(Load(_access(state, 1), values))
+    state.do(MemoryLoad(_access(state, 1), values))
     state.write_vector(0, values)
 
 
@@ -135,5 +135,5 @@ def load(state: State) -> None:
         )
     )
 )
-def store(state: State) -> None:
-    state.do(Store(_access(state, 0), tuple(state.read_vector(1))))
+def store(state: StepBuilder) -> None:
+    state.do(MemoryStore(_access(state, 0), tuple(state.read_vector(1))))

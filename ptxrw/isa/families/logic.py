@@ -4,7 +4,7 @@ from ptxrw.isa.arithmetic import at_most
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.operands import Pair, Register
 from ptxrw.isa.program import Operation
-from ptxrw.isa.state import State
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction
 from ptxrw.terms.term import Term, concat, constant
 
@@ -64,7 +64,7 @@ def _check_predicate_result(operation: Operation) -> str | None:
     Form("lop3 b32", "T = T, T, T, imm", "4.3 sm_50"),
     Form("lop3 and|or b32", "T|pred = T, T, T, imm, pred", "8.2 sm_70", check=_check_predicate_result),
 )
-def any_logic(state: State) -> None:
+def any_logic(state: StepBuilder) -> None:
     a, b, c, table, *other = state.sources()
     value = _looked_up(table.bits(0, 8), [a, b, c], a.width)
     nonzero = ~value.equals(0)

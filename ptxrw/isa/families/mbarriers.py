@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from ptxrw.ir.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate, Space
 from ptxrw.isa.accesses import MEMORY_FLOORS, OWN_SHARED, SCOPES, SHARED, access_at, conflict, needs, ordered
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.limits import constant_within
 from ptxrw.isa.operands import Address, Pair, Register
 from ptxrw.isa.program import Operation
-from ptxrw.isa.state import NoMeaningError, State
-from ptxrw.isa.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate, Space
+from ptxrw.isa.state import NoMeaningError, StepBuilder
 from ptxrw.isa.table import computes, instruction, opaque
 from ptxrw.terms.term import Term, concat, constant, select
 
@@ -60,7 +60,7 @@ def _form(modifiers: str, operands: str | Callable[[Spelling], str], since: str 
     )
 
 
-def mbarrier_at(state: State, index: int, space: Space | None = None) -> Access:
+def mbarrier_at(state: StepBuilder, index: int, space: Space | None = None) -> Access:
     return access_at(state, index, _SIZE, space)
 
 
@@ -72,7 +72,7 @@ def bytes_landed(mbarrier: Access, count: Term) -> MbarrierUpdate:
     _form(f"init {{layout::v0|layout::v1}} {{{OWN_SHARED}}}", "[], u32"),
     _form(f"inval {{{OWN_SHARED}}}", "[]"),
 )
-def initialise(state: State) -> None:
+def initialise(state: StepBuilder) -> None:
     if "layout::v1" in state.spelling:
         raise NoMeaningError
     state.do(MbarrierInit(mbarrier_at(state, 0), state.read(1) if "init" in state.spelling else None))
@@ -82,7 +82,7 @@ _COUNT_BYTES = f"expect_tx|complete_tx {{relaxed}} {{cta|cluster}} {{{SHARED}}}"
 
 
 @instruction(_form(_COUNT_BYTES, "[], u32"))
-def count_bytes(state: State) -> None:
+def count_bytes(state: StepBuilder) -> None:
     mbarrier = ordered(mbarrier_at(state, 0), state.spelling, "relaxed", "cta")
     state.do(bytes_landed(mbarrier, -state.read(1) if "expect_tx" in state.spelling else state.read(1)))
 
@@ -95,7 +95,7 @@ _ARRIVE = f"arrive|arrive_drop {{release|relaxed}} {{cta|cluster}} {{{SHARED}}}"
     _form(_ARRIVE, "b64 = [], u32", "7.8 sm_90"),
     _form(f"{_ARRIVE} expect_tx|noComplete", "b64 = [], u32"),
 )
-def arrive(state: State) -> None:
+def arrive(state: StepBuilder) -> None:
     """The opaque state that it returns holds the phase's number, and above it the pending count."""
     spelling = state.spelling
     amount = state.read(2) if len(state.operands) > 2 else _ONE
@@ -133,7 +133,7 @@ _WAIT = _form(
 
 
 @instruction(_WAIT)
-def test_phase(state: State) -> None:
+def test_phase(state: StepBuilder) -> None:
     if isinstance(state.operands[0], Pair) or "phase_type::conditional" in state.spelling:
         raise NoMeaningError
     mbarrier, done = ordered(mbarrier_at(state, 1), state.spelling, "acquire", "cta"), state.result(1)
@@ -147,7 +147,7 @@ def test_phase(state: State) -> None:
 @instruction(
     Form(f"cp async mbarrier arrive {{noinc}} {{{OWN_SHARED}}} b64", "[]", "7.0 sm_80", _FLOORS, ASYNCHRONOUS_EFFECTS)
 )
-def arrive_after_copies(state: State) -> None:
+def arrive_after_copies(state: StepBuilder) -> None:
     mbarrier = ordered(mbarrier_at(state, 0), state.spelling, "relaxed", "cta")
     if "noinc" not in state.spelling:
         state.do(MbarrierUpdate(mbarrier, _ZERO, _ZERO, arrivals=-_ONE))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ptxrw.isa.float_modifiers import ROUNDINGS, RUBIN, clamped, flushed, format_of, lanes_of, rounding_of
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.state import State
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.floats import arithmetic
 from ptxrw.terms.floats.conversion import convert
@@ -27,7 +27,7 @@ def _operate(spelling: Spelling, form: Format, operands: Sequence[Term]) -> Term
     return operation(form, a, b, rounding)
 
 
-def _results_in(form: Format, state: State) -> Iterator[Term]:
+def _results_in(form: Format, state: StepBuilder) -> Iterator[Term]:
     """Each lane's result, with all sources converted to that format first."""
     sources = []
     for index in range(1, len(state.operands)):
@@ -47,7 +47,7 @@ def _results_in(form: Format, state: State) -> Iterator[Term]:
     Form("mul bf16x2 bf16x2 f16x2", "T = T1, T2", RUBIN),
     Form("mul f16x2 f16x2 bf16x2", "T = T1, T2", RUBIN),
 )
-def in_result_format(state: State) -> None:
+def in_result_format(state: StepBuilder) -> None:
     target = format_of(state.spelling.type)
     state.write(0, concat(clamped(state.spelling, target, result) for result in _results_in(target, state)))
 
@@ -56,7 +56,7 @@ def in_result_format(state: State) -> None:
     *(Form(f"{name} rz ftz f16x2 f32x2 f32x2", "T = T1, T2", RUBIN) for name in ("add", "sub", "mul")),
     *(Form(f"{name} rz bf16x2 f32x2 f32x2", "T = T1, T2", RUBIN) for name in ("add", "sub", "mul")),
 )
-def singles_to_halves(state: State) -> None:
+def singles_to_halves(state: StepBuilder) -> None:
     spelling, target = state.spelling, format_of(state.spelling.type)
     halves = (convert(F32, target, result, rounding_of(spelling)) for result in _results_in(F32, state))
     state.write(0, concat(flushed(spelling, target, half) for half in halves))
@@ -74,7 +74,7 @@ opaque(
     Form(f"mul {{rn}} {{satfinite}} {_FP8} {_MINIFLOATS} {_MINIFLOATS}", "T = T1, T2", _QUARTETS),
     Form(f"fma {{rn}} {{satfinite}} {_FP8} {_MINIFLOATS} {_MINIFLOATS}", "T = T1, T2, T", _QUARTETS),
 )
-def on_minifloats(state: State) -> None:
+def on_minifloats(state: StepBuilder) -> None:
     """An f64 holds the exact result, unless one term is too small to change how the other rounds."""
     spelling, target = state.spelling, format_of(state.spelling.type)
     rounding, finite = rounding_of(spelling), "satfinite" in spelling

@@ -1,7 +1,7 @@
 """`mov`: copies, and the packing and unpacking of vectors."""
 
 from ptxrw.isa.forms import Form
-from ptxrw.isa.state import State
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.term import concat
 
@@ -17,17 +17,17 @@ _PACKINGS.append(("b16", "{b8*2}"))
     Form(f"mov v2|v4 {_WORDS}", "{T} = {T}"),
     Form(f"mov v2 {_DOUBLE_WORDS}", "{T} = {T}"),
 )
-def move(state: State) -> None:
+def move(state: StepBuilder) -> None:
     state.write_vector(0, state.read_vector(1))
 
 
 @instruction(*(Form(f"mov {whole}", f"T = {parts}", floors=_FLOORS) for whole, parts in _PACKINGS))
-def pack(state: State) -> None:
+def pack(state: StepBuilder) -> None:
     state.write(0, concat(state.read_vector(1)))
 
 
 @instruction(*(Form(f"mov {whole}", f"{parts} = T", floors=_FLOORS) for whole, parts in _PACKINGS))
-def unpack(state: State) -> None:
+def unpack(state: StepBuilder) -> None:
     state.write_vector(0, state.read(1).split(state.type_of(0).width))
 
 

@@ -9,13 +9,13 @@ import operator
 import re
 from collections.abc import Callable
 
+from ptxrw.ir.types import TYPES
 from ptxrw.isa.arithmetic import absolute, at_most, maximum, minimum, saturated
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.operands import Negated, Operand, Selected
 from ptxrw.isa.program import Operation
-from ptxrw.isa.state import NoMeaningError, State, value_of
+from ptxrw.isa.state import NoMeaningError, StepBuilder, value_of
 from ptxrw.isa.table import instruction, opaque
-from ptxrw.isa.types import TYPES
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import Term, concat, select
 
@@ -114,7 +114,7 @@ def _form(pattern: str, operands: str, since: str = "2.0 sm_20") -> Form:
     return Form(pattern, operands.replace("u32", "u32.sel"), since, check=_check)
 
 
-def _words(state: State) -> list[Term]:
+def _words(state: StepBuilder) -> list[Term]:
     """The sources, before their selectors and minus signs."""
     if _objection(state.spelling, state.operands):
         raise NoMeaningError
@@ -126,7 +126,7 @@ def _whole(operand: Operand) -> Operand:
     return selected.register if isinstance(selected, Selected) else selected
 
 
-def _parts(state: State, words: list[Term], width: int) -> list[Term]:
+def _parts(state: StepBuilder, words: list[Term], width: int) -> list[Term]:
     """The first two sources of a scalar instruction, selected and extended."""
     parts = []
     for word, operand, word_type in zip(words, state.operands[1:], state.spelling.types[-2:], strict=False):
@@ -162,7 +162,7 @@ opaque(
     *(_form(pattern, _BINARY) for pattern in _SCALAR_PATTERNS),
     *(_form(f"{pattern} add", _TERNARY) for pattern in _SCALAR_PATTERNS),
 )
-def scalar(state: State) -> None:
+def scalar(state: StepBuilder) -> None:
     spelling, words = state.spelling, _words(state)
     if "sat" in spelling and "add" in spelling:
         raise NoMeaningError
@@ -174,7 +174,7 @@ def scalar(state: State) -> None:
 
 
 @instruction(_form(f"vmad {_THREE_TYPES} {{po}}", _TERNARY))
-def scalar_multiply_add(state: State) -> None:
+def scalar_multiply_add(state: StepBuilder) -> None:
     words = _words(state)
     a, b = _parts(state, words, 32)
     minus_a, minus_b, minus_c = (isinstance(operand, Negated) for operand in state.operands[1:])
@@ -200,7 +200,7 @@ def _lane_numbers(operand: Operand, default: range) -> list[int]:
         for count in (2, 4)
     )
 )
-def in_all_lanes(state: State) -> None:
+def in_all_lanes(state: StepBuilder) -> None:
     spelling, (a, b, c) = state.spelling, _words(state)
     count = _lane_count(spelling)
     width = 32 // count

@@ -2,13 +2,13 @@
 
 from functools import reduce
 
+from ptxrw.ir.steps import WARP_SIZE, Exchange, LaneRead
 from ptxrw.isa.families.atomics import combined
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.lanes import LANE_BITS, WARP_EFFECTS, lane_id
 from ptxrw.isa.operands import Pair
 from ptxrw.isa.program import Operation
-from ptxrw.isa.state import State
-from ptxrw.isa.steps import WARP_SIZE, Exchange, LaneRead
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction
 from ptxrw.terms import floats
 from ptxrw.terms.term import FALSE, Term, concat, constant, select
@@ -17,12 +17,12 @@ _SYNC_FLOOR = "6.0 sm_30"
 _SEGMENT_MASK_AT = 8
 
 
-def _members(state: State) -> Term | None:
+def _members(state: StepBuilder) -> Term | None:
     """The mask that ends the operands of a `.sync` instruction."""
     return state.read(len(state.operands) - 1) if "sync" in state.spelling else None
 
 
-def _gather(state: State, value: Term) -> tuple[Term, list[Term]]:
+def _gather(state: StepBuilder, value: Term) -> tuple[Term, list[Term]]:
     """The mask of the lanes that take part, and `value` as each lane of the warp has it."""
     reads = tuple(LaneRead(state.result(value.width), value, constant(lane, LANE_BITS)) for lane in range(WARP_SIZE))
     present = state.result(WARP_SIZE)
@@ -52,7 +52,7 @@ def _shuffle_source(spelling: Spelling, b: Term, c: Term) -> tuple[Term, Term]:
     Form("shfl sync up|down|bfly|idx b32", "T|pred = T, b32, b32, u32", _SYNC_FLOOR, effects=WARP_EFFECTS),
     Form("shfl up|down|bfly|idx b32", "T|pred = T, b32, b32", "3.0 sm_30", effects=Effect.EXCHANGES),
 )
-def shuffle(state: State) -> None:
+def shuffle(state: StepBuilder) -> None:
     source, in_range = _shuffle_source(state.spelling, state.read(2), state.read(3))
     read = LaneRead(state.result(32), state.read(1), select(in_range, source.bits(0, LANE_BITS), lane_id()))
     state.do(Exchange(_members(state), state.result(WARP_SIZE), (read,)))
@@ -65,7 +65,7 @@ def shuffle(state: State) -> None:
     Form("vote all|any|uni pred", "T = pred", effects=Effect.EXCHANGES),
     Form("vote ballot b32", "T = pred", effects=Effect.EXCHANGES),
 )
-def vote(state: State) -> None:
+def vote(state: StepBuilder) -> None:
     present, votes = _gather(state, state.read(1))
     ayes = _ballot(present, votes)
     everyone, nobody = ayes.equals(present), ayes.equals(0)
@@ -74,7 +74,7 @@ def vote(state: State) -> None:
 
 
 @instruction(Form("activemask b32", "T =", "6.2 sm_30", effects=Effect.EXCHANGES))
-def active_mask(state: State) -> None:
+def active_mask(state: StepBuilder) -> None:
     present = state.result(WARP_SIZE)
     state.do(Exchange(None, present))
     state.write(0, present)
@@ -84,7 +84,7 @@ def active_mask(state: State) -> None:
     Form("match any sync b32|b64", "b32 = T, u32", "6.0 sm_70", effects=WARP_EFFECTS),
     Form("match all sync b32|b64", "b32|pred = T, u32", "6.0 sm_70", effects=WARP_EFFECTS),
 )
-def match_values(state: State) -> None:
+def match_values(state: StepBuilder) -> None:
     own = state.read(1)
     present, values = _gather(state, own)
     alike = _ballot(present, [value.equals(own) for value in values])
@@ -99,7 +99,7 @@ def _needs_predicate(operation: Operation) -> str | None:
 
 
 @instruction(Form("elect sync", "u32|pred = u32", "8.0 sm_90", effects=WARP_EFFECTS, check=_needs_predicate))
-def elect(state: State) -> None:
+def elect(state: StepBuilder) -> None:
     """The ISA promises only the same leader for the same mask; the hardware takes the lowest lane."""
     present = state.result(WARP_SIZE)
     state.do(Exchange(_members(state), present))
@@ -119,7 +119,7 @@ def _neutral(spelling: Spelling) -> int:
     Form("redux sync add|min|max u32|s32", "T = T, u32", "7.0 sm_80", effects=WARP_EFFECTS),
     Form("redux sync and|or|xor b32", "T = T, u32", "7.0 sm_80", effects=WARP_EFFECTS),
 )
-def reduce_integers(state: State) -> None:
+def reduce_integers(state: StepBuilder) -> None:
     present, values = _gather(state, state.read(1))
     given = (select(present.bit(lane), value, _neutral(state.spelling)) for lane, value in enumerate(values))
     state.write(0, reduce(lambda a, b: combined(state.spelling, a, b), given))
@@ -128,7 +128,7 @@ def reduce_integers(state: State) -> None:
 @instruction(
     Form("redux sync min|max {abs} {NaN} f32", "T = T, u32", "8.6 sm_100a | 8.8 sm_100f", effects=WARP_EFFECTS)
 )
-def reduce_floats(state: State) -> None:
+def reduce_floats(state: StepBuilder) -> None:
     spelling, own = state.spelling, state.read(1)
     present, values = _gather(state, floats.absolute(floats.F32, own) if "abs" in spelling else own)
     given = (select(present.bit(lane), value, floats.F32.nan) for lane, value in enumerate(values))

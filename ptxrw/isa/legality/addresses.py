@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ptxrw.ir.types import TypeKind
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.legality.problems import NO_32_BITS
 from ptxrw.isa.legality.roles import name_of
 from ptxrw.isa.operands import Address, Displaced, Indexed, Operand, Register, Special, Variable
 from ptxrw.isa.program import Operation, Routine
-from ptxrw.isa.types import Kind
 
 _SPACES = ("global", "shared", "local", "const", "param")
 _REACHED_GENERICALLY = ("global", "shared", "local")
@@ -62,7 +62,7 @@ def _objection(address: Address, space: str | None, spelling: Spelling) -> str |
     match address.base:
         case None:
             return None if space == "local" else "is a constant address, which only .local memory takes"
-        case Register(type=held) if held.kind in (Kind.FLOAT, Kind.PREDICATE) or held.width > 64:
+        case Register(type=held) if held.kind in (TypeKind.FLOAT, TypeKind.PREDICATE) or held.width > 64:
             return f"has a {held} register, where an address needs an integer of up to 64 bits"
         case Register(type=held) if held.width == 32 and _needs_wide_address(spelling, space):
             advice = "Name the state space, as with .shared, or use `cvta`" if space == "generic" else "Widen it first"
@@ -81,7 +81,7 @@ def _needs_wide_address(spelling: Spelling, space: str | None) -> bool:
 
 def _space_objection(variable: Variable, space: str | None) -> str | None:
     reached = _REACHED_GENERICALLY if space == "generic" else (space,)
-    if space is None or variable.space in reached or variable.type.kind is Kind.OPAQUE:
+    if space is None or variable.space in reached or variable.type.kind is TypeKind.OPAQUE:
         return None
     spelled = "names no state space" if space == "generic" else f"says .{space}"
     return f"is in .{variable.space} memory, but the instruction {spelled}. Write .{variable.space}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ptxrw.isa.legality.problems import Fault, Problem
+from ptxrw.isa.legality.problems import Violation, ViolationKind
 from ptxrw.isa.legality.roles import holds
 from ptxrw.isa.operands import Callee, Group, Operand, Register, Variable
 from ptxrw.isa.program import Operation, Routine
@@ -16,18 +16,18 @@ from ptxrw.wording import counted
 _WHAT_IS_CALLED = "a call needs a function, or a register and then a `.callprototype` or a list of `.calltargets`"
 
 
-def call_problem(operation: Operation, routine: Routine) -> Problem | None:
+def call_problem(operation: Operation, routine: Routine) -> Violation | None:
     operands = list(operation.operands)
     results = _take_list(operands)
     called = operands.pop(0) if operands else None
     arguments = _take_list(operands) if isinstance(called, Callee) or operands[1:] else ()
     callees = _possible_callees(called, operands)
     if not callees and not (operands and isinstance(operands[-1], Variable)):  # a table of functions
-        return Problem(Fault.CALL, operation.instruction, _WHAT_IS_CALLED)
+        return Violation(ViolationKind.CALL, operation.instruction, _WHAT_IS_CALLED)
     for callee in callees:
         if callee.function and (cause := _disagreement(callee.name, callee.function, results, arguments, routine)):
             related = ((callee.function, f"{quoted(callee.name)} is declared here"),)
-            return Problem(Fault.CALL, operation.instruction, cause, related)
+            return Violation(ViolationKind.CALL, operation.instruction, cause, related)
     return None
 
 

@@ -6,27 +6,27 @@ from collections.abc import Container, Iterable, Iterator
 from functools import cache, partial
 from weakref import WeakKeyDictionary
 
-from ptxrw.isa.legality.declarations import Place, names_in_initialisers, why_misdeclared, why_no_type
-from ptxrw.isa.legality.floors import VERSIONS, Need, Version
+from ptxrw.isa.legality.declarations import DeclarationSite, names_in_initialisers, why_misdeclared, why_no_type
+from ptxrw.isa.legality.floors import VERSIONS, MinimumVersion, Version
 from ptxrw.isa.legality.functions import header_needs, header_objections, why_redeclared, why_unknown
 from ptxrw.isa.legality.header import header_problems, is_beyond_table, known_target
-from ptxrw.isa.legality.instructions import Judge, operation_needs
+from ptxrw.isa.legality.instructions import InstructionChecker, operation_needs
 from ptxrw.isa.legality.names import names_declared_by, statements_in
-from ptxrw.isa.legality.problems import Fault, Problem
+from ptxrw.isa.legality.problems import Violation, ViolationKind
 from ptxrw.isa.program import Program, Routine
 from ptxrw.syntax import tree
 from ptxrw.syntax.tokens import quoted
 
 _DIRECTIVE_FLOORS = {"address_size": "2.3", "alias": "6.3 sm_30"}
-_INLINING = Need("`inlined_at`", "7.0")
+_INLINING = MinimumVersion("`inlined_at`", "7.0")
 # Debug information took its present form in this version. What it needs exactly is not worked out.
 _DEBUG_VERSION = (7, 5)
 _FIRST_WITH_A_STACK = (3, 0)  # before it, registers and local memory may be declared outside functions
 
-_judges: WeakKeyDictionary[Program, Judge] = WeakKeyDictionary()
+_judges: WeakKeyDictionary[Program, InstructionChecker] = WeakKeyDictionary()
 
 
-def module_problems(program: Program) -> Iterator[Problem]:
+def module_problems(program: Program) -> Iterator[Violation]:
     """What is wrong outside the bodies of functions."""
     yield from header_problems(program)
     statements = program.module.statements
@@ -34,29 +34,31 @@ def module_problems(program: Program) -> Iterator[Problem]:
         match statement:
             case tree.Declaration():
                 is_private = statement.space in ("reg", "local") and program.version < _FIRST_WITH_A_STACK
-                yield from _declaration_problems(program, statement, Place.BODY if is_private else Place.MODULE)
+                yield from _declaration_problems(
+                    program, statement, DeclarationSite.BODY if is_private else DeclarationSite.MODULE
+                )
                 yield from _initialiser_problems(statement, program.variables, program.functions)
             case tree.Function():
                 yield from _function_problems(program, statement)
             case tree.Instruction() | tree.Label() | tree.Scope() | tree.Directive(name="loc"):
-                yield Problem(Fault.DECLARATION, statement, "this belongs inside a function")
+                yield Violation(ViolationKind.DECLARATION, statement, "this belongs inside a function")
     yield from _redeclarations(statements)
     yield from _repeated_files(statements)
     yield from _floor_problems(program, statements)
 
 
-def routine_problems(program: Program, routine: Routine) -> Iterator[Problem]:
+def routine_problems(program: Program, routine: Routine) -> Iterator[Violation]:
     """What is wrong in one body."""
     if program not in _judges:
-        _judges[program] = Judge(program)
+        _judges[program] = InstructionChecker(program)
     yield from _judges[program].problems(routine)
     for clash in routine.clashes:
         message = f"{quoted(clash.name)} is declared twice in one scope. Rename one, or give each its own braces"
-        yield Problem(Fault.DUPLICATE, clash.second, message, ((clash.first, "it is first declared here"),))
+        yield Violation(ViolationKind.DUPLICATE, clash.second, message, ((clash.first, "it is first declared here"),))
     statements = list(statements_in(routine.function.body))
     for statement in statements:
         if isinstance(statement, tree.Declaration):
-            yield from _declaration_problems(program, statement, Place.BODY)
+            yield from _declaration_problems(program, statement, DeclarationSite.BODY)
     yield from _floor_problems(program, statements)
 
 
@@ -66,7 +68,7 @@ def lowest_version(program: Program) -> Version:
     if target is None or is_beyond_table(program):
         return program.version
     statements = list(program.module.statements)
-    needs: list[Need] = []
+    needs: list[MinimumVersion] = []
     for routine in program.routines.values():
         statements += statements_in(routine.function.body)
         for operation in {operation.signature: operation for operation in routine.operations}.values():
@@ -80,66 +82,70 @@ def lowest_version(program: Program) -> Version:
     return min(max(versions), program.version)
 
 
-def _unknown_word(program: Program, node: tree.Node, cause: str) -> Problem:
-    return Problem(Fault.BEYOND_TABLE if is_beyond_table(program) else Fault.DECLARATION, node, cause)
+def _unknown_word(program: Program, node: tree.Node, cause: str) -> Violation:
+    return Violation(ViolationKind.BEYOND_TABLE if is_beyond_table(program) else ViolationKind.DECLARATION, node, cause)
 
 
-def _declaration_problems(program: Program, declaration: tree.Declaration, place: Place) -> Iterator[Problem]:
+def _declaration_problems(
+    program: Program, declaration: tree.Declaration, place: DeclarationSite
+) -> Iterator[Violation]:
     if cause := why_no_type(declaration):
         yield _unknown_word(program, declaration, cause)
     elif cause := why_misdeclared(declaration, place):
-        yield Problem(Fault.DECLARATION, declaration, cause)
+        yield Violation(ViolationKind.DECLARATION, declaration, cause)
 
 
-def _initialiser_problems(declaration: tree.Declaration, *known: Container[str]) -> Iterator[Problem]:
+def _initialiser_problems(declaration: tree.Declaration, *known: Container[str]) -> Iterator[Violation]:
     for name in names_in_initialisers(declaration):
         if not any(name in names for names in known):
-            yield Problem(Fault.UNDECLARED, declaration, f"{quoted(name)} is not declared")
+            yield Violation(ViolationKind.UNDECLARED, declaration, f"{quoted(name)} is not declared")
 
 
-def _function_problems(program: Program, function: tree.Function) -> Iterator[Problem]:
-    place = Place.KERNEL_PARAMETERS if function.kind == "entry" else Place.FUNCTION_PARAMETERS
+def _function_problems(program: Program, function: tree.Function) -> Iterator[Violation]:
+    place = DeclarationSite.KERNEL_PARAMETERS if function.kind == "entry" else DeclarationSite.FUNCTION_PARAMETERS
     for declaration in (*function.results, *function.parameters):
         yield from _declaration_problems(program, declaration, place)
     for directive in function.directives:
         if cause := why_unknown(directive):
             yield _unknown_word(program, directive, cause)
     for node, cause in header_objections(function):
-        yield Problem(Fault.DECLARATION, node, cause)
+        yield Violation(ViolationKind.DECLARATION, node, cause)
 
 
-def _redeclarations(statements: Iterable[tree.Statement]) -> Iterator[Problem]:
+def _redeclarations(statements: Iterable[tree.Statement]) -> Iterator[Violation]:
     latest: dict[str, tree.Statement] = {}
     for statement in statements:
         for name in names_declared_by(statement):
             if name in latest and (cause := why_redeclared(latest[name], statement)):
                 related = ((latest[name], "it is declared here before"),)
-                yield Problem(Fault.DUPLICATE, statement, f"{quoted(name)} {cause}", related)
+                yield Violation(ViolationKind.DUPLICATE, statement, f"{quoted(name)} {cause}", related)
             latest[name] = statement
 
 
-def _repeated_files(statements: Iterable[tree.Statement]) -> Iterator[Problem]:
+def _repeated_files(statements: Iterable[tree.Statement]) -> Iterator[Violation]:
     numbered: dict[tuple[str, ...], tree.Directive] = {}
     for file in (each for each in statements if isinstance(each, tree.Directive) and each.name == "file"):
         if (first := numbered.setdefault(file.arguments[:1], file)) is not file:
-            yield Problem(Fault.DUPLICATE, file, "two files have this number", ((first, "the other is named here"),))
+            yield Violation(
+                ViolationKind.DUPLICATE, file, "two files have this number", ((first, "the other is named here"),)
+            )
 
 
-def _needs(statements: Iterable[tree.Statement]) -> Iterator[tuple[tree.Node, Need]]:
+def _needs(statements: Iterable[tree.Statement]) -> Iterator[tuple[tree.Node, MinimumVersion]]:
     for statement in statements:
         if isinstance(statement, tree.Directive):
             if statement.name in _DIRECTIVE_FLOORS:
-                yield statement, Need(f"`.{statement.name}`", _DIRECTIVE_FLOORS[statement.name])
+                yield statement, MinimumVersion(f"`.{statement.name}`", _DIRECTIVE_FLOORS[statement.name])
             elif "inlined_at" in statement.arguments:
                 yield statement, _INLINING
         elif isinstance(statement, tree.Declaration) and statement.type == "b128":
-            yield statement, Need("`.b128`", "8.3 sm_70")
+            yield statement, MinimumVersion("`.b128`", "8.3 sm_70")
         elif isinstance(statement, tree.Function):
             yield from header_needs(statement)
 
 
-def _floor_problems(program: Program, statements: Iterable[tree.Statement]) -> Iterator[Problem]:
-    shortfall = cache(partial(Need.shortfall, version=program.version, target=known_target(program)))
+def _floor_problems(program: Program, statements: Iterable[tree.Statement]) -> Iterator[Violation]:
+    shortfall = cache(partial(MinimumVersion.shortfall, version=program.version, target=known_target(program)))
     for node, need in _needs(statements):
         if cause := shortfall(need):
-            yield Problem(Fault.FLOOR, node, cause)
+            yield Violation(ViolationKind.FLOOR, node, cause)

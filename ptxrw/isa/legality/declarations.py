@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 
+from ptxrw.ir.types import TYPES, Type, TypeKind
 from ptxrw.isa.legality.problems import suggestion
-from ptxrw.isa.types import TYPES, Kind, Type
 from ptxrw.syntax import tree
 from ptxrw.syntax.constants import evaluate
 from ptxrw.syntax.tokens import quoted
@@ -16,7 +16,7 @@ DECLARABLE_TYPES = ("pred", "b128", "f16", "f16x2", "f32", "f64", "texref", "sam
 _WIDEST_VECTOR = 128
 
 
-class Place(Enum):
+class DeclarationSite(Enum):
     MODULE = auto()
     BODY = auto()
     KERNEL_PARAMETERS = auto()
@@ -24,16 +24,16 @@ class Place(Enum):
 
 
 _SPACES = {
-    Place.MODULE: ("global", "const", "shared", "tex"),
-    Place.BODY: ("reg", "local", "param", "global", "const", "shared"),
-    Place.KERNEL_PARAMETERS: ("param",),
-    Place.FUNCTION_PARAMETERS: ("param", "reg"),
+    DeclarationSite.MODULE: ("global", "const", "shared", "tex"),
+    DeclarationSite.BODY: ("reg", "local", "param", "global", "const", "shared"),
+    DeclarationSite.KERNEL_PARAMETERS: ("param",),
+    DeclarationSite.FUNCTION_PARAMETERS: ("param", "reg"),
 }
 _WHERE = {
-    Place.MODULE: "outside a function",
-    Place.BODY: "inside a function",
-    Place.KERNEL_PARAMETERS: "among a kernel's parameters",
-    Place.FUNCTION_PARAMETERS: "among a function's parameters",
+    DeclarationSite.MODULE: "outside a function",
+    DeclarationSite.BODY: "inside a function",
+    DeclarationSite.KERNEL_PARAMETERS: "among a kernel's parameters",
+    DeclarationSite.FUNCTION_PARAMETERS: "among a function's parameters",
 }
 
 
@@ -47,12 +47,12 @@ def why_no_type(declaration: tree.Declaration) -> str | None:
     return f"there is no type {quoted(f'.{name}')}{hint}"
 
 
-def why_misdeclared(declaration: tree.Declaration, place: Place) -> str | None:
+def why_misdeclared(declaration: tree.Declaration, place: DeclarationSite) -> str | None:
     """For a declaration whose type exists."""
     space, element, alignment = declaration.space.partition("::")[0], TYPES[declaration.type], declaration.alignment
     if space not in _SPACES[place]:
         return f"`.{space}` cannot be declared {_WHERE[place]}"
-    if element.kind is Kind.PREDICATE and (space != "reg" or declaration.lanes > 1):
+    if element.kind is TypeKind.PREDICATE and (space != "reg" or declaration.lanes > 1):
         return "a predicate must be a scalar `.reg`"
     if declaration.lanes > 1 and (declaration.lanes > 4 or declaration.lanes * element.width > _WIDEST_VECTOR):
         return f"a declared vector has at most 4 elements and {_WIDEST_VECTOR} bits"
@@ -62,18 +62,20 @@ def why_misdeclared(declaration: tree.Declaration, place: Place) -> str | None:
     return next(filter(None, objections), None)
 
 
-def _declarator_objection(declaration: tree.Declaration, declarator: tree.Declarator, place: Place) -> str | None:
+def _declarator_objection(
+    declaration: tree.Declaration, declarator: tree.Declarator, place: DeclarationSite
+) -> str | None:
     name, dimensions, initialiser = quoted(declarator.name), declarator.dimensions, declarator.initialiser
     if declaration.space == "reg" and dimensions:
         return f"{name} cannot be an array of registers. Write `{declarator.name[:40]}<N>`, or use `.local`"
     if initialiser is None:
-        may_be_open = declaration.linkage == "extern" or place is Place.FUNCTION_PARAMETERS
+        may_be_open = declaration.linkage == "extern" or place is DeclarationSite.FUNCTION_PARAMETERS
         return None if all(dimensions) or may_be_open else f"{name} needs a length, an initialiser or `.extern`"
     if declaration.space not in ("global", "const") or declaration.linkage == "extern":
         return f"{name} cannot have an initialiser: only `.global` and `.const` definitions do"
     element = TYPES[declaration.type]
     lengths = (*dimensions, declaration.lanes) if declaration.lanes > 1 else dimensions
-    objection = None if element.kind is Kind.OPAQUE else _initialiser_objection(initialiser, lengths, element)
+    objection = None if element.kind is TypeKind.OPAQUE else _initialiser_objection(initialiser, lengths, element)
     return objection and f"the initialiser of {name} {objection}"
 
 
@@ -91,7 +93,7 @@ def _initialiser_objection(initialiser: tree.Expression, lengths: Sequence[int |
         return "has more braces than the variable has dimensions"
     if tree.Integer in kinds and element.name in ("f32", "f64"):
         return f"has an integer, where {element} needs a float such as 1.0"
-    if tree.Float in kinds and element.kind in (Kind.SIGNED, Kind.UNSIGNED):
+    if tree.Float in kinds and element.kind in (TypeKind.SIGNED, TypeKind.UNSIGNED):
         return f"has a float, where {element} needs an integer"
     return None
 

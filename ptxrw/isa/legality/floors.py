@@ -79,7 +79,7 @@ class Architecture:
 
 
 @record
-class Need:
+class MinimumVersion:
     """A feature, and its floor as the table writes it: "7.8 sm_90 | 8.1 sm_89"."""
 
     feature: str
@@ -130,10 +130,12 @@ def _ways(floor: str) -> tuple[tuple[Version, Architecture], ...]:
     return tuple(ways)
 
 
-def needs_of(form: Form, spelling: Spelling) -> Iterator[Need]:
+def needs_of(form: Form, spelling: Spelling) -> Iterator[MinimumVersion]:
     if form.since:
-        yield Need(f"`{spelling}`", form.since)
+        yield MinimumVersion(f"`{spelling}`", form.since)
     for key, floor in form.floors.items():
         present = [spelling.choice(choices) for choices in key.split()]
         if all(present):
-            yield Need(f"`{spelling.opcode}` with {' and '.join(f'.{modifier}' for modifier in present)}", floor)
+            yield MinimumVersion(
+                f"`{spelling.opcode}` with {' and '.join(f'.{modifier}' for modifier in present)}", floor
+            )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from ptxrw.isa.legality.floors import Need
+from ptxrw.isa.legality.floors import MinimumVersion
 from ptxrw.isa.legality.problems import suggestion
 from ptxrw.isa.scopes import variables_of
 from ptxrw.syntax import tree
@@ -59,12 +59,12 @@ def header_objections(function: tree.Function) -> Iterator[tuple[tree.Node, str]
         yield function, f"the parameters take {size} bytes, and a kernel has room for {_MOST_PARAMETER_BYTES}"
 
 
-def header_needs(function: tree.Function) -> Iterator[tuple[tree.Node, Need]]:
+def header_needs(function: tree.Function) -> Iterator[tuple[tree.Node, MinimumVersion]]:
     for directive in function.directives:
         if directive.name in _DIRECTIVES:
-            yield directive, Need(f"`.{directive.name}`", _DIRECTIVES[directive.name])
+            yield directive, MinimumVersion(f"`.{directive.name}`", _DIRECTIVES[directive.name])
     if function.kind == "entry" and _parameter_bytes(function) > _PARAMETER_BYTES_BEFORE_8_1:
-        yield function, Need(f"a parameter list of over {_PARAMETER_BYTES_BEFORE_8_1} bytes", "8.1 sm_70")
+        yield function, MinimumVersion(f"a parameter list of over {_PARAMETER_BYTES_BEFORE_8_1} bytes", "8.1 sm_70")
 
 
 def _parameter_bytes(function: tree.Function) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ptxrw.isa.legality.floors import FIRST_VERSIONS, NEWEST_VERSION, VERSIONS, Architecture, version_text
-from ptxrw.isa.legality.problems import NO_32_BITS, Fault, Problem, suggestion
+from ptxrw.isa.legality.problems import NO_32_BITS, Violation, ViolationKind, suggestion
 from ptxrw.isa.program import Program
 from ptxrw.syntax.tokens import quoted
 from ptxrw.syntax.tree import Directive
@@ -26,53 +26,57 @@ def is_beyond_table(program: Program) -> bool:
     return program.version > NEWEST_VERSION or (target is not None and target.number > _HIGHEST_ARCHITECTURE)
 
 
-def header_problems(program: Program) -> Iterator[Problem]:
+def header_problems(program: Program) -> Iterator[Violation]:
     statements = program.module.statements
     names = [statement.name if isinstance(statement, Directive) else "" for statement in statements]
     if statements and names[:2] != ["version", "target"]:
         place = statements[1] if names[0] == "version" and statements[1:] else statements[0]
-        yield Problem(Fault.DECLARATION, place, "a module must begin with `.version` and then `.target`")
+        yield Violation(ViolationKind.DECLARATION, place, "a module must begin with `.version` and then `.target`")
     for index, statement in enumerate(statements):
         match statement:
             case Directive(name="version") if index == 0:
                 yield from _version_problems(program, statement)
             case Directive(name="version") if names[0] == "version":
-                yield Problem(Fault.DUPLICATE, statement, "a module has only one `.version`")
+                yield Violation(ViolationKind.DUPLICATE, statement, "a module has only one `.version`")
             case Directive(name="target"):
                 yield from _target_problems(program, statement)
             case Directive(name="address_size") if names[index - 1] != "target":
-                yield Problem(Fault.DECLARATION, statement, "`.address_size` must come straight after `.target`")
+                yield Violation(
+                    ViolationKind.DECLARATION, statement, "`.address_size` must come straight after `.target`"
+                )
             case Directive(name="address_size", arguments=(size,)) if size.lower() not in ("64", "0x40"):
                 cause = NO_32_BITS if size == "32" else "there is no such address size"
-                yield Problem(Fault.DECLARATION, statement, f"{cause}. Write `.address_size 64`")
+                yield Violation(ViolationKind.DECLARATION, statement, f"{cause}. Write `.address_size 64`")
 
 
-def _version_problems(program: Program, directive: Directive) -> Iterator[Problem]:
+def _version_problems(program: Program, directive: Directive) -> Iterator[Violation]:
     version = version_text(program.version)
     if program.version > NEWEST_VERSION:
         message = f"PTX {version} is newer than the instruction table ({version_text(NEWEST_VERSION)}), {_UNCHECKED}"
-        yield Problem(Fault.BEYOND_TABLE, directive, message)
+        yield Violation(ViolationKind.BEYOND_TABLE, directive, message)
     elif program.version not in VERSIONS:
         following = version_text(min(known for known in VERSIONS if known > program.version))
-        yield Problem(Fault.DECLARATION, directive, f"there is no PTX {version}. The next version is {following}")
+        yield Violation(
+            ViolationKind.DECLARATION, directive, f"there is no PTX {version}. The next version is {following}"
+        )
 
 
-def _target_problems(program: Program, directive: Directive) -> Iterator[Problem]:
+def _target_problems(program: Program, directive: Directive) -> Iterator[Violation]:
     if directive.arguments[0] in _OPTIONS and not program.target:
-        yield Problem(Fault.DECLARATION, directive, "`.target` must name an architecture, such as sm_90")
+        yield Violation(ViolationKind.DECLARATION, directive, "`.target` must name an architecture, such as sm_90")
     for word in directive.arguments:
         target = Architecture.named(word)
         first = target.first_version if target else None
         if first is not None and program.version < first:
             versions = f"needs .version {version_text(first)}; this module has {version_text(program.version)}"
-            yield Problem(Fault.FLOOR, directive, f"`.target {word}` {versions}")
+            yield Violation(ViolationKind.FLOOR, directive, f"`.target {word}` {versions}")
         elif first is None and word not in _OPTIONS:
             yield _unknown_target(program, directive, word)
 
 
-def _unknown_target(program: Program, directive: Directive, word: str) -> Problem:
+def _unknown_target(program: Program, directive: Directive, word: str) -> Violation:
     if is_beyond_table(program):
         message = f"{quoted(word)} is newer than the instruction table, {_UNCHECKED}"
-        return Problem(Fault.BEYOND_TABLE, directive, message)
+        return Violation(ViolationKind.BEYOND_TABLE, directive, message)
     hint = suggestion(word, [*FIRST_VERSIONS, *_OPTIONS])
-    return Problem(Fault.DECLARATION, directive, f"there is no target {quoted(word)}{hint}")
+    return Violation(ViolationKind.DECLARATION, directive, f"there is no target {quoted(word)}{hint}")

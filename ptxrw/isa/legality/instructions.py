@@ -8,10 +8,10 @@ from collections.abc import Hashable, Iterator
 from ptxrw.isa.forms import Form
 from ptxrw.isa.legality.addresses import why_misaddressed, why_parameter_misused
 from ptxrw.isa.legality.calls import call_problem
-from ptxrw.isa.legality.floors import Need, needs_of
+from ptxrw.isa.legality.floors import MinimumVersion, needs_of
 from ptxrw.isa.legality.header import is_beyond_table, known_target
-from ptxrw.isa.legality.names import Names, first_declarations, order_problem
-from ptxrw.isa.legality.problems import Fault, Problem
+from ptxrw.isa.legality.names import NameChecker, first_declarations, order_problem
+from ptxrw.isa.legality.problems import Violation, ViolationKind
 from ptxrw.isa.legality.roles import why_miscast, why_misshapen
 from ptxrw.isa.legality.spellings import may_be_legal, misplaced_modifier, why_misspelled
 from ptxrw.isa.matching import fitting_forms, forms_spelled
@@ -28,14 +28,14 @@ _OBSOLETE = re.compile(r"mad(\.ftz|\.sat)*\.f32")
 _NEVER = (99, 0)  # the version in which a target has a feature that it lacks
 
 
-def operation_needs(operation: Operation, form: Form) -> Iterator[Need]:
+def operation_needs(operation: Operation, form: Form) -> Iterator[MinimumVersion]:
     yield from needs_of(form, operation.spelling)
     for atom in atoms(Group(operation.operands)):
         if isinstance(atom, Special) and entry_of(atom).since:
-            yield Need(f"`{atom.name}`", entry_of(atom).since)
+            yield MinimumVersion(f"`{atom.name}`", entry_of(atom).since)
 
 
-class Judge:
+class InstructionChecker:
     """For the instructions of one program."""
 
     def __init__(self, program: Program) -> None:
@@ -47,13 +47,13 @@ class Judge:
         self._sound: set[Hashable] = set()  # signatures that settle all
         self._well_formed: set[Hashable] = set()  # signatures that leave particular names or constants to be judged
 
-    def problems(self, routine: Routine) -> Iterator[Problem]:
-        sound, names = self._sound, Names(routine, self._declared_at, beyond_table=self._beyond_table)
+    def problems(self, routine: Routine) -> Iterator[Violation]:
+        sound, names = self._sound, NameChecker(routine, self._declared_at, beyond_table=self._beyond_table)
         for operation in routine.operations:
             if operation.signature not in sound and (problem := self._problem(operation, routine, names)):
                 yield _unless_tolerated(problem, operation)
 
-    def _problem(self, operation: Operation, routine: Routine, names: Names) -> Problem | None:
+    def _problem(self, operation: Operation, routine: Routine, names: NameChecker) -> Violation | None:
         if operation.signature not in self._well_formed:
             if problem := names.problem(operation) or self._form_problem(operation):
                 return problem
@@ -61,69 +61,75 @@ class Judge:
             remembered.add(operation.signature)
         return self._particular_problem(operation, routine)
 
-    def _form_problem(self, operation: Operation) -> Problem | None:
+    def _form_problem(self, operation: Operation) -> Violation | None:
         spelling, instruction = operation.spelling, operation.instruction
         if operation.guard is not None and not is_predicate(operation.guard):
-            return Problem(Fault.OPERAND, instruction, "a guard must be a predicate register")
+            return Violation(ViolationKind.OPERAND, instruction, "a guard must be a predicate register")
         if operation.form is None:
             return self._without_form(operation)
         if misplaced := misplaced_modifier(spelling):
-            return Problem(Fault.SPELLING, instruction, misplaced)
+            return Violation(ViolationKind.SPELLING, instruction, misplaced)
         problem = self._problem_as(operation.form, operation)
         if problem and all(self._problem_as(form, operation) for form in fitting_forms(spelling, operation.operands)):
             return problem
         return None
 
-    def _without_form(self, operation: Operation) -> Problem:
+    def _without_form(self, operation: Operation) -> Violation:
         spelling, instruction = operation.spelling, operation.instruction
         is_obsolete = self._version < (3, 2) and _OBSOLETE.fullmatch(str(spelling))
         if self._beyond_table or is_obsolete or may_be_legal(spelling):
             message = f"the instruction table lacks this form of {quoted(str(spelling))}. It is taken to be legal"
-            return Problem(Fault.BEYOND_TABLE, instruction, f"{message}, and to have every effect")
+            return Violation(ViolationKind.BEYOND_TABLE, instruction, f"{message}, and to have every effect")
         if forms := forms_spelled(spelling):
-            return Problem(Fault.OPERAND, instruction, why_misshapen(operation, forms))
-        return Problem(Fault.SPELLING, instruction, why_misspelled(spelling))
+            return Violation(ViolationKind.OPERAND, instruction, why_misshapen(operation, forms))
+        return Violation(ViolationKind.SPELLING, instruction, why_misspelled(spelling))
 
-    def _problem_as(self, form: Form, operation: Operation) -> Problem | None:
+    def _problem_as(self, form: Form, operation: Operation) -> Violation | None:
         if not form.approximate:
             if cause := why_miscast(operation, form):
-                return Problem(Fault.OPERAND, operation.instruction, cause)
+                return Violation(ViolationKind.OPERAND, operation.instruction, cause)
             if cause := why_misaddressed(operation):
-                return Problem(Fault.ADDRESS, operation.instruction, cause)
+                return Violation(ViolationKind.ADDRESS, operation.instruction, cause)
         return self._floor_problem(form, operation)
 
-    def _floor_problem(self, form: Form, operation: Operation) -> Problem | None:
+    def _floor_problem(self, form: Form, operation: Operation) -> Violation | None:
         needs = operation_needs(operation, form)
         gravest = max(needs, key=lambda need: need.version_on(self._target) or _NEVER, default=None)
         if gravest and (cause := gravest.shortfall(self._version, self._target)):
             # A newer version may have brought the feature to more targets.
-            return Problem(Fault.BEYOND_TABLE if self._beyond_table else Fault.FLOOR, operation.instruction, cause)
+            return Violation(
+                ViolationKind.BEYOND_TABLE if self._beyond_table else ViolationKind.FLOOR, operation.instruction, cause
+            )
         modifier, since = _NOW_REQUIRED.get(operation.opcode, ("", ""))
-        if modifier and modifier not in operation.spelling and Need("", since).is_met(self._version, self._target):
+        if (
+            modifier
+            and modifier not in operation.spelling
+            and MinimumVersion("", since).is_met(self._version, self._target)
+        ):
             version, target = since.split()
             cause = f"from PTX {version}, `{operation.opcode}` needs .{modifier} on {target} and later"
-            return Problem(Fault.FLOOR, operation.instruction, cause)
+            return Violation(ViolationKind.FLOOR, operation.instruction, cause)
         return None
 
-    def _particular_problem(self, operation: Operation, routine: Routine) -> Problem | None:
+    def _particular_problem(self, operation: Operation, routine: Routine) -> Violation | None:
         if problem := order_problem(operation, self._variables, self._declared_at):
             return problem
         if operation.opcode == "call":
             return call_problem(operation, routine)
         if cause := why_parameter_misused(operation, routine):
-            return Problem(Fault.ADDRESS, operation.instruction, cause)
+            return Violation(ViolationKind.ADDRESS, operation.instruction, cause)
         check = operation.form and operation.form.check
         if check and (cause := check(operation)):
-            return Problem(Fault.OPERAND, operation.instruction, cause)
+            return Violation(ViolationKind.OPERAND, operation.instruction, cause)
         return None
 
 
-def _unless_tolerated(problem: Problem, operation: Operation) -> Problem:
+def _unless_tolerated(problem: Violation, operation: Operation) -> Violation:
     from ptxrw.isa.legality.tolerances import is_tolerated
 
-    if problem.fault in (Fault.SPELLING, Fault.OPERAND) and is_tolerated(operation):
+    if problem.fault in (ViolationKind.SPELLING, ViolationKind.OPERAND) and is_tolerated(operation):
         message = f"{problem.message}. ptxas is known to let such a statement through"
-        return Problem(Fault.BEYOND_TABLE, problem.node, message)
+        return Violation(ViolationKind.BEYOND_TABLE, problem.node, message)
     return problem
 
 

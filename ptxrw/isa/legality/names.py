@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 
-from ptxrw.isa.legality.problems import Fault, Problem, suggestion
+from ptxrw.isa.legality.problems import Violation, ViolationKind, suggestion
 from ptxrw.isa.operands import Callee, Group, Unresolved, Variable, atoms
 from ptxrw.isa.program import Operation, Routine
 from ptxrw.isa.specials import ENTRIES
@@ -45,7 +45,7 @@ def statements_in(scope: tree.Scope | None) -> Iterator[tree.Statement]:
 
 def order_problem(
     operation: Operation, variables: Mapping[str, Variable], declared_at: Mapping[str, tree.Node]
-) -> Problem | None:
+) -> Violation | None:
     """A name of the module that is used above its first declaration."""
     for atom in atoms(Group(operation.operands)):
         match atom:
@@ -57,11 +57,13 @@ def order_problem(
                 continue
         if declaration.start > operation.instruction.start:
             message = f"{quoted(name)} is used before it is declared"
-            return Problem(Fault.UNDECLARED, operation.instruction, message, ((declaration, "it is declared here"),))
+            return Violation(
+                ViolationKind.UNDECLARED, operation.instruction, message, ((declaration, "it is declared here"),)
+            )
     return None
 
 
-class Names:
+class NameChecker:
     """Explains the unresolved operands of one function."""
 
     def __init__(self, routine: Routine, module_names: Collection[str], *, beyond_table: bool) -> None:
@@ -70,27 +72,27 @@ class Names:
         self._beyond_table = beyond_table
         self._suggestions_left = _MOST_SUGGESTIONS
 
-    def problem(self, operation: Operation) -> Problem | None:
+    def problem(self, operation: Operation) -> Violation | None:
         operands = operation.operands if operation.guard is None else (operation.guard, *operation.operands)
         instruction = operation.instruction
         match next((atom.expression for atom in atoms(Group(operands)) if isinstance(atom, Unresolved)), None):
             case None:
                 return None
             case tree.Element(array):
-                return Problem(Fault.UNDECLARED, instruction, f"{quoted(array.text)} is not a declared array")
+                return Violation(ViolationKind.UNDECLARED, instruction, f"{quoted(array.text)} is not a declared array")
             case tree.Name(text) if self._beyond_table and text.startswith("%") and not text[-1].isdigit():
                 message = f"{quoted(text)} is taken for a special register newer than the table"
-                return Problem(Fault.BEYOND_TABLE, instruction, message)
+                return Violation(ViolationKind.BEYOND_TABLE, instruction, message)
             case tree.Name(text) if text in self._module_names:
                 message = f"{quoted(text)} is a register of the whole module, which ptxrw does not follow"
-                return Problem(Fault.BEYOND_TABLE, instruction, message)
+                return Violation(ViolationKind.BEYOND_TABLE, instruction, message)
             case tree.Name(text):
                 cause, declaration = self._why_undeclared(text)
                 related = ((declaration, "this is the declaration"),) if declaration else ()
-                return Problem(Fault.UNDECLARED, instruction, cause, related)
+                return Violation(ViolationKind.UNDECLARED, instruction, cause, related)
             case expression:
                 message = f"{quoted(format_expression(expression))} is no operand. {_advice(expression)}"
-                return Problem(Fault.OPERAND, instruction, message)
+                return Violation(ViolationKind.OPERAND, instruction, message)
 
     def _why_undeclared(self, text: str) -> tuple[str, tree.Node | None]:
         name, _, selector = text.partition(".")

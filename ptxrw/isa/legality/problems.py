@@ -11,7 +11,7 @@ from ptxrw.syntax.tree import Node
 NO_32_BITS = "ptxas no longer assembles 32-bit programs"
 
 
-class Fault(Enum):
+class ViolationKind(Enum):
     SPELLING = auto()
     OPERAND = auto()
     ADDRESS = auto()
@@ -24,8 +24,8 @@ class Fault(Enum):
 
 
 @record
-class Problem:
-    fault: Fault
+class Violation:
+    fault: ViolationKind
     node: Node
     message: str
     related: tuple[tuple[Node, str], ...] = ()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ptxrw.isa.forms import Form, Role, Shape, Spelling
+from ptxrw.ir.types import TYPES, Type, TypeKind
+from ptxrw.isa.forms import Form, OperandShape, Role, Spelling
 from ptxrw.isa.legality.declarations import DECLARABLE_TYPES
 from ptxrw.isa.matching import has_shape
 from ptxrw.isa.operands import (
@@ -21,14 +22,13 @@ from ptxrw.isa.operands import (
     Vector,
 )
 from ptxrw.isa.program import Operation
-from ptxrw.isa.types import TYPES, Kind, Type
 from ptxrw.syntax.spelling import format_expression
 from ptxrw.syntax.tokens import quoted
 from ptxrw.syntax.tree import Float, Integer
 from ptxrw.wording import counted, either
 
 _WIDEST_STORE = 256
-_INTEGER_KINDS = (Kind.SIGNED, Kind.UNSIGNED)
+_INTEGER_KINDS = (TypeKind.SIGNED, TypeKind.UNSIGNED)
 _TAKE_SPECIALS = ("mov", "cvt")
 _TAKE_VARIABLES = ("mov", "cvta", "mapa", "getctarank")
 _MAY_DISCARD = ("atom", "elect", "lop3", "match", "mbarrier", "setp")
@@ -38,21 +38,21 @@ _ONCE_NARROW = ("%tid", "%ntid", "%ctaid", "%nctaid", "%gridid")
 _NEVER_WIDER = ("bf16", "tf32")
 
 _SHAPE_NAMES = {
-    Shape.VALUE: "a register or a constant",
-    Shape.ADDRESS: "an address in brackets",
-    Shape.LABEL: "a label",
-    Shape.GROUP: "a list in parentheses",
-    Shape.CONSTANT: "an integer constant",
+    OperandShape.VALUE: "a register or a constant",
+    OperandShape.ADDRESS: "an address in brackets",
+    OperandShape.LABEL: "a label",
+    OperandShape.GROUP: "a list in parentheses",
+    OperandShape.CONSTANT: "an integer constant",
 }
 
 
 def holds(held: Type, wanted: Type, *, relaxed: bool = False) -> bool:
     """Whether a register declared with one type may be used as another."""
-    if Kind.PREDICATE in (held.kind, wanted.kind):
+    if TypeKind.PREDICATE in (held.kind, wanted.kind):
         return held is wanted
     if held.width != wanted.width and not (relaxed and held.width > wanted.width):
         return False
-    if Kind.BITS in (held.kind, wanted.kind) or held is wanted:
+    if TypeKind.BITS in (held.kind, wanted.kind) or held is wanted:
         return True
     if wanted.kind not in _INTEGER_KINDS:
         return False
@@ -88,7 +88,11 @@ def _shape_name(role: Role, spelling: Spelling) -> str:
     length = role.length_in(spelling)
     if length != 1:
         return f"a vector of {length}" if length else "a vector in braces"
-    return "a register" if role.written and role.shape is not Shape.GROUP else _SHAPE_NAMES.get(role.shape, "one value")
+    return (
+        "a register"
+        if role.written and role.shape is not OperandShape.GROUP
+        else _SHAPE_NAMES.get(role.shape, "one value")
+    )
 
 
 def why_miscast(operation: Operation, form: Form) -> str | None:
@@ -112,7 +116,7 @@ def _objection(operand: Operand, role: Role, wanted: Type, spelling: Spelling) -
             if isinstance(second, Register) and not holds(second.type, second_type):
                 return f"has a {second.type} register after `|`, where a {second_type} is needed"
             return _objection(first, role, wanted, spelling)
-        case Vector(items) if role.shape is Shape.VECTOR:
+        case Vector(items) if role.shape is OperandShape.VECTOR:
             return _vector_objection(items, role, wanted, spelling)
         case Vector():
             return "takes no braces"
@@ -135,9 +139,9 @@ def _source_objection(operand: Operand, role: Role, wanted: Type, spelling: Spel
             return _special_objection(operand, role, wanted, spelling)
         case Variable() | Indexed() if spelling.opcode not in _TAKE_VARIABLES:
             return "is a variable in memory. Load it, or take its address with `mov`"
-        case Variable() | Indexed() | Displaced(Variable()) if wanted.kind in (Kind.FLOAT, Kind.PREDICATE):
+        case Variable() | Indexed() | Displaced(Variable()) if wanted.kind in (TypeKind.FLOAT, TypeKind.PREDICATE):
             return f"is an address, which cannot be read as {wanted}"
-        case Negated(inner, "!") if wanted.kind is Kind.PREDICATE:
+        case Negated(inner, "!") if wanted.kind is TypeKind.PREDICATE:
             return _objection(inner, role, wanted, spelling)
         case Negated(_, operator):
             return "cannot be negated in place. Use " + ("`not`" if operator == "!" else "`neg`")
@@ -149,7 +153,7 @@ def _source_objection(operand: Operand, role: Role, wanted: Type, spelling: Spel
 def _type_objection(held: Type, role: Role, wanted: Type, spelling: Spelling) -> str | None:
     if holds(held, wanted, relaxed=role.relaxed):
         return None
-    if wanted.kind is Kind.PREDICATE:
+    if wanted.kind is TypeKind.PREDICATE:
         return f"is a {held} register, where a predicate is needed"
     needed = _declarations_for(wanted) + (" or a wider .b type" if role.relaxed else "")
     objection = f"is a {held} register, where {needed} is needed"
@@ -160,7 +164,7 @@ def _type_objection(held: Type, role: Role, wanted: Type, spelling: Spelling) ->
 
 def _declarations_for(wanted: Type) -> str:
     untyped = f".b{wanted.width}"
-    declarable = wanted.name in DECLARABLE_TYPES and wanted.kind is not Kind.BITS
+    declarable = wanted.name in DECLARABLE_TYPES and wanted.kind is not TypeKind.BITS
     return f"{wanted} or {untyped}" if declarable else untyped
 
 
@@ -172,17 +176,17 @@ def _allowed_by_the_isa(held: Type, role: Role, wanted: Type) -> bool:
 
 def _constant_objection(constant: Integer | Float, wanted: Type) -> str | None:
     takes_floats = wanted.name in ("f32", "f64")
-    if (wanted.kind is Kind.FLOAT and not takes_floats) or wanted.lanes > 1:
+    if (wanted.kind is TypeKind.FLOAT and not takes_floats) or wanted.lanes > 1:
         return f"is a constant, and a {wanted} operand takes none. Move its bits to a register first"
     if isinstance(constant, Integer):
         return f"is an integer, where {wanted} needs a float such as {constant.value}.0" if takes_floats else None
-    if takes_floats or (wanted.kind is Kind.BITS and wanted.width == constant.width):
+    if takes_floats or (wanted.kind is TypeKind.BITS and wanted.width == constant.width):
         return None
     return f"is a {constant.width}-bit float, where {wanted} is needed"
 
 
 def _special_objection(special: Special, role: Role, wanted: Type, spelling: Spelling) -> str | None:
-    if spelling.opcode not in _TAKE_SPECIALS or any(each.kind is Kind.FLOAT for each in spelling.types):
+    if spelling.opcode not in _TAKE_SPECIALS or any(each.kind is TypeKind.FLOAT for each in spelling.types):
         return "is a special register, which only `mov` and `cvt` can read, and only as an integer"
     narrowed = spelling.opcode == "mov" and special.name.partition(".")[0] in _ONCE_NARROW
     if holds(special.type, wanted, relaxed=role.relaxed or narrowed):
@@ -206,10 +210,10 @@ def _vector_objection(items: Sequence[Operand], role: Role, wanted: Type, spelli
 
 def _elements_objection(registers: list[Type], length: int, role: Role, wanted: Type, spelling: Spelling) -> str | None:
     """ptxas gives a vector one type, made from those of its registers, and judges that."""
-    types = [held for held in registers if held.kind is not Kind.PREDICATE] or registers
-    kinds = {Kind.UNSIGNED if held.signed else held.kind for held in types}
-    if len({held.width for held in types}) > 1 or kinds == {Kind.UNSIGNED, Kind.FLOAT}:
+    types = [held for held in registers if held.kind is not TypeKind.PREDICATE] or registers
+    kinds = {TypeKind.UNSIGNED if held.signed else held.kind for held in types}
+    if len({held.width for held in types}) > 1 or kinds == {TypeKind.UNSIGNED, TypeKind.FLOAT}:
         return f"mixes registers of the types {' and '.join(dict.fromkeys(map(str, types)))}"
-    untyped = Kind.BITS in kinds or (length > 1 and kinds == {Kind.UNSIGNED} and types[0].width == wanted.width)
+    untyped = TypeKind.BITS in kinds or (length > 1 and kinds == {TypeKind.UNSIGNED} and types[0].width == wanted.width)
     objection = _type_objection(TYPES[f"b{types[0].width}"] if untyped else types[0], role, wanted, spelling)
     return objection and objection.replace("is a", "holds a", 1)

@@ -8,11 +8,11 @@ from difflib import get_close_matches
 from functools import cache, lru_cache
 from itertools import product, takewhile
 
-from ptxrw.isa.forms import Form, Slot, Spelling
+from ptxrw.ir.types import TYPES
+from ptxrw.isa.forms import Form, ModifierSlot, Spelling
 from ptxrw.isa.legality.problems import suggestion
 from ptxrw.isa.matching import forms_spelled
 from ptxrw.isa.table import forms_by_opcode
-from ptxrw.isa.types import TYPES
 from ptxrw.syntax.tokens import quoted
 from ptxrw.wording import either
 
@@ -43,7 +43,7 @@ class _Misfit:
     extra: list[str] = field(default_factory=list)
 
     @property
-    def missing(self) -> list[Slot]:
+    def missing(self) -> list[ModifierSlot]:
         taken = self.kept | self.wrong_types
         return [slot for index, slot in enumerate(self.form.slots) if not slot.optional and index not in taken]
 
@@ -185,7 +185,7 @@ def _filled(misfit: _Misfit) -> dict[int, str]:
     return filled
 
 
-def _variants(filled: dict[int, str], slots: Sequence[Slot]) -> Iterator[dict[int, str]]:
+def _variants(filled: dict[int, str], slots: Sequence[ModifierSlot]) -> Iterator[dict[int, str]]:
     """Those modifiers; then, in case the form objects, with one dropped, one changed, or none that is optional."""
     yield filled
     for dropped in reversed(filled):
@@ -197,7 +197,7 @@ def _variants(filled: dict[int, str], slots: Sequence[Slot]) -> Iterator[dict[in
     yield {index: modifier for index, modifier in filled.items() if not slots[index].optional}
 
 
-def _nearest_type(name: str, slot: Slot) -> str:
+def _nearest_type(name: str, slot: ModifierSlot) -> str:
     given = TYPES[name]
 
     def distance(choice: str) -> tuple[bool, int, bool]:

@@ -5,6 +5,7 @@ They are kept out of the table, so that none is ever offered as the nearest lega
 
 from collections.abc import Iterator
 
+from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import OWN_SHARED, SCOPES, SHARED, space_of
 from ptxrw.isa.families.atomics import ASYNCHRONOUS_REDUCTIONS
 from ptxrw.isa.families.barriers import FABRIC_PROXIES, RESTRICTIONS
@@ -14,7 +15,6 @@ from ptxrw.isa.legality.roles import why_miscast
 from ptxrw.isa.matching import choose_form, fits, forms_spelled
 from ptxrw.isa.operands import Register, Sink
 from ptxrw.isa.program import Operation
-from ptxrw.isa.types import Kind
 from ptxrw.syntax.tree import Integer
 
 _SPACES = f"global|{SHARED}"
@@ -121,7 +121,7 @@ def _has_value_for_mbarrier(operation: Operation) -> bool:
         return False
     match operands[2:] if "tensor" in spelling else operands[3:]:
         case [Register(type=held)]:
-            return held.width in (16, 64) and held.kind is not Kind.FLOAT
+            return held.width in (16, 64) and held.kind is not TypeKind.FLOAT
         case [Integer()]:
             return "tensor" not in spelling
     return False

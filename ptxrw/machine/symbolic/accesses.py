@@ -7,17 +7,17 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ptxrw.errors import UndecidedError
+from ptxrw.ir.steps import Access, Atomic, MemoryLoad, MemoryStore
+from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import bypasses_writes
 from ptxrw.isa.operands import Register, atoms
 from ptxrw.isa.program import Routine
-from ptxrw.isa.steps import Access, Atomic, Load, Store
-from ptxrw.isa.types import Kind as TypeKind
 from ptxrw.launch.contents import Contents
 from ptxrw.machine.domain import spread
-from ptxrw.machine.frames import Activation
-from ptxrw.machine.symbolic.history import READ, Kind, Record, Stored
+from ptxrw.machine.frames import InstructionContext
+from ptxrw.machine.symbolic.history import READ, AccessRecord, Kind, Stored
 from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, element_at
-from ptxrw.machine.symbolic.places import Locator, Place
+from ptxrw.machine.symbolic.places import AccessTarget, Locator
 from ptxrw.machine.symbolic.values import Value, as_term, as_value, choose, lanes_from
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, concat, select
@@ -34,22 +34,22 @@ _COMMUTING = frozenset({"add", "and", "or", "xor", "min", "max"})
 class Transfer:
     """One step that accesses memory, in all its lanes."""
 
-    def __init__(self, batch: ForkingBatch, site: Activation, access: Access, *, writes: bool) -> None:
+    def __init__(self, batch: ForkingBatch, context: InstructionContext, access: Access, *, writes: bool) -> None:
         self._batch = batch
-        self._site = site
+        self._site = context
         self._access = access
-        self._lanes: list[int] = site.lanes.tolist()
-        literals = batch.conditions(site, access.when)
+        self._lanes: list[int] = context.lanes.tolist()
+        literals = batch.conditions(context, access.when)
         self._conditions = [batch.paths.of(lane) & literal for lane, literal in zip(self._lanes, literals, strict=True)]
-        locator = Locator(site, access, writes, self._conditions, batch.terms, batch.ledger, batch.questions)
+        locator = Locator(context, access, writes, self._conditions, batch.terms, batch.ledger, batch.questions)
         self._places = locator.places(self._values(access.address))
         self._is_partial = any(literal is not TRUE for literal in literals)
         self._literals = literals
         for region in dict.fromkeys(place.region for place in self._places):
-            batch.demands.note(site, access, region)
-        batch.demands.note_turns(site, access, self._places)
+            batch.demands.note(context, access, region)
+        batch.demands.note_turns(context, access, self._places)
 
-    def load(self, step: Load) -> None:
+    def load(self, step: MemoryLoad) -> None:
         size = self._access.size // len(step.results)
         loaded: list[list[Value | None]] = [[None] * len(self._lanes) for _ in step.results]
         for place in self._places:
@@ -58,7 +58,7 @@ class Transfer:
         for result, values in zip(step.results, loaded, strict=True):
             self._give(result, values)
 
-    def store(self, step: Store) -> None:
+    def store(self, step: MemoryStore) -> None:
         size = self._access.size // len(step.values)
         for number, values in enumerate(map(self._values, step.values)):
             for place in self._places:
@@ -95,7 +95,7 @@ class Transfer:
         ordering = operation.spelling.type.signed if step.operation in ("min", "max") else None
         return (step.operation, step.access.size, ordering) if is_exact else step.new
 
-    def _scope_of(self, place: Place) -> Hashable:
+    def _scope_of(self, place: AccessTarget) -> Hashable:
         """The threads for which an atomic is one step. A batch is a cluster."""
         if self._access.scope == "cta":
             return self._batch, self._batch.threads.block[self._lanes[place.row]]
@@ -114,7 +114,7 @@ class Transfer:
             ]
         self._site.results[result] = lanes_from(value for value in values if value is not None)
 
-    def _read(self, place: Place, size: int) -> list[Value]:
+    def _read(self, place: AccessTarget, size: int) -> list[Value]:
         parts, whole = range(0, self._access.size, size), self._access.size
         condition = self._conditions[place.row] & place.choice
         if place.storage.written and bypasses_writes(self._site.operation.spelling):
@@ -128,12 +128,12 @@ class Transfer:
         self._note(place, READ, condition, place.origin + span[0], span[-1] + whole - span[0])
         return [self._gathered(place, place.offset, part, size) for part in parts]
 
-    def _check_unwritten(self, place: Place) -> None:
+    def _check_unwritten(self, place: AccessTarget) -> None:
         offset = place.offset
         if isinstance(offset, Term) or not place.storage.written.isdisjoint(range(offset, offset + self._access.size)):
             raise UndecidedError("this load is not coherent, so it may miss what the kernel has stored there")
 
-    def _gathered(self, place: Place, offset: Term, part: int, size: int) -> Value:
+    def _gathered(self, place: AccessTarget, offset: Term, part: int, size: int) -> Value:
         contents, normaliser = place.region.initial, self._batch.terms.normaliser
         is_input = isinstance(contents, Contents) and not contents.buffer.given_ranges and not place.storage.written
         if is_input and isinstance(contents, Contents) and size >= (element := contents.buffer.type).size:
@@ -144,7 +144,7 @@ class Transfer:
         table = tuple(place.storage.get(place.origin + start + part, size) for start in place.span)
         return self._batch.terms.entry(table, index, 8 * size)
 
-    def _index_in_span(self, place: Place) -> Term:
+    def _index_in_span(self, place: AccessTarget) -> Term:
         """No wider than the span needs, so that it is the same term however the address was formed."""
         span = place.span
         if len(span) > _MOST_PLACES:
@@ -155,7 +155,7 @@ class Transfer:
             distance.bits(span.step.bit_length() - 1, max(len(span) - 1, 1).bit_length())
         )
 
-    def _targets(self, place: Place) -> Iterator[tuple[Term, int]]:
+    def _targets(self, place: AccessTarget) -> Iterator[tuple[Term, int]]:
         condition, terms = self._conditions[place.row] & place.choice, self._batch.terms
         if not isinstance(place.offset, Term):
             yield condition, place.offset
@@ -165,20 +165,20 @@ class Transfer:
         for number, offset in enumerate(place.span):
             yield condition & index.equals(number), place.origin + offset
 
-    def _note(self, place: Place, kind: Kind, condition: Term, offset: int, size: int) -> None:
+    def _note(self, place: AccessTarget, kind: Kind, condition: Term, offset: int, size: int) -> None:
         if place.region.space == "shared" and self._batch.threads.block_count > 1:
             self._batch.visits.note(self._site, self._lanes[place.row], offset // place.region.stride)
         if (history := self._batch.history_of(place.region)) is not None:
             clock, is_plain = self._batch.clock, self._access.order == "weak"
             now = self._batch.scheduler.steps
             history.note(
-                Record(clock, self._lanes[place.row], now, kind, condition, self._site.operation, is_plain),
+                AccessRecord(clock, self._lanes[place.row], now, kind, condition, self._site.operation, is_plain),
                 offset,
                 size,
             )
 
 
-def _offer(values: list[Value | None], place: Place, value: Value, width: int) -> None:
+def _offer(values: list[Value | None], place: AccessTarget, value: Value, width: int) -> None:
     """The first of a lane's places needs no condition, as it is what remains when no other is chosen."""
     other = values[place.row]
     values[place.row] = value if other is None else choose(place.choice, value, other, width)

@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from functools import cache
 
 from ptxrw.errors import UndecidedError
-from ptxrw.isa.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
-from ptxrw.machine.domain import Need
-from ptxrw.machine.frames import Activation
+from ptxrw.ir.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
+from ptxrw.machine.domain import Purpose
+from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.layout import Layout
 from ptxrw.machine.regions import AREAS, Region
-from ptxrw.machine.symbolic.domain import Terms
-from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, Inputs, Spot
+from ptxrw.machine.symbolic.domain import SymbolicDomain
+from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, OpaqueAddress, SymbolicInputs
 from ptxrw.machine.symbolic.values import Value, lanes_from, split_constant
 from ptxrw.machine.threads import Indices
 from ptxrw.terms.evaluation import Lanes
@@ -30,13 +30,13 @@ _NULL_PAGE = 1 << 12
 _HALF = ADDRESS_WIDTH // 2
 
 
-class Relocatable(Terms):
-    def __init__(self, inputs: Inputs, normaliser: Normaliser, owners: Mapping[str, str]) -> None:
+class Relocatable(SymbolicDomain):
+    def __init__(self, inputs: SymbolicInputs, normaliser: Normaliser, owners: Mapping[str, str]) -> None:
         super().__init__(inputs, normaliser, owners)
         self.taken_apart = cache(self._taken_apart)
         self._regions: dict[Term, Region] = {}  # by the symbol in the base
         self._bases: dict[Region, Term] = {}
-        self._handles: dict[tuple[Value, Need], int] = {}
+        self._handles: dict[tuple[Value, Purpose], int] = {}
         self._settled: dict[Term, bool] = {}
 
     def adopt(self, layout: Layout) -> None:
@@ -54,13 +54,13 @@ class Relocatable(Terms):
         """A variable that the host can name has one address for both modules."""
         owner = region.name if self._layout.variables.get(region.name) is region else region
         aligned_bits = min((region.alignment - 1).bit_length(), _FREE_BITS[region.space] - 1)
-        spot = symbol(Spot(owner), _FREE_BITS[region.space] - aligned_bits)
+        spot = symbol(OpaqueAddress(owner), _FREE_BITS[region.space] - aligned_bits)
         self._regions[spot] = region
         base = concat([constant(0, aligned_bits), spot]).resized(ADDRESS_WIDTH)
         return base + AREAS["global"].addresses.start if region.space == "global" else base
 
-    def handle(self, number: int, width: int, need: Need) -> Lanes:
-        handle = symbol(Spot((self, need, number)), width)
+    def handle(self, number: int, width: int, need: Purpose) -> Lanes:
+        handle = symbol(OpaqueAddress((self, need, number)), width)
         self._handles[handle, need] = number
         return lanes_from([handle])
 
@@ -73,7 +73,7 @@ class Relocatable(Terms):
         """Whether it is known once the assembler has made its choices."""
         known = self._settled
         for term in subterms([root], known=known):
-            is_free = is_unknown(term) and not isinstance(term.attribute, Spot)
+            is_free = is_unknown(term) and not isinstance(term.attribute, OpaqueAddress)
             known[term] = not is_free and all(known[operand] for operand in term.operands)
         return known[root]
 
@@ -93,20 +93,20 @@ class Relocatable(Terms):
                 return region, rest
         return None, self.normaliser(address)
 
-    def numbers(self, values: Lanes, need: Need, site: Activation) -> Lanes:
-        if need in (Need.ADDRESS, Need.MARK):
-            values = lanes_from(self.number_of(value, need, site) for value in values)
-        return super().numbers(values, need, site)
+    def numbers(self, values: Lanes, need: Purpose, context: InstructionContext) -> Lanes:
+        if need in (Purpose.ADDRESS, Purpose.MARK):
+            values = lanes_from(self.number_of(value, need, context) for value in values)
+        return super().numbers(values, need, context)
 
-    def number_of(self, value: Value, need: Need, site: Activation) -> Value:
+    def number_of(self, value: Value, need: Purpose, context: InstructionContext) -> Value:
         if (value, need) in self._handles:
             return self._handles[value, need]
-        if need is Need.MARK:
-            raise UndecidedError("this may not be a mark that stacksave has given", site.operation.line)
-        if need is not Need.ADDRESS:
-            return super().number_of(value, need, site)
+        if need is Purpose.MARK:
+            raise UndecidedError("this may not be a mark that stacksave has given", context.operation.line)
+        if need is not Purpose.ADDRESS:
+            return super().number_of(value, need, context)
         if not isinstance(value, Term):
-            self.check_may_be_a_number(value, site)
+            self.check_may_be_a_number(value, context)
             return value
         start, offset = split_constant(value)
         if start in self.inputs.starts:
@@ -114,14 +114,14 @@ class Relocatable(Terms):
         region, rest = self.taken_apart(value)
         if rest.value is None:
             return value
-        return _pinned(region, rest.value) if region else self.number_of(rest.value, need, site)
+        return _pinned(region, rest.value) if region else self.number_of(rest.value, need, context)
 
-    def check_may_be_a_number(self, address: Value, site: Activation) -> None:
+    def check_may_be_a_number(self, address: Value, context: InstructionContext) -> None:
         """Of an address that is relative to no region. Only an initialiser can give one that leads anywhere."""
         if isinstance(address, Term) and self.inputs.starts_in(self.normaliser(address)):
             raise UndecidedError("this address is not that of one buffer or variable plus an offset")
         is_null = not isinstance(address, Term) and address < _NULL_PAGE
-        if not (is_null or self._layout.has_addresses_in_initialisers or site.operation.opcode == "call"):
+        if not (is_null or self._layout.has_addresses_in_initialisers or context.operation.opcode == "call"):
             raise UndecidedError("this address is not derived from that of a buffer or variable")
 
 

@@ -14,13 +14,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ptxrw.errors import UndecidedError
-from ptxrw.isa import steps
+from ptxrw.ir import steps
 from ptxrw.isa.operands import Callee, Register
 from ptxrw.machine.batch import Batch
-from ptxrw.machine.domain import Need, spread
+from ptxrw.machine.domain import Purpose, spread
 from ptxrw.machine.faults import FaultError
-from ptxrw.machine.frames import Activation, Frame, Registers
-from ptxrw.machine.hazards.synchronisation import Synchronisation
+from ptxrw.machine.frames import Frame, InstructionContext, Registers
 from ptxrw.machine.regions import Region
 from ptxrw.machine.scheduler import Scheduler
 from ptxrw.machine.symbolic.accesses import Transfer
@@ -31,6 +30,7 @@ from ptxrw.machine.symbolic.values import Value, as_term, choose, lanes_from
 from ptxrw.machine.symbolic.visits import Visits
 from ptxrw.machine.threads import Threads
 from ptxrw.records import record
+from ptxrw.sanitizer.synchronisation import Synchronisation
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import FALSE, TRUE, Term, constant, symbol
 
@@ -43,7 +43,7 @@ _DEPTHS_BETWEEN_QUESTIONS = 8
 @record
 class _Way:
     literals: Sequence[Term]  # under which each lane of the site takes it
-    start: Callable[[Activation], object]
+    start: Callable[[InstructionContext], object]
 
 
 @record
@@ -77,12 +77,12 @@ class ForkingBatch(Batch):
             histories[region] = History(region, self.ledger, self.terms.normaliser)
         return histories[region]
 
-    def conditions(self, site: Activation, term: Term) -> list[Term]:
+    def conditions(self, context: InstructionContext, term: Term) -> list[Term]:
         """For each lane; TRUE or FALSE wherever that is plain."""
         if term is TRUE:
-            return [TRUE] * len(site.lanes)
-        values = spread(site.value(term), len(site.lanes))
-        return [self._decided(lane, value) for lane, value in zip(site.lanes.tolist(), values, strict=True)]
+            return [TRUE] * len(context.lanes)
+        values = spread(context.value(term), len(context.lanes))
+        return [self._decided(lane, value) for lane, value in zip(context.lanes.tolist(), values, strict=True)]
 
     def _decided(self, lane: int, value: Value) -> Term:
         if not isinstance(value, Term):
@@ -90,33 +90,33 @@ class ForkingBatch(Batch):
         truth = self.paths.truth(lane, value)
         return self.questions.decided(value) if truth is None else TRUE if truth else FALSE
 
-    def issue(self, site: Activation) -> None:
-        action, following = site.action, site.operation.position + 1
-        literals = self.conditions(site, action.guard)
+    def issue(self, context: InstructionContext) -> None:
+        action, following = context.action, context.operation.position + 1
+        literals = self.conditions(context, action.guard)
         if all(literal.value is not None for literal in literals):
-            self._issue_decided(site, literals)
+            self._issue_decided(context, literals)
         elif action.diverts:
             is_local = not any(isinstance(step, steps.Jump | steps.Leave) for step in action.effects or ())
             skipping = _Way([~literal for literal in literals], lambda part: self.go_to(part, following))
             self._fork(
-                site, [skipping, _Way(literals, self.resume)], following if is_local else self._grid.join_of(site)
+                context, [skipping, _Way(literals, self.resume)], following if is_local else self._grid.join_of(context)
             )
         else:
-            self._predicated(site, literals)
-            self.go_to(site, following)
+            self._predicated(context, literals)
+            self.go_to(context, following)
 
-    def _issue_decided(self, site: Activation, literals: list[Term]) -> None:
+    def _issue_decided(self, context: InstructionContext, literals: list[Term]) -> None:
         holds = np.array([literal is TRUE for literal in literals])
-        if active := site.where(holds):
+        if active := context.where(holds):
             self.resume(active)
-        if idle := site.where(~holds):
-            self.go_to(idle, site.operation.position + 1)
+        if idle := context.where(~holds):
+            self.go_to(idle, context.operation.position + 1)
 
-    def _predicated(self, site: Activation, literals: list[Term]) -> None:
-        part, own = _taking(site, literals)
+    def _predicated(self, context: InstructionContext, literals: list[Term]) -> None:
+        part, own = _taking(context, literals)
         assert part is not None
-        registers = site.frame.registers
-        before = {register: registers.read(register, part.lanes) for register in site.operation.writes}
+        registers = context.frame.registers
+        before = {register: registers.read(register, part.lanes) for register in context.operation.writes}
         with self.paths.following(own):
             self.advance(part)
         for register, values in before.items():
@@ -128,11 +128,11 @@ class ForkingBatch(Batch):
         rows = zip(literals, spread(if_true, len(literals)), spread(if_false, len(literals)), strict=True)
         return lanes_from(choose(*row, register.type.width) for row in rows)
 
-    def _fork(self, site: Activation, ways: list[_Way], join: int) -> None:
-        frame, original = site.frame, site.frame.registers
+    def _fork(self, context: InstructionContext, ways: list[_Way], join: int) -> None:
+        frame, original = context.frame, context.frame.registers
         results = []
         for way in ways:
-            part, literals = _taking(site, way.literals)
+            part, literals = _taking(context, way.literals)
             if part is not None and self._is_possible(literals):
                 frame.registers = Registers(self.domain, self.threads.count)
                 frame.registers.contents.update(original.contents)
@@ -140,7 +140,7 @@ class ForkingBatch(Batch):
                     self._run_to(_Join(frame, join), part, way)
                 results.append((part, list(literals.values()), frame.registers))
         frame.registers = self._merged(original, results, self._grid.live_at(frame, join))
-        self.go_to(site, join)
+        self.go_to(context, join)
 
     def _is_possible(self, literals: dict[int, Term]) -> bool:
         """Asked only now and then, to find the end of a loop."""
@@ -148,7 +148,7 @@ class ForkingBatch(Batch):
             return True
         return any(self.questions.is_possible(self.paths.of(lane) & literal) for lane, literal in literals.items())
 
-    def _run_to(self, join: _Join, part: Activation, way: _Way) -> None:
+    def _run_to(self, join: _Join, part: InstructionContext, way: _Way) -> None:
         outer, inner = self.scheduler, Scheduler(self.threads, self.grid.settings.order)
         self.scheduler, inner.steps = inner, outer.steps
         self._joins.append(join)
@@ -169,14 +169,14 @@ class ForkingBatch(Batch):
         self.barriers.settle()
         if self.barriers.visits:
             raise UndecidedError(
-                "the data decides which threads come to this barrier", self.barriers.visits[0].site.operation.line
+                "the data decides which threads come to this barrier", self.barriers.visits[0].context.operation.line
             )
         return True
 
     def _merged(
         self,
         original: Registers,
-        results: list[tuple[Activation, list[Term], Registers]],
+        results: list[tuple[InstructionContext, list[Term], Registers]],
         is_live: Callable[[Register], bool],
     ) -> Registers:
         merged = Registers(self.domain, self.threads.count)
@@ -195,59 +195,63 @@ class ForkingBatch(Batch):
                 merged.write(register, part.lanes, values)
         return merged
 
-    def go_to(self, site: Activation, position: int) -> None:
-        join = self._joins[-1] if self._joins and self._joins[-1].frame is site.frame else None
-        if join is None or position not in (join.position, site.frame.code.end):
-            super().go_to(site, position)
+    def go_to(self, context: InstructionContext, position: int) -> None:
+        join = self._joins[-1] if self._joins and self._joins[-1].frame is context.frame else None
+        if join is None or position not in (join.position, context.frame.code.end):
+            super().go_to(context, position)
         elif position != join.position:
             raise UndecidedError("the ways from a branch on data do not meet again")
 
-    def _step(self, site: Activation, step: steps.Step) -> bool:
-        check_step(self, site, step)
-        self.clock.synchronisation.step(site, step)
+    def _step(self, context: InstructionContext, step: steps.Step) -> bool:
+        check_step(self, context, step)
+        self.clock.synchronisation.step(context, step)
         match step:
-            case steps.Load():
-                Transfer(self, site, step.access, writes=False).load(step)
-            case steps.Store():
-                Transfer(self, site, step.access, writes=True).store(step)
+            case steps.MemoryLoad():
+                Transfer(self, context, step.access, writes=False).load(step)
+            case steps.MemoryStore():
+                Transfer(self, context, step.access, writes=True).store(step)
             case steps.Atomic():
-                Transfer(self, site, step.access, writes=True).update(step)
+                Transfer(self, context, step.access, writes=True).update(step)
             case steps.Leave("trap") | steps.Call(Callee("__assertfail")) if self.paths.arms:
-                for lane in site.lanes.tolist():
-                    self.ledger.fault(self.paths.of(lane), site.operation)
+                for lane in context.lanes.tolist():
+                    self.ledger.fault(self.paths.of(lane), context.operation)
                 return False
-            case steps.Leave(how) if self._joins and (how == "exit" or site.frame is self._joins[-1].frame):
-                if self._joins[-1] != _Join(site.frame, site.frame.code.end) or (how == "exit" and site.frame.caller):
+            case steps.Leave(how) if self._joins and (how == "exit" or context.frame is self._joins[-1].frame):
+                if self._joins[-1] != _Join(context.frame, context.frame.code.end) or (
+                    how == "exit" and context.frame.caller
+                ):
                     raise UndecidedError("the data decides whether threads exit here, from within a function")
                 return False
-            case steps.Jump(positions, index) if len(positions) > 1 and self._is_unknown(site, index):
-                self._switch(site, step)
+            case steps.Jump(positions, index) if len(positions) > 1 and self._is_unknown(context, index):
+                self._switch(context, step)
                 return False
-            case steps.Exchange(reads=(read,)) if self._is_unknown(site, read.lane):
-                self._shuffle_by_data(site, step, read)
+            case steps.Exchange(reads=(read,)) if self._is_unknown(context, read.lane):
+                self._shuffle_by_data(context, step, read)
             case _:
-                return self._plain[type(step)](site, step)
+                return self._plain[type(step)](context, step)
         return True
 
-    def _is_unknown(self, site: Activation, term: Term) -> bool:
-        return any(isinstance(self.terms.number_of(value, Need.TARGET, site), Term) for value in site.value(term))
+    def _is_unknown(self, context: InstructionContext, term: Term) -> bool:
+        return any(
+            isinstance(self.terms.number_of(value, Purpose.TARGET, context), Term) for value in context.value(term)
+        )
 
-    def _shuffle_by_data(self, site: Activation, step: steps.Exchange, read: steps.LaneRead) -> None:
+    def _shuffle_by_data(self, context: InstructionContext, step: steps.Exchange, read: steps.LaneRead) -> None:
         """Reads every lane, and looks the wanted one up."""
         width, lanes = read.result.width, range(steps.WARP_SIZE)
         every = [
             replace(read, result=symbol(("lane", lane), width), lane=constant(lane, read.lane.width)) for lane in lanes
         ]
-        if not self.exchanges.arrive(site, replace(step, reads=tuple(every))):
+        if not self.exchanges.arrive(context, replace(step, reads=tuple(every))):
             raise UndecidedError("the data chooses the lane that is read, and the warp has not come here together")
-        tables = zip(*(site.results[each.result] for each in every), strict=True)
-        indices = (as_term(index, read.lane.width) for index in spread(site.value(read.lane), len(site.lanes)))
-        site.results[read.result] = lanes_from(map(partial(self.terms.entry, width=width), tables, indices))
+        tables = zip(*(context.results[each.result] for each in every), strict=True)
+        indices = (as_term(index, read.lane.width) for index in spread(context.value(read.lane), len(context.lanes)))
+        context.results[read.result] = lanes_from(map(partial(self.terms.entry, width=width), tables, indices))
 
-    def _switch(self, site: Activation, step: steps.Jump) -> None:
-        indices = [as_term(value, step.index.width) for value in spread(site.value(step.index), len(site.lanes))]
-        for lane, index in zip(site.lanes.tolist(), indices, strict=True):
-            self.ledger.fault(self.paths.of(lane) & ~index.less(len(step.positions)), site.operation)
+    def _switch(self, context: InstructionContext, step: steps.Jump) -> None:
+        indices = [as_term(value, step.index.width) for value in spread(context.value(step.index), len(context.lanes))]
+        for lane, index in zip(context.lanes.tolist(), indices, strict=True):
+            self.ledger.fault(self.paths.of(lane) & ~index.less(len(step.positions)), context.operation)
         ways = [
             _Way(
                 [self.questions.decided(index.equals(number)) for index in indices],
@@ -255,10 +259,12 @@ class ForkingBatch(Batch):
             )
             for number, position in enumerate(step.positions)
         ]
-        self._fork(site, ways, self._grid.join_of(site))
+        self._fork(context, ways, self._grid.join_of(context))
 
 
-def _taking(site: Activation, literals: Sequence[Term]) -> tuple[Activation | None, dict[int, Term]]:
+def _taking(context: InstructionContext, literals: Sequence[Term]) -> tuple[InstructionContext | None, dict[int, Term]]:
     """The lanes for which the literals may hold, and the literal of each."""
-    own = {lane: literal for lane, literal in zip(site.lanes.tolist(), literals, strict=True) if literal is not FALSE}
-    return site.where(np.array([literal is not FALSE for literal in literals])), own
+    own = {
+        lane: literal for lane, literal in zip(context.lanes.tolist(), literals, strict=True) if literal is not FALSE
+    }
+    return context.where(np.array([literal is not FALSE for literal in literals])), own

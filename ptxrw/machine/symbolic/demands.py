@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ptxrw.ir.steps import Access, Atomic, MemoryStore
 from ptxrw.isa.accesses import bypasses_writes
 from ptxrw.isa.program import Operation
-from ptxrw.isa.steps import Access, Atomic, Store
-from ptxrw.machine.frames import Activation
+from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.regions import Region
-from ptxrw.machine.symbolic.places import Place
+from ptxrw.machine.symbolic.places import AccessTarget
 from ptxrw.machine.symbolic.refusals import check_global_access
 from ptxrw.machine.threads import Threads
 
@@ -18,7 +18,7 @@ UNORDERED = "relaxed"
 
 
 @dataclass
-class Demands:
+class AccessRequirements:
     """Each with the first operation that makes it."""
 
     alignments: dict[tuple[Region, int], Operation] = field(default_factory=dict)  # beyond what the region asks for
@@ -27,28 +27,28 @@ class Demands:
     late: Operation | None = None  # a load after an ordered atomic, or such an atomic below its thread's last one
     _last_ordered: dict[Threads, dict[int, tuple[str, int]]] = field(default_factory=dict)  # of each lane
 
-    def note(self, site: Activation, access: Access, region: Region) -> None:
-        operation = site.operation
+    def note(self, context: InstructionContext, access: Access, region: Region) -> None:
+        operation = context.operation
         if access.alignment > region.alignment:
             self.alignments.setdefault((region, access.alignment), operation)
         if region.space != "global":
             return
-        check_global_access(site, access)
-        if isinstance(site.current_step, Store | Atomic):
+        check_global_access(context, access)
+        if isinstance(context.current_step, MemoryStore | Atomic):
             self.writes.setdefault((region.name, _order_of(access)), operation)
-        elif site.batch.threads in self._last_ordered:
+        elif context.batch.threads in self._last_ordered:
             self.late = self.late or operation
         if bypasses_writes(operation.spelling):
             self.read_only.setdefault(region.name, operation)
 
-    def note_turns(self, site: Activation, access: Access, places: Sequence[Place]) -> None:
+    def note_turns(self, context: InstructionContext, access: Access, places: Sequence[AccessTarget]) -> None:
         """If ordered atomics go upwards in every thread of both kernels, B has no two the other way round."""
         for place in places if _order_of(access) != UNORDERED else ():
             if place.region.space == "global":
-                lasts, lane = self._last_ordered.setdefault(site.batch.threads, {}), int(site.lanes[place.row])
+                lasts, lane = self._last_ordered.setdefault(context.batch.threads, {}), int(context.lanes[place.row])
                 if isinstance(place.offset, int):
                     if lasts.get(lane, ()) > (here := (place.region.name, place.offset)):
-                        self.late = self.late or site.operation
+                        self.late = self.late or context.operation
                     lasts[lane] = here
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from ptxrw.errors import UndecidedError
 from ptxrw.isa.arithmetic import ones_in
 from ptxrw.launch.contents import Contents
-from ptxrw.machine.domain import Domain, Need, spread
+from ptxrw.machine.domain import Domain, Purpose, spread
 from ptxrw.machine.regions import Given, Region
-from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, Inputs, element_at, elements_of, pieces_of
+from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, SymbolicInputs, element_at, elements_of, pieces_of
 from ptxrw.machine.symbolic.paths import Paths
 from ptxrw.machine.symbolic.storage import PrivateBytes, TermBytes
 from ptxrw.machine.symbolic.values import Value, as_numbers, as_term, as_value, choose, lanes_from, split_constant
@@ -26,7 +26,7 @@ from ptxrw.terms.term import Term, constant, undefined
 from ptxrw.terms.walk import is_input, rebuilt, subterms
 
 if TYPE_CHECKING:
-    from ptxrw.machine.frames import Activation
+    from ptxrw.machine.frames import InstructionContext
 
 _MOST_TERMS = 600_000  # that one run may build; with its normal form, each takes about 1 kB
 _LONGEST_CHAIN = 16  # of choices that spell out a table
@@ -43,7 +43,7 @@ class _Recipe:
         self.inexact = {term for term in self.terms if term.operator is Operator.APPLY and not term.attribute.exact}
 
 
-class Terms(Domain):
+class SymbolicDomain(Domain):
     """Undefined bits are numbered as they arise. A proof may take B's numbers for A's, as A may hold any bits there.
 
     `owners` gives each parameter's name in the launch.
@@ -51,7 +51,7 @@ class Terms(Domain):
 
     computes_inexact_results = False  # as the executor does, where their operands are known
 
-    def __init__(self, inputs: Inputs, normaliser: Normaliser, owners: Mapping[str, str]) -> None:
+    def __init__(self, inputs: SymbolicInputs, normaliser: Normaliser, owners: Mapping[str, str]) -> None:
         self.inputs = inputs
         self.normaliser = normaliser
         self.paths = Paths()  # of the batch that is running
@@ -110,15 +110,15 @@ class Terms(Domain):
     def of_numbers(self, numbers: Lanes, width: int) -> Lanes:
         return numbers.astype(object)
 
-    def numbers(self, values: Lanes, need: Need, site: Activation) -> Lanes:
+    def numbers(self, values: Lanes, need: Purpose, context: InstructionContext) -> Lanes:
         numbers = as_numbers(values)
         if numbers is None:
-            numbers = as_numbers(lanes_from(self.number_of(value, need, site) for value in values))
+            numbers = as_numbers(lanes_from(self.number_of(value, need, context) for value in values))
         if numbers is None:
-            raise UndecidedError(f"this {need} depends on the data", site.operation.line)
+            raise UndecidedError(f"this {need} depends on the data", context.operation.line)
         return numbers
 
-    def number_of(self, value: Value, need: Need, site: Activation) -> Value:
+    def number_of(self, value: Value, need: Purpose, context: InstructionContext) -> Value:
         """The value as a number, if it is one after all."""
         if not isinstance(value, Term):
             return value

@@ -11,27 +11,27 @@ from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.analysis.liveness import Liveness
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UndecidedError
+from ptxrw.ir.steps import Barrier, Copy, Exchange, Space, Window
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Program, Routine
-from ptxrw.isa.steps import Barrier, Copy, Exchange, Space, Window
 from ptxrw.launch import Launch
 from ptxrw.launch.model import argument_name
 from ptxrw.machine.batch import Batch
-from ptxrw.machine.caveats import Caveat, caveats_of
-from ptxrw.machine.frames import Activation, Frame
+from ptxrw.machine.frames import Frame, InstructionContext
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.kernels import parameters_of
-from ptxrw.machine.observer import Touch
-from ptxrw.machine.promises import Promises
+from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
+from ptxrw.machine.observer import MemoryAccess
 from ptxrw.machine.regions import Region
 from ptxrw.machine.settings import Settings
 from ptxrw.machine.symbolic.addresses import Relocatable
 from ptxrw.machine.symbolic.batch import ForkingBatch
-from ptxrw.machine.symbolic.demands import Demands
-from ptxrw.machine.symbolic.history import READ, History, Record, Stored
-from ptxrw.machine.symbolic.ledger import Ledger
-from ptxrw.machine.symbolic.questions import Oracle, Questions
+from ptxrw.machine.symbolic.demands import AccessRequirements
+from ptxrw.machine.symbolic.history import READ, AccessRecord, History, Stored
+from ptxrw.machine.symbolic.ledger import SideConditions
+from ptxrw.machine.symbolic.questions import CachedOracle, Oracle
 from ptxrw.machine.threads import Threads
+from ptxrw.sanitizer.preconditions import PreconditionChecker
 from ptxrw.terms.term import TRUE, Term
 from ptxrw.terms.walk import inputs
 
@@ -45,10 +45,10 @@ class SymbolicGrid(Grid):
     def __init__(self, program: Program, kernel: Routine, launch: Launch, oracle: Oracle, deadline: Deadline) -> None:
         owners = {parameter.name: argument_name(position) for position, parameter in enumerate(parameters_of(kernel))}
         self.terms = Relocatable(oracle.inputs, oracle.normaliser, owners)
-        self.ledger = Ledger()
-        self.demands = Demands()
+        self.ledger = SideConditions()
+        self.demands = AccessRequirements()
         self.histories: dict[Region, History] = {}
-        self.questions = Questions(oracle)
+        self.questions = CachedOracle(oracle)
         self._joins_of, self._liveness_of = cache(_joins_of), cache(Liveness)
         settings = Settings(deadline, batch_threads=1, step_limit=_STEP_LIMIT, observers=(_Timekeeper(),))
         super().__init__(program, kernel, launch, settings, self.terms)
@@ -59,7 +59,7 @@ class SymbolicGrid(Grid):
 
     def run(self) -> None:
         super().run()
-        if operation := caveats_of(self.reached).get(Caveat.PLACEMENT):
+        if operation := nondeterminism_in(self.reached).get(Nondeterminism.PLACEMENT):
             raise UndecidedError("where a thread runs is not fixed by the launch", operation.line)
         for action in self.reached:
             if action.operation.opcode == "setmaxnreg":
@@ -70,10 +70,10 @@ class SymbolicGrid(Grid):
         values = (step.value for action in self.reached for step in action.assignments)
         return any(isinstance(leaf.attribute, Window) for leaf in inputs(values))
 
-    def join_of(self, site: Activation) -> int:
+    def join_of(self, context: InstructionContext) -> int:
         """The position at which all ways from this branch meet."""
-        code = site.frame.code
-        join = self._joins_of(code.flow).get(code.flow.block_of(site.operation), code.flow.exit)
+        code = context.frame.code
+        join = self._joins_of(code.flow).get(code.flow.block_of(context.operation), code.flow.exit)
         return code.end if join is code.flow.exit else join.start
 
     def live_at(self, frame: Frame, position: int) -> Callable[[Register], bool]:
@@ -93,40 +93,42 @@ def _joins_of(flow: ControlFlow) -> dict[Block, Block]:
     return joins
 
 
-class _Timekeeper(Promises):
+class _Timekeeper(PreconditionChecker):
     """Tells each batch's clock how threads meet, and enters what copies do in the histories."""
 
-    def guards(self, site: Activation) -> list[Term]:
-        return _batch_of(site).conditions(site, site.action.guard)
+    def guards(self, context: InstructionContext) -> list[Term]:
+        return _batch_of(context).conditions(context, context.action.guard)
 
-    def points_into(self, site: Activation, generic: Term, space: Space) -> bool:
-        regions = (region for value in set(site.value(generic)) for region in _batch_of(site).terms.regions_in(value))
+    def points_into(self, context: InstructionContext, generic: Term, space: Space) -> bool:
+        regions = (
+            region for value in set(context.value(generic)) for region in _batch_of(context).terms.regions_in(value)
+        )
         return all(region.space == space or (region.space, space) in _LYING_WITHIN for region in regions)
 
     def ended(self, batch: Batch) -> None:
         assert isinstance(batch, ForkingBatch)
         batch.visits.check_hosts_have_waited()
 
-    def met(self, sites: Sequence[Activation], step: Barrier) -> None:
-        super().met(sites, step)
-        _batch_of(sites[0]).clock.synchronisation.barrier(sites, step)
+    def met(self, contexts: Sequence[InstructionContext], step: Barrier) -> None:
+        super().met(contexts, step)
+        _batch_of(contexts[0]).clock.synchronisation.barrier(contexts, step)
 
-    def exchanged(self, sites: Sequence[Activation], step: Exchange) -> None:
-        batch = _batch_of(sites[0])
+    def exchanged(self, contexts: Sequence[InstructionContext], step: Exchange) -> None:
+        batch = _batch_of(contexts[0])
         if not batch.paths.arms:
-            batch.clock.synchronisation.exchange(sites, step)
+            batch.clock.synchronisation.exchange(contexts, step)
 
-    def exited(self, site: Activation) -> None:
-        synchronisation = _batch_of(site).clock.synchronisation
-        synchronisation.ordering.now = site.batch.scheduler.steps
-        synchronisation.exit(site.lanes, ["block"])  # it releases nothing to other multiprocessors
+    def exited(self, context: InstructionContext) -> None:
+        synchronisation = _batch_of(context).clock.synchronisation
+        synchronisation.ordering.now = context.batch.scheduler.steps
+        synchronisation.exit(context.lanes, ["block"])  # it releases nothing to other multiprocessors
 
-    def touched(self, site: Activation, touch: Touch) -> None:
-        super().touched(site, touch)
-        batch = _batch_of(site)
+    def accessed(self, context: InstructionContext, touch: MemoryAccess) -> None:
+        super().accessed(context, touch)
+        batch = _batch_of(context)
         if not isinstance(touch.step, Copy) or (history := batch.history_of(touch.region)) is None:
             return
-        batch.demands.note(site, touch.access, touch.region)
+        batch.demands.note(context, touch.access, touch.region)
         tickets = batch.clock.synchronisation.copies.tickets(touch.lanes, writing=bool(touch.written))
         rows = zip(
             touch.lanes.tolist(),
@@ -138,10 +140,12 @@ class _Timekeeper(Promises):
         for lane, offset, ticket, value in rows:
             kind = Stored(value, offset, touch.size) if touch.written else READ
             history.note(
-                Record(batch.clock, lane, -ticket, kind, TRUE, site.operation, is_plain=True), offset, touch.size
+                AccessRecord(batch.clock, lane, -ticket, kind, TRUE, context.operation, is_plain=True),
+                offset,
+                touch.size,
             )
 
 
-def _batch_of(site: Activation) -> ForkingBatch:
-    assert isinstance(site.batch, ForkingBatch)
-    return site.batch
+def _batch_of(context: InstructionContext) -> ForkingBatch:
+    assert isinstance(context.batch, ForkingBatch)
+    return context.batch

@@ -12,12 +12,12 @@ from typing import NamedTuple, TypeAlias, cast
 
 from ptxrw.errors import UndecidedError
 from ptxrw.isa.program import Operation
-from ptxrw.machine.hazards.synchronisation import Synchronisation
 from ptxrw.machine.regions import Region
-from ptxrw.machine.symbolic.ledger import Accessor, Conflict, Ledger, RaceError
+from ptxrw.machine.symbolic.ledger import ConflictingAccess, RaceError, SideConditions, SymbolicConflict
 from ptxrw.machine.symbolic.values import Value, as_term
 from ptxrw.machine.threads import Indices, Threads
 from ptxrw.records import record
+from ptxrw.sanitizer.synchronisation import Synchronisation
 from ptxrw.terms.term import FALSE, TRUE, Term
 
 READ = "read"
@@ -43,7 +43,7 @@ class Clock:
     synchronisation: Synchronisation
 
 
-class Record(NamedTuple):
+class AccessRecord(NamedTuple):
     clock: Clock
     lane: int
     stamp: int  # the time, or minus the ticket of a copy
@@ -52,7 +52,7 @@ class Record(NamedTuple):
     operation: Operation
     is_plain: bool
 
-    def follows(self, earlier: Record) -> bool:
+    def follows(self, earlier: AccessRecord) -> bool:
         """Must be asked while this access is under way."""
         if earlier.clock is not self.clock:
             return False
@@ -64,9 +64,9 @@ class Record(NamedTuple):
         )
 
     @property
-    def accessor(self) -> Accessor:
+    def accessor(self) -> ConflictingAccess:
         verb = "reads" if self.kind == READ else "writes" if isinstance(self.kind, Stored) else "updates"
-        return Accessor(self.operation, self.clock.threads.identify(self.lane), verb, self.is_plain)
+        return ConflictingAccess(self.operation, self.clock.threads.identify(self.lane), verb, self.is_plain)
 
 
 def _singly(*numbers: int) -> tuple[Indices, ...]:
@@ -76,29 +76,29 @@ def _singly(*numbers: int) -> tuple[Indices, ...]:
 
 @dataclass(slots=True)
 class _Cell:
-    replicas: list[Record] = field(default_factory=list)  # the last certain store, and any that repeat its value
-    before: list[Record] = field(default_factory=list)  # what those must follow
-    since: dict[Kind, list[Record]] = field(default_factory=dict)
+    replicas: list[AccessRecord] = field(default_factory=list)  # the last certain store, and any that repeat its value
+    before: list[AccessRecord] = field(default_factory=list)  # what those must follow
+    since: dict[Kind, list[AccessRecord]] = field(default_factory=dict)
 
     def copy(self) -> _Cell:
         return _Cell(list(self.replicas), self.before, {kind: list(each) for kind, each in self.since.items()})
 
-    def others(self, kind: Kind) -> Iterator[Record]:
+    def others(self, kind: Kind) -> Iterator[AccessRecord]:
         return (record for other, records in self.since.items() if other != kind for record in records)
 
 
 class History:
     """Of one storage. Cells are as wide as its narrowest access, and none is kept until something is written."""
 
-    def __init__(self, region: Region, ledger: Ledger, normalised: Callable[[Term], Term]) -> None:
+    def __init__(self, region: Region, ledger: SideConditions, normalised: Callable[[Term], Term]) -> None:
         self._region = region
         self._ledger = ledger
         self._normalised = normalised
         self._width = _WIDEST_CELL
         self._cells: dict[int, _Cell] = {}
-        self._early_reads: list[tuple[Record, int, int]] = []
+        self._early_reads: list[tuple[AccessRecord, int, int]] = []
 
-    def note(self, record: Record, offset: int, size: int) -> None:
+    def note(self, record: AccessRecord, offset: int, size: int) -> None:
         if record.kind == READ and not self._cells:
             self._early_reads.append((record, offset, size))
             return
@@ -122,7 +122,7 @@ class History:
         for start in range(offset, offset + size, self._width):
             yield start, self._cells.get(start) or self._cells.setdefault(start, _Cell())
 
-    def _enter(self, cell: _Cell, record: Record) -> Iterable[Record]:
+    def _enter(self, cell: _Cell, record: AccessRecord) -> Iterable[AccessRecord]:
         """Gives the accesses that this one must follow."""
         if record.condition is TRUE and isinstance(record.kind, Stored):
             if cell.since.keys() <= {READ} and self._repeats(cell, record):
@@ -138,24 +138,24 @@ class History:
         has_the_value = record.kind == READ and any(map(record.follows, cell.replicas))
         return [*(() if has_the_value else cell.replicas), *cell.others(record.kind)]
 
-    def _repeats(self, cell: _Cell, record: Record) -> bool:
+    def _repeats(self, cell: _Cell, record: AccessRecord) -> bool:
         if not cell.replicas:
             return False
         last = cell.replicas[-1]
         return last.kind == record.kind or (not record.follows(last) and self._values_differ(last, record) is FALSE)
 
-    def _values_differ(self, earlier: Record, later: Record) -> Term:
+    def _values_differ(self, earlier: AccessRecord, later: AccessRecord) -> Term:
         match earlier.kind, later.kind:
             case Stored(first, offset, size), Stored(second) as other if (other.offset, other.size) == (offset, size):
                 return self._normalised(~as_term(first, 8 * size).equals(as_term(second, 8 * size)))
         return TRUE
 
-    def _clash(self, earlier: Record, later: Record, offset: int) -> None:
+    def _clash(self, earlier: AccessRecord, later: AccessRecord, offset: int) -> None:
         condition = self._normalised(earlier.condition & later.condition)
         if condition is FALSE or condition in self._ledger.conflicts:
             return
         place = f"offset {offset % self._region.stride} of {self._region}"
-        conflict = Conflict(
+        conflict = SymbolicConflict(
             earlier.accessor, later.accessor, self._region.space, place, self._values_differ(earlier, later)
         )
         if condition is TRUE:

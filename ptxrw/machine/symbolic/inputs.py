@@ -1,4 +1,4 @@
-"""What a launch leaves open, as terms. Runs that share one `Inputs` speak of the same unknowns."""
+"""What a launch leaves open, as terms. Runs that share one `SymbolicInputs` speak of the same unknowns."""
 
 from __future__ import annotations
 
@@ -19,21 +19,21 @@ BUFFER_ALIGNMENT = 256  # as `cudaMalloc` gives
 
 
 @record
-class Start:
+class BufferAddress:
     """The address of a buffer. It is not fixed, so no proof can rest on where the executor puts it."""
 
     buffer: str
 
 
 @record
-class Spot:
+class OpaqueAddress:
     """Bits that the assembler chooses: of the address of a variable or function, or of a stack mark."""
 
     owner: Hashable
 
 
 @record
-class Choice:
+class FreeScalar:
     """A `null` in a parameter, which is named `arg0` and so on, or in a variable."""
 
     owner: str
@@ -47,9 +47,9 @@ class Elements:
     name: str
 
 
-class Inputs:
+class SymbolicInputs:
     def __init__(self, launch: Launch) -> None:
-        self.starts = {symbol(Start(name), ADDRESS_WIDTH): name for name in launch.buffers}
+        self.starts = {symbol(BufferAddress(name), ADDRESS_WIDTH): name for name in launch.buffers}
         self._starts_under: dict[Term, frozenset[Term]] = {}
         self._tables: dict[tuple[Value, ...], int] = {}
 
@@ -64,7 +64,7 @@ class Inputs:
         """Those of buffers, and the symbols for spots."""
         known = self._starts_under
         for term in subterms([root], known=known):
-            own = frozenset([term] if isinstance(term.attribute, Start | Spot) else [])
+            own = frozenset([term] if isinstance(term.attribute, BufferAddress | OpaqueAddress) else [])
             known[term] = own.union(*(known[operand] for operand in term.operands))
         return known[root]
 
@@ -107,9 +107,9 @@ def pieces_of(owner: str, filled: Filled) -> Iterator[tuple[int, Term]]:
             case Known(bits):
                 yield piece.offset, constant(bits, 8 * piece.size)
             case Free():
-                yield piece.offset, symbol(Choice(owner, piece.offset), 8 * piece.size)
+                yield piece.offset, symbol(FreeScalar(owner, piece.offset), 8 * piece.size)
             case Pointer(buffer, byte_offset):
-                yield piece.offset, symbol(Start(buffer), ADDRESS_WIDTH) + byte_offset
+                yield piece.offset, symbol(BufferAddress(buffer), ADDRESS_WIDTH) + byte_offset
 
 
 def scalar_of(owner: str, filled: Filled) -> Term:

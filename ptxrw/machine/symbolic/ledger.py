@@ -12,7 +12,7 @@ from ptxrw.terms.term import FALSE, Term
 
 
 @record
-class Accessor:
+class ConflictingAccess:
     operation: Operation
     thread: ThreadId
     verb: str
@@ -20,23 +20,23 @@ class Accessor:
 
 
 @record
-class Conflict:
+class SymbolicConflict:
     """Two accesses to one place that nothing orders, and whose order may matter."""
 
-    earlier: Accessor
-    later: Accessor
+    earlier: ConflictingAccess
+    later: ConflictingAccess
     space: str
     place: str
     values_differ: Term
 
 
 @dataclass
-class Ledger:
+class SideConditions:
     """Faults, strays and conflicts are keyed by the conditions under which they happen."""
 
     faults: dict[Term, Operation] = field(default_factory=dict)
     strays: dict[Term, Operation] = field(default_factory=dict)  # accesses that leave a variable, perhaps for another
-    conflicts: dict[Term, Conflict] = field(default_factory=dict)
+    conflicts: dict[Term, SymbolicConflict] = field(default_factory=dict)
     on_fault: Callable[[Term, Operation], None] = lambda condition, operation: None
 
     def fault(self, condition: Term, operation: Operation) -> None:
@@ -48,6 +48,6 @@ class Ledger:
 class RaceError(Exception):
     """Ends a run at a conflict that no input avoids."""
 
-    def __init__(self, conflict: Conflict) -> None:
+    def __init__(self, conflict: SymbolicConflict) -> None:
         super().__init__(conflict)
         self.conflict = conflict

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxrw.errors import UndecidedError
-from ptxrw.isa.steps import Access
+from ptxrw.ir.steps import Access
 from ptxrw.launch.contents import Contents
-from ptxrw.machine.domain import Need
+from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultError
-from ptxrw.machine.frames import Activation
-from ptxrw.machine.memory import Reach, Request
+from ptxrw.machine.frames import InstructionContext
+from ptxrw.machine.memory import AccessRequest, ResolvedAccess
 from ptxrw.machine.regions import AREAS, Region
 from ptxrw.machine.symbolic.addresses import Relocatable
-from ptxrw.machine.symbolic.ledger import Ledger
-from ptxrw.machine.symbolic.questions import Questions
+from ptxrw.machine.symbolic.ledger import SideConditions
+from ptxrw.machine.symbolic.questions import CachedOracle
 from ptxrw.machine.symbolic.storage import TermBytes
 from ptxrw.machine.symbolic.values import Value, as_value
 from ptxrw.terms.evaluation import Evaluation, lanes_of
@@ -29,7 +29,7 @@ from ptxrw.terms.walk import rebuilt
 _DEEPEST_CHOICE = 4
 
 
-class Place(NamedTuple):
+class AccessTarget(NamedTuple):
     """A lane's access goes to `origin + offset` in the storage, if `choice` holds."""
 
     row: int
@@ -45,15 +45,15 @@ class Place(NamedTuple):
 class Locator:
     """For one step. An access that may fault is entered in the ledger, and otherwise taken to go well."""
 
-    site: Activation
+    context: InstructionContext
     access: Access
     writes: bool
     conditions: list[Term]  # under which each lane takes part
     domain: Relocatable
-    ledger: Ledger
-    questions: Questions
+    ledger: SideConditions
+    questions: CachedOracle
 
-    def places(self, addresses: list[Value]) -> list[Place]:
+    def places(self, addresses: list[Value]) -> list[AccessTarget]:
         known: list[tuple[int, Term, int]] = []
         places = []
         for row, address in enumerate(addresses):
@@ -66,7 +66,7 @@ class Locator:
 
     def _cases(self, address: Value, choice: Term = TRUE, depth: int = 0) -> Iterator[tuple[Term, Value]]:
         """Takes choices between addresses apart."""
-        address = self.domain.number_of(address, Need.ADDRESS, self.site)
+        address = self.domain.number_of(address, Purpose.ADDRESS, self.context)
         if not isinstance(address, Term) or depth == _DEEPEST_CHOICE or (fork := self._fork_in(address)) is None:
             yield choice, address
             return
@@ -88,17 +88,19 @@ class Locator:
         arms = ([arm if each is chosen[0] else each for each in address.operands] for arm in fork[1:])
         return fork[0], *(rebuilt(address, operands) for operands in arms)
 
-    def _resolve(self, rows: list[int], addresses: list[int]) -> list[Reach]:
+    def _resolve(self, rows: list[int], addresses: list[int]) -> list[ResolvedAccess]:
         access = self.access
-        request = Request(access.space, np.array(addresses, np.uint64), access.size, access.alignment, self.writes)
-        return self.site.batch.memory.resolve(self.site.narrowed(np.array(rows)), request)
+        request = AccessRequest(
+            access.space, np.array(addresses, np.uint64), access.size, access.alignment, self.writes
+        )
+        return self.context.batch.memory.resolve(self.context.narrowed(np.array(rows)), request)
 
-    def _known(self, cases: list[tuple[int, Term, int]]) -> Iterator[Place]:
+    def _known(self, cases: list[tuple[int, Term, int]]) -> Iterator[AccessTarget]:
         try:
             reaches = self._resolve([case[0] for case in cases], [case[2] for case in cases]) if cases else []
         except FaultError:
             if len(cases) == 1:
-                self.ledger.fault(self.conditions[cases[0][0]] & cases[0][1], self.site.operation)
+                self.ledger.fault(self.conditions[cases[0][0]] & cases[0][1], self.context.operation)
             else:
                 yield from (place for case in cases for place in self._known([case]))
             return
@@ -106,22 +108,22 @@ class Locator:
             assert isinstance(reach.storage, TermBytes)
             chosen = cases if reach.rows is None else [cases[index] for index in reach.rows]
             for (row, choice, _), offset in zip(chosen, reach.offsets.tolist(), strict=True):
-                yield Place(row, choice, reach.region, reach.storage, 0, offset)
+                yield AccessTarget(row, choice, reach.region, reach.storage, 0, offset)
 
-    def _anywhere(self, row: int, choice: Term, address: Term) -> Place:
+    def _anywhere(self, row: int, choice: Term, address: Term) -> AccessTarget:
         region, offset = self.domain.taken_apart(address)
         if region is None:
-            self.domain.check_may_be_a_number(address, self.site)
+            self.domain.check_may_be_a_number(address, self.context)
         if region is None or not isinstance(region.initial, Contents):
             pinned = offset + (region.base if region else 0)
             return self._checked(self._in_a_variable(row, choice, pinned, region), is_in_a_buffer=False)
         if self.access.space not in ("global", "generic"):
             raise UndecidedError(f"this address of {region} is used for .{self.access.space} memory")
-        storage = self.site.batch.memory.storage(region)
+        storage = self.context.batch.memory.storage(region)
         assert isinstance(storage, TermBytes)
-        return self._checked(Place(row, choice, region, storage, 0, offset), is_in_a_buffer=True)
+        return self._checked(AccessTarget(row, choice, region, storage, 0, offset), is_in_a_buffer=True)
 
-    def _checked(self, place: Place, *, is_in_a_buffer: bool) -> Place:
+    def _checked(self, place: AccessTarget, *, is_in_a_buffer: bool) -> AccessTarget:
         """Notes when the access faults, and gives the place its span."""
         offset, last, step = place.offset, place.region.size - self.access.size, self.access.alignment
         assert isinstance(offset, Term)
@@ -130,14 +132,14 @@ class Locator:
         is_bad = self.domain.normaliser(is_outside | ~(offset & step - 1).equals(0))
         happens = self.conditions[place.row] & place.choice & is_bad
         if is_in_a_buffer or values is not None or self._is_isolated(place.region, offset):
-            self.ledger.fault(happens, self.site.operation)
+            self.ledger.fault(happens, self.context.operation)
         elif happens is not FALSE:
-            self.ledger.strays.setdefault(happens, self.site.operation)
+            self.ledger.strays.setdefault(happens, self.context.operation)
         if values is None:
             values = range(self.domain.normaliser.bounds(offset).unsigned.low, last + 1)
         return place._replace(span=range(values.start + -values.start % step, values.stop, step))
 
-    def _in_a_variable(self, row: int, choice: Term, address: Term, owner: Region | None) -> Place:
+    def _in_a_variable(self, row: int, choice: Term, address: Term, owner: Region | None) -> AccessTarget:
         """In that block's copy which the address points into when the data is all zero, or at its extremes."""
         zero = Evaluation(lambda term: lanes_of([0], term.width), lambda term, _: lanes_of([0], term.width))
         for guess in (int(zero(address)[0]), *self.domain.normaliser.bounds(address).unsigned):
@@ -150,7 +152,7 @@ class Locator:
             if is_meant and isinstance(reach.storage, TermBytes):
                 within = int(reach.offsets[0]) % reach.region.stride
                 offset = self.domain.normaliser(address - (probe - within))
-                return Place(row, choice, reach.region, reach.storage, int(reach.offsets[0]) - within, offset)
+                return AccessTarget(row, choice, reach.region, reach.storage, int(reach.offsets[0]) - within, offset)
         raise UndecidedError("this address depends on the data, and it is not clear what it points into")
 
     def _is_isolated(self, region: Region, offset: Term) -> bool:
@@ -158,6 +160,6 @@ class Locator:
         reach, gap = self.domain.normaliser.bounds(offset).signed, AREAS[region.space].gap
         if -gap < reach.low and reach.high + self.access.size < region.size + gap:
             return True
-        batch = self.site.batch
+        batch = self.context.batch
         is_alone = batch.memory.grid.layout.spaces["shared"].regions == [region]
         return is_alone and self.access.space == "shared" and batch.threads.block_count == 1

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Hashable
 from typing import Protocol
 
-from ptxrw.machine.symbolic.inputs import Inputs
+from ptxrw.machine.symbolic.inputs import SymbolicInputs
 from ptxrw.machine.symbolic.symmetry import shape_of
 from ptxrw.terms.free import is_unknown
 from ptxrw.terms.normal import Normaliser
@@ -21,7 +21,7 @@ class Oracle(Protocol):
     """Reasons under the facts that hold for the inputs. None of those is about an element of a buffer."""
 
     @property
-    def inputs(self) -> Inputs: ...
+    def inputs(self) -> SymbolicInputs: ...
 
     @property
     def normaliser(self) -> Normaliser: ...
@@ -30,7 +30,7 @@ class Oracle(Protocol):
         """False only if that is proved."""
 
 
-class Questions:
+class CachedOracle:
     def __init__(self, oracle: Oracle) -> None:
         self.is_possible = oracle.is_possible
         self._oracle = oracle

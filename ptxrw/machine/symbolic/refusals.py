@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ptxrw.errors import UndecidedError
-from ptxrw.isa import steps
+from ptxrw.ir import steps
 from ptxrw.isa.operands import Callee
-from ptxrw.machine.domain import Need
-from ptxrw.machine.frames import Activation
+from ptxrw.machine.domain import Purpose
+from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.threads import Indices
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _WITHIN_THE_LAUNCH = ("cta", "cluster")
 
 
-def check_step(batch: ForkingBatch, site: Activation, step: steps.Step) -> None:
+def check_step(batch: ForkingBatch, context: InstructionContext, step: steps.Step) -> None:
     is_forked = bool(batch.paths.arms)
     match step:
         case steps.Sample(special):
@@ -35,31 +35,33 @@ def check_step(batch: ForkingBatch, site: Activation, step: steps.Step) -> None:
         case steps.Allocate() | steps.SaveStack() | steps.RestoreStack() if is_forked:
             raise UndecidedError("the data decides whether the stack changes here")
         case steps.Fence(scope=scope, proxy=proxy) if proxy or scope not in _WITHIN_THE_LAUNCH:
-            _refuse_outsiders(site)
+            _refuse_outsiders(context)
         case steps.Barrier():
-            _check_barrier(batch, site, step)
+            _check_barrier(batch, context, step)
         case steps.Exchange() if batch.paths.is_order_lost:
             raise UndecidedError("lanes may wait here for others that the data holds at a barrier")
         case steps.Exchange(members) if is_forked and members is not None:
-            _check_warps_are_whole(batch, site, site.integers(members, Need.LANE))
+            _check_warps_are_whole(batch, context, context.integers(members, Purpose.LANE))
 
 
-def check_global_access(site: Activation, access: steps.Access) -> None:
+def check_global_access(context: InstructionContext, access: steps.Access) -> None:
     """An atomic has the scope of the device unless it says otherwise. Any other access has asked for it."""
-    is_usual = isinstance(site.current_step, steps.Atomic) and access.scope == "gpu"
+    is_usual = isinstance(context.current_step, steps.Atomic) and access.scope == "gpu"
     if access.order != "weak" and access.scope not in _WITHIN_THE_LAUNCH and not is_usual:
-        _refuse_outsiders(site)
+        _refuse_outsiders(context)
 
 
-def _refuse_outsiders(site: Activation) -> None:
+def _refuse_outsiders(context: InstructionContext) -> None:
     others = "other grids, other devices or the host"
-    raise UndecidedError(f"{site.operation.spelling} may be meant for {others}, which the proof of a launch leaves out")
+    raise UndecidedError(
+        f"{context.operation.spelling} may be meant for {others}, which the proof of a launch leaves out"
+    )
 
 
-def _check_barrier(batch: ForkingBatch, site: Activation, step: steps.Barrier) -> None:
+def _check_barrier(batch: ForkingBatch, context: InstructionContext, step: steps.Barrier) -> None:
     """Where only some warps make a barrier complete, the schedule may decide which."""
     whole_block = batch.threads.warps_per_block * steps.WARP_SIZE
-    is_for_some = step.count is not None and (site.integers(step.count, Need.COUNT) != whole_block).any()
+    is_for_some = step.count is not None and (context.integers(step.count, Purpose.COUNT) != whole_block).any()
     if step.level == "block" and (is_for_some or not step.waits):
         raise UndecidedError("the proof under a launch covers only barriers at which the whole block waits")
     if not step.orders_memory:
@@ -74,10 +76,12 @@ def _check_barrier(batch: ForkingBatch, site: Activation, step: steps.Barrier) -
         raise UndecidedError("this barrier follows one that is reached only for some data")
 
 
-def _check_warps_are_whole(batch: ForkingBatch, site: Activation, members: Indices) -> None:
+def _check_warps_are_whole(batch: ForkingBatch, context: InstructionContext, members: Indices) -> None:
     threads = batch.threads
-    warps = threads.warp[site.lanes]
-    conditions = {(warp, batch.paths.of(lane)) for warp, lane in zip(warps.tolist(), site.lanes.tolist(), strict=True)}
-    missing = members & threads.live_masks[warps] & ~threads.masks_of(site.lanes)[warps]
+    warps = threads.warp[context.lanes]
+    conditions = {
+        (warp, batch.paths.of(lane)) for warp, lane in zip(warps.tolist(), context.lanes.tolist(), strict=True)
+    }
+    missing = members & threads.live_masks[warps] & ~threads.masks_of(context.lanes)[warps]
     if missing.any() or len(conditions) > len(np.unique(warps)) or (members != members[0]).any():
         raise UndecidedError("the data decides which lanes of a warp come here")

@@ -8,35 +8,35 @@ import numpy as np
 
 from ptxrw.errors import UndecidedError
 from ptxrw.launch import Launch
-from ptxrw.machine.concrete import Concrete
-from ptxrw.machine.domain import Need
+from ptxrw.machine.concrete import ConcreteDomain
+from ptxrw.machine.domain import Purpose
 from ptxrw.machine.regions import Region
-from ptxrw.machine.symbolic.domain import Terms
-from ptxrw.machine.symbolic.inputs import Inputs
+from ptxrw.machine.symbolic.domain import SymbolicDomain
+from ptxrw.machine.symbolic.inputs import SymbolicInputs
 from ptxrw.machine.symbolic.storage import TermBytes
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.normal import Normaliser
 
 if TYPE_CHECKING:
-    from ptxrw.machine.frames import Activation
+    from ptxrw.machine.frames import InstructionContext
 
 _UNIT = 8  # bytes
 
 
-class UndefinedBits(Terms):
+class UndefinedBits(SymbolicDomain):
     computes_inexact_results = True
 
     def __init__(self, launch: Launch) -> None:
-        super().__init__(Inputs(launch), Normaliser(), {})
+        super().__init__(SymbolicInputs(launch), Normaliser(), {})
 
-    def numbers(self, values: Lanes, need: Need, site: Activation) -> Lanes:
+    def numbers(self, values: Lanes, need: Purpose, context: InstructionContext) -> Lanes:
         try:
-            return super().numbers(values, need, site)
+            return super().numbers(values, need, context)
         except UndecidedError:
-            raise UndecidedError(f"undefined bits decide this {need}", site.operation.line) from None
+            raise UndecidedError(f"undefined bits decide this {need}", context.operation.line) from None
 
     def storage(self, region: Region, size: int) -> TermBytes:
         if region.initial is None:
             return super().storage(region, size)
-        plain = Concrete().storage(region, size)
+        plain = ConcreteDomain().storage(region, size)
         return TermBytes(_UNIT, lambda index: int(plain.load(np.array([index * _UNIT]), _UNIT)[0]))

@@ -6,9 +6,9 @@ import numpy as np
 
 from ptxrw.errors import UndecidedError
 from ptxrw.isa.program import Operation
-from ptxrw.machine.frames import Activation
-from ptxrw.machine.promises import check_may_leave_block
+from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.symbolic.history import Clock
+from ptxrw.sanitizer.preconditions import check_may_leave_block
 
 
 class Visits:
@@ -16,14 +16,14 @@ class Visits:
         self._threads, self._synchronisation = clock.threads, clock.synchronisation
         self._last: dict[tuple[int, int], tuple[int, Operation]] = {}  # by the lane and its host: when, and where
 
-    def note(self, site: Activation, lane: int, host: int) -> None:
+    def note(self, context: InstructionContext, lane: int, host: int) -> None:
         """The lane accesses the shared memory of that block."""
         if host == self._threads.block[lane]:
             return
-        check_may_leave_block(site)
+        check_may_leave_block(context)
         if not self._synchronisation.met_at["cluster"][lane]:
             raise UndecidedError("this reaches into a block that may not have started")
-        self._last[lane, host] = site.batch.scheduler.steps, site.operation
+        self._last[lane, host] = context.batch.scheduler.steps, context.operation
 
     def check_hosts_have_waited(self) -> None:
         for (lane, host), (time, operation) in self._last.items():

@@ -9,7 +9,7 @@ from ptxrw.isa.operands import Variable, atoms
 from ptxrw.isa.program import Program, Routine
 from ptxrw.launch import Launch
 from ptxrw.launch.model import AnyValue, Argument, Array, Scalar, argument_name
-from ptxrw.launch.parameters import Slot
+from ptxrw.launch.parameters import ParameterSlot
 from ptxrw.machine.kernels import check_shape, kernel_named, parameters_of, settable_variables, slots_of
 from ptxrw.proof.equivalence.problem import Side
 
@@ -71,7 +71,7 @@ def with_bits_of_first(launch: Launch, first: Side, second: Side) -> Launch:
     return replace(launch, args=(*args, *launch.args[len(args) :]), globals={**launch.globals, **settings})
 
 
-def _typed(argument: Argument, ours: Slot, theirs: Slot) -> Argument:
+def _typed(argument: Argument, ours: ParameterSlot, theirs: ParameterSlot) -> Argument:
     if not isinstance(argument, Scalar | AnyValue | Array) or argument.type is not None:
         return argument
     own, other = (slot.element if isinstance(argument, Array) else slot.whole for slot in (ours, theirs))

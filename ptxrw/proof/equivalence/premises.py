@@ -9,7 +9,7 @@ from ptxrw.launch import ELEMENT_TYPES, Launch
 from ptxrw.launch.assumptions import COMPARISONS, Assumption, Parameter, Quantity
 from ptxrw.launch.elements import FloatType
 from ptxrw.launch.model import argument_name
-from ptxrw.launch.parameters import Filled, Free, Known, Slot, fill_parameters
+from ptxrw.launch.parameters import Filled, Free, Known, ParameterSlot, fill_parameters
 from ptxrw.machine.kernels import parameters_of, slots_of
 from ptxrw.proof.equivalence.problem import Problem, Side
 from ptxrw.records import record
@@ -79,7 +79,7 @@ class Premises:
         return self.arguments[int(quantity.key)] if isinstance(quantity, Parameter) else special(quantity.name)
 
 
-def _any_value(position: int, slot: Slot) -> Term:
+def _any_value(position: int, slot: ParameterSlot) -> Term:
     sizes = {offset: min(_WORD_SIZE, slot.size - offset) for offset in range(0, slot.size, _WORD_SIZE)}
     words = (symbol(Word(position, offset, size == _WORD_SIZE), 8 * size) for offset, size in sizes.items())
     return concat([constant(0, 0), *words]) if slot.size else constant(0, 0)
@@ -105,7 +105,9 @@ def _of_launch(launch: Launch) -> Iterator[Term]:
         yield from (size.equals(count) for size, count in zip(axes(name), shape, strict=True))
 
 
-def assumption_term(assumption: Assumption, value_of: Callable[[Quantity], Term], slots: Sequence[Slot]) -> Term:
+def assumption_term(
+    assumption: Assumption, value_of: Callable[[Quantity], Term], slots: Sequence[ParameterSlot]
+) -> Term:
     """The condition that a resolved assumption states."""
     left, right = value_of(assumption.left), assumption.right
     other = value_of(right) if isinstance(right, Quantity) else right

@@ -77,7 +77,7 @@ class Candidate:
 
 
 @record
-class Undecided:
+class Unproved:
     reason: str
     place: str | None = None  # as `Side.place` gives it
     findings: tuple[Finding, ...] = ()
@@ -87,7 +87,7 @@ class Undecided:
         return self.reason if self.place is None else f"{self.place}: {self.reason}"
 
 
-Answer: TypeAlias = Equivalent | Candidate | Undecided
+Answer: TypeAlias = Equivalent | Candidate | Unproved
 
 Strategy: TypeAlias = Callable[[Problem], Iterator[Answer]]
 """Yields candidates as it finds them, and is resumed when one does not replay. It may raise `UndecidedError`."""

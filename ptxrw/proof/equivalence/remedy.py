@@ -31,7 +31,7 @@ def with_remedy_proved(problem: Problem, example: Counterexample) -> Counterexam
 
 
 def _is_proved_under(problem: Problem, assumptions: Sequence[str]) -> bool:
-    from ptxrw.proof.equivalence.threads.proof import prove_briskly
+    from ptxrw.proof.per_thread.proof import prove_briskly
 
     try:
         further = resolved(parse_assumptions(assumptions), problem.first.kernel)

@@ -16,7 +16,7 @@ class ConditionError(PtxrwError):
 
 
 @record
-class Evidence:
+class Reproduction:
     """That a specimen meets a condition, in the words and the files of a bug report."""
 
     title: str
@@ -27,7 +27,7 @@ class Evidence:
     files: Callable[[], Mapping[str, bytes]] = dict  # that the recipe needs
 
 
-Remainder: TypeAlias = Callable[[], Evidence | None]
+Remainder: TypeAlias = Callable[[], Reproduction | None]
 """The part of an examination that only one candidate can have at a time."""
 
 
@@ -45,8 +45,8 @@ class Allowance:
 
 
 class Condition(Protocol):
-    def study(self, specimen: Specimen, deadline: Deadline) -> Evidence:
+    def study(self, specimen: Specimen, deadline: Deadline) -> Reproduction:
         """Looks thoroughly, and holds later candidates to what it sees. Raises `ConditionError`."""
 
-    def examine(self, candidate: Specimen, allowance: Allowance) -> Evidence | Remainder | None:
+    def examine(self, candidate: Specimen, allowance: Allowance) -> Reproduction | Remainder | None:
         """None unless the candidate behaves like the specimen that was studied. Several threads call it at once."""

@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 from typing import IO
 
 from ptxrw.deadline import Deadline
-from ptxrw.reduction.conditions import Allowance, ConditionError, Evidence
+from ptxrw.reduction.conditions import Allowance, ConditionError, Reproduction
 from ptxrw.reduction.folder import LAUNCH_FILE, PTX_FILE, write_specimen
 from ptxrw.reduction.specimen import Specimen
-from ptxrw.toolchain import Outcome, Ptxas
+from ptxrw.toolchain import AssemblyOutcome, Ptxas
 
 # The shell gets the path in a variable, so no character of it can be taken for syntax.
 _PATH_VARIABLE = "PTXRW_CANDIDATE"
@@ -32,7 +32,7 @@ class Command:
         script = _PLACEHOLDER.sub(word, command)
         self._script = script if _PATH_VARIABLE in script else f"{script.rstrip()} {word}"
 
-    def study(self, specimen: Specimen, deadline: Deadline) -> Evidence:
+    def study(self, specimen: Specimen, deadline: Deadline) -> Reproduction:
         status, output = self._run(specimen, Allowance(deadline))
         if status:
             ending = f"; its output ends: {' '.join(output.split())}" if output.strip() else ""
@@ -41,7 +41,7 @@ class Command:
             self._ptxas = None
         return _EVIDENCE
 
-    def examine(self, candidate: Specimen, allowance: Allowance) -> Evidence | None:
+    def examine(self, candidate: Specimen, allowance: Allowance) -> Reproduction | None:
         allowance.check()
         status, _ = self._run(candidate, allowance)
         return None if status or self._is_refused(candidate, allowance.deadline) else _EVIDENCE
@@ -50,7 +50,7 @@ class Command:
         if self._ptxas is None:
             return False
         assembly = self._ptxas.assemble(specimen.text, specimen.program.target, 0, options=["-c"], deadline=deadline)
-        return assembly.outcome is Outcome.REFUSED
+        return assembly.outcome is AssemblyOutcome.REFUSED
 
     def _run(self, specimen: Specimen, allowance: Allowance) -> tuple[int, str]:
         with TemporaryDirectory(prefix="ptxrw-") as folder, Path(folder, "output").open("w+b") as output:
@@ -79,7 +79,7 @@ def _status_of(script: str, environment: dict[str, str], output: IO[bytes], allo
 
 
 # The command stays out of the report, since it is apt to hold paths of this machine.
-_EVIDENCE = Evidence(
+_EVIDENCE = Reproduction(
     title="A module that passes a test",
     expected="Defined by the test command that the module was reduced with.",
     seen="The test exits with status 0.",

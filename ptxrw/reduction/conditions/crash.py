@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from signal import Signals
 
 from ptxrw.deadline import Deadline
-from ptxrw.reduction.conditions import Allowance, ConditionError, Evidence
+from ptxrw.reduction.conditions import Allowance, ConditionError, Reproduction
 from ptxrw.reduction.conditions.repetition import Tally
 from ptxrw.reduction.scripts import CHOICE_OF_PTXAS, crash_script
 from ptxrw.reduction.specimen import Specimen
-from ptxrw.toolchain import Assembly, Outcome, Ptxas
+from ptxrw.toolchain import Assembly, AssemblyOutcome, Ptxas
 
 _CRASHES_TO_SEE = 12
 _MOST_RUNS = 100
@@ -29,11 +29,11 @@ class Crash:
         self._manner: str | None = None
         self._original = Tally()
 
-    def study(self, specimen: Specimen, deadline: Deadline) -> Evidence:
+    def study(self, specimen: Specimen, deadline: Deadline) -> Reproduction:
         tally, enough = Tally(), Deadline.after(_SECONDS_TO_STUDY)
         while tally.hits < _CRASHES_TO_SEE and tally.runs < (_MOST_RUNS if enough.seconds_left else _LEAST_RUNS):
             assembly = self._assemble(specimen, deadline)
-            if assembly.outcome is Outcome.REFUSED:
+            if assembly.outcome is AssemblyOutcome.REFUSED:
                 raise ConditionError(f"{self._assembler} does not crash but refuses it: {assembly.cause}")
             self._manner = self._manner or _manner_of_crash(assembly)
             tally = tally.after(hit=self._is_the_crash(assembly))
@@ -42,12 +42,12 @@ class Crash:
         self._original = tally
         return self._evidence(tally)
 
-    def examine(self, candidate: Specimen, allowance: Allowance) -> Evidence | None:
+    def examine(self, candidate: Specimen, allowance: Allowance) -> Reproduction | None:
         tally = Tally()
         while (keeps_up := tally.keeps_up_with(self._original)) is None:
             allowance.check()
             assembly = self._assemble(candidate, allowance.deadline)
-            if assembly.outcome is Outcome.REFUSED:
+            if assembly.outcome is AssemblyOutcome.REFUSED:
                 return None
             tally = tally.after(hit=self._is_the_crash(assembly))
         return self._evidence(tally) if keeps_up else None
@@ -56,7 +56,7 @@ class Crash:
         return self._ptxas.assemble(specimen.text, self._arch, self._level, options=self._options, deadline=deadline)
 
     def _is_the_crash(self, assembly: Assembly) -> bool:
-        return assembly.outcome is Outcome.CRASHED and _manner_of_crash(assembly) == self._manner
+        return assembly.outcome is AssemblyOutcome.CRASHED and _manner_of_crash(assembly) == self._manner
 
     @property
     def _arguments(self) -> str:
@@ -66,10 +66,10 @@ class Crash:
     def _assembler(self) -> str:
         return f"{self._ptxas} {self._arguments}"
 
-    def _evidence(self, tally: Tally) -> Evidence:
+    def _evidence(self, tally: Tally) -> Reproduction:
         # The rate is taken for half of what was measured, since that was on few runs.
         runs = math.ceil(math.log(_CHANCE_OF_MISSING) / math.log(1 - tally.hits / tally.runs / 2))
-        return Evidence(
+        return Reproduction(
             title=f"{self._assembler} crashes",
             expected="ptxas assembles the module, or refuses it with a message.",
             seen=f"{self._manner}, in {tally}.",
@@ -80,7 +80,7 @@ class Crash:
 
 
 def _manner_of_crash(assembly: Assembly) -> str | None:
-    if assembly.outcome is not Outcome.CRASHED:
+    if assembly.outcome is not AssemblyOutcome.CRASHED:
         return None
     if -assembly.status in list(Signals):
         return f"ptxas is killed by {Signals(-assembly.status).name}"

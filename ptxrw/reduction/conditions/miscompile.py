@@ -8,17 +8,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
+from ptxrw.confirm.differences import Buffers, has_changes
+from ptxrw.confirm.judge import MiscompileDetector
+from ptxrw.confirm.leeway import Leeway
+from ptxrw.confirm.verdicts import Blame, Judgement, Row
 from ptxrw.deadline import Deadline
-from ptxrw.gpu.blame.differences import Buffers, has_changes
-from ptxrw.gpu.blame.judge import Judge
-from ptxrw.gpu.blame.leeway import Leeway
-from ptxrw.gpu.blame.verdicts import Blame, Judgement, Row
 from ptxrw.gpu.images import Assembler, architecture
 from ptxrw.gpu.outcomes import Failed
 from ptxrw.gpu.runner import Gpu
 from ptxrw.launch import Launch
 from ptxrw.records import record
-from ptxrw.reduction.conditions import Allowance, ConditionError, Evidence, Remainder
+from ptxrw.reduction.conditions import Allowance, ConditionError, Remainder, Reproduction
 from ptxrw.reduction.conditions.screening import Screen
 from ptxrw.reduction.conditions.showing import Manner, Showing
 from ptxrw.reduction.scripts import CHOICE_OF_PTXAS, miscompile_script
@@ -48,7 +48,7 @@ class Miscompile:
         self._screen = Screen()
         self._manner = Manner()
 
-    def study(self, specimen: Specimen, deadline: Deadline) -> Evidence:
+    def study(self, specimen: Specimen, deadline: Deadline) -> Reproduction:
         judge = self._judge(self._assembler)
         examination = judge.examine(specimen.program, _launch_of(specimen))
         if (judgement := judge.hear(examination)).blame is not Blame.MISCOMPILE:
@@ -75,15 +75,17 @@ class Miscompile:
         prebuilt = _Prebuilt(self._assembler.ptxas, level, (text, level), image)
         return partial(self._launched, Showing(self._gpu, prebuilt, candidate.program, launch, expected))
 
-    def _launched(self, showing: Showing) -> Evidence | None:
+    def _launched(self, showing: Showing) -> Reproduction | None:
         """Most candidates simply agree with the CPU, which takes one run to see. The judge gets the others."""
         if not self._manner.is_kept_in(showing):
             return None
         judgement = self._judge(showing.assembler).judge(showing.program, showing.launch)
         return _evidence(showing, judgement.rows[0]) if judgement.blame is Blame.MISCOMPILE else None
 
-    def _judge(self, assembler: Assembler) -> Judge:
-        return Judge(self._gpu, [assembler], self._deadline, quick=True, step_limit=self._screen.step_limit)
+    def _judge(self, assembler: Assembler) -> MiscompileDetector:
+        return MiscompileDetector(
+            self._gpu, [assembler], self._deadline, quick=True, step_limit=self._screen.step_limit
+        )
 
 
 def _launch_of(specimen: Specimen) -> Launch:
@@ -91,11 +93,11 @@ def _launch_of(specimen: Specimen) -> Launch:
     return specimen.launch
 
 
-def _evidence(showing: Showing, row: Row) -> Evidence:
+def _evidence(showing: Showing, row: Row) -> Reproduction:
     assembler, program, device = showing.assembler, showing.program, showing.gpu.device
     arch = architecture(program, device)
     control = ", as it does at -O0" if showing.is_right_unoptimised else ""
-    return Evidence(
+    return Reproduction(
         title=f"{assembler} miscompiles a kernel for {arch}",
         expected=f"the kernel ends with the results that the PTX ISA gives it{control}. On a CPU, under this launch, "
         "it shows no race and no bad access, and no undefined value reaches its results.",
@@ -113,8 +115,10 @@ def _seen(showing: Showing, row: Row) -> str:
         for buffer in row.buffers
         for example in buffer.examples
     )
-    dirt = " Other bits left in the registers by an earlier kernel gave other results." if showing.rests_on_dirt else ""
-    return f"{row.detail} came out wrong: {examples}.{dirt}" if examples else f"{row.detail}."
+    poison = (
+        " Other bits left in the registers by an earlier kernel gave other results." if showing.rests_on_dirt else ""
+    )
+    return f"{row.detail} came out wrong: {examples}.{poison}" if examples else f"{row.detail}."
 
 
 def _acquittal(judgement: Judgement) -> str:

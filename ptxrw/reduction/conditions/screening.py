@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from ptxrw.confirm.cpu_check import STEP_LIMIT, examine
+from ptxrw.confirm.differences import Buffers
+from ptxrw.confirm.reference import Reference
 from ptxrw.deadline import Deadline
-from ptxrw.gpu.blame.differences import Buffers
-from ptxrw.gpu.blame.examination import STEP_LIMIT, examine
-from ptxrw.gpu.blame.reference import Reference
 from ptxrw.launch import Launch
-from ptxrw.machine.frames import Activation
+from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.observer import Observer
 from ptxrw.records import record
 from ptxrw.reduction.specimen import Specimen
@@ -48,5 +48,5 @@ def _undefined_values(reference: Reference) -> int:
 class _StepCounter(Observer):
     steps = 1
 
-    def issued(self, site: Activation) -> None:
+    def issued(self, context: InstructionContext) -> None:
         self.steps += 1

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from ptxrw.confirm.bench import POISONS, unoptimised
+from ptxrw.confirm.cpu_check import STEP_LIMIT
+from ptxrw.confirm.differences import Buffers, Difference, Flags, differences, narrowed
+from ptxrw.confirm.leeway import Leeway
+from ptxrw.confirm.reference import Reference
 from ptxrw.deadline import NEVER
-from ptxrw.gpu.blame.bench import DIRTS, unoptimised
-from ptxrw.gpu.blame.differences import Buffers, Difference, Flags, differences, narrowed
-from ptxrw.gpu.blame.examination import STEP_LIMIT
-from ptxrw.gpu.blame.leeway import Leeway
-from ptxrw.gpu.blame.reference import Reference
 from ptxrw.gpu.images import Assembler
-from ptxrw.gpu.outcomes import Failed, Failure, Finished, RunOutcome
+from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
 from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.program import Program
 from ptxrw.launch import Launch
@@ -38,7 +38,7 @@ class Showing:
         return self.gpu.run(self.program, self.launch, unoptimised(self.assembler))
 
     @property
-    def failure(self) -> Failure | None:
+    def failure(self) -> GpuFailure | None:
         return self.outcome.failure if isinstance(self.outcome, Failed) else None
 
     @property
@@ -54,7 +54,7 @@ class Showing:
         """Whether the results change with what an earlier kernel left in the registers."""
         if isinstance(self.outcome, Failed):
             return False
-        other = self.gpu.run(self.program, self.launch, self.assembler, dirt=DIRTS[1])
+        other = self.gpu.run(self.program, self.launch, self.assembler, poison=POISONS[1])
         return isinstance(other, Failed) or bool(differences(self.outcome.buffers, other.buffers))
 
     def _is_expected(self, outcome: RunOutcome) -> bool:
@@ -80,7 +80,7 @@ class Showing:
 class Manner:
     """The traits of a miscompile that candidates must keep, lest the search slip to another fault."""
 
-    failure: Failure | None = None
+    failure: GpuFailure | None = None
     rests_on_dirt: bool = False
     is_right_unoptimised: bool = False
 

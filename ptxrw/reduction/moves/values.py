@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import count
 
 from ptxrw.analysis.definitions import Definitions
+from ptxrw.ir.types import TYPES
 from ptxrw.isa.operands import CARRY, Immediate, Register
 from ptxrw.isa.program import Operation
-from ptxrw.isa.types import TYPES
 from ptxrw.launch import Bits, Scalar
 from ptxrw.reduction.changes import Change, NewParameter
 from ptxrw.reduction.dead_code import feeders_of

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ptxrw.errors import InputError
+from ptxrw.ir.types import TYPES, Type
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
-from ptxrw.isa.types import TYPES, Type
 from ptxrw.records import record
 from ptxrw.rewrite.peepholes.expressions import Environment, ExpressionError, names_in, value_of
 from ptxrw.rewrite.peepholes.placeholders import Line, bound, operand_types

@@ -7,15 +7,15 @@ from dataclasses import field, replace
 from typing import TypeAlias
 
 from ptxrw.analysis.definitions import Definition, Definitions
-from ptxrw.analysis.uses import literal_of
 from ptxrw.deadline import Deadline
+from ptxrw.ir.types import TYPES, Type, TypeKind
 from ptxrw.isa.operands import Negated, Operand, Pair, Register, Selected, Sink, Vector, atoms
 from ptxrw.isa.program import Operation
 from ptxrw.isa.state import NoMeaningError, value_of
-from ptxrw.isa.types import TYPES, Kind, Type
 from ptxrw.records import record
 from ptxrw.rewrite.peepholes.compiling import Peephole, is_constant
 from ptxrw.rewrite.surroundings import spelling_key
+from ptxrw.rewrite.uses import literal_of
 from ptxrw.syntax.tree import Float, Integer
 from ptxrw.terms.term import Term
 
@@ -31,7 +31,7 @@ class Held:
 
 
 @record
-class Match:
+class PatternMatch:
     root: Operation
     operations: Mapping[Operation, Operation] = field(default_factory=dict)  # by the pattern's
     registers: Mapping[Register, Held] = field(default_factory=dict)  # by their placeholders
@@ -49,7 +49,7 @@ class _Goal:
     written: bool
 
 
-_State: TypeAlias = tuple[Match, tuple[_Goal, ...]]
+_State: TypeAlias = tuple[PatternMatch, tuple[_Goal, ...]]
 
 
 class Matcher:
@@ -58,8 +58,8 @@ class Matcher:
         self._peephole = peephole
         self._definitions = definitions
 
-    def matches(self, root: Operation) -> Iterator[Match]:
-        pending = list(self._entered(Match(root), self._peephole.root, root, ()))
+    def matches(self, root: Operation) -> Iterator[PatternMatch]:
+        pending = list(self._entered(PatternMatch(root), self._peephole.root, root, ()))
         while pending:
             self._deadline.check()
             match, goals = pending.pop()
@@ -68,7 +68,9 @@ class Matcher:
             else:
                 yield match
 
-    def _entered(self, match: Match, wanted: Operation, found: Operation, rest: tuple[_Goal, ...]) -> Iterator[_State]:
+    def _entered(
+        self, match: PatternMatch, wanted: Operation, found: Operation, rest: tuple[_Goal, ...]
+    ) -> Iterator[_State]:
         if found.form is None or len(found.operands) != len(wanted.operands):
             return
         if spelling_key(found.spelling) != spelling_key(wanted.spelling):
@@ -81,7 +83,7 @@ class Matcher:
             )
             yield match, (*goals, *rest)
 
-    def _met(self, match: Match, goal: _Goal, rest: tuple[_Goal, ...]) -> Iterator[_State]:
+    def _met(self, match: PatternMatch, goal: _Goal, rest: tuple[_Goal, ...]) -> Iterator[_State]:
         if (parts := _parts(goal.wanted, goal.found)) is not None:
             yield match, (*(replace(goal, wanted=wanted, found=found) for wanted, found in parts), *rest)
             return
@@ -108,7 +110,7 @@ class Matcher:
             return None
 
     def _with_register(
-        self, match: Match, goal: _Goal, placeholder: Register, register: Register, rest: tuple[_Goal, ...]
+        self, match: PatternMatch, goal: _Goal, placeholder: Register, register: Register, rest: tuple[_Goal, ...]
     ) -> Iterator[_State]:
         held = Held(register, goal.operation if goal.written else self._definitions.before(goal.operation, register))
         if placeholder in match.registers:
@@ -133,7 +135,7 @@ class Matcher:
 
 def _orders(operation: Operation) -> Iterator[Sequence[Operand]]:
     """The order as written comes last, so that it is tried first. Floats keep theirs, which may choose a NaN."""
-    if operation.opcode in _COMMUTATIVE and operation.spelling.type.kind is not Kind.FLOAT:
+    if operation.opcode in _COMMUTATIVE and operation.spelling.type.kind is not TypeKind.FLOAT:
         result, a, b, *others = operation.operands
         yield result, b, a, *others
     yield operation.operands

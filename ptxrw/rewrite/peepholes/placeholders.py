@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from ptxrw.errors import InputError
+from ptxrw.ir.steps import Assign
+from ptxrw.ir.types import TYPES, Type
 from ptxrw.isa.binding import bind
 from ptxrw.isa.forms import Effect, Role, Spelling
 from ptxrw.isa.legality.checks import routine_problems
 from ptxrw.isa.legality.floors import NEWEST_VERSION, version_text
-from ptxrw.isa.legality.problems import Fault
+from ptxrw.isa.legality.problems import ViolationKind
 from ptxrw.isa.matching import forms_spelled
 from ptxrw.isa.program import Operation
 from ptxrw.isa.specials import special_named
 from ptxrw.isa.state import steps_of
-from ptxrw.isa.steps import Assign
-from ptxrw.isa.types import TYPES, Type
 from ptxrw.records import record
 from ptxrw.rewrite.peepholes.expressions import names_in
 from ptxrw.rewrite.splicing import PLACEHOLDER, register_type
@@ -75,7 +75,7 @@ def bound(path: str, lines: Sequence[Line], declared: Mapping[str, int]) -> tupl
             cause = "a rule holds only computations on registers: no memory, branches, carry or other lanes"
             raise InputError(path, cause, numbers[operation.instruction.start])
     for problem in routine_problems(program, routine):
-        if problem.fault is not Fault.FLOOR:
+        if problem.fault is not ViolationKind.FLOOR:
             raise InputError(path, problem.message, numbers.get(problem.node.start, lines[0].number))
     for operation in routine.operations:
         steps = steps_of(operation)

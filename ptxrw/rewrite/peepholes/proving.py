@@ -7,10 +7,10 @@ from enum import StrEnum
 
 from ptxrw.deadline import Deadline
 from ptxrw.findings import Counterexample
+from ptxrw.ir.steps import Assign, Result
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
 from ptxrw.isa.state import content, steps_of
-from ptxrw.isa.steps import Assign, Result
 from ptxrw.proof.ladder import find_example, prove
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Proved, Refuted, Unknown
@@ -23,7 +23,7 @@ from ptxrw.terms.term import Term, all_of, undefined
 from ptxrw.terms.walk import Substitution
 
 
-class Standing(StrEnum):
+class RuleStatus(StrEnum):
     PROVED = "proved"
     UNKNOWN = "unknown"
     NEVER_APPLIES = "never applies"
@@ -35,14 +35,14 @@ class RuleProof:
     rule: str
     path: str
     line: int
-    standing: Standing
+    standing: RuleStatus
     message: str
     counterexample: Counterexample | None = None
 
 
 @record
 class _Failure:
-    standing: Standing
+    standing: RuleStatus
     line: int
     message: str
     counterexample: Counterexample | None = None
@@ -55,18 +55,20 @@ def prove_rule(rule: RuleText, deadline: Deadline) -> RuleProof:
     if not failures:
         count = sum(len(peepholes) for _, peepholes in cases)
         forms = "its one form" if count == 1 else f"all its {count} forms"
-        return RuleProof(rule.name, rule.path, rule.line, Standing.PROVED, f"for every input, in {forms}")
-    worst = max(failures, key=lambda failure: list(Standing).index(failure.standing))
+        return RuleProof(rule.name, rule.path, rule.line, RuleStatus.PROVED, f"for every input, in {forms}")
+    worst = max(failures, key=lambda failure: list(RuleStatus).index(failure.standing))
     return RuleProof(rule.name, rule.path, worst.line, worst.standing, worst.message, worst.counterexample)
 
 
 def _failures(case: CaseText, peepholes: Sequence[Peephole], deadline: Deadline) -> list[_Failure]:
     examples = [find_example(_condition(peephole), deadline=deadline) for peephole in peepholes]
     if all(isinstance(example, Proved) for example in examples):
-        return [_Failure(Standing.NEVER_APPLIES, case.conditions[0].line, "no constants meet its conditions")]
+        return [_Failure(RuleStatus.NEVER_APPLIES, case.conditions[0].line, "no constants meet its conditions")]
     failures = [failure for each in peepholes if (failure := _failure(each, case.pattern.line, deadline))]
     if not any(isinstance(example, Refuted) for example in examples):
-        failures.append(_Failure(Standing.UNKNOWN, case.pattern.line, "no constants were found to meet its conditions"))
+        failures.append(
+            _Failure(RuleStatus.UNKNOWN, case.pattern.line, "no constants were found to meet its conditions")
+        )
     return failures
 
 
@@ -89,11 +91,11 @@ def _failure(peephole: Peephole, line: int, deadline: Deadline) -> _Failure | No
     if isinstance(outcome, Proved):
         return None
     if isinstance(outcome, Unknown):
-        return _Failure(Standing.UNKNOWN, line, chosen + outcome.reason)
+        return _Failure(RuleStatus.UNKNOWN, line, chosen + outcome.reason)
     if outcome.approximate or _rests_on_open_bits(outcome.model, [before for before, _ in results.values()]):
-        return _Failure(Standing.UNKNOWN, line, f"{chosen}the sides may differ in bits that the ISA leaves open")
+        return _Failure(RuleStatus.UNKNOWN, line, f"{chosen}the sides may differ in bits that the ISA leaves open")
     example = _counterexample(peephole, results, outcome.model)
-    return _Failure(Standing.REFUTED, line, chosen + example.summary, example)
+    return _Failure(RuleStatus.REFUTED, line, chosen + example.summary, example)
 
 
 def _run(operations: Sequence[Operation], start: Mapping[Register, Term]) -> dict[Register, Term]:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ptxrw.findings import Severity
+from ptxrw.ir.types import TypeKind
 from ptxrw.isa.legality.header import known_target
 from ptxrw.isa.legality.instructions import operation_needs
 from ptxrw.isa.legality.roles import holds as can_hold
 from ptxrw.isa.operands import Register, atoms
 from ptxrw.isa.program import Operation, Program
-from ptxrw.isa.types import Kind
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 from ptxrw.rewrite.peepholes.compiling import Computed, Peephole
 from ptxrw.rewrite.peepholes.expressions import Environment, holds
-from ptxrw.rewrite.peepholes.matching import Held, Match, Matcher
+from ptxrw.rewrite.peepholes.matching import Held, Matcher, PatternMatch
 from ptxrw.rewrite.splicing import kept
 from ptxrw.rewrite.surroundings import operations_spelled, uses, visibility
 from ptxrw.syntax.edits import delete
@@ -43,7 +43,7 @@ def _is_available(peephole: Peephole, program: Program) -> bool:
 
 
 class _Site:
-    def __init__(self, subject: Subject, peephole: Peephole, match: Match) -> None:
+    def __init__(self, subject: Subject, peephole: Peephole, match: PatternMatch) -> None:
         self._subject, self._peephole, self._match = subject, peephole, match
         self._uses = subject.shared(uses)
         self._environment = Environment(match.constants.__getitem__, lambda name: constant(self._is_once(name), 1))
@@ -118,7 +118,7 @@ class _Site:
             for operand, role in zip(operation.operands, operation.roles, strict=True)
             if (wanted := role.type_in(operation.spelling))
             for atom in atoms(operand)
-            if isinstance(atom, Register) and atom in registers and atom.type.kind is not Kind.PREDICATE
+            if isinstance(atom, Register) and atom in registers and atom.type.kind is not TypeKind.PREDICATE
         )
 
     def _literal(self, computed: Computed) -> str:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from ptxrw.terms.floats.formats import Format, Integers, Rounding
-from ptxrw.terms.functions import Function
+from ptxrw.terms.functions import Primitive
 from ptxrw.terms.term import Term, apply
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ Operation: TypeAlias = Literal["add", "mul", "fma", "div", "sqrt", "round"]
 _OPERAND_COUNTS = {"add": 2, "mul": 2, "fma": 3, "div": 2, "div.full": 2, "min": 2, "max": 2}
 
 
-class FloatFunction(Function):
+class FloatFunction(Primitive):
     """numpy and fractions are slow to import, so the modules that compute are loaded when a value is wanted."""
 
     @property

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ptxrw.terms.floats.formats import Format
-from ptxrw.terms.functions import Function
+from ptxrw.terms.functions import Primitive
 from ptxrw.terms.term import Term, apply
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class RandomShare(Function):
+class RandomShare(Primitive):
     """The text of the ISA does not say how a pair divides its 16 bits, so proofs assume nothing of it."""
 
     target: Format

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ptxrw.terms.bounds import Bounds, Ranges
-from ptxrw.terms.free import FreeFunction
-from ptxrw.terms.functions import Function
+from ptxrw.terms.free import UninterpretedFunction
+from ptxrw.terms.functions import Primitive
 from ptxrw.terms.normal.chains import Chains
 from ptxrw.terms.normal.choices import Choices
 from ptxrw.terms.normal.comparisons import Comparisons
@@ -50,7 +50,7 @@ class Builder:
         self.logic = Logic(self)
         self.choices = Choices(self)
         self.comparisons = Comparisons(self)
-        self._function_chains: dict[Function, Chains] = {}
+        self._function_chains: dict[Primitive, Chains] = {}
 
     def rebuilt(self, term: Term, operands: Sequence[Term]) -> Term:
         return self.tightened(self._by_rule(term, operands))
@@ -105,7 +105,7 @@ class Builder:
                 return shift(self, operator, a, b)
         return quotient_or_remainder(self, operator, a, b)
 
-    def _applied(self, function: Function, width: int, operands: Sequence[Term]) -> Term:
+    def _applied(self, function: Primitive, width: int, operands: Sequence[Term]) -> Term:
         if all(operand.operator is Operator.CONSTANT for operand in operands):
             return _folded(apply(function, width, *operands))
         if not function.semilattice:
@@ -119,7 +119,11 @@ class Builder:
 
 def _folded(term: Term) -> Term:
     """An application to constants as a constant, if the function is known to the bit."""
-    if term.operator is not Operator.APPLY or isinstance(term.attribute, FreeFunction) or not term.attribute.exact:
+    if (
+        term.operator is not Operator.APPLY
+        or isinstance(term.attribute, UninterpretedFunction)
+        or not term.attribute.exact
+    ):
         return term
     from ptxrw.terms.evaluation import lanes_of
 

@@ -8,7 +8,7 @@ from support.toolchain import assemble, assert_assembles
 
 from ptxrw.findings import Severity
 from ptxrw.isa.legality.checks import lowest_version
-from ptxrw.toolchain import Outcome
+from ptxrw.toolchain import AssemblyOutcome
 
 CALLEES = """
 .func (.param .b32 sum) add(.param .b32 a, .param .b64 b) { ret; }
@@ -91,7 +91,7 @@ def test_refused_modules(text, rule, message):
     (finding,) = findings(text, "isa")
     assert (finding.rule, finding.severity) == (rule, Severity.ERROR)
     assert message in finding.message
-    assert assemble(text).outcome is not Outcome.ASSEMBLED
+    assert assemble(text).outcome is not AssemblyOutcome.ASSEMBLED
 
 
 @pytest.mark.parametrize("text", ACCEPTED, ids=range(len(ACCEPTED)))

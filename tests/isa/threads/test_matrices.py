@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from ptxrw.isa.types import TYPES
+from ptxrw.ir.types import TYPES
 
 GROUP, MEMBER = np.arange(32)[:, None] // 4, np.arange(32)[:, None] % 4
 E4M3_INTEGERS = np.array([0x00, 0x38, 0x40, 0x44])

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ptxrw.ir.types import TypeKind
 from ptxrw.isa.float_modifiers import format_of
-from ptxrw.isa.types import Kind
 from ptxrw.terms.floats import BF16, F16, F32, F64, lanes
 from ptxrw.terms.operators import mask
 
@@ -77,9 +77,9 @@ def _related_floats(random, form, earlier):
 
 
 def _lane_column(random, operand_type, earlier, count):
-    if operand_type.kind is Kind.PREDICATE:
+    if operand_type.kind is TypeKind.PREDICATE:
         return _any_bits(random, 1, count)
-    if operand_type.kind is not Kind.FLOAT or operand_type.lane_width < 16:
+    if operand_type.kind is not TypeKind.FLOAT or operand_type.lane_width < 16:
         column = integers(random, operand_type.lane_width, count)
         return _mixture(random, column, column, column, column, earlier[-1]) if earlier else column
     form = format_of(operand_type)

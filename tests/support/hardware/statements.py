@@ -7,9 +7,9 @@ from support.hardware.selectors import with_selectors
 from support.kernels import kernel
 from support.programs import routine_of
 
-from ptxrw.isa.forms import Effect, Shape, Spelling
+from ptxrw.ir.steps import Assign
+from ptxrw.isa.forms import Effect, OperandShape, Spelling
 from ptxrw.isa.state import steps_of
-from ptxrw.isa.steps import Assign
 from ptxrw.isa.table import forms_by_opcode, meaning_of
 
 REGISTER_PREFIXES = {1: "%p", 8: "%b", 16: "%h", 32: "%r", 64: "%d"}
@@ -35,7 +35,7 @@ def statements_of(form, spelling):
     operands = []
     for role in form.all_roles(spelling):
         wanted = role.type_in(spelling)
-        if role.shape is Shape.CONSTANT:
+        if role.shape is OperandShape.CONSTANT:
             operands.append(_CONSTANTS)
         elif wanted is None or wanted.width not in REGISTER_PREFIXES or role.length == 0:
             return []

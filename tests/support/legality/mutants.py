@@ -2,7 +2,7 @@
 
 import math
 
-from ptxrw.isa.forms import Shape, Spelling
+from ptxrw.isa.forms import OperandShape, Spelling
 from ptxrw.isa.table import forms_by_opcode
 
 _TYPED = ("u8", "s8", "u16", "s16", "u32", "s32", "u64", "s64", "f16", "f16x2", "f32", "f64")
@@ -69,11 +69,11 @@ class Generator:
         return spelling
 
     def _operand(self, role, spelling):
-        if role.shape is Shape.CONSTANT:
+        if role.shape is OperandShape.CONSTANT:
             return self._random.choice(_CONSTANTS)
         wanted = role.type_in(spelling)
         if wanted is None:
-            return "[%d1]" if role.shape is Shape.ADDRESS else "target"
+            return "[%d1]" if role.shape is OperandShape.ADDRESS else "target"
         prefix = _PREFIXES.get(wanted.width, "%b")
         length = role.length_in(spelling) or 2
         text = ", ".join(f"{prefix}{number % 8}" for number in range(length))

@@ -8,7 +8,7 @@ from support.legality.mutants import DECLARATIONS, MODULE_SCOPE
 from support.programs import program_of
 
 from ptxrw.isa.legality.checks import routine_problems
-from ptxrw.isa.legality.problems import Fault
+from ptxrw.isa.legality.problems import ViolationKind
 
 _REFUSAL = re.compile(r"ptx, line (\d+); (?:error|fatal) *: (.*)")
 
@@ -35,7 +35,7 @@ def our_refusals(statements, machine):
     program = program_of(text)
     return {
         statements[program.source.line_of(problem.node.start) - first_line]: (
-            None if problem.fault is Fault.BEYOND_TABLE else problem.message
+            None if problem.fault is ViolationKind.BEYOND_TABLE else problem.message
         )
         for problem in routine_problems(program, program.routines["k"])
     }

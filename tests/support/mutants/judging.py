@@ -14,12 +14,12 @@ from ptxrw.launch import Dimensions, Pointer, load_launch
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.machine.settings import Order
 from ptxrw.machine.skewed import Skew
-from ptxrw.proof.equivalence.differences.endings import Runner, mismatches, outputs_of
-from ptxrw.proof.equivalence.differences.evidence import Evidence
-from ptxrw.proof.equivalence.launched.proof import prove_launched
-from ptxrw.proof.equivalence.likeness import prove_edit, prove_same
+from ptxrw.proof.counterexample.endings import Runner, mismatches, outputs_of
+from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.equivalence.problem import Candidate, Equivalent, Problem, Side
-from ptxrw.proof.equivalence.threads.proof import prove_per_thread
+from ptxrw.proof.per_launch.proof import prove_launched
+from ptxrw.proof.per_thread.proof import prove_per_thread
+from ptxrw.proof.syntactic import prove_edit, prove_same
 from ptxrw.syntax.parser import parse_text
 
 PROVERS = {

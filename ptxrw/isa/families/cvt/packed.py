@@ -6,15 +6,15 @@ The first source always lands in the highest lane.
 from collections.abc import Sequence
 from functools import partial
 
+from ptxrw.ir.types import TypeKind
 from ptxrw.isa.families.cvt import lanes
 from ptxrw.isa.families.targets import BLACKWELL
 from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, BF16_STORAGE, RUBIN, format_of, lanes_of
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.operands import Register
 from ptxrw.isa.program import Operation
-from ptxrw.isa.state import State
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction, opaque
-from ptxrw.isa.types import Kind
 from ptxrw.terms.floats.formats import F32
 from ptxrw.terms.floats.stochastic import shared_random_bits
 from ptxrw.terms.term import Term, concat
@@ -40,7 +40,7 @@ _MINIFLOAT_FLOORS = {f"rz|pzo|{_ONE_SCALE}": RUBIN}
 
 def _last_operand_objection(operation: Operation) -> str | None:
     last = operation.operands[-1]
-    if isinstance(last, Register) and last.type.kind is Kind.BITS:
+    if isinstance(last, Register) and last.type.kind is TypeKind.BITS:
         return None
     meaning = "the random bits" if "rs" in operation.spelling else "the scale"
     return f"{meaning} must come in a .{operation.roles[-1].type_name} register"
@@ -148,7 +148,7 @@ def narrow_pair_at_random(spelling: Spelling, a: Term, b: Term, random: Term) ->
 @instruction(
     _ending_in_bits("cvt rs {relu} satfinite e4m3x4|e5m2x4|e2m3x4|e3m2x4|e2m1x4 f32", "T = {f32*4}, b32", _STOCHASTIC)
 )
-def narrow_quartet_at_random(state: State) -> None:
+def narrow_quartet_at_random(state: StepBuilder) -> None:
     spelling, random = state.spelling, state.read(2)
     if spelling.type.name == "e2m1x4":
         random_bytes = random.split(8)

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ptxrw.ir.types import Type, TypeKind
 from ptxrw.isa.arithmetic import maximum, minimum
 from ptxrw.isa.families.cvt.scalar_rules import ANY_ROUNDING, integers_of, objection
 from ptxrw.isa.float_modifiers import (
@@ -14,7 +15,6 @@ from ptxrw.isa.float_modifiers import (
 )
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.table import computes
-from ptxrw.isa.types import Kind, Type
 from ptxrw.terms.floats import arithmetic, bits, conversion
 from ptxrw.terms.floats.formats import F32, F64, Rounding
 from ptxrw.terms.term import Term, concat, constant, select
@@ -64,7 +64,7 @@ def _flushed_result(spelling: Spelling, a: Term, single: Term) -> Term:
 def _float_result(spelling: Spelling, a: Term) -> Term:
     target, source = spelling.types
     form, rounding = format_of(target), rounding_of(spelling)
-    if source.kind is not Kind.FLOAT:
+    if source.kind is not TypeKind.FLOAT:
         return conversion.from_integer(form, a, rounding, signed=source.signed)
     if spelling.choice(INTEGER_ROUNDINGS):
         return arithmetic.round_to_integral(form, a, rounding)
@@ -88,9 +88,9 @@ def _float_result(spelling: Spelling, a: Term) -> Term:
 def convert(spelling: Spelling, a: Term) -> Term:
     target, source = spelling.types
     a = _flushed_source(spelling, a)
-    if target.kind is Kind.FLOAT:
+    if target.kind is TypeKind.FLOAT:
         return clamped(spelling, format_of(target), _float_result(spelling, a))
-    if source.kind is Kind.FLOAT:
+    if source.kind is TypeKind.FLOAT:
         return conversion.to_integer(format_of(source), integers_of(target), a, rounding_of(spelling))
     return _saturated(a, source, target) if "sat" in spelling else a.resized(target.width, signed=source.signed)
 

@@ -1,8 +1,8 @@
 """Which modifiers a conversion between two scalar types needs, and which it refuses."""
 
+from ptxrw.ir.types import Type, TypeKind
 from ptxrw.isa.float_modifiers import INTEGER_ROUNDINGS, ROUNDINGS
 from ptxrw.isa.forms import Spelling
-from ptxrw.isa.types import Kind, Type
 from ptxrw.terms.floats.formats import Integers
 from ptxrw.wording import either
 
@@ -21,14 +21,14 @@ def _rounding_objection(spelling: Spelling) -> str | None:
     target, source = spelling.types
     conversion = f"a conversion from {source} to {target}"
     rounding = spelling.choice(ANY_ROUNDING)
-    if target.kind is not Kind.FLOAT and source.kind is not Kind.FLOAT:
+    if target.kind is not TypeKind.FLOAT and source.kind is not TypeKind.FLOAT:
         return rounding and f"{conversion} rounds nothing, so it takes no .{rounding}"
     if target is source:
         wrong = spelling.choice(ROUNDINGS)
         return wrong and f"{conversion} can only round to an integral value, with {_listed(INTEGER_ROUNDINGS)}"
-    if target.kind is not Kind.FLOAT:
+    if target.kind is not TypeKind.FLOAT:
         return None if spelling.choice(INTEGER_ROUNDINGS) else f"{conversion} needs {_listed(INTEGER_ROUNDINGS)}"
-    if source.kind is not Kind.FLOAT or target.width < source.width:
+    if source.kind is not TypeKind.FLOAT or target.width < source.width:
         return None if spelling.choice(ROUNDINGS) else f"{conversion} needs {_listed(ROUNDINGS)}"
     if "bf16" in spelling:
         return spelling.choice(INTEGER_ROUNDINGS) and f"{conversion} takes {_listed(ROUNDINGS)}, not .{rounding}"
@@ -41,7 +41,7 @@ def _saturation_objection(spelling: Spelling) -> str | None:
         return ".sat does not apply to a .bf16 result"
     if source.name == "bf16":
         return "ptxas refuses .sat on a conversion from .bf16, although the ISA allows it"
-    if Kind.FLOAT in (target.kind, source.kind):
+    if TypeKind.FLOAT in (target.kind, source.kind):
         return None
     given, wanted = integers_of(source), integers_of(target)
     if wanted.lowest <= given.lowest and given.highest <= wanted.highest:

@@ -8,12 +8,12 @@ of A first and then along the depth. Of the accumulator, each lane holds two nei
 import re
 from dataclasses import dataclass
 
+from ptxrw.ir.steps import WARP_SIZE
+from ptxrw.ir.types import TYPES, Type, TypeKind
 from ptxrw.isa.arithmetic import ones_in, saturated
 from ptxrw.isa.float_modifiers import format_of, rounding_of
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.lanes import WholeWarp, bit_fields, lane_id
-from ptxrw.isa.steps import WARP_SIZE
-from ptxrw.isa.types import TYPES, Kind, Type
 from ptxrw.terms import floats
 from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.term import Term, apply, concat
@@ -23,13 +23,13 @@ GROUP_SIZE = 4
 
 
 @dataclass(frozen=True)
-class Shape:
+class MatrixShape:
     rows: int
     columns: int
     depth: int
 
     @classmethod
-    def of(cls, spelling: Spelling) -> "Shape":
+    def of(cls, spelling: Spelling) -> "MatrixShape":
         (sizes,) = re.findall(r"\.m(\d+)n(\d+)k(\d+)", str(spelling))
         return cls(*map(int, sizes))
 
@@ -70,7 +70,7 @@ class Multiplier:
     def dot(self, row: list[Term], column: list[Term], addend: Term) -> Term:
         if self.left.name == "b1":
             return self._single_bits(row, column, addend)
-        if self.left.kind is not Kind.FLOAT:
+        if self.left.kind is not TypeKind.FLOAT:
             return self._integers(row, column, addend)
         if self.left.name == "f64":
             return self._doubles(row, column, addend)

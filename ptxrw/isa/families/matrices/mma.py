@@ -2,8 +2,8 @@
 
 from ptxrw.isa.arithmetic import chosen
 from ptxrw.isa.families.matrices.fragments import (
+    MatrixShape,
     Multiplier,
-    Shape,
     elements_of,
     fragment_role,
     layouts_of,
@@ -11,7 +11,7 @@ from ptxrw.isa.families.matrices.fragments import (
 )
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, bit_fields, lane_id
-from ptxrw.isa.state import NoMeaningError, State
+from ptxrw.isa.state import NoMeaningError, StepBuilder
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.term import Term, concat, constant
 
@@ -20,7 +20,7 @@ _FLOORS = {"m16n8k16 e4m3|e5m2": "8.7", "f16 e4m3|e5m2": "8.7", "and": "7.1 sm_8
 
 
 def _operands(spelling: Spelling) -> str:
-    shape = Shape.of(spelling)
+    shape = MatrixShape.of(spelling)
     result, left, right, addend = spelling.types
     # In that shape, each eight lanes make a product of their own.
     copies = 4 if "m8n8k4" in spelling and left.name == "f16" else 1
@@ -60,7 +60,7 @@ def _dense(modifiers: str, since: str) -> Form:
     _dense("m8n8k128 xor|and popc s32 b1 b1 s32", "7.0 sm_75"),
     _dense("m16n8k128|m16n8k256 xor|and popc s32 b1 b1 s32", _AMPERE),
 )
-def multiply(state: State) -> None:
+def multiply(state: StepBuilder) -> None:
     multiplier, warp = Multiplier(state.spelling, *state.spelling.types[:3]), WholeWarp(state)
     addends = elements_of(state.read_vector(3), multiplier.result)
     results = multiplier.multiply(warp, state.read_vector(1), state.read_vector(2), addends)
@@ -94,7 +94,7 @@ def _quad_place(index: int, width: int) -> tuple[Term, Term]:
         for types in ("f16 f16 f16 f16", "f32 f16 f16 f16|f32")
     )
 )
-def multiply_in_quads(state: State) -> None:
+def multiply_in_quads(state: StepBuilder) -> None:
     if _changes_type(state.spelling):
         raise NoMeaningError
     multiplier, warp = Multiplier(state.spelling, *state.spelling.types[:3]), WholeWarp(state)

@@ -6,13 +6,13 @@ of that row, and is taken to be the one that accesses it.
 
 from dataclasses import replace
 
+from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
 from ptxrw.isa.accesses import MEMORY_FLOORS, OWN_SHARED, access_at, conflict
 from ptxrw.isa.arithmetic import chosen
 from ptxrw.isa.families.targets import BLACKWELL
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, bit_fields, lane_id
-from ptxrw.isa.state import State
-from ptxrw.isa.steps import Access, Load, Store
+from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.term import TRUE, Term, concat, constant
 
@@ -50,7 +50,7 @@ def _store_form(modifiers: str, since: str) -> Form:
     )
 
 
-def _row_access(state: State, index: int) -> Access:
+def _row_access(state: StepBuilder, index: int) -> Access:
     """Only the lanes that give the address of a row make it."""
     count = _count(state.spelling)
     return replace(access_at(state, index, _ROW_SIZE), when=TRUE if count == 4 else lane_id().less(count * _ROWS))
@@ -67,9 +67,9 @@ def _own_elements() -> list[tuple[Term, Term]]:
 
 
 @instruction(_load_form("m8n8 {trans} b16", "6.5 sm_75"))
-def load_matrices(state: State) -> None:
+def load_matrices(state: StepBuilder) -> None:
     words = tuple(state.result(32) for _ in range(4))
-    state.do(Load(_row_access(state, 1), words))
+    state.do(MemoryLoad(_row_access(state, 1), words))
     warp = WholeWarp(state)
 
     def word(matrix: int, row: Term, column: Term) -> Term:
@@ -86,7 +86,7 @@ def load_matrices(state: State) -> None:
 
 
 @instruction(_store_form("m8n8 {trans} b16", "7.8 sm_90"))
-def store_matrices(state: State) -> None:
+def store_matrices(state: StepBuilder) -> None:
     warp, row = WholeWarp(state), lane_id().bits(0, 3)
 
     def own_row(fragment: Term) -> list[Term]:
@@ -98,11 +98,11 @@ def store_matrices(state: State) -> None:
     matrix = lane_id().bits(3, len(rows).bit_length() - 1)
     words = tuple(chosen(matrix, candidates) for candidates in zip(*rows, strict=True))
     warp.meet()
-    state.do(Store(_row_access(state, 0), words))
+    state.do(MemoryStore(_row_access(state, 0), words))
 
 
 @instruction(Form("movmatrix sync aligned m8n8 trans b16", "b32 = b32", "7.8 sm_75", effects=WARP_EFFECTS))
-def transpose(state: State) -> None:
+def transpose(state: StepBuilder) -> None:
     warp = WholeWarp(state)
     fragment = concat(_element(warp, state.read(1), column, row) for row, column in _own_elements())
     warp.meet()

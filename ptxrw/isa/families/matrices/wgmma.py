@@ -1,13 +1,13 @@
 """`wgmma`: asynchronous products of four warps. All are opaque."""
 
-from ptxrw.isa.families.matrices.fragments import Shape, fragment_role
+from ptxrw.ir.types import Type, TypeKind
+from ptxrw.isa.families.matrices.fragments import MatrixShape, fragment_role
 from ptxrw.isa.families.targets import HOPPER
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS
 from ptxrw.isa.operands import Operand, Register, Vector
 from ptxrw.isa.program import Operation
 from ptxrw.isa.table import opaque
-from ptxrw.isa.types import Kind, Type
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.operators import mask, to_signed
 
@@ -28,7 +28,7 @@ _TRANSPOSITION = ("a flag for transposing", (0, 1))
 
 def _operands(spelling: Spelling) -> str:
     """A is a descriptor or a fragment. After B come the sparsity, whether to accumulate, the scales and the layouts."""
-    shape = Shape.of(spelling)
+    shape = MatrixShape.of(spelling)
     accumulator = fragment_role(spelling.type, shape.rows * shape.columns // _WARPS)
     sparsity = ", b32, imm" if "sp" in spelling else ""
     return f"+{accumulator} = any, b64{sparsity}, any, imm?, imm?, imm?, imm?"
@@ -45,7 +45,7 @@ def _left_objection(left: Operand) -> str | None:
 
 def _last_constants(factor: Type, *, left_in_registers: bool) -> list[tuple[str, tuple[int, int]]]:
     """Floats take a scale for A and for B. Halves also take a flag for each that lies in shared memory."""
-    scales = [_SCALE, _SCALE] if factor.kind is Kind.FLOAT else []
+    scales = [_SCALE, _SCALE] if factor.kind is TypeKind.FLOAT else []
     flags = [_TRANSPOSITION] if left_in_registers else [_TRANSPOSITION, _TRANSPOSITION]
     return scales + flags if factor.width == 16 else scales
 
@@ -55,7 +55,7 @@ def _operand_objection(operation: Operation) -> str | None:
     if objection := _left_objection(left):
         return objection
     accumulates, *constants = operation.operands[5 if "sp" in operation.spelling else 3 :]
-    if isinstance(accumulates, Register) and accumulates.type.kind is not Kind.PREDICATE:
+    if isinstance(accumulates, Register) and accumulates.type.kind is not TypeKind.PREDICATE:
         return f"a predicate says whether to accumulate, and `{accumulates}` is none"
     wanted = _last_constants(factor, left_in_registers=isinstance(left, Vector))
     if len(constants) != len(wanted):
@@ -75,7 +75,7 @@ def _objection(spelling: Spelling) -> str | None:
         return f"{left} cannot be multiplied by {right}"
     if result.name not in _ACCUMULATORS[left.name]:
         return f"products of {left} cannot be summed as {result}"
-    return None if Shape.of(spelling).depth == depth else f"the shape for {left} ends in k{depth}"
+    return None if MatrixShape.of(spelling).depth == depth else f"the shape for {left} ends in k{depth}"
 
 
 opaque(

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
+from ptxrw.ir.types import TYPES, Type
 from ptxrw.isa.accesses import OWN_SHARED, access_at, conflict, needs
 from ptxrw.isa.families.matrices.fragments import (
     GROUP_SIZE,
     TILE,
+    MatrixShape,
     Multiplier,
-    Shape,
     elements_of,
     fragment_role,
     layouts_of,
@@ -17,10 +19,8 @@ from ptxrw.isa.families.matrices.fragments import (
 )
 from ptxrw.isa.forms import Effect, Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, lane_id
-from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, State
-from ptxrw.isa.steps import Access, Load, Store
+from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, StepBuilder
 from ptxrw.isa.table import instruction
-from ptxrw.isa.types import TYPES, Type
 from ptxrw.terms.term import Term, constant
 
 _WIDE_SHAPES = "m16n16k16|m8n32k16|m32n8k16"
@@ -44,14 +44,14 @@ _HALF_FACTOR_ROLE = "{b32*8}"
 _DISTINCT_REGISTERS = 4
 
 
-def _extent(shape: Shape, matrix: str) -> tuple[int, int]:
+def _extent(shape: MatrixShape, matrix: str) -> tuple[int, int]:
     return {"a": (shape.rows, shape.depth), "b": (shape.depth, shape.columns)}.get(matrix, (shape.rows, shape.columns))
 
 
 def _role(spelling: Spelling, matrix: str, element: Type) -> str:
     if matrix in _FACTOR_MATRICES and element.name == "f16":
         return _HALF_FACTOR_ROLE
-    rows, columns = _extent(Shape.of(spelling), matrix)
+    rows, columns = _extent(MatrixShape.of(spelling), matrix)
     return fragment_role(element, rows * columns)
 
 
@@ -65,8 +65,8 @@ def _move_objection(spelling: Spelling) -> str | None:
     return needs(spelling, shape, factors if _matrix(spelling) in _FACTOR_MATRICES else accumulators)
 
 
-def _square_shape(spelling: Spelling) -> Shape:
-    shape = Shape.of(spelling)
+def _square_shape(spelling: Spelling) -> MatrixShape:
+    shape = MatrixShape.of(spelling)
     if shape.rows != shape.columns or any(element.width < 8 for element in spelling.types):
         raise NoMeaningError
     return shape
@@ -88,10 +88,10 @@ def _places(spelling: Spelling) -> Iterator[tuple[Term, Term]]:
                 yield from ((group + row, member * run + (column + step)) for step in range(run))
 
 
-def _accesses(state: State, index: int) -> Iterator[Access]:
+def _accesses(state: StepBuilder, index: int) -> Iterator[Access]:
     """One for each element of this lane's fragment."""
     spelling = state.spelling
-    rows, columns = _extent(Shape.of(spelling), _matrix(spelling))
+    rows, columns = _extent(MatrixShape.of(spelling), _matrix(spelling))
     stride = state.read(2) if len(state.operands) > 2 else constant(columns if "row" in spelling else rows, 32)
     first = access_at(state, index, spelling.type.size)
     for row, column in _places(spelling):
@@ -116,12 +116,12 @@ def _moved_role(spelling: Spelling) -> str:
         for matrices in (f"a|b {_FACTORS}", f"c {_ACCUMULATORS}")
     )
 )
-def load_fragment(state: State) -> None:
+def load_fragment(state: StepBuilder) -> None:
     WholeWarp(state).meet()
     elements = []
     for access in _accesses(state, 1):
         element = state.result(state.spelling.type.width)
-        state.do(Load(access, (element,)))
+        state.do(MemoryLoad(access, (element,)))
         elements.append(element)
     registers = registers_of(elements)
     state.write_vector(0, registers * (len(state.elements(0)) // len(registers)))
@@ -137,11 +137,11 @@ def load_fragment(state: State) -> None:
         _move_objection,
     )
 )
-def store_fragment(state: State) -> None:
+def store_fragment(state: StepBuilder) -> None:
     WholeWarp(state).meet()
     elements = elements_of(state.read_vector(1), state.spelling.type)
     for access, element in zip(_accesses(state, 0), elements, strict=True):
-        state.do(Store(access, (element,)))
+        state.do(MemoryStore(access, (element,)))
 
 
 def _types(spelling: Spelling) -> tuple[Type, ...]:
@@ -185,7 +185,7 @@ def _product_operands(spelling: Spelling) -> str:
         )
     )
 )
-def multiply_fragments(state: State) -> None:
+def multiply_fragments(state: StepBuilder) -> None:
     spelling = state.spelling
     shape, (result, left, right, addend) = _square_shape(spelling), _types(spelling)
     if result is not addend or ("satfinite" in spelling and not result.signed):

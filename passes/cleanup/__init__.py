@@ -1,0 +1,1 @@
+"""The optional peepholes, which run only when they are selected."""

@@ -1,0 +1,1 @@
+"""The rules that report legal PTX which can misbehave."""

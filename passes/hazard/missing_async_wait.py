@@ -1,0 +1,95 @@
+"""The rule `missing-async-wait`."""
+
+from collections.abc import Iterator
+
+from ptxrw.findings import Category, Severity
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation
+from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
+from ptxrw.sanitizer.defects import DefectKind
+from ptxrw.syntax.edits import insert_before
+
+from ._executed import beyond, diagnoses
+from ._pending import pending_at_each
+from ._tensor_operands import (
+    MULTIPLICATIONS,
+    TENSOR_STORES,
+    fragments,
+    is_copy,
+    is_wgmma,
+    overlaps,
+    readers,
+    stores_to_shared,
+)
+
+
+@rule("missing-async-wait", Category.HAZARD)
+def missing_async_wait(subject: Subject) -> Iterator[Diagnosis]:
+    """A `wgmma` or a tensor store is still running when its registers or its shared memory are touched.
+
+        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%f0, %f1, %f2, %f3}, %rd1, %rd2, 1, 1, 1, 0, 0;
+        wgmma.commit_group.sync.aligned;
+        st.global.f32 [%rd3], %f0;    // needs `wgmma.wait_group.sync.aligned 0;` first
+
+    Work is over once it has been committed and a `wait_group` has left no more groups in flight than were committed
+    after it. Until then the accumulators must be left alone, and the operands must not be overwritten.
+
+    It is a warning when no way from the work to the access has such a wait. A plain copy between registers is no
+    access, since ptxas gives both one register. A store counts when the thread ids alone show it to hit the start of
+    the tile. A deep check also runs the kernel, which shows a store to any part of a `wgmma`'s tiles. The unsafe fix
+    inserts the wait.
+    """
+    return beyond(subject, _on_every_way(subject), diagnoses(subject, DefectKind.TILE_IN_USE))
+
+
+def _on_every_way(subject: Subject) -> Iterator[Diagnosis]:
+    if not subject.shared(readers) or any(operation.opcode == "call" for operation in subject.routine.operations):
+        return
+    for transfer in (MULTIPLICATIONS, TENSOR_STORES):
+        reported: set[Operation] = set()
+        results = {work: set(work.writes) for work in subject.shared(readers)}  # with their copies
+        for operation, pending in pending_at_each(subject.flow, transfer):
+            for work in (work for work in pending if work not in reported):
+                if is_copy(operation):
+                    _follow_copy(subject, operation, results[work])
+                elif harm := _harm(subject, work, results[work], operation):
+                    reported.update(pending)
+                    yield _diagnosis(subject, work, operation, harm, committed=pending[work] > 0)
+                    break
+
+
+def _follow_copy(subject: Subject, copy: Operation, results: set[Register]) -> None:
+    if not results.isdisjoint(copy.reads):
+        results.update(register for register in copy.writes if len(subject.definitions.writers[register]) == 1)
+
+
+def _harm(subject: Subject, work: Operation, results: set[Register], operation: Operation) -> str | None:
+    if is_wgmma(operation):
+        return None
+    if is_wgmma(work):
+        if accessed := [register for register in (*operation.reads, *operation.writes) if register in results]:
+            return f"uses the accumulator {accessed[0]}"
+        if overwritten := [register for register in operation.writes if register in fragments(work)]:
+            return f"overwrites the operand {overwritten[0]}"
+    fills = stores_to_shared(operation) or (operation.opcode == "cp" and "bulk" not in operation.spelling)
+    return "overwrites the shared memory" if fills and overlaps(subject, operation, work) else None
+
+
+def _diagnosis(subject: Subject, work: Operation, access: Operation, harm: str, *, committed: bool) -> Diagnosis:
+    if is_wgmma(work):
+        name, commit, wait = "wgmma", "wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 0;"
+    else:
+        name, commit, wait = "tensor store", "cp.async.bulk.commit_group;", "cp.async.bulk.wait_group.read 0;"
+    lack = "No wait on the way here covers it." if committed else "It has not been committed, so no wait covers it."
+    statements = [wait] if committed else [commit, wait]
+    # A wait speaks for its own warp, so the others must hear of it before anybody overwrites shared memory.
+    block = subject.flow.block_of(access).operations
+    barriers = [
+        each for each in block if each.opcode in ("bar", "barrier") and work.position < each.position < access.position
+    ]
+    remedies = tuple(
+        Remedy(f"insert `{wait}`", (insert_before(subject.source, place.instruction, *statements),), safe=False)
+        for place in (barriers[-1:] if "shared" in harm else [access])
+    )
+    message = f"this {harm} of a {name} that may still be running. {lack}"
+    return Diagnosis(Severity.WARNING, access, message, ((work, "started here"),), remedies)

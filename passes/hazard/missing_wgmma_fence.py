@@ -1,0 +1,69 @@
+"""The rule `missing-wgmma-fence`."""
+
+from collections.abc import Iterator
+
+from ptxrw.findings import Category, Severity
+from ptxrw.isa.program import Operation
+from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
+from ptxrw.syntax.edits import insert_before
+
+from ._pending import SETTLED, Progress, pending_at_each, until
+from ._tensor_operands import fragments, is_copy, is_wgmma, multiplies, readers
+
+_FENCE = "wgmma.fence.sync.aligned;"
+_INLINE_ASSEMBLY = "// begin inline asm"
+
+
+@rule("missing-wgmma-fence", Category.HAZARD)
+def missing_wgmma_fence(subject: Subject) -> Iterator[Diagnosis]:
+    """A `wgmma` uses registers that other instructions wrote, with no `wgmma.fence` before it.
+
+        mov.f32 %f0, 0f00000000;    // needs `wgmma.fence.sync.aligned;` next
+        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%f0, %f1, %f2, %f3}, %rd1, %rd2, 1, 1, 1, 0, 0;
+
+    The tensor core reads accumulators and register operands asynchronously. The ISA asks for a fence before a
+    kernel's first `wgmma`, and after every other access to its registers.
+
+    It is a warning when no fence lies on any way from the kernel's start, or from a wait after which the registers
+    were changed, and when the fence comes before the change. But compilers move arithmetic down past a fence in inline
+    assembly, and ptxas copes, so there only a load counts. The unsafe fix inserts the fence.
+    """
+    multiplications = [operation for operation in subject.shared(readers) if multiplies(operation)]
+    if not multiplications or not subject.routine.is_kernel:
+        return
+    first, operands = subject.flow.operations[0], {each for work in multiplications for each in fragments(work)}
+    after_start_or_wait = until(lambda each: each is first or _waits(each), _fences)
+    unfenced = {operation for operation, _ in pending_at_each(subject.flow, after_start_or_wait)}
+
+    body = subject.routine.function
+    is_compiled = subject.source.text.find(_INLINE_ASSEMBLY, body.start, body.end) >= 0
+
+    def may_have_sunk(operation: Operation) -> bool:
+        return is_compiled and not operation.effects and operation not in unfenced
+
+    def transfer(operation: Operation, progress: Progress) -> Progress:
+        if _fences(operation) or multiplies(operation):
+            return dict.fromkeys(progress, SETTLED)
+        changes = not is_copy(operation) and not operands.isdisjoint(operation.writes) and not may_have_sunk(operation)
+        return {**progress, operation: 0} if changes or operation is first else progress
+
+    for operation, writes in pending_at_each(subject.flow, transfer):
+        if multiplies(operation):
+            causes = [write for write in writes if not fragments(operation).isdisjoint(write.writes)]
+            if causes or first in writes:
+                yield _diagnosis(subject, operation, causes)
+
+
+def _fences(operation: Operation) -> bool:
+    return operation.opcode == "call" or (is_wgmma(operation) and "fence" in operation.spelling)
+
+
+def _waits(operation: Operation) -> bool:
+    return is_wgmma(operation) and "wait_group" in operation.spelling
+
+
+def _diagnosis(subject: Subject, work: Operation, causes: list[Operation]) -> Diagnosis:
+    message = "no wgmma.fence comes between this wgmma and the writes of its registers, so it may read them too early."
+    related = tuple((cause, "one of its registers is written here") for cause in causes[-1:])
+    remedy = Remedy(f"insert `{_FENCE}`", (insert_before(subject.source, work.instruction, _FENCE),), safe=False)
+    return Diagnosis(Severity.WARNING, work, message, related, (remedy,))

@@ -1,0 +1,29 @@
+"""The rule `shared-race`."""
+
+from collections.abc import Iterator
+
+from ptxrw.rewrite.passes import Diagnosis, Subject
+from ptxrw.sanitizer.defects import DefectKind
+
+from ._barriers import barrier_remedies
+from ._executed import diagnoses, executed_rule
+
+
+@executed_rule("shared-race")
+def shared_race(subject: Subject) -> Iterator[Diagnosis]:
+    """Two threads access the same shared memory, one writes, and nothing orders them.
+
+        st.shared.u32 [%mine], %r1;
+        ld.shared.u32 %r2, [%neighbours];   // needs `bar.sync 0;` first
+
+    The result then depends on timing. The usual causes are a missing barrier before a read, a missing one before
+    the next iteration overwrites a tile, code that counts on a warp running in step (`volatile` does not help on
+    sm_70 and later), and `barrier.cluster.arrive.relaxed` where the data needs a release. A block that may
+    exit while another still uses its shared memory is reported here too.
+
+    Order comes from barriers, `bar.warp.sync`, mbarriers, and a release or a fence before a flag that is then
+    acquired. Shuffles and votes give none. Stores of one and the same value do not race, nor do two atomics.
+
+    The unsafe fix inserts a barrier at a place where a second run shows it to end the race.
+    """
+    return diagnoses(subject, DefectKind.SHARED_RACE, barrier_remedies)

@@ -1,0 +1,121 @@
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from ptxrw.analysis.definedness import early_reads
+from ptxrw.analysis.sinks import ObservableUse, Use, launch_decides, may_be_sink, sinks_of, watched_registers
+from ptxrw.analysis.values import Values
+from ptxrw.findings import Category, Severity
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation
+from ptxrw.rewrite.passes import Diagnosis, Subject, rule
+from ptxrw.terms.term import Term
+
+from ._executed import deadline_of_a_launch, own_launch
+from ._exposure import Exposure
+from ._influence import Influence, Tracer
+from ._undefined import taint, users_launch, zeroing
+from ._witnesses import cautious_launches
+
+_WRITES_SHOWN = 2
+
+
+@rule("undefined-value", Category.HAZARD)
+def undefined_value(subject: Subject) -> Iterator[Diagnosis]:
+    """A register that was never written reaches a global store, an address or a branch.
+
+    A load that a predicate or a branch skips leaves its register as it was. If nothing wrote the register before,
+    it holds whatever an earlier kernel left, so the fault comes and goes.
+
+        @%p1 ld.global.u32 %r1, [%rd1];
+        redux.sync.add.u32 %r2, %r1, 0xffffffff;    // sums the lanes that skipped the load too
+        st.global.u32 [%rd2], %r2;
+
+    It is an error when the undefined bits change the outcome under the launch that is given, or in the first block
+    of a launch with sizes from 1 to 32,767 (in its first warp, if the kernel declares no block size). Further out,
+    a witness may break a rule between the arguments and the grid that every caller keeps. It is a note when the
+    witness also rests on shared memory, on a caller or on later iterations of a loop. A launch that is given is also
+    run, with junk in the register and without, which follows the bits through all of these.
+
+    Undefined bits that are only stored to shared or local memory, or that a mask keeps from the store, are no
+    finding. Code to which only shared memory or other threads can lead is not searched.
+
+    The fix sets the register to zero where it is declared. That makes the result repeatable; whether zero is the
+    right value (for a maximum it is not) is for the kernel's author to say.
+    """
+    traced = []
+    for diagnosis in _traced(subject):
+        if diagnosis.severity is Severity.ERROR:
+            yield diagnosis
+        traced.append(diagnosis)
+    notes = [diagnosis for diagnosis in traced if diagnosis.severity is Severity.NOTE]
+    shown_by_running = None if len(notes) < len(traced) else _shown_by_running(subject)
+    yield from [shown_by_running] if shown_by_running else notes
+
+
+def _traced(subject: Subject) -> Iterator[Diagnosis]:
+    suspects = list(_suspect_sinks(subject))
+    if not suspects:
+        return
+    launches = [*users_launch(subject), cautious_launches]
+    tracer = Tracer(subject.definitions, lambda leaf: isinstance(leaf.attribute, Register), launches, subject.deadline)
+    shown: set[Term] = set()
+    possible: dict[Term, Influence] = {}
+    for operation in suspects:
+        for found in tracer.influences(operation, partial(_harmful, operation), lambda leaf: leaf not in shown):
+            if found.shown:
+                shown.add(found.source)
+                yield _diagnosis(subject, found)
+            else:
+                possible.setdefault(found.source, found)
+    yield from (_diagnosis(subject, found) for source, found in possible.items() if source not in shown)
+    subject.gaps += tracer.undecided
+
+
+def _shown_by_running(subject: Subject) -> Diagnosis | None:
+    launch = own_launch(subject)
+    if launch is None or not (suspects := list(early_reads(subject.definitions))):
+        return None
+    # Only now is numpy needed.
+    from ptxrw.sanitizer.undefined_registers import LeftoverSearch
+
+    found = LeftoverSearch(subject.program, subject.routine, launch, deadline_of_a_launch(subject)).among(suspects)
+    if found is None:
+        return None
+    return _error(subject, found.register, found.store, Use.GLOBAL_STORE, " That happens under the given launch.")
+
+
+def _suspect_sinks(subject: Subject) -> Iterator[Operation]:
+    """Those that cheap means cannot clear, and that a launch alone can bring a thread to."""
+    sinks = sorted(filter(may_be_sink, subject.shared(taint).operations), key=lambda operation: operation.position)
+    if sinks:
+        exposure = Exposure(subject.values, subject.shared(taint))
+        for sink in sinks:
+            if exposure.may_be_undefined(sink, watched_registers(sink)) and launch_decides(subject.values, sink):
+                yield sink
+
+
+def _harmful(operation: Operation, values: Values) -> Iterator[ObservableUse]:
+    return (sink for sink in sinks_of(values, operation) if sink.use is not Use.OTHER_STORE)
+
+
+def _diagnosis(subject: Subject, found: Influence) -> Diagnosis:
+    register: Register = found.source.attribute
+    if found.shown:
+        return replace(_error(subject, register, found.operation, found.use, found.example), witness=found.witness)
+    message = f"{register} may be undefined and reach {found.use}"
+    return Diagnosis(Severity.NOTE, found.operation, message, _writes(subject, register))
+
+
+def _error(subject: Subject, register: Register, sink: Operation, use: Use, example: str) -> Diagnosis:
+    writes = _writes(subject, register)
+    state = "has not been written" if writes else "is never written"
+    message = f"undefined bits reach {use}. {register} {state}, so it holds what was left there.{example}"
+    readers = early_reads(subject.definitions).get(register, [])[:1]
+    first_read = [(reader, f"{register} is first read here") for reader in readers if reader is not sink]
+    return Diagnosis(Severity.ERROR, sink, message, (*writes, *first_read), zeroing(subject, [register]))
+
+
+def _writes(subject: Subject, register: Register) -> tuple[tuple[Operation, str], ...]:
+    writers = subject.definitions.writers[register][:_WRITES_SHOWN]
+    return tuple((writer, f"{register} is written here, but not always") for writer in writers)

@@ -1,0 +1,1 @@
+"""The rules that report PTX which ptxas would refuse."""

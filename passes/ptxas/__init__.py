@@ -1,0 +1,1 @@
+"""The rules that report code which certain releases of ptxas miscompile or crash on."""

@@ -1,0 +1,73 @@
+"""The elements in which two runs differ, kept so that they can be explained away one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxrw.launch.comparison import BufferComparison, compare_elements, distances, unequal_indices
+from ptxrw.launch.results import FinalBuffer
+
+Buffers: TypeAlias = Mapping[str, FinalBuffer]
+Flags: TypeAlias = NDArray[np.bool_]
+
+NOTHING_WRITTEN = "the kernel changes no buffer under this launch, so there is nothing to compare"
+
+
+@dataclass(frozen=True, eq=False)
+class Difference:
+    """Some elements of one buffer."""
+
+    expected: FinalBuffer
+    actual: FinalBuffer
+    indices: NDArray[np.intp]
+
+    @property
+    def name(self) -> str:
+        return self.expected.initial.name
+
+    @property
+    def gaps(self) -> NDArray[np.float64]:
+        return self.distances_to(self.actual)
+
+    def distances_to(self, other: FinalBuffer) -> NDArray[np.float64]:
+        """How far from the expected values another run has left these elements."""
+        return distances(self.expected.type, self.expected.at(self.indices), other.at(self.indices))
+
+    def reach(self, runs: Iterable[Buffers]) -> NDArray[np.float64]:
+        """The farthest that any of the runs has moved each element."""
+        moves = (self.distances_to(run[self.name]) for run in runs)
+        return reduce(np.maximum, moves, np.zeros(len(self.indices)))
+
+    def is_repeated_in(self, run: Buffers) -> Flags:
+        return ~distances(self.actual.type, self.actual.at(self.indices), run[self.name].at(self.indices)).astype(bool)
+
+    def summary(self) -> BufferComparison:
+        sides = (self.expected.at(self.indices), self.actual.at(self.indices))
+        compared = compare_elements(self.name, self.expected.type, *sides)
+        examples = tuple(replace(each, index=int(self.indices[each.index])) for each in compared.examples)
+        return replace(compared, count=self.expected.initial.buffer.count, examples=examples)
+
+
+def differences(expected: Buffers, actual: Buffers) -> list[Difference]:
+    """One for each buffer that differs by more than the payloads of its NaNs."""
+    unequal = (Difference(each, actual[name], unequal_indices(each, actual[name])) for name, each in expected.items())
+    return narrowed(unequal, lambda difference: difference.gaps > 0)
+
+
+def narrowed(found: Iterable[Difference], is_kept: Callable[[Difference], Flags]) -> list[Difference]:
+    kept = (replace(each, indices=each.indices[is_kept(each)]) for each in found if len(each.indices))
+    return [each for each in kept if len(each.indices)]
+
+
+def moved_buffers(expected: Buffers, runs: Iterable[Buffers]) -> set[str]:
+    return {difference.name for run in runs for difference in differences(expected, run)}
+
+
+def has_changes(buffers: Buffers) -> bool:
+    return any(buffer.changed for buffer in buffers.values())

@@ -1,0 +1,33 @@
+"""`.uni` promises that all lanes of a warp go the same way, and optimised code may rely on it."""
+
+import numpy as np
+
+from ptxrw.confirm.reference import Reference
+from ptxrw.isa.program import Operation
+from ptxrw.machine.domain import spread
+from ptxrw.machine.frames import InstructionContext
+from ptxrw.machine.observer import Observer
+
+
+def broken_promises(reference: Reference) -> list[Operation]:
+    """The operations with `.uni` whose guard holds in only some lanes of a warp."""
+    watcher = _Watcher()
+    if any(map(_promises, reference.reached)):
+        reference.watched_by(watcher)
+    return list(watcher.broken)
+
+
+def _promises(operation: Operation) -> bool:
+    return operation.guard is not None and "uni" in operation.spelling
+
+
+class _Watcher(Observer):
+    def __init__(self) -> None:
+        self.broken: dict[Operation, None] = {}
+
+    def issued(self, context: InstructionContext) -> None:
+        if _promises(context.operation):
+            holds = spread(context.holds(context.action.guard), len(context.lanes))
+            warps = context.batch.threads.warp[context.lanes]
+            if np.isin(warps[holds], warps[~holds]).any():
+                self.broken[context.operation] = None

@@ -1,0 +1,160 @@
+"""Guesses a launch from what a kernel declares and does. Nothing that rests on a guess is shown of the kernel."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from ptxrw.analysis.launch_facts import most_threads
+from ptxrw.analysis.pointers import ParameterField, ParameterUses
+from ptxrw.deadline import NEVER, Deadline
+from ptxrw.errors import UndecidedError
+from ptxrw.ir.steps import WARP_SIZE
+from ptxrw.ir.types import Type, TypeKind
+from ptxrw.isa.operands import Special, Variable, atoms
+from ptxrw.isa.program import Program, Routine
+from ptxrw.launch import ELEMENT_TYPES, Argument, Buffer, Dimensions, ElementType, Launch, Scalar, Struct
+from ptxrw.launch.elements import FloatType
+from ptxrw.launch.model import argument_name, fields_of
+from ptxrw.machine.grid import Run, run_grid
+from ptxrw.machine.kernels import declared, parameters_of
+from ptxrw.machine.regions import LARGEST_CLUSTER
+from ptxrw.machine.settings import Settings, StandIn
+from ptxrw.records import record
+
+_ROOMY_BUFFER = 1 << 30  # bytes; only those that are touched cost anything
+_ROOMY_SHARED = 227 << 10
+_USUAL_BLOCK = 128
+_PLAIN_FLOAT = 0.75
+_SIZE_STEP = 256  # bytes, to which a fitted buffer is rounded up
+STEP_LIMIT = 50_000
+_RAMP_LENGTH = 1 << 16
+
+
+@record
+class _Recipe:
+    integer: int  # for every integer parameter
+    tame: bool  # integer buffers count upwards, so that they can serve as indices
+
+
+# First sizes that leave masks partly off, an odd one and then a multiple of 16, which vector accesses may need.
+_RECIPES = tuple(_Recipe(integer, tame) for integer in (171, 176, 64, 5, 1) for tame in (False, True))
+
+
+def ramp(buffer: Buffer) -> Buffer:
+    """The buffer, if it is a free one of integers, counting 0, 1, 2 and so on."""
+    if not buffer.is_free or isinstance(buffer.type, FloatType):
+        return buffer
+    return replace(buffer, repeated=tuple(range(min(buffer.count, _RAMP_LENGTH, 1 << buffer.type.width))))
+
+
+def candidate_launches(kernel: Routine, scalars: Mapping[int, Argument] | None = None) -> Iterator[Launch]:
+    """Launches with room to spare in every buffer, the likeliest first. `scalars` fixes arguments by position."""
+    parameters, block, cluster = ParameterUses(kernel), _block_of(kernel), declared(kernel, "reqnctapercluster")
+    if cluster and cluster.volume > LARGEST_CLUSTER:
+        raise UndecidedError("no GPU runs a cluster of the shape that .reqnctapercluster asks for")
+    grid = cluster or Dimensions(2)
+    seen = set()
+    for recipe in _RECIPES:
+        guessed = [_argument(parameter, parameters, recipe) for parameter in parameters_of(kernel)]
+        arguments = tuple((scalars or {}).get(position, argument) for position, argument in enumerate(guessed))
+        if arguments not in seen:
+            seen.add(arguments)
+            yield Launch(grid, block, arguments, kernel.name, shared=_ROOMY_SHARED)
+
+
+def fitted_launches(
+    program: Program,
+    candidates: Iterable[Launch],
+    deadline: Deadline = NEVER,
+    stand_in: StandIn | None = None,
+    step_limit: int = STEP_LIMIT,
+) -> Iterator[Launch]:
+    """The candidates under which the kernel runs on the CPU without a fault, with buffers as large as it needs.
+
+    Those that write nothing come last. Raises `UndecidedError` if there is none, or if the executor cannot run it.
+    """
+    idle, faults, is_any_fit = [], [], False
+    for launch in candidates:
+        run = run_grid(program, launch, Settings(deadline, step_limit=step_limit, stand_in=stand_in))
+        if run.fault:
+            faults.append(run.fault)
+            continue
+        is_any_fit = True
+        if any(extent.written for extent in run.extents.values()):
+            yield _fitted(launch, run)
+        else:
+            idle.append(_fitted(launch, run))
+    if not is_any_fit:
+        raise UndecidedError(f"no launch could be guessed, as each ends in a fault; the first at {faults[0]}")
+    yield from idle
+
+
+def _fitted(launch: Launch, run: Run) -> Launch:
+    def shrunk(name: str, buffer: Buffer) -> Buffer:
+        count = (run.extents[name].end // _SIZE_STEP + 1) * _SIZE_STEP // buffer.type.size
+        return replace(buffer, count=count, repeated=buffer.repeated[:count])
+
+    return replace(with_buffers(launch, shrunk), shared=run.dynamic_shared.end)
+
+
+def _block_of(kernel: Routine) -> Dimensions:
+    if shape := declared(kernel, "reqntid") or declared(kernel, "maxntid"):
+        if shape.volume == most_threads(kernel):
+            return shape
+        if declared(kernel, "reqntid"):
+            raise UndecidedError("no GPU runs a block of the shape that .reqntid asks for")
+        return Dimensions(most_threads(kernel))
+    operands = (atom for operation in kernel.operations for operand in operation.operands for atom in atoms(operand))
+    has_rows = any(isinstance(atom, Special) and atom.name == "%tid.y" for atom in operands)
+    return Dimensions(WARP_SIZE, _USUAL_BLOCK // WARP_SIZE) if has_rows else Dimensions(_USUAL_BLOCK)
+
+
+def _argument(parameter: Variable, parameters: ParameterUses, recipe: _Recipe) -> Argument:
+    size = parameter.size or 0
+    if parameter.type.size == size and parameter.type.name in ELEMENT_TYPES:
+        whole = ParameterField(parameter, 0, size)
+        if whole not in parameters.types:
+            return Scalar(0)
+        return _field(whole, parameters, recipe)
+    parts = {part.offset: part for part in parameters.types if part.parameter is parameter}
+    fields: list[Scalar | Buffer] = []
+    offset = 0
+    while offset <= max(parts, default=0) and offset < size:
+        part = parts.get(offset)
+        fits = part is not None and offset % part.size == 0 and offset + part.size <= size and part.size <= 8
+        fields.append(_field(part, parameters, recipe) if part and fits else Scalar(0, ELEMENT_TYPES["b8"]))
+        offset += part.size if part and fits else 1
+    return Struct(tuple(fields))
+
+
+def _field(part: ParameterField, parameters: ParameterUses, recipe: _Recipe) -> Scalar | Buffer:
+    if part in parameters.pointees:
+        element = _likeliest(parameters.pointees[part])
+        buffer = Buffer(element, _ROOMY_BUFFER // element.size)
+        return ramp(buffer) if recipe.tame else buffer
+    used = parameters.types[part]
+    if used.kind is TypeKind.FLOAT and used.size == part.size and used.name in ELEMENT_TYPES:
+        return Scalar(_PLAIN_FLOAT, ELEMENT_TYPES[used.name])
+    return Scalar(recipe.integer if part.size > 1 else 1, ELEMENT_TYPES[f"u{8 * part.size}"])
+
+
+def _likeliest(types: Counter[Type]) -> ElementType:
+    known = [each for each in types if each.name in ELEMENT_TYPES]
+    best = max(known, key=lambda each: (each.kind is TypeKind.FLOAT, types[each], each.name), default=None)
+    return ELEMENT_TYPES["u32" if best is None else f"u{best.width}" if best.kind is TypeKind.BITS else best.name]
+
+
+def with_buffers(launch: Launch, change: Callable[[str, Buffer], Buffer]) -> Launch:
+    """The launch with every buffer changed. They are named as in `Launch.buffers`."""
+
+    def changed(argument: Argument, name: str) -> Argument:
+        fields = [
+            change(inner, part) if isinstance(part, Buffer) else part
+            for inner, _, part in fields_of(argument, name, ())
+        ]
+        return Struct(tuple(fields)) if isinstance(argument, Struct) else fields[0]
+
+    arguments = tuple(changed(argument, argument_name(position)) for position, argument in enumerate(launch.args))
+    return replace(launch, args=arguments, globals={name: changed(each, name) for name, each in launch.globals.items()})

@@ -1,0 +1,30 @@
+"""Other inputs for a launch. Constant and moderate values hide most faults."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ptxrw.inputs.guessing import with_buffers
+from ptxrw.launch import Buffer, Launch
+from ptxrw.launch.elements import FloatType
+
+_THREADS_WITH_EDGES = 512  # enough that some thread meets each edge value in each buffer
+_MOST_SEEDS = 8
+
+
+def varied(launch: Launch, *, is_watched: bool) -> Iterator[Launch]:
+    """With constant buffers made random, and then with edge values. Scalars, lists and files stay as they are.
+
+    A constant integer may be a lock or an index, so it stays unless each launch `is_watched` on the CPU first.
+    """
+
+    def freed(_: str, buffer: Buffer) -> Buffer:
+        is_data = is_watched or isinstance(buffer.type, FloatType)
+        return replace(buffer, repeated=()) if is_data and len(buffer.repeated) == 1 else buffer
+
+    free = with_buffers(launch, freed)
+    if free != launch:
+        yield free
+    if any(buffer.is_free for buffer in free.buffers.values()):
+        blocks = len(launch.only_blocks) if launch.only_blocks else launch.grid.volume
+        seeds = min(-(-_THREADS_WITH_EDGES // (blocks * launch.block.volume)), _MOST_SEEDS)
+        yield from (replace(free, seed=launch.seed + 1 + step, random="edges") for step in range(seeds))

@@ -1,0 +1,248 @@
+"""What an instruction does, as data: the few kinds of step that executors, provers and analyses interpret.
+
+The steps of an operation happen in order, in the threads whose guard holds. Their terms speak of the state *before*
+the operation, through symbols whose keys are:
+
+    Register            its content
+    Special             its content, if that stays the same while the thread runs
+    Variable, Callee    its 64-bit address within its own state space
+    Window              the generic address at which a state space begins
+    Result              what an earlier step of the same operation gave
+
+An undefined term stands for new bits each time that the operation runs.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from ptxrw.isa.operands import Callee, Register, Special, Variable
+from ptxrw.records import record
+from ptxrw.syntax.tokens import WARP_SIZE as WARP_SIZE
+from ptxrw.terms.term import TRUE, Term
+
+
+@record
+class Result:
+    number: int
+
+
+@record
+class Window:
+    """Global addresses are generic as they are, so that space has no window."""
+
+    space: str
+
+
+WINDOW_SIZE = 1 << 32
+
+# An address in the shared window is the block's rank in its cluster times this, plus the offset in its memory.
+# The address of a shared Variable lies in the thread's own block.
+BLOCK_SHARED_STRIDE = 1 << 24
+
+Space: TypeAlias = Literal["generic", "global", "shared", "local", "const", "param"]
+
+
+@record
+class Access:
+    space: Space
+    address: Term  # 64 bits
+    size: int  # in bytes
+    alignment: int
+    order: str = "weak"  # or volatile, relaxed, acquire, release, acq_rel
+    scope: str | None = None  # cta, cluster, gpu or sys, for an order that has one
+    when: Term = TRUE  # where this is false, nothing is accessed
+
+
+@record
+class Assign:
+    register: Register
+    value: Term
+
+
+@record
+class Sample:
+    """Reads a special register that changes, such as a clock. The result is defined, and new each time."""
+
+    special: Special
+    result: Term
+
+
+@record
+class MemoryLoad:
+    access: Access
+    results: tuple[Term, ...]  # equally wide, from the lowest address up
+
+
+@record
+class MemoryStore:
+    access: Access
+    values: tuple[Term, ...]
+
+
+@record
+class Atomic:
+    """Reads `old` and writes `new`, a term over it, as one indivisible step."""
+
+    access: Access
+    old: Term
+    new: Term
+    operation: str  # add, min, cas, ...
+
+
+@record
+class LaneRead:
+    """`result` is `value` as that lane of the warp computes it; undefined if the lane takes no part."""
+
+    result: Term
+    value: Term
+    lane: Term  # 5 bits
+
+
+@record
+class Exchange:
+    """The lanes in `members` that have not exited meet; `present` is their mask. With None, nobody waits."""
+
+    members: Term | None
+    present: Term
+    reads: tuple[LaneRead, ...] = ()
+    orders_memory: bool = False
+
+
+@record
+class BarrierReduction:
+    """Of the threads at a barrier: for how many `vote` holds, and how many there are."""
+
+    vote: Term
+    ayes: Term
+    voters: Term
+
+
+@record
+class Barrier:
+    level: Literal["block", "cluster"]
+    number: Term
+    count: Term | None  # of threads; None for all
+    arrives: bool
+    waits: bool
+    aligned: bool  # every lane of the warp must run this very instruction
+    orders_memory: bool = True
+    tally: BarrierReduction | None = None
+
+
+@record
+class Fence:
+    order: str
+    scope: str | None
+    proxy: str | None = None
+    limit: str | None = None  # the modifier that narrows it to one state space or one kind of operation
+    address: Term | None = None  # of the tensor map that it acquires
+
+
+@record
+class Copy:
+    """Starts an asynchronous copy of `copied` bytes, with zeros after them up to `filled` bytes.
+
+    The sizes of the two accesses are zero, as these terms give them.
+    """
+
+    target: Access
+    source: Access
+    copied: Term
+    filled: Term
+    bulk: bool  # through the async proxy, and in groups of its own
+    signal: Access | None = None  # the mbarrier that counts its bytes; else it joins the open group
+
+
+@record
+class CommitCopies:
+    bulk: bool
+
+
+@record
+class AwaitCopies:
+    bulk: bool
+    pending: int  # how many of the newest groups may stay in flight
+    reads_only: bool = False  # waits only until their sources have been read
+
+
+@record
+class MbarrierInit:
+    access: Access
+    count: Term | None  # None invalidates it
+
+
+@record
+class MbarrierUpdate:
+    """Changes the counts, in the order of the fields, and completes the phase if nothing is left pending.
+
+    The results are parts of an opaque state. They come either as they are, or both inverted.
+    """
+
+    access: Access
+    expected_bytes: Term  # signed: negative for bytes that have landed
+    dropped: Term  # arrivals no longer expected in later phases
+    arrivals: Term  # signed
+    phase: Term | None = None  # a 64-bit result: the number of the phase that this arrives in
+    after_copies: bool = False  # happens once the thread's earlier `cp.async` copies have landed
+    pending: Term | None = None  # a 32-bit result: how many arrivals the phase still awaited before this
+
+
+@record
+class MbarrierTest:
+    """`done` is whether the phase with this parity (one bit) has completed."""
+
+    access: Access
+    parity: Term
+    done: Term
+    state: Term | None = None  # that the parity is taken from. It is opaque, so any of its bits may matter
+
+
+@record
+class Allocate:
+    """Gives the local address of new memory, which lasts until the function returns or the stack is restored."""
+
+    size: Term
+    alignment: int
+    address: Term
+
+
+@record
+class SaveStack:
+    mark: Term  # a result
+
+
+@record
+class RestoreStack:
+    """Frees what has been allocated since the mark was saved."""
+
+    mark: Term
+
+
+@record
+class Jump:
+    """Goes to `positions[index]`."""
+
+    positions: tuple[int, ...]
+    index: Term
+
+
+@record
+class Call:
+    """A `.param` Variable is passed and returned by its content."""
+
+    callee: Callee | Term
+    arguments: tuple[Variable | Term, ...]
+    results: tuple[Variable | Term, ...]
+
+
+@record
+class Leave:
+    how: Literal["ret", "exit", "trap"]
+
+
+MemoryStep: TypeAlias = MemoryLoad | MemoryStore | Atomic
+AsynchronousStep: TypeAlias = Copy | CommitCopies | AwaitCopies | MbarrierInit | MbarrierUpdate | MbarrierTest
+StackStep: TypeAlias = Allocate | SaveStack | RestoreStack
+ControlStep: TypeAlias = Jump | Call | Leave
+Step: TypeAlias = Assign | Sample | MemoryStep | AsynchronousStep | StackStep | ControlStep | Exchange | Barrier | Fence

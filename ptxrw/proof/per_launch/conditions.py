@@ -1,0 +1,53 @@
+"""What else must hold of two runs that leave the same memory, and what is assumed of them."""
+
+from collections.abc import Iterator
+
+from ptxrw.machine.symbolic.demands import UNORDERED
+from ptxrw.machine.symbolic.grid import SymbolicGrid
+from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT
+from ptxrw.proof.equivalence.problem import Problem, Unproved
+
+
+def unmet_demands(problem: Problem, first: SymbolicGrid, second: SymbolicGrid) -> Iterator[Unproved]:
+    """B may order no less than A does, and take no more for granted."""
+    yield from _lost_orders(problem, first, second)
+    written = {region for region, _ in second.demands.writes}
+    for name, operation in second.demands.read_only.items():
+        if name in written and name not in first.demands.read_only:
+            reason = f"B reads {name} as if it were read-only, although the kernel writes it"
+            yield Unproved(reason, problem.second.place(operation.line))
+    for (region, alignment), operation in second.demands.alignments.items():
+        if not any(own.space == region.space and wanted >= alignment for own, wanted in first.demands.alignments):
+            reason = f"B takes {region} to be aligned to {alignment} bytes, and declares only {region.alignment}"
+            yield Unproved(reason, problem.second.place(operation.line))
+
+
+def _lost_orders(problem: Problem, first: SymbolicGrid, second: SymbolicGrid) -> Iterator[Unproved]:
+    """The threads may differ, so atomics that acquire or release must have nothing to order but earlier loads."""
+    order = next((order for _, order in first.demands.writes if order != UNORDERED), None)
+    if order is None:
+        return
+    for side, grid in zip(problem.sides, (first, second), strict=True):
+        others = (operation for (_, own), operation in grid.demands.writes.items() if own != order)
+        if operation := next(others, grid.demands.late):
+            reason = f"other grids may count on how the .{order} atomics of A order this access"
+            yield Unproved(f"{reason}, which only a proof thread by thread shows", side.place(operation.line))
+    for key, operation in first.demands.writes.items():
+        if key not in second.demands.writes:
+            reason = f"other grids may count on this .{order}, and no atomic of B on {key[0]} has it"
+            yield Unproved(reason, problem.first.place(operation.line))
+
+
+def assumptions_of(first: SymbolicGrid, second: SymbolicGrid) -> Iterator[str]:
+    grids = first, second
+    yield f"each buffer is aligned to {BUFFER_ALIGNMENT} bytes, and is reached only through its own pointer"
+    yield "nothing outside the launch touches its memory while it runs"
+    regions = (region for grid in grids for region in grid.memory.storages)
+    if names := sorted({each.name for each in regions if isinstance(each.initial, bytes) and any(each.initial)}):
+        yield f"these variables hold their initial values: {', '.join(names)}"
+    if names := sorted({region.name for region, _ in second.demands.alignments}):
+        yield f"these variables have the alignment that their accesses need, as those of A must: {', '.join(names)}"
+    if any(grid.memory.layout.has_addresses_in_initialisers for grid in grids):
+        yield "no result or fault depends on the value of an address in an initialiser"
+    if any(grid.uses_windows for grid in grids):
+        yield "no result or fault depends on where a state space lies among generic addresses"

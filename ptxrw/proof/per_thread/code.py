@@ -1,0 +1,149 @@
+"""A routine as one row of slots, in which only the end of a loop leads backwards."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TypeAlias
+
+from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
+from ptxrw.analysis.liveness import Liveness
+from ptxrw.ir.steps import Step
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation, Routine
+from ptxrw.isa.state import steps_of
+from ptxrw.records import record
+
+Place: TypeAlias = tuple[int, ...]
+"""The slot of each call in progress, and then the slot in the innermost routine. A thread moves to greater places."""
+
+FINISHED: Place = (1 << 62,)
+
+
+@record
+class Head:
+    """Stands before a loop. The slots up to `latch` are its body."""
+
+    loop: Loop
+    latch: int
+
+
+@record
+class Latch:
+    """Where the paths that go round again gather."""
+
+    head: int
+
+
+@record
+class Return:
+    pass
+
+
+Slot: TypeAlias = Operation | Head | Latch | Return
+
+
+def trap_at(operation: Operation) -> Place:
+    """Beyond the end, with the line."""
+    return FINISHED[0] + 1, operation.line
+
+
+def is_trap(place: Place) -> bool:
+    return place > FINISHED
+
+
+def following(place: Place) -> Place:
+    return beside(place, place[-1] + 1)
+
+
+def beside(place: Place, index: int) -> Place:
+    """Another slot within the same call."""
+    return (*place[:-1], index)
+
+
+class LinearCode:
+    """The control flow must be reducible."""
+
+    def __init__(self, flow: ControlFlow) -> None:
+        self.flow = flow
+        self.routine: Routine = flow.routine
+        self.slots: list[Slot] = []
+        self._index_of: dict[int, int] = {}  # by an operation's position
+        self._spans: dict[Block, range] = {}
+        self._steps: dict[Operation, tuple[Step, ...] | None] = {}
+        self._live: dict[Block, set[Register]] = {}
+        self._lay_out()
+        self.end = len(self.slots) - 1
+
+    def _lay_out(self) -> None:
+        placed: set[Block] = set()
+        open_loops = [(-1, iter(self.flow.order))]
+        while open_loops:
+            head, blocks = open_loops[-1]
+            block = next((each for each in blocks if each not in placed), None)
+            if block is None:
+                open_loops.pop()
+                self._close(head)
+                continue
+            placed.add(block)
+            if (loop := self.flow.loops.get(block)) is not None:
+                open_loops.append((len(self.slots), iter(sorted(loop.blocks, key=self.flow.rank.__getitem__))))
+                self.slots.append(Head(loop, 0))
+            for operation in block.operations:
+                self._index_of[operation.position] = len(self.slots)
+                self.slots.append(operation)
+
+    def _close(self, head: int) -> None:
+        if head >= 0 and isinstance(opened := self.slots[head], Head):
+            self.slots[head] = Head(opened.loop, len(self.slots))
+            self._spans[opened.loop.header] = range(head, len(self.slots))
+            self.slots.append(Latch(head))
+        else:
+            self.slots.append(Return())
+
+    def target(self, source: int, position: int) -> int:
+        """The slot at which a thread in the slot `source` goes on, to get to the operation at that position."""
+        block = self.flow.block_at(position)
+        if block is self.flow.exit:
+            return self.end
+        if block.start == position and (span := self._spans.get(block)) is not None:
+            return span.stop if source in span else span.start
+        return self._index_of[position]
+
+    def steps(self, operation: Operation) -> tuple[Step, ...] | None:
+        if operation not in self._steps:
+            self._steps[operation] = steps_of(operation)
+        return self._steps[operation]
+
+    def starts_block(self, index: int) -> bool:
+        slot = self.slots[index]
+        return not isinstance(slot, Operation) or self.flow.block_of(slot).start == slot.position
+
+    def live_at(self, index: int) -> set[Register] | None:
+        """The registers that may still be read, if the slot starts a block."""
+        match self.slots[index]:
+            case Head(loop):
+                block = loop.header
+            case Latch(head):
+                return self.live_at(head)
+            case Operation() as operation if self.starts_block(index):
+                block = self.flow.block_of(operation)
+            case _:
+                return None
+        if block not in self._live:
+            self._live[block] = self._liveness.live_in(block)
+        return self._live[block]
+
+    @cached_property
+    def _liveness(self) -> Liveness:
+        return Liveness(self.flow)
+
+    def line_at(self, index: int) -> int:
+        operations = (slot for slot in self.slots[index:] if isinstance(slot, Operation))
+        return next(operations, self.routine.operations[-1]).line
+
+    def written_in(self, head: int) -> list[Register]:
+        """The registers that the loop there writes."""
+        slot = self.slots[head]
+        assert isinstance(slot, Head)
+        body = (each for each in self.slots[head : slot.latch] if isinstance(each, Operation))
+        return list(dict.fromkeys(register for operation in body for register in operation.writes))

@@ -1,5 +1,0 @@
-"""Proves that an edited routine does nothing that the original could not."""
-
-from ptxrw.proof.refinement.check import check_refinement
-
-__all__ = ["check_refinement"]

@@ -1,0 +1,117 @@
+"""What hazard a fault shows, and what is wrong with the mbarriers that a batch leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ptxrw.ir.steps import Barrier, Exchange
+from ptxrw.isa.program import Operation
+from ptxrw.machine.faults import Fault, FaultKind, index_text
+from ptxrw.machine.frames import InstructionContext
+from ptxrw.machine.mbarriers import Mbarrier
+from ptxrw.machine.observer import Observer
+from ptxrw.machine.stalls import waiting_sites
+from ptxrw.machine.threads import Indices
+from ptxrw.sanitizer.defects import Defect, DefectKind
+from ptxrw.wording import counted
+
+if TYPE_CHECKING:
+    from ptxrw.machine.batch import Batch
+
+_HAZARDS = {
+    FaultKind.OUT_OF_BOUNDS: (DefectKind.OUT_OF_BOUNDS, "this access is out of bounds"),
+    FaultKind.MISALIGNED: (DefectKind.MISALIGNED, "this access is misaligned"),
+    FaultKind.WRONG_SPACE: (DefectKind.WRONG_SPACE, "this address does not belong to the state space that is accessed"),
+    FaultKind.MEMBER_MASK: (DefectKind.MEMBER_MASK, "a lane runs this without being in the member mask"),
+    FaultKind.BARRIER: (DefectKind.DIVERGENT_BARRIER, "this use of a barrier is undefined"),
+    FaultKind.MBARRIER: (DefectKind.MBARRIER, "this use of an mbarrier is undefined"),
+}
+_MOST_RELATED = 6
+
+
+class EndingChecker(Observer):
+    def __init__(self) -> None:
+        self._batches: list[Batch] = []  # that have not ended
+        self._signallers: dict[Mbarrier, dict[Operation, None]] = {}
+        self._found: dict[Operation, Defect] = {}
+
+    @property
+    def defects(self) -> list[Defect]:
+        return list(self._found.values())
+
+    def started(self, batch: Batch) -> None:
+        self._batches.append(batch)
+
+    def signalled(self, context: InstructionContext, mbarrier: Mbarrier, lanes: Indices) -> None:
+        self._signallers.setdefault(mbarrier, {})[context.operation] = None
+
+    def ended(self, batch: Batch) -> None:
+        self._batches.remove(batch)
+        for mbarrier in batch.mbarriers.objects.values():
+            if mbarrier.pending_bytes < 0:
+                defect = self._miscounted(mbarrier, "A wait on it can end before they have all landed.")
+                self._found.setdefault(defect.operation, defect)
+
+    def defect_of(self, fault: Fault) -> Defect | None:
+        """None for an end that is no hazard, such as a trap."""
+        if fault.kind is FaultKind.DEADLOCK:
+            return self._deadlock(fault)
+        if fault.kind not in _HAZARDS:
+            return None
+        hazard, headline = _HAZARDS[fault.kind]
+        related = [
+            (operation, "this counts towards it")
+            for mbarrier in self._signallers
+            if mbarrier.pending < 0
+            for operation in (mbarrier.initialised_by, *self._signallers[mbarrier])
+            if operation is not fault.operation
+        ]
+        subject = "it " if fault.message.startswith(("reads", "writes", "copies", "frees", "arrives")) else ""
+        message = f"{headline}. In {fault.culprit}, {subject}{fault.message}."
+        return Defect(hazard, fault.operation, message, tuple(related[:_MOST_RELATED]), address=fault.address)
+
+    def _deadlock(self, fault: Fault) -> Defect:
+        batch = next(
+            each for each in self._batches if list(fault.culprit.block) in each.threads.block_places.T.tolist()
+        )
+        story = f"In block {index_text(fault.culprit.block)}, {fault.message}."
+        related = tuple((stall.operation, str(stall)) for stall in fault.stalls[1:])
+        tests = (batch.mbarriers.last_refusals.get(stall.operation, []) for stall in fault.stalls)
+        if polled := [mbarrier for refusals in tests for mbarrier in refusals]:
+            if miscounted := [mbarrier for mbarrier in polled if mbarrier.pending_bytes]:
+                return self._miscounted(miscounted[0], f"The wait at line {fault.line} never ends.", fault.operation)
+            related = (*self._counters(polled[0]), *related)
+            hazard, headline = DefectKind.MBARRIER, "this wait never ends, as the mbarrier's arrivals do not add up"
+        else:
+            hazard, headline = _cause(batch, fault.operation)
+        return Defect(hazard, fault.operation, f"{headline}. {story}", related[:_MOST_RELATED])
+
+    def _counters(self, mbarrier: Mbarrier) -> Iterator[tuple[Operation, str]]:
+        yield mbarrier.initialised_by, f"it expects {counted(mbarrier.expected, 'arrival')} in each phase"
+        for operation in self._signallers.get(mbarrier, ()):
+            if operation not in mbarrier.landed:
+                yield operation, "this counts towards it"
+
+    def _miscounted(self, mbarrier: Mbarrier, effect: str, wait: Operation | None = None) -> Defect:
+        announced, landed = sum(mbarrier.announced.values()), sum(mbarrier.landed.values())
+        places = dict(self._counters(mbarrier))
+        places |= {operation: f"{size} bytes are expected here" for operation, size in mbarrier.announced.items()}
+        places |= {operation: f"{size} bytes land from here" for operation, size in mbarrier.landed.items()}
+        main = next(iter({**mbarrier.announced, **mbarrier.landed}))
+        del places[main]
+        related = [*([(wait, "threads wait here for ever")] if wait else []), *reversed(places.items())]
+        message = (
+            f"the byte counts of an mbarrier do not add up. In phase {mbarrier.phase}, {mbarrier} is told to expect "
+            f"{announced} bytes, and {landed} are sent. {effect}"
+        )
+        return Defect(DefectKind.MBARRIER, main, message, tuple(related[:_MOST_RELATED]))
+
+
+def _cause(batch: Batch, stuck: Operation) -> tuple[DefectKind, str]:
+    match next((context.current_step for context in waiting_sites(batch) if context.operation is stuck), None):
+        case Exchange():
+            return DefectKind.MEMBER_MASK, "the member mask names lanes that never reach this instruction"
+        case Barrier():
+            return DefectKind.DIVERGENT_BARRIER, "not all the threads that this barrier waits for reach it"
+    return DefectKind.DEADLOCK, "this loop never ends"

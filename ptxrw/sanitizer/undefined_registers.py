@@ -1,0 +1,91 @@
+"""Shows by running that what a register held before its first write decides what a launch leaves in memory.
+
+This follows the bits where an analysis of one thread cannot: through shared memory, other threads and long loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+from ptxrw.deadline import Deadline
+from ptxrw.errors import UndecidedError
+from ptxrw.isa.operands import Register
+from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.launch import Launch
+from ptxrw.machine.concrete import ConcreteDomain
+from ptxrw.machine.frames import Frame, InstructionContext
+from ptxrw.machine.grid import Run, run_grid
+from ptxrw.machine.observer import MemoryAccess, Observer
+from ptxrw.machine.settings import Settings
+from ptxrw.records import record
+from ptxrw.sanitizer.search import STEPS_UNDER_A_LAUNCH, other_contents
+from ptxrw.sanitizer.trial_runs import sample_of
+
+
+@record
+class Leftover:
+    register: Register
+    store: Operation  # the first to global memory that it changes
+
+
+@dataclass
+class _Soiler(Observer):
+    """Unlike other observers it meddles: the registers start out as junk, where all others are zero."""
+
+    registers: Collection[Register]
+    stores: list[tuple[Operation, int]] = field(default_factory=list)  # each with a digest of what it did
+    _soiled: set[Frame] = field(default_factory=set)
+
+    def issued(self, context: InstructionContext) -> None:
+        if context.frame.caller is None and context.frame not in self._soiled:
+            self._soiled.add(context.frame)
+            for register in self.registers:
+                junk = ConcreteDomain(junk=register.index).undefined(register.type.width, len(context.lanes))
+                context.frame.registers.write(register, context.lanes, junk)
+
+    def accessed(self, context: InstructionContext, touch: MemoryAccess) -> None:
+        if touch.written and touch.region.space == "global":
+            digest = hash(tuple(tuple(part.tolist()) for part in (touch.offsets, *touch.written)))
+            self.stores.append((context.operation, digest))
+
+
+@dataclass(frozen=True)
+class LeftoverSearch:
+    program: Program
+    kernel: Routine
+    launch: Launch
+    deadline: Deadline
+
+    def among(self, suspects: Sequence[Register]) -> Leftover | None:
+        """One that shows with two different contents of the buffers. The search for hazards tells of a failed run."""
+        try:
+            return self._bisect(suspects)
+        except UndecidedError:
+            return None
+
+    def _bisect(self, suspects: Sequence[Register]) -> Leftover | None:
+        if self._first_change(suspects) is None:
+            return None
+        while len(suspects) > 1:
+            former, latter = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+            suspects = former if self._first_change(former) else latter
+        store = self._first_change(suspects)
+        counting, _ = other_contents(self.launch)
+        if store is None or replace(self, launch=counting)._first_change(suspects) is None:
+            return None
+        return Leftover(suspects[0], store)
+
+    def _first_change(self, registers: Sequence[Register]) -> Operation | None:
+        clean, soiled = _Soiler(()), _Soiler(registers)
+        before, after = self._run(clean), self._run(soiled)
+        if before.fault or after.fault:
+            return None
+        if not any(len(contents.differences(after.buffers[name])) for name, contents in before.buffers.items()):
+            return None
+        return next((one or other)[0] for one, other in zip_longest(soiled.stores, clean.stores) if one != other)
+
+    def _run(self, soiler: _Soiler) -> Run:
+        settings = Settings(self.deadline, step_limit=STEPS_UNDER_A_LAUNCH, observers=(soiler,))
+        return run_grid(self.program, sample_of(self.launch), settings, self.kernel)
