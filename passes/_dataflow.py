@@ -1,8 +1,8 @@
 """What the rules that look at a value's neighbours share."""
 
 from ptxrw.analysis.launch_facts import launch_facts
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Subject
 from ptxrw.rewrite.splicing import GUARDED, Template
 from ptxrw.rewrite.uses import literal_of
@@ -15,7 +15,7 @@ def normaliser(subject: Subject) -> Normaliser:
     return Normaliser(launch_facts(subject.routine), subject.deadline)
 
 
-def negated_operand(subject: Subject, operation: Operation) -> int | None:
+def negated_operand(subject: Subject, operation: PtxOperation) -> int | None:
     """Which operand a signed `neg`, or a `sub` from zero, or a 32-bit `mul` by -1 negates."""
     if operation.form is None or not operation.spelling.types or not operation.spelling.type.signed:
         return None

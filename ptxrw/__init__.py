@@ -33,12 +33,11 @@ if TYPE_CHECKING:
     from ptxrw.api.run import run as run
     from ptxrw.api.verify import verify as verify
     from ptxrw.cache import Store as Store
-    from ptxrw.confirm.confirmation import Confirmation as Confirmation
-    from ptxrw.confirm.verdicts import Blame as Blame
+    from ptxrw.confirmation.confirmation import Confirmation as Confirmation
+    from ptxrw.confirmation.verdicts import Blame as Blame
     from ptxrw.errors import InputError as InputError
     from ptxrw.errors import PtxrwError as PtxrwError
     from ptxrw.errors import UnavailableError as UnavailableError
-    from ptxrw.errors import UndecidedError as UndecidedError
     from ptxrw.errors import UsageError as UsageError
     from ptxrw.findings import Category as Category
     from ptxrw.findings import Counterexample as Counterexample
@@ -54,6 +53,7 @@ if TYPE_CHECKING:
     from ptxrw.rewrite.repair import Repair as Repair
     from ptxrw.syntax.source import Source as Source
     from ptxrw.toolchain import Release as Release
+    from ptxrw.undecided import UndecidedError as UndecidedError
 
 _HOMES = {
     "Baseline": "api.baseline",
@@ -85,7 +85,7 @@ _HOMES = {
     "InputError": "errors",
     "PtxrwError": "errors",
     "UnavailableError": "errors",
-    "UndecidedError": "errors",
+    "UndecidedError": "undecided",
     "UsageError": "errors",
     "Category": "findings",
     "Counterexample": "findings",
@@ -94,8 +94,8 @@ _HOMES = {
     "Report": "findings",
     "Severity": "findings",
     "Verdict": "findings",
-    "Confirmation": "confirm.confirmation",
-    "Blame": "confirm.verdicts",
+    "Confirmation": "confirmation.confirmation",
+    "Blame": "confirmation.verdicts",
     "Tolerance": "launch.comparison",
     "Launch": "launch",
     "load_launch": "launch",

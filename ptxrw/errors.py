@@ -26,19 +26,3 @@ class UsageError(PtxrwError):
 
 class UnavailableError(PtxrwError):
     """A GPU, a driver or a program that this machine lacks."""
-
-
-class UndecidedError(PtxrwError):
-    """An analysis cannot finish. Its callers answer "unknown, because...", never "fine"."""
-
-    def __init__(self, reason: str, line: int | None = None) -> None:
-        super().__init__(reason, line)
-        self.reason = reason
-        self.line = line
-
-    def __str__(self) -> str:
-        return self.reason if self.line is None else f"line {self.line}: {self.reason}"
-
-
-class OutOfTimeError(UndecidedError):
-    """The deadline passed."""

@@ -5,6 +5,7 @@ from dataclasses import field
 from enum import StrEnum
 
 from ptxrw.records import record
+from ptxrw.undecided import Undecided
 
 
 class Severity(StrEnum):
@@ -95,5 +96,10 @@ class Report:
     verdict: Verdict
     findings: tuple[Finding, ...] = ()
     assumptions: tuple[str, ...] = ()
-    not_checked: tuple[str, ...] = ()  # each with its reason; what makes a verdict unknown is here too
+    undecided: tuple[Undecided, ...] = ()  # what was not checked, and what makes a verdict unknown
     counterexample: Counterexample | None = None
+
+    @property
+    def not_checked(self) -> tuple[str, ...]:
+        """`undecided` in words."""
+        return tuple(map(str, self.undecided))

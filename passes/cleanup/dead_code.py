@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from ptxrw.analysis.definitions import Definition
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.rewrite.surroundings import uses
 from ptxrw.syntax.edits import delete
@@ -30,7 +30,7 @@ def dead_code(subject: Subject) -> Iterator[Diagnosis]:
             yield Diagnosis(Severity.NOTE, operation, message, remedies=(removal,))
 
 
-def _needed(subject: Subject) -> set[Operation]:
+def _needed(subject: Subject) -> set[PtxOperation]:
     definitions, pinned = subject.definitions, subject.shared(uses).pinned
     needed = {each for each in subject.flow.operations if not _only_computes(each) or pinned & set(each.writes)}
     pending = [content for operation in needed for content in _contents_read(subject, operation)]
@@ -40,17 +40,17 @@ def _needed(subject: Subject) -> set[Operation]:
             seen.add(content)
             definition, register = content
             pending += ((earlier, register) for earlier in definitions.overwritten(definition, register))
-            if isinstance(definition, Operation) and definition not in needed:
+            if isinstance(definition, PtxOperation) and definition not in needed:
                 needed.add(definition)
                 pending += _contents_read(subject, definition)
     return needed
 
 
-def _contents_read(subject: Subject, operation: Operation) -> list[tuple[Definition, Register]]:
+def _contents_read(subject: Subject, operation: PtxOperation) -> list[tuple[Definition, Register]]:
     return [(subject.definitions.before(operation, register), register) for register in operation.reads]
 
 
-def _only_computes(operation: Operation) -> bool:
+def _only_computes(operation: PtxOperation) -> bool:
     if operation.form is None or not operation.writes:
         return False
     return not operation.effects & ~_CARRY_EFFECTS or (operation.opcode == "ld" and "param" in operation.spelling)

@@ -2,9 +2,9 @@ import re
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.rewrite.surroundings import operations_named, uses, visibility
 from ptxrw.syntax.edits import Edit, delete
@@ -32,7 +32,7 @@ def redundant_move(subject: Subject) -> Iterator[Diagnosis]:
             yield Diagnosis(Severity.NOTE, move, f"{copy} is only a copy of {original}.", remedies=(remedy,))
 
 
-def _can_be_bypassed(subject: Subject, move: Operation, copy: Register, original: Register) -> bool:
+def _can_be_bypassed(subject: Subject, move: PtxOperation, copy: Register, original: Register) -> bool:
     known, before = subject.shared(uses), subject.definitions.before
     readers = known.readers(move, copy)
     suits = original.type is copy.type or (
@@ -50,7 +50,7 @@ def _can_be_bypassed(subject: Subject, move: Operation, copy: Register, original
     )
 
 
-def _renamings(subject: Subject, reader: Operation, copy: Register, original: Register) -> Iterator[Edit]:
+def _renamings(subject: Subject, reader: PtxOperation, copy: Register, original: Register) -> Iterator[Edit]:
     """Of the name alone, so that the operands of one instruction can be renamed by several remedies at once."""
     start, end = reader.instruction.start, reader.instruction.end
     for word in _WORD.finditer(subject.source.text, start, end):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Remedy, Subject
 from ptxrw.sanitizer.defects import Defect, RacingPair, Span
 from ptxrw.syntax.edits import Edit, insert_after, insert_before
@@ -34,7 +34,7 @@ def insertions(subject: Subject, conflicts: Sequence[RacingPair], statements: Se
     source, flow, first = subject.source, subject.flow, conflicts[0]
     quoted = " ".join(f"`{statement}`" for statement in statements)
 
-    def before(operation: Operation) -> Edit:
+    def before(operation: PtxOperation) -> Edit:
         return insert_before(source, operation.instruction, *statements)
 
     places: dict[tuple[Edit, ...], str] = {(before(first.later),): f"before line {first.later.line}"}

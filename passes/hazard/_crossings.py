@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ptxrw.analysis.byte_flow import ByteAddress, LoadedByte, StoredBytes
 from ptxrw.analysis.values import Values
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.terms.term import Term
 
 _HALF = 2
@@ -19,7 +19,7 @@ _LANE_SIZES = (1, 2, 4)
 class Lane(NamedTuple):
     """Some bytes of one store."""
 
-    store: Operation
+    store: PtxOperation
     spot: ByteAddress
     by_byte: tuple[frozenset[LoadedByte], ...]
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ptxrw.analysis.definitions import Definitions
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.program import PtxOperation
 from ptxrw.records import record
 from ptxrw.rewrite.uses import Uses, literal_of, producer
 from ptxrw.syntax.tree import Integer
@@ -22,9 +22,9 @@ _LEAST_ODDS_AGAINST_CHANCE = 2**12
 class Division:
     """`last` leaves the floor of `dividend * multiplier / 2**shift`, plus one if it is signed and negative."""
 
-    first: Operation  # it reads the dividend
+    first: PtxOperation  # it reads the dividend
     dividend: Register
-    last: Operation
+    last: PtxOperation
     multiplier: int
     shift: int
     signed: bool
@@ -54,7 +54,7 @@ class Division:
         return all(self.computed(value) == self.exact(value) for value in suspects if low <= value <= high)
 
 
-def may_begin_division(operation: Operation) -> bool:
+def may_begin_division(operation: PtxOperation) -> bool:
     is_product = operation.opcode in ("mul", "mad") and operation.guard is None
     return is_product and bool(operation.writes and operation.spelling.choice("hi|wide"))
 
@@ -63,7 +63,7 @@ class DivisionFinder:
     def __init__(self, definitions: Definitions, uses: Uses) -> None:
         self._definitions, self._uses = definitions, uses
 
-    def divisions(self, product: Operation, dividend: Register, magic: int) -> Iterator[Division]:
+    def divisions(self, product: PtxOperation, dividend: Register, magic: int) -> Iterator[Division]:
         """Those that begin with this `mul` or `mad` of a register and a constant."""
         kind = product.spelling.type
         magic = to_signed(magic & mask(kind.width), kind.width) if kind.signed else magic & mask(kind.width)
@@ -73,7 +73,9 @@ class DivisionFinder:
             if multiplier > 0 and last.writes and division.is_plausible:
                 yield self._with_increment(division)
 
-    def _unsigned(self, product: Operation, dividend: Register, magic: int) -> Iterator[tuple[Operation, int, int]]:
+    def _unsigned(
+        self, product: PtxOperation, dividend: Register, magic: int
+    ) -> Iterator[tuple[PtxOperation, int, int]]:
         width = product.spelling.type.width
         if product.opcode == "mad":
             return
@@ -90,7 +92,7 @@ class DivisionFinder:
                     for last, amount in self._shifts(total, signed=False):
                         yield last, magic + 2**width, width + 1 + amount
 
-    def _signed(self, product: Operation, dividend: Register, magic: int) -> Iterator[tuple[Operation, int, int]]:
+    def _signed(self, product: PtxOperation, dividend: Register, magic: int) -> Iterator[tuple[PtxOperation, int, int]]:
         width = product.spelling.type.width
         if "hi" not in product.spelling:
             return
@@ -117,22 +119,22 @@ class DivisionFinder:
                     return replace(division, first=adder, dividend=dividend, increments=True)
         return division
 
-    def _readers(self, writer: Operation, opcode: str) -> list[Operation]:
+    def _readers(self, writer: PtxOperation, opcode: str) -> list[PtxOperation]:
         readers = (reader for register in writer.writes[:1] for reader in self._uses.readers(writer, register))
         plain = (reader for reader in readers if reader.guard is None and len(reader.spelling.modifiers) == 1)
         return [reader for reader in plain if reader.opcode == opcode and reader.form is not None]
 
-    def _shifts(self, writer: Operation, *, signed: bool) -> list[tuple[Operation, int]]:
+    def _shifts(self, writer: PtxOperation, *, signed: bool) -> list[tuple[PtxOperation, int]]:
         shifts = (shift for shift in self._readers(writer, "shr") if shift.spelling.type.signed == signed)
         amounts = ((shift, literal_of(self._definitions, shift, shift.operands[2])) for shift in shifts)
         return [
             (shift, amount.value) for shift, amount in amounts if isinstance(amount, Integer) and 0 < amount.value < 128
         ]
 
-    def _sums(self, a: Operation, b: Operation) -> list[Operation]:
+    def _sums(self, a: PtxOperation, b: PtxOperation) -> list[PtxOperation]:
         return [total for total in self._readers(a, "add") if total in self._readers(b, "add")]
 
-    def _reads(self, reader: Operation, index: int, product: Operation, dividend: Register) -> bool:
+    def _reads(self, reader: PtxOperation, index: int, product: PtxOperation, dividend: Register) -> bool:
         """Whether that operand is the dividend, as the product saw it."""
         before = self._definitions.before
         return reader.operands[index] is dividend and before(reader, dividend) is before(product, dividend)

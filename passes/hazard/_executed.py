@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, FunctionCheck, Remedy, Rule, Subject, rule
 from ptxrw.sanitizer.defects import Defect, DefectKind, SanitizerReport
 
@@ -56,9 +56,9 @@ def beyond(subject: Subject, certain: Iterable[Diagnosis], executed: Iterable[Di
         yield from (diagnosis for diagnosis in executed if places.isdisjoint(_places(diagnosis)))
 
 
-def _places(diagnosis: Diagnosis) -> list[Operation]:
+def _places(diagnosis: Diagnosis) -> list[PtxOperation]:
     places = (diagnosis.place, *(place for place, _ in diagnosis.related))
-    return [place for place in places if isinstance(place, Operation)]
+    return [place for place in places if isinstance(place, PtxOperation)]
 
 
 def own_launch(subject: Subject) -> Launch | None:
@@ -71,7 +71,7 @@ def own_launch(subject: Subject) -> Launch | None:
     return launch if launched.name == subject.routine.name else None
 
 
-def deadline_of_a_launch(subject: Subject) -> Deadline:
+def budget_of_a_launch(subject: Subject) -> Budget:
     return subject.deadline.within(subject.options.timeout or _SECONDS_UNDER_A_LAUNCH)
 
 
@@ -84,10 +84,10 @@ def _search(subject: Subject) -> SanitizerReport:
     from ptxrw.sanitizer.search import Sanitizer
 
     if launch:
-        found = Sanitizer(subject.program, subject.flow, deadline_of_a_launch(subject)).under(launch)
+        found = Sanitizer(subject.program, subject.flow, budget_of_a_launch(subject)).under(launch)
     else:
         kernels = sum(function.kind == "entry" for function in subject.program.functions.values())
-        deadline = subject.deadline.within(min(_SECONDS_UNDER_A_GUESS, _SECONDS_FOR_ALL_GUESSES / kernels))
-        found = under_a_guess(Sanitizer(subject.program, subject.flow, deadline))
+        budget = subject.deadline.within(min(_SECONDS_UNDER_A_GUESS, _SECONDS_FOR_ALL_GUESSES / kernels))
+        found = under_a_guess(Sanitizer(subject.program, subject.flow, budget))
     subject.gaps += found.gaps
     return found

@@ -5,9 +5,10 @@ from typing import TypeAlias
 
 from ptxrw.analysis.definedness import Taint
 from ptxrw.analysis.values import LoopPhi, OperationResult, Values
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Register, atoms
-from ptxrw.isa.program import Operation
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.operands import atoms
+from ptxrw.isa.program import PtxOperation
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term
 from ptxrw.terms.walk import rebuilt, subterms
@@ -53,7 +54,7 @@ class Exposure:
         self._taint = taint
         self._cases: dict[Term, frozenset[Case]] = {}
 
-    def may_be_undefined(self, operation: Operation, registers: Iterable[Register]) -> bool:
+    def may_be_undefined(self, operation: PtxOperation, registers: Iterable[Register]) -> bool:
         """Whether the operation's guard, or where that holds one of the registers, may show undefined bits."""
         values = self._values
         tainted = self._taint.registers.intersection([*registers, *atoms(operation.guard)])

@@ -10,11 +10,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from ptxrw.analysis.values import Values
-from ptxrw.ir.steps import WARP_SIZE, Access
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.steps import Access
+from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.accesses import space_of
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Address, Register, Variable
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Address
+from ptxrw.isa.program import PtxOperation
 from ptxrw.terms.operators import to_signed
 from ptxrw.terms.walk import inputs
 
@@ -24,7 +26,7 @@ from ._fixed_addresses import FixedAddresses
 class FixedAccess(NamedTuple):
     """An access that a thread of every launch makes, `offset` bytes into a variable."""
 
-    operation: Operation
+    operation: PtxOperation
     access: Access
     variable: Variable
     thread: int
@@ -52,15 +54,15 @@ class FaultyAccesses:
                 faults = (fault for operation in alike for fault in self._faults_of(operation))
                 yield from islice(filter(self._happens, faults), 1)
 
-    def _faults_of(self, operation: Operation) -> Iterator[FixedAccess]:
+    def _faults_of(self, operation: PtxOperation) -> Iterator[FixedAccess]:
         return (made for made in self._made_by(operation) if made.is_misaligned or made.is_out_of_bounds)
 
-    def _candidates(self) -> Iterator[list[Operation]]:
+    def _candidates(self) -> Iterator[list[PtxOperation]]:
         """Of the plain accesses through one fixed register, those at the ends, or oddly placed, stand for all.
 
         Each list holds the accesses to one place.
         """
-        by_base: dict[Hashable, dict[int, list[Operation]]] = defaultdict(lambda: defaultdict(list))
+        by_base: dict[Hashable, dict[int, list[PtxOperation]]] = defaultdict(lambda: defaultdict(list))
         for operation in self._values.flow.operations_where(_is_plain_own_access):
             address = operation.operands[operation.opcode == "ld"]
             if isinstance(address, Address) and (isinstance(address.base, Variable) or address.base in self._fixed):
@@ -78,7 +80,7 @@ class FaultyAccesses:
                 fixed.update(register for register in operation.writes if len(writers[register]) == 1)
         return fixed
 
-    def _made_by(self, operation: Operation) -> Iterator[FixedAccess]:
+    def _made_by(self, operation: PtxOperation) -> Iterator[FixedAccess]:
         for access in self._values.accesses(operation):
             variables = [leaf.attribute for leaf in inputs([access.address]) if isinstance(leaf.attribute, Variable)]
             if len(variables) == 1 and variables[0].space == access.space:
@@ -97,5 +99,5 @@ class FaultyAccesses:
         return self._addresses.value(self._values.runs(made.operation), made.thread) == 1
 
 
-def _is_plain_own_access(operation: Operation) -> bool:
+def _is_plain_own_access(operation: PtxOperation) -> bool:
     return operation.opcode in ("ld", "st") and space_of(operation.spelling) in ("shared", "local")

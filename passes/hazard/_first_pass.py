@@ -9,20 +9,20 @@ from typing import TypeAlias
 from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.definedness import taint_of
 from ptxrw.analysis.definitions import Definitions
-from ptxrw.analysis.launch_facts import special
 from ptxrw.analysis.values import Asking, Values
-from ptxrw.ir.steps import WARP_SIZE, Exchange, MemoryLoad
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.specials import special
+from ptxrw.ir.steps import Exchange, MemoryLoad
+from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.isa.lanes import LANE_BITS
-from ptxrw.isa.operands import Register, Special, Variable
-from ptxrw.isa.program import Operation
-from ptxrw.isa.state import guard_of
+from ptxrw.isa.program import PtxOperation
 from ptxrw.terms.free import memory_read
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, concat, constant, select
 from ptxrw.terms.walk import Substitution, inputs, subterms
 
 # Changes what an operation writes, to ask what would follow if an assembler got it wrong.
-Tampering: TypeAlias = Callable[[Values, Operation, Term], Term]
+Tampering: TypeAlias = Callable[[Values, PtxOperation, Term], Term]
 
 # A value is followed into other lanes while it has at most this many terms; each lane needs a copy of them.
 _LARGEST_EXCHANGED = 1500
@@ -61,11 +61,11 @@ class FirstPass(Values):
                 endings[ending] = endings.get(ending, frozenset()) | loop.blocks
         return endings
 
-    def _written(self, operation: Operation, register: Register) -> Asking[Term]:
+    def _written(self, operation: PtxOperation, register: Register) -> Asking[Term]:
         written = yield from super()._written(operation, register)
         return written if self._tampering is None else self._tampering(self, operation, written)
 
-    def _outcome(self, operation: Operation, result: Term) -> Asking[Term]:
+    def _outcome(self, operation: PtxOperation, result: Term) -> Asking[Term]:
         unknown = yield from super()._outcome(operation, result)
         for step in self._meaning(operation) or ():
             if isinstance(step, MemoryLoad) and result in step.results and step.access.order == "weak":
@@ -78,7 +78,7 @@ class FirstPass(Values):
         return unknown
 
     @cached_property
-    def _touched(self) -> set[Operation]:
+    def _touched(self) -> set[PtxOperation]:
         return taint_of(self.definitions).operations
 
     def _is_argument(self, address: Term) -> bool:
@@ -86,14 +86,14 @@ class FirstPass(Values):
         routine = self.flow.routine
         return routine.is_kernel and len(variables) == 1 and variables[0] in routine.parameters
 
-    def _exchanged(self, operation: Operation, exchange: Exchange, result: Term, unknown: Term) -> Asking[Term]:
+    def _exchanged(self, operation: PtxOperation, exchange: Exchange, result: Term, unknown: Term) -> Asking[Term]:
         """Another lane's value is this one's with another thread id. Only undefined bits are worth following there."""
         if exchange.members is None or not exchange.reads or operation not in self._touched:
             return unknown
         read = next((read for read in exchange.reads if read.result is result), exchange.reads[0])
         value = yield self._placed, operation, read.value
         reached = yield self._reached_from, self.flow.entry, self.flow.block_of(operation)
-        runs = reached & (yield self._placed, operation, guard_of(operation))
+        runs = reached & (yield self._placed, operation, operation.condition())
         terms = subterms([value, runs])
         if len(terms) > _LARGEST_EXCHANGED or all(term.operator is not Operator.UNDEFINED for term in terms):
             return unknown

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
-from ptxrw.analysis.launch_facts import declared_shape
 from ptxrw.analysis.values import Values
-from ptxrw.ir.steps import WARP_SIZE, Window
-from ptxrw.isa.operands import Special, Variable
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.spaces import Window
+from ptxrw.ir.symbols import Special, Variable
 from ptxrw.terms.term import Term, constant
 from ptxrw.terms.walk import Substitution
 
@@ -20,7 +20,7 @@ class FixedAddresses:
 
     def __init__(self, values: Values) -> None:
         self.values = values
-        self.shape = declared_shape(values.flow.routine, "reqntid")
+        self.shape = values.flow.routine.bounds.required_block
         self._threads: dict[int, Substitution] = {}
         self._starts: dict[Variable, int] = {}
         self._next_start = _VARIABLE_ALIGNMENT

@@ -12,15 +12,15 @@ from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.analysis.sinks import ObservableUse, Use
 from ptxrw.analysis.values import Values
-from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.program import Operation
+from ptxrw.budget import Budget
+from ptxrw.isa.program import PtxOperation
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.model import Model
-from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung, Unknown
+from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, Term, undefined
 from ptxrw.terms.walk import Substitution, subterms
+from ptxrw.undecided import Undecided, UndecidedError
 
 from ._exposure import chosen_where
 from ._first_pass import FirstPass, Tampering
@@ -35,7 +35,7 @@ _SECONDS_PER_QUERY = 3  # a backstop, for the rare one whose size belies its cos
 
 class Influence(NamedTuple):
     source: Term  # the undefined bits
-    operation: Operation
+    operation: PtxOperation
     use: Use
     shown: bool  # on an input that rests on nothing that the analysis cannot see
     witness: Witness
@@ -58,12 +58,12 @@ class Tracer:
         definitions: Definitions,
         is_traced: Callable[[Term], bool],
         launches: Sequence[Launches],
-        deadline: Deadline,
+        budget: Budget,
         tampering: Tampering | None = None,
     ) -> None:
         self._definitions = definitions
         self._is_traced = is_traced
-        self._deadline = deadline
+        self._budget = budget
         self._facts = launch_facts(definitions.flow.routine)
         self._tampering = tampering
         self._launches = launches
@@ -80,7 +80,7 @@ class Tracer:
 
     def influences(
         self,
-        operation: Operation,
+        operation: PtxOperation,
         sinks_of: Callable[[Values], Iterable[ObservableUse]],
         wanted: Callable[[Term], bool],
     ) -> Iterator[Influence]:
@@ -93,7 +93,7 @@ class Tracer:
                     for launches in self._launches:
                         yield from self._influences_on(operation, sink, launches, wanted, real=real)
 
-    def _walks_to(self, operation: Operation) -> Iterator[tuple[Values, bool]]:
+    def _walks_to(self, operation: PtxOperation) -> Iterator[tuple[Values, bool]]:
         """Each with whether a thread can really take it."""
         flow = self._definitions.flow
         yield self._walk(frozenset(flow.loops), loops_end=False), True
@@ -116,7 +116,7 @@ class Tracer:
 
     def _influences_on(
         self,
-        operation: Operation,
+        operation: PtxOperation,
         sink: ObservableUse,
         launches: Launches,
         wanted: Callable[[Term], bool],
@@ -128,7 +128,7 @@ class Tracer:
         numbers = union(self._sources(chosen_where(sink.value, sink.when)))
         suspects = [leaf for number, leaf in enumerate(self._traced, 1) if numbers >> number & 1]
         while suspects := [leaf for leaf in suspects if wanted(leaf)]:
-            self._deadline.check(operation.line)
+            self._budget.check(operation.line)
             outcome = self._decide(sink, launches, suspects, operation.line)
             if not isinstance(outcome, Refuted):
                 return
@@ -143,10 +143,10 @@ class Tracer:
         if self._effort_left <= 0:
             raise UndecidedError("undefined bits take too many ways to follow them all", line)
         facts = [*self._facts, sink.when, *launches(self._definitions.flow.routine, terms)]
-        prover = Prover(facts, self._deadline.within(_SECONDS_PER_QUERY))
+        prover = Prover(facts, self._budget.within(_SECONDS_PER_QUERY))
         effort = 2 if len(terms) < _LARGE_QUERY else 1
         outcome = prover.prove(sink.value.equals(_changed(sink.value, suspects)), effort=effort)
-        if isinstance(outcome, Unknown):
+        if isinstance(outcome, Undecided):
             self.undecided.append(f"line {line}: whether undefined bits reach it: {outcome.reason}")
         if not isinstance(outcome, Refuted):
             self._effort_left -= len(terms) * (1 if outcome == Proved(Rung.NORMAL_FORM) else _SOLVER_SURCHARGE)

@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeAlias
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.operands import Operand, Vector, atoms
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 
 MOVING_FIELDS = frozenset({"prmt", "shf", "shl", "shr", "bfe", "bfi"})
 
 _MOST_LOADS = 16  # a sum over a whole row has no lanes, and following it costs its square
 
-_Loads: TypeAlias = tuple[Operation, ...]
+_Loads: TypeAlias = tuple[PtxOperation, ...]
 
 
 class _Content(NamedTuple):
@@ -22,7 +22,7 @@ class _Content(NamedTuple):
     block: Block  # where it was written
 
 
-def packed_stores(flow: ControlFlow) -> Iterator[Operation]:
+def packed_stores(flow: ControlFlow) -> Iterator[PtxOperation]:
     """As in `analysis.values`, nothing is followed through memory or from one iteration of a loop to the next."""
     routine = flow.routine
     loading = routine.signatures_where(lambda each: _is_distant(each, "ld", "ldu"))
@@ -46,7 +46,7 @@ def packed_stores(flow: ControlFlow) -> Iterator[Operation]:
                 held[register] = _written_over(held.get(register), written)
 
 
-def _data_of(store: Operation, held: Mapping[Operand, _Content]) -> list[_Content]:
+def _data_of(store: PtxOperation, held: Mapping[Operand, _Content]) -> list[_Content]:
     return [held[each] for each in atoms(store.operands[2 if store.opcode == "atom" else 1]) if each in held]
 
 
@@ -73,11 +73,11 @@ def _joined(these: _Loads, those: _Loads) -> _Loads:
     return more if not fewer or len(more) > _MOST_LOADS else tuple(dict.fromkeys(more + fewer))
 
 
-def _is_distant(access: Operation, *opcodes: str) -> bool:
+def _is_distant(access: PtxOperation, *opcodes: str) -> bool:
     return access.opcode in opcodes and access.form is not None and space_of(access.spelling) in ("global", "generic")
 
 
-def _handles_lanes(operation: Operation) -> bool:
+def _handles_lanes(operation: PtxOperation) -> bool:
     if operation.opcode in MOVING_FIELDS or any(each.lanes > 1 for each in operation.spelling.types):
         return True
     if operation.opcode in ("mul", "mad"):

@@ -13,10 +13,10 @@ from ptxrw.analysis.bit_sources import BitSources
 from ptxrw.analysis.definedness import Taint
 from ptxrw.analysis.values import Values
 from ptxrw.ir.steps import Assign
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
-from ptxrw.isa.operands import Operand, Register, Vector
-from ptxrw.isa.program import Operation
-from ptxrw.isa.state import steps_of
+from ptxrw.isa.operands import Operand, Vector
+from ptxrw.isa.program import PtxOperation
 from ptxrw.records import record
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.operators import mask
@@ -33,20 +33,20 @@ _MERGING_TABLES = frozenset({0xFC, 0xFA, 0xEE, 0xFE, 0x3C, 0x5A, 0x66, 0x96})  #
 class Field:
     """A narrow value, somewhere on its way from the operation that cleared its spare bits."""
 
-    origin: Operation
-    writer: Operation
+    origin: PtxOperation
+    writer: PtxOperation
     register: Register
     bits: int  # as a mask
     spare: int
     usual_way: bool  # it has met only operations through which ptxas has been seen to trust the spare bits
-    last_alone: tuple[Operation, Register] | None = None  # the read at which it first met a neighbour
+    last_alone: tuple[PtxOperation, Register] | None = None  # the read at which it first met a neighbour
 
 
 @record
 class Pack:
     """`operation` puts other bits where the field's spare ones lie."""
 
-    operation: Operation
+    operation: PtxOperation
     field: Field
     at_risk: int
 
@@ -71,7 +71,7 @@ class PackFinder:
                 if (field := self._field_from(operation)) is not None:
                     yield from self._packs_of(field)
 
-    def _field_from(self, origin: Operation) -> Field | None:
+    def _field_from(self, origin: PtxOperation) -> Field | None:
         width = origin.spelling.type.width
         if origin.opcode == "and":
             kept = origin.operands[2]
@@ -102,7 +102,7 @@ class PackFinder:
                 if moved.spare:
                     pending.append(moved)
 
-    def _moved(self, field: Field, user: Operation) -> Field | None:
+    def _moved(self, field: Field, user: PtxOperation) -> Field | None:
         """The field in the user's result, if it arrives there whole."""
         (result,) = user.writes
         moved = replace(field, writer=user, register=result, usual_way=field.usual_way and _is_usual(user))
@@ -123,18 +123,18 @@ class PackFinder:
         return replace(moved, bits=bits, spare=field.spare << shift & mask(result.type.width))
 
 
-def _may_narrow(operation: Operation) -> bool:
+def _may_narrow(operation: PtxOperation) -> bool:
     is_narrow_load = operation.opcode in ("ld", "ldu") and operation.spelling.type.width < _REGISTER_WIDTH
     return (is_narrow_load or operation.opcode == "and") and len(operation.writes) == 1
 
 
-def _merges(operation: Operation) -> bool:
+def _merges(operation: PtxOperation) -> bool:
     if operation.opcode == "lop3":
         return any(isinstance(table, Integer) and table.value in _MERGING_TABLES for table in operation.operands[4:5])
     return operation.opcode in ("or", "xor", "add", "mad")
 
 
-def _is_usual(operation: Operation) -> bool:
+def _is_usual(operation: PtxOperation) -> bool:
     chooses = operation.opcode == "selp" or (operation.opcode == "mov" and operation.guard is not None)
     extends_sign = operation.opcode == "cvt" and operation.spelling.types[-1].signed
     return not (
@@ -142,7 +142,7 @@ def _is_usual(operation: Operation) -> bool:
     )
 
 
-def _is_integer_formula(operation: Operation) -> bool:
+def _is_integer_formula(operation: PtxOperation) -> bool:
     """With one result, from registers that are not in vectors: `mov.b32 d, {a, b}` trusts no spare bits."""
     types = operation.spelling.types
     if operation.form is None or len(operation.writes) != 1 or not types:
@@ -154,7 +154,7 @@ def _is_integer_formula(operation: Operation) -> bool:
     )
 
 
-def _result_with(values: Values, operation: Operation, contents: dict[Operand | None, int]) -> Term | None:
+def _result_with(values: Values, operation: PtxOperation, contents: dict[Operand | None, int]) -> Term | None:
     """What the operation would give if some of its registers held these constants."""
 
     def value_of(leaf: Term) -> Term:
@@ -163,7 +163,7 @@ def _result_with(values: Values, operation: Operation, contents: dict[Operand | 
             return leaf
         return constant(contents[key], leaf.width) if key in contents else values.before(operation, key)
 
-    match steps_of(operation):
+    match operation.steps():
         case (Assign(_, value),):
             return Substitution(value_of)(value)
     return None

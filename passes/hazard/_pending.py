@@ -8,19 +8,19 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.syntax.tree import Integer
 
 # How far the work that each operation last started has come, from 0 up.
-Progress: TypeAlias = Mapping[Operation, int]
-Transfer: TypeAlias = Callable[[Operation, Progress], Progress]
+Progress: TypeAlias = Mapping[PtxOperation, int]
+Transfer: TypeAlias = Callable[[PtxOperation, Progress], Progress]
 
 SETTLED = 16
 
 
-def pending_at_each(flow: ControlFlow, transfer: Transfer) -> Iterator[tuple[Operation, Progress]]:
+def pending_at_each(flow: ControlFlow, transfer: Transfer) -> Iterator[tuple[PtxOperation, Progress]]:
     """The operations before which work is pending, each with that work."""
-    at_start: dict[Block, dict[Operation, int]] = {block: {} for block in flow.order}
+    at_start: dict[Block, dict[PtxOperation, int]] = {block: {} for block in flow.order}
     changed = True
     while changed:
         changed = False
@@ -41,10 +41,10 @@ def pending_at_each(flow: ControlFlow, transfer: Transfer) -> Iterator[tuple[Ope
             progress = transfer(operation, progress)
 
 
-def in_groups(family: Callable[[Operation], bool], starts: Callable[[Operation], bool]) -> Transfer:
+def in_groups(family: Callable[[PtxOperation], bool], starts: Callable[[PtxOperation], bool]) -> Transfer:
     """For work that `commit_group` gathers and `wait_group` awaits. Its stage is the number of commits since."""
 
-    def transfer(operation: Operation, progress: Progress) -> Progress:
+    def transfer(operation: PtxOperation, progress: Progress) -> Progress:
         if not family(operation):
             return progress
         if "commit_group" in operation.spelling:
@@ -57,8 +57,8 @@ def in_groups(family: Callable[[Operation], bool], starts: Callable[[Operation],
     return transfer
 
 
-def until(starts: Callable[[Operation], bool], settles: Callable[[Operation], bool]) -> Transfer:
-    def transfer(operation: Operation, progress: Progress) -> Progress:
+def until(starts: Callable[[PtxOperation], bool], settles: Callable[[PtxOperation], bool]) -> Transfer:
+    def transfer(operation: PtxOperation, progress: Progress) -> Progress:
         if settles(operation):
             return dict.fromkeys(progress, SETTLED)
         return {**progress, operation: 0} if starts(operation) else progress

@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.accesses import space_of
-from ptxrw.isa.operands import Address, Register, Variable, Vector, atoms
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Address, Vector, atoms
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Subject
 
 from ._fixed_addresses import FixedAddresses
@@ -17,19 +18,19 @@ _DESCRIPTOR_ADDRESS_MASK, _DESCRIPTOR_UNIT, _DESCRIPTOR_SWIZZLE_AT = 0x3FFF, 16,
 _CORE_MATRIX_ROWS = 8
 
 
-def is_wgmma(operation: Operation) -> bool:
+def is_wgmma(operation: PtxOperation) -> bool:
     return operation.opcode == "wgmma"
 
 
-def multiplies(operation: Operation) -> bool:
+def multiplies(operation: PtxOperation) -> bool:
     return is_wgmma(operation) and "mma_async" in operation.spelling and operation.form is not None
 
 
-def _is_bulk(operation: Operation) -> bool:
+def _is_bulk(operation: PtxOperation) -> bool:
     return operation.opcode == "cp" and "bulk" in operation.spelling
 
 
-def stores_tensor(operation: Operation) -> bool:
+def stores_tensor(operation: PtxOperation) -> bool:
     return _is_bulk(operation) and "tensor" in operation.spelling and "bulk_group" in operation.spelling
 
 
@@ -37,26 +38,26 @@ MULTIPLICATIONS: Transfer = in_groups(is_wgmma, multiplies)
 TENSOR_STORES: Transfer = in_groups(_is_bulk, stores_tensor)
 
 
-def readers(subject: Subject) -> list[Operation]:
+def readers(subject: Subject) -> list[PtxOperation]:
     return subject.routine.operations_where(lambda operation: multiplies(operation) or stores_tensor(operation))
 
 
-def fragments(work: Operation) -> set[Register]:
+def fragments(work: PtxOperation) -> set[Register]:
     """The accumulators, and the left operand if it is in registers."""
     vectors = (operand for operand in work.operands if isinstance(operand, Vector))
     return {atom for vector in vectors for atom in atoms(vector) if isinstance(atom, Register)}
 
 
-def is_copy(operation: Operation) -> bool:
+def is_copy(operation: PtxOperation) -> bool:
     """Compilers copy accumulators about freely, and ptxas gives both sides one register."""
     return operation.opcode == "mov" and isinstance(operation.operands[-1], Register | Vector)
 
 
-def stores_to_shared(operation: Operation) -> bool:
+def stores_to_shared(operation: PtxOperation) -> bool:
     return operation.opcode in ("st", "stmatrix") and space_of(operation.spelling) == "shared"
 
 
-def unfenced_stores(subject: Subject) -> dict[Operation, list[Operation]]:
+def unfenced_stores(subject: Subject) -> dict[PtxOperation, list[PtxOperation]]:
     """For the first reader of each, the stores that no proxy fence follows on any way to it."""
     found, seen = defaultdict(list), set()
     if all_readers := set(subject.shared(readers)):
@@ -69,11 +70,11 @@ def unfenced_stores(subject: Subject) -> dict[Operation, list[Operation]]:
     return found
 
 
-def _may_fence_proxy(operation: Operation) -> bool:
+def _may_fence_proxy(operation: PtxOperation) -> bool:
     return operation.opcode == "call" or "proxy" in operation.spelling
 
 
-def overlaps(subject: Subject, store: Operation, reader: Operation) -> bool:
+def overlaps(subject: Subject, store: PtxOperation, reader: PtxOperation) -> bool:
     """Whether some thread is certain to write, if it gets there, a byte that the reader is certain to read."""
     addresses = subject.shared(_addresses)
     read = list(_first_bytes_read(addresses, reader))
@@ -91,7 +92,7 @@ def _addresses(subject: Subject) -> FixedAddresses:
     return FixedAddresses(subject.values)
 
 
-def _first_bytes_read(addresses: FixedAddresses, reader: Operation) -> Iterator[range]:
+def _first_bytes_read(addresses: FixedAddresses, reader: PtxOperation) -> Iterator[range]:
     """How far a tile reaches lies in a tensor map or in strides; its first row is read in any case."""
     for operand in reader.operands:
         match operand:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from ptxrw.analysis.definedness import Taint, taint_of
-from ptxrw.isa.operands import CARRY, Register
+from ptxrw.ir.symbols import CARRY, Register
 from ptxrw.rewrite.passes import Remedy, Subject
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import insert_after
@@ -27,9 +27,9 @@ def zeroing(subject: Subject, registers: Iterable[Register]) -> tuple[Remedy, ..
     declared = sorted(set(registers) - {CARRY}, key=lambda register: register.index)
     anchors = subject.shared(_ends_of_declarations)
     edits = tuple(
-        insert_after(subject.source, anchors[register.declaration.start], _zero(register))
+        insert_after(subject.source, anchors[declaration.start], _zero(register))
         for register in declared
-        if register.declaration is not None and register.declaration.start in anchors
+        if (declaration := subject.routine.declarations[register.index]) and declaration.start in anchors
     )
     names = ", ".join(register.name for register in declared)
     return (Remedy(f"set {names} to zero at the start", edits),) if edits else ()

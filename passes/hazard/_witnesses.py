@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from ptxrw.analysis.launch_facts import axes, declared_shape, special
 from ptxrw.analysis.sinks import ObservableUse
-from ptxrw.ir.steps import WARP_SIZE
-from ptxrw.isa.operands import Special, Variable
-from ptxrw.isa.program import Routine
-from ptxrw.isa.state import ADDRESS_WIDTH
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.spaces import ADDRESS_WIDTH
+from ptxrw.ir.specials import axes, special
+from ptxrw.ir.symbols import Special, Variable
+from ptxrw.isa.program import PtxRoutine
 from ptxrw.proof.model import Model
 from ptxrw.terms.free import is_free_application, memory_read
 from ptxrw.terms.operators import Operator
@@ -28,10 +28,10 @@ _MASKING = (Operator.AND, Operator.OR, Operator.MULTIPLY)
 
 Witness: TypeAlias = tuple[tuple[str, int], ...]
 # Gives the facts that narrow a search to some launches of a routine, knowing the terms that are searched.
-Launches: TypeAlias = Callable[[Routine, Sequence[Term]], Iterable[Term]]
+Launches: TypeAlias = Callable[[PtxRoutine, Sequence[Term]], Iterable[Term]]
 
 
-def modest_launches(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]:
+def modest_launches(routine: PtxRoutine, terms: Sequence[Term]) -> Iterator[Term]:
     """Modest sizes, and the block that the kernel was compiled for or else a usual one."""
     names = {term.attribute.name for term in terms if isinstance(term.attribute, Special)}
     yield from (special(name).less(_LARGEST_SIZE) for name in sorted(names) if "ctaid" in name)
@@ -41,7 +41,7 @@ def modest_launches(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]:
         yield from map(Term.equals, axes("%ntid"), declared or _USUAL_BLOCK)
 
 
-def cautious_launches(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]:
+def cautious_launches(routine: PtxRoutine, terms: Sequence[Term]) -> Iterator[Term]:
     """The first block, no empty sizes, and no count below zero: callers often promise these without saying so."""
     yield from modest_launches(routine, terms)
     yield from (index.equals(0) for index in axes("%ctaid"))
@@ -55,10 +55,11 @@ def cautious_launches(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]
             yield ~comparison.operands[1].sign
 
 
-def given_launch(launch: Launch, routine: Routine, _: Sequence[Term]) -> Iterator[Term]:
+def given_launch(launch: Launch, routine: PtxRoutine, _: Sequence[Term]) -> Iterator[Term]:
     # Most checks have no launch, and need not pay for these.
+    from ptxrw.ir.program import parameters_of
     from ptxrw.launch.parameters import Known, fill_parameters
-    from ptxrw.machine.kernels import parameters_of, slots_of
+    from ptxrw.machine.kernels import slots_of
 
     yield from map(Term.equals, [*axes("%ntid"), *axes("%nctaid")], [*launch.block, *launch.grid])
     parameters = parameters_of(routine)
@@ -69,8 +70,8 @@ def given_launch(launch: Launch, routine: Routine, _: Sequence[Term]) -> Iterato
                 yield memory_read("param", address, 8 * piece.size).equals(piece.content.bits)
 
 
-def _declared_block(routine: Routine) -> tuple[int, ...] | None:
-    return declared_shape(routine, "reqntid") or declared_shape(routine, "maxntid")
+def _declared_block(routine: PtxRoutine) -> tuple[int, ...] | None:
+    return routine.bounds.required_block or routine.bounds.largest_block
 
 
 def _argument_of(term: Term) -> Variable | None:

@@ -2,8 +2,8 @@ import re
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.program import Operation
+from ptxrw.ir.effects import Effect
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.rewrite.uses import literal_of
 from ptxrw.syntax.edits import Edit, delete
@@ -47,7 +47,7 @@ def redundant_guard(subject: Subject) -> Iterator[Diagnosis]:
         yield Diagnosis(Severity.NOTE, operation, _message(holds=holds), remedies=(remedy,))
 
 
-def _constant_guards(subject: Subject) -> list[tuple[Operation, bool]]:
+def _constant_guards(subject: Subject) -> list[tuple[PtxOperation, bool]]:
     guarded = (
         each for each in subject.flow.operations if each.guard is not None and each.form is not None and each.reads
     )
@@ -56,7 +56,7 @@ def _constant_guards(subject: Subject) -> list[tuple[Operation, bool]]:
     return [(operation, guard is TRUE) for operation, guard in guards if guard is TRUE or guard is FALSE]
 
 
-def _has_simple_guard(subject: Subject, operation: Operation) -> bool:
+def _has_simple_guard(subject: Subject, operation: PtxOperation) -> bool:
     """Whether a few instructions compute it, the same on every path. Others cost much, and are seldom constant."""
     pending, count = [(operation, operation.reads[-1])], 0
     while pending and count < _MOST_INSTRUCTIONS:
@@ -72,7 +72,7 @@ def _message(*, holds: bool) -> str:
     return "this guard is true for every thread." if holds else "this never runs: its guard is false for every thread."
 
 
-def _without_guard(subject: Subject, operation: Operation) -> Edit:
+def _without_guard(subject: Subject, operation: PtxOperation) -> Edit:
     start, end = operation.instruction.start, operation.instruction.end
     guard = _GUARD.match(subject.source.text, start, end)
     return Edit(start, guard.end() if guard else start, "")

@@ -3,8 +3,9 @@ from collections.abc import Iterator
 
 from ptxrw.analysis.byte_flow import ByteFlow, LoadedByte
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.operands import Operand, Register, Vector
-from ptxrw.isa.program import Operation
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.operands import Operand, Vector
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import insert_after, replace
@@ -80,12 +81,12 @@ class _Route:
         remedies = tuple(remedy for operation in candidates for remedy in self._swaps(operation))
         return Diagnosis(Severity.WARNING, place, message, related, remedies)
 
-    def _is_a_quarter_turn(self, upstream: list[Operation]) -> bool:
+    def _is_a_quarter_turn(self, upstream: list[PtxOperation]) -> bool:
         """Whether one lane alone is negated, as when a complex number is multiplied by i."""
         negations = (operation for operation in upstream if operation.opcode == "neg")
         return {self._lanes_at(each, each.operands[1]) for each in negations} - {0} in ({_LOW}, {_HIGH})
 
-    def _loaded_here(self, load: Operation) -> str:
+    def _loaded_here(self, load: PtxOperation) -> str:
         low, high = (load in _loads_of(self._sources[lane]) for lane in (_LOW, _HIGH))
         if low and high:
             return "both lanes are loaded here"
@@ -95,13 +96,13 @@ class _Route:
         sources = self._flow.sources(value)
         return sum(lane for lane, own in self._sources.items() if own & sources)
 
-    def _lanes_at(self, operation: Operation, operand: Operand) -> int:
+    def _lanes_at(self, operation: PtxOperation, operand: Operand) -> int:
         values = self._subject.values
         if not isinstance(operand, Register):
             return 0
         return self._lanes_in((values.before if operand in operation.reads else values.after)(operation, operand))
 
-    def _turns(self, operation: Operation) -> bool:
+    def _turns(self, operation: PtxOperation) -> bool:
         """Whether the operation joins, parts or moves the lanes."""
         values = self._subject.values
         read = {self._lanes_in(values.before(operation, register)) for register in operation.reads}
@@ -110,7 +111,7 @@ class _Route:
         parts = _BOTH in read and bool(written & {_LOW, _HIGH})
         return joins or parts or (_BOTH in read and operation.opcode in MOVING_FIELDS)
 
-    def _swaps(self, operation: Operation) -> Iterator[Remedy]:
+    def _swaps(self, operation: PtxOperation) -> Iterator[Remedy]:
         source, instruction = self._subject.source, operation.instruction
         if (swapped := self._with_lanes_swapped(operation)) is not None:
             edit = replace(source, instruction, dataclasses.replace(instruction, operands=swapped))
@@ -121,7 +122,7 @@ class _Route:
                     edit = insert_after(source, instruction, f"prmt.b32 {word}, {word}, 0, {_HALVES_SWAPPED:#x};")
                     yield Remedy(f"swap the halves of {word}", (edit,), safe=False)
 
-    def _with_lanes_swapped(self, operation: Operation) -> tuple[tree.Expression, ...] | None:
+    def _with_lanes_swapped(self, operation: PtxOperation) -> tuple[tree.Expression, ...] | None:
         written = operation.instruction.operands
         if operation.opcode == "cvt":
             return self._swapped(operation, operation.operands, written)
@@ -132,7 +133,7 @@ class _Route:
         return None
 
     def _swapped(
-        self, operation: Operation, operands: tuple[Operand, ...], written: tuple[tree.Expression, ...]
+        self, operation: PtxOperation, operands: tuple[Operand, ...], written: tuple[tree.Expression, ...]
     ) -> tuple[tree.Expression, ...] | None:
         lanes = [self._lanes_at(operation, operand) for operand in operands]
         if _LOW not in lanes or _HIGH not in lanes:
@@ -141,9 +142,9 @@ class _Route:
         return tuple(written[other.get(index, index)] for index in range(len(written)))
 
 
-def _loads_of(sources: frozenset[LoadedByte]) -> set[Operation]:
+def _loads_of(sources: frozenset[LoadedByte]) -> set[PtxOperation]:
     return {source.operation for source in sources}
 
 
-def _position(operation: Operation) -> int:
+def _position(operation: PtxOperation) -> int:
     return operation.position

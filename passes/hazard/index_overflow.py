@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from ptxrw.findings import Severity
+from ptxrw.ir.symbols import Special
 from ptxrw.isa.accesses import space_of
-from ptxrw.isa.operands import Operand, Special
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Operand
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Subject
 from ptxrw.sanitizer.defects import DefectKind
 
@@ -31,7 +32,7 @@ def index_overflow(subject: Subject) -> Iterator[Diagnosis]:
 def _risky_products(subject: Subject) -> Iterator[Diagnosis]:
     operations, definitions = subject.flow.operations, subject.definitions
 
-    def derived_from(is_source: Callable[[Operation], bool]) -> set[Operand]:
+    def derived_from(is_source: Callable[[PtxOperation], bool]) -> set[Operand]:
         sources = list(filter(is_source, operations))
         return {register for each in definitions.downstream(sources).union(sources) for register in each.writes}
 
@@ -46,23 +47,23 @@ def _risky_products(subject: Subject) -> Iterator[Diagnosis]:
                 yield Diagnosis(Severity.NOTE, product, message, ((widening, "widened here"),))
 
 
-def _reads_a_block_id(operation: Operation) -> bool:
+def _reads_a_block_id(operation: PtxOperation) -> bool:
     return any(isinstance(operand, Special) and operand.name.startswith("%ctaid") for operand in operation.operands)
 
 
-def _loads_an_argument(operation: Operation) -> bool:
+def _loads_an_argument(operation: PtxOperation) -> bool:
     return operation.opcode == "ld" and space_of(operation.spelling) == "param"
 
 
-def _accesses_global_memory(operation: Operation) -> bool:
+def _accesses_global_memory(operation: PtxOperation) -> bool:
     return operation.opcode in ("ld", "st", "atom", "red") and space_of(operation.spelling) in ("global", "generic")
 
 
-def _is_narrow_product(operation: Operation) -> bool:
+def _is_narrow_product(operation: PtxOperation) -> bool:
     is_product = operation.opcode in ("mul", "mad") and "lo" in operation.spelling and operation.form is not None
     return is_product and operation.spelling.type.width == 32
 
 
-def _widens(operation: Operation) -> bool:
+def _widens(operation: PtxOperation) -> bool:
     widths = [each.width for each in operation.spelling.types]
     return widths == [64, 32] or (widths == [32] and "wide" in operation.spelling)

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.analysis.values import LoopPhi
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.operands import Register
+from ptxrw.ir.symbols import Register
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
 from ptxrw.rewrite.surroundings import uses
 from ptxrw.rewrite.uses import literal_of
@@ -50,14 +50,15 @@ def _divisions(subject: Subject) -> Iterator[Division]:
 
 def _shown(subject: Subject, division: Division) -> Iterator[Diagnosis]:
     from ptxrw.proof.ladder import Prover  # correct divisions never need the solver
-    from ptxrw.proof.outcomes import Refuted, Unknown
+    from ptxrw.proof.outcomes import Refuted
+    from ptxrw.undecided import Undecided
 
     values, last, signed = subject.values, division.last, division.signed
     dividend, computed = values.before(division.first, division.dividend), values.after(last, last.writes[0])
     exact = dividend.quotient(division.divisor, signed=signed).resized(computed.width)
     fails = values.runs(last) & ~computed.equals(exact)
     outcome = Prover(launch_facts(subject.routine), subject.deadline).find_example(fails, effort=2)
-    if isinstance(outcome, Unknown):
+    if isinstance(outcome, Undecided):
         subject.gaps.append(f"line {last.line}: whether the division by {division.divisor} is exact: {outcome.reason}")
     elif isinstance(outcome, Refuted):
         value = outcome.model.value(dividend)

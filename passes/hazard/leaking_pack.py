@@ -6,8 +6,8 @@ from ptxrw.analysis.definedness import undefined_when
 from ptxrw.analysis.sinks import ObservableUse, Use, may_be_sink, sinks_of
 from ptxrw.analysis.values import Values
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax.edits import replace
 from ptxrw.terms.operators import Operator
@@ -46,7 +46,7 @@ def leaking_pack(subject: Subject) -> Iterator[Diagnosis]:
         return
     launches = [*users_launch(subject), modest_launches]
     tracer = Tracer(subject.definitions, _is_stale, launches, subject.deadline, partial(_with_stale_bits, packs))
-    reported: set[Operation] = set()
+    reported: set[PtxOperation] = set()
 
     def is_new(stale: Term) -> bool:
         return stale.attribute.field.origin not in reported
@@ -60,7 +60,7 @@ def leaking_pack(subject: Subject) -> Iterator[Diagnosis]:
     subject.gaps += tracer.undecided
 
 
-def _packs_by_operation(subject: Subject) -> dict[Operation, list[Pack]]:
+def _packs_by_operation(subject: Subject) -> dict[PtxOperation, list[Pack]]:
     packs = defaultdict(list)
     if subject.shared(taint).operations:
         for pack in PackFinder(subject.values, subject.shared(taint)).packs():
@@ -73,7 +73,7 @@ def _is_stale(leaf: Term) -> bool:
 
 
 def _with_stale_bits(
-    packs: Mapping[Operation, Sequence[Pack]], values: Values, operation: Operation, result: Term
+    packs: Mapping[PtxOperation, Sequence[Pack]], values: Values, operation: PtxOperation, result: Term
 ) -> Term:
     """What ptxas may make of a pack. Only harm to a valid neighbour counts."""
     for pack in packs.get(operation, ()):

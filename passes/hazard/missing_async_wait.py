@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.sanitizer.defects import DefectKind
 from ptxrw.syntax.edits import insert_before
@@ -46,7 +46,7 @@ def _on_every_way(subject: Subject) -> Iterator[Diagnosis]:
     if not subject.shared(readers) or any(operation.opcode == "call" for operation in subject.routine.operations):
         return
     for transfer in (MULTIPLICATIONS, TENSOR_STORES):
-        reported: set[Operation] = set()
+        reported: set[PtxOperation] = set()
         results = {work: set(work.writes) for work in subject.shared(readers)}  # with their copies
         for operation, pending in pending_at_each(subject.flow, transfer):
             for work in (work for work in pending if work not in reported):
@@ -58,12 +58,12 @@ def _on_every_way(subject: Subject) -> Iterator[Diagnosis]:
                     break
 
 
-def _follow_copy(subject: Subject, copy: Operation, results: set[Register]) -> None:
+def _follow_copy(subject: Subject, copy: PtxOperation, results: set[Register]) -> None:
     if not results.isdisjoint(copy.reads):
         results.update(register for register in copy.writes if len(subject.definitions.writers[register]) == 1)
 
 
-def _harm(subject: Subject, work: Operation, results: set[Register], operation: Operation) -> str | None:
+def _harm(subject: Subject, work: PtxOperation, results: set[Register], operation: PtxOperation) -> str | None:
     if is_wgmma(operation):
         return None
     if is_wgmma(work):
@@ -75,7 +75,7 @@ def _harm(subject: Subject, work: Operation, results: set[Register], operation: 
     return "overwrites the shared memory" if fills and overlaps(subject, operation, work) else None
 
 
-def _diagnosis(subject: Subject, work: Operation, access: Operation, harm: str, *, committed: bool) -> Diagnosis:
+def _diagnosis(subject: Subject, work: PtxOperation, access: PtxOperation, harm: str, *, committed: bool) -> Diagnosis:
     if is_wgmma(work):
         name, commit, wait = "wgmma", "wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 0;"
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax.edits import insert_before
 
@@ -38,10 +38,10 @@ def missing_wgmma_fence(subject: Subject) -> Iterator[Diagnosis]:
     body = subject.routine.function
     is_compiled = subject.source.text.find(_INLINE_ASSEMBLY, body.start, body.end) >= 0
 
-    def may_have_sunk(operation: Operation) -> bool:
+    def may_have_sunk(operation: PtxOperation) -> bool:
         return is_compiled and not operation.effects and operation not in unfenced
 
-    def transfer(operation: Operation, progress: Progress) -> Progress:
+    def transfer(operation: PtxOperation, progress: Progress) -> Progress:
         if _fences(operation) or multiplies(operation):
             return dict.fromkeys(progress, SETTLED)
         changes = not is_copy(operation) and not operands.isdisjoint(operation.writes) and not may_have_sunk(operation)
@@ -54,15 +54,15 @@ def missing_wgmma_fence(subject: Subject) -> Iterator[Diagnosis]:
                 yield _diagnosis(subject, operation, causes)
 
 
-def _fences(operation: Operation) -> bool:
+def _fences(operation: PtxOperation) -> bool:
     return operation.opcode == "call" or (is_wgmma(operation) and "fence" in operation.spelling)
 
 
-def _waits(operation: Operation) -> bool:
+def _waits(operation: PtxOperation) -> bool:
     return is_wgmma(operation) and "wait_group" in operation.spelling
 
 
-def _diagnosis(subject: Subject, work: Operation, causes: list[Operation]) -> Diagnosis:
+def _diagnosis(subject: Subject, work: PtxOperation, causes: list[PtxOperation]) -> Diagnosis:
     message = "no wgmma.fence comes between this wgmma and the writes of its registers, so it may read them too early."
     related = tuple((cause, "one of its registers is written here") for cause in causes[-1:])
     remedy = Remedy(f"insert `{_FENCE}`", (insert_before(subject.source, work.instruction, _FENCE),), safe=False)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import Type, TypeKind
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
 
 _ONLY_MOVING = frozenset({"mov", "selp", "slct"})
@@ -35,13 +35,13 @@ def narrow_load_as_float(subject: Subject) -> Iterator[Diagnosis]:
             yield Diagnosis(Severity.WARNING, load, message, ((user, f"read as an {wanted} here"),))
 
 
-def _loads_less_than_a_float(operation: Operation) -> bool:
+def _loads_less_than_a_float(operation: PtxOperation) -> bool:
     if operation.opcode not in ("ld", "ldu"):
         return False
     return operation.spelling.type.width < 32 or any(each.type.width > 32 for each in operation.writes)
 
 
-def _float_uses(subject: Subject, load: Operation, register: Register) -> Iterator[tuple[Operation, Type]]:
+def _float_uses(subject: Subject, load: PtxOperation, register: Register) -> Iterator[tuple[PtxOperation, Type]]:
     pending, seen = [(load, register)], {load}
     while pending:
         writer, holder = pending.pop()
@@ -62,7 +62,7 @@ def _float_uses(subject: Subject, load: Operation, register: Register) -> Iterat
                 pending.append((user, user.writes[0]))
 
 
-def _extends(operation: Operation) -> bool:
+def _extends(operation: PtxOperation) -> bool:
     return operation.instruction.spelling in ("cvt.u32.u16", "cvt.u32.u8", "cvt.s32.s16")
 
 

@@ -6,12 +6,12 @@ from ptxrw.analysis.definedness import early_reads
 from ptxrw.analysis.sinks import ObservableUse, Use, launch_decides, may_be_sink, sinks_of, watched_registers
 from ptxrw.analysis.values import Values
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
 from ptxrw.terms.term import Term
 
-from ._executed import deadline_of_a_launch, own_launch
+from ._executed import budget_of_a_launch, own_launch
 from ._exposure import Exposure
 from ._influence import Influence, Tracer
 from ._undefined import taint, users_launch, zeroing
@@ -79,13 +79,13 @@ def _shown_by_running(subject: Subject) -> Diagnosis | None:
     # Only now is numpy needed.
     from ptxrw.sanitizer.undefined_registers import LeftoverSearch
 
-    found = LeftoverSearch(subject.program, subject.routine, launch, deadline_of_a_launch(subject)).among(suspects)
+    found = LeftoverSearch(subject.program, subject.routine, launch, budget_of_a_launch(subject)).among(suspects)
     if found is None:
         return None
     return _error(subject, found.register, found.store, Use.GLOBAL_STORE, " That happens under the given launch.")
 
 
-def _suspect_sinks(subject: Subject) -> Iterator[Operation]:
+def _suspect_sinks(subject: Subject) -> Iterator[PtxOperation]:
     """Those that cheap means cannot clear, and that a launch alone can bring a thread to."""
     sinks = sorted(filter(may_be_sink, subject.shared(taint).operations), key=lambda operation: operation.position)
     if sinks:
@@ -95,7 +95,7 @@ def _suspect_sinks(subject: Subject) -> Iterator[Operation]:
                 yield sink
 
 
-def _harmful(operation: Operation, values: Values) -> Iterator[ObservableUse]:
+def _harmful(operation: PtxOperation, values: Values) -> Iterator[ObservableUse]:
     return (sink for sink in sinks_of(values, operation) if sink.use is not Use.OTHER_STORE)
 
 
@@ -107,7 +107,7 @@ def _diagnosis(subject: Subject, found: Influence) -> Diagnosis:
     return Diagnosis(Severity.NOTE, found.operation, message, _writes(subject, register))
 
 
-def _error(subject: Subject, register: Register, sink: Operation, use: Use, example: str) -> Diagnosis:
+def _error(subject: Subject, register: Register, sink: PtxOperation, use: Use, example: str) -> Diagnosis:
     writes = _writes(subject, register)
     state = "has not been written" if writes else "is never written"
     message = f"undefined bits reach {use}. {register} {state}, so it holds what was left there.{example}"
@@ -116,6 +116,6 @@ def _error(subject: Subject, register: Register, sink: Operation, use: Use, exam
     return Diagnosis(Severity.ERROR, sink, message, (*writes, *first_read), zeroing(subject, [register]))
 
 
-def _writes(subject: Subject, register: Register) -> tuple[tuple[Operation, str], ...]:
+def _writes(subject: Subject, register: Register) -> tuple[tuple[PtxOperation, str], ...]:
     writers = subject.definitions.writers[register][:_WRITES_SHOWN]
     return tuple((writer, f"{register} is written here, but not always") for writer in writers)

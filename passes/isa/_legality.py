@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from ptxrw.findings import Category, Severity
 from ptxrw.isa.legality.checks import module_problems, routine_problems
 from ptxrw.isa.legality.problems import Violation, ViolationKind
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, ModuleCheck, ModuleSubject, Rule, Subject
 
 
@@ -27,7 +27,7 @@ def diagnoses(subject: ModuleSubject, fault: ViolationKind) -> Iterator[Diagnosi
     severity = Severity.NOTE if fault is ViolationKind.BEYOND_TABLE else Severity.ERROR
     problems = [problem for problem in subject.shared(_problems) if problem.fault is fault]
     # An operation brings its `.loc` to the finding; its instruction alone does not.
-    operations: dict[int, Operation] = {}
+    operations: dict[int, PtxOperation] = {}
     if problems and isinstance(subject, Subject):
         operations = {operation.instruction.start: operation for operation in subject.routine.operations}
     for problem in problems:

@@ -1,8 +1,9 @@
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.operands import Register, Vector
-from ptxrw.isa.program import Operation
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.operands import Vector
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.known_faults import KnownFault
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.rewrite.splicing import GUARDED, Template
@@ -47,11 +48,11 @@ def half_atomic_crash(subject: Subject) -> Iterator[Diagnosis]:
             yield from FAULT.diagnoses(subject, Diagnosis(Severity.WARNING, atomic, message, related, (remedy,)))
 
 
-def _unpacking(subject: Subject, reader: Operation, register: Register) -> Operation | None:
+def _unpacking(subject: Subject, reader: PtxOperation, register: Register) -> PtxOperation | None:
     pending, seen = [(reader, register)], set()
     while pending:
         for writer in subject.definitions.reaching(*pending.pop()):
-            if isinstance(writer, Operation) and writer.form is not None and writer not in seen:
+            if isinstance(writer, PtxOperation) and writer.form is not None and writer not in seen:
                 seen.add(writer)
                 match writer.opcode, writer.operands:
                     case (("mov" | "ld" | "ldu"), (Vector((_, _, *_)), *_)):
@@ -61,7 +62,7 @@ def _unpacking(subject: Subject, reader: Operation, register: Register) -> Opera
     return None
 
 
-def _widened(atomic: Operation, value: int) -> Template:
+def _widened(atomic: PtxOperation, value: int) -> Template:
     operands = ", ".join("%half" if index == value else f"%{index}" for index in range(len(atomic.operands)))
     # `cvt.u32.u16` refuses a register that is declared `.f16`.
     lines = f"mov.b16 %half, %{value};", "cvt.u32.u16 %word, %half;", "cvt.u16.u32 %half, %word;"

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.known_faults import KnownFault
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.rewrite.surroundings import operations_named, uses
@@ -48,7 +48,7 @@ def lost_negation(subject: Subject) -> Iterator[Diagnosis]:
             yield from FAULT.diagnoses(subject, Diagnosis(Severity.WARNING, inner, message, related, (remedy,)))
 
 
-def _fused_with(subject: Subject, inner: Operation) -> Operation | None:
+def _fused_with(subject: Subject, inner: PtxOperation) -> PtxOperation | None:
     if not inner.writes or _has_constant(subject, inner):
         return None
     readers = [reader for reader, _ in subject.shared(uses).past_copies(inner, inner.writes[0])]
@@ -63,5 +63,5 @@ def _fused_with(subject: Subject, inner: Operation) -> Operation | None:
     return outer if outer.spelling.types == inner.spelling.types and not _has_constant(subject, outer) else None
 
 
-def _has_constant(subject: Subject, operation: Operation) -> bool:
+def _has_constant(subject: Subject, operation: PtxOperation) -> bool:
     return any(literal_of(subject.definitions, operation, operand) for operand in operation.operands[1:])

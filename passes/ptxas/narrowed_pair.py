@@ -2,9 +2,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ptxrw.findings import Category, Severity
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind, lane_type
-from ptxrw.isa.operands import Register, Vector
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Vector
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.known_faults import KnownFault
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.rewrite.splicing import GUARDED, Template
@@ -39,7 +40,7 @@ def narrowed_pair(subject: Subject) -> Iterator[Diagnosis]:
     if not CONSTANT_ADDED.concerns(subject):
         return
     pairs = [each for each in operations_named(subject, "add", "min", "max") if _is_on_pair(each)]
-    halves_used: dict[Operation, set[str]] = {}
+    halves_used: dict[PtxOperation, set[str]] = {}
     for operation in sorted(pairs, key=lambda each: each.position, reverse=True):
         known = subject.shared(uses)
         readers = [reader for reader, _ in known.past_copies(operation, operation.writes[0])]
@@ -50,11 +51,11 @@ def narrowed_pair(subject: Subject) -> Iterator[Diagnosis]:
             yield from _diagnoses(subject, operation, half, readers[0])
 
 
-def _is_on_pair(operation: Operation) -> bool:
+def _is_on_pair(operation: PtxOperation) -> bool:
     return operation.spelling.type.name in ("s16x2", "u16x2") and bool(operation.writes)
 
 
-def _diagnoses(subject: Subject, operation: Operation, half: str, reader: Operation) -> Iterator[Diagnosis]:
+def _diagnoses(subject: Subject, operation: PtxOperation, half: str, reader: PtxOperation) -> Iterator[Diagnosis]:
     has_constant = any(
         not isinstance(source, Register)
         or subject.values.before(operation, source).split(16)[_HALVES.index(half)].value is not None
@@ -70,7 +71,7 @@ def _diagnoses(subject: Subject, operation: Operation, half: str, reader: Operat
         yield from fault.diagnoses(subject, Diagnosis(Severity.WARNING, operation, message, related, (remedy,)))
 
 
-def _halves_read(known: Uses, reader: Operation) -> set[str]:
+def _halves_read(known: Uses, reader: PtxOperation) -> set[str]:
     match reader.opcode, reader.operands, reader.spelling.types:
         case "mov", (Vector((_, _) as parts), _), _:
             named = zip(_HALVES, parts, strict=True)
@@ -82,7 +83,7 @@ def _halves_read(known: Uses, reader: Operation) -> set[str]:
     return set(_HALVES)
 
 
-def _by_halves(operation: Operation) -> Template:
+def _by_halves(operation: PtxOperation) -> Template:
     kind = lane_type(operation.spelling.type).name
     lines = ["mov.b32 {%a_low, %a_high}, %1;", "mov.b32 {%b_low, %b_high}, %2;"]
     for half in _HALVES:

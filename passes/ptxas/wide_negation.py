@@ -2,9 +2,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ptxrw.findings import Category, Severity
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.known_faults import KnownFault
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.rewrite.splicing import GUARDED, Template
@@ -61,7 +61,7 @@ def wide_negation(subject: Subject) -> Iterator[Diagnosis]:
                 yield from _diagnoses(subject, operation, operand)
 
 
-def _diagnoses(subject: Subject, operation: Operation, operand: int) -> Iterator[Diagnosis]:
+def _diagnoses(subject: Subject, operation: PtxOperation, operand: int) -> Iterator[Diagnosis]:
     source, is_absolute = operation.operands[operand], operation.opcode == "abs"
     template = _ABSOLUTE_BY_SIGN if is_absolute else complement_and_add(16, operand)
     remedy = Remedy("compute it with logic and addition", (template.edit_with_operands(subject.source, operation),))
@@ -77,7 +77,7 @@ def _diagnoses(subject: Subject, operation: Operation, operand: int) -> Iterator
             yield min(found, key=lambda diagnosis: diagnosis.severity is Severity.NOTE)
 
 
-def _fault_of(reader: Operation, *, is_absolute: bool) -> KnownFault | None:
+def _fault_of(reader: PtxOperation, *, is_absolute: bool) -> KnownFault | None:
     spelling = reader.spelling
     if reader.form is None or not spelling.types or spelling.types[-1].name not in ("s16", "u16", "b16"):
         return None

@@ -1,8 +1,9 @@
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.operands import Operand, Register, Vector
-from ptxrw.isa.program import Operation
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.operands import Operand, Vector
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.known_faults import KnownFault
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.rewrite.splicing import GUARDED, Template
@@ -41,11 +42,11 @@ def wrong_half(subject: Subject) -> Iterator[Diagnosis]:
                     yield from FAULT.diagnoses(subject, Diagnosis(Severity.WARNING, move, message, related, (remedy,)))
 
 
-def _is_read(subject: Subject, move: Operation, half: Operand) -> bool:
+def _is_read(subject: Subject, move: PtxOperation, half: Operand) -> bool:
     return isinstance(half, Register) and subject.shared(uses).is_read(move, half)
 
 
-def _narrow_load(subject: Subject, move: Operation, word: Register) -> Operation | None:
+def _narrow_load(subject: Subject, move: PtxOperation, word: Register) -> PtxOperation | None:
     source = producer(subject.definitions, move, word)
     if source and source.instruction.spelling in ("cvt.u32.u16", "cvt.u32.u8"):
         source = producer(subject.definitions, source, source.operands[1])

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ptxrw.analysis.bit_sources import MAY_BE_ONE, BitSources, union
 from ptxrw.analysis.sinks import stored_bits
 from ptxrw.analysis.values import OperationResult, Values
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access, Atomic, MemoryLoad, MemoryStore
-from ptxrw.isa.program import Operation
 from ptxrw.records import record
 from ptxrw.terms.operators import Operator, to_signed
 from ptxrw.terms.term import Term, constant

@@ -9,12 +9,8 @@ from itertools import pairwise
 
 import networkx as nx
 
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Target, atoms
-from ptxrw.isa.program import Operation, Routine
-
-_LEAVING = frozenset({"ret", "exit", "trap"})
-_NEVER_FALLING_THROUGH = _LEAVING | {"bra", "brx"}
+from ptxrw.ir.effects import Trait
+from ptxrw.ir.program import Operation, Routine
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,21 +29,6 @@ class Loop:
     header: Block
     latches: tuple[Block, ...]
     blocks: frozenset[Block]  # those of inner loops too
-
-
-def branch_targets(operation: Operation) -> list[int]:
-    if Effect.CONTROL not in operation.effects:
-        return []
-    return [atom.position for operand in operation.operands for atom in atoms(operand) if isinstance(atom, Target)]
-
-
-def leaves(operation: Operation) -> bool:
-    """Whether the operation ends the routine, where its guard holds."""
-    return operation.opcode in _LEAVING
-
-
-def falls_through(operation: Operation) -> bool:
-    return operation.guard is not None or operation.opcode not in _NEVER_FALLING_THROUGH
 
 
 class ControlFlow:
@@ -73,10 +54,10 @@ class ControlFlow:
             yield self._block_at[0]
         elif block is not self.exit:
             last = block.operations[-1]
-            yield from map(self.block_at, branch_targets(last))
-            if leaves(last):
+            yield from map(self.block_at, last.targets)
+            if Trait.LEAVES in last.traits:
                 yield self.exit
-            if falls_through(last):
+            if last.falls_through:
                 yield self._block_at[last.position + 1]
 
     def block_at(self, position: int) -> Block:
@@ -104,7 +85,7 @@ class ControlFlow:
 
     def operations_where(self, test: Callable[[Operation], object]) -> list[Operation]:
         """As `Routine.operations_where`, but only those of `operations` that have a form, and in that order."""
-        found = self.routine.operations_where(lambda operation: operation.form is not None and test(operation))
+        found = self.routine.operations_where(lambda operation: operation.is_known and test(operation))
         rank, block_at = self.rank, self._block_at
         reachable = (operation for operation in found if block_at[operation.position] in rank)
         return sorted(reachable, key=lambda operation: rank[block_at[operation.position]])
@@ -186,9 +167,11 @@ class ControlFlow:
 
 def _boundaries(routine: Routine) -> list[int]:
     boundaries = {0, len(routine.operations)}
-    for operation in routine.operations_where(lambda each: each.form is None or each.opcode in _NEVER_FALLING_THROUGH):
-        targets = branch_targets(operation)
-        if targets or leaves(operation):
+    for operation in routine.operations_where(
+        lambda each: not each.is_known or each.traits & (Trait.BRANCHES | Trait.LEAVES)
+    ):
+        targets = operation.targets
+        if targets or Trait.LEAVES in operation.traits:
             boundaries.update(targets, [operation.position + 1])
     return sorted(boundaries)
 

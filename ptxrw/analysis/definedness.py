@@ -8,9 +8,9 @@ import networkx as nx
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.definitions import Definition, Definitions
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.program import Operation
+from ptxrw.ir.symbols import Register
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select
 from ptxrw.terms.walk import subterms

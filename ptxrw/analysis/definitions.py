@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeAlias
 import networkx as nx
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Register, atoms
-from ptxrw.isa.program import Operation
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.program import Operation
+from ptxrw.ir.symbols import Register, registers_of
 
 # Where a register's content comes from: a write, a block at whose start several ways meet, or the entry block.
 Definition: TypeAlias = Operation | Block
@@ -55,8 +55,7 @@ class Definitions:
     @cached_property
     def given(self) -> frozenset[Register]:
         """The registers that are parameters."""
-        parameters = self.flow.routine.parameters
-        return frozenset(atom for parameter in parameters for atom in atoms(parameter) if isinstance(atom, Register))
+        return frozenset(registers_of(self.flow.routine.parameters))
 
     def before(self, operation: Operation, register: Register) -> Definition:
         return self._nearest(self.flow.block_of(operation), operation.position, register)

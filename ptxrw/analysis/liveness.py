@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
-from ptxrw.isa.operands import Register, atoms
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
+from ptxrw.ir.symbols import Register, registers_of
 
 
 def _mask(registers: Iterable[Register]) -> int:
@@ -20,7 +20,7 @@ def _live_before(operation: Operation, live_after: int) -> int:
 class Liveness:
     def __init__(self, flow: ControlFlow) -> None:
         self._flow = flow
-        results = (atom for result in flow.routine.results for atom in atoms(result))
+        results = registers_of(flow.routine.results)
         self._returned = _mask(atom for atom in results if isinstance(atom, Register))
         self._live_in = dict.fromkeys(flow.order, 0)
         pending = dict.fromkeys(flow.order)

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ptxrw.ir.program import Operation, Routine, parameters_of
+from ptxrw.ir.symbols import Register, Variable
 from ptxrw.ir.types import Type, TypeKind, lane_type
-from ptxrw.isa.operands import Address, Operand, Register, Variable, atoms
-from ptxrw.isa.program import Operation, Routine
-from ptxrw.machine.kernels import parameters_of
+from ptxrw.isa.operands import Address, Operand, atoms
 from ptxrw.records import record
 
 _POINTER_WIDTH = 64

@@ -5,11 +5,13 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from ptxrw.analysis.values import OperationResult, Values
-from ptxrw.ir.steps import Access, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Step, Window
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.program import Operation
+from ptxrw.ir.spaces import Window
+from ptxrw.ir.steps import Access, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Step
+from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.accesses import space_of
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Address, Register, Variable, atoms
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Address, atoms
 from ptxrw.terms.free import is_free_application
 from ptxrw.terms.term import Term, concat, constant
 from ptxrw.terms.walk import Substitution, inputs, subterms

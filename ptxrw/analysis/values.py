@@ -20,18 +20,18 @@ from typing import Any, TypeAlias, TypeVar
 
 import networkx as nx
 
-from ptxrw.analysis.control_flow import Block, branch_targets, falls_through, leaves
+from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.definitions import Definition, Definitions
-from ptxrw.analysis.step_terms import Part, map_terms
-from ptxrw.errors import UndecidedError
+from ptxrw.ir.effects import Trait
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access, Assign, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Result, Step
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
-from ptxrw.isa.state import guard_of, steps_of
+from ptxrw.ir.structure import Part, map_terms
+from ptxrw.ir.symbols import Register
 from ptxrw.records import record
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select, symbol, undefined
 from ptxrw.terms.walk import rebuilt, subterms
+from ptxrw.undecided import UndecidedError
 
 _MEANINGS_KEPT = 2048
 
@@ -62,7 +62,9 @@ class Values:
         if not self.flow.is_reducible:
             raise UndecidedError(f"{self.flow.routine.name} has a loop with more than one way in")
         self._answers: dict[Question, Any] = {}
-        self._meaning = lru_cache(_MEANINGS_KEPT)(steps_of)
+        self._meaning: Callable[[Operation], tuple[Step, ...] | None] = lru_cache(_MEANINGS_KEPT)(
+            lambda operation: operation.steps()
+        )
 
     def before(self, operation: Operation, register: Register) -> Term:
         return self._answer(self._content, self.definitions.before(operation, register), register)
@@ -92,7 +94,7 @@ class Values:
         return self._place(operation, (*plain, *copying))
 
     def guard(self, operation: Operation) -> Term:
-        return self._answer(self._placed, operation, guard_of(operation))
+        return self._answer(self._placed, operation, operation.condition())
 
     def reaches(self, block: Block) -> Term:
         return self._answer(self._reached_from, self.flow.entry, block)
@@ -132,7 +134,7 @@ class Values:
             meeting = self._at_header if definition in self.flow.loops else self._merged
             return (yield from meeting(definition, register))
         content = yield from self._written(definition, register)
-        guard = TRUE if definition.guard is None else (yield self._placed, definition, guard_of(definition))
+        guard = TRUE if definition.guard is None else (yield self._placed, definition, definition.condition())
         if guard is TRUE:
             return content
         earlier = yield self._content, self.definitions.before(definition, register), register
@@ -212,14 +214,14 @@ class Values:
         if self.flow.graph.out_degree(source) == 1:
             return TRUE
         last = source.operations[-1]
-        guard: Term = yield self._placed, last, guard_of(last)
-        skipped = ~guard if falls_through(last) and self.flow.block_at(last.position + 1) is target else FALSE
-        if leaves(last):
+        guard: Term = yield self._placed, last, last.condition()
+        skipped = ~guard if last.falls_through and self.flow.block_at(last.position + 1) is target else FALSE
+        if Trait.LEAVES in last.traits:
             return skipped | (guard if target is self.flow.exit else FALSE)
         jumps = [step for step in self._meaning(last) or () if isinstance(step, Jump)]
         if not jumps:
-            raise UndecidedError(f"where {last.instruction.spelling} branches to is not modelled", last.line)
-        chosen = [self.flow.block_at(position) is target for position in branch_targets(last)]
+            raise UndecidedError(f"where {last.kind} branches to is not modelled", last.line)
+        chosen = [self.flow.block_at(position) is target for position in last.targets]
         if all(chosen):
             return skipped | guard
         index = yield self._placed, last, jumps[0].index

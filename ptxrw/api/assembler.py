@@ -7,6 +7,7 @@ from ptxrw.errors import UnavailableError
 from ptxrw.findings import Category
 from ptxrw.rewrite.options import Options
 from ptxrw.toolchain import find_ptxas
+from ptxrw.undecided import Cause, Undecided
 
 
 def with_installed_ptxas(options: Options) -> Options:
@@ -21,10 +22,11 @@ def with_installed_ptxas(options: Options) -> Options:
         return options
 
 
-def assembler_gaps(options: Options) -> tuple[str, ...]:
-    """For `not_checked`, so that the silence of the `ptxas` rules is not taken for a pass."""
+def assembler_gaps(options: Options) -> tuple[Undecided, ...]:
+    """What was not checked, so that the silence of the `ptxas` rules is not taken for a pass."""
     if options.ptxas_release is None and _selects_ptxas_rules(options):
-        return ("known faults of ptxas: none was found; name a release with --ptxas-version, or --ignore ptxas",)
+        reason = "none was found; name a release with --ptxas-version, or --ignore ptxas"
+        return (Undecided(reason, Cause.NEEDS_INPUT, scope="known faults of ptxas"),)
     return ()
 
 

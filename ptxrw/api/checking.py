@@ -66,5 +66,5 @@ def _merged(shares: Sequence[Report]) -> Report:
         Verdict.of_parts(share.verdict for share in shares),
         tuple(sorted(findings, key=lambda finding: (finding.line, finding.column, finding.rule))),
         tuple(dict.fromkeys(assumption for share in shares for assumption in share.assumptions)),
-        tuple(sorted({gap for share in shares for gap in share.not_checked})),
+        tuple(sorted({gap for share in shares for gap in share.undecided}, key=str)),
     )

@@ -9,10 +9,11 @@ from typing import Literal
 
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.run import LaunchInput, as_launch
-from ptxrw.confirm.confirmation import Confirmation, Inquirer, KernelUnderTest
-from ptxrw.confirm.crashes import TRIES
-from ptxrw.confirm.inquiry import KernelReport, KernelResults
-from ptxrw.confirm.matching import load_expected, match_arrays, match_kernels
+from ptxrw.budget import Budget
+from ptxrw.confirmation.confirmation import Confirmation, Inquirer, KernelUnderTest
+from ptxrw.confirmation.crashes import TRIES
+from ptxrw.confirmation.inquiry import KernelReport, KernelResults
+from ptxrw.confirmation.matching import load_expected, match_arrays, match_kernels
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UnavailableError, UsageError
 from ptxrw.gpu.images import Assembler
@@ -49,13 +50,13 @@ def confirm(
     sides = _sides([each for each in (ptx, other) if each is not None], launches, kernel)
     _check_usage(sides, device, bool(ptxas or jit), expect is not None, tolerance is not None)
     expected = load_expected(expect, sides[0].launch) if expect is not None and sides[0].launch else None
-    deadline, is_comparison = Deadline.after(timeout), expect is not None or tolerance is not None
+    budget, is_comparison = Deadline.after(timeout), expect is not None or tolerance is not None
     with ExitStack() as stack:
-        gpu, absence = _open_gpu(stack, device, deadline)
+        gpu, absence = _open_gpu(stack, device, budget)
         assemblers = [] if device == "cpu" else list(_assemblers(ptxas, jit))
         if absence and is_comparison and not (ptxas or jit):
             assemblers, absence = [], None  # the question is one that the CPU answers
-        inquirer = Inquirer(gpu, assemblers, tries, deadline, progress, is_comparison or other is not None)
+        inquirer = Inquirer(gpu, assemblers, tries, budget, progress, is_comparison or other is not None)
         records = [inquirer.inquire(sides[0])]
         records += [inquirer.inquire(side, records[0].bases) for side in sides[1:]]
     comparisons = [match_kernels(records[0], records[1], tolerance or EXACT)] if other is not None else []
@@ -103,10 +104,10 @@ def _check_usage(
         raise UsageError("--rtol, --atol and --ulp need a second kernel or --expect to compare with")
 
 
-def _open_gpu(stack: ExitStack, device: str | None, deadline: Deadline) -> tuple[Gpu | None, str | None]:
+def _open_gpu(stack: ExitStack, device: str | None, budget: Budget) -> tuple[Gpu | None, str | None]:
     """The GPU, or why there is none."""
     try:
-        return None if device == "cpu" else stack.enter_context(Gpu(deadline)), None
+        return None if device == "cpu" else stack.enter_context(Gpu(budget)), None
     except UnavailableError as error:
         if device == "gpu":
             raise

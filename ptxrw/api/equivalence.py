@@ -9,7 +9,7 @@ from ptxrw.deadline import Deadline
 from ptxrw.errors import UsageError
 from ptxrw.findings import Report, Verdict
 from ptxrw.isa.binding import bind
-from ptxrw.isa.program import Program, Routine
+from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import parse_assumptions
 from ptxrw.proof.equivalence.matching import check_sides, paired_kernels
@@ -17,6 +17,7 @@ from ptxrw.proof.equivalence.problem import Problem, Side
 from ptxrw.proof.equivalence.statements import resolved
 from ptxrw.proof.strategies import decide
 from ptxrw.syntax.parser import parse
+from ptxrw.undecided import Undecided
 
 
 def compare(
@@ -37,7 +38,7 @@ def compare(
     """
     if len(launches) > 2:
         raise UsageError("a comparison takes one launch, or one for each module")
-    deadline, parsed = Deadline.after(timeout), parse_assumptions(assumptions)
+    budget, parsed = Deadline.after(timeout), parse_assumptions(assumptions)
     given = (launches[0], launches[-1]) if launches else (None, None)
     programs = bind(parse(as_source(first))), bind(parse(as_source(second)))
     pairs, missing = paired_kernels(*programs, _wanted_names(kernel, given))
@@ -48,7 +49,7 @@ def compare(
         sides = list(map(_side, "AB", programs, pair, given))
         check_sides(*sides)
         shown = progress if len(pairs) == 1 else partial(_show_with_name, progress, pair[0].name)
-        problems.append(Problem(sides[0], sides[1], resolved(parsed, pair[0]), may_alias, deadline, shown))
+        problems.append(Problem(sides[0], sides[1], resolved(parsed, pair[0]), may_alias, budget, shown))
     if len(problems) == 1 and not missing:
         return decide(problems[0])
     lacking = [f"{name}: {programs[1].source.path} has no kernel of this name" for name in missing]
@@ -63,7 +64,7 @@ def _wanted_names(kernel: str | None, launches: tuple[Launch | None, Launch | No
     return ours or theirs, theirs or ours
 
 
-def _side(label: str, program: Program, kernel: Routine, launch: Launch | None) -> Side:
+def _side(label: str, program: PtxProgram, kernel: PtxRoutine, launch: Launch | None) -> Side:
     return Side(label, program, kernel, replace(launch, kernel=kernel.name) if launch else None)
 
 
@@ -78,10 +79,13 @@ def _decide_all(problems: Mapping[str, Problem], lacking: Sequence[str]) -> Repo
         report = reports[name] = decide(problem)
         if (example := report.counterexample) is not None:
             return replace(report, counterexample=replace(example, summary=f"{name}: {example.summary}"))
-    reasons = [*lacking, *(f"{name}: {why}" for name, report in reports.items() for why in report.not_checked)]
+    reasons = [
+        *map(Undecided, lacking),
+        *(why.within(name) for name, report in reports.items() for why in report.undecided),
+    ]
     findings = tuple(finding for report in reports.values() for finding in report.findings)
     if lacking or any(report.verdict is not Verdict.EQUIVALENT for report in reports.values()):
-        return Report(Verdict.UNKNOWN, findings, not_checked=tuple(reasons))
+        return Report(Verdict.UNKNOWN, findings, undecided=tuple(reasons))
     return Report(Verdict.EQUIVALENT, findings, _gathered_assumptions(reports), tuple(reasons))
 
 

@@ -22,5 +22,5 @@ def fix(ptx: PtxInput, *, options: Options | None = None, cache: Store | None = 
         done = repair(source, options)
         if is_decided(done.remaining):
             results.put(done, *subject)
-    gaps = (*assembler_gaps(options), *done.remaining.not_checked)
-    return replace(done, remaining=replace(done.remaining, not_checked=gaps))
+    gaps = (*assembler_gaps(options), *done.remaining.undecided)
+    return replace(done, remaining=replace(done.remaining, undecided=gaps))

@@ -11,7 +11,7 @@ from ptxrw.drawing.control_flow import draw_control_flow
 from ptxrw.drawing.dataflow import draw_dataflow
 from ptxrw.errors import InputError, UnavailableError, UsageError
 from ptxrw.isa.binding import bind
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
@@ -50,7 +50,7 @@ def _lines_of_finding(source: Source, rule: str, kernel: str | None, line: int |
     raise UsageError(f"{source.path} has no finding of {rule}" + ("" if line is None else f" on line {line}"))
 
 
-def _dataflow(program: Program, lines: list[int]) -> graphviz.Digraph:
+def _dataflow(program: PtxProgram, lines: list[int]) -> graphviz.Digraph:
     """The first line is the one to mark."""
     source = program.source
     for name, function in program.functions.items():

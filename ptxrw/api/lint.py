@@ -12,11 +12,12 @@ from ptxrw.api.inputs import PtxInput, expand_folders, modules_of
 from ptxrw.api.results import ResultCache
 from ptxrw.api.workers import Workers
 from ptxrw.cache import Store, key_of
-from ptxrw.errors import InputError, UndecidedError, UsageError
+from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Report, Severity, Verdict
 from ptxrw.records import record
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.source import Source
+from ptxrw.undecided import Undecided, UndecidedError
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -94,20 +95,20 @@ class _Batch:
         except UsageError as error:  # such as --kernel, for a module that has none of that name
             self.errors.append(InputError(path, str(error).removeprefix(f"{path} ")))
         except UndecidedError as error:
-            self.reports.append((path, Report(Verdict.UNKNOWN, not_checked=(str(error),))))
+            self.reports.append((path, Report(Verdict.UNKNOWN, undecided=(error.undecided,))))
         except Exception as error:
             error.add_note(f"while checking {path}")
             raise
 
-    def report(self, baseline: Baseline | None, common_gaps: Iterable[str]) -> LintReport:
+    def report(self, baseline: Baseline | None, common_gaps: Iterable[Undecided]) -> LintReport:
         found = tuple(finding for _, report in self.reports for finding in report.findings)
         new = found if baseline is None else baseline.new_among(found)
         faults, new_faults = (sum(each.severity is not Severity.NOTE for each in group) for group in (found, new))
         is_whole = not self.errors and all(report.verdict is not Verdict.UNKNOWN for _, report in self.reports)
         gaps = (
-            f"{path}: {gap}" if len(self.reports) > 1 else gap
+            gap.within(path) if len(self.reports) > 1 else gap
             for path, report in self.reports
-            for gap in report.not_checked
+            for gap in report.undecided
         )
         return LintReport(
             Verdict.FINDINGS if new_faults else Verdict.CLEAN if is_whole else Verdict.UNKNOWN,

@@ -8,6 +8,7 @@ from ptxrw.findings import Category, Finding, Report, Severity, Verdict
 from ptxrw.records import record
 from ptxrw.rewrite.catalogue import provable_rules
 from ptxrw.rewrite.peepholes.proving import RuleProof, RuleStatus, prove_rule
+from ptxrw.undecided import Cause, Undecided
 
 DEFAULT_SECONDS = 60.0
 
@@ -37,7 +38,11 @@ def prove(*rule_files: str | os.PathLike[str], timeout: float | None = None) -> 
             for proof in proofs
             if proof.standing in (RuleStatus.REFUTED, RuleStatus.NEVER_APPLIES)
         ),
-        not_checked=tuple(f"{proof.rule}: {proof.message}" for proof in proofs if proof.standing is RuleStatus.UNKNOWN),
+        undecided=tuple(
+            Undecided(proof.message, Cause.NOT_PROVED, scope=proof.rule)
+            for proof in proofs
+            if proof.standing is RuleStatus.UNKNOWN
+        ),
         counterexample=next((proof.counterexample for proof in proofs if proof.counterexample), None),
         rules=proofs,
     )

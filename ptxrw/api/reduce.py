@@ -12,14 +12,15 @@ from ptxrw import __version__
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.run import LaunchInput, as_launch
 from ptxrw.api.workers import Workers
-from ptxrw.confirm.differences import Buffers
-from ptxrw.confirm.variants import pinned
+from ptxrw.budget import Budget
+from ptxrw.confirmation.differences import Buffers
+from ptxrw.confirmation.variants import pinned
 from ptxrw.deadline import Deadline
-from ptxrw.errors import InputError, OutOfTimeError, UsageError
+from ptxrw.errors import InputError, UsageError
 from ptxrw.gpu.images import Assembler, architecture
 from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.binding import bind
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 from ptxrw.records import record
 from ptxrw.reduction.conditions import Condition, ConditionError, Reproduction
@@ -32,6 +33,7 @@ from ptxrw.reduction.specimen import Specimen
 from ptxrw.reduction.start import first_specimen, launches_to_try, readable_by
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import find_ptxas, require_ptxas
+from ptxrw.undecided import OutOfBudgetError
 
 # A candidate that takes far longer than the original did is taken to hang.
 _SLOWNESS_ALLOWED = 10
@@ -75,15 +77,15 @@ def reduce(
     """
     request = _Request(crash, miscompile, test, kernel, ptxas, jit, level, target, ptxas_options, jobs)
     request.check(has_launch=launch is not None)
-    deadline, began = Deadline.after(timeout), time.monotonic()
+    budget, began = Deadline.after(timeout), time.monotonic()
     program = bind(parse(as_source(ptx, target)))
     given = None if launch is None else as_launch(launch, kernel)
     folder = Folder(Path(output), _inputs(program, launch, given))
     with ExitStack() as resources:
-        condition, originals = request.set_up(program, given, deadline, resources)
-        start, seconds = _first_to_meet(condition, originals, deadline, program.source.path)
+        condition, originals = request.set_up(program, given, budget, resources)
+        start, seconds = _first_to_meet(condition, originals, budget, program.source.path)
         seconds_each = candidate_timeout or _SLOWNESS_ALLOWED * seconds + _SECONDS_OF_GRACE
-        search = Reducer(start, condition, jobs=jobs, deadline=deadline, seconds_each=seconds_each)
+        search = Reducer(start, condition, jobs=jobs, budget=budget, seconds_each=seconds_each)
         is_complete, files = _shrink(search, folder, on_step)
     end = search.standing
     return Reduction(start.best, end.best, end.evidence, end.tried, time.monotonic() - began, files, is_complete)
@@ -119,24 +121,24 @@ class _Request:
                 raise UsageError(message)
 
     def set_up(
-        self, program: Program, launch: Launch | None, deadline: Deadline, resources: ExitStack
+        self, program: PtxProgram, launch: Launch | None, budget: Budget, resources: ExitStack
     ) -> tuple[Condition, Iterable[Specimen]]:
         """The condition, and the specimens of which the first to meet it is reduced."""
         if self.test is not None:
             return Command(self.test, find_ptxas(self.ptxas)), [first_specimen(program, launch)]
         if self.crash:
             ptxas, arch = require_ptxas(self.ptxas), self.target or program.target
-            fitted = readable_by(Assembler(ptxas, 0), program, arch, deadline)
+            fitted = readable_by(Assembler(ptxas, 0), program, arch, budget)
             return Crash(ptxas, arch, self.level, self.ptxas_options), [first_specimen(fitted)]
         assembler = Assembler(None if self.jit else find_ptxas(self.ptxas), self.level)
-        gpu, workers = resources.enter_context(Gpu(deadline)), resources.enter_context(Workers(self.jobs))
+        gpu, workers = resources.enter_context(Gpu(budget)), resources.enter_context(Workers(self.jobs))
         # With fusion forbidden, the report's script can compare bits.
-        fitted = readable_by(assembler, pinned(program) or program, architecture(program, gpu.device), deadline)
-        originals = (first_specimen(fitted, each) for each in launches_to_try(program, self.kernel, launch, deadline))
-        return Miscompile(gpu, assembler, deadline, _in_turn(workers)), originals
+        fitted = readable_by(assembler, pinned(program) or program, architecture(program, gpu.device), budget)
+        originals = (first_specimen(fitted, each) for each in launches_to_try(program, self.kernel, launch, budget))
+        return Miscompile(gpu, assembler, budget, _in_turn(workers)), originals
 
 
-def _inputs(program: Program, launch: LaunchInput | None, given: Launch | None) -> Iterator[Path]:
+def _inputs(program: PtxProgram, launch: LaunchInput | None, given: Launch | None) -> Iterator[Path]:
     yield Path(program.source.path)
     if isinstance(launch, str | os.PathLike):
         yield Path(launch)
@@ -158,14 +160,14 @@ def _in_turn(workers: Workers) -> Elsewhere:
 
 
 def _first_to_meet(
-    condition: Condition, originals: Iterable[Specimen], deadline: Deadline, path: str
+    condition: Condition, originals: Iterable[Specimen], budget: Budget, path: str
 ) -> tuple[ReductionState, float]:
     """With the seconds that it took to study."""
     causes = []
     for original in originals:
         began = time.monotonic()
         try:
-            return ReductionState(original, condition.study(original, deadline)), time.monotonic() - began
+            return ReductionState(original, condition.study(original, budget)), time.monotonic() - began
         except ConditionError as error:
             causes.append(str(error))
     raise InputError(path, f"nothing to reduce: {causes[0]}")
@@ -180,7 +182,7 @@ def _shrink(search: Reducer, folder: Folder, on_step: Callable[[ReductionState],
 
     is_complete = False
     try:
-        with suppress(OutOfTimeError):
+        with suppress(OutOfBudgetError):
             search.run(keep)
             is_complete = True
     finally:

@@ -7,10 +7,10 @@ from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from ptxrw.cache import Store, code_key, key_of
-from ptxrw.deadline import TIME_IS_UP
 from ptxrw.files import read_bytes
 from ptxrw.findings import Report
 from ptxrw.rewrite.options import Options
+from ptxrw.undecided import Cause
 
 _Result = TypeVar("_Result")
 
@@ -40,7 +40,7 @@ class ResultCache:
 def is_decided(report: Report) -> bool:
     """Whether more time or a quieter machine could not have changed it. Other limits count work, so they repeat."""
     fixes = (finding.fix for finding in report.findings if finding.fix is not None)
-    ran_out_of_time = any(TIME_IS_UP in gap for gap in report.not_checked)
+    ran_out_of_time = any(gap.kind is Cause.TIME_LIMIT for gap in report.undecided)
     return not ran_out_of_time and all(fix.proved or not fix.safe for fix in fixes)
 
 

@@ -9,11 +9,12 @@ from typing import Any, Literal, TypeAlias
 from numpy.typing import NDArray
 
 from ptxrw.api.inputs import PtxInput, as_source
-from ptxrw.deadline import NEVER, Deadline
-from ptxrw.errors import InputError, OutOfTimeError, PtxrwError, UndecidedError, UsageError
+from ptxrw.budget import Budget
+from ptxrw.deadline import Deadline
+from ptxrw.errors import InputError, PtxrwError, UsageError
 from ptxrw.files import write_atomically
 from ptxrw.isa.binding import bind
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch, launch_from_json, load_launch
 from ptxrw.launch.results import FinalBuffer, to_npz
 from ptxrw.machine.faults import FaultKind
@@ -22,6 +23,7 @@ from ptxrw.machine.results import buffers_after
 from ptxrw.machine.settings import Settings
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import Ptxas, find_ptxas
+from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 LaunchInput: TypeAlias = str | os.PathLike[str] | dict[str, Any] | Launch
 """The path of a launch file, its JSON as a dictionary, or a `Launch`."""
@@ -85,12 +87,12 @@ def run(
         raise UsageError("the CPU runs PTX without an assembler; --jit and --ptxas need --device gpu")
     if jit and ptxas is not None:
         raise UsageError("--jit and --ptxas each choose the assembler; give one of them")
-    deadline = Deadline.after(timeout)
+    budget = Deadline.after(timeout)
     chosen = as_launch(launch, kernel)
     program = bind(parse(as_source(ptx)))
     if device == "cpu":
-        return _run_on_cpu(program, chosen, deadline)
-    return _run_on_gpu(program, chosen, None if jit else find_ptxas(ptxas), level, deadline)
+        return _run_on_cpu(program, chosen, budget)
+    return _run_on_gpu(program, chosen, None if jit else find_ptxas(ptxas), level, budget)
 
 
 def as_launch(launch: LaunchInput, kernel: str | None = None) -> Launch:
@@ -102,8 +104,8 @@ def as_launch(launch: LaunchInput, kernel: str | None = None) -> Launch:
     return replace(launch, kernel=kernel or launch.kernel)
 
 
-def _run_on_cpu(program: Program, launch: Launch, deadline: Deadline) -> RunResult:
-    finished = run_grid(program, launch, Settings(deadline))
+def _run_on_cpu(program: PtxProgram, launch: Launch, budget: Budget) -> RunResult:
+    finished = run_grid(program, launch, Settings(budget))
     if fault := finished.fault:
         cause = f"{fault.kind} in {fault.culprit}: {fault.message}"
         if fault.kind is FaultKind.STEP_LIMIT:
@@ -112,14 +114,14 @@ def _run_on_cpu(program: Program, launch: Launch, deadline: Deadline) -> RunResu
     return RunResult("the CPU", buffers_after(finished, launch), finished.printed)
 
 
-def _run_on_gpu(program: Program, launch: Launch, ptxas: Ptxas | None, level: int, deadline: Deadline) -> RunResult:
+def _run_on_gpu(program: PtxProgram, launch: Launch, ptxas: Ptxas | None, level: int, budget: Budget) -> RunResult:
     from ptxrw.gpu.images import Assembler
     from ptxrw.gpu.outcomes import Finished, GpuFailure
     from ptxrw.gpu.runner import SECONDS_PER_KERNEL, Gpu
 
     assembler = Assembler(ptxas, level)
-    with Gpu(deadline) as gpu:
-        seconds = SECONDS_PER_KERNEL if deadline == NEVER else deadline.seconds_left
+    with Gpu(budget) as gpu:
+        seconds = SECONDS_PER_KERNEL if budget.timeout is None else budget.seconds_left
         outcome = gpu.run(program, launch, assembler, seconds=seconds)
     if isinstance(outcome, Finished):
         return RunResult(f"{gpu.device} with {assembler}", outcome.buffers)
@@ -127,6 +129,6 @@ def _run_on_gpu(program: Program, launch: Launch, ptxas: Ptxas | None, level: in
         case GpuFailure.REFUSED | GpuFailure.NOT_STARTED:
             raise InputError(program.source.path, f"with {assembler}, {outcome}", outcome.line)
         case GpuFailure.HANG:
-            raise OutOfTimeError(f"{outcome}; --timeout gives it longer")
+            raise OutOfBudgetError(f"{outcome}; --timeout gives it longer")
         case _:
             raise RunError(f"{program.source.path}: with {assembler}, {outcome}")

@@ -31,4 +31,4 @@ def verify(
     options = with_installed_ptxas(replace(options or Options(), deep=True))
     with Workers(jobs, executor) as workers:
         report = Checker(options, ResultCache(cache, options), workers, builds_fixes=True).start(source)()
-    return replace(report, not_checked=(*assembler_gaps(options), *report.not_checked))
+    return replace(report, undecided=(*assembler_gaps(options), *report.undecided))

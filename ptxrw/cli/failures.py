@@ -8,8 +8,9 @@ from pathlib import Path
 from ptxrw.cli.formats.documents import error_entry, report_document
 from ptxrw.cli.status import Status
 from ptxrw.cli.terminal import complain, say_json
-from ptxrw.errors import InputError, PtxrwError, UndecidedError
+from ptxrw.errors import InputError, PtxrwError
 from ptxrw.findings import Report, Verdict
+from ptxrw.undecided import Undecided, UndecidedError
 
 
 def report_failure(error: Exception, *, as_json: bool) -> Status:
@@ -42,6 +43,6 @@ def explained(error: Exception) -> tuple[Status, str]:
 
 def _document(error: Exception, status: Status, message: str) -> dict[str, object]:
     if status is Status.UNDECIDED:
-        return report_document(Report(Verdict.UNKNOWN, not_checked=(message,)))
+        return report_document(Report(Verdict.UNKNOWN, undecided=(Undecided(message),)))
     entry = error_entry(error) if isinstance(error, InputError) else {"message": message}
     return report_document(Report(Verdict.UNKNOWN)) | {"errors": [entry]}

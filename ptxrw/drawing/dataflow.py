@@ -10,9 +10,10 @@ from ptxrw.analysis.byte_flow import ByteFlow, LoadedByte
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.values import Values
 from ptxrw.drawing.labels import cell, new_graph, statement, table, text
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Address, Register, atoms
-from ptxrw.isa.program import Operation
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.operands import Address, atoms
+from ptxrw.isa.program import PtxOperation
 from ptxrw.terms.term import Term
 
 MOST_OPERATIONS = 150
@@ -23,7 +24,7 @@ _HALF = 16
 _REGISTERS_SHOWN = 4
 
 
-def draw_dataflow(definitions: Definitions, ends: Sequence[Operation], marked: Operation) -> graphviz.Digraph:
+def draw_dataflow(definitions: Definitions, ends: Sequence[PtxOperation], marked: PtxOperation) -> graphviz.Digraph:
     cut = _slice(definitions, ends)
     title = f"dataflow behind line {marked.line}"
     graph = new_graph(f"{title}, its nearest {len(cut)} operations" if len(cut) >= MOST_OPERATIONS else title)
@@ -38,8 +39,8 @@ def draw_dataflow(definitions: Definitions, ends: Sequence[Operation], marked: O
     return graph
 
 
-def _slice(definitions: Definitions, ends: Sequence[Operation]) -> "nx.DiGraph[Operation]":
-    cut: nx.DiGraph[Operation] = nx.DiGraph()
+def _slice(definitions: Definitions, ends: Sequence[PtxOperation]) -> "nx.DiGraph[PtxOperation]":
+    cut: nx.DiGraph[PtxOperation] = nx.DiGraph()
     cut.add_nodes_from(ends)
     pending = deque(ends)
     while pending:
@@ -52,7 +53,7 @@ def _slice(definitions: Definitions, ends: Sequence[Operation]) -> "nx.DiGraph[O
     return cut
 
 
-def _data_read(operation: Operation) -> set[Register]:
+def _data_read(operation: PtxOperation) -> set[Register]:
     """Addresses and guards would bury the data, so they are followed only from a line that reads nothing else."""
     aside = {atom for operand in operation.operands if isinstance(operand, Address) for atom in atoms(operand)}
     return set(operation.reads) - aside - set(atoms(operation.guard))
@@ -62,9 +63,9 @@ class _LaneColours:
     def __init__(self, values: Values) -> None:
         self._values = values
         self._flow = ByteFlow(values)
-        self._colours: dict[Operation | int, str] = {}
+        self._colours: dict[PtxOperation | int, str] = {}
 
-    def cells(self, operation: Operation, register: Register) -> Iterator[str]:
+    def cells(self, operation: PtxOperation, register: Register) -> Iterator[str]:
         """The high half first, as a register is written."""
         value = self._values.after(operation, register)
         halves = [self._colour(half) for half in value.split(_HALF)] if value.width == 2 * _HALF else []
@@ -81,7 +82,7 @@ class _LaneColours:
         return self._colours.setdefault(lanes.pop(), _LANE_COLOURS[len(self._colours) % len(_LANE_COLOURS)])
 
     @staticmethod
-    def _lane(source: LoadedByte) -> Operation | int:
+    def _lane(source: LoadedByte) -> PtxOperation | int:
         """Its number in a load of several lanes, so that like lanes of two loads look alike; else the load."""
         load = source.operation
         if source.spot is None or Effect.READS_MEMORY not in load.effects:

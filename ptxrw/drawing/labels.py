@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import graphviz
 
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.syntax.spelling import format_instruction
 
 _FONT = {"fontname": "monospace", "fontsize": "10"}
@@ -25,7 +25,7 @@ def text(plain: str) -> str:
     return html.escape(clipped).replace("\\", "&#92;")
 
 
-def statement(operation: Operation) -> str:
+def statement(operation: PtxOperation) -> str:
     return f'<font color="gray40">{operation.line}</font>  {text(format_instruction(operation.instruction))}'
 
 

@@ -99,9 +99,9 @@ def _start(job: Job, module: int, addresses: Mapping[str, int], driver: Driver, 
 
 def _ends_in_time(driver: Driver, seconds: float) -> bool:
     # A wait inside the driver cannot be interrupted.
-    deadline = Deadline.after(seconds)
+    budget = Deadline.after(seconds)
     while not driver.is_idle():
-        if not deadline.seconds_left:
+        if not budget.seconds_left:
             return False
         time.sleep(_SECONDS_BETWEEN_POLLS)
     return True

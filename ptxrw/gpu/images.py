@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.errors import UnavailableError
 from ptxrw.gpu.driver import Device
 from ptxrw.gpu.outcomes import Failed, GpuFailure
-from ptxrw.isa.program import Program, Routine
+from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.launch import Dimensions
 from ptxrw.records import record
 from ptxrw.toolchain import AssemblyOutcome, Ptxas
@@ -30,19 +30,19 @@ class Assembler:
     def __str__(self) -> str:
         return f"{self.name} -O{self.level}"
 
-    def build(self, text: str, arch: str, deadline: Deadline) -> bytes | Failed:
+    def build(self, text: str, arch: str, budget: Budget) -> bytes | Failed:
         if self.level:
             text = _DEBUG_TARGET.sub(r"\1", text, count=1)  # ptxas will not optimise a module that says `debug`
         if self.ptxas is None:
             return as_ascii(text)
-        assembly = self.ptxas.assemble(text, arch, self.level, deadline=deadline)
+        assembly = self.ptxas.assemble(text, arch, self.level, budget=budget)
         if assembly.outcome is AssemblyOutcome.ASSEMBLED:
             return assembly.cubin
         failure = GpuFailure.REFUSED if assembly.outcome is AssemblyOutcome.REFUSED else GpuFailure.CRASHED
         return Failed(failure, assembly.cause, assembly.line)
 
 
-def architecture(program: Program, device: Device) -> str:
+def architecture(program: PtxProgram, device: Device) -> str:
     """What to assemble a module for, so that it runs on a device."""
     own = f"sm_{device.capability}"
     if not (target := re.fullmatch(r"\w+_([0-9]+)([af]?)", program.target)):
@@ -58,7 +58,7 @@ def architecture(program: Program, device: Device) -> str:
     return own + suffix
 
 
-def confined_to(blocks: Sequence[Dimensions], program: Program, kernel: Routine) -> str:
+def confined_to(blocks: Sequence[Dimensions], program: PtxProgram, kernel: PtxRoutine) -> str:
     """The module's text with an exit for all other blocks at the top of a kernel. Line numbers stay."""
     assert kernel.function.body is not None
     statements = [".reg .pred %chosen, %here;", ".reg .u32 %x, %y, %z;", "mov.pred %chosen, 0;"]

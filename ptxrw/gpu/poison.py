@@ -13,7 +13,7 @@ _LIVE_VALUES = 248
 _BLOCKS_PER_PROCESSOR = 4
 
 
-def dirt_kernel() -> str:
+def poison_kernel() -> str:
     """PTX in which all values are live at once: volatile loads can be neither merged nor moved past the barrier."""
     loads = "\n".join(f"ld.volatile.shared.b32 %value{index}, [memory];" for index in range(_LIVE_VALUES))
     stores = "\n".join(f"st.volatile.shared.b32 [memory], %value{index};" for index in range(_LIVE_VALUES))
@@ -22,7 +22,7 @@ def dirt_kernel() -> str:
 .target sm_50
 .address_size 64
 .extern .shared .align 4 .b8 memory[];
-.visible .entry dirty(.param .b32 word) .maxntid {_THREADS} .minnctapersm 1
+.visible .entry poison(.param .b32 word) .maxntid {_THREADS} .minnctapersm 1
 {{
 .reg .pred %more;
 .reg .b32 %word, %at, %start, %end, %thread, %value<{_LIVE_VALUES}>;
@@ -49,7 +49,7 @@ ret;
 class Poisoner:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._kernel = driver.kernel(driver.load(dirt_kernel().encode(), 3), "dirty")
+        self._kernel = driver.kernel(driver.load(poison_kernel().encode(), 3), "poison")
 
     def spread(self, word: int) -> None:
         device = self._driver.device

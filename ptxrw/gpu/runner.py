@@ -4,19 +4,20 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, Self
 
-from ptxrw.deadline import NEVER, Deadline
+from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.errors import UnavailableError
 from ptxrw.gpu.driver import Device, Driver, LaunchShape, open_cuda
 from ptxrw.gpu.execution import Job
 from ptxrw.gpu.images import Assembler, architecture, confined_to
 from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
 from ptxrw.gpu.worker import Worker, WorkerDiedError
-from ptxrw.isa.program import Program
+from ptxrw.ir.program import parameters_of
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import fill_globals, fill_parameters
 from ptxrw.launch.results import FinalBuffer
-from ptxrw.machine.kernels import check_shape, kernel_named, parameters_of, settable_variables, slots_of
+from ptxrw.machine.kernels import check_shape, kernel_named, settable_variables, slots_of
 
 # All ones would add as -1, which moves a float by one ulp and passes for rounding.
 POISON = 0xDEADBEEF
@@ -30,8 +31,8 @@ class Gpu:
     The worker process is kept from one run to the next, and replaced after one that failed.
     """
 
-    def __init__(self, deadline: Deadline = NEVER, open_driver: Callable[[], Driver] = open_cuda) -> None:
-        self._deadline = deadline
+    def __init__(self, budget: Budget = UNLIMITED, open_driver: Callable[[], Driver] = open_cuda) -> None:
+        self._budget = budget
         self._open_driver = open_driver
         self._worker: Worker | None = None
         self._images: dict[tuple[Assembler, str], bytes] = {}  # a module is often run again on other inputs
@@ -50,7 +51,7 @@ class Gpu:
 
     def run(
         self,
-        program: Program,
+        program: PtxProgram,
         launch: Launch,
         assembler: Assembler,
         *,
@@ -74,7 +75,7 @@ class Gpu:
 
     def _image(self, text: str, arch: str, assembler: Assembler) -> bytes | Failed:
         if (assembler, text) not in self._images:
-            image = assembler.build(text, arch, self._deadline)
+            image = assembler.build(text, arch, self._budget)
             if isinstance(image, Failed):
                 return image
             if len(self._images) == _IMAGES_KEPT:
@@ -105,7 +106,7 @@ class Gpu:
     def _ask(self, request: object) -> Any:
         self._worker = self._worker or Worker()
         try:
-            return self._worker.ask(request, self._deadline)
+            return self._worker.ask(request, self._budget)
         except BaseException:
             self.close()
             raise

@@ -4,7 +4,7 @@ from ptxrw.gpu.driver import Device
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed, RunOutcome
 from ptxrw.gpu.runner import Gpu
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch, format_launch, launch_to_json
 from ptxrw.launch.comparison import BufferComparison, compare_runs
 from ptxrw.records import record
@@ -55,7 +55,7 @@ class FixComparison:
         }
 
 
-def try_fix(gpu: Gpu, original: Program, fixed: Program, launch: Launch, assembler: Assembler) -> FixComparison:
+def try_fix(gpu: Gpu, original: PtxProgram, fixed: PtxProgram, launch: Launch, assembler: Assembler) -> FixComparison:
     before, after = (gpu.run(program, launch, assembler) for program in (original, fixed))
     if isinstance(before, Failed) or isinstance(after, Failed):
         return FixComparison(gpu.device, assembler, _failure(before), _failure(after))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.errors import PtxrwError, UnavailableError
 from ptxrw.gpu.driver import Driver, DriverError
 from ptxrw.gpu.execution import execute
@@ -40,11 +40,11 @@ class Worker:
                 process_group=0,  # Ctrl-C is for the parent
             )
 
-    def ask(self, request: object, deadline: Deadline) -> Any:
+    def ask(self, request: object, budget: Budget) -> Any:
         try:
             self._connection.send(request)
             while not self._connection.poll(_SECONDS_BETWEEN_CHECKS):
-                deadline.check()
+                budget.check()
             answer = self._connection.recv()
         except (EOFError, OSError):
             raise WorkerDiedError(f"the driver's process ended with status {self._process.wait()}") from None

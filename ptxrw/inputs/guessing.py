@@ -6,22 +6,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from ptxrw.analysis.launch_facts import most_threads
 from ptxrw.analysis.pointers import ParameterField, ParameterUses
-from ptxrw.deadline import NEVER, Deadline
-from ptxrw.errors import UndecidedError
-from ptxrw.ir.steps import WARP_SIZE
+from ptxrw.budget import UNLIMITED, Budget
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.program import Program, Routine, parameters_of
+from ptxrw.ir.symbols import Special, Variable
 from ptxrw.ir.types import Type, TypeKind
-from ptxrw.isa.operands import Special, Variable, atoms
-from ptxrw.isa.program import Program, Routine
+from ptxrw.isa.operands import atoms
 from ptxrw.launch import ELEMENT_TYPES, Argument, Buffer, Dimensions, ElementType, Launch, Scalar, Struct
 from ptxrw.launch.elements import FloatType
 from ptxrw.launch.model import argument_name, fields_of
 from ptxrw.machine.grid import Run, run_grid
-from ptxrw.machine.kernels import declared, parameters_of
 from ptxrw.machine.regions import LARGEST_CLUSTER
 from ptxrw.machine.settings import Settings, StandIn
 from ptxrw.records import record
+from ptxrw.undecided import UndecidedError
 
 _ROOMY_BUFFER = 1 << 30  # bytes; only those that are touched cost anything
 _ROOMY_SHARED = 227 << 10
@@ -51,7 +50,7 @@ def ramp(buffer: Buffer) -> Buffer:
 
 def candidate_launches(kernel: Routine, scalars: Mapping[int, Argument] | None = None) -> Iterator[Launch]:
     """Launches with room to spare in every buffer, the likeliest first. `scalars` fixes arguments by position."""
-    parameters, block, cluster = ParameterUses(kernel), _block_of(kernel), declared(kernel, "reqnctapercluster")
+    parameters, block, cluster = ParameterUses(kernel), _block_of(kernel), kernel.bounds.required_cluster
     if cluster and cluster.volume > LARGEST_CLUSTER:
         raise UndecidedError("no GPU runs a cluster of the shape that .reqnctapercluster asks for")
     grid = cluster or Dimensions(2)
@@ -67,7 +66,7 @@ def candidate_launches(kernel: Routine, scalars: Mapping[int, Argument] | None =
 def fitted_launches(
     program: Program,
     candidates: Iterable[Launch],
-    deadline: Deadline = NEVER,
+    budget: Budget = UNLIMITED,
     stand_in: StandIn | None = None,
     step_limit: int = STEP_LIMIT,
 ) -> Iterator[Launch]:
@@ -77,7 +76,7 @@ def fitted_launches(
     """
     idle, faults, is_any_fit = [], [], False
     for launch in candidates:
-        run = run_grid(program, launch, Settings(deadline, step_limit=step_limit, stand_in=stand_in))
+        run = run_grid(program, launch, Settings(budget, step_limit=step_limit, stand_in=stand_in))
         if run.fault:
             faults.append(run.fault)
             continue
@@ -100,12 +99,12 @@ def _fitted(launch: Launch, run: Run) -> Launch:
 
 
 def _block_of(kernel: Routine) -> Dimensions:
-    if shape := declared(kernel, "reqntid") or declared(kernel, "maxntid"):
-        if shape.volume == most_threads(kernel):
+    if shape := kernel.bounds.required_block or kernel.bounds.largest_block:
+        if shape.volume == kernel.bounds.most_threads:
             return shape
-        if declared(kernel, "reqntid"):
+        if kernel.bounds.required_block:
             raise UndecidedError("no GPU runs a block of the shape that .reqntid asks for")
-        return Dimensions(most_threads(kernel))
+        return Dimensions(kernel.bounds.most_threads)
     operands = (atom for operation in kernel.operations for operand in operation.operands for atom in atoms(operand))
     has_rows = any(isinstance(atom, Special) and atom.name == "%tid.y" for atom in operands)
     return Dimensions(WARP_SIZE, _USUAL_BLOCK // WARP_SIZE) if has_rows else Dimensions(_USUAL_BLOCK)

@@ -14,33 +14,19 @@ An undefined term stands for new bits each time that the operation runs.
 
 from __future__ import annotations
 
+from dataclasses import field
+from enum import Enum, auto
 from typing import Literal, TypeAlias
 
-from ptxrw.isa.operands import Callee, Register, Special, Variable
+from ptxrw.ir.spaces import ADDRESS_WIDTH, Space, lies_in
+from ptxrw.ir.symbols import Callee, Register, Special, Variable
 from ptxrw.records import record
-from ptxrw.syntax.tokens import WARP_SIZE as WARP_SIZE
 from ptxrw.terms.term import TRUE, Term
 
 
 @record
 class Result:
     number: int
-
-
-@record
-class Window:
-    """Global addresses are generic as they are, so that space has no window."""
-
-    space: str
-
-
-WINDOW_SIZE = 1 << 32
-
-# An address in the shared window is the block's rank in its cluster times this, plus the offset in its memory.
-# The address of a shared Variable lies in the thread's own block.
-BLOCK_SHARED_STRIDE = 1 << 24
-
-Space: TypeAlias = Literal["generic", "global", "shared", "local", "const", "param"]
 
 
 @record
@@ -52,6 +38,10 @@ class Access:
     order: str = "weak"  # or volatile, relaxed, acquire, release, acq_rel
     scope: str | None = None  # cta, cluster, gpu or sys, for an order that has one
     when: Term = TRUE  # where this is false, nothing is accessed
+    is_coherent: bool = True  # if not, the load may miss what the kernel has stored
+    within_block: bool = False  # it is undefined if it reaches the shared memory of another block
+    is_mmio: bool = False
+    is_order_implied: bool = field(default=False, compare=False)  # the instruction names none, and this is its default
 
 
 @record
@@ -107,6 +97,7 @@ class Exchange:
     present: Term
     reads: tuple[LaneRead, ...] = ()
     orders_memory: bool = False
+    aligned: bool = False  # all lanes must run this very operation, and not just one of the same kind
 
 
 @record
@@ -241,8 +232,42 @@ class Leave:
     how: Literal["ret", "exit", "trap"]
 
 
+class Precondition(Enum):
+    UNIFORM_GUARD = auto()  # the lanes of a warp that reach the operation agree on the subject, which is its guard
+    UNIFORM = auto()  # those whose guard holds agree on the subject
+    STATE_SPACE = auto()  # the subject is a generic address within the space
+    COPY_SIZE = auto()  # the subject holds: a copy reads no more bytes than it writes
+
+
+@record
+class Require:
+    """The operation is undefined unless this holds before it. Only checkers and provers run these steps."""
+
+    kind: Precondition
+    subject: Term
+    space: Space | None = None
+
+    @property
+    def is_about_lanes(self) -> bool:
+        return self.kind in (Precondition.UNIFORM_GUARD, Precondition.UNIFORM)
+
+    @property
+    def condition(self) -> Term:
+        """What must be true in each thread, for a precondition that is not about lanes."""
+        return self.subject if self.space is None else lies_in(self.subject.resized(ADDRESS_WIDTH), self.space)
+
+
 MemoryStep: TypeAlias = MemoryLoad | MemoryStore | Atomic
 AsynchronousStep: TypeAlias = Copy | CommitCopies | AwaitCopies | MbarrierInit | MbarrierUpdate | MbarrierTest
 StackStep: TypeAlias = Allocate | SaveStack | RestoreStack
 ControlStep: TypeAlias = Jump | Call | Leave
 Step: TypeAlias = Assign | Sample | MemoryStep | AsynchronousStep | StackStep | ControlStep | Exchange | Barrier | Fence
+
+
+@record
+class PartialMeaning:
+    """The accesses and waits that an opaque operation is certain to make. Its results stay unknown."""
+
+    steps: tuple[Step, ...] = ()
+    unchecked: str | None = None  # what a search for hazards misses by running only these
+    writes_memory: bool = False  # beyond what the steps say

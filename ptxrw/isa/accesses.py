@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
 
-from ptxrw.ir.steps import Access, Space
+from ptxrw.ir.spaces import ADDRESS_WIDTH, Space
+from ptxrw.ir.steps import Access
+from ptxrw.ir.symbols import Variable
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.operands import Address, Variable
-from ptxrw.isa.state import ADDRESS_WIDTH, StepBuilder
+from ptxrw.isa.operands import Address
+from ptxrw.isa.state import StepBuilder
 
 SHARED_ADDRESS_WIDTH = 32
 
@@ -47,12 +49,14 @@ def access_at(state: StepBuilder, index: int, size: int, space: Space | None = N
     address = state.address(index)
     if space == "shared":
         address = address.resized(SHARED_ADDRESS_WIDTH).resized(ADDRESS_WIDTH)
-    return Access(space, address, size, alignment=size)
+    within_block = state.spelling.choice(OWN_SHARED) is not None and "shared::cluster" not in state.spelling
+    return Access(space, address, size, alignment=size, within_block=within_block)
 
 
 def ordered(access: Access, spelling: Spelling, order: str = "weak", scope: str | None = None) -> Access:
     """The access with the spelling's order and scope, or else with those given."""
-    return replace(access, order=spelling.choice(ORDERS) or order, scope=spelling.choice(SCOPES) or scope)
+    named = spelling.choice(ORDERS)
+    return replace(access, order=named or order, scope=spelling.choice(SCOPES) or scope, is_order_implied=not named)
 
 
 def with_cache_hint(*forms: Form) -> list[Form]:

@@ -8,56 +8,62 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
+from ptxrw.dimensions import Dimensions
 from ptxrw.errors import InputError
+from ptxrw.ir.program import LaunchBounds
+from ptxrw.ir.symbols import Formal, Register, Target, Variable
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.matching import kind_of
-from ptxrw.isa.operands import Callee, Group, Operand, Register, Target, Unresolved, Variable, Vector
+from ptxrw.isa.operands import Group, Operand, PtxCallee, PtxVariable, Unresolved, Vector
 from ptxrw.isa.plans import Plan, plan_for, registers_in
-from ptxrw.isa.program import Operation, Program, Routine, Routines
+from ptxrw.isa.program import PtxOperation, PtxProgram, PtxRoutine, PtxRoutines
 from ptxrw.isa.resolution import Resolver
 from ptxrw.isa.scopes import MAX_NUMBERED_VARIABLES, FunctionStorage, NameScope, given, once, variables_of
 from ptxrw.syntax import tree
 from ptxrw.syntax.deferred import DeferredBody
 from ptxrw.syntax.source import Source
+from ptxrw.syntax.tokens import TokenError, read_number
 
 MAX_VARIABLES = 2**19  # at module scope, and in each function
 
 
-def bind(module: tree.Module) -> Program:
+def bind(module: tree.Module) -> PtxProgram:
     header: dict[str, list[str]] = {}
-    variables: dict[str, Variable] = {}
+    variables: dict[str, PtxVariable] = {}
     functions: dict[str, tree.Function] = {}
-    callees: dict[str, Callee] = {}
+    callees: dict[str, PtxCallee] = {}
     for statement in module.statements:
         match statement:
             case tree.Directive(name="alias", arguments=(alias, aliasee)) if alias in callees:
-                callees[alias] = Callee(aliasee, callees[alias].function)
+                callees[alias] = PtxCallee(aliasee, callees[alias].function)
             case tree.Directive(name="version" | "target" | "address_size"):
                 header.setdefault(statement.name, []).extend(statement.arguments)
             case tree.Declaration() if statement.space != "reg":
                 _add_variables(statement, variables)
                 _limit_variables(len(variables), module.source, statement)
             case tree.Function(name=name):
-                callees.setdefault(name, Callee(name, statement))
+                callees.setdefault(name, PtxCallee(name, statement))
                 if name not in functions or functions[name].body is None:
                     functions[name] = statement
     major, _, minor = header.get("version", ["0.0"])[0].partition(".")
-    return Program(
-        module,
+    return PtxProgram(
+        module=module,
         version=(int(major), int(minor)),
         target=next((word for word in reversed(header.get("target", [])) if word.startswith(("sm_", "compute_"))), ""),
         address_size=32 if header.get("address_size") == ["32"] else 64,
         variables=variables,
         functions=functions,
+        callees=callees,
+        kernel_names=tuple(name for name, each in functions.items() if each.kind == "entry" and each.body is not None),
         routines=_Routines(module.source, functions, {**variables, **callees}),
     )
 
 
-def _add_variables(declaration: tree.Declaration, variables: dict[str, Variable]) -> None:
+def _add_variables(declaration: tree.Declaration, variables: dict[str, PtxVariable]) -> None:
     """A definition takes the place of an `.extern` declaration."""
     for declarator in declaration.declarators:
         for variable in variables_of(declaration, declarator):
-            if variable.name not in variables or variables[variable.name].declaration.linkage == "extern":
+            if variable.name not in variables or variables[variable.name].is_extern:
                 variables[variable.name] = variable
 
 
@@ -68,15 +74,15 @@ def _limit_variables(count: int, source: Source, latest: tree.Declaration) -> No
         raise InputError(source.path, cause, source.line_of(latest.start))
 
 
-class _Routines(Routines):
+class _Routines(PtxRoutines):
     def __init__(self, source: Source, functions: Mapping[str, tree.Function], names: Mapping[str, Operand]) -> None:
         self._source = source
         self._definitions = {name: function for name, function in functions.items() if function.body is not None}
         self._names = names
         self._plans: dict[Hashable, Plan] = {}
-        self._bound: dict[str, Routine] = {}
+        self._bound: dict[str, PtxRoutine] = {}
 
-    def __getitem__(self, name: str) -> Routine:
+    def __getitem__(self, name: str) -> PtxRoutine:
         if name not in self._bound:
             function = self._definitions[name]
             # Read first: the tracebacks that pyparsing drops would keep a binder on the stack alive.
@@ -108,32 +114,41 @@ class _Binder:
         self._plans = plans
         self._storage = FunctionStorage()
         self._resolver = Resolver(NameScope(self._storage), names)
-        self._operations: list[Operation] = []
+        self._operations: list[PtxOperation] = []
         self._location: tree.Directive | None = None
         self._is_in_list = False
 
-    def routine(self, function: tree.Function, statements: Sequence[tree.Statement]) -> Routine:
+    def routine(self, function: tree.Function, statements: Sequence[tree.Statement]) -> PtxRoutine:
         results, parameters = self._signature(function.results), self._signature(function.parameters)
         storage = self._storage
         storage.variables.clear()
         self._statements(statements)
-        return Routine(
-            function,
+        directives = {directive.name: directive for directive in function.directives}  # ptxas heeds the last of a name
+        return PtxRoutine(
+            function.name,
+            function.kind == "entry",
             parameters,
             results,
             tuple(storage.variables),
             tuple(storage.registers),
             tuple(self._operations),
-            tuple(storage.clashes),
+            _launch_bounds(directives),
+            may_return="noreturn" not in directives,
+            attributes=function.directives,
+            function=function,
+            declarations=tuple(storage.declarations),
+            clashes=tuple(storage.clashes),
         )
 
-    def _signature(self, declarations: Iterable[tree.Declaration]) -> tuple[Variable | Register | Vector, ...]:
+    def _signature(self, declarations: Iterable[tree.Declaration]) -> tuple[Formal, ...]:
         scope = self._resolver.scope
-        declared = []
+        formals: list[Formal] = []
         for declaration in declarations:
             scope.declare(declaration)
-            declared.append(scope.find(declaration.declarators[0].name))
-        return tuple(operand for operand in declared if isinstance(operand, Variable | Register | Vector))
+            declared = scope.find(declaration.declarators[0].name)
+            if isinstance(declared, Variable | Register | Vector):
+                formals.append(declared if isinstance(declared, Variable) else registers_in([declared]))
+        return tuple(formals)
 
     def _statements(self, statements: Sequence[tree.Statement]) -> None:
         scope = self._resolver.scope
@@ -153,7 +168,7 @@ class _Binder:
                     if isinstance(target := labels[statement.start](), Target):
                         target.position = len(self._operations)
                 case tree.Function(name=name) if statement.kind != "callprototype":
-                    scope.add(name, statement, given(Callee(name, statement)))
+                    scope.add(name, statement, given(PtxCallee(name, statement)))
                 case tree.Scope():
                     self._resolver.scope = NameScope(self._storage, scope)
                     self._statements(statement.statements)
@@ -171,7 +186,7 @@ class _Binder:
     def _labelled(self, name: str, following: tree.Statement | None) -> Callable[[], Operand]:
         match following:
             case tree.Function(kind="callprototype"):
-                return given(Callee(name, following))
+                return given(PtxCallee(name, following))
             case tree.Directive(name="branchtargets" | "calltargets", arguments=members):
                 return self._listed(members)
         return given(Target(name))
@@ -189,7 +204,7 @@ class _Binder:
 
         return once(group)
 
-    def _operation(self, instruction: tree.Instruction) -> Operation:
+    def _operation(self, instruction: tree.Instruction) -> PtxOperation:
         """The hot path of a large module, so the commonest operands are told apart here."""
         resolver = self._resolver
         known = resolver.scope.resolved
@@ -210,19 +225,19 @@ class _Binder:
         if plan is None:
             plan = self._plans[key] = plan_for(Spelling.of(instruction.spelling), guard, operands)
         reads = plan.reads(operands)
-        return Operation(
-            instruction,
+        return PtxOperation(
             len(self._operations),
-            self._source,
-            plan.spelling,
-            plan.form,
             guard,
             operands,
             reads if guard is None else reads + registers_in([guard]),
             plan.writes(operands),
-            self._location,
             plan.effects,
             plan,
+            instruction,
+            self._source,
+            plan.spelling,
+            plan.form,
+            self._location,
         )
 
 
@@ -234,3 +249,19 @@ def _expanded(members: Iterable[str]) -> Iterator[str]:
             yield from (f"{prefix}{number}" for number in range(min(int(count[:9]), MAX_NUMBERED_VARIABLES)))
         else:
             yield member
+
+
+def _launch_bounds(directives: Mapping[str, tree.Directive]) -> LaunchBounds:
+    names = ("reqntid", "maxntid", "reqnctapercluster", "maxclusterrank")
+    required, largest, cluster, rank = (_shape(directives[name]) if name in directives else None for name in names)
+    flags = "explicitcluster" in directives, "blocksareclusters" in directives
+    return LaunchBounds(required, largest, cluster, rank.volume if rank else None, *flags)
+
+
+def _shape(directive: tree.Directive) -> Dimensions | None:
+    try:
+        numbers = [read_number(argument) for argument in directive.arguments]
+    except TokenError:
+        return None
+    sizes = [number.value for number in numbers if isinstance(number, tree.Integer) and number.value > 0]
+    return Dimensions(*sizes) if 1 <= len(sizes) == len(numbers) <= 3 else None

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import wraps
 
-from ptxrw.ir.types import Type, lane_type
-from ptxrw.isa.arithmetic import lanewise
+from ptxrw.ir.arithmetic import lanewise
+from ptxrw.ir.types import Type, TypeKind, lane_type
 from ptxrw.isa.forms import Spelling
 from ptxrw.terms.floats import bits
 from ptxrw.terms.floats.formats import FORMATS, Format, Rounding
@@ -21,6 +21,10 @@ RUBIN = "9.4 sm_107f"
 def format_of(packed: Type) -> Format:
     """Of each lane. The `p4` of a type says that its lanes are padded."""
     return FORMATS[lane_type(packed).name.removesuffix("p4")]
+
+
+def gives_float(spelling: Spelling) -> bool:
+    return bool(spelling.types) and spelling.type.kind is TypeKind.FLOAT
 
 
 def rounding_of(spelling: Spelling) -> Rounding:

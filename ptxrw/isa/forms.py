@@ -27,30 +27,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, Flag, auto
+from enum import Enum, auto
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
+from ptxrw.ir.effects import Effect
 from ptxrw.ir.types import TYPES, Type, TypeKind
+from ptxrw.isa.operands import Operand
 from ptxrw.records import record
-
-if TYPE_CHECKING:
-    from ptxrw.isa.program import Operation
-
-
-class Effect(Flag):
-    """What an instruction does beyond computing its destinations from its sources."""
-
-    NONE = 0
-    READS_CARRY = auto()
-    WRITES_CARRY = auto()
-    READS_MEMORY = auto()
-    WRITES_MEMORY = auto()
-    SYNCHRONISES = auto()  # waits for, signals or orders other threads or asynchronous work
-    EXCHANGES = auto()  # its results depend on other lanes
-    CONTROL = auto()  # may go elsewhere than to the next instruction
-    OTHER = auto()  # touches state that is not modelled
-
 
 # ptxas takes these twice as once, and refuses any other modifier that is repeated.
 _REPEATABLE = frozenset({"approx", "cc", "NaN", "relu", "sat", "satfinite", "shiftamt", "sync", "uni"})
@@ -87,11 +71,6 @@ class Spelling:
     @property
     def is_float(self) -> bool:
         return any(each.kind is TypeKind.FLOAT for each in self.types)
-
-    @property
-    def is_fusible(self) -> bool:
-        """Whether ptxas may make it part of an `fma`."""
-        return self.opcode in ("mul", "add", "sub") and self.is_float and not self.choice("rn|rz|rm|rp")
 
     @property
     def vector_length(self) -> int:
@@ -192,6 +171,22 @@ def _parsed_roles(operands: str) -> tuple[Role, ...]:
     )
 
 
+class BoundInstruction(Protocol):
+    """What the `check` of a form sees."""
+
+    @property
+    def opcode(self) -> str: ...
+
+    @property
+    def spelling(self) -> Spelling: ...
+
+    @property
+    def operands(self) -> tuple[Operand, ...]: ...
+
+    @property
+    def roles(self) -> tuple[Role, ...]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Form:
     """One line of an instruction's syntax.
@@ -211,7 +206,7 @@ class Form:
     floors: Mapping[str, str] = field(default_factory=dict)
     effects: Effect = Effect.NONE
     objection: Callable[[Spelling], str | None] | None = None
-    check: Callable[[Operation], str | None] | None = None
+    check: Callable[[BoundInstruction], str | None] | None = None
     approximate: bool = False
 
     @property

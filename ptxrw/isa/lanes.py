@@ -1,10 +1,11 @@
 """What the instructions that work across a warp have in common."""
 
-from ptxrw.ir.steps import WARP_SIZE, Exchange, LaneRead
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.steps import Exchange, LaneRead
+from ptxrw.ir.symbols import Special, content
 from ptxrw.ir.types import TYPES
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Special
-from ptxrw.isa.state import StepBuilder, content
+from ptxrw.isa.state import StepBuilder
 from ptxrw.terms.term import Term, concat, constant
 
 LANE_BITS = 5
@@ -35,4 +36,5 @@ class WholeWarp:
     def meet(self) -> None:
         """Steps after this one may use what was read."""
         everyone = constant(-1, WARP_SIZE)
-        self._state.do(Exchange(everyone, self._state.result(WARP_SIZE), tuple(self._reads.values())))
+        state, reads = self._state, tuple(self._reads.values())
+        state.do(Exchange(everyone, state.result(WARP_SIZE), reads, aligned="aligned" in state.spelling))

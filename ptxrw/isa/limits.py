@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from ptxrw.isa.program import Operation
+from ptxrw.isa.forms import BoundInstruction
 from ptxrw.syntax.tree import Integer
 
-Check: TypeAlias = Callable[[Operation], str | None]
+Check: TypeAlias = Callable[[BoundInstruction], str | None]
 
 
-def constant_within(operation: Operation, index: int, noun: str, allowed: range) -> str | None:
+def constant_within(operation: BoundInstruction, index: int, noun: str, allowed: range) -> str | None:
     """The objection to that operand, if it is there and is a constant outside the range."""
     operand = operation.operands[index] if index < len(operation.operands) else None
     if not isinstance(operand, Integer) or operand.value in allowed:
@@ -22,7 +22,7 @@ def constant_within(operation: Operation, index: int, noun: str, allowed: range)
 
 
 def limits(by_index: Mapping[int, tuple[str, range]]) -> Check:
-    def check(operation: Operation) -> str | None:
+    def check(operation: BoundInstruction) -> str | None:
         objections = (constant_within(operation, index, *limit) for index, limit in by_index.items())
         return next(filter(None, objections), None)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
+from ptxrw.ir.symbols import Register, Special, Target, Variable
 from ptxrw.isa.forms import Form, OperandShape, Role, Spelling
 from ptxrw.isa.operands import (
     Address,
@@ -14,13 +15,9 @@ from ptxrw.isa.operands import (
     Negated,
     Operand,
     Pair,
-    Register,
     Selected,
     Sink,
-    Special,
-    Target,
     Unresolved,
-    Variable,
     Vector,
     atoms,
 )

@@ -2,71 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
-from ptxrw.ir.types import TYPES, Type
+from ptxrw.ir.symbols import Callee, Initialiser, Register, Symbol, Variable
+from ptxrw.isa.initialisers import read_initialiser
 from ptxrw.records import record
 from ptxrw.syntax import tree
 
 
-# Not frozen, like Operation, only because there are so many.
-@dataclass(slots=True, eq=False)
-class Register:
-    index: int  # dense within its function, so that a set of registers can be a bit mask
-    name: str
-    type: Type
-    declaration: tree.Declaration | None
-
-    def __repr__(self) -> str:
-        return self.name
-
-
-CARRY = Register(0, "CC.CF", TYPES["pred"], None)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Variable:
-    """A name for memory. As a value it is its address within its state space."""
-
-    name: str
-    space: str
-    type: Type
-    size: int | None  # in bytes; None for an array without a length
-    alignment: int
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PtxVariable(Variable):
     declaration: tree.Declaration
     declarator: tree.Declarator
 
-    def __repr__(self) -> str:
-        return self.name
+    @cached_property
+    def initialiser(self) -> Initialiser | None:
+        given = self.declarator.initialiser
+        return None if given is None else read_initialiser(given, self.type.size, self.size)
+
+    __repr__ = Variable.__repr__
 
 
 @record
-class Special:
-    """A special register, such as `%tid.x`."""
+class PtxCallee(Callee):
+    function: tree.Function = field(compare=False, repr=False)  # where it is first declared
 
-    name: str
-    type: Type
-
-    def __repr__(self) -> str:
-        return self.name
-
-
-@dataclass(slots=True, eq=False)
-class Target:
-    """A label: the position of the operation after it, which binding fills in."""
-
-    name: str
-    position: int = 0
-
-
-@record
-class Callee:
-    """A function or a call prototype, by name."""
-
-    name: str
-    function: tree.Function | None = field(default=None, compare=False, repr=False)  # where it is first declared
+    @property
+    def prototype(self) -> Hashable:
+        parameters, results = (
+            tuple(
+                (each.space, each.type, each.lanes, each.alignment, each.declarators[0].dimensions) for each in formals
+            )
+            for formals in (self.function.parameters, self.function.results)
+        )
+        return parameters, results, self.function.directives
 
 
 @record
@@ -144,7 +116,6 @@ class Unresolved:
 
 
 Immediate: TypeAlias = tree.Integer | tree.Float
-Symbol: TypeAlias = Register | Variable | Special | Target | Callee
 Compound: TypeAlias = Address | Displaced | Indexed | Negated | Selected | Vector | Pair | Group
 Operand: TypeAlias = Symbol | Immediate | Compound | Sink | Unresolved
 

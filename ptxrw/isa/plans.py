@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import TypeAlias, cast
 
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.symbols import CARRY, Register, Special
 from ptxrw.ir.types import TypeKind
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.matching import choose_form
-from ptxrw.isa.operands import CARRY, Address, Negated, Operand, Register, Special, atoms
+from ptxrw.isa.operands import Address, Negated, Operand, atoms
 from ptxrw.isa.specials import is_sampled
+from ptxrw.isa.table import traits_of
 
 Picker: TypeAlias = Callable[[tuple[Operand, ...]], tuple[Register, ...]]
 
@@ -23,6 +26,7 @@ class Plan:
     spelling: Spelling
     form: Form | None
     effects: Effect
+    traits: Trait
     reads: Picker
     writes: Picker
 
@@ -31,7 +35,7 @@ def plan_for(spelling: Spelling, guard: Operand | None, operands: Sequence[Opera
     form = choose_form(spelling, operands) if guard is None or is_predicate(guard) else None
     if form is None:
         everything = _registers_at(range(len(operands)), operands, with_carry=True)
-        return Plan(spelling, None, ~Effect.NONE, everything, everything)
+        return Plan(spelling, None, ~Effect.NONE, traits_of(spelling), everything, everything)
     read, written = [], []
     for index, role in enumerate(form.roles_for(spelling, len(operands))):
         is_address = isinstance(operands[index], Address)
@@ -43,6 +47,7 @@ def plan_for(spelling: Spelling, guard: Operand | None, operands: Sequence[Opera
         spelling,
         form,
         form.effects | Effect.OTHER if any(map(is_sampled, operands)) else form.effects,
+        traits_of(spelling),
         _registers_at(read, operands, with_carry=Effect.READS_CARRY in form.effects),
         _registers_at(written, operands, with_carry=Effect.WRITES_CARRY in form.effects),
     )

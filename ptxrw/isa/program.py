@@ -1,44 +1,38 @@
-"""A module as every later layer sees it: flat lists of operations on resolved operands."""
+"""The IR as the PTX front end makes it. Passes read what it adds: spellings, operands and the syntax tree."""
 
 from __future__ import annotations
 
 import re
 from abc import abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import chain
-from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from ptxrw.isa.forms import Effect, Form, Role, Spelling
-from ptxrw.isa.operands import Operand, Register, Variable, Vector
+from ptxrw.ir.effects import Trait
+from ptxrw.ir.program import Operation, Program, Routine
+from ptxrw.ir.steps import PartialMeaning, Require, Step
+from ptxrw.ir.symbols import Register, Symbol
+from ptxrw.ir.types import Type
+from ptxrw.isa.forms import Form, Role, Spelling
+from ptxrw.isa.operands import Group, Operand, PtxVariable, Vector, atoms
+from ptxrw.isa.plans import Plan, registers_in
+from ptxrw.isa.state import StepBuilder, guard_value
+from ptxrw.isa.table import build, build_partially
 from ptxrw.syntax import tree
 from ptxrw.syntax.source import Source
+from ptxrw.terms.term import TRUE, Term, undefined
 
 
-# Not frozen only because a large module makes a million of them, and freezing triples that cost.
-@dataclass(slots=True, eq=False)
-class Operation:
-    """One instruction. If it fits no form, it has every effect, and reads and writes all that it names."""
-
-    instruction: tree.Instruction
-    position: int  # in its routine
-    source: Source
-    spelling: Spelling
-    form: Form | None
+@dataclass(slots=True, eq=False, repr=False)
+class PtxOperation(Operation):
     guard: Operand | None  # a predicate register, perhaps negated
     operands: tuple[Operand, ...]
-    reads: tuple[Register, ...]  # the guard and the carry too
-    writes: tuple[Register, ...]
+    signature: Plan
+    instruction: tree.Instruction
+    source: Source
+    spelling: Spelling
+    form: Form | None  # None if it fits none
     location: tree.Directive | None  # the `.loc` in force
-    effects: Effect  # those of its form; reading a clock is one too
-    signature: Hashable  # equal for operations that are spelled alike and have operands of the same kinds
-
-    @property
-    def line(self) -> int:
-        return self.source.line_of(self.instruction.start)
 
     @property
     def opcode(self) -> str:
@@ -49,8 +43,71 @@ class Operation:
         """One for each operand, if it has a form."""
         return () if self.form is None else self.form.roles_for(self.spelling, len(self.operands))
 
-    def __repr__(self) -> str:
-        return f"<{self.instruction.spelling} at line {self.line}>"
+    @property
+    def kind(self) -> Spelling:
+        return self.spelling
+
+    @property
+    def is_known(self) -> bool:
+        return self.form is not None
+
+    @property
+    def traits(self) -> Trait:
+        return self.signature.traits
+
+    @property
+    def types(self) -> tuple[Type, ...]:
+        return self.spelling.types
+
+    @property
+    def line(self) -> int:
+        return self.source.line_of(self.instruction.start)
+
+    @property
+    def column(self) -> int:
+        return self.source.column_of(self.instruction.start)
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.instruction.start : self.instruction.end]
+
+    @property
+    def sources(self) -> tuple[Register, ...]:
+        return self.signature.reads(self.operands)
+
+    @property
+    def held_registers(self) -> tuple[Register, ...]:
+        if Trait.HOLDS_REGISTERS not in self.traits:
+            return ()
+        return registers_in(operand for operand in self.operands if isinstance(operand, Vector))
+
+    def symbols(self) -> Iterator[Symbol]:
+        return (atom for atom in atoms(Group(self.operands)) if isinstance(atom, Symbol))
+
+    def condition(self) -> Term:
+        """Binding gives no form to an operation whose guard is no predicate."""
+        value = TRUE if self.guard is None else guard_value(self.guard)
+        return undefined(self, 1) if value is None else value
+
+    def steps(self) -> tuple[Step, ...] | None:
+        builder = self._builder()
+        return tuple(builder.steps) if self.form and build(self.form, builder) else None
+
+    def requirements(self) -> tuple[Require, ...]:
+        builder = self._builder()
+        return tuple(builder.requirements) if self.form and build(self.form, builder) else ()
+
+    def partial_meaning(self) -> PartialMeaning | None:
+        return build_partially(self._builder()) if self.form else None
+
+    def _builder(self) -> StepBuilder:
+        return StepBuilder(self.spelling, self.guard, self.operands, self.roles)
+
+
+def as_ptx(operation: Operation) -> PtxOperation:
+    """Gives back its PTX side to an operation that has been through an engine."""
+    assert isinstance(operation, PtxOperation)
+    return operation
 
 
 class Clash(NamedTuple):
@@ -61,52 +118,14 @@ class Clash(NamedTuple):
     second: tree.Node
 
 
-@dataclass(frozen=True, eq=False)
-class Routine:
-    """A kernel or a function that has a body."""
-
+@dataclass(frozen=True, eq=False, repr=False)
+class PtxRoutine(Routine[PtxOperation]):
     function: tree.Function
-    parameters: tuple[Variable | Register | Vector, ...]
-    results: tuple[Variable | Register | Vector, ...]
-    variables: tuple[Variable, ...]  # declared in the body, at any depth
-    registers: tuple[Register, ...]  # those in use, by index
-    operations: tuple[Operation, ...]
-    clashes: tuple[Clash, ...] = ()
-
-    @property
-    def name(self) -> str:
-        return self.function.name
-
-    @property
-    def is_kernel(self) -> bool:
-        return self.function.kind == "entry"
-
-    def directive(self, name: str) -> tree.Directive | None:
-        """Of several with one name, ptxas heeds the last."""
-        return next((directive for directive in reversed(self.function.directives) if directive.name == name), None)
-
-    def signatures_where(self, test: Callable[[Operation], object]) -> set[Hashable]:
-        """`test` is asked of one operation for each, so it may look only at spellings and at kinds of operand."""
-        return {signature for signature, alike in self._by_signature.items() if test(alike[0])}
-
-    def operations_where(self, test: Callable[[Operation], object]) -> list[Operation]:
-        """Those with such a signature, in the order of the text."""
-        passing = map(self._by_signature.__getitem__, self.signatures_where(test))
-        return sorted(chain.from_iterable(passing), key=attrgetter("position"))
-
-    @cached_property
-    def signatures_reading_memory(self) -> set[Hashable]:
-        return self.signatures_where(lambda operation: Effect.READS_MEMORY in operation.effects)
-
-    @cached_property
-    def _by_signature(self) -> Mapping[Hashable, list[Operation]]:
-        index = defaultdict(list)
-        for operation in self.operations:
-            index[operation.signature].append(operation)
-        return index
+    declarations: tuple[tree.Declaration | None, ...]  # of each register, by its index; the carry has none
+    clashes: tuple[Clash, ...]
 
 
-class Routines(Mapping[str, Routine]):
+class PtxRoutines(Mapping[str, PtxRoutine]):
     """Each is bound when it is first asked for."""
 
     @abstractmethod
@@ -115,26 +134,62 @@ class Routines(Mapping[str, Routine]):
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class PtxProgram(Program[PtxRoutine]):
+    variables: Mapping[str, PtxVariable]
+    routines: PtxRoutines = field(repr=False)
     module: tree.Module
     version: tuple[int, int]
-    target: str  # such as "sm_90a"
-    address_size: int
-    variables: Mapping[str, Variable]  # declared at module scope
     functions: Mapping[str, tree.Function]  # every one declared, with or without a body
-    routines: Routines = field(repr=False)
 
     @property
     def source(self) -> Source:
         return self.module.source
 
     @property
+    def path(self) -> str:
+        return self.source.path
+
+    @property
     def has_legacy_floats(self) -> bool:
-        """Whether it computes with floats for an `sm_1x` target, where ptxas flushes subnormals unasked."""
         if not re.fullmatch(r"(sm|compute)_1\d", self.target):
             return False
         return any(each.spelling.is_float for routine in self.routines.values() for each in routine.operations)
 
-    @property
-    def kernels(self) -> list[Routine]:
-        return [self.routines[name] for name in self.routines if self.functions[name].kind == "entry"]
+    def line_text(self, line: int) -> str:
+        return self.source.line_text(line)
+
+    def changed_declarations(self, edited: Self, routine_name: str) -> str | None:
+        if routine_name not in edited.routines:
+            return f"the edit removes {routine_name}"
+        if len(edited.routines[routine_name].clashes) > len(self.routines[routine_name].clashes):
+            return "the edit declares a name twice in one scope"
+        old, new = (program._declarations(routine_name) for program in (self, edited))
+        return next((f"the edit changes {part}" for part in old if old[part] != new[part]), None)
+
+    def _declarations(self, routine_name: str) -> dict[str, object]:
+        function = self.routines[routine_name].function
+        body = function.body.statements if function.body else ()
+        return {
+            "the module's version, target or address size": (self.version, self.target, self.address_size),
+            "the module's variables": [variable.declaration for variable in self.variables.values()],
+            "the signature": _signature(function),
+            "the functions that the module declares": list(map(_signature, self.functions.values())),
+            "the directives": function.directives,
+            "the variables or directives in the body": list(_declared_in(body)),
+        }
+
+
+def _declared_in(statements: Sequence[tree.Statement]) -> Iterator[tree.Statement]:
+    """Directives, prototypes and variables, at any depth. Registers, labels and source places are free to change."""
+    for statement in statements:
+        match statement:
+            case tree.Scope():
+                yield from _declared_in(statement.statements)
+            case tree.Instruction() | tree.Label() | tree.Directive(name="loc") | tree.Declaration(space="reg"):
+                pass
+            case _:
+                yield statement
+
+
+def _signature(function: tree.Function) -> tuple[object, ...]:
+    return function.kind, function.name, function.linkage, function.parameters, function.results

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.operands import (
     Address,
     Displaced,
@@ -12,11 +13,9 @@ from ptxrw.isa.operands import (
     Negated,
     Operand,
     Pair,
-    Register,
     Selected,
     Sink,
     Unresolved,
-    Variable,
     Vector,
 )
 from ptxrw.isa.scopes import NameScope

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
+from ptxrw.ir.symbols import CARRY, Register, Variable
 from ptxrw.ir.types import TYPES, Type, TypeKind
-from ptxrw.isa.operands import CARRY, Operand, Register, Variable, Vector
+from ptxrw.isa.operands import Operand, PtxVariable, Vector
 from ptxrw.isa.program import Clash
 from ptxrw.syntax import tree
 
@@ -32,17 +33,20 @@ class FunctionStorage:
 
     def __init__(self) -> None:
         self.registers = [CARRY]
+        self.declarations: list[tree.Declaration | None] = [None]  # of each register
         self.variables: list[Variable] = []
         self.clashes: list[Clash] = []
 
     def register(self, name: str, declaration: tree.Declaration) -> Register | Vector:
         element = declared_type(declaration.type)
         if declaration.lanes == 1:
-            self.registers.append(register := Register(len(self.registers), name, element, declaration))
+            self.registers.append(register := Register(len(self.registers), name, element))
+            self.declarations.append(declaration)
             return register
         names = enumerate((f"{name}.{axis}" for axis in "xyzw4567"[: declaration.lanes]), len(self.registers))
-        elements = tuple(Register(index, element_name, element, declaration) for index, element_name in names)
+        elements = tuple(Register(index, element_name, element) for index, element_name in names)
         self.registers += elements
+        self.declarations += [declaration] * len(elements)
         return Vector(elements)
 
 
@@ -142,16 +146,28 @@ def declared_type(name: str) -> Type:
     return TYPES.get(name) or Type(name, TypeKind.OPAQUE, 64)
 
 
-def variables_of(declaration: tree.Declaration, declarator: tree.Declarator) -> Iterator[Variable]:
+def variables_of(declaration: tree.Declaration, declarator: tree.Declarator) -> Iterator[PtxVariable]:
     element = declared_type(declaration.type)
     element_size = element.size * declaration.lanes
     count = _element_count(declarator)
     size = None if count is None else count * element_size
     space = declaration.space.partition("::")[0]
+    alignment = declaration.alignment or element_size
+    is_pointer = any(attribute.name == "ptr" for attribute in declaration.attributes)
     numbers = [""] if declarator.count is None else range(min(declarator.count, MAX_NUMBERED_VARIABLES))
     for number in numbers:
         name = f"{declarator.name}{number}"
-        yield Variable(name, space, element, size, declaration.alignment or element_size, declaration, declarator)
+        yield PtxVariable(
+            name,
+            space,
+            element,
+            size,
+            alignment,
+            declaration.linkage,
+            is_pointer,
+            declaration=declaration,
+            declarator=declarator,
+        )
 
 
 def _element_count(declarator: tree.Declarator) -> int | None:

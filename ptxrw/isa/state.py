@@ -3,43 +3,22 @@
 from __future__ import annotations
 
 import itertools
-import struct
-import sys
-from array import array
 from collections.abc import Sequence
 
-from ptxrw.ir.steps import Assign, Result, Sample, Step
+from ptxrw.ir.spaces import ADDRESS_WIDTH, Space
+from ptxrw.ir.specials import is_steady
+from ptxrw.ir.steps import Assign, Precondition, Require, Result, Sample, Step
+from ptxrw.ir.symbols import CARRY, Callee, Register, Special, Variable, content
 from ptxrw.ir.types import TYPES, Type, TypeKind
-from ptxrw.isa.operands import (
-    CARRY,
-    Address,
-    Callee,
-    Displaced,
-    Indexed,
-    Negated,
-    Operand,
-    Pair,
-    Register,
-    Sink,
-    Special,
-    Variable,
-    Vector,
-)
-from ptxrw.isa.program import Operation
-from ptxrw.isa.specials import is_steady
-from ptxrw.isa.table import meaning_of
+from ptxrw.isa.forms import Role, Spelling
+from ptxrw.isa.initialisers import float_bits
+from ptxrw.isa.operands import Address, Displaced, Indexed, Negated, Operand, Pair, Sink, Vector
 from ptxrw.syntax.tree import Float, Integer
-from ptxrw.terms.term import TRUE, Term, constant, symbol, undefined
-
-ADDRESS_WIDTH = 64
+from ptxrw.terms.term import Term, constant, symbol, undefined
 
 
 class NoMeaningError(Exception):
     """Raised for operands or modifiers that a meaning does not cover. The operation is then opaque."""
-
-
-def content(register: Register | Special) -> Term:
-    return symbol(register, register.type.width)
 
 
 def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
@@ -66,22 +45,18 @@ def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
     raise NoMeaningError
 
 
-def float_bits(literal: Float, *, as_single: bool) -> int:
-    """ptxas rounds a double for an `f32`. It widens nothing: for an `f64`, a `0f` literal is just 32 low bits."""
-    if literal.width == 32 or not as_single:
-        return literal.bits
-    (value,) = struct.unpack("d", literal.bits.to_bytes(8, "little"))
-    return int.from_bytes(array("f", [value]).tobytes(), sys.byteorder)
-
-
 class StepBuilder:
     """One operation's view of its thread. Operands are named by their index in the instruction."""
 
-    def __init__(self, operation: Operation) -> None:
-        self.spelling = operation.spelling
-        self.operands = operation.operands
-        self.roles = operation.roles
+    def __init__(
+        self, spelling: Spelling, guard: Operand | None, operands: tuple[Operand, ...], roles: tuple[Role, ...]
+    ) -> None:
+        self.spelling = spelling
+        self.guard = guard
+        self.operands = operands
+        self.roles = roles
         self.steps: list[Step] = []
+        self.requirements: list[Require] = []
         self._numbers = itertools.count()
 
     def type_of(self, index: int) -> Type:
@@ -172,24 +147,13 @@ class StepBuilder:
     def do(self, step: Step) -> None:
         self.steps.append(step)
 
+    def require(self, kind: Precondition, subject: Term, space: Space | None = None) -> None:
+        self.requirements.append(Require(kind, subject, space))
 
-def steps_of(operation: Operation) -> tuple[Step, ...] | None:
-    """What the operation does where its guard holds, or None if it is opaque."""
-    if operation.form is None or (meaning := meaning_of(operation.form)) is None:
-        return None
-    state = StepBuilder(operation)
+
+def guard_value(guard: Operand) -> Term | None:
+    """None if the guard is no predicate."""
     try:
-        meaning(state)
+        return value_of(guard, TYPES["pred"])
     except NoMeaningError:
         return None
-    return tuple(state.steps)
-
-
-def guard_of(operation: Operation) -> Term:
-    """The condition under which the operation runs. Binding gives no form to one whose guard is no predicate."""
-    if operation.guard is None:
-        return TRUE
-    try:
-        return value_of(operation.guard, TYPES["pred"])
-    except NoMeaningError:
-        return undefined(operation, 1)

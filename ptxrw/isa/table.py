@@ -7,20 +7,23 @@ import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
+from ptxrw.ir.effects import Trait
+from ptxrw.ir.steps import PartialMeaning
 from ptxrw.isa import families
-from ptxrw.isa.forms import Form
+from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.state import NoMeaningError, StepBuilder
 from ptxrw.terms.term import Term
 
-if TYPE_CHECKING:
-    from ptxrw.isa.state import StepBuilder
-
-Meaning: TypeAlias = Callable[["StepBuilder"], None]
+Meaning: TypeAlias = Callable[[StepBuilder], None]
+StandIn: TypeAlias = Callable[[StepBuilder], PartialMeaning | None]
 Formula = TypeVar("Formula", bound=Callable[..., Term])
 
 _forms: dict[str, list[Form]] = defaultdict(list)
 _meanings: dict[Form, Meaning] = {}
+_stand_ins: dict[str, StandIn] = {}
+_traits: dict[str | None, list[tuple[Trait, Callable[[Spelling], object]]]] = defaultdict(list)
 
 
 def opaque(*forms: Form) -> None:
@@ -50,6 +53,22 @@ def computes(*forms: Form) -> Callable[[Formula], Formula]:
     return add
 
 
+def trait(traits: Trait, opcodes: str = "", *, where: Callable[[Spelling], object] = lambda _: True) -> None:
+    """Gives traits to the opcodes `a|b`, or else to all. They hold even for a statement that fits no form."""
+    for opcode in opcodes.split("|"):
+        _traits[opcode or None].append((traits, where))
+
+
+def partial_meaning(opcodes: str) -> Callable[[StandIn], StandIn]:
+    """Says what the opaque forms of the opcodes `a|b` are certain to do."""
+
+    def add(stand_in: StandIn) -> StandIn:
+        _stand_ins.update(dict.fromkeys(opcodes.split("|"), stand_in))
+        return stand_in
+
+    return add
+
+
 @cache
 def forms_by_opcode() -> Mapping[str, Sequence[Form]]:
     for module in pkgutil.walk_packages(families.__path__, f"{families.__name__}."):
@@ -57,5 +76,33 @@ def forms_by_opcode() -> Mapping[str, Sequence[Form]]:
     return dict(_forms)
 
 
-def meaning_of(form: Form) -> Meaning | None:
-    return _meanings.get(form)
+def traits_of(spelling: Spelling) -> Trait:
+    forms_by_opcode()
+    traits = Trait.NONE
+    for each, holds in (*_traits.get(spelling.opcode, ()), *_traits[None]):
+        if holds(spelling):
+            traits |= each
+    return traits
+
+
+def has_meaning(form: Form) -> bool:
+    return form in _meanings
+
+
+def build(form: Form, builder: StepBuilder) -> bool:
+    """Runs the form's meaning on the builder, and says whether it has one for these operands."""
+    if form not in _meanings:
+        return False
+    try:
+        _meanings[form](builder)
+    except NoMeaningError:
+        return False
+    return True
+
+
+def build_partially(builder: StepBuilder) -> PartialMeaning | None:
+    stand_in = _stand_ins.get(builder.spelling.opcode)
+    try:
+        return stand_in(builder) if stand_in else None
+    except NoMeaningError:
+        return None

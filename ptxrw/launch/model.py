@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import field
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
+from ptxrw.dimensions import Dimensions
 from ptxrw.launch.elements import ElementType, Value
 from ptxrw.launch.origin import LaunchOrigin, Place
 from ptxrw.records import record
 
 RandomKind: TypeAlias = Literal["moderate", "edges"]
-
-
-class Dimensions(NamedTuple):
-    x: int
-    y: int = 1
-    z: int = 1
-
-    @property
-    def volume(self) -> int:
-        return math.prod(self)
 
 
 @record

@@ -5,20 +5,9 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
+from ptxrw.dimensions import Dimensions
 from ptxrw.launch.elements import ELEMENT_TYPES, ElementType
-from ptxrw.launch.model import (
-    AnyValue,
-    Argument,
-    Array,
-    Buffer,
-    Dimensions,
-    Field,
-    Launch,
-    Patch,
-    Pointer,
-    Scalar,
-    Struct,
-)
+from ptxrw.launch.model import AnyValue, Argument, Array, Buffer, Field, Launch, Patch, Pointer, Scalar, Struct
 from ptxrw.launch.nodes import JsonNode, read_json
 from ptxrw.launch.origin import LaunchOrigin, suggestion
 

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ptxrw.ir.steps import WARP_SIZE, Barrier, BarrierReduction
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.steps import Barrier, BarrierReduction
 from ptxrw.machine.domain import Purpose, spread
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.frames import InstructionContext, first

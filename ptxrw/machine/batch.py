@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
 from ptxrw.ir import steps
-from ptxrw.isa.operands import Callee, Special, Variable
+from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE, Window
+from ptxrw.ir.symbols import Callee, Special, Variable
 from ptxrw.machine import calls, stack, transfers
 from ptxrw.machine.barriers import BlockBarriers, ClusterBarrier
 from ptxrw.machine.domain import Purpose, grouped, picked
@@ -30,6 +30,7 @@ from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import TRUE, Term
 from ptxrw.terms.walk import inputs
+from ptxrw.undecided import UndecidedError
 
 if TYPE_CHECKING:
     from ptxrw.machine.grid import Grid
@@ -109,7 +110,7 @@ class Batch:
         try:
             self.issue(context)
         except UndecidedError as error:
-            raise type(error)(error.reason, error.line or line) from None
+            raise error.at(line) from None
 
     def _run_off_the_end(self, group: LaneGroup) -> None:
         frame = group.frame
@@ -234,11 +235,11 @@ class Batch:
                 return self._address(self.region_of(frame, key), 0, width)
             case Callee(name):
                 return domain.handle(layout.function_address(name), width, Purpose.TARGET)
-            case steps.Window(space):
+            case Window(space):
                 return domain.of_numbers(np.array([layout.windows[space]], np.uint64), width)
         raise UndecidedError(f"the executor has no value for {key}")
 
     def _address(self, region: Region, offset: int, width: int) -> Lanes:
         is_in_a_cluster = region.space == "shared" and self.threads.geometry.cluster.volume > 1
         ranks = self.threads.rank if is_in_a_cluster else np.zeros(1, np.int64)
-        return self.domain.addresses(region, ranks * steps.BLOCK_SHARED_STRIDE + offset, width)
+        return self.domain.addresses(region, ranks * BLOCK_SHARED_STRIDE + offset, width)

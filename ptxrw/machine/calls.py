@@ -7,10 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
 from ptxrw.ir.steps import Call, Leave
-from ptxrw.isa.operands import Callee, Operand, Register, Variable, atoms
-from ptxrw.isa.state import content
+from ptxrw.ir.symbols import Callee, Formal, Register, Variable, content
 from ptxrw.machine.domain import Purpose, grouped, spread
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.frames import Frame, InstructionContext, Registers
@@ -18,6 +16,7 @@ from ptxrw.machine.services import SERVICES
 from ptxrw.machine.threads import Indices
 from ptxrw.terms.evaluation import WORD, Lanes
 from ptxrw.terms.term import Term, concat, constant, symbol
+from ptxrw.undecided import UndecidedError
 
 _DEEPEST = 1000
 
@@ -106,10 +105,10 @@ def _depart(context: InstructionContext, frame: Frame) -> None:
             context.batch.memory.release(region)
 
 
-def _holder(formal: Operand) -> Holder:
+def _holder(formal: Formal) -> Holder:
     if isinstance(formal, Variable):
         return formal
-    return concat(content(register) for register in atoms(formal) if isinstance(register, Register))
+    return concat(map(content, formal))
 
 
 def _width(holder: Holder) -> int:

@@ -6,9 +6,8 @@ import math
 from functools import cached_property
 
 from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
+from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.steps import Assign, Barrier, Call, Exchange, Jump, Leave, Step
-from ptxrw.isa.program import Operation, Routine
-from ptxrw.isa.state import guard_of, steps_of
 from ptxrw.records import record
 from ptxrw.terms.term import Term
 
@@ -27,13 +26,13 @@ class DecodedOperation:
 
     @classmethod
     def of(cls, operation: Operation) -> DecodedOperation:
-        steps = steps_of(operation)
+        steps = operation.steps()
         if steps is None:
-            return cls(operation, guard_of(operation), None, (), diverts=False)
+            return cls(operation, operation.condition(), None, (), diverts=False)
         effects = tuple(step for step in steps if not isinstance(step, Assign))
         assignments = tuple(step for step in steps if isinstance(step, Assign))
         diverts = any(isinstance(step, Exchange | Barrier | Jump | Call | Leave) for step in effects)
-        return cls(operation, guard_of(operation), effects, assignments, diverts)
+        return cls(operation, operation.condition(), effects, assignments, diverts)
 
 
 class DecodedRoutine:

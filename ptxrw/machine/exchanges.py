@@ -10,7 +10,8 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from ptxrw.ir.steps import WARP_SIZE, Exchange
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.steps import Exchange
 from ptxrw.machine.domain import Purpose, spread
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.frames import InstructionContext, first

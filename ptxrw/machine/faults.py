@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from ptxrw.errors import PtxrwError
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
 from ptxrw.launch import Dimensions
 from ptxrw.records import record
 from ptxrw.wording import counted

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Result, Step
-from ptxrw.isa.operands import Register, Variable
-from ptxrw.isa.program import Operation
+from ptxrw.ir.symbols import Register, Variable
 from ptxrw.machine.code import DecodedOperation, DecodedRoutine
 from ptxrw.machine.domain import Domain, Purpose, picked, spread
 from ptxrw.machine.faults import Fault, FaultError, FaultKind

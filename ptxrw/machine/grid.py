@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.launch import Launch
 from ptxrw.machine.batch import Batch
 from ptxrw.machine.code import DecodedOperation, DecodedRoutine
@@ -24,6 +23,7 @@ from ptxrw.machine.settings import Settings
 from ptxrw.machine.stalls import deadlock_of
 from ptxrw.machine.threads import Geometry, Threads
 from ptxrw.syntax.tree import Directive
+from ptxrw.undecided import UndecidedError
 
 _MOST_WAITING_THREADS = 1 << 19  # more than any GPU holds at once
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import cached_property
 
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.operands import Variable
-from ptxrw.isa.program import Program, Routine
+from ptxrw.ir.program import Program, Routine, parameters_of
+from ptxrw.ir.symbols import Relocation, Variable
 from ptxrw.launch import Launch
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import Filled, fill_globals, fill_parameters
-from ptxrw.machine.initialisers import initial_bytes
-from ptxrw.machine.kernels import parameters_of, settable_variables, slots_of
+from ptxrw.machine.kernels import settable_variables, slots_of
 from ptxrw.machine.regions import FUNCTIONS, AddressSpace, Given, Region, windows_of
 from ptxrw.machine.settings import Arrangement
+from ptxrw.undecided import UndecidedError
 
 DYNAMIC_SHARED_ALIGNMENT = 16
 _RESERVED_SIZE = 1024
@@ -31,7 +30,7 @@ class Layout:
         self._dynamic_size = launch.shared
         self.dynamic_shared: Region | None = None
         entries = reversed(FUNCTIONS) if arrangement is Arrangement.HIGH else FUNCTIONS
-        self._functions = dict(zip(entries, program.functions, strict=False))
+        self._functions = dict(zip(entries, program.callees, strict=False))
         self._function_addresses = {name: address for address, name in self._functions.items()}
         self._regions: dict[Variable, Region] = {}
         self.spaces = {space: AddressSpace(space) for space in ("global", "const", "param", "shared")}
@@ -68,7 +67,7 @@ class Layout:
 
     def region_of(self, variable: Variable) -> Region:
         """A variable is given its initial contents when it is first named, so only those in use cost anything."""
-        if variable.space == "shared" and variable.declaration.linkage == "extern" and not variable.size:
+        if variable.is_dynamic_shared:
             self.dynamic_shared = self.dynamic_shared or self.spaces["shared"].allocate(
                 variable.name, self._dynamic_size, alignment=max(variable.alignment, DYNAMIC_SHARED_ALIGNMENT)
             )
@@ -88,7 +87,8 @@ class Layout:
         """Also those that its initialiser points to."""
         pending = [first]
 
-        def address_of(name: str, generic: bool) -> int:
+        def address_of(relocation: Relocation) -> int:
+            name = relocation.name
             self.has_addresses_in_initialisers = True
             if name in self._function_addresses:
                 return self._function_addresses[name]
@@ -96,14 +96,18 @@ class Layout:
             if target is None or target not in self._regions:
                 raise UndecidedError(f"the address of {name}, in an initialiser, is not known")
             pending.append(target)
-            return self._regions[target].base + (self.windows.get(target.space, 0) if generic else 0)
+            return self._regions[target].base + (self.windows.get(target.space, 0) if relocation.is_generic else 0)
 
         while pending:
             variable = pending.pop()
             if self._regions[variable].initial is None:
-                if variable.declaration.linkage == "extern":
+                if variable.is_extern:
                     raise UndecidedError(f"{variable.name} is defined in another module; set it under `globals`")
-                self._regions[variable].initial = initial_bytes(variable, address_of)
+                if variable.initialiser and variable.initialiser.unreadable:
+                    raise UndecidedError(f"the executor cannot read the initialiser of {variable.name}")
+                self._regions[variable].initial = (
+                    variable.initialiser.relocated(address_of) if variable.initialiser else b""
+                )
 
     def function_address(self, name: str) -> int:
         if name not in self._function_addresses:

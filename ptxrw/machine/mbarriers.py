@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate
-from ptxrw.isa.program import Operation
 from ptxrw.machine.domain import Purpose, grouped, spread
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.frames import InstructionContext

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ptxrw.ir.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
+from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.machine.domain import Domain, Storage, spread
 from ptxrw.machine.faults import FaultError, FaultKind
 from ptxrw.machine.frames import InstructionContext, first

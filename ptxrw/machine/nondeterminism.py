@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
-from ptxrw.analysis.step_terms import map_terms
+from ptxrw.ir.effects import FUSIBLE
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic, Sample
-from ptxrw.isa.operands import Special
-from ptxrw.isa.program import Operation
+from ptxrw.ir.structure import map_terms
+from ptxrw.ir.symbols import Special
 from ptxrw.machine.code import DecodedOperation
 from ptxrw.machine.specials import PLACEMENT
 from ptxrw.terms.operators import Operator
@@ -31,7 +32,7 @@ def nondeterminism_in(actions: Iterable[DecodedOperation]) -> dict[Nondeterminis
         operation = action.operation
         for caveat in _caveats(action):
             caveats.setdefault(caveat, operation)
-        if operation.spelling.is_fusible:
+        if operation.traits & FUSIBLE:
             unrounded.setdefault(operation.opcode, operation)
     if "mul" in unrounded and unrounded.keys() & {"add", "sub"}:
         caveats[Nondeterminism.FUSIBLE] = unrounded["mul"]

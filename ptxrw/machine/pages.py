@@ -8,10 +8,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxrw.errors import UndecidedError
 from ptxrw.machine.threads import Indices
 from ptxrw.terms.evaluation import WORD, Lanes
 from ptxrw.terms.operators import mask
+from ptxrw.undecided import UndecidedError
 
 Bytes: TypeAlias = NDArray[np.uint8]
 

@@ -4,9 +4,9 @@ import re
 import struct
 from collections.abc import Callable
 
-from ptxrw.errors import UndecidedError
 from ptxrw.records import record
 from ptxrw.terms.operators import mask, to_signed
+from ptxrw.undecided import UndecidedError
 
 _CONVERSION = re.compile(
     r"%(?P<flags>[-+ #0]*)(?P<width>\*|\d{0,3})(?:\.(?P<precision>\*|\d{0,3}))?(?P<length>hh?|ll?|[zjt])?(?P<kind>.)",

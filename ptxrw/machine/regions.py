@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ptxrw.errors import UndecidedError
-from ptxrw.ir.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
+from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.parameters import Filled
 from ptxrw.machine.settings import Arrangement
 from ptxrw.records import record
+from ptxrw.undecided import UndecidedError
 
 LARGEST_CLUSTER = 16  # blocks
 _LARGEST_ELEMENT = 16

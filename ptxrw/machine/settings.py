@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import TYPE_CHECKING, TypeAlias
 
-from ptxrw.deadline import NEVER, Deadline
+from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.records import record
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Arrangement(Enum):
 
 @record
 class Settings:
-    deadline: Deadline = NEVER
+    deadline: Budget = UNLIMITED
     junk: int | None = None  # seeds what undefined registers, shared and local memory hold; None makes it zero
     order: Order = Order.LOCK_STEP
     batch_threads: int = 1 << 15  # about how many threads run side by side; 1 runs one cluster after another

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ptxrw.ir.steps import WARP_SIZE
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.machine.threads import Indices, Threads, coordinates
 from ptxrw.terms.operators import mask
 

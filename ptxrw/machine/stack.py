@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
 from ptxrw.ir.steps import Allocate, RestoreStack, SaveStack
 from ptxrw.machine.domain import Purpose, grouped
 from ptxrw.machine.frames import Allocation, InstructionContext
+from ptxrw.undecided import UndecidedError
 
 _LARGEST_STACK = 512 << 10  # bytes of local memory that a thread can have
 

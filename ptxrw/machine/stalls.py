@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptxrw.ir.steps import WARP_SIZE
-from ptxrw.isa.program import Operation
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.program import Operation
 from ptxrw.machine.faults import Fault, FaultKind, Stall
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.scheduler import LaneGroup

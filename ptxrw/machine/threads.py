@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxrw.ir.steps import WARP_SIZE
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.launch import Dimensions, Launch
 from ptxrw.machine.faults import ThreadId
 from ptxrw.machine.settings import Order, Settings

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 
-from ptxrw.deadline import Deadline
-from ptxrw.errors import OutOfTimeError
+from ptxrw.budget import Budget
 from ptxrw.proof.model import Model, model_of
-from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung, Unknown
+from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung
 from ptxrw.proof.solver.obligations import Context, Obligation
 from ptxrw.proof.solver.queries import Query
 from ptxrw.proof.solver.search import EFFORTS, Answer, QuerySolver, sampled_model
@@ -17,18 +16,19 @@ from ptxrw.terms.normal import Normaliser, conjuncts
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, all_of
 from ptxrw.terms.walk import subterms
+from ptxrw.undecided import Cause, OutOfBudgetError, Undecided
 
 _CONTEXTS_KEPT = 32
 _SEARCHES_KEPT = 4096
 _DEEPEST_SPLIT = 3
 
 
-def prove(claim: Term, *, given: Sequence[Term] = (), deadline: Deadline) -> Outcome:
+def prove(claim: Term, *, given: Sequence[Term] = (), deadline: Budget) -> Outcome:
     """Whether the one-bit claim holds for all inputs on which the given facts do."""
     return Prover(given, deadline).prove(claim)
 
 
-def find_example(condition: Term, *, given: Sequence[Term] = (), deadline: Deadline) -> Outcome:
+def find_example(condition: Term, *, given: Sequence[Term] = (), deadline: Budget) -> Outcome:
     """Refuted holds an example of the condition; Proved means that there is none."""
     return prove(~condition, given=given, deadline=deadline)
 
@@ -36,10 +36,10 @@ def find_example(condition: Term, *, given: Sequence[Term] = (), deadline: Deadl
 class Prover:
     """Decides many claims under common facts, and shares the work between them. It belongs to one thread."""
 
-    def __init__(self, given: Sequence[Term], deadline: Deadline) -> None:
+    def __init__(self, given: Sequence[Term], deadline: Budget) -> None:
         self._given = tuple(given)
-        self._deadline = deadline
-        self._context = lru_cache(_CONTEXTS_KEPT)(partial(Context, deadline=deadline))
+        self._budget = deadline
+        self._context = lru_cache(_CONTEXTS_KEPT)(partial(Context, budget=deadline))
         self._searches: dict[Term, QuerySolver] = {}
 
     def prove(self, claim: Term, *, given: Sequence[Term] = (), effort: int = len(EFFORTS)) -> Outcome:
@@ -48,8 +48,8 @@ class Prover:
         try:
             context = self._context(facts)
             answer = self._decided(claim, context, EFFORTS[:effort])
-        except OutOfTimeError as error:
-            return Unknown(error.reason)
+        except OutOfBudgetError as error:
+            return error.undecided
         if isinstance(answer, Model):
             return _refutation(answer, claim, facts, context.normaliser)
         return Proved(answer) if isinstance(answer, Rung) else answer
@@ -61,11 +61,11 @@ class Prover:
         """The one that this prover uses under those further facts."""
         return self._context((*self._given, *given)).normaliser
 
-    def _decided(self, claim: Term, context: Context, efforts: Sequence[int]) -> Answer | Unknown:
+    def _decided(self, claim: Term, context: Context, efforts: Sequence[int]) -> Answer | Undecided:
         normal = context.normaliser(claim)
         if normal is TRUE or context.contradictory:
             return Rung.NORMAL_FORM
-        if (model := sampled_model(context.query_of(~normal), self._deadline)) is not None:
+        if (model := sampled_model(context.query_of(~normal), self._budget)) is not None:
             return model
         rungs = {Rung.NORMAL_FORM}
         pending = self._first_obligations(claim, context, rungs)
@@ -81,9 +81,9 @@ class Prover:
             if not left_open:
                 return max(rungs)
             if all(obligation.hopeless for obligation in left_open):
-                return Unknown("it depends on the exact bits of an approximate or unmodelled operation")
+                return Undecided("it depends on the exact bits of an approximate or unmodelled operation")
             pending = iter(left_open)
-        return Unknown("the solver gave up")
+        return Undecided("the solver gave up", Cause.NOT_PROVED)
 
     def _first_obligations(self, claim: Term, context: Context, rungs: set[Rung]) -> Iterator[Obligation]:
         """From the first that is not easy, those of the claim merged as written: normal forms dissolve inner terms."""
@@ -125,18 +125,18 @@ class Prover:
                 rungs.add(answer)
             return True
 
-        return merged(term, context, holds, self._deadline)
+        return merged(term, context, holds, self._budget)
 
     def _split(self, claim: Term, context: Context, depth: int = 0) -> Iterator[Obligation]:
         """An obligation for each conjunct, with the premises of an implication moved among the facts."""
         for part in () if context.contradictory else conjuncts(claim):
             literals = conjuncts(~part)
             if len(literals) < 2 or depth == _DEEPEST_SPLIT:
-                yield Obligation(~part, context, self._search_for, self._deadline)
+                yield Obligation(~part, context, self._search_for, self._budget)
                 continue
             goal = max(literals, key=_weight_as_goal)
             premises = [literal for literal in literals if literal is not goal]
-            easy = Obligation(~part, context, self._search_for, self._deadline)
+            easy = Obligation(~part, context, self._search_for, self._budget)
             if easy.closes_at_once(goal, premises):
                 yield easy
                 continue
@@ -147,7 +147,7 @@ class Prover:
         if query.condition not in self._searches:
             if len(self._searches) >= _SEARCHES_KEPT:
                 del self._searches[next(iter(self._searches))]
-            self._searches[query.condition] = QuerySolver(query, self._deadline)
+            self._searches[query.condition] = QuerySolver(query, self._budget)
         return self._searches[query.condition]
 
 
@@ -160,12 +160,12 @@ def _weight_as_goal(literal: Term) -> tuple[bool, int]:
     return denies_equality, len(subterms([literal]))
 
 
-def _refutation(found: Model, claim: Term, facts: Sequence[Term], normaliser: Normaliser) -> Refuted | Unknown:
+def _refutation(found: Model, claim: Term, facts: Sequence[Term], normaliser: Normaliser) -> Refuted | Undecided:
     """Checks the model against the claim as it was put, so that no rule or solver is trusted with a difference."""
     failure = all_of(facts) & ~claim
     model = model_of(list(filter(is_unknown, subterms([failure]))), found.value)
     if not model.value(failure):
-        return Unknown("a counterexample did not hold up under evaluation")
+        return Undecided("a counterexample did not hold up under evaluation", Cause.NOT_PROVED)
     failing = [part for part in conjuncts(normaliser(claim)) if not found.value(part)]
     approximate = all(_rests_on_approximation([part, *facts], found) for part in failing)
     return Refuted(model, approximate)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from ptxrw.proof.model import Model
 from ptxrw.records import record
+from ptxrw.undecided import Undecided
 
 
 class Rung(IntEnum):
@@ -36,9 +37,4 @@ class Refuted:
     explanation: str = ""
 
 
-@record
-class Unknown:
-    reason: str
-
-
-Outcome: TypeAlias = Proved | Refuted | Unknown
+Outcome: TypeAlias = Proved | Refuted | Undecided

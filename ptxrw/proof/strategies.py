@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ptxrw.errors import OutOfTimeError, UndecidedError
 from ptxrw.findings import Counterexample, Report, Verdict
 from ptxrw.proof.equivalence.problem import (
     MAY_NEED_A_LAUNCH,
@@ -19,6 +18,7 @@ from ptxrw.proof.equivalence.problem import (
 from ptxrw.proof.equivalence.remedy import with_remedy_proved
 from ptxrw.proof.equivalence.statements import check_assumptions, standing_assumptions
 from ptxrw.proof.syntactic import prove_edit, prove_same
+from ptxrw.undecided import OutOfBudgetError, Undecided, UndecidedError
 
 _SECONDS_OF_A_FIRST_TRY = 5
 
@@ -32,7 +32,7 @@ class Stage(NamedTuple):
 def decide(problem: Problem) -> Report:
     for side in problem.sides:
         if side.program.has_legacy_floats:
-            return _unknown([Unproved("the floats of sm_1x targets are not modelled", side.program.source.path)])
+            return _unknown([Unproved("the floats of sm_1x targets are not modelled", side.program.path)])
     doubts: list[Unproved] = []
     name = "checking the assumptions"
     try:
@@ -86,13 +86,13 @@ def _tried(stage: Stage, problem: Problem, doubts: list[Unproved]) -> Report | N
 
 
 def _answers(stage: Stage, problem: Problem) -> Iterator[Answer]:
-    deadline = problem.deadline if stage.seconds is None else problem.deadline.within(stage.seconds)
+    budget = problem.budget if stage.seconds is None else problem.budget.within(stage.seconds)
     try:
-        yield from stage.strategy(replace(problem, deadline=deadline))
+        yield from stage.strategy(replace(problem, budget=budget))
     except UndecidedError as error:
-        if stage.seconds is None and not (isinstance(error, OutOfTimeError) and deadline.seconds_left == 0):
+        if stage.seconds is None and not (isinstance(error, OutOfBudgetError) and budget.seconds_left == 0):
             yield Unproved(str(error))
-    problem.deadline.check()
+    problem.budget.check()
 
 
 def _replayed(problem: Problem, candidate: Candidate) -> Counterexample | Unproved:
@@ -101,7 +101,7 @@ def _replayed(problem: Problem, candidate: Candidate) -> Counterexample | Unprov
     try:
         return replay(problem, candidate)
     except UndecidedError as error:
-        problem.deadline.check()
+        problem.budget.check()
         return Unproved(str(error))
 
 
@@ -109,4 +109,4 @@ def _unknown(doubts: Sequence[Unproved]) -> Report:
     if any(doubt.reason.startswith(NEEDS_A_LAUNCH) for doubt in doubts):
         doubts = [doubt for doubt in doubts if doubt.reason != MAY_NEED_A_LAUNCH]
     findings = dict.fromkeys(finding for doubt in doubts for finding in doubt.findings)
-    return Report(Verdict.UNKNOWN, tuple(findings), not_checked=tuple(dict.fromkeys(map(str, doubts))))
+    return Report(Verdict.UNKNOWN, tuple(findings), undecided=tuple(map(Undecided, dict.fromkeys(map(str, doubts)))))

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
 
+from ptxrw.ir.program import Operation, Routine
 from ptxrw.isa.accesses import space_of
-from ptxrw.isa.program import Operation, Routine
 from ptxrw.proof.equivalence.listing import Listing
 from ptxrw.proof.equivalence.problem import Answer, Equivalent, Problem
 from ptxrw.proof.equivalence.shapes import shape_assumptions
@@ -39,8 +39,8 @@ def prove_edit(problem: Problem) -> Iterator[Answer]:
         return
     from ptxrw.proof.edit import check_refinement
 
-    deadline = problem.deadline.within(_SECONDS_FOR_AN_EDIT + size * _SECONDS_PER_INSTRUCTION)
-    if all(isinstance(check_refinement(first, second, each.name, deadline), Proved) for each in listing.routines):
+    budget = problem.budget.within(_SECONDS_FOR_AN_EDIT + size * _SECONDS_PER_INSTRUCTION)
+    if all(isinstance(check_refinement(first, second, each.name, budget), Proved) for each in listing.routines):
         yield Equivalent(tuple(shape_assumptions(problem)))
 
 

@@ -5,16 +5,17 @@ from dataclasses import replace
 from itertools import chain, repeat
 from typing import TypeVar, cast
 
-from ptxrw.isa.program import Program
+from ptxrw.ir.program import parameters_of
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Argument, Launch, Pointer, Scalar, Struct
 from ptxrw.launch.model import argument_name
 from ptxrw.launch.parameters import fill_globals, fill_parameters
-from ptxrw.machine.kernels import check_shape, kernel_named, parameters_of, settable_variables, slots_of
+from ptxrw.machine.kernels import check_shape, kernel_named, settable_variables, slots_of
 
 _Argument = TypeVar("_Argument", bound=Argument)
 
 
-def spelled_out(program: Program, launch: Launch) -> Launch:
+def spelled_out(program: PtxProgram, launch: Launch) -> Launch:
     """The same launch with the kernel's name, and one argument for each parameter. Refuses one that does not fit."""
     kernel = kernel_named(program, launch.kernel)
     check_shape(kernel, launch)
@@ -23,11 +24,11 @@ def spelled_out(program: Program, launch: Launch) -> Launch:
     return replace(launch, kernel=kernel.name, args=tuple(arguments_by_name(program, launch).values()))
 
 
-def arguments_by_name(program: Program, launch: Launch) -> dict[str, Argument]:
+def arguments_by_name(program: PtxProgram, launch: Launch) -> dict[str, Argument]:
     return dict(zip(_parameter_names(program, launch), chain(launch.args, repeat(Scalar(0))), strict=False))
 
 
-def following(program: Program, launch: Launch, arguments: Mapping[str, Argument]) -> Launch | None:
+def following(program: PtxProgram, launch: Launch, arguments: Mapping[str, Argument]) -> Launch | None:
     """The launch for a changed program, given the former arguments in order and then any new ones.
 
     None if a pointer has lost its buffer.
@@ -48,7 +49,7 @@ def following(program: Program, launch: Launch, arguments: Mapping[str, Argument
         return None
 
 
-def _parameter_names(program: Program, launch: Launch) -> list[str]:
+def _parameter_names(program: PtxProgram, launch: Launch) -> list[str]:
     return [parameter.name for parameter in parameters_of(kernel_named(program, launch.kernel))]
 
 

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator
 from ptxrw.analysis.definedness import early_reads
 from ptxrw.analysis.definitions import Definition, Definitions
 from ptxrw.errors import InputError
+from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.legality.checks import module_problems, routine_problems
-from ptxrw.isa.operands import Address, Group, Immediate, Register, Variable, atoms
-from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.isa.operands import Address, Group, Immediate, atoms
+from ptxrw.isa.program import PtxOperation, PtxProgram, PtxRoutine
 from ptxrw.launch import Launch
 from ptxrw.machine.kernels import check_shape, kernel_named
 
 
-def flaws_of(program: Program, routines: Iterable[Definitions], launch: Launch | None) -> Iterator[str]:
+def flaws_of(program: PtxProgram, routines: Iterable[Definitions], launch: Launch | None) -> Iterator[str]:
     """Each is worded without its place, so that it reads the same after other lines have gone."""
     yield from (problem.message for problem in module_problems(program))
     for definitions in routines:
@@ -30,13 +31,13 @@ def flaws_of(program: Program, routines: Iterable[Definitions], launch: Launch |
             yield error.cause
 
 
-def variables_in(operation: Operation) -> list[Variable]:
+def variables_in(operation: PtxOperation) -> list[Variable]:
     return [atom for atom in atoms(Group(operation.operands)) if isinstance(atom, Variable)]
 
 
-def call_parameter_users(routine: Routine) -> dict[Variable, list[Operation]]:
+def call_parameter_users(routine: PtxRoutine) -> dict[Variable, list[PtxOperation]]:
     """For each `.param` variable that a body declares and uses, its call and its loads and stores."""
-    users: dict[Variable, list[Operation]] = {each: [] for each in routine.variables if each.space == "param"}
+    users: dict[Variable, list[PtxOperation]] = {each: [] for each in routine.variables if each.space == "param"}
     for operation in routine.operations if users else ():
         for variable in filter(users.__contains__, variables_in(operation)):
             users[variable].append(operation)
@@ -52,4 +53,4 @@ def _constant_addresses(definitions: Definitions) -> Iterator[Register]:
 
 
 def _is_constant(writer: Definition) -> bool:
-    return isinstance(writer, Operation) and writer.opcode == "mov" and isinstance(writer.operands[-1], Immediate)
+    return isinstance(writer, PtxOperation) and writer.opcode == "mov" and isinstance(writer.operands[-1], Immediate)

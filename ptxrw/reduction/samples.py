@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from ptxrw.errors import PtxrwError
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.machine.domain import spread
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.grid import run_grid
@@ -23,7 +23,7 @@ class _SampledError(Exception):
 
 class _Sampler(Observer):
     def __init__(self) -> None:
-        self.samples: dict[Operation, dict[Register, int]] = {}
+        self.samples: dict[PtxOperation, dict[Register, int]] = {}
 
     def completed(self, context: InstructionContext) -> None:
         operation, lanes = context.operation, context.lanes[:1]
@@ -35,7 +35,7 @@ class _Sampler(Observer):
         raise _SampledError
 
 
-def sample_values(specimen: Specimen) -> dict[Operation, dict[Register, int]]:
+def sample_values(specimen: Specimen) -> dict[PtxOperation, dict[Register, int]]:
     """What each operation wrote in the first thread to run it. Addresses are left out: a GPU has other ones."""
     if specimen.launch is None:
         return {}
@@ -56,9 +56,9 @@ def _may_be_pointer(sample: tuple[Register, int]) -> bool:
     return register.type.kind is not TypeKind.FLOAT and bits >= 2**32
 
 
-def _addressing(specimen: Specimen) -> set[Operation]:
+def _addressing(specimen: Specimen) -> set[PtxOperation]:
     """The operations that compute with the address of a variable."""
-    found: set[Operation] = set()
+    found: set[PtxOperation] = set()
     for definitions in specimen.definitions.values():
         takers = [
             operation

@@ -7,15 +7,16 @@ from string import Template
 
 import numpy as np
 
-from ptxrw.confirm.differences import Difference
+from ptxrw.confirmation.differences import Difference
 from ptxrw.gpu.images import Assembler, confined_to
-from ptxrw.gpu.poison import dirt_kernel
+from ptxrw.gpu.poison import poison_kernel
 from ptxrw.gpu.runner import POISON
-from ptxrw.isa.program import Program
+from ptxrw.ir.program import parameters_of
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch, Pointer
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import Filled, fill_globals, fill_parameters
-from ptxrw.machine.kernels import cluster_of, kernel_named, parameters_of, settable_variables, slots_of
+from ptxrw.machine.kernels import cluster_of, kernel_named, settable_variables, slots_of
 from ptxrw.reduction.folder import PTX_FILE
 from ptxrw.toolchain import Ptxas
 from ptxrw.toolchain.ptxas import as_ascii
@@ -32,10 +33,10 @@ def crash_script(ptxas: Ptxas, arguments: str, runs: int) -> dict[str, bytes]:
 
 
 def miscompile_script(
-    program: Program, launch: Launch, assembler: Assembler, arch: str, wrong: Sequence[Difference]
+    program: PtxProgram, launch: Launch, assembler: Assembler, arch: str, wrong: Sequence[Difference]
 ) -> dict[str, bytes]:
     kernel = kernel_named(program, launch.kernel)
-    files = {"buffers.npz": _buffers(launch, wrong), "dirt.ptx": dirt_kernel().encode()}
+    files = {"buffers.npz": _buffers(launch, wrong), "dirt.ptx": poison_kernel().encode()}
     if launch.only_blocks:
         files["confined.ptx"] = as_ascii(confined_to(launch.only_blocks, program, kernel))
     cluster = cluster_of(kernel, launch)

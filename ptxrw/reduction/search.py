@@ -13,13 +13,13 @@ from itertools import cycle
 from threading import Event
 from typing import NamedTuple
 
-from ptxrw.deadline import Deadline
-from ptxrw.errors import OutOfTimeError
+from ptxrw.budget import Budget
 from ptxrw.records import record
 from ptxrw.reduction.changes import Change, changed
 from ptxrw.reduction.conditions import Allowance, Condition, ConditionError, Remainder, Reproduction
 from ptxrw.reduction.moves import MOVES, Move
 from ptxrw.reduction.specimen import Specimen
+from ptxrw.undecided import OutOfBudgetError
 
 
 @record
@@ -54,17 +54,17 @@ class Reducer:
     """`standing` has the best so far, however the search ends."""
 
     def __init__(
-        self, start: ReductionState, condition: Condition, *, jobs: int, deadline: Deadline, seconds_each: float
+        self, start: ReductionState, condition: Condition, *, jobs: int, budget: Budget, seconds_each: float
     ) -> None:
         self.standing = start
         self._condition = condition
         self._jobs = jobs
-        self._deadline = deadline
+        self._budget = budget
         self._seconds_each = seconds_each
         self._rejected: set[int] = set()
 
     def run(self, on_step: Callable[[ReductionState], None]) -> None:
-        """Raises `OutOfTimeError` at the deadline."""
+        """Raises `OutOfBudgetError` at the deadline."""
         on_step(self.standing)
         with ThreadPoolExecutor(self._jobs) as pool:
             moves_in_vain = 0
@@ -77,7 +77,7 @@ class Reducer:
                     break
         # The evidence so far is that of a few lucky runs. A report deserves a count that chose nothing.
         with suppress(ConditionError):
-            self.standing = replace(self.standing, evidence=self._condition.study(self.standing.best, self._deadline))
+            self.standing = replace(self.standing, evidence=self._condition.study(self.standing.best, self._budget))
 
     def _improve(
         self, move: Move, start: _Cursor, pool: Executor, on_step: Callable[[ReductionState], None]
@@ -87,7 +87,7 @@ class Reducer:
         try:
             for attempt in self._attempts(move, start, pool, called_off):
                 evidence, before = attempt.evidence(), self.standing
-                self._deadline.check()
+                self._budget.check()
                 best = before.best if evidence is None else attempt.candidate
                 self.standing = ReductionState(best, evidence or before.evidence, before.tried + 1, move.name)
                 on_step(self.standing)
@@ -109,14 +109,14 @@ class Reducer:
 
     def _examine(self, candidate: Specimen, called_off: Event) -> Reproduction | Remainder | None:
         try:
-            return self._condition.examine(candidate, Allowance(self._deadline.within(self._seconds_each), called_off))
-        except OutOfTimeError:
+            return self._condition.examine(candidate, Allowance(self._budget.within(self._seconds_each), called_off))
+        except OutOfBudgetError:
             return None
 
     def _candidates(self, move: Move, start: _Cursor) -> Iterator[tuple[_Cursor, Specimen]]:
         best, offered = self.standing.best, set()
         for cursor, change in _chunks(list(move.propose(best)), start if move.in_chunks else _Cursor(1, start.first)):
-            self._deadline.check()
+            self._budget.check()
             candidate = changed(best, change, sweeps=move.sweeps)
             if candidate is None or (key := hash(candidate)) in self._rejected or key in offered:
                 continue

@@ -11,7 +11,7 @@ from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.isa.binding import bind
 from ptxrw.isa.operands import Group, Immediate, atoms
-from ptxrw.isa.program import Operation, Program
+from ptxrw.isa.program import PtxOperation, PtxProgram
 from ptxrw.launch import Launch, format_launch
 from ptxrw.reduction.dead_code import dead_operations
 from ptxrw.reduction.flaws import flaws_of
@@ -43,7 +43,7 @@ class Specimen:
         return cls("".join(f"{format_statement(statement)}\n" for statement in statements), launch)
 
     @cached_property
-    def program(self) -> Program:
+    def program(self) -> PtxProgram:
         return bind(parse_text(self.text))
 
     @cached_property
@@ -52,11 +52,11 @@ class Specimen:
         return {name: Definitions(ControlFlow(routine)) for name, routine in self.program.routines.items()}
 
     @cached_property
-    def dead(self) -> Mapping[str, Sequence[Operation]]:
+    def dead(self) -> Mapping[str, Sequence[PtxOperation]]:
         return {name: dead_operations(definitions) for name, definitions in self.definitions.items()}
 
     @cached_property
-    def operations(self) -> list[Operation]:
+    def operations(self) -> list[PtxOperation]:
         return [operation for routine in self.program.routines.values() for operation in routine.operations]
 
     @cached_property

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ptxrw.deadline import Deadline
 from ptxrw.findings import Report
 from ptxrw.isa.binding import bind
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.rewrite.catalogue import selected_rules
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.reporting import Reporter, report_of
@@ -19,18 +19,18 @@ from ptxrw.syntax.tree import Function
 
 def inspect(source: Source, options: Options, *, fixes: bool = False, share: tuple[int, int] = (0, 1)) -> Report:
     """With the `share` (index, count), only some functions are checked, so that workers can split a file."""
-    deadline = Deadline.after(options.timeout)
+    budget = Deadline.after(options.timeout)
     rules = selected_rules(options)
     quick = is_quick(options, fixes=fixes)
     program = bind(parse_outline(source) if quick else parse(source))
     parts = _share_of(program, parts_of(program, options), *share)
-    found = survey(program, _one_at_a_time(program, parts) if quick else parts, rules, options, deadline)
+    found = survey(program, _one_at_a_time(program, parts) if quick else parts, rules, options, budget)
     reporter = Reporter(program)
     if not fixes:
         return report_of(map(reporter.finding, found.observations), found)
     from ptxrw.rewrite.trial import FixValidator
 
-    trial = FixValidator(program, options, deadline)
+    trial = FixValidator(program, options, budget)
     return report_of((reporter.finding(seen, trial.best_fix(seen)) for seen in found.observations), found)
 
 
@@ -41,14 +41,14 @@ def is_quick(options: Options, *, fixes: bool) -> bool:
     return not any(rule.deep for rule in selected_rules(options))
 
 
-def _one_at_a_time(program: Program, parts: Iterable[str | None]) -> Iterator[str | None]:
+def _one_at_a_time(program: PtxProgram, parts: Iterable[str | None]) -> Iterator[str | None]:
     for part in parts:
         yield part
         if part is not None:
             program.routines.forget(part)
 
 
-def _share_of(program: Program, parts: Sequence[str | None], index: int, count: int) -> list[str | None]:
+def _share_of(program: PtxProgram, parts: Sequence[str | None], index: int, count: int) -> list[str | None]:
     """Deals the parts out, the longest first, each to the share that has the least text so far."""
     definitions = (each for each in program.module.statements if isinstance(each, Function) and each.body)
     lengths: dict[str | None, int] = {function.name: function.end - function.start for function in definitions}

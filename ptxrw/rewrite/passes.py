@@ -26,17 +26,17 @@ from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.liveness import Liveness
 from ptxrw.analysis.values import Values
-from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
+from ptxrw.budget import Budget
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.isa.program import PtxOperation, PtxProgram, PtxRoutine
 from ptxrw.records import record
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.edits import Edit
 from ptxrw.syntax.source import Source
 from ptxrw.syntax.tree import Node
+from ptxrw.undecided import Undecided, UndecidedError
 
-Place: TypeAlias = Operation | Node
+Place: TypeAlias = PtxOperation | Node
 Fact = TypeVar("Fact")
 
 
@@ -63,10 +63,10 @@ class Diagnosis:
 class ModuleSubject:
     """What a rule about a whole module is given."""
 
-    program: Program
+    program: PtxProgram
     options: Options
-    deadline: Deadline
-    gaps: list[str] = field(default_factory=list, kw_only=True)  # what a rule left unchecked and went on from, and why
+    deadline: Budget
+    gaps: list[Undecided | str] = field(default_factory=list, kw_only=True)  # what a rule left unchecked, and why
     _facts: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
 
     @property
@@ -90,7 +90,7 @@ class ModuleSubject:
 class Subject(ModuleSubject):
     """What a rule about one kernel or function is given."""
 
-    routine: Routine
+    routine: PtxRoutine
 
     @cached_property
     def flow(self) -> ControlFlow:
@@ -138,4 +138,4 @@ def module_rule(name: str, category: Category, *, deep: bool = False) -> Callabl
 
 
 def node_at(place: Place) -> Node:
-    return place.instruction if isinstance(place, Operation) else place
+    return place.instruction if isinstance(place, PtxOperation) else place

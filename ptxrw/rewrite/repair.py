@@ -10,7 +10,7 @@ from typing import TypeAlias
 from ptxrw.deadline import Deadline
 from ptxrw.findings import Category, Finding, Fix, Report
 from ptxrw.isa.binding import bind
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.rewrite.catalogue import selected_rules
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Remedy, Rule, node_at
@@ -19,6 +19,7 @@ from ptxrw.rewrite.survey import Observation, parts_of, survey
 from ptxrw.rewrite.trial import FixValidator, Proposal, Ruling, by_function, fix_of
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
+from ptxrw.undecided import Cause, Undecided
 
 # One edit can make way for the next, and users' rules can undo each other for ever.
 MAX_ROUNDS = 40
@@ -41,32 +42,34 @@ def repair(source: Source, options: Options) -> Repair:
 
 
 class _FixLoop:
-    def __init__(self, program: Program, options: Options) -> None:
+    def __init__(self, program: PtxProgram, options: Options) -> None:
         self._program = program
         self._options = options
         self._rules = selected_rules(options)
-        self._deadline = Deadline.after(options.timeout)
+        self._budget = Deadline.after(options.timeout)
         self._applied: list[Finding] = []
         self._refused: dict[_Identity, Ruling] = {}
 
     def run(self) -> Repair:
         parts = parts_of(self._program, self._options)
-        found = survey(self._program, parts, self._rules, self._options, self._deadline)
+        found = survey(self._program, parts, self._rules, self._options, self._budget)
         observations, unfinished = found.observations, []
         for _ in range(MAX_ROUNDS):
             if not (candidates := self._candidates(observations)):
                 break
             self._apply(candidates)
             busy = dict.fromkeys(proposal.function for proposal in candidates)
-            observations = survey(self._program, busy, self._rules, self._options, self._deadline).observations
+            observations = survey(self._program, busy, self._rules, self._options, self._budget).observations
         else:
-            unfinished = [f"fixing stopped after {MAX_ROUNDS} rounds, with edits still on offer"]
+            unfinished = [
+                Undecided(f"fixing stopped after {MAX_ROUNDS} rounds, with edits still on offer", Cause.WORK_LIMIT)
+            ]
         if self._applied:
             # What is said of the result must not suffer from time spent on the way there.
             found = survey(self._program, parts, self._rules, self._options, Deadline.after(self._options.timeout))
         reporter = Reporter(self._program)
         left = [reporter.finding(seen, self._refused_fix(seen)) for seen in found.observations]
-        found.not_checked += unfinished
+        found.undecided += unfinished
         return Repair(self._program.source, tuple(self._applied), report_of(left, found))
 
     def _candidates(self, observations: Iterable[Observation]) -> dict[Proposal, list[Observation]]:
@@ -80,7 +83,7 @@ class _FixLoop:
         return {proposal: offered[proposal] for proposal in _compatible(offered)}
 
     def _apply(self, candidates: dict[Proposal, list[Observation]]) -> None:
-        trial = FixValidator(self._program, self._options, self._deadline)
+        trial = FixValidator(self._program, self._options, self._budget)
         rulings = _sift(trial, list(candidates))
         reporter = Reporter(self._program)
         for proposal, ruling in rulings.items():

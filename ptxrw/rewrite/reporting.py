@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from ptxrw.findings import Finding, Fix, Origin, Related, Report, Severity, Verdict
-from ptxrw.isa.program import Operation, Program
+from ptxrw.isa.program import PtxOperation, PtxProgram
 from ptxrw.rewrite.passes import Place, node_at
 from ptxrw.rewrite.survey import Observation, Survey
 from ptxrw.syntax.tree import Directive
@@ -15,7 +15,7 @@ _EXCERPT_LENGTH = 500
 
 
 class Reporter:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: PtxProgram) -> None:
         self._program = program
         self._source = program.source
 
@@ -48,7 +48,7 @@ class Reporter:
         return Related(self._line(place), message, self._excerpt(self._line(place)))
 
     def _origin(self, place: Place) -> Origin | None:
-        match place.location.arguments[:3] if isinstance(place, Operation) and place.location else ():
+        match place.location.arguments[:3] if isinstance(place, PtxOperation) and place.location else ():
             # Line 0 marks code that no source line stands behind.
             case (file, line, column) if file in self._files and line.isdecimal() and column.isdecimal() and int(line):
                 return Origin(self._files[file], int(line), int(column))
@@ -65,4 +65,4 @@ def report_of(findings: Iterable[Finding], survey: Survey) -> Report:
     ordered = tuple(sorted(findings, key=lambda finding: (finding.line, finding.column, finding.rule)))
     faulty = any(finding.severity is not Severity.NOTE for finding in ordered)
     verdict = Verdict.FINDINGS if faulty else Verdict.UNKNOWN if survey.cut_short else Verdict.CLEAN
-    return Report(verdict, ordered, not_checked=tuple(survey.not_checked))
+    return Report(verdict, ordered, undecided=tuple(survey.undecided))

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation, Routine
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.program import PtxOperation, PtxRoutine
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import Edit, replace
 from ptxrw.syntax.source import Source
@@ -24,7 +24,7 @@ class Template:
     lines: Sequence[str]
     temporaries: Mapping[str, int] = field(default_factory=dict)  # placeholders for fresh registers, with their widths
 
-    def edit(self, source: Source, operation: Operation, operands: Mapping[str, str]) -> Edit:
+    def edit(self, source: Source, operation: PtxOperation, operands: Mapping[str, str]) -> Edit:
         condition = operation.instruction.guard
         guard = "" if condition is None else f"@{format_expression(condition)} "
         names = {**operands, **{name: _fresh(name, [guard, *operands.values()]) for name in self.temporaries}}
@@ -37,13 +37,13 @@ class Template:
         declarations = [f".reg .{register_type(width)} {names[name]};" for name, width in self.temporaries.items()]
         return replace(source, operation.instruction, *(["{", *declarations, *lines, "}"] if declarations else lines))
 
-    def edit_with_operands(self, source: Source, operation: Operation) -> Edit:
+    def edit_with_operands(self, source: Source, operation: PtxOperation) -> Edit:
         """`%0`, `%1` and so on stand for the operation's own operands."""
         operands = enumerate(map(format_expression, operation.instruction.operands))
         return self.edit(source, operation, {f"%{index}": text for index, text in operands})
 
 
-def kept(source: Source, operation: Operation) -> Edit:
+def kept(source: Source, operation: PtxOperation) -> Edit:
     """An edit that changes nothing, and so keeps other remedies of the same round off what a remedy relies on."""
     start, end = operation.instruction.start, operation.instruction.end
     return Edit(start, end, source.text[start:end])
@@ -64,10 +64,10 @@ def _fresh(placeholder: str, texts: Sequence[str]) -> str:
 class Visibility:
     """Where a register can be named: braces end its life, and an inner declaration hides it."""
 
-    def __init__(self, routine: Routine) -> None:
+    def __init__(self, routine: PtxRoutine) -> None:
         self._scope_of: dict[int, tree.Scope] = {}  # by the offset of a statement
         self._stems: dict[int, set[str]] = {}  # of the names that a scope declares, by its offset
-        self._body = routine.function.body
+        self._body, self._declarations = routine.function.body, routine.declarations
         pending = [self._body] if self._body else []
         while pending:
             scope = pending.pop()
@@ -82,12 +82,13 @@ class Visibility:
                     case tree.Label():
                         stems.add(_stem(statement.name))
 
-    def can_name(self, operation: Operation, register: Register) -> bool:
+    def can_name(self, operation: PtxOperation, register: Register) -> bool:
         if register in operation.reads:
             return True
-        if register.declaration is None or register.declaration.start > operation.instruction.start:
+        declaration = self._declarations[register.index]
+        if declaration is None or declaration.start > operation.instruction.start:
             return False
-        home = self._scope_of.get(register.declaration.start, self._body)
+        home = self._scope_of.get(declaration.start, self._body)
         scope = self._scope_of.get(operation.instruction.start)
         while scope is not None and scope is not home and _stem(register.name) not in self._stems[scope.start]:
             scope = self._scope_of.get(scope.start)

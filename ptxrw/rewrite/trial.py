@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ptxrw.deadline import Deadline
-from ptxrw.errors import InputError, UndecidedError
+from ptxrw.budget import Budget
+from ptxrw.errors import InputError
 from ptxrw.findings import Category, Fix, Severity
 from ptxrw.isa.binding import bind
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.proof.outcomes import Proved, Refuted
 from ptxrw.rewrite.catalogue import all_rules, selected_rules
 from ptxrw.rewrite.options import Options
@@ -23,6 +23,7 @@ from ptxrw.syntax.edits import Edit, apply_edits
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
 from ptxrw.syntax.tree import Function
+from ptxrw.undecided import UndecidedError
 
 
 class Proposal(NamedTuple):
@@ -56,14 +57,14 @@ def by_function(proposals: Iterable[Proposal]) -> dict[str, list[Proposal]]:
 class FixValidator:
     """Judges proposals against one program."""
 
-    def __init__(self, program: Program, options: Options, deadline: Deadline) -> None:
+    def __init__(self, program: PtxProgram, options: Options, budget: Budget) -> None:
         self._program = program
         self._options = options
-        self._deadline = deadline
+        self._budget = budget
         self._faults_before: dict[tuple[str, tuple[Rule, ...]], Counter[Rule]] = {}
-        self._last: tuple[set[Edit], Program] = set(), program
+        self._last: tuple[set[Edit], PtxProgram] = set(), program
 
-    def edited(self, proposals: Iterable[Proposal]) -> Program:
+    def edited(self, proposals: Iterable[Proposal]) -> PtxProgram:
         """The last result is kept: when all that was tried is accepted, it is what gets applied."""
         edits = edits_of(proposals)
         if set(edits) != self._last[0]:
@@ -87,7 +88,7 @@ class FixValidator:
         """A ruling for each function, on all of its proposals together. They must not overlap."""
         groups = by_function(proposals)
         try:
-            self._deadline.check()
+            self._budget.check()
             after = self.edited(proposals)
         except (InputError, UndecidedError) as error:
             return dict.fromkeys(groups, Ruling(False, f"the edit could not be tried: {error}"))
@@ -95,7 +96,7 @@ class FixValidator:
             return dict.fromkeys(groups, Ruling(False, "the edit reaches outside its function's body"))
         return {function: self._rule_on(after, function, own) for function, own in groups.items()}
 
-    def _rule_on(self, after: Program, function: str, proposals: Sequence[Proposal]) -> Ruling:
+    def _rule_on(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> Ruling:
         from ptxrw.proof.edit import check_refinement  # `lint` never pays for the prover
 
         try:
@@ -103,14 +104,14 @@ class FixValidator:
                 return Ruling(False, objection)
             if not all(proposal.remedy.safe for proposal in proposals):
                 return Ruling(True, "it changes behaviour; the finding is gone and no new one appears")
-            outcome = check_refinement(self._program, after, function, self._deadline)
+            outcome = check_refinement(self._program, after, function, self._budget)
         except UndecidedError as error:
             return Ruling(False, f"not proved: {error}")
         if isinstance(outcome, Proved):
             return Ruling(True, "the new code refines the old for every input and launch")
         return Ruling(False, f"refuted: {outcome.explanation}" if isinstance(outcome, Refuted) else outcome.reason)
 
-    def _objection(self, after: Program, function: str, proposals: Sequence[Proposal]) -> str | None:
+    def _objection(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> str | None:
         """An edit has to cure what it was made for, and to bring no other fault."""
         cured = {proposal.rule for proposal in proposals if proposal.rule.category is not Category.CLEANUP}
         safe = all(proposal.remedy.safe for proposal in proposals)
@@ -135,14 +136,14 @@ class FixValidator:
             if rule.category is Category.ISA or (rule in wanted and rule.category is not Category.CLEANUP)
         ]
 
-    def _faults(self, program: Program, function: str, rules: Sequence[Rule]) -> tuple[Counter[Rule], list[str]]:
-        found = survey(program, [function], rules, self._options, self._deadline)
-        self._deadline.check()
+    def _faults(self, program: PtxProgram, function: str, rules: Sequence[Rule]) -> tuple[Counter[Rule], list[str]]:
+        found = survey(program, [function], rules, self._options, self._budget)
+        self._budget.check()
         faults = Counter(seen.rule for seen in found.observations if seen.diagnosis.severity is not Severity.NOTE)
-        return faults, found.not_checked
+        return faults, list(map(str, found.undecided))
 
 
-def _outside_bodies(program: Program, functions: Iterable[str]) -> list[str]:
+def _outside_bodies(program: PtxProgram, functions: Iterable[str]) -> list[str]:
     """The text around the bodies of these functions."""
     names, text = set(functions), program.source.text
     pieces, start = [], 0

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ptxrw.analysis.definitions import Definition, Definitions
-from ptxrw.isa.operands import Operand, Register, Vector, atoms
-from ptxrw.isa.program import Operation
+from ptxrw.ir.symbols import Register, registers_of
+from ptxrw.isa.operands import Operand, Vector, atoms
+from ptxrw.isa.program import PtxOperation
 from ptxrw.syntax.tree import Float, Integer
 
 # These go on reading and writing their vector operands until a later instruction waits for them.
@@ -16,7 +17,7 @@ _ASYNCHRONOUS_OPCODES = frozenset({"wgmma", "tcgen05"})
 
 
 class _Reads(NamedTuple):
-    direct: Mapping[Definition, Sequence[Operation]]
+    direct: Mapping[Definition, Sequence[PtxOperation]]
     showing_through: set[Definition]
 
 
@@ -25,7 +26,7 @@ class Uses:
         self._definitions = definitions
         self._reads: dict[Register, _Reads] = {}
         self.asynchronous = _asynchronous_registers(definitions)
-        self.pinned = self.asynchronous | _registers_in(definitions.flow.routine.results)  # read, but not by name
+        self.pinned = self.asynchronous | set(registers_of(definitions.flow.routine.results))  # read, but not by name
 
     def _reads_of(self, register: Register) -> _Reads:
         if register not in self._reads:
@@ -43,18 +44,18 @@ class Uses:
             pending += new
         return found
 
-    def readers(self, writer: Operation, register: Register) -> Sequence[Operation]:
+    def readers(self, writer: PtxOperation, register: Register) -> Sequence[PtxOperation]:
         """Those for which this write is the last on every path."""
         return self._reads_of(register).direct.get(writer, ())
 
-    def escapes(self, writer: Operation, register: Register) -> bool:
+    def escapes(self, writer: PtxOperation, register: Register) -> bool:
         """Whether others than `readers` may see the write: where ways meet, past a guarded write, or in a caller."""
         return register in self.pinned or writer in self._reads_of(register).showing_through
 
-    def is_read(self, writer: Operation, register: Register) -> bool:
+    def is_read(self, writer: PtxOperation, register: Register) -> bool:
         return bool(self.readers(writer, register)) or self.escapes(writer, register)
 
-    def past_copies(self, writer: Operation, register: Register) -> Iterator[tuple[Operation, Register]]:
+    def past_copies(self, writer: PtxOperation, register: Register) -> Iterator[tuple[PtxOperation, Register]]:
         """The readers of the value and of its copies, each with the register in which it finds it."""
         pending = [(writer, register)]
         while pending:
@@ -76,14 +77,14 @@ def _registers_in(operands: Sequence[Operand]) -> frozenset[Register]:
     return frozenset(atom for operand in operands for atom in atoms(operand) if isinstance(atom, Register))
 
 
-def is_copy(operation: Operation) -> bool:
+def is_copy(operation: PtxOperation) -> bool:
     """Whether it is an unguarded move of one whole register to another."""
     if operation.opcode != "mov" or operation.form is None or operation.guard is not None:
         return False
     return all(isinstance(operand, Register) for operand in operation.operands)
 
 
-def producer(definitions: Definitions, reader: Operation, operand: Operand) -> Operation | None:
+def producer(definitions: Definitions, reader: PtxOperation, operand: Operand) -> PtxOperation | None:
     """The one unguarded operation that made the operand's value, looking through copies."""
     while isinstance(operand, Register) and (writer := definitions.sole_writer(reader, operand)):
         if not is_copy(writer):
@@ -92,7 +93,7 @@ def producer(definitions: Definitions, reader: Operation, operand: Operand) -> O
     return None
 
 
-def literal_of(definitions: Definitions, reader: Operation, operand: Operand) -> Integer | Float | None:
+def literal_of(definitions: Definitions, reader: PtxOperation, operand: Operand) -> Integer | Float | None:
     """The operand if it is a constant, or the constant that was moved into it."""
     if (writer := producer(definitions, reader, operand)) and writer.opcode == "mov" and writer.form is not None:
         operand = writer.operands[1] if isinstance(writer.operands[0], Register) else operand

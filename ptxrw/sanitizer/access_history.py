@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Copy
-from ptxrw.isa.program import Operation
 from ptxrw.machine.observer import MemoryAccess
 from ptxrw.machine.regions import Region
 from ptxrw.machine.threads import Flags, Indices, Threads

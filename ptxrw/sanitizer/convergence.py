@@ -14,8 +14,8 @@ import networkx as nx
 import numpy as np
 
 from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Barrier, Exchange
-from ptxrw.isa.program import Operation
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.frames import InstructionContext, first
 from ptxrw.machine.observer import MemoryAccess, Observer

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from enum import Enum, auto
 
 from ptxrw.findings import Severity
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
 from ptxrw.records import record
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Barrier, Exchange
-from ptxrw.isa.program import Operation
 from ptxrw.machine.faults import Fault, FaultKind, index_text
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.mbarriers import Mbarrier

@@ -5,16 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import islice
 
-from ptxrw.analysis.launch_facts import most_threads
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.findings import Severity
 from ptxrw.inputs.guessing import candidate_launches
-from ptxrw.ir.steps import WARP_SIZE, Barrier
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Group, Special, atoms
-from ptxrw.isa.program import Routine
-from ptxrw.isa.state import steps_of
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.program import Routine
+from ptxrw.ir.steps import Barrier
+from ptxrw.ir.symbols import Special
+from ptxrw.isa.operands import Group, atoms
 from ptxrw.launch import Dimensions, Launch
-from ptxrw.machine.kernels import declared
 from ptxrw.machine.regions import AREAS
 from ptxrw.sanitizer.defects import Defect, DefectKind, RatedDefect, SanitizerReport
 from ptxrw.sanitizer.search import DIVERGENCES, Sanitizer
@@ -37,7 +36,7 @@ def under_a_guess(search: Sanitizer) -> SanitizerReport:
 
 def _judge(search: Sanitizer, defect: Defect, launch: Launch) -> RatedDefect:
     if _rests_on_the_block_alone(search, defect):
-        if declared(search.kernel, "reqntid"):
+        if search.kernel.bounds.required_block:
             return RatedDefect(defect, Severity.WARNING, "This holds for every launch that `.reqntid` allows.")
         if _shows_in_all_usual_blocks(search, defect, launch):
             return RatedDefect(defect, Severity.WARNING, "This holds for blocks of one warp, and for larger ones.")
@@ -46,7 +45,7 @@ def _judge(search: Sanitizer, defect: Defect, launch: Launch) -> RatedDefect:
 
 
 def _rests_on_the_block_alone(search: Sanitizer, defect: Defect) -> bool:
-    has_fixed_cluster = declared(search.kernel, "reqnctapercluster") or not _uses_clusters(search.kernel)
+    has_fixed_cluster = search.kernel.bounds.required_cluster or not _uses_clusters(search.kernel)
     # A pointer may point into the middle of its buffer, so what lies around it is a guess as well.
     is_global = (defect.address or 0) >= AREAS["global"].addresses.start
     leaves_a_buffer = defect.hazard is DefectKind.OUT_OF_BOUNDS and is_global
@@ -59,7 +58,7 @@ def _shows_in_all_usual_blocks(search: Sanitizer, defect: Defect, launch: Launch
     if not (is_linear and _may_suit_any_block(search.kernel) and _can_hold_for_any_block(defect)):
         return False
     sizes = (_LEAST_RACING_BLOCK, *_USUAL_BLOCKS) if defect.conflicts else _USUAL_BLOCKS
-    for size in sorted({min(size, most_threads(search.kernel)) for size in sizes}):
+    for size in sorted({min(size, search.kernel.bounds.most_threads) for size in sizes}):
         outcome = search.watch(replace(launch, block=Dimensions(size)), _STEPS)
         if all(other.key != defect.key for other in outcome.defects):
             return size > WARP_SIZE and outcome.fault is not None
@@ -77,7 +76,7 @@ def _may_suit_any_block(kernel: Routine) -> bool:
     """One that never asks for its thread's id is for a single thread, and a barrier's count implies a size."""
     operands = (atom for operation in kernel.operations for atom in atoms(Group(operation.operands)))
     meetings = (operation for operation in kernel.operations if Effect.SYNCHRONISES in operation.effects)
-    steps = (step for operation in meetings for step in steps_of(operation) or ())
+    steps = (step for operation in meetings for step in operation.steps() or ())
     has_counts = any(isinstance(step, Barrier) and step.count is not None for step in steps)
     return not has_counts and any(isinstance(atom, Special) and atom.name == "%tid.x" for atom in operands)
 

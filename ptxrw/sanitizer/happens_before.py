@@ -11,10 +11,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxrw.errors import UndecidedError
 from ptxrw.machine.domain import grouped
 from ptxrw.machine.threads import Flags, Indices
 from ptxrw.records import record
+from ptxrw.undecided import UndecidedError
 
 VectorClock: TypeAlias = NDArray[np.int32]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from ptxrw.analysis.control_flow import ControlFlow, branch_targets
+from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.definitions import Definitions
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
+from ptxrw.ir.symbols import Register
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Accessor:
             written for each in body if derived.intersection(each.reads) for written in each.writes
         }.difference(derived):
             derived |= more
-        return any(branch_targets(each) and derived.intersection(each.reads) for each in body)
+        return any(each.targets and derived.intersection(each.reads) for each in body)
 
     @cached_property
     def guarded_outlets(self) -> frozenset[Operation]:

@@ -12,11 +12,11 @@ import networkx as nx
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.analysis.pointers import ParameterUses
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Address, Operand, Register, Special, Variable, atoms
-from ptxrw.isa.program import Operation
-from ptxrw.isa.specials import is_steady
-from ptxrw.isa.state import steps_of
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.program import Operation
+from ptxrw.ir.specials import is_steady
+from ptxrw.ir.symbols import Register, Special, Variable
+from ptxrw.isa.operands import Address, Operand, atoms
 
 
 class LaunchInput(Flag):
@@ -104,7 +104,7 @@ class Influences:
         if (
             operation.writes
             and operation.opcode != "mbarrier"
-            and (Effect.READS_MEMORY in operation.effects or steps_of(operation) is None)
+            and (Effect.READS_MEMORY in operation.effects or operation.steps() is None)
         ):
             return ANY_INPUT  # what is loaded may have been stored from anything
         return LaunchInput.NONE

@@ -13,10 +13,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic, Copy, MemoryLoad, MemoryStore, Step
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TYPES, TypeKind
-from ptxrw.isa.operands import Address, Operand, Register
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Address, Operand
 from ptxrw.isa.state import value_of
 from ptxrw.machine.domain import spread
 from ptxrw.machine.frames import Frame, InstructionContext, first

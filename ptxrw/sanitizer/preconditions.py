@@ -7,18 +7,18 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
-from ptxrw.ir.steps import Barrier, Call, Copy, Jump, MemoryLoad, Space, Step
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.program import Routine
+from ptxrw.ir.spaces import ADDRESS_WIDTH, Space, lies_in, window
+from ptxrw.ir.steps import Barrier, Call, Copy, Jump, MemoryLoad, Step
+from ptxrw.ir.symbols import Callee, content
 from ptxrw.isa.accesses import OWN_SHARED, space_of
-from ptxrw.isa.families.addresses import lies_in, window
-from ptxrw.isa.forms import Effect, Spelling
-from ptxrw.isa.operands import Callee
-from ptxrw.isa.program import Routine
-from ptxrw.isa.state import ADDRESS_WIDTH, content
+from ptxrw.isa.forms import Spelling
 from ptxrw.machine.domain import Purpose, spread
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.observer import MemoryAccess, Observer
 from ptxrw.terms.term import Term
+from ptxrw.undecided import UndecidedError
 
 
 class PreconditionChecker(Observer):
@@ -80,7 +80,7 @@ def stays_in_block(spelling: Spelling) -> bool:
 
 
 def check_may_return(routine: Routine) -> None:
-    if routine.directive("noreturn") is not None:
+    if not routine.may_return:
         raise UndecidedError(f"{routine.name} may return, although it is .noreturn")
 
 

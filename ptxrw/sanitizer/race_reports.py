@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
 from ptxrw.machine.faults import index_text
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.mbarriers import Mbarrier

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Barrier, Copy, Exchange, Step
-from ptxrw.isa.program import Operation
 from ptxrw.machine.frames import InstructionContext, first
 from ptxrw.machine.mbarriers import Mbarrier
 from ptxrw.machine.observer import MemoryAccess, Observer

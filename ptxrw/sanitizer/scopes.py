@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Fence, Step
-from ptxrw.isa.program import Operation
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.observer import MemoryAccess, Observer
 from ptxrw.machine.regions import Region

@@ -13,10 +13,10 @@ from itertools import islice
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.pointers import ParameterUses
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.findings import Severity
 from ptxrw.inputs.guessing import ramp, with_buffers
-from ptxrw.isa.program import Program, Routine
+from ptxrw.ir.program import Program, Routine
 from ptxrw.launch import AnyValue, Buffer, Launch
 from ptxrw.launch.elements import FloatType
 from ptxrw.sanitizer.defects import Defect, DefectKind, RatedDefect, SanitizerReport
@@ -33,7 +33,7 @@ _ACCESS_FAULTS = (DefectKind.OUT_OF_BOUNDS, DefectKind.MISALIGNED, DefectKind.WR
 class Sanitizer:
     program: Program
     flow: ControlFlow
-    deadline: Deadline
+    budget: Budget
 
     @property
     def kernel(self) -> Routine:
@@ -69,8 +69,8 @@ class Sanitizer:
 
     def watch(self, launch: Launch, step_limit: int, share: float = 1) -> RunDefects:
         """Takes at most that share of the time that is left."""
-        deadline = self.deadline.within(share * self.deadline.seconds_left)
-        outcome = CheckedRun(self.program, self.kernel, launch, deadline, step_limit, stand_in).watch()
+        budget = self.budget.share(share)
+        outcome = CheckedRun(self.program, self.kernel, launch, budget, step_limit, stand_in).watch()
         outcome.gaps += islice(filter(None, map(shortfall_of, outcome.passed_over)), 1)
         return outcome
 

@@ -10,14 +10,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
-from ptxrw.ir.steps import BLOCK_SHARED_STRIDE, Access, AwaitCopies, CommitCopies, Copy, Step
+from ptxrw.ir.program import Operation
+from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE
+from ptxrw.ir.steps import Access, AwaitCopies, CommitCopies, Copy, Step
+from ptxrw.ir.symbols import content
 from ptxrw.ir.types import TYPES
 from ptxrw.isa.accesses import access_at
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.operands import Address
-from ptxrw.isa.program import Operation
-from ptxrw.isa.state import StepBuilder, content, value_of
+from ptxrw.isa.state import value_of
 from ptxrw.machine import transfers
 from ptxrw.machine.domain import Purpose, grouped
 from ptxrw.machine.frames import InstructionContext
@@ -26,6 +27,7 @@ from ptxrw.machine.threads import WARPGROUP_WARPS, Indices
 from ptxrw.sanitizer.tiles import DESCRIPTOR_REACH, UNIT, Tile, tiles_of
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import constant
+from ptxrw.undecided import UndecidedError
 
 _COMPUTING = frozenset({"wgmma", "mma", "setmaxnreg", "tex", "tld4", "txq", "suld", "suq"})
 _WORD = 4
@@ -110,7 +112,7 @@ def _copy(context: InstructionContext) -> bool:
     operation, spelling = context.operation, context.operation.spelling
     if any(modifier.startswith(("multicast", "cp_mask", "cta_group")) for modifier in spelling.modifiers):
         return False
-    state, is_tensor = StepBuilder(operation), "tensor" in spelling
+    state, is_tensor = operation._builder(), "tensor" in spelling
     match operation.operands:
         case (Address(), Address(), *others) if "bulk_group" in spelling and (is_tensor or others):
             size = constant(UNIT, 32) if is_tensor else value_of(others[0], TYPES["u32"])

@@ -12,20 +12,9 @@ from functools import cache
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
-from ptxrw.ir.steps import (
-    WARP_SIZE,
-    AwaitCopies,
-    Barrier,
-    CommitCopies,
-    Copy,
-    Exchange,
-    Fence,
-    MbarrierTest,
-    MbarrierUpdate,
-    Step,
-)
-from ptxrw.isa.program import Operation
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.program import Operation
+from ptxrw.ir.steps import AwaitCopies, Barrier, CommitCopies, Copy, Exchange, Fence, MbarrierTest, MbarrierUpdate, Step
 from ptxrw.machine.code import DecodedRoutine
 from ptxrw.machine.domain import Purpose, grouped
 from ptxrw.machine.frames import InstructionContext
@@ -35,6 +24,7 @@ from ptxrw.machine.regions import Region
 from ptxrw.machine.threads import Indices, Threads
 from ptxrw.sanitizer.copies import Copies, Queue
 from ptxrw.sanitizer.happens_before import PROXY_LAYERS, HappensBefore, VectorClock
+from ptxrw.undecided import UndecidedError
 
 _RELEASING = ("release", "acq_rel", "sc")
 _ACQUIRING = ("acquire", "acq_rel", "sc")

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ptxrw.ir.program import Operation
+from ptxrw.ir.symbols import Register
 from ptxrw.isa.families.matrices.fragments import MatrixShape
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
 from ptxrw.machine.threads import Indices
 from ptxrw.records import record
 from ptxrw.syntax.tree import Integer

@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass, field, replace
 
-from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.budget import Budget
+from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.launch import Dimensions, Launch
 from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.faults import Fault, FaultKind
@@ -21,6 +20,7 @@ from ptxrw.sanitizer.faults import EndingChecker
 from ptxrw.sanitizer.overflow import OverflowChecker
 from ptxrw.sanitizer.races import RaceDetector
 from ptxrw.terms.evaluation import Lanes
+from ptxrw.undecided import UndecidedError
 
 _SAMPLED_IN_FULL = 8  # blocks
 _MOST_UNWATCHED_THREADS = 1 << 20
@@ -60,7 +60,7 @@ class CheckedRun:
     program: Program
     kernel: Routine
     launch: Launch
-    deadline: Deadline
+    budget: Budget
     step_limit: int
     stand_in: StandIn | None = None
 
@@ -82,7 +82,7 @@ class CheckedRun:
         return outcome
 
     def _run(self, outcome: RunDefects, *observers: Observer, domain: ConcreteDomain | None = None) -> Run | None:
-        settings = Settings(self.deadline, step_limit=self.step_limit, stand_in=self.stand_in)
+        settings = Settings(self.budget, step_limit=self.step_limit, stand_in=self.stand_in)
         try:
             watched = replace(settings, batch_threads=1, observers=observers)
             return run_grid(self.program, self.launch, watched if observers else settings, self.kernel, domain)

@@ -9,10 +9,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
-from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.budget import Budget
+from ptxrw.ir.program import Operation, Program, Routine
+from ptxrw.ir.symbols import Register
 from ptxrw.launch import Launch
 from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.frames import Frame, InstructionContext
@@ -22,6 +21,7 @@ from ptxrw.machine.settings import Settings
 from ptxrw.records import record
 from ptxrw.sanitizer.search import STEPS_UNDER_A_LAUNCH, other_contents
 from ptxrw.sanitizer.trial_runs import sample_of
+from ptxrw.undecided import UndecidedError
 
 
 @record
@@ -56,7 +56,7 @@ class LeftoverSearch:
     program: Program
     kernel: Routine
     launch: Launch
-    deadline: Deadline
+    budget: Budget
 
     def among(self, suspects: Sequence[Register]) -> Leftover | None:
         """One that shows with two different contents of the buffers. The search for hazards tells of a failed run."""
@@ -87,5 +87,5 @@ class LeftoverSearch:
         return next((one or other)[0] for one, other in zip_longest(soiled.stores, clean.stores) if one != other)
 
     def _run(self, soiler: _Soiler) -> Run:
-        settings = Settings(self.deadline, step_limit=STEPS_UNDER_A_LAUNCH, observers=(soiler,))
+        settings = Settings(self.budget, step_limit=STEPS_UNDER_A_LAUNCH, observers=(soiler,))
         return run_grid(self.program, sample_of(self.launch), settings, self.kernel)

@@ -8,7 +8,8 @@ import operator
 import struct
 from collections.abc import Callable
 
-from ptxrw.syntax.tokens import WARP_SIZE, double_bits
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.syntax.tokens import double_bits
 from ptxrw.syntax.tree import Binary, Conditional, Expression, Float, Integer, Name, Parentheses, Unary
 
 _MODULUS = 2**64

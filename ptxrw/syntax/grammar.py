@@ -6,6 +6,7 @@ from functools import cache
 
 import pyparsing as pp
 
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.syntax import tokens
 from ptxrw.syntax.expressions import building, enclosed, expression_grammar, listed, mark, token
 from ptxrw.syntax.tokens import GrammarError, dotted
@@ -146,7 +147,7 @@ def _without_dot(word: str) -> str:
 
 
 def _read_size(word: str) -> int:
-    size = Integer(tokens.WARP_SIZE) if word == "WARP_SZ" else tokens.read_number(word)
+    size = Integer(WARP_SIZE) if word == "WARP_SZ" else tokens.read_number(word)
     if not isinstance(size, Integer):
         raise tokens.TokenError(word, "is not an integer, as a size must be")
     return size.value

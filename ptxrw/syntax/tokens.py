@@ -30,7 +30,6 @@ FUNCTION_KINDS = ("entry", "func", "callprototype")
 SPACES = ("reg", "sreg", "const", "global", "local", "param", "shared", "tex")
 TERMINATED_DIRECTIVES = ("pragma", "alias", "branchtargets", "calltargets")  # those that end with `;`
 
-WARP_SIZE = 32  # the value of `WARP_SZ`, which ptxas reads as a literal
 
 # Binary operators, by how tightly they bind.
 PRECEDENCE = {

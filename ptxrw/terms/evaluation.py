@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 import numpy.typing as npt
 
-from ptxrw.deadline import NEVER, Deadline
+from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.terms.free import is_free_application
 from ptxrw.terms.operators import COMPARISONS, ON_INTEGERS, Operator, mask
 from ptxrw.terms.term import Term
@@ -165,18 +165,18 @@ class Evaluation:
         self,
         value_of: Callable[[Term], Lanes],
         result_of: Callable[[Term, list[Lanes]], Lanes] = _computed,
-        deadline: Deadline = NEVER,
+        budget: Budget = UNLIMITED,
     ) -> None:
         self._value_of = value_of
         self._result_of = result_of
-        self._deadline = deadline
+        self._budget = budget
         self._values: dict[Term, Lanes] = {}
 
     def __call__(self, root: Term) -> Lanes:
         values = self._values
         if root not in values:
             for term in subterms([root], known=values):
-                self._deadline.check()
+                self._budget.check()
                 if is_input(term):
                     values[term] = self._value_of(term)
                 else:

@@ -10,10 +10,12 @@ from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
-from ptxrw.deadline import NEVER, Deadline
-from ptxrw.errors import OutOfTimeError, UnavailableError
+from ptxrw.budget import UNLIMITED, Budget
+from ptxrw.deadline import Deadline
+from ptxrw.errors import UnavailableError
 from ptxrw.records import record
 from ptxrw.toolchain.release import Release
+from ptxrw.undecided import OutOfBudgetError
 
 _SECONDS_FOR_BANNER = 30
 _REFUSAL_STATUSES = (1, 255)
@@ -56,7 +58,7 @@ class Ptxas:
     def release(self) -> Release:
         try:
             banner = self._call(["--version"], Deadline.after(_SECONDS_FOR_BANNER)).stdout
-        except OutOfTimeError:
+        except OutOfBudgetError:
             banner = ""
         if (release := Release.from_banner(banner)) is None:
             raise UnavailableError(f"{self.path} is not ptxas: its --version names no release")
@@ -66,15 +68,15 @@ class Ptxas:
         return f"ptxas {self.release}"
 
     def assemble(
-        self, text: str, arch: str, level: int = 3, *, options: Sequence[str] = (), deadline: Deadline = NEVER
+        self, text: str, arch: str, level: int = 3, *, options: Sequence[str] = (), budget: Budget = UNLIMITED
     ) -> Assembly:
-        """Assembles PTX for an architecture such as `sm_90a`. Raises `OutOfTimeError` at the deadline."""
+        """Assembles PTX for an architecture such as `sm_90a`. Raises `OutOfBudgetError` at the deadline."""
         from tempfile import TemporaryDirectory  # slow to import, and `lint` never assembles
 
         with TemporaryDirectory(prefix="ptxrw-") as folder:
             Path(folder, "module.ptx").write_bytes(as_ascii(text))
             arguments = [f"-arch={arch}", f"-O{level}", *options, "module.ptx", "-o", "module.cubin"]
-            finished = self._call(arguments, deadline, folder)
+            finished = self._call(arguments, budget, folder)
             cubin = Path(folder, "module.cubin")
             if finished.returncode == 0 and cubin.exists():
                 return Assembly(AssemblyOutcome.ASSEMBLED, cubin.read_bytes(), finished.stdout, 0)
@@ -83,7 +85,7 @@ class Ptxas:
         return Assembly(_failure_of(finished.returncode, finished.stdout), b"", finished.stdout, finished.returncode)
 
     def _call(
-        self, arguments: Sequence[str], deadline: Deadline, folder: str | None = None
+        self, arguments: Sequence[str], budget: Budget, folder: str | None = None
     ) -> subprocess.CompletedProcess[str]:
         try:
             return subprocess.run(
@@ -94,11 +96,11 @@ class Ptxas:
                 stderr=subprocess.STDOUT,
                 encoding="utf-8",
                 errors="replace",
-                timeout=deadline.seconds_left if deadline.moment < math.inf else None,
+                timeout=budget.seconds_left if budget.moment < math.inf else None,
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise OutOfTimeError("ptxas did not finish within the time limit") from None
+            raise OutOfBudgetError("ptxas did not finish within the time limit") from None
         except OSError as error:
             raise UnavailableError(f"{self.path} cannot be run: {error.strerror}") from error
 

@@ -7,7 +7,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from ptxrw.api.workers import follow_parent
-from ptxrw.errors import OutOfTimeError, PtxrwError
+from ptxrw.errors import PtxrwError
+from ptxrw.undecided import OutOfBudgetError
 
 
 def isolated(job: str, arguments: tuple[object, ...], seconds: float) -> Any:
@@ -32,7 +33,7 @@ def isolated(job: str, arguments: tuple[object, ...], seconds: float) -> Any:
 
 def _death(status: int | None, seconds: float) -> PtxrwError:
     if status == -signal.SIGALRM:
-        return OutOfTimeError(f"ptxrw did not finish within {seconds:g} s")
+        return OutOfBudgetError(f"ptxrw did not finish within {seconds:g} s")
     cause = signal.strsignal(-status) if status is not None and status < 0 else f"exit status {status}"
     return PtxrwError(f"ptxrw crashed ({cause}); PTXRW_DEBUG=1 prints the details for a report")
 

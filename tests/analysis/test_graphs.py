@@ -10,7 +10,7 @@ from ptxrw.analysis.definedness import early_reads
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.liveness import Liveness
 from ptxrw.analysis.values import Values
-from ptxrw.errors import UndecidedError
+from ptxrw.undecided import UndecidedError
 
 NESTED = kernel("""
     mov.u32 %r1, 0;

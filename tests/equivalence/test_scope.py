@@ -6,7 +6,7 @@ import pytest
 from support.launched import open_launch, problem_of
 from support.per_thread import module, problem
 
-from ptxrw.errors import InputError, UndecidedError, UsageError
+from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Verdict
 from ptxrw.launch import Dimensions
 from ptxrw.proof.equivalence.matching import check_sides
@@ -14,6 +14,7 @@ from ptxrw.proof.equivalence.shapes import shape_assumptions
 from ptxrw.proof.equivalence.statements import check_assumptions
 from ptxrw.proof.strategies import decide
 from ptxrw.proof.syntactic import prove_edit, prove_same
+from ptxrw.undecided import UndecidedError
 
 COPY = "ld.global.u32 %r4, [%d2]; st.global.u32 [%d3], %r4;"
 TWO_BLOCKS = open_launch(grid=2)

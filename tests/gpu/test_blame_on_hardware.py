@@ -8,8 +8,8 @@ from support.launches import buffer, launch
 from support.programs import program_of
 
 from ptxrw import confirm, fix
-from ptxrw.confirm.judge import MiscompileDetector
-from ptxrw.confirm.verdicts import Agreement
+from ptxrw.confirmation.judge import MiscompileDetector
+from ptxrw.confirmation.verdicts import Agreement
 from ptxrw.gpu.images import Assembler
 from ptxrw.toolchain import require_ptxas
 

@@ -12,7 +12,7 @@ from support.pretend_gpu import PretendGpu
 from support.toolchain import new_ptxas, old_ptxas
 
 from ptxrw import Blame, Tolerance, confirm, load_launch, run
-from ptxrw.confirm.verdicts import Agreement
+from ptxrw.confirmation.verdicts import Agreement
 
 ADD = elementwise("add.u32 %r2, %r1, 3;", directives=".reqntid 32")
 LAUNCH = {"grid": 1, "block": 32, "args": [buffer("u32", 32, fill=1), buffer("u32", 32)]}

@@ -7,8 +7,8 @@ from support.pretend_gpu import PretendGpu
 from support.programs import program_of
 from support.toolchain import new_ptxas, old_ptxas
 
-from ptxrw.confirm.judge import MiscompileDetector
-from ptxrw.confirm.verdicts import Agreement, Blame
+from ptxrw.confirmation.judge import MiscompileDetector
+from ptxrw.confirmation.verdicts import Agreement, Blame
 from ptxrw.gpu.images import Assembler
 from ptxrw.machine.skewed import Skew, Skewed
 

@@ -10,14 +10,16 @@ from support.launches import buffer, launch
 from support.programs import program_of
 from support.toolchain import assert_assembles, new_ptxas, old_ptxas
 
-from ptxrw.deadline import NEVER, Deadline
-from ptxrw.errors import OutOfTimeError, UnavailableError
+from ptxrw.budget import UNLIMITED
+from ptxrw.deadline import Deadline
+from ptxrw.errors import UnavailableError
 from ptxrw.gpu.images import Assembler, architecture, confined_to
 from ptxrw.gpu.outcomes import GpuFailure
-from ptxrw.gpu.poison import dirt_kernel
+from ptxrw.gpu.poison import poison_kernel
 from ptxrw.gpu.runner import POISON, Gpu
 from ptxrw.gpu.trial import try_fix
 from ptxrw.launch import Dimensions
+from ptxrw.undecided import OutOfBudgetError
 
 JIT = Assembler()
 COPY = "u64 from, u64 to, u32 size"
@@ -81,7 +83,7 @@ def test_a_failure_is_a_value_and_ends_its_process(mock, name, parameters, body,
 
 
 def test_the_deadline_is_not_a_hang():
-    with pytest.raises(OutOfTimeError), Gpu(Deadline.after(0.5), MockDriver) as gpu:
+    with pytest.raises(OutOfBudgetError), Gpu(Deadline.after(0.5), MockDriver) as gpu:
         gpu.run(program("hang"), launch(), JIT, seconds=60)
 
 
@@ -94,7 +96,7 @@ def test_what_ptxas_refuses_is_not_launched(mock):
 @pytest.mark.parametrize("level", [0, 3])
 def test_a_debug_build_assembles_at_any_level(level):
     text = (CORPUS / "cuda/digit_sum_debug.ptx").read_text()
-    assert Assembler(new_ptxas(), level).build(text, "sm_90", NEVER)[:4] == b"\x7fELF"
+    assert Assembler(new_ptxas(), level).build(text, "sm_90", UNLIMITED)[:4] == b"\x7fELF"
 
 
 def test_a_trial_says_whether_the_fix_changed_anything(mock):
@@ -102,7 +104,7 @@ def test_a_trial_says_whether_the_fix_changed_anything(mock):
     same = try_fix(mock, observer, observer, launch(buffer("u32", 5)), JIT)
     assert not same.differs
     assert "the same results" in same.describe()[0]
-    idle = program("dirty", "u64 word")
+    idle = program("poison", "u64 word")
     different = try_fix(mock, observer, idle, launch(buffer("u32", 5, fill=0)), JIT)
     assert different.differs
     assert different.describe()[1:3] == [
@@ -134,6 +136,6 @@ def test_confining_a_kernel_to_some_blocks_keeps_its_lines():
 
 @pytest.mark.parametrize("ptxas", [new_ptxas, old_ptxas])
 def test_dirt_reaches_nearly_every_register(ptxas):
-    log = ptxas().assemble(dirt_kernel(), "sm_90", options=["-v"]).log
+    log = ptxas().assemble(poison_kernel(), "sm_90", options=["-v"]).log
     assert int(re.search(r"Used (\d+) registers", log)[1]) >= 248
     assert " 0 bytes spill stores" in log

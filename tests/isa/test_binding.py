@@ -2,11 +2,12 @@ import pytest
 from support.kernels import kernel, line_of
 from support.programs import operation_of, program_of, routine_of
 
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.specials import is_steady
 from ptxrw.ir.steps import Sample
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import CARRY, Address, Callee, Displaced, Indexed, Special, Unresolved
-from ptxrw.isa.specials import is_steady, special_named
-from ptxrw.isa.state import steps_of
+from ptxrw.ir.symbols import CARRY, Special
+from ptxrw.isa.operands import Address, Displaced, Indexed, Unresolved
+from ptxrw.isa.specials import special_named
 from ptxrw.syntax.tree import Integer
 
 
@@ -37,7 +38,7 @@ def test_reads_and_writes(statement, reads, writes):
 @pytest.mark.parametrize("statement", ["frobnicate;", "add.s32 %r0, %r1;", "@%r1 add.s32 %r0, %r1, 1;"])
 def test_what_fits_no_form_is_opaque_and_has_every_effect(statement):
     operation = operation_of(statement)
-    assert (operation.form, operation.effects, steps_of(operation)) == (None, ~Effect.NONE, None)
+    assert (operation.form, operation.effects, operation.steps()) == (None, ~Effect.NONE, None)
 
 
 def test_only_the_registers_in_use_are_made():
@@ -83,7 +84,7 @@ def test_addresses_of_variables():
     routine = routine_of(kernel(".shared .b32 tile[8]; mov.u32 %r0, tile+4; mov.u32 %r0, tile[2];"))
     (tile,) = routine.variables
     assert [each.operands[1] for each in routine.operations[:2]] == [Displaced(tile, 4), Indexed(tile, Integer(2))]
-    (displaced,), (indexed,) = map(steps_of, routine.operations[:2])
+    (displaced,), (indexed,) = (each.steps() for each in routine.operations[:2])
     assert indexed.value is displaced.value.operands[0] + 8
 
 
@@ -106,15 +107,15 @@ def test_register_parameters_and_aliases():
     """
     program = program_of(kernel("call (%r0), double, (3);", before=before))
     twice, (call, _) = program.routines["twice"], program.routines["k"].operations
-    assert (twice.operations[0].writes, twice.operations[0].reads) == (twice.results, twice.parameters * 2)
-    assert (call.operands[1], call.operands[2].items, call.writes[0].name) == (Callee("twice"), (Integer(3),), "%r0")
+    assert (twice.operations[0].writes, twice.operations[0].reads) == (twice.results[0], twice.parameters[0] * 2)
+    assert (call.operands[1].name, call.operands[2].items, call.writes[0].name) == ("twice", (Integer(3),), "%r0")
     assert list(program.routines) == ["twice", "k"]
 
 
 def test_a_clock_is_sampled_anew_and_an_id_is_not():
     clock, identity = operation_of("mov.u32 %r0, %clock;"), operation_of("mov.u32 %r0, %tid.y;")
     assert (clock.effects, identity.effects) == (Effect.OTHER, Effect.NONE)
-    assert isinstance(steps_of(clock)[0], Sample)
+    assert isinstance(clock.steps()[0], Sample)
     assert identity.operands[1] == Special("%tid.y", identity.spelling.type)
     assert not is_steady(special_named("%smid"))
 

@@ -8,11 +8,10 @@ from support.kernels import kernel, line_of
 from support.rules import findings
 from support.toolchain import new_ptxas
 
-from ptxrw.isa.state import steps_of
-from ptxrw.isa.table import forms_by_opcode, meaning_of
+from ptxrw.isa.table import forms_by_opcode, has_meaning
 
 OPCODES = "add sub mul fma mad div rcp sqrt rsqrt ex2 tanh abs neg min max set setp slct testp cvt"
-FORMS = [form for opcode in OPCODES.split() for form in forms_by_opcode()[opcode] if meaning_of(form)]
+FORMS = [form for opcode in OPCODES.split() for form in forms_by_opcode()[opcode] if has_meaning(form)]
 ALIEN_MODIFIERS = ["rn", "rz", "rp", "rni", "ftz", "sat", "relu", "satfinite"]
 
 
@@ -34,7 +33,7 @@ STATEMENTS = sample_statements(random.Random(0), 3)
 
 
 def test_every_form_gives_a_meaning():
-    assert [each.instruction.spelling for each in operations_of(STATEMENTS) if not steps_of(each)] == []
+    assert [each.instruction.spelling for each in operations_of(STATEMENTS) if not each.steps()] == []
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import random
 import pytest
 from support.programs import assignments_of, evaluate, operation_of
 
-from ptxrw.isa.state import content, steps_of
+from ptxrw.ir.symbols import content
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import concat, constant
 from ptxrw.terms.walk import subterms
@@ -46,9 +46,9 @@ def test_only_a_division_by_zero_is_undefined(opcode):
 def test_a_constant_selector_gives_the_very_slices():
     operation = operation_of("prmt.b32 %r0, %r1, %r2, 0x5432;")
     a, b = map(content, operation.reads)
-    assert steps_of(operation)[0].value is concat([a.bits(16, 16), b.bits(0, 16)])
+    assert operation.steps()[0].value is concat([a.bits(16, 16), b.bits(0, 16)])
     operation = operation_of("bfe.u32 %r0, %r1, 8, 4;")
-    assert steps_of(operation)[0].value is concat([content(*operation.reads).bits(8, 4), constant(0, 28)])
+    assert operation.steps()[0].value is concat([content(*operation.reads).bits(8, 4), constant(0, 28)])
 
 
 @pytest.mark.parametrize(
@@ -94,4 +94,4 @@ def test_lop3_of_the_three_magic_constants_gives_its_own_table():
 def test_video_forms_on_which_the_isa_and_the_hardware_disagree_are_opaque(statement):
     operation = operation_of(statement)
     assert operation.form is not None
-    assert steps_of(operation) is None
+    assert operation.steps() is None

@@ -4,9 +4,8 @@ import pytest
 from support.kernels import kernel
 from support.programs import operation_of, routine_of
 
+from ptxrw.ir.effects import Effect
 from ptxrw.ir.steps import Atomic, Call, Jump, Sample
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.state import steps_of
 from ptxrw.terms.operators import Operator
 
 
@@ -83,20 +82,20 @@ def test_constants_out_of_range(statement, objection):
 @pytest.mark.parametrize("special", ["%clock", "%globaltimer_lo", "%warpid", "%smid"])
 def test_a_changing_special_is_sampled(special):
     operation = operation_of(f"mov.u32 %r0, {special};")
-    sample, assignment = steps_of(operation)
+    sample, assignment = operation.steps()
     assert isinstance(sample, Sample)
     assert assignment.value is sample.result
     assert Effect.OTHER in operation.effects
 
 
 def test_a_vector_atomic_is_aligned_as_a_whole_and_atomic_by_element():
-    steps = steps_of(operation_of("red.global.add.v2.f32 [%d0], {%f0, %f1};"))
+    steps = operation_of("red.global.add.v2.f32 [%d0], {%f0, %f1};").steps()
     assert [(type(step), step.access.size, step.access.alignment) for step in steps] == [(Atomic, 4, 8), (Atomic, 4, 4)]
 
 
 def test_an_indexed_branch_lists_its_positions():
     routine = routine_of(kernel("table: .branchtargets two, one;\nbrx.idx %r0, table;\none: exit;\ntwo: trap;"))
-    (jump,) = steps_of(routine.operations[0])
+    (jump,) = routine.operations[0].steps()
     assert isinstance(jump, Jump)
     assert jump.positions == (2, 1)
 
@@ -104,7 +103,7 @@ def test_an_indexed_branch_lists_its_positions():
 def test_a_call_writes_its_results_and_spoils_the_carry():
     text = kernel("call (%r0), f, (%r1, 7);", before=".func (.reg .b32 out) f(.reg .b32 a, .reg .b32 b);")
     operation = routine_of(text).operations[0]
-    call, assignment, carry = steps_of(operation)
+    call, assignment, carry = operation.steps()
     assert isinstance(call, Call)
     assert (names(operation.writes), names(operation.reads), call.arguments[1].value) == ("%r0 CC.CF", "%r1", 7)
     assert assignment.value is call.results[0]

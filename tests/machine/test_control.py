@@ -7,12 +7,13 @@ from support.kernels import line_of
 from support.running import launch_of, run, threaded, words
 
 from ptxrw.deadline import Deadline
-from ptxrw.errors import InputError, OutOfTimeError, UndecidedError
+from ptxrw.errors import InputError
 from ptxrw.launch import Dimensions
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.nondeterminism import Nondeterminism
 from ptxrw.machine.printing import formatted
 from ptxrw.machine.settings import Order
+from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 ALL = 0xFFFFFFFF
 COLLATZ = """
@@ -170,7 +171,7 @@ COUNTING = "AGAIN: add.u32 %r2, %r2, 1; setp.ne.u32 %p0, %r2, 0; @%p0 bra AGAIN;
 
 def test_a_long_loop_meets_the_step_limit_or_the_deadline_and_is_no_deadlock():
     assert run(threaded(COUNTING), step_limit=200).fault.kind is FaultKind.STEP_LIMIT
-    with pytest.raises(OutOfTimeError):
+    with pytest.raises(OutOfBudgetError):
         run(threaded(COUNTING), deadline=Deadline.after(0))
 
 

@@ -5,10 +5,10 @@ from support.kernels import CORPUS, kernel
 from support.programs import program_of
 from support.running import threaded
 
-from ptxrw.errors import UndecidedError
 from ptxrw.inputs.guessing import candidate_launches, fitted_launches
 from ptxrw.launch import Buffer, Scalar, launch_from_json, launch_to_json
 from ptxrw.machine.grid import run_grid
+from ptxrw.undecided import UndecidedError
 
 
 def guessed(text, **options):

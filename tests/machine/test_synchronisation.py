@@ -4,9 +4,9 @@ import pytest
 from support.kernels import line_of
 from support.running import launch_of, run, threaded, words
 
-from ptxrw.errors import UndecidedError
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.settings import Order
+from ptxrw.undecided import UndecidedError
 
 SHARED = ".shared .align 16 .b8 tile[1024]; .shared .u64 full, empty;"
 OWN_WORD = "mov.u32 %r10, tile; mad.lo.u32 %r11, %r0, 4, %r10;"

@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.random_terms import Recipe
 
-from ptxrw.deadline import NEVER, Deadline
+from ptxrw.budget import UNLIMITED
+from ptxrw.deadline import Deadline
 from ptxrw.proof.ladder import Prover, find_example, prove
-from ptxrw.proof.outcomes import Proved, Refuted, Rung, Unknown
+from ptxrw.proof.outcomes import Proved, Refuted, Rung
 from ptxrw.proof.solver.queries import Query
 from ptxrw.proof.solver.search import QuerySolver, sampled_model
 from ptxrw.terms import floats
@@ -21,6 +22,7 @@ from ptxrw.terms.floats.arithmetic import round_to_integral
 from ptxrw.terms.floats.cores import Approximation
 from ptxrw.terms.free import memory_read
 from ptxrw.terms.term import FALSE, Term, all_of, constant, select, symbol, undefined
+from ptxrw.undecided import Cause, Undecided
 
 X, Y, Z = (symbol(name, 32) for name in "xyz")
 HALF = symbol("half", 16)
@@ -130,7 +132,7 @@ def test_a_model_satisfies_facts_that_have_nothing_to_do_with_the_claim():
 def test_samples_meet_facts_that_chance_would_not():
     sizes = [symbol(number, 32) for number in range(12)]
     facts = [*map(Term.less, sizes, sizes[1:]), X.equals(sizes[0] * 3 + Y), Y.bits(0, 12).equals(0x123)]
-    assert sampled_model(Query(all_of(facts)), NEVER) is not None
+    assert sampled_model(Query(all_of(facts)), UNLIMITED) is not None
 
 
 def test_anything_follows_from_facts_that_contradict():
@@ -139,8 +141,8 @@ def test_anything_follows_from_facts_that_contradict():
 
 
 def test_an_example_is_a_model_of_the_condition():
-    assert find_example((X * 3).equals(21), deadline=NEVER).model[X] == 7
-    assert isinstance(find_example((X * 2).equals(21), deadline=NEVER), Proved)
+    assert find_example((X * 3).equals(21), deadline=UNLIMITED).model[X] == 7
+    assert isinstance(find_example((X * 2).equals(21), deadline=UNLIMITED), Proved)
 
 
 def test_reads_of_one_address_agree():
@@ -149,7 +151,7 @@ def test_reads_of_one_address_agree():
 
 def test_a_model_lists_the_memory_that_was_read():
     pointer = memory_read("m", X, 32)
-    model = find_example(pointer.equals(1000) & memory_read("m", pointer, 32).equals(77), deadline=NEVER).model
+    model = find_example(pointer.equals(1000) & memory_read("m", pointer, 32).equals(77), deadline=UNLIMITED).model
     assert {(entry.function.key, entry.address, entry.value) for entry in model.entries} == {
         ("m", model[X], 1000),
         ("m", 1000, 77),
@@ -168,7 +170,7 @@ def test_an_approximation_that_is_not_chosen_does_not_count():
     "operand", [constant(0x3F800000, 32), HALF.bits(0, 4).resized(32)], ids=["constant", "few bits"]
 )
 def test_the_bits_of_an_approximation_are_never_proved(operand):
-    assert isinstance(decide(~EXP2(operand).equals(0x12345678)), Unknown)
+    assert isinstance(decide(~EXP2(operand).equals(0x12345678)), Undecided)
 
 
 def test_inner_terms_that_are_equal_are_merged():
@@ -188,7 +190,7 @@ def test_obligations_alike_up_to_renaming_are_solved_once(monkeypatch):
 
 
 def test_a_prover_keeps_the_facts_of_one_claim_from_the_next():
-    prover = Prover([X.less(Y)], NEVER)
+    prover = Prover([X.less(Y)], UNLIMITED)
     assert isinstance(prover.prove(X.less(Z), given=[Y.less(Z)]), Proved)
     assert isinstance(prover.prove(X.less(Z)), Refuted)
 
@@ -201,11 +203,11 @@ def test_threads_get_the_same_answers():
 
 
 def test_the_deadline_ends_a_proof():
-    assert prove(factoring(), deadline=Deadline.after(0.3)) == Unknown("the time limit was reached")
+    assert prove(factoring(), deadline=Deadline.after(0.3)) == Undecided("the time limit was reached", Cause.TIME_LIMIT)
 
 
 def test_little_patience_ends_a_proof():
-    assert Prover([], NEVER).prove(factoring(), effort=1) == Unknown("the solver gave up")
+    assert Prover([], UNLIMITED).prove(factoring(), effort=1) == Undecided("the solver gave up", Cause.NOT_PROVED)
 
 
 def test_ctrl_c_ends_a_proof_and_its_solver():
@@ -220,8 +222,8 @@ def test_ctrl_c_ends_a_proof_and_its_solver():
 
 def test_an_identity_needs_neither_z3_nor_numpy():
     script = (
-        "import sys; from ptxrw.deadline import NEVER; from ptxrw.proof.ladder import prove;"
-        "from ptxrw.terms.term import symbol; x = symbol('x', 8); prove((x + x).equals(x << 1), deadline=NEVER);"
+        "import sys; from ptxrw.budget import UNLIMITED; from ptxrw.proof.ladder import prove;"
+        "from ptxrw.terms.term import symbol; x = symbol('x', 8); prove((x + x).equals(x << 1), deadline=UNLIMITED);"
         "print([name for name in ('z3', 'numpy') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

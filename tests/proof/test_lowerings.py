@@ -4,7 +4,7 @@ import pytest
 import z3
 from support.random_terms import COMMON, Recipe
 
-from ptxrw.deadline import NEVER
+from ptxrw.budget import UNLIMITED
 from ptxrw.proof.solver.bit_vectors import BitVectorLowering
 from ptxrw.proof.solver.integers import IntegerLowering
 from ptxrw.terms.operators import DIVISIONS, Operator
@@ -26,7 +26,7 @@ def assert_agrees(recipe, lowering, numeral):
 def test_bit_vectors(width):
     for seed in range(8):
         recipe = Recipe(seed, width, lanes=4) if seed % 2 else Recipe(seed, width, lanes=4, operators=COMMON)
-        assert_agrees(recipe, BitVectorLowering(NEVER), lambda name, value: (name, name.sort().cast(value)))
+        assert_agrees(recipe, BitVectorLowering(UNLIMITED), lambda name, value: (name, name.sort().cast(value)))
 
 
 @pytest.mark.parametrize("width", [3, 8, 32])
@@ -35,6 +35,6 @@ def test_integers(width):
         recipe = Recipe(seed, width, lanes=4, operators=SPELLED_OUT_OVER_INTEGERS)
         assert_agrees(
             recipe,
-            IntegerLowering(NEVER, {}),
+            IntegerLowering(UNLIMITED, {}),
             lambda name, value: (name.expression, name.expression.sort().cast(value)),
         )

@@ -6,7 +6,8 @@ from support.programs import program_of
 
 from ptxrw.deadline import Deadline
 from ptxrw.proof.edit import check_refinement
-from ptxrw.proof.outcomes import Proved, Refuted, Rung, Unknown
+from ptxrw.proof.outcomes import Proved, Refuted, Rung
+from ptxrw.undecided import Cause, Undecided
 
 START = """
 ld.param.u64 %d0, [src]; ld.param.u64 %d1, [dst]; ld.param.u32 %r0, [n];
@@ -298,7 +299,7 @@ def test_a_barrier_stays_outside_a_loop_that_lanes_leave_at_different_times():
 
 def test_floats_that_an_old_target_flushes_are_undecided():
     before = kernel("ld.global.f32 %f0, [0]; min.f32 %f1, %f0, %f0; st.global.f32 [0], %f1;", target="sm_13")
-    assert check(before, before) == Unknown("the float arithmetic of sm_13 is not modelled")
+    assert check(before, before) == Undecided("the float arithmetic of sm_13 is not modelled")
 
 
 def test_the_only_write_in_a_loop_may_go_if_it_changes_nothing():
@@ -322,12 +323,12 @@ def test_the_undefined_quotient_of_each_iteration_is_not_that_of_the_first():
 
 def test_new_branches_in_a_tangle_are_undecided():
     outcome = check(TANGLE, TANGLE.replace("second: ", "second: @%p0 bra on; on: "))
-    assert outcome == Unknown("the edit changes the branches of a routine that has a loop with more than one way in")
+    assert outcome == Undecided("the edit changes the branches of a routine that has a loop with more than one way in")
 
 
 def test_running_out_of_time_proves_nothing():
     outcome = check_refinement(program_of(PACK), program_of(PACK), "k", Deadline.after(0))
-    assert outcome == Unknown("the time limit was reached")
+    assert outcome == Undecided("the time limit was reached", Cause.TIME_LIMIT)
 
 
 def test_many_edits_beside_opaque_instructions_are_proved_at_once():

@@ -8,12 +8,12 @@ from support.kernels import CORPUS
 from support.programs import program_of
 
 from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
 from ptxrw.launch import load_launch
 from ptxrw.machine.grid import run_grid
 from ptxrw.machine.settings import Settings
 from ptxrw.proof.edit import check_refinement
 from ptxrw.proof.outcomes import Proved
+from ptxrw.undecided import UndecidedError
 
 SMALL_KERNELS = [path for path in sorted(CORPUS.glob("*/*.ptx")) if path.read_text().count(";") < 70]
 REGISTER = re.compile(r"(%[a-z]+)\d+")

@@ -12,7 +12,7 @@ from support.programs import program_of
 from support.toolchain import new_ptxas
 
 import ptxrw
-from ptxrw.deadline import NEVER
+from ptxrw.budget import UNLIMITED
 from ptxrw.reduction.conditions.screening import Screen
 
 START = """
@@ -108,8 +108,8 @@ def test_an_original_that_is_not_miscompiled(reduce_on, text, cause):
 )
 def test_a_candidate_with_a_fault_of_its_own_is_never_launched(body):
     screen = Screen(step_limit=500)
-    assert screen.results_of(kernel(START + "st.global.u32 [%d2], %r2;"), LAUNCH, NEVER) is not None
-    assert screen.results_of(kernel(START + body), LAUNCH, NEVER) is None
+    assert screen.results_of(kernel(START + "st.global.u32 [%d2], %r2;"), LAUNCH, UNLIMITED) is not None
+    assert screen.results_of(kernel(START + body), LAUNCH, UNLIMITED) is None
 
 
 @pytest.mark.gpu

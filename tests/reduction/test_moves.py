@@ -10,7 +10,7 @@ from support.programs import program_of
 from support.toolchain import assert_assembles
 
 import ptxrw
-from ptxrw.deadline import NEVER
+from ptxrw.budget import UNLIMITED
 from ptxrw.launch import Bits, Dimensions, Pointer, Scalar, load_launch
 from ptxrw.reduction.changes import Change, changed
 from ptxrw.reduction.conditions import Reproduction
@@ -25,7 +25,7 @@ class Holds:
     def __init__(self, predicate):
         self.predicate = predicate
 
-    def study(self, specimen, deadline):
+    def study(self, specimen, budget):
         return EVIDENCE
 
     def examine(self, candidate, allowance):
@@ -35,7 +35,7 @@ class Holds:
 def reduced(text, predicate, given=None, jobs=1):
     start = ReductionState(first_specimen(program_of(text), given), EVIDENCE)
     assert predicate(start.best)
-    search = Reducer(start, Holds(predicate), jobs=jobs, deadline=NEVER, seconds_each=60)
+    search = Reducer(start, Holds(predicate), jobs=jobs, budget=UNLIMITED, seconds_each=60)
     search.run(lambda _: None)
     assert_assembles(search.standing.best.text)
     return search.standing.best

@@ -7,7 +7,7 @@ from support.cli import ptxrw
 from support.kernels import CORPUS, kernel, line_of
 from support.rules import findings, fixed
 
-from ptxrw.errors import UndecidedError, UsageError
+from ptxrw.errors import UsageError
 from ptxrw.findings import Category, Severity
 from ptxrw.rewrite import catalogue
 from ptxrw.rewrite.inspection import inspect
@@ -16,6 +16,7 @@ from ptxrw.rewrite.passes import Diagnosis, Remedy, Rule
 from ptxrw.rewrite.repair import repair
 from ptxrw.syntax.edits import Edit
 from ptxrw.syntax.source import Source
+from ptxrw.undecided import UndecidedError
 
 KERNEL = kernel("""
     ld.param.u64 %d1, [dst]; ld.param.u32 %r1, [n];

@@ -5,11 +5,11 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from ptxrw.errors import UndecidedError
 from ptxrw.findings import Category, Severity
 from ptxrw.rewrite import catalogue
 from ptxrw.rewrite.passes import Diagnosis, Remedy, rule
 from ptxrw.syntax.edits import replace
+from ptxrw.undecided import UndecidedError
 
 FIXABLE, UNSAFELY_FIXABLE, NOTE, UNFIXABLE, UNDECIDED, BUG, DEATH, HURRIED = (
     f"mov.u32 %r1, {number};" for number in range(7001, 7009)

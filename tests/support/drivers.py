@@ -64,7 +64,7 @@ class MockDriver:
             raise DriverError("an illegal memory access was encountered")
         return self.state == "idle"
 
-    def run_dirty(self, word):
+    def run_poison(self, word):
         self.stale_word = word
 
     def run_copy(self, source, destination, size):

@@ -12,8 +12,7 @@ from support.programs import routine_of
 from ptxrw.ir.steps import Assign
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.legality.floors import MinimumVersion
-from ptxrw.isa.state import steps_of
-from ptxrw.isa.table import forms_by_opcode, meaning_of
+from ptxrw.isa.table import forms_by_opcode, has_meaning
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.walk import subterms
 
@@ -51,12 +50,12 @@ def _share(truths, every="yes", some="some", none="no"):
 
 
 def _is_exact(operation):
-    values = [step.value for step in steps_of(operation) or () if isinstance(step, Assign)]
+    values = [step.value for step in operation.steps() or () if isinstance(step, Assign)]
     return all(term.attribute.exact for term in subterms(values) if term.operator is Operator.APPLY)
 
 
 def _provable(forms, generator):
-    with_meaning = [form for form in forms if meaning_of(form)]
+    with_meaning = [form for form in forms if has_meaning(form)]
     if not with_meaning:
         return "no"
     text, _ = Machine("sm_90", "9.4").module([generator.statement_of(form) for form in with_meaning])
@@ -83,7 +82,7 @@ def instruction_page():
         (
             f"`{opcode}`",
             _share((not form.approximate for form in forms), none="outline"),
-            _share(map(meaning_of, forms)),
+            _share(map(has_meaning, forms)),
             _provable(forms, generator),
             f"{held[opcode]:,}" if held[opcode] else "",
             _from_text(forms),

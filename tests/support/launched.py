@@ -4,13 +4,14 @@ from support.launches import buffer, launch
 from support.running import threaded
 
 from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
+from ptxrw.ir.program import parameters_of
 from ptxrw.isa.binding import bind
 from ptxrw.launch.assumptions import parse_assumptions, resolve
-from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.machine.kernels import slots_of
 from ptxrw.proof.counterexample.replay import replay
 from ptxrw.proof.equivalence.problem import Candidate, Problem, Side, Unproved
 from ptxrw.syntax.parser import parse_text
+from ptxrw.undecided import UndecidedError
 
 
 def open_launch(block=4, grid=1, n=0, element="u32", count=None, **settings):
@@ -26,7 +27,7 @@ def problem_of(first, second, *launches, assume=(), **options):
     sides = [Side(label, each, each.routines["k"], own) for label, each, own in zip("AB", programs, given, strict=True)]
     slots = slots_of(parameters_of(sides[0].kernel))
     assumptions = tuple(resolve(assumption, slots) for assumption in parse_assumptions(assume))
-    return Problem(*sides, assumptions, deadline=Deadline.after(60))
+    return Problem(*sides, assumptions, budget=Deadline.after(60))
 
 
 def outcome_of(strategy, problem):

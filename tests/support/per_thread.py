@@ -3,9 +3,10 @@
 import pytest
 from support.kernels import kernel
 
+from ptxrw.ir.program import parameters_of
 from ptxrw.isa.binding import bind
 from ptxrw.launch.assumptions import parse_assumptions, resolve
-from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.machine.kernels import slots_of
 from ptxrw.proof.equivalence.problem import Equivalent, Problem, Side
 from ptxrw.proof.per_thread.proof import prove_briskly, prove_per_thread
 from ptxrw.syntax.parser import parse_text

@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import numpy as np
 
 from ptxrw.gpu.images import Assembler
+from ptxrw.ir.program import parameters_of
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import fill_parameters
-from ptxrw.machine.kernels import kernel_named, parameters_of, slots_of
+from ptxrw.machine.kernels import kernel_named, slots_of
 
 SUCCESS = (0,)
 ALLOCATION_SIZE = 2**18
@@ -58,7 +59,7 @@ class PretendCuda:
 
     def start(self, config, kernel, parameters, extra):
         name, level = kernel
-        if name == "dirty":
+        if name == "poison":
             return SUCCESS
         launch = self.launch
         assert (name, config.gridDimX, config.blockDimX) == (launch.kernel, launch.grid.x, launch.block.x)

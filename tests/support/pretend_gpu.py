@@ -3,7 +3,7 @@
 from support.drivers import MockDriver
 from support.programs import program_of
 
-from ptxrw.deadline import NEVER
+from ptxrw.budget import UNLIMITED
 from ptxrw.gpu.images import architecture
 from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure
 from ptxrw.machine.grid import run_grid
@@ -30,7 +30,7 @@ class PretendGpu:
     def run(self, program, launch, assembler, *, poison=0, seconds=0):
         text = program.source.text
         if (assembler, text) not in self._images:
-            self._images[assembler, text] = assembler.build(text, architecture(program, self.device), NEVER)
+            self._images[assembler, text] = assembler.build(text, architecture(program, self.device), UNLIMITED)
         if isinstance(image := self._images[assembler, text], Failed):
             return image
         self.launched.append(text)

@@ -2,9 +2,8 @@
 
 from support.kernels import kernel
 
+from ptxrw.ir.symbols import CARRY
 from ptxrw.isa.binding import bind
-from ptxrw.isa.operands import CARRY
-from ptxrw.isa.state import steps_of
 from ptxrw.syntax.parser import parse_text
 from ptxrw.terms.evaluation import Evaluation, lanes_of
 
@@ -24,7 +23,7 @@ def operation_of(statement):
 
 def assignments_of(statement):
     """The term that a register-only statement gives each register, by name."""
-    steps = steps_of(operation_of(statement))
+    steps = operation_of(statement).steps()
     assert steps is not None, f"{statement} has no meaning"
     return {step.register.name: step.value for step in steps}
 
@@ -36,7 +35,7 @@ def evaluate(statement, rows):
     number, or a tuple if several registers are written (the carry last again).
     """
     operation = operation_of(statement)
-    steps = steps_of(operation)
+    steps = operation.steps()
     assert steps is not None, f"{statement} has no meaning"
     columns = dict(zip(dict.fromkeys(operation.reads), zip(*rows, strict=True), strict=True))
     value_of = Evaluation(

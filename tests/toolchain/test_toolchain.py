@@ -6,8 +6,9 @@ from support.toolchain import assemble, new_ptxas, old_ptxas
 
 from ptxrw import programs
 from ptxrw.deadline import Deadline
-from ptxrw.errors import OutOfTimeError, UnavailableError, UsageError
+from ptxrw.errors import UnavailableError, UsageError
 from ptxrw.toolchain import AssemblyOutcome, Ptxas, Release, find_all_ptxas, find_ptxas, require_program
+from ptxrw.undecided import OutOfBudgetError
 
 
 def script(path, body):
@@ -116,5 +117,5 @@ def test_an_assembler_killed_from_outside_has_not_crashed(tmp_path):
 
 
 def test_a_hanging_assembler_is_stopped(tmp_path):
-    with pytest.raises(OutOfTimeError):
-        Ptxas(script(tmp_path / "ptxas", "exec sleep 60")).assemble(kernel(""), "sm_90", deadline=Deadline.after(0.1))
+    with pytest.raises(OutOfBudgetError):
+        Ptxas(script(tmp_path / "ptxas", "exec sleep 60")).assemble(kernel(""), "sm_90", budget=Deadline.after(0.1))

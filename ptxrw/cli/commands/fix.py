@@ -163,7 +163,7 @@ class _Outcome:
         return Report(
             Verdict.of_parts(verdicts),
             tuple(finding for each in self.fixed for finding in each.remaining.findings),
-            not_checked=tuple(f"{each.path}: {gap}" for each in self.fixed for gap in each.remaining.not_checked),
+            undecided=tuple(gap.within(each.path) for each in self.fixed for gap in each.remaining.undecided),
         )
 
     def _text(self, reporting: Reporting) -> Iterator[str]:

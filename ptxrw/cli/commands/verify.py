@@ -14,10 +14,11 @@ from ptxrw.cli.formats.text import comparison_text, module_text
 from ptxrw.cli.progress import progress
 from ptxrw.cli.status import Status
 from ptxrw.cli.terminal import complain
-from ptxrw.errors import UnavailableError, UndecidedError, UsageError
+from ptxrw.errors import UnavailableError, UsageError
 from ptxrw.findings import Counterexample
 from ptxrw.launch import launch_from_json, load_launch, save_launch
 from ptxrw.syntax.source import Source
+from ptxrw.undecided import Undecided, UndecidedError
 
 _FOR_ONE_MODULE = ("gpu", "select", "ignore", "rule_files")
 _FOR_TWO_MODULES = ("may_alias", "save_counterexample")
@@ -94,7 +95,7 @@ def _verify_one(
             try:
                 trial = ptxrw.try_fix_on_gpu(source, options=chosen, ptxas=given.ptxas, cache=given.store)
             except (UnavailableError, UndecidedError) as error:
-                report = replace(report, not_checked=(*report.not_checked, f"--gpu: {error}"))
+                report = replace(report, undecided=(*report.undecided, Undecided(str(error), scope="--gpu")))
     as_text = partial(module_text, report, name=source.path, observations=trial.describe() if trial else ())
     return given.reporting(chosen, fail_on).deliver(report, as_text, gpu=trial and trial.to_json())
 

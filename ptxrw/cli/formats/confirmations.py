@@ -8,10 +8,10 @@ from click import style
 
 from ptxrw.cli.formats.diagnostics import clipped, diagnostic, wrapped
 from ptxrw.cli.terminal import inert
-from ptxrw.confirm.confirmation import Confirmation
-from ptxrw.confirm.inquiry import KernelReport, Provenance
-from ptxrw.confirm.matching import OutputComparison
-from ptxrw.confirm.verdicts import Agreement, Blame, Row
+from ptxrw.confirmation.confirmation import Confirmation
+from ptxrw.confirmation.inquiry import KernelReport, Provenance
+from ptxrw.confirmation.matching import OutputComparison
+from ptxrw.confirmation.verdicts import Agreement, Blame, Row
 from ptxrw.launch import format_launch, launch_to_json
 from ptxrw.wording import counted
 

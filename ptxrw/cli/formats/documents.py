@@ -9,7 +9,9 @@ from ptxrw.findings import Report
 def report_document(report: Report) -> dict[str, object]:
     """Every field of the report, those of a subclass too, and `errors` whether or not it has any."""
     document: dict[str, object] = {field.name: getattr(report, field.name) for field in fields(report)}
+    del document["undecided"]
     return document | {
+        "not_checked": report.not_checked,
         "findings": [asdict(finding) for finding in report.findings],
         "counterexample": report.counterexample and asdict(report.counterexample),
         "errors": [error_entry(error) for error in errors_in(report)],

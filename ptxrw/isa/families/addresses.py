@@ -1,29 +1,20 @@
 """Conversions between generic addresses and those of a state space, and between the blocks of a cluster."""
 
-from ptxrw.ir.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE, Space, Window
+from ptxrw.ir.effects import Trait
+from ptxrw.ir.spaces import ADDRESS_WIDTH, BLOCK_SHARED_STRIDE, WINDOW_SIZE, lies_in, window
+from ptxrw.ir.steps import Precondition
+from ptxrw.ir.symbols import Special, content
 from ptxrw.ir.types import TYPES
 from ptxrw.isa.accesses import CLUSTER_FLOOR, MEMORY_FLOORS, OWN_SHARED, SHARED, space_of
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.operands import Special
-from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, content
-from ptxrw.isa.table import computes
-from ptxrw.terms.term import Term, any_of, concat, constant, symbol
+from ptxrw.isa.state import NoMeaningError, StepBuilder
+from ptxrw.isa.table import computes, instruction, trait
+from ptxrw.terms.term import Term, concat
 
 _SPACES = f"global|local|const|param|param::entry|{SHARED}"
 _FLOORS = {**MEMORY_FLOORS, "param": "7.7 sm_70"}
 _OFFSET_BITS = BLOCK_SHARED_STRIDE.bit_length() - 1
 _RANK_BITS = WINDOW_SIZE.bit_length() - 1 - _OFFSET_BITS
-
-
-def window(space: Space) -> Term:
-    return constant(0, ADDRESS_WIDTH) if space == "global" else symbol(Window(space), ADDRESS_WIDTH)
-
-
-def lies_in(address: Term, space: Space) -> Term:
-    """Whether a generic address points into a state space. Kernel parameters count as global too."""
-    if space == "global":
-        return ~any_of(lies_in(address, other) for other in ("shared", "local", "const"))
-    return (address - window(space)).less(WINDOW_SIZE)
 
 
 def _generic(address: Term) -> Term:
@@ -36,10 +27,13 @@ def _rank(shared_address: Term) -> Term:
     return shared_address.bits(_OFFSET_BITS, _RANK_BITS).resized(32)
 
 
-@computes(Form(f"cvta {{to}} {_SPACES} u32|u64", "T = T", floors=_FLOORS))
-def convert_address(spelling: Spelling, address: Term) -> Term:
-    start = window(space_of(spelling)).resized(address.width)
-    return address - start if "to" in spelling else address + start
+@instruction(Form(f"cvta {{to}} {_SPACES} u32|u64", "T = T", floors=_FLOORS))
+def convert_address(state: StepBuilder) -> None:
+    space, address = space_of(state.spelling), state.read(1)
+    start = window(space).resized(address.width)
+    generic, converted = (address, address - start) if "to" in state.spelling else (address + start,) * 2
+    state.require(Precondition.STATE_SPACE, generic, space)
+    state.write(0, converted)
 
 
 @computes(
@@ -67,3 +61,10 @@ def in_block(shared_address: Term, rank: Term) -> Term:
 @computes(Form("getctarank {shared::cluster} u32|u64", "u32 = T", CLUSTER_FLOOR))
 def block_rank(spelling: Spelling, address: Term) -> Term:
     return _rank(_generic(address) - window("shared") if space_of(spelling) == "generic" else address)
+
+
+trait(Trait.CLUSTER_ADDRESS | Trait.REMAPS_ADDRESS, "mapa")
+trait(Trait.CLUSTER_ADDRESS, "getctarank")
+trait(Trait.CLUSTER_ADDRESS, where=lambda spelling: "shared::cluster" in str(spelling))
+# A copy names `.shared::cluster` even for its own block.
+trait(Trait.USES_CLUSTER, where=lambda spelling: "cluster" in str(spelling) and spelling.opcode != "cp")

@@ -3,7 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
+from ptxrw.ir.arithmetic import lanewise, maximum, minimum
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.spaces import lies_in
 from ptxrw.ir.steps import Access, Atomic
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import (
     MEMORY_FLOORS,
@@ -14,16 +18,12 @@ from ptxrw.isa.accesses import (
     ordered,
     with_cache_hint,
 )
-from ptxrw.isa.arithmetic import lanewise, maximum, minimum
-from ptxrw.isa.families.addresses import lies_in
 from ptxrw.isa.families.copies import COUNTS_BYTES, signal_completion
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.float_modifiers import format_of
-from ptxrw.isa.forms import Effect, Form, Spelling
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.state import StepBuilder
-from ptxrw.isa.table import instruction, opaque
+from ptxrw.isa.table import instruction, opaque, trait
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms import floats
 from ptxrw.terms.term import FALSE, TRUE, Term, constant, select
@@ -165,7 +165,7 @@ def update_and_signal(state: StepBuilder) -> None:
     signal_completion(state, state.spelling.type.size)
 
 
-def _policy_objection(operation: Operation) -> str | None:
+def _policy_objection(operation: BoundInstruction) -> str | None:
     last = operation.operands[-1]
     is_wide_integer = isinstance(last, Register) and last.type.width == 64 and last.type.kind is not TypeKind.FLOAT
     return "a cache policy needs .L2::cache_hint" if is_wide_integer or isinstance(last, Integer) else None
@@ -178,3 +178,6 @@ opaque(
         for operation in ("and|or|xor b32|b64", "exch b32|b64|b128")
     )
 )
+
+
+trait(Trait.MAY_POLL, "atom")

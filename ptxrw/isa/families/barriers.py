@@ -3,11 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-from ptxrw.ir.steps import WARP_SIZE, Barrier, BarrierReduction, Exchange, Fence
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.steps import Barrier, BarrierReduction, Exchange, Fence
 from ptxrw.isa.accesses import CLUSTER_FLOOR, SCOPES, conflict
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.limits import constant_within, limits
-from ptxrw.isa.program import Operation
 from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction
 from ptxrw.terms.term import Term, constant
@@ -17,7 +18,7 @@ _BARRIERS = 16
 _synchronising = partial(Form, effects=Effect.SYNCHRONISES)
 
 
-def _block_objection(operation: Operation) -> str | None:
+def _block_objection(operation: BoundInstruction) -> str | None:
     """A reduction has its result before the barrier's number and the count, and its vote after them."""
     reduces = "red" in operation.spelling
     number_at = 1 if reduces else 0

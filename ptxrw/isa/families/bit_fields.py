@@ -1,6 +1,6 @@
 """Counting, finding, extracting and rearranging bits. With constant positions, each is plain slices."""
 
-from ptxrw.isa.arithmetic import absolute, at_most, chosen, leading_zeros, low_bits, ones_in
+from ptxrw.ir.arithmetic import absolute, at_most, chosen, leading_zeros, low_bits, ones_in
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.limits import Check, limits
 from ptxrw.isa.state import StepBuilder

@@ -4,8 +4,9 @@ The flag is the adder's own carry, as on hardware: a subtraction adds the comple
 when it borrows. Within a chain of subtractions that is just what the ISA says. It shows where `addc` follows `sub.cc`.
 """
 
+from ptxrw.ir.effects import Effect
 from ptxrw.isa.families.integers import multiply
-from ptxrw.isa.forms import Effect, Form
+from ptxrw.isa.forms import Form
 from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.term import FALSE, TRUE, Term

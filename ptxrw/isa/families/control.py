@@ -1,15 +1,27 @@
 """Branches, calls and the ways to leave."""
 
-from ptxrw.ir.steps import Call, Jump, Leave
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.spaces import ADDRESS_WIDTH
+from ptxrw.ir.steps import Call, Jump, Leave, Precondition
+from ptxrw.ir.symbols import Callee, Register, Target, Variable, content
 from ptxrw.ir.types import TYPES
-from ptxrw.isa.forms import Effect, Form
-from ptxrw.isa.operands import Callee, Group, Operand, Register, Sink, Target, Variable, Vector, atoms
-from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, StepBuilder, content, float_bits, value_of
-from ptxrw.isa.table import instruction
+from ptxrw.isa.forms import Form
+from ptxrw.isa.initialisers import float_bits
+from ptxrw.isa.operands import Group, Operand, PtxCallee, Sink, Vector, atoms
+from ptxrw.isa.state import NoMeaningError, StepBuilder, value_of
+from ptxrw.isa.table import instruction, trait
 from ptxrw.syntax.tree import Float
 from ptxrw.terms.term import Term, concat, constant
 
 _CALL_EFFECTS = ~Effect.READS_CARRY
+
+
+def _require_uniform(state: StepBuilder, target: Term | None = None) -> None:
+    """`.uni` promises that the lanes of a warp agree on the guard and on where they go."""
+    if "uni" in state.spelling and state.guard is not None:
+        state.require(Precondition.UNIFORM_GUARD, value_of(state.guard, TYPES["pred"]))
+    if "uni" in state.spelling and target is not None:
+        state.require(Precondition.UNIFORM, target)
 
 
 def _positions(labels: Operand) -> tuple[int, ...]:
@@ -22,12 +34,15 @@ def _positions(labels: Operand) -> tuple[int, ...]:
 
 @instruction(Form("bra {uni}", "label", effects=Effect.CONTROL))
 def branch(state: StepBuilder) -> None:
+    _require_uniform(state)
     state.do(Jump(_positions(state.operands[0]), constant(0, 32)))
 
 
 @instruction(Form("brx idx {uni}", "u32, any", "6.0 sm_30", effects=Effect.CONTROL))
 def branch_by_index(state: StepBuilder) -> None:
-    state.do(Jump(_positions(state.operands[1]), state.read(0)))
+    index = state.read(0)
+    _require_uniform(state, index)
+    state.do(Jump(_positions(state.operands[1]), index))
 
 
 def _argument(operand: Operand, parameter_type: str | None) -> Variable | Term:
@@ -50,7 +65,7 @@ def _arguments(callee: Operand, rest: tuple[Operand, ...]) -> tuple[Variable | T
     """The types of the parameters are those of the callee, or of the prototype or the targets that follow."""
     passed = rest[0].items if rest and isinstance(rest[0], Group) else ()
     named = atoms(Group((callee, *rest[1:])))
-    function = next((atom.function for atom in named if isinstance(atom, Callee)), None)
+    function = next((atom.function for atom in named if isinstance(atom, PtxCallee)), None)
     types = dict(enumerate(parameter.type for parameter in function.parameters)) if function else {}
     return tuple(_argument(operand, types.get(place)) for place, operand in enumerate(passed))
 
@@ -73,6 +88,7 @@ def _result(state: StepBuilder, operand: Operand) -> Variable | Term:
 def _call(state: StepBuilder, destinations: tuple[Operand, ...], callee: Operand, rest: tuple[Operand, ...]) -> None:
     results = tuple(_result(state, destination) for destination in destinations)
     function = callee if isinstance(callee, Callee) else content(_registers((callee,))[0]).resized(ADDRESS_WIDTH)
+    _require_uniform(state, function if isinstance(function, Term) else None)
     state.do(Call(function, _arguments(callee, rest), results))
     for destination, result in zip(destinations, results, strict=True):
         if isinstance(result, Term) and not isinstance(destination, Sink):
@@ -98,6 +114,7 @@ def call(state: StepBuilder) -> None:
 
 @instruction(Form("ret {uni}", effects=Effect.CONTROL))
 def return_to_caller(state: StepBuilder) -> None:
+    _require_uniform(state)
     state.do(Leave("ret"))
 
 
@@ -109,3 +126,9 @@ def end_thread(state: StepBuilder) -> None:
 @instruction(Form("trap", effects=Effect.CONTROL))
 def trap(state: StepBuilder) -> None:
     state.do(Leave("trap"))
+
+
+trait(Trait.BRANCHES, "bra|brx")
+trait(Trait.LEAVES, "ret|exit|trap")
+trait(Trait.TRAPS, "trap")
+trait(Trait.CALLS | Trait.MAY_POLL, "call")

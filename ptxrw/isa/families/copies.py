@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ptxrw.ir.steps import Access, AwaitCopies, CommitCopies, Copy, MemoryStore
+from ptxrw.ir.steps import Access, AwaitCopies, CommitCopies, Copy, MemoryStore, Precondition
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import (
     OWN_SHARED,
@@ -16,9 +16,8 @@ from ptxrw.isa.accesses import (
 )
 from ptxrw.isa.families.addresses import in_block
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS, bytes_landed, mbarrier_at
-from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.limits import constant_within, limits
-from ptxrw.isa.program import Operation
 from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction
 from ptxrw.syntax.tree import Integer
@@ -53,7 +52,7 @@ def _ends(state: StepBuilder, alignment: int) -> tuple[Access, Access]:
     return target, source
 
 
-def _size_objection(operation: Operation) -> str | None:
+def _size_objection(operation: BoundInstruction) -> str | None:
     size, sizes = operation.operands[2], (16,) if "cg" in operation.spelling else (4, 8, 16)
     if not isinstance(size, Integer):
         return None
@@ -91,6 +90,7 @@ def copy_and_fill(state: StepBuilder) -> None:
     """The last operand is how many bytes to read, or a predicate that says to read none."""
     size, limit = state.read(2), state.read(3)
     copied = select(limit, constant(0, 32), size) if state.type_of(3).kind is TypeKind.PREDICATE else limit
+    state.require(Precondition.COPY_SIZE, ~size.less(copied))
     state.do(Copy(*_ends(state, state.constant(2)), copied, filled=size, bulk=False))
 
 

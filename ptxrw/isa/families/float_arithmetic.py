@@ -1,8 +1,9 @@
 """Correctly rounded arithmetic on f16, bf16, f32 and f64, alone and in pairs."""
 
-from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, BF16_STORAGE, ROUNDINGS, lane_by_lane, rounding_of
+from ptxrw.ir.effects import Trait
+from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, BF16_STORAGE, ROUNDINGS, gives_float, lane_by_lane, rounding_of
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.table import computes
+from ptxrw.isa.table import computes, trait
 from ptxrw.terms.floats import arithmetic, bits
 from ptxrw.terms.floats.conversion import convert
 from ptxrw.terms.floats.formats import BF16, F16, F32, F64, Format, Rounding
@@ -94,3 +95,12 @@ def double_reciprocal(spelling: Spelling, a: Term) -> Term:
 @lane_by_lane
 def square_root(spelling: Spelling, form: Format, a: Term) -> Term:
     return arithmetic.square_root(form, a, rounding_of(spelling))
+
+
+def _is_unrounded(spelling: Spelling) -> bool:
+    return spelling.is_float and not spelling.choice(ROUNDINGS)
+
+
+trait(Trait.FUSIBLE_PRODUCT, "mul", where=_is_unrounded)
+trait(Trait.FUSIBLE_SUM, "add|sub", where=_is_unrounded)
+trait(Trait.COMPUTES_FLOAT, "add|sub|mul|fma|mad|div|rcp|sqrt", where=gives_float)

@@ -2,9 +2,10 @@
 
 from functools import partial, reduce
 
-from ptxrw.isa.float_modifiers import BF16_STORAGE, format_of, lane_by_lane
+from ptxrw.ir.effects import Trait
+from ptxrw.isa.float_modifiers import BF16_STORAGE, format_of, gives_float, lane_by_lane
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.table import computes, opaque
+from ptxrw.isa.table import computes, opaque, trait
 from ptxrw.terms.floats import arithmetic, bits
 from ptxrw.terms.floats.formats import Format
 from ptxrw.terms.term import Term, any_of, select
@@ -84,3 +85,6 @@ def is_of_class(spelling: Spelling, a: Term) -> Term:
 
 # ptxas takes it without a class, which the ISA does not.
 opaque(Form("testp f32|f64", "pred = T"))
+
+
+trait(Trait.COMPUTES_FLOAT, "neg|abs|min|max", where=gives_float)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.steps import Fence
 from ptxrw.isa.families.targets import BLACKWELL, HOPPER
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.limits import Check, limits
 from ptxrw.isa.state import StepBuilder
-from ptxrw.isa.table import computes, instruction
+from ptxrw.isa.table import computes, instruction, trait
 from ptxrw.terms.functions import Primitive
 from ptxrw.terms.term import Term, apply
 
@@ -86,3 +87,7 @@ def range_policy(state: StepBuilder) -> None:
 def grid_dependency(state: StepBuilder) -> None:
     """Within one grid, it orders nothing."""
     state.do(Fence("relaxed", None, limit=str(state.spelling)))
+
+
+trait(Trait.MAY_POLL, "nanosleep")
+trait(Trait.RESIZES_REGISTERS, "setmaxnreg")

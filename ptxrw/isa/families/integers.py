@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
-from ptxrw.isa.arithmetic import absolute, lanewise, maximum, minimum, saturated
+from ptxrw.ir.arithmetic import absolute, lanewise, maximum, minimum, saturated
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction

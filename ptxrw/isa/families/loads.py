@@ -1,6 +1,9 @@
 """Loads and stores."""
 
-from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
+from dataclasses import replace
+
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore, Precondition
 from ptxrw.isa.accesses import (
     MEMORY_FLOORS,
     PREFETCH_SIZES,
@@ -13,9 +16,9 @@ from ptxrw.isa.accesses import (
     ordered,
     with_cache_hint,
 )
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.state import StepBuilder
-from ptxrw.isa.table import instruction
+from ptxrw.isa.table import instruction, trait
 
 _TYPES = "b8|b16|b32|b64|b128|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64"
 _DATA = f"{{v2|v4|v8}} {_TYPES}"
@@ -86,7 +89,10 @@ def _objection(spelling: Spelling) -> str | None:
 
 def _access(state: StepBuilder, index: int) -> Access:
     size = state.spelling.vector_length * state.spelling.type.size
-    return ordered(access_at(state, index, size), state.spelling)
+    spelling = state.spelling
+    is_coherent = spelling.opcode != "ldu" and not spelling.choice("nc|proxy::readonly")
+    access = replace(access_at(state, index, size), is_coherent=is_coherent, is_mmio="mmio" in spelling)
+    return ordered(access, spelling)
 
 
 _PLACE = f"{{mmio}} {{{SCOPES}}} {{{SPACES}}} {{{_L1_EVICTION}}} {{{_L2_EVICTION}}}"
@@ -120,7 +126,10 @@ _PLACE = f"{{mmio}} {{{SCOPES}}} {{{SPACES}}} {{{_L1_EVICTION}}} {{{_L2_EVICTION
 )
 def load(state: StepBuilder) -> None:
     values = tuple(state.result(state.spelling.type.width) for _ in range(state.spelling.vector_length))
-    state.do(MemoryLoad(_access(state, 1), values))
+    access = _access(state, 1)
+    if state.spelling.opcode == "ldu":
+        state.require(Precondition.UNIFORM, access.address)
+    state.do(MemoryLoad(access, values))
     state.write_vector(0, values)
 
 
@@ -137,3 +146,6 @@ def load(state: StepBuilder) -> None:
 )
 def store(state: StepBuilder) -> None:
     state.do(MemoryStore(_access(state, 0), tuple(state.read_vector(1))))
+
+
+trait(Trait.MAY_POLL, where=lambda spelling: spelling.choice("volatile|relaxed|acquire"))

@@ -1,9 +1,9 @@
 """Logic and shifts."""
 
-from ptxrw.isa.arithmetic import at_most
-from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.operands import Pair, Register
-from ptxrw.isa.program import Operation
+from ptxrw.ir.arithmetic import at_most
+from ptxrw.ir.symbols import Register
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling
+from ptxrw.isa.operands import Pair
 from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction
 from ptxrw.terms.term import Term, concat, constant
@@ -53,7 +53,7 @@ def _looked_up(table: Term, inputs: list[Term], width: int) -> Term:
     return first & if_set | ~first & if_clear
 
 
-def _check_predicate_result(operation: Operation) -> str | None:
+def _check_predicate_result(operation: BoundInstruction) -> str | None:
     match operation.operands[0]:
         case Pair((_, Register())):
             return None

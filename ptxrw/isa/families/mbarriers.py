@@ -4,14 +4,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from ptxrw.ir.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate, Space
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.spaces import Space
+from ptxrw.ir.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate
+from ptxrw.ir.symbols import Register
 from ptxrw.isa.accesses import MEMORY_FLOORS, OWN_SHARED, SCOPES, SHARED, access_at, conflict, needs, ordered
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.limits import constant_within
-from ptxrw.isa.operands import Address, Pair, Register
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Address, Pair
 from ptxrw.isa.state import NoMeaningError, StepBuilder
-from ptxrw.isa.table import computes, instruction, opaque
+from ptxrw.isa.table import computes, instruction, opaque, trait
 from ptxrw.terms.term import Term, concat, constant, select
 
 ASYNCHRONOUS_EFFECTS = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.SYNCHRONISES
@@ -43,7 +45,7 @@ def _objection(spelling: Spelling) -> str | None:
     )
 
 
-def _operand_objection(operation: Operation) -> str | None:
+def _operand_objection(operation: BoundInstruction) -> str | None:
     spelling = operation.spelling
     if "init" in spelling:
         return constant_within(operation, 1, "the number of arrivals", range(1, 1 << 20))
@@ -164,3 +166,6 @@ opaque(
     replace(_WAIT, operands=partial(_wait_operands, report=", b8"), since="9.3 sm_90", objection=_report_objection),
     _form(f"check_layout layout::v0|layout::v1 {{{OWN_SHARED}}}", "pred = []"),
 )
+
+
+trait(Trait.MAY_POLL, "mbarrier")

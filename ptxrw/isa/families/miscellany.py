@@ -1,9 +1,10 @@
 """Opaque instructions that belong to no larger family."""
 
+from ptxrw.ir.effects import Effect
 from ptxrw.isa.accesses import OWN_SHARED
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
-from ptxrw.isa.forms import Effect, Form
+from ptxrw.isa.forms import Form
 from ptxrw.isa.table import opaque
 
 _LAUNCH_CONTROL_FLOOR = "8.6 sm_100"

@@ -1,7 +1,8 @@
 """Local memory that is allocated while a function runs."""
 
+from ptxrw.ir.effects import Effect
 from ptxrw.ir.steps import Allocate, RestoreStack, SaveStack
-from ptxrw.isa.forms import Effect, Form
+from ptxrw.isa.forms import Form
 from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction
 

@@ -1,7 +1,8 @@
 """Textures and surfaces. All are opaque."""
 
-from ptxrw.isa.forms import Effect, Form
-from ptxrw.isa.table import opaque
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.isa.forms import Form
+from ptxrw.isa.table import opaque, trait
 
 _READS = Effect.READS_MEMORY | Effect.OTHER
 _WRITES = Effect.WRITES_MEMORY | Effect.OTHER
@@ -32,3 +33,6 @@ opaque(
     _form(f"sured b|p add|min|max|and|or {_SURFACE} u32|u64|s32|s64|b32|b64", "[], any", _READS | _WRITES),
     _form(f"suq {_SURFACE_QUERIES} b32", "T = []", _READS),
 )
+
+
+trait(Trait.USES_HANDLE, "tex|tld4|txq|suld|sust|sured|suq")

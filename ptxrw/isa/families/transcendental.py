@@ -1,8 +1,9 @@
 """Approximate instructions. The ISA bounds their error and no more, so proofs leave them uninterpreted."""
 
+from ptxrw.ir.effects import Trait
 from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, lane_by_lane
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.table import computes
+from ptxrw.isa.table import computes, trait
 from ptxrw.terms.floats.cores import Approximation
 from ptxrw.terms.floats.formats import Format
 from ptxrw.terms.term import Term
@@ -22,3 +23,6 @@ from ptxrw.terms.term import Term
 def approximate(spelling: Spelling, form: Format, *operands: Term) -> Term:
     operation = "div.full" if "full" in spelling else spelling.opcode
     return Approximation(operation, form, flushes="ftz" in spelling)(*operands)
+
+
+trait(Trait.COMPUTES_FLOAT, "rsqrt|sin|cos|lg2|ex2|tanh")

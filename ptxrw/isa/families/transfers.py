@@ -3,15 +3,16 @@
 Their forms are wider than what ptxas accepts. They serve to tell which registers are read and written.
 """
 
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.symbols import Register
 from ptxrw.isa.accesses import ORDERS, OWN_SHARED, SCOPES, SHARED, needs
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.families.targets import BLACKWELL, TENSOR_MEMORY
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.limits import limits
-from ptxrw.isa.operands import Address, Indexed, Operand, Register, Vector
-from ptxrw.isa.program import Operation
-from ptxrw.isa.table import opaque
+from ptxrw.isa.operands import Address, Indexed, Operand, Vector
+from ptxrw.isa.table import opaque, trait
 from ptxrw.syntax.tree import Integer
 
 _SPACE = f"global|{SHARED}"
@@ -55,7 +56,7 @@ def _plain_copy_objection(spelling: Spelling) -> str | None:
     return "a bulk copy goes to .shared::cluster or .shared::cta with an mbarrier, or to .global with .bulk_group"
 
 
-def _copy_objection(operation: Operation) -> str | None:
+def _copy_objection(operation: BoundInstruction) -> str | None:
     """The usual slips with the operands of a bulk copy."""
     spelling, operands = operation.spelling, operation.operands
     if operation.opcode != "cp":
@@ -75,7 +76,7 @@ def _may_be_mask(operand: Operand) -> bool:
     return isinstance(operand, Integer) or (isinstance(operand, Register) and operand.type.width == 16)
 
 
-def _coordinates_objection(operation: Operation) -> str | None:
+def _coordinates_objection(operation: BoundInstruction) -> str | None:
     spelling = operation.spelling
     count = 5 if spelling.choice("tile::gather4|tile::scatter4") else int((spelling.choice(_RANKS) or "1d")[0])
     match [operand.rest for operand in operation.operands if isinstance(operand, Address) and operand.rest]:
@@ -165,3 +166,7 @@ opaque(
         check=limits({1: ("the size", range(128, 129))}),
     ),
 )
+
+
+trait(Trait.USES_HANDLE, "tensormap")
+trait(Trait.USES_HANDLE, where=lambda spelling: "tensor" in spelling)

@@ -9,11 +9,10 @@ import operator
 import re
 from collections.abc import Callable
 
+from ptxrw.ir.arithmetic import absolute, at_most, maximum, minimum, saturated
 from ptxrw.ir.types import TYPES
-from ptxrw.isa.arithmetic import absolute, at_most, maximum, minimum, saturated
-from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.operands import Negated, Operand, Selected
-from ptxrw.isa.program import Operation
 from ptxrw.isa.state import NoMeaningError, StepBuilder, value_of
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.syntax.tree import Integer
@@ -106,7 +105,7 @@ def _objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
     return next(filter(None, (rule(spelling, operands) for rule in rules)), None)
 
 
-def _check(operation: Operation) -> str | None:
+def _check(operation: BoundInstruction) -> str | None:
     return _objection(operation.spelling, operation.operands)
 
 

@@ -2,14 +2,15 @@
 
 from functools import reduce
 
-from ptxrw.ir.steps import WARP_SIZE, Exchange, LaneRead
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.steps import Exchange, LaneRead
 from ptxrw.isa.families.atomics import combined
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.lanes import LANE_BITS, WARP_EFFECTS, lane_id
 from ptxrw.isa.operands import Pair
-from ptxrw.isa.program import Operation
 from ptxrw.isa.state import StepBuilder
-from ptxrw.isa.table import instruction
+from ptxrw.isa.table import instruction, trait
 from ptxrw.terms import floats
 from ptxrw.terms.term import FALSE, Term, concat, constant, select
 
@@ -94,7 +95,7 @@ def match_values(state: StepBuilder) -> None:
         state.write(0, select(alike.equals(present), present, 0), alike.equals(present))
 
 
-def _needs_predicate(operation: Operation) -> str | None:
+def _needs_predicate(operation: BoundInstruction) -> str | None:
     return None if isinstance(operation.operands[0], Pair) else "it also writes a predicate: write `_|%p` or `%r|%p`"
 
 
@@ -137,3 +138,6 @@ def reduce_floats(state: StepBuilder) -> None:
         is_nan = _ballot(present, [floats.is_nan(floats.F32, value) for value in values])
         extreme = select(is_nan.equals(0), extreme, floats.F32.nan)
     state.write(0, extreme)
+
+
+trait(Trait.ELECTS, "elect")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.legality.problems import NO_32_BITS
 from ptxrw.isa.legality.roles import name_of
-from ptxrw.isa.operands import Address, Displaced, Indexed, Operand, Register, Special, Variable
-from ptxrw.isa.program import Operation, Routine
+from ptxrw.isa.operands import Address, Displaced, Indexed, Operand
+from ptxrw.isa.program import PtxOperation, PtxRoutine
 
 _SPACES = ("global", "shared", "local", "const", "param")
 _REACHED_GENERICALLY = ("global", "shared", "local")
@@ -33,7 +34,7 @@ def _spaces(spelling: Spelling) -> list[str]:
     return [space for modifier in spelling.modifiers if (space := modifier.partition("::")[0]) in _SPACES]
 
 
-def _accesses(operation: Operation) -> Iterator[tuple[int, Address, str | None]]:
+def _accesses(operation: PtxOperation) -> Iterator[tuple[int, Address, str | None]]:
     """Each address, with its index and its space: "generic", or None where the spelling does not tell."""
     spaces = _spaces(operation.spelling) or ["generic"]
     addresses = [
@@ -45,7 +46,7 @@ def _accesses(operation: Operation) -> Iterator[tuple[int, Address, str | None]]
         yield index, address, spaces[number] if number < len(spaces) else None
 
 
-def why_misaddressed(operation: Operation) -> str | None:
+def why_misaddressed(operation: PtxOperation) -> str | None:
     if operation.opcode in ("mov", "cvta"):
         return _why_not_taken(operation)
     if operation.opcode == "fence":
@@ -94,7 +95,7 @@ def _variable_in(operand: Operand | None) -> Variable | None:
     return operand if isinstance(operand, Variable) else None
 
 
-def _why_not_taken(operation: Operation) -> str | None:
+def _why_not_taken(operation: PtxOperation) -> str | None:
     """What is wrong with taking or converting an address."""
     spelling, source = operation.spelling, operation.operands[1]
     variable = _variable_in(source)
@@ -110,7 +111,7 @@ def _why_not_taken(operation: Operation) -> str | None:
     return objection and f"{name_of(operation, 1)} {objection}"
 
 
-def why_parameter_misused(operation: Operation, routine: Routine) -> str | None:
+def why_parameter_misused(operation: PtxOperation, routine: PtxRoutine) -> str | None:
     for operand in operation.operands:
         variable = _variable_in(operand)
         if variable is None or variable.space != "param":

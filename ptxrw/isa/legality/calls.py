@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.legality.problems import Violation, ViolationKind
 from ptxrw.isa.legality.roles import holds
-from ptxrw.isa.operands import Callee, Group, Operand, Register, Variable
-from ptxrw.isa.program import Operation, Routine
+from ptxrw.isa.operands import Group, Operand, PtxCallee, PtxVariable
+from ptxrw.isa.program import PtxOperation, PtxRoutine
 from ptxrw.isa.scopes import variables_of
 from ptxrw.syntax import tree
 from ptxrw.syntax.tokens import quoted
@@ -16,16 +17,16 @@ from ptxrw.wording import counted
 _WHAT_IS_CALLED = "a call needs a function, or a register and then a `.callprototype` or a list of `.calltargets`"
 
 
-def call_problem(operation: Operation, routine: Routine) -> Violation | None:
+def call_problem(operation: PtxOperation, routine: PtxRoutine) -> Violation | None:
     operands = list(operation.operands)
     results = _take_list(operands)
     called = operands.pop(0) if operands else None
-    arguments = _take_list(operands) if isinstance(called, Callee) or operands[1:] else ()
+    arguments = _take_list(operands) if isinstance(called, PtxCallee) or operands[1:] else ()
     callees = _possible_callees(called, operands)
     if not callees and not (operands and isinstance(operands[-1], Variable)):  # a table of functions
         return Violation(ViolationKind.CALL, operation.instruction, _WHAT_IS_CALLED)
     for callee in callees:
-        if callee.function and (cause := _disagreement(callee.name, callee.function, results, arguments, routine)):
+        if cause := _disagreement(callee.name, callee.function, results, arguments, routine):
             related = ((callee.function, f"{quoted(callee.name)} is declared here"),)
             return Violation(ViolationKind.CALL, operation.instruction, cause, related)
     return None
@@ -38,17 +39,17 @@ def _take_list(operands: list[Operand]) -> tuple[Operand, ...]:
     return first.items
 
 
-def _possible_callees(called: Operand | None, rest: Sequence[Operand]) -> list[Callee]:
+def _possible_callees(called: Operand | None, rest: Sequence[Operand]) -> list[PtxCallee]:
     match called, rest:
-        case (Callee() as callee, _) | (Register(), [Callee() as callee]):
+        case (PtxCallee() as callee, _) | (Register(), [PtxCallee() as callee]):
             return [callee]
         case Register(), [Group(items)]:
-            return [item for item in items if isinstance(item, Callee)]
+            return [item for item in items if isinstance(item, PtxCallee)]
     return []
 
 
 def _disagreement(
-    name: str, function: tree.Function, results: Sequence[Operand], arguments: Sequence[Operand], caller: Routine
+    name: str, function: tree.Function, results: Sequence[Operand], arguments: Sequence[Operand], caller: PtxRoutine
 ) -> str | None:
     if function.kind == "entry":
         return f"{quoted(name)} is a kernel, and only a `.func` can be called"
@@ -65,7 +66,7 @@ def _disagreement(
     return None
 
 
-def _objection(actual: Operand, declaration: tree.Declaration, caller: Routine) -> str | None:
+def _objection(actual: Operand, declaration: tree.Declaration, caller: PtxRoutine) -> str | None:
     formal = next(variables_of(declaration, declaration.declarators[0]), None)
     if formal is None or not isinstance(actual, Register | Variable):
         return None
@@ -77,7 +78,7 @@ def _objection(actual: Operand, declaration: tree.Declaration, caller: Routine) 
 
 
 def _is_array(operand: Register | Variable) -> bool:
-    return isinstance(operand, Variable) and bool(operand.declarator.dimensions)
+    return isinstance(operand, PtxVariable) and bool(operand.declarator.dimensions)
 
 
 def _agree(actual: Register | Variable, formal: Variable) -> bool:

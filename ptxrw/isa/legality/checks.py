@@ -13,7 +13,7 @@ from ptxrw.isa.legality.header import header_problems, is_beyond_table, known_ta
 from ptxrw.isa.legality.instructions import InstructionChecker, operation_needs
 from ptxrw.isa.legality.names import names_declared_by, statements_in
 from ptxrw.isa.legality.problems import Violation, ViolationKind
-from ptxrw.isa.program import Program, Routine
+from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.syntax import tree
 from ptxrw.syntax.tokens import quoted
 
@@ -23,10 +23,10 @@ _INLINING = MinimumVersion("`inlined_at`", "7.0")
 _DEBUG_VERSION = (7, 5)
 _FIRST_WITH_A_STACK = (3, 0)  # before it, registers and local memory may be declared outside functions
 
-_judges: WeakKeyDictionary[Program, InstructionChecker] = WeakKeyDictionary()
+_judges: WeakKeyDictionary[PtxProgram, InstructionChecker] = WeakKeyDictionary()
 
 
-def module_problems(program: Program) -> Iterator[Violation]:
+def module_problems(program: PtxProgram) -> Iterator[Violation]:
     """What is wrong outside the bodies of functions."""
     yield from header_problems(program)
     statements = program.module.statements
@@ -47,7 +47,7 @@ def module_problems(program: Program) -> Iterator[Violation]:
     yield from _floor_problems(program, statements)
 
 
-def routine_problems(program: Program, routine: Routine) -> Iterator[Violation]:
+def routine_problems(program: PtxProgram, routine: PtxRoutine) -> Iterator[Violation]:
     """What is wrong in one body."""
     if program not in _judges:
         _judges[program] = InstructionChecker(program)
@@ -62,7 +62,7 @@ def routine_problems(program: Program, routine: Routine) -> Iterator[Violation]:
     yield from _floor_problems(program, statements)
 
 
-def lowest_version(program: Program) -> Version:
+def lowest_version(program: PtxProgram) -> Version:
     """The oldest `.version` under which the table finds the module legal. It is never above the module's own."""
     target = known_target(program)
     if target is None or is_beyond_table(program):
@@ -82,12 +82,12 @@ def lowest_version(program: Program) -> Version:
     return min(max(versions), program.version)
 
 
-def _unknown_word(program: Program, node: tree.Node, cause: str) -> Violation:
+def _unknown_word(program: PtxProgram, node: tree.Node, cause: str) -> Violation:
     return Violation(ViolationKind.BEYOND_TABLE if is_beyond_table(program) else ViolationKind.DECLARATION, node, cause)
 
 
 def _declaration_problems(
-    program: Program, declaration: tree.Declaration, place: DeclarationSite
+    program: PtxProgram, declaration: tree.Declaration, place: DeclarationSite
 ) -> Iterator[Violation]:
     if cause := why_no_type(declaration):
         yield _unknown_word(program, declaration, cause)
@@ -101,7 +101,7 @@ def _initialiser_problems(declaration: tree.Declaration, *known: Container[str])
             yield Violation(ViolationKind.UNDECLARED, declaration, f"{quoted(name)} is not declared")
 
 
-def _function_problems(program: Program, function: tree.Function) -> Iterator[Violation]:
+def _function_problems(program: PtxProgram, function: tree.Function) -> Iterator[Violation]:
     place = DeclarationSite.KERNEL_PARAMETERS if function.kind == "entry" else DeclarationSite.FUNCTION_PARAMETERS
     for declaration in (*function.results, *function.parameters):
         yield from _declaration_problems(program, declaration, place)
@@ -144,7 +144,7 @@ def _needs(statements: Iterable[tree.Statement]) -> Iterator[tuple[tree.Node, Mi
             yield from header_needs(statement)
 
 
-def _floor_problems(program: Program, statements: Iterable[tree.Statement]) -> Iterator[Violation]:
+def _floor_problems(program: PtxProgram, statements: Iterable[tree.Statement]) -> Iterator[Violation]:
     shortfall = cache(partial(MinimumVersion.shortfall, version=program.version, target=known_target(program)))
     for node, need in _needs(statements):
         if cause := shortfall(need):

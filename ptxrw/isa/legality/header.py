@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ptxrw.isa.legality.floors import FIRST_VERSIONS, NEWEST_VERSION, VERSIONS, Architecture, version_text
 from ptxrw.isa.legality.problems import NO_32_BITS, Violation, ViolationKind, suggestion
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.syntax.tokens import quoted
 from ptxrw.syntax.tree import Directive
 
@@ -15,18 +15,18 @@ _HIGHEST_ARCHITECTURE = max(target.number for target in map(Architecture.named, 
 _UNCHECKED = "so what it adds is taken on trust"
 
 
-def known_target(program: Program) -> Architecture | None:
+def known_target(program: PtxProgram) -> Architecture | None:
     target = Architecture.named(program.target)
     return target if target and target.first_version else None
 
 
-def is_beyond_table(program: Program) -> bool:
+def is_beyond_table(program: PtxProgram) -> bool:
     """Whether the module may hold what is legal now, but was not when the table was written."""
     target = Architecture.named(program.target)
     return program.version > NEWEST_VERSION or (target is not None and target.number > _HIGHEST_ARCHITECTURE)
 
 
-def header_problems(program: Program) -> Iterator[Violation]:
+def header_problems(program: PtxProgram) -> Iterator[Violation]:
     statements = program.module.statements
     names = [statement.name if isinstance(statement, Directive) else "" for statement in statements]
     if statements and names[:2] != ["version", "target"]:
@@ -49,7 +49,7 @@ def header_problems(program: Program) -> Iterator[Violation]:
                 yield Violation(ViolationKind.DECLARATION, statement, f"{cause}. Write `.address_size 64`")
 
 
-def _version_problems(program: Program, directive: Directive) -> Iterator[Violation]:
+def _version_problems(program: PtxProgram, directive: Directive) -> Iterator[Violation]:
     version = version_text(program.version)
     if program.version > NEWEST_VERSION:
         message = f"PTX {version} is newer than the instruction table ({version_text(NEWEST_VERSION)}), {_UNCHECKED}"
@@ -61,7 +61,7 @@ def _version_problems(program: Program, directive: Directive) -> Iterator[Violat
         )
 
 
-def _target_problems(program: Program, directive: Directive) -> Iterator[Violation]:
+def _target_problems(program: PtxProgram, directive: Directive) -> Iterator[Violation]:
     if directive.arguments[0] in _OPTIONS and not program.target:
         yield Violation(ViolationKind.DECLARATION, directive, "`.target` must name an architecture, such as sm_90")
     for word in directive.arguments:
@@ -74,7 +74,7 @@ def _target_problems(program: Program, directive: Directive) -> Iterator[Violati
             yield _unknown_target(program, directive, word)
 
 
-def _unknown_target(program: Program, directive: Directive, word: str) -> Violation:
+def _unknown_target(program: PtxProgram, directive: Directive, word: str) -> Violation:
     if is_beyond_table(program):
         message = f"{quoted(word)} is newer than the instruction table, {_UNCHECKED}"
         return Violation(ViolationKind.BEYOND_TABLE, directive, message)

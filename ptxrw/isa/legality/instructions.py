@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterator
 
+from ptxrw.ir.symbols import Callee, Special, Variable
 from ptxrw.isa.forms import Form
 from ptxrw.isa.legality.addresses import why_misaddressed, why_parameter_misused
 from ptxrw.isa.legality.calls import call_problem
@@ -15,10 +16,10 @@ from ptxrw.isa.legality.problems import Violation, ViolationKind
 from ptxrw.isa.legality.roles import why_miscast, why_misshapen
 from ptxrw.isa.legality.spellings import may_be_legal, misplaced_modifier, why_misspelled
 from ptxrw.isa.matching import fitting_forms, forms_spelled
-from ptxrw.isa.operands import Callee, Group, Special, Variable, atoms
+from ptxrw.isa.operands import Group, atoms
 from ptxrw.isa.plans import is_predicate
-from ptxrw.isa.program import Operation, Program, Routine
-from ptxrw.isa.specials import entry_of
+from ptxrw.isa.program import PtxOperation, PtxProgram, PtxRoutine
+from ptxrw.isa.specials import available_since
 from ptxrw.syntax.tokens import quoted
 
 # Modifiers that could once be left out, with the version and target from which they cannot.
@@ -28,17 +29,17 @@ _OBSOLETE = re.compile(r"mad(\.ftz|\.sat)*\.f32")
 _NEVER = (99, 0)  # the version in which a target has a feature that it lacks
 
 
-def operation_needs(operation: Operation, form: Form) -> Iterator[MinimumVersion]:
+def operation_needs(operation: PtxOperation, form: Form) -> Iterator[MinimumVersion]:
     yield from needs_of(form, operation.spelling)
     for atom in atoms(Group(operation.operands)):
-        if isinstance(atom, Special) and entry_of(atom).since:
-            yield MinimumVersion(f"`{atom.name}`", entry_of(atom).since)
+        if isinstance(atom, Special) and (since := available_since(atom)):
+            yield MinimumVersion(f"`{atom.name}`", since)
 
 
 class InstructionChecker:
     """For the instructions of one program."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: PtxProgram) -> None:
         self._version = program.version
         self._target = known_target(program)
         self._beyond_table = is_beyond_table(program)
@@ -47,13 +48,13 @@ class InstructionChecker:
         self._sound: set[Hashable] = set()  # signatures that settle all
         self._well_formed: set[Hashable] = set()  # signatures that leave particular names or constants to be judged
 
-    def problems(self, routine: Routine) -> Iterator[Violation]:
+    def problems(self, routine: PtxRoutine) -> Iterator[Violation]:
         sound, names = self._sound, NameChecker(routine, self._declared_at, beyond_table=self._beyond_table)
         for operation in routine.operations:
             if operation.signature not in sound and (problem := self._problem(operation, routine, names)):
                 yield _unless_tolerated(problem, operation)
 
-    def _problem(self, operation: Operation, routine: Routine, names: NameChecker) -> Violation | None:
+    def _problem(self, operation: PtxOperation, routine: PtxRoutine, names: NameChecker) -> Violation | None:
         if operation.signature not in self._well_formed:
             if problem := names.problem(operation) or self._form_problem(operation):
                 return problem
@@ -61,7 +62,7 @@ class InstructionChecker:
             remembered.add(operation.signature)
         return self._particular_problem(operation, routine)
 
-    def _form_problem(self, operation: Operation) -> Violation | None:
+    def _form_problem(self, operation: PtxOperation) -> Violation | None:
         spelling, instruction = operation.spelling, operation.instruction
         if operation.guard is not None and not is_predicate(operation.guard):
             return Violation(ViolationKind.OPERAND, instruction, "a guard must be a predicate register")
@@ -74,7 +75,7 @@ class InstructionChecker:
             return problem
         return None
 
-    def _without_form(self, operation: Operation) -> Violation:
+    def _without_form(self, operation: PtxOperation) -> Violation:
         spelling, instruction = operation.spelling, operation.instruction
         is_obsolete = self._version < (3, 2) and _OBSOLETE.fullmatch(str(spelling))
         if self._beyond_table or is_obsolete or may_be_legal(spelling):
@@ -84,7 +85,7 @@ class InstructionChecker:
             return Violation(ViolationKind.OPERAND, instruction, why_misshapen(operation, forms))
         return Violation(ViolationKind.SPELLING, instruction, why_misspelled(spelling))
 
-    def _problem_as(self, form: Form, operation: Operation) -> Violation | None:
+    def _problem_as(self, form: Form, operation: PtxOperation) -> Violation | None:
         if not form.approximate:
             if cause := why_miscast(operation, form):
                 return Violation(ViolationKind.OPERAND, operation.instruction, cause)
@@ -92,7 +93,7 @@ class InstructionChecker:
                 return Violation(ViolationKind.ADDRESS, operation.instruction, cause)
         return self._floor_problem(form, operation)
 
-    def _floor_problem(self, form: Form, operation: Operation) -> Violation | None:
+    def _floor_problem(self, form: Form, operation: PtxOperation) -> Violation | None:
         needs = operation_needs(operation, form)
         gravest = max(needs, key=lambda need: need.version_on(self._target) or _NEVER, default=None)
         if gravest and (cause := gravest.shortfall(self._version, self._target)):
@@ -111,7 +112,7 @@ class InstructionChecker:
             return Violation(ViolationKind.FLOOR, operation.instruction, cause)
         return None
 
-    def _particular_problem(self, operation: Operation, routine: Routine) -> Violation | None:
+    def _particular_problem(self, operation: PtxOperation, routine: PtxRoutine) -> Violation | None:
         if problem := order_problem(operation, self._variables, self._declared_at):
             return problem
         if operation.opcode == "call":
@@ -124,7 +125,7 @@ class InstructionChecker:
         return None
 
 
-def _unless_tolerated(problem: Violation, operation: Operation) -> Violation:
+def _unless_tolerated(problem: Violation, operation: PtxOperation) -> Violation:
     from ptxrw.isa.legality.tolerances import is_tolerated
 
     if problem.fault in (ViolationKind.SPELLING, ViolationKind.OPERAND) and is_tolerated(operation):
@@ -133,7 +134,7 @@ def _unless_tolerated(problem: Violation, operation: Operation) -> Violation:
     return problem
 
 
-def _has_particulars(operation: Operation) -> bool:
+def _has_particulars(operation: PtxOperation) -> bool:
     if operation.opcode == "call" or (operation.form and operation.form.check):
         return True
     return any(isinstance(atom, Variable | Callee) for atom in atoms(Group(operation.operands)))

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 
+from ptxrw.ir.specials import ENTRIES
+from ptxrw.ir.symbols import Variable
 from ptxrw.isa.legality.problems import Violation, ViolationKind, suggestion
-from ptxrw.isa.operands import Callee, Group, Unresolved, Variable, atoms
-from ptxrw.isa.program import Operation, Routine
-from ptxrw.isa.specials import ENTRIES
+from ptxrw.isa.operands import Group, PtxCallee, Unresolved, atoms
+from ptxrw.isa.program import PtxOperation, PtxRoutine
 from ptxrw.syntax import tree
 from ptxrw.syntax.spelling import format_expression
 from ptxrw.syntax.tokens import quoted
@@ -44,14 +45,14 @@ def statements_in(scope: tree.Scope | None) -> Iterator[tree.Statement]:
 
 
 def order_problem(
-    operation: Operation, variables: Mapping[str, Variable], declared_at: Mapping[str, tree.Node]
+    operation: PtxOperation, variables: Mapping[str, Variable], declared_at: Mapping[str, tree.Node]
 ) -> Violation | None:
     """A name of the module that is used above its first declaration."""
     for atom in atoms(Group(operation.operands)):
         match atom:
             case Variable(name) if variables.get(name) is atom and name in declared_at:
                 declaration = declared_at[name]
-            case Callee(name, tree.Function(kind="func" | "entry") as function):
+            case PtxCallee(name, tree.Function(kind="func" | "entry") as function):
                 declaration = function
             case _:
                 continue
@@ -66,13 +67,13 @@ def order_problem(
 class NameChecker:
     """Explains the unresolved operands of one function."""
 
-    def __init__(self, routine: Routine, module_names: Collection[str], *, beyond_table: bool) -> None:
+    def __init__(self, routine: PtxRoutine, module_names: Collection[str], *, beyond_table: bool) -> None:
         self._function = routine.function
         self._module_names = module_names
         self._beyond_table = beyond_table
         self._suggestions_left = _MOST_SUGGESTIONS
 
-    def problem(self, operation: Operation) -> Violation | None:
+    def problem(self, operation: PtxOperation) -> Violation | None:
         operands = operation.operands if operation.guard is None else (operation.guard, *operation.operands)
         instruction = operation.instruction
         match next((atom.expression for atom in atoms(Group(operands)) if isinstance(atom, Unresolved)), None):

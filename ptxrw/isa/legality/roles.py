@@ -4,24 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.ir.types import TYPES, Type, TypeKind
 from ptxrw.isa.forms import Form, OperandShape, Role, Spelling
 from ptxrw.isa.legality.declarations import DECLARABLE_TYPES
 from ptxrw.isa.matching import has_shape
-from ptxrw.isa.operands import (
-    Displaced,
-    Indexed,
-    Negated,
-    Operand,
-    Pair,
-    Register,
-    Selected,
-    Sink,
-    Special,
-    Variable,
-    Vector,
-)
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Displaced, Indexed, Negated, Operand, Pair, Selected, Sink, Vector
+from ptxrw.isa.program import PtxOperation
 from ptxrw.syntax.spelling import format_expression
 from ptxrw.syntax.tokens import quoted
 from ptxrw.syntax.tree import Float, Integer
@@ -59,12 +48,12 @@ def holds(held: Type, wanted: Type, *, relaxed: bool = False) -> bool:
     return held.name == "f16x2" or (held.kind in _INTEGER_KINDS and wanted.lanes == 1)
 
 
-def name_of(operation: Operation, index: int) -> str:
+def name_of(operation: PtxOperation, index: int) -> str:
     written = quoted(format_expression(operation.instruction.operands[index]))
     return f"operand {index + 1} of `{operation.spelling}`, {written},"
 
 
-def why_misshapen(operation: Operation, forms: Sequence[Form]) -> str:
+def why_misshapen(operation: PtxOperation, forms: Sequence[Form]) -> str:
     """Why the operands fit none of the forms that have the operation's spelling."""
     spelling, operands = operation.spelling, operation.operands
     misfits: dict[int, list[Role]] = {}
@@ -95,7 +84,7 @@ def _shape_name(role: Role, spelling: Spelling) -> str:
     )
 
 
-def why_miscast(operation: Operation, form: Form) -> str | None:
+def why_miscast(operation: PtxOperation, form: Form) -> str | None:
     """The first operand that has its role's shape, but not its kind or type."""
     spelling, operands = operation.spelling, operation.operands
     for index, role in enumerate(form.roles_for(spelling, len(operands))):

@@ -5,6 +5,7 @@ They are kept out of the table, so that none is ever offered as the nearest lega
 
 from collections.abc import Iterator
 
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import OWN_SHARED, SCOPES, SHARED, space_of
 from ptxrw.isa.families.atomics import ASYNCHRONOUS_REDUCTIONS
@@ -13,8 +14,8 @@ from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.legality.roles import why_miscast
 from ptxrw.isa.matching import choose_form, fits, forms_spelled
-from ptxrw.isa.operands import Register, Sink
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Sink
+from ptxrw.isa.program import PtxOperation
 from ptxrw.syntax.tree import Integer
 
 _SPACES = f"global|{SHARED}"
@@ -72,7 +73,7 @@ _ODD_OPERANDS = (
 )
 
 
-def is_tolerated(operation: Operation) -> bool:
+def is_tolerated(operation: PtxOperation) -> bool:
     if any(_fits(form, operation) for form in _ODD_FORMS):
         return True
     if not forms_spelled(operation.spelling):
@@ -95,26 +96,26 @@ def _without_an_overlooked(spelling: Spelling) -> Iterator[Spelling]:
                 yield Spelling.of(".".join((opcode, *modifiers[:last], *modifiers[last + 1 :])))
 
 
-def _fits(form: Form, operation: Operation) -> bool:
+def _fits(form: Form, operation: PtxOperation) -> bool:
     spelling = operation.spelling
     is_spelled = form.opcode == spelling.opcode and form.spells(spelling)
     return is_spelled and fits(form, spelling, operation.operands) and not why_miscast(operation, form)
 
 
-def _has_halves_for_predicate(operation: Operation) -> bool:
+def _has_halves_for_predicate(operation: PtxOperation) -> bool:
     """Where the instruction's own type is `.pred`, an `.f16x2` register passes for one."""
     has_halves = any(isinstance(operand, Register) and operand.type.name == "f16x2" for operand in operation.operands)
     return has_halves and operation.form is not None and "pred" in operation.spelling
 
 
-def _has_sink_for_address(operation: Operation) -> bool:
+def _has_sink_for_address(operation: PtxOperation) -> bool:
     match operation.opcode, operation.operands:
         case "red", [Sink(), _]:
             return space_of(operation.spelling) == "shared"
     return False
 
 
-def _has_value_for_mbarrier(operation: Operation) -> bool:
+def _has_value_for_mbarrier(operation: PtxOperation) -> bool:
     """In a bulk copy, a cache policy or a mask of blocks that no modifier asks for passes for the mbarrier."""
     spelling, operands = operation.spelling, operation.operands
     if spelling.opcode != "cp" or COUNTS_BYTES not in spelling or spelling.choice("L2::cache_hint|multicast::cluster"):

@@ -6,12 +6,11 @@ from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from ptxrw.errors import UndecidedError
+from ptxrw.ir.program import Routine
 from ptxrw.ir.steps import Access, Atomic, MemoryLoad, MemoryStore
+from ptxrw.ir.symbols import Register, registers_of
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import bypasses_writes
-from ptxrw.isa.operands import Register, atoms
-from ptxrw.isa.program import Routine
 from ptxrw.launch.contents import Contents
 from ptxrw.machine.domain import spread
 from ptxrw.machine.frames import InstructionContext
@@ -22,6 +21,7 @@ from ptxrw.machine.symbolic.values import Value, as_term, as_value, choose, lane
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, concat, select
 from ptxrw.terms.walk import Substitution
+from ptxrw.undecided import UndecidedError
 
 if TYPE_CHECKING:
     from ptxrw.machine.symbolic.batch import ForkingBatch
@@ -196,8 +196,6 @@ def _updated(step: Atomic, old: Term, new: Substitution, condition: Term) -> Ter
 
 @lru_cache(maxsize=8)
 def _registers_read(routine: Routine) -> frozenset[Register]:
-    return frozenset([*(register for each in routine.operations for register in each.reads), *_returned(routine)])
-
-
-def _returned(routine: Routine) -> Iterator[Register]:
-    return (atom for result in routine.results for atom in atoms(result) if isinstance(atom, Register))
+    return frozenset(
+        [*(register for each in routine.operations for register in each.reads), *registers_of(routine.results)]
+    )

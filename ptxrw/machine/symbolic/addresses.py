@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cache
 
-from ptxrw.errors import UndecidedError
-from ptxrw.ir.steps import BLOCK_SHARED_STRIDE, WINDOW_SIZE
+from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.layout import Layout
@@ -23,6 +22,7 @@ from ptxrw.terms.free import is_unknown
 from ptxrw.terms.normal import Normaliser
 from ptxrw.terms.term import Term, concat, constant, symbol
 from ptxrw.terms.walk import subterms
+from ptxrw.undecided import UndecidedError
 
 _FREE_BITS = {"shared": 23, "global": 61, "const": 31, "param": 31, "local": 31}  # of a variable's address
 _PERIODS = {"shared": BLOCK_SHARED_STRIDE, "global": 1 << ADDRESS_WIDTH}  # above which only ranks and windows are added

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir import steps
-from ptxrw.isa.operands import Callee, Register
+from ptxrw.ir.symbols import Callee, Register
 from ptxrw.machine.batch import Batch
 from ptxrw.machine.domain import Purpose, spread
 from ptxrw.machine.faults import FaultError
@@ -33,6 +33,7 @@ from ptxrw.records import record
 from ptxrw.sanitizer.synchronisation import Synchronisation
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import FALSE, TRUE, Term, constant, symbol
+from ptxrw.undecided import UndecidedError
 
 if TYPE_CHECKING:
     from ptxrw.machine.symbolic.grid import SymbolicGrid
@@ -238,7 +239,7 @@ class ForkingBatch(Batch):
 
     def _shuffle_by_data(self, context: InstructionContext, step: steps.Exchange, read: steps.LaneRead) -> None:
         """Reads every lane, and looks the wanted one up."""
-        width, lanes = read.result.width, range(steps.WARP_SIZE)
+        width, lanes = read.result.width, range(WARP_SIZE)
         every = [
             replace(read, result=symbol(("lane", lane), width), lane=constant(lane, read.lane.width)) for lane in lanes
         ]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access, Atomic, MemoryStore
 from ptxrw.isa.accesses import bypasses_writes
-from ptxrw.isa.program import Operation
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.regions import Region
 from ptxrw.machine.symbolic.places import AccessTarget

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.arithmetic import ones_in
+from ptxrw.ir.arithmetic import ones_in
 from ptxrw.launch.contents import Contents
 from ptxrw.machine.domain import Domain, Purpose, spread
 from ptxrw.machine.regions import Given, Region
@@ -24,6 +23,7 @@ from ptxrw.terms.normal import Normaliser
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, constant, undefined
 from ptxrw.terms.walk import is_input, rebuilt, subterms
+from ptxrw.undecided import UndecidedError
 
 if TYPE_CHECKING:
     from ptxrw.machine.frames import InstructionContext

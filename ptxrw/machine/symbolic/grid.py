@@ -9,17 +9,16 @@ import networkx as nx
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.analysis.liveness import Liveness
-from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
-from ptxrw.ir.steps import Barrier, Copy, Exchange, Space, Window
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Program, Routine
+from ptxrw.budget import Budget
+from ptxrw.ir.program import Program, Routine, parameters_of
+from ptxrw.ir.spaces import Space, Window
+from ptxrw.ir.steps import Barrier, Copy, Exchange
+from ptxrw.ir.symbols import Register
 from ptxrw.launch import Launch
 from ptxrw.launch.model import argument_name
 from ptxrw.machine.batch import Batch
 from ptxrw.machine.frames import Frame, InstructionContext
 from ptxrw.machine.grid import Grid
-from ptxrw.machine.kernels import parameters_of
 from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
 from ptxrw.machine.observer import MemoryAccess
 from ptxrw.machine.regions import Region
@@ -34,6 +33,7 @@ from ptxrw.machine.threads import Threads
 from ptxrw.sanitizer.preconditions import PreconditionChecker
 from ptxrw.terms.term import TRUE, Term
 from ptxrw.terms.walk import inputs
+from ptxrw.undecided import UndecidedError
 
 _STEP_LIMIT = 200_000
 _LYING_WITHIN = (("param", "global"), ("local", "param"))  # the parameters of a kernel, and those of a function
@@ -42,7 +42,7 @@ _LYING_WITHIN = (("param", "global"), ("local", "param"))  # the parameters of a
 class SymbolicGrid(Grid):
     """After `run`, memory is right for all inputs on which nothing in the `ledger` happens."""
 
-    def __init__(self, program: Program, kernel: Routine, launch: Launch, oracle: Oracle, deadline: Deadline) -> None:
+    def __init__(self, program: Program, kernel: Routine, launch: Launch, oracle: Oracle, budget: Budget) -> None:
         owners = {parameter.name: argument_name(position) for position, parameter in enumerate(parameters_of(kernel))}
         self.terms = Relocatable(oracle.inputs, oracle.normaliser, owners)
         self.ledger = SideConditions()
@@ -50,7 +50,7 @@ class SymbolicGrid(Grid):
         self.histories: dict[Region, History] = {}
         self.questions = CachedOracle(oracle)
         self._joins_of, self._liveness_of = cache(_joins_of), cache(Liveness)
-        settings = Settings(deadline, batch_threads=1, step_limit=_STEP_LIMIT, observers=(_Timekeeper(),))
+        settings = Settings(budget, batch_threads=1, step_limit=_STEP_LIMIT, observers=(_Timekeeper(),))
         super().__init__(program, kernel, launch, settings, self.terms)
         self.terms.adopt(self.memory.layout)
 

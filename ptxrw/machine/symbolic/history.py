@@ -10,8 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, cast
 
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
 from ptxrw.machine.regions import Region
 from ptxrw.machine.symbolic.ledger import ConflictingAccess, RaceError, SideConditions, SymbolicConflict
 from ptxrw.machine.symbolic.values import Value, as_term
@@ -19,6 +18,7 @@ from ptxrw.machine.threads import Indices, Threads
 from ptxrw.records import record
 from ptxrw.sanitizer.synchronisation import Synchronisation
 from ptxrw.terms.term import FALSE, TRUE, Term
+from ptxrw.undecided import UndecidedError
 
 READ = "read"
 _WIDEST_CELL = 16

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
 from ptxrw.machine.faults import ThreadId
 from ptxrw.records import record
 from ptxrw.terms.term import FALSE, Term

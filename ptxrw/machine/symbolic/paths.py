@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ptxrw.errors import UndecidedError
 from ptxrw.machine.symbolic.values import Value, as_value
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term
+from ptxrw.undecided import UndecidedError
 
 _DEEPEST = 80
 

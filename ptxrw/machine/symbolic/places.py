@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
 from ptxrw.ir.steps import Access
 from ptxrw.launch.contents import Contents
 from ptxrw.machine.domain import Purpose
@@ -25,6 +24,7 @@ from ptxrw.terms.evaluation import Evaluation, lanes_of
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term
 from ptxrw.terms.walk import rebuilt
+from ptxrw.undecided import UndecidedError
 
 _DEEPEST_CHOICE = 4
 

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir import steps
-from ptxrw.isa.operands import Callee
+from ptxrw.ir.symbols import Callee
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.threads import Indices
+from ptxrw.undecided import UndecidedError
 
 if TYPE_CHECKING:
     from ptxrw.machine.symbolic.batch import ForkingBatch
@@ -60,7 +61,7 @@ def _refuse_outsiders(context: InstructionContext) -> None:
 
 def _check_barrier(batch: ForkingBatch, context: InstructionContext, step: steps.Barrier) -> None:
     """Where only some warps make a barrier complete, the schedule may decide which."""
-    whole_block = batch.threads.warps_per_block * steps.WARP_SIZE
+    whole_block = batch.threads.warps_per_block * WARP_SIZE
     is_for_some = step.count is not None and (context.integers(step.count, Purpose.COUNT) != whole_block).any()
     if step.level == "block" and (is_for_some or not step.waits):
         raise UndecidedError("the proof under a launch covers only barriers at which the whole block waits")

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
 from ptxrw.launch import Launch
 from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.domain import Purpose
@@ -16,6 +15,7 @@ from ptxrw.machine.symbolic.inputs import SymbolicInputs
 from ptxrw.machine.symbolic.storage import TermBytes
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.normal import Normaliser
+from ptxrw.undecided import UndecidedError
 
 if TYPE_CHECKING:
     from ptxrw.machine.frames import InstructionContext

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.symbolic.history import Clock
 from ptxrw.sanitizer.preconditions import check_may_leave_block
+from ptxrw.undecided import UndecidedError
 
 
 class Visits:

@@ -1,6 +1,5 @@
 """Shows that no choice of A's undefined bits mends a difference. Runs with junk can miss the one that does."""
 
-from ptxrw.errors import UndecidedError
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.settings import Settings
 from ptxrw.machine.symbolic.storage import TermBytes
@@ -9,6 +8,7 @@ from ptxrw.proof.counterexample.endings import Cell, placed, region_of
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.counterexample.inputs import thread_count
 from ptxrw.terms.term import Term
+from ptxrw.undecided import UndecidedError
 
 _MOST_THREADS = 1 << 12  # beyond which the runs with junk must do
 
@@ -19,7 +19,7 @@ def check_no_choice_mends(evidence: Evidence, cell: Cell | None) -> None:
     if thread_count(runner.launch) > _MOST_THREADS:
         return
     side = runner.side
-    grid = Grid(side.program, side.kernel, runner.launch, Settings(runner.deadline), UndefinedBits(runner.launch))
+    grid = Grid(side.program, side.kernel, runner.launch, Settings(runner.budget), UndefinedBits(runner.launch))
     try:
         grid.run()
     except UndecidedError as error:
@@ -37,4 +37,4 @@ def _may_hold(condition: Term, evidence: Evidence) -> bool:
     from ptxrw.proof.ladder import Prover
     from ptxrw.proof.outcomes import Proved
 
-    return not isinstance(Prover((), evidence.problem.deadline).find_example(condition, effort=3), Proved)
+    return not isinstance(Prover((), evidence.problem.budget).find_example(condition, effort=3), Proved)

@@ -8,9 +8,8 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
-from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.program import Operation
+from ptxrw.budget import Budget
+from ptxrw.ir.program import Operation
 from ptxrw.launch import ELEMENT_TYPES, ElementType, Launch
 from ptxrw.machine.faults import Fault, FaultError, FaultKind
 from ptxrw.machine.grid import Grid
@@ -25,6 +24,7 @@ from ptxrw.machine.threads import Indices
 from ptxrw.proof.equivalence.problem import Candidate, Problem, Side
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
+from ptxrw.undecided import UndecidedError
 
 _STEP_LIMIT = 400_000
 _PLAIN = Skew()
@@ -96,13 +96,13 @@ class Runner:
 
     side: Side
     launch: Launch
-    deadline: Deadline
+    budget: Budget
     step_limit: int = _STEP_LIMIT
     skew: Skew = _PLAIN
 
     def run(self, *observers: Observer, **choices: Unpack[_Choices]) -> Execution:
         """Raises `UndecidedError` if the run cannot be finished."""
-        settings = Settings(self.deadline, step_limit=self.step_limit, observers=observers, **choices)
+        settings = Settings(self.budget, step_limit=self.step_limit, observers=observers, **choices)
         try:
             grid = Grid(self.side.program, self.side.kernel, self.launch, settings, Skewed(self.skew))
             grid.run()
@@ -129,8 +129,8 @@ def placed(error: UndecidedError, side: Side) -> UndecidedError:
 def runners_of(problem: Problem, candidate: Candidate, *, ones: bool) -> tuple[Runner, Runner]:
     """Undefined bits are all ones or all zeros."""
     return (
-        Runner(problem.first, candidate.first, problem.deadline, skew=Skew(ones=ones)),
-        Runner(problem.second, candidate.second, problem.deadline, skew=Skew(ones=ones)),
+        Runner(problem.first, candidate.first, problem.budget, skew=Skew(ones=ones)),
+        Runner(problem.second, candidate.second, problem.budget, skew=Skew(ones=ones)),
     )
 
 

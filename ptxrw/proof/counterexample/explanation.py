@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ptxrw.findings import Counterexample
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
 from ptxrw.launch import ELEMENT_TYPES, Bits, Buffer, ElementType, Launch, Scalar, launch_to_json
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.faults import Fault

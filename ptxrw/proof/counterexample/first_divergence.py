@@ -13,10 +13,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ptxrw.ir.steps import WARP_SIZE
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.program import Operation
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
-from ptxrw.isa.operands import Address, Register, atoms
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Address, atoms
 from ptxrw.machine.domain import spread
 from ptxrw.machine.faults import ThreadId
 from ptxrw.machine.frames import InstructionContext

@@ -7,11 +7,12 @@ from dataclasses import replace
 from itertools import product
 from random import Random
 
+from ptxrw.ir.program import parameters_of
 from ptxrw.launch import AnyValue, Bits, Dimensions, ElementType, Launch, Scalar
 from ptxrw.launch.assumptions import Assumption, Parameter, Quantity, SpecialQuantity
 from ptxrw.launch.elements import FloatType
 from ptxrw.launch.parameters import Free, Known, fill_parameters
-from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.machine.kernels import slots_of
 from ptxrw.proof.equivalence.matching import with_bits_of_first
 from ptxrw.proof.equivalence.problem import Candidate, Problem
 from ptxrw.terms.operators import to_signed

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ptxrw.findings import Category, Finding, Related, Severity
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
 from ptxrw.proof.counterexample.endings import Runner
 from ptxrw.proof.counterexample.inputs import some_blocks
 from ptxrw.proof.equivalence.problem import Side, Unproved

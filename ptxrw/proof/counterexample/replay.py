@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from ptxrw.errors import InputError, OutOfTimeError, UndecidedError
+from ptxrw.errors import InputError
 from ptxrw.findings import Counterexample
 from ptxrw.launch import Dimensions
 from ptxrw.proof.counterexample.causes import DifferenceKind, kind_of, survey
@@ -16,6 +16,7 @@ from ptxrw.proof.counterexample.races import race_in
 from ptxrw.proof.counterexample.sharing import beyond_mending, whatever_the_sharing
 from ptxrw.proof.counterexample.shrinking import Shrinker
 from ptxrw.proof.equivalence.problem import Candidate, Problem, Unproved
+from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 _MOST_THREADS = 1 << 21  # of a grid that is run in full to see whether other blocks mend a difference
 
@@ -37,7 +38,7 @@ def replay(problem: Problem, candidate: Candidate) -> Counterexample | Unproved:
             return _in_one_block(problem, candidate) or race
     try:
         cells = _counting_cells(evidence)
-    except OutOfTimeError:
+    except OutOfBudgetError:
         raise
     except UndecidedError as error:
         seen = None if evidence.second.plain.fault else survey(evidence)

@@ -7,14 +7,16 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from ptxrw.errors import InputError, OutOfTimeError, UndecidedError
+from ptxrw.errors import InputError
 from ptxrw.inputs.guessing import candidate_launches, ramp, with_buffers
+from ptxrw.ir.program import parameters_of
 from ptxrw.launch import AnyValue, Buffer, Dimensions, Launch
-from ptxrw.machine.kernels import check_shape, parameters_of
+from ptxrw.machine.kernels import check_shape
 from ptxrw.proof.counterexample.endings import Execution, mismatches, outputs_of, runners_of
 from ptxrw.proof.counterexample.inputs import Admission, changed, on_both_sides, some_blocks, thread_count
 from ptxrw.proof.counterexample.races import race_in
 from ptxrw.proof.equivalence.problem import Answer, Candidate, Problem
+from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 _SECONDS = 0.3  # of CPU time, after which no further input is begun if one has run to its end
 _SECONDS_IN_VAIN = 1.5  # and if none has
@@ -63,7 +65,7 @@ class _Search:
                 return False
             race = race_in(first, is_given=True) if problem.is_launched and not self._good_runs else None
             actual = second.run()
-        except OutOfTimeError:
+        except OutOfBudgetError:
             raise
         except UndecidedError:
             return False

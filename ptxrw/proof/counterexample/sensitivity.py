@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ptxrw.errors import UndecidedError
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.nondeterminism import Nondeterminism
 from ptxrw.machine.settings import Arrangement, Order, Settings
@@ -20,6 +19,7 @@ from ptxrw.proof.counterexample.endings import Cell, Execution, Output, Runner
 from ptxrw.proof.counterexample.inputs import thread_count
 from ptxrw.sanitizer.preconditions import PreconditionChecker
 from ptxrw.sanitizer.scopes import Scopes
+from ptxrw.undecided import UndecidedError
 
 _UNFIXED = "the address of a variable or the bits of an opaque value, which are not fixed"
 _MARGIN = 4  # how many times further apart the sides must lie than the open choices can move them

@@ -10,14 +10,15 @@ from functools import partial
 
 import numpy as np
 
-from ptxrw.errors import InputError, UndecidedError
+from ptxrw.errors import InputError
 from ptxrw.inputs.guessing import with_buffers
-from ptxrw.isa.forms import Effect
+from ptxrw.ir.effects import Effect
 from ptxrw.launch import Buffer, Dimensions, Launch
 from ptxrw.proof.counterexample.endings import Cell, thinned
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.counterexample.inputs import Admission, changed
 from ptxrw.proof.equivalence.problem import NEEDS_A_LAUNCH, Side
+from ptxrw.undecided import UndecidedError
 
 _MEETING = Effect.SYNCHRONISES | Effect.EXCHANGES
 _MOST_COMPARED = 32  # elements of one output

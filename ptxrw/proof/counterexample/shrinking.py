@@ -7,18 +7,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import groupby
 
-from ptxrw.errors import UndecidedError
 from ptxrw.inputs.guessing import with_buffers
+from ptxrw.ir.program import parameters_of
 from ptxrw.launch import AnyValue, Bits, Buffer, Launch, Patch, Scalar
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import Free, fill_parameters
 from ptxrw.machine.faults import ThreadId
-from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.machine.kernels import slots_of
 from ptxrw.proof.counterexample.causes import kind_of
 from ptxrw.proof.counterexample.endings import Cell
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.counterexample.inputs import changed
 from ptxrw.proof.equivalence.problem import Candidate
+from ptxrw.undecided import UndecidedError
 
 _SECONDS = 0.3  # of CPU time
 _MOST_ELEMENTS = 1 << 12

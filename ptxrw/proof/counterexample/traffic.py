@@ -6,8 +6,8 @@ from collections import defaultdict
 
 import numpy as np
 
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic
-from ptxrw.isa.program import Operation
 from ptxrw.machine.faults import ThreadId
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.observer import MemoryAccess, Observer

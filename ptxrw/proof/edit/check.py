@@ -6,40 +6,39 @@ from dataclasses import replace
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.launch_facts import launch_facts
-from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.program import Program
+from ptxrw.budget import Budget
+from ptxrw.ir.program import Program
 from ptxrw.proof.edit.duties import EditGoals, EqualityGoal, paired_headers
 from ptxrw.proof.edit.explanation import explained
-from ptxrw.proof.edit.frame import changed_frame
 from ptxrw.proof.edit.pairing import Pairing
 from ptxrw.proof.edit.relaxations import new_licence
 from ptxrw.proof.edit.sides import RoutineVersion
 from ptxrw.proof.edit.unification import Link, Unification
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.model import Model
-from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung, Unknown
+from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung
 from ptxrw.proof.solver.queries import abstracted, shared_frontier
 from ptxrw.terms.bounds import unbounded
 from ptxrw.terms.term import TRUE, Term, all_of
+from ptxrw.undecided import Undecided, UndecidedError
 
 _LOCAL_DEPTHS = (0, 2)
 _MOST_RETRIES = 3
 
 
-def check_refinement(before: Program, after: Program, routine_name: str, deadline: Deadline) -> Outcome:
+def check_refinement(before: Program, after: Program, routine_name: str, budget: Budget) -> Outcome:
     """Whether on every launch each thread of `after` does what it could have done in `before`.
 
     Refuted means that a step of the induction fails, in a state that the routine may or may not be able to reach.
     """
-    if (change := changed_frame(before, after, routine_name)) is not None:
+    if (change := before.changed_declarations(after, routine_name)) is not None:
         return Refuted(Model({}), explanation=change)
     if before.has_legacy_floats:
-        return Unknown(f"the float arithmetic of {before.target} is not modelled")
+        return Undecided(f"the float arithmetic of {before.target} is not modelled")
     try:
-        return _Refinement(before, after, routine_name, deadline).outcome()
+        return _Refinement(before, after, routine_name, budget).outcome()
     except UndecidedError as error:
-        return Unknown(str(error))
+        return error.undecided
 
 
 def _claim(duty: EqualityGoal) -> Term:
@@ -47,24 +46,24 @@ def _claim(duty: EqualityGoal) -> Term:
 
 
 class _Refinement:
-    def __init__(self, before: Program, after: Program, routine_name: str, deadline: Deadline) -> None:
+    def __init__(self, before: Program, after: Program, routine_name: str, budget: Budget) -> None:
         flows = [ControlFlow(program.routines[routine_name]) for program in (before, after)]
         blockwise = not all(flow.is_reducible for flow in flows)
         self._old = RoutineVersion(before, flows[0], blockwise=blockwise)
         self._new = RoutineVersion(after, flows[1], blockwise=blockwise)
-        self._deadline = deadline
+        self._budget = budget
         self._pairing = Pairing(self._old, self._new)
         self._headers = paired_headers(self._old, self._new, self._pairing)
-        self._duties = EditGoals(self._old, self._new, self._pairing, self._headers, deadline)
-        self._prover = Prover(launch_facts(self._old.routine), deadline)
-        self._local_prover = Prover((), deadline)
+        self._duties = EditGoals(self._old, self._new, self._pairing, self._headers, budget)
+        self._prover = Prover(launch_facts(self._old.routine), budget)
+        self._local_prover = Prover((), budget)
         self._local_outcomes: dict[Term, Outcome] = {}
         self._highest_local_rung = Rung.NORMAL_FORM
 
     def outcome(self) -> Outcome:
         outcome = self._induction()
         licence = new_licence(self._old, self._new, self._pairing) if isinstance(outcome, Proved) else None
-        return outcome if licence is None else Unknown(licence)
+        return outcome if licence is None else Undecided(licence)
 
     def _induction(self) -> Outcome:
         """A register may differ between iterations where nothing sees it, so a hypothesis that fails is given up."""
@@ -78,7 +77,7 @@ class _Refinement:
         return first
 
     def _attempt(self, given_up: set[Link]) -> tuple[Outcome, Link | None]:
-        unified = Unification((self._old, self._new), self._pairing, self._headers, given_up, self._deadline)
+        unified = Unification((self._old, self._new), self._pairing, self._headers, given_up, self._budget)
         self._merge_rewritten_values(unified)
         duties = [
             replace(duty, old=unified(duty.old), new=unified(duty.new), when=unified(duty.when))

@@ -7,17 +7,17 @@ from dataclasses import replace
 
 from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.values import LoopPhi
-from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Group, Register, atoms
-from ptxrw.isa.program import Operation
+from ptxrw.budget import Budget
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.program import Operation
+from ptxrw.ir.symbols import Register, registers_of
 from ptxrw.proof.edit.pairing import Pairing
 from ptxrw.proof.edit.sides import EditEvent, RoutineVersion
 from ptxrw.proof.edit.unification import Link
 from ptxrw.records import record
 from ptxrw.terms.term import FALSE, TRUE, Term, any_of, constant, select
 from ptxrw.terms.walk import subterms
+from ptxrw.undecided import UndecidedError
 
 
 @record
@@ -64,9 +64,9 @@ class EditGoals:
         new: RoutineVersion,
         pairing: Pairing,
         headers: Mapping[Block, Block],
-        deadline: Deadline,
+        budget: Budget,
     ) -> None:
-        self._deadline = deadline
+        self._budget = budget
         self._old, self._new = old, new
         self._pairing = pairing
         self._headers = headers
@@ -90,7 +90,7 @@ class EditGoals:
         old, new = self._old, self._new
         partners = {before: after for after, before in self._pairing.events.items()}
         for before in old.events:
-            self._deadline.check()
+            self._budget.check()
             if (after := partners.get(before)) is not None:
                 yield from self._of_pair(before, after)
             elif not before.dispensable:
@@ -135,7 +135,7 @@ class EditGoals:
 
     def _of_results(self) -> Iterator[EqualityGoal]:
         old, new = self._old, self._new
-        for before, after in zip(atoms(Group(old.routine.results)), atoms(Group(new.routine.results)), strict=True):
+        for before, after in zip(registers_of(old.routine.results), registers_of(new.routine.results), strict=True):
             if isinstance(before, Register) and isinstance(after, Register):
                 yield from self._on_arrival(
                     f"the returned {before}",

@@ -1,7 +1,7 @@
 """Says in words which duty fails, and on what."""
 
 from ptxrw.analysis.values import LoopPhi, OperationResult
-from ptxrw.isa.operands import Register, Variable
+from ptxrw.ir.symbols import Register, Variable
 from ptxrw.proof.edit.duties import EqualityGoal
 from ptxrw.proof.model import Model
 from ptxrw.terms.operators import Operator

@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import TypeAlias, TypeVar
 
-from ptxrw.isa.operands import CARRY, Register
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
+from ptxrw.ir.symbols import CARRY, Register
 from ptxrw.proof.edit.sides import EditEvent, RoutineVersion
 
 Item = TypeVar("Item")

@@ -1,6 +1,7 @@
 """Freedoms that an instruction gives ptxas, and that its meaning does not show. An edit may grant no new one."""
 
-from ptxrw.isa.program import Operation
+from ptxrw.ir.effects import FUSIBLE
+from ptxrw.ir.program import Operation
 from ptxrw.proof.edit.pairing import Pairing
 from ptxrw.proof.edit.sides import RoutineVersion
 
@@ -8,7 +9,7 @@ from ptxrw.proof.edit.sides import RoutineVersion
 def _licence(operation: Operation | None) -> str | None:
     if operation is None:
         return None
-    if operation.spelling.is_fusible:
+    if operation.traits & FUSIBLE:
         return "has no rounding modifier, so ptxas may fuse it with a neighbour"
     if operation.opcode == "cvta":
         return f"lets ptxas take the state space of an address for granted (`{operation.spelling}`)"

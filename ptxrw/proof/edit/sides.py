@@ -11,12 +11,12 @@ import networkx as nx
 from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.values import LoopPhi, Values
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.program import Operation, Program
 from ptxrw.ir.steps import Assign, Jump, MemoryLoad, Step
+from ptxrw.ir.symbols import Callee, Register, Special, Target, Variable
 from ptxrw.ir.types import TYPES, Type
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Callee, Group, Register, Special, Target, Variable, Vector, atoms
-from ptxrw.isa.program import Operation, Program
-from ptxrw.isa.state import steps_of
+from ptxrw.isa.operands import Group, Vector, atoms
 from ptxrw.syntax import tree
 from ptxrw.terms.term import Term
 from ptxrw.terms.walk import inputs
@@ -68,7 +68,7 @@ class RoutineVersion:
         self.flow = _BlockwiseFlow(routine) if blockwise else flow
         self.values = Values(Definitions(self.flow))
         named = (*routine.results, *routine.parameters, *routine.variables, *program.variables.values())
-        self.storage = [atom for operand in named for atom in atoms(operand)]
+        self.storage = [part for each in named for part in (each if isinstance(each, tuple) else (each,))]
         self._storage_numbers = {atom: number for number, atom in enumerate(self.storage)}
         self._text = program.source.text
         self._is_computation: dict[Hashable, bool] = {}
@@ -93,7 +93,7 @@ class RoutineVersion:
             if block in self.flow.loops and not self.blockwise:
                 events.append(EditEvent(block, None, "loop"))
             for operation in filter(self._is_event, block.operations):
-                steps = steps_of(operation)
+                steps = operation.steps()
                 shape = self._shape(operation, steps), number if self.blockwise else None
                 events.append(EditEvent(block, operation, shape, _is_dispensable(operation, steps)))
         return events
@@ -113,7 +113,7 @@ class RoutineVersion:
 
     def operands(self, operation: Operation) -> list[tuple[str, Term]]:
         """What an event is given, and the names of its results, each with a word for it."""
-        unheeded = _unheeded(operation, steps_of(operation))
+        unheeded = _unheeded(operation, operation.steps())
         contents = [(f"operand {register}", self.values.before(operation, register)) for register in unheeded]
         return [*_terms_in(self.values.steps(operation)), *contents]
 
@@ -141,9 +141,9 @@ class RoutineVersion:
             return True
         if operation.form is not None and operation.opcode in ("bra", "ret"):
             # Where they lead is in the conditions of other events, but `.uni` is a promise of its own.
-            return ("uni" in operation.spelling and operation.guard is not None) or steps_of(operation) is None
+            return ("uni" in operation.spelling and operation.guard is not None) or operation.steps() is None
         if operation.signature not in self._is_computation:
-            steps = None if operation.effects & ~_CARRY_EFFECTS else steps_of(operation)
+            steps = None if operation.effects & ~_CARRY_EFFECTS else operation.steps()
             is_computation = steps is not None and all(isinstance(step, Assign) for step in steps)
             self._is_computation[operation.signature] = is_computation
         return not self._is_computation[operation.signature]

@@ -6,8 +6,8 @@ from collections.abc import Container, Mapping
 
 from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.values import LoopPhi, OperationResult
-from ptxrw.deadline import Deadline
-from ptxrw.isa.operands import Register, Variable
+from ptxrw.budget import Budget
+from ptxrw.ir.symbols import Register, Variable
 from ptxrw.proof.edit.pairing import Pairing
 from ptxrw.proof.edit.sides import RoutineVersion
 from ptxrw.records import record
@@ -41,12 +41,12 @@ class Unification:
         pairing: Pairing,
         headers: Mapping[Block, Block],
         given_up: Container[Link],
-        deadline: Deadline,
+        budget: Budget,
     ) -> None:
         self._old, self._new = sides
         self._pairing = pairing
         self._given_up = given_up
-        self._deadline = deadline
+        self._budget = budget
         self._old_headers = headers
         self._new_headers = {before: after for after, before in headers.items()}
         self._old_storage = dict(zip(self._new.storage, self._old.storage, strict=True))
@@ -59,7 +59,7 @@ class Unification:
     def __call__(self, root: Term) -> Term:
         unified = self._unified
         if root not in unified:
-            self._deadline.check()
+            self._budget.check()
             for term in subterms([root], known=unified):
                 operands = [unified[operand] for operand in term.operands]
                 form = self._input(term) if is_input(term) else rebuilt(term, operands)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import fields, is_dataclass
 
-from ptxrw.isa.operands import Callee, Register, Special, Target, Variable
-from ptxrw.isa.program import Operation, Program, Routine
+from ptxrw.ir.program import Operation, Program, Routine
+from ptxrw.ir.symbols import Callee, Register, Special, Target, Variable
 from ptxrw.syntax import tree
 
 _KNOWN_TO_THE_HOST = ("global", "const", "tex")
@@ -59,7 +59,7 @@ class Listing:
             case tree.Name(name) if name in self._program.variables:
                 return self._of_variable(self._program.variables[name])
             case tree.Name(name) if name in self._program.functions:
-                return self._of_callee(Callee(name, self._program.functions[name]))
+                return self._of_callee(self._program.callees[name])
             case Special() | tree.Integer() | tree.Float():
                 return part
             case _ if is_dataclass(part):

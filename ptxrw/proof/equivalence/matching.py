@@ -5,12 +5,13 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from ptxrw.errors import InputError, UsageError
-from ptxrw.isa.operands import Variable, atoms
-from ptxrw.isa.program import Program, Routine
+from ptxrw.ir.program import Program, Routine, parameters_of
+from ptxrw.ir.symbols import Variable
+from ptxrw.isa.operands import atoms
 from ptxrw.launch import Launch
 from ptxrw.launch.model import AnyValue, Argument, Array, Scalar, argument_name
 from ptxrw.launch.parameters import ParameterSlot
-from ptxrw.machine.kernels import check_shape, kernel_named, parameters_of, settable_variables, slots_of
+from ptxrw.machine.kernels import check_shape, kernel_named, settable_variables, slots_of
 from ptxrw.proof.equivalence.problem import Side
 
 
@@ -84,13 +85,13 @@ def _check_parameters(first: Side, second: Side) -> None:
     ours, theirs = parameters_of(first.kernel), parameters_of(second.kernel)
     for position, (one, other) in enumerate(zip(ours, theirs, strict=False)):
         if one.size != other.size:
-            sizes = f"{other.size} bytes here and {one.size} in {first.program.source.path}"
+            sizes = f"{other.size} bytes here and {one.size} in {first.program.path}"
             raise _refusal(second, other, f"{argument_name(position)} ({other.name}) has {sizes}")
     longer, shorter = (first, second) if len(ours) > len(theirs) else (second, first)
     common = min(len(ours), len(theirs))
     for position, parameter in enumerate(parameters_of(longer.kernel)[common:], common):
         if _is_used(longer.kernel, parameter):
-            lack = f"the kernel in {shorter.program.source.path} takes only {common} parameters"
+            lack = f"the kernel in {shorter.program.path} takes only {common} parameters"
             raise _refusal(longer, parameter, f"{argument_name(position)} ({parameter.name}) is used, but {lack}")
 
 

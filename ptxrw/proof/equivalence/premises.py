@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ptxrw.analysis.launch_facts import axes, launch_facts, special
+from ptxrw.analysis.launch_facts import launch_facts
+from ptxrw.ir.program import parameters_of
+from ptxrw.ir.specials import axes, special
 from ptxrw.launch import ELEMENT_TYPES, Launch
 from ptxrw.launch.assumptions import COMPARISONS, Assumption, Parameter, Quantity
 from ptxrw.launch.elements import FloatType
 from ptxrw.launch.model import argument_name
 from ptxrw.launch.parameters import Filled, Free, Known, ParameterSlot, fill_parameters
-from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.machine.kernels import slots_of
 from ptxrw.proof.equivalence.problem import Problem, Side
 from ptxrw.records import record
 from ptxrw.terms import floats

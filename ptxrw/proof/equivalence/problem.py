@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from ptxrw.deadline import NEVER, Deadline
+from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.findings import Finding
-from ptxrw.isa.program import Program, Routine
+from ptxrw.ir.program import Program, Routine
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import Assumption
 from ptxrw.records import record
@@ -26,7 +26,7 @@ class Side:
     launch: Launch | None = None
 
     def place(self, line: int) -> str:
-        return f"{self.program.source.path}:{line}"
+        return f"{self.program.path}:{line}"
 
 
 @record
@@ -40,7 +40,7 @@ class Problem:
     second: Side
     assumptions: tuple[Assumption, ...] = ()  # resolved against the first kernel; they can all hold at once
     may_alias: bool = False
-    deadline: Deadline = NEVER
+    budget: Budget = UNLIMITED
     progress: Callable[[str], None] = lambda stage: None
 
     @property

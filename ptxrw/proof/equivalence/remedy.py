@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ptxrw.errors import UndecidedError, UsageError
+from ptxrw.errors import UsageError
 from ptxrw.findings import Counterexample
+from ptxrw.ir.program import parameters_of
 from ptxrw.launch.assumptions import parse_assumptions
 from ptxrw.launch.model import argument_name
-from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.machine.kernels import slots_of
 from ptxrw.proof.equivalence.problem import Problem
 from ptxrw.proof.equivalence.statements import check_assumptions, resolved
+from ptxrw.undecided import UndecidedError
 
 _SECONDS = 3
 _SIZE_TYPES = ("u32", "s32")
@@ -35,9 +37,7 @@ def _is_proved_under(problem: Problem, assumptions: Sequence[str]) -> bool:
 
     try:
         further = resolved(parse_assumptions(assumptions), problem.first.kernel)
-        narrowed = replace(
-            problem, assumptions=problem.assumptions + further, deadline=problem.deadline.within(_SECONDS)
-        )
+        narrowed = replace(problem, assumptions=problem.assumptions + further, budget=problem.budget.within(_SECONDS))
         check_assumptions(narrowed)
         return any(prove_briskly(narrowed))
     except (UndecidedError, UsageError):

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from ptxrw.analysis.launch_facts import declared_shape, most_threads
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.program import Routine
+from ptxrw.ir.program import Routine
 from ptxrw.proof.equivalence.problem import Problem
+from ptxrw.undecided import UndecidedError
 
 
 def shape_assumptions(problem: Problem) -> Iterator[str]:
@@ -18,8 +17,8 @@ def shape_assumptions(problem: Problem) -> Iterator[str]:
         if first.launch.shared != second.launch.shared and _may_notice_less_shared_memory(problem):
             raise UndecidedError("the launches give different amounts of dynamic shared memory")
         return
-    ours, theirs = (declared_shape(side.kernel, "reqntid") for side in problem.sides)
-    most = [most_threads(side.kernel) for side in problem.sides]
+    ours, theirs = (side.kernel.bounds.required_block for side in problem.sides)
+    most = [side.kernel.bounds.most_threads for side in problem.sides]
     if (ours and theirs and ours != theirs) or (ours and most[0] > most[1]) or (theirs and most[1] > most[0]):
         raise UndecidedError("no block suits both kernels, so a launch is needed for each: give --launch twice")
     if theirs and not ours:
@@ -29,20 +28,17 @@ def shape_assumptions(problem: Problem) -> Iterator[str]:
 
 
 def _of_clusters(first: Routine, second: Routine) -> Iterator[str]:
-    def has(kernel: Routine, name: str) -> bool:
-        return kernel.directive(name) is not None
-
-    if has(first, "blocksareclusters") != has(second, "blocksareclusters"):
+    if first.bounds.blocks_are_clusters != second.bounds.blocks_are_clusters:
         raise UndecidedError("only one kernel has .blocksareclusters, so one grid does not mean the same to both")
-    if declared_shape(first, "reqnctapercluster") != declared_shape(second, "reqnctapercluster"):
+    if first.bounds.required_cluster != second.bounds.required_cluster:
         raise UndecidedError(
             "the kernels ask for different clusters, so a launch is needed for each: give --launch twice"
         )
-    if has(second, "explicitcluster") and not (has(first, "explicitcluster") or has(first, "reqnctapercluster")):
+    if second.bounds.needs_cluster and not (first.bounds.needs_cluster or first.bounds.required_cluster):
         yield "the launch names a cluster shape, which only B requires"
-    ours, theirs = (declared_shape(kernel, "maxclusterrank") for kernel in (first, second))
+    ours, theirs = (kernel.bounds.largest_cluster for kernel in (first, second))
     if theirs and (ours is None or theirs < ours):
-        yield f"clusters have at most {theirs[0]} blocks, which only B requires"
+        yield f"clusters have at most {theirs} blocks, which only B requires"
 
 
 def _may_notice_less_shared_memory(problem: Problem) -> bool:

@@ -4,19 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from ptxrw.analysis.launch_facts import axes
-from ptxrw.errors import UndecidedError, UsageError
-from ptxrw.isa.program import Routine
+from ptxrw.errors import UsageError
+from ptxrw.ir.program import Routine, parameters_of
+from ptxrw.ir.specials import axes
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import Assumption, Parameter, resolve
 from ptxrw.launch.elements import FloatType
-from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.machine.kernels import slots_of
 from ptxrw.proof.equivalence.premises import Premises
 from ptxrw.proof.equivalence.problem import Problem
 from ptxrw.proof.ladder import Prover, find_example
-from ptxrw.proof.outcomes import Outcome, Proved, Unknown
+from ptxrw.proof.outcomes import Outcome, Proved
 from ptxrw.terms.term import Term, all_of, constant
 from ptxrw.terms.walk import Substitution
+from ptxrw.undecided import Undecided, UndecidedError
 
 _OF_LAYOUTS = (  # that the ISA leaves to the device, each with the words that may rest on it
     (("wmma.",), "wmma fragments are laid out as on sm_90"),
@@ -43,7 +44,7 @@ def check_assumptions(problem: Problem) -> None:
     premises = Premises(problem)
     for side in problem.sides:
         assumed = _in_first_and_last_thread(all_of(premises.assumed), side.launch)
-        outcome = find_example(assumed, given=premises.of_shape(side), deadline=problem.deadline)
+        outcome = find_example(assumed, given=premises.of_shape(side), deadline=problem.budget)
         _check_found(outcome, problem, "the launch" if problem.is_launched else f"any launch of {side.kernel.name}")
 
 
@@ -74,7 +75,7 @@ def _check_found(outcome: Outcome, problem: Problem, scope: str) -> None:
     texts = " and ".join(map(str, problem.assumptions))
     if isinstance(outcome, Proved):
         raise UsageError(f"--assume: '{texts}' cannot hold in {scope}")
-    if isinstance(outcome, Unknown):
+    if isinstance(outcome, Undecided):
         raise UndecidedError(f"no input was found on which '{texts}' holds: {outcome.reason}")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 
-from ptxrw.isa.operands import Variable
+from ptxrw.ir.symbols import Variable
 from ptxrw.proof.equivalence.problem import Side
 
 

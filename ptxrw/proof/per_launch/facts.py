@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from ptxrw.ir.program import parameters_of
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import Assumption, Parameter, Quantity, SpecialQuantity
 from ptxrw.launch.model import argument_name
 from ptxrw.launch.parameters import fill_parameters
-from ptxrw.machine.kernels import parameters_of, slots_of
+from ptxrw.machine.kernels import slots_of
 from ptxrw.machine.symbolic.inputs import SymbolicInputs, scalar_of
 from ptxrw.proof.equivalence.premises import assumption_term
 from ptxrw.proof.equivalence.problem import Problem
@@ -20,7 +21,7 @@ class Facts:
 
     def __init__(self, problem: Problem, launch: Launch) -> None:
         self.inputs = SymbolicInputs(launch)
-        self.prover = Prover([*self.inputs.facts, *_assumed(problem, launch)], problem.deadline)
+        self.prover = Prover([*self.inputs.facts, *_assumed(problem, launch)], problem.budget)
         self.normaliser = self.prover.normaliser()
 
     def is_possible(self, condition: Term) -> bool:

@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.program import Operation
+from ptxrw.ir.program import Operation
 from ptxrw.machine.faults import FaultError, FaultKind
 from ptxrw.machine.regions import Region
 from ptxrw.machine.symbolic.grid import SymbolicGrid
@@ -21,7 +20,7 @@ from ptxrw.proof.counterexample.inputs import thread_count
 from ptxrw.proof.equivalence.matching import with_bits_of_first
 from ptxrw.proof.equivalence.problem import Answer, Equivalent, Problem, Side, Unproved
 from ptxrw.proof.equivalence.statements import check_buffers
-from ptxrw.proof.outcomes import Proved, Refuted, Unknown
+from ptxrw.proof.outcomes import Proved, Refuted
 from ptxrw.proof.per_launch.conditions import assumptions_of, unmet_demands
 from ptxrw.proof.per_launch.conflicts import as_doubt, as_race
 from ptxrw.proof.per_launch.facts import Facts
@@ -29,10 +28,11 @@ from ptxrw.proof.per_launch.models import candidate_of
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, all_of
 from ptxrw.terms.walk import subterms
+from ptxrw.undecided import Undecided, UndecidedError
 
 MOST_THREADS = 1 << 14
 _GROWTH = 8
-_UNFIXED = Unknown("that may rest on the address of a variable or on a stack mark, which are not fixed")
+_UNFIXED = Undecided("that may rest on the address of a variable or on a stack mark, which are not fixed")
 
 Subject = TypeVar("Subject")
 
@@ -88,7 +88,7 @@ class _Proof:
         launch = with_bits_of_first(side.launch, self._problem.first, side)
         self._problem.progress(f"running {side.label} over terms")
         try:
-            grid = SymbolicGrid(side.program, side.kernel, launch, self._facts, self._problem.deadline)
+            grid = SymbolicGrid(side.program, side.kernel, launch, self._facts, self._problem.budget)
             if side is self._problem.second:
                 grid.ledger.on_fault = self._stop_if_it_happens
             grid.run()
@@ -118,16 +118,16 @@ class _Proof:
             if isinstance(outcome, Refuted):
                 raise _StopError(candidate_of(outcome.model, self._problem))
 
-    def _example(self) -> Refuted | Unknown:
+    def _example(self) -> Refuted | Undecided:
         """Of an input on which A does not fault."""
         outcome = self._facts.prover.find_example(all_of(self._premises))
-        return Unknown("A faults on every input") if isinstance(outcome, Proved) else outcome
+        return Undecided("A faults on every input") if isinstance(outcome, Proved) else outcome
 
     def _assume_no_fault(self, first: SymbolicGrid) -> None:
         premises = {self._facts.normaliser(~condition): place for condition, place in first.ledger.faults.items()}
         premises.pop(TRUE, None)
         self._premises = list(premises)
-        if premises and isinstance(outcome := self._example(), Unknown):
+        if premises and isinstance(outcome := self._example(), Undecided):
             place = self._problem.first.place(next(iter(premises.values())).line)
             raise _StopError(Unproved(f"no input was found on which A ends without a fault: {outcome.reason}", place))
 
@@ -154,7 +154,7 @@ class _Proof:
         used = subterms([*(value for value in values if value not in counts), *self._premises])
         return {value for value, count in counts.items() if count == 1}.difference(used)
 
-    def _failure(self, claims: Mapping[Term, Subject]) -> tuple[Subject, Refuted | Unknown] | None:
+    def _failure(self, claims: Mapping[Term, Subject]) -> tuple[Subject, Refuted | Undecided] | None:
         """None if all are proved. Otherwise the subject of one that is not, and why.
 
         They go to the prover in growing portions: a false one is mostly among the first, and true ones share work.
@@ -164,7 +164,9 @@ class _Proof:
         while portion := pending[:size]:
             outcome = self._facts.prover.prove(all_of(portion), given=self._premises)
             if not isinstance(outcome, Proved):
-                failing = (claim for claim in portion if isinstance(outcome, Unknown) or not outcome.model.value(claim))
+                failing = (
+                    claim for claim in portion if isinstance(outcome, Undecided) or not outcome.model.value(claim)
+                )
                 claim = next(failing)
                 return claims[claim], _UNFIXED if self._rests_on_a_spot(claim) else outcome
             pending, size = pending[size:], size * _GROWTH
@@ -175,7 +177,7 @@ class _Proof:
         starts = self._facts.inputs.starts_in(self._facts.normaliser(claim))
         return any(isinstance(start.attribute, OpaqueAddress) for start in starts)
 
-    def _answer_to(self, outcome: Refuted | Unknown, claim: str, place: str | None = None) -> Answer:
+    def _answer_to(self, outcome: Refuted | Undecided, claim: str, place: str | None = None) -> Answer:
         if isinstance(outcome, Refuted):
             return candidate_of(outcome.model, self._problem)
         return Unproved(f"it is not proved that {claim}: {outcome.reason}", place)

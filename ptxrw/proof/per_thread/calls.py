@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ptxrw.errors import UndecidedError
+from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.steps import Call
-from ptxrw.isa.operands import Callee, Operand, Register, Variable, atoms
-from ptxrw.isa.program import Operation, Routine
+from ptxrw.ir.symbols import Callee, Formal, Variable
 from ptxrw.proof.per_thread.code import FINISHED, Place, trap_at
 from ptxrw.proof.per_thread.contents import VERSION_WIDTH, RegionContents, Write
 from ptxrw.proof.per_thread.state import ThreadState
 from ptxrw.sanitizer.preconditions import check_may_return
 from ptxrw.terms.term import Term, concat, constant
+from ptxrw.undecided import UndecidedError
 
 if TYPE_CHECKING:
     from ptxrw.proof.per_thread.thread import Arrival, Thread
@@ -68,13 +68,9 @@ def _private_variables(routine: Routine) -> list[Variable]:
     return [each for each in named if isinstance(each, Variable) and each.space in ("local", "param")]
 
 
-def _registers(holder: Operand) -> list[Register]:
-    return [atom for atom in atoms(holder) if isinstance(atom, Register)]
-
-
-def _fetch(thread: Thread, state: ThreadState, holder: Operand) -> Term:
+def _fetch(thread: Thread, state: ThreadState, holder: Formal) -> Term:
     if not isinstance(holder, Variable):
-        return concat(thread.content(state, register) for register in _registers(holder))
+        return concat(thread.content(state, register) for register in holder)
     if not holder.size:
         raise UndecidedError(f"{holder.name} has no size")
     world, piece = thread.world, min(_WORD_SIZE, holder.size & -holder.size)
@@ -83,14 +79,14 @@ def _fetch(thread: Thread, state: ThreadState, holder: Operand) -> Term:
     return concat(world.reader.read(region, world.contents(state, region), at, piece, state.path) for at in offsets)
 
 
-def _deliver(thread: Thread, state: ThreadState, holder: Operand, value: Term) -> None:
+def _deliver(thread: Thread, state: ThreadState, holder: Formal, value: Term) -> None:
     if isinstance(holder, Variable):
         world = thread.world
         region = world.layout.region_of(holder)
         write = Write(world.reader.offset(constant(0, 64)), _fitted(value, 8 * (holder.size or 0)))
         state.memory[region] = world.contents(state, region).after(write)
         return
-    registers = _registers(holder)
+    registers = holder
     width = registers[0].type.width
     state.registers.update(zip(registers, _fitted(value, width * len(registers)).split(width), strict=True))
 

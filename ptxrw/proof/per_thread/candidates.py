@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ptxrw.analysis.launch_facts import axes
 from ptxrw.inputs.guessing import candidate_launches, with_buffers
+from ptxrw.ir.specials import axes
 from ptxrw.launch import Argument, Buffer, Dimensions, Launch, Scalar, Struct
 from ptxrw.launch.elements import Bits, FloatType
 from ptxrw.launch.model import AnyValue, Field, Patch, Pointer, argument_name, fields_of
@@ -70,7 +70,7 @@ class _Input:
     def _prefer(self, wish: Term, effort: int = 2) -> bool:
         if not self._model.value(wish):
             outcome = self._judge.prover.find_example(wish, given=self._conditions, effort=effort)
-            self._judge.deadline.check()
+            self._judge.budget.check()
             if not isinstance(outcome, Refuted):
                 return False
             self._model = outcome.model

@@ -7,10 +7,9 @@ from typing import TypeAlias
 
 from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
 from ptxrw.analysis.liveness import Liveness
+from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.steps import Step
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation, Routine
-from ptxrw.isa.state import steps_of
+from ptxrw.ir.symbols import Register
 from ptxrw.records import record
 
 Place: TypeAlias = tuple[int, ...]
@@ -111,7 +110,7 @@ class LinearCode:
 
     def steps(self, operation: Operation) -> tuple[Step, ...] | None:
         if operation not in self._steps:
-            self._steps[operation] = steps_of(operation)
+            self._steps[operation] = operation.steps()
         return self._steps[operation]
 
     def starts_block(self, index: int) -> bool:

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.proof.ladder import Prover
-from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung, Unknown
-from ptxrw.proof.per_thread.failures import Cause, ProofFailure, Witness
+from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung
+from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure, Witness
 from ptxrw.proof.per_thread.state import Path, World
 from ptxrw.proof.per_thread.thread import Log, ThreadAccess
 from ptxrw.records import record
 from ptxrw.terms.normal import Normaliser
 from ptxrw.terms.term import FALSE, TRUE, Term, all_of
+from ptxrw.undecided import Undecided
 
 _PATIENCE_FOR_GUESSES = 2
 
@@ -48,10 +49,10 @@ def is_inside(touch: ThreadAccess) -> Term:
 
 
 class ProofContext:
-    def __init__(self, world: World, prover: Prover, deadline: Deadline, effort: int, *, trusts_divisors: bool) -> None:
+    def __init__(self, world: World, prover: Prover, budget: Budget, effort: int, *, trusts_divisors: bool) -> None:
         self.world = world
         self.prover = prover
-        self.deadline = deadline
+        self.budget = budget
         self.logs = Log(), Log()
         self.facts: list[Term] = []
         self.loops: list[int] = []  # the count of names before each loop whose iteration is being proved
@@ -86,7 +87,7 @@ class ProofContext:
         """A brief try, for a claim that the proof might do without."""
         effort = max(self._patience - 1, 1 if is_long_shot else _PATIENCE_FOR_GUESSES)
         outcome = self._prove(claim, self.given(path), effort)
-        self.has_given_up |= isinstance(outcome, Unknown)
+        self.has_given_up |= isinstance(outcome, Undecided)
         return outcome
 
     def holds(self, claim: Term, path: Path) -> bool:
@@ -95,7 +96,7 @@ class ProofContext:
     def is_impossible(self, path: Path) -> bool:
         return self.holds(~all_of(path), ())
 
-    def require(self, duties: Iterable[ProofGoal], path: Path, cause: Cause = Cause.REFUTED) -> None:
+    def require(self, duties: Iterable[ProofGoal], path: Path, cause: FailureCause = FailureCause.REFUTED) -> None:
         """Raises `ProofFailure` unless all hold wherever A does not fault."""
         open_duties = [duty for duty in duties if duty.claim is not TRUE]
         claim, given = all_of(duty.claim for duty in open_duties), self.given(path)
@@ -104,7 +105,7 @@ class ProofContext:
             outcome = self._prove(claim, given := (*given, *safety), self._patience)
             if isinstance(outcome, Proved) and self.is_impossible(tuple(safety)):
                 raise ProofFailure(
-                    Cause.UNSUPPORTED, "an access of A is misaligned or out of bounds on every input", None
+                    FailureCause.UNSUPPORTED, "an access of A is misaligned or out of bounds on every input", None
                 )
         if isinstance(outcome, Refuted):
             failed = next(duty for duty in open_duties if not outcome.model.value(duty.claim))
@@ -112,13 +113,13 @@ class ProofContext:
         if not isinstance(outcome, Proved):
             normalise = self.prover.normaliser(given)
             hard = next((duty for duty in open_duties if normalise(duty.claim) is not TRUE), open_duties[0])
-            raise ProofFailure(Cause.TOO_HARD, f"it may be that {hard.failure}: {outcome.reason}", hard.place)
+            raise ProofFailure(FailureCause.TOO_HARD, f"it may be that {hard.failure}: {outcome.reason}", hard.place)
 
     def _prove(self, claim: Term, given: Sequence[Term], effort: int) -> Outcome:
         if claim is TRUE:
             return Proved(Rung.NORMAL_FORM)
         outcome = self.prover.prove(claim, given=given, effort=effort)
-        self.deadline.check()
+        self.budget.check()
         return outcome
 
     def _safety_of_first(self) -> list[Term]:

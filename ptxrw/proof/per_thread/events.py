@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from ptxrw.analysis.step_terms import map_terms
-from ptxrw.errors import UndecidedError
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.program import Operation
+from ptxrw.ir.spaces import lies_in
 from ptxrw.ir.steps import (
     Access,
     Assign,
@@ -20,11 +21,9 @@ from ptxrw.ir.steps import (
     Sample,
     Step,
 )
-from ptxrw.isa.families.addresses import lies_in
-from ptxrw.isa.forms import Effect
-from ptxrw.isa.operands import Address, Displaced, Negated, Operand, Pair, Register, Sink, Special, Variable, Vector
-from ptxrw.isa.program import Operation
-from ptxrw.isa.state import content
+from ptxrw.ir.structure import map_terms
+from ptxrw.ir.symbols import Register, Special, Variable, content
+from ptxrw.isa.operands import Address, Displaced, Negated, Operand, Pair, Sink, Vector
 from ptxrw.proof.per_thread.code import Place
 from ptxrw.proof.per_thread.contents import VERSION_WIDTH
 from ptxrw.proof.per_thread.regions import AbstractRegion, Unplaced
@@ -34,6 +33,7 @@ from ptxrw.syntax.tree import Float, Integer
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, constant, symbol
 from ptxrw.terms.walk import inputs
+from ptxrw.undecided import UndecidedError
 
 _SAID_BY_STEPS = (MemoryLoad, MemoryStore, Atomic, Exchange, Barrier, Fence)  # for these the spelling adds only .mmio
 _WITH_ASYNCHRONOUS_REGISTERS = ("wgmma", "tcgen05")
@@ -111,7 +111,9 @@ class Event:
             self._note_access(region, step.access, writes=not isinstance(step, MemoryLoad))
             self.operands.append(offset)
             place = region, layout.promises(self.operation.spelling, region)
-            step = replace(step, access=replace(step.access, space="generic", address=constant(0, 64)))
+            step = replace(
+                step, access=replace(step.access, space="generic", address=constant(0, 64), within_block=False)
+            )
         elif not isinstance(step, Exchange | Sample) and not (isinstance(step, Barrier) and step.level == "block"):
             layout.note_write(None)
         return place, map_terms(step, self._operand)

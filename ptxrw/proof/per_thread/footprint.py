@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
-from ptxrw.isa.operands import Register
+from ptxrw.ir.symbols import Register
 from ptxrw.proof.per_thread.contents import Offset, RegionContents, Write
 from ptxrw.proof.per_thread.origins import joined
 from ptxrw.proof.per_thread.regions import AbstractRegion, Origin, Unplaced, made_since

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ptxrw.deadline import Deadline
-from ptxrw.errors import UndecidedError
-from ptxrw.isa.program import Operation
-from ptxrw.isa.state import guard_of
+from ptxrw.budget import Budget
+from ptxrw.ir.program import Operation
 from ptxrw.proof.per_thread.code import FINISHED, Head, Latch, Place, beside, following
 from ptxrw.proof.per_thread.events import Event
 from ptxrw.proof.per_thread.failures import ProofFailure
 from ptxrw.proof.per_thread.state import ThreadState
 from ptxrw.proof.per_thread.thread import Log, Thread
+from ptxrw.undecided import UndecidedError
 
 
 @dataclass
@@ -71,8 +70,8 @@ class CutPoint:
 class Worklist:
     """Always runs the lowest place, so that all paths into it have arrived and can be merged."""
 
-    def __init__(self, thread: Thread, log: Log, deadline: Deadline, last: Place | None = None) -> None:
-        self.thread, self.log, self.deadline = thread, log, deadline
+    def __init__(self, thread: Thread, log: Log, budget: Budget, last: Place | None = None) -> None:
+        self.thread, self.log, self.budget = thread, log, budget
         self.waiting: dict[Place, list[ThreadState]] = {}
         self.visits: dict[Place, LoopProgress] = {}
         self._head: Place = ()
@@ -83,7 +82,7 @@ class Worklist:
         """One that runs the state through a loop so many times. What comes out, or is back at the head, waits."""
         slot = self.thread.slot_at(head)
         assert isinstance(slot, Head)
-        inner = Worklist(self.thread, log or self.log, self.deadline, beside(head, slot.latch))
+        inner = Worklist(self.thread, log or self.log, self.budget, beside(head, slot.latch))
         inner._head, inner.visits[head] = head, LoopProgress(passes - 1)
         inner.put(following(head), state)
         return inner
@@ -110,7 +109,7 @@ class Worklist:
         """In order. Going past one runs later places before all their paths have arrived, which makes more terms."""
         passed: set[Place] = set()
         while (place := min(filter(self._is_inside, self.waiting.keys() - passed), default=None)) is not None:
-            self.deadline.check()
+            self.budget.check()
             slot = self.thread.slot_at(place)
             if isinstance(slot, Latch):
                 if passed and max(passed) >= beside(place, slot.head):
@@ -149,7 +148,7 @@ class Worklist:
         if place in self.known_stops and self.known_stops[place].state is state:
             return self.known_stops[place]
         if isinstance(slot, Operation):
-            taken, skipped = self.thread.fork(state, self.thread.evaluator(slot, state, {})(guard_of(slot)))
+            taken, skipped = self.thread.fork(state, self.thread.evaluator(slot, state, {})(slot.condition()))
             del self.waiting[place]
             if skipped is not None:
                 self.arrive(self.thread.after(place, slot), skipped)

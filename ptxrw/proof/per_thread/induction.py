@@ -14,7 +14,7 @@ from ptxrw.proof.per_thread.code import Place
 from ptxrw.proof.per_thread.comparison import Comparison
 from ptxrw.proof.per_thread.context import Mark, ProofContext, ProofGoal, implies
 from ptxrw.proof.per_thread.coverage import Coverage
-from ptxrw.proof.per_thread.failures import Cause, ProofFailure
+from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure
 from ptxrw.proof.per_thread.footprint import MemoryCell
 from ptxrw.proof.per_thread.frontier import Worklist
 from ptxrw.proof.per_thread.hypothesis import CandidateInvariants
@@ -116,7 +116,7 @@ class Induction:
             whole = change.region if isinstance(change, MemoryCell) else change
             if change not in sketch.symbols and whole not in swept:
                 raise ProofFailure(
-                    Cause.OUT_OF_STEP, f"it is not known how this loop changes {whole}", sketch.stop.where
+                    FailureCause.OUT_OF_STEP, f"it is not known how this loop changes {whole}", sketch.stop.where
                 )
 
     def _check_accesses(self, mark: Mark, again: Path) -> None:

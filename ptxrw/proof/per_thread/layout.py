@@ -9,15 +9,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
-from ptxrw.errors import UndecidedError
+from ptxrw.ir.program import Routine, parameters_of
+from ptxrw.ir.spaces import ADDRESS_WIDTH, window
 from ptxrw.ir.steps import Access
+from ptxrw.ir.symbols import Variable
 from ptxrw.isa.accesses import bypasses_writes, space_named
-from ptxrw.isa.families.addresses import window
 from ptxrw.isa.forms import Spelling
-from ptxrw.isa.operands import Address, Variable
-from ptxrw.isa.program import Routine
-from ptxrw.isa.state import ADDRESS_WIDTH
-from ptxrw.machine.kernels import parameters_of
+from ptxrw.isa.operands import Address
 from ptxrw.machine.layout import DYNAMIC_SHARED_ALIGNMENT
 from ptxrw.proof.equivalence.premises import BufferStart, Word
 from ptxrw.proof.equivalence.problem import Problem
@@ -28,6 +26,7 @@ from ptxrw.records import record
 from ptxrw.sanitizer.preconditions import stays_in_block
 from ptxrw.syntax import tree
 from ptxrw.terms.term import Term, concat, constant, symbol
+from ptxrw.undecided import UndecidedError
 
 _WINDOWED_ADDRESS_BITS = 30
 _SPACES = ("global", "shared", "const", "param", "local")

@@ -58,7 +58,7 @@ def _fingerprint(judge: ProofContext, path: Path) -> Callable[[Term], Hashable]:
     """A term's values on the random inputs that meet the facts."""
     normalise = judge.normaliser(path)
     facts = all_of(normalise.literals)
-    samples = Samples(Query(facts, normalise.known_bounds), judge.deadline)
+    samples = Samples(Query(facts, normalise.known_bounds), judge.budget)
     meets = samples(facts) != 0
     return lambda term: tuple(samples(normalise(term))[meets].tolist())
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from itertools import islice, product
 
-from ptxrw.errors import UndecidedError
 from ptxrw.proof.per_thread.bounds import matching_passes
 from ptxrw.proof.per_thread.code import FINISHED, is_trap
 from ptxrw.proof.per_thread.comparison import Comparison
 from ptxrw.proof.per_thread.context import ProofContext, ProofGoal
 from ptxrw.proof.per_thread.coverage import Coverage
-from ptxrw.proof.per_thread.failures import Cause, ProofFailure
+from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure
 from ptxrw.proof.per_thread.frontier import CutPoint, LoopProgress, Worklist
 from ptxrw.proof.per_thread.induction import Induction
 from ptxrw.proof.per_thread.sketch import LoopSummary
@@ -20,6 +19,7 @@ from ptxrw.proof.per_thread.thread import Thread
 from ptxrw.proof.per_thread.uniformity import Uniformity
 from ptxrw.records import record
 from ptxrw.terms.term import FALSE, Term, all_of
+from ptxrw.undecided import UndecidedError
 
 _MOST_PASSES_ALONE = 1024  # of a loop with a constant bound that has no partner
 _MOST_PASSES_ON_TRIAL = 8  # of one whose bound only the solver can tell
@@ -51,14 +51,12 @@ class Product:
 
     def prove(self, arguments: Sequence[Term]) -> None:
         judge = self._judge
-        frontiers = [
-            Worklist(thread, log, judge.deadline) for thread, log in zip(self._threads, judge.logs, strict=True)
-        ]
+        frontiers = [Worklist(thread, log, judge.budget) for thread, log in zip(self._threads, judge.logs, strict=True)]
         for frontier in frontiers:
             try:
                 frontier.put(*frontier.thread.start(arguments))
             except UndecidedError as error:
-                raise ProofFailure.within(error, frontier.thread.side.program.source.path) from None
+                raise ProofFailure.within(error, frontier.thread.side.program.path) from None
         self._run(*frontiers)
         second = self._threads[1].side
         self._rule_out_traps(frontiers[1])
@@ -67,7 +65,7 @@ class Product:
         if ours is not None and theirs is not None:
             judge.require(self._comparison.equal_memory(ours, theirs, end), both(ours.path, theirs.path))
         elif self.cut_at is None:
-            raise ProofFailure(Cause.UNSUPPORTED, "A never ends without a fault", None)
+            raise ProofFailure(FailureCause.UNSUPPORTED, "A never ends without a fault", None)
         coverage = Coverage(judge.world, judge.logs[0].touches, second)
         judge.require((duty for touch in judge.logs[1].touches for duty in coverage.duties(touch)), ())
         self._uniformity.check_promises(judge.logs, second)
@@ -180,7 +178,7 @@ class Product:
         what = "loop" if stop.is_loop else stop.event.operation.spelling
         other = "B" if stop.thread is self._threads[0] else "A"
         reason = f"{other} has nothing that lines up with this {what}"
-        self._judge.require([ProofGoal(FALSE, reason, stop.where)], stop.state.path, Cause.OUT_OF_STEP)
+        self._judge.require([ProofGoal(FALSE, reason, stop.where)], stop.state.path, FailureCause.OUT_OF_STEP)
         stop.leave()
 
     def _pair(self, stops: Sequence[CutPoint]) -> bool:
@@ -213,7 +211,7 @@ class Product:
         duty = ProofGoal(
             all_of(varying), "threads that meet at one instruction in A do not all come here", theirs.where
         )
-        self._judge.require([duty], beyond(path, varying), Cause.OUT_OF_STEP)
+        self._judge.require([duty], beyond(path, varying), FailureCause.OUT_OF_STEP)
 
     def _pair_events(self, stops: Sequence[CutPoint], path: Path, implied: Sequence[Path]) -> None:
         ours, theirs = stops

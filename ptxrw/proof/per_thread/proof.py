@@ -11,7 +11,7 @@ from ptxrw.proof.equivalence.shapes import shape_assumptions
 from ptxrw.proof.equivalence.statements import check_buffers
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.per_thread.context import ProofContext
-from ptxrw.proof.per_thread.failures import Cause, ProofFailure
+from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure
 from ptxrw.proof.per_thread.layout import MemoryModel, StartAgainError
 from ptxrw.proof.per_thread.product import Product, Tactic
 from ptxrw.proof.per_thread.state import World
@@ -50,7 +50,7 @@ class _Attempt:
 
     @property
     def wants_patience(self) -> bool:
-        return self.failure is not None and (self.failure.cause is Cause.TOO_HARD or self.judge.has_given_up)
+        return self.failure is not None and (self.failure.cause is FailureCause.TOO_HARD or self.judge.has_given_up)
 
     @property
     def divides_by_zero(self) -> bool:
@@ -64,7 +64,7 @@ class _Proof:
         self._problem = problem
         self._of_shapes = list(shape_assumptions(problem))
         self._premises = Premises(problem)
-        self._prover = Prover([*self._premises.of_shape_in_use, *self._premises.assumed], problem.deadline)
+        self._prover = Prover([*self._premises.of_shape_in_use, *self._premises.assumed], problem.budget)
         self._layout = MemoryModel(problem)
 
     def answers(self) -> Iterator[Answer]:
@@ -86,7 +86,7 @@ class _Proof:
         if trusts_divisors := first.divides_by_zero:
             failed.clear()
             yield (first := self.attempt(Tactic(trusts_divisors=True), _BRISK))
-        if first.product.has_met_a_loop and first.failure and first.failure.cause is not Cause.UNSUPPORTED:
+        if first.product.has_met_a_loop and first.failure and first.failure.cause is not FailureCause.UNSUPPORTED:
             for tactic in _OTHER_TACTICS:
                 yield self.attempt(replace(tactic, trusts_divisors=trusts_divisors), _BRISK)
             for passes in _CUT_OFFS:
@@ -102,7 +102,7 @@ class _Proof:
         while True:
             self._layout.start_again()
             world = World(self._layout, self._prover.normaliser())
-            judge = ProofContext(world, self._prover, problem.deadline, effort, trusts_divisors=tactic.trusts_divisors)
+            judge = ProofContext(world, self._prover, problem.budget, effort, trusts_divisors=tactic.trusts_divisors)
             product = Product(judge, (Thread(problem.first, world), Thread(problem.second, world)), tactic)
             try:
                 product.prove(self._premises.arguments)
@@ -135,11 +135,11 @@ class _Proof:
 
     def _excuses(self, failed: list[_Attempt]) -> Iterator[Unproved]:
         failures = [each.failure for each in failed if each.failure and each.tactic.cut_off is None]
-        failure = next((each for each in failures if each.cause is Cause.TOO_HARD), failures[0])
-        unsure = "" if failure.cause is not Cause.REFUTED else "it could not be ruled out that "
+        failure = next((each for each in failures if each.cause is FailureCause.TOO_HARD), failures[0])
+        unsure = "" if failure.cause is not FailureCause.REFUTED else "it could not be ruled out that "
         yield Unproved(unsure + failure.reason, failure.place)
         if bounded := [each for each in failed if each.failure is None]:
             reason = f"the kernels are equivalent only as far as is proved: for {bounded[-1].tactic.cut_off} iterations"
             yield Unproved(f"{reason} of this loop and of any other", bounded[-1].product.cut_at)
-        elif failure.cause in (Cause.REFUTED, Cause.OUT_OF_STEP) and not self._problem.is_launched:
+        elif failure.cause in (FailureCause.REFUTED, FailureCause.OUT_OF_STEP) and not self._problem.is_launched:
             yield Unproved(MAY_NEED_A_LAUNCH)

@@ -114,7 +114,7 @@ class LoopSummary:
         feeding = set(subterms([*tests, *self._feeding(tests)]))
         values = {name: first for name, first in self.firsts.items() if name in feeding}
         while True:
-            self.stop.frontier.deadline.check()
+            self.stop.frontier.budget.check()
             now = substituted(values)
             yield self._normalise(now(all_of(tests)))
             values = {name: self._normalise(now(self.nexts[name])) for name in values}

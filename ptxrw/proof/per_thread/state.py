@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from ptxrw.isa.operands import Register
+from ptxrw.ir.symbols import Register
 from ptxrw.proof.per_thread.contents import FIRST_VERSION, Reader, RegionContents
 from ptxrw.proof.per_thread.layout import MemoryModel
 from ptxrw.proof.per_thread.regions import AbstractRegion, FreshSymbols

@@ -7,13 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from ptxrw.analysis.control_flow import ControlFlow
-from ptxrw.errors import UndecidedError
+from ptxrw.ir.program import Operation, Routine, parameters_of
 from ptxrw.ir.steps import Assign, Call, Jump, Leave, MemoryLoad, MemoryStore, Result, Step
+from ptxrw.ir.symbols import Callee, Register, Special, Variable
 from ptxrw.isa.accesses import space_of
-from ptxrw.isa.operands import Callee, Register, Special, Variable
-from ptxrw.isa.program import Operation, Routine
-from ptxrw.isa.state import guard_of, value_of
-from ptxrw.machine.kernels import parameters_of
+from ptxrw.isa.state import value_of
 from ptxrw.proof.equivalence.premises import Word
 from ptxrw.proof.equivalence.problem import Side
 from ptxrw.proof.per_thread import calls
@@ -27,6 +25,7 @@ from ptxrw.terms.free import free_application, is_free_application
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, all_of, constant, select
 from ptxrw.terms.walk import Substitution, is_input, subterms
+from ptxrw.undecided import UndecidedError
 
 Arrival: TypeAlias = tuple[Place, ThreadState]
 
@@ -181,7 +180,7 @@ class Thread:
         steps = self.code_at(place).steps(operation) or ()
         results: dict[Term, Term] = {}
         value = self.evaluator(operation, state, results)
-        condition = value(guard_of(operation))
+        condition = value(operation.condition())
         if steps and isinstance(steps[0], Jump | Call | Leave):
             log.branches += [Branch(operation, condition, state.path)] if condition.value is None else []
             taken, skipped = self.fork(state, condition)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ptxrw.ir.program import Operation
+from ptxrw.ir.specials import Varies, entry_of
+from ptxrw.ir.symbols import Special
 from ptxrw.isa.forms import Spelling
-from ptxrw.isa.operands import Special
-from ptxrw.isa.program import Operation
-from ptxrw.isa.specials import Varies, entry_of
 from ptxrw.proof.equivalence.problem import Side
 from ptxrw.proof.per_thread.code import Place
 from ptxrw.proof.per_thread.contents import VERSION_WIDTH
-from ptxrw.proof.per_thread.failures import Cause, ProofFailure
+from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure
 from ptxrw.proof.per_thread.frontier import CutPoint
 from ptxrw.proof.per_thread.regions import AbstractRegion, Fresh
 from ptxrw.proof.per_thread.state import Path, beyond
@@ -58,12 +58,12 @@ class Uniformity:
         way = frozenset(filter(self.varies, theirs.state.path))
         if any(place != theirs.place and other != way for place, other in ways.items()):
             reason = "threads that meet at one instruction in A may come to different copies of it in B"
-            raise ProofFailure(Cause.OUT_OF_STEP, reason, theirs.where)
+            raise ProofFailure(FailureCause.OUT_OF_STEP, reason, theirs.where)
         ways[theirs.place] = way
         before, after = (stop.event.operation.spelling for stop in (ours, theirs))
         if way and self._spellings.setdefault(before, after) != after:
             reason = f"lanes that meet across a branch at {before} in A may wait at different instructions in B"
-            raise ProofFailure(Cause.OUT_OF_STEP, reason, theirs.where)
+            raise ProofFailure(FailureCause.OUT_OF_STEP, reason, theirs.where)
 
     def check_promises(self, logs: tuple[Log, Log], second: Side) -> None:
         """B may promise that lanes agree where they must, or where A promises the same on the same way."""
@@ -74,7 +74,7 @@ class Uniformity:
             is_new = all(beyond(way, path) for way in made.get(value, ()))
             if is_new and self.varies(value):
                 reason = f"{operation.spelling} promises that the lanes of a warp agree, and A makes no such promise"
-                raise ProofFailure(Cause.UNSUPPORTED, reason, second.place(operation.line))
+                raise ProofFailure(FailureCause.UNSUPPORTED, reason, second.place(operation.line))
 
     def _promises(self, log: Log) -> Iterator[_Promise]:
         for branch in log.branches:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import z3
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.proof.solver.exact_floats import lower
 from ptxrw.proof.solver.smt import Expression, Lowering
 from ptxrw.terms.operators import Operator
@@ -37,8 +37,8 @@ _COMPARISONS: dict[Operator, Callable[..., Expression]] = {
 class BitVectorLowering(Lowering[Expression]):
     """Without `exact_floats` it spells out only minima and maxima, which are cheap."""
 
-    def __init__(self, deadline: Deadline, *, exact_floats: bool = False) -> None:
-        super().__init__(deadline)
+    def __init__(self, budget: Budget, *, exact_floats: bool = False) -> None:
+        super().__init__(budget)
         self._exact_floats = exact_floats
         self._true, self._false = z3.BitVecVal(1, 1, self.context), z3.BitVecVal(0, 1, self.context)
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.proof.model import Model, model_with
 from ptxrw.proof.solver.queries import Query, abstracted
 from ptxrw.records import record
@@ -69,22 +69,22 @@ class Exhaustion:
         """In operations on one lane."""
         return self._count * (len(self._query.terms) + _COST_OF_A_FUNCTION * len(self._query.computed_applications))
 
-    def search(self, deadline: Deadline) -> Model | None:
+    def search(self, budget: Budget) -> Model | None:
         """The first input on which the condition holds."""
         step = min(max(_CELLS_AT_ONCE // len(self._query.terms), 1), _MOST_LANES)
         for start in range(0, self._count, step):
-            evaluation = self._evaluation(np.arange(start, min(start + step, self._count), dtype=np.uint64), deadline)
+            evaluation = self._evaluation(np.arange(start, min(start + step, self._count), dtype=np.uint64), budget)
             hits = np.flatnonzero(evaluation(self._query.condition))
             if hits.size:
-                return self._model(self._evaluation(lanes_of([start + int(hits[0])], WORD), deadline))
+                return self._model(self._evaluation(lanes_of([start + int(hits[0])], WORD), budget))
         return None
 
-    def _evaluation(self, indices: Lanes, deadline: Deadline) -> Evaluation:
+    def _evaluation(self, indices: Lanes, budget: Budget) -> Evaluation:
         values = {}
         for term, domain in self._domains.items():
             indices, digits = np.divmod(indices, domain.size)
             values[term] = domain.values(digits)
-        return Evaluation(values.__getitem__, deadline=deadline)
+        return Evaluation(values.__getitem__, budget=budget)
 
     def _model(self, evaluation: Evaluation) -> Model:
         found = Model({term: int(evaluation(term)[0]) for term in self._domains})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import z3
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.proof.solver.smt import Expression, Lowering
 from ptxrw.terms.bounds import Bounds, Interval, unbounded
 from ptxrw.terms.operators import DIVISIONS, Operator, mask, to_signed
@@ -58,8 +58,8 @@ def _magnitude(number: Congruent) -> Expression:
 class IntegerLowering(Lowering[Congruent]):
     """Wide bitwise operators and shifts by a variable are left uninterpreted."""
 
-    def __init__(self, deadline: Deadline, bounds: Mapping[Term, Bounds]) -> None:
-        super().__init__(deadline)
+    def __init__(self, budget: Budget, bounds: Mapping[Term, Bounds]) -> None:
+        super().__init__(budget)
         self._bounds = bounds
 
     def unsigned(self, term: Term) -> Expression:

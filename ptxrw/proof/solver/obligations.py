@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Rung
 from ptxrw.proof.solver.queries import Abstraction, Query, abstracted, related, shared_frontier
@@ -22,9 +22,9 @@ _LARGEST_UNMERGED = 600  # terms in a cone that goes to a solver before its inne
 class Context:
     """Facts, with the normal forms and ranges that they allow."""
 
-    def __init__(self, facts: Sequence[Term], deadline: Deadline) -> None:
+    def __init__(self, facts: Sequence[Term], budget: Budget) -> None:
         self.facts = tuple(facts)
-        self.normaliser = Normaliser(facts, deadline)
+        self.normaliser = Normaliser(facts, budget)
 
     @cached_property
     def contradictory(self) -> bool:
@@ -49,14 +49,14 @@ class Obligation:
     """
 
     def __init__(
-        self, goal: Term, context: Context, search_for: Callable[[Query], QuerySolver], deadline: Deadline
+        self, goal: Term, context: Context, search_for: Callable[[Query], QuerySolver], budget: Budget
     ) -> None:
         self.goal = goal
         self.context = context
         self.hopeless = False
         self._answer: Answer | None = None
         self._search_for = search_for
-        self._deadline = deadline
+        self._budget = budget
         self._abstractions: list[Abstraction] = []
         self._unmade = self._each_abstraction()
         self._hints: dict[Abstraction, QuerySolver] = {}
@@ -90,8 +90,8 @@ class Obligation:
                 return answer
             if answer is not None and abstraction not in self._hints:
                 hint = self._whole.query.pinned(abstraction.original_values(answer))
-                self._hints[abstraction] = QuerySolver(hint, self._deadline)
-                if (model := sampled_model(hint, self._deadline)) is not None:
+                self._hints[abstraction] = QuerySolver(hint, self._budget)
+                if (model := sampled_model(hint, self._budget)) is not None:
                     return model
         for hint_search in reversed(self._hints.values()):
             if isinstance(hinted := hint_search.advance(effort), Model):
@@ -105,7 +105,7 @@ class Obligation:
 
     @cached_property
     def _whole(self) -> QuerySolver:
-        return QuerySolver(self.context.query_of(self.goal), self._deadline)
+        return QuerySolver(self.context.query_of(self.goal), self._budget)
 
     def _tried_in_turn(self) -> Iterator[Abstraction]:
         yield from self._abstractions

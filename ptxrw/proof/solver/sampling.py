@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.proof.model import Model, model_of
 from ptxrw.proof.solver.queries import Query
 from ptxrw.terms.bounds import Bounds
@@ -109,7 +109,7 @@ def _demands(query: Query) -> dict[Term, list[Demand]]:
 class Samples:
     """The values of terms in each lane. A result of a free function is a hash of its operands."""
 
-    def __init__(self, query: Query, deadline: Deadline, seed: int = 0) -> None:
+    def __init__(self, query: Query, budget: Budget, seed: int = 0) -> None:
         self._query = query
         self.count = min(max(_MOST_CELLS // len(query.terms), _FEWEST_LANES), _MOST_LANES)
         self._lanes = np.arange(self.count, dtype=np.uint64)
@@ -120,7 +120,7 @@ class Samples:
         self._constants = list(constants)[:_MOST_CONSTANTS]
         self._demands = _demands(query)
         self._meeting: set[Term] = set()
-        self._evaluation = Evaluation(self._meeting_demands, self._meeting_demands, deadline)
+        self._evaluation = Evaluation(self._meeting_demands, self._meeting_demands, budget)
 
     def __call__(self, term: Term) -> Lanes:
         return np.broadcast_to(self._evaluation(term), self.count)

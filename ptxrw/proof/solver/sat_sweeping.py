@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.proof.solver.obligations import Context
 from ptxrw.proof.solver.queries import sides
 from ptxrw.proof.solver.sampling import Samples
@@ -35,17 +35,17 @@ def _twins(goal: Term, facts: Term, samples: Samples) -> dict[Term, Term]:
     return twins
 
 
-def merged(goal: Term, context: Context, holds: Callable[[Term], bool | None], deadline: Deadline) -> Term:
+def merged(goal: Term, context: Context, holds: Callable[[Term], bool | None], budget: Budget) -> Term:
     """A normal form of the goal in its context. Once two operands are one, so are the operations on them.
 
     `holds` decides an equation, or gives None if that is too hard.
     """
     normaliser = context.normaliser
-    twins = _twins(goal, context.query.condition, Samples(context.query_of(goal), deadline))
+    twins = _twins(goal, context.query.condition, Samples(context.query_of(goal), budget))
     forms: dict[Term, Term] = {}
     failures = 0
     for term in subterms([goal]):
-        deadline.check()
+        budget.check()
         forms[term] = form = normaliser.rebuilt(term, [forms[operand] for operand in term.operands])
         if term in twins and failures < _MOST_FAILURES_IN_A_ROW:
             twin = normaliser.resized(forms[twins[term]], term.width)

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Rung
 from ptxrw.proof.solver.queries import Query
@@ -36,10 +36,10 @@ Answer: TypeAlias = Rung | Model
 Method: TypeAlias = Callable[[int], Answer | SolverFailure]
 
 
-def sampled_model(query: Query, deadline: Deadline, seed: int = 0) -> Model | None:
+def sampled_model(query: Query, budget: Budget, seed: int = 0) -> Model | None:
     from ptxrw.proof.solver.sampling import Samples
 
-    return _confirmed(query, Samples(query, deadline, seed).models())
+    return _confirmed(query, Samples(query, budget, seed).models())
 
 
 def _confirmed(query: Query, models: Iterable[Model]) -> Model | None:
@@ -53,10 +53,10 @@ def _is_arithmetic(term: Term) -> bool:
 class QuerySolver:
     """Remembers its answer, and which methods can no longer give one."""
 
-    def __init__(self, query: Query, deadline: Deadline) -> None:
+    def __init__(self, query: Query, budget: Budget) -> None:
         self.query = query
         self.answer: Answer | None = Rung.NORMAL_FORM if query.condition is FALSE else None
-        self._deadline = deadline
+        self._budget = budget
         self._effort_spent = 0
         self._methods: list[Method] = [
             self._by_sampling,
@@ -89,7 +89,7 @@ class QuerySolver:
     def _by_sampling(self, effort: int) -> Answer | SolverFailure:
         rank = EFFORTS.index(effort)
         for seed in range(rank * rank, (rank + 1) ** 2):
-            if (model := sampled_model(self.query, self._deadline, seed)) is not None:
+            if (model := sampled_model(self.query, self._budget, seed)) is not None:
                 return model
         return SolverFailure.NEEDS_MORE_EFFORT
 
@@ -104,7 +104,7 @@ class QuerySolver:
             return SolverFailure.CANNOT_DECIDE
         if self._exhaustion.cost > effort * _EVALUATIONS_PER_UNIT:
             return SolverFailure.NEEDS_MORE_EFFORT
-        model = self._exhaustion.search(self._deadline)
+        model = self._exhaustion.search(self._budget)
         return self._judged(False if model is None else model, Rung.EXHAUSTION)
 
     def _by_integers(self, effort: int) -> Answer | SolverFailure:
@@ -112,13 +112,13 @@ class QuerySolver:
             return SolverFailure.CANNOT_DECIDE
         from ptxrw.proof.solver.integers import IntegerLowering
 
-        lowering = IntegerLowering(self._deadline, self.query.bounds)
+        lowering = IntegerLowering(self._budget, self.query.bounds)
         return self._judged(lowering.solve(self.query, effort // 4), Rung.INTEGERS)
 
     def _by_bit_vectors(self, effort: int) -> Answer | SolverFailure:
         from ptxrw.proof.solver.bit_vectors import BitVectorLowering
 
-        return self._judged(BitVectorLowering(self._deadline).solve(self.query, effort), Rung.BIT_VECTORS)
+        return self._judged(BitVectorLowering(self._budget).solve(self.query, effort), Rung.BIT_VECTORS)
 
     @property
     def _has_exact_functions(self) -> bool:
@@ -132,7 +132,7 @@ class QuerySolver:
         from ptxrw.proof.solver.bit_vectors import BitVectorLowering
 
         return self._judged(
-            BitVectorLowering(self._deadline, exact_floats=True).solve(self.query, effort), Rung.EXACT_FLOATS
+            BitVectorLowering(self._budget, exact_floats=True).solve(self.query, effort), Rung.EXACT_FLOATS
         )
 
     def _judged(self, result: Model | bool, rung: Rung) -> Answer | SolverFailure:
@@ -152,4 +152,4 @@ class QuerySolver:
         feeding = subterms(self.query.computed_applications, known=unknowns)
         redrawn = {operand for term in feeding for operand in term.operands if is_unknown(operand)}
         kept = {term: model.value(term) for term in self.query.unknowns if term not in redrawn}
-        return sampled_model(self.query.pinned(kept), self._deadline) if kept else None
+        return sampled_model(self.query.pinned(kept), self._budget) if kept else None

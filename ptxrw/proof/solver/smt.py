@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import z3
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.proof.model import Model, model_of
 from ptxrw.proof.solver.queries import Query
 from ptxrw.terms.operators import Operator
@@ -26,9 +26,9 @@ _MOST_MEGABYTES = 1500
 class Lowering(ABC, Generic[Lowered]):
     """Each lowering has a Z3 context of its own, so threads share none and no query sways the next."""
 
-    def __init__(self, deadline: Deadline) -> None:
+    def __init__(self, budget: Budget) -> None:
         self.context = z3.Context()
-        self._deadline = deadline
+        self._budget = budget
         self._side_conditions: list[Expression] = []
         self._lowered: dict[Term, Lowered] = {}
         self._declarations: dict[Hashable, Expression] = {}
@@ -36,7 +36,7 @@ class Lowering(ABC, Generic[Lowered]):
     def __call__(self, root: Term) -> Lowered:
         lowered = self._lowered
         for term in subterms([root], known=lowered):
-            self._deadline.check()
+            self._budget.check()
             lowered[term] = self._lower(term, [lowered[operand] for operand in term.operands])
         return lowered[root]
 
@@ -45,11 +45,11 @@ class Lowering(ABC, Generic[Lowered]):
         solver = z3.Solver(ctx=self.context)
         solver.set(rlimit=effort, ctrl_c=False, max_memory=_MOST_MEGABYTES)
         solver.add(self.unsigned(query.condition) == 1, *self._side_conditions)
-        answer = _interruptible_check(solver, self._deadline)
+        answer = _interruptible_check(solver, self._budget)
         if answer == z3.unsat:
             return False
         if answer == z3.unknown:
-            self._deadline.check()
+            self._budget.check()
             return True
         solution = solver.model()
         return model_of(
@@ -80,14 +80,14 @@ class Lowering(ABC, Generic[Lowered]):
         return result
 
 
-def _interruptible_check(solver: Solver, deadline: Deadline) -> Any:
+def _interruptible_check(solver: Solver, budget: Budget) -> Any:
     # Python handles signals only between bytecodes, so the long call into Z3 gets a thread of its own.
     finished = threading.Event()
     with ThreadPoolExecutor(max_workers=1) as worker:
         answer = worker.submit(solver.check)
         answer.add_done_callback(lambda _: finished.set())
         try:
-            finished.wait(min(deadline.seconds_left, threading.TIMEOUT_MAX))
+            finished.wait(min(budget.seconds_left, threading.TIMEOUT_MAX))
         finally:
             # An interrupt that comes before Z3 has started is lost.
             while not finished.is_set():

@@ -5,10 +5,11 @@ from dataclasses import field
 from threading import Event
 from typing import Protocol, TypeAlias
 
-from ptxrw.deadline import Deadline
-from ptxrw.errors import OutOfTimeError, PtxrwError
+from ptxrw.budget import Budget
+from ptxrw.errors import PtxrwError
 from ptxrw.records import record
 from ptxrw.reduction.specimen import Specimen
+from ptxrw.undecided import OutOfBudgetError
 
 
 class ConditionError(PtxrwError):
@@ -35,17 +36,17 @@ Remainder: TypeAlias = Callable[[], Reproduction | None]
 class Allowance:
     """How long an examination may go on: until its deadline, or until nobody wants the answer."""
 
-    deadline: Deadline
+    budget: Budget
     called_off: Event = field(default_factory=Event)
 
     def check(self) -> None:
-        self.deadline.check()
+        self.budget.check()
         if self.called_off.is_set():
-            raise OutOfTimeError("the answer is no longer needed")
+            raise OutOfBudgetError("the answer is no longer needed")
 
 
 class Condition(Protocol):
-    def study(self, specimen: Specimen, deadline: Deadline) -> Reproduction:
+    def study(self, specimen: Specimen, budget: Budget) -> Reproduction:
         """Looks thoroughly, and holds later candidates to what it sees. Raises `ConditionError`."""
 
     def examine(self, candidate: Specimen, allowance: Allowance) -> Reproduction | Remainder | None:

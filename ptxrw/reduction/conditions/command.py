@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.reduction.conditions import Allowance, ConditionError, Reproduction
 from ptxrw.reduction.folder import LAUNCH_FILE, PTX_FILE, write_specimen
 from ptxrw.reduction.specimen import Specimen
@@ -32,24 +32,24 @@ class Command:
         script = _PLACEHOLDER.sub(word, command)
         self._script = script if _PATH_VARIABLE in script else f"{script.rstrip()} {word}"
 
-    def study(self, specimen: Specimen, deadline: Deadline) -> Reproduction:
-        status, output = self._run(specimen, Allowance(deadline))
+    def study(self, specimen: Specimen, budget: Budget) -> Reproduction:
+        status, output = self._run(specimen, Allowance(budget))
         if status:
             ending = f"; its output ends: {' '.join(output.split())}" if output.strip() else ""
             raise ConditionError(f"the test exits with status {status}, not 0{ending}")
-        if self._is_refused(specimen, deadline):
+        if self._is_refused(specimen, budget):
             self._ptxas = None
         return _EVIDENCE
 
     def examine(self, candidate: Specimen, allowance: Allowance) -> Reproduction | None:
         allowance.check()
         status, _ = self._run(candidate, allowance)
-        return None if status or self._is_refused(candidate, allowance.deadline) else _EVIDENCE
+        return None if status or self._is_refused(candidate, allowance.budget) else _EVIDENCE
 
-    def _is_refused(self, specimen: Specimen, deadline: Deadline) -> bool:
+    def _is_refused(self, specimen: Specimen, budget: Budget) -> bool:
         if self._ptxas is None:
             return False
-        assembly = self._ptxas.assemble(specimen.text, specimen.program.target, 0, options=["-c"], deadline=deadline)
+        assembly = self._ptxas.assemble(specimen.text, specimen.program.target, 0, options=["-c"], budget=budget)
         return assembly.outcome is AssemblyOutcome.REFUSED
 
     def _run(self, specimen: Specimen, allowance: Allowance) -> tuple[int, str]:

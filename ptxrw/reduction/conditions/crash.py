@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from signal import Signals
 
+from ptxrw.budget import Budget
 from ptxrw.deadline import Deadline
 from ptxrw.reduction.conditions import Allowance, ConditionError, Reproduction
 from ptxrw.reduction.conditions.repetition import Tally
@@ -29,10 +30,10 @@ class Crash:
         self._manner: str | None = None
         self._original = Tally()
 
-    def study(self, specimen: Specimen, deadline: Deadline) -> Reproduction:
+    def study(self, specimen: Specimen, budget: Budget) -> Reproduction:
         tally, enough = Tally(), Deadline.after(_SECONDS_TO_STUDY)
         while tally.hits < _CRASHES_TO_SEE and tally.runs < (_MOST_RUNS if enough.seconds_left else _LEAST_RUNS):
-            assembly = self._assemble(specimen, deadline)
+            assembly = self._assemble(specimen, budget)
             if assembly.outcome is AssemblyOutcome.REFUSED:
                 raise ConditionError(f"{self._assembler} does not crash but refuses it: {assembly.cause}")
             self._manner = self._manner or _manner_of_crash(assembly)
@@ -46,14 +47,14 @@ class Crash:
         tally = Tally()
         while (keeps_up := tally.keeps_up_with(self._original)) is None:
             allowance.check()
-            assembly = self._assemble(candidate, allowance.deadline)
+            assembly = self._assemble(candidate, allowance.budget)
             if assembly.outcome is AssemblyOutcome.REFUSED:
                 return None
             tally = tally.after(hit=self._is_the_crash(assembly))
         return self._evidence(tally) if keeps_up else None
 
-    def _assemble(self, specimen: Specimen, deadline: Deadline) -> Assembly:
-        return self._ptxas.assemble(specimen.text, self._arch, self._level, options=self._options, deadline=deadline)
+    def _assemble(self, specimen: Specimen, budget: Budget) -> Assembly:
+        return self._ptxas.assemble(specimen.text, self._arch, self._level, options=self._options, budget=budget)
 
     def _is_the_crash(self, assembly: Assembly) -> bool:
         return assembly.outcome is AssemblyOutcome.CRASHED and _manner_of_crash(assembly) == self._manner

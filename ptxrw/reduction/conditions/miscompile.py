@@ -8,11 +8,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from ptxrw.confirm.differences import Buffers, has_changes
-from ptxrw.confirm.judge import MiscompileDetector
-from ptxrw.confirm.leeway import Leeway
-from ptxrw.confirm.verdicts import Blame, Judgement, Row
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
+from ptxrw.confirmation.differences import Buffers, has_changes
+from ptxrw.confirmation.judge import MiscompileDetector
+from ptxrw.confirmation.leeway import Leeway
+from ptxrw.confirmation.verdicts import Blame, Judgement, Row
 from ptxrw.gpu.images import Assembler, architecture
 from ptxrw.gpu.outcomes import Failed
 from ptxrw.gpu.runner import Gpu
@@ -35,20 +35,20 @@ class _Prebuilt(Assembler):
     request: tuple[str, int] = ("", 0)
     image: bytes = b""
 
-    def build(self, text: str, arch: str, deadline: Deadline) -> bytes | Failed:
-        return self.image if (text, self.level) == self.request else Assembler.build(self, text, arch, deadline)
+    def build(self, text: str, arch: str, budget: Budget) -> bytes | Failed:
+        return self.image if (text, self.level) == self.request else Assembler.build(self, text, arch, budget)
 
 
 class Miscompile:
-    def __init__(self, gpu: Gpu, assembler: Assembler, deadline: Deadline, elsewhere: Elsewhere) -> None:
+    def __init__(self, gpu: Gpu, assembler: Assembler, budget: Budget, elsewhere: Elsewhere) -> None:
         self._gpu = gpu
         self._assembler = assembler
-        self._deadline = deadline
+        self._budget = budget
         self._elsewhere = elsewhere
         self._screen = Screen()
         self._manner = Manner()
 
-    def study(self, specimen: Specimen, deadline: Deadline) -> Reproduction:
+    def study(self, specimen: Specimen, budget: Budget) -> Reproduction:
         judge = self._judge(self._assembler)
         examination = judge.examine(specimen.program, _launch_of(specimen))
         if (judgement := judge.hear(examination)).blame is not Blame.MISCOMPILE:
@@ -57,19 +57,19 @@ class Miscompile:
         showing = Showing(self._gpu, self._assembler, reference.program, reference.launch, reference.plain.buffers)
         if showing.is_right:
             raise ConditionError(f"{self._assembler} miscompiles it, but that shows only in some runs")
-        rests_on_dirt = showing.rests_on_dirt and not Leeway(reference).is_unordered
-        self._manner = Manner(showing.failure, rests_on_dirt, showing.is_right_unoptimised)
+        depends_on_poison = showing.depends_on_poison and not Leeway(reference).is_unordered
+        self._manner = Manner(showing.failure, depends_on_poison, showing.is_right_unoptimised)
         self._screen = Screen.fitted_to(reference)
         return _evidence(showing, judgement.rows[0])
 
     def examine(self, candidate: Specimen, allowance: Allowance) -> Remainder | None:
         text, launch, level = candidate.text, _launch_of(candidate), self._assembler.level
         allowance.check()
-        expected = self._elsewhere(partial(self._screen.results_of, text, launch, allowance.deadline))
+        expected = self._elsewhere(partial(self._screen.results_of, text, launch, allowance.budget))
         if expected is None or not (has_changes(expected) or self._manner.failure):
             return None
         allowance.check()
-        image = self._assembler.build(text, architecture(candidate.program, self._gpu.device), allowance.deadline)
+        image = self._assembler.build(text, architecture(candidate.program, self._gpu.device), allowance.budget)
         if isinstance(image, Failed):
             return None
         prebuilt = _Prebuilt(self._assembler.ptxas, level, (text, level), image)
@@ -83,9 +83,7 @@ class Miscompile:
         return _evidence(showing, judgement.rows[0]) if judgement.blame is Blame.MISCOMPILE else None
 
     def _judge(self, assembler: Assembler) -> MiscompileDetector:
-        return MiscompileDetector(
-            self._gpu, [assembler], self._deadline, quick=True, step_limit=self._screen.step_limit
-        )
+        return MiscompileDetector(self._gpu, [assembler], self._budget, quick=True, step_limit=self._screen.step_limit)
 
 
 def _launch_of(specimen: Specimen) -> Launch:
@@ -116,7 +114,9 @@ def _seen(showing: Showing, row: Row) -> str:
         for example in buffer.examples
     )
     poison = (
-        " Other bits left in the registers by an earlier kernel gave other results." if showing.rests_on_dirt else ""
+        " Other bits left in the registers by an earlier kernel gave other results."
+        if showing.depends_on_poison
+        else ""
     )
     return f"{row.detail} came out wrong: {examples}.{poison}" if examples else f"{row.detail}."
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ptxrw.confirm.cpu_check import STEP_LIMIT, examine
-from ptxrw.confirm.differences import Buffers
-from ptxrw.confirm.reference import Reference
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
+from ptxrw.confirmation.cpu_check import STEP_LIMIT, examine
+from ptxrw.confirmation.differences import Buffers
+from ptxrw.confirmation.reference import Reference
 from ptxrw.launch import Launch
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.observer import Observer
@@ -27,9 +27,9 @@ class Screen:
         original.watched_by(counter := _StepCounter())
         return cls(min(_STEP_MARGIN * counter.steps, STEP_LIMIT), _undefined_values(original))
 
-    def results_of(self, text: str, launch: Launch, deadline: Deadline) -> Buffers | None:
+    def results_of(self, text: str, launch: Launch, budget: Budget) -> Buffers | None:
         """What a kernel leaves in its buffers, if it ends and has no fault of its own."""
-        examination = examine(Specimen(text).program, launch, deadline, self.step_limit, quick=True)
+        examination = examine(Specimen(text).program, launch, budget, self.step_limit, quick=True)
         if examination.own_fault or examination.is_too_long or examination.without_executor:
             return None
         reference = examination.reference
@@ -38,8 +38,8 @@ class Screen:
 
 def _undefined_values(reference: Reference) -> int:
     """A search finds the undefined value that a few runs with junk happen to miss, so the solver is asked too."""
-    deadline, launch = reference.deadline, reference.launch
-    timeout = None if deadline == Deadline() else deadline.seconds_left
+    budget, launch = reference.budget, reference.launch
+    timeout = budget.timeout
     options = Options(select=("undefined-value",), kernel=launch.kernel, launch=launch, timeout=timeout)
     report = inspect(reference.program.source, options)
     return len(report.findings) + len(report.not_checked)

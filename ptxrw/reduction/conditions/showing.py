@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from ptxrw.confirm.bench import POISONS, unoptimised
-from ptxrw.confirm.cpu_check import STEP_LIMIT
-from ptxrw.confirm.differences import Buffers, Difference, Flags, differences, narrowed
-from ptxrw.confirm.leeway import Leeway
-from ptxrw.confirm.reference import Reference
-from ptxrw.deadline import NEVER
+from ptxrw.budget import UNLIMITED
+from ptxrw.confirmation.bench import POISONS, unoptimised
+from ptxrw.confirmation.cpu_check import STEP_LIMIT
+from ptxrw.confirmation.differences import Buffers, Difference, Flags, differences, narrowed
+from ptxrw.confirmation.leeway import Leeway
+from ptxrw.confirmation.reference import Reference
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
 from ptxrw.gpu.runner import Gpu
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 from ptxrw.records import record
 
@@ -25,7 +25,7 @@ class Showing:
 
     gpu: Gpu
     assembler: Assembler
-    program: Program
+    program: PtxProgram
     launch: Launch
     expected: Buffers
 
@@ -50,7 +50,7 @@ class Showing:
         return self._is_expected(self.control)
 
     @cached_property
-    def rests_on_dirt(self) -> bool:
+    def depends_on_poison(self) -> bool:
         """Whether the results change with what an earlier kernel left in the registers."""
         if isinstance(self.outcome, Failed):
             return False
@@ -64,7 +64,7 @@ class Showing:
         """The wrong ones. A script compares bits, so those that are right to the bit at -O0 serve it best."""
         if isinstance(self.outcome, Failed):
             return []
-        leeway = Leeway(Reference(self.program, self.launch, NEVER, STEP_LIMIT))
+        leeway = Leeway(Reference(self.program, self.launch, UNLIMITED, STEP_LIMIT))
         wrong, control = leeway.weigh(self.outcome.buffers).unexplained, self.control
         if isinstance(control, Failed):
             return wrong
@@ -81,13 +81,13 @@ class Manner:
     """The traits of a miscompile that candidates must keep, lest the search slip to another fault."""
 
     failure: GpuFailure | None = None
-    rests_on_dirt: bool = False
+    depends_on_poison: bool = False
     is_right_unoptimised: bool = False
 
     def is_kept_in(self, showing: Showing) -> bool:
         return (
             not showing.is_right
             and showing.failure is self.failure
-            and (not self.rests_on_dirt or showing.rests_on_dirt)
+            and (not self.depends_on_poison or showing.depends_on_poison)
             and (not self.is_right_unoptimised or showing.is_right_unoptimised)
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ptxrw.analysis.control_flow import branch_targets
 from ptxrw.reduction.changes import Change
 from ptxrw.reduction.moves.instructions import removal, unguarded
 from ptxrw.reduction.specimen import Specimen
@@ -16,12 +15,12 @@ def loops(specimen: Specimen) -> Iterator[Change]:
 
 def branches_never_taken(specimen: Specimen) -> Iterator[Change]:
     """Without its branch back, a loop runs once."""
-    return (Change.deleting(each.instruction) for each in reversed(specimen.operations) if branch_targets(each))
+    return (Change.deleting(each.instruction) for each in reversed(specimen.operations) if each.targets)
 
 
 def branches_always_taken(specimen: Specimen) -> Iterator[Change]:
     for operation in reversed(specimen.operations):
-        targets = branch_targets(operation)
+        targets = operation.targets
         if operation.guard is not None and targets and min(targets) > operation.position:
             yield unguarded(operation)
 

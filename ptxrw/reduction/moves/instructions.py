@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from ptxrw.isa.operands import CARRY, Register
-from ptxrw.isa.program import Operation
+from ptxrw.ir.symbols import CARRY, Register
+from ptxrw.isa.program import PtxOperation
 from ptxrw.reduction.changes import Change
 from ptxrw.reduction.dead_code import has_effect
 from ptxrw.reduction.flaws import call_parameter_users, variables_in
@@ -32,21 +32,21 @@ def guards(specimen: Specimen) -> Iterator[Change]:
             yield unguarded(operation)
 
 
-def unguarded(operation: Operation) -> Change:
+def unguarded(operation: PtxOperation) -> Change:
     return Change.revising(replace(operation.instruction, guard=None))
 
 
-def removal(operations: Iterable[Operation]) -> Change:
+def removal(operations: Iterable[PtxOperation]) -> Change:
     """Results that are still read become zero."""
     return Change.of_all([as_constants(operation, lambda _: 0) for operation in operations])
 
 
-def as_constants(operation: Operation, bits_of: Callable[[Register], int]) -> Change:
+def as_constants(operation: PtxOperation, bits_of: Callable[[Register], int]) -> Change:
     moves = (assignment(operation, register, literal(bits_of(register))) for register in results_of(operation))
     return Change.replacing(operation.instruction, *moves)
 
 
-def results_of(operation: Operation) -> list[Register]:
+def results_of(operation: PtxOperation) -> list[Register]:
     return [register for register in operation.writes if register is not CARRY]
 
 
@@ -54,7 +54,7 @@ def literal(bits: int) -> Integer:
     return Integer(bits, written=hex(bits) if bits > 0xFF else "")
 
 
-def assignment(operation: Operation, register: Register, value: Expression) -> Instruction:
+def assignment(operation: PtxOperation, register: Register, value: Expression) -> Instruction:
     """An instruction that copies a value to a register, to stand in the place of an operation."""
     width = register.type.width
     if width == 128 and isinstance(value, Integer):

@@ -5,9 +5,10 @@ from dataclasses import replace
 from itertools import count
 
 from ptxrw.analysis.definitions import Definitions
+from ptxrw.ir.symbols import CARRY, Register
 from ptxrw.ir.types import TYPES
-from ptxrw.isa.operands import CARRY, Immediate, Register
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Immediate
+from ptxrw.isa.program import PtxOperation
 from ptxrw.launch import Bits, Scalar
 from ptxrw.reduction.changes import Change, NewParameter
 from ptxrw.reduction.dead_code import feeders_of
@@ -51,7 +52,7 @@ def parameters(specimen: Specimen) -> Iterator[Change]:
 
 
 def _loaded(
-    kernel: str, operation: Operation, register: Register, name: str, bits: int
+    kernel: str, operation: PtxOperation, register: Register, name: str, bits: int
 ) -> tuple[tree.Instruction, NewParameter]:
     element = f"b{register.type.width}"
     operands = tree.Name(register.name), tree.Brackets((tree.Name(name),))
@@ -75,7 +76,7 @@ def _can_stand_for(source: Register, result: Register) -> bool:
     return source is not CARRY and source.type.width == result.type.width
 
 
-def _ancestors(operation: Operation, definitions: Definitions) -> list[Register]:
+def _ancestors(operation: PtxOperation, definitions: Definitions) -> list[Register]:
     """The registers that flow into an operation, nearest first."""
     found = [operation]
     for reader in found:
@@ -94,7 +95,7 @@ def copies(specimen: Specimen) -> Iterator[Change]:
                     yield Change.revising(*(_reading(reader, copy, source) for reader in readers))
 
 
-def _reading(reader: Operation, copy: Register, source: Register | Immediate) -> tree.Instruction:
+def _reading(reader: PtxOperation, copy: Register, source: Register | Immediate) -> tree.Instruction:
     instruction, old = reader.instruction, tree.Name(copy.name)
     operands = list(instruction.operands)
     for index, role in enumerate(reader.roles):

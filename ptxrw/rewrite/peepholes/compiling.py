@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ptxrw.errors import InputError
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TYPES, Type
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.records import record
 from ptxrw.rewrite.peepholes.expressions import Environment, ExpressionError, names_in, value_of
 from ptxrw.rewrite.peepholes.placeholders import Line, bound, operand_types
@@ -42,17 +42,17 @@ class Peephole:
     """Its placeholders are registers. Those whose names begin with `$` stand for constants."""
 
     choices: Mapping[str, str]
-    pattern: tuple[Operation, ...]
+    pattern: tuple[PtxOperation, ...]
     conditions: tuple[tree.Expression, ...]
-    replacement: tuple[Operation, ...]
+    replacement: tuple[PtxOperation, ...]
     computed: Mapping[str, Computed]
 
     @property
-    def root(self) -> Operation:
+    def root(self) -> PtxOperation:
         return self.pattern[-1]
 
     @cached_property
-    def makers(self) -> Mapping[Register, Operation]:
+    def makers(self) -> Mapping[Register, PtxOperation]:
         return {register: operation for operation in self.pattern for register in operation.writes}
 
     @cached_property

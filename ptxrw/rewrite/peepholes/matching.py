@@ -7,10 +7,11 @@ from dataclasses import field, replace
 from typing import TypeAlias
 
 from ptxrw.analysis.definitions import Definition, Definitions
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TYPES, Type, TypeKind
-from ptxrw.isa.operands import Negated, Operand, Pair, Register, Selected, Sink, Vector, atoms
-from ptxrw.isa.program import Operation
+from ptxrw.isa.operands import Negated, Operand, Pair, Selected, Sink, Vector, atoms
+from ptxrw.isa.program import PtxOperation
 from ptxrw.isa.state import NoMeaningError, value_of
 from ptxrw.records import record
 from ptxrw.rewrite.peepholes.compiling import Peephole, is_constant
@@ -32,8 +33,8 @@ class Held:
 
 @record
 class PatternMatch:
-    root: Operation
-    operations: Mapping[Operation, Operation] = field(default_factory=dict)  # by the pattern's
+    root: PtxOperation
+    operations: Mapping[PtxOperation, PtxOperation] = field(default_factory=dict)  # by the pattern's
     registers: Mapping[Register, Held] = field(default_factory=dict)  # by their placeholders
     constants: Mapping[str, Term] = field(default_factory=dict)
 
@@ -44,7 +45,7 @@ class _Goal:
 
     wanted: Operand
     found: Operand
-    operation: Operation
+    operation: PtxOperation
     type: Type
     written: bool
 
@@ -53,15 +54,15 @@ _State: TypeAlias = tuple[PatternMatch, tuple[_Goal, ...]]
 
 
 class Matcher:
-    def __init__(self, peephole: Peephole, definitions: Definitions, deadline: Deadline) -> None:
-        self._deadline = deadline
+    def __init__(self, peephole: Peephole, definitions: Definitions, budget: Budget) -> None:
+        self._budget = budget
         self._peephole = peephole
         self._definitions = definitions
 
-    def matches(self, root: Operation) -> Iterator[PatternMatch]:
+    def matches(self, root: PtxOperation) -> Iterator[PatternMatch]:
         pending = list(self._entered(PatternMatch(root), self._peephole.root, root, ()))
         while pending:
-            self._deadline.check()
+            self._budget.check()
             match, goals = pending.pop()
             if goals:
                 pending += self._met(match, goals[0], goals[1:])
@@ -69,7 +70,7 @@ class Matcher:
                 yield match
 
     def _entered(
-        self, match: PatternMatch, wanted: Operation, found: Operation, rest: tuple[_Goal, ...]
+        self, match: PatternMatch, wanted: PtxOperation, found: PtxOperation, rest: tuple[_Goal, ...]
     ) -> Iterator[_State]:
         if found.form is None or len(found.operands) != len(wanted.operands):
             return
@@ -121,10 +122,10 @@ class Matcher:
         maker = self._peephole.makers.get(placeholder)
         if maker is None or goal.written:
             yield match, rest
-        elif isinstance(held.definition, Operation) and self._runs_whenever(held.definition, match.root):
+        elif isinstance(held.definition, PtxOperation) and self._runs_whenever(held.definition, match.root):
             yield from self._entered(match, maker, held.definition, rest)
 
-    def _runs_whenever(self, writer: Operation, root: Operation) -> bool:
+    def _runs_whenever(self, writer: PtxOperation, root: PtxOperation) -> bool:
         """For a writer that comes before the root on every path."""
         before = self._definitions.before
         guards = (atom for atom in atoms(writer.guard) if isinstance(atom, Register))
@@ -133,7 +134,7 @@ class Matcher:
         )
 
 
-def _orders(operation: Operation) -> Iterator[Sequence[Operand]]:
+def _orders(operation: PtxOperation) -> Iterator[Sequence[Operand]]:
     """The order as written comes last, so that it is tried first. Floats keep theirs, which may choose a NaN."""
     if operation.opcode in _COMMUTATIVE and operation.spelling.type.kind is not TypeKind.FLOAT:
         result, a, b, *others = operation.operands

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from ptxrw.errors import InputError
+from ptxrw.ir.effects import Effect
 from ptxrw.ir.steps import Assign
 from ptxrw.ir.types import TYPES, Type
 from ptxrw.isa.binding import bind
-from ptxrw.isa.forms import Effect, Role, Spelling
+from ptxrw.isa.forms import Role, Spelling
 from ptxrw.isa.legality.checks import routine_problems
 from ptxrw.isa.legality.floors import NEWEST_VERSION, version_text
 from ptxrw.isa.legality.problems import ViolationKind
 from ptxrw.isa.matching import forms_spelled
-from ptxrw.isa.program import Operation
+from ptxrw.isa.program import PtxOperation
 from ptxrw.isa.specials import special_named
-from ptxrw.isa.state import steps_of
 from ptxrw.records import record
 from ptxrw.rewrite.peepholes.expressions import names_in
 from ptxrw.rewrite.splicing import PLACEHOLDER, register_type
@@ -55,7 +55,7 @@ def _uses(instruction: tree.Instruction) -> Iterator[tuple[str, int]]:
                 yield from ((name, kind.width) for name in names_in(operand))
 
 
-def bound(path: str, lines: Sequence[Line], declared: Mapping[str, int]) -> tuple[Operation, ...]:
+def bound(path: str, lines: Sequence[Line], declared: Mapping[str, int]) -> tuple[PtxOperation, ...]:
     """Each placeholder, of a constant too, becomes a register: as wide as declared, or else as its widest use."""
     widths: dict[str, int] = {}
     for line in lines:
@@ -78,7 +78,7 @@ def bound(path: str, lines: Sequence[Line], declared: Mapping[str, int]) -> tupl
         if problem.fault is not ViolationKind.FLOOR:
             raise InputError(path, problem.message, numbers.get(problem.node.start, lines[0].number))
     for operation in routine.operations:
-        steps = steps_of(operation)
+        steps = operation.steps()
         if not steps or not all(isinstance(step, Assign) for step in steps):
             cause = f"nothing can be proved of `{operation.spelling}` with these operands"
             raise InputError(path, cause, numbers[operation.instruction.start])

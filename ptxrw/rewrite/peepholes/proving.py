@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
-from ptxrw.deadline import Deadline
+from ptxrw.budget import Budget
 from ptxrw.findings import Counterexample
 from ptxrw.ir.steps import Assign, Result
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
-from ptxrw.isa.state import content, steps_of
+from ptxrw.ir.symbols import Register, content
+from ptxrw.isa.program import PtxOperation
 from ptxrw.proof.ladder import find_example, prove
 from ptxrw.proof.model import Model
-from ptxrw.proof.outcomes import Proved, Refuted, Unknown
+from ptxrw.proof.outcomes import Proved, Refuted
 from ptxrw.records import record
 from ptxrw.rewrite.peepholes.compiling import Peephole, described, peepholes_of
 from ptxrw.rewrite.peepholes.expressions import holds
@@ -21,6 +20,7 @@ from ptxrw.rewrite.peepholes.reading import CaseText, RuleText
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, all_of, undefined
 from ptxrw.terms.walk import Substitution
+from ptxrw.undecided import Undecided
 
 
 class RuleStatus(StrEnum):
@@ -48,10 +48,10 @@ class _Failure:
     counterexample: Counterexample | None = None
 
 
-def prove_rule(rule: RuleText, deadline: Deadline) -> RuleProof:
+def prove_rule(rule: RuleText, budget: Budget) -> RuleProof:
     """Raises InputError where the rule is not legal PTX."""
     cases = [(case, list(peepholes_of(case))) for case in rule.cases]
-    failures = [failure for case, peepholes in cases for failure in _failures(case, peepholes, deadline)]
+    failures = [failure for case, peepholes in cases for failure in _failures(case, peepholes, budget)]
     if not failures:
         count = sum(len(peepholes) for _, peepholes in cases)
         forms = "its one form" if count == 1 else f"all its {count} forms"
@@ -60,11 +60,11 @@ def prove_rule(rule: RuleText, deadline: Deadline) -> RuleProof:
     return RuleProof(rule.name, rule.path, worst.line, worst.standing, worst.message, worst.counterexample)
 
 
-def _failures(case: CaseText, peepholes: Sequence[Peephole], deadline: Deadline) -> list[_Failure]:
-    examples = [find_example(_condition(peephole), deadline=deadline) for peephole in peepholes]
+def _failures(case: CaseText, peepholes: Sequence[Peephole], budget: Budget) -> list[_Failure]:
+    examples = [find_example(_condition(peephole), deadline=budget) for peephole in peepholes]
     if all(isinstance(example, Proved) for example in examples):
         return [_Failure(RuleStatus.NEVER_APPLIES, case.conditions[0].line, "no constants meet its conditions")]
-    failures = [failure for each in peepholes if (failure := _failure(each, case.pattern.line, deadline))]
+    failures = [failure for each in peepholes if (failure := _failure(each, case.pattern.line, budget))]
     if not any(isinstance(example, Refuted) for example in examples):
         failures.append(
             _Failure(RuleStatus.UNKNOWN, case.pattern.line, "no constants were found to meet its conditions")
@@ -76,7 +76,7 @@ def _condition(peephole: Peephole) -> Term:
     return all_of(holds(condition, peephole.unknowns) for condition in peephole.conditions)
 
 
-def _failure(peephole: Peephole, line: int, deadline: Deadline) -> _Failure | None:
+def _failure(peephole: Peephole, line: int, budget: Budget) -> _Failure | None:
     old = _run(peephole.pattern, {})
     read = {register.name: register for operation in peephole.replacement for register in operation.reads}
     computed = {
@@ -86,11 +86,11 @@ def _failure(peephole: Peephole, line: int, deadline: Deadline) -> _Failure | No
     new = _run(peephole.replacement, old | computed)
     results = {register: (old[register], new[register]) for register in peephole.root.writes}
     claim = all_of(before.equals(after) for before, after in results.values())
-    outcome = prove(claim, given=[_condition(peephole)], deadline=deadline)
+    outcome = prove(claim, given=[_condition(peephole)], deadline=budget)
     chosen = f"with {described(peephole.choices)}, " if peephole.choices else ""
     if isinstance(outcome, Proved):
         return None
-    if isinstance(outcome, Unknown):
+    if isinstance(outcome, Undecided):
         return _Failure(RuleStatus.UNKNOWN, line, chosen + outcome.reason)
     if outcome.approximate or _rests_on_open_bits(outcome.model, [before for before, _ in results.values()]):
         return _Failure(RuleStatus.UNKNOWN, line, f"{chosen}the sides may differ in bits that the ISA leaves open")
@@ -98,20 +98,20 @@ def _failure(peephole: Peephole, line: int, deadline: Deadline) -> _Failure | No
     return _Failure(RuleStatus.REFUTED, line, chosen + example.summary, example)
 
 
-def _run(operations: Sequence[Operation], start: Mapping[Register, Term]) -> dict[Register, Term]:
+def _run(operations: Sequence[PtxOperation], start: Mapping[Register, Term]) -> dict[Register, Term]:
     contents = dict(start)
     for operation in operations:
         contents |= _results(operation, contents)
     return contents
 
 
-def _results(operation: Operation, contents: Mapping[Register, Term]) -> dict[Register, Term]:
+def _results(operation: PtxOperation, contents: Mapping[Register, Term]) -> dict[Register, Term]:
     def placed(leaf: Term) -> Term:
         if isinstance(leaf.attribute, Result):
             return undefined((operation, leaf.attribute), leaf.width)
         return contents.get(leaf.attribute, leaf)
 
-    steps = (step for step in steps_of(operation) or () if isinstance(step, Assign))
+    steps = (step for step in operation.steps() or () if isinstance(step, Assign))
     return {step.register: Substitution(placed)(step.value) for step in steps}
 
 

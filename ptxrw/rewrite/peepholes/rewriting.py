@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ptxrw.findings import Severity
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.legality.header import known_target
 from ptxrw.isa.legality.instructions import operation_needs
 from ptxrw.isa.legality.roles import holds as can_hold
-from ptxrw.isa.operands import Register, atoms
-from ptxrw.isa.program import Operation, Program
+from ptxrw.isa.operands import atoms
+from ptxrw.isa.program import PtxOperation, PtxProgram
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 from ptxrw.rewrite.peepholes.compiling import Computed, Peephole
 from ptxrw.rewrite.peepholes.expressions import Environment, holds
@@ -23,7 +24,7 @@ from ptxrw.terms.term import TRUE, constant
 
 def diagnoses(subject: Subject, peepholes: Sequence[Peephole], message: str) -> Iterator[Diagnosis]:
     """At one instruction, the first peephole that applies."""
-    done: set[Operation] = set()
+    done: set[PtxOperation] = set()
     for peephole in peepholes:
         *others, roots = (operations_spelled(subject, operation.spelling) for operation in peephole.pattern)
         if not (roots and all(others) and _is_available(peephole, subject.program)):
@@ -37,7 +38,7 @@ def diagnoses(subject: Subject, peepholes: Sequence[Peephole], message: str) -> 
                 yield Diagnosis(Severity.NOTE, root, message, related, (site.remedy(),))
 
 
-def _is_available(peephole: Peephole, program: Program) -> bool:
+def _is_available(peephole: Peephole, program: PtxProgram) -> bool:
     needs = (need for each in peephole.replacement if each.form for need in operation_needs(each, each.form))
     return not any(need.shortfall(program.version, known_target(program)) for need in needs)
 
@@ -84,12 +85,12 @@ class _Site:
     def _is_once(self, name: str) -> bool:
         held = self._match.registers[self._peephole.placeholders[name]]
         readers = set(self._match.operations.values())
-        return isinstance(held.definition, Operation) and self._serves_only(held.definition, held.register, readers)
+        return isinstance(held.definition, PtxOperation) and self._serves_only(held.definition, held.register, readers)
 
-    def _serves_only(self, writer: Operation, register: Register, readers: set[Operation]) -> bool:
+    def _serves_only(self, writer: PtxOperation, register: Register, readers: set[PtxOperation]) -> bool:
         return not self._uses.escapes(writer, register) and readers.issuperset(self._uses.readers(writer, register))
 
-    def _spent(self) -> set[Operation]:
+    def _spent(self) -> set[PtxOperation]:
         """The operations that nothing needs once the root is replaced."""
         needed = {held.definition for held in self._inputs()}
         spent = {self._match.root}
@@ -111,7 +112,7 @@ class _Site:
             written.update(registers[each].register for each in operation.writes if each in results)
         return True
 
-    def _suits_declarations(self, operation: Operation) -> bool:
+    def _suits_declarations(self, operation: PtxOperation) -> bool:
         registers = self._match.registers
         return all(
             can_hold(registers[atom].register.type, wanted, relaxed=role.relaxed)

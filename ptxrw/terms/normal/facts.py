@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ptxrw.deadline import NEVER, Deadline
+from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.terms.bounds import Bounds, Ranges, unbounded
 from ptxrw.terms.free import is_unknown
 from ptxrw.terms.normal.builder import Builder
@@ -90,8 +90,8 @@ class _Knowledge:
 class Normaliser:
     """Maps a term to a normal form that equals it wherever the facts hold. Forms of two normalisers may differ."""
 
-    def __init__(self, facts: Sequence[Term] = (), deadline: Deadline = NEVER) -> None:
-        self._deadline = deadline
+    def __init__(self, facts: Sequence[Term] = (), budget: Budget = UNLIMITED) -> None:
+        self._budget = budget
         self._knowledge = _Knowledge()
         self._restart()
         for _ in range(_ROUNDS):
@@ -103,7 +103,7 @@ class Normaliser:
             self._restart()
 
     def __call__(self, root: Term) -> Term:
-        forms, rebuilt, check = self._forms, self._builder.rebuilt, self._deadline.check
+        forms, rebuilt, check = self._forms, self._builder.rebuilt, self._budget.check
         for term in subterms([root], known=forms):
             check()
             forms[term] = rebuilt(term, [forms[operand] for operand in term.operands])

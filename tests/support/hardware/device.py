@@ -10,7 +10,7 @@ from support.kernels import kernel
 from support.programs import program_of
 
 from ptxrw.gpu.outcomes import Finished
-from ptxrw.isa.operands import CARRY
+from ptxrw.ir.symbols import CARRY
 from ptxrw.launch import launch_from_json
 
 TARGET, VERSION = "sm_90", "8.5"

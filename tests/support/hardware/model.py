@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ptxrw.ir.symbols import CARRY
 from ptxrw.isa.float_modifiers import format_of
-from ptxrw.isa.operands import CARRY, atoms
-from ptxrw.isa.state import steps_of
+from ptxrw.isa.operands import atoms
 from ptxrw.terms.evaluation import Evaluation, lanes_of
 from ptxrw.terms.floats import lanes
 from ptxrw.terms.operators import Operator, mask
@@ -51,7 +51,7 @@ def _far_apart(operation, operands, ours, theirs):
 
 def disagreements(operation, operands, results):
     """The evaluator's results, and the lanes in which they are not these. Undefined bits agree with anything."""
-    values = {step.register: step.value for step in steps_of(operation)}
+    values = {step.register: step.value for step in operation.steps()}
     terms = [values[register] for register in destinations_of(operation)]
     columns = dict(zip(sources_of(operation), operands, strict=True))
     ours = [np.broadcast_to(column, results[0].shape) for column in _evaluated(terms, columns, 0)]

@@ -7,10 +7,10 @@ from support.hardware.selectors import with_selectors
 from support.kernels import kernel
 from support.programs import routine_of
 
+from ptxrw.ir.effects import Effect
 from ptxrw.ir.steps import Assign
-from ptxrw.isa.forms import Effect, OperandShape, Spelling
-from ptxrw.isa.state import steps_of
-from ptxrw.isa.table import forms_by_opcode, meaning_of
+from ptxrw.isa.forms import OperandShape, Spelling
+from ptxrw.isa.table import forms_by_opcode, has_meaning
 
 REGISTER_PREFIXES = {1: "%p", 8: "%b", 16: "%h", 32: "%r", 64: "%d"}
 
@@ -53,13 +53,13 @@ def operations_of(statements):
 
 
 def _only_assigns(operation):
-    steps = steps_of(operation)
+    steps = operation.steps()
     return bool(steps) and all(isinstance(step, Assign) for step in steps)
 
 
 def register_only_statements():
     forms = [form for forms in forms_by_opcode().values() for form in forms if form.opcode not in _ON_OPAQUE_VALUES]
-    pure = [form for form in forms if meaning_of(form) and not form.effects & ~_CARRY_EFFECTS]
+    pure = [form for form in forms if has_meaning(form) and not form.effects & ~_CARRY_EFFECTS]
     texts = (text for form in pure for spelling in spellings_of(form) for text in statements_of(form, spelling))
     statements = list(dict.fromkeys(texts))
     statements += dict.fromkeys(with_selectors(statement) for statement in statements if statement.startswith("v"))

@@ -7,8 +7,9 @@ from random import Random
 from support.kernels import CORPUS
 from support.mutants.mutations import Mutant, Mutator
 
+from ptxrw.budget import Budget
 from ptxrw.deadline import Deadline
-from ptxrw.errors import InputError, OutOfTimeError, UndecidedError
+from ptxrw.errors import InputError
 from ptxrw.isa.binding import bind
 from ptxrw.launch import Dimensions, Pointer, load_launch
 from ptxrw.machine.kernels import kernel_named
@@ -21,6 +22,7 @@ from ptxrw.proof.per_launch.proof import prove_launched
 from ptxrw.proof.per_thread.proof import prove_per_thread
 from ptxrw.proof.syntactic import prove_edit, prove_same
 from ptxrw.syntax.parser import parse_text
+from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 PROVERS = {
     "with a launch": (prove_launched, prove_per_thread),
@@ -38,7 +40,7 @@ _TRIALS = (
 )
 
 
-class CpuDeadline(Deadline):
+class CpuDeadline(Budget):
     """On the clock of this process, so that a busy machine does not turn proofs into time-outs."""
 
     @classmethod
@@ -54,7 +56,7 @@ class CpuDeadline(Deadline):
 
     def check(self, line=None):
         if not self.seconds_left:
-            raise OutOfTimeError("the time limit was reached", line)
+            raise OutOfBudgetError("the time limit was reached", line)
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ def subjects(pattern="*/*.ptx"):
 
 
 def _answer(strategy, problem, seconds):
-    limited = replace(problem, deadline=CpuDeadline.after(seconds))
+    limited = replace(problem, budget=CpuDeadline.after(seconds))
     try:
         for answer in strategy(limited):
             if isinstance(answer, Equivalent):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.errors import InputError
+from ptxrw.ir.symbols import Register
 from ptxrw.isa.binding import bind
 from ptxrw.isa.legality.checks import routine_problems
-from ptxrw.isa.operands import Register
 from ptxrw.syntax.parser import parse_text
 
 ALTERNATIVES = [

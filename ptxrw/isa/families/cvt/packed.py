@@ -6,13 +6,12 @@ The first source always lands in the highest lane.
 from collections.abc import Sequence
 from functools import partial
 
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.families.cvt import lanes
 from ptxrw.isa.families.targets import BLACKWELL
 from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, BF16_STORAGE, RUBIN, format_of, lanes_of
-from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.operands import Register
-from ptxrw.isa.program import Operation
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction, opaque
 from ptxrw.terms.floats.formats import F32
@@ -38,7 +37,7 @@ _HALF_FLOORS = {"satfinite": "8.1", "relu": BF16_STORAGE, "pzo": RUBIN}
 _MINIFLOAT_FLOORS = {f"rz|pzo|{_ONE_SCALE}": RUBIN}
 
 
-def _last_operand_objection(operation: Operation) -> str | None:
+def _last_operand_objection(operation: BoundInstruction) -> str | None:
     last = operation.operands[-1]
     if isinstance(last, Register) and last.type.kind is TypeKind.BITS:
         return None

@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from ptxrw.ir.arithmetic import maximum, minimum
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.types import Type, TypeKind
-from ptxrw.isa.arithmetic import maximum, minimum
 from ptxrw.isa.families.cvt.scalar_rules import ANY_ROUNDING, integers_of, objection
 from ptxrw.isa.float_modifiers import (
     BF16_ARITHMETIC,
@@ -11,10 +12,11 @@ from ptxrw.isa.float_modifiers import (
     INTEGER_ROUNDINGS,
     clamped,
     format_of,
+    gives_float,
     rounding_of,
 )
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.table import computes
+from ptxrw.isa.table import computes, trait
 from ptxrw.terms.floats import arithmetic, bits, conversion
 from ptxrw.terms.floats.formats import F32, F64, Rounding
 from ptxrw.terms.term import Term, concat, constant, select
@@ -102,3 +104,6 @@ def convert(spelling: Spelling, a: Term) -> Term:
 def convert_and_pack(spelling: Spelling, a: Term, b: Term, *c: Term) -> Term:
     target, source = spelling.types[:2]
     return concat([_saturated(b, source, target), _saturated(a, source, target), *c]).resized(32)
+
+
+trait(Trait.COMPUTES_FLOAT, "cvt", where=gives_float)

@@ -8,9 +8,9 @@ of A first and then along the depth. Of the accumulator, each lane holds two nei
 import re
 from dataclasses import dataclass
 
-from ptxrw.ir.steps import WARP_SIZE
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.arithmetic import ones_in, saturated
 from ptxrw.ir.types import TYPES, Type, TypeKind
-from ptxrw.isa.arithmetic import ones_in, saturated
 from ptxrw.isa.float_modifiers import format_of, rounding_of
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.lanes import WholeWarp, bit_fields, lane_id

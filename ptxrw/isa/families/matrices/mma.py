@@ -1,6 +1,7 @@
 """`mma.sync`. The dense shapes have a meaning; sparse, block-scaled and six- or four-bit float ones are opaque."""
 
-from ptxrw.isa.arithmetic import chosen
+from ptxrw.ir.arithmetic import chosen
+from ptxrw.ir.effects import Trait
 from ptxrw.isa.families.matrices.fragments import (
     MatrixShape,
     Multiplier,
@@ -9,10 +10,11 @@ from ptxrw.isa.families.matrices.fragments import (
     layouts_of,
     registers_of,
 )
+from ptxrw.isa.float_modifiers import gives_float
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, bit_fields, lane_id
 from ptxrw.isa.state import NoMeaningError, StepBuilder
-from ptxrw.isa.table import instruction, opaque
+from ptxrw.isa.table import instruction, opaque, trait
 from ptxrw.terms.term import Term, concat, constant
 
 _TURING, _AMPERE = "6.5 sm_75", "7.0 sm_80"
@@ -134,3 +136,7 @@ opaque(
     ),
     Form(f"mma {_KIND} {_PRODUCT}", _opaque_operands, "8.6 sm_100", effects=WARP_EFFECTS),
 )
+
+
+trait(Trait.MATRIX_PRODUCT, "mma")
+trait(Trait.COMPUTES_FLOAT, "mma", where=gives_float)

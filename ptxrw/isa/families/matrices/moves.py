@@ -6,11 +6,12 @@ of that row, and is taken to be the one that accesses it.
 
 from dataclasses import replace
 
+from ptxrw.ir.arithmetic import chosen
+from ptxrw.ir.effects import Effect
 from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
 from ptxrw.isa.accesses import MEMORY_FLOORS, OWN_SHARED, access_at, conflict
-from ptxrw.isa.arithmetic import chosen
 from ptxrw.isa.families.targets import BLACKWELL
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, bit_fields, lane_id
 from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, opaque

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+from ptxrw.ir.effects import Effect, Trait
 from ptxrw.isa.accesses import SHARED
 from ptxrw.isa.families.targets import TENSOR_MEMORY
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS
-from ptxrw.isa.table import opaque
+from ptxrw.isa.table import opaque, trait
 
 _EFFECTS = WARP_EFFECTS | Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.OTHER
 _GROUP = "cta_group::1|cta_group::2"
@@ -67,3 +68,6 @@ opaque(
         "[], any, any, any, any" + ", any?" * 5,
     ),
 )
+
+
+trait(Trait.HOLDS_REGISTERS, "tcgen05")

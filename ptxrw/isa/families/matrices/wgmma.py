@@ -1,13 +1,14 @@
 """`wgmma`: asynchronous products of four warps. All are opaque."""
 
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import Type, TypeKind
 from ptxrw.isa.families.matrices.fragments import MatrixShape, fragment_role
 from ptxrw.isa.families.targets import HOPPER
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS
-from ptxrw.isa.operands import Operand, Register, Vector
-from ptxrw.isa.program import Operation
-from ptxrw.isa.table import opaque
+from ptxrw.isa.operands import Operand, Vector
+from ptxrw.isa.table import opaque, trait
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.operators import mask, to_signed
 
@@ -50,7 +51,7 @@ def _last_constants(factor: Type, *, left_in_registers: bool) -> list[tuple[str,
     return scales + flags if factor.width == 16 else scales
 
 
-def _operand_objection(operation: Operation) -> str | None:
+def _operand_objection(operation: BoundInstruction) -> str | None:
     factor, left = operation.spelling.types[1], operation.operands[1]
     if objection := _left_objection(left):
         return objection
@@ -92,3 +93,6 @@ opaque(
     Form("wgmma fence|commit_group sync {aligned}", "", HOPPER, effects=_EFFECTS),
     Form("wgmma wait_group sync {aligned}", "imm", HOPPER, effects=_EFFECTS),
 )
+
+
+trait(Trait.MATRIX_PRODUCT | Trait.HOLDS_REGISTERS, "wgmma")

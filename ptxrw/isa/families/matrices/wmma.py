@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.spaces import ADDRESS_WIDTH
 from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
 from ptxrw.ir.types import TYPES, Type
 from ptxrw.isa.accesses import OWN_SHARED, access_at, conflict, needs
@@ -17,10 +19,10 @@ from ptxrw.isa.families.matrices.fragments import (
     registers_of,
     shares_of,
 )
-from ptxrw.isa.forms import Effect, Form, Spelling
+from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, lane_id
-from ptxrw.isa.state import ADDRESS_WIDTH, NoMeaningError, StepBuilder
-from ptxrw.isa.table import instruction
+from ptxrw.isa.state import NoMeaningError, StepBuilder
+from ptxrw.isa.table import instruction, trait
 from ptxrw.terms.term import Term, constant
 
 _WIDE_SHAPES = "m16n16k16|m8n32k16|m32n8k16"
@@ -198,3 +200,6 @@ def multiply_fragments(state: StepBuilder) -> None:
         results += multiplier.multiply(warp, a, b_tile, addend_tile)
     warp.meet()
     state.write_vector(0, registers_of(results))
+
+
+trait(Trait.FRAGMENT_LAYOUT, "wmma")

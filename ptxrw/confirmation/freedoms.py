@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from ptxrw.ir.program import Operation
+from ptxrw.ir.symbols import Callee, Register, Variable
 from ptxrw.ir.types import TypeKind
-from ptxrw.isa.operands import Address, Callee, Operand, Register, Variable, atoms
-from ptxrw.isa.program import Operation, Program
+from ptxrw.isa.operands import Address, Operand, atoms
+from ptxrw.isa.program import PtxProgram
 
 _POINTER_WIDTH = 64
 _FUSIBLE = ("mul", "add", "sub")
@@ -13,7 +15,7 @@ _ADDRESS_SOURCES = ("cvta", "mapa", "alloca", "stacksave")
 _CARRYING_ADDRESSES = ("ld", "mov", "add", "mad", "selp", "cvt")
 
 
-def operations_of(program: Program) -> list[Operation]:
+def operations_of(program: PtxProgram) -> list[Operation]:
     return [operation for routine in program.routines.values() for operation in routine.operations]
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ptxrw.confirm.freedoms import is_fusible
+from ptxrw.confirmation.freedoms import is_fusible
+from ptxrw.ir.program import Operation
 from ptxrw.ir.types import lane_type
-from ptxrw.isa.program import Operation
 from ptxrw.launch.comparison import Elements, is_nan
 from ptxrw.launch.elements import ELEMENT_TYPES, FloatType
 from ptxrw.machine.frames import InstructionContext

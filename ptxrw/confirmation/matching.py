@@ -10,8 +10,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from ptxrw.confirm.differences import Buffers
-from ptxrw.confirm.inquiry import KernelResults
+from ptxrw.confirmation.differences import Buffers
+from ptxrw.confirmation.inquiry import KernelResults
 from ptxrw.errors import InputError
 from ptxrw.launch import Launch
 from ptxrw.launch.comparison import EXACT, BufferComparison, Elements, Tolerance, compare_elements, compare_runs

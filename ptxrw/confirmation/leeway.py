@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ptxrw.confirm.differences import Buffers, Difference, Flags, differences, moved_buffers, narrowed
-from ptxrw.confirm.footprints import overwritten_constants
-from ptxrw.confirm.freedoms import communicates, may_expose_an_address, rests_on_convergence
-from ptxrw.confirm.reference import Reference, buffers_of
+from ptxrw.confirmation.differences import Buffers, Difference, Flags, differences, moved_buffers, narrowed
+from ptxrw.confirmation.footprints import overwritten_constants
+from ptxrw.confirmation.freedoms import communicates, may_expose_an_address, rests_on_convergence
+from ptxrw.confirmation.reference import Reference, buffers_of
 from ptxrw.launch.comparison import steps_apart
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.nondeterminism import Nondeterminism

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ptxrw.confirm.differences import differences
-from ptxrw.confirm.footprints import blocks_overlap
-from ptxrw.confirm.freedoms import communicates
-from ptxrw.confirm.reference import Ending, EndlessError, Reference
-from ptxrw.confirm.uniformity import broken_promises
-from ptxrw.confirm.verdicts import OwnFault
-from ptxrw.deadline import NEVER, Deadline
+from ptxrw.budget import Budget
+from ptxrw.confirmation.differences import differences
+from ptxrw.confirmation.footprints import blocks_overlap
+from ptxrw.confirmation.freedoms import communicates
+from ptxrw.confirmation.reference import Ending, EndlessError, Reference
+from ptxrw.confirmation.uniformity import broken_promises
+from ptxrw.confirmation.verdicts import OwnFault
 from ptxrw.findings import Category, Finding, Severity
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.machine.nondeterminism import Nondeterminism
@@ -60,11 +60,11 @@ def _is_order_open(reference: Reference) -> bool:
     return reference.has(Nondeterminism.CLOCK) or any(map(communicates, reference.reached))
 
 
-def lint_findings(program: Program, options: Options, deadline: Deadline) -> list[Finding]:
+def lint_findings(program: PtxProgram, options: Options, budget: Budget) -> list[Finding]:
     """The errors and warnings."""
-    timeout = None if deadline == NEVER else deadline.seconds_left
+    timeout = budget.timeout
     report = inspect(program.source, replace(options, timeout=timeout))
-    deadline.check()
+    budget.check()
     return [finding for finding in report.findings if finding.severity is not Severity.NOTE]
 
 
@@ -92,9 +92,9 @@ def _bad_ending(endings: Iterable[Ending], circumstance: str = "") -> OwnFault |
 
 def _sighted_hazard(reference: Reference) -> OwnFault | None:
     program, launch = reference.program, reference.launch
-    trial = CheckedRun(program, kernel_named(program, launch.kernel), launch, reference.deadline, reference.step_limit)
+    trial = CheckedRun(program, kernel_named(program, launch.kernel), launch, reference.budget, reference.step_limit)
     defects = [defect for defect in trial.watch().defects if defect.is_certain]
-    reference.deadline.check()  # a watch that runs out of time only says so in its gaps
+    reference.budget.check()  # a watch that runs out of time only says so in its gaps
     if not defects:
         return None
     is_safe = all(defect.hazard in _SPOILING_HAZARDS for defect in defects)

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ptxrw.confirm.differences import Buffers
-from ptxrw.confirm.disturbances import OTHER_LAST_BITS, OTHER_NANS, OTHER_PRODUCTS
-from ptxrw.deadline import Deadline
-from ptxrw.errors import OutOfTimeError, UndecidedError
-from ptxrw.ir.steps import WARP_SIZE
-from ptxrw.isa.program import Operation, Program
+from ptxrw.budget import Budget
+from ptxrw.confirmation.differences import Buffers
+from ptxrw.confirmation.disturbances import OTHER_LAST_BITS, OTHER_NANS, OTHER_PRODUCTS
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.program import Operation
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 from ptxrw.machine.grid import Run, run_grid
 from ptxrw.machine.nondeterminism import Nondeterminism
@@ -17,6 +17,7 @@ from ptxrw.machine.observer import Observer
 from ptxrw.machine.results import buffers_after
 from ptxrw.machine.settings import Order, Settings
 from ptxrw.machine.skewed import ErrorDirection, Skew, Skewed
+from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 _JUNK_SEED = 1
 _ORDER_SEEDS = (1, 2, 3)
@@ -38,17 +39,17 @@ class Ending:
 class Reference:
     """Each run is made when it is first needed. All raise `UndecidedError` if the executor cannot run the kernel."""
 
-    program: Program
+    program: PtxProgram
     launch: Launch
-    deadline: Deadline
+    budget: Budget
     step_limit: int
 
     @cached_property
     def plain(self) -> Ending:
         try:
-            return replace(self, deadline=self.deadline.within(_SECONDS_FOR_A_RUN))._run()
-        except OutOfTimeError:
-            self.deadline.check()
+            return replace(self, budget=self.budget.within(_SECONDS_FOR_A_RUN))._run()
+        except OutOfBudgetError:
+            self.budget.check()
             raise EndlessError(f"the kernel takes over {_SECONDS_FOR_A_RUN} s on the CPU") from None
 
     @cached_property
@@ -93,7 +94,7 @@ class Reference:
     def _run(
         self, skew: Skew | None = None, order: Order | None = None, observers: tuple[Observer, ...] = ()
     ) -> Ending:
-        settings = Settings(self.deadline, step_limit=self.step_limit, observers=observers)
+        settings = Settings(self.budget, step_limit=self.step_limit, observers=observers)
         if order is not None:
             share = min(self.launch.grid.volume * self.launch.block.volume // _BATCHES, settings.batch_threads)
             # Warps take turns, so that each instruction is issued once for each of them.

@@ -3,26 +3,27 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ptxrw.confirm.bench import GpuRunner
-from ptxrw.confirm.cpu_check import CpuCheck, examine_given
-from ptxrw.confirm.crashes import count_crashes
-from ptxrw.confirm.differences import Buffers
-from ptxrw.confirm.inference import Inference
-from ptxrw.confirm.inquiry import Attempt, KernelReport, KernelResults, Provenance, with_variations
-from ptxrw.confirm.judge import MiscompileDetector
-from ptxrw.confirm.matching import OutputComparison
-from ptxrw.confirm.own_faults import fault_among, lint_findings
-from ptxrw.confirm.verdicts import Agreement, Blame, OwnFault, Row
-from ptxrw.deadline import Deadline
-from ptxrw.errors import OutOfTimeError, UnavailableError, UndecidedError
+from ptxrw.budget import Budget
+from ptxrw.confirmation.bench import GpuRunner
+from ptxrw.confirmation.cpu_check import CpuCheck, examine_given
+from ptxrw.confirmation.crashes import count_crashes
+from ptxrw.confirmation.differences import Buffers
+from ptxrw.confirmation.inference import Inference
+from ptxrw.confirmation.inquiry import Attempt, KernelReport, KernelResults, Provenance, with_variations
+from ptxrw.confirmation.judge import MiscompileDetector
+from ptxrw.confirmation.matching import OutputComparison
+from ptxrw.confirmation.own_faults import fault_among, lint_findings
+from ptxrw.confirmation.verdicts import Agreement, Blame, OwnFault, Row
+from ptxrw.errors import UnavailableError
 from ptxrw.findings import Category, Finding
 from ptxrw.gpu.driver import Device
 from ptxrw.gpu.images import Assembler, architecture
 from ptxrw.gpu.outcomes import Finished
 from ptxrw.gpu.runner import SECONDS_PER_KERNEL, Gpu
-from ptxrw.isa.program import Program, Routine
+from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.launch import Launch
 from ptxrw.rewrite.options import Options
+from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 ON_THE_CPU = "the CPU"
 
@@ -55,8 +56,8 @@ class Confirmation:
 class KernelUnderTest:
     """A kernel, and the launch that the user gave for it."""
 
-    program: Program
-    kernel: Routine
+    program: PtxProgram
+    kernel: PtxRoutine
     launch: Launch | None
 
 
@@ -65,7 +66,7 @@ class Inquirer:
     gpu: Gpu | None
     assemblers: Sequence[Assembler]
     tries: int
-    deadline: Deadline
+    budget: Budget
     progress: Callable[[str], None]
     keeps_results: bool  # for a comparison
 
@@ -79,12 +80,12 @@ class Inquirer:
                 self._run(side, bases, self.gpu if arch else None, record)
             self._name_known_faults(side, record)
         except UndecidedError as error:
-            found_no_launch = not record.report.attempts and not isinstance(error, OutOfTimeError)
+            found_no_launch = not record.report.attempts and not isinstance(error, OutOfBudgetError)
             fault = fault_among(record.report.findings) if found_no_launch else None
             record.report = replace(record.report, known_fault=fault, doubts=(*record.report.doubts, str(error)))
         return record
 
-    def _architecture(self, program: Program, record: KernelResults) -> str | None:
+    def _architecture(self, program: PtxProgram, record: KernelResults) -> str | None:
         """What to assemble for, if there is a GPU that can run the module."""
         try:
             return architecture(program, self.gpu.device) if self.gpu else None
@@ -95,7 +96,7 @@ class Inquirer:
     def _check(self, side: KernelUnderTest, arch: str | None, record: KernelResults) -> None:
         self.progress(f"checking {record.report.path}")
         options = Options(select=(Category.ISA, Category.HAZARD), deep=not side.launch, kernel=side.kernel.name)
-        findings = tuple(lint_findings(side.program, options, self.deadline))
+        findings = tuple(lint_findings(side.program, options, self.budget))
         record.report = replace(record.report, findings=findings)
         for assembler in self.assemblers:
             if assembler.ptxas:
@@ -103,18 +104,18 @@ class Inquirer:
                 record.report = replace(record.report, assemblies=(*record.report.assemblies, row))
         record.report = replace(record.report, known_fault=_illegality(findings, record.report.assemblies))
 
-    def _assemble(self, assembler: Assembler, program: Program, arch: str | None) -> Row:
+    def _assemble(self, assembler: Assembler, program: PtxProgram, arch: str | None) -> Row:
         """For the module's own target, as its build does; for the GPU if the release has dropped that target."""
         self.progress(f"assembling with {assembler}")
-        row = count_crashes(assembler, program, program.target, self.tries, self.deadline)
+        row = count_crashes(assembler, program, program.target, self.tries, self.budget)
         if row.conduct is Agreement.NOT_RUN and arch and arch != program.target:
-            return count_crashes(assembler, program, arch, self.tries, self.deadline)
+            return count_crashes(assembler, program, arch, self.tries, self.budget)
         return row
 
     def _run(self, side: KernelUnderTest, bases: Sequence[Launch], gpu: Gpu | None, record: KernelResults) -> None:
         failing = {row.assembler for row in record.report.assemblies if row.conduct is not Agreement.ASSEMBLES}
         working = [assembler for assembler in self.assemblers if assembler not in failing]
-        judge = MiscompileDetector(gpu, working, self.deadline)
+        judge = MiscompileDetector(gpu, working, self.budget)
         provenance = Provenance.GIVEN if side.launch else Provenance.INFERRED
         self.progress(f"running {record.report.path} on the CPU")
         for examination, origin in with_variations(self._bases(side, bases, record), provenance):
@@ -132,9 +133,9 @@ class Inquirer:
 
     def _bases(self, side: KernelUnderTest, borrowed: Sequence[Launch], record: KernelResults) -> Iterator[CpuCheck]:
         if side.launch:
-            yield examine_given(side.program, side.launch, self.deadline)
+            yield examine_given(side.program, side.launch, self.budget)
             return
-        inference = Inference(side.program, side.kernel, record.report.findings, self.deadline)
+        inference = Inference(side.program, side.kernel, record.report.findings, self.budget)
         for examination in inference.launches(borrowed):
             record.bases.append(examination.reference.launch)
             yield examination
@@ -144,7 +145,7 @@ class Inquirer:
         for release in sorted({row.assembler.ptxas.release for row in rows if row.assembler.ptxas}):
             options = Options(select=(Category.PTXAS,), kernel=side.kernel.name, ptxas_release=release)
             known = {(finding.rule, finding.line) for finding in record.report.findings}
-            found = lint_findings(side.program, options, self.deadline)
+            found = lint_findings(side.program, options, self.budget)
             new = (finding for finding in found if (finding.rule, finding.line) not in known)
             record.report = replace(record.report, findings=(*record.report.findings, *new))
 

@@ -2,11 +2,11 @@
 
 import re
 
-from ptxrw.confirm.freedoms import is_fusible, operations_of
+from ptxrw.confirmation.freedoms import is_fusible, operations_of
 from ptxrw.gpu.outcomes import Failed, GpuFailure
 from ptxrw.isa.binding import bind
 from ptxrw.isa.legality.checks import lowest_version
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.syntax.edits import Edit, apply_edits
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.tree import Directive
@@ -14,7 +14,7 @@ from ptxrw.syntax.tree import Directive
 _NEWEST_VERSION = re.compile(r"Unsupported \.version .*; current version is '(\d+)\.(\d+)'")
 
 
-def pinned(program: Program) -> Program | None:
+def pinned(program: PtxProgram) -> PtxProgram | None:
     """With `.rn` on every float `mul`, `add` and `sub` that names no rounding, which forbids fusing them."""
     text, edits = program.source.text, []
     for operation in filter(is_fusible, operations_of(program)):
@@ -30,7 +30,7 @@ def newest_version_in(refusal: Failed) -> tuple[int, int] | None:
     return None if found is None else (int(found[1]), int(found[2]))
 
 
-def lowered(program: Program, version: tuple[int, int]) -> Program:
+def lowered(program: PtxProgram, version: tuple[int, int]) -> PtxProgram:
     """With a `.version` no newer than that, if the module is legal so; else as it is."""
     if program.version <= version or lowest_version(program) > version:
         return program

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from ptxrw.confirm.variants import lowered, newest_version_in
-from ptxrw.confirm.verdicts import Agreement, Row
+from ptxrw.confirmation.variants import lowered, newest_version_in
+from ptxrw.confirmation.verdicts import Agreement, Row
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed, GpuFailure, RunOutcome
 from ptxrw.gpu.runner import POISON, Gpu
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 from ptxrw.toolchain import Ptxas
 
@@ -25,7 +25,7 @@ class GpuRunner:
         self._newest_versions: dict[Ptxas | None, tuple[int, int]] = {}
         self._lowered = lru_cache(maxsize=8)(lowered)
 
-    def run(self, program: Program, launch: Launch, assembler: Assembler, poison: int = POISON) -> RunOutcome:
+    def run(self, program: PtxProgram, launch: Launch, assembler: Assembler, poison: int = POISON) -> RunOutcome:
         known = self._newest_versions.get(assembler.ptxas)
         fitted = self._lowered(program, known) if known else program
         outcome = self._gpu.run(fitted, launch, assembler, poison=poison, seconds=self._seconds)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ptxrw.confirm.reference import Reference
-from ptxrw.isa.program import Operation
+from ptxrw.confirmation.reference import Reference
+from ptxrw.ir.program import Operation
 from ptxrw.machine.domain import spread
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.observer import Observer

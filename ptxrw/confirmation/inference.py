@@ -8,21 +8,22 @@ from functools import cached_property
 from itertools import islice, product, starmap
 from pathlib import Path
 
-from ptxrw.analysis.launch_facts import most_threads
-from ptxrw.confirm.cpu_check import CpuCheck, examine
-from ptxrw.confirm.freedoms import operations_of
-from ptxrw.confirm.own_faults import is_borne_out
-from ptxrw.deadline import Deadline
-from ptxrw.errors import InputError, OutOfTimeError, UndecidedError
+from ptxrw.budget import Budget
+from ptxrw.confirmation.cpu_check import CpuCheck, examine
+from ptxrw.confirmation.freedoms import operations_of
+from ptxrw.confirmation.own_faults import is_borne_out
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.errors import InputError
 from ptxrw.findings import Finding
 from ptxrw.inputs.guessing import STEP_LIMIT, candidate_launches, fitted_launches
-from ptxrw.ir.steps import WARP_SIZE
-from ptxrw.isa.operands import Special, atoms
-from ptxrw.isa.program import Program, Routine
+from ptxrw.ir.program import parameters_of
+from ptxrw.ir.symbols import Special
+from ptxrw.isa.operands import atoms
+from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.launch import ELEMENT_TYPES, Argument, Dimensions, Launch, Scalar
 from ptxrw.launch.elements import FloatType
-from ptxrw.machine.kernels import declared, parameters_of
 from ptxrw.sanitizer.stand_ins import stand_in_for_computation
+from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 _WIDE_GRID = 67  # blocks, so that many processors' stale registers take part
 _LARGE_SIZE = 1031  # more than one round of most loops, and a prime, so that masks are partly off
@@ -51,10 +52,10 @@ class _Plan:
 class Inference:
     """A launch under which the kernel is at fault shows the guess wrong, unless the `findings` say so too."""
 
-    program: Program
-    kernel: Routine
+    program: PtxProgram
+    kernel: PtxRoutine
     findings: Sequence[Finding]
-    deadline: Deadline
+    budget: Budget
 
     def launches(self, borrowed: Sequence[Launch] = ()) -> Iterator[CpuCheck]:
         """Those of another kernel that suit this one, or else new ones. Raises `UndecidedError` if there is none."""
@@ -72,7 +73,7 @@ class Inference:
 
     def _borrow(self, launch: Launch) -> CpuCheck | None:
         try:
-            examination = examine(self.program, replace(launch, kernel=self.kernel.name), self.deadline, STEP_LIMIT)
+            examination = examine(self.program, replace(launch, kernel=self.kernel.name), self.budget, STEP_LIMIT)
         except InputError:  # it has other parameters, or asks for another block
             return None
         return examination if self._is_usable(examination) else None
@@ -94,15 +95,15 @@ class Inference:
         raise UndecidedError(f"no launch could be inferred, so give one with --launch: {objections[0]}")
 
     def _blocks(self) -> Iterator[Dimensions | None]:
-        if declared(self.kernel, "reqntid"):
+        if self.kernel.bounds.required_block:
             yield None
         elif warps := self._metadata.get("num_warps"):
             yield Dimensions(warps * WARP_SIZE)
         else:
-            if declared(self.kernel, "maxntid"):
+            if self.kernel.bounds.largest_block:
                 yield None
             shapes = starmap(Dimensions, _FLAT_BLOCKS if "%tid.y" in self._specials else _LINEAR_BLOCKS)
-            yield from (shape for shape in shapes if shape.volume <= most_threads(self.kernel))
+            yield from (shape for shape in shapes if shape.volume <= self.kernel.bounds.most_threads)
 
     def _further_plans(self, first: Launch) -> Iterator[_Plan]:
         witnesses = (dict(finding.witness) for finding in self.findings if finding.witness)
@@ -133,11 +134,11 @@ class Inference:
         objections = []
         try:
             for launch in islice(self._fitted(plan), _TRIED_PER_PLAN):
-                examination = examine(self.program, launch, self.deadline, STEP_LIMIT)
+                examination = examine(self.program, launch, self.budget, STEP_LIMIT)
                 if self._is_usable(examination):
                     return examination
                 objections.append(f"under a guessed one, {examination.objection}")
-        except OutOfTimeError:
+        except OutOfBudgetError:
             raise
         except UndecidedError as error:
             objections.append(str(error))
@@ -147,13 +148,13 @@ class Inference:
         candidates = [self._shaped(launch, plan) for launch in candidate_launches(self.kernel, plan.scalars)]
         if candidates[0].grid.volume * candidates[0].block.volume > _MOST_THREADS:
             return
-        fitted = fitted_launches(self.program, candidates, self.deadline, stand_in_for_computation, plan.step_limit)
+        fitted = fitted_launches(self.program, candidates, self.budget, stand_in_for_computation, plan.step_limit)
         for launch in fitted:
             if sum(buffer.size for buffer in launch.buffers.values()) <= _MOST_BYTES:
                 yield replace(launch, shared=max(launch.shared, self._metadata.get("shared", 0)))
 
     def _shaped(self, launch: Launch, plan: _Plan) -> Launch:
-        cluster = declared(self.kernel, "reqnctapercluster") or Dimensions(1)
+        cluster = self.kernel.bounds.required_cluster or Dimensions(1)
         grid = Dimensions(*(side + -side % step for side, step in zip(plan.grid, cluster, strict=True)))
         return replace(launch, grid=grid, block=plan.block or launch.block)
 
@@ -168,7 +169,7 @@ class Inference:
         with suppress(OSError, ValueError, RecursionError):
             document = json.loads(Path(self.program.source.path).with_suffix(".json").read_bytes())
             if isinstance(document, dict) and document.get("name") == self.kernel.name:
-                limits = {"num_warps": most_threads(self.kernel) // WARP_SIZE, "shared": _MOST_BYTES}
+                limits = {"num_warps": self.kernel.bounds.most_threads // WARP_SIZE, "shared": _MOST_BYTES}
                 numbers = {key: value for key, value in document.items() if key in limits and type(value) is int}
                 return {key: value for key, value in numbers.items() if 0 <= value <= limits[key]}
         return {}

@@ -6,18 +6,18 @@ Nothing then shows that the kernel is free of undefined values and races, so a d
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ptxrw.confirm.assembler_check import differing_row
-from ptxrw.confirm.bench import POISONS, GpuRunner, unoptimised, unrun_row
-from ptxrw.confirm.differences import NOTHING_WRITTEN, Buffers, differences, has_changes
-from ptxrw.confirm.variants import pinned
-from ptxrw.confirm.verdicts import Agreement, Judgement, Row
+from ptxrw.confirmation.assembler_check import differing_row
+from ptxrw.confirmation.bench import POISONS, GpuRunner, unoptimised, unrun_row
+from ptxrw.confirmation.differences import NOTHING_WRITTEN, Buffers, differences, has_changes
+from ptxrw.confirmation.variants import pinned
+from ptxrw.confirmation.verdicts import Agreement, Judgement, Row
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed, RunOutcome
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 
 
-def compare_levels(bench: GpuRunner, program: Program, launch: Launch, assemblers: Sequence[Assembler]) -> Judgement:
+def compare_levels(bench: GpuRunner, program: PtxProgram, launch: Launch, assemblers: Sequence[Assembler]) -> Judgement:
     """The standard is the first assembler at -O0."""
     standard, program = unoptimised(assemblers[0]), pinned(program) or program
     first = bench.run(program, launch, standard)

@@ -1,24 +1,25 @@
 """Counts how often an assembler dies on a module. This needs no GPU."""
 
-from ptxrw.confirm.variants import lowered, newest_version_in
-from ptxrw.confirm.verdicts import Agreement, Row
-from ptxrw.deadline import NEVER, Deadline
+from ptxrw.budget import UNLIMITED, Budget
+from ptxrw.confirmation.variants import lowered, newest_version_in
+from ptxrw.confirmation.verdicts import Agreement, Row
+from ptxrw.deadline import Deadline
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed, GpuFailure
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 
 TRIES = 30  # a crash that comes one time in five is missed once in a thousand
 _SECONDS_FOR_TRIES = 20
 
 
 def count_crashes(
-    assembler: Assembler, program: Program, arch: str, tries: int = TRIES, deadline: Deadline = NEVER
+    assembler: Assembler, program: PtxProgram, arch: str, tries: int = TRIES, budget: Budget = UNLIMITED
 ) -> Row:
     """A module that is slow to assemble gets fewer tries."""
     patience = Deadline.after(_SECONDS_FOR_TRIES)
 
     def failure() -> Failed | None:
-        image = assembler.build(program.source.text, arch, deadline)
+        image = assembler.build(program.source.text, arch, budget)
         return image if isinstance(image, Failed) else None
 
     results = [failure()]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ptxrw.confirm.reference import Reference
-from ptxrw.isa.program import Operation
+from ptxrw.confirmation.reference import Reference
+from ptxrw.ir.program import Operation
 from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.observer import MemoryAccess, Observer
 from ptxrw.machine.threads import Indices

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ptxrw.confirm.assembler_check import AssemblerCheck
-from ptxrw.confirm.bench import POISONS, GpuRunner
-from ptxrw.confirm.cpu_check import STEP_LIMIT, CpuCheck, examine
-from ptxrw.confirm.leeway import Leeway
-from ptxrw.confirm.levels import compare_levels, row_against
-from ptxrw.confirm.own_faults import fault_of_order
-from ptxrw.confirm.reference import EndlessError, Reference
-from ptxrw.confirm.verdicts import Agreement, Judgement, Row
-from ptxrw.deadline import NEVER, Deadline
+from ptxrw.budget import UNLIMITED, Budget
+from ptxrw.confirmation.assembler_check import AssemblerCheck
+from ptxrw.confirmation.bench import POISONS, GpuRunner
+from ptxrw.confirmation.cpu_check import STEP_LIMIT, CpuCheck, examine
+from ptxrw.confirmation.leeway import Leeway
+from ptxrw.confirmation.levels import compare_levels, row_against
+from ptxrw.confirmation.own_faults import fault_of_order
+from ptxrw.confirmation.reference import EndlessError, Reference
+from ptxrw.confirmation.verdicts import Agreement, Judgement, Row
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.runner import SECONDS_PER_KERNEL, Gpu
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 
 
@@ -29,7 +29,7 @@ class MiscompileDetector:
         self,
         gpu: Gpu | None,
         assemblers: Sequence[Assembler],
-        deadline: Deadline = NEVER,
+        budget: Budget = UNLIMITED,
         *,
         quick: bool = False,
         step_limit: int = STEP_LIMIT,
@@ -37,16 +37,16 @@ class MiscompileDetector:
     ) -> None:
         self._bench = GpuRunner(gpu, seconds) if gpu and assemblers else None
         self._assemblers = assemblers
-        self._deadline = deadline
+        self._budget = budget
         self._is_quick = quick
         self._step_limit = step_limit
 
-    def judge(self, program: Program, launch: Launch) -> Judgement:
-        """Raises `InputError` for a launch that does not fit the kernel, and `OutOfTimeError` at the deadline."""
+    def judge(self, program: PtxProgram, launch: Launch) -> Judgement:
+        """Raises `InputError` for a launch that does not fit the kernel, and `OutOfBudgetError` at the deadline."""
         return self.hear(self.examine(program, launch))
 
-    def examine(self, program: Program, launch: Launch) -> CpuCheck:
-        return examine(program, launch, self._deadline, self._step_limit, quick=self._is_quick)
+    def examine(self, program: PtxProgram, launch: Launch) -> CpuCheck:
+        return examine(program, launch, self._budget, self._step_limit, quick=self._is_quick)
 
     def hear(self, examination: CpuCheck) -> Judgement:
         reference, bench = examination.reference, self._bench

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ptxrw.confirm.bench import POISONS, GpuRunner, unoptimised, unrun_row
-from ptxrw.confirm.differences import Difference, differences, narrowed
-from ptxrw.confirm.leeway import Leeway
-from ptxrw.confirm.variants import pinned
-from ptxrw.confirm.verdicts import Agreement, Row
+from ptxrw.confirmation.bench import POISONS, GpuRunner, unoptimised, unrun_row
+from ptxrw.confirmation.differences import Difference, differences, narrowed
+from ptxrw.confirmation.leeway import Leeway
+from ptxrw.confirmation.variants import pinned
+from ptxrw.confirmation.verdicts import Agreement, Row
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 
 _FUSION = "fused multiply-add"
 
@@ -19,7 +19,7 @@ _FUSION = "fused multiply-add"
 class AssemblerCheck:
     bench: GpuRunner
     leeway: Leeway
-    program: Program  # the reference's, or that with its roundings pinned
+    program: PtxProgram  # the reference's, or that with its roundings pinned
     poisons: tuple[int, ...]  # one for each run that must agree
 
     def row_of(self, assembler: Assembler) -> Row:

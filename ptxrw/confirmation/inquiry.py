@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import groupby, islice
 
-from ptxrw.confirm.cpu_check import CpuCheck, examine
-from ptxrw.confirm.differences import Buffers
-from ptxrw.confirm.verdicts import Agreement, Blame, Judgement, OwnFault, Row
+from ptxrw.confirmation.cpu_check import CpuCheck, examine
+from ptxrw.confirmation.differences import Buffers
+from ptxrw.confirmation.verdicts import Agreement, Blame, Judgement, OwnFault, Row
 from ptxrw.deadline import Deadline
 from ptxrw.findings import Finding
 from ptxrw.inputs.guessing import STEP_LIMIT
@@ -118,5 +118,5 @@ def _all_examinations(bases: Iterable[CpuCheck], provenance: Provenance) -> Iter
         yield base, provenance
         reference = base.reference
         for launch in varied(reference.launch, is_watched=not base.without_executor):
-            if (examination := examine(reference.program, launch, reference.deadline, STEP_LIMIT)).is_sound:
+            if (examination := examine(reference.program, launch, reference.budget, STEP_LIMIT)).is_sound:
                 yield examination, Provenance.VARIED if provenance is Provenance.GIVEN else provenance

@@ -1,16 +1,16 @@
 """What the CPU alone can say of a kernel under a launch. Nothing is launched before this."""
 
-from ptxrw.confirm.differences import NOTHING_WRITTEN, has_changes
-from ptxrw.confirm.own_faults import executed_fault, fault_among, lint_findings, race_between_blocks
-from ptxrw.confirm.reference import EndlessError, Reference
-from ptxrw.confirm.verdicts import OwnFault
-from ptxrw.deadline import NEVER, Deadline
-from ptxrw.errors import OutOfTimeError, UndecidedError
+from ptxrw.budget import UNLIMITED, Budget
+from ptxrw.confirmation.differences import NOTHING_WRITTEN, has_changes
+from ptxrw.confirmation.own_faults import executed_fault, fault_among, lint_findings, race_between_blocks
+from ptxrw.confirmation.reference import EndlessError, Reference
+from ptxrw.confirmation.verdicts import OwnFault
 from ptxrw.findings import Category
-from ptxrw.isa.program import Program
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 from ptxrw.records import record
 from ptxrw.rewrite.options import Options
+from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 STEP_LIMIT = 1_000_000
 
@@ -38,14 +38,19 @@ class CpuCheck:
 
 
 def examine(
-    program: Program, launch: Launch, deadline: Deadline = NEVER, step_limit: int = STEP_LIMIT, *, quick: bool = False
+    program: PtxProgram,
+    launch: Launch,
+    budget: Budget = UNLIMITED,
+    step_limit: int = STEP_LIMIT,
+    *,
+    quick: bool = False,
 ) -> CpuCheck:
     """A `quick` one does not look for races between blocks. Raises `InputError` for a launch that does not fit."""
-    reference = Reference(program, launch, deadline, step_limit)
+    reference = Reference(program, launch, budget, step_limit)
     try:
         if fault := executed_fault(reference) or (None if quick else race_between_blocks(reference)):
             return CpuCheck(reference, fault)
-    except OutOfTimeError:
+    except OutOfBudgetError:
         raise
     except EndlessError as error:
         return CpuCheck(reference, doubt=f"{error}, so it was not launched", is_too_long=True)
@@ -54,9 +59,9 @@ def examine(
     return CpuCheck(reference, doubt=None if has_changes(reference.plain.buffers) else NOTHING_WRITTEN)
 
 
-def examine_given(program: Program, launch: Launch, deadline: Deadline) -> CpuCheck:
+def examine_given(program: PtxProgram, launch: Launch, budget: Budget) -> CpuCheck:
     """A user's own launch that outlasts the executor is far more likely large than endless."""
-    examination = examine(program, launch, deadline)
+    examination = examine(program, launch, budget)
     if examination.is_too_long:
         return _by_the_lint(examination.reference, "this launch takes too long on the CPU")
     return examination
@@ -65,5 +70,5 @@ def examine_given(program: Program, launch: Launch, deadline: Deadline) -> CpuCh
 def _by_the_lint(reference: Reference, reason: str) -> CpuCheck:
     launch = reference.launch
     options = Options(select=(Category.HAZARD,), deep=True, kernel=launch.kernel, launch=launch)
-    findings = lint_findings(reference.program, options, reference.deadline)
+    findings = lint_findings(reference.program, options, reference.budget)
     return CpuCheck(reference, fault_among(findings), without_executor=reason)

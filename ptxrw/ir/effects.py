@@ -1,0 +1,52 @@
+"""What is known of an operation without working out its steps."""
+
+from __future__ import annotations
+
+from enum import Flag, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    pass
+
+
+class Effect(Flag):
+    """What an instruction does beyond computing its destinations from its sources."""
+
+    NONE = 0
+    READS_CARRY = auto()
+    WRITES_CARRY = auto()
+    READS_MEMORY = auto()
+    WRITES_MEMORY = auto()
+    SYNCHRONISES = auto()  # waits for, signals or orders other threads or asynchronous work
+    EXCHANGES = auto()  # its results depend on other lanes
+    CONTROL = auto()  # may go elsewhere than to the next instruction
+    OTHER = auto()  # touches state that is not modelled
+
+
+CARRY_EFFECTS = Effect.READS_CARRY | Effect.WRITES_CARRY
+
+
+class Trait(Flag):
+    """What the engines need to know of an operation that its steps do not say, or that holds even if it is opaque."""
+
+    NONE = 0
+    BRANCHES = auto()  # to one of its targets, and never to the next operation where its guard holds
+    LEAVES = auto()  # the routine: by a return, an exit or a trap
+    TRAPS = auto()
+    CALLS = auto()
+    MAY_POLL = auto()  # a loop around it may be waiting for another thread
+    COMPUTES_FLOAT = auto()  # so the payload of a NaN result is open
+    FUSIBLE_PRODUCT = auto()  # the assembler may fuse such a product and such a sum into an fma
+    FUSIBLE_SUM = auto()
+    MATRIX_PRODUCT = auto()
+    FRAGMENT_LAYOUT = auto()  # its meaning rests on a layout of matrix fragments that the ISA leaves to the device
+    HOLDS_REGISTERS = auto()  # it goes on using its `held_registers` until a later operation waits for it
+    RESIZES_REGISTERS = auto()  # it waits for registers, so whether it ends depends on the assembler's allocation
+    ELECTS = auto()  # the ISA leaves open which lane it picks
+    USES_HANDLE = auto()  # of a texture, a surface or a tensor map, which only the host can make
+    USES_CLUSTER = auto()  # it is written for a cluster of several blocks
+    CLUSTER_ADDRESS = auto()  # it uses or makes a shared address that may lie in another block
+    REMAPS_ADDRESS = auto()  # it makes one
+
+
+FUSIBLE = Trait.FUSIBLE_PRODUCT | Trait.FUSIBLE_SUM

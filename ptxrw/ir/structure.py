@@ -1,0 +1,52 @@
+"""Walks over steps and operands, whatever their kinds."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar, cast
+
+from ptxrw.ir import steps
+from ptxrw.ir.symbols import Symbol
+from ptxrw.ir.types import Type
+from ptxrw.terms.term import Term
+
+Part = TypeVar("Part")
+
+
+def map_terms(part: Part, change: Callable[[Term], Term]) -> Part:
+    """A step, or a part of one, with every term changed."""
+    changed: Any = part
+    if isinstance(part, Term):
+        changed = change(part)
+    elif isinstance(part, tuple):
+        changed = tuple(map_terms(item, change) for item in part)
+    elif _is_step_record(part):
+        changed = type(changed)(*[map_terms(getattr(part, name), change) for name in changed.__match_args__])
+    return cast("Part", changed)
+
+
+def terms_in(part: object, name: str = "") -> Iterator[tuple[str, Term]]:
+    """The terms inside steps, each with the name of its field in the singular."""
+    if isinstance(part, Term):
+        yield name, part
+    elif isinstance(part, tuple):
+        for item in part:
+            yield from terms_in(item, name.removesuffix("s"))
+    elif _is_step_record(part):
+        for field_name in cast("Any", part).__match_args__:
+            yield from terms_in(getattr(part, field_name), field_name)
+
+
+def _is_step_record(part: object) -> bool:
+    return type(part).__module__ == steps.__name__ and hasattr(part, "__match_args__")
+
+
+def outline(part: object, key_of: Callable[[Symbol | Term], Hashable]) -> Hashable:
+    """The structural key of steps or operands: they themselves, with each symbol and term replaced by its key."""
+    if isinstance(part, Symbol | Term):
+        return key_of(part)
+    if isinstance(part, tuple):
+        return tuple(outline(item, key_of) for item in part)
+    if is_dataclass(part) and not isinstance(part, Type):
+        compared = (getattr(part, field.name) for field in fields(part) if field.compare)
+        return type(part).__name__, *(outline(item, key_of) for item in compared)
+    return part
