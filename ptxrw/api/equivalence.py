@@ -12,9 +12,8 @@ from ptxrw.isa.binding import bind
 from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import parse_assumptions
-from ptxrw.proof.equivalence.matching import check_sides, paired_kernels
-from ptxrw.proof.equivalence.problem import Problem, Side
-from ptxrw.proof.equivalence.statements import resolved
+from ptxrw.proof.assumptions import resolve_assumptions
+from ptxrw.proof.problem import Problem, Side, check_sides, paired_kernels
 from ptxrw.proof.strategies import decide
 from ptxrw.syntax.parser import parse
 from ptxrw.undecided import Undecided
@@ -49,7 +48,7 @@ def compare(
         sides = list(map(_side, "AB", programs, pair, given))
         check_sides(*sides)
         shown = progress if len(pairs) == 1 else partial(_show_with_name, progress, pair[0].name)
-        problems.append(Problem(sides[0], sides[1], resolved(parsed, pair[0]), may_alias, budget, shown))
+        problems.append(Problem(sides[0], sides[1], resolve_assumptions(parsed, pair[0]), may_alias, budget, shown))
     if len(problems) == 1 and not missing:
         return decide(problems[0])
     lacking = [f"{name}: {programs[1].source.path} has no kernel of this name" for name in missing]

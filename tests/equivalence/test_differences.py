@@ -10,7 +10,8 @@ from ptxrw.findings import Counterexample
 from ptxrw.launch import launch_from_json
 from ptxrw.proof.counterexample.replay import replay
 from ptxrw.proof.counterexample.search import search_by_running
-from ptxrw.proof.equivalence.problem import Candidate, Unproved
+from ptxrw.proof.problem import Candidate, RaceFound
+from ptxrw.undecided import Undecided
 
 LOAD = "ld.global.u32 %r4, [%d2];"
 STORE = "st.global.u32 [%d3], %r4;"
@@ -74,7 +75,7 @@ def test_the_last_bits_of_an_approximation_do_not_count_and_a_wrong_one_does():
 def test_the_sine_of_a_huge_number_may_be_anything():
     huge = launch(buffer("f32", 1, fill=1e30), buffer("f32", 1), 0)
     assert isinstance(
-        searched(on_floats("sin.approx.f32 %f1, %f1;"), on_floats("mov.f32 %f1, 0f00000000;"), huge), Unproved
+        searched(on_floats("sin.approx.f32 %f1, %f1;"), on_floats("mov.f32 %f1, 0f00000000;"), huge), Undecided
     )
 
 
@@ -109,7 +110,7 @@ def test_a_clock_and_the_address_of_a_variable_do_not_count():
 
 def test_a_race_of_a_ends_the_comparison():
     outcome = searched("st.global.u32 [%d1], %r0;", COPY, open_launch())
-    assert outcome.is_final
+    assert isinstance(outcome, RaceFound)
     assert [finding.rule for finding in outcome.findings] == ["global-race"]
 
 
@@ -133,7 +134,7 @@ def test_guesses_respect_the_assumptions():
 
 def test_a_candidate_outside_the_assumptions_is_refused():
     problem = problem_of(COPY, INCREMENT, assume=["n > 0"])
-    assert isinstance(replay(problem, Candidate(open_launch(), open_launch())), Unproved)
+    assert isinstance(replay(problem, Candidate(open_launch(), open_launch())), Undecided)
 
 
 def test_sharing_the_work_out_differently_is_no_difference():
@@ -164,4 +165,4 @@ def test_an_index_that_wraps_is_named_with_the_assumption_that_excludes_it():
     found = replay(problem_of(wide, narrow), Candidate(large, large))
     assert found.details["cause"] == "index-wrap"
     (assumption,) = found.details["assume"]
-    assert isinstance(replay(problem_of(wide, narrow, assume=[assumption]), Candidate(large, large)), Unproved)
+    assert isinstance(replay(problem_of(wide, narrow, assume=[assumption]), Candidate(large, large)), Undecided)

@@ -6,10 +6,11 @@ from support.launches import buffer, launch
 
 from ptxrw.findings import Counterexample
 from ptxrw.machine.symbolic.symmetry import representatives
-from ptxrw.proof.equivalence.problem import Equivalent, Unproved
 from ptxrw.proof.per_launch.proof import prove_launched
+from ptxrw.proof.problem import Equivalent, RaceFound
 from ptxrw.terms.free import free_application
 from ptxrw.terms.term import constant, symbol
+from ptxrw.undecided import Undecided
 
 LOAD = "ld.global.u32 %r4, [%d2];"
 STORE = "st.global.u32 [%d3], %r4;"
@@ -181,7 +182,7 @@ def test_an_index_that_may_reach_another_variable_is_no_fault_of_a():
 
 @pytest.mark.parametrize("bits", ["and.b64 %d5, %d0, 4096;", "shr.u64 %d5, %d0, 48;"])
 def test_no_proof_rests_on_where_the_executor_puts_a_buffer(bits):
-    assert isinstance(proved(COPY, LOAD + bits + "cvt.u32.u64 %r5, %d5; add.u32 %r4, %r4, %r5;" + STORE), Unproved)
+    assert isinstance(proved(COPY, LOAD + bits + "cvt.u32.u64 %r5, %d5; add.u32 %r4, %r4, %r5;" + STORE), Undecided)
 
 
 def test_buffers_are_aligned_and_a_pointer_may_count_a_loop():
@@ -193,7 +194,7 @@ def test_buffers_are_aligned_and_a_pointer_may_count_a_loop():
 
 def test_a_variable_with_no_initial_value_may_hold_anything():
     scaled = LOAD + "ld.const.u32 %r5, [offset]; add.u32 %r4, %r4, %r5;" + STORE
-    assert isinstance(proved(COPY, scaled, before=".const .u32 offset;"), Unproved)
+    assert isinstance(proved(COPY, scaled, before=".const .u32 offset;"), Undecided)
     assert isinstance(
         proved(COPY, scaled, open_launch(globals={"offset": 0}), before=".const .u32 offset;"), Equivalent
     )
@@ -211,7 +212,7 @@ def test_b_may_choose_where_a_is_undefined_and_not_the_reverse():
 
 def test_one_undefined_value_stored_twice_is_not_two_choices():
     twice = "st.global.v2.u32 [%d1], {%r4, %r4};"
-    assert isinstance(proved(twice, "st.global.v2.u32 [%d1], {1, 2};", open_launch(1, count=2)), Unproved)
+    assert isinstance(proved(twice, "st.global.v2.u32 [%d1], {1, 2};", open_launch(1, count=2)), Undecided)
 
 
 def test_a_call_on_one_way_leaves_the_other_way_its_result():
@@ -234,7 +235,7 @@ def test_a_call_on_one_way_leaves_the_other_way_its_result():
 )
 def test_a_race_of_b_is_reported_though_lock_step_hides_it(second, rule):
     outcome = proved(NEIGHBOUR, second)
-    assert outcome.is_final
+    assert isinstance(outcome, RaceFound)
     assert [finding.rule for finding in outcome.findings] == [rule]
 
 
@@ -257,7 +258,7 @@ def test_a_race_on_some_data_is_not_proved_away():
 
 def test_a_barrier_that_only_some_data_reaches_orders_nothing():
     sometimes = through_shared("setp.eq.u32 %p1, %r2, 0; @%p1 bra past; bar.sync 0; past:")
-    assert isinstance(proved(NEIGHBOUR, sometimes, open_launch(n=None)), Unproved)
+    assert isinstance(proved(NEIGHBOUR, sometimes, open_launch(n=None)), Undecided)
 
 
 @pytest.mark.parametrize(
@@ -279,12 +280,12 @@ def test_what_depends_on_the_order_of_atomics_is_never_proved(body):
 def test_atomics_of_one_block_alone_do_not_commute_across_blocks():
     summing = "red{}.global.add.u32 [%d1], 1;"
     assert isinstance(proved(summing.format(""), summing.format(".cta"), open_launch(2)), Equivalent)
-    assert isinstance(proved(summing.format(""), summing.format(".cta"), open_launch(2, grid=2)), Unproved)
+    assert isinstance(proved(summing.format(""), summing.format(".cta"), open_launch(2, grid=2)), Undecided)
 
 
 @pytest.mark.parametrize("source", ["mov.u32 %r4, %clock;", "mov.u32 %r4, %smid;", "activemask.b32 %r4;"])
 def test_what_the_launch_does_not_fix_is_never_proved(source):
-    assert isinstance(proved(source + STORE, source + STORE), Unproved)
+    assert isinstance(proved(source + STORE, source + STORE), Undecided)
 
 
 def test_a_load_that_is_not_coherent_may_miss_a_store():
@@ -297,7 +298,7 @@ def test_approximate_results_are_equal_only_to_themselves():
         f"mov.f32 %f1, 0f40800000; sqrt.{how}.f32 %f1, %f1; st.global.f32 [%d3], %f1;" for how in ("rn", "approx")
     )
     assert isinstance(proved(approximate, approximate), Equivalent)
-    assert isinstance(proved(exact, approximate), Unproved)
+    assert isinstance(proved(exact, approximate), Undecided)
 
 
 def test_a_large_launch_is_refused_with_the_budget():

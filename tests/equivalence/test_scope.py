@@ -9,9 +9,8 @@ from support.per_thread import module, problem
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Verdict
 from ptxrw.launch import Dimensions
-from ptxrw.proof.equivalence.matching import check_sides
-from ptxrw.proof.equivalence.shapes import shape_assumptions
-from ptxrw.proof.equivalence.statements import check_assumptions
+from ptxrw.proof.assumptions import check_assumptions, shape_assumptions
+from ptxrw.proof.problem import check_sides
 from ptxrw.proof.strategies import decide
 from ptxrw.proof.syntactic import prove_edit, prove_same
 from ptxrw.undecided import UndecidedError

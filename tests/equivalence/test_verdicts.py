@@ -24,8 +24,8 @@ from support.verdicts import (
 
 from ptxrw.errors import UsageError
 from ptxrw.findings import Verdict
-from ptxrw.proof.equivalence.problem import Equivalent
-from ptxrw.proof.per_thread.proof import prove_briskly, prove_per_thread
+from ptxrw.proof.per_thread.proof import prove_per_thread, prove_quickly
+from ptxrw.proof.problem import Equivalent
 
 FLAG = "red.release.gpu.global.add.u32 [%d0], 1;"
 FOR_OTHERS = {
@@ -264,8 +264,8 @@ def test_lanes_meet_across_a_branch_only_at_instructions_of_one_spelling():
     arms = "@%p1 bra odd; vote.sync.any.pred %p2, %p1, -1; bra past; odd: {} past: selp.u32 %r4, 1, 0, %p2;"
     plain, ballot = "vote.sync.any.pred %p2, %p1, -1;", "vote.sync.ballot.b32 %r5, %p1, -1; setp.ne.u32 %p2, %r5, 0;"
     first, second = (ODD + arms.format(each) + STORE for each in (plain, ballot))
-    assert not list(prove_briskly(problem_of(first, second)))
-    assert list(prove_briskly(problem_of(first, first.replace(plain, ballot))))
+    assert not list(prove_quickly(problem_of(first, second)))
+    assert list(prove_quickly(problem_of(first, first.replace(plain, ballot))))
 
 
 @pytest.mark.parametrize("launches", [(), (WARP,)], ids=["any launch", "one launch"])

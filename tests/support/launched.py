@@ -9,7 +9,7 @@ from ptxrw.isa.binding import bind
 from ptxrw.launch.assumptions import parse_assumptions, resolve
 from ptxrw.machine.kernels import slots_of
 from ptxrw.proof.counterexample.replay import replay
-from ptxrw.proof.equivalence.problem import Candidate, Problem, Side, Unproved
+from ptxrw.proof.problem import Candidate, Problem, Side
 from ptxrw.syntax.parser import parse_text
 from ptxrw.undecided import UndecidedError
 
@@ -36,4 +36,4 @@ def outcome_of(strategy, problem):
         answer = next(strategy(problem), None)
         return replay(problem, answer) if isinstance(answer, Candidate) else answer
     except UndecidedError as error:
-        return Unproved(str(error))
+        return error.undecided

@@ -7,8 +7,8 @@ from ptxrw.ir.program import parameters_of
 from ptxrw.isa.binding import bind
 from ptxrw.launch.assumptions import parse_assumptions, resolve
 from ptxrw.machine.kernels import slots_of
-from ptxrw.proof.equivalence.problem import Equivalent, Problem, Side
-from ptxrw.proof.per_thread.proof import prove_briskly, prove_per_thread
+from ptxrw.proof.per_thread.proof import prove_per_thread, prove_quickly
+from ptxrw.proof.problem import Equivalent, Problem, Side
 from ptxrw.syntax.parser import parse_text
 
 # %d1 and %d2 point to the thread's word of each buffer, %d3 and %d4 to their starts; %r1 is its index and %r2 is n.
@@ -33,7 +33,7 @@ def problem(first, second, *, assume=(), may_alias=False, **settings):
 
 def is_proved(first, second, **settings):
     """By the first tactic."""
-    return any(isinstance(answer, Equivalent) for answer in prove_briskly(problem(first, second, **settings)))
+    return any(isinstance(answer, Equivalent) for answer in prove_quickly(problem(first, second, **settings)))
 
 
 def answers(first, second, **settings):

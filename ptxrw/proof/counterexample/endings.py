@@ -21,7 +21,7 @@ from ptxrw.machine.regions import Region
 from ptxrw.machine.settings import Arrangement, Order, Settings
 from ptxrw.machine.skewed import Skew, Skewed
 from ptxrw.machine.threads import Indices
-from ptxrw.proof.equivalence.problem import Candidate, Problem, Side
+from ptxrw.proof.problem import Candidate, Problem, Side
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.undecided import UndecidedError

@@ -10,7 +10,7 @@ from ptxrw.proof.counterexample import sensitivity as firmness
 from ptxrw.proof.counterexample.endings import Cell, Output, mismatches, outputs_of, runners_of, thinned
 from ptxrw.proof.counterexample.sensitivity import Variations
 from ptxrw.proof.counterexample.traffic import Traffic, Writer
-from ptxrw.proof.equivalence.problem import Candidate, Problem
+from ptxrw.proof.problem import Candidate, Problem
 
 _MOST_JUDGED = 64  # elements of one output
 

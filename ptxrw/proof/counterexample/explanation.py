@@ -15,7 +15,7 @@ from ptxrw.proof.counterexample.endings import Cell
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.counterexample.first_divergence import Trace, Value, parting_of
 from ptxrw.proof.counterexample.wrapping import wrap_in
-from ptxrw.proof.equivalence.problem import Side
+from ptxrw.proof.problem import Side
 
 _MOST_LISTED = 8  # elements of one buffer
 _LONGEST_QUOTE = 80

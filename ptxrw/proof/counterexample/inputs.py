@@ -13,8 +13,7 @@ from ptxrw.launch.assumptions import Assumption, Parameter, Quantity, SpecialQua
 from ptxrw.launch.elements import FloatType
 from ptxrw.launch.parameters import Free, Known, fill_parameters
 from ptxrw.machine.kernels import slots_of
-from ptxrw.proof.equivalence.matching import with_bits_of_first
-from ptxrw.proof.equivalence.problem import Candidate, Problem
+from ptxrw.proof.problem import Candidate, Problem, with_bits_of_first
 from ptxrw.terms.operators import to_signed
 
 _FEW_BLOCKS = 4

@@ -7,9 +7,10 @@ from ptxrw.findings import Category, Finding, Related, Severity
 from ptxrw.ir.program import Operation
 from ptxrw.proof.counterexample.endings import Runner
 from ptxrw.proof.counterexample.inputs import some_blocks
-from ptxrw.proof.equivalence.problem import Side, Unproved
+from ptxrw.proof.problem import RaceFound, Side
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.races import RaceDetector
+from ptxrw.undecided import Undecided
 
 _MOST_WATCHED_TOGETHER = 1 << 12  # threads; races between blocks are seen only within a batch
 _RULES = {
@@ -20,23 +21,19 @@ _RULES = {
 }
 
 
-def race_in(runner: Runner, *, is_given: bool) -> Unproved | None:
+def race_in(runner: Runner, *, is_given: bool) -> RaceFound | Undecided | None:
     """Watches a few blocks. A race is reported only under a launch that the user gave."""
     detector = RaceDetector()
     runner.under(some_blocks(runner.launch)).run(detector, batch_threads=_MOST_WATCHED_TOGETHER)
     if not detector.defects:
         return None
-    doubt = racing(runner.side, detector.defects)
-    return (
-        doubt
-        if is_given
-        else replace(doubt, reason=f"{doubt.reason} under a guessed launch", findings=(), is_final=False)
-    )
+    race = racing(runner.side, detector.defects)
+    return race if is_given else replace(race.undecided, reason=f"{race.undecided.reason} under a guessed launch")
 
 
-def racing(side: Side, defects: Iterable[Defect]) -> Unproved:
+def racing(side: Side, defects: Iterable[Defect]) -> RaceFound:
     findings = tuple(_finding(side, defect) for defect in defects)
-    return Unproved(f"{side.label} has a data race", side.place(findings[0].line), findings, is_final=True)
+    return RaceFound(side.undecided(f"{side.label} has a data race", findings[0].line), findings)
 
 
 def _finding(side: Side, defect: Defect) -> Finding:

@@ -15,23 +15,25 @@ from ptxrw.proof.counterexample.inputs import Admission, changed, thread_count
 from ptxrw.proof.counterexample.races import race_in
 from ptxrw.proof.counterexample.sharing import beyond_mending, whatever_the_sharing
 from ptxrw.proof.counterexample.shrinking import Shrinker
-from ptxrw.proof.equivalence.problem import Candidate, Problem, Unproved
-from ptxrw.undecided import OutOfBudgetError, UndecidedError
+from ptxrw.proof.problem import Candidate, Problem, RaceFound
+from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
 
 _MOST_THREADS = 1 << 21  # of a grid that is run in full to see whether other blocks mend a difference
 
 
-def replay(problem: Problem, candidate: Candidate) -> Counterexample | Unproved:
+def replay(problem: Problem, candidate: Candidate) -> Counterexample | RaceFound | Undecided:
     """Raises `UndecidedError` if a side cannot be run to its end."""
     if broken := Admission(problem).broken_by(candidate.first):
-        return Unproved(f"an input that may tell the sides apart does not meet the assumption {broken}")
+        return Undecided(
+            f"an input that may tell the sides apart does not meet the assumption {broken}", Cause.NOT_PROVED
+        )
     evidence = Evidence.best_of(problem, candidate)
     if fault := evidence.first.plain.fault:
-        return Unproved(
-            f"A faults on an input that may tell the sides apart: {fault.kind}", problem.first.place(fault.line)
-        )
+        return problem.first.undecided(f"A faults on an input that may tell the sides apart: {fault.kind}", fault.line)
     if not evidence.shows_something:
-        return Unproved("an input that the solver found does not tell the sides apart when they are run")
+        return Undecided(
+            "an input that the solver found does not tell the sides apart when they are run", Cause.NOT_PROVED
+        )
     racers = (evidence.first,) if evidence.second.plain.fault else (evidence.first, evidence.second)
     for side in racers:
         if race := race_in(side.runner, is_given=problem.is_launched):
@@ -45,7 +47,7 @@ def replay(problem: Problem, candidate: Candidate) -> Counterexample | Unproved:
         distance = (
             f" (at most {seen.largest_ulp:,} ulp were seen)" if seen and seen.kind is DifferenceKind.ROUNDING else ""
         )
-        return Unproved(f"{error}{distance}")
+        return replace(error.undecided, reason=f"{error.reason}{distance}")
     cell = min(cells, key=lambda each: _precedence(evidence, each), default=None)
     small = Shrinker(evidence, cell).shrunk()
     check_no_choice_mends(small, cell)

@@ -15,7 +15,7 @@ from ptxrw.machine.kernels import check_shape
 from ptxrw.proof.counterexample.endings import Execution, mismatches, outputs_of, runners_of
 from ptxrw.proof.counterexample.inputs import Admission, changed, on_both_sides, some_blocks, thread_count
 from ptxrw.proof.counterexample.races import race_in
-from ptxrw.proof.equivalence.problem import Answer, Candidate, Problem
+from ptxrw.proof.problem import Answer, Candidate, Problem
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 _SECONDS = 0.3  # of CPU time, after which no further input is begun if one has run to its end

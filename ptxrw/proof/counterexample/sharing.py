@@ -17,9 +17,10 @@ from ptxrw.launch import Buffer, Dimensions, Launch
 from ptxrw.proof.counterexample.endings import Cell, thinned
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.counterexample.inputs import Admission, changed
-from ptxrw.proof.equivalence.problem import NEEDS_A_LAUNCH, Side
-from ptxrw.undecided import UndecidedError
+from ptxrw.proof.problem import Side
+from ptxrw.undecided import Cause, UndecidedError
 
+_NEEDS_A_LAUNCH = "the kernels share the work out differently among their threads, so a launch is needed for each"
 _MEETING = Effect.SYNCHRONISES | Effect.EXCHANGES
 _MOST_COMPARED = 32  # elements of one output
 _ROOMY_BUFFER = 1 << 30
@@ -44,11 +45,11 @@ def whatever_the_sharing(evidence: Evidence, cells: list[Cell]) -> list[Cell]:
     if _writers_differ(whole):
         cells = [cell for cell in cells if all(evidence.writers(cell))]
         if not (cells or whole.second.plain.fault):
-            raise UndecidedError(NEEDS_A_LAUNCH)
+            raise UndecidedError(_NEEDS_A_LAUNCH, kind=Cause.NEEDS_INPUT)
     elif _teamwork(evidence.problem.first) == _teamwork(evidence.problem.second):
         return cells
     if any(map(_agrees, _in_other_blocks(whole))):
-        raise UndecidedError(NEEDS_A_LAUNCH)
+        raise UndecidedError(_NEEDS_A_LAUNCH, kind=Cause.NEEDS_INPUT)
     return cells
 
 

@@ -18,7 +18,7 @@ from ptxrw.proof.counterexample.causes import kind_of
 from ptxrw.proof.counterexample.endings import Cell
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.counterexample.inputs import changed
-from ptxrw.proof.equivalence.problem import Candidate
+from ptxrw.proof.problem import Candidate
 from ptxrw.undecided import UndecidedError
 
 _SECONDS = 0.3  # of CPU time

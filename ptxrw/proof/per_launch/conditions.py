@@ -5,24 +5,25 @@ from collections.abc import Iterator
 from ptxrw.machine.symbolic.demands import UNORDERED
 from ptxrw.machine.symbolic.grid import SymbolicGrid
 from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT
-from ptxrw.proof.equivalence.problem import Problem, Unproved
+from ptxrw.proof.problem import Problem
+from ptxrw.undecided import Undecided
 
 
-def unmet_demands(problem: Problem, first: SymbolicGrid, second: SymbolicGrid) -> Iterator[Unproved]:
+def unmet_demands(problem: Problem, first: SymbolicGrid, second: SymbolicGrid) -> Iterator[Undecided]:
     """B may order no less than A does, and take no more for granted."""
     yield from _lost_orders(problem, first, second)
     written = {region for region, _ in second.demands.writes}
     for name, operation in second.demands.read_only.items():
         if name in written and name not in first.demands.read_only:
             reason = f"B reads {name} as if it were read-only, although the kernel writes it"
-            yield Unproved(reason, problem.second.place(operation.line))
+            yield problem.second.undecided(reason, operation.line)
     for (region, alignment), operation in second.demands.alignments.items():
         if not any(own.space == region.space and wanted >= alignment for own, wanted in first.demands.alignments):
             reason = f"B takes {region} to be aligned to {alignment} bytes, and declares only {region.alignment}"
-            yield Unproved(reason, problem.second.place(operation.line))
+            yield problem.second.undecided(reason, operation.line)
 
 
-def _lost_orders(problem: Problem, first: SymbolicGrid, second: SymbolicGrid) -> Iterator[Unproved]:
+def _lost_orders(problem: Problem, first: SymbolicGrid, second: SymbolicGrid) -> Iterator[Undecided]:
     """The threads may differ, so atomics that acquire or release must have nothing to order but earlier loads."""
     order = next((order for _, order in first.demands.writes if order != UNORDERED), None)
     if order is None:
@@ -31,11 +32,11 @@ def _lost_orders(problem: Problem, first: SymbolicGrid, second: SymbolicGrid) ->
         others = (operation for (_, own), operation in grid.demands.writes.items() if own != order)
         if operation := next(others, grid.demands.late):
             reason = f"other grids may count on how the .{order} atomics of A order this access"
-            yield Unproved(f"{reason}, which only a proof thread by thread shows", side.place(operation.line))
+            yield side.undecided(f"{reason}, which only a proof thread by thread shows", operation.line)
     for key, operation in first.demands.writes.items():
         if key not in second.demands.writes:
             reason = f"other grids may count on this .{order}, and no atomic of B on {key[0]} has it"
-            yield Unproved(reason, problem.first.place(operation.line))
+            yield problem.first.undecided(reason, operation.line)
 
 
 def assumptions_of(first: SymbolicGrid, second: SymbolicGrid) -> Iterator[str]:

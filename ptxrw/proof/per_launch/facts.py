@@ -9,10 +9,10 @@ from ptxrw.launch.model import argument_name
 from ptxrw.launch.parameters import fill_parameters
 from ptxrw.machine.kernels import slots_of
 from ptxrw.machine.symbolic.inputs import SymbolicInputs, scalar_of
-from ptxrw.proof.equivalence.premises import assumption_term
-from ptxrw.proof.equivalence.problem import Problem
+from ptxrw.proof.assumptions import assumption_term
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.outcomes import Proved
+from ptxrw.proof.problem import Problem
 from ptxrw.terms.term import Term
 
 

@@ -15,16 +15,15 @@ from ptxrw.machine.symbolic.ledger import RaceError
 from ptxrw.machine.symbolic.storage import TermBytes
 from ptxrw.machine.symbolic.symmetry import representatives
 from ptxrw.machine.symbolic.values import as_term
+from ptxrw.proof.assumptions import check_buffers
 from ptxrw.proof.counterexample.endings import Cell, Output, outputs_of, placed, region_of
 from ptxrw.proof.counterexample.inputs import thread_count
-from ptxrw.proof.equivalence.matching import with_bits_of_first
-from ptxrw.proof.equivalence.problem import Answer, Equivalent, Problem, Side, Unproved
-from ptxrw.proof.equivalence.statements import check_buffers
 from ptxrw.proof.outcomes import Proved, Refuted
 from ptxrw.proof.per_launch.conditions import assumptions_of, unmet_demands
 from ptxrw.proof.per_launch.conflicts import as_doubt, as_race
 from ptxrw.proof.per_launch.facts import Facts
 from ptxrw.proof.per_launch.models import candidate_of
+from ptxrw.proof.problem import Answer, Equivalent, Problem, Side, with_bits_of_first
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, all_of
 from ptxrw.terms.walk import subterms
@@ -48,9 +47,9 @@ class _StopError(Exception):
 def prove_launched(problem: Problem) -> Iterator[Answer]:
     threads = max(thread_count(side.launch) for side in problem.sides if side.launch)
     if problem.may_alias:
-        yield Unproved("a launch gives each argument a buffer of its own, so it does not cover --may-alias")
+        yield Undecided("a launch gives each argument a buffer of its own, so it does not cover --may-alias")
     elif threads > MOST_THREADS:
-        yield Unproved(f"the launch has {threads:,} threads, and no more than {MOST_THREADS:,} are run over terms")
+        yield Undecided(f"the launch has {threads:,} threads, and no more than {MOST_THREADS:,} are run over terms")
     else:
         try:
             yield _Proof(problem).answer()
@@ -78,7 +77,7 @@ class _Proof:
             self._check_run_stands(side, grid)
         if failure := self._failure({~condition: place for condition, place in second.ledger.faults.items()}):
             operation, outcome = failure
-            return self._answer_to(outcome, "B does not fault", problem.second.place(operation.line))
+            return self._answer_to(outcome, "B does not fault", operation.line)
         if mismatch := self._failure(self._equations(first, second)):
             return self._answer_to(mismatch[1], f"both leave the same in {mismatch[0]}")
         return next(unmet_demands(problem, first, second), Equivalent(tuple(assumptions_of(first, second))))
@@ -107,7 +106,7 @@ class _Proof:
             if side is self._problem.second and error.fault.kind is not FaultKind.STEP_LIMIT:
                 raise _StopError(self._answer_to(self._example(), "B does not fault")) from None
             reason = f"{side.label} does not end well under this launch: {error.fault.message}"
-            raise _StopError(Unproved(reason, side.place(error.fault.line))) from None
+            raise _StopError(side.undecided(reason, error.fault.line)) from None
         return grid
 
     def _stop_if_it_happens(self, fault: Term, operation: Operation) -> None:
@@ -128,18 +127,18 @@ class _Proof:
         premises.pop(TRUE, None)
         self._premises = list(premises)
         if premises and isinstance(outcome := self._example(), Undecided):
-            place = self._problem.first.place(next(iter(premises.values())).line)
-            raise _StopError(Unproved(f"no input was found on which A ends without a fault: {outcome.reason}", place))
+            reason = f"no input was found on which A ends without a fault: {outcome.reason}"
+            raise _StopError(self._problem.first.undecided(reason, next(iter(premises.values())).line, outcome.kind))
 
     def _check_run_stands(self, side: Side, grid: SymbolicGrid) -> None:
         if stray := self._failure({~condition: place for condition, place in grid.ledger.strays.items()}):
-            raise _StopError(Unproved("for some data this access may leave its variable", side.place(stray[0].line)))
+            raise _StopError(side.undecided("for some data this access may leave its variable", stray[0].line))
         if clash := self._failure({~condition: each for condition, each in grid.ledger.conflicts.items()}):
             raise _StopError(as_doubt(side, clash[0], is_certain=False))
         compared = {region_of(grid, output) for output in self._outputs}
         for region in grid.histories.keys() - compared:
             if _storage(grid, region).written:
-                raise _StopError(Unproved(f"{side.label} writes {region}, which the other module does not have"))
+                raise _StopError(Undecided(f"{side.label} writes {region}, which the other module does not have"))
 
     def _equations(self, first: SymbolicGrid, second: SymbolicGrid) -> dict[Term, Cell]:
         pairs = {cell: pair for output in self._outputs for cell, pair in _final_values(output, first, second)}
@@ -177,10 +176,11 @@ class _Proof:
         starts = self._facts.inputs.starts_in(self._facts.normaliser(claim))
         return any(isinstance(start.attribute, OpaqueAddress) for start in starts)
 
-    def _answer_to(self, outcome: Refuted | Undecided, claim: str, place: str | None = None) -> Answer:
+    def _answer_to(self, outcome: Refuted | Undecided, claim: str, line_of_second: int | None = None) -> Answer:
         if isinstance(outcome, Refuted):
             return candidate_of(outcome.model, self._problem)
-        return Unproved(f"it is not proved that {claim}: {outcome.reason}", place)
+        path = None if line_of_second is None else self._problem.second.program.path
+        return Undecided(f"it is not proved that {claim}: {outcome.reason}", outcome.kind, line_of_second, path)
 
 
 def _storage(grid: SymbolicGrid, region: Region) -> TermBytes:

@@ -11,14 +11,13 @@ from ptxrw.launch import Argument, Buffer, Dimensions, Launch, Scalar, Struct
 from ptxrw.launch.elements import Bits, FloatType
 from ptxrw.launch.model import AnyValue, Field, Patch, Pointer, argument_name, fields_of
 from ptxrw.launch.parameters import fill_parameters
-from ptxrw.proof.equivalence.matching import with_bits_of_first
-from ptxrw.proof.equivalence.premises import Premises
-from ptxrw.proof.equivalence.problem import Candidate, Problem
+from ptxrw.proof.assumptions import ProblemInputs
 from ptxrw.proof.outcomes import Refuted
 from ptxrw.proof.per_thread.context import ProofContext, implies
 from ptxrw.proof.per_thread.failures import Witness
 from ptxrw.proof.per_thread.regions import AbstractRegion
 from ptxrw.proof.per_thread.thread import ThreadAccess
+from ptxrw.proof.problem import Candidate, Problem, with_bits_of_first
 from ptxrw.terms.term import TRUE, Term, all_of
 from ptxrw.terms.walk import inputs
 
@@ -31,7 +30,7 @@ _MOST_BLOCKS_RUN = 64
 _MOST_PARTINGS = 2
 
 
-def candidates(problem: Problem, premises: Premises, judge: ProofContext, witness: Witness) -> Iterator[Candidate]:
+def candidates(problem: Problem, premises: ProblemInputs, judge: ProofContext, witness: Witness) -> Iterator[Candidate]:
     """From the step that failed, and then from the iterations in which values part."""
     yield from _Input(problem, premises, judge, witness).candidates(judge.first_iterations)
     for conditions in judge.partings[-_MOST_PARTINGS:]:
@@ -42,7 +41,7 @@ def candidates(problem: Problem, premises: Premises, judge: ProofContext, witnes
 class _Input:
     """A model may be as large as it likes, but a run has to end, and A must not fault in it."""
 
-    def __init__(self, problem: Problem, premises: Premises, judge: ProofContext, witness: Witness) -> None:
+    def __init__(self, problem: Problem, premises: ProblemInputs, judge: ProofContext, witness: Witness) -> None:
         self._problem, self._judge = problem, judge
         self._conditions, self._model = [*premises.assumed, *witness.conditions], witness.model
         self._shapes = [fact for side in problem.sides for fact in premises.of_shape(side)]
@@ -155,7 +154,7 @@ def _is_integer(part: Field) -> bool:
     return isinstance(part, Scalar | AnyValue) and not isinstance(part.type, FloatType)
 
 
-def _fields_with_terms(launch: Launch, premises: Premises) -> Iterator[tuple[str, Field, Term]]:
+def _fields_with_terms(launch: Launch, premises: ProblemInputs) -> Iterator[tuple[str, Field, Term]]:
     filled = fill_parameters(launch, premises.slots)
     for position, (argument, slot) in enumerate(zip(launch.args, filled, strict=False)):
         fields = list(fields_of(argument, argument_name(position), ()))

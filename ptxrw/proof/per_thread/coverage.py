@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ptxrw.proof.equivalence.problem import Side
 from ptxrw.proof.per_thread.contents import Offset
 from ptxrw.proof.per_thread.context import ProofGoal, implies, is_aligned, is_inside
 from ptxrw.proof.per_thread.regions import AbstractRegion
 from ptxrw.proof.per_thread.state import World, beyond
 from ptxrw.proof.per_thread.thread import ThreadAccess
+from ptxrw.proof.problem import Side
 from ptxrw.terms.term import FALSE, TRUE, Term, all_of, any_of
 
 

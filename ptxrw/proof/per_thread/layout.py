@@ -17,11 +17,11 @@ from ptxrw.isa.accesses import bypasses_writes, space_named
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.operands import Address
 from ptxrw.machine.layout import DYNAMIC_SHARED_ALIGNMENT
-from ptxrw.proof.equivalence.premises import BufferStart, Word
-from ptxrw.proof.equivalence.problem import Problem
-from ptxrw.proof.equivalence.variables import is_dynamic_shared, paired_variables, start_alike
+from ptxrw.proof.assumptions import BufferStart, Word
 from ptxrw.proof.per_thread.origins import Origins
 from ptxrw.proof.per_thread.regions import AbstractRegion
+from ptxrw.proof.per_thread.variables import is_dynamic_shared, paired_variables, start_alike
+from ptxrw.proof.problem import Problem
 from ptxrw.records import record
 from ptxrw.sanitizer.preconditions import stays_in_block
 from ptxrw.syntax import tree

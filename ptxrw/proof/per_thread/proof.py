@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ptxrw.proof.equivalence.premises import Premises
-from ptxrw.proof.equivalence.problem import MAY_NEED_A_LAUNCH, Answer, Equivalent, Problem, Unproved
-from ptxrw.proof.equivalence.shapes import shape_assumptions
-from ptxrw.proof.equivalence.statements import check_buffers
+from ptxrw.proof.assumptions import ProblemInputs, check_buffers, shape_assumptions
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.per_thread.context import ProofContext
 from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure
@@ -16,8 +13,10 @@ from ptxrw.proof.per_thread.layout import MemoryModel, StartAgainError
 from ptxrw.proof.per_thread.product import Product, Tactic
 from ptxrw.proof.per_thread.state import World
 from ptxrw.proof.per_thread.thread import Thread
+from ptxrw.proof.problem import MAY_NEED_A_LAUNCH, Answer, Equivalent, Problem
 from ptxrw.records import record
 from ptxrw.terms.term import any_of
+from ptxrw.undecided import Cause, Undecided
 
 _OTHER_TACTICS = (
     Tactic(unrolls=0),
@@ -30,7 +29,7 @@ _CUT_OFFS = (2, 9)
 _HASTY, _BRISK, _THOROUGH = 1, 2, 4  # the solver's patience
 
 
-def prove_briskly(problem: Problem) -> Iterator[Answer]:
+def prove_quickly(problem: Problem) -> Iterator[Answer]:
     """The likeliest tactic alone, which keeps quiet if it fails."""
     proof = _Proof(problem)
     if (attempt := proof.attempt(Tactic(), _BRISK)).failure is None:
@@ -63,7 +62,7 @@ class _Proof:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._of_shapes = list(shape_assumptions(problem))
-        self._premises = Premises(problem)
+        self._premises = ProblemInputs(problem)
         self._prover = Prover([*self._premises.of_shape_in_use, *self._premises.assumed], problem.budget)
         self._layout = MemoryModel(problem)
 
@@ -133,13 +132,15 @@ class _Proof:
             yield f"{subject}, aligned to {alignment} byte{'s' * (alignment > 1)}"
             yield "an address that is derived from a pointer stays inside its buffer"
 
-    def _excuses(self, failed: list[_Attempt]) -> Iterator[Unproved]:
+    def _excuses(self, failed: list[_Attempt]) -> Iterator[Undecided]:
         failures = [each.failure for each in failed if each.failure and each.tactic.cut_off is None]
         failure = next((each for each in failures if each.cause is FailureCause.TOO_HARD), failures[0])
         unsure = "" if failure.cause is not FailureCause.REFUTED else "it could not be ruled out that "
-        yield Unproved(unsure + failure.reason, failure.place)
+        yield Undecided(unsure + failure.reason, Cause.NOT_PROVED, scope=failure.place)
         if bounded := [each for each in failed if each.failure is None]:
             reason = f"the kernels are equivalent only as far as is proved: for {bounded[-1].tactic.cut_off} iterations"
-            yield Unproved(f"{reason} of this loop and of any other", bounded[-1].product.cut_at)
+            yield Undecided(
+                f"{reason} of this loop and of any other", Cause.NOT_PROVED, scope=bounded[-1].product.cut_at
+            )
         elif failure.cause in (FailureCause.REFUTED, FailureCause.OUT_OF_STEP) and not self._problem.is_launched:
-            yield Unproved(MAY_NEED_A_LAUNCH)
+            yield MAY_NEED_A_LAUNCH

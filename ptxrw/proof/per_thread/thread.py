@@ -12,14 +12,14 @@ from ptxrw.ir.steps import Assign, Call, Jump, Leave, MemoryLoad, MemoryStore, R
 from ptxrw.ir.symbols import Callee, Register, Special, Variable
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.state import value_of
-from ptxrw.proof.equivalence.premises import Word
-from ptxrw.proof.equivalence.problem import Side
+from ptxrw.proof.assumptions import Word
 from ptxrw.proof.per_thread import calls
 from ptxrw.proof.per_thread.code import FINISHED, LinearCode, Place, Slot, beside, trap_at
 from ptxrw.proof.per_thread.contents import FIRST_VERSION, Offset, RegionContents, Write
 from ptxrw.proof.per_thread.failures import ProofFailure
 from ptxrw.proof.per_thread.regions import AbstractRegion
 from ptxrw.proof.per_thread.state import Path, ThreadState, World, both
+from ptxrw.proof.problem import Side
 from ptxrw.records import record
 from ptxrw.terms.free import free_application, is_free_application
 from ptxrw.terms.operators import Operator

@@ -9,7 +9,6 @@ from ptxrw.ir.program import Operation
 from ptxrw.ir.specials import Varies, entry_of
 from ptxrw.ir.symbols import Special
 from ptxrw.isa.forms import Spelling
-from ptxrw.proof.equivalence.problem import Side
 from ptxrw.proof.per_thread.code import Place
 from ptxrw.proof.per_thread.contents import VERSION_WIDTH
 from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure
@@ -17,6 +16,7 @@ from ptxrw.proof.per_thread.frontier import CutPoint
 from ptxrw.proof.per_thread.regions import AbstractRegion, Fresh
 from ptxrw.proof.per_thread.state import Path, beyond
 from ptxrw.proof.per_thread.thread import Log
+from ptxrw.proof.problem import Side
 from ptxrw.terms.free import UninterpretedFunction
 from ptxrw.terms.normal import Normaliser
 from ptxrw.terms.term import Term

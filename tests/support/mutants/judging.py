@@ -17,9 +17,9 @@ from ptxrw.machine.settings import Order
 from ptxrw.machine.skewed import Skew
 from ptxrw.proof.counterexample.endings import Runner, mismatches, outputs_of
 from ptxrw.proof.counterexample.evidence import Evidence
-from ptxrw.proof.equivalence.problem import Candidate, Equivalent, Problem, Side
 from ptxrw.proof.per_launch.proof import prove_launched
 from ptxrw.proof.per_thread.proof import prove_per_thread
+from ptxrw.proof.problem import Candidate, Equivalent, Problem, Side
 from ptxrw.proof.syntactic import prove_edit, prove_same
 from ptxrw.syntax.parser import parse_text
 from ptxrw.undecided import OutOfBudgetError, UndecidedError

@@ -2,7 +2,8 @@
 
 from support.per_thread import answers, each_pair, is_proved
 
-from ptxrw.proof.equivalence.problem import Equivalent, Unproved
+from ptxrw.proof.problem import Equivalent
+from ptxrw.undecided import Undecided
 
 STORE = "st.global.u32 [%d2], %r4;"
 START = "mov.u32 %r3, 0; mov.u32 %r4, 1;"
@@ -121,7 +122,7 @@ def test_a_bounded_proof_is_no_proof():
     counted = summing(at_the_top("add.u32 %r4, %r4, %r3;" + NEXT))
     closed = "mul.wide.u32 %d5, %r2, %r2; cvt.u64.u32 %d6, %r2; sub.u64 %d5, %d5, %d6; shr.u64 %d5, %d5, 1;"
     last = answers(counted, closed + "cvt.u32.u64 %r4, %d5; add.u32 %r4, %r4, 1;" + STORE)[-1]
-    assert isinstance(last, Unproved)
+    assert isinstance(last, Undecided)
     assert "9 iterations" in last.reason
 
 

@@ -3,7 +3,7 @@
 import pytest
 from support.per_thread import answers, each_pair, is_proved, module
 
-from ptxrw.proof.equivalence.problem import Equivalent
+from ptxrw.proof.problem import Equivalent
 
 COPY = "ld.global.u32 %r3, [%d1]; st.global.u32 [%d2], %r3;"
 MASK = "setp.lt.u32 %p1, %r1, %r2;"

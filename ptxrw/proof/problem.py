@@ -1,18 +1,106 @@
-"""Which kernels of two modules belong together, and whether one list of arguments can serve both."""
+"""The question of equivalence as data, and what a strategy can answer."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from typing import TypeAlias
 
+from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.errors import InputError, UsageError
+from ptxrw.findings import Finding
 from ptxrw.ir.program import Program, Routine, parameters_of
 from ptxrw.ir.symbols import Variable
 from ptxrw.isa.operands import atoms
 from ptxrw.launch import Launch
+from ptxrw.launch.assumptions import Assumption
 from ptxrw.launch.model import AnyValue, Argument, Array, Scalar, argument_name
 from ptxrw.launch.parameters import ParameterSlot
 from ptxrw.machine.kernels import check_shape, kernel_named, settable_variables, slots_of
-from ptxrw.proof.equivalence.problem import Side
+from ptxrw.records import record
+from ptxrw.undecided import Cause, Undecided
+
+MAY_NEED_A_LAUNCH = Undecided(
+    "no run has shown a difference; if the threads share out the work differently, a launch is needed: give --launch",
+    Cause.NEEDS_INPUT,
+)
+
+
+@record
+class Side:
+    label: str  # "A" or "B"
+    program: Program
+    kernel: Routine
+    launch: Launch | None = None
+
+    def place(self, line: int) -> str:
+        return f"{self.program.path}:{line}"
+
+    def undecided(self, reason: str, line: int, kind: Cause = Cause.NOT_PROVED) -> Undecided:
+        """Returns a reason that points at a line of this side's file."""
+        return Undecided(reason, kind, line, self.program.path)
+
+
+@record
+class Problem:
+    """Both sides have a launch, or neither has. Two launches differ at most in their shapes and shared memory.
+
+    The kernels' parameters agree by position as far as the shorter list goes, and any beyond it are unused.
+    """
+
+    first: Side
+    second: Side
+    assumptions: tuple[Assumption, ...] = ()  # resolved against the first kernel; they can all hold at once
+    may_alias: bool = False
+    budget: Budget = UNLIMITED
+    progress: Callable[[str], None] = lambda stage: None
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.first, self.second
+
+    @property
+    def is_launched(self) -> bool:
+        return self.first.launch is not None
+
+    @property
+    def has_one_shape(self) -> bool:
+        """Whether each thread of one side has a thread with the same indices on the other."""
+        first, second = self.first.launch, self.second.launch
+        if first is None or second is None:
+            return True
+        ours, theirs = ((each.grid, each.block, each.cluster, each.only_blocks) for each in (first, second))
+        return ours == theirs
+
+
+@record
+class Equivalent:
+    """A proof. The launch, the user's assumptions and the rules of float arithmetic need not be repeated here."""
+
+    assumptions: tuple[str, ...] = ()
+
+
+@record
+class Candidate:
+    """An input that may tell the sides apart. It counts only once it has been replayed."""
+
+    first: Launch
+    second: Launch
+
+
+@record
+class RaceFound:
+    """A side has a data race under the given launch. This answer is final: no later proof may overrule it."""
+
+    undecided: Undecided
+    findings: tuple[Finding, ...]
+
+
+Answer: TypeAlias = Equivalent | Candidate | RaceFound | Undecided
+
+Strategy: TypeAlias = Callable[[Problem], Iterator[Answer]]
+"""Yields candidates as it finds them, and is resumed when one does not replay. It may raise `UndecidedError`."""
 
 
 def paired_kernels(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 
 from ptxrw.ir.symbols import Variable
-from ptxrw.proof.equivalence.problem import Side
+from ptxrw.proof.problem import Side
 
 
 def paired_variables(first: Side, second: Side) -> dict[Variable, Variable]:

@@ -1,0 +1,296 @@
+"""A problem's inputs as terms, and what is known of them: the hardware's limits, the launch and the assumptions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from ptxrw.analysis.launch_facts import launch_facts
+from ptxrw.errors import UsageError
+from ptxrw.ir.program import Routine, parameters_of
+from ptxrw.ir.specials import axes, special
+from ptxrw.launch import ELEMENT_TYPES, Launch
+from ptxrw.launch.assumptions import COMPARISONS, Assumption, Parameter, Quantity, resolve
+from ptxrw.launch.elements import FloatType
+from ptxrw.launch.model import argument_name
+from ptxrw.launch.parameters import Filled, Free, Known, ParameterSlot, fill_parameters
+from ptxrw.machine.kernels import slots_of
+from ptxrw.proof.ladder import Prover, find_example
+from ptxrw.proof.outcomes import Outcome, Proved
+from ptxrw.proof.problem import Problem, Side
+from ptxrw.records import record
+from ptxrw.terms import floats
+from ptxrw.terms.floats import bits as float_bits
+from ptxrw.terms.term import Term, all_of, any_of, concat, constant, select, symbol
+from ptxrw.terms.walk import Substitution, inputs
+from ptxrw.undecided import Undecided, UndecidedError
+
+_WORD_SIZE = 8
+
+
+@record
+class Word:
+    """Some bytes of a parameter. With no launch to say otherwise, any eight of them may be an address."""
+
+    position: int
+    offset: int
+    may_be_address: bool
+
+    def __repr__(self) -> str:
+        return argument_name(self.position) + (f"+{self.offset}" if self.offset else "")
+
+
+@record
+class BufferStart:
+    """The address of a buffer of the launch."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class ProblemInputs:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self.slots = slots_of(parameters_of(problem.first.kernel))
+        launch = problem.first.launch
+        if launch is None:
+            self.arguments = [_any_value(position, slot) for position, slot in enumerate(self.slots)]
+        else:
+            filled = fill_parameters(launch, self.slots)
+            self.arguments = [_given_value(position, each) for position, each in enumerate(filled)]
+
+    def of_shape(self, side: Side) -> list[Term]:
+        """What holds of the indices and dimensions wherever that side can be launched."""
+        return [*launch_facts(side.kernel), *(_of_launch(side.launch) if side.launch else ())]
+
+    @property
+    def of_shape_in_use(self) -> list[Term]:
+        """For both sides, less what concerns axes and lanes that neither names: those products slow every query."""
+        texts = [side.program.source.text for side in self._problem.sides]
+        facts = dict.fromkeys(fact for side in self._problem.sides for fact in self.of_shape(side))
+        if self._problem.is_launched or any("%laneid" in text for text in texts):
+            return list(facts)
+        kinds = [
+            (f"{kind}.{axis}", (f"%{kind}.{axis}", f"%n{kind}.{axis}")) for kind in ("tid", "ctaid") for axis in "yz"
+        ]
+        idle = {special(name) for word, names in kinds if not any(word in text for text in texts) for name in names}
+        return [fact for fact in facts if idle.union([special("%laneid")]).isdisjoint(inputs([fact]))]
+
+    @property
+    def assumed(self) -> list[Term]:
+        return [assumption_term(each, self._value_of, self.slots) for each in self._problem.assumptions]
+
+    def _value_of(self, quantity: Quantity) -> Term:
+        return self.arguments[int(quantity.key)] if isinstance(quantity, Parameter) else special(quantity.name)
+
+
+def _any_value(position: int, slot: ParameterSlot) -> Term:
+    sizes = {offset: min(_WORD_SIZE, slot.size - offset) for offset in range(0, slot.size, _WORD_SIZE)}
+    words = (symbol(Word(position, offset, size == _WORD_SIZE), 8 * size) for offset, size in sizes.items())
+    return concat([constant(0, 0), *words]) if slot.size else constant(0, 0)
+
+
+def _given_value(position: int, filled: Filled) -> Term:
+    parts, end = [], 0
+    for piece in filled.pieces:
+        match piece.content:
+            case Known(bits):
+                value = constant(bits, 8 * piece.size)
+            case Free():
+                value = symbol(Word(position, piece.offset, may_be_address=False), 8 * piece.size)
+            case pointer:
+                value = symbol(BufferStart(pointer.buffer), 8 * piece.size) + pointer.byte_offset
+        parts += [constant(0, 8 * (piece.offset - end)), value]
+        end = piece.offset + piece.size
+    return concat([*parts, constant(0, 8 * (filled.slot.size - end))]) if filled.slot.size else constant(0, 0)
+
+
+def _of_launch(launch: Launch) -> Iterator[Term]:
+    for name, shape in (("%ntid", launch.block), ("%nctaid", launch.grid)):
+        yield from (size.equals(count) for size, count in zip(axes(name), shape, strict=True))
+
+
+def assumption_term(
+    assumption: Assumption, value_of: Callable[[Quantity], Term], slots: Sequence[ParameterSlot]
+) -> Term:
+    """The condition that a resolved assumption states."""
+    left, right = value_of(assumption.left), assumption.right
+    other = value_of(right) if isinstance(right, Quantity) else right
+    element = slots[int(assumption.left.key)].element if isinstance(assumption.left, Parameter) else None
+    if isinstance(element, FloatType):
+        below, equal, above = _order_of_floats(left, other, element)
+        if assumption.comparison == "!=":
+            return ~equal
+    else:
+        below, equal, above = _order_of_integers(assumption, left, other if isinstance(other, Term) else int(other))
+        if assumption.comparison in (opposites := {"<=": above, ">=": below, "!=": equal}):
+            return ~opposites[assumption.comparison]
+    holds = COMPARISONS[assumption.comparison]
+    return any_of(case for case, order in ((below, -1), (equal, 0), (above, 1)) if holds(order, 0))
+
+
+def _order_of_integers(assumption: Assumption, left: Term, right: Term | int) -> tuple[Term, Term, Term]:
+    """Whether the left side is below, equal to or above the right."""
+    signed, modulus = assumption.signed, assumption.modulus
+    numbers = [number for number in (modulus, right) if isinstance(number, int)]
+    needed = [number.bit_length() + signed for number in numbers]
+    width = max(left.width, *needed, right.width if isinstance(right, Term) else 0)
+    left = left.resized(width, signed=signed)
+    if modulus is not None and modulus.bit_count() == 1:
+        left &= modulus - 1
+    elif modulus is not None:
+        remainder = left.remainder(modulus, signed=signed)
+        left = select(remainder.sign, remainder + modulus, remainder) if signed else remainder
+    right = right.resized(width, signed=signed) if isinstance(right, Term) else constant(right, width)
+    return left.less(right, signed=signed), left.equals(right), right.less(left, signed=signed)
+
+
+def _order_of_floats(left: Term, right: Term | float, element: FloatType) -> tuple[Term, Term, Term]:
+    """Both sides are widened to doubles, so that a constant need not be rounded."""
+
+    def widened(value: Term) -> Term:
+        name = element.name if value.width == element.width else f"f{value.width}"
+        return value if name == "f64" else floats.convert(floats.FORMATS[name], floats.F64, value)
+
+    wide = widened(left)
+    bound = widened(right) if isinstance(right, Term) else constant(ELEMENT_TYPES["f64"].encode(right), 64)
+    less = float_bits.less
+    return less(floats.F64, wide, bound), float_bits.equal(floats.F64, wide, bound), less(floats.F64, bound, wide)
+
+
+_OF_LAYOUTS = (  # that the ISA leaves to the device, each with the words that may rest on it
+    (("wmma.",), "wmma fragments are laid out as on sm_90"),
+    (("mapa", "getctarank", "shared::cluster"), "a shared address holds the rank of its block as on sm_90"),
+)
+_OF_FLOATS = (
+    "NaN results have the bits that sm_90 gives them",
+    "mul and add with no rounding modifier round as .rn and are not fused, although ptxas may fuse them",
+)
+_FLOAT_TYPES = frozenset({"f16", "f16x2", "bf16", "bf16x2", "tf32", "f32", "f32x2", "f64"})
+
+
+def resolve_assumptions(assumptions: Sequence[Assumption], kernel: Routine) -> tuple[Assumption, ...]:
+    """A parameter that one assumption reads as signed is read so by all, or `-1 <= n <= 9` would exclude -1."""
+    about_kernel = [resolve(assumption, slots_of(parameters_of(kernel))) for assumption in assumptions]
+    signed = {assumption.left for assumption in about_kernel if assumption.signed}
+    return tuple(replace(each, signed=True) if each.left in signed else each for each in about_kernel)
+
+
+def check_assumptions(problem: Problem) -> None:
+    """Anything follows from a contradiction, so a proof starts only once an input is known to exist."""
+    if not problem.assumptions:
+        return
+    premises = ProblemInputs(problem)
+    for side in problem.sides:
+        assumed = _in_first_and_last_thread(all_of(premises.assumed), side.launch)
+        outcome = find_example(assumed, given=premises.of_shape(side), deadline=problem.budget)
+        _check_found(outcome, problem, "the launch" if problem.is_launched else f"any launch of {side.kernel.name}")
+
+
+def _in_first_and_last_thread(condition: Term, launch: Launch | None) -> Term:
+    """An assumption is about every thread that runs, so `tid.x == 5` holds in no launch."""
+    sizes = dict(zip((*axes("%tid"), *axes("%ctaid")), (*axes("%ntid"), *axes("%nctaid")), strict=True))
+    first = {index: constant(0, index.width) for index in sizes}
+    last = {index: size - 1 for index, size in sizes.items()}
+    if launch is not None and launch.only_blocks:
+        for index, places in zip(axes("%ctaid"), zip(*launch.only_blocks, strict=True), strict=True):
+            first[index], last[index] = constant(min(places), index.width), constant(max(places), index.width)
+    in_first = Substitution(lambda leaf: first.get(leaf, leaf))
+    in_last = Substitution(lambda leaf: last.get(leaf, leaf))
+    return in_first(condition) & in_last(condition)
+
+
+def check_buffers(problem: Problem, prover: Prover, alignments: Mapping[Term, int]) -> None:
+    """Nor may the assumptions, which are the prover's facts, contradict what a proof takes these addresses for."""
+    if not (problem.assumptions and alignments):
+        return
+    distinct = (~one.equals(other) for one, other in combinations(alignments, 2))
+    aligned = ((start & alignment - 1).equals(0) for start, alignment in alignments.items())
+    outcome = prover.find_example(all_of([*distinct, *aligned]))
+    _check_found(outcome, problem, "a launch with distinct, aligned buffers; --may-alias drops that")
+
+
+def _check_found(outcome: Outcome, problem: Problem, scope: str) -> None:
+    texts = " and ".join(map(str, problem.assumptions))
+    if isinstance(outcome, Proved):
+        raise UsageError(f"--assume: '{texts}' cannot hold in {scope}")
+    if isinstance(outcome, Undecided):
+        raise UndecidedError(f"no input was found on which '{texts}' holds: {outcome.reason}", kind=outcome.kind)
+
+
+def standing_assumptions(problem: Problem) -> Iterator[str]:
+    """Those of every proof, whichever strategy gives it."""
+    first, second = problem.first.launch, problem.second.launch
+    if first and second:
+        shapes = _shape(first) if problem.has_one_shape else f"{_shape(first)} for A, and {_shape(second)} for B"
+        yield f"the launch is the one given: {shapes}"
+    yield from (f"{assumption}{_reading(assumption, problem)}" for assumption in problem.assumptions)
+    yield "A ends without a fault or a data race"
+    texts = [side.program.source.text for side in problem.sides]
+    if any(map(_computes_with_floats, texts)):
+        yield from _OF_FLOATS
+    yield from (layout for words, layout in _OF_LAYOUTS if any(word in text for word in words for text in texts))
+
+
+def _shape(launch: Launch) -> str:
+    grid, block = (
+        "x".join(map(str, shape)).removesuffix("x1").removesuffix("x1") for shape in (launch.grid, launch.block)
+    )
+    chosen = "" if launch.only_blocks is None else f" (only the {len(launch.only_blocks):,} that `only_blocks` lists)"
+    return f"a grid of {grid} and blocks of {block}{chosen}"
+
+
+def _reading(assumption: Assumption, problem: Problem) -> str:
+    """PTX declares an `int` as `.u32`, so it matters how the bits are read."""
+    if not isinstance(assumption.left, Parameter) or assumption.comparison in ("==", "!="):
+        return ""
+    if isinstance(slots_of(parameters_of(problem.first.kernel))[int(assumption.left.key)].element, FloatType):
+        return ""
+    return ", read as signed" if assumption.signed else ", read as unsigned"
+
+
+def _computes_with_floats(text: str) -> bool:
+    return any(f".{name}" in text for name in _FLOAT_TYPES)
+
+
+def shape_assumptions(problem: Problem) -> Iterator[str]:
+    """Raises `UndecidedError` if no launch serves both kernels."""
+    first, second = problem.first, problem.second
+    if first.program.address_size != second.program.address_size:
+        raise UndecidedError("the modules have addresses of different sizes")
+    yield from _of_clusters(first.kernel, second.kernel)
+    if first.launch and second.launch:
+        if first.launch.shared != second.launch.shared and _may_notice_less_shared_memory(problem):
+            raise UndecidedError("the launches give different amounts of dynamic shared memory")
+        return
+    ours, theirs = (side.kernel.bounds.required_block for side in problem.sides)
+    most = [side.kernel.bounds.most_threads for side in problem.sides]
+    if (ours and theirs and ours != theirs) or (ours and most[0] > most[1]) or (theirs and most[1] > most[0]):
+        raise UndecidedError("no block suits both kernels, so a launch is needed for each: give --launch twice")
+    if theirs and not ours:
+        yield f"blocks have the shape {'x'.join(map(str, theirs))}, which only B requires"
+    elif most[1] < most[0]:
+        yield f"blocks have at most {most[1]} threads, which only B requires"
+
+
+def _of_clusters(first: Routine, second: Routine) -> Iterator[str]:
+    if first.bounds.blocks_are_clusters != second.bounds.blocks_are_clusters:
+        raise UndecidedError("only one kernel has .blocksareclusters, so one grid does not mean the same to both")
+    if first.bounds.required_cluster != second.bounds.required_cluster:
+        raise UndecidedError(
+            "the kernels ask for different clusters, so a launch is needed for each: give --launch twice"
+        )
+    if second.bounds.needs_cluster and not (first.bounds.needs_cluster or first.bounds.required_cluster):
+        yield "the launch names a cluster shape, which only B requires"
+    ours, theirs = (kernel.bounds.largest_cluster for kernel in (first, second))
+    if theirs and (ours is None or theirs < ours):
+        yield f"clusters have at most {theirs} blocks, which only B requires"
+
+
+def _may_notice_less_shared_memory(problem: Problem) -> bool:
+    ours, theirs = (side.launch.shared if side.launch else 0 for side in problem.sides)
+    texts = [side.program.source.text for side in problem.sides]
+    return any("_smem_size" in text for text in texts) or (theirs < ours and ".shared" in texts[1])

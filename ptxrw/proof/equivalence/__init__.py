@@ -1,1 +1,0 @@
-"""Is kernel B equivalent to kernel A? `strategies.decide` answers a `problem.Problem`."""
