@@ -2,45 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Generic
 
 import networkx as nx
 
 from ptxrw.ir.effects import Trait
-from ptxrw.ir.program import Operation, Routine
+from ptxrw.ir.program import Op, Operation, Routine
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Block:
+class Block(Generic[Op]):
     """Operations that run from first to last. The entry block and the exit block have none."""
 
     start: int  # the position of its first operation
-    operations: tuple[Operation, ...] = ()
+    operations: tuple[Op, ...] = ()
 
     def __repr__(self) -> str:
         return f"<block at line {self.operations[0].line}>" if self.operations else "<empty block>"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Loop:
-    header: Block
-    latches: tuple[Block, ...]
-    blocks: frozenset[Block]  # those of inner loops too
+class Loop(Generic[Op]):
+    header: Block[Op]
+    latches: tuple[Block[Op], ...]
+    blocks: frozenset[Block[Op]]  # those of inner loops too
 
 
-class ControlFlow:
+class ControlFlow(Generic[Op]):
     """`graph` holds the blocks that can be reached. Every way out of the routine is an edge to `exit`."""
 
-    def __init__(self, routine: Routine) -> None:
+    def __init__(self, routine: Routine[Op]) -> None:
         self.routine = routine
         operations = routine.operations
-        self.entry, self.exit = Block(-1), Block(len(operations))
+        self.entry: Block[Op] = Block(-1)
+        self.exit: Block[Op] = Block(len(operations))
         blocks = [Block(start, operations[start:end]) for start, end in pairwise(_boundaries(routine))]
         self._block_at = [block for block in blocks for _ in block.operations] + [self.exit]
-        self.graph: nx.DiGraph[Block] = nx.DiGraph()
+        self.graph: nx.DiGraph[Block[Op]] = nx.DiGraph()
         pending = [self.entry]
         while pending:
             block = pending.pop()
@@ -49,7 +51,7 @@ class ControlFlow:
                     pending.append(successor)
                 self.graph.add_edge(block, successor)
 
-    def _successors(self, block: Block) -> Iterator[Block]:
+    def _successors(self, block: Block[Op]) -> Iterator[Block[Op]]:
         if block is self.entry:
             yield self._block_at[0]
         elif block is not self.exit:
@@ -60,53 +62,84 @@ class ControlFlow:
             if last.falls_through:
                 yield self._block_at[last.position + 1]
 
-    def block_at(self, position: int) -> Block:
+    def block_at(self, position: int) -> Block[Op]:
         return self._block_at[position]
 
-    def block_of(self, operation: Operation) -> Block:
+    def block_of(self, operation: Operation) -> Block[Op]:
         return self._block_at[operation.position]
 
     def is_reachable(self, operation: Operation) -> bool:
         return self.block_of(operation) in self.rank
 
     @cached_property
-    def order(self) -> list[Block]:
+    def order(self) -> list[Block[Op]]:
         """Reverse post-order: only the edges that close a cycle point backwards in it."""
         return list(nx.dfs_postorder_nodes(self.graph, self.entry))[::-1]
 
     @cached_property
-    def rank(self) -> Mapping[Block, int]:
+    def rank(self) -> Mapping[Block[Op], int]:
         return {block: rank for rank, block in enumerate(self.order)}
 
     @cached_property
-    def operations(self) -> list[Operation]:
+    def operations(self) -> list[Op]:
         """Those that can be reached, in the order of `order`."""
         return [operation for block in self.order for operation in block.operations]
 
-    def operations_where(self, test: Callable[[Operation], object]) -> list[Operation]:
+    def operations_where(self, test: Callable[[Op], object]) -> list[Op]:
         """As `Routine.operations_where`, but only those of `operations` that have a form, and in that order."""
         found = self.routine.operations_where(lambda operation: operation.is_known and test(operation))
         rank, block_at = self.rank, self._block_at
         reachable = (operation for operation in found if block_at[operation.position] in rank)
         return sorted(reachable, key=lambda operation: rank[block_at[operation.position]])
 
-    def is_back_edge(self, source: Block, target: Block) -> bool:
+    def is_back_edge(self, source: Block[Op], target: Block[Op]) -> bool:
         return self.rank[target] <= self.rank[source]
 
-    def forward_predecessors(self, block: Block) -> list[Block]:
+    def forward_predecessors(self, block: Block[Op]) -> list[Block[Op]]:
         return [source for source in self.graph.predecessors(block) if not self.is_back_edge(source, block)]
 
     @cached_property
-    def immediate_dominator(self) -> Mapping[Block, Block]:
+    def immediate_dominator(self) -> Mapping[Block[Op], Block[Op]]:
         return _immediate_dominators(self.graph, self.entry)
 
     @cached_property
-    def immediate_post_dominator(self) -> Mapping[Block, Block]:
-        """Blocks from which no way leads out have none."""
-        return _immediate_dominators(self.graph.reverse(copy=False), self.exit) if self.exit in self.graph else {}
+    def immediate_post_dominator(self) -> Mapping[Block[Op], Block[Op]]:
+        """Maps each block to the nearest one on all its paths to the exit. A block with no such path is left out."""
+        return self._post_dominators(self.graph.edges)
 
     @cached_property
-    def dominated(self) -> Mapping[Block, range]:
+    def post_dominator_ignoring_traps(self) -> Mapping[Block[Op], Block[Op]]:
+        """The immediate post-dominators if no trap is taken. They are where divergent threads reconverge."""
+        traps = {(self.block_of(trap), self.exit) for trap in self.operations_where(_may_trap)}
+        return self._post_dominators(edge for edge in self.graph.edges if edge not in traps)
+
+    @cached_property
+    def post_dominator_within_iteration(self) -> Mapping[Block[Op], Block[Op]]:
+        """The immediate post-dominators if every back edge leads to the exit instead."""
+        return self._post_dominators((a, self.exit if self.is_back_edge(a, b) else b) for a, b in self.graph.edges)
+
+    @cached_property
+    def control_dependences(self) -> Mapping[Block[Op], list[Block[Op]]]:
+        """Maps each block to those whose last operation decides whether it runs.
+
+        A block with no path to the exit is given an edge to it, so that endless loops have dependences too.
+        """
+        endless = [block for block in self.order if block not in self.immediate_post_dominator]
+        edges = [*self.graph.edges, *((block, self.exit) for block in endless if block is not self.exit)]
+        frontiers = _frontiers(self._reversed(edges), self._post_dominators(edges))
+        return {block: [each for each in frontiers.get(block, ()) if each.operations] for block in self.order}
+
+    def _post_dominators(self, edges: Iterable[tuple[Block[Op], Block[Op]]]) -> dict[Block[Op], Block[Op]]:
+        return _immediate_dominators(self._reversed(edges), self.exit)
+
+    def _reversed(self, edges: Iterable[tuple[Block[Op], Block[Op]]]) -> nx.DiGraph[Block[Op]]:
+        graph: nx.DiGraph[Block[Op]] = nx.DiGraph()
+        graph.add_node(self.exit)  # no edge may lead there
+        graph.add_edges_from((target, source) for source, target in edges)
+        return graph
+
+    @cached_property
+    def dominated(self) -> Mapping[Block[Op], range]:
         """For each block, the places of all that it dominates in a pre-order of the dominator tree; it is the first."""
         sizes = dict.fromkeys(self.order, 1)
         for block in reversed(self.order[1:]):
@@ -120,17 +153,11 @@ class ControlFlow:
         return spans
 
     @cached_property
-    def frontiers(self) -> Mapping[Block, list[Block]]:
-        """The blocks at which each one's dominance ends. networkx would work the dominators out again."""
-        frontiers: dict[Block, list[Block]] = {}
-        for meeting, parent in self.immediate_dominator.items():
-            for block in self.graph.predecessors(meeting):
-                while block is not parent and frontiers.setdefault(block, [])[-1:] != [meeting]:
-                    frontiers[block].append(meeting)
-                    block = self.immediate_dominator[block]
-        return frontiers
+    def frontiers(self) -> Mapping[Block[Op], list[Block[Op]]]:
+        """The dominance frontier of each block that has one."""
+        return _frontiers(self.graph, self.immediate_dominator)
 
-    def dominates(self, first: Block, second: Block) -> bool:
+    def dominates(self, first: Block[Op], second: Block[Op]) -> bool:
         return self.dominated[second].start in self.dominated[first]
 
     def always_precedes(self, first: Operation, second: Operation) -> bool:
@@ -144,7 +171,7 @@ class ControlFlow:
         return all(self.dominates(to, source) for source, to in self.graph.edges if self.is_back_edge(source, to))
 
     @cached_property
-    def loops(self) -> Mapping[Block, Loop]:
+    def loops(self) -> Mapping[Block[Op], Loop[Op]]:
         """The natural loops by their headers, outer ones first."""
         loops = {}
         for header in self.order:
@@ -153,7 +180,7 @@ class ControlFlow:
                 loops[header] = Loop(header, latches, self._loop_body(header, latches))
         return loops
 
-    def _loop_body(self, header: Block, latches: tuple[Block, ...]) -> frozenset[Block]:
+    def _loop_body(self, header: Block[Op], latches: tuple[Block[Op], ...]) -> frozenset[Block[Op]]:
         body, pending = {header}, list(latches)
         while pending:
             if (block := pending.pop()) not in body:
@@ -161,7 +188,7 @@ class ControlFlow:
                 pending += self.graph.predecessors(block)
         return frozenset(body)
 
-    def loops_around(self, block: Block) -> list[Loop]:
+    def loops_around(self, block: Block[Op]) -> list[Loop[Op]]:
         return [loop for loop in self.loops.values() if block in loop.blocks]
 
 
@@ -176,5 +203,22 @@ def _boundaries(routine: Routine) -> list[int]:
     return sorted(boundaries)
 
 
-def _immediate_dominators(graph: nx.DiGraph[Block], root: Block) -> dict[Block, Block]:
+def _immediate_dominators(graph: nx.DiGraph[Block[Op]], root: Block[Op]) -> dict[Block[Op], Block[Op]]:
     return {block: parent for block, parent in nx.immediate_dominators(graph, root).items() if block is not root}
+
+
+def _frontiers(
+    graph: nx.DiGraph[Block[Op]], dominator: Mapping[Block[Op], Block[Op]]
+) -> dict[Block[Op], list[Block[Op]]]:
+    """Returns the dominance frontiers. networkx would compute the dominators again."""
+    frontiers: dict[Block[Op], list[Block[Op]]] = {}
+    for join, parent in dominator.items():
+        for block in graph.predecessors(join):
+            while block is not parent and frontiers.setdefault(block, [])[-1:] != [join]:
+                frontiers[block].append(join)
+                block = dominator[block]
+    return frontiers
+
+
+def _may_trap(operation: Operation) -> bool:
+    return Trait.TRAPS in operation.traits

@@ -7,45 +7,45 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
-from typing import NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, TypeAlias
 
 import networkx as nx
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.ir.effects import Effect
-from ptxrw.ir.program import Operation
+from ptxrw.ir.program import Op, Operation
 from ptxrw.ir.symbols import Register, registers_of
 
 # Where a register's content comes from: a write, a block at whose start several ways meet, or the entry block.
-Definition: TypeAlias = Operation | Block
+Definition: TypeAlias = Op | Block[Op]
 
 
-class _Site(NamedTuple):
+class _Site(NamedTuple, Generic[Op]):
     """A block that defines a register."""
 
-    block: Block
+    block: Block[Op]
     place: int  # in a pre-order of the dominator tree
     above: int  # among the register's sites, the nearest that strictly dominates it
-    writes: tuple[Operation, ...]
+    writes: tuple[Op, ...]
     merges: bool
 
 
-class Definitions:
+class Definitions(Generic[Op]):
     """Code that cannot be reached is left out, and must not be asked about."""
 
-    def __init__(self, flow: ControlFlow) -> None:
+    def __init__(self, flow: ControlFlow[Op]) -> None:
         self.flow = flow
-        self._sites: dict[Register, tuple[_Site, ...]] = {}
+        self._sites: dict[Register, tuple[_Site[Op], ...]] = {}
 
     @cached_property
-    def writers(self) -> Mapping[Register, Sequence[Operation]]:
+    def writers(self) -> Mapping[Register, Sequence[Op]]:
         return self._index(lambda operation: operation.writes)
 
     @cached_property
-    def readers(self) -> Mapping[Register, Sequence[Operation]]:
+    def readers(self) -> Mapping[Register, Sequence[Op]]:
         return self._index(lambda operation: operation.reads)
 
-    def _index(self, registers_of: Callable[[Operation], Iterable[Register]]) -> Mapping[Register, list[Operation]]:
+    def _index(self, registers_of: Callable[[Operation], Iterable[Register]]) -> Mapping[Register, list[Op]]:
         index = defaultdict(list)
         for operation in self.flow.operations:
             for register in registers_of(operation):
@@ -57,13 +57,13 @@ class Definitions:
         """The registers that are parameters."""
         return frozenset(registers_of(self.flow.routine.parameters))
 
-    def before(self, operation: Operation, register: Register) -> Definition:
+    def before(self, operation: Operation, register: Register) -> Definition[Op]:
         return self._nearest(self.flow.block_of(operation), operation.position, register)
 
-    def at_end(self, block: Block, register: Register) -> Definition:
+    def at_end(self, block: Block[Op], register: Register) -> Definition[Op]:
         return self._nearest(block, block.start + len(block.operations), register)
 
-    def reaching(self, operation: Operation, register: Register) -> list[Definition]:
+    def reaching(self, operation: Operation, register: Register) -> list[Definition[Op]]:
         """The writes that the operation may see, and the entry block if it may see none of them."""
         found, seen, pending = [], set(), [self.before(operation, register)]
         while pending:
@@ -74,24 +74,24 @@ class Definitions:
                 pending += self.overwritten(definition, register)
         return found
 
-    def overwritten(self, definition: Definition, register: Register) -> list[Definition]:
+    def overwritten(self, definition: Definition[Op], register: Register) -> list[Definition[Op]]:
         """The earlier definitions that may show through this one."""
         if isinstance(definition, Block):
             return [self.at_end(source, register) for source in self.flow.graph.predecessors(definition)]
         return [] if definition.guard is None else [self.before(definition, register)]
 
-    def sole_writer(self, operation: Operation, register: Register) -> Operation | None:
+    def sole_writer(self, operation: Operation, register: Register) -> Op | None:
         """The unguarded write that the operation is certain to see."""
         definition = self.before(operation, register)
         return definition if isinstance(definition, Operation) and definition.guard is None else None
 
-    def users(self, writer: Operation, register: Register) -> list[Operation]:
+    def users(self, writer: Operation, register: Register) -> list[Op]:
         """The operations that may read what `writer` puts in the register."""
         return [reader for reader in self.readers[register] if writer in self.reaching(reader, register)]
 
-    def downstream(self, writers: Iterable[Operation]) -> set[Operation]:
+    def downstream(self, writers: Iterable[Operation]) -> set[Op]:
         """A cheap superset of the operations that the writers' results flow to. Memory stops the flow."""
-        reached: set[Operation] = set()
+        reached: set[Op] = set()
         followed: set[Register] = set()
         reading_memory = self.flow.routine.signatures_reading_memory
         pending = [register for writer in writers for register in writer.writes]
@@ -104,9 +104,9 @@ class Definitions:
                         pending += () if reader.signature in reading_memory else reader.writes
         return reached
 
-    def upstream(self, readers: Iterable[Operation]) -> set[Operation]:
+    def upstream(self, readers: Iterable[Operation]) -> set[Op]:
         """The operations whose results flow to the readers. Memory stops the flow."""
-        reached: set[Operation] = set()
+        reached: set[Op] = set()
         pending = list(readers)
         while pending:
             reader = pending.pop()
@@ -117,9 +117,9 @@ class Definitions:
         return reached
 
     @cached_property
-    def graph(self) -> nx.DiGraph[Operation]:
+    def graph(self) -> nx.DiGraph[Op]:
         """The def-use graph. An edge leads from a write to a read, and its `registers` say through what."""
-        graph: nx.DiGraph[Operation] = nx.DiGraph()
+        graph: nx.DiGraph[Op] = nx.DiGraph()
         graph.add_nodes_from(self.flow.operations)
         for reader in self.flow.operations:
             for register in dict.fromkeys(reader.reads):
@@ -129,7 +129,7 @@ class Definitions:
                         graph.edges[writer, reader].setdefault("registers", []).append(register)
         return graph
 
-    def _nearest(self, block: Block, position: int, register: Register) -> Definition:
+    def _nearest(self, block: Block[Op], position: int, register: Register) -> Definition[Op]:
         writers = self.writers[register]
         if len(writers) == 1 and (home := self.flow.block_of(writers[0])) in self.flow.rank:
             follows = writers[0].position < position if home is block else self.flow.dominates(home, block)
@@ -148,7 +148,7 @@ class Definitions:
                 return site.block
             site = sites[site.above]
 
-    def _find_sites(self, register: Register) -> tuple[_Site, ...]:
+    def _find_sites(self, register: Register) -> tuple[_Site[Op], ...]:
         """In the order of their places, so the entry block comes first."""
         flow = self.flow
         writes = defaultdict(list)
@@ -159,7 +159,7 @@ class Definitions:
             new = set(flow.frontiers.get(pending.pop(), ())) - merges
             merges |= new
             pending += new
-        sites: list[_Site] = []
+        sites: list[_Site[Op]] = []
         for block in sorted(merges.union(writes), key=lambda block: flow.dominated[block].start):
             above = len(sites) - 1
             while above > 0 and not flow.dominates(sites[above].block, block):

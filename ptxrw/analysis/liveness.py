@@ -1,9 +1,10 @@
 """Which registers may still be read. A set of registers is a bit mask of their indices."""
 
 from collections.abc import Iterable, Iterator
+from typing import Generic
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
-from ptxrw.ir.program import Operation
+from ptxrw.ir.program import Op, Operation
 from ptxrw.ir.symbols import Register, registers_of
 
 
@@ -17,8 +18,8 @@ def _live_before(operation: Operation, live_after: int) -> int:
     return live_after & ~overwritten | _mask(operation.reads)
 
 
-class Liveness:
-    def __init__(self, flow: ControlFlow) -> None:
+class Liveness(Generic[Op]):
+    def __init__(self, flow: ControlFlow[Op]) -> None:
         self._flow = flow
         results = registers_of(flow.routine.results)
         self._returned = _mask(atom for atom in results if isinstance(atom, Register))
@@ -33,7 +34,7 @@ class Liveness:
                 self._live_in[block] = live
                 pending.update(dict.fromkeys(flow.graph.predecessors(block)))
 
-    def _live_out(self, block: Block) -> int:
+    def _live_out(self, block: Block[Op]) -> int:
         live = self._returned if block is self._flow.exit else 0
         for successor in self._flow.graph.successors(block):
             live |= self._live_in[successor]
@@ -45,13 +46,13 @@ class Liveness:
             yield self._flow.routine.registers[index]
             mask ^= 1 << index
 
-    def live_in(self, block: Block) -> set[Register]:
+    def live_in(self, block: Block[Op]) -> set[Register]:
         return set(self._registers(self._live_in[block]))
 
-    def live_out(self, block: Block) -> set[Register]:
+    def live_out(self, block: Block[Op]) -> set[Register]:
         return set(self._registers(self._live_out(block)))
 
-    def unread_writes(self) -> Iterator[Operation]:
+    def unread_writes(self) -> Iterator[Op]:
         """The operations that write registers, none of which is read afterwards."""
         for block in self._flow.order:
             live = self._live_out(block)

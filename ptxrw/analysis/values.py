@@ -15,15 +15,13 @@ taken. A term means something only where the operation that it was asked for is 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Hashable
-from functools import cached_property, lru_cache
-from typing import Any, TypeAlias, TypeVar
-
-import networkx as nx
+from functools import lru_cache
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.definitions import Definition, Definitions
 from ptxrw.ir.effects import Trait
-from ptxrw.ir.program import Operation
+from ptxrw.ir.program import Op, Operation
 from ptxrw.ir.steps import Access, Assign, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Result, Step
 from ptxrw.ir.structure import Part, map_terms
 from ptxrw.ir.symbols import Register
@@ -55,8 +53,8 @@ Question: TypeAlias = tuple[Callable[..., Any], *tuple[Hashable, ...]]
 Asking: TypeAlias = Generator[Question, Any, Answer]
 
 
-class Values:
-    def __init__(self, definitions: Definitions) -> None:
+class Values(Generic[Op]):
+    def __init__(self, definitions: Definitions[Op]) -> None:
         self.definitions = definitions
         self.flow = definitions.flow
         if not self.flow.is_reducible:
@@ -73,7 +71,7 @@ class Values:
         """For a register that the operation writes, whether or not its guard holds."""
         return self._answer(self._content, operation, register)
 
-    def at_end(self, block: Block, register: Register) -> Term:
+    def at_end(self, block: Block[Op], register: Register) -> Term:
         return self._answer(self._content, self.definitions.at_end(block, register), register)
 
     def entering(self, carried: LoopPhi) -> Term:
@@ -96,13 +94,13 @@ class Values:
     def guard(self, operation: Operation) -> Term:
         return self._answer(self._placed, operation, operation.condition())
 
-    def reaches(self, block: Block) -> Term:
+    def reaches(self, block: Block[Op]) -> Term:
         return self._answer(self._reached_from, self.flow.entry, block)
 
     def runs(self, operation: Operation) -> Term:
         return self.reaches(self.flow.block_of(operation)) & self.guard(operation)
 
-    def takes(self, source: Block, target: Block) -> Term:
+    def takes(self, source: Block[Op], target: Block[Op]) -> Term:
         """Whether the thread goes along this edge, once it is in `source`."""
         return self._answer(self._taken, source, target)
 
@@ -127,7 +125,7 @@ class Values:
         answer: Term = answers[root]
         return answer
 
-    def _content(self, definition: Definition, register: Register) -> Asking[Term]:
+    def _content(self, definition: Definition[Op], register: Register) -> Asking[Term]:
         if definition is self.flow.entry:
             return (symbol if register in self.definitions.given else undefined)(register, register.type.width)
         if isinstance(definition, Block):
@@ -164,11 +162,11 @@ class Values:
         leaf = undefined if result.operator is Operator.UNDEFINED else symbol
         return leaf(OperationResult(operation, result.attribute), result.width)
 
-    def _at_header(self, header: Block, register: Register) -> Asking[Term]:
+    def _at_header(self, header: Block[Op], register: Register) -> Asking[Term]:
         yield from ()
         return symbol(LoopPhi(header, register), register.type.width)
 
-    def _merged(self, block: Block, register: Register) -> Asking[Term]:
+    def _merged(self, block: Block[Op], register: Register) -> Asking[Term]:
         *others, last = self.flow.forward_predecessors(block)
         merged: Term = yield self._content, self.definitions.at_end(last, register), register
         for source in others:
@@ -177,40 +175,28 @@ class Values:
                 merged = select((yield self._arrives, source, block), content, merged)
         return merged
 
-    def _arrives(self, source: Block, block: Block) -> Asking[Term]:
+    def _arrives(self, source: Block[Op], block: Block[Op]) -> Asking[Term]:
         """Whether the thread enters the block from `source`, once it is in the block's immediate dominator."""
         reached: Term = yield self._reached_from, self.flow.immediate_dominator[block], source
         taken: Term = yield self._taken, source, block
         return reached & taken
 
-    def _reached_from(self, dominator: Block, block: Block) -> Asking[Term]:
+    def _reached_from(self, dominator: Block[Op], block: Block[Op]) -> Asking[Term]:
         if block is dominator:
             return TRUE
         reached: Term = yield self._reached_from, dominator, self.flow.immediate_dominator[block]
         onwards: Term = yield self._reached_from_parent, block
         return reached & onwards
 
-    def _reached_from_parent(self, block: Block) -> Asking[Term]:
-        if self._always_follows(self.flow.immediate_dominator[block], block):
+    def _reached_from_parent(self, block: Block[Op]) -> Asking[Term]:
+        if self.flow.post_dominator_within_iteration.get(self.flow.immediate_dominator[block]) is block:
             return TRUE
         ways = []
         for source in self.flow.forward_predecessors(block):
             ways.append((yield self._arrives, source, block))
         return any_of(ways)
 
-    def _always_follows(self, dominator: Block, block: Block) -> bool:
-        return self._follower.get(dominator) is block
-
-    @cached_property
-    def _follower(self) -> dict[Block, Block]:
-        """Immediate post-dominators, where going round a loop ends the walk."""
-        flow = self.flow
-        backwards: nx.DiGraph[Block] = nx.DiGraph()
-        backwards.add_node(flow.exit)  # nothing leads there from a branch to an undeclared label
-        backwards.add_edges_from((flow.exit if flow.is_back_edge(a, b) else b, a) for a, b in flow.graph.edges)
-        return nx.immediate_dominators(backwards, flow.exit)
-
-    def _taken(self, source: Block, target: Block) -> Asking[Term]:
+    def _taken(self, source: Block[Op], target: Block[Op]) -> Asking[Term]:
         if self.flow.graph.out_degree(source) == 1:
             return TRUE
         last = source.operations[-1]

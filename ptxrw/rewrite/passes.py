@@ -28,7 +28,8 @@ from ptxrw.analysis.liveness import Liveness
 from ptxrw.analysis.values import Values
 from ptxrw.budget import Budget
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.program import PtxOperation, PtxProgram, PtxRoutine
+from ptxrw.ir.program import Operation
+from ptxrw.isa.program import PtxOperation, PtxProgram, PtxRoutine, as_ptx
 from ptxrw.records import record
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.edits import Edit
@@ -36,7 +37,7 @@ from ptxrw.syntax.source import Source
 from ptxrw.syntax.tree import Node
 from ptxrw.undecided import Undecided, UndecidedError
 
-Place: TypeAlias = PtxOperation | Node
+Place: TypeAlias = Operation | Node
 Fact = TypeVar("Fact")
 
 
@@ -93,19 +94,19 @@ class Subject(ModuleSubject):
     routine: PtxRoutine
 
     @cached_property
-    def flow(self) -> ControlFlow:
+    def flow(self) -> ControlFlow[PtxOperation]:
         return ControlFlow(self.routine)
 
     @cached_property
-    def definitions(self) -> Definitions:
+    def definitions(self) -> Definitions[PtxOperation]:
         return Definitions(self.flow)
 
     @cached_property
-    def liveness(self) -> Liveness:
+    def liveness(self) -> Liveness[PtxOperation]:
         return Liveness(self.flow)
 
     @cached_property
-    def values(self) -> Values:
+    def values(self) -> Values[PtxOperation]:
         return Values(self.definitions)
 
 
@@ -138,4 +139,4 @@ def module_rule(name: str, category: Category, *, deep: bool = False) -> Callabl
 
 
 def node_at(place: Place) -> Node:
-    return place.instruction if isinstance(place, PtxOperation) else place
+    return as_ptx(place).instruction if isinstance(place, Operation) else place

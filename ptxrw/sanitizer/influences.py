@@ -8,9 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from enum import Flag, auto
 
-import networkx as nx
-
-from ptxrw.analysis.control_flow import Block, ControlFlow
+from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.pointers import ParameterUses
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.program import Operation
@@ -35,7 +33,7 @@ class Influences:
         self._flow = flow
         self._parameters = parameters
         self._brought = {operation: self._brought_by(operation) for operation in flow.operations}
-        self._deciders = _deciding_branches(flow)
+        self._deciders = flow.control_dependences
         self._on_registers: dict[Register, LaunchInput] = defaultdict(lambda: LaunchInput.NONE)
         self._on_blocks = dict.fromkeys(flow.order, LaunchInput.NONE)
         while self._spread():
@@ -108,15 +106,3 @@ class Influences:
         ):
             return ANY_INPUT  # what is loaded may have been stored from anything
         return LaunchInput.NONE
-
-
-def _deciding_branches(flow: ControlFlow) -> dict[Block, list[Block]]:
-    """For each block, those whose last operation decides whether it runs."""
-    backwards = flow.graph.reverse()
-    backwards.add_node(flow.exit)
-    ending = nx.descendants(backwards, flow.exit)
-    backwards.add_edges_from(
-        (flow.exit, block) for block in flow.order if block not in ending and block is not flow.exit
-    )
-    frontiers = nx.dominance_frontiers(backwards, flow.exit)
-    return {block: [each for each in frontiers[block] if each.operations] for block in flow.order}

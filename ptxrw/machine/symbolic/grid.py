@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 
-import networkx as nx
-
-from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.analysis.liveness import Liveness
 from ptxrw.budget import Budget
 from ptxrw.ir.program import Program, Routine, parameters_of
@@ -49,7 +46,7 @@ class SymbolicGrid(Grid):
         self.demands = AccessRequirements()
         self.histories: dict[Region, History] = {}
         self.questions = CachedOracle(oracle)
-        self._joins_of, self._liveness_of = cache(_joins_of), cache(Liveness)
+        self._liveness_of = cache(Liveness)
         settings = Settings(budget, batch_threads=1, step_limit=_STEP_LIMIT, observers=(_Timekeeper(),))
         super().__init__(program, kernel, launch, settings, self.terms)
         self.terms.adopt(self.memory.layout)
@@ -73,7 +70,7 @@ class SymbolicGrid(Grid):
     def join_of(self, context: InstructionContext) -> int:
         """The position at which all ways from this branch meet."""
         code = context.frame.code
-        join = self._joins_of(code.flow).get(code.flow.block_of(context.operation), code.flow.exit)
+        join = code.flow.post_dominator_ignoring_traps.get(code.flow.block_of(context.operation), code.flow.exit)
         return code.end if join is code.flow.exit else join.start
 
     def live_at(self, frame: Frame, position: int) -> Callable[[Register], bool]:
@@ -81,16 +78,6 @@ class SymbolicGrid(Grid):
         if position == frame.code.end or position != block.start:
             return lambda _: position != frame.code.end or frame.caller is not None
         return self._liveness_of(frame.code.flow).live_in(block).__contains__
-
-
-def _joins_of(flow: ControlFlow) -> dict[Block, Block]:
-    """Post-dominators, with no regard to the ways that end in a trap."""
-    backwards = flow.graph.reverse()
-    backwards.add_node(flow.exit)
-    traps = [block for block in flow.order if block.operations and block.operations[-1].opcode == "trap"]
-    backwards.remove_edges_from((flow.exit, block) for block in traps)
-    joins: dict[Block, Block] = nx.immediate_dominators(backwards, flow.exit)
-    return joins
 
 
 class _Timekeeper(PreconditionChecker):
