@@ -189,12 +189,15 @@ class Values(Generic[Op]):
         return reached & onwards
 
     def _reached_from_parent(self, block: Block[Op]) -> Asking[Term]:
-        if self.flow.post_dominator_within_iteration.get(self.flow.immediate_dominator[block]) is block:
+        if self._always_follows(self.flow.immediate_dominator[block], block):
             return TRUE
         ways = []
         for source in self.flow.forward_predecessors(block):
             ways.append((yield self._arrives, source, block))
         return any_of(ways)
+
+    def _always_follows(self, dominator: Block[Op], block: Block[Op]) -> bool:
+        return self.flow.post_dominator_within_iteration.get(dominator) is block
 
     def _taken(self, source: Block[Op], target: Block[Op]) -> Asking[Term]:
         if self.flow.graph.out_degree(source) == 1:
