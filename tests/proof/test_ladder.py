@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.random_terms import Recipe
 
-from ptxrw.budget import UNLIMITED
+from ptxrw.budget import SECOND, UNLIMITED, Budget
 from ptxrw.deadline import Deadline
 from ptxrw.proof.ladder import Prover, find_example, prove
 from ptxrw.proof.outcomes import Proved, Refuted, Rung
@@ -206,7 +206,20 @@ def test_the_deadline_ends_a_proof():
     assert prove(factoring(), deadline=Deadline.after(0.3)) == Undecided("the time limit was reached", Cause.TIME_LIMIT)
 
 
-def test_little_patience_ends_a_proof():
+def test_the_work_limit_ends_a_proof_soon_after_it_is_reached():
+    budget = Budget(work=0.3 * SECOND)
+    assert prove(factoring(), deadline=budget).kind is Cause.WORK_LIMIT
+    assert budget.spent < 1.2 * budget.work
+
+
+def test_a_proof_is_charged_the_same_on_every_run():
+    budgets = [Budget(), Budget()]
+    for budget in budgets:
+        prove(TRUTHS["signed magic"][0], deadline=budget)
+    assert budgets[0].spent == budgets[1].spent > 0
+
+
+def test_little_effort_ends_a_proof():
     assert Prover([], UNLIMITED).prove(factoring(), effort=1) == Undecided("the solver gave up", Cause.NOT_PROVED)
 
 

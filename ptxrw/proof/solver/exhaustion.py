@@ -18,6 +18,7 @@ from ptxrw.terms.operators import Operator, mask
 _CELLS_AT_ONCE = 1 << 22
 _MOST_LANES = 1 << 15
 _COST_OF_A_FUNCTION = 20  # in plain operations
+_WORK_PER_OPERATION = 1 / 400  # on one lane
 
 
 @record
@@ -73,6 +74,7 @@ class Exhaustion:
         """The first input on which the condition holds."""
         step = min(max(_CELLS_AT_ONCE // len(self._query.terms), 1), _MOST_LANES)
         for start in range(0, self._count, step):
+            budget.check(work=_WORK_PER_OPERATION * (self.cost // self._count) * min(step, self._count - start))
             evaluation = self._evaluation(np.arange(start, min(start + step, self._count), dtype=np.uint64), budget)
             hits = np.flatnonzero(evaluation(self._query.condition))
             if hits.size:

@@ -17,6 +17,7 @@ from ptxrw.terms.walk import subterms
 
 _CONE_DEPTHS = (0, 2)
 _LARGEST_UNMERGED = 600  # terms in a cone that goes to a solver before its inner terms are merged
+_WORK_PER_ABSTRACTED_TERM = 15
 
 
 class Context:
@@ -70,6 +71,7 @@ class Obligation:
         cuts = shared_frontier(conclusion, 0)
         useful = [premise for premise in premises if premise in cuts or ~premise in cuts]
         query = abstracted([*useful, conclusion], cuts, self.context.normaliser.bounds_as_written).query
+        self._budget.charge(_WORK_PER_ABSTRACTED_TERM * len(query.terms))
         if len(query.terms) <= _LARGEST_UNMERGED:
             answer = self._search_for(query).advance(EFFORTS[0])
             self._answer = answer if isinstance(answer, Rung) else None
@@ -110,6 +112,7 @@ class Obligation:
     def _tried_in_turn(self) -> Iterator[Abstraction]:
         yield from self._abstractions
         for abstraction in self._unmade:
+            self._budget.charge(_WORK_PER_ABSTRACTED_TERM * len(abstraction.query.terms))
             self._abstractions.append(abstraction)
             yield abstraction
 

@@ -28,6 +28,10 @@ _MOST_LANES, _FEWEST_LANES, _MOST_CELLS = 512, 16, 1 << 23
 _LANES_REPORTED = 3
 _LONGEST_CHAIN_OF_DEMANDS = 16
 
+_WORK_PER_TERM = 10  # beyond its evaluation: the query is scanned, and its models are confirmed
+_WORK_PER_DRAW = 100
+_WORK_PER_TABLE = 400
+
 
 def _repeated(pattern: Pattern, width: int, times: int) -> Pattern:
     ones = mask(width * times) // mask(width)
@@ -110,7 +114,9 @@ class Samples:
     """The values of terms in each lane. A result of a free function is a hash of its operands."""
 
     def __init__(self, query: Query, budget: Budget, seed: int = 0) -> None:
+        budget.charge(_WORK_PER_TERM * len(query.terms))
         self._query = query
+        self._budget = budget
         self.count = min(max(_MOST_CELLS // len(query.terms), _FEWEST_LANES), _MOST_LANES)
         self._lanes = np.arange(self.count, dtype=np.uint64)
         self._lane_seeds = _scrambled(self._lanes + (seed + 1 << 32))
@@ -151,6 +157,7 @@ class Samples:
         return lanes
 
     def _drawn(self, unknown: Term, operands: Sequence[Lanes] = ()) -> Lanes:
+        self._budget.charge(_WORK_PER_DRAW)
         is_application = unknown.operator is Operator.APPLY
         number = self._numbers.setdefault(unknown.attribute if is_application else unknown, len(self._numbers))
         noise = _scrambled(self._lane_seeds + number)
@@ -173,6 +180,7 @@ class Samples:
 
     def _table(self, width: int, is_application: bool) -> tuple[Lanes, ...]:
         """All patterns in a row, and for each lane where its style starts and how long it is."""
+        self._budget.charge(_WORK_PER_TABLE)
         styles = _styles(width, self._constants)
         columns = zip(*(pattern for style in styles for pattern in style), strict=True)
         values, random_bits = (lanes_of((value & mask(width) for value in column), width) for column in columns)

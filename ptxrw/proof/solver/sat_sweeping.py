@@ -15,6 +15,7 @@ from ptxrw.terms.walk import subterms
 _FEWEST_TELLING_LANES = 12
 # What lies above a pair that is too hard is harder still.
 _MOST_FAILURES_IN_A_ROW = 4
+_WORK_PER_TERM = 100
 
 
 def _twins(goal: Term, facts: Term, samples: Samples) -> dict[Term, Term]:
@@ -45,7 +46,7 @@ def merged(goal: Term, context: Context, holds: Callable[[Term], bool | None], b
     forms: dict[Term, Term] = {}
     failures = 0
     for term in subterms([goal]):
-        budget.check()
+        budget.check(work=_WORK_PER_TERM)
         forms[term] = form = normaliser.rebuilt(term, [forms[operand] for operand in term.operands])
         if term in twins and failures < _MOST_FAILURES_IN_A_ROW:
             twin = normaliser.resized(forms[twins[term]], term.width)

@@ -19,7 +19,7 @@ from ptxrw.terms.walk import subterms
 if TYPE_CHECKING:
     from ptxrw.proof.solver.exhaustion import Exhaustion
 
-# In Z3's resource units, of which about a million take a second.
+# In Z3's resource units, of which about two million take a second.
 EFFORTS = (150_000, 2_000_000, 20_000_000, 200_000_000, 2_000_000_000)
 
 _EVALUATIONS_PER_UNIT = 40

@@ -22,6 +22,10 @@ Lowered = TypeVar("Lowered")
 _INTERRUPT_EVERY_SECONDS = 0.02
 _MOST_MEGABYTES = 1500
 
+_WORK_PER_QUERY = 7000  # to set up a context and a solver
+_WORK_PER_TERM = 50
+_WORK_PER_RESOURCE_UNIT = 0.5
+
 
 class Lowering(ABC, Generic[Lowered]):
     """Each lowering has a Z3 context of its own, so threads share none and no query sways the next."""
@@ -36,16 +40,20 @@ class Lowering(ABC, Generic[Lowered]):
     def __call__(self, root: Term) -> Lowered:
         lowered = self._lowered
         for term in subterms([root], known=lowered):
-            self._budget.check()
+            self._budget.check(work=_WORK_PER_TERM)
             lowered[term] = self._lower(term, [lowered[operand] for operand in term.operands])
         return lowered[root]
 
     def solve(self, query: Query, effort: int) -> Model | bool:
         """A model, or else whether there may be one. Effort is in Z3's units, which unlike seconds repeat."""
+        self._budget.check(work=_WORK_PER_QUERY)
         solver = z3.Solver(ctx=self.context)
-        solver.set(rlimit=effort, ctrl_c=False, max_memory=_MOST_MEGABYTES)
         solver.add(self.unsigned(query.condition) == 1, *self._side_conditions)
+        # One more than the budget allows, so that the next check raises. Z3 also takes a limit of 0 for none.
+        resource_limit = int(min(effort, self._budget.work_left / _WORK_PER_RESOURCE_UNIT + 1))
+        solver.set(rlimit=resource_limit, ctrl_c=False, max_memory=_MOST_MEGABYTES)
         answer = _interruptible_check(solver, self._budget)
+        self._budget.charge(_WORK_PER_RESOURCE_UNIT * _resources_used(solver))
         if answer == z3.unsat:
             return False
         if answer == z3.unknown:
@@ -78,6 +86,10 @@ class Lowering(ABC, Generic[Lowered]):
         if term.operator is Operator.APPLY and term.attribute.commutative:
             self._side_conditions.append(result == declaration(operands[1], operands[0], *operands[2:]))
         return result
+
+
+def _resources_used(solver: Solver) -> int:
+    return sum(value for key, value in solver.statistics() if key == "rlimit count")
 
 
 def _interruptible_check(solver: Solver, budget: Budget) -> Any:

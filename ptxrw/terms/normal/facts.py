@@ -14,6 +14,9 @@ from ptxrw.terms.walk import subterms
 # What one fact teaches may change the form of another, which then teaches more.
 _ROUNDS = 3
 
+_WORK_PER_TERM = 50
+_WORK_PER_LITERAL = 100
+
 
 def _is_part_of_an_unknown(term: Term) -> bool:
     return is_unknown(term.operands[0] if term.operator is Operator.EXTRACT else term)
@@ -100,12 +103,13 @@ class Normaliser:
             if not news:
                 break
             self._knowledge.learn(news)
+            budget.charge(_WORK_PER_LITERAL * len(self._knowledge.literals))
             self._restart()
 
     def __call__(self, root: Term) -> Term:
         forms, rebuilt, check = self._forms, self._builder.rebuilt, self._budget.check
         for term in subterms([root], known=forms):
-            check()
+            check(None, _WORK_PER_TERM)
             forms[term] = rebuilt(term, [forms[operand] for operand in term.operands])
         return forms[root]
 
