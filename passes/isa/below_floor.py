@@ -17,4 +17,4 @@ def below_floor(subject: ModuleSubject) -> Iterator[Diagnosis]:
     A plain target has the features of every lower one. Features of an `a` target, such as sm_90a, exist on that
     target alone. Those of an `f` target exist on the later `f` and `a` targets of its family.
     """
-    return diagnoses(subject, ViolationKind.FLOOR)
+    return diagnoses(subject, ViolationKind.MINIMUM_VERSION)

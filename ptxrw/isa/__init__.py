@@ -1,1 +1,1 @@
-"""The instruction set: spellings, operands, floors, effects and meanings."""
+"""The instruction set: spellings, operands, minimum versions, effects and meanings."""

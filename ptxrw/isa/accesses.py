@@ -7,9 +7,9 @@ from typing import cast
 from ptxrw.ir.spaces import ADDRESS_WIDTH, Space
 from ptxrw.ir.steps import Access
 from ptxrw.ir.symbols import Variable
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.operands import Address
-from ptxrw.isa.state import StepBuilder
 
 SHARED_ADDRESS_WIDTH = 32
 
@@ -20,11 +20,11 @@ ORDERS = "weak|volatile|relaxed|acquire|release|acq_rel"
 SCOPES = "cta|cluster|gpu|sys"
 PREFETCH_SIZES = "L2::64B|L2::128B|L2::256B"
 
-CLUSTER_FLOOR = "7.8 sm_90"
-MEMORY_FLOORS: Mapping[str, str] = {
+CLUSTER_MINIMUM_VERSION = "7.8 sm_90"
+MEMORY_MINIMUM_VERSIONS: Mapping[str, str] = {
     "weak|relaxed|acquire|release|acq_rel": "6.0 sm_70",
     "shared::cta": "7.8",
-    "shared::cluster|cluster": CLUSTER_FLOOR,
+    "shared::cluster|cluster": CLUSTER_MINIMUM_VERSION,
     "param::entry|param::func": "8.3",
     "L2::cache_hint": "7.4 sm_80",
     "b128": "8.3 sm_70",
@@ -40,16 +40,16 @@ def space_of(spelling: Spelling) -> Space:
     return space_named(spelling.choice(SPACES))
 
 
-def access_at(state: StepBuilder, index: int, size: int, space: Space | None = None) -> Access:
+def access_at(builder: StepBuilder, index: int, size: int, space: Space | None = None) -> Access:
     """A weak, naturally aligned access at an operand, in the spelling's state space unless one is given."""
-    space = space or space_of(state.spelling)
-    match state.operands[index]:
+    space = space or space_of(builder.spelling)
+    match builder.operands[index]:
         case Address(Variable() as variable) if space == "generic":
             space = space_named(variable.space)
-    address = state.address(index)
+    address = builder.address(index)
     if space == "shared":
         address = address.resized(SHARED_ADDRESS_WIDTH).resized(ADDRESS_WIDTH)
-    within_block = state.spelling.choice(OWN_SHARED) is not None and "shared::cluster" not in state.spelling
+    within_block = builder.spelling.choice(OWN_SHARED) is not None and "shared::cluster" not in builder.spelling
     return Access(space, address, size, alignment=size, within_block=within_block)
 
 
@@ -68,7 +68,7 @@ def with_cache_hint(*forms: Form) -> list[Form]:
 
 
 def only_global(spelling: Spelling, choices: str) -> str | None:
-    """The objection to any of these modifiers outside global memory."""
+    """Returns the error for any of these modifiers outside global memory."""
     modifier = spelling.choice(choices)
     if modifier and space_of(spelling) not in ("global", "generic"):
         return f".{modifier} is only for .global and generic addresses"
@@ -76,13 +76,13 @@ def only_global(spelling: Spelling, choices: str) -> str | None:
 
 
 def conflict(spelling: Spelling, these: str, those: str) -> str | None:
-    """The objection to one of these modifiers beside one of those."""
+    """Returns the error for one of these modifiers beside one of those."""
     this, that = spelling.choice(these), spelling.choice(those)
     return f".{this} cannot be combined with .{that}" if this and that else None
 
 
 def needs(spelling: Spelling, these: str, those: str) -> str | None:
-    """The objection to one of these modifiers without one of those."""
+    """Returns the error for one of these modifiers without one of those."""
     this = spelling.choice(these)
     if this and not spelling.choice(those):
         return f".{this} needs " + " or ".join(f".{that}" for that in those.split("|"))

@@ -191,10 +191,10 @@ class BoundInstruction(Protocol):
 class Form:
     """One line of an instruction's syntax.
 
-    A floor is a `.version` and a `.target`, with alternatives after `|`, as in "7.8 sm_90 | 8.1 sm_89".
-    `since` is the form's, and `floors` adds one for each choice of modifiers `a|b` that needs more; a key with
-    several choices, "v4 b64|f64", needs them all. Where `operands` depend on the spelling, it is a function.
-    `objection` says why a spelling that fills the slots is refused all the same, or gives None.
+    A minimum version is a `.version` and a `.target`, with alternatives after `|`, as in "7.8 sm_90 | 8.1 sm_89".
+    `since` is the form's, and `minimum_versions` adds one for each choice of modifiers `a|b` that needs more; a key
+    with several choices, "v4 b64|f64", needs them all. Where `operands` depend on the spelling, it is a function.
+    `constraint` says why a spelling that fills the slots is refused all the same, or gives None.
     `check` does so for an operation whose operands have their roles; it sees the values of constants.
     An `approximate` form gives effects to the operations that it fits, but does not tell all that is legal:
     nothing that begins with its required words is an error for fitting no form.
@@ -203,9 +203,9 @@ class Form:
     pattern: str
     operands: str | Callable[[Spelling], str] = ""
     since: str = ""
-    floors: Mapping[str, str] = field(default_factory=dict)
+    minimum_versions: Mapping[str, str] = field(default_factory=dict)
     effects: Effect = Effect.NONE
-    objection: Callable[[Spelling], str | None] | None = None
+    constraint: Callable[[Spelling], str | None] | None = None
     check: Callable[[BoundInstruction], str | None] | None = None
     approximate: bool = False
 
@@ -241,4 +241,4 @@ class Form:
             if modifier in TYPES:
                 last_type_slot = index
             free[index] = ModifierSlot((), optional=True)
-        return all(slot.optional for slot in free) and not (self.objection and self.objection(spelling))
+        return all(slot.optional for slot in free) and not (self.constraint and self.constraint(spelling))

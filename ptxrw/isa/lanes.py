@@ -5,7 +5,7 @@ from ptxrw.ir.effects import Effect
 from ptxrw.ir.steps import Exchange, LaneRead
 from ptxrw.ir.symbols import Special, content
 from ptxrw.ir.types import TYPES
-from ptxrw.isa.state import StepBuilder
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.terms.term import Term, concat, constant
 
 LANE_BITS = 5
@@ -24,17 +24,17 @@ def bit_fields(*fields: tuple[Term | int, int]) -> Term:
 class WholeWarp:
     """Collects the reads of an instruction that all 32 lanes run together, for one exchange."""
 
-    def __init__(self, state: StepBuilder) -> None:
-        self._state = state
+    def __init__(self, builder: StepBuilder) -> None:
+        self._builder = builder
         self._reads: dict[tuple[Term, Term], LaneRead] = {}
 
     def read(self, value: Term, lane: Term) -> Term:
         if (value, lane) not in self._reads:
-            self._reads[value, lane] = LaneRead(self._state.result(value.width), value, lane)
+            self._reads[value, lane] = LaneRead(self._builder.result(value.width), value, lane)
         return self._reads[value, lane].result
 
     def meet(self) -> None:
         """Steps after this one may use what was read."""
         everyone = constant(-1, WARP_SIZE)
-        state, reads = self._state, tuple(self._reads.values())
-        state.do(Exchange(everyone, state.result(WARP_SIZE), reads, aligned="aligned" in state.spelling))
+        builder, reads = self._builder, tuple(self._reads.values())
+        builder.do(Exchange(everyone, builder.result(WARP_SIZE), reads, aligned="aligned" in builder.spelling))

@@ -10,7 +10,7 @@ Check: TypeAlias = Callable[[BoundInstruction], str | None]
 
 
 def constant_within(operation: BoundInstruction, index: int, noun: str, allowed: range) -> str | None:
-    """The objection to that operand, if it is there and is a constant outside the range."""
+    """Returns the error for that operand, if it is there and is a constant outside the range."""
     operand = operation.operands[index] if index < len(operation.operands) else None
     if not isinstance(operand, Integer) or operand.value in allowed:
         return None
@@ -23,7 +23,7 @@ def constant_within(operation: BoundInstruction, index: int, noun: str, allowed:
 
 def limits(by_index: Mapping[int, tuple[str, range]]) -> Check:
     def check(operation: BoundInstruction) -> str | None:
-        objections = (constant_within(operation, index, *limit) for index, limit in by_index.items())
-        return next(filter(None, objections), None)
+        causes = (constant_within(operation, index, *limit) for index, limit in by_index.items())
+        return next(filter(None, causes), None)
 
     return check

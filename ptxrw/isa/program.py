@@ -13,10 +13,10 @@ from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.steps import PartialMeaning, Require, Step
 from ptxrw.ir.symbols import Register, Symbol
 from ptxrw.ir.types import Type
+from ptxrw.isa.builder import StepBuilder, guard_value
 from ptxrw.isa.forms import Form, Role, Spelling
 from ptxrw.isa.operands import Group, Operand, PtxVariable, Vector, atoms
 from ptxrw.isa.plans import Plan, registers_in
-from ptxrw.isa.state import StepBuilder, guard_value
 from ptxrw.isa.table import build, build_partially
 from ptxrw.syntax import tree
 from ptxrw.syntax.source import Source

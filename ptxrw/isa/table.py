@@ -12,8 +12,8 @@ from typing import TypeAlias, TypeVar
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.steps import PartialMeaning
 from ptxrw.isa import families
+from ptxrw.isa.builder import NoMeaningError, StepBuilder
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.state import NoMeaningError, StepBuilder
 from ptxrw.terms.term import Term
 
 Meaning: TypeAlias = Callable[[StepBuilder], None]
@@ -47,7 +47,7 @@ def computes(*forms: Form) -> Callable[[Formula], Formula]:
     """Adds forms whose first operand becomes `formula(spelling, *other operands)`."""
 
     def add(formula: Formula) -> Formula:
-        instruction(*forms)(lambda state: state.write(0, formula(state.spelling, *state.sources())))
+        instruction(*forms)(lambda builder: builder.write(0, formula(builder.spelling, *builder.sources())))
         return formula
 
     return add

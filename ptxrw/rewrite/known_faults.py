@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ptxrw.findings import Severity
-from ptxrw.isa.legality.floors import Architecture
+from ptxrw.isa.legality.minimum_versions import Architecture
 from ptxrw.rewrite.passes import Diagnosis, ModuleSubject
 from ptxrw.toolchain.release import Release
 from ptxrw.wording import either

@@ -17,8 +17,8 @@ from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic, Copy, MemoryLoad, MemoryStore, Step
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TYPES, TypeKind
+from ptxrw.isa.builder import value_of
 from ptxrw.isa.operands import Address, Operand
-from ptxrw.isa.state import value_of
 from ptxrw.machine.domain import spread
 from ptxrw.machine.frames import Frame, InstructionContext, first
 from ptxrw.machine.observer import Observer

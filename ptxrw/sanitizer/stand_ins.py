@@ -16,9 +16,9 @@ from ptxrw.ir.steps import Access, AwaitCopies, CommitCopies, Copy, Step
 from ptxrw.ir.symbols import content
 from ptxrw.ir.types import TYPES
 from ptxrw.isa.accesses import access_at
+from ptxrw.isa.builder import value_of
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.operands import Address
-from ptxrw.isa.state import value_of
 from ptxrw.machine import transfers
 from ptxrw.machine.domain import Purpose, grouped
 from ptxrw.machine.frames import InstructionContext

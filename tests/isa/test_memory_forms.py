@@ -64,7 +64,7 @@ def test_refused_spellings_fit_no_form(statement):
 
 
 @pytest.mark.parametrize(
-    ("statement", "objection"),
+    ("statement", "cause"),
     [
         ("bar.sync 16;", "the barrier's number must be from 0 to 15, not 16"),
         ("bar.red.or.pred %p0, 0, 33, %p1;", "the number of threads must be a multiple of 32, not 33"),
@@ -74,9 +74,9 @@ def test_refused_spellings_fit_no_form(statement):
         ("cp.async.ca.shared.global.L2::cache_hint [%r0], [%d0], 4, 8;", None),
     ],
 )
-def test_constants_out_of_range(statement, objection):
+def test_constants_out_of_range(statement, cause):
     operation = operation_of(statement)
-    assert operation.form.check(operation) == objection
+    assert operation.form.check(operation) == cause
 
 
 @pytest.mark.parametrize("special", ["%clock", "%globaltimer_lo", "%warpid", "%smid"])

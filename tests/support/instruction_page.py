@@ -11,7 +11,7 @@ from support.programs import routine_of
 
 from ptxrw.ir.steps import Assign
 from ptxrw.isa.forms import Spelling
-from ptxrw.isa.legality.floors import MinimumVersion
+from ptxrw.isa.legality.minimum_versions import MinimumVersion
 from ptxrw.isa.table import forms_by_opcode, has_meaning
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.walk import subterms
@@ -64,12 +64,12 @@ def _provable(forms, generator):
     return _share(exact, whole, f"{whole}, partly uninterpreted", "uninterpreted")
 
 
-def _needs_blackwell(floor):
-    return bool(floor) and MinimumVersion("", floor).lowest_architecture >= FIRST_BLACKWELL
+def _needs_blackwell(minimum):
+    return bool(minimum) and MinimumVersion("", minimum).lowest_architecture >= FIRST_BLACKWELL
 
 
 def _from_text(forms):
-    in_part = any(_needs_blackwell(floor) for form in forms for floor in form.floors.values())
+    in_part = any(_needs_blackwell(minimum) for form in forms for minimum in form.minimum_versions.values())
     return _share((_needs_blackwell(form.since) for form in forms), "all", "some", "some" if in_part else "")
 
 

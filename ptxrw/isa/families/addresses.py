@@ -5,14 +5,14 @@ from ptxrw.ir.spaces import ADDRESS_WIDTH, BLOCK_SHARED_STRIDE, WINDOW_SIZE, lie
 from ptxrw.ir.steps import Precondition
 from ptxrw.ir.symbols import Special, content
 from ptxrw.ir.types import TYPES
-from ptxrw.isa.accesses import CLUSTER_FLOOR, MEMORY_FLOORS, OWN_SHARED, SHARED, space_of
+from ptxrw.isa.accesses import CLUSTER_MINIMUM_VERSION, MEMORY_MINIMUM_VERSIONS, OWN_SHARED, SHARED, space_of
+from ptxrw.isa.builder import NoMeaningError, StepBuilder
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.state import NoMeaningError, StepBuilder
 from ptxrw.isa.table import computes, instruction, trait
 from ptxrw.terms.term import Term, concat
 
 _SPACES = f"global|local|const|param|param::entry|{SHARED}"
-_FLOORS = {**MEMORY_FLOORS, "param": "7.7 sm_70"}
+_MINIMUM_VERSIONS = {**MEMORY_MINIMUM_VERSIONS, "param": "7.7 sm_70"}
 _OFFSET_BITS = BLOCK_SHARED_STRIDE.bit_length() - 1
 _RANK_BITS = WINDOW_SIZE.bit_length() - 1 - _OFFSET_BITS
 
@@ -27,18 +27,18 @@ def _rank(shared_address: Term) -> Term:
     return shared_address.bits(_OFFSET_BITS, _RANK_BITS).resized(32)
 
 
-@instruction(Form(f"cvta {{to}} {_SPACES} u32|u64", "T = T", floors=_FLOORS))
-def convert_address(state: StepBuilder) -> None:
-    space, address = space_of(state.spelling), state.read(1)
+@instruction(Form(f"cvta {{to}} {_SPACES} u32|u64", "T = T", minimum_versions=_MINIMUM_VERSIONS))
+def convert_address(builder: StepBuilder) -> None:
+    space, address = space_of(builder.spelling), builder.read(1)
     start = window(space).resized(address.width)
-    generic, converted = (address, address - start) if "to" in state.spelling else (address + start,) * 2
-    state.require(Precondition.STATE_SPACE, generic, space)
-    state.write(0, converted)
+    generic, converted = (address, address - start) if "to" in builder.spelling else (address + start,) * 2
+    builder.require(Precondition.STATE_SPACE, generic, space)
+    builder.write(0, converted)
 
 
 @computes(
-    Form(f"isspacep {_SPACES}", "pred = u64", floors=_FLOORS),
-    Form(f"isspacep {_SPACES}", "pred = u32", floors=_FLOORS),
+    Form(f"isspacep {_SPACES}", "pred = u64", minimum_versions=_MINIMUM_VERSIONS),
+    Form(f"isspacep {_SPACES}", "pred = u32", minimum_versions=_MINIMUM_VERSIONS),
 )
 def is_in_space(spelling: Spelling, address: Term) -> Term:
     inside = lies_in(_generic(address), space_of(spelling))
@@ -47,7 +47,7 @@ def is_in_space(spelling: Spelling, address: Term) -> Term:
     return inside
 
 
-@computes(Form("mapa {shared::cluster} u32|u64", "T = T, u32", CLUSTER_FLOOR))
+@computes(Form("mapa {shared::cluster} u32|u64", "T = T, u32", CLUSTER_MINIMUM_VERSION))
 def map_to_block(spelling: Spelling, address: Term, rank: Term) -> Term:
     if space_of(spelling) == "generic":
         return in_block(_generic(address) - window("shared"), rank) + window("shared")
@@ -58,7 +58,7 @@ def in_block(shared_address: Term, rank: Term) -> Term:
     return concat([shared_address.bits(0, _OFFSET_BITS), rank.bits(0, _RANK_BITS)]).resized(shared_address.width)
 
 
-@computes(Form("getctarank {shared::cluster} u32|u64", "u32 = T", CLUSTER_FLOOR))
+@computes(Form("getctarank {shared::cluster} u32|u64", "u32 = T", CLUSTER_MINIMUM_VERSION))
 def block_rank(spelling: Spelling, address: Term) -> Term:
     return _rank(_generic(address) - window("shared") if space_of(spelling) == "generic" else address)
 

@@ -10,7 +10,7 @@ from ptxrw.ir.steps import Access, Atomic
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import (
-    MEMORY_FLOORS,
+    MEMORY_MINIMUM_VERSIONS,
     SCOPES,
     SHARED,
     access_at,
@@ -18,11 +18,11 @@ from ptxrw.isa.accesses import (
     ordered,
     with_cache_hint,
 )
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.copies import COUNTS_BYTES, signal_completion
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.float_modifiers import format_of
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, opaque, trait
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms import floats
@@ -42,8 +42,8 @@ _REDUCTIONS = (
     "add|min|max noftz v2|v4 f16x2|bf16x2",
 )
 ASYNCHRONOUS_REDUCTIONS = ("and|or|xor b32", "add u32|s32|u64|s64", "inc|dec u32", "min|max u32|s32")
-_FLOORS = {
-    **MEMORY_FLOORS,
+_MINIMUM_VERSIONS = {
+    **MEMORY_MINIMUM_VERSIONS,
     "cta|gpu|sys|f64": "5.0 sm_60",
     "f16x2": "6.2 sm_60",
     "f16|b16": "6.3 sm_70",
@@ -105,15 +105,15 @@ def _updated(spelling: Spelling, access: Access, old: Term, operand: Term) -> Te
     return flushed(combined(spelling, flushed(old), flushed(operand)))
 
 
-def _reduce_memory(state: StepBuilder, index: int) -> list[Term]:
+def _reduce_memory(builder: StepBuilder, index: int) -> list[Term]:
     """Updates the elements at an address with the operand after it, each on its own. Gives what they held."""
-    spelling, size = state.spelling, state.spelling.type.size
-    whole = ordered(access_at(state, index, size * spelling.vector_length), spelling, "relaxed", "gpu")
+    spelling, size = builder.spelling, builder.spelling.type.size
+    whole = ordered(access_at(builder, index, size * spelling.vector_length), spelling, "relaxed", "gpu")
     held = []
-    for number, operand in enumerate(state.read_vector(index + 1)):
+    for number, operand in enumerate(builder.read_vector(index + 1)):
         address, alignment = whole.address + number * size, size if number else whole.alignment
-        access, old = replace(whole, address=address, size=size, alignment=alignment), state.result(operand.width)
-        state.do(Atomic(access, old, _updated(spelling, access, old, operand), spelling.choice(_OPERATIONS) or ""))
+        access, old = replace(whole, address=address, size=size, alignment=alignment), builder.result(operand.width)
+        builder.do(Atomic(access, old, _updated(spelling, access, old, operand), spelling.choice(_OPERATIONS) or ""))
         held.append(old)
     return held
 
@@ -123,30 +123,30 @@ def _form(opcode: str, operation: str, operands: str) -> Form:
     return Form(
         f"{opcode} {{{orders}}} {{{SCOPES}}} {{global|{SHARED}}} {operation}",
         operands,
-        floors=_FLOORS,
+        minimum_versions=_MINIMUM_VERSIONS,
         effects=Effect.READS_MEMORY | Effect.WRITES_MEMORY,
-        objection=lambda spelling: only_global(spelling, f"{_VECTORS}|L2::cache_hint"),
+        constraint=lambda spelling: only_global(spelling, f"{_VECTORS}|L2::cache_hint"),
     )
 
 
 @instruction(
     *with_cache_hint(*(_form("atom", operation, "{T} = [], {T}") for operation in (*_REDUCTIONS, "exch b32|b64|b128")))
 )
-def fetch_and_update(state: StepBuilder) -> None:
-    state.write_vector(0, _reduce_memory(state, 1))
+def fetch_and_update(builder: StepBuilder) -> None:
+    builder.write_vector(0, _reduce_memory(builder, 1))
 
 
 @instruction(_form("atom", "cas b16|b32|b64|b128", "T = [], T, T"))
-def compare_and_swap(state: StepBuilder) -> None:
-    access = ordered(access_at(state, 1, state.spelling.type.size), state.spelling, "relaxed", "gpu")
-    old = state.result(state.spelling.type.width)
-    state.do(Atomic(access, old, select(old.equals(state.read(2)), state.read(3), old), "cas"))
-    state.write(0, old)
+def compare_and_swap(builder: StepBuilder) -> None:
+    access = ordered(access_at(builder, 1, builder.spelling.type.size), builder.spelling, "relaxed", "gpu")
+    old = builder.result(builder.spelling.type.width)
+    builder.do(Atomic(access, old, select(old.equals(builder.read(2)), builder.read(3), old), "cas"))
+    builder.write(0, old)
 
 
 @instruction(*with_cache_hint(*(_form("red", operation, "[], {T}") for operation in _REDUCTIONS)))
-def update(state: StepBuilder) -> None:
-    _reduce_memory(state, 0)
+def update(builder: StepBuilder) -> None:
+    _reduce_memory(builder, 0)
 
 
 @instruction(
@@ -160,12 +160,12 @@ def update(state: StepBuilder) -> None:
         for operation in ASYNCHRONOUS_REDUCTIONS
     )
 )
-def update_and_signal(state: StepBuilder) -> None:
-    _reduce_memory(state, 0)
-    signal_completion(state, state.spelling.type.size)
+def update_and_signal(builder: StepBuilder) -> None:
+    _reduce_memory(builder, 0)
+    signal_completion(builder, builder.spelling.type.size)
 
 
-def _policy_objection(operation: BoundInstruction) -> str | None:
+def _policy_constraint(operation: BoundInstruction) -> str | None:
     last = operation.operands[-1]
     is_wide_integer = isinstance(last, Register) and last.type.width == 64 and last.type.kind is not TypeKind.FLOAT
     return "a cache policy needs .L2::cache_hint" if is_wide_integer or isinstance(last, Integer) else None
@@ -174,7 +174,7 @@ def _policy_objection(operation: BoundInstruction) -> str | None:
 # ptxas lets these have the operands of `.cas`, of which the ISA says nothing, unless the last could be a cache policy.
 opaque(
     *(
-        replace(_form("atom", operation, "T = [], T, T"), check=_policy_objection)
+        replace(_form("atom", operation, "T = [], T, T"), check=_policy_constraint)
         for operation in ("and|or|xor b32|b64", "exch b32|b64|b128")
     )
 )

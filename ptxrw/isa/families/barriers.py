@@ -6,10 +6,10 @@ from functools import partial
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.steps import Barrier, BarrierReduction, Exchange, Fence
-from ptxrw.isa.accesses import CLUSTER_FLOOR, SCOPES, conflict
+from ptxrw.isa.accesses import CLUSTER_MINIMUM_VERSION, SCOPES, conflict
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.limits import constant_within, limits
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction
 from ptxrw.terms.term import Term, constant
 
@@ -18,20 +18,20 @@ _BARRIERS = 16
 _synchronising = partial(Form, effects=Effect.SYNCHRONISES)
 
 
-def _block_objection(operation: BoundInstruction) -> str | None:
+def _block_constraint(operation: BoundInstruction) -> str | None:
     """A reduction has its result before the barrier's number and the count, and its vote after them."""
     reduces = "red" in operation.spelling
     number_at = 1 if reduces else 0
-    objection = constant_within(operation, number_at, "the barrier's number", range(_BARRIERS))
-    if objection or (reduces and len(operation.operands) < 4):
-        return objection
+    cause = constant_within(operation, number_at, "the barrier's number", range(_BARRIERS))
+    if cause or (reduces and len(operation.operands) < 4):
+        return cause
     counts = range(WARP_SIZE if "arrive" in operation.spelling else 0, 1 << 32, WARP_SIZE)
     return constant_within(operation, number_at + 1, "the number of threads", counts)
 
 
 def _block_forms(modifiers: str, operands: str) -> list[Form]:
     return [
-        _synchronising(f"{opcode} {{cta}} {modifiers}", operands, since, {"cta": "7.8"}, check=_block_objection)
+        _synchronising(f"{opcode} {{cta}} {modifiers}", operands, since, {"cta": "7.8"}, check=_block_constraint)
         for opcode, since in (("bar", ""), ("barrier {aligned}", "6.0 sm_30"))
     ]
 
@@ -42,37 +42,39 @@ def _block_barrier(spelling: Spelling, number: Term, count: Term | None = None) 
 
 
 @instruction(*_block_forms("sync", "u32, u32?"), *_block_forms("arrive", "u32, u32"))
-def block_barrier(state: StepBuilder) -> None:
-    state.do(_block_barrier(state.spelling, *state.sources()))
+def block_barrier(builder: StepBuilder) -> None:
+    builder.do(_block_barrier(builder.spelling, *builder.sources()))
 
 
 @instruction(
     *_block_forms("red popc u32", "u32 = u32, u32?, pred"),
     *_block_forms("red and|or pred", "pred = u32, u32?, pred"),
 )
-def reducing_barrier(state: StepBuilder) -> None:
-    *barrier, vote = state.sources()
-    tally = BarrierReduction(vote, ayes=state.result(32), voters=state.result(32))
-    state.do(replace(_block_barrier(state.spelling, *barrier), tally=tally))
-    if "popc" in state.spelling:
-        state.write(0, tally.ayes)
+def reducing_barrier(builder: StepBuilder) -> None:
+    *barrier, vote = builder.sources()
+    tally = BarrierReduction(vote, ayes=builder.result(32), voters=builder.result(32))
+    builder.do(replace(_block_barrier(builder.spelling, *barrier), tally=tally))
+    if "popc" in builder.spelling:
+        builder.write(0, tally.ayes)
     else:
-        state.write(0, tally.ayes.equals(tally.voters) if "and" in state.spelling else ~tally.ayes.equals(0))
+        builder.write(0, tally.ayes.equals(tally.voters) if "and" in builder.spelling else ~tally.ayes.equals(0))
 
 
 @instruction(_synchronising("bar warp sync", "u32", "6.0 sm_30"))
-def warp_barrier(state: StepBuilder) -> None:
-    state.do(Exchange(state.read(0), state.result(WARP_SIZE), orders_memory=True))
+def warp_barrier(builder: StepBuilder) -> None:
+    builder.do(Exchange(builder.read(0), builder.result(WARP_SIZE), orders_memory=True))
 
 
 @instruction(
-    _synchronising("barrier cluster arrive {release|relaxed} {aligned}", "", CLUSTER_FLOOR, {"release|relaxed": "8.0"}),
-    _synchronising("barrier cluster wait {acquire} {aligned}", "", CLUSTER_FLOOR, {"acquire": "8.0"}),
+    _synchronising(
+        "barrier cluster arrive {release|relaxed} {aligned}", "", CLUSTER_MINIMUM_VERSION, {"release|relaxed": "8.0"}
+    ),
+    _synchronising("barrier cluster wait {acquire} {aligned}", "", CLUSTER_MINIMUM_VERSION, {"acquire": "8.0"}),
 )
-def cluster_barrier(state: StepBuilder) -> None:
-    spelling = state.spelling
+def cluster_barrier(builder: StepBuilder) -> None:
+    spelling = builder.spelling
     barrier = Barrier("cluster", constant(0, 32), None, "arrive" in spelling, "wait" in spelling, "aligned" in spelling)
-    state.do(replace(barrier, orders_memory="relaxed" not in spelling))
+    builder.do(replace(barrier, orders_memory="relaxed" not in spelling))
 
 
 _FENCE_ORDERS = "sc|acq_rel|acquire|release"
@@ -82,7 +84,7 @@ FABRIC_PROXIES = "generic::fabric|fabric::generic|fabric::fabric"
 _PROXIES = f"alias|async|async::generic|tensormap::generic|{FABRIC_PROXIES}"
 
 
-def _restriction_objection(spelling: Spelling) -> str | None:
+def _restriction_constraint(spelling: Spelling) -> str | None:
     return conflict(spelling, "acquire", "sync_restrict::shared::cta") or conflict(
         spelling, "release", "sync_restrict::shared::cluster"
     )
@@ -96,7 +98,7 @@ def _restriction_objection(spelling: Spelling) -> str | None:
         f"fence {{{_FENCE_ORDERS}}} {SCOPES}",
         "",
         "6.0 sm_70",
-        {"cluster": CLUSTER_FLOOR, "acquire|release": "8.6 sm_90"},
+        {"cluster": CLUSTER_MINIMUM_VERSION, "acquire|release": "8.6 sm_90"},
     ),
     _synchronising("fence mbarrier_init release cluster", "", "8.0 sm_90"),
     _synchronising("fence proxy alias", "", "7.5 sm_70"),
@@ -112,7 +114,11 @@ def _restriction_objection(spelling: Spelling) -> str | None:
     _synchronising(f"fence proxy {FABRIC_PROXIES} alias acquire|release sys", "", "9.3 sm_100"),
     *(
         _synchronising(
-            pattern, "", "8.6 sm_90", {"sync_restrict::shared::cluster::read": "9.4"}, objection=_restriction_objection
+            pattern,
+            "",
+            "8.6 sm_90",
+            {"sync_restrict::shared::cluster::read": "9.4"},
+            constraint=_restriction_constraint,
         )
         for pattern in (
             f"fence acquire|release {RESTRICTIONS} cluster",
@@ -120,10 +126,10 @@ def _restriction_objection(spelling: Spelling) -> str | None:
         )
     ),
 )
-def fence(state: StepBuilder) -> None:
-    spelling = state.spelling
+def fence(builder: StepBuilder) -> None:
+    spelling = builder.spelling
     order = spelling.choice(_FENCE_ORDERS) or ("sc" if spelling.opcode == "membar" else "acq_rel")
     scope = "gpu" if "gl" in spelling else spelling.choice(SCOPES)
     limit = spelling.choice(f"mbarrier_init|{RESTRICTIONS}|{_ASYNC_SPACES}")
-    address = state.address(0) if state.operands else None
-    state.do(Fence(order, scope, spelling.choice(_PROXIES), limit, address))
+    address = builder.address(0) if builder.operands else None
+    builder.do(Fence(order, scope, spelling.choice(_PROXIES), limit, address))

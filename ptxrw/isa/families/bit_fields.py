@@ -1,9 +1,9 @@
 """Counting, finding, extracting and rearranging bits. With constant positions, each is plain slices."""
 
 from ptxrw.ir.arithmetic import absolute, at_most, chosen, leading_zeros, low_bits, ones_in
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.limits import Check, limits
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction
 from ptxrw.terms.term import Term, concat, constant, select
 
@@ -30,15 +30,15 @@ def find_highest_bit(spelling: Spelling, a: Term) -> Term:
 
 
 @instruction(Form("fns b32", "T = T, T, T", "6.0 sm_30"))
-def find_nth_bit(state: StepBuilder) -> None:
-    bits, base, offset = state.sources()
+def find_nth_bit(builder: StepBuilder) -> None:
+    bits, base, offset = builder.sources()
     wanted = select(offset.equals(0), constant(1, 32), absolute(offset))
     from_base = select(offset.equals(0), bits >> base & 1, bits >> base)
     ahead = select(offset.sign, _reversed(bits << constant(31, 32) - base), from_base)
     distance = _place_of_one(ahead, wanted)
     found = select(ones_in(ahead).less(wanted), _NOT_FOUND, select(offset.sign, base - distance, base + distance))
     found = select(offset.equals(1 << 31), constant(0, 32), found)  # as on hardware, where its magnitude overflows
-    state.write(0, select(base.less(32), found, state.undefined(32)))
+    builder.write(0, select(base.less(32), found, builder.undefined(32)))
 
 
 def _place_of_one(bits: Term, ordinal: Term) -> Term:

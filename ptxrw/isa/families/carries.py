@@ -5,14 +5,14 @@ when it borrows. Within a chain of subtractions that is just what the ISA says. 
 """
 
 from ptxrw.ir.effects import Effect
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.integers import multiply
 from ptxrw.isa.forms import Form
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.term import FALSE, TRUE, Term
 
 _WORDS = "u32|s32|u64|s64"
-_FLOORS = {"u64|s64": "4.3 sm_20"}
+_MINIMUM_VERSIONS = {"u64|s64": "4.3 sm_20"}
 
 
 def _chain(opcode: str, mode: str, operands: str, since: str) -> list[Form]:
@@ -22,31 +22,31 @@ def _chain(opcode: str, mode: str, operands: str, since: str) -> list[Form]:
         f"{opcode}c {mode} cc": Effect.READS_CARRY | Effect.WRITES_CARRY,
         f"{opcode}c {mode}": Effect.READS_CARRY,
     }
-    return [Form(f"{link} {_WORDS}", operands, since, _FLOORS, effects) for link, effects in links.items()]
+    return [Form(f"{link} {_WORDS}", operands, since, _MINIMUM_VERSIONS, effects) for link, effects in links.items()]
 
 
-def _add_in_chain(state: StepBuilder, a: Term, b: Term, first_carry: Term = FALSE) -> None:
-    carry = state.carry if state.spelling.opcode.endswith("c") else first_carry
+def _add_in_chain(builder: StepBuilder, a: Term, b: Term, first_carry: Term = FALSE) -> None:
+    carry = builder.carry if builder.spelling.opcode.endswith("c") else first_carry
     partial = a + b
     total = partial + carry.resized(a.width)
-    state.write(0, total)
-    if "cc" in state.spelling:
-        state.set_carry(partial.less(a) | total.less(partial))
+    builder.write(0, total)
+    if "cc" in builder.spelling:
+        builder.set_carry(partial.less(a) | total.less(partial))
 
 
 @instruction(*_chain("add", "", "T = T, T", "1.2"))
-def add_with_carry(state: StepBuilder) -> None:
-    _add_in_chain(state, state.read(1), state.read(2))
+def add_with_carry(builder: StepBuilder) -> None:
+    _add_in_chain(builder, builder.read(1), builder.read(2))
 
 
 @instruction(*_chain("sub", "", "T = T, T", "1.2"))
-def subtract_with_borrow(state: StepBuilder) -> None:
-    _add_in_chain(state, state.read(1), ~state.read(2), first_carry=TRUE)
+def subtract_with_borrow(builder: StepBuilder) -> None:
+    _add_in_chain(builder, builder.read(1), ~builder.read(2), first_carry=TRUE)
 
 
 @instruction(*_chain("mad", "lo|hi", "T = T, T, T", "3.0 sm_20"))
-def multiply_add_with_carry(state: StepBuilder) -> None:
-    _add_in_chain(state, multiply(state.spelling, state.read(1), state.read(2)), state.read(3))
+def multiply_add_with_carry(builder: StepBuilder) -> None:
+    _add_in_chain(builder, multiply(builder.spelling, builder.read(1), builder.read(2)), builder.read(3))
 
 
 # ptxas takes this, but the ISA does not say what it does.

@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable
 
 from ptxrw.ir.types import Type, TypeKind
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, RUBIN, flushed, format_of, lanes_of
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction
 from ptxrw.terms.floats import bits
 from ptxrw.terms.floats.formats import F32, Format
@@ -32,7 +32,7 @@ _COMBINATIONS: dict[str | None, Callable[[Term, Term], Term]] = {
 }
 
 
-def _objection(spelling: Spelling) -> str | None:
+def _constraint(spelling: Spelling) -> str | None:
     compared, relation = spelling.types[-1], spelling.choice(_RELATIONS)
     allowed = _RELATIONS_BY_KIND[compared.kind].split("|")
     if relation not in allowed:
@@ -47,8 +47,8 @@ def _objection(spelling: Spelling) -> str | None:
 def _forms(opcode: str, types: str, operands: str, since: str = "") -> list[Form]:
     """Without and with a predicate to combine the outcome with."""
     return [
-        Form(f"{opcode} {_RELATIONS} {{ftz}} {types}", operands, since, objection=_objection),
-        Form(f"{opcode} {_RELATIONS} and|or|xor {{ftz}} {types}", f"{operands}, pred", since, objection=_objection),
+        Form(f"{opcode} {_RELATIONS} {{ftz}} {types}", operands, since, constraint=_constraint),
+        Form(f"{opcode} {_RELATIONS} and|or|xor {{ftz}} {types}", f"{operands}, pred", since, constraint=_constraint),
     ]
 
 
@@ -106,12 +106,12 @@ def _combined(spelling: Spelling, outcome: Term, c: Term = FALSE) -> Term:
     *_forms("setp", "bf16", "pred = T, T", BF16_ARITHMETIC),
     *_forms("setp", "bf16x2", "pred|pred = T, T", BF16_ARITHMETIC),
 )
-def set_predicate(state: StepBuilder) -> None:
+def set_predicate(builder: StepBuilder) -> None:
     """The second destination takes the high lane's outcome or, where there is one lane, the opposite outcome."""
-    a, b, *c = state.sources()
-    first, *high = _outcomes(state.spelling, a, b)
+    a, b, *c = builder.sources()
+    first, *high = _outcomes(builder.spelling, a, b)
     second = high[0] if high else ~first
-    state.write(0, _combined(state.spelling, first, *c), _combined(state.spelling, second, *c))
+    builder.write(0, _combined(builder.spelling, first, *c), _combined(builder.spelling, second, *c))
 
 
 def _truth(result: Type, width: int) -> Term:
@@ -127,7 +127,7 @@ def _truth(result: Type, width: int) -> Term:
     *_forms("set", f"bf16 {_PLAIN_TYPES}|f16", "T = T1, T1", BF16_ARITHMETIC),
     *_forms("set", "u16|s16|u32|s32|bf16 bf16", "T = T1, T1", BF16_ARITHMETIC),
     *_forms("set", "u32|s32|bf16x2 bf16x2", "T = T1, T1", BF16_ARITHMETIC),
-    Form(f"set {_OF_UNSIGNED} u8x4|s8x4|u16x2|s16x2", "T = T, T", RUBIN, objection=_objection),
+    Form(f"set {_OF_UNSIGNED} u8x4|s8x4|u16x2|s16x2", "T = T, T", RUBIN, constraint=_constraint),
 )
 def set_value(spelling: Spelling, a: Term, b: Term, *c: Term) -> Term:
     outcomes = _outcomes(spelling, a, b)

@@ -5,10 +5,10 @@ from ptxrw.ir.spaces import ADDRESS_WIDTH
 from ptxrw.ir.steps import Call, Jump, Leave, Precondition
 from ptxrw.ir.symbols import Callee, Register, Target, Variable, content
 from ptxrw.ir.types import TYPES
+from ptxrw.isa.builder import NoMeaningError, StepBuilder, value_of
 from ptxrw.isa.forms import Form
 from ptxrw.isa.initialisers import float_bits
 from ptxrw.isa.operands import Group, Operand, PtxCallee, Sink, Vector, atoms
-from ptxrw.isa.state import NoMeaningError, StepBuilder, value_of
 from ptxrw.isa.table import instruction, trait
 from ptxrw.syntax.tree import Float
 from ptxrw.terms.term import Term, concat, constant
@@ -16,12 +16,12 @@ from ptxrw.terms.term import Term, concat, constant
 _CALL_EFFECTS = ~Effect.READS_CARRY
 
 
-def _require_uniform(state: StepBuilder, target: Term | None = None) -> None:
+def _require_uniform(builder: StepBuilder, target: Term | None = None) -> None:
     """`.uni` promises that the lanes of a warp agree on the guard and on where they go."""
-    if "uni" in state.spelling and state.guard is not None:
-        state.require(Precondition.UNIFORM_GUARD, value_of(state.guard, TYPES["pred"]))
-    if "uni" in state.spelling and target is not None:
-        state.require(Precondition.UNIFORM, target)
+    if "uni" in builder.spelling and builder.guard is not None:
+        builder.require(Precondition.UNIFORM_GUARD, value_of(builder.guard, TYPES["pred"]))
+    if "uni" in builder.spelling and target is not None:
+        builder.require(Precondition.UNIFORM, target)
 
 
 def _positions(labels: Operand) -> tuple[int, ...]:
@@ -33,16 +33,16 @@ def _positions(labels: Operand) -> tuple[int, ...]:
 
 
 @instruction(Form("bra {uni}", "label", effects=Effect.CONTROL))
-def branch(state: StepBuilder) -> None:
-    _require_uniform(state)
-    state.do(Jump(_positions(state.operands[0]), constant(0, 32)))
+def branch(builder: StepBuilder) -> None:
+    _require_uniform(builder)
+    builder.do(Jump(_positions(builder.operands[0]), constant(0, 32)))
 
 
 @instruction(Form("brx idx {uni}", "u32, any", "6.0 sm_30", effects=Effect.CONTROL))
-def branch_by_index(state: StepBuilder) -> None:
-    index = state.read(0)
-    _require_uniform(state, index)
-    state.do(Jump(_positions(state.operands[1]), index))
+def branch_by_index(builder: StepBuilder) -> None:
+    index = builder.read(0)
+    _require_uniform(builder, index)
+    builder.do(Jump(_positions(builder.operands[1]), index))
 
 
 def _argument(operand: Operand, parameter_type: str | None) -> Variable | Term:
@@ -77,25 +77,25 @@ def _registers(operands: tuple[Operand, ...]) -> list[Register]:
     return registers
 
 
-def _result(state: StepBuilder, operand: Operand) -> Variable | Term:
+def _result(builder: StepBuilder, operand: Operand) -> Variable | Term:
     if isinstance(operand, Variable):
         return operand
     if isinstance(operand, Sink):
-        return state.result(64)
-    return state.result(sum(register.type.width for register in _registers(tuple(atoms(operand)))))
+        return builder.result(64)
+    return builder.result(sum(register.type.width for register in _registers(tuple(atoms(operand)))))
 
 
-def _call(state: StepBuilder, destinations: tuple[Operand, ...], callee: Operand, rest: tuple[Operand, ...]) -> None:
-    results = tuple(_result(state, destination) for destination in destinations)
+def _call(builder: StepBuilder, destinations: tuple[Operand, ...], callee: Operand, rest: tuple[Operand, ...]) -> None:
+    results = tuple(_result(builder, destination) for destination in destinations)
     function = callee if isinstance(callee, Callee) else content(_registers((callee,))[0]).resized(ADDRESS_WIDTH)
-    _require_uniform(state, function if isinstance(function, Term) else None)
-    state.do(Call(function, _arguments(callee, rest), results))
+    _require_uniform(builder, function if isinstance(function, Term) else None)
+    builder.do(Call(function, _arguments(callee, rest), results))
     for destination, result in zip(destinations, results, strict=True):
         if isinstance(result, Term) and not isinstance(destination, Sink):
             registers = _registers(tuple(atoms(destination)))
             for register, part in zip(registers, result.split(registers[0].type.width), strict=True):
-                state.assign(register, part)
-    state.set_carry(state.undefined(1))  # it does not survive a call
+                builder.assign(register, part)
+    builder.set_carry(builder.undefined(1))  # it does not survive a call
 
 
 @instruction(
@@ -104,28 +104,28 @@ def _call(state: StepBuilder, destinations: tuple[Operand, ...], callee: Operand
     Form("call {uni}", "any, ()?, any?", effects=_CALL_EFFECTS),
     Form("call {uni}", "any, any", effects=_CALL_EFFECTS),
 )
-def call(state: StepBuilder) -> None:
-    first, *rest = state.operands
+def call(builder: StepBuilder) -> None:
+    first, *rest = builder.operands
     if isinstance(first, Group):
-        _call(state, first.items, rest[0], tuple(rest[1:]))
+        _call(builder, first.items, rest[0], tuple(rest[1:]))
     else:
-        _call(state, (), first, tuple(rest))
+        _call(builder, (), first, tuple(rest))
 
 
 @instruction(Form("ret {uni}", effects=Effect.CONTROL))
-def return_to_caller(state: StepBuilder) -> None:
-    _require_uniform(state)
-    state.do(Leave("ret"))
+def return_to_caller(builder: StepBuilder) -> None:
+    _require_uniform(builder)
+    builder.do(Leave("ret"))
 
 
 @instruction(Form("exit", effects=Effect.CONTROL))
-def end_thread(state: StepBuilder) -> None:
-    state.do(Leave("exit"))
+def end_thread(builder: StepBuilder) -> None:
+    builder.do(Leave("exit"))
 
 
 @instruction(Form("trap", effects=Effect.CONTROL))
-def trap(state: StepBuilder) -> None:
-    state.do(Leave("trap"))
+def trap(builder: StepBuilder) -> None:
+    builder.do(Leave("trap"))
 
 
 trait(Trait.BRANCHES, "bra|brx")

@@ -14,21 +14,21 @@ from ptxrw.isa.accesses import (
     space_named,
     with_cache_hint,
 )
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.addresses import in_block
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS, bytes_landed, mbarrier_at
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.limits import constant_within, limits
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import FALSE, constant, select
 
 COUNTS_BYTES = "mbarrier::complete_tx::bytes"
 
-_COPY_FLOOR = "7.0 sm_80"
-_BULK_FLOOR = "8.0 sm_90"
+_COPY_MINIMUM_VERSION = "7.0 sm_80"
+_BULK_MINIMUM_VERSION = "8.0 sm_90"
 _BULK_ALIGNMENT = 16
-_FLOORS = {f"{PREFETCH_SIZES}|L2::cache_hint": "7.4"}
+_MINIMUM_VERSIONS = {f"{PREFETCH_SIZES}|L2::cache_hint": "7.4"}
 
 
 def _spaces(spelling: Spelling) -> list[str]:
@@ -36,7 +36,7 @@ def _spaces(spelling: Spelling) -> list[str]:
     return [modifier for modifier in spelling.modifiers if modifier in SPACES.split("|")]
 
 
-def _direction_objection(spelling: Spelling) -> str | None:
+def _direction_constraint(spelling: Spelling) -> str | None:
     target, source = _spaces(spelling)
     wanted = "global" if "bulk_group" in spelling else "shared"
     if space_named(target) != wanted or source == "shared::cluster":
@@ -44,15 +44,15 @@ def _direction_objection(spelling: Spelling) -> str | None:
     return None
 
 
-def _ends(state: StepBuilder, alignment: int) -> tuple[Access, Access]:
+def _ends(builder: StepBuilder, alignment: int) -> tuple[Access, Access]:
     target, source = (
-        replace(access_at(state, index, 0, space_named(space)), alignment=alignment)
-        for index, space in enumerate(_spaces(state.spelling))
+        replace(access_at(builder, index, 0, space_named(space)), alignment=alignment)
+        for index, space in enumerate(_spaces(builder.spelling))
     )
     return target, source
 
 
-def _size_objection(operation: BoundInstruction) -> str | None:
+def _size_constraint(operation: BoundInstruction) -> str | None:
     size, sizes = operation.operands[2], (16,) if "cg" in operation.spelling else (4, 8, 16)
     if not isinstance(size, Integer):
         return None
@@ -67,17 +67,17 @@ def _size_objection(operation: BoundInstruction) -> str | None:
 _COPY = Form(
     f"cp async ca|cg {OWN_SHARED} global {{{PREFETCH_SIZES}}}",
     "[], [], imm",
-    _COPY_FLOOR,
-    _FLOORS,
+    _COPY_MINIMUM_VERSION,
+    _MINIMUM_VERSIONS,
     ASYNCHRONOUS_EFFECTS,
-    _direction_objection,
-    _size_objection,
+    _direction_constraint,
+    _size_constraint,
 )
 
 
 @instruction(*with_cache_hint(_COPY))
-def copy(state: StepBuilder) -> None:
-    state.do(Copy(*_ends(state, state.constant(2)), copied=state.read(2), filled=state.read(2), bulk=False))
+def copy(builder: StepBuilder) -> None:
+    builder.do(Copy(*_ends(builder, builder.constant(2)), copied=builder.read(2), filled=builder.read(2), bulk=False))
 
 
 @instruction(
@@ -86,19 +86,25 @@ def copy(state: StepBuilder) -> None:
         replace(_COPY, operands="[], [], imm, pred", since="7.5 sm_80"),
     )
 )
-def copy_and_fill(state: StepBuilder) -> None:
+def copy_and_fill(builder: StepBuilder) -> None:
     """The last operand is how many bytes to read, or a predicate that says to read none."""
-    size, limit = state.read(2), state.read(3)
-    copied = select(limit, constant(0, 32), size) if state.type_of(3).kind is TypeKind.PREDICATE else limit
-    state.require(Precondition.COPY_SIZE, ~size.less(copied))
-    state.do(Copy(*_ends(state, state.constant(2)), copied, filled=size, bulk=False))
+    size, limit = builder.read(2), builder.read(3)
+    copied = select(limit, constant(0, 32), size) if builder.type_of(3).kind is TypeKind.PREDICATE else limit
+    builder.require(Precondition.COPY_SIZE, ~size.less(copied))
+    builder.do(Copy(*_ends(builder, builder.constant(2)), copied, filled=size, bulk=False))
 
 
-def _bulk(spaces: str, operands: str, since: str = _BULK_FLOOR) -> Form:
-    floors = {**_FLOORS, "weak": "9.3"}
+def _bulk(spaces: str, operands: str, since: str = _BULK_MINIMUM_VERSION) -> Form:
+    minimum_versions = {**_MINIMUM_VERSIONS, "weak": "9.3"}
     check = limits({2: ("the size", range(0, 1 << 32, _BULK_ALIGNMENT))})
     return Form(
-        f"cp async bulk {{weak}} {spaces}", operands, since, floors, ASYNCHRONOUS_EFFECTS, _direction_objection, check
+        f"cp async bulk {{weak}} {spaces}",
+        operands,
+        since,
+        minimum_versions,
+        ASYNCHRONOUS_EFFECTS,
+        _direction_constraint,
+        check,
     )
 
 
@@ -110,22 +116,22 @@ def _bulk(spaces: str, operands: str, since: str = _BULK_FLOOR) -> Form:
     ),
     _bulk(f"shared::cluster shared::cta {COUNTS_BYTES}", "[], [], u32, []"),
 )
-def bulk_copy(state: StepBuilder) -> None:
-    signal = mbarrier_at(state, 3, "shared") if COUNTS_BYTES in state.spelling else None
-    state.do(Copy(*_ends(state, _BULK_ALIGNMENT), state.read(2), state.read(2), bulk=True, signal=signal))
+def bulk_copy(builder: StepBuilder) -> None:
+    signal = mbarrier_at(builder, 3, "shared") if COUNTS_BYTES in builder.spelling else None
+    builder.do(Copy(*_ends(builder, _BULK_ALIGNMENT), builder.read(2), builder.read(2), bulk=True, signal=signal))
 
 
 @instruction(
     *with_cache_hint(_bulk(f"shared::cluster global {COUNTS_BYTES} multicast::cluster", "[], [], u32, [], b16"))
 )
-def multicast_copy(state: StepBuilder) -> None:
+def multicast_copy(builder: StepBuilder) -> None:
     """One copy to each block whose bit is set, signalled at the same place in that block."""
-    (target, source), signal = _ends(state, _BULK_ALIGNMENT), mbarrier_at(state, 3, "shared")
-    size = state.read(2)
-    for rank, is_chosen in enumerate(state.read(4).split(1)):
+    (target, source), signal = _ends(builder, _BULK_ALIGNMENT), mbarrier_at(builder, 3, "shared")
+    size = builder.read(2)
+    for rank, is_chosen in enumerate(builder.read(4).split(1)):
         if is_chosen is not FALSE:
             there = replace(_at_rank(target, rank), when=is_chosen)
-            state.do(Copy(there, source, size, size, bulk=True, signal=_at_rank(signal, rank)))
+            builder.do(Copy(there, source, size, size, bulk=True, signal=_at_rank(signal, rank)))
 
 
 def _at_rank(access: Access, rank: int) -> Access:
@@ -133,23 +139,25 @@ def _at_rank(access: Access, rank: int) -> Access:
 
 
 def _grouping(modifiers: str, operands: str = "") -> Form:
-    return Form(f"cp async {modifiers}", operands, _COPY_FLOOR, {"bulk": _BULK_FLOOR}, ASYNCHRONOUS_EFFECTS)
+    return Form(
+        f"cp async {modifiers}", operands, _COPY_MINIMUM_VERSION, {"bulk": _BULK_MINIMUM_VERSION}, ASYNCHRONOUS_EFFECTS
+    )
 
 
 @instruction(_grouping("{bulk} commit_group"))
-def commit_group(state: StepBuilder) -> None:
-    state.do(CommitCopies(bulk="bulk" in state.spelling))
+def commit_group(builder: StepBuilder) -> None:
+    builder.do(CommitCopies(bulk="bulk" in builder.spelling))
 
 
 @instruction(_grouping("wait_group", "imm"), _grouping("bulk wait_group {read}", "imm"))
-def wait_for_groups(state: StepBuilder) -> None:
-    state.do(AwaitCopies("bulk" in state.spelling, state.constant(0), reads_only="read" in state.spelling))
+def wait_for_groups(builder: StepBuilder) -> None:
+    builder.do(AwaitCopies("bulk" in builder.spelling, builder.constant(0), reads_only="read" in builder.spelling))
 
 
 @instruction(_grouping("wait_all"))
-def wait_for_all(state: StepBuilder) -> None:
-    state.do(CommitCopies(bulk=False))
-    state.do(AwaitCopies(bulk=False, pending=0))
+def wait_for_all(builder: StepBuilder) -> None:
+    builder.do(CommitCopies(bulk=False))
+    builder.do(AwaitCopies(bulk=False, pending=0))
 
 
 @instruction(
@@ -165,13 +173,13 @@ def wait_for_all(state: StepBuilder) -> None:
         for data in ("{v2|v4} b32|u32|s32|f32", "{v2} b64|u64|s64|f64", "b128")
     )
 )
-def store_and_signal(state: StepBuilder) -> None:
-    size = state.spelling.vector_length * state.spelling.type.size
-    state.do(MemoryStore(access_at(state, 0, size), tuple(state.read_vector(1))))
-    signal_completion(state, size)
+def store_and_signal(builder: StepBuilder) -> None:
+    size = builder.spelling.vector_length * builder.spelling.type.size
+    builder.do(MemoryStore(access_at(builder, 0, size), tuple(builder.read_vector(1))))
+    signal_completion(builder, size)
 
 
-def signal_completion(state: StepBuilder, size: int) -> None:
+def signal_completion(builder: StepBuilder, size: int) -> None:
     """Tells the mbarrier in the last operand that so many bytes have landed, which releases them."""
-    mbarrier = replace(mbarrier_at(state, len(state.operands) - 1), order="release", scope="cluster")
-    state.do(bytes_landed(mbarrier, constant(size, 32)))
+    mbarrier = replace(mbarrier_at(builder, len(builder.operands) - 1), order="release", scope="cluster")
+    builder.do(bytes_landed(mbarrier, constant(size, 32)))

@@ -44,15 +44,15 @@ def multiply(spelling: Spelling, form: Format, a: Term, b: Term) -> Term:
     return arithmetic.multiply(form, a, b, rounding_of(spelling), flushes="ftz" in spelling)
 
 
-_HALF_FMA_FLOORS = {"relu": BF16_STORAGE, "oob": "8.1 sm_90"}
+_HALF_FMA_MINIMUM_VERSIONS = {"relu": BF16_STORAGE, "oob": "8.1 sm_90"}
 
 
 @computes(
     *(Form(f"{opcode} {ROUNDINGS} {{ftz}} {{sat}} f32", "T = T, T, T") for opcode in ("fma", "mad")),
     *(Form(f"{opcode} {ROUNDINGS} f64", "T = T, T, T") for opcode in ("fma", "mad")),
-    Form("fma rn {ftz|oob} {sat|relu} f16|f16x2", "T = T, T, T", _HALVES, _HALF_FMA_FLOORS),
-    Form("fma rn {oob} {relu} bf16", "T = T, T, T", BF16_STORAGE, _HALF_FMA_FLOORS),
-    Form(f"fma {ROUNDINGS} {{oob}} {{relu}} bf16x2", "T = T, T, T", BF16_STORAGE, _HALF_FMA_FLOORS),
+    Form("fma rn {ftz|oob} {sat|relu} f16|f16x2", "T = T, T, T", _HALVES, _HALF_FMA_MINIMUM_VERSIONS),
+    Form("fma rn {oob} {relu} bf16", "T = T, T, T", BF16_STORAGE, _HALF_FMA_MINIMUM_VERSIONS),
+    Form(f"fma {ROUNDINGS} {{oob}} {{relu}} bf16x2", "T = T, T, T", BF16_STORAGE, _HALF_FMA_MINIMUM_VERSIONS),
     Form(f"fma {ROUNDINGS} {{ftz}} f32x2", "T = T, T, T", _PAIRS_OF_SINGLES),
 )
 @lane_by_lane
@@ -66,7 +66,7 @@ def fused_multiply_add(spelling: Spelling, form: Format, a: Term, b: Term, c: Te
     return select(~(a_is_out | b_is_out), result, 0)
 
 
-@computes(Form("fma rz|rm|rp {oob} {relu} bf16", "T = T, T, T", BF16_STORAGE, _HALF_FMA_FLOORS))
+@computes(Form("fma rz|rm|rp {oob} {relu} bf16", "T = T, T, T", BF16_STORAGE, _HALF_FMA_MINIMUM_VERSIONS))
 def directed_bf16_fma(spelling: Spelling, *operands: Term) -> Term:
     """No instruction of the ISA. ptxas takes it, reads and writes f16 instead, and drops `.relu` and `.oob`."""
     a, b, c = (convert(F16, F32, operand) for operand in operands)

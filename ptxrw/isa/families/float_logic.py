@@ -37,14 +37,16 @@ def copy_sign(_: Spelling, a: Term, b: Term) -> Term:
     return bits.with_sign(a.sign, b)
 
 
-def _xorsign_objection(spelling: Spelling) -> str | None:
+def _xorsign_constraint(spelling: Spelling) -> str | None:
     if ("xorsign" in spelling) != ("abs" in spelling):
         return "with two sources, .xorsign and .abs come only together"
     return None
 
 
 def _extreme_forms(opcode: str) -> list[Form]:
-    paired = partial(Form, floors={"NaN": "7.0 sm_80", "xorsign": "7.2 sm_86"}, objection=_xorsign_objection)
+    paired = partial(
+        Form, minimum_versions={"NaN": "7.0 sm_80", "xorsign": "7.2 sm_86"}, constraint=_xorsign_constraint
+    )
     return [
         paired(f"{opcode} {{ftz}} {{NaN}} {{xorsign}} {{abs}} f32", "T = T, T"),
         Form(f"{opcode} f64", "T = T, T"),

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.steps import Fence
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.targets import BLACKWELL, HOPPER
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.limits import Check, limits
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction, trait
 from ptxrw.terms.functions import Primitive
 from ptxrw.terms.term import Term, apply
@@ -19,7 +19,7 @@ from ptxrw.terms.term import Term, apply
 if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Lanes
 
-_POLICY_FLOOR = "7.4 sm_80"
+_POLICY_MINIMUM_VERSION = "7.4 sm_80"
 _PRIORITIES = (
     "L2::evict_last|L2::evict_normal|L2::evict_first|L2::evict_unchanged {L2::evict_first|L2::evict_unchanged}"
 )
@@ -32,12 +32,15 @@ def _hint(pattern: str, operands: str, since: str = "", check: Check | None = No
 
 @instruction(
     _hint("prefetch {global|local} L1|L2", "[]"),
-    _hint("prefetch {global} L2::evict_last|L2::evict_normal", "[]", _POLICY_FLOOR),
+    _hint("prefetch {global} L2::evict_last|L2::evict_normal", "[]", _POLICY_MINIMUM_VERSION),
     _hint("prefetch {global} L1::32B valid_addr {L1|L2|L2::evict_last|L2::evict_normal}", "[]", "9.4 sm_90"),
     _hint("prefetch {const|param} tensormap", "[]", "8.0 sm_90"),
     _hint("prefetchu L1", "[]"),
     _hint(
-        "applypriority {global} L2::evict_normal", "[], imm", _POLICY_FLOOR, limits({1: ("the size", range(128, 129))})
+        "applypriority {global} L2::evict_normal",
+        "[], imm",
+        _POLICY_MINIMUM_VERSION,
+        limits({1: ("the size", range(128, 129))}),
     ),
     _hint("cp async bulk prefetch L2 global {L2::cache_hint|L2::evict_last}", "[], u32, b64?", "8.0 sm_90"),
     _hint("nanosleep u32", "u32", "6.2 sm_70"),
@@ -71,22 +74,22 @@ class CachePolicy(Primitive):
 
 
 @computes(
-    Form(f"createpolicy fractional {_PRIORITIES} b64", "T = f32?", _POLICY_FLOOR),
-    Form("createpolicy cvt L2 b64", "T = T", _POLICY_FLOOR),
+    Form(f"createpolicy fractional {_PRIORITIES} b64", "T = f32?", _POLICY_MINIMUM_VERSION),
+    Form("createpolicy cvt L2 b64", "T = T", _POLICY_MINIMUM_VERSION),
 )
 def cache_policy(spelling: Spelling, *operands: Term) -> Term:
     return apply(CachePolicy(str(spelling)), 64, *operands)
 
 
-@instruction(Form(f"createpolicy range {{global}} {_PRIORITIES} b64", "T = [], u32, u32", _POLICY_FLOOR))
-def range_policy(state: StepBuilder) -> None:
-    state.write(0, cache_policy(state.spelling, state.address(1), state.read(2), state.read(3)))
+@instruction(Form(f"createpolicy range {{global}} {_PRIORITIES} b64", "T = [], u32, u32", _POLICY_MINIMUM_VERSION))
+def range_policy(builder: StepBuilder) -> None:
+    builder.write(0, cache_policy(builder.spelling, builder.address(1), builder.read(2), builder.read(3)))
 
 
 @instruction(Form("griddepcontrol launch_dependents|wait", "", "7.8 sm_90", effects=Effect.SYNCHRONISES))
-def grid_dependency(state: StepBuilder) -> None:
+def grid_dependency(builder: StepBuilder) -> None:
     """Within one grid, it orders nothing."""
-    state.do(Fence("relaxed", None, limit=str(state.spelling)))
+    builder.do(Fence("relaxed", None, limit=str(builder.spelling)))
 
 
 trait(Trait.MAY_POLL, "nanosleep")

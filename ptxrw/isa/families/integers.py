@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import reduce
 
 from ptxrw.ir.arithmetic import absolute, lanewise, maximum, minimum, saturated
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction
 from ptxrw.terms.term import Term, constant, select
 
@@ -15,8 +15,8 @@ _INTEGERS = f"u16|u32|u64|{_SIGNED}"
 _HALVES = "u16x2|s16x2"
 _BYTES = "u8x4|s8x4"
 
-_HALVES_FLOOR = "8.0 sm_90"
-_BYTES_FLOOR = "9.2 sm_107f | 9.2 sm_120f"
+_HALVES_MINIMUM_VERSION = "8.0 sm_90"
+_BYTES_MINIMUM_VERSION = "9.2 sm_107f | 9.2 sm_120f"
 
 
 def _sum(spelling: Spelling, combine: Callable[[Term, Term], Term], a: Term, b: Term) -> Term:
@@ -29,10 +29,10 @@ def _sum(spelling: Spelling, combine: Callable[[Term, Term], Term], a: Term, b: 
 
 
 @computes(
-    Form(f"add {_INTEGERS}|{_HALVES}", "T = T, T", floors={_HALVES: _HALVES_FLOOR}),
+    Form(f"add {_INTEGERS}|{_HALVES}", "T = T, T", minimum_versions={_HALVES: _HALVES_MINIMUM_VERSION}),
     Form("add sat s32", "T = T, T"),
-    Form(f"add sat u32|{_HALVES}", "T = T, T", _BYTES_FLOOR),
-    Form(f"add {{sat}} {_BYTES}", "T = T, T", _BYTES_FLOOR),
+    Form(f"add sat u32|{_HALVES}", "T = T, T", _BYTES_MINIMUM_VERSION),
+    Form(f"add {{sat}} {_BYTES}", "T = T, T", _BYTES_MINIMUM_VERSION),
 )
 def add(spelling: Spelling, a: Term, b: Term) -> Term:
     return lanewise(spelling.type, lambda a, b: _sum(spelling, operator.add, a, b), a, b)
@@ -41,7 +41,7 @@ def add(spelling: Spelling, a: Term, b: Term) -> Term:
 @computes(
     Form(f"sub {_INTEGERS}", "T = T, T"),
     Form("sub sat s32", "T = T, T"),
-    Form(f"sub {{sat}} {_BYTES}", "T = T, T", _BYTES_FLOOR),
+    Form(f"sub {{sat}} {_BYTES}", "T = T, T", _BYTES_MINIMUM_VERSION),
 )
 def subtract(spelling: Spelling, a: Term, b: Term) -> Term:
     return lanewise(spelling.type, lambda a, b: _sum(spelling, operator.sub, a, b), a, b)
@@ -88,11 +88,11 @@ def add_distance(spelling: Spelling, a: Term, b: Term, c: Term) -> Term:
 
 
 @instruction(Form(f"div {_INTEGERS}", "T = T, T"), Form(f"rem {_INTEGERS}", "T = T, T"))
-def divide(state: StepBuilder) -> None:
+def divide(builder: StepBuilder) -> None:
     """The ISA leaves a division by zero to the machine."""
-    a, b = state.sources()
-    part = a.quotient if state.spelling.opcode == "div" else a.remainder
-    state.write(0, select(b.equals(0), state.undefined(a.width), part(b, signed=state.spelling.type.signed)))
+    a, b = builder.sources()
+    part = a.quotient if builder.spelling.opcode == "div" else a.remainder
+    builder.write(0, select(b.equals(0), builder.undefined(a.width), part(b, signed=builder.spelling.type.signed)))
 
 
 @computes(Form(f"abs {_SIGNED}", "T = T"))
@@ -100,14 +100,18 @@ def magnitude(_: Spelling, a: Term) -> Term:
     return absolute(a)
 
 
-@computes(Form(f"neg {_SIGNED}|s8x4", "T = T", floors={"s8x4": _BYTES_FLOOR}))
+@computes(Form(f"neg {_SIGNED}|s8x4", "T = T", minimum_versions={"s8x4": _BYTES_MINIMUM_VERSION}))
 def negate(spelling: Spelling, a: Term) -> Term:
     return lanewise(spelling.type, operator.neg, a)
 
 
 @computes(
     *(
-        Form(f"{opcode} {rest}", "T = T, T", floors={f"{_HALVES}|relu": _HALVES_FLOOR, _BYTES: _BYTES_FLOOR})
+        Form(
+            f"{opcode} {rest}",
+            "T = T, T",
+            minimum_versions={f"{_HALVES}|relu": _HALVES_MINIMUM_VERSION, _BYTES: _BYTES_MINIMUM_VERSION},
+        )
         for opcode in ("min", "max")
         for rest in (f"{_INTEGERS}|{_HALVES}|{_BYTES}", "relu s32|s16x2|s8x4")
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore, Precondition
 from ptxrw.isa.accesses import (
-    MEMORY_FLOORS,
+    MEMORY_MINIMUM_VERSIONS,
     PREFETCH_SIZES,
     SCOPES,
     SPACES,
@@ -16,8 +16,8 @@ from ptxrw.isa.accesses import (
     ordered,
     with_cache_hint,
 )
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, trait
 
 _TYPES = "b8|b16|b32|b64|b128|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64"
@@ -32,9 +32,9 @@ _EVICTION = f"{_L1_EVICTION}|{_L2_EVICTION}"
 _HINTS = f"{_EVICTION}|{PREFETCH_SIZES}|L2::cache_hint"
 
 _WIDEST = 256
-_WIDEST_FLOOR = "8.8 sm_100"
-_FLOORS = {
-    **MEMORY_FLOORS,
+_WIDEST_MINIMUM_VERSION = "8.8 sm_100"
+_MINIMUM_VERSIONS = {
+    **MEMORY_MINIMUM_VERSIONS,
     _L1_EVICTION: "7.4 sm_70",
     PREFETCH_SIZES: "7.4 sm_75",
     "L2::256B": "7.4 sm_80",
@@ -42,13 +42,13 @@ _FLOORS = {
     "mmio": "8.2 sm_70",
     "mmio acquire|release": "9.3 sm_75",
     "volatile local": "9.1",
-    "v8 b32|u32|s32|f32": _WIDEST_FLOOR,
-    "v4 b64|u64|s64|f64": _WIDEST_FLOOR,
-    _L2_EVICTION: _WIDEST_FLOOR,
+    "v8 b32|u32|s32|f32": _WIDEST_MINIMUM_VERSION,
+    "v4 b64|u64|s64|f64": _WIDEST_MINIMUM_VERSION,
+    _L2_EVICTION: _WIDEST_MINIMUM_VERSION,
 }
 
 
-def _order_objection(spelling: Spelling) -> str | None:
+def _order_constraint(spelling: Spelling) -> str | None:
     return (
         conflict(spelling, _STRONG, "local|const|param|param::entry|param::func")
         or needs(spelling, _STRONG, SCOPES)
@@ -60,7 +60,7 @@ def _order_objection(spelling: Spelling) -> str | None:
     )
 
 
-def _cache_objection(spelling: Spelling) -> str | None:
+def _cache_constraint(spelling: Spelling) -> str | None:
     return (
         only_global(spelling, f"{_HINTS}|mmio")
         or conflict(spelling, _CACHING, _EVICTION)
@@ -70,7 +70,7 @@ def _cache_objection(spelling: Spelling) -> str | None:
     )
 
 
-def _width_objection(spelling: Spelling) -> str | None:
+def _width_constraint(spelling: Spelling) -> str | None:
     width = spelling.vector_length * spelling.type.width
     widest = _WIDEST // 2 if spelling.opcode == "ldu" or "b128" in spelling else _WIDEST
     if width > widest:
@@ -81,17 +81,17 @@ def _width_objection(spelling: Spelling) -> str | None:
     return eviction and f".{eviction} is only for accesses of {_WIDEST} bits"
 
 
-def _objection(spelling: Spelling) -> str | None:
+def _constraint(spelling: Spelling) -> str | None:
     if spelling.opcode == "st" and (space := spelling.choice("const|param::entry")):
         return f".{space} memory is read-only"
-    return _order_objection(spelling) or _cache_objection(spelling) or _width_objection(spelling)
+    return _order_constraint(spelling) or _cache_constraint(spelling) or _width_constraint(spelling)
 
 
-def _access(state: StepBuilder, index: int) -> Access:
-    size = state.spelling.vector_length * state.spelling.type.size
-    spelling = state.spelling
+def _access(builder: StepBuilder, index: int) -> Access:
+    size = builder.spelling.vector_length * builder.spelling.type.size
+    spelling = builder.spelling
     is_coherent = spelling.opcode != "ldu" and not spelling.choice("nc|proxy::readonly")
-    access = replace(access_at(state, index, size), is_coherent=is_coherent, is_mmio="mmio" in spelling)
+    access = replace(access_at(builder, index, size), is_coherent=is_coherent, is_mmio="mmio" in spelling)
     return ordered(access, spelling)
 
 
@@ -103,34 +103,34 @@ _PLACE = f"{{mmio}} {{{SCOPES}}} {{{SPACES}}} {{{_L1_EVICTION}}} {{{_L2_EVICTION
         Form(
             f"ld {{weak|volatile|relaxed|acquire}} {_PLACE} {{{_LOAD_CACHING}}} {{nc}} {{{PREFETCH_SIZES}}} {_DATA}",
             "{~T} = []",
-            floors=_FLOORS,
+            minimum_versions=_MINIMUM_VERSIONS,
             effects=Effect.READS_MEMORY,
-            objection=_objection,
+            constraint=_constraint,
         )
     ),
     Form(
         f"ld proxy::readonly {{global}} {{{_L2_EVICTION}}} {{nc}} {_DATA}",
         "{~T} = []",
         "9.4 sm_90",
-        _FLOORS,
+        _MINIMUM_VERSIONS,
         Effect.READS_MEMORY,
-        _objection,
+        _constraint,
     ),
     Form(
         f"ldu {{global}} {{v2|v4}} {_TYPES}",
         "{~T} = []",
-        floors=MEMORY_FLOORS,
+        minimum_versions=MEMORY_MINIMUM_VERSIONS,
         effects=Effect.READS_MEMORY,
-        objection=_width_objection,
+        constraint=_width_constraint,
     ),
 )
-def load(state: StepBuilder) -> None:
-    values = tuple(state.result(state.spelling.type.width) for _ in range(state.spelling.vector_length))
-    access = _access(state, 1)
-    if state.spelling.opcode == "ldu":
-        state.require(Precondition.UNIFORM, access.address)
-    state.do(MemoryLoad(access, values))
-    state.write_vector(0, values)
+def load(builder: StepBuilder) -> None:
+    values = tuple(builder.result(builder.spelling.type.width) for _ in range(builder.spelling.vector_length))
+    access = _access(builder, 1)
+    if builder.spelling.opcode == "ldu":
+        builder.require(Precondition.UNIFORM, access.address)
+    builder.do(MemoryLoad(access, values))
+    builder.write_vector(0, values)
 
 
 @instruction(
@@ -138,14 +138,14 @@ def load(state: StepBuilder) -> None:
         Form(
             f"st {{weak|volatile|relaxed|release}} {_PLACE} {{{_STORE_CACHING}}} {_DATA}",
             "[], {~T}",
-            floors=_FLOORS,
+            minimum_versions=_MINIMUM_VERSIONS,
             effects=Effect.WRITES_MEMORY,
-            objection=_objection,
+            constraint=_constraint,
         )
     )
 )
-def store(state: StepBuilder) -> None:
-    state.do(MemoryStore(_access(state, 0), tuple(state.read_vector(1))))
+def store(builder: StepBuilder) -> None:
+    builder.do(MemoryStore(_access(builder, 0), tuple(builder.read_vector(1))))
 
 
 trait(Trait.MAY_POLL, where=lambda spelling: spelling.choice("volatile|relaxed|acquire"))

@@ -2,9 +2,9 @@
 
 from ptxrw.ir.arithmetic import at_most
 from ptxrw.ir.symbols import Register
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.operands import Pair
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction
 from ptxrw.terms.term import Term, concat, constant
 
@@ -64,11 +64,11 @@ def _check_predicate_result(operation: BoundInstruction) -> str | None:
     Form("lop3 b32", "T = T, T, T, imm", "4.3 sm_50"),
     Form("lop3 and|or b32", "T|pred = T, T, T, imm, pred", "8.2 sm_70", check=_check_predicate_result),
 )
-def any_logic(state: StepBuilder) -> None:
-    a, b, c, table, *other = state.sources()
+def any_logic(builder: StepBuilder) -> None:
+    a, b, c, table, *other = builder.sources()
     value = _looked_up(table.bits(0, 8), [a, b, c], a.width)
     nonzero = ~value.equals(0)
-    state.write(0, value, *(nonzero & truth if "and" in state.spelling else nonzero | truth for truth in other))
+    builder.write(0, value, *(nonzero & truth if "and" in builder.spelling else nonzero | truth for truth in other))
 
 
 def _amount(amount: Term, width: int) -> Term:

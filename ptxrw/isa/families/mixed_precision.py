@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.float_modifiers import ROUNDINGS, RUBIN, clamped, flushed, format_of, lanes_of, rounding_of
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.floats import arithmetic
 from ptxrw.terms.floats.conversion import convert
@@ -27,13 +27,13 @@ def _operate(spelling: Spelling, form: Format, operands: Sequence[Term]) -> Term
     return operation(form, a, b, rounding)
 
 
-def _results_in(form: Format, state: StepBuilder) -> Iterator[Term]:
+def _results_in(form: Format, builder: StepBuilder) -> Iterator[Term]:
     """Each lane's result, with all sources converted to that format first."""
     sources = []
-    for index in range(1, len(state.operands)):
-        source = state.type_of(index)
-        sources.append([convert(format_of(source), form, lane) for lane in lanes_of(source, state.read(index))])
-    return (_operate(state.spelling, form, lane) for lane in zip(*sources, strict=True))
+    for index in range(1, len(builder.operands)):
+        source = builder.type_of(index)
+        sources.append([convert(format_of(source), form, lane) for lane in lanes_of(source, builder.read(index))])
+    return (_operate(builder.spelling, form, lane) for lane in zip(*sources, strict=True))
 
 
 @instruction(
@@ -47,19 +47,19 @@ def _results_in(form: Format, state: StepBuilder) -> Iterator[Term]:
     Form("mul bf16x2 bf16x2 f16x2", "T = T1, T2", RUBIN),
     Form("mul f16x2 f16x2 bf16x2", "T = T1, T2", RUBIN),
 )
-def in_result_format(state: StepBuilder) -> None:
-    target = format_of(state.spelling.type)
-    state.write(0, concat(clamped(state.spelling, target, result) for result in _results_in(target, state)))
+def in_result_format(builder: StepBuilder) -> None:
+    target = format_of(builder.spelling.type)
+    builder.write(0, concat(clamped(builder.spelling, target, result) for result in _results_in(target, builder)))
 
 
 @instruction(
     *(Form(f"{name} rz ftz f16x2 f32x2 f32x2", "T = T1, T2", RUBIN) for name in ("add", "sub", "mul")),
     *(Form(f"{name} rz bf16x2 f32x2 f32x2", "T = T1, T2", RUBIN) for name in ("add", "sub", "mul")),
 )
-def singles_to_halves(state: StepBuilder) -> None:
-    spelling, target = state.spelling, format_of(state.spelling.type)
-    halves = (convert(F32, target, result, rounding_of(spelling)) for result in _results_in(F32, state))
-    state.write(0, concat(flushed(spelling, target, half) for half in halves))
+def singles_to_halves(builder: StepBuilder) -> None:
+    spelling, target = builder.spelling, format_of(builder.spelling.type)
+    halves = (convert(F32, target, result, rounding_of(spelling)) for result in _results_in(F32, builder))
+    builder.write(0, concat(flushed(spelling, target, half) for half in halves))
 
 
 # ptxas takes these without `.rz`, and the ISA does not say how they round then.
@@ -74,8 +74,8 @@ opaque(
     Form(f"mul {{rn}} {{satfinite}} {_FP8} {_MINIFLOATS} {_MINIFLOATS}", "T = T1, T2", _QUARTETS),
     Form(f"fma {{rn}} {{satfinite}} {_FP8} {_MINIFLOATS} {_MINIFLOATS}", "T = T1, T2, T", _QUARTETS),
 )
-def on_minifloats(state: StepBuilder) -> None:
+def on_minifloats(builder: StepBuilder) -> None:
     """An f64 holds the exact result, unless one term is too small to change how the other rounds."""
-    spelling, target = state.spelling, format_of(state.spelling.type)
+    spelling, target = builder.spelling, format_of(builder.spelling.type)
     rounding, finite = rounding_of(spelling), "satfinite" in spelling
-    state.write(0, concat(narrow(F64, target, exact, rounding, finite=finite) for exact in _results_in(F64, state)))
+    builder.write(0, concat(narrow(F64, target, exact, rounding, finite=finite) for exact in _results_in(F64, builder)))

@@ -13,7 +13,7 @@ from ptxrw.terms.term import Term
     *(Form(f"{name} approx {{ftz}} f32", "T = T") for name in ("rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2")),
     Form("div approx|full {ftz} f32", "T = T, T"),
     Form("rcp approx ftz f64", "T = T"),
-    Form("rsqrt approx {ftz} f64", "T = T", floors={"ftz": "4.0 sm_20"}),
+    Form("rsqrt approx {ftz} f64", "T = T", minimum_versions={"ftz": "4.0 sm_20"}),
     Form("ex2 approx f16|f16x2", "T = T", "7.0 sm_75"),
     Form("ex2 approx ftz bf16|bf16x2", "T = T", BF16_ARITHMETIC),
     Form("tanh approx f32|f16|f16x2", "T = T", "7.0 sm_75"),

@@ -39,7 +39,7 @@ _MAP_FIELDS = (
     "global_address|rank|box_dim|global_dim|global_stride|element_stride|elemtype|interleave_layout|swizzle_mode"
     "|swizzle_atomicity|fill_mode"
 )
-_FLOORS = {
+_MINIMUM_VERSIONS = {
     "bulk weak": "9.3",
     f"bulk shared::cta global {COUNTS_BYTES}": "8.6",
     "cta_group::1|cta_group::2": TENSOR_MEMORY,
@@ -49,14 +49,14 @@ _SPECIAL_COPIES = ("multicast", "mbarrier::report", "ignore_oob", "cp_mask", "re
 _SOURCES = "[]" + ", any?" * 7
 
 
-def _plain_copy_objection(spelling: Spelling) -> str | None:
+def _plain_copy_constraint(spelling: Spelling) -> str | None:
     """Keeps this loose form from vouching for the copies that have exact ones."""
     if any(modifier.startswith(_SPECIAL_COPIES) for modifier in spelling.modifiers):
         return None
     return "a bulk copy goes to .shared::cluster or .shared::cta with an mbarrier, or to .global with .bulk_group"
 
 
-def _copy_objection(operation: BoundInstruction) -> str | None:
+def _copy_constraint(operation: BoundInstruction) -> str | None:
     """The usual slips with the operands of a bulk copy."""
     spelling, operands = operation.spelling, operation.operands
     if operation.opcode != "cp":
@@ -64,19 +64,19 @@ def _copy_objection(operation: BoundInstruction) -> str | None:
     addresses = [index for index, operand in enumerate(operands) if isinstance(operand, Address | Indexed)]
     if COUNTS_BYTES in spelling and len(addresses) < 3:
         return "it needs the address of the mbarrier that counts its bytes"
-    if "add" in spelling and (objection := needs(spelling, "f16|bf16", "noftz")):
-        return objection
+    if "add" in spelling and (cause := needs(spelling, "f16|bf16", "noftz")):
+        return cause
     has_mask = any(map(_may_be_mask, operands[max(addresses, default=0) + 1 :]))
     if spelling.choice("multicast::cluster|multicast::cluster::16b") and not has_mask:
         return "a multicast needs a 16-bit mask of the blocks that receive it"
-    return _coordinates_objection(operation) if "tensor" in spelling else None
+    return _coordinates_constraint(operation) if "tensor" in spelling else None
 
 
 def _may_be_mask(operand: Operand) -> bool:
     return isinstance(operand, Integer) or (isinstance(operand, Register) and operand.type.width == 16)
 
 
-def _coordinates_objection(operation: BoundInstruction) -> str | None:
+def _coordinates_constraint(operation: BoundInstruction) -> str | None:
     spelling = operation.spelling
     count = 5 if spelling.choice("tile::gather4|tile::scatter4") else int((spelling.choice(_RANKS) or "1d")[0])
     match [operand.rest for operand in operation.operands if isinstance(operand, Address) and operand.rest]:
@@ -88,13 +88,13 @@ def _coordinates_objection(operation: BoundInstruction) -> str | None:
     return None
 
 
-def _device_objection(spelling: Spelling) -> str | None:
+def _device_constraint(spelling: Spelling) -> str | None:
     return needs(spelling, "mmio", "release") or needs(spelling, "mmio", "sys")
 
 
 def _transfer(pattern: str, since: str, operands: str = _SOURCES) -> Form:
     effects = ASYNCHRONOUS_EFFECTS | Effect.OTHER
-    return Form(pattern, operands, since, _FLOORS, effects, check=_copy_objection, approximate=True)
+    return Form(pattern, operands, since, _MINIMUM_VERSIONS, effects, check=_copy_constraint, approximate=True)
 
 
 opaque(
@@ -102,10 +102,10 @@ opaque(
         f"cp async bulk {_ROUTE} {_MULTICAST} {{ignore_oob}} {{cp_mask}} {{b128}}",
         "[], [], u32" + ", any?" * 4,
         "8.0 sm_90",
-        _FLOORS,
+        _MINIMUM_VERSIONS,
         ASYNCHRONOUS_EFFECTS | Effect.OTHER,
-        _plain_copy_objection,
-        _copy_objection,
+        _plain_copy_constraint,
+        _copy_constraint,
     ),
     _transfer(f"cp reduce async bulk {_ROUTE} {_REDUCTION} {{noftz}} {_TYPE}", "8.0 sm_90"),
     _transfer(f"cp async bulk {_TENSOR} {_ROUTE} {_MULTICAST}", "8.0 sm_90"),
@@ -148,14 +148,14 @@ opaque(
         "8.1 sm_90",
         {"release|mmio|gpu|sys|global": "8.7 sm_100"},
         ASYNCHRONOUS_EFFECTS,
-        _device_objection,
+        _device_constraint,
     ),
     Form(
         "red async {mmio} release|relaxed gpu|sys {global} add u32|s32|u64|s64",
         "[], T",
         "8.7 sm_100",
         effects=ASYNCHRONOUS_EFFECTS,
-        objection=_device_objection,
+        constraint=_device_constraint,
     ),
     Form(f"st bulk {{weak}} {{{OWN_SHARED}}}", "[], any, imm", "8.6 sm_100", effects=Effect.WRITES_MEMORY),
     Form(

@@ -11,9 +11,9 @@ from collections.abc import Callable
 
 from ptxrw.ir.arithmetic import absolute, at_most, maximum, minimum, saturated
 from ptxrw.ir.types import TYPES
+from ptxrw.isa.builder import NoMeaningError, StepBuilder, value_of
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.operands import Negated, Operand, Selected
-from ptxrw.isa.state import NoMeaningError, StepBuilder, value_of
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import Term, concat, select
@@ -68,7 +68,7 @@ def _selector(operand: Operand) -> str:
     return selected.selector if isinstance(selected, Selected) else ""
 
 
-def _selector_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
+def _selector_constraint(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
     destination, source = _SELECTORS[_lane_count(spelling)]
     for operand, (pattern, description) in zip(operands, (destination, source, source), strict=False):
         if _selector(operand) and not re.fullmatch(pattern, _selector(operand)):
@@ -76,19 +76,19 @@ def _selector_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> st
     return "the last operand takes no selector" if operands[3:] and _selector(operands[3]) else None
 
 
-def _merge_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
+def _merge_constraint(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
     can_merge = len(operands) == 4 and spelling.opcode != "vmad" and not spelling.choice(_SECOND_STEPS)
     if _selector(operands[0]) and not can_merge and _lane_count(spelling) == 1:
         return "a selector on the destination needs a fourth operand to merge into, and no second operation"
     return None
 
 
-def _constant_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
+def _constant_constraint(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
     has_constant = any(isinstance(operand, Integer) for operand in operands)
     return f"`{spelling.opcode}` takes only registers" if has_constant and _lane_count(spelling) > 1 else None
 
 
-def _negation_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
+def _negation_constraint(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
     negated = [isinstance(operand, Negated) for operand in operands]
     if not any(negated):
         return None
@@ -100,24 +100,24 @@ def _negation_objection(spelling: Spelling, operands: tuple[Operand, ...]) -> st
     return None
 
 
-def _objection(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
-    rules = (_selector_objection, _merge_objection, _constant_objection, _negation_objection)
+def _constraint(spelling: Spelling, operands: tuple[Operand, ...]) -> str | None:
+    rules = (_selector_constraint, _merge_constraint, _constant_constraint, _negation_constraint)
     return next(filter(None, (rule(spelling, operands) for rule in rules)), None)
 
 
 def _check(operation: BoundInstruction) -> str | None:
-    return _objection(operation.spelling, operation.operands)
+    return _constraint(operation.spelling, operation.operands)
 
 
 def _form(pattern: str, operands: str, since: str = "2.0 sm_20") -> Form:
     return Form(pattern, operands.replace("u32", "u32.sel"), since, check=_check)
 
 
-def _words(state: StepBuilder) -> list[Term]:
+def _words(builder: StepBuilder) -> list[Term]:
     """The sources, before their selectors and minus signs."""
-    if _objection(state.spelling, state.operands):
+    if _constraint(builder.spelling, builder.operands):
         raise NoMeaningError
-    return [value_of(_whole(operand), TYPES["b32"]) for operand in state.operands[1:]]
+    return [value_of(_whole(operand), TYPES["b32"]) for operand in builder.operands[1:]]
 
 
 def _whole(operand: Operand) -> Operand:
@@ -125,10 +125,10 @@ def _whole(operand: Operand) -> Operand:
     return selected.register if isinstance(selected, Selected) else selected
 
 
-def _parts(state: StepBuilder, words: list[Term], width: int) -> list[Term]:
+def _parts(builder: StepBuilder, words: list[Term], width: int) -> list[Term]:
     """The first two sources of a scalar instruction, selected and extended."""
     parts = []
-    for word, operand, word_type in zip(words, state.operands[1:], state.spelling.types[-2:], strict=False):
+    for word, operand, word_type in zip(words, builder.operands[1:], builder.spelling.types[-2:], strict=False):
         selector = _selector(operand)
         part = word.split(_PART_WIDTHS[selector[0]])[int(selector[1])] if selector else word
         parts.append(part.resized(width, signed=word_type.signed))
@@ -161,24 +161,24 @@ opaque(
     *(_form(pattern, _BINARY) for pattern in _SCALAR_PATTERNS),
     *(_form(f"{pattern} add", _TERNARY) for pattern in _SCALAR_PATTERNS),
 )
-def scalar(state: StepBuilder) -> None:
-    spelling, words = state.spelling, _words(state)
+def scalar(builder: StepBuilder) -> None:
+    spelling, words = builder.spelling, _words(builder)
     if "sat" in spelling and "add" in spelling:
         raise NoMeaningError
-    a, b = _parts(state, words, _EXACT_WIDTH)
+    a, b = _parts(builder, words, _EXACT_WIDTH)
     if mode := spelling.choice("clamp|wrap"):
         b = at_most(b, 32) if mode == "clamp" else b.bits(0, 5).resized(b.width)
     value = _first_step(spelling, a, b, 32).resized(32)
-    state.write(0, value + words[2] if "add" in spelling else value)
+    builder.write(0, value + words[2] if "add" in spelling else value)
 
 
 @instruction(_form(f"vmad {_THREE_TYPES} {{po}}", _TERNARY))
-def scalar_multiply_add(state: StepBuilder) -> None:
-    words = _words(state)
-    a, b = _parts(state, words, 32)
-    minus_a, minus_b, minus_c = (isinstance(operand, Negated) for operand in state.operands[1:])
+def scalar_multiply_add(builder: StepBuilder) -> None:
+    words = _words(builder)
+    a, b = _parts(builder, words, 32)
+    minus_a, minus_b, minus_c = (isinstance(operand, Negated) for operand in builder.operands[1:])
     product = -(a * b) if minus_a != minus_b else a * b
-    state.write(0, (product - words[2] if minus_c else product + words[2]) + int("po" in state.spelling))
+    builder.write(0, (product - words[2] if minus_c else product + words[2]) + int("po" in builder.spelling))
 
 
 _LANE_PATTERNS = {
@@ -199,17 +199,17 @@ def _lane_numbers(operand: Operand, default: range) -> list[int]:
         for count in (2, 4)
     )
 )
-def in_all_lanes(state: StepBuilder) -> None:
-    spelling, (a, b, c) = state.spelling, _words(state)
+def in_all_lanes(builder: StepBuilder) -> None:
+    spelling, (a, b, c) = builder.spelling, _words(builder)
     count = _lane_count(spelling)
     width = 32 // count
     pool = concat([a, b]).split(width)
-    a_numbers = _lane_numbers(state.operands[1], range(count))
-    b_numbers = _lane_numbers(state.operands[2], range(count, 2 * count))
+    a_numbers = _lane_numbers(builder.operands[1], range(count))
+    b_numbers = _lane_numbers(builder.operands[2], range(count, 2 * count))
     total, merged = c, c.split(width)
-    for lane in _lane_numbers(state.operands[0], range(count)):
+    for lane in _lane_numbers(builder.operands[0], range(count)):
         a_lane = pool[a_numbers[lane]].resized(32, signed=spelling.types[-2].signed)
         b_lane = pool[b_numbers[lane]].resized(32, signed=spelling.types[-1].signed)
         value = _first_step(spelling, a_lane, b_lane, width)
         total, merged[lane] = total + value, value.resized(width)
-    state.assign(_whole(state.operands[0]), total if "add" in spelling else concat(merged))
+    builder.assign(_whole(builder.operands[0]), total if "add" in spelling else concat(merged))

@@ -5,29 +5,29 @@ from functools import reduce
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.steps import Exchange, LaneRead
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.atomics import combined
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.lanes import LANE_BITS, WARP_EFFECTS, lane_id
 from ptxrw.isa.operands import Pair
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, trait
 from ptxrw.terms import floats
 from ptxrw.terms.term import FALSE, Term, concat, constant, select
 
-_SYNC_FLOOR = "6.0 sm_30"
+_SYNC_MINIMUM_VERSION = "6.0 sm_30"
 _SEGMENT_MASK_AT = 8
 
 
-def _members(state: StepBuilder) -> Term | None:
+def _members(builder: StepBuilder) -> Term | None:
     """The mask that ends the operands of a `.sync` instruction."""
-    return state.read(len(state.operands) - 1) if "sync" in state.spelling else None
+    return builder.read(len(builder.operands) - 1) if "sync" in builder.spelling else None
 
 
-def _gather(state: StepBuilder, value: Term) -> tuple[Term, list[Term]]:
+def _gather(builder: StepBuilder, value: Term) -> tuple[Term, list[Term]]:
     """The mask of the lanes that take part, and `value` as each lane of the warp has it."""
-    reads = tuple(LaneRead(state.result(value.width), value, constant(lane, LANE_BITS)) for lane in range(WARP_SIZE))
-    present = state.result(WARP_SIZE)
-    state.do(Exchange(_members(state), present, reads))
+    reads = tuple(LaneRead(builder.result(value.width), value, constant(lane, LANE_BITS)) for lane in range(WARP_SIZE))
+    present = builder.result(WARP_SIZE)
+    builder.do(Exchange(_members(builder), present, reads))
     return present, [read.result for read in reads]
 
 
@@ -50,49 +50,49 @@ def _shuffle_source(spelling: Spelling, b: Term, c: Term) -> tuple[Term, Term]:
 
 
 @instruction(
-    Form("shfl sync up|down|bfly|idx b32", "T|pred = T, b32, b32, u32", _SYNC_FLOOR, effects=WARP_EFFECTS),
+    Form("shfl sync up|down|bfly|idx b32", "T|pred = T, b32, b32, u32", _SYNC_MINIMUM_VERSION, effects=WARP_EFFECTS),
     Form("shfl up|down|bfly|idx b32", "T|pred = T, b32, b32", "3.0 sm_30", effects=Effect.EXCHANGES),
 )
-def shuffle(state: StepBuilder) -> None:
-    source, in_range = _shuffle_source(state.spelling, state.read(2), state.read(3))
-    read = LaneRead(state.result(32), state.read(1), select(in_range, source.bits(0, LANE_BITS), lane_id()))
-    state.do(Exchange(_members(state), state.result(WARP_SIZE), (read,)))
-    state.write(0, read.result, in_range)
+def shuffle(builder: StepBuilder) -> None:
+    source, in_range = _shuffle_source(builder.spelling, builder.read(2), builder.read(3))
+    read = LaneRead(builder.result(32), builder.read(1), select(in_range, source.bits(0, LANE_BITS), lane_id()))
+    builder.do(Exchange(_members(builder), builder.result(WARP_SIZE), (read,)))
+    builder.write(0, read.result, in_range)
 
 
 @instruction(
-    Form("vote sync all|any|uni pred", "T = pred, u32", _SYNC_FLOOR, effects=WARP_EFFECTS),
-    Form("vote sync ballot b32", "T = pred, u32", _SYNC_FLOOR, effects=WARP_EFFECTS),
+    Form("vote sync all|any|uni pred", "T = pred, u32", _SYNC_MINIMUM_VERSION, effects=WARP_EFFECTS),
+    Form("vote sync ballot b32", "T = pred, u32", _SYNC_MINIMUM_VERSION, effects=WARP_EFFECTS),
     Form("vote all|any|uni pred", "T = pred", effects=Effect.EXCHANGES),
     Form("vote ballot b32", "T = pred", effects=Effect.EXCHANGES),
 )
-def vote(state: StepBuilder) -> None:
-    present, votes = _gather(state, state.read(1))
+def vote(builder: StepBuilder) -> None:
+    present, votes = _gather(builder, builder.read(1))
     ayes = _ballot(present, votes)
     everyone, nobody = ayes.equals(present), ayes.equals(0)
     outcomes = {"ballot": ayes, "all": everyone, "any": ~nobody, "uni": everyone | nobody}
-    state.write(0, next(outcome for mode, outcome in outcomes.items() if mode in state.spelling))
+    builder.write(0, next(outcome for mode, outcome in outcomes.items() if mode in builder.spelling))
 
 
 @instruction(Form("activemask b32", "T =", "6.2 sm_30", effects=Effect.EXCHANGES))
-def active_mask(state: StepBuilder) -> None:
-    present = state.result(WARP_SIZE)
-    state.do(Exchange(None, present))
-    state.write(0, present)
+def active_mask(builder: StepBuilder) -> None:
+    present = builder.result(WARP_SIZE)
+    builder.do(Exchange(None, present))
+    builder.write(0, present)
 
 
 @instruction(
     Form("match any sync b32|b64", "b32 = T, u32", "6.0 sm_70", effects=WARP_EFFECTS),
     Form("match all sync b32|b64", "b32|pred = T, u32", "6.0 sm_70", effects=WARP_EFFECTS),
 )
-def match_values(state: StepBuilder) -> None:
-    own = state.read(1)
-    present, values = _gather(state, own)
+def match_values(builder: StepBuilder) -> None:
+    own = builder.read(1)
+    present, values = _gather(builder, own)
     alike = _ballot(present, [value.equals(own) for value in values])
-    if "any" in state.spelling:
-        state.write(0, alike)
+    if "any" in builder.spelling:
+        builder.write(0, alike)
     else:
-        state.write(0, select(alike.equals(present), present, 0), alike.equals(present))
+        builder.write(0, select(alike.equals(present), present, 0), alike.equals(present))
 
 
 def _needs_predicate(operation: BoundInstruction) -> str | None:
@@ -100,14 +100,14 @@ def _needs_predicate(operation: BoundInstruction) -> str | None:
 
 
 @instruction(Form("elect sync", "u32|pred = u32", "8.0 sm_90", effects=WARP_EFFECTS, check=_needs_predicate))
-def elect(state: StepBuilder) -> None:
+def elect(builder: StepBuilder) -> None:
     """The ISA promises only the same leader for the same mask; the hardware takes the lowest lane."""
-    present = state.result(WARP_SIZE)
-    state.do(Exchange(_members(state), present))
+    present = builder.result(WARP_SIZE)
+    builder.do(Exchange(_members(builder), present))
     leader = constant(WARP_SIZE - 1, LANE_BITS)
     for lane in reversed(range(WARP_SIZE - 1)):
         leader = select(present.bit(lane), constant(lane, LANE_BITS), leader)
-    state.write(0, leader.resized(32), leader.equals(lane_id()))
+    builder.write(0, leader.resized(32), leader.equals(lane_id()))
 
 
 def _neutral(spelling: Spelling) -> int:
@@ -120,24 +120,24 @@ def _neutral(spelling: Spelling) -> int:
     Form("redux sync add|min|max u32|s32", "T = T, u32", "7.0 sm_80", effects=WARP_EFFECTS),
     Form("redux sync and|or|xor b32", "T = T, u32", "7.0 sm_80", effects=WARP_EFFECTS),
 )
-def reduce_integers(state: StepBuilder) -> None:
-    present, values = _gather(state, state.read(1))
-    given = (select(present.bit(lane), value, _neutral(state.spelling)) for lane, value in enumerate(values))
-    state.write(0, reduce(lambda a, b: combined(state.spelling, a, b), given))
+def reduce_integers(builder: StepBuilder) -> None:
+    present, values = _gather(builder, builder.read(1))
+    given = (select(present.bit(lane), value, _neutral(builder.spelling)) for lane, value in enumerate(values))
+    builder.write(0, reduce(lambda a, b: combined(builder.spelling, a, b), given))
 
 
 @instruction(
     Form("redux sync min|max {abs} {NaN} f32", "T = T, u32", "8.6 sm_100a | 8.8 sm_100f", effects=WARP_EFFECTS)
 )
-def reduce_floats(state: StepBuilder) -> None:
-    spelling, own = state.spelling, state.read(1)
-    present, values = _gather(state, floats.absolute(floats.F32, own) if "abs" in spelling else own)
+def reduce_floats(builder: StepBuilder) -> None:
+    spelling, own = builder.spelling, builder.read(1)
+    present, values = _gather(builder, floats.absolute(floats.F32, own) if "abs" in spelling else own)
     given = (select(present.bit(lane), value, floats.F32.nan) for lane, value in enumerate(values))
     extreme = reduce(lambda a, b: combined(spelling, a, b), given)
     if "NaN" in spelling:
         is_nan = _ballot(present, [floats.is_nan(floats.F32, value) for value in values])
         extreme = select(is_nan.equals(0), extreme, floats.F32.nan)
-    state.write(0, extreme)
+    builder.write(0, extreme)
 
 
 trait(Trait.ELECTS, "elect")

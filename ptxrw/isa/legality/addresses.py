@@ -52,12 +52,12 @@ def why_misaddressed(operation: PtxOperation) -> str | None:
     if operation.opcode == "fence":
         return None  # it accesses nothing, and a tensor map may lie in any space
     for index, address, space in _accesses(operation):
-        if objection := _objection(address, space, operation.spelling):
-            return f"{name_of(operation, index)} {objection}"
+        if cause := _constraint(address, space, operation.spelling):
+            return f"{name_of(operation, index)} {cause}"
     return None
 
 
-def _objection(address: Address, space: str | None, spelling: Spelling) -> str | None:
+def _constraint(address: Address, space: str | None, spelling: Spelling) -> str | None:
     if address.rest:
         return "has coordinates, which only textures, surfaces and tensors take"
     match address.base:
@@ -69,7 +69,7 @@ def _objection(address: Address, space: str | None, spelling: Spelling) -> str |
             advice = "Name the state space, as with .shared, or use `cvta`" if space == "generic" else "Widen it first"
             return f"is a 32-bit address in a {space} access, which needs 64 bits. {advice}"
         case Variable() as variable:
-            return _space_objection(variable, space)
+            return _space_constraint(variable, space)
         case Register() | Special():
             return None
     return "needs a register or a variable, with a constant after `+` at most"
@@ -80,7 +80,7 @@ def _needs_wide_address(spelling: Spelling, space: str | None) -> bool:
     return is_checked and space in ("generic", "global")
 
 
-def _space_objection(variable: Variable, space: str | None) -> str | None:
+def _space_constraint(variable: Variable, space: str | None) -> str | None:
     reached = _REACHED_GENERICALLY if space == "generic" else (space,)
     if space is None or variable.space in reached or variable.type.kind is TypeKind.OPAQUE:
         return None
@@ -107,8 +107,8 @@ def _why_not_taken(operation: PtxOperation) -> str | None:
     if "to" in spelling:
         bare = isinstance(source, Variable | Indexed)
         return f"{name_of(operation, 1)} is a variable, where a generic address is needed" if bare else None
-    objection = _space_objection(variable, _spaces(spelling)[0]) if variable else None
-    return objection and f"{name_of(operation, 1)} {objection}"
+    cause = _space_constraint(variable, _spaces(spelling)[0]) if variable else None
+    return cause and f"{name_of(operation, 1)} {cause}"
 
 
 def why_parameter_misused(operation: PtxOperation, routine: PtxRoutine) -> str | None:

@@ -61,12 +61,12 @@ def _disagreement(
         return f"{quoted(name)} takes {counted(len(parameters), 'argument')}, not {len(arguments)}"
     for noun, actuals, formals in (("result", results, function.results), ("argument", arguments, parameters)):
         for number, (actual, formal) in enumerate(zip(actuals, formals, strict=False), 1):
-            if objection := _objection(actual, formal, caller):
-                return f"{noun} {number} of {quoted(name)} {objection}"
+            if cause := _constraint(actual, formal, caller):
+                return f"{noun} {number} of {quoted(name)} {cause}"
     return None
 
 
-def _objection(actual: Operand, declaration: tree.Declaration, caller: PtxRoutine) -> str | None:
+def _constraint(actual: Operand, declaration: tree.Declaration, caller: PtxRoutine) -> str | None:
     formal = next(variables_of(declaration, declaration.declarators[0]), None)
     if formal is None or not isinstance(actual, Register | Variable):
         return None

@@ -7,17 +7,17 @@ from functools import cache, partial
 from weakref import WeakKeyDictionary
 
 from ptxrw.isa.legality.declarations import DeclarationSite, names_in_initialisers, why_misdeclared, why_no_type
-from ptxrw.isa.legality.floors import VERSIONS, MinimumVersion, Version
-from ptxrw.isa.legality.functions import header_needs, header_objections, why_redeclared, why_unknown
+from ptxrw.isa.legality.functions import header_needs, header_violations, why_redeclared, why_unknown
 from ptxrw.isa.legality.header import header_problems, is_beyond_table, known_target
 from ptxrw.isa.legality.instructions import InstructionChecker, operation_needs
+from ptxrw.isa.legality.minimum_versions import VERSIONS, MinimumVersion, Version
 from ptxrw.isa.legality.names import names_declared_by, statements_in
 from ptxrw.isa.legality.problems import Violation, ViolationKind
 from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.syntax import tree
 from ptxrw.syntax.tokens import quoted
 
-_DIRECTIVE_FLOORS = {"address_size": "2.3", "alias": "6.3 sm_30"}
+_DIRECTIVE_MINIMUM_VERSIONS = {"address_size": "2.3", "alias": "6.3 sm_30"}
 _INLINING = MinimumVersion("`inlined_at`", "7.0")
 # Debug information took its present form in this version. What it needs exactly is not worked out.
 _DEBUG_VERSION = (7, 5)
@@ -44,7 +44,7 @@ def module_problems(program: PtxProgram) -> Iterator[Violation]:
                 yield Violation(ViolationKind.DECLARATION, statement, "this belongs inside a function")
     yield from _redeclarations(statements)
     yield from _repeated_files(statements)
-    yield from _floor_problems(program, statements)
+    yield from _version_problems(program, statements)
 
 
 def routine_problems(program: PtxProgram, routine: PtxRoutine) -> Iterator[Violation]:
@@ -59,7 +59,7 @@ def routine_problems(program: PtxProgram, routine: PtxRoutine) -> Iterator[Viola
     for statement in statements:
         if isinstance(statement, tree.Declaration):
             yield from _declaration_problems(program, statement, DeclarationSite.BODY)
-    yield from _floor_problems(program, statements)
+    yield from _version_problems(program, statements)
 
 
 def lowest_version(program: PtxProgram) -> Version:
@@ -108,7 +108,7 @@ def _function_problems(program: PtxProgram, function: tree.Function) -> Iterator
     for directive in function.directives:
         if cause := why_unknown(directive):
             yield _unknown_word(program, directive, cause)
-    for node, cause in header_objections(function):
+    for node, cause in header_violations(function):
         yield Violation(ViolationKind.DECLARATION, node, cause)
 
 
@@ -134,8 +134,8 @@ def _repeated_files(statements: Iterable[tree.Statement]) -> Iterator[Violation]
 def _needs(statements: Iterable[tree.Statement]) -> Iterator[tuple[tree.Node, MinimumVersion]]:
     for statement in statements:
         if isinstance(statement, tree.Directive):
-            if statement.name in _DIRECTIVE_FLOORS:
-                yield statement, MinimumVersion(f"`.{statement.name}`", _DIRECTIVE_FLOORS[statement.name])
+            if statement.name in _DIRECTIVE_MINIMUM_VERSIONS:
+                yield statement, MinimumVersion(f"`.{statement.name}`", _DIRECTIVE_MINIMUM_VERSIONS[statement.name])
             elif "inlined_at" in statement.arguments:
                 yield statement, _INLINING
         elif isinstance(statement, tree.Declaration) and statement.type == "b128":
@@ -144,8 +144,8 @@ def _needs(statements: Iterable[tree.Statement]) -> Iterator[tuple[tree.Node, Mi
             yield from header_needs(statement)
 
 
-def _floor_problems(program: PtxProgram, statements: Iterable[tree.Statement]) -> Iterator[Violation]:
+def _version_problems(program: PtxProgram, statements: Iterable[tree.Statement]) -> Iterator[Violation]:
     shortfall = cache(partial(MinimumVersion.shortfall, version=program.version, target=known_target(program)))
     for node, need in _needs(statements):
         if cause := shortfall(need):
-            yield Violation(ViolationKind.FLOOR, node, cause)
+            yield Violation(ViolationKind.MINIMUM_VERSION, node, cause)

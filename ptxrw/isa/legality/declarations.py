@@ -58,11 +58,11 @@ def why_misdeclared(declaration: tree.Declaration, place: DeclarationSite) -> st
         return f"a declared vector has at most 4 elements and {_WIDEST_VECTOR} bits"
     if alignment is not None and alignment.bit_count() != 1:
         return f"an alignment must be a power of two, not {alignment}"
-    objections = (_declarator_objection(declaration, declarator, place) for declarator in declaration.declarators)
-    return next(filter(None, objections), None)
+    causes = (_declarator_constraint(declaration, declarator, place) for declarator in declaration.declarators)
+    return next(filter(None, causes), None)
 
 
-def _declarator_objection(
+def _declarator_constraint(
     declaration: tree.Declaration, declarator: tree.Declarator, place: DeclarationSite
 ) -> str | None:
     name, dimensions, initialiser = quoted(declarator.name), declarator.dimensions, declarator.initialiser
@@ -75,11 +75,11 @@ def _declarator_objection(
         return f"{name} cannot have an initialiser: only `.global` and `.const` definitions do"
     element = TYPES[declaration.type]
     lengths = (*dimensions, declaration.lanes) if declaration.lanes > 1 else dimensions
-    objection = None if element.kind is TypeKind.OPAQUE else _initialiser_objection(initialiser, lengths, element)
-    return objection and f"the initialiser of {name} {objection}"
+    cause = None if element.kind is TypeKind.OPAQUE else _initialiser_constraint(initialiser, lengths, element)
+    return cause and f"the initialiser of {name} {cause}"
 
 
-def _initialiser_objection(initialiser: tree.Expression, lengths: Sequence[int | None], element: Type) -> str | None:
+def _initialiser_constraint(initialiser: tree.Expression, lengths: Sequence[int | None], element: Type) -> str | None:
     values = [initialiser]
     for length in lengths:
         lists = [value for value in values if isinstance(value, tree.Braces)]

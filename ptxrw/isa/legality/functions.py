@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from ptxrw.isa.legality.floors import MinimumVersion
+from ptxrw.isa.legality.minimum_versions import MinimumVersion
 from ptxrw.isa.legality.problems import suggestion
 from ptxrw.isa.scopes import variables_of
 from ptxrw.syntax import tree
@@ -39,7 +39,7 @@ def why_unknown(directive: tree.Directive) -> str | None:
     return f"there is no directive {quoted(name)}" + suggestion(name, (f".{known}" for known in _DIRECTIVES))
 
 
-def header_objections(function: tree.Function) -> Iterator[tuple[tree.Node, str]]:
+def header_violations(function: tree.Function) -> Iterator[tuple[tree.Node, str]]:
     is_kernel = function.kind == "entry"
     by_name = {directive.name: directive for directive in function.directives}
     for name, directive in by_name.items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ptxrw.isa.legality.floors import FIRST_VERSIONS, NEWEST_VERSION, VERSIONS, Architecture, version_text
+from ptxrw.isa.legality.minimum_versions import FIRST_VERSIONS, NEWEST_VERSION, VERSIONS, Architecture, version_text
 from ptxrw.isa.legality.problems import NO_32_BITS, Violation, ViolationKind, suggestion
 from ptxrw.isa.program import PtxProgram
 from ptxrw.syntax.tokens import quoted
@@ -69,7 +69,7 @@ def _target_problems(program: PtxProgram, directive: Directive) -> Iterator[Viol
         first = target.first_version if target else None
         if first is not None and program.version < first:
             versions = f"needs .version {version_text(first)}; this module has {version_text(program.version)}"
-            yield Violation(ViolationKind.FLOOR, directive, f"`.target {word}` {versions}")
+            yield Violation(ViolationKind.MINIMUM_VERSION, directive, f"`.target {word}` {versions}")
         elif first is None and word not in _OPTIONS:
             yield _unknown_target(program, directive, word)
 

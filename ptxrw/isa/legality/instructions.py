@@ -9,8 +9,8 @@ from ptxrw.ir.symbols import Callee, Special, Variable
 from ptxrw.isa.forms import Form
 from ptxrw.isa.legality.addresses import why_misaddressed, why_parameter_misused
 from ptxrw.isa.legality.calls import call_problem
-from ptxrw.isa.legality.floors import MinimumVersion, needs_of
 from ptxrw.isa.legality.header import is_beyond_table, known_target
+from ptxrw.isa.legality.minimum_versions import MinimumVersion, needs_of
 from ptxrw.isa.legality.names import NameChecker, first_declarations, order_problem
 from ptxrw.isa.legality.problems import Violation, ViolationKind
 from ptxrw.isa.legality.roles import why_miscast, why_misshapen
@@ -91,15 +91,17 @@ class InstructionChecker:
                 return Violation(ViolationKind.OPERAND, operation.instruction, cause)
             if cause := why_misaddressed(operation):
                 return Violation(ViolationKind.ADDRESS, operation.instruction, cause)
-        return self._floor_problem(form, operation)
+        return self._version_problem(form, operation)
 
-    def _floor_problem(self, form: Form, operation: PtxOperation) -> Violation | None:
+    def _version_problem(self, form: Form, operation: PtxOperation) -> Violation | None:
         needs = operation_needs(operation, form)
         gravest = max(needs, key=lambda need: need.version_on(self._target) or _NEVER, default=None)
         if gravest and (cause := gravest.shortfall(self._version, self._target)):
             # A newer version may have brought the feature to more targets.
             return Violation(
-                ViolationKind.BEYOND_TABLE if self._beyond_table else ViolationKind.FLOOR, operation.instruction, cause
+                ViolationKind.BEYOND_TABLE if self._beyond_table else ViolationKind.MINIMUM_VERSION,
+                operation.instruction,
+                cause,
             )
         modifier, since = _NOW_REQUIRED.get(operation.opcode, ("", ""))
         if (
@@ -109,7 +111,7 @@ class InstructionChecker:
         ):
             version, target = since.split()
             cause = f"from PTX {version}, `{operation.opcode}` needs .{modifier} on {target} and later"
-            return Violation(ViolationKind.FLOOR, operation.instruction, cause)
+            return Violation(ViolationKind.MINIMUM_VERSION, operation.instruction, cause)
         return None
 
     def _particular_problem(self, operation: PtxOperation, routine: PtxRoutine) -> Violation | None:

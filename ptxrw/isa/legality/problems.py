@@ -18,7 +18,7 @@ class ViolationKind(Enum):
     CALL = auto()
     UNDECLARED = auto()
     DUPLICATE = auto()
-    FLOOR = auto()
+    MINIMUM_VERSION = auto()
     DECLARATION = auto()
     BEYOND_TABLE = auto()  # the table cannot tell, so this one is no error
 

@@ -91,12 +91,12 @@ def why_miscast(operation: PtxOperation, form: Form) -> str | None:
         wanted = role.type_in(spelling)
         if role.length == 1 and not isinstance(operands[index], Vector | Sink):
             return f"{name_of(operation, index)} must be in braces, although it is a vector of one"
-        if wanted is not None and (objection := _objection(operands[index], role, wanted, spelling)):
-            return f"{name_of(operation, index)} {objection}"
+        if wanted is not None and (cause := _constraint(operands[index], role, wanted, spelling)):
+            return f"{name_of(operation, index)} {cause}"
     return None
 
 
-def _objection(operand: Operand, role: Role, wanted: Type, spelling: Spelling) -> str | None:
+def _constraint(operand: Operand, role: Role, wanted: Type, spelling: Spelling) -> str | None:
     match operand:
         case Pair((Sink(), Sink())):
             return "discards both results"
@@ -104,34 +104,34 @@ def _objection(operand: Operand, role: Role, wanted: Type, spelling: Spelling) -
             second_type = TYPES[role.second_type_name or "pred"]
             if isinstance(second, Register) and not holds(second.type, second_type):
                 return f"has a {second.type} register after `|`, where a {second_type} is needed"
-            return _objection(first, role, wanted, spelling)
+            return _constraint(first, role, wanted, spelling)
         case Vector(items) if role.shape is OperandShape.VECTOR:
-            return _vector_objection(items, role, wanted, spelling)
+            return _vector_constraint(items, role, wanted, spelling)
         case Vector():
             return "takes no braces"
         case Negated(inner, "-") | Selected(inner) if role.selects:
-            return _objection(inner, role, wanted, spelling)
+            return _constraint(inner, role, wanted, spelling)
         case Register():
-            return _type_objection(operand.type, role, wanted, spelling)
+            return _type_constraint(operand.type, role, wanted, spelling)
         case Sink():
             return None if role.written and spelling.opcode in _MAY_DISCARD else "cannot be `_`"
     if role.written:
         return "is written, so it must be a register"
-    return _source_objection(operand, role, wanted, spelling)
+    return _source_constraint(operand, role, wanted, spelling)
 
 
-def _source_objection(operand: Operand, role: Role, wanted: Type, spelling: Spelling) -> str | None:
+def _source_constraint(operand: Operand, role: Role, wanted: Type, spelling: Spelling) -> str | None:
     match operand:
         case Integer() | Float():
-            return _constant_objection(operand, wanted)
+            return _constant_constraint(operand, wanted)
         case Special():
-            return _special_objection(operand, role, wanted, spelling)
+            return _special_constraint(operand, role, wanted, spelling)
         case Variable() | Indexed() if spelling.opcode not in _TAKE_VARIABLES:
             return "is a variable in memory. Load it, or take its address with `mov`"
         case Variable() | Indexed() | Displaced(Variable()) if wanted.kind in (TypeKind.FLOAT, TypeKind.PREDICATE):
             return f"is an address, which cannot be read as {wanted}"
         case Negated(inner, "!") if wanted.kind is TypeKind.PREDICATE:
-            return _objection(inner, role, wanted, spelling)
+            return _constraint(inner, role, wanted, spelling)
         case Negated(_, operator):
             return "cannot be negated in place. Use " + ("`not`" if operator == "!" else "`neg`")
         case Selected():
@@ -139,16 +139,16 @@ def _source_objection(operand: Operand, role: Role, wanted: Type, spelling: Spel
     return None
 
 
-def _type_objection(held: Type, role: Role, wanted: Type, spelling: Spelling) -> str | None:
+def _type_constraint(held: Type, role: Role, wanted: Type, spelling: Spelling) -> str | None:
     if holds(held, wanted, relaxed=role.relaxed):
         return None
     if wanted.kind is TypeKind.PREDICATE:
         return f"is a {held} register, where a predicate is needed"
     needed = _declarations_for(wanted) + (" or a wider .b type" if role.relaxed else "")
-    objection = f"is a {held} register, where {needed} is needed"
+    cause = f"is a {held} register, where {needed} is needed"
     if spelling.opcode == "cvt" and _allowed_by_the_isa(held, role, wanted):
-        return f"{objection}. What the ISA says of `cvt` allows a wider register here, but ptxas refuses it"
-    return objection
+        return f"{cause}. What the ISA says of `cvt` allows a wider register here, but ptxas refuses it"
+    return cause
 
 
 def _declarations_for(wanted: Type) -> str:
@@ -163,7 +163,7 @@ def _allowed_by_the_isa(held: Type, role: Role, wanted: Type) -> bool:
     return holds(held, wanted, relaxed=True) or (held.kind is wanted.kind and not role.written)
 
 
-def _constant_objection(constant: Integer | Float, wanted: Type) -> str | None:
+def _constant_constraint(constant: Integer | Float, wanted: Type) -> str | None:
     takes_floats = wanted.name in ("f32", "f64")
     if (wanted.kind is TypeKind.FLOAT and not takes_floats) or wanted.lanes > 1:
         return f"is a constant, and a {wanted} operand takes none. Move its bits to a register first"
@@ -174,7 +174,7 @@ def _constant_objection(constant: Integer | Float, wanted: Type) -> str | None:
     return f"is a {constant.width}-bit float, where {wanted} is needed"
 
 
-def _special_objection(special: Special, role: Role, wanted: Type, spelling: Spelling) -> str | None:
+def _special_constraint(special: Special, role: Role, wanted: Type, spelling: Spelling) -> str | None:
     if spelling.opcode not in _TAKE_SPECIALS or any(each.kind is TypeKind.FLOAT for each in spelling.types):
         return "is a special register, which only `mov` and `cvt` can read, and only as an integer"
     narrowed = spelling.opcode == "mov" and special.name.partition(".")[0] in _ONCE_NARROW
@@ -183,7 +183,7 @@ def _special_objection(special: Special, role: Role, wanted: Type, spelling: Spe
     return f"is a {special.type} special register, which cannot be read as {wanted}"
 
 
-def _vector_objection(items: Sequence[Operand], role: Role, wanted: Type, spelling: Spelling) -> str | None:
+def _vector_constraint(items: Sequence[Operand], role: Role, wanted: Type, spelling: Spelling) -> str | None:
     registers = [item.type for item in items if isinstance(item, Register)]
     constants = [item for item in items if isinstance(item, Integer | Float)]
     if all(isinstance(item, Sink) for item in items):
@@ -193,16 +193,18 @@ def _vector_objection(items: Sequence[Operand], role: Role, wanted: Type, spelli
     if role.written and constants:
         return "is written, so it cannot hold a constant"
     if not registers:
-        return _constant_objection(constants[0], wanted) if constants else None
-    return _elements_objection(registers, len(items), role, wanted, spelling)
+        return _constant_constraint(constants[0], wanted) if constants else None
+    return _elements_constraint(registers, len(items), role, wanted, spelling)
 
 
-def _elements_objection(registers: list[Type], length: int, role: Role, wanted: Type, spelling: Spelling) -> str | None:
+def _elements_constraint(
+    registers: list[Type], length: int, role: Role, wanted: Type, spelling: Spelling
+) -> str | None:
     """ptxas gives a vector one type, made from those of its registers, and judges that."""
     types = [held for held in registers if held.kind is not TypeKind.PREDICATE] or registers
     kinds = {TypeKind.UNSIGNED if held.signed else held.kind for held in types}
     if len({held.width for held in types}) > 1 or kinds == {TypeKind.UNSIGNED, TypeKind.FLOAT}:
         return f"mixes registers of the types {' and '.join(dict.fromkeys(map(str, types)))}"
     untyped = TypeKind.BITS in kinds or (length > 1 and kinds == {TypeKind.UNSIGNED} and types[0].width == wanted.width)
-    objection = _type_objection(TYPES[f"b{types[0].width}"] if untyped else types[0], role, wanted, spelling)
-    return objection and objection.replace("is a", "holds a", 1)
+    cause = _type_constraint(TYPES[f"b{types[0].width}"] if untyped else types[0], role, wanted, spelling)
+    return cause and cause.replace("is a", "holds a", 1)

@@ -146,8 +146,8 @@ def _cause(spelling: Spelling, misfits: list[_Misfit]) -> str:
         alike = [misfit for misfit in misfits if misfit.distance == best.distance and not misfit.extra]
         choices = dict.fromkeys(choice for misfit in alike for slot in misfit.missing[:1] for choice in slot.choices)
         return f"`{spelling}` needs {'a type' if best.missing[0].holds_type else _any_of(choices)}"
-    objection = best.form.objection and best.form.objection(spelling)
-    return objection or f"the types of `{spelling}` are out of order"
+    cause = best.form.constraint and best.form.constraint(spelling)
+    return cause or f"the types of `{spelling}` are out of order"
 
 
 def _any_of(modifiers: Iterable[str]) -> str:

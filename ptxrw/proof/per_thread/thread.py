@@ -11,7 +11,7 @@ from ptxrw.ir.program import Operation, Routine, parameters_of
 from ptxrw.ir.steps import Assign, Call, Jump, Leave, MemoryLoad, MemoryStore, Result, Step
 from ptxrw.ir.symbols import Callee, Register, Special, Variable
 from ptxrw.isa.accesses import space_of
-from ptxrw.isa.state import value_of
+from ptxrw.isa.builder import value_of
 from ptxrw.proof.assumptions import Word
 from ptxrw.proof.per_thread import calls
 from ptxrw.proof.per_thread.code import FINISHED, LinearCode, Place, Slot, beside, trap_at

@@ -10,9 +10,9 @@ from ptxrw.analysis.definitions import Definition, Definitions
 from ptxrw.budget import Budget
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TYPES, Type, TypeKind
+from ptxrw.isa.builder import NoMeaningError, value_of
 from ptxrw.isa.operands import Negated, Operand, Pair, Selected, Sink, Vector, atoms
 from ptxrw.isa.program import PtxOperation
-from ptxrw.isa.state import NoMeaningError, value_of
 from ptxrw.records import record
 from ptxrw.rewrite.peepholes.compiling import Peephole, is_constant
 from ptxrw.rewrite.surroundings import spelling_key

@@ -11,7 +11,7 @@ from ptxrw.ir.types import TYPES, Type
 from ptxrw.isa.binding import bind
 from ptxrw.isa.forms import Role, Spelling
 from ptxrw.isa.legality.checks import routine_problems
-from ptxrw.isa.legality.floors import NEWEST_VERSION, version_text
+from ptxrw.isa.legality.minimum_versions import NEWEST_VERSION, version_text
 from ptxrw.isa.legality.problems import ViolationKind
 from ptxrw.isa.matching import forms_spelled
 from ptxrw.isa.program import PtxOperation
@@ -75,7 +75,7 @@ def bound(path: str, lines: Sequence[Line], declared: Mapping[str, int]) -> tupl
             cause = "a rule holds only computations on registers: no memory, branches, carry or other lanes"
             raise InputError(path, cause, numbers[operation.instruction.start])
     for problem in routine_problems(program, routine):
-        if problem.fault is not ViolationKind.FLOOR:
+        if problem.fault is not ViolationKind.MINIMUM_VERSION:
             raise InputError(path, problem.message, numbers.get(problem.node.start, lines[0].number))
     for operation in routine.operations:
         steps = operation.steps()

@@ -1,4 +1,4 @@
-"""Declarations, calls and floors. Each module is judged by ptxrw and by real ptxas."""
+"""Declarations, calls and minimum versions. Each module is judged by ptxrw and by real ptxas."""
 
 import pytest
 from support.kernels import kernel, line_of

@@ -8,11 +8,11 @@ from functools import partial
 
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.cvt import lanes
 from ptxrw.isa.families.targets import BLACKWELL
 from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, BF16_STORAGE, RUBIN, format_of, lanes_of
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import computes, instruction, opaque
 from ptxrw.terms.floats.formats import F32
 from ptxrw.terms.floats.stochastic import shared_random_bits
@@ -33,11 +33,11 @@ _ADA = "7.8 sm_90 | 8.1 sm_89"
 _STOCHASTIC = "8.7 sm_100a | 8.8 sm_103a | 9.4 sm_107a"
 _FIXED_POINT = " | ".join(f"9.1 sm_{number}a" for number in (100, 103, 107, 110, 120, 121))
 
-_HALF_FLOORS = {"satfinite": "8.1", "relu": BF16_STORAGE, "pzo": RUBIN}
-_MINIFLOAT_FLOORS = {f"rz|pzo|{_ONE_SCALE}": RUBIN}
+_HALF_MINIMUM_VERSIONS = {"satfinite": "8.1", "relu": BF16_STORAGE, "pzo": RUBIN}
+_MINIFLOAT_MINIMUM_VERSIONS = {f"rz|pzo|{_ONE_SCALE}": RUBIN}
 
 
-def _last_operand_objection(operation: BoundInstruction) -> str | None:
+def _last_operand_constraint(operation: BoundInstruction) -> str | None:
     last = operation.operands[-1]
     if isinstance(last, Register) and last.type.kind is TypeKind.BITS:
         return None
@@ -45,24 +45,26 @@ def _last_operand_objection(operation: BoundInstruction) -> str | None:
     return f"{meaning} must come in a .{operation.roles[-1].type_name} register"
 
 
-_ending_in_bits = partial(Form, check=_last_operand_objection)
+_ending_in_bits = partial(Form, check=_last_operand_constraint)
 
 
-def _scalable(pattern: str, operands: str, since: str, scale: str, floors: dict[str, str] | None = None) -> list[Form]:
+def _scalable(
+    pattern: str, operands: str, since: str, scale: str, minimum_versions: dict[str, str] | None = None
+) -> list[Form]:
     """Without and with a scale, which is one more operand."""
     modifiers, target, source = pattern.rsplit(" ", 2)
     scale_type = "b8" if scale == _ONE_SCALE else "b16"
     scaled = f"{modifiers} {scale} {target} {source}"
     return [
-        Form(pattern, operands, since, floors or {}),
-        _ending_in_bits(scaled, f"{operands}, {scale_type}", since, floors or {}),
+        Form(pattern, operands, since, minimum_versions or {}),
+        _ending_in_bits(scaled, f"{operands}, {scale_type}", since, minimum_versions or {}),
     ]
 
 
 def _to_minifloats(targets: str, sources: str, since: str) -> list[Form]:
     operands = "T = T1, T1" if sources == "f32" else "T = T1"
     pattern = f"cvt rn|rz satfinite {{relu}} {{pzo}} {targets} {sources}"
-    return _scalable(pattern, operands, since, _ONE_SCALE, _MINIFLOAT_FLOORS)
+    return _scalable(pattern, operands, since, _ONE_SCALE, _MINIFLOAT_MINIMUM_VERSIONS)
 
 
 def _scales(spelling: Spelling, last_operand: Term) -> Sequence[Term | None]:
@@ -73,15 +75,15 @@ def _scales(spelling: Spelling, last_operand: Term) -> Sequence[Term | None]:
 
 
 @computes(
-    Form("cvt rn|rz {relu} {satfinite} {pzo} f16 f32", "~T = ~T1", floors=_HALF_FLOORS),
-    Form("cvt rn|rz {relu} {satfinite} {pzo} bf16 f32", "T = T1", BF16_STORAGE, _HALF_FLOORS),
+    Form("cvt rn|rz {relu} {satfinite} {pzo} f16 f32", "~T = ~T1", minimum_versions=_HALF_MINIMUM_VERSIONS),
+    Form("cvt rn|rz {relu} {satfinite} {pzo} bf16 f32", "T = T1", BF16_STORAGE, _HALF_MINIMUM_VERSIONS),
     Form(
         "cvt rn|rz {relu} {satfinite} {pzo} tf32 f32",
         "T = T1",
         BF16_ARITHMETIC,
         {"satfinite": "8.6 sm_100", "pzo": RUBIN},
     ),
-    Form("cvt rna {satfinite} tf32 f32", "T = T1", BF16_STORAGE, _HALF_FLOORS),
+    Form("cvt rna {satfinite} tf32 f32", "T = T1", BF16_STORAGE, _HALF_MINIMUM_VERSIONS),
 )
 def narrow_one(spelling: Spelling, a: Term) -> Term:
     return lanes.narrowed(spelling, a)
@@ -96,8 +98,8 @@ opaque(
 
 
 @computes(
-    Form("cvt rn|rz {relu} {satfinite} {pzo} f16x2 f32", "~T = ~T1, ~T1", BF16_STORAGE, _HALF_FLOORS),
-    Form("cvt rn|rz {relu} {satfinite} {pzo} bf16x2 f32", "T = T1, T1", BF16_STORAGE, _HALF_FLOORS),
+    Form("cvt rn|rz {relu} {satfinite} {pzo} f16x2 f32", "~T = ~T1, ~T1", BF16_STORAGE, _HALF_MINIMUM_VERSIONS),
+    Form("cvt rn|rz {relu} {satfinite} {pzo} bf16x2 f32", "T = T1, T1", BF16_STORAGE, _HALF_MINIMUM_VERSIONS),
     *_to_minifloats(_FP8, "f32", _ADA),
     *_to_minifloats(_FP8, "f16x2", _ADA),
     *_to_minifloats(_FP8, "bf16x2", _blackwell_families("9.1")),
@@ -147,11 +149,11 @@ def narrow_pair_at_random(spelling: Spelling, a: Term, b: Term, random: Term) ->
 @instruction(
     _ending_in_bits("cvt rs {relu} satfinite e4m3x4|e5m2x4|e2m3x4|e3m2x4|e2m1x4 f32", "T = {f32*4}, b32", _STOCHASTIC)
 )
-def narrow_quartet_at_random(state: StepBuilder) -> None:
-    spelling, random = state.spelling, state.read(2)
+def narrow_quartet_at_random(builder: StepBuilder) -> None:
+    spelling, random = builder.spelling, builder.read(2)
     if spelling.type.name == "e2m1x4":
         random_bytes = random.split(8)
         random = concat(random_bytes[0::2] + random_bytes[1::2])
     shares = [share for half in random.split(16) for share in shared_random_bits(format_of(spelling.type), half)]
-    values = reversed(state.read_vector(1))
-    state.write(0, concat(map(partial(lanes.narrowed_at_random, spelling), values, shares)))
+    values = reversed(builder.read_vector(1))
+    builder.write(0, concat(map(partial(lanes.narrowed_at_random, spelling), values, shares)))

@@ -5,7 +5,7 @@ from functools import partial
 from ptxrw.ir.arithmetic import maximum, minimum
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.types import Type, TypeKind
-from ptxrw.isa.families.cvt.scalar_rules import ANY_ROUNDING, integers_of, objection
+from ptxrw.isa.families.cvt.scalar_rules import ANY_ROUNDING, constraint, integers_of
 from ptxrw.isa.float_modifiers import (
     BF16_ARITHMETIC,
     BF16_STORAGE,
@@ -25,7 +25,7 @@ _MODIFIERS = f"{{{ANY_ROUNDING}}} {{ftz}} {{sat}}"
 _INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
 _FUNDAMENTAL = f"{_INTEGERS}|f16|f32|f64"
 
-_form = partial(Form, objection=objection)
+_form = partial(Form, constraint=constraint)
 _beside_bf16 = partial(_form, operands="T = T1")
 
 
@@ -83,7 +83,7 @@ def _float_result(spelling: Spelling, a: Term) -> Term:
     _form("cvt rn ftz {sat} f32 f64", "~T = ~T1"),
     _form("cvt rz|rm|rp ftz {sat} f32 f64", "T = ~T1"),
     _beside_bf16(f"cvt {_MODIFIERS} bf16 f32", since=BF16_STORAGE),
-    _beside_bf16(f"cvt {_MODIFIERS} f32 bf16", since="7.1 sm_80", floors={"ftz": BF16_ARITHMETIC}),
+    _beside_bf16(f"cvt {_MODIFIERS} f32 bf16", since="7.1 sm_80", minimum_versions={"ftz": BF16_ARITHMETIC}),
     _beside_bf16(f"cvt {_MODIFIERS} bf16 {_INTEGERS}|f16|bf16|f64", since=BF16_ARITHMETIC),
     _beside_bf16(f"cvt {_MODIFIERS} {_INTEGERS}|f16|f64 bf16", since=BF16_ARITHMETIC),
 )

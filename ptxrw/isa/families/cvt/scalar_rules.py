@@ -17,7 +17,7 @@ def _listed(choices: str) -> str:
     return either(f".{choice}" for choice in choices.split("|"))
 
 
-def _rounding_objection(spelling: Spelling) -> str | None:
+def _rounding_constraint(spelling: Spelling) -> str | None:
     target, source = spelling.types
     conversion = f"a conversion from {source} to {target}"
     rounding = spelling.choice(ANY_ROUNDING)
@@ -35,7 +35,7 @@ def _rounding_objection(spelling: Spelling) -> str | None:
     return rounding and f"{conversion} is exact, so it takes no .{rounding}"
 
 
-def _saturation_objection(spelling: Spelling) -> str | None:
+def _saturation_constraint(spelling: Spelling) -> str | None:
     target, source = spelling.types
     if target.name == "bf16":
         return ".sat does not apply to a .bf16 result"
@@ -49,9 +49,9 @@ def _saturation_objection(spelling: Spelling) -> str | None:
     return None
 
 
-def objection(spelling: Spelling) -> str | None:
+def constraint(spelling: Spelling) -> str | None:
     if "ftz" in spelling and "f32" not in spelling:
         return ".ftz needs .f32 as the source or the result"
-    if "sat" in spelling and (reason := _saturation_objection(spelling)):
+    if "sat" in spelling and (reason := _saturation_constraint(spelling)):
         return reason
-    return _rounding_objection(spelling)
+    return _rounding_constraint(spelling)

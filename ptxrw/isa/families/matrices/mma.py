@@ -2,6 +2,7 @@
 
 from ptxrw.ir.arithmetic import chosen
 from ptxrw.ir.effects import Trait
+from ptxrw.isa.builder import NoMeaningError, StepBuilder
 from ptxrw.isa.families.matrices.fragments import (
     MatrixShape,
     Multiplier,
@@ -13,12 +14,11 @@ from ptxrw.isa.families.matrices.fragments import (
 from ptxrw.isa.float_modifiers import gives_float
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, bit_fields, lane_id
-from ptxrw.isa.state import NoMeaningError, StepBuilder
 from ptxrw.isa.table import instruction, opaque, trait
 from ptxrw.terms.term import Term, concat, constant
 
 _TURING, _AMPERE = "6.5 sm_75", "7.0 sm_80"
-_FLOORS = {"m16n8k16 e4m3|e5m2": "8.7", "f16 e4m3|e5m2": "8.7", "and": "7.1 sm_80"}
+_MINIMUM_VERSIONS = {"m16n8k16 e4m3|e5m2": "8.7", "f16 e4m3|e5m2": "8.7", "and": "7.1 sm_80"}
 
 
 def _operands(spelling: Spelling) -> str:
@@ -37,14 +37,16 @@ def _changes_type(spelling: Spelling) -> bool:
     return result is not addend
 
 
-def _objection(spelling: Spelling) -> str | None:
+def _constraint(spelling: Spelling) -> str | None:
     if layouts_of(spelling) != ["row", "col"]:
         return "this shape takes its matrices as .row.col"
     return "the result must have the type of the accumulator" if _changes_type(spelling) else None
 
 
 def _dense(modifiers: str, since: str) -> Form:
-    return Form(f"mma sync aligned row|col row|col {modifiers}", _operands, since, _FLOORS, WARP_EFFECTS, _objection)
+    return Form(
+        f"mma sync aligned row|col row|col {modifiers}", _operands, since, _MINIMUM_VERSIONS, WARP_EFFECTS, _constraint
+    )
 
 
 @instruction(
@@ -62,12 +64,12 @@ def _dense(modifiers: str, since: str) -> Form:
     _dense("m8n8k128 xor|and popc s32 b1 b1 s32", "7.0 sm_75"),
     _dense("m16n8k128|m16n8k256 xor|and popc s32 b1 b1 s32", _AMPERE),
 )
-def multiply(state: StepBuilder) -> None:
-    multiplier, warp = Multiplier(state.spelling, *state.spelling.types[:3]), WholeWarp(state)
-    addends = elements_of(state.read_vector(3), multiplier.result)
-    results = multiplier.multiply(warp, state.read_vector(1), state.read_vector(2), addends)
+def multiply(builder: StepBuilder) -> None:
+    multiplier, warp = Multiplier(builder.spelling, *builder.spelling.types[:3]), WholeWarp(builder)
+    addends = elements_of(builder.read_vector(3), multiplier.result)
+    results = multiplier.multiply(warp, builder.read_vector(1), builder.read_vector(2), addends)
     warp.meet()
-    state.write_vector(0, registers_of(results))
+    builder.write_vector(0, registers_of(results))
 
 
 def _quad_line(warp: WholeWarp, fragment: list[Term], number: Term, *, held_whole: bool) -> list[Term]:
@@ -96,19 +98,19 @@ def _quad_place(index: int, width: int) -> tuple[Term, Term]:
         for types in ("f16 f16 f16 f16", "f32 f16 f16 f16|f32")
     )
 )
-def multiply_in_quads(state: StepBuilder) -> None:
-    if _changes_type(state.spelling):
+def multiply_in_quads(builder: StepBuilder) -> None:
+    if _changes_type(builder.spelling):
         raise NoMeaningError
-    multiplier, warp = Multiplier(state.spelling, *state.spelling.types[:3]), WholeWarp(state)
-    layout_of_a, layout_of_b = layouts_of(state.spelling)
+    multiplier, warp = Multiplier(builder.spelling, *builder.spelling.types[:3]), WholeWarp(builder)
+    layout_of_a, layout_of_b = layouts_of(builder.spelling)
     results = []
-    for index, addend in enumerate(elements_of(state.read_vector(3), multiplier.result)):
+    for index, addend in enumerate(elements_of(builder.read_vector(3), multiplier.result)):
         row, column = _quad_place(index, addend.width)
-        a = _quad_line(warp, state.read_vector(1), row, held_whole=layout_of_a == "row")
-        b = _quad_line(warp, state.read_vector(2), column, held_whole=layout_of_b == "col")
+        a = _quad_line(warp, builder.read_vector(1), row, held_whole=layout_of_a == "row")
+        b = _quad_line(warp, builder.read_vector(2), column, held_whole=layout_of_b == "col")
         results.append(multiplier.dot(a, b, addend))
     warp.meet()
-    state.write_vector(0, registers_of(results))
+    builder.write_vector(0, registers_of(results))
 
 
 _ELEMENT = "f16|bf16|tf32|u8|s8|u4|s4|e4m3|e5m2|e3m2|e2m3|e2m1"

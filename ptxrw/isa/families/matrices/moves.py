@@ -9,11 +9,11 @@ from dataclasses import replace
 from ptxrw.ir.arithmetic import chosen
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
-from ptxrw.isa.accesses import MEMORY_FLOORS, OWN_SHARED, access_at, conflict
+from ptxrw.isa.accesses import MEMORY_MINIMUM_VERSIONS, OWN_SHARED, access_at, conflict
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.targets import BLACKWELL
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, bit_fields, lane_id
-from ptxrw.isa.state import StepBuilder
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.term import TRUE, Term, concat, constant
 
@@ -35,7 +35,7 @@ def _load_form(modifiers: str, since: str) -> Form:
         f"ldmatrix sync aligned x1|x2|x4 {{{OWN_SHARED}}} {modifiers}",
         lambda spelling: f"{_registers(spelling)} = []",
         since,
-        MEMORY_FLOORS,
+        MEMORY_MINIMUM_VERSIONS,
         WARP_EFFECTS | Effect.READS_MEMORY,
         lambda spelling: conflict(spelling, "m16n16", "x4"),
     )
@@ -46,15 +46,15 @@ def _store_form(modifiers: str, since: str) -> Form:
         f"stmatrix sync aligned x1|x2|x4 {{{OWN_SHARED}}} {modifiers}",
         lambda spelling: f"[], {_registers(spelling)}",
         since,
-        MEMORY_FLOORS,
+        MEMORY_MINIMUM_VERSIONS,
         WARP_EFFECTS | Effect.WRITES_MEMORY,
     )
 
 
-def _row_access(state: StepBuilder, index: int) -> Access:
+def _row_access(builder: StepBuilder, index: int) -> Access:
     """Only the lanes that give the address of a row make it."""
-    count = _count(state.spelling)
-    return replace(access_at(state, index, _ROW_SIZE), when=TRUE if count == 4 else lane_id().less(count * _ROWS))
+    count = _count(builder.spelling)
+    return replace(access_at(builder, index, _ROW_SIZE), when=TRUE if count == 4 else lane_id().less(count * _ROWS))
 
 
 def _element(warp: WholeWarp, fragment: Term, row: Term, column: Term) -> Term:
@@ -68,46 +68,46 @@ def _own_elements() -> list[tuple[Term, Term]]:
 
 
 @instruction(_load_form("m8n8 {trans} b16", "6.5 sm_75"))
-def load_matrices(state: StepBuilder) -> None:
-    words = tuple(state.result(32) for _ in range(4))
-    state.do(MemoryLoad(_row_access(state, 1), words))
-    warp = WholeWarp(state)
+def load_matrices(builder: StepBuilder) -> None:
+    words = tuple(builder.result(32) for _ in range(4))
+    builder.do(MemoryLoad(_row_access(builder, 1), words))
+    warp = WholeWarp(builder)
 
     def word(matrix: int, row: Term, column: Term) -> Term:
         return chosen(column.bits(1, 2), [warp.read(part, bit_fields((row, 3), (matrix, 2))) for part in words])
 
     def fragment(matrix: int) -> Term:
-        if "trans" not in state.spelling:
+        if "trans" not in builder.spelling:
             return word(matrix, *_own_elements()[0])
         return concat(chosen(row.bit(0), word(matrix, column, row).split(16)) for row, column in _own_elements())
 
-    fragments = [fragment(matrix) for matrix in range(_count(state.spelling))]
+    fragments = [fragment(matrix) for matrix in range(_count(builder.spelling))]
     warp.meet()
-    state.write_vector(0, fragments)
+    builder.write_vector(0, fragments)
 
 
 @instruction(_store_form("m8n8 {trans} b16", "7.8 sm_90"))
-def store_matrices(state: StepBuilder) -> None:
-    warp, row = WholeWarp(state), lane_id().bits(0, 3)
+def store_matrices(builder: StepBuilder) -> None:
+    warp, row = WholeWarp(builder), lane_id().bits(0, 3)
 
     def own_row(fragment: Term) -> list[Term]:
-        if "trans" not in state.spelling:
+        if "trans" not in builder.spelling:
             return [warp.read(fragment, bit_fields((pair, 2), (row, 3))) for pair in range(4)]
         return concat(_element(warp, fragment, constant(column, 3), row) for column in range(_ROWS)).split(32)
 
-    rows = [own_row(fragment) for fragment in state.read_vector(1)]
+    rows = [own_row(fragment) for fragment in builder.read_vector(1)]
     matrix = lane_id().bits(3, len(rows).bit_length() - 1)
     words = tuple(chosen(matrix, candidates) for candidates in zip(*rows, strict=True))
     warp.meet()
-    state.do(MemoryStore(_row_access(state, 0), words))
+    builder.do(MemoryStore(_row_access(builder, 0), words))
 
 
 @instruction(Form("movmatrix sync aligned m8n8 trans b16", "b32 = b32", "7.8 sm_75", effects=WARP_EFFECTS))
-def transpose(state: StepBuilder) -> None:
-    warp = WholeWarp(state)
-    fragment = concat(_element(warp, state.read(1), column, row) for row, column in _own_elements())
+def transpose(builder: StepBuilder) -> None:
+    warp = WholeWarp(builder)
+    fragment = concat(_element(warp, builder.read(1), column, row) for row, column in _own_elements())
     warp.meet()
-    state.write(0, fragment)
+    builder.write(0, fragment)
 
 
 opaque(

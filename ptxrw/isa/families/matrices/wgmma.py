@@ -35,7 +35,7 @@ def _operands(spelling: Spelling) -> str:
     return f"+{accumulator} = any, b64{sparsity}, any, imm?, imm?, imm?, imm?"
 
 
-def _left_objection(left: Operand) -> str | None:
+def _left_constraint(left: Operand) -> str | None:
     match left:
         case Register() if left.type.width != 64:
             return f"the descriptor of A has 64 bits, and `{left}` has {left.type.width}"
@@ -51,10 +51,10 @@ def _last_constants(factor: Type, *, left_in_registers: bool) -> list[tuple[str,
     return scales + flags if factor.width == 16 else scales
 
 
-def _operand_objection(operation: BoundInstruction) -> str | None:
+def _operand_constraint(operation: BoundInstruction) -> str | None:
     factor, left = operation.spelling.types[1], operation.operands[1]
-    if objection := _left_objection(left):
-        return objection
+    if cause := _left_constraint(left):
+        return cause
     accumulates, *constants = operation.operands[5 if "sp" in operation.spelling else 3 :]
     if isinstance(accumulates, Register) and accumulates.type.kind is not TypeKind.PREDICATE:
         return f"a predicate says whether to accumulate, and `{accumulates}` is none"
@@ -69,7 +69,7 @@ def _operand_objection(operation: BoundInstruction) -> str | None:
     return None
 
 
-def _objection(spelling: Spelling) -> str | None:
+def _constraint(spelling: Spelling) -> str | None:
     result, left, right = spelling.types
     depth = _ROW_BITS // left.width * (2 if "sp" in spelling else 1)
     if _ACCUMULATORS[left.name] != _ACCUMULATORS[right.name] or left.width != right.width:
@@ -87,8 +87,8 @@ opaque(
         HOPPER,
         {"sp": "8.2", "s8 u8": "8.4"},
         _EFFECTS,
-        _objection,
-        _operand_objection,
+        _constraint,
+        _operand_constraint,
     ),
     Form("wgmma fence|commit_group sync {aligned}", "", HOPPER, effects=_EFFECTS),
     Form("wgmma wait_group sync {aligned}", "imm", HOPPER, effects=_EFFECTS),

@@ -8,6 +8,7 @@ from ptxrw.ir.spaces import ADDRESS_WIDTH
 from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
 from ptxrw.ir.types import TYPES, Type
 from ptxrw.isa.accesses import OWN_SHARED, access_at, conflict, needs
+from ptxrw.isa.builder import NoMeaningError, StepBuilder
 from ptxrw.isa.families.matrices.fragments import (
     GROUP_SIZE,
     TILE,
@@ -21,7 +22,6 @@ from ptxrw.isa.families.matrices.fragments import (
 )
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, lane_id
-from ptxrw.isa.state import NoMeaningError, StepBuilder
 from ptxrw.isa.table import instruction, trait
 from ptxrw.terms.term import Term, constant
 
@@ -38,8 +38,8 @@ _SHAPES = "|".join(_TYPES_BY_SHAPE)
 _FACTORS = "f16|bf16|tf32|f64|s8|u8|s4|u4|b1"
 _ACCUMULATORS = "f16|f32|f64|s32"
 _PLACE = f"sync {{aligned}} row|col {_SHAPES} {{global|{OWN_SHARED}}}"
-_FLOOR = "6.0 sm_70"
-_FLOORS = {"aligned": "6.3", "s8|u8|s32": "6.3 sm_72", "s4|u4|b1": "6.3 sm_75", "bf16|tf32|f64": "7.0 sm_80"}
+_MINIMUM_VERSION = "6.0 sm_70"
+_MINIMUM_VERSIONS = {"aligned": "6.3", "s8|u8|s32": "6.3 sm_72", "s4|u4|b1": "6.3 sm_75", "bf16|tf32|f64": "7.0 sm_80"}
 _FACTOR_MATRICES = ("a", "b")
 # A fragment of `.f16` factors holds everything twice. No other factor of a square shape has more registers.
 _HALF_FACTOR_ROLE = "{b32*8}"
@@ -61,7 +61,7 @@ def _matrix(spelling: Spelling) -> str:
     return spelling.choice("a|b|c") or "d"
 
 
-def _move_objection(spelling: Spelling) -> str | None:
+def _move_constraint(spelling: Spelling) -> str | None:
     shape = spelling.choice(_SHAPES) or ""
     factors, accumulators = _TYPES_BY_SHAPE[shape]
     return needs(spelling, shape, factors if _matrix(spelling) in _FACTOR_MATRICES else accumulators)
@@ -90,12 +90,12 @@ def _places(spelling: Spelling) -> Iterator[tuple[Term, Term]]:
                 yield from ((group + row, member * run + (column + step)) for step in range(run))
 
 
-def _accesses(state: StepBuilder, index: int) -> Iterator[Access]:
+def _accesses(builder: StepBuilder, index: int) -> Iterator[Access]:
     """One for each element of this lane's fragment."""
-    spelling = state.spelling
+    spelling = builder.spelling
     rows, columns = _extent(MatrixShape.of(spelling), _matrix(spelling))
-    stride = state.read(2) if len(state.operands) > 2 else constant(columns if "row" in spelling else rows, 32)
-    first = access_at(state, index, spelling.type.size)
+    stride = builder.read(2) if len(builder.operands) > 2 else constant(columns if "row" in spelling else rows, 32)
+    first = access_at(builder, index, spelling.type.size)
     for row, column in _places(spelling):
         position = row * stride + column if "row" in spelling else column * stride + row
         yield replace(first, address=first.address + position.resized(ADDRESS_WIDTH) * first.size)
@@ -110,40 +110,40 @@ def _moved_role(spelling: Spelling) -> str:
         Form(
             f"wmma load {_PLACE} {matrices}",
             lambda spelling: f"{_moved_role(spelling)} = [], u32?",
-            _FLOOR,
-            _FLOORS,
+            _MINIMUM_VERSION,
+            _MINIMUM_VERSIONS,
             WARP_EFFECTS | Effect.READS_MEMORY,
-            _move_objection,
+            _move_constraint,
         )
         for matrices in (f"a|b {_FACTORS}", f"c {_ACCUMULATORS}")
     )
 )
-def load_fragment(state: StepBuilder) -> None:
-    WholeWarp(state).meet()
+def load_fragment(builder: StepBuilder) -> None:
+    WholeWarp(builder).meet()
     elements = []
-    for access in _accesses(state, 1):
-        element = state.result(state.spelling.type.width)
-        state.do(MemoryLoad(access, (element,)))
+    for access in _accesses(builder, 1):
+        element = builder.result(builder.spelling.type.width)
+        builder.do(MemoryLoad(access, (element,)))
         elements.append(element)
     registers = registers_of(elements)
-    state.write_vector(0, registers * (len(state.elements(0)) // len(registers)))
+    builder.write_vector(0, registers * (len(builder.elements(0)) // len(registers)))
 
 
 @instruction(
     Form(
         f"wmma store d {_PLACE} {_ACCUMULATORS}",
         lambda spelling: f"[], {_moved_role(spelling)}, u32?",
-        _FLOOR,
-        _FLOORS,
+        _MINIMUM_VERSION,
+        _MINIMUM_VERSIONS,
         WARP_EFFECTS | Effect.WRITES_MEMORY,
-        _move_objection,
+        _move_constraint,
     )
 )
-def store_fragment(state: StepBuilder) -> None:
-    WholeWarp(state).meet()
-    elements = elements_of(state.read_vector(1), state.spelling.type)
-    for access, element in zip(_accesses(state, 0), elements, strict=True):
-        state.do(MemoryStore(access, (element,)))
+def store_fragment(builder: StepBuilder) -> None:
+    WholeWarp(builder).meet()
+    elements = elements_of(builder.read_vector(1), builder.spelling.type)
+    for access, element in zip(_accesses(builder, 0), elements, strict=True):
+        builder.do(MemoryStore(access, (element,)))
 
 
 def _types(spelling: Spelling) -> tuple[Type, ...]:
@@ -152,7 +152,7 @@ def _types(spelling: Spelling) -> tuple[Type, ...]:
     return (result, *(factors or [TYPES["f16"]] * 2), addend)
 
 
-def _product_objection(spelling: Spelling) -> str | None:
+def _product_constraint(spelling: Spelling) -> str | None:
     _, left, right, _ = _types(spelling)
     if left is not right:
         return f"{left} cannot be multiplied by {right}"
@@ -171,10 +171,10 @@ def _product_operands(spelling: Spelling) -> str:
         Form(
             f"wmma mma sync {{aligned}} row|col row|col {{satfinite}} {types}",
             _product_operands,
-            _FLOOR,
-            _FLOORS,
+            _MINIMUM_VERSION,
+            _MINIMUM_VERSIONS,
             WARP_EFFECTS,
-            _product_objection,
+            _product_constraint,
         )
         for types in (
             f"{_WIDE_SHAPES} f16|f32 f16|f32",
@@ -187,19 +187,19 @@ def _product_operands(spelling: Spelling) -> str:
         )
     )
 )
-def multiply_fragments(state: StepBuilder) -> None:
-    spelling = state.spelling
+def multiply_fragments(builder: StepBuilder) -> None:
+    spelling = builder.spelling
     shape, (result, left, right, addend) = _square_shape(spelling), _types(spelling)
     if result is not addend or ("satfinite" in spelling and not result.signed):
         raise NoMeaningError
-    multiplier, warp = Multiplier(spelling, result, left, right), WholeWarp(state)
-    a, b = (state.read_vector(index)[:_DISTINCT_REGISTERS] for index in (1, 2))
-    addends, tiles = elements_of(state.read_vector(3), addend), shape.columns // TILE
+    multiplier, warp = Multiplier(spelling, result, left, right), WholeWarp(builder)
+    a, b = (builder.read_vector(index)[:_DISTINCT_REGISTERS] for index in (1, 2))
+    addends, tiles = elements_of(builder.read_vector(3), addend), shape.columns // TILE
     results = []
     for b_tile, addend_tile in zip(shares_of(b, tiles), shares_of(addends, tiles), strict=True):
         results += multiplier.multiply(warp, a, b_tile, addend_tile)
     warp.meet()
-    state.write_vector(0, registers_of(results))
+    builder.write_vector(0, registers_of(results))
 
 
 trait(Trait.FRAGMENT_LAYOUT, "wmma")

@@ -1,4 +1,4 @@
-"""Versions and targets, and the floors that features set for them."""
+"""Versions and targets, and the lowest of each that a feature needs."""
 
 from __future__ import annotations
 
@@ -80,21 +80,25 @@ class Architecture:
 
 @record
 class MinimumVersion:
-    """A feature, and its floor as the table writes it: "7.8 sm_90 | 8.1 sm_89"."""
+    """A feature, and its minimum version as the table writes it: "7.8 sm_90 | 8.1 sm_89"."""
 
     feature: str
-    floor: str
+    minimum: str
 
     def version_on(self, target: Architecture | None) -> Version | None:
         """The first version that has the feature on a target. An unknown target is taken to have everything."""
         return min(
-            (version for version, lowest in _ways(self.floor) if target is None or target.has_features_of(lowest)),
+            (
+                version
+                for version, lowest in _alternatives(self.minimum)
+                if target is None or target.has_features_of(lowest)
+            ),
             default=None,
         )
 
     @property
     def lowest_architecture(self) -> int:
-        return min(target.number for _, target in _ways(self.floor))
+        return min(target.number for _, target in _alternatives(self.minimum))
 
     def is_met(self, version: Version, target: Architecture | None) -> bool:
         return self.shortfall(version, target) is None
@@ -105,37 +109,37 @@ class MinimumVersion:
             return f"{self.feature} needs .target {self._targets()}; this module is for {target}{self._also(version)}"
         if version >= needed:
             return None
-        where = f" on {target}" if len({first for first, _ in _ways(self.floor)}) > 1 else ""
+        where = f" on {target}" if len({first for first, _ in _alternatives(self.minimum)}) > 1 else ""
         return f"{self.feature} needs .version {version_text(needed)}{where}; this module has {version_text(version)}"
 
     def _targets(self) -> str:
-        targets = [target for _, target in _ways(self.floor)]
+        targets = [target for _, target in _alternatives(self.minimum)]
         plain = [target.number for target in targets if not target.suffix]
         if plain:
             return f"sm_{min(plain)} or later"
         return either(dict.fromkeys(map(str, targets)))
 
     def _also(self, version: Version) -> str:
-        first = min(first for first, _ in _ways(self.floor))
+        first = min(first for first, _ in _alternatives(self.minimum))
         return f". It also needs .version {version_text(first)}" if version < first else ""
 
 
 @cache
-def _ways(floor: str) -> tuple[tuple[Version, Architecture], ...]:
-    ways = []
-    for way in floor.split("|"):
-        version, _, target = way.strip().partition(" ")
+def _alternatives(minimum: str) -> tuple[tuple[Version, Architecture], ...]:
+    alternatives = []
+    for alternative in minimum.split("|"):
+        version, _, target = alternative.strip().partition(" ")
         major, minor = version.split(".")
-        ways.append(((int(major), int(minor)), Architecture.named(target) or Architecture(0)))
-    return tuple(ways)
+        alternatives.append(((int(major), int(minor)), Architecture.named(target) or Architecture(0)))
+    return tuple(alternatives)
 
 
 def needs_of(form: Form, spelling: Spelling) -> Iterator[MinimumVersion]:
     if form.since:
         yield MinimumVersion(f"`{spelling}`", form.since)
-    for key, floor in form.floors.items():
+    for key, minimum in form.minimum_versions.items():
         present = [spelling.choice(choices) for choices in key.split()]
         if all(present):
             yield MinimumVersion(
-                f"`{spelling.opcode}` with {' and '.join(f'.{modifier}' for modifier in present)}", floor
+                f"`{spelling.opcode}` with {' and '.join(f'.{modifier}' for modifier in present)}", minimum
             )
