@@ -26,26 +26,26 @@ from ptxrw.records import record
 from ptxrw.reduction.conditions import Condition, ConditionError, Reproduction
 from ptxrw.reduction.conditions.command import Command
 from ptxrw.reduction.conditions.crash import Crash
-from ptxrw.reduction.conditions.miscompile import Elsewhere, Miscompile
-from ptxrw.reduction.folder import Folder, data_files
+from ptxrw.reduction.conditions.miscompile import Miscompile, Offload
+from ptxrw.reduction.report import ReportFolder, data_files
 from ptxrw.reduction.search import Reducer, ReductionState
-from ptxrw.reduction.specimen import Specimen
-from ptxrw.reduction.start import first_specimen, launches_to_try, readable_by
+from ptxrw.reduction.start import initial_testcase, launches_to_try, with_supported_version
+from ptxrw.reduction.testcase import TestCase
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import find_ptxas, require_ptxas
 from ptxrw.undecided import OutOfBudgetError
 
 # A candidate that takes far longer than the original did is taken to hang.
-_SLOWNESS_ALLOWED = 10
+_ALLOWED_SLOWDOWN = 10
 _SECONDS_OF_GRACE = 10
 
 
 @record
 class Reduction:
-    original: Specimen
-    reduced: Specimen
+    original: TestCase
+    reduced: TestCase
     evidence: Reproduction
-    candidates: int  # that were examined
+    candidates: int  # how many were checked
     seconds: float
     files: Sequence[Path]
     is_complete: bool  # False if the time limit ended it
@@ -80,14 +80,14 @@ def reduce(
     budget, began = Deadline.after(timeout), time.monotonic()
     program = bind(parse(as_source(ptx, target)))
     given = None if launch is None else as_launch(launch, kernel)
-    folder = Folder(Path(output), _inputs(program, launch, given))
+    folder = ReportFolder(Path(output), _inputs(program, launch, given))
     with ExitStack() as resources:
         condition, originals = request.set_up(program, given, budget, resources)
         start, seconds = _first_to_meet(condition, originals, budget, program.source.path)
-        seconds_each = candidate_timeout or _SLOWNESS_ALLOWED * seconds + _SECONDS_OF_GRACE
-        search = Reducer(start, condition, jobs=jobs, budget=budget, seconds_each=seconds_each)
+        candidate_seconds = candidate_timeout or _ALLOWED_SLOWDOWN * seconds + _SECONDS_OF_GRACE
+        search = Reducer(start, condition, jobs=jobs, budget=budget, candidate_seconds=candidate_seconds)
         is_complete, files = _shrink(search, folder, on_step)
-    end = search.standing
+    end = search.state
     return Reduction(start.best, end.best, end.evidence, end.tried, time.monotonic() - began, files, is_complete)
 
 
@@ -122,20 +122,22 @@ class _Request:
 
     def set_up(
         self, program: PtxProgram, launch: Launch | None, budget: Budget, resources: ExitStack
-    ) -> tuple[Condition, Iterable[Specimen]]:
-        """The condition, and the specimens of which the first to meet it is reduced."""
+    ) -> tuple[Condition, Iterable[TestCase]]:
+        """Returns the condition and the initial cases. The first case that meets the condition is reduced."""
         if self.test is not None:
-            return Command(self.test, find_ptxas(self.ptxas)), [first_specimen(program, launch)]
+            return Command(self.test, find_ptxas(self.ptxas)), [initial_testcase(program, launch)]
         if self.crash:
             ptxas, arch = require_ptxas(self.ptxas), self.target or program.target
-            fitted = readable_by(Assembler(ptxas, 0), program, arch, budget)
-            return Crash(ptxas, arch, self.level, self.ptxas_options), [first_specimen(fitted)]
+            fitted = with_supported_version(Assembler(ptxas, 0), program, arch, budget)
+            return Crash(ptxas, arch, self.level, self.ptxas_options), [initial_testcase(fitted)]
         assembler = Assembler(None if self.jit else find_ptxas(self.ptxas), self.level)
         gpu, workers = resources.enter_context(Gpu(budget)), resources.enter_context(Workers(self.jobs))
         # With fusion forbidden, the report's script can compare bits.
-        fitted = readable_by(assembler, pinned(program) or program, architecture(program, gpu.device), budget)
-        originals = (first_specimen(fitted, each) for each in launches_to_try(program, self.kernel, launch, budget))
-        return Miscompile(gpu, assembler, budget, _in_turn(workers)), originals
+        fitted = with_supported_version(
+            assembler, pinned(program) or program, architecture(program, gpu.device), budget
+        )
+        originals = (initial_testcase(fitted, each) for each in launches_to_try(program, self.kernel, launch, budget))
+        return Miscompile(gpu, assembler, budget, _shared_between_threads(workers)), originals
 
 
 def _inputs(program: PtxProgram, launch: LaunchInput | None, given: Launch | None) -> Iterator[Path]:
@@ -146,39 +148,41 @@ def _inputs(program: PtxProgram, launch: LaunchInput | None, given: Launch | Non
         yield from data_files(given)
 
 
-def _in_turn(workers: Workers) -> Elsewhere:
+def _shared_between_threads(workers: Workers) -> Offload:
     """Lets several threads share the workers."""
     lock = Lock()
 
-    def elsewhere(task: Callable[[], Buffers | None]) -> Buffers | None:
+    def offload(task: Callable[[], Buffers | None]) -> Buffers | None:
         with lock:
             wait = workers.start(task)
         return wait()
 
     workers.start(lambda: None)  # the first task is kept in this process, where it would run beside the search
-    return elsewhere
+    return offload
 
 
 def _first_to_meet(
-    condition: Condition, originals: Iterable[Specimen], budget: Budget, path: str
+    condition: Condition, originals: Iterable[TestCase], budget: Budget, path: str
 ) -> tuple[ReductionState, float]:
-    """With the seconds that it took to study."""
+    """Returns the first case that meets the condition, and the seconds that its calibration took."""
     causes = []
     for original in originals:
         began = time.monotonic()
         try:
-            return ReductionState(original, condition.study(original, budget)), time.monotonic() - began
+            return ReductionState(original, condition.calibrate(original, budget)), time.monotonic() - began
         except ConditionError as error:
             causes.append(str(error))
     raise InputError(path, f"nothing to reduce: {causes[0]}")
 
 
-def _shrink(search: Reducer, folder: Folder, on_step: Callable[[ReductionState], None]) -> tuple[bool, list[Path]]:
-    """Whether the search came to its end, and the files that it left."""
+def _shrink(
+    search: Reducer, folder: ReportFolder, on_step: Callable[[ReductionState], None]
+) -> tuple[bool, list[Path]]:
+    """Runs the search, and returns whether it completed and the files that it wrote."""
 
-    def keep(standing: ReductionState) -> None:
-        folder.keep(standing.best)
-        on_step(standing)
+    def keep(state: ReductionState) -> None:
+        folder.keep(state.best)
+        on_step(state)
 
     is_complete = False
     try:
@@ -186,7 +190,7 @@ def _shrink(search: Reducer, folder: Folder, on_step: Callable[[ReductionState],
             search.run(keep)
             is_complete = True
     finally:
-        best, evidence = search.standing.best, search.standing.evidence
+        best, evidence = search.state.best, search.state.evidence
         versions = {**evidence.versions, "reduced by": f"ptxrw {__version__}"}
         files = folder.finish(best, replace(evidence, versions=versions))
     return is_complete, files

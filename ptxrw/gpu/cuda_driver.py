@@ -16,7 +16,7 @@ _PORTABLE_CLUSTER_SIZE = 8
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:
-    """The first value that a call returns after its status, if any."""
+    """Raises if a call failed, and otherwise returns its first result, if it has one."""
     status, *values = returned
     if status != cuda.CUresult.CUDA_SUCCESS:
         description = cuda.cuGetErrorString(status)[1] or b"unknown error"
@@ -25,7 +25,7 @@ def _checked(returned: tuple[Any, ...]) -> Any:
 
 
 class CudaDriver:
-    """The first visible GPU."""
+    """Implements `Driver` on the first visible GPU."""
 
     def __init__(self) -> None:
         try:
@@ -48,8 +48,8 @@ class CudaDriver:
         try:
             return int(_checked(cuda.cuModuleLoadDataEx(image + b"\0", len(options), [*options], [*options.values()])))
         except DriverError as error:
-            complaints = log.partition(b"\0")[0].decode(errors="replace").splitlines()
-            raise DriverError(": ".join([str(error), *complaints[:1]])) from error
+            errors = log.partition(b"\0")[0].decode(errors="replace").splitlines()
+            raise DriverError(": ".join([str(error), *errors[:1]])) from error
 
     def unload(self, module: int) -> None:
         _checked(cuda.cuModuleUnload(module))
@@ -74,16 +74,16 @@ class CudaDriver:
         _checked(cuda.cuMemcpyDtoH(content, address, size))
         return content
 
-    def launch(self, kernel: int, geometry: LaunchShape, parameters: Sequence[bytes]) -> None:
+    def launch(self, kernel: int, shape: LaunchShape, parameters: Sequence[bytes]) -> None:
         attributes = cuda.CUfunction_attribute
-        if geometry.shared:
+        if shape.shared:
             shared_size = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            _checked(cuda.cuFuncSetAttribute(kernel, shared_size, geometry.shared))
-        if geometry.cluster is not None and geometry.cluster.volume > _PORTABLE_CLUSTER_SIZE:
+            _checked(cuda.cuFuncSetAttribute(kernel, shared_size, shape.shared))
+        if shape.cluster is not None and shape.cluster.volume > _PORTABLE_CLUSTER_SIZE:
             _checked(cuda.cuFuncSetAttribute(kernel, attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1))
         values = [ctypes.create_string_buffer(parameter) for parameter in parameters]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        _checked(cuda.cuLaunchKernelEx(_configure(geometry), kernel, ctypes.addressof(pointers) if values else 0, 0))
+        _checked(cuda.cuLaunchKernelEx(_configure(shape), kernel, ctypes.addressof(pointers) if values else 0, 0))
 
     def is_idle(self) -> bool:
         returned = cuda.cuStreamQuery(0)
@@ -108,16 +108,16 @@ def _describe(handle: Any) -> Device:
     )
 
 
-def _configure(geometry: LaunchShape) -> Any:
+def _configure(shape: LaunchShape) -> Any:
     configuration = cuda.CUlaunchConfig()
-    configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = geometry.grid
-    configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = geometry.block
-    configuration.sharedMemBytes = geometry.shared
+    configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = shape.grid
+    configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = shape.block
+    configuration.sharedMemBytes = shape.shared
     # A cluster of one block is what a plain launch has, and GPUs before sm_90 refuse the attribute.
-    if geometry.cluster is not None and geometry.cluster.volume > 1:
+    if shape.cluster is not None and shape.cluster.volume > 1:
         attribute = cuda.CUlaunchAttribute()
         attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        shape = attribute.value.clusterDim
-        shape.x, shape.y, shape.z = geometry.cluster
+        cluster = attribute.value.clusterDim
+        cluster.x, cluster.y, cluster.z = shape.cluster
         configuration.attrs, configuration.numAttrs = [attribute], 1
     return configuration

@@ -1,4 +1,4 @@
-"""What the runner asks of a GPU's driver."""
+"""The interface that the runner needs from a GPU driver."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -6,13 +6,12 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxrw.errors import UnavailableError
 from ptxrw.launch import Dimensions
 from ptxrw.records import record
 
 
 class DriverError(Exception):
-    """A call that the driver refused, or the fault of a kernel that it waited for."""
+    """The driver refused a call, or a kernel that it waited for has faulted."""
 
 
 @record
@@ -49,7 +48,7 @@ class Driver(Protocol):
     def kernel(self, module: int, name: str) -> int: ...
 
     def variable(self, module: int, name: str) -> int:
-        """The address of a `.global` or `.const` variable."""
+        """Returns the address of a `.global` or `.const` variable."""
 
     def allocate(self, size: int) -> int: ...
 
@@ -59,16 +58,8 @@ class Driver(Protocol):
 
     def read(self, address: int, size: int) -> NDArray[np.uint8]: ...
 
-    def launch(self, kernel: int, geometry: LaunchShape, parameters: Sequence[bytes]) -> None:
+    def launch(self, kernel: int, shape: LaunchShape, parameters: Sequence[bytes]) -> None:
         """Starts a kernel after those that were started before, and does not wait."""
 
     def is_idle(self) -> bool:
-        """Whether all kernels have ended."""
-
-
-def open_cuda() -> Driver:
-    try:
-        from ptxrw.gpu.cuda_driver import CudaDriver
-    except ImportError as error:
-        raise UnavailableError("running on a GPU needs cuda-python: run `pip install cuda-bindings`") from error
-    return CudaDriver()
+        """Returns whether all kernels have ended."""

@@ -1,4 +1,4 @@
-"""From a module's text to what the driver loads."""
+"""Turns a module's text into the image that the driver loads: a cubin, or PTX for its JIT."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _DEBUG_TARGET = re.compile(r"^([ \t]*\.target\b[\w \t,]*?),[ \t]*debug\b", re.MU
 
 @record
 class Assembler:
-    """A ptxas, or with none the driver's own JIT, at an optimisation level."""
+    """A ptxas at an optimisation level. Without a ptxas, it stands for the driver's JIT."""
 
     ptxas: Ptxas | None = None
     level: int = 3
@@ -43,7 +43,7 @@ class Assembler:
 
 
 def architecture(program: PtxProgram, device: Device) -> str:
-    """What to assemble a module for, so that it runs on a device."""
+    """Returns the `-arch` with which the module runs on the device."""
     own = f"sm_{device.capability}"
     if not (target := re.fullmatch(r"\w+_([0-9]+)([af]?)", program.target)):
         return own  # the assembler says what is wrong with the target
@@ -59,7 +59,7 @@ def architecture(program: PtxProgram, device: Device) -> str:
 
 
 def confined_to(blocks: Sequence[Dimensions], program: PtxProgram, kernel: PtxRoutine) -> str:
-    """The module's text with an exit for all other blocks at the top of a kernel. Line numbers stay."""
+    """Returns the module's text with an early exit from the kernel for all other blocks. Line numbers are kept."""
     assert kernel.function.body is not None
     statements = [".reg .pred %chosen, %here;", ".reg .u32 %x, %y, %z;", "mov.pred %chosen, 0;"]
     statements += [f"mov.u32 %{axis}, %ctaid.{axis};" for axis in "xyz"]

@@ -9,7 +9,7 @@ from ptxrw.records import record
 
 
 class GpuFailure(Enum):
-    """The values read as what happened."""
+    """The ways in which a run fails. Each value is the text of a message."""
 
     REFUSED = "the assembler refused the module"
     CRASHED = "the assembler crashed"

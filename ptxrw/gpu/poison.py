@@ -1,4 +1,4 @@
-"""Fills every register and all shared memory with one word.
+"""Fills every register and all shared memory with a poison value.
 
 A kernel that uses an undefined value gets what the previous kernel left. On an idle GPU that is mostly zero, which
 hides the fault.
@@ -14,7 +14,7 @@ _BLOCKS_PER_PROCESSOR = 4
 
 
 def poison_kernel() -> str:
-    """PTX in which all values are live at once: volatile loads can be neither merged nor moved past the barrier."""
+    """Returns PTX that keeps all its values live at once: volatile loads cannot be merged or cross the barrier."""
     loads = "\n".join(f"ld.volatile.shared.b32 %value{index}, [memory];" for index in range(_LIVE_VALUES))
     stores = "\n".join(f"st.volatile.shared.b32 [memory], %value{index};" for index in range(_LIVE_VALUES))
     return f"""
@@ -51,8 +51,8 @@ class Poisoner:
         self._driver = driver
         self._kernel = driver.kernel(driver.load(poison_kernel().encode(), 3), "poison")
 
-    def spread(self, word: int) -> None:
+    def fill(self, word: int) -> None:
         device = self._driver.device
         grid = Dimensions(device.processors * _BLOCKS_PER_PROCESSOR)
-        geometry = LaunchShape(grid, Dimensions(_THREADS), device.shared_limit)
-        self._driver.launch(self._kernel, geometry, [word.to_bytes(4, "little")])
+        shape = LaunchShape(grid, Dimensions(_THREADS), device.shared_limit)
+        self._driver.launch(self._kernel, shape, [word.to_bytes(4, "little")])

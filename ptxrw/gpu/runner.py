@@ -6,11 +6,10 @@ from typing import Any, Self
 
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.errors import UnavailableError
-from ptxrw.gpu.driver import Device, Driver, LaunchShape, open_cuda
-from ptxrw.gpu.execution import Job
+from ptxrw.gpu.driver import Device, Driver, LaunchShape
 from ptxrw.gpu.images import Assembler, architecture, confined_to
 from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
-from ptxrw.gpu.worker import Worker, WorkerDiedError
+from ptxrw.gpu.worker import Job, Worker, WorkerDiedError
 from ptxrw.ir.program import parameters_of
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
@@ -19,10 +18,18 @@ from ptxrw.launch.parameters import fill_globals, fill_parameters
 from ptxrw.launch.results import FinalBuffer
 from ptxrw.machine.kernels import check_shape, kernel_named, settable_variables, slots_of
 
-# All ones would add as -1, which moves a float by one ulp and passes for rounding.
+# All ones would act as -1 in a sum, which moves a float by one ulp and passes for rounding.
 POISON = 0xDEADBEEF
 SECONDS_PER_KERNEL = 10.0
-_IMAGES_KEPT = 32
+_CACHED_IMAGES = 32
+
+
+def open_cuda() -> Driver:
+    try:
+        from ptxrw.gpu.cuda_driver import CudaDriver
+    except ImportError as error:
+        raise UnavailableError("running on a GPU needs cuda-python: run `pip install cuda-bindings`") from error
+    return CudaDriver()
 
 
 class Gpu:
@@ -67,10 +74,10 @@ class Gpu:
         image = self._image(text, architecture(program, self.device), assembler)
         if isinstance(image, Failed):
             return image
-        geometry = LaunchShape(launch.grid, launch.block, launch.shared, launch.cluster)
+        shape = LaunchShape(launch.grid, launch.block, launch.shared, launch.cluster)
         buffers = contents_of(launch)
         return self._submit(
-            Job(image, assembler.level, kernel.name, geometry, parameters, variables, buffers, poison, seconds)
+            Job(image, assembler.level, kernel.name, shape, parameters, variables, buffers, poison, seconds)
         )
 
     def _image(self, text: str, arch: str, assembler: Assembler) -> bytes | Failed:
@@ -78,7 +85,7 @@ class Gpu:
             image = assembler.build(text, arch, self._budget)
             if isinstance(image, Failed):
                 return image
-            if len(self._images) == _IMAGES_KEPT:
+            if len(self._images) == _CACHED_IMAGES:
                 del self._images[next(iter(self._images))]
             self._images[assembler, text] = image
         return self._images[assembler, text]

@@ -11,8 +11,7 @@ from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.grid import run_grid
 from ptxrw.machine.observer import Observer
 from ptxrw.machine.settings import Settings
-from ptxrw.reduction.flaws import variables_in
-from ptxrw.reduction.specimen import Specimen
+from ptxrw.reduction.testcase import TestCase, variables_in
 
 _STEP_LIMIT = 2_000
 
@@ -35,15 +34,15 @@ class _Sampler(Observer):
         raise _SampledError
 
 
-def sample_values(specimen: Specimen) -> dict[PtxOperation, dict[Register, int]]:
-    """What each operation wrote in the first thread to run it. Addresses are left out: a GPU has other ones."""
-    if specimen.launch is None:
+def sample_values(testcase: TestCase) -> dict[PtxOperation, dict[Register, int]]:
+    """Returns what each operation wrote in the first thread to run it, except addresses, which differ on a GPU."""
+    if testcase.launch is None:
         return {}
     sampler = _Sampler()
     with suppress(_SampledError, PtxrwError):  # what was seen until then is good enough
         settings = Settings(batch_threads=1, step_limit=_STEP_LIMIT, observers=(sampler,))
-        run_grid(specimen.program, specimen.launch, settings)
-    addressing = _addressing(specimen)
+        run_grid(testcase.program, testcase.launch, settings)
+    addressing = _addressing(testcase)
     return {
         operation: values
         for operation, values in sampler.samples.items()
@@ -56,14 +55,14 @@ def _may_be_pointer(sample: tuple[Register, int]) -> bool:
     return register.type.kind is not TypeKind.FLOAT and bits >= 2**32
 
 
-def _addressing(specimen: Specimen) -> set[PtxOperation]:
-    """The operations that compute with the address of a variable."""
+def _addressing(testcase: TestCase) -> set[PtxOperation]:
+    """Returns the operations that compute with the address of a variable."""
     found: set[PtxOperation] = set()
-    for definitions in specimen.definitions.values():
-        takers = [
+    for definitions in testcase.definitions.values():
+        address_users = [
             operation
             for operation in definitions.flow.operations
             if operation.opcode != "ld" and variables_in(operation)
         ]
-        found.update(takers, (each for each in definitions.downstream(takers) if each.opcode != "ld"))
+        found.update(address_users, (each for each in definitions.downstream(address_users) if each.opcode != "ld"))
     return found

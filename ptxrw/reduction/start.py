@@ -1,4 +1,4 @@
-"""From the user's module to the first specimen."""
+"""Prepares the user's module and launch for the search."""
 
 from collections.abc import Iterator
 
@@ -13,25 +13,25 @@ from ptxrw.inputs.variation import varied
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 from ptxrw.machine.kernels import kernel_named
-from ptxrw.reduction.arguments import spelled_out
-from ptxrw.reduction.specimen import Specimen
+from ptxrw.reduction.changes import explicit_launch
+from ptxrw.reduction.testcase import TestCase
 from ptxrw.rewrite.options import Options
 
 
-def first_specimen(program: PtxProgram, launch: Launch | None = None) -> Specimen:
-    """In canonical layout and without comments, as every later one will be."""
-    return Specimen.of(program.module.statements, launch and spelled_out(program, launch))
+def initial_testcase(program: PtxProgram, launch: Launch | None = None) -> TestCase:
+    """Returns the case in canonical layout and without comments, as every candidate will be."""
+    return TestCase.of(program.module.statements, launch and explicit_launch(program, launch))
 
 
-def readable_by(assembler: Assembler, program: PtxProgram, arch: str, budget: Budget) -> PtxProgram:
-    """With a lower `.version`, if the assembler needs that and the module allows it."""
+def with_supported_version(assembler: Assembler, program: PtxProgram, arch: str, budget: Budget) -> PtxProgram:
+    """Returns the module with a lower `.version`, if the assembler needs that and the module allows it."""
     built = assembler.build(program.source.text, arch, budget)
     newest = newest_version_in(built) if isinstance(built, Failed) else None
     return program if newest is None else lowered(program, newest)
 
 
 def launches_to_try(program: PtxProgram, name: str | None, given: Launch | None, budget: Budget) -> Iterator[Launch]:
-    """Those of `confirm`: the given one or else inferred ones, each followed by itself on other inputs."""
+    """Yields the launches that `confirm` tries: the given or inferred ones, each followed by its variations."""
     for launch in [given] if given else _inferred(program, name, budget):
         yield launch
         yield from varied(launch, is_watched=True)

@@ -6,10 +6,10 @@ from support.kernels import CORPUS, kernel
 from support.launches import buffer, launch
 from support.programs import program_of
 
+from ptxrw.api.fix_on_gpu import try_fix
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import GpuFailure
 from ptxrw.gpu.runner import POISON
-from ptxrw.gpu.trial import try_fix
 from ptxrw.launch import load_launch
 from ptxrw.toolchain import require_ptxas
 
@@ -59,7 +59,7 @@ def test_globals_and_a_struct(run):
     assert words(outcome) == [1321, 1000]
 
 
-def test_large_shared_memory_starts_dirty(run):
+def test_large_shared_memory_starts_poisoned(run):
     body = "ld.volatile.shared.u32 %r1, [memory+60000];" + STORE_PER_BLOCK
     before = ".extern .shared .align 4 .b8 memory[];"
     outcome = run(body, buffer("u32", 64, fill=0), before=before, grid=64, shared=2**16)

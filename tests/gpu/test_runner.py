@@ -10,6 +10,7 @@ from support.launches import buffer, launch
 from support.programs import program_of
 from support.toolchain import assert_assembles, new_ptxas, old_ptxas
 
+from ptxrw.api.fix_on_gpu import try_fix
 from ptxrw.budget import UNLIMITED
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UnavailableError
@@ -17,7 +18,6 @@ from ptxrw.gpu.images import Assembler, architecture, confined_to
 from ptxrw.gpu.outcomes import GpuFailure
 from ptxrw.gpu.poison import poison_kernel
 from ptxrw.gpu.runner import POISON, Gpu
-from ptxrw.gpu.trial import try_fix
 from ptxrw.launch import Dimensions
 from ptxrw.undecided import OutOfBudgetError
 
@@ -38,7 +38,7 @@ def mock():
 def observe(gpu, assembler=JIT, settings=None, **options):
     observer = program("observe", "u64 out", before=".global .u32 limit;")
     outcome = gpu.run(observer, launch(buffer("u32", 5), **(settings or {})), assembler, **options)
-    names = ["dirt", "is_cubin", "limit", "shared", "process"]
+    names = ["poison", "is_cubin", "limit", "shared", "process"]
     return dict(zip(names, outcome.buffers["arg0"].to_array().tolist(), strict=True))
 
 
@@ -54,11 +54,11 @@ def test_buffers_go_there_and_back(mock):
     assert copy.to_array().tolist() == [*source.to_array()[:-1].tolist(), 7]
 
 
-def test_the_kernel_sees_dirt_globals_and_its_assembler(mock):
+def test_the_kernel_sees_poison_globals_and_its_assembler(mock):
     first = observe(mock, settings={"globals": {"limit": 32}, "shared": 99})
-    assert first | {"process": 0} == {"dirt": POISON, "is_cubin": 0, "limit": 32, "shared": 99, "process": 0}
+    assert first | {"process": 0} == {"poison": POISON, "is_cubin": 0, "limit": 32, "shared": 99, "process": 0}
     second = observe(mock, Assembler(new_ptxas()), poison=5)
-    assert (second["dirt"], second["is_cubin"]) == (5, 1)
+    assert (second["poison"], second["is_cubin"]) == (5, 1)
     assert first["process"] == second["process"] != os.getpid()
 
 
@@ -135,7 +135,7 @@ def test_confining_a_kernel_to_some_blocks_keeps_its_lines():
 
 
 @pytest.mark.parametrize("ptxas", [new_ptxas, old_ptxas])
-def test_dirt_reaches_nearly_every_register(ptxas):
+def test_poison_reaches_nearly_every_register(ptxas):
     log = ptxas().assemble(poison_kernel(), "sm_90", options=["-v"]).log
     assert int(re.search(r"Used (\d+) registers", log)[1]) >= 248
     assert " 0 bytes spill stores" in log

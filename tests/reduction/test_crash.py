@@ -7,7 +7,7 @@ from support.cli import document, ptxrw
 from support.kernels import kernel
 from support.toolchain import new_ptxas, old_ptxas
 
-from ptxrw.reduction.conditions.repetition import Tally
+from ptxrw.reduction.conditions.crash import CrashRate
 
 # ptxas 12.0 dies, in about half of its runs, on a half-precision atomic whose operand is the top of a vector load.
 ATOMIC = kernel(
@@ -81,19 +81,19 @@ def test_an_original_that_does_not_crash(tmp_path, script, cause):
 def share_accepted(original, rate):
     random, accepted = Random(1), 0
     for _ in range(1000):
-        tally = Tally()
-        while (verdict := tally.keeps_up_with(original)) is None:
-            tally = tally.after(hit=random.random() < rate)
+        rate = CrashRate()
+        while (verdict := rate.matches(original)) is None:
+            rate = rate.after(crashed=random.random() < rate)
         accepted += verdict
     return accepted / 1000
 
 
-@pytest.mark.parametrize("original", [Tally(12, 12), Tally(12, 24), Tally(5, 100)], ids=str)
+@pytest.mark.parametrize("original", [CrashRate(12, 12), CrashRate(12, 24), CrashRate(5, 100)], ids=str)
 def test_candidates_must_crash_about_as_often_as_the_original(original):
-    rate = original.hits / original.runs
+    rate = original.crashes / original.runs
     assert share_accepted(original, rate) > 0.88
     assert share_accepted(original, rate / 4) < 0.02
 
 
 def test_a_certain_crash_costs_one_run_to_rule_out():
-    assert Tally(0, 1).keeps_up_with(Tally(12, 12)) is False
+    assert CrashRate(0, 1).matches(CrashRate(12, 12)) is False

@@ -13,7 +13,7 @@ from support.toolchain import new_ptxas
 
 import ptxrw
 from ptxrw.budget import UNLIMITED
-from ptxrw.reduction.conditions.screening import Screen
+from ptxrw.reduction.conditions.miscompile import CpuFilter
 
 START = """
     ld.param.u64 %d1, [src]; ld.param.u64 %d2, [dst]; ld.param.u32 %r1, [n];
@@ -107,9 +107,9 @@ def test_an_original_that_is_not_miscompiled(reduce_on, text, cause):
     ids=["undefined", "undefined and rarely seen", "race", "out of bounds", "endless", "opaque"],
 )
 def test_a_candidate_with_a_fault_of_its_own_is_never_launched(body):
-    screen = Screen(step_limit=500)
-    assert screen.results_of(kernel(START + "st.global.u32 [%d2], %r2;"), LAUNCH, UNLIMITED) is not None
-    assert screen.results_of(kernel(START + body), LAUNCH, UNLIMITED) is None
+    cpu_filter = CpuFilter(step_limit=500)
+    assert cpu_filter.results_of(kernel(START + "st.global.u32 [%d2], %r2;"), LAUNCH, UNLIMITED) is not None
+    assert cpu_filter.results_of(kernel(START + body), LAUNCH, UNLIMITED) is None
 
 
 @pytest.mark.gpu

@@ -12,11 +12,11 @@ from support.toolchain import assert_assembles
 import ptxrw
 from ptxrw.budget import UNLIMITED
 from ptxrw.launch import Bits, Dimensions, Pointer, Scalar, load_launch
-from ptxrw.reduction.changes import Change, changed
+from ptxrw.reduction.changes import Change, apply_change
 from ptxrw.reduction.conditions import Reproduction
 from ptxrw.reduction.moves import MOVES
 from ptxrw.reduction.search import Reducer, ReductionState
-from ptxrw.reduction.start import first_specimen
+from ptxrw.reduction.start import initial_testcase
 
 EVIDENCE = Reproduction("title", "expected", "seen")
 
@@ -25,28 +25,28 @@ class Holds:
     def __init__(self, predicate):
         self.predicate = predicate
 
-    def study(self, specimen, budget):
+    def calibrate(self, testcase, budget):
         return EVIDENCE
 
-    def examine(self, candidate, allowance):
+    def check(self, candidate, limit):
         return EVIDENCE if self.predicate(candidate) else None
 
 
 def reduced(text, predicate, given=None, jobs=1):
-    start = ReductionState(first_specimen(program_of(text), given), EVIDENCE)
+    start = ReductionState(initial_testcase(program_of(text), given), EVIDENCE)
     assert predicate(start.best)
-    search = Reducer(start, Holds(predicate), jobs=jobs, budget=UNLIMITED, seconds_each=60)
+    search = Reducer(start, Holds(predicate), jobs=jobs, budget=UNLIMITED, candidate_seconds=60)
     search.run(lambda _: None)
-    assert_assembles(search.standing.best.text)
-    return search.standing.best
+    assert_assembles(search.state.best.text)
+    return search.state.best
 
 
 def containing(*patterns):
-    return lambda specimen: all(re.search(pattern, specimen.text) for pattern in patterns)
+    return lambda testcase: all(re.search(pattern, testcase.text) for pattern in patterns)
 
 
-def spellings(specimen):
-    return [operation.instruction.spelling for operation in specimen.operations]
+def spellings(testcase):
+    return [operation.instruction.spelling for operation in testcase.operations]
 
 
 LOOP = kernel(
@@ -128,9 +128,9 @@ def test_the_result_does_not_depend_on_the_number_of_jobs():
 
 
 def stores(value):
-    def predicate(specimen):
+    def predicate(testcase):
         try:
-            return any(value in array for array in ptxrw.run(specimen.text, specimen.launch).values())
+            return any(value in array for array in ptxrw.run(testcase.text, testcase.launch).values())
         except ptxrw.PtxrwError:
             return False
 
@@ -168,12 +168,12 @@ def test_a_pointer_follows_its_buffer_and_keeps_it():
 def test_ptxas_takes_every_candidate(path):
     """A seeded walk that accepts whatever it is offered."""
     random = Random(path.name)
-    best = first_specimen(program_of(path.read_text()), load_launch(path.with_suffix(".json")))
+    best = initial_testcase(program_of(path.read_text()), load_launch(path.with_suffix(".json")))
     first = best
     for move in random.sample(MOVES, len(MOVES)):
         changes = list(move.propose(best))
         change = Change.of_all(random.sample(changes, min(len(changes), 2 if move.in_chunks else 1)))
-        candidate = changed(best, change, sweeps=move.sweeps)
+        candidate = apply_change(best, change, removes_dead_code=move.removes_dead_code)
         if candidate and candidate.improves_on(best):
             assert_assembles(candidate.text)
             best = candidate

@@ -46,17 +46,17 @@ def command(ptx: PtxInput, output: Path, jobs: int | None, output_format: str, *
     """Shrink a module that crashes ptxas or is miscompiled, for a bug report."""
     latest: list[ReductionState] = []
     try:
-        with _ending_in_order(), progress("studying the original") as bar:
+        with _signals_as_interrupts(), progress("checking the original") as bar:
 
-            def show(standing: "ReductionState") -> None:
-                latest[:] = [standing]
-                size = counted(standing.best.size.instructions, "instruction")
-                bar.describe(f"{size} after {counted(standing.tried, 'candidate')}; trying {standing.move}")
+            def show(state: "ReductionState") -> None:
+                latest[:] = [state]
+                size = counted(state.best.size.instructions, "instruction")
+                bar.describe(f"{size} after {counted(state.tried, 'candidate')}; trying {state.move}")
 
             reduction = ptxrw.reduce(ptx, output, jobs=jobs or default_jobs(), on_step=show, **settings)
     except KeyboardInterrupt:
-        for standing in latest:
-            size = counted(standing.best.size.instructions, "instruction")
+        for state in latest:
+            size = counted(state.best.size.instructions, "instruction")
             complain(f"the best so far, of {size}, is in {output}", "interrupted")
         raise
     if output_format == "json":
@@ -67,8 +67,8 @@ def command(ptx: PtxInput, output: Path, jobs: int | None, output_format: str, *
 
 
 @contextmanager
-def _ending_in_order() -> Iterator[None]:
-    """`kill` and a closed terminal count as Ctrl-C, so that no test is left running and the report is written."""
+def _signals_as_interrupts() -> Iterator[None]:
+    """Treats `kill` and a closed terminal as Ctrl-C, so that no test is left running and the report is written."""
     with ExitStack() as handlers:
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is signal.SIG_DFL:

@@ -1,4 +1,4 @@
-"""What must stay true of a specimen while it shrinks."""
+"""Interestingness tests: what must stay true of a test case while it shrinks."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import field
@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 from ptxrw.budget import Budget
 from ptxrw.errors import PtxrwError
 from ptxrw.records import record
-from ptxrw.reduction.specimen import Specimen
+from ptxrw.reduction.testcase import TestCase
 from ptxrw.undecided import OutOfBudgetError
 
 
@@ -18,36 +18,36 @@ class ConditionError(PtxrwError):
 
 @record
 class Reproduction:
-    """That a specimen meets a condition, in the words and the files of a bug report."""
+    """The text and the files of a bug report, which show that a test case meets a condition."""
 
     title: str
     expected: str
     seen: str
     versions: Mapping[str, str] = field(default_factory=dict)
     recipe: str = ""  # how to see it again, from the report's folder
-    files: Callable[[], Mapping[str, bytes]] = dict  # that the recipe needs
+    files: Callable[[], Mapping[str, bytes]] = dict  # makes the files that the recipe needs
 
 
-Remainder: TypeAlias = Callable[[], Reproduction | None]
-"""The part of an examination that only one candidate can have at a time."""
+SerialCheck: TypeAlias = Callable[[], Reproduction | None]
+"""The last part of a check, which must run for one candidate at a time."""
 
 
 @record
-class Allowance:
-    """How long an examination may go on: until its deadline, or until nobody wants the answer."""
+class CancellableBudget:
+    """The budget of one check, which also ends when its answer is no longer needed."""
 
     budget: Budget
-    called_off: Event = field(default_factory=Event)
+    cancelled: Event = field(default_factory=Event)
 
     def check(self) -> None:
         self.budget.check()
-        if self.called_off.is_set():
+        if self.cancelled.is_set():
             raise OutOfBudgetError("the answer is no longer needed")
 
 
 class Condition(Protocol):
-    def study(self, specimen: Specimen, budget: Budget) -> Reproduction:
-        """Looks thoroughly, and holds later candidates to what it sees. Raises `ConditionError`."""
+    def calibrate(self, testcase: TestCase, budget: Budget) -> Reproduction:
+        """Checks a case thoroughly and records how it behaves, for `check`. Raises `ConditionError`."""
 
-    def examine(self, candidate: Specimen, allowance: Allowance) -> Reproduction | Remainder | None:
-        """None unless the candidate behaves like the specimen that was studied. Several threads call it at once."""
+    def check(self, candidate: TestCase, limit: CancellableBudget) -> Reproduction | SerialCheck | None:
+        """Returns None unless the candidate behaves like the calibrated case. Several threads call this at once."""

@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from typing import IO
 
 from ptxrw.budget import Budget
-from ptxrw.reduction.conditions import Allowance, ConditionError, Reproduction
-from ptxrw.reduction.folder import LAUNCH_FILE, PTX_FILE, write_specimen
-from ptxrw.reduction.specimen import Specimen
+from ptxrw.reduction.conditions import CancellableBudget, ConditionError, Reproduction
+from ptxrw.reduction.report import LAUNCH_FILE, PTX_FILE, write_testcase
+from ptxrw.reduction.testcase import TestCase
 from ptxrw.toolchain import AssemblyOutcome, Ptxas
 
 # The shell gets the path in a variable, so no character of it can be taken for syntax.
@@ -24,7 +24,7 @@ _OUTPUT_BYTES_SHOWN = 300
 
 
 class Command:
-    """With a `ptxas` that takes the original, a candidate that passes the test must be taken by it too."""
+    """Holds if the command succeeds. If `ptxas` accepts the original, it must accept each candidate too."""
 
     def __init__(self, command: str, ptxas: Ptxas | None) -> None:
         self._ptxas = ptxas
@@ -32,39 +32,39 @@ class Command:
         script = _PLACEHOLDER.sub(word, command)
         self._script = script if _PATH_VARIABLE in script else f"{script.rstrip()} {word}"
 
-    def study(self, specimen: Specimen, budget: Budget) -> Reproduction:
-        status, output = self._run(specimen, Allowance(budget))
+    def calibrate(self, testcase: TestCase, budget: Budget) -> Reproduction:
+        status, output = self._run(testcase, CancellableBudget(budget))
         if status:
             ending = f"; its output ends: {' '.join(output.split())}" if output.strip() else ""
             raise ConditionError(f"the test exits with status {status}, not 0{ending}")
-        if self._is_refused(specimen, budget):
+        if self._is_refused(testcase, budget):
             self._ptxas = None
-        return _EVIDENCE
+        return _REPRODUCTION
 
-    def examine(self, candidate: Specimen, allowance: Allowance) -> Reproduction | None:
-        allowance.check()
-        status, _ = self._run(candidate, allowance)
-        return None if status or self._is_refused(candidate, allowance.budget) else _EVIDENCE
+    def check(self, candidate: TestCase, limit: CancellableBudget) -> Reproduction | None:
+        limit.check()
+        status, _ = self._run(candidate, limit)
+        return None if status or self._is_refused(candidate, limit.budget) else _REPRODUCTION
 
-    def _is_refused(self, specimen: Specimen, budget: Budget) -> bool:
+    def _is_refused(self, testcase: TestCase, budget: Budget) -> bool:
         if self._ptxas is None:
             return False
-        assembly = self._ptxas.assemble(specimen.text, specimen.program.target, 0, options=["-c"], budget=budget)
+        assembly = self._ptxas.assemble(testcase.text, testcase.program.target, 0, options=["-c"], budget=budget)
         return assembly.outcome is AssemblyOutcome.REFUSED
 
-    def _run(self, specimen: Specimen, allowance: Allowance) -> tuple[int, str]:
+    def _run(self, testcase: TestCase, limit: CancellableBudget) -> tuple[int, str]:
         with TemporaryDirectory(prefix="ptxrw-") as folder, Path(folder, "output").open("w+b") as output:
-            write_specimen(specimen, Path(folder))
+            write_testcase(testcase, Path(folder))
             variables = {_PATH_VARIABLE: str(Path(folder, PTX_FILE)), "TMPDIR": folder}
-            if specimen.launch is not None:
+            if testcase.launch is not None:
                 variables[_LAUNCH_VARIABLE] = str(Path(folder, LAUNCH_FILE))
-            status = _status_of(self._script, os.environ | variables, output, allowance)
+            status = _status_of(self._script, os.environ | variables, output, limit)
             output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_BYTES_SHOWN))
             return status, output.read().decode(errors="replace")
 
 
-def _status_of(script: str, environment: dict[str, str], output: IO[bytes], allowance: Allowance) -> int:
-    """Runs a script in a process group of its own, of which nothing is left afterwards."""
+def _status_of(script: str, environment: dict[str, str], output: IO[bytes], limit: CancellableBudget) -> int:
+    """Runs a script in a process group of its own, and kills what is left of the group afterwards."""
     with subprocess.Popen(
         script, shell=True, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
     ) as process:
@@ -72,14 +72,14 @@ def _status_of(script: str, environment: dict[str, str], output: IO[bytes], allo
             while True:
                 with suppress(subprocess.TimeoutExpired):
                     return process.wait(_SECONDS_BETWEEN_CHECKS)
-                allowance.check()
+                limit.check()
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-# The command stays out of the report, since it is apt to hold paths of this machine.
-_EVIDENCE = Reproduction(
+# The command stays out of the report, since it often holds private paths.
+_REPRODUCTION = Reproduction(
     title="A module that passes a test",
     expected="Defined by the test command that the module was reduced with.",
     seen="The test exits with status 0.",

@@ -1,30 +1,153 @@
-"""`--miscompile`: the kernel has no fault of its own, and the judge of `confirm` blames the assembler.
+"""`--miscompile`: the kernel is well defined, and `confirm` blames the assembler for its results.
 
-Candidates are screened on the CPU and assembled side by side. The GPU takes them one at a time, since each needs the
-registers as they were dirtied for it.
+Candidates are filtered on the CPU and assembled in parallel. The GPU runs them one at a time, since each needs the
+registers as they were poisoned for it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TypeAlias
 
-from ptxrw.budget import Budget
-from ptxrw.confirmation.differences import Buffers, has_changes
+from ptxrw.budget import UNLIMITED, Budget
+from ptxrw.confirmation.bench import POISONS, unoptimised
+from ptxrw.confirmation.cpu_check import STEP_LIMIT, examine
+from ptxrw.confirmation.differences import Buffers, Difference, Flags, differences, has_changes, narrowed
 from ptxrw.confirmation.judge import MiscompileDetector
 from ptxrw.confirmation.leeway import Leeway
+from ptxrw.confirmation.reference import Reference
 from ptxrw.confirmation.verdicts import Blame, Judgement, Row
 from ptxrw.gpu.images import Assembler, architecture
-from ptxrw.gpu.outcomes import Failed
+from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
 from ptxrw.gpu.runner import Gpu
+from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
+from ptxrw.machine.frames import InstructionContext
+from ptxrw.machine.observer import Observer
 from ptxrw.records import record
-from ptxrw.reduction.conditions import Allowance, ConditionError, Remainder, Reproduction
-from ptxrw.reduction.conditions.screening import Screen
-from ptxrw.reduction.conditions.showing import Manner, Showing
-from ptxrw.reduction.scripts import CHOICE_OF_PTXAS, miscompile_script
-from ptxrw.reduction.specimen import Specimen
+from ptxrw.reduction.conditions import CancellableBudget, ConditionError, Reproduction, SerialCheck
+from ptxrw.reduction.report import CHOICE_OF_PTXAS, miscompile_script
+from ptxrw.reduction.testcase import TestCase
+from ptxrw.rewrite.inspection import inspect
+from ptxrw.rewrite.options import Options
 
-Elsewhere: TypeAlias = Callable[[Callable[[], Buffers | None]], Buffers | None]
+_STEP_MARGIN = 64  # over the original's steps in lock step: the warps of a block may be run one by one
+
+
+@record
+class CpuFilter:
+    """Rejects on the CPU the candidates that are not safe to launch."""
+
+    step_limit: int = STEP_LIMIT
+    undefined_values: int = 0  # how many findings of `undefined-value` are tolerated
+
+    @classmethod
+    def calibrated_on(cls, original: Reference) -> CpuFilter:
+        original.watched_by(counter := _StepCounter())
+        return cls(min(_STEP_MARGIN * counter.steps, STEP_LIMIT), _undefined_values(original))
+
+    def results_of(self, text: str, launch: Launch, budget: Budget) -> Buffers | None:
+        """Returns the final buffers, if the kernel ends and is well defined."""
+        examination = examine(TestCase(text).program, launch, budget, self.step_limit, quick=True)
+        if examination.own_fault or examination.is_too_long or examination.without_executor:
+            return None
+        reference = examination.reference
+        return reference.plain.buffers if _undefined_values(reference) <= self.undefined_values else None
+
+
+def _undefined_values(reference: Reference) -> int:
+    """Counts the findings of the solver, since the search would exploit an undefined value that a few runs miss."""
+    budget, launch = reference.budget, reference.launch
+    timeout = budget.timeout
+    options = Options(select=("undefined-value",), kernel=launch.kernel, launch=launch, timeout=timeout)
+    report = inspect(reference.program.source, options)
+    return len(report.findings) + len(report.not_checked)
+
+
+class _StepCounter(Observer):
+    steps = 1
+
+    def issued(self, context: InstructionContext) -> None:
+        self.steps += 1
+
+
+@dataclass(frozen=True)
+class GpuRuns:
+    """The GPU runs of a kernel that has passed on the CPU. Each run is made when it is first needed."""
+
+    gpu: Gpu
+    assembler: Assembler
+    program: PtxProgram
+    launch: Launch
+    expected: Buffers
+
+    @cached_property
+    def outcome(self) -> RunOutcome:
+        return self.gpu.run(self.program, self.launch, self.assembler)
+
+    @cached_property
+    def control(self) -> RunOutcome:
+        return self.gpu.run(self.program, self.launch, unoptimised(self.assembler))
+
+    @property
+    def failure(self) -> GpuFailure | None:
+        return self.outcome.failure if isinstance(self.outcome, Failed) else None
+
+    @property
+    def is_right(self) -> bool:
+        return self._is_expected(self.outcome)
+
+    @property
+    def is_right_unoptimised(self) -> bool:
+        return self._is_expected(self.control)
+
+    @cached_property
+    def depends_on_poison(self) -> bool:
+        """Whether the results change with what an earlier kernel left in the registers."""
+        if isinstance(self.outcome, Failed):
+            return False
+        other = self.gpu.run(self.program, self.launch, self.assembler, poison=POISONS[1])
+        return isinstance(other, Failed) or bool(differences(self.outcome.buffers, other.buffers))
+
+    def _is_expected(self, outcome: RunOutcome) -> bool:
+        return isinstance(outcome, Finished) and not differences(self.expected, outcome.buffers)
+
+    def elements_to_check(self) -> list[Difference]:
+        """Returns the wrong elements, preferring those that are exact at -O0, since the script compares bits."""
+        if isinstance(self.outcome, Failed):
+            return []
+        leeway = Leeway(Reference(self.program, self.launch, UNLIMITED, STEP_LIMIT))
+        wrong, control = leeway.weigh(self.outcome.buffers).unexplained, self.control
+        if isinstance(control, Failed):
+            return wrong
+
+        def is_right_in_control(each: Difference) -> Flags:
+            flags: Flags = control.buffers[each.name].at(each.indices) == each.expected.at(each.indices)
+            return flags
+
+        return narrowed(wrong, is_right_in_control) or wrong
+
+
+@record
+class Symptoms:
+    """The symptoms that candidates must keep, so that the search does not slip to another miscompile."""
+
+    failure: GpuFailure | None = None
+    depends_on_poison: bool = False
+    is_right_unoptimised: bool = False
+
+    def are_shown_by(self, runs: GpuRuns) -> bool:
+        return (
+            not runs.is_right
+            and runs.failure is self.failure
+            and (not self.depends_on_poison or runs.depends_on_poison)
+            and (not self.is_right_unoptimised or runs.is_right_unoptimised)
+        )
+
+
+Offload: TypeAlias = Callable[[Callable[[], Buffers | None]], Buffers | None]
 """Runs a picklable task, in another process if there is one to spare."""
 
 
@@ -40,88 +163,86 @@ class _Prebuilt(Assembler):
 
 
 class Miscompile:
-    def __init__(self, gpu: Gpu, assembler: Assembler, budget: Budget, elsewhere: Elsewhere) -> None:
+    def __init__(self, gpu: Gpu, assembler: Assembler, budget: Budget, offload: Offload) -> None:
         self._gpu = gpu
         self._assembler = assembler
         self._budget = budget
-        self._elsewhere = elsewhere
-        self._screen = Screen()
-        self._manner = Manner()
+        self._offload = offload
+        self._filter = CpuFilter()
+        self._symptoms = Symptoms()
 
-    def study(self, specimen: Specimen, budget: Budget) -> Reproduction:
+    def calibrate(self, testcase: TestCase, budget: Budget) -> Reproduction:
         judge = self._judge(self._assembler)
-        examination = judge.examine(specimen.program, _launch_of(specimen))
+        examination = judge.examine(testcase.program, _launch_of(testcase))
         if (judgement := judge.hear(examination)).blame is not Blame.MISCOMPILE:
-            raise ConditionError(f"{self._assembler} is not shown to miscompile it: {_acquittal(judgement)}")
+            raise ConditionError(f"{self._assembler} is not shown to miscompile it: {_why_not_blamed(judgement)}")
         reference = examination.reference
-        showing = Showing(self._gpu, self._assembler, reference.program, reference.launch, reference.plain.buffers)
-        if showing.is_right:
+        runs = GpuRuns(self._gpu, self._assembler, reference.program, reference.launch, reference.plain.buffers)
+        if runs.is_right:
             raise ConditionError(f"{self._assembler} miscompiles it, but that shows only in some runs")
-        depends_on_poison = showing.depends_on_poison and not Leeway(reference).is_unordered
-        self._manner = Manner(showing.failure, depends_on_poison, showing.is_right_unoptimised)
-        self._screen = Screen.fitted_to(reference)
-        return _evidence(showing, judgement.rows[0])
+        depends_on_poison = runs.depends_on_poison and not Leeway(reference).is_unordered
+        self._symptoms = Symptoms(runs.failure, depends_on_poison, runs.is_right_unoptimised)
+        self._filter = CpuFilter.calibrated_on(reference)
+        return _reproduction(runs, judgement.rows[0])
 
-    def examine(self, candidate: Specimen, allowance: Allowance) -> Remainder | None:
+    def check(self, candidate: TestCase, limit: CancellableBudget) -> SerialCheck | None:
         text, launch, level = candidate.text, _launch_of(candidate), self._assembler.level
-        allowance.check()
-        expected = self._elsewhere(partial(self._screen.results_of, text, launch, allowance.budget))
-        if expected is None or not (has_changes(expected) or self._manner.failure):
+        limit.check()
+        expected = self._offload(partial(self._filter.results_of, text, launch, limit.budget))
+        if expected is None or not (has_changes(expected) or self._symptoms.failure):
             return None
-        allowance.check()
-        image = self._assembler.build(text, architecture(candidate.program, self._gpu.device), allowance.budget)
+        limit.check()
+        image = self._assembler.build(text, architecture(candidate.program, self._gpu.device), limit.budget)
         if isinstance(image, Failed):
             return None
         prebuilt = _Prebuilt(self._assembler.ptxas, level, (text, level), image)
-        return partial(self._launched, Showing(self._gpu, prebuilt, candidate.program, launch, expected))
+        return partial(self._check_on_gpu, GpuRuns(self._gpu, prebuilt, candidate.program, launch, expected))
 
-    def _launched(self, showing: Showing) -> Reproduction | None:
-        """Most candidates simply agree with the CPU, which takes one run to see. The judge gets the others."""
-        if not self._manner.is_kept_in(showing):
+    def _check_on_gpu(self, runs: GpuRuns) -> Reproduction | None:
+        """Rejects in one run the many candidates that agree with the CPU, and runs the full detector on the rest."""
+        if not self._symptoms.are_shown_by(runs):
             return None
-        judgement = self._judge(showing.assembler).judge(showing.program, showing.launch)
-        return _evidence(showing, judgement.rows[0]) if judgement.blame is Blame.MISCOMPILE else None
+        judgement = self._judge(runs.assembler).judge(runs.program, runs.launch)
+        return _reproduction(runs, judgement.rows[0]) if judgement.blame is Blame.MISCOMPILE else None
 
     def _judge(self, assembler: Assembler) -> MiscompileDetector:
-        return MiscompileDetector(self._gpu, [assembler], self._budget, quick=True, step_limit=self._screen.step_limit)
+        return MiscompileDetector(self._gpu, [assembler], self._budget, quick=True, step_limit=self._filter.step_limit)
 
 
-def _launch_of(specimen: Specimen) -> Launch:
-    assert specimen.launch is not None
-    return specimen.launch
+def _launch_of(testcase: TestCase) -> Launch:
+    assert testcase.launch is not None
+    return testcase.launch
 
 
-def _evidence(showing: Showing, row: Row) -> Reproduction:
-    assembler, program, device = showing.assembler, showing.program, showing.gpu.device
+def _reproduction(runs: GpuRuns, row: Row) -> Reproduction:
+    assembler, program, device = runs.assembler, runs.program, runs.gpu.device
     arch = architecture(program, device)
-    control = ", as it does at -O0" if showing.is_right_unoptimised else ""
+    control = ", as it does at -O0" if runs.is_right_unoptimised else ""
     return Reproduction(
         title=f"{assembler} miscompiles a kernel for {arch}",
         expected=f"the kernel ends with the results that the PTX ISA gives it{control}. On a CPU, under this launch, "
         "it shows no race and no bad access, and no undefined value reaches its results.",
-        seen=_seen(showing, row),
+        seen=_seen(runs, row),
         versions={"assembler": str(assembler), "GPU": str(device)},
         recipe="run `python3 reproduce.py`, which needs cuda-python and numpy."
         + (f" {CHOICE_OF_PTXAS}" if assembler.ptxas else ""),
-        files=lambda: miscompile_script(program, showing.launch, assembler, arch, showing.telling_elements()),
+        files=lambda: miscompile_script(program, runs.launch, assembler, arch, runs.elements_to_check()),
     )
 
 
-def _seen(showing: Showing, row: Row) -> str:
+def _seen(runs: GpuRuns, row: Row) -> str:
     examples = "; ".join(
         f"{buffer.name}[{example.index}] is {buffer.show(example.actual)}, not {buffer.show(example.expected)}"
         for buffer in row.buffers
         for example in buffer.examples
     )
     poison = (
-        " Other bits left in the registers by an earlier kernel gave other results."
-        if showing.depends_on_poison
-        else ""
+        " Other bits left in the registers by an earlier kernel gave other results." if runs.depends_on_poison else ""
     )
     return f"{row.detail} came out wrong: {examples}.{poison}" if examples else f"{row.detail}."
 
 
-def _acquittal(judgement: Judgement) -> str:
+def _why_not_blamed(judgement: Judgement) -> str:
     if judgement.own_fault:
         return f"the PTX is at fault ({judgement.own_fault})"
     if judgement.without_executor:
