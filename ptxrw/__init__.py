@@ -1,9 +1,9 @@
 """ptxrw finds hazards in PTX, rewrites them and proves the rewrite.
 
-Each name is imported on first use, and this file imports nothing, so that the ptxas wrapper starts at once.
+Each name but the version is imported on first use, so that the ptxas wrapper starts at once.
 """
 
-__version__ = "0.1.0"
+from ptxrw.version import __version__ as __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

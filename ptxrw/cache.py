@@ -7,7 +7,7 @@ import os
 import sys
 from _blake2 import blake2b
 
-from ptxrw import __version__
+from ptxrw.version import __version__
 
 SIZE_LIMIT = 256 * 2**20
 PLUG_IN_GROUP = "ptxrw.passes"

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 
-from ptxrw import __version__
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.run import LaunchInput, as_launch
 from ptxrw.api.workers import Workers
@@ -34,6 +33,7 @@ from ptxrw.reduction.testcase import TestCase
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import find_ptxas, require_ptxas
 from ptxrw.undecided import OutOfBudgetError
+from ptxrw.version import __version__
 
 # A candidate that takes far longer than the original did is taken to hang.
 _ALLOWED_SLOWDOWN = 10

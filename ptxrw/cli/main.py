@@ -9,11 +9,11 @@ from pathlib import Path
 
 import click
 
-from ptxrw import __version__
 from ptxrw.api.workers import collect_garbage_seldom
 from ptxrw.cli.failures import report_failure
 from ptxrw.cli.options import CHOSEN_FORMAT
 from ptxrw.cli.status import Status
+from ptxrw.version import __version__
 
 _COMMANDS = Path(__file__).with_name("commands")
 _RUNNING_USERS_COMMANDS = frozenset({"exec", "reduce"})  # these must hand the environment on as it is

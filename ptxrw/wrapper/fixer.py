@@ -3,10 +3,10 @@
 import marshal
 import os
 
-from ptxrw import __version__
 from ptxrw.api import build_settings
 from ptxrw.cache import Store, code_key, key_of
 from ptxrw.errors import UsageError
+from ptxrw.version import __version__
 from ptxrw.wrapper.outcome import WrapperOutcome
 from ptxrw.wrapper.settings import WrapperSettings
 

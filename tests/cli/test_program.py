@@ -125,7 +125,7 @@ def modules_after(code):
 
 def test_the_package_and_its_store_import_next_to_nothing():
     added = modules_after("import ptxrw.cache") - modules_after("import os")
-    assert added <= {"ptxrw", "ptxrw.cache", "_blake2"}
+    assert added <= {"ptxrw", "ptxrw.cache", "ptxrw.version", "_blake2"}
     assert "ptxrw.cache" in added
 
 
@@ -141,7 +141,7 @@ def test_type_checkers_see_the_names_that_are_exported():
     tree = ast.parse(Path(package.__file__).read_text())
     imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.module.startswith("ptxrw"))
     declared = {alias.name: node.module for node in imports for alias in node.names}
-    assert declared == {name: f"ptxrw.{home}" for name, home in package._HOMES.items()}
+    assert declared == {name: f"ptxrw.{home}" for name, home in (package._HOMES | {"__version__": "version"}).items()}
     assert all(getattr(package, name) for name in package.__all__)
 
 

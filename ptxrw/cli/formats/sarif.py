@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from ptxrw import __version__
 from ptxrw.api.baseline import Identity
 from ptxrw.cache import key_of
 from ptxrw.cli.formats.documents import errors_in
 from ptxrw.cli.formats.places import ReportedLocation, in_ptx, in_source, shortened
 from ptxrw.findings import Finding, Report
 from ptxrw.rewrite.passes import Rule
+from ptxrw.version import __version__
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _ROOT = "%SRCROOT%"
