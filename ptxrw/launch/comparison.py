@@ -1,4 +1,4 @@
-"""How the buffers of two runs differ. This tests, and never proves."""
+"""Compares the buffers of two runs, element by element."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +12,7 @@ from ptxrw.errors import UsageError
 from ptxrw.launch.elements import Bits, ElementType, FloatType
 from ptxrw.launch.results import FinalBuffer, chunk_offsets
 from ptxrw.records import record
+from ptxrw.terms.floats.lanes import decode
 
 EXAMPLES_KEPT = 4
 
@@ -49,14 +50,14 @@ class BufferComparison:
     tolerated: int = 0
     nan_payloads: int = 0  # NaN on both sides
     largest_ulp: int = 0  # between finite floats
-    examples: tuple[Mismatch, ...] = ()  # the first of those that differ
+    examples: tuple[Mismatch, ...] = ()  # the first few elements that differ
 
     @property
     def agrees(self) -> bool:
         return not self.differing
 
     def describe(self, expected: str = "expected", actual: str = "found") -> list[str]:
-        """A summary and a line for each example, with the two sides so named."""
+        """Returns a summary and a line for each example. The arguments name the two sides."""
         summary = f"{self.differing:,} of {self.count:,} elements differ"
         if self.tolerated:
             summary += f"; {self.tolerated:,} are within the tolerance"
@@ -79,7 +80,7 @@ class BufferComparison:
 def compare_runs(
     expected: Mapping[str, FinalBuffer], actual: Mapping[str, FinalBuffer], tolerance: Tolerance = EXACT
 ) -> tuple[BufferComparison, ...]:
-    """One comparison for each buffer. The parts that neither run changed cost nothing."""
+    """Compares each buffer. The parts that neither run changed cost nothing."""
     shapes = [{name: (buffer.type, buffer.size) for name, buffer in run.items()} for run in (expected, actual)]
     if shapes[0] != shapes[1]:
         raise UsageError("the runs cannot be compared: their buffers differ in name, type or count")
@@ -101,7 +102,7 @@ def compare_elements(
 
 
 def unequal_indices(expected: FinalBuffer, actual: FinalBuffer) -> NDArray[np.intp]:
-    """Of the elements whose bits differ, in order."""
+    """Returns the indices of the elements whose bits differ, in order."""
     found = [first + np.flatnonzero(one != other) for first, one, other in _chunk_pairs(expected, actual)]
     return np.concatenate([np.empty(0, np.intp), *found])
 
@@ -111,18 +112,19 @@ def is_nan(element: FloatType, bits: Elements) -> NDArray[np.bool_]:
 
 
 def steps_apart(element: FloatType, one: Elements, other: Elements) -> NDArray[np.uint64]:
-    """The distance in ulp."""
-    magnitudes = np.stack([one, other]).astype(np.uint64) & np.uint64(element.sign_bit - 1)
-    across_zero = (one ^ other) >= element.sign_bit
-    return np.asarray(np.where(across_zero, magnitudes.sum(axis=0), np.ptp(magnitudes, axis=0)))
+    """Returns the distance in ulp of each pair of elements."""
+    return np.asarray(np.ptp(element.format.rank(np.stack([one, other]).astype(np.uint64)), axis=0))
 
 
 def distances(element: ElementType, one: Elements, other: Elements) -> NDArray[np.float64]:
-    """Zero only for equal bits and between NaNs. Integers are near nothing, as they may be packed floats or hashes."""
+    """Returns the absolute differences, which are zero only for equal bits and between NaNs.
+
+    Unequal integers are infinitely far apart, as they may be packed floats or hashes.
+    """
     if not isinstance(element, FloatType):
         return np.where(one == other, 0, np.inf)
     with np.errstate(all="ignore"):
-        gaps = np.maximum(np.abs(_finite_numbers(element, one) - _finite_numbers(element, other)), math.ulp(0))
+        gaps = np.maximum(np.abs(decode(one, element.format) - decode(other, element.format)), math.ulp(0))
     alike = (one == other) | (is_nan(element, one) & is_nan(element, other))
     return np.where(alike, 0, np.where(_is_finite(element, one) & _is_finite(element, other), gaps, np.inf))
 
@@ -142,7 +144,7 @@ def _compare(
 ) -> BufferComparison:
     for first, expected, actual in parts:
         unequal = np.flatnonzero(expected != actual)
-        both_nan, close, largest_ulp = _judge(total.type, expected[unequal], actual[unequal], tolerance)
+        both_nan, close, largest_ulp = _classify(total.type, expected[unequal], actual[unequal], tolerance)
         wrong = unequal[~(both_nan | close)]
         examples = (Mismatch(first + int(at), int(expected[at]), int(actual[at])) for at in wrong[:EXAMPLES_KEPT])
         total = replace(
@@ -156,10 +158,10 @@ def _compare(
     return total
 
 
-def _judge(
+def _classify(
     element: ElementType, expected: Elements, actual: Elements, tolerance: Tolerance
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_], int]:
-    """Of elements with unequal bits: which are both NaN, which are close enough, and the largest distance in ulp."""
+    """Returns which unequal pairs are both NaN, which are within the tolerance, and the largest distance in ulp."""
     none = np.zeros(len(expected), np.bool_)
     if not isinstance(element, FloatType):
         return none, none, 0
@@ -170,16 +172,6 @@ def _judge(
     if tolerance == EXACT:
         return both_nan, none, largest_ulp
     with np.errstate(all="ignore"):  # the numbers are meaningless where an element is not finite
-        reference, found = _finite_numbers(element, expected), _finite_numbers(element, actual)
+        reference, found = decode(expected, element.format), decode(actual, element.format)
         near = np.abs(found - reference) <= tolerance.atol + tolerance.rtol * np.abs(reference)
     return both_nan, both_finite & (near | (steps <= tolerance.ulp)), largest_ulp
-
-
-def _finite_numbers(element: FloatType, bits: Elements) -> NDArray[np.float64]:
-    magnitudes = (bits & (element.sign_bit - 1)).astype(np.int64)
-    exponents = np.maximum(magnitudes >> element.fraction_width, 1)
-    significands = magnitudes - ((exponents - 1) << element.fraction_width)
-    sizes: NDArray[np.float64] = np.ldexp(
-        significands.astype(np.float64), exponents - element.bias - element.fraction_width
-    )
-    return np.where(bits >= element.sign_bit, -sizes, sizes)

@@ -101,6 +101,6 @@ def _scramble(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def _moderate_floats(noise: NDArray[np.uint64], element: FloatType) -> NDArray[np.uint64]:
-    least = (element.bias + _MODERATE_EXPONENTS.start) << element.fraction_width
+    least = (element.format.bias + _MODERATE_EXPONENTS.start) << element.fraction_width
     magnitudes = noise % np.uint64(len(_MODERATE_EXPONENTS) << element.fraction_width) + np.uint64(least)
     return np.where(noise >> np.uint64(63), magnitudes + np.uint64(element.sign_bit), magnitudes)

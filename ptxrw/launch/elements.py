@@ -1,9 +1,15 @@
-"""The types of buffer elements and scalars, and the way between numbers and their bits."""
+"""The types of buffer elements and scalars, and the conversions between their values and their bits."""
+
+from __future__ import annotations
 
 import math
-from typing import TypeAlias
+from functools import cache
+from typing import TYPE_CHECKING, TypeAlias
 
 from ptxrw.records import record
+
+if TYPE_CHECKING:
+    from ptxrw.terms.floats.formats import Format
 
 
 @record
@@ -48,7 +54,7 @@ class ElementType:
         return f"<i{self.size}" if self.is_signed else self.bits_dtype
 
     def encode(self, value: Value) -> int:
-        """The bits of a value. Raises `ValueError`, with the cause, if the type cannot hold it."""
+        """Returns the bits of a value. Raises `ValueError`, with the cause, if the type cannot hold it."""
         if not isinstance(value, Bits):
             return self._encode_number(value)
         if value.pattern >> self.width:
@@ -59,7 +65,7 @@ class ElementType:
         return bits - 2 * (bits & self.sign_bit) if self.is_signed else bits
 
     def value_of(self, bits: int) -> Value:
-        """The most readable value that encodes to exactly these bits."""
+        """Returns the most readable value that encodes to exactly these bits."""
         return Bits(bits) if self.name.startswith("b") else self.decode(bits)
 
     def _encode_number(self, number: int | float) -> int:
@@ -74,10 +80,22 @@ class ElementType:
         return int(number) % (2 * self.sign_bit)
 
 
+@cache
+def _format_named(name: str) -> Format:
+    from ptxrw.terms.floats.formats import FORMATS  # its package is slow to import
+
+    return FORMATS[name]
+
+
 @record
 class FloatType(ElementType):
-    fraction_width: int
-    has_infinity: bool = True
+    @property
+    def format(self) -> Format:
+        return _format_named(self.name)
+
+    @property
+    def fraction_width(self) -> int:
+        return self.format.fraction_bits
 
     @property
     def dtype(self) -> str:
@@ -85,32 +103,22 @@ class FloatType(ElementType):
         return f"<f{self.size}" if self.name.startswith("f") else self.bits_dtype
 
     @property
-    def bias(self) -> int:
-        return (self.sign_bit >> (self.fraction_width + 1)) - 1
-
-    @property
     def nan(self) -> int:
-        """The bits of the NaN that the hardware makes."""
+        """The bits that `nan` stands for in a launch."""
         return self.sign_bit - 1
 
     @property
     def largest(self) -> int:
         """The bits of the largest finite value. Infinity, if there is one, is next; all above are NaN."""
-        return self.nan - (1 << self.fraction_width if self.has_infinity else 1)
+        return self.format.largest
 
     @property
     def last_number(self) -> int:
         """The largest magnitude, as bits, that is not a NaN."""
-        return self.largest + self.has_infinity
+        return self.largest + (self.format.infinity != self.nan)
 
     def decode(self, bits: int) -> float:
-        magnitude = bits & ~self.sign_bit
-        sign = -1.0 if bits & self.sign_bit else 1.0
-        if magnitude > self.largest:
-            return math.nan if magnitude > self.last_number else sign * math.inf
-        exponent = max(magnitude >> self.fraction_width, 1)
-        significand = magnitude - ((exponent - 1) << self.fraction_width)
-        return sign * math.ldexp(significand, exponent - self.bias - self.fraction_width)
+        return self.format.decode(bits)
 
     def value_of(self, bits: int) -> Value:
         number = self.decode(bits)
@@ -121,36 +129,26 @@ class FloatType(ElementType):
         # Large values are left whole: 65504 reads better than 65500, which has the same bits in f16.
         shortened = (float(f"{number:.{digits}g}") for digits in range(5 if abs(number) >= 1 else 1, 17))
         magnitude = bits & ~self.sign_bit
-        return next((short for short in shortened if self._round(abs(short)) == magnitude), number)
+        return next((short for short in shortened if self.format.nearest(abs(short)) == magnitude), number)
 
     def _encode_number(self, number: int | float) -> int:
         if isinstance(number, float) and math.isnan(number):
             return self.nan
-        magnitude = self._round(abs(number))
-        if magnitude > self.largest and not (abs(number) == math.inf and self.has_infinity):
+        magnitude = self.format.nearest(abs(number))
+        if magnitude > self.largest and not (abs(number) == math.inf and magnitude == self.last_number):
             raise ValueError(f"{number} does not fit in {self.name}, which ends at {self.decode(self.largest):g}")
         return magnitude | (self.sign_bit if math.copysign(1, number) < 0 else 0)
-
-    def _round(self, magnitude: int | float) -> int:
-        """The bits of the nearest value, ties to even; those after `largest` on overflow."""
-        if magnitude == 0:
-            return 0
-        if magnitude >= 2**1024 - 2**970:  # rounds to infinity even as a Python float
-            return self.largest + 1
-        exponent = max(math.frexp(magnitude)[1] - 1 + self.bias, 1)
-        significand = round(math.ldexp(magnitude, self.fraction_width + self.bias - exponent))
-        return min(((exponent - 1) << self.fraction_width) + significand, self.largest + 1)
 
 
 ELEMENT_TYPES: dict[str, ElementType] = {
     element.name: element
     for element in (
         *(ElementType(f"{kind}{width}", width) for kind in "usb" for width in (8, 16, 32, 64)),
-        FloatType("f16", 16, 10),
-        FloatType("bf16", 16, 7),
-        FloatType("f32", 32, 23),
-        FloatType("f64", 64, 52),
-        FloatType("e4m3", 8, 3, has_infinity=False),
-        FloatType("e5m2", 8, 2),
+        FloatType("f16", 16),
+        FloatType("bf16", 16),
+        FloatType("f32", 32),
+        FloatType("f64", 64),
+        FloatType("e4m3", 8),
+        FloatType("e5m2", 8),
     )
 }

@@ -22,9 +22,8 @@ from ptxrw.terms.evaluation import Lanes, lanes_of
 from ptxrw.terms.floats import TF32, Format
 from ptxrw.terms.floats.cores import Approximation, Arithmetic
 from ptxrw.terms.floats.lanes import decode, encode
-from ptxrw.terms.functions import Primitive
 from ptxrw.terms.operators import mask
-from ptxrw.terms.term import Term, apply
+from ptxrw.terms.term import Primitive, Term, apply
 from ptxrw.terms.walk import rebuilt, subterms
 
 _WORD_BITS = 32

@@ -21,18 +21,16 @@ _BELOW_ALL_EXPONENTS = -400
 
 
 def _factors(words: Sequence[Lanes], source: Format) -> Floats:
-    """The numbers packed in the words, along the first axis."""
+    """Returns the numbers packed in the words, along the first axis."""
     stacked = np.stack(words)
     if source is TF32:
         return decode(stacked & ~np.uint64(mask(F32.width - TF32.width)), F32)
     encodings = np.concatenate([stacked >> low & mask(source.width) for low in range(0, 32, source.width)])
-    if source.width > 8:
-        return decode(encodings, source)
-    return np.take(np.array([source.decode(encoding) for encoding in range(256)]), encodings.astype(np.intp))
+    return decode(encodings, source)
 
 
 def _exponents(values: Floats, source: Format) -> Lanes:
-    """As they are encoded, so that a subnormal has the lowest one of the format."""
+    """Returns the exponents as they are encoded, so a subnormal has the format's lowest."""
     return np.where(values == 0, _BELOW_ALL_EXPONENTS, np.maximum(np.frexp(values)[1] - 1, 1 - source.bias))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ptxrw.terms.floats import Format
-from ptxrw.terms.functions import Primitive
+from ptxrw.terms.term import Primitive
 
 if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Lanes

@@ -1,17 +1,16 @@
-"""Functions of which nothing is known but that equal operands give equal results. Memory is one."""
+"""Uninterpreted, or free, functions: all that is known of one is that equal operands give equal results."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ptxrw.records import record
-from ptxrw.terms.functions import Primitive
-from ptxrw.terms.term import Term, apply
+from ptxrw.terms.term import Primitive, Term, apply
 from ptxrw.terms.walk import is_input
 
 if TYPE_CHECKING:
-    from ptxrw.terms.evaluation import Lanes
+    from numpy.typing import NDArray
 
 
 @record
@@ -22,7 +21,7 @@ class UninterpretedFunction(Primitive):
     operand_widths: tuple[int, ...]
     width: int
 
-    def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
+    def on_lanes(self, operands: Sequence[NDArray[Any]]) -> NDArray[Any]:
         raise TypeError(f"{self} is an input: the evaluation must be given its results")
 
     def __str__(self) -> str:
@@ -34,7 +33,7 @@ def free_application(key: Hashable, width: int, *operands: Term) -> Term:
 
 
 def memory_read(memory: Hashable, address: Term, width: int) -> Term:
-    """The cell at an address of the memory with that key.
+    """Returns the cell at an address of the memory with that key, which is an uninterpreted function.
 
     Reads of different widths are unrelated, and so are cells that overlap: read each memory in cells of one size.
     """

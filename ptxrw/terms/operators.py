@@ -9,7 +9,7 @@ class Operator(IntEnum):
     SYMBOL = auto()  # the attribute is a key
     UNDEFINED = auto()  # the attribute is a key
     EXTRACT = auto()  # the attribute is the lowest bit taken
-    APPLY = auto()  # the attribute is a Function
+    APPLY = auto()  # the attribute is a Primitive
     CONCAT = auto()
     SIGN_EXTEND = auto()
     SELECT = auto()

@@ -1,4 +1,4 @@
-"""The term type, and the constructors that fold what is plain as they build it.
+"""The term type, and the constructors that fold constants and trivial identities as they build it.
 
 Every value is a bit-vector: a predicate has one bit, and a float is its encoding. Equal terms are one object,
 so `is` compares them. Division, remainder and shifts are those of SMT-LIB.
@@ -7,12 +7,15 @@ so `is` compares them. Division, remainder and shifts are those of SMT-LIB.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable
-from typing import Any, NoReturn
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakValueDictionary
 
-from ptxrw.terms.functions import Primitive
 from ptxrw.terms.operators import COMMUTATIVE, COMPARISONS, ON_INTEGERS, Operator, mask, to_signed
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 class Term:
@@ -103,6 +106,40 @@ class Term:
 
     def __repr__(self) -> str:
         return _described(self, depth=4)
+
+
+class Primitive(ABC):
+    """A pure function of bit-vectors that the operators do not spell out, such as float arithmetic.
+
+    Subclasses are hashable values. A solver may leave any of them uninterpreted.
+    """
+
+    @property
+    def exact(self) -> bool:
+        """Whether `on_lanes` gives the hardware's exact bits, and not only a close result."""
+        return True
+
+    @property
+    def commutative(self) -> bool:
+        """Whether the first two operands may change places, NaN payloads included."""
+        return False
+
+    @property
+    def semilattice(self) -> bool:
+        """Whether a chain of this binary function depends only on the set of its operands, as a maximum does."""
+        return False
+
+    @abstractmethod
+    def on_lanes(self, operands: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        """Computes the results for numpy arrays of operands, which broadcast together."""
+
+    def fold(self, operands: Sequence[int]) -> int | None:
+        """Returns the result for constant operands, or None to keep the application as a term."""
+        return None
+
+    def simplified(self, operands: Sequence[Term]) -> Term | None:
+        """Returns an equal term that is the canonical way to write this application, if there is one."""
+        return None
 
 
 _serials = itertools.count()

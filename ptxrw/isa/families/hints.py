@@ -13,8 +13,7 @@ from ptxrw.isa.families.targets import BLACKWELL, HOPPER
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.limits import Check, limits
 from ptxrw.isa.table import computes, instruction, trait
-from ptxrw.terms.functions import Primitive
-from ptxrw.terms.term import Term, apply
+from ptxrw.terms.term import Primitive, Term, apply
 
 if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Lanes

@@ -7,9 +7,8 @@ from ptxrw.isa.float_modifiers import ROUNDINGS, RUBIN, clamped, flushed, format
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.table import instruction, opaque
 from ptxrw.terms.floats import arithmetic
-from ptxrw.terms.floats.conversion import convert
+from ptxrw.terms.floats.conversion import convert, narrow
 from ptxrw.terms.floats.formats import F32, F64, Format
-from ptxrw.terms.floats.narrowing import narrow
 from ptxrw.terms.term import Term, concat
 
 _HALVES_INTO_SINGLE = "8.6 sm_100"

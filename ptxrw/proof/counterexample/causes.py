@@ -73,15 +73,11 @@ def survey(evidence: Evidence) -> DifferenceSummary:
         scale = _typical_size(output, first)
         for pair in zip(first, second, strict=True):
             kinds.add(kind := kind_of(output.type, *pair, scale))
-            if kind is DifferenceKind.ROUNDING:
-                largest_ulp = max(largest_ulp, abs(_rank(output.type, pair[0]) - _rank(output.type, pair[1])))
+            if kind is DifferenceKind.ROUNDING and isinstance(output.type, FloatType):
+                largest_ulp = max(largest_ulp, output.type.format.ulp_distance(*pair))
     return DifferenceSummary(sum(map(len, evidence.mismatches.values())), frozenset(kinds), largest_ulp)
 
 
 def _typical_size(output: Output, elements: list[int]) -> float:
     sizes = sorted(abs(value) for value in map(output.type.decode, elements) if math.isfinite(value))
     return sizes[len(sizes) // 2] if sizes else 0
-
-
-def _rank(element: ElementType, bits: int) -> int:
-    return element.sign_bit - bits if bits >= element.sign_bit else bits

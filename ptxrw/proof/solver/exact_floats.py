@@ -6,7 +6,7 @@ import z3
 
 from ptxrw.terms.floats.cores import Arithmetic, Conversion, Extreme
 from ptxrw.terms.floats.formats import Format, Integers, Rounding
-from ptxrw.terms.functions import Primitive
+from ptxrw.terms.term import Primitive
 
 _MODES = {Rounding.NEAREST_EVEN: z3.RNE, Rounding.TOWARD_ZERO: z3.RTZ, Rounding.DOWN: z3.RTN, Rounding.UP: z3.RTP}
 _OPERATIONS = {

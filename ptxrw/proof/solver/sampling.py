@@ -14,10 +14,9 @@ from ptxrw.proof.solver.queries import Query
 from ptxrw.terms.bounds import Bounds
 from ptxrw.terms.evaluation import WORD, Evaluation, Lanes, lanes_of
 from ptxrw.terms.free import is_unknown
-from ptxrw.terms.functions import Primitive
 from ptxrw.terms.normal import conjuncts
 from ptxrw.terms.operators import Operator, mask
-from ptxrw.terms.term import Term
+from ptxrw.terms.term import Primitive, Term
 
 Pattern: TypeAlias = tuple[int, int]  # a value, and the mask of its bits that are drawn at random
 Demand: TypeAlias = tuple[Operator, int, Term]  # the bits from that one up are equal to, or less than, the term

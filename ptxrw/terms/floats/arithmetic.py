@@ -1,6 +1,6 @@
 """Builds float arithmetic in f16, bf16, f32 and f64, with the NaNs of sm_90."""
 
-from ptxrw.terms.floats.bits import handed_on, is_nan, negate
+from ptxrw.terms.floats.bits import is_nan, negate, propagated_nan
 from ptxrw.terms.floats.cores import Arithmetic, Extreme
 from ptxrw.terms.floats.formats import Format, Rounding
 from ptxrw.terms.term import Term, constant, select
@@ -12,7 +12,7 @@ def _with_payload(form: Format, result: Term, *by_precedence: Term) -> Term:
     """In f64, the first of these operands that is a NaN is the result."""
     if form.keeps_payloads:
         for operand in reversed(by_precedence):
-            result = select(is_nan(form, operand), handed_on(form, operand), result)
+            result = select(is_nan(form, operand), propagated_nan(form, operand), result)
     return result
 
 
@@ -50,7 +50,7 @@ def round_to_integral(form: Format, a: Term, rounding: Rounding = NEAREST) -> Te
 
 def _extreme(core: Extreme, a: Term, b: Term) -> Term:
     form, chosen = core.format, core(a, b)
-    return select(is_nan(form, a) & is_nan(form, b), handed_on(form, b), chosen) if form.keeps_payloads else chosen
+    return select(is_nan(form, a) & is_nan(form, b), propagated_nan(form, b), chosen) if form.keeps_payloads else chosen
 
 
 def minimum(form: Format, a: Term, b: Term) -> Term:

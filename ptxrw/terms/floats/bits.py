@@ -38,22 +38,22 @@ def is_subnormal(form: Format, value: Term) -> Term:
     return exponent(form, value).equals(0) & ~is_zero(form, value)
 
 
-def handed_on(form: Format, nan: Term) -> Term:
-    """What arithmetic makes of a NaN operand."""
+def propagated_nan(form: Format, nan: Term) -> Term:
+    """Returns the NaN that arithmetic gives for this NaN operand."""
     return nan | form.quiet_bit if form.keeps_payloads else constant(form.nan, form.width)
 
 
 def canonical(form: Format, value: Term) -> Term:
     """The value after arithmetic that changes no number."""
-    return select(is_nan(form, value), handed_on(form, value), value)
+    return select(is_nan(form, value), propagated_nan(form, value), value)
 
 
 def negate(form: Format, value: Term) -> Term:
-    return select(is_nan(form, value), handed_on(form, value), value ^ form.sign_bit)
+    return select(is_nan(form, value), propagated_nan(form, value), value ^ form.sign_bit)
 
 
 def absolute(form: Format, value: Term) -> Term:
-    return select(is_nan(form, value), handed_on(form, value), with_sign(FALSE, value))
+    return select(is_nan(form, value), propagated_nan(form, value), with_sign(FALSE, value))
 
 
 def flush(form: Format, value: Term) -> Term:

@@ -1,7 +1,8 @@
-"""The arithmetic that is not spelled out as bit logic. Its formats are f16, bf16, f32 and f64.
+"""The float cores, and the bit-exact identities by which compilers write one as another.
 
-A core knows one NaN, its result format's own. Payloads, flushed operands and clamping are terms around it, so a solver
-that leaves the cores uninterpreted still sees through those.
+A core is an operation in f16, bf16, f32 or f64 that is not spelled out as bit logic. It knows one NaN, that of its
+result format. Payloads, flushed operands and clamping are terms around it, so a solver that leaves the cores
+uninterpreted still sees through those.
 """
 
 from __future__ import annotations
@@ -9,12 +10,13 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from ptxrw.terms.floats.formats import Format, Integers, Rounding
-from ptxrw.terms.functions import Primitive
-from ptxrw.terms.term import Term, apply
+from ptxrw.terms.floats.bits import is_nan, propagated_nan
+from ptxrw.terms.floats.formats import BF16, F16, F32, Format, Integers, Rounding
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import Primitive, Term, apply, constant, select
 
 if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Lanes
@@ -25,7 +27,7 @@ _OPERAND_COUNTS = {"add": 2, "mul": 2, "fma": 3, "div": 2, "div.full": 2, "min":
 
 
 class FloatFunction(Primitive):
-    """numpy and fractions are slow to import, so the modules that compute are loaded when a value is wanted."""
+    """A core. It loads the modules that compute only when a value is wanted, as numpy and fractions import slowly."""
 
     @property
     @abstractmethod
@@ -75,17 +77,16 @@ class Arithmetic(_InOneFormat):
     def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
         from ptxrw.terms.floats import lanes
 
-        return lanes.arithmetic(self, operands)
+        results = lanes.arithmetic(self.operation, self.format, self.rounding, operands, self.fold)
+        return lanes.flushed(results, self.format, operands, self.fold) if self.flushes else results
 
     def fold(self, operands: Sequence[int]) -> int:
         from ptxrw.terms.floats import rational
 
-        return rational.arithmetic(self, operands)
+        return rational.arithmetic(self.operation, self.format, self.rounding, operands, flushes=self.flushes)
 
     def simplified(self, operands: Sequence[Term]) -> Term | None:
-        from ptxrw.terms.floats import identities
-
-        return identities.of_arithmetic(self, operands)
+        return _simplified_arithmetic(self, operands)
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,7 +112,7 @@ class Extreme(_InOneFormat):
     def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
         from ptxrw.terms.floats import lanes
 
-        return lanes.extreme(self, *operands)
+        return lanes.extreme(self.operation, self.format, *operands)
 
     def fold(self, operands: Sequence[int]) -> int:
         numbers = [operand for operand in operands if not math.isnan(self.format.decode(operand))]
@@ -121,7 +122,7 @@ class Extreme(_InOneFormat):
 
 @dataclass(frozen=True, repr=False)
 class Conversion(FloatFunction):
-    """Between two float formats, or one and integers. An integer result saturates, and is zero for a NaN."""
+    """A conversion to or from a float format. An integer result saturates, and is zero for a NaN."""
 
     source: Format | Integers
     target: Format | Integers
@@ -141,17 +142,15 @@ class Conversion(FloatFunction):
     def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
         from ptxrw.terms.floats import lanes
 
-        return lanes.conversion(self, operands[0])
+        return lanes.conversion(self.source, self.target, self.rounding, operands[0], self.fold)
 
     def fold(self, operands: Sequence[int]) -> int:
         from ptxrw.terms.floats import rational
 
-        return rational.conversion(self, operands[0])
+        return rational.conversion(self.source, self.target, self.rounding, operands[0])
 
     def simplified(self, operands: Sequence[Term]) -> Term | None:
-        from ptxrw.terms.floats import identities
-
-        return identities.of_conversion(self, operands[0])
+        return _simplified_conversion(self, operands[0])
 
 
 @dataclass(frozen=True, repr=False)
@@ -171,4 +170,117 @@ class Approximation(_InOneFormat):
     def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
         from ptxrw.terms.floats import lanes
 
-        return lanes.approximation(self, operands)
+        return lanes.approximation(self.operation, self.format, operands, flushes=self.flushes)
+
+
+_WIDEN_F16 = Conversion(F16, F32, Rounding.NEAREST_EVEN)
+
+
+def _canonical(form: Format, result: Term) -> Term:
+    tested, _ = _split_sign_flip(form, result)
+    return select(is_nan(form, tested), constant(form.nan, form.width), result)
+
+
+def _beside(value: int, a: Term, b: Term) -> Term | None:
+    """Returns the other operand, if one is that constant."""
+    if b.value == value:
+        return a
+    return b if a.value == value else None
+
+
+def _neutral_zero(core: Arithmetic) -> int:
+    return 0 if core.rounding is Rounding.DOWN else core.format.sign_bit
+
+
+def _split_sign_flip(form: Format, value: Term) -> tuple[Term, bool]:
+    if value.operator is Operator.XOR and value.operands[1].value == form.sign_bit:
+        return value.operands[0], True
+    return value, False
+
+
+def _with_any_nan(form: Format, operand: Term) -> Term:
+    """No core tells one NaN from another, so its operand need not choose one as `neg` and `abs` do."""
+    if operand.operator is not Operator.SELECT:
+        return operand
+    condition, nan, number = operand.operands
+    tested, _ = _split_sign_flip(form, number)
+    return number if condition is is_nan(form, tested) and nan is propagated_nan(form, tested) else operand
+
+
+def _simplified_arithmetic(core: Arithmetic, operands: Sequence[Term]) -> Term | None:
+    plain = [_with_any_nan(core.format, operand) for operand in operands]
+    if plain != list(operands):
+        return core(*plain)
+    return _with_a_constant(core, operands) if any(operand.value is not None for operand in operands) else None
+
+
+def _with_a_constant(core: Arithmetic, operands: Sequence[Term]) -> Term | None:
+    form = core.format
+    match core.operation, operands:
+        case "fma", (a, b, c) if c.value == _neutral_zero(core):
+            return replace(core, operation="mul")(a, b)
+        case "fma", (a, b, c) if not core.flushes and (product := _times_unit(form, a, b)) is not None:
+            return replace(core, operation="add")(product, c)
+        case "div", (a, b) if (reciprocal := _exact_reciprocal(form, b)) is not None:
+            return replace(core, operation="mul")(a, reciprocal)
+        case "add", (a, b) if not core.flushes and (other := _beside(_neutral_zero(core), a, b)) is not None:
+            return _canonical(form, other)
+        case "mul", (a, b) if not core.flushes:
+            return _of_product(core, a, b)
+    return None
+
+
+def _exact_reciprocal(form: Format, divisor: Term) -> Term | None:
+    if divisor.value is None:
+        return None
+    sign = divisor.value & form.sign_bit
+    field, fraction = divmod(divisor.value ^ sign, form.smallest_normal)
+    if fraction or abs(field - form.bias) >= form.bias:
+        return None
+    return constant(sign | form.power_of_two(form.bias - field), form.width)
+
+
+def _times_unit(form: Format, a: Term, b: Term) -> Term | None:
+    """Returns the product, but for the bits of a NaN, if a factor is 1 or -1."""
+    for sign in (0, form.sign_bit):
+        if (other := _beside(form.one | sign, a, b)) is not None:
+            return other ^ sign
+    return None
+
+
+def _of_product(core: Arithmetic, a: Term, b: Term) -> Term | None:
+    form = core.format
+    if (product := _times_unit(form, a, b)) is not None:
+        return _canonical(form, product)
+    if (other := _beside(form.power_of_two(1), a, b)) is not None:
+        return replace(core, operation="add")(other, other)
+    return None
+
+
+def _before_widening(half: Format, single: Term) -> Term | None:
+    """Returns the half of which this f32 is the exact widening, if there is one."""
+    widened, flipped = _split_sign_flip(F32, single)
+    if half is BF16 and widened.bits(0, BF16.width).value == 0:
+        return widened.bits(BF16.width, BF16.width) ^ half.sign_bit * flipped
+    if half is F16 and widened.operator is Operator.APPLY and widened.attribute == _WIDEN_F16:
+        return widened.operands[0] ^ half.sign_bit * flipped
+    return None
+
+
+def _simplified_conversion(core: Conversion, operand: Term) -> Term | None:
+    if isinstance(core.source, Format) and (plain := _with_any_nan(core.source, operand)) is not operand:
+        return core(plain)
+    if core.source is F32 and isinstance(core.target, Format):
+        return _of_narrowing(core.target, core.rounding, operand)
+    return None
+
+
+def _of_narrowing(half: Format, rounding: Rounding, single: Term) -> Term | None:
+    """An f32 has over twice the precision of a half, so a sum or product of halves may be rounded there first."""
+    if (original := _before_widening(half, single)) is not None:
+        return _canonical(half, original)
+    inner = single.attribute
+    if not isinstance(inner, Arithmetic) or inner.operation not in ("add", "mul") or inner.flushes:
+        return None
+    halves = [original for operand in single.operands if (original := _before_widening(half, operand)) is not None]
+    return replace(inner, format=half)(*halves) if len(halves) == 2 and inner.rounding is rounding else None

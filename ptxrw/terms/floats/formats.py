@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
+from typing import Any, TypeVar
 
 from ptxrw.terms.operators import mask, to_signed
+
+Encodings = TypeVar("Encodings", bound=Any)  # an integer, or a numpy array of uint64
 
 
 class Rounding(StrEnum):
@@ -74,7 +77,7 @@ class Format:
 
     @property
     def infinity(self) -> int:
-        """Or the NaN, in a format that overflows to it."""
+        """The encoding of infinity, or of the NaN in a format that overflows to that."""
         if self.specials is Specials.INFINITY_AND_NANS:
             return mask(self.exponent_bits) << self.fraction_bits
         return mask(self.magnitude_bits)
@@ -90,7 +93,7 @@ class Format:
 
     @property
     def keeps_payloads(self) -> bool:
-        """Whether arithmetic hands a NaN operand on, where other formats give `nan`."""
+        """Whether arithmetic propagates the payload of a NaN operand, where other formats give `nan`."""
         return self.width == 64
 
     def power_of_two(self, exponent: int) -> int:
@@ -113,6 +116,26 @@ class Format:
         else:
             value = math.ldexp(self.smallest_normal | fraction, exponent - self.bias - self.fraction_bits)
         return -value if bits & self.sign_bit else value
+
+    def nearest(self, magnitude: float) -> int:
+        """Encodes a non-negative number, with ties to even, in a format with a zero. Overflow gives `largest + 1`."""
+        if magnitude == 0:
+            return 0
+        if magnitude >= 2**1024 - 2**970:  # rounds to infinity even as a Python float
+            return self.largest + 1
+        exponent = max(math.frexp(magnitude)[1] - 1 + self.bias, 1)
+        significand = round(math.ldexp(magnitude, self.fraction_bits + self.bias - exponent))
+        return min((exponent - 1 << self.fraction_bits) + significand, self.largest + 1)
+
+    def rank(self, bits: Encodings) -> Encodings:
+        """Numbers the encodings in the order of their values, one apart. The two zeros have one rank."""
+        magnitude, is_negative = bits & mask(self.magnitude_bits), bits >> self.magnitude_bits
+        rank: Encodings = magnitude + self.sign_bit - 2 * magnitude * is_negative
+        return rank
+
+    def ulp_distance(self, first: int, second: int) -> int:
+        """Counts the steps from one encoded number to the other."""
+        return abs(self.rank(first) - self.rank(second))
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,19 +1,21 @@
 """The cores on numpy lanes.
 
 Narrow formats are computed in doubles, which hold their products exactly and their quotients and roots closely enough
-to round a second time. The few lanes whose rounding stays in doubt go to the rational reference.
+to round a second time. The few lanes whose rounding this cannot decide are recomputed by an exact reference.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 
 from ptxrw.terms.evaluation import Lanes, signed_lanes
-from ptxrw.terms.floats.cores import Approximation, Arithmetic, Conversion, Extreme
 from ptxrw.terms.floats.doubles import NEAREST_AND_EXCESS, Floats, sum_to_odd
 from ptxrw.terms.floats.formats import BF16, F16, F32, F64, Format, Integers, Rounding
 from ptxrw.terms.operators import mask
+
+Reference: TypeAlias = Callable[[Sequence[int]], int]  # the exact result for the operands of one lane
 
 _NATIVE_TYPES: dict[Format, tuple[type, type]] = {
     F16: (np.float16, np.uint16),
@@ -56,15 +58,22 @@ def _native(encodings: Lanes, source: Format) -> Floats:
     return encodings.astype(unsigned_type, copy=False).view(float_type)
 
 
+@cache
+def _value_table(source: Format) -> Floats:
+    return np.array([source.decode(encoding) for encoding in range(256)])
+
+
 @_ignoring_exceptions
 def decode(encodings: Lanes, source: Format) -> Floats:
-    """As doubles, from f16, bf16, f32 or f64."""
+    """Returns the values as doubles. The format is f16, bf16, f32, f64, or one of at most eight bits."""
+    if source.width <= 8:
+        return np.take(_value_table(source), encodings.astype(np.intp))
     return _native(encodings, source).astype(np.float64, copy=False)
 
 
 @_ignoring_exceptions
 def encode(values: Floats, target: Format, rounding: Rounding = Rounding.NEAREST_EVEN) -> Lanes:
-    """To f16, bf16, f32 or f64."""
+    """Rounds the values to f16, bf16, f32 or f64."""
     if target is F64 or (rounding is Rounding.NEAREST_EVEN and target in _NATIVE_TYPES):
         float_type, unsigned_type = _NATIVE_TYPES[target]
         encodings: Lanes = values.astype(float_type, copy=False).view(unsigned_type).astype(np.uint64)
@@ -93,45 +102,42 @@ def _narrow_sum(a: Floats, b: Floats, rounding: Rounding) -> Floats:
     return -sum_to_odd(-a, -b) if rounding is Rounding.DOWN else sum_to_odd(a, b)
 
 
-def _of_doubles(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
-    result, excess = NEAREST_AND_EXCESS[core.operation](*(decode(operand, F64) for operand in operands))
-    doubtful = ~np.isfinite(excess)
-    if core.rounding is not Rounding.NEAREST_EVEN:
-        limit = {Rounding.TOWARD_ZERO: 0.0, Rounding.DOWN: -np.inf, Rounding.UP: np.inf}[core.rounding]
-        doubtful |= result == 0
+def _of_doubles(operation: str, rounding: Rounding, operands: Sequence[Lanes], reference: Reference) -> Lanes:
+    result, excess = NEAREST_AND_EXCESS[operation](*(decode(operand, F64) for operand in operands))
+    uncertain = ~np.isfinite(excess)
+    if rounding is not Rounding.NEAREST_EVEN:
+        limit = {Rounding.TOWARD_ZERO: 0.0, Rounding.DOWN: -np.inf, Rounding.UP: np.inf}[rounding]
+        uncertain |= result == 0
         result = np.where(np.sign(excess) == np.sign(limit - result), np.nextafter(result, limit), result)
-    return _mended(encode(result, F64), doubtful, core, operands)
+    return _recomputed(encode(result, F64), uncertain, operands, reference)
 
 
-def _by_reference(core: Arithmetic | Conversion, operands: Sequence[Lanes]) -> Lanes:
-    fold = np.frompyfunc(cache(lambda *values: core.fold(values)), len(operands), 1)
-    return np.asarray(fold(*operands), dtype=np.uint64)
-
-
-def _mended(results: Lanes, doubtful: Lanes, core: Arithmetic | Conversion, operands: Sequence[Lanes]) -> Lanes:
-    if doubtful.any():
-        results[doubtful] = _by_reference(core, [operand[doubtful] for operand in np.broadcast_arrays(*operands)])
+def _recomputed(results: Lanes, uncertain: Lanes, operands: Sequence[Lanes], reference: Reference) -> Lanes:
+    if uncertain.any():
+        exact = np.frompyfunc(cache(lambda *values: reference(values)), len(operands), 1)
+        chosen = [operand[uncertain] for operand in np.broadcast_arrays(*operands)]
+        results[uncertain] = np.asarray(exact(*chosen), dtype=np.uint64)
     return results
 
 
 @_ignoring_exceptions
-def arithmetic(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
-    results, target = _with_subnormals(core, operands), core.format
-    if not core.flushes:
-        return results
+def flushed(results: Lanes, target: Format, operands: Sequence[Lanes], reference: Reference) -> Lanes:
+    """Flushes subnormal results to zero. The smallest normal number may have been rounded up from one."""
     magnitudes = results & mask(target.magnitude_bits)
-    flushed = np.where(magnitudes < target.smallest_normal, results ^ magnitudes, results)
-    return _mended(flushed, magnitudes == target.smallest_normal, core, operands)
+    normal = np.where(magnitudes < target.smallest_normal, results ^ magnitudes, results)
+    return _recomputed(normal, magnitudes == target.smallest_normal, operands, reference)
 
 
-def _with_subnormals(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
-    operation, target, rounding = core.operation, core.format, core.rounding
+@_ignoring_exceptions
+def arithmetic(
+    operation: str, target: Format, rounding: Rounding, operands: Sequence[Lanes], reference: Reference
+) -> Lanes:
     if operation == "round":
         return encode(_TO_INTEGRAL[rounding](_native(operands[0], target)), target)
     if rounding is Rounding.NEAREST_EVEN and operation != "fma":
         return encode(_NATIVE_OPERATIONS[operation](*(_native(operand, target) for operand in operands)), target)
     if target is F64:
-        return _of_doubles(core, operands)
+        return _of_doubles(operation, rounding, operands, reference)
     values = [decode(operand, target) for operand in operands]
     if operation in ("add", "fma"):
         first = values[0] * values[1] if operation == "fma" else values[0]
@@ -140,12 +146,12 @@ def _with_subnormals(core: Arithmetic, operands: Sequence[Lanes]) -> Lanes:
 
 
 @_ignoring_exceptions
-def extreme(core: Extreme, a: Lanes, b: Lanes) -> Lanes:
-    first, second = _native(a, core.format), _native(b, core.format)
+def extreme(operation: str, form: Format, a: Lanes, b: Lanes) -> Lanes:
+    first, second = _native(a, form), _native(b, form)
     # Equal numbers differ at most in the sign of zero.
-    wins, tie = (first < second, a | b) if core.operation == "min" else (first > second, a & b)
+    wins, tie = (first < second, a | b) if operation == "min" else (first > second, a & b)
     chosen = np.where(first == second, tie, np.where(wins | np.isnan(second), a, b))
-    chosen[np.isnan(first) & np.isnan(second)] = core.format.nan
+    chosen[np.isnan(first) & np.isnan(second)] = form.nan
     return chosen
 
 
@@ -156,29 +162,31 @@ def _to_integers(values: Floats, target: Integers) -> Lanes:
     return np.where(too_high, np.uint64(target.highest), integers & mask(target.width))
 
 
-def _from_integers(core: Conversion, operand: Lanes, source: Integers, target: Format) -> Lanes:
+def _from_integers(source: Integers, target: Format, rounding: Rounding, operand: Lanes, reference: Reference) -> Lanes:
     integers = signed_lanes(operand, source.width) if source.signed else operand
-    if core.rounding is Rounding.NEAREST_EVEN and target in (F32, F64):
+    if rounding is Rounding.NEAREST_EVEN and target in (F32, F64):
         return encode(integers.astype(_NATIVE_TYPES[target][0]), target)
     values = integers.astype(np.float64)
-    return _mended(encode(values, target, core.rounding), np.abs(values) >= 2.0**53, core, [operand])
+    return _recomputed(encode(values, target, rounding), np.abs(values) >= 2.0**53, [operand], reference)
 
 
 @_ignoring_exceptions
-def conversion(core: Conversion, operand: Lanes) -> Lanes:
-    match core.source, core.target:
-        case Format() as source, Format() as target:
-            return encode(_native(operand, source), target, core.rounding)
-        case Format() as source, Integers() as integers:
-            return _to_integers(_TO_INTEGRAL[core.rounding](decode(operand, source)), integers)
-        case Integers() as integers, Format() as target:
-            return _from_integers(core, operand, integers, target)
-    raise TypeError(f"{core} converts no float")
+def conversion(
+    source: Format | Integers, target: Format | Integers, rounding: Rounding, operand: Lanes, reference: Reference
+) -> Lanes:
+    match source, target:
+        case Format() as form, Format() as result_form:
+            return encode(_native(operand, form), result_form, rounding)
+        case Format() as form, Integers() as integers:
+            return _to_integers(_TO_INTEGRAL[rounding](decode(operand, form)), integers)
+        case Integers() as integers, Format() as form:
+            return _from_integers(integers, form, rounding, operand, reference)
+    raise TypeError(f"neither {source} nor {target} is a float format")
 
 
 @_ignoring_exceptions
-def approximation(core: Approximation, operands: Sequence[Lanes]) -> Lanes:
+def approximation(operation: str, form: Format, operands: Sequence[Lanes], *, flushes: bool) -> Lanes:
     # The quick f64 instructions read and write the high word alone.
-    kept = mask(32) << 32 if core.format is F64 and core.flushes else mask(64)
-    values = (decode(operand & kept, core.format) for operand in operands)
-    return encode(_APPROXIMATED[core.operation](*values), core.format) & kept
+    kept = mask(32) << 32 if form is F64 and flushes else mask(64)
+    values = (decode(operand & kept, form) for operand in operands)
+    return encode(_APPROXIMATED[operation](*values), form) & kept

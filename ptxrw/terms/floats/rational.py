@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from ptxrw.terms.floats.cores import Arithmetic, Conversion
 from ptxrw.terms.floats.formats import Format, Integers, Rounding
 from ptxrw.terms.operators import mask
 
@@ -27,7 +26,7 @@ def _is_negative(value: Number) -> bool:
 
 
 def encode(value: Number, target: Format, rounding: Rounding = Rounding.NEAREST_EVEN) -> int:
-    """For a format that has infinities."""
+    """Rounds a number to a format, which must have infinities."""
     if isinstance(value, float) and math.isnan(value):
         return target.nan
     negative = _is_negative(value)
@@ -82,35 +81,35 @@ def _root(a: float) -> Number:
     return Fraction(2 * root + (root * root != scaled), 2 << _ROOT_PLACES)
 
 
-def _unrounded(core: Arithmetic, a: float, b: float = 0.0, c: float = 0.0) -> Number:
-    match core.operation:
+def _unrounded(operation: str, rounding: Rounding, a: float, b: float = 0.0, c: float = 0.0) -> Number:
+    match operation:
         case "add":
-            return _sum(a, b, core.rounding)
+            return _sum(a, b, rounding)
         case "mul":
             return _product(a, b)
         case "fma":
-            return _sum(_product(a, b), c, core.rounding)
+            return _sum(_product(a, b), c, rounding)
         case "div":
             return _quotient(a, b)
         case "sqrt":
             return _root(a)
         case "round":
-            return math.copysign(_TO_INTEGER[core.rounding](a), a) if math.isfinite(a) else a
+            return math.copysign(_TO_INTEGER[rounding](a), a) if math.isfinite(a) else a
+    raise ValueError(f"{operation} is not an exact float operation")
 
 
-def arithmetic(core: Arithmetic, operands: Sequence[int]) -> int:
-    target = core.format
-    exact = _unrounded(core, *map(target.decode, operands))
-    result = encode(exact, target, core.rounding)
-    if core.flushes and encode(2 * exact, target, core.rounding) & ~target.sign_bit < 2 * target.smallest_normal:
+def arithmetic(operation: str, target: Format, rounding: Rounding, operands: Sequence[int], *, flushes: bool) -> int:
+    exact = _unrounded(operation, rounding, *map(target.decode, operands))
+    result = encode(exact, target, rounding)
+    if flushes and encode(2 * exact, target, rounding) & ~target.sign_bit < 2 * target.smallest_normal:
         return result & target.sign_bit
     return result
 
 
-def conversion(core: Conversion, operand: int) -> int:
-    value, target = core.source.decode(operand), core.target
+def conversion(source: Format | Integers, target: Format | Integers, rounding: Rounding, operand: int) -> int:
+    value = source.decode(operand)
     if not isinstance(target, Integers):
-        return encode(value, target, core.rounding)
+        return encode(value, target, rounding)
     if math.isnan(value):
         return 0
-    return _TO_INTEGER[core.rounding](min(max(value, target.lowest), target.highest)) & mask(target.width)
+    return _TO_INTEGER[rounding](min(max(value, target.lowest), target.highest)) & mask(target.width)

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ptxrw.terms.floats.formats import Format
-from ptxrw.terms.functions import Primitive
-from ptxrw.terms.term import Term, apply
+from ptxrw.terms.term import Primitive, Term, apply
 
 if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Lanes

@@ -6,40 +6,25 @@ from collections.abc import Mapping, Sequence
 
 from ptxrw.terms.bounds import Bounds, Ranges
 from ptxrw.terms.free import UninterpretedFunction
-from ptxrw.terms.functions import Primitive
 from ptxrw.terms.normal.chains import Chains
 from ptxrw.terms.normal.choices import Choices
 from ptxrw.terms.normal.comparisons import Comparisons
 from ptxrw.terms.normal.logic import Logic
-from ptxrw.terms.normal.quotients import quotient_or_remainder, shift
+from ptxrw.terms.normal.rules import Nesting, RuleSet
 from ptxrw.terms.normal.slices import Slices, significant_width
 from ptxrw.terms.normal.sums import Sums
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import Term, apply, constant
+from ptxrw.terms.term import Primitive, Term, apply, binary, constant
 
-# Rules call each other down through the operands. Below this depth they build plain terms, which bounds work and stack.
-_DEEPEST_RULE = 14
-
-
-class Nesting:
-    """Counts the rules in progress."""
-
-    def __init__(self) -> None:
-        self._depth = 0
-
-    @property
-    def exhausted(self) -> bool:
-        return self._depth >= _DEEPEST_RULE
-
-    def __enter__(self) -> None:
-        self._depth += 1
-
-    def __exit__(self, *_: object) -> None:
-        self._depth -= 1
+_UNSIGNED = {Operator.SIGNED_DIVIDE: Operator.DIVIDE, Operator.SIGNED_REMAINDER: Operator.REMAINDER}
 
 
-class Builder:
-    """The families of rules, and what they share. Bits that are known show as constants in a concat."""
+class Builder(RuleSet):
+    """Joins the families of rules. In its results, the bits that are known show as constants in a concat."""
+
+    slices: Slices
+    sums: Sums
+    comparisons: Comparisons
 
     def __init__(self, known: Mapping[Term, Bounds]) -> None:
         self.ranges = Ranges(known)
@@ -56,7 +41,6 @@ class Builder:
         return self.tightened(self._by_rule(term, operands))
 
     def tightened(self, term: Term) -> Term:
-        """The term with what the facts and its range say of it spelled out."""
         term = self.aliases.get(term, term)
         if term.operator is Operator.CONSTANT:
             return term
@@ -102,8 +86,8 @@ class Builder:
             case Operator.LESS | Operator.SIGNED_LESS:
                 return self.comparisons.less(a, b, signed=operator is Operator.SIGNED_LESS)
             case Operator.SHIFT_LEFT | Operator.SHIFT_RIGHT | Operator.SIGNED_SHIFT_RIGHT:
-                return shift(self, operator, a, b)
-        return quotient_or_remainder(self, operator, a, b)
+                return _shift(self, operator, a, b)
+        return _quotient_or_remainder(self, operator, a, b)
 
     def _applied(self, function: Primitive, width: int, operands: Sequence[Term]) -> Term:
         if all(operand.operator is Operator.CONSTANT for operand in operands):
@@ -118,7 +102,7 @@ class Builder:
 
 
 def _folded(term: Term) -> Term:
-    """An application to constants as a constant, if the function is known to the bit."""
+    """Evaluates an application to constants, if the function is known to the bit."""
     if (
         term.operator is not Operator.APPLY
         or isinstance(term.attribute, UninterpretedFunction)
@@ -129,3 +113,36 @@ def _folded(term: Term) -> Term:
 
     result = term.attribute.on_lanes([lanes_of([operand.attribute], operand.width) for operand in term.operands])
     return constant(int(result[0]), term.width)
+
+
+def _shift(builder: Builder, operator: Operator, term: Term, amount: Term) -> Term:
+    width, slices = term.width, builder.slices
+    if operator is Operator.SIGNED_SHIFT_RIGHT and builder.ranges(term).signed.low >= 0:
+        operator = Operator.SHIFT_RIGHT
+    if amount.value is None:
+        return binary(operator, term, amount)
+    if operator is Operator.SIGNED_SHIFT_RIGHT:
+        dropped = min(amount.value, width - 1)
+        return slices.sign_extended(slices.slice(term, dropped, width - dropped), width)
+    dropped = min(amount.value, width)
+    if operator is Operator.SHIFT_LEFT:
+        return slices.concat([constant(0, dropped), slices.slice(term, 0, width - dropped)])
+    return slices.slice(term, dropped, width - dropped).resized(width)
+
+
+def _quotient_or_remainder(builder: Builder, operator: Operator, a: Term, b: Term) -> Term:
+    dividend, divisor = builder.ranges(a), builder.ranges(b)
+    if operator in _UNSIGNED and (dividend.signed.low < 0 or divisor.signed.low < 0):
+        return binary(operator, a, b)
+    operator = _UNSIGNED.get(operator, operator)
+    width, slices = a.width, builder.slices
+    if dividend.unsigned.high < divisor.unsigned.low:
+        return a if operator is Operator.REMAINDER else constant(0, width)
+    if b.value is not None and b.value.bit_count() == 1:
+        exponent = b.value.bit_length() - 1
+        low, kept = (0, exponent) if operator is Operator.REMAINDER else (exponent, width - exponent)
+        return slices.slice(a, low, kept).resized(width)
+    if operator is Operator.DIVIDE and divisor.admits(0):
+        return binary(operator, a, b)
+    needed = max(dividend.unsigned.high, divisor.unsigned.high, 1).bit_length()
+    return binary(operator, slices.slice(a, 0, needed), slices.slice(b, 0, needed)).resized(width)

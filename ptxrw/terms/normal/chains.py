@@ -26,7 +26,7 @@ def _either(leaf: Term, _: Term) -> Term:
 
 
 class Chains:
-    """`collide` combines two leaves that have one key; None stands for the empty chain."""
+    """The chains of one operation. `collide` combines two leaves that have one key; None is the empty chain."""
 
     def __init__(
         self,

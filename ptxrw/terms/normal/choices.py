@@ -1,18 +1,13 @@
 """Normal forms of `select`, and of the minima and maxima that are written with it."""
 
-from __future__ import annotations
-
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING
 
 from ptxrw.terms.normal.chains import Chains
+from ptxrw.terms.normal.rules import RuleSet
 from ptxrw.terms.normal.slices import aligned_parts
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, concat, select
-
-if TYPE_CHECKING:
-    from ptxrw.terms.normal.builder import Builder
 
 
 def _extreme(signed: bool, least: bool, a: Term, b: Term) -> Term:
@@ -21,8 +16,8 @@ def _extreme(signed: bool, least: bool, a: Term, b: Term) -> Term:
 
 
 class Choices:
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self, rules: RuleSet) -> None:
+        self._rules = rules
         self._extremes = {
             (signed, least): Chains(partial(_extreme, signed, least))
             for signed, least in product((False, True), repeat=2)
@@ -34,10 +29,10 @@ class Choices:
     def select(self, condition: Term, if_true: Term, if_false: Term) -> Term:
         if condition.operator is Operator.NOT:
             condition, if_true, if_false = ~condition, if_false, if_true
-        if condition.value is not None or if_true is if_false or self._builder.nesting.exhausted:
+        if condition.value is not None or if_true is if_false or self._rules.nesting.exhausted:
             return select(condition, if_true, if_false)
-        logic = self._builder.logic
-        with self._builder.nesting:
+        logic = self._rules.logic
+        with self._rules.nesting:
             if if_true.width == 1:
                 return logic.either(logic.both(condition, if_true), logic.both(~condition, if_false))
             for rule in (self._same_either_way, self._hoisted, self._as_extreme, self._flattened, self._factored):
@@ -58,13 +53,13 @@ class Choices:
             return None
         true_parts, false_parts = zip(*pairs, strict=True)
         middle = self.select(condition, concat(true_parts[start:end]), concat(false_parts[start:end]))
-        return self._builder.slices.concat([*true_parts[:start], middle, *true_parts[end:]])
+        return self._rules.slices.concat([*true_parts[:start], middle, *true_parts[end:]])
 
     def _as_extreme(self, condition: Term, if_true: Term, if_false: Term) -> Term | None:
         if condition.operator not in (Operator.LESS, Operator.SIGNED_LESS):
             return None
         signed = condition.operator is Operator.SIGNED_LESS
-        less = partial(self._builder.comparisons.less, signed=signed)
+        less = partial(self._rules.comparisons.less, signed=signed)
         below, above = less(if_true, if_false), less(if_false, if_true)
         for least, conditions in ((True, (below, ~above)), (False, (above, ~below))):
             if condition in conditions:
@@ -73,7 +68,7 @@ class Choices:
 
     def _flattened(self, condition: Term, if_true: Term, if_false: Term) -> Term | None:
         """Makes one choice of two that have an arm in common, or whose conditions decide each other."""
-        both = self._builder.logic.both
+        both = self._rules.logic.both
         for outer, nested, other in ((condition, if_true, if_false), (~condition, if_false, if_true)):
             if nested.operator is not Operator.SELECT or self.is_extreme(nested):
                 continue
@@ -88,10 +83,10 @@ class Choices:
 
     def _factored(self, condition: Term, if_true: Term, if_false: Term) -> Term | None:
         """Turns a guarded addition into the addition of a guarded value."""
-        sums = self._builder.sums
+        sums = self._rules.sums
         shared = sums.shared_addends(if_true, if_false)
         if shared is None:
             return None
         common, true_rest, false_rest = shared
-        rest = self._builder.tightened(self.select(condition, true_rest, false_rest))
+        rest = self._rules.tightened(self.select(condition, true_rest, false_rest))
         return sums.total([(common, 1), (rest, 1)], if_true.width)

@@ -1,4 +1,4 @@
-"""The pass that normalises whole terms, and what it learns from the facts that it is given."""
+"""The pass that normalises whole terms, and what it derives from the facts that it is given."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -11,7 +11,7 @@ from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, concat, constant
 from ptxrw.terms.walk import subterms
 
-# What one fact teaches may change the form of another, which then teaches more.
+# What follows from one fact may change the normal form of another, from which more follows.
 _ROUNDS = 3
 
 _WORK_PER_TERM = 50
@@ -22,7 +22,7 @@ def _is_part_of_an_unknown(term: Term) -> bool:
     return is_unknown(term.operands[0] if term.operator is Operator.EXTRACT else term)
 
 
-class _Knowledge:
+class _DerivedFacts:
     """The ranges and the equalities that follow from some literals."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class _Knowledge:
         self.bounds: dict[Term, Bounds] = {}
         self.aliases: dict[Term, Term] = {}
 
-    def learn(self, literals: Iterable[Term]) -> None:
+    def add(self, literals: Iterable[Term]) -> None:
         for literal in literals:
             self.literals[literal] = None
             self._restrict(literal, 1, 1)
@@ -95,15 +95,15 @@ class Normaliser:
 
     def __init__(self, facts: Sequence[Term] = (), budget: Budget = UNLIMITED) -> None:
         self._budget = budget
-        self._knowledge = _Knowledge()
+        self._derived = _DerivedFacts()
         self._restart()
         for _ in range(_ROUNDS):
             literals = [literal for fact in facts for literal in conjuncts(self(fact))]
-            news = [literal for literal in literals if literal not in self._knowledge.literals]
-            if not news:
+            added = [literal for literal in literals if literal not in self._derived.literals]
+            if not added:
                 break
-            self._knowledge.learn(news)
-            budget.charge(_WORK_PER_LITERAL * len(self._knowledge.literals))
+            self._derived.add(added)
+            budget.charge(_WORK_PER_LITERAL * len(self._derived.literals))
             self._restart()
 
     def __call__(self, root: Term) -> Term:
@@ -127,23 +127,23 @@ class Normaliser:
         return self._builder.ranges(self(term))
 
     def bounds_as_written(self, term: Term) -> Bounds:
-        """Without normalising, for a term that is part of a normal form."""
+        """Returns the bounds of a subterm of a normal form, without normalising it."""
         return self._builder.ranges(term)
 
     @property
     def literals(self) -> list[Term]:
         """Conditions whose conjunction is that of the facts. FALSE is among them if they plainly contradict."""
-        return list(self._knowledge.literals)
+        return list(self._derived.literals)
 
     @property
     def known_bounds(self) -> Mapping[Term, Bounds]:
-        return self._knowledge.bounds
+        return self._derived.bounds
 
     def _restart(self) -> None:
-        self._builder = Builder(self._knowledge.bounds)
+        self._builder = Builder(self._derived.bounds)
         self._forms: dict[Term, Term] = {}
         # Twice, so that each replacement has the others applied to it.
         for _ in range(2):
-            for term, replacement in self._knowledge.aliases.items():
+            for term, replacement in self._derived.aliases.items():
                 self._builder.aliases[term] = self(replacement)
             self._forms = {}

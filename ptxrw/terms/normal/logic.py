@@ -1,19 +1,14 @@
 """Normal forms of bitwise operators. Masks become slices, and a one-bit `or` becomes a negated `and`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import partial, reduce
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from ptxrw.terms.normal.chains import Chains
+from ptxrw.terms.normal.rules import RuleSet
 from ptxrw.terms.normal.slices import seams
 from ptxrw.terms.operators import Operator, mask
 from ptxrw.terms.term import TRUE, Term, binary, constant
-
-if TYPE_CHECKING:
-    from ptxrw.terms.normal.builder import Builder
 
 _MOST_MASK_SEAMS = 16
 _MOST_LITERALS_COMPARED = 12
@@ -59,8 +54,8 @@ def _without_constant(operator: Operator, term: Term, neutral: int) -> tuple[Ter
 
 
 class Logic:
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self, rules: RuleSet) -> None:
+        self._rules = rules
         self._chains = {
             operator: Chains(partial(binary, operator), partial(_collided, operator), _key)
             for operator in (Operator.AND, Operator.OR, Operator.XOR)
@@ -68,10 +63,10 @@ class Logic:
 
     def inverted(self, term: Term) -> Term:
         if term.operator is Operator.CONCAT:
-            return self._builder.slices.concat(map(self.inverted, term.operands))
-        if self._builder.sums.is_sum(term) and not self._builder.nesting.exhausted:
-            with self._builder.nesting:
-                return self._builder.sums.total([(term, -1)], term.width, -1)
+            return self._rules.slices.concat(map(self.inverted, term.operands))
+        if self._rules.sums.is_sum(term) and not self._rules.nesting.exhausted:
+            with self._rules.nesting:
+                return self._rules.sums.total([(term, -1)], term.width, -1)
         if term.operator is Operator.XOR and term.operands[1].value is not None:
             return term.operands[0] ^ ~term.operands[1]
         return ~term
@@ -82,9 +77,9 @@ class Logic:
     def both(self, a: Term, b: Term) -> Term:
         conjunction = self._chained(Operator.AND, a, b)
         chains = self._chains[Operator.AND]
-        if not 1 < chains.size(conjunction) <= _MOST_LITERALS_COMPARED or self._builder.nesting.exhausted:
+        if not 1 < chains.size(conjunction) <= _MOST_LITERALS_COMPARED or self._rules.nesting.exhausted:
             return conjunction
-        with self._builder.nesting:
+        with self._rules.nesting:
             simpler = self._resolved(chains.leaves(conjunction))
             return conjunction if simpler is None else self.all_of(simpler)
 
@@ -97,10 +92,10 @@ class Logic:
         cuts = seams(a) | seams(b)
         if operator is not Operator.XOR:
             cuts |= _mask_seams(a) | _mask_seams(b)
-        if len(cuts) == 2 or self._builder.nesting.exhausted:
+        if len(cuts) == 2 or self._rules.nesting.exhausted:
             return self._chained(operator, a, b)
-        slices = self._builder.slices
-        with self._builder.nesting:
+        slices = self._rules.slices
+        with self._rules.nesting:
             return slices.concat(
                 self.bitwise(operator, slices.slice(a, low, end - low), slices.slice(b, low, end - low))
                 for low, end in pairwise(sorted(cuts))

@@ -1,16 +1,11 @@
 """Normal forms of bit slices: they sink through logic, choices and sums, and neighbours join up again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
 
+from ptxrw.terms.normal.rules import RuleSet
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, concat, extract, sign_extend
-
-if TYPE_CHECKING:
-    from ptxrw.terms.normal.builder import Builder
 
 _MOST_ORIGINS = 4
 
@@ -47,8 +42,8 @@ def aligned_parts(a: Term, b: Term) -> list[tuple[Term, Term]]:
 
 
 class Slices:
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self, rules: RuleSet) -> None:
+        self._rules = rules
         self._slices: dict[tuple[Term, int, int], Term] = {}
         self._origins: dict[Term, list[tuple[Term, int]]] = {}
 
@@ -57,7 +52,7 @@ class Slices:
             return extract(term, low, width)
         key = term, low, width
         if key not in self._slices:
-            self._slices[key] = self._builder.tightened(self._sliced(term, low, width))
+            self._slices[key] = self._rules.tightened(self._sliced(term, low, width))
         return self._slices[key]
 
     def origins(self, piece: Term) -> list[tuple[Term, int]]:
@@ -75,12 +70,12 @@ class Slices:
         return concat(joined)
 
     def sign_extended(self, term: Term, width: int) -> Term:
-        if width == term.width or self._builder.ranges(term).signed.low >= 0:
+        if width == term.width or self._rules.ranges(term).signed.low >= 0:
             return term.resized(width)
         *lower, top = parts_of(term)
         if lower:
             return concat([*lower, self.sign_extended(top, width - term.width + top.width)])
-        return self._builder.sums.sign_extended(term, width)
+        return self._rules.sums.sign_extended(term, width)
 
     def _sliced(self, term: Term, low: int, width: int) -> Term:
         if term.operator is Operator.CONCAT:
@@ -90,9 +85,9 @@ class Slices:
             covering = [(part, start) for part, start in covering if low - part.width < start < low + width]
             pieces = zip(covering, pairwise(cuts), strict=True)
             return concat(self.slice(part, first - start, end - first) for (part, start), (first, end) in pieces)
-        if self._builder.nesting.exhausted:
+        if self._rules.nesting.exhausted:
             return extract(term, low, width)
-        with self._builder.nesting:
+        with self._rules.nesting:
             piece = self._sunk(term, low, width)
         if piece is None:
             return extract(term, low, width)
@@ -103,7 +98,7 @@ class Slices:
         return piece
 
     def _sunk(self, term: Term, low: int, width: int) -> Term | None:
-        builder, operands = self._builder, term.operands
+        rules, operands = self._rules, term.operands
         match term.operator:
             case Operator.EXTRACT:
                 return self.slice(operands[0], term.attribute + low, width)
@@ -111,21 +106,21 @@ class Slices:
                 first = min(low, operands[0].width - 1)
                 return self.sign_extended(self.slice(operands[0], first, min(width, operands[0].width - first)), width)
             case Operator.NOT:
-                return builder.logic.inverted(self.slice(operands[0], low, width))
+                return rules.logic.inverted(self.slice(operands[0], low, width))
             case Operator.AND | Operator.OR | Operator.XOR:
-                return builder.logic.bitwise(term.operator, *(self.slice(side, low, width) for side in operands))
-            case Operator.SELECT if not builder.choices.is_extreme(term):
-                return builder.choices.select(operands[0], *(self.slice(arm, low, width) for arm in operands[1:]))
+                return rules.logic.bitwise(term.operator, *(self.slice(side, low, width) for side in operands))
+            case Operator.SELECT if not rules.choices.is_extreme(term):
+                return rules.choices.select(operands[0], *(self.slice(arm, low, width) for arm in operands[1:]))
             case Operator.ADD | Operator.MULTIPLY if low == 0:
-                return builder.sums.truncated(term, width)
+                return rules.sums.truncated(term, width)
             case Operator.ADD | Operator.MULTIPLY if low + width < term.width:
                 return self.slice(self.slice(term, 0, low + width), low, width)
         return None
 
     def _joined(self, low: Term, high: Term) -> Term | None:
-        if low.value is not None or high.value is not None or self._builder.nesting.exhausted:
+        if low.value is not None or high.value is not None or self._rules.nesting.exhausted:
             return None
-        with self._builder.nesting:
+        with self._rules.nesting:
             both = self._as_one(low, high)
         return None if both is None or both.operator is Operator.CONCAT else both
 
@@ -136,7 +131,7 @@ class Slices:
                 return self.slice(whole, start - low.width, width)
         if low.operator is high.operator is Operator.SELECT and low.operands[0] is high.operands[0]:
             arms = map(self.concat, zip(low.operands[1:], high.operands[1:], strict=True))
-            return self._builder.choices.select(low.operands[0], *arms)
+            return self._rules.choices.select(low.operands[0], *arms)
         filling = high.operands[0] if high.operator is Operator.SIGN_EXTEND else high
         if filling.width == 1 and filling is self._plain_sign(low):
             return sign_extend(low, width)

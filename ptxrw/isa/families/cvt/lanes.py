@@ -3,9 +3,8 @@
 from ptxrw.isa.float_modifiers import clamped, format_of, rounding_of
 from ptxrw.isa.forms import Spelling
 from ptxrw.terms.floats import arithmetic, bits
-from ptxrw.terms.floats.conversion import convert, from_integer, to_integer
+from ptxrw.terms.floats.conversion import convert, from_integer, narrow, to_integer
 from ptxrw.terms.floats.formats import BF16, F16, F32, F64, TF32, UE8M0, Format, Integers
-from ptxrw.terms.floats.narrowing import narrow
 from ptxrw.terms.term import Term, concat, constant, select
 
 # An s2f6 is a signed byte that counts sixty-fourths.
