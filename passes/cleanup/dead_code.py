@@ -6,7 +6,7 @@ from ptxrw.ir.effects import Effect
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
-from ptxrw.rewrite.surroundings import uses
+from ptxrw.rewrite.queries import uses
 from ptxrw.syntax.edits import delete
 
 _CARRY_EFFECTS = Effect.READS_CARRY | Effect.WRITES_CARRY

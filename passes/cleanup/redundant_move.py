@@ -6,7 +6,8 @@ from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
-from ptxrw.rewrite.surroundings import operations_named, uses, visibility
+from ptxrw.rewrite.queries import operations_named, uses
+from ptxrw.rewrite.splicing import visibility
 from ptxrw.syntax.edits import Edit, delete
 
 _WORD = re.compile(r"[.%]?[\w$]+")

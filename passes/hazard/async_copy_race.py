@@ -6,8 +6,8 @@ from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.syntax.edits import insert_after
 
-from ._barriers import insertions, widest_barrier
 from ._executed import diagnoses, executed_rule
+from ._race_fixes import insertions, widest_barrier
 
 
 @executed_rule("async-copy-race")

@@ -5,11 +5,9 @@ from ptxrw.findings import Category, Severity
 from ptxrw.ir.effects import Effect
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
-from ptxrw.rewrite.uses import literal_of
+from ptxrw.rewrite.queries import literal_of, normaliser
 from ptxrw.syntax.edits import Edit, delete
 from ptxrw.terms.term import FALSE, TRUE
-
-from .._dataflow import normaliser
 
 _MOST_INSTRUCTIONS = 24
 _GUARD = re.compile(r"@[\s!]*[%\w$]+\s*")

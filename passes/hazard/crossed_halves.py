@@ -1,18 +1,26 @@
-import dataclasses
-from collections.abc import Iterator
+"""The rule `crossed-halves`."""
 
-from ptxrw.analysis.byte_flow import ByteFlow, LoadedByte
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
+
+from ptxrw.analysis.byte_flow import ByteAddress, ByteFlow, LoadedByte, StoredBytes
+from ptxrw.analysis.control_flow import Block, ControlFlow
+from ptxrw.analysis.values import Values
 from ptxrw.findings import Category, Severity
 from ptxrw.ir.symbols import Register
-from ptxrw.isa.operands import Operand, Vector
+from ptxrw.isa.accesses import space_of
+from ptxrw.isa.operands import Operand, Vector, atoms
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import insert_after, replace
 from ptxrw.terms.term import Term
-
-from ._crossings import Crossing, crossings
-from ._packed_stores import MOVING_FIELDS, packed_stores
 
 _HALVES_SWAPPED = 0x1032  # as a selector of prmt
 _STEPS_SHOWN = 4
@@ -148,3 +156,191 @@ def _loads_of(sources: frozenset[LoadedByte]) -> set[PtxOperation]:
 
 def _position(operation: PtxOperation) -> int:
     return operation.position
+
+
+MOVING_FIELDS = frozenset({"prmt", "shf", "shl", "shr", "bfe", "bfi"})
+
+_MOST_LOADS = 16  # a sum over a whole row has no lanes, and following it costs its square
+
+_Loads: TypeAlias = tuple[PtxOperation, ...]
+
+
+class _Content(NamedTuple):
+    loads: _Loads  # those that it comes from
+    is_packed: bool
+    block: Block  # where it was written
+
+
+def packed_stores(flow: ControlFlow) -> Iterator[PtxOperation]:
+    """As in `analysis.values`, nothing is followed through memory or from one iteration of a loop to the next."""
+    routine = flow.routine
+    loading = routine.signatures_where(lambda each: _is_distant(each, "ld", "ldu"))
+    storing = routine.signatures_where(lambda each: _is_distant(each, "st", "red", "atom"))
+    if not loading or not storing:
+        return
+    handling_lanes = routine.signatures_where(_handles_lanes)
+    held: dict[Operand, _Content] = {}
+    for operation in flow.operations:
+        signature = operation.signature
+        if signature not in loading and held.keys().isdisjoint(operation.reads):
+            continue
+        has_lanes = signature in handling_lanes
+        if signature in storing and _is_packed_data(_data_of(operation, held), has_lanes=has_lanes):
+            yield operation
+        written = _Content((operation,) if signature in loading else (), has_lanes, flow.block_of(operation))
+        if signature not in routine.signatures_reading_memory:
+            written = reduce(_merged, filter(None, map(held.get, operation.reads)), written)
+        if written.loads:
+            for register in operation.writes:
+                held[register] = _written_over(held.get(register), written)
+
+
+def _data_of(store: PtxOperation, held: Mapping[Operand, _Content]) -> list[_Content]:
+    return [held[each] for each in atoms(store.operands[2 if store.opcode == "atom" else 1]) if each in held]
+
+
+def _is_packed_data(data: Sequence[_Content], *, has_lanes: bool) -> bool:
+    is_packed = has_lanes or any(content.is_packed for content in data)
+    return is_packed and 0 < max((len(content.loads) for content in data), default=0) <= _MOST_LOADS
+
+
+def _written_over(earlier: _Content | None, written: _Content) -> _Content:
+    if earlier is None:
+        return written
+    if earlier.block is not written.block:
+        return _merged(written, earlier)  # it may arrive by another way
+    return written._replace(is_packed=written.is_packed or earlier.is_packed)
+
+
+def _merged(content: _Content, other: _Content) -> _Content:
+    return _Content(_joined(content.loads, other.loads), content.is_packed or other.is_packed, content.block)
+
+
+def _joined(these: _Loads, those: _Loads) -> _Loads:
+    """Past the most that count, any will do. Registers share their tuples wherever they can."""
+    fewer, more = (these, those) if len(these) < len(those) else (those, these)
+    return more if not fewer or len(more) > _MOST_LOADS else tuple(dict.fromkeys(more + fewer))
+
+
+def _is_distant(access: PtxOperation, *opcodes: str) -> bool:
+    return access.opcode in opcodes and access.form is not None and space_of(access.spelling) in ("global", "generic")
+
+
+def _handles_lanes(operation: PtxOperation) -> bool:
+    if operation.opcode in MOVING_FIELDS or any(each.lanes > 1 for each in operation.spelling.types):
+        return True
+    if operation.opcode in ("mul", "mad"):
+        return "lo" in operation.spelling
+    return any(isinstance(operand, Vector) and len(operand.items) > 1 for operand in operation.operands)
+
+
+_HALF = 2
+_LANE_SIZES = (1, 2, 4)
+
+
+class Lane(NamedTuple):
+    """Some bytes of one store."""
+
+    store: PtxOperation
+    spot: ByteAddress
+    by_byte: tuple[frozenset[LoadedByte], ...]
+
+    @property
+    def sources(self) -> frozenset[LoadedByte]:
+        return frozenset().union(*self.by_byte)
+
+
+class Crossing(NamedTuple):
+    low: Lane
+    high: Lane
+    by_mask: bool  # it is the masks that show it, not the addresses
+
+    @property
+    def low_sources(self) -> frozenset[LoadedByte]:
+        return self.low.sources - self.high.sources
+
+    @property
+    def high_sources(self) -> frozenset[LoadedByte]:
+        return self.high.sources - self.low.sources
+
+
+def crossings(values: Values, stores: Sequence[StoredBytes]) -> Iterator[Crossing]:
+    seen = set()
+    for crossing in (*_by_address(stores), *_by_mask(values, stores)):
+        if (pair := frozenset([crossing.low, crossing.high])) not in seen:
+            seen.add(pair)
+            yield crossing
+
+
+def _lanes(store: StoredBytes, size: int) -> list[Lane]:
+    starts = range(0, len(store.sources) - size + 1, size)
+    return [Lane(store.operation, store.spot + start, store.sources[start : start + size]) for start in starts]
+
+
+def _by_address(stores: Sequence[StoredBytes]) -> Iterator[Crossing]:
+    for size in _LANE_SIZES:
+        rows: dict[Hashable, list[Lane]] = defaultdict(list)
+        for store in stores:
+            rows[store.spot.row] += _lanes(store, size)
+        for row in rows.values():
+            pairs = list(pairwise(sorted(row, key=lambda lane: lane.spot.offset)))
+            descends = [False, *(_descends(low, high) for low, high in pairs), False]
+            for index, (low, high) in enumerate(pairs):
+                # Three lanes in falling order are a reversal, which nobody writes by mistake.
+                if descends[index : index + 3] == [False, True, False]:
+                    yield Crossing(low, high, by_mask=False)
+
+
+def _descends(low: Lane, high: Lane) -> bool:
+    """Whether, in every row that they load from, the two lanes take neighbouring elements the other way round."""
+    from_low, from_high = _by_row(low.sources - high.sources), _by_row(high.sources - low.sources)
+    if not from_low or from_low.keys() != from_high.keys() or None in from_low or _swaps_bytes(low):
+        return False
+    size, distance = len(low.by_byte), high.spot.offset - low.spot.offset
+    for row, spots in from_low.items():
+        back = distance * len(spots) // size
+        if not back or {spot + -back for spot in spots} != from_high[row] or not _has_halves(size, len(spots)):
+            return False
+        # A kernel that reverses an array walks the two sides in opposite directions.
+        if any(spot.heading * low.spot.heading < 0 for spot in spots):
+            return False
+    return True
+
+
+def _has_halves(stored_size: int, loaded_size: int) -> bool:
+    return min(stored_size, loaded_size) <= _HALF <= max(stored_size, loaded_size)
+
+
+def _by_row(sources: Iterable[LoadedByte]) -> dict[Hashable, set[ByteAddress]]:
+    rows: dict[Hashable, set[ByteAddress]] = defaultdict(set)
+    for source in sources:
+        if source.spot is None:
+            rows[None] = set()
+        else:
+            rows[source.spot.row].add(source.spot)
+    return rows
+
+
+def _swaps_bytes(lane: Lane) -> bool:
+    """A change of byte order crosses halves too."""
+    offsets = [[source.spot.offset for source in byte if source.spot] for byte in lane.by_byte]
+    return len(offsets) > 1 and all(len(byte) == 1 for byte in offsets) and offsets[0] > offsets[1]
+
+
+def _by_mask(values: Values, stores: Sequence[StoredBytes]) -> Iterator[Crossing]:
+    strays: dict[tuple[Term, Term], Lane] = {}
+    for store in stores:
+        (lane,) = _lanes(store, len(store.sources))
+        own_mask = values.runs(store.operation)
+        for source_mask in {values.runs(source.operation) for source in lane.sources} - {own_mask}:
+            if other := strays.get((source_mask, own_mask)):
+                crossing = Crossing(other, lane, by_mask=True)
+                if _all_under(values, crossing.low_sources, own_mask) and _all_under(
+                    values, crossing.high_sources, source_mask
+                ):
+                    yield crossing
+            strays[own_mask, source_mask] = lane
+
+
+def _all_under(values: Values, sources: frozenset[LoadedByte], mask: Term) -> bool:
+    return {values.runs(source.operation) for source in sources} == {mask}

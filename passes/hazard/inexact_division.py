@@ -1,19 +1,150 @@
-from collections.abc import Iterator
+"""The rule `inexact-division`."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.analysis.values import LoopPhi
 from ptxrw.findings import Category, Severity
 from ptxrw.ir.symbols import Register
+from ptxrw.isa.program import PtxOperation
+from ptxrw.records import record
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
-from ptxrw.rewrite.surroundings import uses
-from ptxrw.rewrite.uses import literal_of
+from ptxrw.rewrite.queries import Uses, literal_of, normaliser, producer, uses
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.bounds import unbounded
-from ptxrw.terms.operators import to_signed
+from ptxrw.terms.operators import mask, to_signed
 from ptxrw.terms.walk import inputs
 
-from .._dataflow import normaliser
-from ._divisions import Division, DivisionFinder, may_begin_division
+# A multiplier this close to the reciprocal of a small number is no accident. Hash constants are not.
+_GREATEST_SLIP = 2
+_LEAST_ODDS_AGAINST_CHANCE = 2**12
+
+
+@record
+class Division:
+    """`last` leaves the floor of `dividend * multiplier / 2**shift`, plus one if it is signed and negative."""
+
+    first: PtxOperation  # it reads the dividend
+    dividend: Register
+    last: PtxOperation
+    multiplier: int
+    shift: int
+    signed: bool
+    increments: bool = False  # the dividend has one added first, and that may wrap
+
+    @property
+    def divisor(self) -> int:
+        return ((1 << self.shift) + self.multiplier // 2) // self.multiplier
+
+    @property
+    def is_plausible(self) -> bool:
+        divisor = self.divisor
+        is_close = abs(self.multiplier * divisor - 2**self.shift) <= _GREATEST_SLIP * divisor
+        return divisor.bit_count() > 1 and is_close and self.multiplier >= divisor * _LEAST_ODDS_AGAINST_CHANCE
+
+    def computed(self, value: int) -> int:
+        factor = (value + 1) & mask(self.dividend.type.width) if self.increments else value
+        return (factor * self.multiplier >> self.shift) + (value < 0)
+
+    def exact(self, value: int) -> int:
+        return abs(value) // self.divisor * (-1 if value < 0 else 1)
+
+    def is_exact_between(self, low: int, high: int) -> bool:
+        """The error grows with the magnitude, so it shows first beside the outermost multiples of the divisor."""
+        multiples = [self.exact(end) * self.divisor for end in (low, high)]
+        suspects = [low, high, *(multiple + step for multiple in multiples for step in (-1, 0, 1))]
+        return all(self.computed(value) == self.exact(value) for value in suspects if low <= value <= high)
+
+
+def may_begin_division(operation: PtxOperation) -> bool:
+    is_product = operation.opcode in ("mul", "mad") and operation.guard is None
+    return is_product and bool(operation.writes and operation.spelling.choice("hi|wide"))
+
+
+class DivisionFinder:
+    def __init__(self, definitions: Definitions, uses: Uses) -> None:
+        self._definitions, self._uses = definitions, uses
+
+    def divisions(self, product: PtxOperation, dividend: Register, magic: int) -> Iterator[Division]:
+        """Those that begin with this `mul` or `mad` of a register and a constant."""
+        kind = product.spelling.type
+        magic = to_signed(magic & mask(kind.width), kind.width) if kind.signed else magic & mask(kind.width)
+        shapes = self._signed if kind.signed else self._unsigned
+        for last, multiplier, shift in shapes(product, dividend, magic):
+            division = Division(product, dividend, last, multiplier, shift, kind.signed)
+            if multiplier > 0 and last.writes and division.is_plausible:
+                yield self._with_increment(division)
+
+    def _unsigned(
+        self, product: PtxOperation, dividend: Register, magic: int
+    ) -> Iterator[tuple[PtxOperation, int, int]]:
+        width = product.spelling.type.width
+        if product.opcode == "mad":
+            return
+        for last, amount in self._shifts(product, signed=False):
+            if "hi" in product.spelling:
+                yield last, magic, width + amount
+            elif width < amount < 2 * width:
+                yield last, magic, amount
+        # A multiplier with one bit too many: ((n - t) / 2 + t) >> s.
+        for difference in self._readers(product, "sub"):
+            if "hi" in product.spelling and self._reads(difference, 1, product, dividend):
+                halves = [half for half, amount in self._shifts(difference, signed=False) if amount == 1]
+                for total in (total for half in halves for total in self._sums(half, product)):
+                    for last, amount in self._shifts(total, signed=False):
+                        yield last, magic + 2**width, width + 1 + amount
+
+    def _signed(self, product: PtxOperation, dividend: Register, magic: int) -> Iterator[tuple[PtxOperation, int, int]]:
+        width = product.spelling.type.width
+        if "hi" not in product.spelling:
+            return
+        if product.opcode == "mad":
+            highs = [product] if magic < 0 and product.operands[3] is dividend else []
+        elif magic < 0:
+            adders = self._readers(product, "add")
+            highs = [each for each in adders if any(self._reads(each, index, product, dividend) for index in (1, 2))]
+        else:
+            highs = [product]
+        for high in highs:
+            for quotient, amount in [(high, 0), *self._shifts(high, signed=True)]:
+                shifts = (shift for maker in {high, quotient} for shift in self._shifts(maker, signed=False))
+                for sign in (sign for sign, distance in shifts if distance == width - 1):
+                    yield from ((last, magic & mask(width), width + amount) for last in self._sums(quotient, sign))
+
+    def _with_increment(self, division: Division) -> Division:
+        """A multiplier that was rounded down is meant for the dividend plus one."""
+        adder = producer(self._definitions, division.first, division.dividend)
+        is_rounded_down = division.multiplier * division.divisor < 2**division.shift
+        match adder and adder.operands:
+            case (_, Register() as dividend, Integer(1)) if adder and adder.opcode == "add":
+                if is_rounded_down and not division.signed:
+                    return replace(division, first=adder, dividend=dividend, increments=True)
+        return division
+
+    def _readers(self, writer: PtxOperation, opcode: str) -> list[PtxOperation]:
+        readers = (reader for register in writer.writes[:1] for reader in self._uses.readers(writer, register))
+        plain = (reader for reader in readers if reader.guard is None and len(reader.spelling.modifiers) == 1)
+        return [reader for reader in plain if reader.opcode == opcode and reader.form is not None]
+
+    def _shifts(self, writer: PtxOperation, *, signed: bool) -> list[tuple[PtxOperation, int]]:
+        shifts = (shift for shift in self._readers(writer, "shr") if shift.spelling.type.signed == signed)
+        amounts = ((shift, literal_of(self._definitions, shift, shift.operands[2])) for shift in shifts)
+        return [
+            (shift, amount.value) for shift, amount in amounts if isinstance(amount, Integer) and 0 < amount.value < 128
+        ]
+
+    def _sums(self, a: PtxOperation, b: PtxOperation) -> list[PtxOperation]:
+        return [total for total in self._readers(a, "add") if total in self._readers(b, "add")]
+
+    def _reads(self, reader: PtxOperation, index: int, product: PtxOperation, dividend: Register) -> bool:
+        """Whether that operand is the dividend, as the product saw it."""
+        before = self._definitions.before
+        return reader.operands[index] is dividend and before(reader, dividend) is before(product, dividend)
+
 
 # Smaller factors are strides, and there is one for nearly every address.
 _LEAST_MAGIC = 2**13

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from ptxrw.rewrite.passes import Diagnosis, Subject
 from ptxrw.sanitizer.defects import DefectKind
 
-from ._certain import misaligned_on_every_launch
 from ._executed import beyond, diagnoses, executed_rule
+from ._fixed_accesses import misaligned_on_every_launch
 
 
 @executed_rule("misaligned-access", deep=False)

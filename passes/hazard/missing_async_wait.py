@@ -9,18 +9,18 @@ from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.sanitizer.defects import DefectKind
 from ptxrw.syntax.edits import insert_before
 
-from ._executed import beyond, diagnoses
-from ._pending import pending_at_each
-from ._tensor_operands import (
+from ._async_work import (
     MULTIPLICATIONS,
     TENSOR_STORES,
     fragments,
     is_copy,
     is_wgmma,
     overlaps,
+    pending_at_each,
     readers,
     stores_to_shared,
 )
+from ._executed import beyond, diagnoses
 
 
 @rule("missing-async-wait", Category.HAZARD)

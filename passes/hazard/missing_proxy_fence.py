@@ -1,12 +1,15 @@
 """The rule `missing-proxy-fence`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
+from ptxrw.findings import Severity
+from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.syntax.edits import insert_after, insert_before
 
-from ._certain import unfenced_tensor_operands
+from ._async_work import overlaps, pending_at_each, readers, stores_to_shared, until
 from ._executed import beyond, diagnoses, executed_rule
 
 
@@ -38,3 +41,32 @@ def _fences(subject: Subject, defect: Defect) -> Iterator[Remedy]:
         (insert_before(subject.source, copy.instruction, fence), "before the copy"),
     ):
         yield Remedy(f"insert `{fence}` {where}", (edit,), safe=False)
+
+
+def unfenced_stores(subject: Subject) -> dict[PtxOperation, list[PtxOperation]]:
+    """For the first reader of each, the stores that no proxy fence follows on any way to it."""
+    found, seen = defaultdict(list), set()
+    if all_readers := set(subject.shared(readers)):
+        transfer = until(stores_to_shared, lambda each: each.opcode in ("fence", "call") and _may_fence_proxy(each))
+        for reader, stores in pending_at_each(subject.flow, transfer):
+            for store in stores if reader in all_readers else ():
+                if store not in seen and overlaps(subject, store, reader):
+                    seen.add(store)
+                    found[reader].append(store)
+    return found
+
+
+def _may_fence_proxy(operation: PtxOperation) -> bool:
+    return operation.opcode == "call" or "proxy" in operation.spelling
+
+
+def unfenced_tensor_operands(subject: Subject) -> Iterator[Diagnosis]:
+    fence = "fence.proxy.async.shared::cta;"
+    for reader, stores in unfenced_stores(subject).items():
+        message = (
+            "this reads shared memory through the async proxy, with no proxy fence after the stores. "
+            "A barrier alone does not order the two proxies, so it may read stale bytes."
+        )
+        edits = tuple(insert_after(subject.source, store.instruction, fence) for store in stores)
+        remedy = Remedy(f"insert `{fence}` after the stores", edits, safe=False)
+        yield Diagnosis(Severity.WARNING, reader, message, ((stores[0], "stored here"),), (remedy,))

@@ -7,8 +7,17 @@ from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax.edits import insert_before
 
-from ._pending import SETTLED, Progress, pending_at_each, until
-from ._tensor_operands import fragments, is_copy, is_wgmma, multiplies, readers
+from ._async_work import (
+    SETTLED,
+    Progress,
+    fragments,
+    is_copy,
+    is_wgmma,
+    multiplies,
+    pending_at_each,
+    readers,
+    until,
+)
 
 _FENCE = "wgmma.fence.sync.aligned;"
 _INLINE_ASSEMBLY = "// begin inline asm"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from ptxrw.rewrite.passes import Diagnosis, Subject
 from ptxrw.sanitizer.defects import DefectKind
 
-from ._certain import out_of_bounds_on_every_launch
 from ._executed import beyond, diagnoses, executed_rule
+from ._fixed_accesses import out_of_bounds_on_every_launch
 
 
 @executed_rule("out-of-bounds-access", deep=False)

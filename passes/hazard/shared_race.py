@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from ptxrw.rewrite.passes import Diagnosis, Subject
 from ptxrw.sanitizer.defects import DefectKind
 
-from ._barriers import barrier_remedies
 from ._executed import diagnoses, executed_rule
+from ._race_fixes import barrier_remedies
 
 
 @executed_rule("shared-race")

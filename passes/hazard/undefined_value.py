@@ -3,7 +3,6 @@ from dataclasses import replace
 from functools import partial
 
 from ptxrw.analysis.definedness import early_reads
-from ptxrw.analysis.sinks import ObservableUse, Use, launch_decides, may_be_sink, sinks_of, watched_registers
 from ptxrw.analysis.values import Values
 from ptxrw.findings import Category, Severity
 from ptxrw.ir.symbols import Register
@@ -12,10 +11,9 @@ from ptxrw.rewrite.passes import Diagnosis, Subject, rule
 from ptxrw.terms.term import Term
 
 from ._executed import budget_of_a_launch, own_launch
-from ._exposure import Exposure
-from ._influence import Influence, Tracer
-from ._undefined import taint, users_launch, zeroing
-from ._witnesses import cautious_launches
+from ._sinks import ObservableUse, Use, launch_decides, may_be_sink, sinks_of, watched_registers
+from ._undefined import Exposure, taint, zeroing
+from ._undefined_flow import Influence, Tracer, cautious_launches, users_launch
 
 _WRITES_SHOWN = 2
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from ptxrw.findings import Category, Severity
 from ptxrw.rewrite.known_faults import KnownFault
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
-from ptxrw.rewrite.surroundings import operations_named
+from ptxrw.rewrite.queries import operations_named
 
 FAULT = KnownFault(first_seen="12.0.76", last_seen="13.5.37")
 

@@ -4,10 +4,9 @@ from ptxrw.findings import Category, Severity
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.known_faults import KnownFault
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
-from ptxrw.rewrite.surroundings import operations_named, uses
-from ptxrw.rewrite.uses import literal_of, producer
+from ptxrw.rewrite.queries import literal_of, operations_named, producer, uses
 
-from .._dataflow import complement_and_add, negated_operand
+from ._negations import complement_and_add, negated_operand
 
 FAULT = KnownFault(
     sound_before="12.5.82",

@@ -8,9 +8,8 @@ from ptxrw.isa.operands import Vector
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.known_faults import KnownFault
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
+from ptxrw.rewrite.queries import Uses, operations_named, uses
 from ptxrw.rewrite.splicing import GUARDED, Template
-from ptxrw.rewrite.surroundings import operations_named, uses
-from ptxrw.rewrite.uses import Uses
 
 CONSTANT_ADDED = KnownFault(
     first_seen="12.0.76",

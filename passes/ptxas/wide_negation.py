@@ -7,10 +7,10 @@ from ptxrw.ir.types import TypeKind
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.known_faults import KnownFault
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
+from ptxrw.rewrite.queries import normaliser, operations_named, uses
 from ptxrw.rewrite.splicing import GUARDED, Template
-from ptxrw.rewrite.surroundings import operations_named, uses
 
-from .._dataflow import complement_and_add, negated_operand, normaliser
+from ._negations import complement_and_add, negated_operand
 
 READ_AS_SIGNED = KnownFault(
     first_seen="11.8.89",

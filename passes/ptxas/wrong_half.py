@@ -6,9 +6,8 @@ from ptxrw.isa.operands import Operand, Vector
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.known_faults import KnownFault
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
+from ptxrw.rewrite.queries import operations_named, producer, uses
 from ptxrw.rewrite.splicing import GUARDED, Template
-from ptxrw.rewrite.surroundings import operations_named, uses
-from ptxrw.rewrite.uses import producer
 
 FAULT = KnownFault(first_seen="11.8.89", last_seen="13.5.37")
 

@@ -8,13 +8,12 @@ from functools import partial
 from typing import NamedTuple
 
 from ptxrw.analysis.bit_sources import MAY_BE_ONE, BitSources, union
-from ptxrw.analysis.sinks import stored_bits
 from ptxrw.analysis.values import OperationResult, Values
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access, Atomic, MemoryLoad, MemoryStore
 from ptxrw.records import record
 from ptxrw.terms.operators import Operator, to_signed
-from ptxrw.terms.term import Term, constant
+from ptxrw.terms.term import Term, concat, constant
 from ptxrw.terms.walk import Substitution
 
 _SAMPLES = 3
@@ -115,3 +114,10 @@ class ByteFlow:
         if key not in self._drawn:
             self._drawn[key] = self._random.randrange(1, 1 << 40 if leaf.width > 32 else 1 << 10) * 2
         return constant(self._drawn[key] + (number == _SAMPLES and argument is None), leaf.width)
+
+
+def stored_bits(step: MemoryStore | Atomic) -> Term:
+    if isinstance(step, MemoryStore):
+        return concat(step.values)
+    # Memory may hold anything, and on zero an update by addition, exchange or maximum shows its operand.
+    return Substitution(lambda leaf: constant(0, leaf.width) if leaf is step.old else leaf)(step.new)

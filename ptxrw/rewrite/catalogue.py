@@ -1,21 +1,62 @@
 """Finds the rules, ours and other packages', and selects among them."""
 
+from __future__ import annotations
+
 import difflib
 import importlib
 import pkgutil
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
 from importlib.metadata import entry_points
 from pathlib import Path
+from textwrap import indent
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from ptxrw.cache import PLUG_IN_GROUP
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Category
 from ptxrw.rewrite.options import Options
-from ptxrw.rewrite.passes import Rule
-from ptxrw.rewrite.peepholes.loading import LoadedRule
-from ptxrw.rewrite.peepholes.reading import RuleText, read_text, rules_in
+from ptxrw.rewrite.passes import Diagnosis, Rule, Subject
+from ptxrw.rewrite.peepholes.reading import CaseText, RuleText, read_text, rules_in
+
+if TYPE_CHECKING:
+    from ptxrw.rewrite.peepholes.compiling import Peephole
+
+
+@dataclass(frozen=True)
+class _PeepholeRule:
+    text: RuleText
+
+    @cached_property
+    def rule(self) -> Rule:
+        page = "\n\n".join([self.text.explanation, *map(_case_listing, self.text.cases)])
+        return Rule(self.text.name, Category.CLEANUP, page, check_function=self._check)
+
+    @cached_property
+    def peepholes(self) -> list[Peephole]:
+        from ptxrw.rewrite.peepholes.compiling import peepholes_of
+
+        return [peephole for case in self.text.cases for peephole in peepholes_of(case)]
+
+    def _check(self, subject: Subject) -> Iterator[Diagnosis]:
+        from ptxrw.rewrite.peepholes.matching import diagnoses
+
+        return diagnoses(subject, self.peepholes, self.rule.summary)
+
+
+def _case_listing(case: CaseText) -> str:
+    lines = [
+        *(f"for {', '.join(rows[0])} in {', '.join(' '.join(row.values()) for row in rows)}" for rows in case.loops),
+        "match",
+        indent(case.pattern.text.strip(), "    "),
+        *(f"where {condition.text}" for condition in case.conditions),
+        "replace",
+        indent(case.replacement.text.strip(), "    "),
+    ]
+    return indent("\n".join(lines), "    ")
+
 
 PASSES = "ptxrw.passes"
 
@@ -34,7 +75,7 @@ def _installed_rules() -> frozenset[Rule]:
     passes = [value for module in _pass_modules() for value in vars(module).values() if isinstance(value, Rule)]
     texts = (text for path in shipped_rule_files() for text in rules_in(read_text(path), str(path)))
     rules: dict[str, Rule] = {}
-    for rule in (*passes, *(LoadedRule(text).rule for text in texts)):
+    for rule in (*passes, *(_PeepholeRule(text).rule for text in texts)):
         if rules.setdefault(rule.name, rule) is not rule or rule.name in list(Category):
             raise UsageError(f"a plug-in has a rule named {rule.name!r}, and that name is taken")
     return frozenset(rules.values())
@@ -69,9 +110,9 @@ def _refuse_taken_names(rules: Sequence[RuleText]) -> None:
 
 
 @lru_cache(maxsize=64)
-def _compiled(text: str, path: str) -> list[LoadedRule]:
+def _compiled(text: str, path: str) -> list[_PeepholeRule]:
     """At once, so that a fault in a user's file shows whether or not its rule is selected."""
-    return [loaded for loaded in map(LoadedRule, rules_in(text, path)) if loaded.peepholes]
+    return [loaded for loaded in map(_PeepholeRule, rules_in(text, path)) if loaded.peepholes]
 
 
 def all_rules(rule_files: Sequence[Path] = ()) -> list[Rule]:

@@ -10,8 +10,7 @@ from ptxrw.isa.binding import bind
 from ptxrw.isa.program import PtxProgram
 from ptxrw.rewrite.catalogue import selected_rules
 from ptxrw.rewrite.options import Options
-from ptxrw.rewrite.reporting import Reporter, report_of
-from ptxrw.rewrite.survey import parts_of, survey
+from ptxrw.rewrite.runner import Reporter, parts_of, report_of, run_rules
 from ptxrw.syntax.parser import parse, parse_outline
 from ptxrw.syntax.source import Source
 from ptxrw.syntax.tree import Function
@@ -24,11 +23,11 @@ def inspect(source: Source, options: Options, *, fixes: bool = False, share: tup
     quick = is_quick(options, fixes=fixes)
     program = bind(parse_outline(source) if quick else parse(source))
     parts = _share_of(program, parts_of(program, options), *share)
-    found = survey(program, _one_at_a_time(program, parts) if quick else parts, rules, options, budget)
+    found = run_rules(program, _one_at_a_time(program, parts) if quick else parts, rules, options, budget)
     reporter = Reporter(program)
     if not fixes:
         return report_of(map(reporter.finding, found.observations), found)
-    from ptxrw.rewrite.trial import FixValidator
+    from ptxrw.rewrite.validation import FixValidator
 
     trial = FixValidator(program, options, budget)
     return report_of((reporter.finding(seen, trial.best_fix(seen)) for seen in found.observations), found)

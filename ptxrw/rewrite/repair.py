@@ -14,9 +14,8 @@ from ptxrw.isa.program import PtxProgram
 from ptxrw.rewrite.catalogue import selected_rules
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Remedy, Rule, node_at
-from ptxrw.rewrite.reporting import Reporter, report_of
-from ptxrw.rewrite.survey import Observation, parts_of, survey
-from ptxrw.rewrite.trial import FixValidator, Proposal, Ruling, by_function, fix_of
+from ptxrw.rewrite.runner import Detection, Reporter, parts_of, report_of, run_rules
+from ptxrw.rewrite.validation import FixDecision, FixValidator, Proposal, by_function, fix_of
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
 from ptxrw.undecided import Cause, Undecided
@@ -48,33 +47,33 @@ class _FixLoop:
         self._rules = selected_rules(options)
         self._budget = Deadline.after(options.timeout)
         self._applied: list[Finding] = []
-        self._refused: dict[_Identity, Ruling] = {}
+        self._refused: dict[_Identity, FixDecision] = {}
 
     def run(self) -> Repair:
         parts = parts_of(self._program, self._options)
-        found = survey(self._program, parts, self._rules, self._options, self._budget)
+        found = run_rules(self._program, parts, self._rules, self._options, self._budget)
         observations, unfinished = found.observations, []
         for _ in range(MAX_ROUNDS):
             if not (candidates := self._candidates(observations)):
                 break
             self._apply(candidates)
             busy = dict.fromkeys(proposal.function for proposal in candidates)
-            observations = survey(self._program, busy, self._rules, self._options, self._budget).observations
+            observations = run_rules(self._program, busy, self._rules, self._options, self._budget).observations
         else:
             unfinished = [
                 Undecided(f"fixing stopped after {MAX_ROUNDS} rounds, with edits still on offer", Cause.WORK_LIMIT)
             ]
         if self._applied:
             # What is said of the result must not suffer from time spent on the way there.
-            found = survey(self._program, parts, self._rules, self._options, Deadline.after(self._options.timeout))
+            found = run_rules(self._program, parts, self._rules, self._options, Deadline.after(self._options.timeout))
         reporter = Reporter(self._program)
         left = [reporter.finding(seen, self._refused_fix(seen)) for seen in found.observations]
         found.undecided += unfinished
         return Repair(self._program.source, tuple(self._applied), report_of(left, found))
 
-    def _candidates(self, observations: Iterable[Observation]) -> dict[Proposal, list[Observation]]:
+    def _candidates(self, observations: Iterable[Detection]) -> dict[Proposal, list[Detection]]:
         """The best untried remedy of each observation, as far as they can be judged together."""
-        offered: dict[Proposal, list[Observation]] = {}
+        offered: dict[Proposal, list[Detection]] = {}
         for seen in observations:
             remedies = (remedy for remedy in seen.diagnosis.remedies if remedy.safe or self._options.unsafe_fixes)
             remedy = next((remedy for remedy in remedies if self._identity(seen, remedy) not in self._refused), None)
@@ -82,7 +81,7 @@ class _FixLoop:
                 offered.setdefault(Proposal(seen.rule, seen.function, remedy), []).append(seen)
         return {proposal: offered[proposal] for proposal in _compatible(offered)}
 
-    def _apply(self, candidates: dict[Proposal, list[Observation]]) -> None:
+    def _apply(self, candidates: dict[Proposal, list[Detection]]) -> None:
         trial = FixValidator(self._program, self._options, self._budget)
         rulings = _sift(trial, list(candidates))
         reporter = Reporter(self._program)
@@ -94,12 +93,12 @@ class _FixLoop:
                     self._refused[self._identity(seen, proposal.remedy)] = ruling
         self._program = trial.edited(proposal for proposal, ruling in rulings.items() if ruling.accepted)
 
-    def _identity(self, seen: Observation, remedy: Remedy) -> _Identity:
+    def _identity(self, seen: Detection, remedy: Remedy) -> _Identity:
         node = node_at(seen.diagnosis.place)
         statement = self._program.source.text[node.start : node.end]
         return (seen.rule.name, seen.function, statement, remedy.description, *(edit.text for edit in remedy.edits))
 
-    def _refused_fix(self, seen: Observation) -> Fix | None:
+    def _refused_fix(self, seen: Detection) -> Fix | None:
         for remedy in seen.diagnosis.remedies:
             if ruling := self._refused.get(self._identity(seen, remedy)):
                 return fix_of(self._program.source, remedy, ruling)
@@ -125,10 +124,10 @@ def _compatible(proposals: Iterable[Proposal]) -> list[Proposal]:
     return chosen
 
 
-def _sift(trial: FixValidator, proposals: Sequence[Proposal]) -> dict[Proposal, Ruling]:
+def _sift(trial: FixValidator, proposals: Sequence[Proposal]) -> dict[Proposal, FixDecision]:
     """One proof for each function, if all its proposals hold."""
     together = trial.judge(proposals)
-    rulings: dict[Proposal, Ruling] = {}
+    rulings: dict[Proposal, FixDecision] = {}
     for function, own in by_function(proposals).items():
         ruling = together[function]
         # An edit to another function may be why the text does not parse.
@@ -136,16 +135,18 @@ def _sift(trial: FixValidator, proposals: Sequence[Proposal]) -> dict[Proposal, 
     return rulings
 
 
-def _bisect(trial: FixValidator, proposals: list[Proposal], known: Ruling | None) -> dict[Proposal, Ruling]:
+def _bisect(trial: FixValidator, proposals: list[Proposal], known: FixDecision | None) -> dict[Proposal, FixDecision]:
     """Halves the proposals for one function until those at fault stand alone."""
-    rulings: dict[Proposal, Ruling] = {}
+    rulings: dict[Proposal, FixDecision] = {}
     refusals: Counter[Rule] = Counter()
     kept: list[Proposal] = []
     pending = [proposals]
     while pending:
         group = pending.pop()
         hopeless = [each for each in group if refusals[each.rule] >= MAX_REFUSED_CLEANUPS]
-        rulings |= dict.fromkeys(hopeless, Ruling(False, "not tried: several edits of this rule were refused here"))
+        rulings |= dict.fromkeys(
+            hopeless, FixDecision(False, "not tried: several edits of this rule were refused here")
+        )
         if not (group := [each for each in group if each not in rulings]):
             continue
         ruling, known = known or trial.judge(kept + group)[group[0].function], None

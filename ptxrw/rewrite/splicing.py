@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.program import PtxOperation, PtxRoutine
+from ptxrw.rewrite.passes import Subject
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import Edit, replace
 from ptxrw.syntax.source import Source
@@ -98,3 +99,7 @@ class Visibility:
 def _stem(name: str) -> str:
     """What `%r7`, `%r<9>` and `%r.x` have in common."""
     return name.partition(".")[0].rstrip("0123456789")
+
+
+def visibility(subject: Subject) -> Visibility:
+    return Visibility(subject.routine)

@@ -7,16 +7,24 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ptxrw.errors import InputError
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.steps import Assign
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TYPES, Type
+from ptxrw.isa.binding import bind
+from ptxrw.isa.forms import Role, Spelling
+from ptxrw.isa.legality.checks import routine_problems
+from ptxrw.isa.legality.minimum_versions import NEWEST_VERSION, version_text
+from ptxrw.isa.legality.problems import ViolationKind
+from ptxrw.isa.matching import forms_spelled
 from ptxrw.isa.program import PtxOperation
+from ptxrw.isa.specials import special_named
 from ptxrw.records import record
 from ptxrw.rewrite.peepholes.expressions import Environment, ExpressionError, names_in, value_of
-from ptxrw.rewrite.peepholes.placeholders import Line, bound, operand_types
 from ptxrw.rewrite.peepholes.reading import CaseText, Passage
-from ptxrw.rewrite.splicing import GUARDED, Template
+from ptxrw.rewrite.splicing import GUARDED, PLACEHOLDER, Template, register_type
 from ptxrw.syntax import tree
-from ptxrw.syntax.parser import parse_statements
+from ptxrw.syntax.parser import parse_statements, parse_text
 from ptxrw.syntax.printer import format_statement
 from ptxrw.syntax.source import Source
 from ptxrw.terms.term import Term, symbol
@@ -116,7 +124,7 @@ class _Compiler:
             if not all(isinstance(operand, tree.Name) for operand in _constant_operands(line.instruction)):
                 raise self._error("a pattern computes no constants; name this one and use `where`", line.number)
         replacement = [self._with_computed_named(line) for line in self._lines(case.replacement)]
-        operations = bound(case.path, [*pattern, *replacement], self._declared)
+        operations = _bind_lines(case.path, [*pattern, *replacement], self._declared)
         conditions = tuple(map(self._condition, case.conditions))
         old, new = operations[: len(pattern)], operations[len(pattern) :]
         peephole = Peephole(self._choices, old, conditions, new, self._computed)
@@ -140,14 +148,14 @@ class _Compiler:
         except InputError as error:
             raise self._error(error.cause, passage.line + (error.line or 1) - 1) from None
 
-    def _lines(self, passage: Passage) -> list[Line]:
+    def _lines(self, passage: Passage) -> list[_Line]:
         if passage.text and not passage.text.endswith(";"):  # the parser would say that the file ends here
             raise self._error("a `;` is missing at the end of this statement", passage.line + passage.text.count("\n"))
         lines = []
         for number, statement in self._statements(passage):
             match statement:
                 case tree.Instruction(guard=None):
-                    lines.append(Line(number, statement))
+                    lines.append(_Line(number, statement))
                 case tree.Instruction():
                     raise self._error("a rule has no guards; the replacement takes that of what it replaces", number)
                 case tree.Declaration(space="reg", lanes=1) if statement.type in TYPES:
@@ -165,7 +173,7 @@ class _Compiler:
                 return expression
         raise self._error("`where` takes one expression", passage.line)
 
-    def _with_computed_named(self, line: Line) -> Line:
+    def _with_computed_named(self, line: _Line) -> _Line:
         def named(operand: tree.Expression, kind: Type) -> tree.Expression:
             if isinstance(operand, tree.Braces):
                 return tree.Braces(tuple(named(item, kind) for item in operand.items))
@@ -175,10 +183,10 @@ class _Compiler:
             self._computed[name] = Computed(operand, kind, line.number)
             return tree.Name(name)
 
-        operands = map(named, line.instruction.operands, operand_types(line.instruction))
-        return Line(line.number, replace(line.instruction, operands=tuple(operands)))
+        operands = map(named, line.instruction.operands, _operand_types(line.instruction))
+        return _Line(line.number, replace(line.instruction, operands=tuple(operands)))
 
-    def _check_pattern(self, peephole: Peephole, lines: Sequence[Line]) -> None:
+    def _check_pattern(self, peephole: Peephole, lines: Sequence[_Line]) -> None:
         seen: set[Register] = set()
         read = {register for operation in peephole.pattern for register in operation.reads}
         for operation, line in zip(peephole.pattern, lines, strict=True):
@@ -192,7 +200,7 @@ class _Compiler:
             if operation is not peephole.root and read.isdisjoint(operation.writes):
                 raise self._error("nothing leads from this instruction to the pattern's last", line.number)
 
-    def _check_replacement(self, peephole: Peephole, lines: Sequence[Line]) -> None:
+    def _check_replacement(self, peephole: Peephole, lines: Sequence[_Line]) -> None:
         results = set(peephole.root.writes)
         given = set(peephole.placeholders.values()) - results
         written: set[Register] = set()
@@ -216,3 +224,64 @@ def _names_constant(operand: tree.Expression) -> bool:
 def _constant_operands(instruction: tree.Instruction) -> Iterator[tree.Expression]:
     for operand in instruction.operands:
         yield from filter(_names_constant, operand.items if isinstance(operand, tree.Braces) else (operand,))
+
+
+@record
+class _Line:
+    number: int  # in the rules file
+    instruction: tree.Instruction
+
+
+def _is_placeholder(name: str) -> bool:
+    return PLACEHOLDER.fullmatch(name) is not None and special_named(name) is None
+
+
+def _operand_types(instruction: tree.Instruction) -> list[Type]:
+    """A guess where no form fits; the legality check then says what is wrong."""
+    spelling, operands = Spelling.of(instruction.spelling), instruction.operands
+    lengths = [len(operand.items) if isinstance(operand, tree.Braces) else 1 for operand in operands]
+    for form in forms_spelled(spelling):
+        roles: Sequence[Role] = form.roles_for(spelling, len(operands))
+        if [role.length_in(spelling) for role in roles] == lengths:
+            return [role.type_in(spelling) or TYPES["b64"] for role in roles]
+    return [TYPES["b32"]] * len(operands)
+
+
+def _name_widths(instruction: tree.Instruction) -> Iterator[tuple[str, int]]:
+    for operand, kind in zip(instruction.operands, _operand_types(instruction), strict=True):
+        match operand:
+            case tree.Binary("|", first, tree.Name(second)):
+                yield from ((name, kind.width) for name in names_in(first))
+                yield second, 1
+            case _:
+                yield from ((name, kind.width) for name in names_in(operand))
+
+
+def _bind_lines(path: str, lines: Sequence[_Line], declared: Mapping[str, int]) -> tuple[PtxOperation, ...]:
+    """Each placeholder, of a constant too, becomes a register: as wide as declared, or else as its widest use."""
+    widths: dict[str, int] = {}
+    for line in lines:
+        for name, width in _name_widths(line.instruction):
+            if _is_placeholder(name):
+                widths[name] = declared.get(name) or max(width, widths.get(name, 0))
+    registers = " ".join(f".reg .{register_type(width)} {name};" for name, width in widths.items())
+    body = "\n".join(format_statement(line.instruction) for line in lines)
+    header = f".version {version_text(NEWEST_VERSION)} .target sm_90 .address_size 64"
+    program = bind(parse_text(f"{header} .func rule() {{ {registers}\n{body}\n}}", path))
+    routine = program.routines["rule"]
+    numbers = {
+        operation.instruction.start: line.number for operation, line in zip(routine.operations, lines, strict=True)
+    }
+    for operation in routine.operations:
+        if operation.form is not None and operation.effects is not Effect.NONE:
+            cause = "a rule holds only computations on registers: no memory, branches, carry or other lanes"
+            raise InputError(path, cause, numbers[operation.instruction.start])
+    for problem in routine_problems(program, routine):
+        if problem.fault is not ViolationKind.MINIMUM_VERSION:
+            raise InputError(path, problem.message, numbers.get(problem.node.start, lines[0].number))
+    for operation in routine.operations:
+        steps = operation.steps()
+        if not steps or not all(isinstance(step, Assign) for step in steps):
+            cause = f"nothing can be proved of `{operation.spelling}` with these operands"
+            raise InputError(path, cause, numbers[operation.instruction.start])
+    return routine.operations

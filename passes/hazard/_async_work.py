@@ -1,17 +1,77 @@
-"""The shared memory that `wgmma` and tensor stores read while the threads go on."""
+"""Follows work that an operation starts and a later one settles: by a wait, say, or a fence.
+
+Work counts as pending only if it is so on *every* way from where it was started. A kernel may skip a wait under the
+very condition that skips the work, so one way without a wait shows nothing.
+"""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
 
+from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.operands import Address, Vector, atoms
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Subject
+from ptxrw.syntax.tree import Integer
 
-from ._fixed_addresses import FixedAddresses
-from ._pending import Transfer, in_groups, pending_at_each, until
+from ._fixed_accesses import FixedAddresses
+
+# How far the work that each operation last started has come, from 0 up.
+Progress: TypeAlias = Mapping[PtxOperation, int]
+Transfer: TypeAlias = Callable[[PtxOperation, Progress], Progress]
+
+SETTLED = 16
+
+
+def pending_at_each(flow: ControlFlow, transfer: Transfer) -> Iterator[tuple[PtxOperation, Progress]]:
+    """The operations before which work is pending, each with that work."""
+    at_start: dict[Block, dict[PtxOperation, int]] = {block: {} for block in flow.order}
+    changed = True
+    while changed:
+        changed = False
+        for block in flow.order:
+            progress: Progress = at_start[block]
+            for operation in block.operations:
+                progress = transfer(operation, progress)
+            for successor in flow.graph.successors(block):
+                known = at_start[successor]
+                further = {work: stage for work, stage in progress.items() if stage > known.get(work, -1)}
+                known.update(further)
+                changed |= bool(further) and flow.is_back_edge(block, successor)
+    for block in flow.order:
+        progress = at_start[block]
+        for operation in block.operations:
+            if pending := {work: stage for work, stage in progress.items() if stage < SETTLED}:
+                yield operation, pending
+            progress = transfer(operation, progress)
+
+
+def in_groups(family: Callable[[PtxOperation], bool], starts: Callable[[PtxOperation], bool]) -> Transfer:
+    """For work that `commit_group` gathers and `wait_group` awaits. Its stage is the number of commits since."""
+
+    def transfer(operation: PtxOperation, progress: Progress) -> Progress:
+        if not family(operation):
+            return progress
+        if "commit_group" in operation.spelling:
+            return {work: min(stage + 1, SETTLED) for work, stage in progress.items()}
+        if "wait_group" in operation.spelling:
+            left = next((operand.value for operand in operation.operands if isinstance(operand, Integer)), 0)
+            return {work: SETTLED if stage > left else stage for work, stage in progress.items()}
+        return {**progress, operation: 0} if starts(operation) else progress
+
+    return transfer
+
+
+def until(starts: Callable[[PtxOperation], bool], settles: Callable[[PtxOperation], bool]) -> Transfer:
+    def transfer(operation: PtxOperation, progress: Progress) -> Progress:
+        if settles(operation):
+            return dict.fromkeys(progress, SETTLED)
+        return {**progress, operation: 0} if starts(operation) else progress
+
+    return transfer
+
 
 _WARPGROUP = 128
 _DESCRIPTOR_ADDRESS_MASK, _DESCRIPTOR_UNIT, _DESCRIPTOR_SWIZZLE_AT = 0x3FFF, 16, 62
@@ -55,23 +115,6 @@ def is_copy(operation: PtxOperation) -> bool:
 
 def stores_to_shared(operation: PtxOperation) -> bool:
     return operation.opcode in ("st", "stmatrix") and space_of(operation.spelling) == "shared"
-
-
-def unfenced_stores(subject: Subject) -> dict[PtxOperation, list[PtxOperation]]:
-    """For the first reader of each, the stores that no proxy fence follows on any way to it."""
-    found, seen = defaultdict(list), set()
-    if all_readers := set(subject.shared(readers)):
-        transfer = until(stores_to_shared, lambda each: each.opcode in ("fence", "call") and _may_fence_proxy(each))
-        for reader, stores in pending_at_each(subject.flow, transfer):
-            for store in stores if reader in all_readers else ():
-                if store not in seen and overlaps(subject, store, reader):
-                    seen.add(store)
-                    found[reader].append(store)
-    return found
-
-
-def _may_fence_proxy(operation: PtxOperation) -> bool:
-    return operation.opcode == "call" or "proxy" in operation.spelling
 
 
 def overlaps(subject: Subject, store: PtxOperation, reader: PtxOperation) -> bool:

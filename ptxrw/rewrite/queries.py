@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ptxrw.analysis.definitions import Definition, Definitions
+from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.ir.symbols import Register, registers_of
+from ptxrw.isa.forms import Spelling
 from ptxrw.isa.operands import Operand, Vector, atoms
 from ptxrw.isa.program import PtxOperation
+from ptxrw.rewrite.passes import Subject
 from ptxrw.syntax.tree import Float, Integer
+from ptxrw.terms.normal import Normaliser
 
 # These go on reading and writing their vector operands until a later instruction waits for them.
 _ASYNCHRONOUS_OPCODES = frozenset({"wgmma", "tcgen05"})
@@ -98,3 +102,34 @@ def literal_of(definitions: Definitions, reader: PtxOperation, operand: Operand)
     if (writer := producer(definitions, reader, operand)) and writer.opcode == "mov" and writer.form is not None:
         operand = writer.operands[1] if isinstance(writer.operands[0], Register) else operand
     return operand if isinstance(operand, Integer | Float) else None
+
+
+def uses(subject: Subject) -> Uses:
+    return Uses(subject.definitions)
+
+
+def operations_named(subject: Subject, *opcodes: str) -> list[PtxOperation]:
+    """The reachable operations with one of these opcodes, as far as they have a form."""
+    return subject.flow.operations_where(lambda operation: operation.opcode in opcodes)
+
+
+def operations_spelled(subject: Subject, spelling: Spelling) -> Sequence[PtxOperation]:
+    """The reachable ones."""
+    return subject.shared(_by_spelling).get(spelling_key(spelling), ())
+
+
+def spelling_key(spelling: Spelling) -> Hashable:
+    """Modifiers may come in any order, but for types."""
+    return spelling.opcode, frozenset(spelling.modifiers), spelling.types
+
+
+def _by_spelling(subject: Subject) -> Mapping[Hashable, Sequence[PtxOperation]]:
+    index = defaultdict(list)
+    for operation in subject.flow.operations:
+        index[spelling_key(operation.spelling)].append(operation)
+    return index
+
+
+def normaliser(subject: Subject) -> Normaliser:
+    """It knows what holds on every launch, and nothing else."""
+    return Normaliser(launch_facts(subject.routine), subject.deadline)

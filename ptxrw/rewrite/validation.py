@@ -18,7 +18,7 @@ from ptxrw.rewrite.catalogue import all_rules, selected_rules
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Remedy, Rule
 from ptxrw.rewrite.patches import diff_of
-from ptxrw.rewrite.survey import Observation, survey
+from ptxrw.rewrite.runner import Detection, run_rules
 from ptxrw.syntax.edits import Edit, apply_edits
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
@@ -32,12 +32,12 @@ class Proposal(NamedTuple):
     remedy: Remedy
 
 
-class Ruling(NamedTuple):
+class FixDecision(NamedTuple):
     accepted: bool
     evidence: str
 
 
-def fix_of(source: Source, remedy: Remedy, ruling: Ruling) -> Fix:
+def fix_of(source: Source, remedy: Remedy, ruling: FixDecision) -> Fix:
     is_proved = ruling.accepted and remedy.safe
     return Fix(remedy.description, diff_of(source, remedy.edits), remedy.safe, is_proved, ruling.evidence)
 
@@ -71,7 +71,7 @@ class FixValidator:
             self._last = set(edits), bind(parse(apply_edits(self._program.source, edits)))
         return self._last[1]
 
-    def best_fix(self, observation: Observation) -> Fix | None:
+    def best_fix(self, observation: Detection) -> Fix | None:
         """The first remedy that is accepted; failing that, the first safe one, with the reason against it."""
         if observation.function is None:
             return None
@@ -84,32 +84,32 @@ class FixValidator:
                 refused = fix_of(self._program.source, remedy, ruling)
         return refused
 
-    def judge(self, proposals: Sequence[Proposal]) -> dict[str, Ruling]:
+    def judge(self, proposals: Sequence[Proposal]) -> dict[str, FixDecision]:
         """A ruling for each function, on all of its proposals together. They must not overlap."""
         groups = by_function(proposals)
         try:
             self._budget.check()
             after = self.edited(proposals)
         except (InputError, UndecidedError) as error:
-            return dict.fromkeys(groups, Ruling(False, f"the edit could not be tried: {error}"))
+            return dict.fromkeys(groups, FixDecision(False, f"the edit could not be tried: {error}"))
         if _outside_bodies(after, groups) != _outside_bodies(self._program, groups):
-            return dict.fromkeys(groups, Ruling(False, "the edit reaches outside its function's body"))
+            return dict.fromkeys(groups, FixDecision(False, "the edit reaches outside its function's body"))
         return {function: self._rule_on(after, function, own) for function, own in groups.items()}
 
-    def _rule_on(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> Ruling:
+    def _rule_on(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> FixDecision:
         from ptxrw.proof.edit import check_refinement  # `lint` never pays for the prover
 
         try:
             if objection := self._objection(after, function, proposals):
-                return Ruling(False, objection)
+                return FixDecision(False, objection)
             if not all(proposal.remedy.safe for proposal in proposals):
-                return Ruling(True, "it changes behaviour; the finding is gone and no new one appears")
+                return FixDecision(True, "it changes behaviour; the finding is gone and no new one appears")
             outcome = check_refinement(self._program, after, function, self._budget)
         except UndecidedError as error:
-            return Ruling(False, f"not proved: {error}")
+            return FixDecision(False, f"not proved: {error}")
         if isinstance(outcome, Proved):
-            return Ruling(True, "the new code refines the old for every input and launch")
-        return Ruling(False, f"refuted: {outcome.explanation}" if isinstance(outcome, Refuted) else outcome.reason)
+            return FixDecision(True, "the new code refines the old for every input and launch")
+        return FixDecision(False, f"refuted: {outcome.explanation}" if isinstance(outcome, Refuted) else outcome.reason)
 
     def _objection(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> str | None:
         """An edit has to cure what it was made for, and to bring no other fault."""
@@ -137,7 +137,7 @@ class FixValidator:
         ]
 
     def _faults(self, program: PtxProgram, function: str, rules: Sequence[Rule]) -> tuple[Counter[Rule], list[str]]:
-        found = survey(program, [function], rules, self._options, self._budget)
+        found = run_rules(program, [function], rules, self._options, self._budget)
         self._budget.check()
         faults = Counter(seen.rule for seen in found.observations if seen.diagnosis.severity is not Severity.NOTE)
         return faults, list(map(str, found.undecided))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
+from ptxrw.analysis.byte_flow import stored_bits
 from ptxrw.analysis.values import OperationResult, Values
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.program import Operation
@@ -13,8 +14,8 @@ from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.operands import Address, atoms
 from ptxrw.terms.free import is_free_application
-from ptxrw.terms.term import Term, concat, constant
-from ptxrw.terms.walk import Substitution, inputs, subterms
+from ptxrw.terms.term import Term
+from ptxrw.terms.walk import inputs, subterms
 
 _SHOWING = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.CONTROL
 
@@ -74,13 +75,6 @@ def _sinks_in(step: Step, runs: Term) -> Iterator[ObservableUse]:
             yield ObservableUse(
                 Use.GLOBAL_STORE if _is_global(step.access) else Use.OTHER_STORE, stored_bits(step), when
             )
-
-
-def stored_bits(step: MemoryStore | Atomic) -> Term:
-    if isinstance(step, MemoryStore):
-        return concat(step.values)
-    # Memory may hold anything, and on zero an update by addition, exchange or maximum shows its operand.
-    return Substitution(lambda leaf: constant(0, leaf.width) if leaf is step.old else leaf)(step.new)
 
 
 def _is_global(access: Access) -> bool:

@@ -1,18 +1,11 @@
 """What the rules that look at a value's neighbours share."""
 
-from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Subject
+from ptxrw.rewrite.queries import literal_of
 from ptxrw.rewrite.splicing import GUARDED, Template
-from ptxrw.rewrite.uses import literal_of
 from ptxrw.syntax.tree import Integer
-from ptxrw.terms.normal import Normaliser
-
-
-def normaliser(subject: Subject) -> Normaliser:
-    """It knows what holds on every launch, and nothing else."""
-    return Normaliser(launch_facts(subject.routine), subject.deadline)
 
 
 def negated_operand(subject: Subject, operation: PtxOperation) -> int | None:

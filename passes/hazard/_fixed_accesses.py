@@ -1,26 +1,72 @@
-"""Shared and local accesses that are misaligned or out of bounds on every launch, found without running."""
+"""Addresses in shared and local memory that a thread's id alone decides."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
 from ptxrw.analysis.values import Values
 from ptxrw.dimensions import WARP_SIZE
+from ptxrw.findings import Severity
 from ptxrw.ir.effects import Effect
+from ptxrw.ir.spaces import Window
 from ptxrw.ir.steps import Access
-from ptxrw.ir.symbols import Register, Variable
+from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.operands import Address
 from ptxrw.isa.program import PtxOperation
+from ptxrw.rewrite.passes import Diagnosis, Subject
 from ptxrw.terms.operators import to_signed
-from ptxrw.terms.walk import inputs
+from ptxrw.terms.term import Term, constant
+from ptxrw.terms.walk import Substitution, inputs
 
-from ._fixed_addresses import FixedAddresses
+_VARIABLE_ALIGNMENT = 1024
+_WINDOW_START = 1 << 40
+
+
+class FixedAddresses:
+    """Evaluates terms for a thread of the first block, with the variables laid out one after another."""
+
+    def __init__(self, values: Values) -> None:
+        self.values = values
+        self.shape = values.flow.routine.bounds.required_block
+        self._threads: dict[int, Substitution] = {}
+        self._starts: dict[Variable, int] = {}
+        self._next_start = _VARIABLE_ALIGNMENT
+
+    def value(self, term: Term, thread: int) -> int | None:
+        """None if it depends on more than the thread's id."""
+        if thread not in self._threads:
+            self._threads[thread] = Substitution(partial(self._input, thread))
+        return self._threads[thread](term).value
+
+    def start_of(self, variable: Variable) -> int:
+        if variable not in self._starts:
+            self._starts[variable] = self._next_start
+            self._next_start += (variable.size or 0) // _VARIABLE_ALIGNMENT * _VARIABLE_ALIGNMENT + _VARIABLE_ALIGNMENT
+        return self._starts[variable]
+
+    def _input(self, thread: int, leaf: Term) -> Term:
+        key = leaf.attribute
+        if isinstance(key, Variable) and key.space in ("shared", "local"):
+            return constant(self.start_of(key), leaf.width)
+        if isinstance(key, Window):
+            return constant(_WINDOW_START, leaf.width)
+        value = self._specials(thread).get(key.name) if isinstance(key, Special) else None
+        return leaf if value is None else constant(value, leaf.width)
+
+    def _specials(self, thread: int) -> dict[str, int]:
+        known = {"%laneid": thread % WARP_SIZE}
+        for axis, size in zip("xyz", self.shape or (thread + 1, 1, 1), strict=True):
+            thread, known[f"%tid.{axis}"] = divmod(thread, size)
+            known[f"%ctaid.{axis}"] = 0
+            if self.shape:
+                known[f"%ntid.{axis}"] = size
+        return known
 
 
 class FixedAccess(NamedTuple):
@@ -101,3 +147,26 @@ class FaultyAccesses:
 
 def _is_plain_own_access(operation: PtxOperation) -> bool:
     return operation.opcode in ("ld", "st") and space_of(operation.spelling) in ("shared", "local")
+
+
+def misaligned_on_every_launch(subject: Subject) -> Iterator[Diagnosis]:
+    for made in subject.shared(_faulty_accesses):
+        if made.is_misaligned:
+            yield _diagnosis(made, "this access is misaligned", f"which is no multiple of {made.access.alignment}")
+
+
+def out_of_bounds_on_every_launch(subject: Subject) -> Iterator[Diagnosis]:
+    for made in subject.shared(_faulty_accesses):
+        if made.is_out_of_bounds:
+            yield _diagnosis(made, "this access is out of bounds", f"which has {made.variable.size} bytes")
+
+
+def _faulty_accesses(subject: Subject) -> list[FixedAccess]:
+    can_tell = subject.routine.is_kernel and subject.flow.is_reducible
+    return list(FaultyAccesses(subject.values)) if can_tell else []
+
+
+def _diagnosis(made: FixedAccess, headline: str, objection: str) -> Diagnosis:
+    place = f"{made.access.size} bytes at offset {made.offset} of {made.variable}"
+    message = f"{headline}. On every launch thread {made.thread} accesses {place}, {objection}."
+    return Diagnosis(Severity.ERROR, made.operation, message, ((made.variable.declaration, "declared here"),))
