@@ -35,6 +35,7 @@ class Trait(Flag):
     TRAPS = auto()
     CALLS = auto()
     MAY_POLL = auto()  # a loop around it may be waiting for another thread
+    REPACKS = auto()  # it copies, selects or permutes bits, whatever type it names
     COMPUTES_FLOAT = auto()  # so the payload of a NaN result is open
     FUSIBLE_PRODUCT = auto()  # the assembler may fuse such a product and such a sum into an fma
     FUSIBLE_SUM = auto()

@@ -1,8 +1,9 @@
 """`mov`: copies, and the packing and unpacking of vectors."""
 
 from ptxrw.isa.builder import StepBuilder
+from ptxrw.ir.effects import Trait
 from ptxrw.isa.forms import Form
-from ptxrw.isa.table import instruction, opaque
+from ptxrw.isa.table import instruction, opaque, trait
 from ptxrw.terms.term import concat
 
 _WORDS = "b16|u16|s16|b32|u32|s32|f32"
@@ -33,3 +34,4 @@ def unpack(builder: StepBuilder) -> None:
 
 # ptxas takes one value for a whole vector, of which the ISA says nothing.
 opaque(Form(f"mov v2|v4 {_WORDS}", "{T} = T"), Form(f"mov v2 {_DOUBLE_WORDS}", "{T} = T"))
+trait(Trait.REPACKS, "mov|selp|prmt")
