@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ptxrw.api.assembler import assembler_gaps, with_installed_ptxas
+from ptxrw.api.checking import assembler_gaps, with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.results import ResultCache, is_decided
 from ptxrw.cache import Store

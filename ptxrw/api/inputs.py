@@ -50,8 +50,7 @@ def is_ptx_text(path: Path) -> bool:
 
 
 def _converted(path: Path, target: str | None, nvcc_flags: Sequence[str]) -> Iterator[Source]:
-    from ptxrw.api.embedded import compile_cuda, extract_ptx
-    from ptxrw.api.triton_ir import lower_ttir
+    from ptxrw.api.conversion import compile_cuda, extract_ptx, lower_ttir
 
     header = _header(path)
     if path.suffix == ".cu":

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ptxrw.api.assembler import assembler_gaps, with_installed_ptxas
-from ptxrw.api.checking import Checker
+from ptxrw.api.checking import Checker, assembler_gaps, with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, expand_folders, modules_of
 from ptxrw.api.results import ResultCache
 from ptxrw.api.workers import Workers

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ptxrw.api.assembler import assembler_gaps, with_installed_ptxas
-from ptxrw.api.checking import Checker
+from ptxrw.api.checking import Checker, assembler_gaps, with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.results import ResultCache
 from ptxrw.api.workers import Workers

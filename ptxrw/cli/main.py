@@ -10,9 +10,8 @@ from pathlib import Path
 import click
 
 from ptxrw.api.workers import collect_garbage_seldom
-from ptxrw.cli.failures import report_failure
 from ptxrw.cli.options import CHOSEN_FORMAT
-from ptxrw.cli.status import Status
+from ptxrw.cli.status import Status, report_failure
 from ptxrw.version import __version__
 
 _COMMANDS = Path(__file__).with_name("commands")

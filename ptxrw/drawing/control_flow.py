@@ -4,7 +4,7 @@ import graphviz
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.drawing.labels import cell, new_graph, statement, table, text
-from ptxrw.syntax.spelling import format_expression
+from ptxrw.syntax.printer import format_expression
 
 _ROWS_AT_EACH_END = 6
 

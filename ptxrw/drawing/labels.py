@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import graphviz
 
 from ptxrw.isa.program import PtxOperation
-from ptxrw.syntax.spelling import format_instruction
+from ptxrw.syntax.printer import format_instruction
 
 _FONT = {"fontname": "monospace", "fontsize": "10"}
 _LONGEST_TEXT = 64

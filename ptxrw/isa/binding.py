@@ -13,12 +13,10 @@ from ptxrw.errors import InputError
 from ptxrw.ir.program import LaunchBounds
 from ptxrw.ir.symbols import Formal, Register, Target, Variable
 from ptxrw.isa.forms import Spelling
-from ptxrw.isa.matching import kind_of
+from ptxrw.isa.matching import Plan, kind_of, plan_for, registers_in
 from ptxrw.isa.operands import Group, Operand, PtxCallee, PtxVariable, Unresolved, Vector
-from ptxrw.isa.plans import Plan, plan_for, registers_in
 from ptxrw.isa.program import PtxOperation, PtxProgram, PtxRoutine, PtxRoutines
-from ptxrw.isa.resolution import Resolver
-from ptxrw.isa.scopes import MAX_NUMBERED_VARIABLES, FunctionStorage, NameScope, given, once, variables_of
+from ptxrw.isa.scopes import MAX_NUMBERED_VARIABLES, FunctionStorage, NameScope, Resolver, given, once, variables_of
 from ptxrw.syntax import tree
 from ptxrw.syntax.deferred import DeferredBody
 from ptxrw.syntax.source import Source

@@ -29,15 +29,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property, lru_cache
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.types import TYPES, Type, TypeKind
 from ptxrw.isa.operands import Operand
 from ptxrw.records import record
+from ptxrw.syntax.tree import Integer
 
 # ptxas takes these twice as once, and refuses any other modifier that is repeated.
 _REPEATABLE = frozenset({"approx", "cc", "NaN", "relu", "sat", "satfinite", "shiftamt", "sync", "uni"})
+_ROLE = re.compile(
+    r"\+?(?P<vector>\{)?~?(?P<name>\w+|\[\]|\(\))(?:\.sel)?(?P<counted>\*(?P<length>\d*))?\}?(?:\|(?P<second>\w+))?\??"
+)
 
 
 @dataclass(frozen=True)
@@ -111,9 +115,6 @@ _UNTYPED_SHAPES = {
     "imm": OperandShape.CONSTANT,
     "any": OperandShape.ANY,
 }
-_ROLE = re.compile(
-    r"\+?(?P<vector>\{)?~?(?P<name>\w+|\[\]|\(\))(?:\.sel)?(?P<counted>\*(?P<length>\d*))?\}?(?:\|(?P<second>\w+))?\??"
-)
 
 
 @record
@@ -242,3 +243,26 @@ class Form:
                 last_type_slot = index
             free[index] = ModifierSlot((), optional=True)
         return all(slot.optional for slot in free) and not (self.constraint and self.constraint(spelling))
+
+
+Check: TypeAlias = Callable[[BoundInstruction], str | None]
+
+
+def constant_within(operation: BoundInstruction, index: int, noun: str, allowed: range) -> str | None:
+    """Returns the error for that operand, if it is there and is a constant outside the range."""
+    operand = operation.operands[index] if index < len(operation.operands) else None
+    if not isinstance(operand, Integer) or operand.value in allowed:
+        return None
+    if len(allowed) == 1:
+        return f"{noun} must be {allowed[0]}, not {operand.value}"
+    if operand.value % allowed.step:
+        return f"{noun} must be a multiple of {allowed.step}, not {operand.value}"
+    return f"{noun} must be from {allowed[0]} to {allowed[-1]}, not {operand.value}"
+
+
+def limits(by_index: Mapping[int, tuple[str, range]]) -> Check:
+    def check(operation: BoundInstruction) -> str | None:
+        causes = (constant_within(operation, index, *limit) for index, limit in by_index.items())
+        return next(filter(None, causes), None)
+
+    return check

@@ -15,8 +15,8 @@ from ptxrw.ir.symbols import Register, Symbol
 from ptxrw.ir.types import Type
 from ptxrw.isa.builder import StepBuilder, guard_value
 from ptxrw.isa.forms import Form, Role, Spelling
+from ptxrw.isa.matching import Plan, registers_in
 from ptxrw.isa.operands import Group, Operand, PtxVariable, Vector, atoms
-from ptxrw.isa.plans import Plan, registers_in
 from ptxrw.isa.table import build, build_partially
 from ptxrw.syntax import tree
 from ptxrw.syntax.source import Source

@@ -11,8 +11,8 @@ from ptxrw.isa.program import PtxOperation, PtxRoutine
 from ptxrw.rewrite.passes import Subject
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import Edit, replace
+from ptxrw.syntax.printer import format_expression
 from ptxrw.syntax.source import Source
-from ptxrw.syntax.spelling import format_expression
 
 PLACEHOLDER = re.compile(r"[%$]\w+")
 GUARDED = "@ "

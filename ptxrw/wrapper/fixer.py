@@ -7,8 +7,7 @@ from ptxrw.api import build_settings
 from ptxrw.cache import Store, code_key, key_of
 from ptxrw.errors import UsageError
 from ptxrw.version import __version__
-from ptxrw.wrapper.outcome import WrapperOutcome
-from ptxrw.wrapper.settings import WrapperSettings
+from ptxrw.wrapper.results import WrapperOutcome, WrapperSettings
 
 DEFAULT_SECONDS = 60.0
 

@@ -2,7 +2,11 @@
 
 import json
 import re
-from dataclasses import asdict
+from bisect import bisect_right
+from dataclasses import asdict, dataclass, replace
+from difflib import Match
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 import click
@@ -10,19 +14,19 @@ import click
 from ptxrw.api.config import Config, find_config_file, load_config
 from ptxrw.api.exec import build_options
 from ptxrw.api.results import is_decided
-from ptxrw.cli.failures import explained
 from ptxrw.cli.formats.diagnostics import diagnostic
+from ptxrw.cli.status import explained
 from ptxrw.cli.terminal import inert
 from ptxrw.findings import Category, Finding, Severity
 from ptxrw.rewrite.repair import Repair, repair
+from ptxrw.syntax.diff import equal_runs
 from ptxrw.syntax.source import Source
 from ptxrw.toolchain import Ptxas, Release
 from ptxrw.wording import counted
-from ptxrw.wrapper.numbering import Numbering
-from ptxrw.wrapper.outcome import ANY_PATH, WrapperOutcome
-from ptxrw.wrapper.settings import WrapperSettings
+from ptxrw.wrapper.results import ANY_PATH, WrapperOutcome, WrapperSettings
 
 _KERNEL = re.compile(r"^[^/\n]*?\.entry\s+([\w$%]+)", re.MULTILINE)
+_LINE_DIRECTIVE = re.compile(r"^[ \t]*#", re.MULTILINE)
 
 
 def attempt(job: str, arguments: tuple[object, ...]) -> tuple[object, str | None]:
@@ -80,3 +84,30 @@ def _warning(errors: list[Finding]) -> str:
         return ""
     first = f"{errors[0].rule} in {errors[0].function or 'the module'}"
     return inert(f"{counted(len(errors), 'error')} with no proved fix ({first}); the log says more")
+
+
+@dataclass(frozen=True)
+class Numbering:
+    original: Source
+    fixed: Source
+
+    @property
+    def shifts(self) -> list[tuple[int, int]]:
+        """As `Outcome.shifts`. A file with `#line` directives of its own has already said how it is numbered."""
+        if _LINE_DIRECTIVE.search(self.original.text):
+            return []
+        offsets = [0, *accumulate(len(line) + 1 for line in self.fixed.to_bytes().split(b"\n"))]
+        return [(offsets[run.b], run.a + 1) for run in self._runs if run.b]
+
+    def in_original(self, finding: Finding) -> Finding:
+        related = tuple(replace(each, line=self._line(each.line)) for each in finding.related)
+        return replace(finding, line=self._line(finding.line), related=related)
+
+    def _line(self, line: int) -> int:
+        """A line that an edit wrote counts as the first that the edit touched."""
+        run = self._runs[bisect_right(self._runs, line - 1, key=lambda run: run.b) - 1]
+        return run.a + min(line - 1 - run.b, run.size) + 1
+
+    @cached_property
+    def _runs(self) -> list[Match]:
+        return [Match(0, 0, 0), *equal_runs(self.original.text.split("\n"), self.fixed.text.split("\n"))]

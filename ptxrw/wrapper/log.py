@@ -7,7 +7,7 @@ from _json import encode_basestring_ascii as quoted
 
 from ptxrw.api import build_settings
 from ptxrw.cache import Store
-from ptxrw.wrapper.outcome import ANY_PATH
+from ptxrw.wrapper.results import ANY_PATH
 
 _DEFAULT_NAME = "builds.jsonl"
 _DEFAULT_LIMIT = 16 * 2**20

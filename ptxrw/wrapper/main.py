@@ -7,10 +7,9 @@ from ptxrw.api import build_settings
 from ptxrw.errors import PtxrwError, UsageError
 from ptxrw.programs import become, end_on_ctrl_c
 from ptxrw.wrapper import assembler, log
-from ptxrw.wrapper.arguments import PtxasCall
+from ptxrw.wrapper.arguments import PtxasCall, PtxasInput
 from ptxrw.wrapper.fixer import Fixer
-from ptxrw.wrapper.inputs import PtxasInput
-from ptxrw.wrapper.outcome import ANY_PATH
+from ptxrw.wrapper.results import ANY_PATH
 
 _ERRORS_LEFT, _FAILED = 1, 2
 

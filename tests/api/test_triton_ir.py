@@ -2,8 +2,8 @@ from importlib.util import find_spec
 
 import pytest
 
-from ptxrw.api import triton_ir
-from ptxrw.api.triton_ir import lower_ttir
+from ptxrw.api import conversion
+from ptxrw.api.conversion import lower_ttir
 from ptxrw.errors import InputError, UnavailableError, UsageError
 
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="Triton, an optional extra, is not installed")
@@ -48,6 +48,6 @@ def test_needs_a_target(ttir, target):
 
 
 def test_says_how_to_get_triton(ttir, monkeypatch):
-    monkeypatch.setattr(triton_ir, "find_spec", lambda _: None)
+    monkeypatch.setattr(conversion, "find_spec", lambda _: None)
     with pytest.raises(UnavailableError, match=r"ptxrw\[triton\]"):
         lower_ttir(ttir, "sm_90")

@@ -82,7 +82,7 @@ def test_what_was_not_checked_is_said_and_fails_only_when_strict(write, command)
 
 
 def test_the_lack_of_a_ptxas_is_said(write, monkeypatch):
-    monkeypatch.setattr("ptxrw.api.assembler.find_ptxas", lambda: None)
+    monkeypatch.setattr("ptxrw.api.checking.find_ptxas", lambda: None)
     path = write("k.ptx")
     assert "--ptxas-version" in document("lint", path)["not_checked"][0]
     for settled in (["--ptxas-version", "12.9"], ["--ignore", "ptxas"], ["--select", "unlucky-constant"]):

@@ -3,7 +3,7 @@ from support.kernels import kernel
 from support.toolchain import assemble
 
 from ptxrw.errors import InputError
-from ptxrw.syntax.expressions import MAX_BRACKET_DEPTH, MAX_OPERATOR_DEPTH
+from ptxrw.syntax.grammar import MAX_BRACKET_DEPTH, MAX_OPERATOR_DEPTH
 from ptxrw.syntax.parser import MAX_SOURCE_BYTES, parse, parse_file, parse_text
 from ptxrw.syntax.printer import format_module
 from ptxrw.syntax.scanner import MAX_SCOPE_DEPTH

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ptxrw
-from ptxrw.api.assembler import with_installed_ptxas
+from ptxrw.api.checking import with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, as_source, expand_folders, is_ptx_text
 from ptxrw.api.workers import Workers
 from ptxrw.cli import options, settings

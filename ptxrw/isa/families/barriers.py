@@ -8,8 +8,7 @@ from ptxrw.ir.effects import Effect
 from ptxrw.ir.steps import Barrier, BarrierReduction, Exchange, Fence
 from ptxrw.isa.accesses import CLUSTER_MINIMUM_VERSION, SCOPES, conflict
 from ptxrw.isa.builder import StepBuilder
-from ptxrw.isa.forms import BoundInstruction, Form, Spelling
-from ptxrw.isa.limits import constant_within, limits
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling, constant_within, limits
 from ptxrw.isa.table import instruction
 from ptxrw.terms.term import Term, constant
 

@@ -2,8 +2,7 @@
 
 from ptxrw.ir.arithmetic import absolute, at_most, chosen, leading_zeros, low_bits, ones_in
 from ptxrw.isa.builder import StepBuilder
-from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.limits import Check, limits
+from ptxrw.isa.forms import Check, Form, Spelling, limits
 from ptxrw.isa.table import computes, instruction
 from ptxrw.terms.term import Term, concat, constant, select
 

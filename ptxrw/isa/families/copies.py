@@ -17,8 +17,7 @@ from ptxrw.isa.accesses import (
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.addresses import in_block
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS, bytes_landed, mbarrier_at
-from ptxrw.isa.forms import BoundInstruction, Form, Spelling
-from ptxrw.isa.limits import constant_within, limits
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling, constant_within, limits
 from ptxrw.isa.table import instruction
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import FALSE, constant, select

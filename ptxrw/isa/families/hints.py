@@ -10,8 +10,7 @@ from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.steps import Fence
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.targets import BLACKWELL, HOPPER
-from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.limits import Check, limits
+from ptxrw.isa.forms import Check, Form, Spelling, limits
 from ptxrw.isa.table import computes, instruction, trait
 from ptxrw.terms.term import Primitive, Term, apply
 

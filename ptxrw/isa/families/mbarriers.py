@@ -10,8 +10,7 @@ from ptxrw.ir.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.accesses import MEMORY_MINIMUM_VERSIONS, OWN_SHARED, SCOPES, SHARED, access_at, conflict, needs, ordered
 from ptxrw.isa.builder import NoMeaningError, StepBuilder
-from ptxrw.isa.forms import BoundInstruction, Form, Spelling
-from ptxrw.isa.limits import constant_within
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling, constant_within
 from ptxrw.isa.operands import Address, Pair
 from ptxrw.isa.table import computes, instruction, opaque, trait
 from ptxrw.terms.term import Term, concat, constant, select

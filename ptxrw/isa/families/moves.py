@@ -1,7 +1,7 @@
 """`mov`: copies, and the packing and unpacking of vectors."""
 
-from ptxrw.isa.builder import StepBuilder
 from ptxrw.ir.effects import Trait
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import Form
 from ptxrw.isa.table import instruction, opaque, trait
 from ptxrw.terms.term import concat

@@ -9,8 +9,7 @@ from ptxrw.isa.accesses import ORDERS, OWN_SHARED, SCOPES, SHARED, needs
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.families.targets import BLACKWELL, TENSOR_MEMORY
-from ptxrw.isa.forms import BoundInstruction, Form, Spelling
-from ptxrw.isa.limits import limits
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling, limits
 from ptxrw.isa.operands import Address, Indexed, Operand, Vector
 from ptxrw.isa.table import opaque, trait
 from ptxrw.syntax.tree import Integer

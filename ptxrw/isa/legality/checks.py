@@ -6,8 +6,16 @@ from collections.abc import Container, Iterable, Iterator
 from functools import cache, partial
 from weakref import WeakKeyDictionary
 
-from ptxrw.isa.legality.declarations import DeclarationSite, names_in_initialisers, why_misdeclared, why_no_type
-from ptxrw.isa.legality.functions import header_needs, header_violations, why_redeclared, why_unknown
+from ptxrw.isa.legality.declarations import (
+    DeclarationSite,
+    header_needs,
+    header_violations,
+    names_in_initialisers,
+    why_misdeclared,
+    why_no_type,
+    why_redeclared,
+    why_unknown,
+)
 from ptxrw.isa.legality.header import header_problems, is_beyond_table, known_target
 from ptxrw.isa.legality.instructions import InstructionChecker, operation_needs
 from ptxrw.isa.legality.minimum_versions import VERSIONS, MinimumVersion, Version

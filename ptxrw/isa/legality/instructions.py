@@ -15,9 +15,8 @@ from ptxrw.isa.legality.names import NameChecker, first_declarations, order_prob
 from ptxrw.isa.legality.problems import Violation, ViolationKind
 from ptxrw.isa.legality.roles import why_miscast, why_misshapen
 from ptxrw.isa.legality.spellings import may_be_legal, misplaced_modifier, why_misspelled
-from ptxrw.isa.matching import fitting_forms, forms_spelled
+from ptxrw.isa.matching import fitting_forms, forms_spelled, is_predicate
 from ptxrw.isa.operands import Group, atoms
-from ptxrw.isa.plans import is_predicate
 from ptxrw.isa.program import PtxOperation, PtxProgram, PtxRoutine
 from ptxrw.isa.specials import available_since
 from ptxrw.syntax.tokens import quoted

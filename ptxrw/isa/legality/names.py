@@ -12,7 +12,7 @@ from ptxrw.isa.legality.problems import Violation, ViolationKind, suggestion
 from ptxrw.isa.operands import Group, PtxCallee, Unresolved, atoms
 from ptxrw.isa.program import PtxOperation, PtxRoutine
 from ptxrw.syntax import tree
-from ptxrw.syntax.spelling import format_expression
+from ptxrw.syntax.printer import format_expression
 from ptxrw.syntax.tokens import quoted
 
 # Looking for a similar name is slow, and one missing declaration can leave thousands of names undeclared.

@@ -11,7 +11,7 @@ from ptxrw.isa.legality.declarations import DECLARABLE_TYPES
 from ptxrw.isa.matching import has_shape
 from ptxrw.isa.operands import Displaced, Indexed, Negated, Operand, Pair, Selected, Sink, Vector
 from ptxrw.isa.program import PtxOperation
-from ptxrw.syntax.spelling import format_expression
+from ptxrw.syntax.printer import format_expression
 from ptxrw.syntax.tokens import quoted
 from ptxrw.syntax.tree import Float, Integer
 from ptxrw.wording import counted, either

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from functools import reduce
 
 from ptxrw.syntax import tree
-from ptxrw.syntax.spelling import format_expression
+from ptxrw.syntax.printer import format_expression
 from ptxrw.syntax.tokens import quoted
 from ptxrw.terms.term import Term, constant, select
 

@@ -1,4 +1,4 @@
-"""What the wrapper knows of a module once it is checked."""
+"""The results of the wrapper's jobs. They hold plain values only, since they are marshalled into the cache."""
 
 # A result serves every file with the same content, so it names this in the file's place.
 ANY_PATH = "<ptx>"
@@ -23,3 +23,22 @@ class WrapperOutcome:
         self.is_legal = is_legal  # whether ptxas is expected to accept it
         self.errors = errors  # those that are left, in full
         self.warning = warning  # one line on the errors that ptxas will not report itself
+
+
+class WrapperSettings:
+    """Plain values only, since they go into the cache as they are."""
+
+    def __init__(
+        self,
+        *,
+        path: str | None = None,
+        options: str = "",
+        rule_files: tuple[str, ...] = (),
+        timeout: float | None = None,
+        cache: bool = True,
+    ) -> None:
+        self.path = path
+        self.options = options  # as text, for keys
+        self.rule_files = rule_files
+        self.timeout = timeout
+        self.cache = cache
