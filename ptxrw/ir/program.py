@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, Self
 
 from ptxrw.dimensions import MAX_BLOCK_THREADS, Dimensions
 from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.spaces import Space
 from ptxrw.ir.steps import PartialMeaning, Require, Step
 from ptxrw.ir.symbols import Callee, Formal, Register, Symbol, Target, Variable
 from ptxrw.ir.types import Type
@@ -84,6 +85,11 @@ class Operation:
     @abstractmethod
     def held_registers(self) -> tuple[Register, ...]:
         """The registers that it goes on using until a later operation waits for it."""
+
+    @property
+    @abstractmethod
+    def unresolved(self) -> tuple[Hashable, ...]:
+        """The operands that the front end cannot make sense of, as it spells them. `symbols` misses what they name."""
 
     @abstractmethod
     def symbols(self) -> Iterator[Symbol]:
@@ -179,6 +185,13 @@ def parameters_of(kernel: Routine) -> list[Variable]:
     return [parameter for parameter in kernel.parameters if isinstance(parameter, Variable)]
 
 
+def address_conversions(routine: Routine) -> dict[Operation, Space]:
+    """Returns the operations that require an address to lie in a state space, as `cvta` does, with that space."""
+    # An opaque operation says nothing about the others of its signature.
+    candidates = routine.operations_where(lambda operation: operation.requirements() or operation.steps() is None)
+    return {operation: each.space for operation in candidates for each in operation.requirements() if each.space}
+
+
 @dataclass(frozen=True, eq=False)
 class Program(Generic[Fn]):
     target: str  # such as "sm_90a"
@@ -199,6 +212,9 @@ class Program(Generic[Fn]):
 
     @abstractmethod
     def line_text(self, line: int) -> str: ...
+
+    @abstractmethod
+    def declaration_line(self, variable: Variable) -> int: ...
 
     @abstractmethod
     def changed_declarations(self, edited: Self, routine_name: str) -> str | None:

@@ -18,7 +18,8 @@ from ptxrw.terms.operators import mask
 def read_initialiser(expression: tree.Expression, element_size: int, size: int | None) -> Initialiser:
     image, relocations, unreadable = bytearray(), [], []
     for element in _elements(expression):
-        if size is not None and len(image) >= size:
+        # The fields of a sampler or a texture are unreadable, and there are more of them than its size allows for.
+        if size is not None and len(image) >= size and not unreadable:
             break
         bits = _bits(element, element_size)
         if bits is None and (address := _address(element)):

@@ -11,12 +11,12 @@ from typing import NamedTuple, Self
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.steps import PartialMeaning, Require, Step
-from ptxrw.ir.symbols import Register, Symbol
+from ptxrw.ir.symbols import Register, Symbol, Variable
 from ptxrw.ir.types import Type
 from ptxrw.isa.builder import StepBuilder, guard_value
 from ptxrw.isa.forms import Form, Role, Spelling
 from ptxrw.isa.matching import Plan, registers_in
-from ptxrw.isa.operands import Group, Operand, PtxVariable, Vector, atoms
+from ptxrw.isa.operands import Group, Operand, PtxVariable, Unresolved, Vector, atoms
 from ptxrw.isa.table import build, build_partially
 from ptxrw.syntax import tree
 from ptxrw.syntax.source import Source
@@ -80,6 +80,10 @@ class PtxOperation(Operation):
         if Trait.HOLDS_REGISTERS not in self.traits:
             return ()
         return registers_in(operand for operand in self.operands if isinstance(operand, Vector))
+
+    @property
+    def unresolved(self) -> tuple[tree.Expression, ...]:
+        return tuple(atom.expression for atom in atoms(Group(self.operands)) if isinstance(atom, Unresolved))
 
     def symbols(self) -> Iterator[Symbol]:
         return (atom for atom in atoms(Group(self.operands)) if isinstance(atom, Symbol))
@@ -157,6 +161,10 @@ class PtxProgram(Program[PtxRoutine]):
 
     def line_text(self, line: int) -> str:
         return self.source.line_text(line)
+
+    def declaration_line(self, variable: Variable) -> int:
+        assert isinstance(variable, PtxVariable)
+        return self.source.line_of(variable.declaration.start)
 
     def changed_declarations(self, edited: Self, routine_name: str) -> str | None:
         if routine_name not in edited.routines:
