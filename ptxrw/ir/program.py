@@ -51,6 +51,11 @@ class Operation:
 
     @property
     @abstractmethod
+    def untyped_kind(self) -> Hashable:
+        """Equal for operations whose kinds differ at most in their data types. Hints count, though no step has them."""
+
+    @property
+    @abstractmethod
     def is_known(self) -> bool:
         """Whether the front end knows its effects and operands, though perhaps not its meaning."""
 

@@ -12,7 +12,7 @@ from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.steps import PartialMeaning, Require, Step
 from ptxrw.ir.symbols import Register, Symbol, Variable
-from ptxrw.ir.types import Type
+from ptxrw.ir.types import TYPES, Type
 from ptxrw.isa.builder import StepBuilder, guard_value
 from ptxrw.isa.forms import Form, Role, Spelling
 from ptxrw.isa.matching import Plan, registers_in
@@ -46,6 +46,10 @@ class PtxOperation(Operation):
     @property
     def kind(self) -> Spelling:
         return self.spelling
+
+    @property
+    def untyped_kind(self) -> tuple[str, frozenset[str]]:
+        return self.opcode, frozenset(self.spelling.modifiers).difference(TYPES)
 
     @property
     def is_known(self) -> bool:
