@@ -1,1 +1,10 @@
-"""Obligations, the solver ladder and counterexamples."""
+"""The provers. Each reduces its question to claims about terms, which `ladder` decides.
+
+    edit/            an edited routine refines the original
+    per_thread/      two kernels are equivalent for all launches, thread by thread
+    per_launch/      two kernels are equivalent for one launch, by symbolic execution
+    counterexample/  finds, shrinks and explains inputs on which two kernels differ
+    solver/          the decision procedures behind the ladder
+
+A claim is proved, refuted or undecided. Every refutation is confirmed by evaluation, and undecided is never a pass.
+"""

@@ -1,4 +1,4 @@
-"""One choice of all inputs, free functions among them."""
+"""Models: assignments of values to inputs and to uninterpreted functions."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Entry(NamedTuple):
-    """The result of a free function at one point: for a memory, an address and what lies there."""
+    """The result of an uninterpreted function at one point: for a memory, an address and its content."""
 
     function: UninterpretedFunction
     operands: tuple[int, ...]
@@ -50,7 +50,7 @@ class Model(Mapping[Term, int]):
         return [Entry(function, operands, value) for (function, operands), value in self._results.items()]
 
     def value(self, term: Term) -> int:
-        """What any term comes to."""
+        """Evaluates a term in this model."""
         return int(self._evaluation(term)[0])
 
     @cached_property
@@ -65,7 +65,7 @@ class Model(Mapping[Term, int]):
 
 
 def model_of(unknowns: Sequence[Term], value: Callable[[Term], int]) -> Model:
-    """The model in which the unknowns have those values. Of two entries at one point, the later stands."""
+    """Returns the model in which the unknowns have those values. Of two entries at one point, the later wins."""
     entries = [
         Entry(term.attribute, tuple(map(value, term.operands)), value(term)) for term in unknowns if not is_input(term)
     ]
@@ -73,7 +73,7 @@ def model_of(unknowns: Sequence[Term], value: Callable[[Term], int]) -> Model:
 
 
 def model_with(values: Mapping[Term, int], unknowns: Sequence[Term]) -> Model:
-    """As `model_of`, where the operands of free functions have yet to be worked out."""
+    """Returns a model with those values, and evaluates the operands of uninterpreted functions to place them."""
     from ptxrw.terms.evaluation import Evaluation, lanes_of
 
     def value_of(unknown: Term, *_: object) -> Lanes:

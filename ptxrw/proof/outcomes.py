@@ -1,4 +1,4 @@
-"""What an attempt at a proof can come to."""
+"""The outcomes of an attempt at a proof."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Refuted:
     """Inputs on which evaluation has shown the given facts to hold and the claim to fail."""
 
     model: Model
-    approximate: bool = False  # it rests on a Function that is not exact, so hardware may disagree
+    approximate: bool = False  # it depends on a Primitive that is not exact, so hardware may disagree
     explanation: str = ""
 
 

@@ -3,14 +3,14 @@
 import z3
 from support.float_cores import CORES, operands_for, rows_of
 
-from ptxrw.proof.solver.exact_floats import lower
+from ptxrw.proof.solver.bit_vectors import lower_float_core
 from ptxrw.terms.floats import F32
 from ptxrw.terms.floats.cores import Approximation
 
 
 def lowered(core, context):
     symbols = [z3.BitVec(f"operand{index}", each.width, context) for index, each in enumerate(core.operand_formats)]
-    return symbols, lower(core, symbols)
+    return symbols, lower_float_core(core, symbols)
 
 
 def as_circuit(agreement):

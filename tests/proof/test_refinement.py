@@ -1,4 +1,4 @@
-"""Right edits are proved, and wrong ones are refused with the duty that fails."""
+"""Right edits are proved, and wrong ones are refused with the goal that fails."""
 
 import pytest
 from support.kernels import CORPUS, kernel
@@ -80,7 +80,7 @@ ARITHMETIC = kernel(
     """
 )
 
-TANGLE = kernel(
+IRREDUCIBLE = kernel(
     START
     + """
     mov.u32 %r2, 0;
@@ -163,8 +163,8 @@ RIGHT = {
     "guard for a branch": (EFFECTS, {"@!%p0 bra skip;": "@%p0"}),
     "folded address": (EFFECTS, {SECOND_STORE: "add.u64 %d2, %d1, 4; st.global.u32 [%d2], %r0;"}),
     "magic division": (ARITHMETIC, {"div.u32 %r3, %r0, 12;": MAGIC}),
-    "shift in a tangle": (TANGLE, {"mul.lo.u32 %r2, %r2, 2;": "shl.b32 %r2, %r2, 1;"}),
-    "zero ahead of a tangle": (TANGLE, {ENTRY: f"mov.b32 %r3, 0; {ENTRY}"}),
+    "shift in an irreducible loop": (IRREDUCIBLE, {"mul.lo.u32 %r2, %r2, 2;": "shl.b32 %r2, %r2, 1;"}),
+    "zero ahead of an irreducible loop": (IRREDUCIBLE, {ENTRY: f"mov.b32 %r3, 0; {ENTRY}"}),
     "copy after the wait": (ASYNCHRONOUS, {COPY: "mov.b32 %f4, %f0;"}),
     "unrounded product for an unrounded sum": (HINTED, {"add.f32 %f1, %f0, %f0;": "mul.f32 %f1, %f0, 2.0;"}),
     "returned shift": (FUNCTION, {"mul.lo.u32 result, second, 8;": "shl.b32 result, second, 3;"}),
@@ -210,16 +210,21 @@ WRONG = {
     "other lane": (EFFECTS, {"%r2, 1, 31": "%r2, 2, 31"}, "the lane of `shfl"),
     "other pause": (EFFECTS, {"nanosleep.u32 %r1": "nanosleep.u32 %r0"}, "the operand %r1 of `nanosleep"),
     "inverted branch": (EFFECTS, {"@!%p0 bra": "@%p0 bra"}, "whether `st.global.b32 [%d1+8]"),
-    "promise of uniformity": (EFFECTS, {"bra skip": "bra.uni skip"}, "`@!%p0 bra.uni skip;`"),
+    "new precondition of uniformity": (EFFECTS, {"bra skip": "bra.uni skip"}, "`@!%p0 bra.uni skip;`"),
+    "new cache hint": (EFFECTS, {"ld.global.b32 %r2": "ld.global.cs.b32 %r2"}, "of the new code can run"),
+    "new store hint": (EFFECTS, {FIRST_STORE: "st.global.wt.b32 [%d1], %r1;"}, "nothing like it"),
+    "non-coherent load": (EFFECTS, {"ld.global.b32 %r2": "ld.global.nc.b32 %r2"}, "of the new code can run"),
+    "no longer volatile": (EFFECTS, {"ld.volatile.global": "ld.global"}, "`ld.volatile"),
+    "no longer aligned": (EFFECTS, {"bar.sync 0;": "barrier.sync 0;"}, "`bar.sync 0;`"),
     "early exit": (EFFECTS, {"skip:": "skip: @%p0 ret;"}, "whether `nanosleep"),
     "wrong magic": (ARITHMETIC, {"div.u32 %r3, %r0, 12;": MAGIC.replace("AB", "AC")}, "%r4"),
     "clobbered carry": (ARITHMETIC, {"addc": "add.cc.u32 %r9, %r0, 1; addc"}, "%r4"),
     "swapped opaque operands": (ARITHMETIC, {"{%r4, %r2}": "{%r2, %r4}"}, "the operand %r4 of `tex"),
     "other opaque type": (ARITHMETIC, {"v4.u32.s32": "v4.s32.s32"}, "`tex"),
     "swapped opaque results": (ARITHMETIC, {"{%r5, %r10,": "{%r10, %r5,"}, "the value of `st"),
-    "wrong in a tangle": (TANGLE, {"%r2, %r2, 2;": "%r2, %r2, 3;"}, "%r2 on the way to line"),
-    "zero inside a tangle": (TANGLE, {"@%p0 ld": "mov.b32 %r3, 0; @%p0 ld"}, "%r3 on the way to line"),
-    "branch of a tangle": (TANGLE, {"@%p0 bra": "@!%p0 bra"}, "goes on to"),
+    "wrong in an irreducible loop": (IRREDUCIBLE, {"%r2, %r2, 2;": "%r2, %r2, 3;"}, "%r2 on the way to line"),
+    "zero inside an irreducible loop": (IRREDUCIBLE, {"@%p0 ld": "mov.b32 %r3, 0; @%p0 ld"}, "%r3 on the way to line"),
+    "branch of an irreducible loop": (IRREDUCIBLE, {"@%p0 bra": "@!%p0 bra"}, "goes on to"),
     "copy before the wait": (ASYNCHRONOUS, {COPY: "", WAIT: f"{COPY} {WAIT}"}, "nothing like it"),
     "wrong result": (FUNCTION, {"second, 8;": "first, 8;"}, "the returned result"),
     "wrong argument": (FUNCTION, {"[argument], first": "[argument], second"}, "`st.param"),
@@ -284,7 +289,7 @@ def test_of_two_launch_bounds_the_last_counts():
     ("replacements", "words"),
     [
         ({"mul.rn.f32": "mul.f32"}, "ptxas may fuse it"),
-        ({"st.f32": "cvta.to.global.u64 %d1, %d1; cvta.global.u64 %d1, %d1; st.f32"}, "take the state space"),
+        ({"st.f32": "cvta.to.global.u64 %d1, %d1; cvta.global.u64 %d1, %d1; st.f32"}, "assume the state space"),
     ],
 )
 def test_an_edit_gives_ptxas_no_new_freedom(replacements, words):
@@ -295,6 +300,14 @@ def test_a_barrier_stays_outside_a_loop_that_lanes_leave_at_different_times():
     before = edited(LOOP, {"%p2, %r2, %r0;": "%p2, %r2, %r1;", "bra again;": "bra again; bar.sync 0;"})
     after = edited(before, {"@%p2 bra again; bar.sync 0;": "@!%p2 bar.sync 0; @%p2 bra again;"})
     assert "moves `bar.sync`" in check(before, after).reason
+
+
+@pytest.mark.parametrize("is_reversed", [False, True])
+def test_a_uniform_call_is_reached_by_the_same_lanes(is_reversed):
+    call = "call %d0, (%r0), first;"
+    uniform = call.replace("call", "call.uni")
+    versions = [edited(HINTED, {call: text}) for text in (f"@%p0 {uniform}", f"@!%p0 bra on; {uniform} on:")]
+    assert "is reached" in check(*(versions[::-1] if is_reversed else versions)).explanation
 
 
 def test_floats_that_an_old_target_flushes_are_undecided():
@@ -321,9 +334,9 @@ def test_the_undefined_quotient_of_each_iteration_is_not_that_of_the_first():
     )
 
 
-def test_new_branches_in_a_tangle_are_undecided():
-    outcome = check(TANGLE, TANGLE.replace("second: ", "second: @%p0 bra on; on: "))
-    assert outcome == Undecided("the edit changes the branches of a routine that has a loop with more than one way in")
+def test_new_branches_in_an_irreducible_loop_are_undecided():
+    outcome = check(IRREDUCIBLE, IRREDUCIBLE.replace("second: ", "second: @%p0 bra on; on: "))
+    assert outcome == Undecided("the edit changes the branches of a routine that has an irreducible loop")
 
 
 def test_running_out_of_time_proves_nothing():

@@ -1,4 +1,4 @@
-"""The proof of an edit, from the two texts to its outcome."""
+"""Runs the proof of an edit, from the two programs to its outcome."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from dataclasses import replace
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.budget import Budget
-from ptxrw.ir.program import Program
-from ptxrw.proof.edit.duties import EditGoals, EqualityGoal, paired_headers
-from ptxrw.proof.edit.explanation import explained
+from ptxrw.ir.effects import FUSIBLE
+from ptxrw.ir.program import Operation, Program
+from ptxrw.ir.steps import Precondition
+from ptxrw.proof.edit.goals import EditGoals, explain_failure, paired_headers
 from ptxrw.proof.edit.pairing import Pairing
-from ptxrw.proof.edit.relaxations import new_licence
-from ptxrw.proof.edit.sides import RoutineVersion
-from ptxrw.proof.edit.unification import Link, Unification
+from ptxrw.proof.edit.unification import LoopInvariant, Unification
+from ptxrw.proof.edit.versions import RoutineVersion
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung
@@ -41,8 +41,13 @@ def check_refinement(before: Program, after: Program, routine_name: str, budget:
         return error.undecided
 
 
-def _claim(duty: EqualityGoal) -> Term:
-    return ~duty.when | duty.old.equals(duty.new)
+def _relaxation(operation: Operation) -> str | None:
+    """Describes the freedom that an operation gives the assembler beyond what its steps say, if it gives any."""
+    if operation.traits & FUSIBLE:
+        return "has no rounding modifier, so ptxas may fuse it with a neighbour"
+    if any(requirement.kind is Precondition.STATE_SPACE for requirement in operation.requirements()):
+        return f"lets ptxas assume the state space of an address (`{operation.kind}`)"
+    return None
 
 
 class _Refinement:
@@ -54,7 +59,7 @@ class _Refinement:
         self._budget = budget
         self._pairing = Pairing(self._old, self._new)
         self._headers = paired_headers(self._old, self._new, self._pairing)
-        self._duties = EditGoals(self._old, self._new, self._pairing, self._headers, budget)
+        self._goals = EditGoals(self._old, self._new, self._pairing, self._headers, budget)
         self._prover = Prover(launch_facts(self._old.routine), budget)
         self._local_prover = Prover((), budget)
         self._local_outcomes: dict[Term, Outcome] = {}
@@ -62,37 +67,48 @@ class _Refinement:
 
     def outcome(self) -> Outcome:
         outcome = self._induction()
-        licence = new_licence(self._old, self._new, self._pairing) if isinstance(outcome, Proved) else None
-        return outcome if licence is None else Undecided(licence)
+        relaxation = self._new_relaxation() if isinstance(outcome, Proved) else None
+        return outcome if relaxation is None else Undecided(relaxation)
+
+    def _new_relaxation(self) -> str | None:
+        """Describes the first operation that gives the assembler a freedom which the old code did not give."""
+        old_texts = {operation.text for operation in self._old.operations}
+        for after in self._new.operations:
+            if after.text not in old_texts and (relaxation := _relaxation(after)) is not None:
+                before = self._pairing.operations.get(after)
+                if before is None or _relaxation(before) != relaxation:
+                    return f"line {after.line} of the new code {relaxation}"
+        return None
 
     def _induction(self) -> Outcome:
-        """A register may differ between iterations where nothing sees it, so a hypothesis that fails is given up."""
-        given_up: set[Link] = set()
-        first, failed = self._attempt(given_up)
-        while failed is not None and len(given_up) < _MOST_RETRIES:
-            given_up.add(failed)
-            retried, failed = self._attempt(given_up)
+        """Retries without an invariant that fails, since a register may differ where nothing observes it."""
+        dropped: set[LoopInvariant] = set()
+        first, failed = self._attempt(dropped)
+        while failed is not None and len(dropped) < _MOST_RETRIES:
+            dropped.add(failed)
+            retried, failed = self._attempt(dropped)
             if isinstance(retried, Proved):
                 return retried
         return first
 
-    def _attempt(self, given_up: set[Link]) -> tuple[Outcome, Link | None]:
-        unified = Unification((self._old, self._new), self._pairing, self._headers, given_up, self._budget)
+    def _attempt(self, dropped: set[LoopInvariant]) -> tuple[Outcome, LoopInvariant | None]:
+        """Returns the outcome without those invariants, and the invariant that failed, if one did."""
+        unified = Unification((self._old, self._new), self._pairing, self._headers, dropped, self._budget)
         self._merge_rewritten_values(unified)
-        duties = [
-            replace(duty, old=unified(duty.old), new=unified(duty.new), when=unified(duty.when))
-            for duty in self._duties.resting_on(unified.link_of)
-            if unified(duty.old) is not unified(duty.new)
+        goals = [
+            replace(goal, old=unified(goal.old), new=unified(goal.new), when=unified(goal.when))
+            for goal in self._goals.with_invariants(unified.invariant_of)
+            if unified(goal.old) is not unified(goal.new)
         ]
-        claim = all_of(map(_claim, duties))
+        claim = all_of(goal.claim for goal in goals)
         outcome = Proved(Rung.NORMAL_FORM) if claim is TRUE else self._prover.prove(claim)
         if isinstance(outcome, Refuted):
-            failing = next(duty for duty in duties if not outcome.model.value(_claim(duty)))
-            return replace(outcome, explanation=explained(failing, outcome.model)), failing.link
+            failing = next(goal for goal in goals if not outcome.model.value(goal.claim))
+            return replace(outcome, explanation=explain_failure(failing, outcome.model)), failing.invariant
         return Proved(max(outcome.rung, self._highest_local_rung)) if isinstance(outcome, Proved) else outcome, None
 
     def _merge_rewritten_values(self, unified: Unification) -> None:
-        """Proves each small edit where it stands, after which all that follows from it is identical again."""
+        """Proves each rewritten value equal to the old one locally, so that all terms built on it are identical."""
         for after, before in self._pairing.operations.items():
             for register in () if after in self._pairing.unchanged else after.writes:
                 if (counterpart := self._pairing.registers.get(register)) in before.writes:
@@ -101,6 +117,7 @@ class _Refinement:
                         unified.merge(old, new)
 
     def _holds_locally(self, equation: Term) -> bool:
+        """Tries the cone in which the sides differ, with little effort and without the facts of the launch."""
         for depth in _LOCAL_DEPTHS:
             cone = abstracted([equation], shared_frontier(equation, depth), lambda cut: unbounded(cut.width))
             claim = cone.query.condition

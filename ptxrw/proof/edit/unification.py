@@ -1,4 +1,4 @@
-"""Puts the terms of both sides over one set of inputs, so that what the edit leaves alone is one term."""
+"""Rewrites the terms of both versions over one set of inputs, so that what the edit leaves alone is one term."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ptxrw.analysis.values import LoopPhi, OperationResult
 from ptxrw.budget import Budget
 from ptxrw.ir.symbols import Register, Variable
 from ptxrw.proof.edit.pairing import Pairing
-from ptxrw.proof.edit.sides import RoutineVersion
+from ptxrw.proof.edit.versions import RoutineVersion
 from ptxrw.records import record
 from ptxrw.terms.operators import WIRING, Operator
 from ptxrw.terms.term import Term, symbol, undefined
@@ -17,35 +17,35 @@ from ptxrw.terms.walk import is_input, rebuilt, subterms
 
 
 @record
-class Link:
-    """The hypothesis that two registers are equal at the start of a block, each time that the two sides get there."""
+class LoopInvariant:
+    """The hypothesis that an old and a new register are equal each time that the two versions enter a block."""
 
     old: LoopPhi
     new: LoopPhi
 
 
 def _rank_for_keeping(form: Term) -> tuple[bool, bool, int]:
-    """Constructors fold slices of wiring, so its users no longer contain it and could not have it replaced."""
+    """Prefers constants, then wiring: constructors fold wiring into its users, where it cannot be replaced."""
     return form.value is None, form.operator not in WIRING and not is_input(form), form.serial
 
 
 class Unification:
-    """An input that has no counterpart stays as it is, which means that the proof must hold for every value of it.
+    """Replaces each input by its counterpart. One that has none stays, so the proof must hold for all its values.
 
-    The old side's undefined bits are the exception: any value of them will do, so they take the new side's.
+    The old version's undefined bits are the exception: refinement may choose them, so they take the new version's.
     """
 
     def __init__(
         self,
-        sides: tuple[RoutineVersion, RoutineVersion],
+        versions: tuple[RoutineVersion, RoutineVersion],
         pairing: Pairing,
         headers: Mapping[Block, Block],
-        given_up: Container[Link],
+        dropped: Container[LoopInvariant],
         budget: Budget,
     ) -> None:
-        self._old, self._new = sides
+        self._old, self._new = versions
         self._pairing = pairing
-        self._given_up = given_up
+        self._dropped = dropped
         self._budget = budget
         self._old_headers = headers
         self._new_headers = {before: after for after, before in headers.items()}
@@ -67,31 +67,31 @@ class Unification:
         return unified[root]
 
     def merge(self, old: Term, new: Term) -> None:
-        """Makes one of two terms whose unified forms have been proved equal."""
-        kept, dropped = sorted((self(old), self(new)), key=_rank_for_keeping)
-        self._merged[dropped] = self._unified[old] = self._unified[new] = kept
+        """Merges two terms whose unified forms have been proved equal."""
+        kept, replaced = sorted((self(old), self(new)), key=_rank_for_keeping)
+        self._merged[replaced] = self._unified[old] = self._unified[new] = kept
 
-    def link_of(self, leaf: Term) -> Link | None:
-        """The hypothesis by which an input is replaced, if it is."""
-        carried = leaf.attribute
-        if not isinstance(carried, LoopPhi):
+    def invariant_of(self, leaf: Term) -> LoopInvariant | None:
+        """Returns the invariant that equates an input with its counterpart, if one does."""
+        phi = leaf.attribute
+        if not isinstance(phi, LoopPhi):
             return None
-        link = None
-        if carried.header in self._old_headers and carried.register in self._pairing.registers:
-            old = LoopPhi(self._old_headers[carried.header], self._pairing.registers[carried.register])
-            link = Link(old, carried)
-        elif carried.header in self._new_headers and carried.register in self._new_registers:
-            new = LoopPhi(self._new_headers[carried.header], self._new_registers[carried.register])
+        invariant = None
+        if phi.header in self._old_headers and phi.register in self._pairing.registers:
+            old = LoopPhi(self._old_headers[phi.header], self._pairing.registers[phi.register])
+            invariant = LoopInvariant(old, phi)
+        elif phi.header in self._new_headers and phi.register in self._new_registers:
+            new = LoopPhi(self._new_headers[phi.header], self._new_registers[phi.register])
             # The edit may have removed the loop's only write of the register.
-            link = None if self._new.content(new).attribute == new else Link(carried, new)
-        return None if link in self._given_up else link
+            invariant = None if self._new.content(new).attribute == new else LoopInvariant(phi, new)
+        return None if invariant in self._dropped else invariant
 
     def _input(self, leaf: Term) -> Term:
         key = leaf.attribute
-        if (link := self.link_of(leaf)) is not None:
-            return self(self._old.content(link.old) if key == link.new else self._new.content(link.new))
+        if (invariant := self.invariant_of(leaf)) is not None:
+            return self(self._old.content(invariant.old) if key == invariant.new else self._new.content(invariant.new))
         if leaf.operator is Operator.UNDEFINED:
-            chosen = self._choice_for(leaf)
+            chosen = self._value_for_undefined(leaf)
             return leaf if chosen is None else chosen
         if isinstance(key, Register | Variable):
             return symbol(self._old_storage.get(key, key), leaf.width)
@@ -101,18 +101,18 @@ class Unification:
             return symbol(OperationResult(before, before.writes[key.operation.writes.index(key.part)]), leaf.width)
         return leaf
 
-    def _choice_for(self, leaf: Term) -> Term | None:
+    def _value_for_undefined(self, leaf: Term) -> Term | None:
         key = leaf.attribute
         if isinstance(key, Register) and key in self._new_registers:
             return self._initial_value(self._new_registers[key])
         if isinstance(key, OperationResult) and (after := self._new_operations.get(key.operation)) is not None:
             # In the same loops, each run of one has its own run of the other, whose undefined bits it may take.
-            in_step = self._old.loops_around(key.operation) == self._new.loops_around(after, self._old_headers)
-            return undefined(OperationResult(after, key.part), leaf.width) if in_step else None
+            in_same_loops = self._old.loops_around(key.operation) == self._new.loops_around(after, self._old_headers)
+            return undefined(OperationResult(after, key.part), leaf.width) if in_same_loops else None
         return None
 
     def _initial_value(self, register: Register) -> Term:
-        """The constant that the edit puts in a register ahead of all other uses, if it does."""
+        """Returns the constant that the edit puts in a register before all its uses, or else undefined bits."""
         values, flow = self._new.values, self._new.flow
         writers = values.definitions.writers[register]
         if writers and writers[0] not in self._pairing.unchanged:

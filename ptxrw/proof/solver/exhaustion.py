@@ -43,7 +43,7 @@ class _Domain:
 
 
 class Exhaustion:
-    """Results of free and of inexact functions count as inputs, so only a negative answer is certain."""
+    """Enumerates the inputs. Results of free and inexact functions count as inputs, so a model may be spurious."""
 
     def __init__(self, query: Query) -> None:
         cuts = {term for term in query.terms if is_unknown(term)}
@@ -67,11 +67,11 @@ class Exhaustion:
 
     @property
     def cost(self) -> int:
-        """In operations on one lane."""
+        """The number of operations on single lanes that the whole search takes."""
         return self._count * (len(self._query.terms) + _COST_OF_A_FUNCTION * len(self._query.computed_applications))
 
     def search(self, budget: Budget) -> Model | None:
-        """The first input on which the condition holds."""
+        """Returns the first input on which the condition holds."""
         step = min(max(_CELLS_AT_ONCE // len(self._query.terms), 1), _MOST_LANES)
         for start in range(0, self._count, step):
             budget.check(work=_WORK_PER_OPERATION * (self.cost // self._count) * min(step, self._count - start))

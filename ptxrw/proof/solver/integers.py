@@ -31,14 +31,14 @@ class Congruent(NamedTuple):
 
     def wrapped(self, width: int, *, signed: bool = False) -> Congruent:
         least = -(1 << width - 1) if signed else 0
-        first_turn, last_turn = ((end - least) >> width for end in self.interval)
+        first_period, last_period = ((end - least) >> width for end in self.interval)
         whole_range = Interval(least, least + mask(width))
-        if last_turn - first_turn > 1:
+        if last_period - first_period > 1:
             return Congruent(self.shifted(-least).expression % (1 << width) + least, whole_range)
-        unwound = self.shifted(-first_turn << width)
-        if first_turn == last_turn:
-            return unwound
-        value = unwound.expression
+        reduced = self.shifted(-first_period << width)
+        if first_period == last_period:
+            return reduced
+        value = reduced.expression
         return Congruent(z3.If(value > whole_range.high, value - (1 << width), value), whole_range)
 
 
@@ -56,7 +56,7 @@ def _magnitude(number: Congruent) -> Expression:
 
 
 class IntegerLowering(Lowering[Congruent]):
-    """Wide bitwise operators and shifts by a variable are left uninterpreted."""
+    """Leaves wide bitwise operators and shifts by a variable uninterpreted."""
 
     def __init__(self, budget: Budget, bounds: Mapping[Term, Bounds]) -> None:
         super().__init__(budget)

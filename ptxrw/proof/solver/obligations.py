@@ -1,4 +1,4 @@
-"""One literal that must be impossible under some facts, and the queries that would show it."""
+"""Proof obligations, and the sequence of abstractions by which each is attempted."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import cached_property
 from ptxrw.budget import Budget
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Rung
-from ptxrw.proof.solver.queries import Abstraction, Query, abstracted, related, shared_frontier
+from ptxrw.proof.solver.queries import Abstraction, Query, abstracted, relevant_facts, shared_frontier
 from ptxrw.proof.solver.search import EFFORTS, Answer, QuerySolver, sampled_model
 from ptxrw.terms.free import is_unknown
 from ptxrw.terms.normal import Normaliser
@@ -16,16 +16,16 @@ from ptxrw.terms.term import FALSE, Term, all_of
 from ptxrw.terms.walk import subterms
 
 _CONE_DEPTHS = (0, 2)
-_LARGEST_UNMERGED = 600  # terms in a cone that goes to a solver before its inner terms are merged
+_LARGEST_UNSWEPT = 600  # terms in a cone that goes to a solver without SAT sweeping
 _WORK_PER_ABSTRACTED_TERM = 15
 
 
-class Context:
+class FactSet:
     """Facts, with the normal forms and ranges that they allow."""
 
-    def __init__(self, facts: Sequence[Term], budget: Budget) -> None:
-        self.facts = tuple(facts)
-        self.normaliser = Normaliser(facts, budget)
+    def __init__(self, given: Sequence[Term], budget: Budget) -> None:
+        self.given = tuple(given)
+        self.normaliser = Normaliser(given, budget)
 
     @cached_property
     def contradictory(self) -> bool:
@@ -44,50 +44,49 @@ class Context:
 
 
 class Obligation:
-    """Tries the cone in which the goal's sides differ, then more of it, then the facts that bear on it, then all.
+    """A goal that must be unsatisfiable under some facts.
 
-    No model of a smaller query means none of the whole. A model of one is only a hint where to look.
+    It is tried on the cone in which its sides differ, then on a deeper cone, then with the relevant facts, then with
+    all. If an abstraction has no model, the goal has none. A model of an abstraction is only a hint where to look.
     """
 
-    def __init__(
-        self, goal: Term, context: Context, search_for: Callable[[Query], QuerySolver], budget: Budget
-    ) -> None:
+    def __init__(self, goal: Term, facts: FactSet, solver_for: Callable[[Query], QuerySolver], budget: Budget) -> None:
         self.goal = goal
-        self.context = context
-        self.hopeless = False
+        self.facts = facts
+        self.is_undecidable = False
         self._answer: Answer | None = None
-        self._search_for = search_for
+        self._solver_for = solver_for
         self._budget = budget
         self._abstractions: list[Abstraction] = []
-        self._unmade = self._each_abstraction()
+        self._remaining = self._each_abstraction()
         self._hints: dict[Abstraction, QuerySolver] = {}
 
     @property
     def is_large(self) -> bool:
-        return self._answer is None and len(next(self._tried_in_turn()).query.terms) > _LARGEST_UNMERGED
+        return self._answer is None and len(next(self._cached_abstractions()).query.terms) > _LARGEST_UNSWEPT
 
-    def closes_at_once(self, conclusion: Term, premises: Sequence[Term]) -> bool:
-        """Tries the cone of one conjunct of the goal, with the others that are its cuts. A context costs more."""
+    def holds_by_cone(self, conclusion: Term, premises: Sequence[Term]) -> bool:
+        """Tries the conclusion's cone under the premises that are its cuts, which is cheaper than a new `FactSet`."""
         cuts = shared_frontier(conclusion, 0)
         useful = [premise for premise in premises if premise in cuts or ~premise in cuts]
-        query = abstracted([*useful, conclusion], cuts, self.context.normaliser.bounds_as_written).query
+        query = abstracted([*useful, conclusion], cuts, self.facts.normaliser.bounds_as_written).query
         self._budget.charge(_WORK_PER_ABSTRACTED_TERM * len(query.terms))
-        if len(query.terms) <= _LARGEST_UNMERGED:
-            answer = self._search_for(query).advance(EFFORTS[0])
+        if len(query.terms) <= _LARGEST_UNSWEPT:
+            answer = self._solver_for(query).advance(EFFORTS[0])
             self._answer = answer if isinstance(answer, Rung) else None
         return self._answer is not None
 
     def advance(self, effort: int) -> Answer | None:
         if self._answer is None:
-            self._answer = self._tried(effort)
+            self._answer = self._attempt(effort)
         return self._answer
 
-    def _tried(self, effort: int) -> Answer | None:
-        searches = []
-        for abstraction in self._tried_in_turn():
-            search = self._search_for(abstraction.query)
-            searches.append(search)
-            answer = search.advance(effort)
+    def _attempt(self, effort: int) -> Answer | None:
+        solvers = []
+        for abstraction in self._cached_abstractions():
+            solver = self._solver_for(abstraction.query)
+            solvers.append(solver)
+            answer = solver.advance(effort)
             if isinstance(answer, Rung):
                 return answer
             if answer is not None and abstraction not in self._hints:
@@ -95,29 +94,29 @@ class Obligation:
                 self._hints[abstraction] = QuerySolver(hint, self._budget)
                 if (model := sampled_model(hint, self._budget)) is not None:
                     return model
-        for hint_search in reversed(self._hints.values()):
-            if isinstance(hinted := hint_search.advance(effort), Model):
+        for hint_solver in reversed(self._hints.values()):
+            if isinstance(hinted := hint_solver.advance(effort), Model):
                 return hinted
-        if searches[-1].answer is not None or searches[-1].hopeless:
-            searches.append(self._whole)
+        if solvers[-1].answer is not None or solvers[-1].is_undecidable:
+            solvers.append(self._whole)
             if (answer := self._whole.advance(effort)) is not None:
                 return answer
-        self.hopeless = all(search.hopeless or search.answer is not None for search in searches)
+        self.is_undecidable = all(solver.is_undecidable or solver.answer is not None for solver in solvers)
         return None
 
     @cached_property
     def _whole(self) -> QuerySolver:
-        return QuerySolver(self.context.query_of(self.goal), self._budget)
+        return QuerySolver(self.facts.query_of(self.goal), self._budget)
 
-    def _tried_in_turn(self) -> Iterator[Abstraction]:
+    def _cached_abstractions(self) -> Iterator[Abstraction]:
         yield from self._abstractions
-        for abstraction in self._unmade:
+        for abstraction in self._remaining:
             self._budget.charge(_WORK_PER_ABSTRACTED_TERM * len(abstraction.query.terms))
             self._abstractions.append(abstraction)
             yield abstraction
 
     def _each_abstraction(self) -> Iterator[Abstraction]:
-        bounds_of = self.context.normaliser.bounds_as_written
+        bounds_of = self.facts.normaliser.bounds_as_written
         for depth in _CONE_DEPTHS:
             yield abstracted([self.goal], shared_frontier(self.goal, depth), bounds_of)
-        yield abstracted([*related(self.goal, self.context.unknowns_by_literal), self.goal], (), bounds_of)
+        yield abstracted([*relevant_facts(self.goal, self.facts.unknowns_by_literal), self.goal], (), bounds_of)

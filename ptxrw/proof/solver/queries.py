@@ -1,4 +1,4 @@
-"""Questions of satisfiability, and the smaller ones that stand in for them."""
+"""Satisfiability queries, and their abstractions, in which chosen subterms (the cuts) become inputs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LEFT, _RIGHT, _BOTH = 1, 2, 3
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """Can the condition hold? `bounds` repeats what it implies of unknowns, to guide a search."""
+    """Asks whether a condition can hold. `bounds` repeats what it implies for the unknowns, to guide a search."""
 
     condition: Term
     bounds: Mapping[Term, Bounds] = field(default_factory=dict)
@@ -34,11 +34,11 @@ class Query:
 
     @cached_property
     def computed_applications(self) -> list[Term]:
-        """Those of functions that are not free."""
+        """The applications of functions that have a definition, such as float cores."""
         return [term for term in self.terms if term.operator is Operator.APPLY and not is_unknown(term)]
 
     def pinned(self, values: Mapping[Term, int]) -> Query:
-        """The query with those terms held to those values."""
+        """Returns the query with those terms fixed at those values."""
         condition = self.condition & all_of(term.equals(value) for term, value in values.items())
         bounds = {term: Bounds(value, value, term.width) for term, value in values.items()}
         return Query(condition, {**self.bounds, **bounds})
@@ -46,17 +46,17 @@ class Query:
 
 @dataclass(frozen=True, eq=False)
 class Abstraction:
-    """A query that holds wherever another does. Its inputs are numbered, so queries alike up to renaming are one."""
+    """An over-approximation of a query. Its inputs are numbered, so queries equal up to renaming are one term."""
 
     query: Query
-    originals: Mapping[Term, Term]  # of its unknowns
+    originals: Mapping[Term, Term]  # the term that each unknown stands for
 
     def original_values(self, model: Model) -> dict[Term, int]:
         return {original: model.value(unknown) for unknown, original in self.originals.items()}
 
 
 def abstracted(conditions: Sequence[Term], cuts: Collection[Term], bounds_of: Callable[[Term], Bounds]) -> Abstraction:
-    """The conditions with an input in place of each cut, of which only the bounds are remembered."""
+    """Replaces each cut in the conditions by an input that has the same bounds."""
     renamed: dict[Term, Term] = {}
     originals: dict[Term, Term] = {}
     for term in _down_to(conditions, cuts):
@@ -73,7 +73,7 @@ def abstracted(conditions: Sequence[Term], cuts: Collection[Term], bounds_of: Ca
 
 
 def _down_to(roots: Iterable[Term], cuts: Collection[Term]) -> list[Term]:
-    """The terms from the roots to the cuts, operands first."""
+    """Lists the terms from the roots to the cuts, operands first."""
     above = subterms(roots, known=cuts)
     reached = {operand for term in above for operand in term.operands if operand in cuts}
     reached.update(root for root in roots if root in cuts)
@@ -81,13 +81,13 @@ def _down_to(roots: Iterable[Term], cuts: Collection[Term]) -> list[Term]:
 
 
 def sides(goal: Term) -> tuple[Term, ...]:
-    """The two terms that a literal compares, or none."""
+    """Returns the two terms that a literal compares, or none."""
     relation = goal.operands[0] if goal.operator is Operator.NOT else goal
     return relation.operands if relation.operator in COMPARISONS or relation.operator is Operator.XOR else ()
 
 
 def shared_frontier(goal: Term, depth: int) -> set[Term]:
-    """Cuts that leave the cone in which the goal's two sides differ, and that many levels of what they share."""
+    """Returns cuts that keep the cone in which the goal's sides differ, and `depth` levels of what they share."""
     if len(sides(goal)) != 2:
         return {term for term in subterms([goal]) if is_unknown(term)}
     cuts = _highest_shared(*sides(goal))
@@ -98,7 +98,7 @@ def shared_frontier(goal: Term, depth: int) -> set[Term]:
 
 
 def _highest_shared(left: Term, right: Term) -> set[Term]:
-    """Walks down from the newest term, and only until nothing is left that one side has alone."""
+    """Finds the topmost terms that both sides share. The walk ends once no term belongs to one side alone."""
     reached_by = {left: _LEFT, right: _RIGHT}
     queue = sorted((-term.serial, term) for term in reached_by)
     alone, next_to_the_cone = set(reached_by), set(reached_by)
@@ -117,7 +117,7 @@ def _highest_shared(left: Term, right: Term) -> set[Term]:
 
 
 def _under_wiring(terms: Iterable[Term]) -> set[Term]:
-    """A cut at wiring would hide how its neighbours relate."""
+    """Moves cuts below slices and concatenations, since a cut there would hide which bits two terms share."""
     found, pending = set(), list(terms)
     while pending:
         if (term := pending.pop()) not in found:
@@ -126,11 +126,11 @@ def _under_wiring(terms: Iterable[Term]) -> set[Term]:
     return {term for term in found if term.operator not in WIRING}
 
 
-def related(goal: Term, facts: Mapping[Term, frozenset[Term]]) -> list[Term]:
-    """Of facts listed with their unknowns, those that share one with the goal, or with a fact that does."""
+def relevant_facts(goal: Term, facts: Mapping[Term, frozenset[Term]]) -> list[Term]:
+    """Returns the facts that share an unknown with the goal, transitively. `facts` maps each to its unknowns."""
     reached = {term for term in subterms([goal]) if is_unknown(term)}
     found: set[Term] = set()
-    while news := [fact for fact in facts if fact not in found and not reached.isdisjoint(facts[fact])]:
-        found.update(news)
-        reached.update(*(facts[fact] for fact in news))
+    while added := [fact for fact in facts if fact not in found and not reached.isdisjoint(facts[fact])]:
+        found.update(added)
+        reached.update(*(facts[fact] for fact in added))
     return [fact for fact in facts if fact in found]

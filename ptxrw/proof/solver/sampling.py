@@ -1,4 +1,4 @@
-"""Tries a query on edge values, on its own constants and on random ones, all at once and always the same."""
+"""Random simulation: evaluates a query on edge values, its own constants and seeded random values, one a lane."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from ptxrw.terms.operators import Operator, mask
 from ptxrw.terms.term import Primitive, Term
 
 Pattern: TypeAlias = tuple[int, int]  # a value, and the mask of its bits that are drawn at random
-Demand: TypeAlias = tuple[Operator, int, Term]  # the bits from that one up are equal to, or less than, the term
+Constraint: TypeAlias = tuple[Operator, int, Term]  # the bits from that one up are equal to, or less than, the term
 
 _FRACTION_WIDTHS = {8: (3, 2), 16: (10, 7), 32: (23,), 64: (52,)}
 _MOST_CONSTANTS = 64
 _MOST_LANES, _FEWEST_LANES, _MOST_CELLS = 512, 16, 1 << 23
 _LANES_REPORTED = 3
-_LONGEST_CHAIN_OF_DEMANDS = 16
+_LONGEST_CHAIN_OF_CONSTRAINTS = 16
 
 _WORK_PER_TERM = 10  # beyond its evaluation: the query is scanned, and its models are confirmed
 _WORK_PER_DRAW = 100
@@ -38,7 +38,7 @@ def _repeated(pattern: Pattern, width: int, times: int) -> Pattern:
 
 
 def _ordinary_floats(width: int) -> list[Pattern]:
-    """Near one in magnitude, so that long computations stay finite. The last is so in every format."""
+    """Returns floats near one, so that long computations stay finite. The last is near one in every format."""
     if width == 32:
         return [(0x3F00_0000, 0x80FF_FFFF), (0x4000_0000, 0x80FF_FFFF), (0x3C00_3C00, 0x83FF_83FF)]
     if width == 64:
@@ -67,20 +67,29 @@ def _edges(width: int) -> list[Pattern]:
     return [*integers, *((power - step, 0) for power in powers for step in (0, 1)), *_float_edges(width), *packed]
 
 
-def _styles(width: int, constants: Sequence[int]) -> list[list[Pattern]]:
-    """The kinds of value that a lane may draw. Those that make the plainest counterexamples come first."""
+def _distributions(width: int, constants: Sequence[int]) -> list[list[Pattern]]:
+    """Returns the sets of patterns that a lane may draw from. Those that give simple counterexamples come first."""
     small, anything = [(0, 3), (0, 15), (0, 255)], [(0, -1)]
-    mined = [(value + step, 0) for value in constants for step in (0, 0, 1, -1)] or small
+    near_constants = [(value + step, 0) for value in constants for step in (0, 0, 1, -1)] or small
     floats, edges = _ordinary_floats(width), _edges(width)
-    mixed = [*edges, *mined, *(small + anything + floats) * 10]
-    return [[(0, 3)], small, floats, [(0, 255), (0, 0xFFF), (0, 0xFFFF)], mined + small, edges, mixed, anything]
+    mixed = [*edges, *near_constants, *(small + anything + floats) * 10]
+    return [
+        [(0, 3)],
+        small,
+        floats,
+        [(0, 255), (0, 0xFFF), (0, 0xFFFF)],
+        near_constants + small,
+        edges,
+        mixed,
+        anything,
+    ]
 
 
-def _scrambled(lanes: Lanes) -> Lanes:
+def _hashed(lanes: Lanes) -> Lanes:
     for multiplier in (0xD6E8_FEB8_6659_FD93, 0x9E37_79B9_7F4A_7C15):
         lanes = (lanes ^ lanes >> 32) * np.uint64(multiplier)
-    scrambled: Lanes = lanes ^ lanes >> 29
-    return scrambled
+    hashed: Lanes = lanes ^ lanes >> 29
+    return hashed
 
 
 def _within(bounds: Bounds, lanes: Lanes, noise: Lanes) -> Lanes:
@@ -92,9 +101,9 @@ def _within(bounds: Bounds, lanes: Lanes, noise: Lanes) -> Lanes:
     return inside
 
 
-def _demands(query: Query) -> dict[Term, list[Demand]]:
-    """What the condition's conjuncts ask of single unknowns. Chance alone would seldom meet all of it."""
-    demands: dict[Term, list[Demand]] = {}
+def _constraints(query: Query) -> dict[Term, list[Constraint]]:
+    """Finds the conjuncts that constrain a single unknown. Random values would seldom satisfy all of them."""
+    constraints: dict[Term, list[Constraint]] = {}
     equated: set[Term] = set()
     pinned = {term for term, bounds in query.bounds.items() if bounds.value is not None}
     for literal in conjuncts(query.condition):
@@ -103,10 +112,10 @@ def _demands(query: Query) -> dict[Term, list[Demand]]:
             for side, other in ((b, a), (a, b)) if literal.operator is Operator.EQUAL else ((a, b),):
                 whole, low = (side.operands[0], side.attribute) if side.operator is Operator.EXTRACT else (side, 0)
                 if is_unknown(whole) and side not in equated and whole not in pinned:
-                    demands.setdefault(whole, []).append((literal.operator, low, other))
+                    constraints.setdefault(whole, []).append((literal.operator, low, other))
                     equated.update([side] if literal.operator is Operator.EQUAL else [])
                     break
-    return demands
+    return constraints
 
 
 class Samples:
@@ -118,53 +127,53 @@ class Samples:
         self._budget = budget
         self.count = min(max(_MOST_CELLS // len(query.terms), _FEWEST_LANES), _MOST_LANES)
         self._lanes = np.arange(self.count, dtype=np.uint64)
-        self._lane_seeds = _scrambled(self._lanes + (seed + 1 << 32))
+        self._lane_seeds = _hashed(self._lanes + (seed + 1 << 32))
         self._numbers: dict[Term | Primitive, int] = {}
         self._tables: dict[tuple[int, bool], tuple[Lanes, ...]] = {}
         constants = dict.fromkeys(term.attribute for term in reversed(query.terms) if term.value)
         self._constants = list(constants)[:_MOST_CONSTANTS]
-        self._demands = _demands(query)
-        self._meeting: set[Term] = set()
-        self._evaluation = Evaluation(self._meeting_demands, self._meeting_demands, budget)
+        self._constraints = _constraints(query)
+        self._in_progress: set[Term] = set()
+        self._evaluation = Evaluation(self._constrained, self._constrained, budget)
 
     def __call__(self, term: Term) -> Lanes:
         return np.broadcast_to(self._evaluation(term), self.count)
 
     def models(self) -> Iterator[Model]:
-        """Those of the first few lanes in which the condition came out true."""
+        """Yields a candidate model for each of the first few lanes in which the condition is true."""
         for lane in np.flatnonzero(self(self._query.condition))[:_LANES_REPORTED]:
             yield self._model(int(lane))
 
     def _model(self, lane: int) -> Model:
         unknowns = sorted(
-            self._query.unknowns, key=lambda unknown: unknown in self._demands or unknown in self._query.bounds
+            self._query.unknowns, key=lambda unknown: unknown in self._constraints or unknown in self._query.bounds
         )
         return model_of(unknowns, lambda term: int(self(term)[lane]))
 
-    def _meeting_demands(self, unknown: Term, operands: Sequence[Lanes] = ()) -> Lanes:
-        """Demands that go round in a circle may be left unmet, and a lane that seems to be a model may not be one."""
+    def _constrained(self, unknown: Term, operands: Sequence[Lanes] = ()) -> Lanes:
+        """Draws values and adjusts them to the constraints. Cyclic ones may stay unmet and give a spurious model."""
         lanes = self._drawn(unknown, operands)
-        if unknown in self._meeting or len(self._meeting) == _LONGEST_CHAIN_OF_DEMANDS:
+        if unknown in self._in_progress or len(self._in_progress) == _LONGEST_CHAIN_OF_CONSTRAINTS:
             return lanes
-        self._meeting.add(unknown)
-        for relation, low, other in self._demands.get(unknown, ()):
+        self._in_progress.add(unknown)
+        for relation, low, other in self._constraints.get(unknown, ()):
             field, value = lanes >> low & mask(other.width), self._evaluation(other).astype(lanes.dtype)
             if relation is Operator.LESS:
                 value = np.where(field < value, field, field % np.maximum(value, 1))
             lanes = lanes ^ (field ^ value) << low
-        self._meeting.remove(unknown)
+        self._in_progress.remove(unknown)
         return lanes
 
     def _drawn(self, unknown: Term, operands: Sequence[Lanes] = ()) -> Lanes:
         self._budget.charge(_WORK_PER_DRAW)
         is_application = unknown.operator is Operator.APPLY
         number = self._numbers.setdefault(unknown.attribute if is_application else unknown, len(self._numbers))
-        noise = _scrambled(self._lane_seeds + number)
+        noise = _hashed(self._lane_seeds + number)
         for operand in operands:
-            noise = _scrambled(noise + (operand & mask(WORD)).astype(np.uint64))
+            noise = _hashed(noise + (operand & mask(WORD)).astype(np.uint64))
         lanes = self._from_noise(noise, min(unknown.width, WORD), is_application)
         for low in range(WORD, unknown.width, WORD):
-            upper = self._from_noise(_scrambled(noise + low), min(unknown.width - low, WORD), is_application)
+            upper = self._from_noise(_hashed(noise + low), min(unknown.width - low, WORD), is_application)
             lanes = lanes.astype(object) | upper.astype(object) << low
         bounds = self._query.bounds.get(unknown)
         return lanes if bounds is None else _within(bounds, lanes, noise)
@@ -173,17 +182,17 @@ class Samples:
         if (width, is_application) not in self._tables:
             self._tables[width, is_application] = self._table(width, is_application)
         values, random_bits, starts, counts = self._tables[width, is_application]
-        chosen = starts + _scrambled(noise) % counts
+        chosen = starts + _hashed(noise) % counts
         drawn: Lanes = values[chosen] ^ noise & random_bits[chosen]
         return drawn
 
     def _table(self, width: int, is_application: bool) -> tuple[Lanes, ...]:
-        """All patterns in a row, and for each lane where its style starts and how long it is."""
+        """Returns the values and masks of all patterns, and the start and length of each lane's distribution."""
         self._budget.charge(_WORK_PER_TABLE)
-        styles = _styles(width, self._constants)
-        columns = zip(*(pattern for style in styles for pattern in style), strict=True)
+        distributions = _distributions(width, self._constants)
+        columns = zip(*(pattern for distribution in distributions for pattern in distribution), strict=True)
         values, random_bits = (lanes_of((value & mask(width) for value in column), width) for column in columns)
-        counts = lanes_of(map(len, styles), WORD)
-        # Memory and scalars draw in every pair of styles, so that small sizes meet ordinary floats.
-        chosen = (self._lanes + (self._lanes // len(styles) + 1) * is_application) % len(styles)
+        counts = lanes_of(map(len, distributions), WORD)
+        # Memory and scalars draw from every pair of distributions, so that small sizes meet ordinary floats.
+        chosen = (self._lanes + (self._lanes // len(distributions) + 1) * is_application) % len(distributions)
         return values, random_bits, (np.cumsum(counts) - counts)[chosen], counts[chosen]

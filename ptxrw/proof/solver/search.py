@@ -1,4 +1,4 @@
-"""The methods of the ladder, applied to one query with ever more effort."""
+"""Applies the methods of the ladder to one query, with growing effort."""
 
 from __future__ import annotations
 
@@ -25,15 +25,17 @@ EFFORTS = (150_000, 2_000_000, 20_000_000, 200_000_000, 2_000_000_000)
 _EVALUATIONS_PER_UNIT = 40
 
 
-class SolverFailure(Enum):
+class NoAnswer(Enum):
+    """Why a method has not answered."""
+
     NEEDS_MORE_EFFORT = auto()
-    CANNOT_DECIDE = auto()
-    NOTHING_CAN_DECIDE = auto()
+    CANNOT_DECIDE = auto()  # at any effort
+    NOTHING_CAN_DECIDE = auto()  # the most precise method has found only a spurious model
 
 
 # The rung that has shown there to be no model, or a model that evaluation has confirmed.
 Answer: TypeAlias = Rung | Model
-Method: TypeAlias = Callable[[int], Answer | SolverFailure]
+Method: TypeAlias = Callable[[int], Answer | NoAnswer]
 
 
 def sampled_model(query: Query, budget: Budget, seed: int = 0) -> Model | None:
@@ -51,7 +53,7 @@ def _is_arithmetic(term: Term) -> bool:
 
 
 class QuerySolver:
-    """Remembers its answer, and which methods can no longer give one."""
+    """Solves one query. It remembers the answer, and drops the methods that cannot give one."""
 
     def __init__(self, query: Query, budget: Budget) -> None:
         self.query = query
@@ -67,8 +69,8 @@ class QuerySolver:
         ]
 
     @property
-    def hopeless(self) -> bool:
-        """Whether more effort would not help. Sampling alone is not worth going on for."""
+    def is_undecidable(self) -> bool:
+        """Whether more effort would not help. More sampling alone is not worth it."""
         return self.answer is None and set(self._methods) <= {self._by_sampling}
 
     def advance(self, effort: int) -> Answer | None:
@@ -76,22 +78,22 @@ class QuerySolver:
             self._effort_spent = effort
             for method in list(self._methods):
                 result = method(effort)
-                if not isinstance(result, SolverFailure):
+                if not isinstance(result, NoAnswer):
                     self.answer = result
                     break
-                if result is SolverFailure.NOTHING_CAN_DECIDE:
+                if result is NoAnswer.NOTHING_CAN_DECIDE:
                     self._methods.clear()
                     break
-                if result is SolverFailure.CANNOT_DECIDE:
+                if result is NoAnswer.CANNOT_DECIDE:
                     self._methods.remove(method)
         return self.answer
 
-    def _by_sampling(self, effort: int) -> Answer | SolverFailure:
+    def _by_sampling(self, effort: int) -> Answer | NoAnswer:
         rank = EFFORTS.index(effort)
         for seed in range(rank * rank, (rank + 1) ** 2):
             if (model := sampled_model(self.query, self._budget, seed)) is not None:
                 return model
-        return SolverFailure.NEEDS_MORE_EFFORT
+        return NoAnswer.NEEDS_MORE_EFFORT
 
     @cached_property
     def _exhaustion(self) -> Exhaustion:
@@ -99,57 +101,58 @@ class QuerySolver:
 
         return Exhaustion(self.query)
 
-    def _by_exhaustion(self, effort: int) -> Answer | SolverFailure:
+    def _by_exhaustion(self, effort: int) -> Answer | NoAnswer:
         if self._exhaustion.cost > EFFORTS[-1] * _EVALUATIONS_PER_UNIT:
-            return SolverFailure.CANNOT_DECIDE
+            return NoAnswer.CANNOT_DECIDE
         if self._exhaustion.cost > effort * _EVALUATIONS_PER_UNIT:
-            return SolverFailure.NEEDS_MORE_EFFORT
+            return NoAnswer.NEEDS_MORE_EFFORT
         model = self._exhaustion.search(self._budget)
-        return self._judged(False if model is None else model, Rung.EXHAUSTION)
+        return self._interpreted(False if model is None else model, Rung.EXHAUSTION)
 
-    def _by_integers(self, effort: int) -> Answer | SolverFailure:
+    def _by_integers(self, effort: int) -> Answer | NoAnswer:
         if not any(map(_is_arithmetic, self.query.terms)):
-            return SolverFailure.CANNOT_DECIDE
+            return NoAnswer.CANNOT_DECIDE
         from ptxrw.proof.solver.integers import IntegerLowering
 
         lowering = IntegerLowering(self._budget, self.query.bounds)
-        return self._judged(lowering.solve(self.query, effort // 4), Rung.INTEGERS)
+        return self._interpreted(lowering.solve(self.query, effort // 4), Rung.INTEGERS)
 
-    def _by_bit_vectors(self, effort: int) -> Answer | SolverFailure:
+    def _by_bit_vectors(self, effort: int) -> Answer | NoAnswer:
         from ptxrw.proof.solver.bit_vectors import BitVectorLowering
 
-        return self._judged(BitVectorLowering(self._budget).solve(self.query, effort), Rung.BIT_VECTORS)
+        return self._interpreted(BitVectorLowering(self._budget).solve(self.query, effort), Rung.BIT_VECTORS)
 
     @property
     def _has_exact_functions(self) -> bool:
         return any(term.attribute.exact for term in self.query.computed_applications)
 
-    def _by_exact_floats(self, effort: int) -> Answer | SolverFailure:
+    def _by_exact_floats(self, effort: int) -> Answer | NoAnswer:
         if not self._has_exact_functions:
-            return SolverFailure.CANNOT_DECIDE
+            return NoAnswer.CANNOT_DECIDE
         if effort == EFFORTS[0]:
-            return SolverFailure.NEEDS_MORE_EFFORT
+            return NoAnswer.NEEDS_MORE_EFFORT
         from ptxrw.proof.solver.bit_vectors import BitVectorLowering
 
-        return self._judged(
+        return self._interpreted(
             BitVectorLowering(self._budget, exact_floats=True).solve(self.query, effort), Rung.EXACT_FLOATS
         )
 
-    def _judged(self, result: Model | bool, rung: Rung) -> Answer | SolverFailure:
+    def _interpreted(self, result: Model | bool, rung: Rung) -> Answer | NoAnswer:
+        """Turns a method's result, which is a candidate model or else whether there may be one, into an answer."""
         if isinstance(result, bool):
-            return SolverFailure.NEEDS_MORE_EFFORT if result else rung
+            return NoAnswer.NEEDS_MORE_EFFORT if result else rung
         model = _confirmed(self.query, [result])
         if model is None and self.query.computed_applications:
-            model = self._with_floats_redrawn(result)
+            model = self._with_floats_resampled(result)
         if model is not None:
             return model
-        knows_all = rung is Rung.EXACT_FLOATS or (rung is Rung.BIT_VECTORS and not self._has_exact_functions)
-        return SolverFailure.NOTHING_CAN_DECIDE if knows_all else SolverFailure.CANNOT_DECIDE
+        is_complete = rung is Rung.EXACT_FLOATS or (rung is Rung.BIT_VECTORS and not self._has_exact_functions)
+        return NoAnswer.NOTHING_CAN_DECIDE if is_complete else NoAnswer.CANNOT_DECIDE
 
-    def _with_floats_redrawn(self, model: Model) -> Model | None:
-        """A solver that does not know the functions may still have found the path on which they matter."""
+    def _with_floats_resampled(self, model: Model) -> Model | None:
+        """Samples the operands of float cores anew. A spurious model may still lie on the path where they matter."""
         unknowns = set(self.query.unknowns)
         feeding = subterms(self.query.computed_applications, known=unknowns)
-        redrawn = {operand for term in feeding for operand in term.operands if is_unknown(operand)}
-        kept = {term: model.value(term) for term in self.query.unknowns if term not in redrawn}
+        resampled = {operand for term in feeding for operand in term.operands if is_unknown(operand)}
+        kept = {term: model.value(term) for term in self.query.unknowns if term not in resampled}
         return sampled_model(self.query.pinned(kept), self._budget) if kept else None

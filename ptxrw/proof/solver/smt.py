@@ -1,4 +1,4 @@
-"""What the lowerings to Z3 share, and a check that stops at the deadline, at Ctrl-C or after a set effort."""
+"""What the lowerings to Z3 share, and a check that stops at the budget's limits, at Ctrl-C or after a set effort."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ _WORK_PER_RESOURCE_UNIT = 0.5
 
 
 class Lowering(ABC, Generic[Lowered]):
-    """Each lowering has a Z3 context of its own, so threads share none and no query sways the next."""
+    """Translates terms for Z3. Each has its own context, so threads share none and no query affects the next."""
 
     def __init__(self, budget: Budget) -> None:
         self.context = z3.Context()
@@ -45,11 +45,11 @@ class Lowering(ABC, Generic[Lowered]):
         return lowered[root]
 
     def solve(self, query: Query, effort: int) -> Model | bool:
-        """A model, or else whether there may be one. Effort is in Z3's units, which unlike seconds repeat."""
+        """Returns a model, or else whether there may be one. Effort is in Z3's deterministic resource units."""
         self._budget.check(work=_WORK_PER_QUERY)
         solver = z3.Solver(ctx=self.context)
         solver.add(self.unsigned(query.condition) == 1, *self._side_conditions)
-        # One more than the budget allows, so that the next check raises. Z3 also takes a limit of 0 for none.
+        # One more than the budget allows, so that the next check raises. To Z3, a limit of 0 would mean none.
         resource_limit = int(min(effort, self._budget.work_left / _WORK_PER_RESOURCE_UNIT + 1))
         solver.set(rlimit=resource_limit, ctrl_c=False, max_memory=_MOST_MEGABYTES)
         answer = _interruptible_check(solver, self._budget)
