@@ -18,8 +18,7 @@ from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch, launch_from_json, load_launch
 from ptxrw.launch.results import FinalBuffer, to_npz
 from ptxrw.machine.faults import FaultKind
-from ptxrw.machine.grid import run_grid
-from ptxrw.machine.results import buffers_after
+from ptxrw.machine.grid import buffers_after, run_grid
 from ptxrw.machine.settings import Settings
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import Ptxas, find_ptxas
@@ -105,7 +104,7 @@ def as_launch(launch: LaunchInput, kernel: str | None = None) -> Launch:
 
 
 def _run_on_cpu(program: PtxProgram, launch: Launch, budget: Budget) -> RunResult:
-    finished = run_grid(program, launch, Settings(budget))
+    finished = run_grid(program, launch, Settings(deadline=budget))
     if fault := finished.fault:
         cause = f"{fault.kind} in {fault.culprit}: {fault.message}"
         if fault.kind is FaultKind.STEP_LIMIT:

@@ -7,9 +7,8 @@ import numpy as np
 
 from ptxrw.confirmation.reference import Reference
 from ptxrw.ir.program import Operation
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.observer import MemoryAccess, Observer
-from ptxrw.machine.threads import Indices
+from ptxrw.machine.lanes import Indices
+from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 
 
 class _Footprints(Observer):
@@ -23,9 +22,9 @@ class _Footprints(Observer):
         self._written: dict[str, list[Indices]] = defaultdict(list)
         reference.watched_by(self)
 
-    def accessed(self, context: InstructionContext, touch: MemoryAccess) -> None:
-        if touch.region.name in self._watched and (touch.written or self._counts_read(context.operation)):
-            threads = context.batch.threads
+    def accessed(self, view: InstructionView, touch: MemoryAccess) -> None:
+        if touch.region.name in self._watched and (touch.written or self._counts_read(view.operation)):
+            threads = view.threads
             places = tuple(threads.cluster_places[:, threads.cluster[touch.lanes]])
             clusters = np.ravel_multi_index(places, threads.geometry.clusters).repeat(touch.size)
             offsets = np.add.outer(touch.offsets, np.arange(touch.size)).ravel()

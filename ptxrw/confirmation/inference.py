@@ -22,7 +22,7 @@ from ptxrw.isa.operands import atoms
 from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.launch import ELEMENT_TYPES, Argument, Dimensions, Launch, Scalar
 from ptxrw.launch.elements import FloatType
-from ptxrw.sanitizer.stand_ins import stand_in_for_computation
+from ptxrw.machine.stand_ins import writes_no_memory
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 _WIDE_GRID = 67  # blocks, so that many processors' stale registers take part
@@ -148,7 +148,7 @@ class Inference:
         candidates = [self._shaped(launch, plan) for launch in candidate_launches(self.kernel, plan.scalars)]
         if candidates[0].grid.volume * candidates[0].block.volume > _MOST_THREADS:
             return
-        fitted = fitted_launches(self.program, candidates, self.budget, stand_in_for_computation, plan.step_limit)
+        fitted = fitted_launches(self.program, candidates, self.budget, writes_no_memory, plan.step_limit)
         for launch in fitted:
             if sum(buffer.size for buffer in launch.buffers.values()) <= _MOST_BYTES:
                 yield replace(launch, shared=max(launch.shared, self._metadata.get("shared", 0)))

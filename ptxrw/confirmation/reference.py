@@ -6,17 +6,15 @@ from functools import cached_property
 
 from ptxrw.budget import Budget
 from ptxrw.confirmation.differences import Buffers
-from ptxrw.confirmation.disturbances import OTHER_LAST_BITS, OTHER_NANS, OTHER_PRODUCTS
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.program import Operation
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
-from ptxrw.machine.grid import Run, run_grid
+from ptxrw.machine.grid import Run, buffers_after, run_grid
 from ptxrw.machine.nondeterminism import Nondeterminism
 from ptxrw.machine.observer import Observer
-from ptxrw.machine.results import buffers_after
-from ptxrw.machine.settings import Order, Settings
-from ptxrw.machine.skewed import ErrorDirection, Skew, Skewed
+from ptxrw.machine.perturbation import ErrorDirection, Fusion, NanPayload
+from ptxrw.machine.settings import Choices, Order, Settings
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 _JUNK_SEED = 1
@@ -65,42 +63,44 @@ class Reference:
 
     @cached_property
     def with_junk(self) -> list[Ending]:
-        return [self._run(skew) for skew in (Skew(ones=True), Skew(junk=_JUNK_SEED))]
+        return [self._run(skew) for skew in (Choices(ones=True), Choices(junk=_JUNK_SEED))]
 
     @cached_property
     def reordered(self) -> list[Ending]:
         endings = [self._run(order=order) for order in (Order.FORWARD, Order.BACKWARD)]
         if self.has(Nondeterminism.ATOMIC_ORDER, Nondeterminism.FLOAT_ATOMIC):
-            endings += [self._run(Skew(shuffle=seed)) for seed in _ORDER_SEEDS]
+            endings += [self._run(Choices(atomic_order=seed)) for seed in _ORDER_SEEDS]
         return endings
 
     @cached_property
     def leaning(self) -> list[Ending]:
         if not self.is_inexact:
             return []
-        return [*(self._run(Skew(lean=lean)) for lean in ErrorDirection), self._run(observers=(OTHER_LAST_BITS,))]
+        return [self._run(Choices(error=direction)) for direction in ErrorDirection]
 
     @cached_property
     def with_other_nans(self) -> list[Ending]:
-        return [self._run(observers=(disturbance,)) for disturbance in OTHER_NANS]
+        return [self._run(Choices(nan_payload=payload)) for payload in NanPayload]
 
     @cached_property
     def with_other_products(self) -> list[Ending]:
-        return [self._run(observers=(disturbance,)) for disturbance in OTHER_PRODUCTS]
+        return [self._run(Choices(fusion=fusion)) for fusion in Fusion]
 
     def watched_by(self, observer: Observer) -> None:
         self._run(observers=(observer,))
 
     def _run(
-        self, skew: Skew | None = None, order: Order | None = None, observers: tuple[Observer, ...] = ()
+        self, skew: Choices | None = None, order: Order | None = None, observers: tuple[Observer, ...] = ()
     ) -> Ending:
-        settings = Settings(self.budget, step_limit=self.step_limit, observers=observers)
+        settings = Settings(deadline=self.budget, step_limit=self.step_limit, observers=observers).choosing(
+            skew or Choices()
+        )
         if order is not None:
             share = min(self.launch.grid.volume * self.launch.block.volume // _BATCHES, settings.batch_threads)
             # Warps take turns, so that each instruction is issued once for each of them.
             steps = self.step_limit * -(-self.launch.block.volume // WARP_SIZE)
             settings = replace(settings, order=order, batch_threads=share, step_limit=steps)
-        run = run_grid(self.program, self.launch, settings, domain=Skewed(skew) if skew else None)
+        run = run_grid(self.program, self.launch, settings)
         return Ending(run, buffers_after(run, self.launch))
 
 

@@ -4,9 +4,8 @@ import numpy as np
 
 from ptxrw.confirmation.reference import Reference
 from ptxrw.ir.program import Operation
-from ptxrw.machine.domain import spread
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.observer import Observer
+from ptxrw.machine.lanes import broadcast
+from ptxrw.machine.observer import InstructionView, Observer
 
 
 def broken_promises(reference: Reference) -> list[Operation]:
@@ -25,9 +24,9 @@ class _Watcher(Observer):
     def __init__(self) -> None:
         self.broken: dict[Operation, None] = {}
 
-    def issued(self, context: InstructionContext) -> None:
-        if _promises(context.operation):
-            holds = spread(context.holds(context.action.guard), len(context.lanes))
-            warps = context.batch.threads.warp[context.lanes]
+    def issued(self, view: InstructionView) -> None:
+        if _promises(view.operation):
+            holds = broadcast(view.holds(view.decoded.guard), len(view.lanes))
+            warps = view.threads.warp[view.lanes]
             if np.isin(warps[holds], warps[~holds]).any():
-                self.broken[context.operation] = None
+                self.broken[view.operation] = None

@@ -17,7 +17,7 @@ from ptxrw.launch import ELEMENT_TYPES, Argument, Buffer, Dimensions, ElementTyp
 from ptxrw.launch.elements import FloatType
 from ptxrw.launch.model import argument_name, fields_of
 from ptxrw.machine.grid import Run, run_grid
-from ptxrw.machine.regions import LARGEST_CLUSTER
+from ptxrw.machine.memory.regions import LARGEST_CLUSTER
 from ptxrw.machine.settings import Settings, StandIn
 from ptxrw.records import record
 from ptxrw.undecided import UndecidedError
@@ -76,7 +76,7 @@ def fitted_launches(
     """
     idle, faults, is_any_fit = [], [], False
     for launch in candidates:
-        run = run_grid(program, launch, Settings(budget, step_limit=step_limit, stand_in=stand_in))
+        run = run_grid(program, launch, Settings(deadline=budget, step_limit=step_limit, stand_in=stand_in))
         if run.fault:
             faults.append(run.fault)
             continue

@@ -130,6 +130,14 @@ class Fence:
     address: Term | None = None  # of the tensor map that it acquires
 
 
+class Queue(Enum):
+    """The kinds of asynchronous work. Each has its own groups, which a thread commits and waits for."""
+
+    COPY = auto()
+    BULK = auto()  # through the async proxy
+    MATRIX = auto()  # warpgroup products, which read their tiles as a bulk copy would
+
+
 @record
 class Copy:
     """Starts an asynchronous copy of `copied` bytes, with zeros after them up to `filled` bytes.
@@ -141,18 +149,19 @@ class Copy:
     source: Access
     copied: Term
     filled: Term
-    bulk: bool  # through the async proxy, and in groups of its own
+    queue: Queue
     signal: Access | None = None  # the mbarrier that counts its bytes; else it joins the open group
+    reads_tile: bool = False  # its source is the tile of a matrix product or of a tensor store
 
 
 @record
 class CommitCopies:
-    bulk: bool
+    queue: Queue
 
 
 @record
 class AwaitCopies:
-    bulk: bool
+    queue: Queue
     pending: int  # how many of the newest groups may stay in flight
     reads_only: bool = False  # waits only until their sources have been read
 
@@ -264,10 +273,48 @@ ControlStep: TypeAlias = Jump | Call | Leave
 Step: TypeAlias = Assign | Sample | MemoryStep | AsynchronousStep | StackStep | ControlStep | Exchange | Barrier | Fence
 
 
+TILE_UNIT = 16  # bytes, in which matrix descriptors count
+
+
+@record
+class Tile:
+    """A factor of a product in shared memory. Its rows are those of the left factor, or the right one's columns."""
+
+    descriptor: Term
+    rows: int
+    is_left: bool
+    is_transposed: bool
+
+
+@record
+class ReadTiles:
+    tiles: tuple[Tile, ...]
+
+
+@record
+class ReadSource:
+    """Starts a bulk copy of which only the source is known."""
+
+    source: Access
+    size: Term
+    is_tile: bool
+
+
+@record
+class TensorLoad:
+    """Starts a copy of unknown size, of which only the first bytes of the target are known."""
+
+    target: Access
+    signal: Access
+
+
+PartialStep: TypeAlias = ReadTiles | ReadSource | TensorLoad
+
+
 @record
 class PartialMeaning:
     """The accesses and waits that an opaque operation is certain to make. Its results stay unknown."""
 
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Step | PartialStep, ...] = ()
     unchecked: str | None = None  # what a search for hazards misses by running only these
     writes_memory: bool = False  # beyond what the steps say

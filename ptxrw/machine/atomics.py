@@ -1,7 +1,8 @@
 """Atomic accesses on numbers, in few rounds even when thousands of lanes hit one address.
 
-Nothing here knows what an operation computes. A round guesses what each lane will read, runs the instruction's own
-meaning on all the guesses at once, and keeps those that the lane before bears out.
+This is speculation with validation, so nothing here needs to know what an operation computes. A round guesses what each
+lane will read, and runs the instruction's own meaning on all the guesses at once. It commits the leading accesses to
+each address whose guesses match what the access before has written.
 """
 
 from collections.abc import Iterator
@@ -9,8 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ptxrw.ir.steps import Atomic
-from ptxrw.machine.domain import NewValues, Storage, collisions
-from ptxrw.machine.threads import Flags, Indices
+from ptxrw.machine.domain import NewValues, Storage
+from ptxrw.machine.lanes import Flags, Indices, collisions
 from ptxrw.records import record
 from ptxrw.terms.evaluation import WORD, Lanes
 
@@ -47,14 +48,14 @@ class _Queue:
     starts: Indices
 
     def leading(self, holds: Flags) -> Flags:
-        """Where this holds for an access and for all before it in its run."""
+        """Marks the accesses for which the condition holds, and holds for all before them in their run."""
         failures = np.cumsum(~holds)
         before: Indices = (failures - ~holds)[self.starts]
         leading: Flags = failures == np.repeat(before, np.diff(self.starts, append=len(holds)))
         return leading
 
-    def passed_on(self, stored: Lanes, written: Lanes) -> Lanes:
-        """What each access reads, if memory holds `stored` at first and each writes that."""
+    def forwarded(self, stored: Lanes, written: Lanes) -> Lanes:
+        """Returns what each access reads, if memory holds `stored` at first and the accesses write `written`."""
         read = np.roll(written, 1)
         read[self.starts] = stored[self.starts]
         return read
@@ -81,10 +82,10 @@ def update_quickly(storage: Storage, offsets: Indices, step: Atomic, new_values:
 
 
 def _rounds(queue: _Queue, stored: Lanes, step: Atomic, new_values: NewValues) -> Iterator[tuple[Lanes, Lanes, Flags]]:
-    """For each guess at what is read: that, what is written, and which accesses are borne out."""
+    """Yields each guess at what is read, with what is then written and which accesses are validated."""
     for old in _guesses(queue, stored, step, new_values):
         new = new_values(queue.accesses, old)
-        done = queue.leading(old == queue.passed_on(stored, new))
+        done = queue.leading(old == queue.forwarded(stored, new))
         yield old, new, done
         if done.all():
             return
@@ -93,7 +94,7 @@ def _rounds(queue: _Queue, stored: Lanes, step: Atomic, new_values: NewValues) -
 def _guesses(queue: _Queue, stored: Lanes, step: Atomic, new_values: NewValues) -> Iterator[Lanes]:
     yield stored
     if step.operation == "exch":
-        yield queue.passed_on(stored, new_values(queue.accesses, stored))
+        yield queue.forwarded(stored, new_values(queue.accesses, stored))
     longest = int(np.diff(queue.starts, append=len(stored)).max())
     worthwhile = len(queue.starts) * _LANES_PER_RUN < longest * (_LANES_PER_ROUND + len(stored))
     if worthwhile and step.old.width <= WORD:
@@ -110,6 +111,6 @@ def _folded(fold: _Fold, queue: _Queue, stored: Lanes, size: int, new_values: Ne
         operands = new_values(queue.accesses, probe).astype(bits).view(numbers)
         if fold.kind != "f" and fold.combine in (np.add, np.bitwise_xor):
             operands = operands - present if fold.combine is np.add else operands ^ present
-        runs = np.split(queue.passed_on(present, operands), queue.starts[1:])
+        runs = np.split(queue.forwarded(present, operands), queue.starts[1:])
         folded = np.concatenate([fold.combine.accumulate(run, dtype=numbers) for run in runs])
     return folded.view(bits).astype(np.uint64)

@@ -1,10 +1,7 @@
 """The domain in which values are numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,56 +9,83 @@ from ptxrw.ir.steps import Atomic
 from ptxrw.launch.contents import Contents
 from ptxrw.machine.atomics import update_quickly
 from ptxrw.machine.domain import Domain, NewValues, Purpose, Storage
-from ptxrw.machine.pages import Bytes, PagedBytes
-from ptxrw.machine.regions import Given, Region
-from ptxrw.machine.threads import Indices
+from ptxrw.machine.lanes import Indices
+from ptxrw.machine.memory.pages import Bytes, PagedBytes
+from ptxrw.machine.memory.regions import LaunchValue, Region
+from ptxrw.machine.settings import Choices
 from ptxrw.terms.evaluation import WORD, Formula, Lanes, lanes_of
-from ptxrw.terms.operators import mask
+from ptxrw.terms.operators import Operator, mask
 from ptxrw.terms.term import Term
+from ptxrw.terms.walk import subterms
 
-if TYPE_CHECKING:
-    from ptxrw.machine.frames import InstructionContext
+# The work of evaluating one node in one lane. Each is doubled by so many more lanes.
+_NODE_WORK = 1.5
+_PRIMITIVE_WORK = 40
+_DOUBLING_LANES = 1500
 
 
 class ConcreteDomain(Domain):
-    """Undefined bits are zero, or seeded junk."""
+    """The choices say what undefined bits are, and in which order atomics happen."""
 
-    def __init__(self, junk: int | None = None) -> None:
-        self._junk = None if junk is None else np.random.default_rng(junk)
-        self._formula_of = cache(Formula)
+    def __init__(self, choices: Choices) -> None:
+        self._choices = choices
+        self._junk = None if choices.junk is None else np.random.default_rng(choices.junk)
+        self._absent_junk = np.random.default_rng(0) if choices.poisons_absent_lanes else None
+        self._shuffler = None if choices.atomic_order is None else np.random.default_rng(choices.atomic_order)
+        self._compiled = cache(_compiled)
 
     def evaluate(self, terms: Sequence[Term], value_of: Callable[[Term], Lanes]) -> list[Lanes]:
-        formula = self._formula_of(tuple(terms))
-        return formula(map(value_of, formula.inputs))
+        formula, work = self._compiled(tuple(terms))
+        values = formula(map(value_of, formula.inputs))
+        self.work += work + work * len(values[0]) / _DOUBLING_LANES
+        return values
 
     def of_numbers(self, numbers: Lanes, width: int) -> Lanes:
         return numbers if width <= WORD else numbers.astype(object)
 
-    def numbers(self, values: Lanes, need: Purpose, context: InstructionContext) -> Lanes:
+    def numbers(self, values: Lanes, purpose: Purpose) -> Lanes:
         return values
 
     def undefined(self, width: int, count: int) -> Lanes:
-        if self._junk is None:
-            return lanes_of([0], width)
-        if width > WORD:
-            low, high = self.undefined(WORD, count), self.undefined(width - WORD, count)
-            return np.asarray(low.astype(object) | high.astype(object) << WORD)
-        return self._junk.integers(0, mask(width), count, np.uint64, endpoint=True)
+        if self._choices.ones or self._junk is None:
+            return lanes_of([mask(width) * self._choices.ones], width)
+        return random_bits(self._junk, width, count)
+
+    def absent(self, width: int, count: int) -> Lanes:
+        return random_bits(self._absent_junk, width, count) if self._absent_junk else self.undefined(width, count)
 
     def storage(self, region: Region, size: int) -> PagedBytes:
         match region.initial:
             case None:
-                return PagedBytes(size, self._junk_bytes)
+                return PagedBytes(size, self._undefined_bytes)
             case Contents() as contents:
                 return PagedBytes(size, contents.read)
-            case Given(filled, addresses):
+            case LaunchValue(filled, addresses):
                 image = filled.to_bytes(addresses)
             case image:
                 pass
         return PagedBytes(size, lambda start, stop: np.frombuffer(image[start:stop], np.uint8))
 
-    def _junk_bytes(self, start: int, stop: int) -> Bytes:
+    def _undefined_bytes(self, start: int, stop: int) -> Bytes:
+        if self._choices.ones:
+            return np.full(stop - start, mask(8), np.uint8)
         return np.frombuffer(self._junk.bytes(stop - start) if self._junk else b"", np.uint8)
 
     def update(self, storage: Storage, offsets: Indices, step: Atomic, new_values: NewValues) -> Lanes:
-        return update_quickly(storage, offsets, step, new_values)
+        if self._shuffler is None:
+            return update_quickly(storage, offsets, step, new_values)
+        order = self._shuffler.permutation(len(offsets))
+        read = update_quickly(storage, offsets[order], step, lambda rows, old: new_values(order[rows], old))
+        return read[np.argsort(order)]
+
+
+def random_bits(generator: np.random.Generator, width: int, count: int) -> Lanes:
+    if width > WORD:
+        low, high = random_bits(generator, WORD, count), random_bits(generator, width - WORD, count)
+        return np.asarray(low.astype(object) | high.astype(object) << WORD)
+    return generator.integers(0, mask(width), count, np.uint64, endpoint=True)
+
+
+def _compiled(roots: tuple[Term, ...]) -> tuple[Formula, float]:
+    work = sum(_PRIMITIVE_WORK if term.operator is Operator.APPLY else _NODE_WORK for term in subterms(roots))
+    return Formula(roots), work

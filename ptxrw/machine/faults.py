@@ -1,10 +1,13 @@
-"""The ways in which a run ends badly."""
+"""The faults that end a run."""
 
 from enum import StrEnum
 
+from ptxrw.dimensions import Dimensions
 from ptxrw.errors import PtxrwError
 from ptxrw.ir.program import Operation
-from ptxrw.launch import Dimensions
+from ptxrw.ir.steps import Step
+from ptxrw.machine.sync.mbarrier import Mbarrier
+from ptxrw.machine.threads import ThreadId
 from ptxrw.records import record
 from ptxrw.wording import counted
 
@@ -24,19 +27,6 @@ class FaultKind(StrEnum):
 
 
 @record
-class ThreadId:
-    block: Dimensions
-    thread: Dimensions
-
-    def __str__(self) -> str:
-        return f"thread {index_text(self.thread)} of block {index_text(self.block)}"
-
-
-def index_text(index: Dimensions) -> str:
-    return str(index.x) if index.y == index.z == 0 else f"({index.x}, {index.y}, {index.z})"
-
-
-@record
 class Stall:
     """Threads that cannot go on from one operation."""
 
@@ -44,6 +34,8 @@ class Stall:
     first: ThreadId
     count: int
     reason: str  # what they are doing, such as "waiting at barrier 1"
+    step: Step | None = None  # the barrier or exchange that they wait at; None if they are spinning
+    polled: tuple[Mbarrier, ...] = ()  # the mbarriers that the operation last found incomplete
 
     def __str__(self) -> str:
         return f"{counted(self.count, 'thread')} {'is' if self.count == 1 else 'are'} {self.reason}"
@@ -61,6 +53,14 @@ class Fault:
     @property
     def line(self) -> int:
         return self.operation.line
+
+    @property
+    def block(self) -> Dimensions:
+        return self.culprit.block
+
+    @property
+    def thread(self) -> Dimensions:
+        return self.culprit.thread
 
     def __str__(self) -> str:
         return f"line {self.line}: {self.kind} in {self.culprit}: {self.message}"

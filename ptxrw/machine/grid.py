@@ -3,34 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ptxrw.ir.program import Operation, Program, Routine
+from ptxrw.ir.steps import Atomic
+from ptxrw.ir.structure import map_terms
 from ptxrw.launch import Launch
+from ptxrw.launch.contents import contents_of
+from ptxrw.launch.results import FinalBuffer, changed_chunks
 from ptxrw.machine.batch import Batch
-from ptxrw.machine.code import DecodedOperation, DecodedRoutine
 from ptxrw.machine.concrete import ConcreteDomain
+from ptxrw.machine.context import BatchState
+from ptxrw.machine.decoding import DecodedOperation, DecodedRoutine
 from ptxrw.machine.domain import Domain
 from ptxrw.machine.faults import Fault, FaultError
 from ptxrw.machine.kernels import check_shape, cluster_of, kernel_named
-from ptxrw.machine.layout import Layout
-from ptxrw.machine.memory import Extent, GridMemory
+from ptxrw.machine.memory.access import Extent, GridMemory
+from ptxrw.machine.memory.layout import Layout
+from ptxrw.machine.memory.pages import PagedBytes
+from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
-from ptxrw.machine.pages import PagedBytes
-from ptxrw.machine.regions import Region
-from ptxrw.machine.settings import Settings
-from ptxrw.machine.stalls import deadlock_of
-from ptxrw.machine.threads import Geometry, Threads
-from ptxrw.syntax.tree import Directive
+from ptxrw.machine.perturbation import with_errors, with_other_bits
+from ptxrw.machine.runtime import Runtime
+from ptxrw.machine.settings import Order, Settings
+from ptxrw.machine.threads import Geometry
+from ptxrw.terms.term import Term
 from ptxrw.undecided import UndecidedError
 
+_DECODING_WORK = 100
 _MOST_WAITING_THREADS = 1 << 19  # more than any GPU holds at once
 
 
 @dataclass(frozen=True)
 class Run:
-    """What a launch has left. After a fault, memory is as it was then."""
+    """The result of a launch. After a fault, memory is as it was at the fault."""
 
     buffers: Mapping[str, PagedBytes]  # by their names in `Launch.buffers`
     variables: Mapping[str, PagedBytes]  # those of the module's `.global` variables that were touched
@@ -45,21 +52,14 @@ class Run:
         return nondeterminism_in(self.reached)
 
 
-def run_grid(
-    program: Program,
-    launch: Launch,
-    settings: Settings | None = None,
-    kernel: Routine | None = None,
-    domain: ConcreteDomain | None = None,
-) -> Run:
+def run_grid(program: Program, launch: Launch, settings: Settings | None = None, kernel: Routine | None = None) -> Run:
     """Runs `kernel`, or else the one that the launch names.
 
     Raises `InputError` for a launch that does not fit the kernel, and `UndecidedError` when a thread reaches something
-    that the executor cannot run, or when time is up.
+    that the executor cannot run, or when the budget is spent.
     """
     settings = settings or Settings()
-    kernel = kernel or kernel_named(program, launch.kernel)
-    grid = Grid(program, kernel, launch, settings, domain or ConcreteDomain(settings.junk))
+    grid = Grid(program, kernel or kernel_named(program, launch.kernel), launch, settings, ConcreteDomain(settings))
     fault = None
     try:
         grid.run()
@@ -73,7 +73,7 @@ def run_grid(
         extents={name: memory.extents.get(region, Extent()) for name, region in layout.buffers.items()},
         dynamic_shared=memory.extents.get(layout.dynamic_shared, Extent()) if layout.dynamic_shared else Extent(),
         fault=fault,
-        printed="".join(grid.printed),
+        printed="".join(grid.runtime.printed),
         reached=grid.reached,
     )
 
@@ -98,65 +98,86 @@ class Grid:
         self.domain = domain
         self.geometry = Geometry(launch, cluster_of(kernel, launch))
         self.memory = GridMemory(Layout(program, kernel, launch, settings.arrangement), domain)
-        self.codes: dict[Routine, DecodedRoutine] = {}
-        self.heap: dict[int, Region] = {}
-        self.printed: list[str] = []
+        self.runtime = Runtime()
+        self._routines: dict[Routine, DecodedRoutine] = {}
 
-    def code_of(self, routine: Routine) -> DecodedRoutine:
-        if routine not in self.codes:
-            self.codes[routine] = DecodedRoutine(routine)
-        return self.codes[routine]
+    def decoded_routine(self, routine: Routine) -> DecodedRoutine:
+        if routine not in self._routines:
+            self._routines[routine] = DecodedRoutine(routine, self._decode)
+        return self._routines[routine]
+
+    def _decode(self, operation: Operation) -> DecodedOperation:
+        """Builds the choices about float results into the operation's terms."""
+        decoded, choices = DecodedOperation.of(operation), self.settings
+        self.domain.work += _DECODING_WORK
+
+        def changed(value: Term) -> Term:
+            value = value if choices.error is None else with_errors(value, choices.error)
+            value = value if choices.fusion is None else with_other_bits(value, operation, choices.fusion)
+            return value if choices.nan_payload is None else with_other_bits(value, operation, choices.nan_payload)
+
+        if decoded.effects is None or not (choices.error or choices.nan_payload or choices.fusion):
+            return decoded
+        effects = tuple(
+            replace(step, new=with_errors(step.new, choices.error, is_atomic=True))
+            if isinstance(step, Atomic) and choices.error
+            else step
+            for step in decoded.effects
+        )
+        return replace(decoded, effects=effects, assignments=map_terms(decoded.assignments, changed))
 
     @property
     def reached(self) -> tuple[DecodedOperation, ...]:
         """The operations that some thread has come to."""
-        return tuple(action for code in self.codes.values() for action in code.actions.values())
+        return tuple(decoded for routine in self._routines.values() for decoded in routine.decoded.values())
 
-    def routine_named(self, name: str) -> Routine | None:
-        """None if the module gives it no body, directly or through an `.alias`."""
-        return self.program.routines.get(self._aliases.get(name, name))
-
-    @cached_property
-    def _aliases(self) -> dict[str, str]:
-        directives = (each for each in self.program.module.statements if isinstance(each, Directive))
-        return {each.arguments[0]: each.arguments[-1] for each in directives if each.name == "alias" and each.arguments}
-
-    def new_batch(self, threads: Threads) -> Batch:
-        return Batch(self, threads)
+    def new_batch(self, state: BatchState) -> Batch:
+        return Batch(state, self.kernel, self.decoded_routine, self.runtime)
 
     def run(self) -> None:
-        """Raises `FaultError`. A batch that polls in vain is set aside, as it may be waiting for later blocks."""
+        """Raises `FaultError`. A batch that spins on global memory is suspended: it may await later blocks."""
         waiting: list[Batch] = []
-        for threads in self.geometry.batches(self.settings):
-            batch = self.new_batch(threads)
-            for observer in batch.observers:
-                observer.started(batch)
+        for threads in self.geometry.batches(
+            self.settings.batch_threads, backwards=self.settings.order is Order.BACKWARD
+        ):
+            batch = self.new_batch(BatchState(self.program, self.settings, self.memory, threads))
+            for observer in self.settings.observers:
+                observer.started(threads)
             if not self._finishes(batch):
                 waiting.append(batch)
             if len(waiting) * threads.count > _MOST_WAITING_THREADS:
                 waiting = self._still_waiting(waiting)
                 if len(waiting) * threads.count > _MOST_WAITING_THREADS:
-                    raise FaultError(deadlock_of(waiting[0]))
+                    raise FaultError(waiting[0].deadlock())
         if waiting := self._still_waiting(waiting):
-            fault = deadlock_of(waiting[0])
+            fault = waiting[0].deadlock()
             if not self.geometry.is_whole:
                 raise UndecidedError("threads may be waiting for blocks that `only_blocks` leaves out", fault.line)
             raise FaultError(fault)
 
     def _finishes(self, batch: Batch) -> bool:
         if batch.run():
-            for observer in batch.observers:
-                observer.ended(batch)
+            for observer in self.settings.observers:
+                observer.ended(batch.state.threads, batch.sync.mbarriers.objects.values())
             return True
         if not batch.polls_global_memory:
-            raise FaultError(deadlock_of(batch))
+            raise FaultError(batch.deadlock())
         return False
 
     def _still_waiting(self, waiting: list[Batch]) -> list[Batch]:
-        """Runs them in turn for as long as any changes something."""
+        """Runs the suspended batches for as long as any changes something, and returns those that are left."""
         while waiting:
-            changes = [batch.scheduler.changes for batch in waiting]
+            changes = [batch.state.changes for batch in waiting]
             waiting = [batch for batch in waiting if not self._finishes(batch)]
-            if changes == [batch.scheduler.changes for batch in waiting]:
+            if changes == [batch.state.changes for batch in waiting]:
                 break
         return waiting
+
+
+def buffers_after(run: Run, launch: Launch) -> dict[str, FinalBuffer]:
+    """Returns the buffers in the form that a run on the GPU gives too."""
+    buffers = {}
+    for name, initial in contents_of(launch).items():
+        memory = run.buffers[name]
+        buffers[name] = FinalBuffer(initial, changed_chunks(initial, memory.read, memory.written_ranges))
+    return buffers

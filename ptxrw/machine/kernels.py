@@ -11,7 +11,7 @@ from ptxrw.launch.parameters import ParameterSlot
 
 
 def kernel_named(program: Program[Fn], name: str | None) -> Fn:
-    """With no name, the module's only kernel."""
+    """Returns the kernel of that name, or with no name the module's only kernel."""
     names = program.kernel_names
     if name in names or (name is None and len(names) == 1):
         return program.routines[name or names[0]]
@@ -22,7 +22,7 @@ def kernel_named(program: Program[Fn], name: str | None) -> Fn:
 
 
 def settable_variables(program: Program) -> list[Variable]:
-    """Those that a launch's `globals` may name."""
+    """Returns the variables that a launch's `globals` may name."""
     return [variable for variable in program.variables.values() if variable.space in ("global", "const")]
 
 
@@ -31,7 +31,7 @@ def slots_of(variables: Iterable[Variable]) -> list[ParameterSlot]:
 
 
 def cluster_of(kernel: Routine, launch: Launch) -> Dimensions | None:
-    """The shape of the clusters, if the launch or the kernel asks for any."""
+    """Returns the shape of the clusters, if the launch or the kernel asks for any."""
     return launch.cluster or kernel.bounds.required_cluster
 
 

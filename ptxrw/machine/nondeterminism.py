@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
-from ptxrw.ir.effects import FUSIBLE
+from ptxrw.ir.effects import FUSIBLE, Trait
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic, Sample
-from ptxrw.ir.structure import map_terms
+from ptxrw.ir.structure import terms_in
 from ptxrw.ir.symbols import Special
-from ptxrw.machine.code import DecodedOperation
+from ptxrw.ir.types import TypeKind
+from ptxrw.machine.decoding import DecodedOperation
 from ptxrw.machine.specials import PLACEMENT
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import Term
 from ptxrw.terms.walk import subterms
 
 
@@ -24,37 +24,30 @@ class Nondeterminism(StrEnum):
     PLACEMENT = "it reads where the thread runs"
 
 
-def nondeterminism_in(actions: Iterable[DecodedOperation]) -> dict[Nondeterminism, Operation]:
-    """Each with the first operation that gives rise to it. Fusion takes both a product and a sum."""
-    caveats: dict[Nondeterminism, Operation] = {}
-    unrounded: dict[str, Operation] = {}
-    for action in actions:
-        operation = action.operation
-        for caveat in _caveats(action):
-            caveats.setdefault(caveat, operation)
-        if operation.traits & FUSIBLE:
-            unrounded.setdefault(operation.opcode, operation)
-    if "mul" in unrounded and unrounded.keys() & {"add", "sub"}:
-        caveats[Nondeterminism.FUSIBLE] = unrounded["mul"]
-    return caveats
+def nondeterminism_in(reached: Iterable[DecodedOperation]) -> dict[Nondeterminism, Operation]:
+    """Maps each source of nondeterminism to the first operation that has it. Fusion takes a product and a sum."""
+    found: dict[Nondeterminism, Operation] = {}
+    fusible: dict[Trait, Operation] = {}
+    for decoded in reached:
+        operation = decoded.operation
+        for source in _sources(decoded):
+            found.setdefault(source, operation)
+        fusible.setdefault(operation.traits & FUSIBLE, operation)
+    if Trait.FUSIBLE_PRODUCT in fusible and Trait.FUSIBLE_SUM in fusible:
+        found[Nondeterminism.FUSIBLE] = fusible[Trait.FUSIBLE_PRODUCT]
+    return found
 
 
-def _caveats(action: DecodedOperation) -> Iterator[Nondeterminism]:
-    roots: list[Term] = []
-
-    def collected(term: Term) -> Term:
-        roots.append(term)
-        return term
-
-    for step in (*(action.effects or ()), *action.assignments):
-        map_terms(step, collected)
+def _sources(decoded: DecodedOperation) -> Iterator[Nondeterminism]:
+    steps = (*(decoded.effects or ()), *decoded.assignments)
+    for step in steps:
         if isinstance(step, Sample):
             yield Nondeterminism.PLACEMENT if step.special.name in PLACEMENT else Nondeterminism.CLOCK
-        if isinstance(step, Atomic) and step.operation == "add" and action.operation.spelling.is_float:
+        if isinstance(step, Atomic) and step.operation == "add" and decoded.operation.types[0].kind is TypeKind.FLOAT:
             yield Nondeterminism.FLOAT_ATOMIC
-        if isinstance(step, Atomic) and (action.assignments or step.operation in ("exch", "cas")):
+        if isinstance(step, Atomic) and (decoded.assignments or step.operation in ("exch", "cas")):
             yield Nondeterminism.ATOMIC_ORDER
-    for term in subterms(roots):
+    for term in subterms(term for _, term in terms_in(steps)):
         if term.operator is Operator.APPLY and not term.attribute.exact:
             yield Nondeterminism.INEXACT
         if isinstance(term.attribute, Special) and term.attribute.name in PLACEMENT:

@@ -1,25 +1,74 @@
-"""The interface through which a run is watched. An observer overrides what it wants to see, and changes nothing."""
+"""The interface through which a run is watched. An observer overrides the events that it wants, and changes nothing."""
 
-from __future__ import annotations
+from collections.abc import Collection, Hashable, Sequence
+from typing import Protocol, Self
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.ir.program import Operation, Program
 from ptxrw.ir.steps import Access, Barrier, Exchange, Step
-from ptxrw.machine.regions import Region
-from ptxrw.machine.threads import Indices
+from ptxrw.machine.decoding import DecodedOperation
+from ptxrw.machine.domain import Purpose
+from ptxrw.machine.lanes import Flags, Indices
+from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.sync.mbarrier import Mbarrier
+from ptxrw.machine.threads import Threads
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
+from ptxrw.terms.term import Term
 
-if TYPE_CHECKING:
-    from ptxrw.machine.batch import Batch
-    from ptxrw.machine.frames import InstructionContext
-    from ptxrw.machine.mbarriers import Mbarrier
+
+class InstructionView(Protocol):
+    """An operation that is under way in some lanes, as an observer sees it.
+
+    The methods that evaluate terms return one entry for each of `lanes`, or a single entry if all agree.
+    """
+
+    @property
+    def operation(self) -> Operation: ...
+
+    @property
+    def decoded(self) -> DecodedOperation: ...
+
+    @property
+    def current_step(self) -> Step | None:
+        """The last step that has begun, other than an assignment."""
+
+    @property
+    def lanes(self) -> Indices: ...
+
+    @property
+    def threads(self) -> Threads:
+        """The batch's threads. The object also identifies the batch."""
+
+    @property
+    def time(self) -> int:
+        """The number of instructions that the batch has issued."""
+
+    @property
+    def program(self) -> Program: ...
+
+    @property
+    def flow(self) -> ControlFlow: ...
+
+    @property
+    def frame(self) -> Hashable:
+        """Identifies this call of the routine. It can be weakly referenced."""
+
+    @property
+    def caller(self) -> "InstructionView | None": ...
+
+    def where(self, holds: Flags) -> Self | None: ...
+
+    def value(self, term: Term) -> Lanes: ...
+
+    def integers(self, term: Term, purpose: Purpose) -> Indices: ...
+
+    def holds(self, condition: Term) -> Flags: ...
 
 
 @record
 class MemoryAccess:
-    """Accesses of one size to one region. A copy comes in pieces, so it names a lane many times."""
+    """Accesses of one size to one region. A copy is cut into such pieces, so it names a lane many times."""
 
     step: Step
     access: Access
@@ -32,38 +81,40 @@ class MemoryAccess:
 
 
 class Observer:
-    """Lanes are numbered within `context.batch`, and `context.batch.threads.identify(lane)` names one."""
+    """Lanes are numbered within their batch, and `view.threads.identify(lane)` names one."""
 
-    def started(self, batch: Batch) -> None:
-        """A batch of blocks is about to run. One that waits for later blocks is resumed after those."""
+    def started(self, threads: Threads) -> None:
+        """A batch is about to run. If it waits for later blocks, it is resumed after them."""
 
-    def ended(self, batch: Batch) -> None:
-        """All its threads have exited."""
+    def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
+        """All threads of a batch have exited, and have left these mbarriers."""
 
-    def issued(self, context: InstructionContext) -> None:
+    def issued(self, view: InstructionView) -> None:
         """Lanes have reached an operation, whether or not its guard holds for them."""
 
-    def stepping(self, context: InstructionContext, step: Step) -> None:
+    def stepping(self, view: InstructionView, step: Step) -> None:
         """Lanes begin a step other than an assignment."""
 
-    def completed(self, context: InstructionContext) -> None:
-        """Lanes are about to go on to the next operation; `context.frame.registers` holds what this one wrote."""
+    def completed(self, view: InstructionView) -> None:
+        """Lanes have written the operation's results, and are about to go on to the next one."""
 
-    def accessed(self, context: InstructionContext, touch: MemoryAccess) -> None:
+    def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
         """Memory has been read or written."""
 
-    def exchanged(self, contexts: Sequence[InstructionContext], step: Exchange) -> None:
-        """Lanes have met. In each site's results, `present` is the mask of those that a lane has met."""
+    def exchanged(self, views: Sequence[InstructionView], step: Exchange) -> None:
+        """Lanes have exchanged values. In each view, the step's `present` is the mask of those that took part."""
 
-    def met(self, contexts: Sequence[InstructionContext], step: Barrier) -> None:
-        """A barrier has completed, once in each block or cluster that has lanes here. They include those that only
-        arrived at a block barrier, but for a cluster barrier only those that waited."""
+    def barrier_completed(self, views: Sequence[InstructionView], step: Barrier) -> None:
+        """A barrier has completed, once in each block or cluster that has lanes here.
 
-    def signalled(self, context: InstructionContext, mbarrier: Mbarrier, lanes: Indices) -> None:
-        """Lanes are about to change the counts of the current phase of an mbarrier."""
+        For a block barrier the views include the lanes that only arrived, and for a cluster barrier they do not.
+        """
 
-    def awaited(self, context: InstructionContext, mbarrier: Mbarrier, lanes: Indices) -> None:
-        """Lanes have seen that the last phase of an mbarrier is complete."""
+    def signalled(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
+        """Lanes are about to change the counts of an mbarrier's current phase."""
 
-    def exited(self, context: InstructionContext) -> None:
-        """Lanes have ended."""
+    def awaited(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
+        """Lanes have seen that an mbarrier's previous phase is complete."""
+
+    def exited(self, view: InstructionView) -> None:
+        """Lanes have exited."""

@@ -1,51 +1,55 @@
-"""What the caller of a run may choose, beyond the launch."""
-
-from __future__ import annotations
+"""What the caller of a run chooses, beyond the launch."""
 
 from collections.abc import Callable
+from dataclasses import fields, replace
 from enum import Enum, auto
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Self, TypeAlias
 
 from ptxrw.budget import UNLIMITED, Budget
+from ptxrw.ir.symbols import Register
+from ptxrw.machine.memory.regions import Arrangement
+from ptxrw.machine.observer import InstructionView, Observer
+from ptxrw.machine.perturbation import ErrorDirection, Fusion, NanPayload
 from ptxrw.records import record
 
-if TYPE_CHECKING:
-    from ptxrw.machine.frames import InstructionContext
-    from ptxrw.machine.observer import Observer
-
-# Acts for an opaque operation, if it can, and says so. The results are then undefined, instead of a refusal.
-StandIn: TypeAlias = Callable[["InstructionContext"], bool]
+StandIn: TypeAlias = Callable[[InstructionView], bool]
+"""Says whether the run may go on past an opaque operation, with its partial meaning and undefined results."""
 
 
 class Order(Enum):
-    """Who runs first where the kernel leaves it open. A kernel without races gives one result under all."""
+    """The schedule. A kernel without races gives the same result under each."""
 
     LOCK_STEP = auto()  # all warps run each instruction together; by far the quickest
     FORWARD = auto()  # each warp of a block runs as far as it can before the next
     BACKWARD = auto()  # the same from the last block, warp and lane
 
 
-class Arrangement(Enum):
-    """What the assembler and the device choose: where variables, functions and windows lie, and how stack marks and
-    the states of mbarriers are encoded. Buffers stay where they are."""
+@record
+class Choices:
+    """All that the ISA leaves open in a run. A result that changes with one of these is not defined by the ISA."""
 
-    APART = auto()  # so far that a stray access hits nothing
-    LOW = auto()  # close together, from the lowest address on
-    HIGH = auto()  # from the highest address down, and no more aligned than they ask for
-
-    def inverted_bits(self, width: int) -> int:
-        """Of an opaque value."""
-        return 0 if self is Arrangement.APART else (1 << width) - 1
+    junk: int | None = None  # seeds what undefined registers, shared and local memory hold; None makes them zero
+    ones: bool = False  # they are all ones instead, which random bits hardly ever are
+    poisoned: frozenset[Register] = frozenset()  # these registers of the kernel start as junk in any case
+    poisons_absent_lanes: bool = False  # so does a value that is read from a lane which takes no part in an exchange
+    order: Order = Order.LOCK_STEP
+    batch_threads: int = 1 << 15  # about how many threads run side by side; 1 runs one cluster after another
+    lanes_apart: bool = False  # `activemask` finds each lane alone
+    atomic_order: int | None = None  # seeds the order of the atomics that collide; None is the order of the lanes
+    arrangement: Arrangement = Arrangement.APART
+    error: ErrorDirection | None = None  # inexact results are off by as much as they may be
+    nan_payload: NanPayload | None = None
+    fusion: Fusion | None = None
 
 
 @record
-class Settings:
+class Settings(Choices):
+    """The choices of a run, with its limits and its observers."""
+
     deadline: Budget = UNLIMITED
-    junk: int | None = None  # seeds what undefined registers, shared and local memory hold; None makes it zero
-    order: Order = Order.LOCK_STEP
-    batch_threads: int = 1 << 15  # about how many threads run side by side; 1 runs one cluster after another
     step_limit: int = 5_000_000  # instructions issued to one batch
     stand_in: StandIn | None = None
     observers: tuple[Observer, ...] = ()
-    arrangement: Arrangement = Arrangement.APART
-    lanes_apart: bool = False  # `activemask` finds each lane alone
+
+    def choosing(self, choices: Choices) -> Self:
+        return replace(self, **{field.name: getattr(choices, field.name) for field in fields(Choices)})

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ptxrw.dimensions import WARP_SIZE
-from ptxrw.machine.threads import Indices, Threads, coordinates
+from ptxrw.machine.lanes import Indices
+from ptxrw.machine.threads import Threads, coordinates
 from ptxrw.terms.operators import mask
 
 _MULTIPROCESSORS = 132
@@ -46,7 +47,7 @@ PLACEMENT: dict[str, Callable[[Threads], Indices | int]] = {
 
 
 def steady_value(name: str, threads: Threads) -> Indices | None:
-    """For each lane, or once if all agree. None where only the driver or the assembler knows."""
+    """Returns the value in each lane, or one if all agree. None means that only the driver or ptxas knows it."""
     base, _, axis = name.partition(".")
     if base in _VECTORS:
         value = np.atleast_1d([*_VECTORS[base](threads), 0][_AXES.index(axis)])

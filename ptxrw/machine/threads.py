@@ -1,27 +1,22 @@
-"""The threads of one batch of blocks. Each is a lane, and lanes are numbered block by block."""
+"""The geometry of a launch and of a batch. Each thread is a lane, and lanes are numbered block by block."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.launch import Dimensions, Launch
-from ptxrw.machine.faults import ThreadId
-from ptxrw.machine.settings import Order, Settings
-
-Indices: TypeAlias = NDArray[np.int64]
-Flags: TypeAlias = NDArray[np.bool_]
+from ptxrw.machine.lanes import Flags, Indices
+from ptxrw.records import record
 
 WARPGROUP_WARPS = 4
 
 
 def coordinates(numbers: Indices, shape: Dimensions) -> Indices:
-    """The rows x, y and z of places that are counted with x running fastest."""
+    """Turns linear indices, in which x runs fastest, into the rows x, y and z."""
     return np.stack([numbers % shape.x, numbers // shape.x % shape.y, numbers // (shape.x * shape.y)])
 
 
@@ -44,22 +39,23 @@ class Geometry:
         return len(self.cluster_numbers()) == self.clusters.volume if self.launch.only_blocks is not None else True
 
     def cluster_numbers(self) -> range | list[int]:
-        """Of the clusters that run. A block in `only_blocks` brings the rest of its cluster along."""
+        """Returns the indices of the clusters that run. A block in `only_blocks` brings its whole cluster."""
         if self.launch.only_blocks is None:
             return range(self.clusters.volume)
         across, side = self.clusters, self.cluster
         places = ((x // side.x, y // side.y, z // side.z) for x, y, z in self.launch.only_blocks)
         return sorted({x + across.x * (y + across.y * z) for x, y, z in places})
 
-    def batches(self, settings: Settings) -> Iterator[Threads]:
-        numbers = self.cluster_numbers()[:: -1 if settings.order is Order.BACKWARD else 1]
-        size = max(1, settings.batch_threads // (self.launch.block.volume * self.cluster.volume))
+    def batches(self, batch_threads: int, *, backwards: bool) -> Iterator[Threads]:
+        """Cuts the grid into batches of about that many threads, each of whole clusters."""
+        numbers = self.cluster_numbers()[:: -1 if backwards else 1]
+        size = max(1, batch_threads // (self.launch.block.volume * self.cluster.volume))
         for start in range(0, len(numbers), size):
             yield Threads(self, np.sort(np.array(numbers[start : start + size], np.int64)))
 
 
 class Threads:
-    """The arrays give, for each lane, a number within the batch. The blocks of a cluster are neighbours."""
+    """The threads of one batch. Each array maps a lane to its block, warp and so on, numbered within the batch."""
 
     def __init__(self, geometry: Geometry, cluster_numbers: Indices) -> None:
         self.geometry = geometry
@@ -83,7 +79,7 @@ class Threads:
         self.live_masks = self.masks_of(self.all)
 
     def masks_of(self, lanes: Indices) -> Indices:
-        """For each warp, the mask of its members among these lanes."""
+        """Returns, for each warp, the mask of its members among these lanes."""
         return np.bincount(self.warp[lanes], self.bit[lanes], self.warp_count).astype(np.int64)
 
     def retire(self, lanes: Indices) -> None:
@@ -93,3 +89,16 @@ class Threads:
     def identify(self, lane: int) -> ThreadId:
         place = coordinates(self.in_block[lane : lane + 1], self.geometry.launch.block)[:, 0]
         return ThreadId(Dimensions(*self.block_places[:, self.block[lane]].tolist()), Dimensions(*place.tolist()))
+
+
+@record
+class ThreadId:
+    block: Dimensions
+    thread: Dimensions
+
+    def __str__(self) -> str:
+        return f"thread {index_text(self.thread)} of block {index_text(self.block)}"
+
+
+def index_text(index: Dimensions) -> str:
+    return str(index.x) if index.y == index.z == 0 else f"({index.x}, {index.y}, {index.z})"

@@ -3,13 +3,11 @@
 from contextlib import suppress
 
 from ptxrw.errors import PtxrwError
-from ptxrw.ir.symbols import Register
+from ptxrw.ir.symbols import Register, content
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.program import PtxOperation
-from ptxrw.machine.domain import spread
-from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.grid import run_grid
-from ptxrw.machine.observer import Observer
+from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.machine.settings import Settings
 from ptxrw.reduction.testcase import TestCase, variables_in
 
@@ -24,13 +22,12 @@ class _Sampler(Observer):
     def __init__(self) -> None:
         self.samples: dict[PtxOperation, dict[Register, int]] = {}
 
-    def completed(self, context: InstructionContext) -> None:
-        operation, lanes = context.operation, context.lanes[:1]
+    def completed(self, view: InstructionView) -> None:
+        operation, lanes = view.operation, view.lanes[:1]
         if operation.writes and len(lanes) and operation not in self.samples:
-            read = context.frame.registers.read
-            self.samples[operation] = {each: int(spread(read(each, lanes), 1)[0]) for each in operation.writes}
+            self.samples[operation] = {each: int(view.value(content(each))[0]) for each in operation.writes}
 
-    def ended(self, batch: object) -> None:
+    def ended(self, threads: object, mbarriers: object) -> None:
         raise _SampledError
 
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ptxrw.syntax.edits import Edit, apply_edits, unified_diff
+from ptxrw.syntax.diff import unified_diff
+from ptxrw.syntax.edits import Edit, apply_edits
 from ptxrw.syntax.source import Source
 
 _CONTEXT_LINES = 3

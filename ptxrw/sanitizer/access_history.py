@@ -10,12 +10,13 @@ import numpy as np
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Copy
+from ptxrw.machine.lanes import Flags, Indices
+from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import MemoryAccess
-from ptxrw.machine.regions import Region
-from ptxrw.machine.threads import Flags, Indices, Threads
+from ptxrw.machine.ordering.synchronisation import Synchronisation
+from ptxrw.machine.threads import Threads
 from ptxrw.records import record
 from ptxrw.sanitizer.shadow import LANE, OPERATION, SLOTS, STAMP, LoggedStore, Shadow
-from ptxrw.sanitizer.synchronisation import Synchronisation
 from ptxrw.terms.evaluation import Lanes
 
 _CONFLICTING = {"read": ("write", "update"), "update": ("write", "read"), "write": ("write", "update", "read")}

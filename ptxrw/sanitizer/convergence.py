@@ -6,9 +6,8 @@ through the code after it, they have left by mistake.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 import networkx as nx
 import numpy as np
@@ -17,21 +16,18 @@ from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Barrier, Exchange
 from ptxrw.machine.domain import Purpose
-from ptxrw.machine.frames import InstructionContext, first
-from ptxrw.machine.observer import MemoryAccess, Observer
-from ptxrw.machine.stalls import lane_list
-from ptxrw.machine.threads import Flags, Indices
+from ptxrw.machine.lanes import Flags, Indices, first, lane_list
+from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
+from ptxrw.machine.sync.mbarrier import Mbarrier
+from ptxrw.machine.threads import Threads
 from ptxrw.sanitizer.defects import Defect, DefectKind
-
-if TYPE_CHECKING:
-    from ptxrw.machine.batch import Batch
 
 
 class ConvergenceChecker(Observer):
     def __init__(self) -> None:
         self._found: dict[Operation, Defect] = {}
         self._writers: list[Operation] = []
-        self._last_writes: dict[Batch, Indices] = {}  # for each lane, since it last met others: an index into those
+        self._last_writes: dict[Threads, Indices] = {}  # for each lane, since it last met others: an index into those
         self._leads = cache(_leads)
         self.absent_reads: dict[Operation, Defect] = {}  # harmless, unless what was read is used
 
@@ -39,117 +35,113 @@ class ConvergenceChecker(Observer):
     def defects(self) -> list[Defect]:
         return list(self._found.values())
 
-    def started(self, batch: Batch) -> None:
-        self._last_writes[batch] = np.full(batch.threads.count, -1)
+    def started(self, threads: Threads) -> None:
+        self._last_writes[threads] = np.full(threads.count, -1)
 
-    def ended(self, batch: Batch) -> None:
-        del self._last_writes[batch]
+    def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
+        del self._last_writes[threads]
 
-    def accessed(self, context: InstructionContext, touch: MemoryAccess) -> None:
+    def accessed(self, view: InstructionView, touch: MemoryAccess) -> None:
         if touch.written and touch.region.space != "local":
-            self._last_writes[context.batch][touch.lanes] = len(self._writers)
-            self._writers.append(context.operation)
+            self._last_writes[view.threads][touch.lanes] = len(self._writers)
+            self._writers.append(view.operation)
 
-    def met(self, contexts: Sequence[InstructionContext], step: Barrier) -> None:
-        threads = contexts[0].batch.threads
+    def barrier_completed(self, views: Sequence[InstructionView], step: Barrier) -> None:
+        threads = views[0].threads
         places: dict[Operation, Indices] = {}
-        for context in contexts:
-            places[context.operation] = places.get(context.operation, 0) | threads.masks_of(context.lanes)
-        for context in contexts:
-            if isinstance(visit := context.current_step, Barrier) and visit.aligned:
-                self._check_aligned(context, places)
+        for view in views:
+            places[view.operation] = places.get(view.operation, 0) | threads.masks_of(view.lanes)
+        for view in views:
+            if isinstance(visit := view.current_step, Barrier) and visit.aligned:
+                self._check_aligned(view, places)
                 is_for_block = visit.level == "block" and visit.count is None
                 units = threads.block if is_for_block else threads.warp
-                self._check_leavers(context, np.isin(units, units[context.lanes]), DefectKind.DIVERGENT_BARRIER)
+                self._check_leavers(view, np.isin(units, units[view.lanes]), DefectKind.DIVERGENT_BARRIER)
                 if is_for_block:
-                    self._check_partners(context, contexts, units, DefectKind.DIVERGENT_BARRIER)
-        for context in contexts:
-            self._last_writes[context.batch][context.lanes] = -1
+                    self._check_partners(view, views, units, DefectKind.DIVERGENT_BARRIER)
+        for view in views:
+            self._last_writes[view.threads][view.lanes] = -1
 
-    def _check_aligned(self, context: InstructionContext, places: dict[Operation, Indices]) -> None:
-        threads = context.batch.threads
+    def _check_aligned(self, view: InstructionView, places: dict[Operation, Indices]) -> None:
+        threads = view.threads
         for other, masks in places.items():
-            is_split = masks[threads.warp[context.lanes]] != 0
-            if other is not context.operation and other not in self._found and is_split.any():
-                lane = int(context.lanes[first(is_split)])
+            is_split = masks[threads.warp[view.lanes]] != 0
+            if other is not view.operation and other not in self._found and is_split.any():
+                lane = int(view.lanes[first(is_split)])
                 message = (
                     f"a warp is split between this barrier and another. While {threads.identify(lane)} is here, lanes "
                     f"{lane_list(int(masks[threads.warp[lane]]))} of its warp are at line {other.line}; "
                     "an aligned barrier is undefined unless the whole warp runs the same instruction."
                 )
                 related = ((other, "the rest of the warp is here"),)
-                self._found[context.operation] = Defect(
-                    DefectKind.DIVERGENT_BARRIER, context.operation, message, related
-                )
+                self._found[view.operation] = Defect(DefectKind.DIVERGENT_BARRIER, view.operation, message, related)
 
-    def exchanged(self, contexts: Sequence[InstructionContext], step: Exchange) -> None:
-        threads = contexts[0].batch.threads
-        for context in contexts:
-            if isinstance(own := context.current_step, Exchange):
-                self._check_sources(context, own)
-                self._check_partners(context, contexts, threads.warp, DefectKind.MEMBER_MASK)
+    def exchanged(self, views: Sequence[InstructionView], step: Exchange) -> None:
+        threads = views[0].threads
+        for view in views:
+            if isinstance(own := view.current_step, Exchange):
+                self._check_sources(view, own)
+                self._check_partners(view, views, threads.warp, DefectKind.MEMBER_MASK)
                 if own.members is not None and not threads.is_live.all():
                     named = np.zeros(threads.warp_count, np.int64)
-                    np.bitwise_or.at(named, threads.warp[context.lanes], context.integers(own.members, Purpose.LANE))
-                    self._check_leavers(context, named[threads.warp] & threads.bit != 0, DefectKind.MEMBER_MASK)
+                    np.bitwise_or.at(named, threads.warp[view.lanes], view.integers(own.members, Purpose.LANE))
+                    self._check_leavers(view, named[threads.warp] & threads.bit != 0, DefectKind.MEMBER_MASK)
 
-    def _check_leavers(self, context: InstructionContext, is_expected: Flags, hazard: DefectKind) -> None:
-        threads, last_writes = context.batch.threads, self._last_writes[context.batch]
+    def _check_leavers(self, view: InstructionView, is_expected: Flags, hazard: DefectKind) -> None:
+        threads, last_writes = view.threads, self._last_writes[view.threads]
         leavers = np.flatnonzero(~threads.is_live & is_expected & (last_writes >= 0))
         for index, row in zip(*np.unique(last_writes[leavers], return_index=True), strict=True):
             write = self._writers[index]
-            if any(self._leads(flow, place, write, repeating=False) for flow, place in _nested_places(context)):
+            if any(self._leads(flow, place, write, repeating=False) for flow, place in _nested_places(view)):
                 story = f"{threads.identify(int(leavers[row]))} goes on to line {write.line} without it"
-                self._note_skip(context, hazard, f"{story}, and the others get past only because it then exits", write)
+                self._note_skip(view, hazard, f"{story}, and the others get past only because it then exits", write)
 
     def _check_partners(
-        self, context: InstructionContext, contexts: Sequence[InstructionContext], units: Indices, hazard: DefectKind
+        self, view: InstructionView, views: Sequence[InstructionView], units: Indices, hazard: DefectKind
     ) -> None:
         """Meeting across the arms of a branch is fine. Meeting a later instruction is a slip."""
-        for other in contexts:
-            if other.operation is not context.operation and self._is_later(context, other.operation):
-                for lane in other.lanes[np.isin(units[other.lanes], units[context.lanes])][:1].tolist():
-                    story = f"{context.batch.threads.identify(lane)} goes on to line {other.operation.line}"
-                    self._note_skip(
-                        context, hazard, f"{story}, and that is paired with this one instead", other.operation
-                    )
+        for other in views:
+            if other.operation is not view.operation and self._is_later(view, other.operation):
+                for lane in other.lanes[np.isin(units[other.lanes], units[view.lanes])][:1].tolist():
+                    story = f"{view.threads.identify(lane)} goes on to line {other.operation.line}"
+                    self._note_skip(view, hazard, f"{story}, and that is paired with this one instead", other.operation)
 
-    def _is_later(self, context: InstructionContext, other: Operation) -> bool:
-        flow, own = context.frame.code.flow, context.operation
+    def _is_later(self, view: InstructionView, other: Operation) -> bool:
+        flow, own = view.flow, view.operation
         if own.guard is not None and other.guard is not None:  # the arms of a branch, as predicated code
             return False
         if self._leads(flow, own, other, repeating=False):
             return True
         return self._leads(flow, own, other, repeating=True) and not self._leads(flow, other, own, repeating=True)
 
-    def _note_skip(self, context: InstructionContext, hazard: DefectKind, story: str, instead: Operation) -> None:
+    def _note_skip(self, view: InstructionView, hazard: DefectKind, story: str, instead: Operation) -> None:
         is_barrier = hazard is DefectKind.DIVERGENT_BARRIER
         headline = "some threads skip this barrier" if is_barrier else "the member mask names lanes that skip this"
         related = ((instead, "those that skipped it come here"),)
-        defect = Defect(hazard, context.operation, f"{headline}. For one, {story}.", related, is_certain=False)
-        self._found.setdefault(context.operation, defect)
+        defect = Defect(hazard, view.operation, f"{headline}. For one, {story}.", related, is_certain=False)
+        self._found.setdefault(view.operation, defect)
 
-    def _check_sources(self, context: InstructionContext, step: Exchange) -> None:
-        if len(step.reads) != 1 or context.operation in self.absent_reads:
+    def _check_sources(self, view: InstructionView, step: Exchange) -> None:
+        if len(step.reads) != 1 or view.operation in self.absent_reads:
             return
-        sources = context.integers(step.reads[0].lane, Purpose.LANE)
-        present = context.integers(step.present, Purpose.LANE)
+        sources = view.integers(step.reads[0].lane, Purpose.LANE)
+        present = view.integers(step.present, Purpose.LANE)
         if (absent := present >> sources & 1 == 0).any():
             row = first(absent)
             message = (
                 f"this reads a lane that takes no part, and the undefined result changes what the kernel stores. "
-                f"For one, {context.batch.threads.identify(int(context.lanes[row]))} reads lane {sources[row]}, while only "
+                f"For one, {view.threads.identify(int(view.lanes[row]))} reads lane {sources[row]}, while only "
                 f"lanes {lane_list(int(present[row]))} are in the mask and have not exited."
             )
-            self.absent_reads[context.operation] = Defect(DefectKind.MEMBER_MASK, context.operation, message)
+            self.absent_reads[view.operation] = Defect(DefectKind.MEMBER_MASK, view.operation, message)
 
 
-def _nested_places(context: InstructionContext) -> Iterator[tuple[ControlFlow, Operation]]:
+def _nested_places(view: InstructionView) -> Iterator[tuple[ControlFlow, Operation]]:
     """The operation, and the calls that lead to it."""
-    place: InstructionContext | None = context
+    place: InstructionView | None = view
     while place is not None:
-        yield place.frame.code.flow, place.operation
-        place = place.frame.caller
+        yield place.flow, place.operation
+        place = place.caller
 
 
 def _leads(flow: ControlFlow, earlier: Operation, later: Operation, *, repeating: bool) -> bool:

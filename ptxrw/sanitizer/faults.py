@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator
 
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Barrier, Exchange
-from ptxrw.machine.faults import Fault, FaultKind, index_text
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.mbarriers import Mbarrier
-from ptxrw.machine.observer import Observer
-from ptxrw.machine.stalls import waiting_sites
-from ptxrw.machine.threads import Indices
+from ptxrw.ir.steps import Barrier, Exchange, Step
+from ptxrw.machine.faults import Fault, FaultKind
+from ptxrw.machine.lanes import Indices
+from ptxrw.machine.observer import InstructionView, Observer
+from ptxrw.machine.sync.mbarrier import Mbarrier
+from ptxrw.machine.threads import Threads, index_text
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.wording import counted
-
-if TYPE_CHECKING:
-    from ptxrw.machine.batch import Batch
 
 _HAZARDS = {
     FaultKind.OUT_OF_BOUNDS: (DefectKind.OUT_OF_BOUNDS, "this access is out of bounds"),
@@ -32,7 +27,6 @@ _MOST_RELATED = 6
 
 class EndingChecker(Observer):
     def __init__(self) -> None:
-        self._batches: list[Batch] = []  # that have not ended
         self._signallers: dict[Mbarrier, dict[Operation, None]] = {}
         self._found: dict[Operation, Defect] = {}
 
@@ -40,15 +34,11 @@ class EndingChecker(Observer):
     def defects(self) -> list[Defect]:
         return list(self._found.values())
 
-    def started(self, batch: Batch) -> None:
-        self._batches.append(batch)
+    def signalled(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
+        self._signallers.setdefault(mbarrier, {})[view.operation] = None
 
-    def signalled(self, context: InstructionContext, mbarrier: Mbarrier, lanes: Indices) -> None:
-        self._signallers.setdefault(mbarrier, {})[context.operation] = None
-
-    def ended(self, batch: Batch) -> None:
-        self._batches.remove(batch)
-        for mbarrier in batch.mbarriers.objects.values():
+    def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
+        for mbarrier in mbarriers:
             if mbarrier.pending_bytes < 0:
                 defect = self._miscounted(mbarrier, "A wait on it can end before they have all landed.")
                 self._found.setdefault(defect.operation, defect)
@@ -72,19 +62,15 @@ class EndingChecker(Observer):
         return Defect(hazard, fault.operation, message, tuple(related[:_MOST_RELATED]), address=fault.address)
 
     def _deadlock(self, fault: Fault) -> Defect:
-        batch = next(
-            each for each in self._batches if list(fault.culprit.block) in each.threads.block_places.T.tolist()
-        )
         story = f"In block {index_text(fault.culprit.block)}, {fault.message}."
         related = tuple((stall.operation, str(stall)) for stall in fault.stalls[1:])
-        tests = (batch.mbarriers.last_refusals.get(stall.operation, []) for stall in fault.stalls)
-        if polled := [mbarrier for refusals in tests for mbarrier in refusals]:
+        if polled := [mbarrier for stall in fault.stalls for mbarrier in stall.polled]:
             if miscounted := [mbarrier for mbarrier in polled if mbarrier.pending_bytes]:
                 return self._miscounted(miscounted[0], f"The wait at line {fault.line} never ends.", fault.operation)
             related = (*self._counters(polled[0]), *related)
             hazard, headline = DefectKind.MBARRIER, "this wait never ends, as the mbarrier's arrivals do not add up"
         else:
-            hazard, headline = _cause(batch, fault.operation)
+            hazard, headline = _cause(fault.stalls[0].step)
         return Defect(hazard, fault.operation, f"{headline}. {story}", related[:_MOST_RELATED])
 
     def _counters(self, mbarrier: Mbarrier) -> Iterator[tuple[Operation, str]]:
@@ -108,8 +94,8 @@ class EndingChecker(Observer):
         return Defect(DefectKind.MBARRIER, main, message, tuple(related[:_MOST_RELATED]))
 
 
-def _cause(batch: Batch, stuck: Operation) -> tuple[DefectKind, str]:
-    match next((context.current_step for context in waiting_sites(batch) if context.operation is stuck), None):
+def _cause(awaited: Step | None) -> tuple[DefectKind, str]:
+    match awaited:
         case Exchange():
             return DefectKind.MEMBER_MASK, "the member mask names lanes that never reach this instruction"
         case Barrier():

@@ -14,7 +14,7 @@ from ptxrw.ir.steps import Barrier
 from ptxrw.ir.symbols import Special
 from ptxrw.isa.operands import Group, atoms
 from ptxrw.launch import Dimensions, Launch
-from ptxrw.machine.regions import AREAS
+from ptxrw.machine.memory.regions import AREAS
 from ptxrw.sanitizer.defects import Defect, DefectKind, RatedDefect, SanitizerReport
 from ptxrw.sanitizer.search import DIVERGENCES, Sanitizer
 

@@ -19,10 +19,9 @@ from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TYPES, TypeKind
 from ptxrw.isa.builder import value_of
 from ptxrw.isa.operands import Address, Operand
-from ptxrw.machine.domain import spread
-from ptxrw.machine.frames import Frame, InstructionContext, first
-from ptxrw.machine.observer import Observer
-from ptxrw.machine.threads import Indices
+from ptxrw.machine.context import Frame
+from ptxrw.machine.lanes import Indices, broadcast, first
+from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.records import record
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.syntax.tree import Integer
@@ -73,55 +72,55 @@ class OverflowChecker(Observer):
     def defects(self) -> list[Defect]:
         return list(self._found.values())
 
-    def issued(self, context: InstructionContext) -> None:
+    def issued(self, view: InstructionView) -> None:
         self._next = None
-        if _is_arithmetic(context.operation) and context.action.effects == ():
-            active = context.where(context.holds(context.action.guard))
+        if _is_arithmetic(view.operation) and view.decoded.effects == ():
+            active = view.where(view.holds(view.decoded.guard))
             with np.errstate(all="ignore"):
                 self._next = None if active is None else self._derived(active)
 
-    def completed(self, context: InstructionContext) -> None:
-        trails, derived, self._next = self._trails.setdefault(context.frame, {}), self._next, None
-        for register in context.operation.writes:
+    def completed(self, view: InstructionView) -> None:
+        trails, derived, self._next = self._trails.setdefault(view.frame, {}), self._next, None
+        for register in view.operation.writes:
             if derived is not None and register not in trails:
-                trails[register] = _Trail.blank(context.batch.threads.count)
+                trails[register] = _Trail.blank(view.threads.count)
             if register in trails:
-                trails[register].put(context.lanes, derived or _Trail.blank(len(context.lanes)))
+                trails[register].put(view.lanes, derived or _Trail.blank(len(view.lanes)))
 
-    def _trail(self, context: InstructionContext, operand: Operand | None) -> _Trail:
-        trail = self._trails.get(context.frame, {}).get(operand) if isinstance(operand, Register) else None
-        return _Trail.blank(len(context.lanes)) if trail is None else trail.at(context.lanes)
+    def _trail(self, view: InstructionView, operand: Operand | None) -> _Trail:
+        trail = self._trails.get(view.frame, {}).get(operand) if isinstance(operand, Register) else None
+        return _Trail.blank(len(view.lanes)) if trail is None else trail.at(view.lanes)
 
-    def _narrow(self, context: InstructionContext, operand: Operand) -> _Trail:
-        trail = self._trail(context, operand)
-        bits = spread(context.value(value_of(operand, TYPES["b32"], relaxed=True)), len(context.lanes))
+    def _narrow(self, view: InstructionView, operand: Operand) -> _Trail:
+        trail = self._trail(view, operand)
+        bits = broadcast(view.value(value_of(operand, TYPES["b32"], relaxed=True)), len(view.lanes))
         signed = signed_lanes(bits, 32)
         as_given = np.stack([signed, signed if isinstance(operand, Integer) else bits.view(np.int64)])
         return _Trail(np.where(np.isnan(trail.exact), as_given, trail.exact), trail.wrapped_at, trail.widened_at)
 
-    def _derived(self, context: InstructionContext) -> _Trail:
-        operation = context.operation
+    def _derived(self, view: InstructionView) -> _Trail:
+        operation = view.operation
         spelling, (_, *sources) = operation.spelling, operation.operands
         if spelling.type.width == 32 and "wide" not in spelling:
-            return _computed(operation, [self._narrow(context, source) for source in sources])
+            return _computed(operation, [self._narrow(view, source) for source in sources])
         narrow = len(sources[:2]) if spelling.types[-1].width == 32 else 0
-        widened = [_widened(operation, self._narrow(context, source)) for source in sources[:narrow]]
-        result = _Trail.blank(len(context.lanes))
-        for trail in (*widened, *(self._trail(context, source) for source in sources[narrow:])):
+        widened = [_widened(operation, self._narrow(view, source)) for source in sources[:narrow]]
+        result = _Trail.blank(len(view.lanes))
+        for trail in (*widened, *(self._trail(view, source) for source in sources[narrow:])):
             is_spoilt = trail.widened_at != _NONE
             result.put(is_spoilt, trail.at(np.flatnonzero(is_spoilt)))
         return result
 
-    def stepping(self, context: InstructionContext, step: Step) -> None:
+    def stepping(self, view: InstructionView, step: Step) -> None:
         if not isinstance(step, MemoryLoad | MemoryStore | Atomic | Copy) or (
             isinstance(step, Copy) and step.copied.value is None
         ):
             return
-        for operand in context.operation.operands:
+        for operand in view.operation.operands:
             if isinstance(operand, Address):
-                trail = self._trail(context, operand.base)
+                trail = self._trail(view, operand.base)
                 if (is_spoilt := trail.widened_at != _NONE).any():
-                    defect = _sighting(context, trail, first(is_spoilt))
+                    defect = _sighting(view, trail, first(is_spoilt))
                     self._found.setdefault(defect.operation, defect)
 
 
@@ -152,15 +151,15 @@ def _widened(operation: Operation, source: _Trail) -> _Trail:
     return _Trail(source.exact, source.wrapped_at, np.where(is_spoilt, operation.position, _NONE))
 
 
-def _sighting(context: InstructionContext, trail: _Trail, row: int) -> Defect:
-    operations = context.frame.code.routine.operations
+def _sighting(view: InstructionView, trail: _Trail, row: int) -> Defect:
+    operations = view.flow.routine.operations
     wrapping, widening = operations[trail.wrapped_at[row]], operations[trail.widened_at[row]]
     signed = widening.spelling.types[-1].signed
     exact = int(trail.exact[0 if signed else 1, row])
     wrapped = (exact + signed * 2**31) % 2**32 - signed * 2**31
     message = (
-        f"this 32-bit index overflows before it is widened. In {context.batch.threads.identify(int(context.lanes[row]))} it "
+        f"this 32-bit index overflows before it is widened. In {view.threads.identify(int(view.lanes[row]))} it "
         f"should come to {exact:,} but wraps to {wrapped:,}. Compute it in 64 bits, as with `mul.wide`."
     )
-    related = ((widening, "widened here, too late"), (context.operation, "the wrong address is used here"))
+    related = ((widening, "widened here, too late"), (view.operation, "the wrong address is used here"))
     return Defect(DefectKind.INDEX_OVERFLOW, wrapping, message, related)

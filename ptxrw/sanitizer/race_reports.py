@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ptxrw.ir.program import Operation
-from ptxrw.machine.faults import index_text
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.mbarriers import Mbarrier
-from ptxrw.machine.regions import Region
-from ptxrw.machine.threads import Threads
+from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.observer import InstructionView
+from ptxrw.machine.ordering.synchronisation import Synchronisation
+from ptxrw.machine.sync.mbarrier import Mbarrier
+from ptxrw.machine.threads import Threads, index_text
 from ptxrw.records import record
 from ptxrw.sanitizer.defects import Defect, DefectKind, RacingPair, Span
 from ptxrw.sanitizer.idioms import Accessor
-from ptxrw.sanitizer.synchronisation import Synchronisation
 
 _MOST_RELATED = 8
 _NAMES = {"read": "read", "write": "write", "update": "atomic"}
@@ -125,15 +124,15 @@ def stale_read(race: Race) -> Defect:
     return Defect(DefectKind.GLOBAL_RACE, race.later.operation, message, related, is_certain=False)
 
 
-def early_use(context: InstructionContext, mbarrier: Mbarrier, lane: int) -> Defect:
-    threads = context.batch.threads
+def early_use(view: InstructionView, mbarrier: Mbarrier, lane: int) -> Defect:
+    threads = view.threads
     message = (
         f"data race in shared memory: {mbarrier} may be used before it is initialised. Here {threads.identify(lane)} "
         f"uses it, and no barrier separates that from `mbarrier.init` in {threads.identify(mbarrier.initialised_in)}."
     )
-    conflict = RacingPair(mbarrier.initialised_by, context.operation, _span(threads, lane, mbarrier.initialised_in))
+    conflict = RacingPair(mbarrier.initialised_by, view.operation, _span(threads, lane, mbarrier.initialised_in))
     related = ((mbarrier.initialised_by, "initialised here"),)
-    return Defect(DefectKind.SHARED_RACE, context.operation, message, related, (conflict,))
+    return Defect(DefectKind.SHARED_RACE, view.operation, message, related, (conflict,))
 
 
 def departed_host(operation: Operation, threads: Threads, lane: int, block: int) -> Defect:

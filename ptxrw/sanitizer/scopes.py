@@ -9,10 +9,10 @@ import numpy as np
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Fence, Step
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.observer import MemoryAccess, Observer
-from ptxrw.machine.regions import Region
-from ptxrw.machine.threads import Indices, Threads
+from ptxrw.machine.lanes import Indices
+from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
+from ptxrw.machine.threads import Threads
 
 
 class _Visit(NamedTuple):
@@ -35,15 +35,15 @@ class Scopes(Observer):
         self._visits: dict[tuple[Region, Threads | None], list[_Visit]] = defaultdict(list)
         self._fences: dict[str | None, Operation] = {}  # by scope
 
-    def stepping(self, context: InstructionContext, step: Step) -> None:
+    def stepping(self, view: InstructionView, step: Step) -> None:
         if isinstance(step, Fence) and step.proxy is None and step.limit is None:
-            self._fences.setdefault(step.scope, context.operation)
+            self._fences.setdefault(step.scope, view.operation)
 
-    def accessed(self, context: InstructionContext, touch: MemoryAccess) -> None:
+    def accessed(self, view: InstructionView, touch: MemoryAccess) -> None:
         if touch.access.order != "weak" and touch.region.space in ("global", "shared"):
-            threads = context.batch.threads
+            threads = view.threads
             storage = touch.region, threads if touch.region.space == "shared" else None
-            self._visits[storage].append(_Visit(context.operation, touch, threads))
+            self._visits[storage].append(_Visit(view.operation, touch, threads))
 
     def too_narrow(self) -> Operation | None:
         """After the run: one whose scope leaves out a thread that comes to the same written place."""

@@ -19,9 +19,9 @@ from ptxrw.inputs.guessing import ramp, with_buffers
 from ptxrw.ir.program import Program, Routine
 from ptxrw.launch import AnyValue, Buffer, Launch
 from ptxrw.launch.elements import FloatType
+from ptxrw.machine.stand_ins import has_partial_meaning
 from ptxrw.sanitizer.defects import Defect, DefectKind, RatedDefect, SanitizerReport
 from ptxrw.sanitizer.influences import Influences, LaunchInput
-from ptxrw.sanitizer.stand_ins import shortfall_of, stand_in
 from ptxrw.sanitizer.trial_runs import CheckedRun, RunDefects
 
 STEPS_UNDER_A_LAUNCH = 1_000_000
@@ -70,8 +70,11 @@ class Sanitizer:
     def watch(self, launch: Launch, step_limit: int, share: float = 1) -> RunDefects:
         """Takes at most that share of the time that is left."""
         budget = self.budget.share(share)
-        outcome = CheckedRun(self.program, self.kernel, launch, budget, step_limit, stand_in).watch()
-        outcome.gaps += islice(filter(None, map(shortfall_of, outcome.passed_over)), 1)
+        outcome = CheckedRun(self.program, self.kernel, launch, budget, step_limit, has_partial_meaning).watch()
+        meanings = ((each.line, each.partial_meaning()) for each in outcome.passed_over)
+        outcome.gaps += islice(
+            (f"line {line}: {each.unchecked}" for line, each in meanings if each and each.unchecked), 1
+        )
         return outcome
 
     @cached_property

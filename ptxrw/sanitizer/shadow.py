@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ptxrw.machine.pages import PagedBytes
-from ptxrw.machine.threads import Flags, Indices
+from ptxrw.machine.lanes import Flags, Indices
+from ptxrw.machine.memory.pages import PagedBytes
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
 

@@ -8,18 +8,15 @@ from dataclasses import dataclass, field, replace
 from ptxrw.budget import Budget
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.launch import Dimensions, Launch
-from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.faults import Fault, FaultKind
-from ptxrw.machine.frames import InstructionContext
 from ptxrw.machine.grid import Run, run_grid
-from ptxrw.machine.observer import Observer
+from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.machine.settings import Settings, StandIn
 from ptxrw.sanitizer.convergence import ConvergenceChecker
 from ptxrw.sanitizer.defects import Defect
 from ptxrw.sanitizer.faults import EndingChecker
 from ptxrw.sanitizer.overflow import OverflowChecker
 from ptxrw.sanitizer.races import RaceDetector
-from ptxrw.terms.evaluation import Lanes
 from ptxrw.undecided import UndecidedError
 
 _SAMPLED_IN_FULL = 8  # blocks
@@ -35,24 +32,13 @@ class RunDefects:
     passed_over: list[Operation] = field(default_factory=list)
 
 
-class _Poisoned(ConcreteDomain):
-    """Only what is read from absent lanes is junk."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._source = ConcreteDomain(junk=0)
-
-    def absent(self, width: int, count: int) -> Lanes:
-        return self._source.undefined(width, count)
-
-
 @dataclass(frozen=True)
 class _OpaqueRecorder(Observer):
     operations: list[Operation]
 
-    def completed(self, context: InstructionContext) -> None:
-        if context.action.effects is None and context.operation not in self.operations:
-            self.operations.append(context.operation)
+    def completed(self, view: InstructionView) -> None:
+        if view.decoded.effects is None and view.operation not in self.operations:
+            self.operations.append(view.operation)
 
 
 @dataclass(frozen=True)
@@ -81,11 +67,13 @@ class CheckedRun:
             outcome.fault = run.fault
         return outcome
 
-    def _run(self, outcome: RunDefects, *observers: Observer, domain: ConcreteDomain | None = None) -> Run | None:
-        settings = Settings(self.budget, step_limit=self.step_limit, stand_in=self.stand_in)
+    def _run(self, outcome: RunDefects, *observers: Observer, poisoned: bool = False) -> Run | None:
+        settings = Settings(
+            poisons_absent_lanes=poisoned, deadline=self.budget, step_limit=self.step_limit, stand_in=self.stand_in
+        )
         try:
             watched = replace(settings, batch_threads=1, observers=observers)
-            return run_grid(self.program, self.launch, watched if observers else settings, self.kernel, domain)
+            return run_grid(self.program, self.launch, watched if observers else settings, self.kernel)
         except UndecidedError as error:
             outcome.gaps.append(f"the run that looks for races and faults stopped early: {error}")
             return None
@@ -113,7 +101,7 @@ class CheckedRun:
         return outcome
 
     def _uses_absent_reads(self, outcome: RunDefects) -> bool:
-        plain, poisoned = self._run(outcome), self._run(outcome, domain=_Poisoned())
+        plain, poisoned = self._run(outcome), self._run(outcome, poisoned=True)
         if plain is None or poisoned is None:
             return False
         return any(len(plain.buffers[name].differences(poisoned.buffers[name])) for name in plain.buffers)

@@ -13,10 +13,8 @@ from ptxrw.budget import Budget
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.symbols import Register
 from ptxrw.launch import Launch
-from ptxrw.machine.concrete import ConcreteDomain
-from ptxrw.machine.frames import Frame, InstructionContext
 from ptxrw.machine.grid import Run, run_grid
-from ptxrw.machine.observer import MemoryAccess, Observer
+from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.settings import Settings
 from ptxrw.records import record
 from ptxrw.sanitizer.search import STEPS_UNDER_A_LAUNCH, other_contents
@@ -36,19 +34,11 @@ class _Soiler(Observer):
 
     registers: Collection[Register]
     stores: list[tuple[Operation, int]] = field(default_factory=list)  # each with a digest of what it did
-    _soiled: set[Frame] = field(default_factory=set)
 
-    def issued(self, context: InstructionContext) -> None:
-        if context.frame.caller is None and context.frame not in self._soiled:
-            self._soiled.add(context.frame)
-            for register in self.registers:
-                junk = ConcreteDomain(junk=register.index).undefined(register.type.width, len(context.lanes))
-                context.frame.registers.write(register, context.lanes, junk)
-
-    def accessed(self, context: InstructionContext, touch: MemoryAccess) -> None:
+    def accessed(self, view: InstructionView, touch: MemoryAccess) -> None:
         if touch.written and touch.region.space == "global":
             digest = hash(tuple(tuple(part.tolist()) for part in (touch.offsets, *touch.written)))
-            self.stores.append((context.operation, digest))
+            self.stores.append((view.operation, digest))
 
 
 @dataclass(frozen=True)
@@ -87,5 +77,10 @@ class LeftoverSearch:
         return next((one or other)[0] for one, other in zip_longest(soiled.stores, clean.stores) if one != other)
 
     def _run(self, soiler: _Soiler) -> Run:
-        settings = Settings(self.budget, step_limit=STEPS_UNDER_A_LAUNCH, observers=(soiler,))
+        settings = Settings(
+            poisoned=frozenset(soiler.registers),
+            deadline=self.budget,
+            step_limit=STEPS_UNDER_A_LAUNCH,
+            observers=(soiler,),
+        )
         return run_grid(self.program, sample_of(self.launch), settings, self.kernel)

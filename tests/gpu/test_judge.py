@@ -10,7 +10,7 @@ from support.toolchain import new_ptxas, old_ptxas
 from ptxrw.confirmation.judge import MiscompileDetector
 from ptxrw.confirmation.verdicts import Agreement, Blame
 from ptxrw.gpu.images import Assembler
-from ptxrw.machine.skewed import Skew, Skewed
+from ptxrw.machine.settings import Choices
 
 LEVELS = (Assembler(None, 0), Assembler(None, 3))
 
@@ -108,7 +108,7 @@ def test_nan_payloads_are_no_miscompile_even_as_integers():
 
 def shuffling(**changes):
     seeds = itertools.count(100)
-    return PretendGpu(domain=lambda: Skewed(Skew(shuffle=next(seeds))), **changes)
+    return PretendGpu(choices=lambda junk: Choices(atomic_order=next(seeds)), **changes)
 
 
 def atomic_judgement(body, gpu, element):

@@ -11,7 +11,7 @@ from ptxrw.errors import InputError
 from ptxrw.launch import Dimensions
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.nondeterminism import Nondeterminism
-from ptxrw.machine.printing import formatted
+from ptxrw.machine.printf import formatted
 from ptxrw.machine.settings import Order
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
 

@@ -6,7 +6,7 @@ from support.kernels import line_of
 from support.running import launch_of, run, threaded, words
 
 from ptxrw.machine.faults import FaultKind
-from ptxrw.machine.pages import PagedBytes
+from ptxrw.machine.memory.pages import PagedBytes
 from ptxrw.machine.settings import Order
 
 SPACES = """

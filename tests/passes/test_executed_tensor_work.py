@@ -5,9 +5,10 @@ from support.kernels import line_of
 from support.running import launch_of, threaded
 from support.twins import right_and_wrong
 
+from ptxrw.ir.steps import Tile
+from ptxrw.machine.stand_ins import units_of
 from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
-from ptxrw.sanitizer.tiles import Tile
 from ptxrw.syntax.source import Source
 
 SETUP = """
@@ -90,5 +91,5 @@ def test_the_fault_is_found_and_its_twin_is_clean(name):
 def test_the_steps_along_a_dense_tile_cover_it_once(is_transposed, swizzle, leading, stride, steps):
     tile = Tile(descriptor=None, rows=64, is_left=True, is_transposed=is_transposed)
     descriptors = [swizzle << 62 | stride // 16 << 32 | leading // 16 << 16 | start // 16 for start in steps]
-    covered = [address for descriptor in descriptors for address in tile.units(descriptor)[0].tolist()]
+    covered = [address for descriptor in descriptors for address in units_of(tile, descriptor)[0].tolist()]
     assert sorted(covered) == list(range(0, 2048 * len(steps), 16))

@@ -3,7 +3,8 @@ import random
 import pytest
 
 from ptxrw.rewrite.patches import diff_of
-from ptxrw.syntax.edits import Edit, apply_edits, unified_diff
+from ptxrw.syntax.diff import unified_diff
+from ptxrw.syntax.edits import Edit, apply_edits
 from ptxrw.syntax.source import Source
 
 

@@ -6,9 +6,8 @@ from support.programs import program_of
 from ptxrw.budget import UNLIMITED
 from ptxrw.gpu.images import architecture
 from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure
-from ptxrw.machine.grid import run_grid
-from ptxrw.machine.results import buffers_after
-from ptxrw.machine.settings import Settings
+from ptxrw.machine.grid import buffers_after, run_grid
+from ptxrw.machine.settings import Choices, Settings
 
 
 class PretendGpu:
@@ -16,8 +15,8 @@ class PretendGpu:
 
     device = MockDriver.device
 
-    def __init__(self, optimised=None, always=None, domain=lambda: None):
-        self.optimised, self.always, self.domain = optimised or {}, always or {}, domain
+    def __init__(self, optimised=None, always=None, choices=Choices):
+        self.optimised, self.always, self.choices = optimised or {}, always or {}, choices
         self.launched = []
         self._images = {}
 
@@ -36,5 +35,5 @@ class PretendGpu:
         self.launched.append(text)
         for old, new in (self.always | (self.optimised if assembler.level else {})).items():
             text = text.replace(old, new)
-        run = run_grid(program_of(text), launch, Settings(junk=poison), domain=self.domain())
+        run = run_grid(program_of(text), launch, Settings().choosing(self.choices(junk=poison)))
         return Failed(GpuFailure.FAULT, str(run.fault)) if run.fault else Finished(buffers_after(run, launch))

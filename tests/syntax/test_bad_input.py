@@ -4,10 +4,10 @@ from support.toolchain import assemble
 
 from ptxrw.errors import InputError
 from ptxrw.syntax.grammar import MAX_BRACKET_DEPTH, MAX_OPERATOR_DEPTH
-from ptxrw.syntax.parser import MAX_SOURCE_BYTES, parse, parse_file, parse_text
+from ptxrw.syntax.parser import parse, parse_file, parse_text
 from ptxrw.syntax.printer import format_module
 from ptxrw.syntax.scanner import MAX_SCOPE_DEPTH
-from ptxrw.syntax.source import Source
+from ptxrw.syntax.source import MAX_SOURCE_BYTES, Source
 
 HEAD = ".version 8.5\n.target sm_90\n"
 OPEN = f"{HEAD}.entry k() {{\n"

@@ -3,7 +3,8 @@ from random import Random
 
 import pytest
 
-from ptxrw.syntax.edits import Edit, apply_edits, delete, insert_after, insert_before, overlap, replace, unified_diff
+from ptxrw.syntax.diff import unified_diff
+from ptxrw.syntax.edits import Edit, apply_edits, delete, insert_after, insert_before, overlap, replace
 from ptxrw.syntax.parser import parse_statements
 from ptxrw.syntax.source import Source
 from ptxrw.syntax.tree import Instruction, Label

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ptxrw.ir.steps import Access, AwaitCopies, CommitCopies, Copy, MemoryStore, Precondition
+from ptxrw.ir.steps import Access, AwaitCopies, CommitCopies, Copy, MemoryStore, Precondition, Queue
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import (
     OWN_SHARED,
@@ -76,7 +76,9 @@ _COPY = Form(
 
 @instruction(*with_cache_hint(_COPY))
 def copy(builder: StepBuilder) -> None:
-    builder.do(Copy(*_ends(builder, builder.constant(2)), copied=builder.read(2), filled=builder.read(2), bulk=False))
+    builder.do(
+        Copy(*_ends(builder, builder.constant(2)), copied=builder.read(2), filled=builder.read(2), queue=Queue.COPY)
+    )
 
 
 @instruction(
@@ -90,7 +92,7 @@ def copy_and_fill(builder: StepBuilder) -> None:
     size, limit = builder.read(2), builder.read(3)
     copied = select(limit, constant(0, 32), size) if builder.type_of(3).kind is TypeKind.PREDICATE else limit
     builder.require(Precondition.COPY_SIZE, ~size.less(copied))
-    builder.do(Copy(*_ends(builder, builder.constant(2)), copied, filled=size, bulk=False))
+    builder.do(Copy(*_ends(builder, builder.constant(2)), copied, filled=size, queue=Queue.COPY))
 
 
 def _bulk(spaces: str, operands: str, since: str = _BULK_MINIMUM_VERSION) -> Form:
@@ -117,7 +119,9 @@ def _bulk(spaces: str, operands: str, since: str = _BULK_MINIMUM_VERSION) -> For
 )
 def bulk_copy(builder: StepBuilder) -> None:
     signal = mbarrier_at(builder, 3, "shared") if COUNTS_BYTES in builder.spelling else None
-    builder.do(Copy(*_ends(builder, _BULK_ALIGNMENT), builder.read(2), builder.read(2), bulk=True, signal=signal))
+    builder.do(
+        Copy(*_ends(builder, _BULK_ALIGNMENT), builder.read(2), builder.read(2), queue=Queue.BULK, signal=signal)
+    )
 
 
 @instruction(
@@ -130,11 +134,15 @@ def multicast_copy(builder: StepBuilder) -> None:
     for rank, is_chosen in enumerate(builder.read(4).split(1)):
         if is_chosen is not FALSE:
             there = replace(_at_rank(target, rank), when=is_chosen)
-            builder.do(Copy(there, source, size, size, bulk=True, signal=_at_rank(signal, rank)))
+            builder.do(Copy(there, source, size, size, queue=Queue.BULK, signal=_at_rank(signal, rank)))
 
 
 def _at_rank(access: Access, rank: int) -> Access:
     return replace(access, address=in_block(access.address, constant(rank, 32)))
+
+
+def _queue(spelling: Spelling) -> Queue:
+    return Queue.BULK if "bulk" in spelling else Queue.COPY
 
 
 def _grouping(modifiers: str, operands: str = "") -> Form:
@@ -145,18 +153,18 @@ def _grouping(modifiers: str, operands: str = "") -> Form:
 
 @instruction(_grouping("{bulk} commit_group"))
 def commit_group(builder: StepBuilder) -> None:
-    builder.do(CommitCopies(bulk="bulk" in builder.spelling))
+    builder.do(CommitCopies(_queue(builder.spelling)))
 
 
 @instruction(_grouping("wait_group", "imm"), _grouping("bulk wait_group {read}", "imm"))
 def wait_for_groups(builder: StepBuilder) -> None:
-    builder.do(AwaitCopies("bulk" in builder.spelling, builder.constant(0), reads_only="read" in builder.spelling))
+    builder.do(AwaitCopies(_queue(builder.spelling), builder.constant(0), reads_only="read" in builder.spelling))
 
 
 @instruction(_grouping("wait_all"))
 def wait_for_all(builder: StepBuilder) -> None:
-    builder.do(CommitCopies(bulk=False))
-    builder.do(AwaitCopies(bulk=False, pending=0))
+    builder.do(CommitCopies(queue=Queue.COPY))
+    builder.do(AwaitCopies(queue=Queue.COPY, pending=0))
 
 
 @instruction(

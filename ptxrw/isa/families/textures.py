@@ -1,8 +1,10 @@
 """Textures and surfaces. All are opaque."""
 
 from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.steps import PartialMeaning
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import Form
-from ptxrw.isa.table import opaque, trait
+from ptxrw.isa.table import opaque, partial_meaning, trait
 
 _READS = Effect.READS_MEMORY | Effect.OTHER
 _WRITES = Effect.WRITES_MEMORY | Effect.OTHER
@@ -36,3 +38,10 @@ opaque(
 
 
 trait(Trait.USES_HANDLE, "tex|tld4|txq|suld|sust|sured|suq")
+
+
+@partial_meaning("tex|tld4|suld|txq|suq")
+def fetch(builder: StepBuilder) -> PartialMeaning:
+    opcode = builder.spelling.opcode
+    unchecked = f"`{opcode}` was passed over, so what it reads is not checked for races"
+    return PartialMeaning(unchecked=None if opcode in ("txq", "suq") else unchecked)

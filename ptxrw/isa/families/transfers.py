@@ -3,16 +3,22 @@
 Their forms are wider than what ptxas accepts. They serve to tell which registers are read and written.
 """
 
+from dataclasses import replace
+
 from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.steps import TILE_UNIT, PartialMeaning, PartialStep, ReadSource, TensorLoad
 from ptxrw.ir.symbols import Register
-from ptxrw.isa.accesses import ORDERS, OWN_SHARED, SCOPES, SHARED, needs
+from ptxrw.ir.types import TYPES
+from ptxrw.isa.accesses import ORDERS, OWN_SHARED, SCOPES, SHARED, access_at, needs
+from ptxrw.isa.builder import StepBuilder, value_of
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.families.targets import BLACKWELL, TENSOR_MEMORY
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling, limits
 from ptxrw.isa.operands import Address, Indexed, Operand, Vector
-from ptxrw.isa.table import opaque, trait
+from ptxrw.isa.table import opaque, partial_meaning, trait
 from ptxrw.syntax.tree import Integer
+from ptxrw.terms.term import constant
 
 _SPACE = f"global|{SHARED}"
 _ORDER = f"{{{ORDERS}}} {{{SCOPES}}}"
@@ -169,3 +175,30 @@ opaque(
 
 trait(Trait.USES_HANDLE, "tensormap")
 trait(Trait.USES_HANDLE, where=lambda spelling: "tensor" in spelling)
+
+
+@partial_meaning("tensormap")
+def change_map(_: StepBuilder) -> PartialMeaning:
+    return PartialMeaning(writes_memory=True)
+
+
+@partial_meaning("cp")
+def transfer(builder: StepBuilder) -> PartialMeaning | None:
+    """A tensor map says how far a copy reaches. The first unit of its shared memory is accessed in any case."""
+    spelling = builder.spelling
+    if "prefetch" in spelling:
+        return PartialMeaning()
+    if any(modifier.startswith(("multicast", "cp_mask", "cta_group")) for modifier in spelling.modifiers):
+        return None
+    is_tensor = "tensor" in spelling
+    step: PartialStep
+    match builder.operands:
+        case (Address(), Address(), *others) if "bulk_group" in spelling and (is_tensor or others):
+            size = constant(TILE_UNIT, 32) if is_tensor else value_of(others[0], TYPES["u32"])
+            step = ReadSource(replace(access_at(builder, 1, 0, "shared"), alignment=TILE_UNIT), size, is_tensor)
+        case (Address(), Address(), Address(), *_) if COUNTS_BYTES in spelling and is_tensor:
+            step = TensorLoad(access_at(builder, 0, TILE_UNIT, "shared"), access_at(builder, 2, 8, "shared"))
+        case _:
+            return None
+    unchecked = f"only the first {TILE_UNIT} bytes of a tensor copy's tile are checked for races"
+    return PartialMeaning((step,), unchecked if is_tensor else None, writes_memory=True)

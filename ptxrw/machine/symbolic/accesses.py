@@ -12,8 +12,8 @@ from ptxrw.ir.symbols import Register, registers_of
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import bypasses_writes
 from ptxrw.launch.contents import Contents
-from ptxrw.machine.domain import spread
-from ptxrw.machine.frames import InstructionContext
+from ptxrw.machine.context import InstructionContext
+from ptxrw.machine.lanes import broadcast
 from ptxrw.machine.symbolic.history import READ, AccessRecord, Kind, Stored
 from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, element_at
 from ptxrw.machine.symbolic.places import AccessTarget, Locator
@@ -66,11 +66,11 @@ class Transfer:
                     offset, value = start + number * size, values[place.row]
                     self._note(place, Stored(value, offset, size), condition, offset, size)
                     place.storage.put_if(condition, offset, size, value)
-        self._batch.note_change()
+        self._site.note_change()
 
     def update(self, step: Atomic) -> None:
         size, kind = self._access.size, self._kind_of(step)
-        operands = {term: self._values(term) for term in self._batch.inputs_of(step.new) if term is not step.old}
+        operands = {term: self._values(term) for term in self._site.state.inputs_of(step.new) if term is not step.old}
         read: list[Value | None] = [None] * len(self._lanes)
         for place in self._places:
             given = {term: as_term(values[place.row], term.width) for term, values in operands.items()}
@@ -82,27 +82,27 @@ class Transfer:
                 if kind is None:
                     _offer(read, place._replace(choice=condition), as_value(old), 8 * size)
         self._give(step.old, read)
-        self._batch.note_change()
+        self._site.note_change()
 
     def _kind_of(self, step: Atomic) -> Kind | None:
         """None unless atomics of this kind leave the same in any order, and nothing uses what they return."""
         operation = self._site.operation
         is_used = not _registers_read(self._site.frame.code.routine).isdisjoint(operation.writes)
-        is_exact = operation.spelling.type.kind is not TypeKind.FLOAT and step.operation in _COMMUTING
-        is_one_function = self._batch.inputs_of(step.new) == [step.old]
+        is_exact = operation.types[0].kind is not TypeKind.FLOAT and step.operation in _COMMUTING
+        is_one_function = self._site.state.inputs_of(step.new) == [step.old]
         if is_used or not (is_exact or is_one_function):
             return None
-        ordering = operation.spelling.type.signed if step.operation in ("min", "max") else None
+        ordering = operation.types[0].signed if step.operation in ("min", "max") else None
         return (step.operation, step.access.size, ordering) if is_exact else step.new
 
     def _scope_of(self, place: AccessTarget) -> Hashable:
         """The threads for which an atomic is one step. A batch is a cluster."""
         if self._access.scope == "cta":
-            return self._batch, self._batch.threads.block[self._lanes[place.row]]
+            return self._batch, self._site.threads.block[self._lanes[place.row]]
         return self._batch if self._access.scope == "cluster" else None
 
     def _values(self, term: Term) -> list[Value]:
-        values: list[Value] = spread(self._site.value(term), len(self._lanes)).tolist()
+        values: list[Value] = broadcast(self._site.value(term), len(self._lanes)).tolist()
         return values
 
     def _give(self, result: Term, values: list[Value | None]) -> None:
@@ -149,7 +149,7 @@ class Transfer:
         span = place.span
         if len(span) > _MOST_PLACES:
             raise UndecidedError(f"this address depends on the data, and has over {_MOST_PLACES:,} possible values")
-        self._batch.grid.settings.deadline.check()
+        self._site.state.settings.deadline.check()
         distance = as_term(place.offset, ADDRESS_WIDTH) - span.start
         return self._batch.terms.normaliser(
             distance.bits(span.step.bit_length() - 1, max(len(span) - 1, 1).bit_length())
@@ -166,11 +166,11 @@ class Transfer:
             yield condition & index.equals(number), place.origin + offset
 
     def _note(self, place: AccessTarget, kind: Kind, condition: Term, offset: int, size: int) -> None:
-        if place.region.space == "shared" and self._batch.threads.block_count > 1:
+        if place.region.space == "shared" and self._site.threads.block_count > 1:
             self._batch.visits.note(self._site, self._lanes[place.row], offset // place.region.stride)
         if (history := self._batch.history_of(place.region)) is not None:
             clock, is_plain = self._batch.clock, self._access.order == "weak"
-            now = self._batch.scheduler.steps
+            now = self._site.time
             history.note(
                 AccessRecord(clock, self._lanes[place.row], now, kind, condition, self._site.operation, is_plain),
                 offset,

@@ -10,13 +10,12 @@ from functools import cache
 
 from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.machine.domain import Purpose
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.layout import Layout
-from ptxrw.machine.regions import AREAS, Region
+from ptxrw.machine.lanes import Indices
+from ptxrw.machine.memory.layout import Layout
+from ptxrw.machine.memory.regions import AREAS, Region
 from ptxrw.machine.symbolic.domain import SymbolicDomain
 from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, OpaqueAddress, SymbolicInputs
 from ptxrw.machine.symbolic.values import Value, lanes_from, split_constant
-from ptxrw.machine.threads import Indices
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.free import is_unknown
 from ptxrw.terms.normal import Normaliser
@@ -59,9 +58,9 @@ class Relocatable(SymbolicDomain):
         base = concat([constant(0, aligned_bits), spot]).resized(ADDRESS_WIDTH)
         return base + AREAS["global"].addresses.start if region.space == "global" else base
 
-    def handle(self, number: int, width: int, need: Purpose) -> Lanes:
-        handle = symbol(OpaqueAddress((self, need, number)), width)
-        self._handles[handle, need] = number
+    def handle(self, number: int, width: int, purpose: Purpose) -> Lanes:
+        handle = symbol(OpaqueAddress((self, purpose, number)), width)
+        self._handles[handle, purpose] = number
         return lanes_from([handle])
 
     def regions_in(self, value: Value) -> list[Region]:
@@ -93,20 +92,21 @@ class Relocatable(SymbolicDomain):
                 return region, rest
         return None, self.normaliser(address)
 
-    def numbers(self, values: Lanes, need: Purpose, context: InstructionContext) -> Lanes:
-        if need in (Purpose.ADDRESS, Purpose.MARK):
-            values = lanes_from(self.number_of(value, need, context) for value in values)
-        return super().numbers(values, need, context)
+    def numbers(self, values: Lanes, purpose: Purpose) -> Lanes:
+        if purpose in (Purpose.ADDRESS, Purpose.ARGUMENT, Purpose.MARK):
+            values = lanes_from(self.number_of(value, purpose) for value in values)
+        return super().numbers(values, purpose)
 
-    def number_of(self, value: Value, need: Purpose, context: InstructionContext) -> Value:
-        if (value, need) in self._handles:
-            return self._handles[value, need]
-        if need is Purpose.MARK:
-            raise UndecidedError("this may not be a mark that stacksave has given", context.operation.line)
-        if need is not Purpose.ADDRESS:
-            return super().number_of(value, need, context)
+    def number_of(self, value: Value, purpose: Purpose) -> Value:
+        if (value, purpose) in self._handles:
+            return self._handles[value, purpose]
+        if purpose is Purpose.MARK:
+            raise UndecidedError("this may not be a mark that stacksave has given")
+        if purpose not in (Purpose.ADDRESS, Purpose.ARGUMENT):
+            return super().number_of(value, purpose)
         if not isinstance(value, Term):
-            self.check_may_be_a_number(value, context)
+            if purpose is Purpose.ADDRESS:
+                self.check_may_be_a_number(value)
             return value
         start, offset = split_constant(value)
         if start in self.inputs.starts:
@@ -114,14 +114,14 @@ class Relocatable(SymbolicDomain):
         region, rest = self.taken_apart(value)
         if rest.value is None:
             return value
-        return _pinned(region, rest.value) if region else self.number_of(rest.value, need, context)
+        return _pinned(region, rest.value) if region else self.number_of(rest.value, purpose)
 
-    def check_may_be_a_number(self, address: Value, context: InstructionContext) -> None:
+    def check_may_be_a_number(self, address: Value) -> None:
         """Of an address that is relative to no region. Only an initialiser can give one that leads anywhere."""
         if isinstance(address, Term) and self.inputs.starts_in(self.normaliser(address)):
             raise UndecidedError("this address is not that of one buffer or variable plus an offset")
         is_null = not isinstance(address, Term) and address < _NULL_PAGE
-        if not (is_null or self._layout.has_addresses_in_initialisers or context.operation.opcode == "call"):
+        if not (is_null or self._layout.has_addresses_in_initialisers):
             raise UndecidedError("this address is not derived from that of a buffer or variable")
 
 

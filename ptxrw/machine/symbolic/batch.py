@@ -17,10 +17,12 @@ from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir import steps
 from ptxrw.ir.symbols import Callee, Register
 from ptxrw.machine.batch import Batch
-from ptxrw.machine.domain import Purpose, spread
+from ptxrw.machine.context import BatchState, Frame, InstructionContext, Registers
+from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultError
-from ptxrw.machine.frames import Frame, InstructionContext, Registers
-from ptxrw.machine.regions import Region
+from ptxrw.machine.lanes import broadcast
+from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.ordering.synchronisation import Synchronisation
 from ptxrw.machine.scheduler import Scheduler
 from ptxrw.machine.symbolic.accesses import Transfer
 from ptxrw.machine.symbolic.history import Clock, History
@@ -28,9 +30,7 @@ from ptxrw.machine.symbolic.paths import Paths
 from ptxrw.machine.symbolic.refusals import check_step
 from ptxrw.machine.symbolic.values import Value, as_term, choose, lanes_from
 from ptxrw.machine.symbolic.visits import Visits
-from ptxrw.machine.threads import Threads
 from ptxrw.records import record
-from ptxrw.sanitizer.synchronisation import Synchronisation
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import FALSE, TRUE, Term, constant, symbol
 from ptxrw.undecided import UndecidedError
@@ -54,8 +54,9 @@ class _Join:
 
 
 class ForkingBatch(Batch):
-    def __init__(self, grid: SymbolicGrid, threads: Threads) -> None:
-        super().__init__(grid, threads)
+    def __init__(self, grid: SymbolicGrid, state: BatchState) -> None:
+        super().__init__(state, grid.kernel, grid.decoded_routine, grid.runtime)
+        threads = state.threads
         self._grid = grid
         self.terms, self.ledger, self.questions = grid.terms, grid.ledger, grid.questions
         self.demands = grid.demands
@@ -82,7 +83,7 @@ class ForkingBatch(Batch):
         """For each lane; TRUE or FALSE wherever that is plain."""
         if term is TRUE:
             return [TRUE] * len(context.lanes)
-        values = spread(context.value(term), len(context.lanes))
+        values = broadcast(context.value(term), len(context.lanes))
         return [self._decided(lane, value) for lane, value in zip(context.lanes.tolist(), values, strict=True)]
 
     def _decided(self, lane: int, value: Value) -> Term:
@@ -92,12 +93,12 @@ class ForkingBatch(Batch):
         return self.questions.decided(value) if truth is None else TRUE if truth else FALSE
 
     def issue(self, context: InstructionContext) -> None:
-        action, following = context.action, context.operation.position + 1
-        literals = self.conditions(context, action.guard)
+        decoded, following = context.decoded, context.operation.position + 1
+        literals = self.conditions(context, decoded.guard)
         if all(literal.value is not None for literal in literals):
             self._issue_decided(context, literals)
-        elif action.diverts:
-            is_local = not any(isinstance(step, steps.Jump | steps.Leave) for step in action.effects or ())
+        elif decoded.diverts:
+            is_local = not any(isinstance(step, steps.Jump | steps.Leave) for step in decoded.effects or ())
             skipping = _Way([~literal for literal in literals], lambda part: self.go_to(part, following))
             self._fork(
                 context, [skipping, _Way(literals, self.resume)], following if is_local else self._grid.join_of(context)
@@ -126,7 +127,7 @@ class ForkingBatch(Batch):
 
     def _chosen(self, register: Register, literals: list[Term], if_true: Lanes, if_false: Lanes) -> Lanes:
         self.terms.spend(len(literals))
-        rows = zip(literals, spread(if_true, len(literals)), spread(if_false, len(literals)), strict=True)
+        rows = zip(literals, broadcast(if_true, len(literals)), broadcast(if_false, len(literals)), strict=True)
         return lanes_from(choose(*row, register.type.width) for row in rows)
 
     def _fork(self, context: InstructionContext, ways: list[_Way], join: int) -> None:
@@ -135,7 +136,7 @@ class ForkingBatch(Batch):
         for way in ways:
             part, literals = _taking(context, way.literals)
             if part is not None and self._is_possible(literals):
-                frame.registers = Registers(self.domain, self.threads.count)
+                frame.registers = Registers(self.state.domain, self.state.threads.count)
                 frame.registers.contents.update(original.contents)
                 with self.paths.following(literals):
                     self._run_to(_Join(frame, join), part, way)
@@ -150,8 +151,8 @@ class ForkingBatch(Batch):
         return any(self.questions.is_possible(self.paths.of(lane) & literal) for lane, literal in literals.items())
 
     def _run_to(self, join: _Join, part: InstructionContext, way: _Way) -> None:
-        outer, inner = self.scheduler, Scheduler(self.threads, self.grid.settings.order)
-        self.scheduler, inner.steps = inner, outer.steps
+        outer, inner = self.scheduler, Scheduler(self.state)
+        self.scheduler = inner
         self._joins.append(join)
         try:
             way.start(part)
@@ -162,15 +163,16 @@ class ForkingBatch(Batch):
         except FaultError as error:
             raise UndecidedError(f"for some data there may be a {error.fault.kind}", error.fault.line) from None
         self._joins.pop()
-        self.scheduler, outer.steps = outer, inner.steps
+        self.scheduler = outer
 
     def _passes_barrier(self) -> bool:
-        if not (self.paths.arms[-1].has_synchronised and self.barriers.visits):
+        if not (self.paths.arms[-1].has_synchronised and self.sync.barriers.arrivals):
             return False
-        self.barriers.settle()
-        if self.barriers.visits:
+        self.resume_all(self.sync.barriers.release())
+        if self.sync.barriers.arrivals:
             raise UndecidedError(
-                "the data decides which threads come to this barrier", self.barriers.visits[0].context.operation.line
+                "the data decides which threads come to this barrier",
+                self.sync.barriers.arrivals[0].context.operation.line,
             )
         return True
 
@@ -180,7 +182,7 @@ class ForkingBatch(Batch):
         results: list[tuple[InstructionContext, list[Term], Registers]],
         is_live: Callable[[Register], bool],
     ) -> Registers:
-        merged = Registers(self.domain, self.threads.count)
+        merged = Registers(self.state.domain, self.state.threads.count)
         merged.contents.update(original.contents)
         changed = (
             register
@@ -233,9 +235,7 @@ class ForkingBatch(Batch):
         return True
 
     def _is_unknown(self, context: InstructionContext, term: Term) -> bool:
-        return any(
-            isinstance(self.terms.number_of(value, Purpose.TARGET, context), Term) for value in context.value(term)
-        )
+        return any(isinstance(self.terms.number_of(value, Purpose.TARGET), Term) for value in context.value(term))
 
     def _shuffle_by_data(self, context: InstructionContext, step: steps.Exchange, read: steps.LaneRead) -> None:
         """Reads every lane, and looks the wanted one up."""
@@ -243,14 +243,16 @@ class ForkingBatch(Batch):
         every = [
             replace(read, result=symbol(("lane", lane), width), lane=constant(lane, read.lane.width)) for lane in lanes
         ]
-        if not self.exchanges.arrive(context, replace(step, reads=tuple(every))):
+        if self.sync.exchanges.arrive(context, replace(step, reads=tuple(every))) != [context]:
             raise UndecidedError("the data chooses the lane that is read, and the warp has not come here together")
         tables = zip(*(context.results[each.result] for each in every), strict=True)
-        indices = (as_term(index, read.lane.width) for index in spread(context.value(read.lane), len(context.lanes)))
+        indices = (as_term(index, read.lane.width) for index in broadcast(context.value(read.lane), len(context.lanes)))
         context.results[read.result] = lanes_from(map(partial(self.terms.entry, width=width), tables, indices))
 
     def _switch(self, context: InstructionContext, step: steps.Jump) -> None:
-        indices = [as_term(value, step.index.width) for value in spread(context.value(step.index), len(context.lanes))]
+        indices = [
+            as_term(value, step.index.width) for value in broadcast(context.value(step.index), len(context.lanes))
+        ]
         for lane, index in zip(context.lanes.tolist(), indices, strict=True):
             self.ledger.fault(self.paths.of(lane) & ~index.less(len(step.positions)), context.operation)
         ways = [

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access, Atomic, MemoryStore
-from ptxrw.isa.accesses import bypasses_writes
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.regions import Region
+from ptxrw.machine.context import InstructionContext
+from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.symbolic.places import AccessTarget
 from ptxrw.machine.symbolic.refusals import check_global_access
 from ptxrw.machine.threads import Threads
@@ -36,16 +35,16 @@ class AccessRequirements:
         check_global_access(context, access)
         if isinstance(context.current_step, MemoryStore | Atomic):
             self.writes.setdefault((region.name, _order_of(access)), operation)
-        elif context.batch.threads in self._last_ordered:
+        elif context.threads in self._last_ordered:
             self.late = self.late or operation
-        if bypasses_writes(operation.spelling):
+        if not access.is_coherent:
             self.read_only.setdefault(region.name, operation)
 
     def note_turns(self, context: InstructionContext, access: Access, places: Sequence[AccessTarget]) -> None:
         """If ordered atomics go upwards in every thread of both kernels, B has no two the other way round."""
         for place in places if _order_of(access) != UNORDERED else ():
             if place.region.space == "global":
-                lasts, lane = self._last_ordered.setdefault(context.batch.threads, {}), int(context.lanes[place.row])
+                lasts, lane = self._last_ordered.setdefault(context.threads, {}), int(context.lanes[place.row])
                 if isinstance(place.offset, int):
                     if lasts.get(lane, ()) > (here := (place.region.name, place.offset)):
                         self.late = self.late or context.operation

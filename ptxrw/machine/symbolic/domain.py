@@ -6,14 +6,14 @@ import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ptxrw.ir.arithmetic import ones_in
 from ptxrw.launch.contents import Contents
-from ptxrw.machine.domain import Domain, Purpose, spread
-from ptxrw.machine.regions import Given, Region
+from ptxrw.machine.domain import Domain, Purpose
+from ptxrw.machine.lanes import broadcast
+from ptxrw.machine.memory.regions import LaunchValue, Region
 from ptxrw.machine.symbolic.inputs import ADDRESS_WIDTH, SymbolicInputs, element_at, elements_of, pieces_of
 from ptxrw.machine.symbolic.paths import Paths
 from ptxrw.machine.symbolic.storage import PrivateBytes, TermBytes
@@ -24,9 +24,6 @@ from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, constant, undefined
 from ptxrw.terms.walk import is_input, rebuilt, subterms
 from ptxrw.undecided import UndecidedError
-
-if TYPE_CHECKING:
-    from ptxrw.machine.frames import InstructionContext
 
 _MOST_TERMS = 600_000  # that one run may build; with its normal form, each takes about 1 kB
 _LONGEST_CHAIN = 16  # of choices that spell out a table
@@ -87,7 +84,7 @@ class SymbolicDomain(Domain):
 
     def _built(self, term: Term, operands: list[Lanes]) -> Lanes:
         count, widths = max(map(len, operands), default=1), [operand.width for operand in term.operands]
-        rows = list(zip(*(spread(operand, count).tolist() for operand in operands), strict=True)) or [()]
+        rows = list(zip(*(broadcast(operand, count).tolist() for operand in operands), strict=True)) or [()]
         build = _sum if term.operator is Operator.ADD else rebuilt
         built = {row: as_value(build(term, list(map(as_term, row, widths)))) for row in dict.fromkeys(rows)}
         self.spend(len(built) if self._is_costly(built[rows[0]]) else 0)
@@ -110,15 +107,15 @@ class SymbolicDomain(Domain):
     def of_numbers(self, numbers: Lanes, width: int) -> Lanes:
         return numbers.astype(object)
 
-    def numbers(self, values: Lanes, need: Purpose, context: InstructionContext) -> Lanes:
+    def numbers(self, values: Lanes, purpose: Purpose) -> Lanes:
         numbers = as_numbers(values)
         if numbers is None:
-            numbers = as_numbers(lanes_from(self.number_of(value, need, context) for value in values))
+            numbers = as_numbers(lanes_from(self.number_of(value, purpose) for value in values))
         if numbers is None:
-            raise UndecidedError(f"this {need} depends on the data", context.operation.line)
+            raise UndecidedError(f"this {purpose} depends on the data")
         return numbers
 
-    def number_of(self, value: Value, need: Purpose, context: InstructionContext) -> Value:
+    def number_of(self, value: Value, purpose: Purpose) -> Value:
         """The value as a number, if it is one after all."""
         if not isinstance(value, Term):
             return value
@@ -142,7 +139,7 @@ class SymbolicDomain(Domain):
                 return TermBytes(_UNIT, self._undefined_unit)
             case Contents() as contents:
                 return TermBytes(contents.buffer.type.size, elements_of(contents))
-            case Given(filled):
+            case LaunchValue(filled):
                 storage = TermBytes(1, lambda _: 0)
                 for offset, term in pieces_of(
                     self._owners[region.name] if region.space == "param" else region.name, filled

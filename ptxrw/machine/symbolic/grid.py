@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 
 from ptxrw.analysis.liveness import Liveness
 from ptxrw.budget import Budget
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Program, Routine, parameters_of
 from ptxrw.ir.spaces import Space, Window
 from ptxrw.ir.steps import Barrier, Copy, Exchange
 from ptxrw.ir.symbols import Register
 from ptxrw.launch import Launch
 from ptxrw.launch.model import argument_name
-from ptxrw.machine.batch import Batch
-from ptxrw.machine.frames import Frame, InstructionContext
+from ptxrw.machine.context import BatchState, Frame, InstructionContext
 from ptxrw.machine.grid import Grid
+from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
-from ptxrw.machine.observer import MemoryAccess
-from ptxrw.machine.regions import Region
+from ptxrw.machine.observer import InstructionView, MemoryAccess
+from ptxrw.machine.preconditions import PreconditionChecker
 from ptxrw.machine.settings import Settings
 from ptxrw.machine.symbolic.addresses import Relocatable
 from ptxrw.machine.symbolic.batch import ForkingBatch
@@ -26,8 +27,8 @@ from ptxrw.machine.symbolic.demands import AccessRequirements
 from ptxrw.machine.symbolic.history import READ, AccessRecord, History, Stored
 from ptxrw.machine.symbolic.ledger import SideConditions
 from ptxrw.machine.symbolic.questions import CachedOracle, Oracle
+from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.threads import Threads
-from ptxrw.sanitizer.preconditions import PreconditionChecker
 from ptxrw.terms.term import TRUE, Term
 from ptxrw.terms.walk import inputs
 from ptxrw.undecided import UndecidedError
@@ -47,24 +48,26 @@ class SymbolicGrid(Grid):
         self.histories: dict[Region, History] = {}
         self.questions = CachedOracle(oracle)
         self._liveness_of = cache(Liveness)
-        settings = Settings(budget, batch_threads=1, step_limit=_STEP_LIMIT, observers=(_Timekeeper(),))
+        self._timekeeper = _Timekeeper()
+        settings = Settings(deadline=budget, batch_threads=1, step_limit=_STEP_LIMIT, observers=(self._timekeeper,))
         super().__init__(program, kernel, launch, settings, self.terms)
         self.terms.adopt(self.memory.layout)
 
-    def new_batch(self, threads: Threads) -> ForkingBatch:
-        return ForkingBatch(self, threads)
+    def new_batch(self, state: BatchState) -> ForkingBatch:
+        self._timekeeper.batches[state.threads] = batch = ForkingBatch(self, state)
+        return batch
 
     def run(self) -> None:
         super().run()
         if operation := nondeterminism_in(self.reached).get(Nondeterminism.PLACEMENT):
             raise UndecidedError("where a thread runs is not fixed by the launch", operation.line)
-        for action in self.reached:
-            if action.operation.opcode == "setmaxnreg":
-                raise UndecidedError("whether setmaxnreg ends depends on the assembler", action.operation.line)
+        for decoded in self.reached:
+            if Trait.RESIZES_REGISTERS in decoded.operation.traits:
+                raise UndecidedError("whether setmaxnreg ends depends on the assembler", decoded.operation.line)
 
     @property
     def uses_windows(self) -> bool:
-        values = (step.value for action in self.reached for step in action.assignments)
+        values = (step.value for decoded in self.reached for step in decoded.assignments)
         return any(isinstance(leaf.attribute, Window) for leaf in inputs(values))
 
     def join_of(self, context: InstructionContext) -> int:
@@ -83,36 +86,40 @@ class SymbolicGrid(Grid):
 class _Timekeeper(PreconditionChecker):
     """Tells each batch's clock how threads meet, and enters what copies do in the histories."""
 
-    def guards(self, context: InstructionContext) -> list[Term]:
-        return _batch_of(context).conditions(context, context.action.guard)
+    def __init__(self) -> None:
+        self.batches: dict[Threads, ForkingBatch] = {}
 
-    def points_into(self, context: InstructionContext, generic: Term, space: Space) -> bool:
+    def guards(self, context: InstructionView) -> list[Term]:
+        return self._batch_of(context).conditions(context, context.decoded.guard)
+
+    def points_into(self, context: InstructionView, generic: Term, space: Space) -> bool:
         regions = (
-            region for value in set(context.value(generic)) for region in _batch_of(context).terms.regions_in(value)
+            region
+            for value in set(context.value(generic))
+            for region in self._batch_of(context).terms.regions_in(value)
         )
         return all(region.space == space or (region.space, space) in _LYING_WITHIN for region in regions)
 
-    def ended(self, batch: Batch) -> None:
-        assert isinstance(batch, ForkingBatch)
-        batch.visits.check_hosts_have_waited()
+    def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
+        self.batches.pop(threads).visits.check_hosts_have_waited()
 
-    def met(self, contexts: Sequence[InstructionContext], step: Barrier) -> None:
-        super().met(contexts, step)
-        _batch_of(contexts[0]).clock.synchronisation.barrier(contexts, step)
+    def barrier_completed(self, contexts: Sequence[InstructionView], step: Barrier) -> None:
+        super().barrier_completed(contexts, step)
+        self._batch_of(contexts[0]).clock.synchronisation.barrier(contexts, step)
 
-    def exchanged(self, contexts: Sequence[InstructionContext], step: Exchange) -> None:
-        batch = _batch_of(contexts[0])
+    def exchanged(self, contexts: Sequence[InstructionView], step: Exchange) -> None:
+        batch = self._batch_of(contexts[0])
         if not batch.paths.arms:
             batch.clock.synchronisation.exchange(contexts, step)
 
-    def exited(self, context: InstructionContext) -> None:
-        synchronisation = _batch_of(context).clock.synchronisation
-        synchronisation.ordering.now = context.batch.scheduler.steps
+    def exited(self, context: InstructionView) -> None:
+        synchronisation = self._batch_of(context).clock.synchronisation
+        synchronisation.ordering.now = context.time
         synchronisation.exit(context.lanes, ["block"])  # it releases nothing to other multiprocessors
 
-    def accessed(self, context: InstructionContext, touch: MemoryAccess) -> None:
+    def accessed(self, context: InstructionView, touch: MemoryAccess) -> None:
         super().accessed(context, touch)
-        batch = _batch_of(context)
+        batch = self._batch_of(context)
         if not isinstance(touch.step, Copy) or (history := batch.history_of(touch.region)) is None:
             return
         batch.demands.note(context, touch.access, touch.region)
@@ -132,7 +139,5 @@ class _Timekeeper(PreconditionChecker):
                 touch.size,
             )
 
-
-def _batch_of(context: InstructionContext) -> ForkingBatch:
-    assert isinstance(context.batch, ForkingBatch)
-    return context.batch
+    def _batch_of(self, context: InstructionView) -> ForkingBatch:
+        return self.batches[context.threads]

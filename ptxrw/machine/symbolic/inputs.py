@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from ptxrw.launch import Launch, Pointer
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.parameters import Filled, Free, Known
-from ptxrw.machine.regions import AREAS
+from ptxrw.machine.memory.regions import AREAS
 from ptxrw.machine.symbolic.values import Value, as_term
 from ptxrw.records import record
 from ptxrw.terms.free import is_free_application, memory_read

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ptxrw.ir.program import Operation
-from ptxrw.machine.faults import ThreadId
+from ptxrw.machine.threads import ThreadId
 from ptxrw.records import record
 from ptxrw.terms.term import FALSE, Term
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from ptxrw.ir.steps import Access
 from ptxrw.launch.contents import Contents
+from ptxrw.machine.context import InstructionContext
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultError
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.memory import AccessRequest, ResolvedAccess
-from ptxrw.machine.regions import AREAS, Region
+from ptxrw.machine.memory.access import AccessRequest, ResolvedAccess
+from ptxrw.machine.memory.regions import AREAS, Region
 from ptxrw.machine.symbolic.addresses import Relocatable
 from ptxrw.machine.symbolic.ledger import SideConditions
 from ptxrw.machine.symbolic.questions import CachedOracle
@@ -66,7 +66,7 @@ class Locator:
 
     def _cases(self, address: Value, choice: Term = TRUE, depth: int = 0) -> Iterator[tuple[Term, Value]]:
         """Takes choices between addresses apart."""
-        address = self.domain.number_of(address, Purpose.ADDRESS, self.context)
+        address = self.domain.number_of(address, Purpose.ADDRESS)
         if not isinstance(address, Term) or depth == _DEEPEST_CHOICE or (fork := self._fork_in(address)) is None:
             yield choice, address
             return
@@ -93,7 +93,7 @@ class Locator:
         request = AccessRequest(
             access.space, np.array(addresses, np.uint64), access.size, access.alignment, self.writes
         )
-        return self.context.batch.memory.resolve(self.context.narrowed(np.array(rows)), request)
+        return self.context.narrowed(np.array(rows)).resolve(request)
 
     def _known(self, cases: list[tuple[int, Term, int]]) -> Iterator[AccessTarget]:
         try:
@@ -113,13 +113,13 @@ class Locator:
     def _anywhere(self, row: int, choice: Term, address: Term) -> AccessTarget:
         region, offset = self.domain.taken_apart(address)
         if region is None:
-            self.domain.check_may_be_a_number(address, self.context)
+            self.domain.check_may_be_a_number(address)
         if region is None or not isinstance(region.initial, Contents):
             pinned = offset + (region.base if region else 0)
             return self._checked(self._in_a_variable(row, choice, pinned, region), is_in_a_buffer=False)
         if self.access.space not in ("global", "generic"):
             raise UndecidedError(f"this address of {region} is used for .{self.access.space} memory")
-        storage = self.context.batch.memory.storage(region)
+        storage = self.context.memory.storage(region)
         assert isinstance(storage, TermBytes)
         return self._checked(AccessTarget(row, choice, region, storage, 0, offset), is_in_a_buffer=True)
 
@@ -160,6 +160,6 @@ class Locator:
         reach, gap = self.domain.normaliser.bounds(offset).signed, AREAS[region.space].gap
         if -gap < reach.low and reach.high + self.access.size < region.size + gap:
             return True
-        batch = self.context.batch
+        batch = self.context
         is_alone = batch.memory.grid.layout.spaces["shared"].regions == [region]
         return is_alone and self.access.space == "shared" and batch.threads.block_count == 1

@@ -9,9 +9,9 @@ import numpy as np
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir import steps
 from ptxrw.ir.symbols import Callee
+from ptxrw.machine.context import InstructionContext
 from ptxrw.machine.domain import Purpose
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.threads import Indices
+from ptxrw.machine.lanes import Indices
 from ptxrw.undecided import UndecidedError
 
 if TYPE_CHECKING:
@@ -27,9 +27,9 @@ def check_step(batch: ForkingBatch, context: InstructionContext, step: steps.Ste
             raise UndecidedError(f"{special.name} is not fixed by the launch")
         case steps.Exchange(members=None):
             raise UndecidedError("which lanes take part here depends on the schedule")
-        case steps.MbarrierInit() | steps.MbarrierUpdate() | steps.MbarrierTest() | steps.Copy(bulk=True):
+        case steps.MbarrierInit() | steps.MbarrierUpdate() | steps.MbarrierTest() | steps.Copy(queue=steps.Queue.BULK):
             raise UndecidedError("the proof under a launch does not cover mbarriers and bulk copies")
-        case steps.Call(Callee(name)) if name != "__assertfail" and batch.grid.routine_named(name) is None:
+        case steps.Call(Callee(name)) if name != "__assertfail" and context.program.routine_called(name) is None:
             raise UndecidedError(f"the proof under a launch does not cover calls to {name}")
         case steps.Copy() | steps.CommitCopies() | steps.AwaitCopies() if is_forked:
             raise UndecidedError("the data decides whether this step of an asynchronous copy happens")
@@ -54,21 +54,19 @@ def check_global_access(context: InstructionContext, access: steps.Access) -> No
 
 def _refuse_outsiders(context: InstructionContext) -> None:
     others = "other grids, other devices or the host"
-    raise UndecidedError(
-        f"{context.operation.spelling} may be meant for {others}, which the proof of a launch leaves out"
-    )
+    raise UndecidedError(f"{context.operation.kind} may be meant for {others}, which the proof of a launch leaves out")
 
 
 def _check_barrier(batch: ForkingBatch, context: InstructionContext, step: steps.Barrier) -> None:
     """Where only some warps make a barrier complete, the schedule may decide which."""
-    whole_block = batch.threads.warps_per_block * WARP_SIZE
+    whole_block = context.threads.warps_per_block * WARP_SIZE
     is_for_some = step.count is not None and (context.integers(step.count, Purpose.COUNT) != whole_block).any()
     if step.level == "block" and (is_for_some or not step.waits):
         raise UndecidedError("the proof under a launch covers only barriers at which the whole block waits")
     if not step.orders_memory:
         raise UndecidedError("the proof under a launch covers only barriers that order memory")
     if arms := batch.paths.arms:
-        has_everyone = len(arms[-1].conditions) == np.count_nonzero(batch.threads.is_live)
+        has_everyone = len(arms[-1].conditions) == np.count_nonzero(context.threads.is_live)
         if not has_everyone or step.level != "block" or step.tally or batch.paths.is_order_lost:
             raise UndecidedError("the data decides which threads come to this barrier")
         for arm in arms:
@@ -78,7 +76,7 @@ def _check_barrier(batch: ForkingBatch, context: InstructionContext, step: steps
 
 
 def _check_warps_are_whole(batch: ForkingBatch, context: InstructionContext, members: Indices) -> None:
-    threads = batch.threads
+    threads = context.threads
     warps = threads.warp[context.lanes]
     conditions = {
         (warp, batch.paths.of(lane)) for warp, lane in zip(warps.tolist(), context.lanes.tolist(), strict=True)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ptxrw.machine.lanes import Indices
 from ptxrw.machine.symbolic.values import Value, as_term, as_value, choose, lanes_from
-from ptxrw.machine.threads import Indices
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import TRUE, Term, concat
 

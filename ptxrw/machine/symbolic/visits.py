@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ptxrw.ir.program import Operation
-from ptxrw.machine.frames import InstructionContext
+from ptxrw.machine.context import InstructionContext
+from ptxrw.machine.preconditions import check_may_leave_block
 from ptxrw.machine.symbolic.history import Clock
-from ptxrw.sanitizer.preconditions import check_may_leave_block
 from ptxrw.undecided import UndecidedError
 
 
@@ -23,7 +23,7 @@ class Visits:
         check_may_leave_block(context)
         if not self._synchronisation.met_at["cluster"][lane]:
             raise UndecidedError("this reaches into a block that may not have started")
-        self._last[lane, host] = context.batch.scheduler.steps, context.operation
+        self._last[lane, host] = context.time, context.operation
 
     def check_hosts_have_waited(self) -> None:
         for (lane, host), (time, operation) in self._last.items():

@@ -19,7 +19,9 @@ def check_no_choice_mends(evidence: Evidence, cell: Cell | None) -> None:
     if thread_count(runner.launch) > _MOST_THREADS:
         return
     side = runner.side
-    grid = Grid(side.program, side.kernel, runner.launch, Settings(runner.budget), UndefinedBits(runner.launch))
+    grid = Grid(
+        side.program, side.kernel, runner.launch, Settings(deadline=runner.budget), UndefinedBits(runner.launch)
+    )
     try:
         grid.run()
     except UndecidedError as error:

@@ -11,23 +11,23 @@ import numpy as np
 from ptxrw.budget import Budget
 from ptxrw.ir.program import Operation
 from ptxrw.launch import ELEMENT_TYPES, ElementType, Launch
+from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.faults import Fault, FaultError, FaultKind
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.kernels import settable_variables, slots_of
+from ptxrw.machine.lanes import Indices
+from ptxrw.machine.memory.pages import PagedBytes
+from ptxrw.machine.memory.regions import Arrangement, Region
 from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
 from ptxrw.machine.observer import Observer
-from ptxrw.machine.pages import PagedBytes
-from ptxrw.machine.regions import Region
-from ptxrw.machine.settings import Arrangement, Order, Settings
-from ptxrw.machine.skewed import Skew, Skewed
-from ptxrw.machine.threads import Indices
+from ptxrw.machine.settings import Choices, Order, Settings
 from ptxrw.proof.problem import Candidate, Problem, Side
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.undecided import UndecidedError
 
 _STEP_LIMIT = 400_000
-_PLAIN = Skew()
+_PLAIN = Choices()
 
 
 @record
@@ -98,13 +98,15 @@ class Runner:
     launch: Launch
     budget: Budget
     step_limit: int = _STEP_LIMIT
-    skew: Skew = _PLAIN
+    skew: Choices = _PLAIN
 
     def run(self, *observers: Observer, **choices: Unpack[_Choices]) -> Execution:
         """Raises `UndecidedError` if the run cannot be finished."""
-        settings = Settings(self.budget, step_limit=self.step_limit, observers=observers, **choices)
+        settings = Settings(deadline=self.budget, step_limit=self.step_limit, observers=observers).choosing(
+            replace(self.skew, **choices)
+        )
         try:
-            grid = Grid(self.side.program, self.side.kernel, self.launch, settings, Skewed(self.skew))
+            grid = Grid(self.side.program, self.side.kernel, self.launch, settings, ConcreteDomain(settings))
             grid.run()
         except FaultError as error:
             if error.fault.kind is FaultKind.STEP_LIMIT:
@@ -117,7 +119,7 @@ class Runner:
     def under(self, launch: Launch) -> Runner:
         return replace(self, launch=launch)
 
-    def skewed(self, skew: Skew) -> Runner:
+    def skewed(self, skew: Choices) -> Runner:
         return replace(self, skew=skew)
 
 
@@ -129,8 +131,8 @@ def placed(error: UndecidedError, side: Side) -> UndecidedError:
 def runners_of(problem: Problem, candidate: Candidate, *, ones: bool) -> tuple[Runner, Runner]:
     """Undefined bits are all ones or all zeros."""
     return (
-        Runner(problem.first, candidate.first, problem.budget, skew=Skew(ones=ones)),
-        Runner(problem.second, candidate.second, problem.budget, skew=Skew(ones=ones)),
+        Runner(problem.first, candidate.first, problem.budget, skew=Choices(ones=ones)),
+        Runner(problem.second, candidate.second, problem.budget, skew=Choices(ones=ones)),
     )
 
 

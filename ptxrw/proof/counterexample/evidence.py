@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from ptxrw.machine.threads import Indices
+from ptxrw.machine.lanes import Indices
 from ptxrw.proof.counterexample import sensitivity as firmness
 from ptxrw.proof.counterexample.endings import Cell, Output, mismatches, outputs_of, runners_of, thinned
 from ptxrw.proof.counterexample.sensitivity import Variations

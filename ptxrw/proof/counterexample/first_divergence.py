@@ -8,21 +8,19 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.program import Operation
-from ptxrw.ir.symbols import Register
+from ptxrw.ir.symbols import Register, content
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.operands import Address, atoms
-from ptxrw.machine.domain import spread
-from ptxrw.machine.faults import ThreadId
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.observer import MemoryAccess, Observer
-from ptxrw.machine.threads import Indices
+from ptxrw.machine.lanes import Indices, broadcast
+from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
+from ptxrw.machine.threads import ThreadId
 from ptxrw.proof.counterexample.endings import Cell
 from ptxrw.proof.counterexample.traffic import lane_of
 from ptxrw.terms.evaluation import Lanes
@@ -39,7 +37,7 @@ class _Event:
 
     time: int
     operation: Operation
-    frame: int
+    frame: Hashable
     lanes: Indices
     values: Lanes
     width: int
@@ -79,36 +77,34 @@ class Trace(Observer):
     _time: int = 0
     _recorded: int = 0
     _last_guarded: Operation | None = None
-    _writes: dict[tuple[int, Register], list[_Event]] = field(default_factory=lambda: defaultdict(list))
+    _writes: dict[tuple[Hashable, Register], list[_Event]] = field(default_factory=lambda: defaultdict(list))
     _stores: list[_Event] = field(default_factory=list)
 
-    def issued(self, context: InstructionContext) -> None:
+    def issued(self, view: InstructionView) -> None:
         self._time += 1
-        if context.operation.guard is not None and lane_of(context.batch.threads, self.thread) in context.lanes:
-            self._last_guarded = context.operation
+        if view.operation.guard is not None and lane_of(view.threads, self.thread) in view.lanes:
+            self._last_guarded = view.operation
             if self.store is None:
-                self.decision = context.operation
+                self.decision = view.operation
 
-    def completed(self, context: InstructionContext) -> None:
-        for register in context.operation.writes:
+    def completed(self, view: InstructionView) -> None:
+        for register in view.operation.writes:
             if self._recorded < _MOST_RECORDED:
-                values = spread(context.frame.registers.read(register, context.lanes), len(context.lanes))
-                self._writes[context.frame.serial, register].append(
-                    self._event(context, context.lanes, values, register.type.width)
-                )
+                values = broadcast(view.value(content(register)), len(view.lanes))
+                self._writes[view.frame, register].append(self._event(view, view.lanes, values, register.type.width))
 
-    def accessed(self, context: InstructionContext, touch: MemoryAccess) -> None:
+    def accessed(self, view: InstructionView, touch: MemoryAccess) -> None:
         size = touch.size // max(len(touch.written), 1)
         for number, values in enumerate(touch.written if self._recorded < _MOST_RECORDED else ()):
-            self._stores.append(event := self._event(context, touch.lanes, values, 8 * size))
+            self._stores.append(event := self._event(view, touch.lanes, values, 8 * size))
             starts = touch.offsets + number * size
             hits = np.flatnonzero((starts <= self.cell.offset) & (self.cell.offset < starts + size))
             if len(hits) and touch.region.space == "global" and touch.region.name == self.cell.output.name:
                 self.store, self.decision = Value(event, int(hits[-1])), self._last_guarded
 
-    def _event(self, context: InstructionContext, lanes: Indices, values: Lanes, width: int) -> _Event:
+    def _event(self, view: InstructionView, lanes: Indices, values: Lanes, width: int) -> _Event:
         self._recorded += len(lanes)
-        return _Event(self._time, context.operation, context.frame.serial, lanes, values, width)
+        return _Event(self._time, view.operation, view.frame, lanes, values, width)
 
     def history(self, is_followed: Callable[[Value], bool]) -> list[Value]:
         """The stored value and those that went into it, nearest first."""

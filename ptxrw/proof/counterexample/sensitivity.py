@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ptxrw.launch.elements import FloatType
+from ptxrw.machine.memory.regions import Arrangement
 from ptxrw.machine.nondeterminism import Nondeterminism
-from ptxrw.machine.settings import Arrangement, Order, Settings
-from ptxrw.machine.skewed import ErrorDirection, Skew
+from ptxrw.machine.perturbation import ErrorDirection
+from ptxrw.machine.preconditions import PreconditionChecker
+from ptxrw.machine.settings import Choices, Order, Settings
 from ptxrw.proof.counterexample.endings import Cell, Execution, Output, Runner
 from ptxrw.proof.counterexample.inputs import thread_count
-from ptxrw.sanitizer.preconditions import PreconditionChecker
 from ptxrw.sanitizer.scopes import Scopes
 from ptxrw.undecided import UndecidedError
 
@@ -38,7 +39,7 @@ class Variations:
 
     @cached_property
     def with_junk(self) -> list[Execution]:
-        skews = [Skew(ones=not self.runner.skew.ones), *(Skew(junk=seed) for seed in _JUNK_SEEDS)]
+        skews = [Choices(ones=not self.runner.skew.ones), *(Choices(junk=seed) for seed in _JUNK_SEEDS)]
         return [self.runner.skewed(skew).run() for skew in skews]
 
     @cached_property
@@ -55,13 +56,15 @@ class Variations:
         size = 1 if threads <= _MOST_REORDERED_THREADS else min(threads // _FEWEST_BATCHES, Settings().batch_threads)
         endings = [self.runner.run(order=order, batch_threads=size) for order in (Order.FORWARD, Order.BACKWARD)]
         if Nondeterminism.ATOMIC_ORDER in self.plain.caveats:
-            endings += [self.runner.skewed(replace(self.runner.skew, shuffle=seed)).run() for seed in _ORDER_SEEDS]
+            endings += [self.runner.skewed(replace(self.runner.skew, atomic_order=seed)).run() for seed in _ORDER_SEEDS]
         return endings
 
     @cached_property
     def leaning(self) -> list[Execution]:
         is_inexact = not self.plain.caveats.keys().isdisjoint({Nondeterminism.INEXACT, Nondeterminism.FLOAT_ATOMIC})
-        return [self.runner.skewed(replace(self.runner.skew, lean=lean)).run() for lean in ErrorDirection if is_inexact]
+        return [
+            self.runner.skewed(replace(self.runner.skew, error=lean)).run() for lean in ErrorDirection if is_inexact
+        ]
 
     def is_at_the_mercy_of_order(self, output: Output) -> bool:
         """If any element is, all may be: a few orders can agree on one by chance. Sums of floats only round."""

@@ -12,8 +12,8 @@ from ptxrw.ir.program import parameters_of
 from ptxrw.launch import AnyValue, Bits, Buffer, Launch, Patch, Scalar
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import Free, fill_parameters
-from ptxrw.machine.faults import ThreadId
 from ptxrw.machine.kernels import slots_of
+from ptxrw.machine.threads import ThreadId
 from ptxrw.proof.counterexample.causes import kind_of
 from ptxrw.proof.counterexample.endings import Cell
 from ptxrw.proof.counterexample.evidence import Evidence

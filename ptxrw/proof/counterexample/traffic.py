@@ -8,10 +8,9 @@ import numpy as np
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic
-from ptxrw.machine.faults import ThreadId
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.observer import MemoryAccess, Observer
-from ptxrw.machine.threads import Indices, Threads
+from ptxrw.machine.lanes import Indices
+from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
+from ptxrw.machine.threads import ThreadId, Threads
 from ptxrw.proof.counterexample.endings import Cell
 from ptxrw.records import record
 
@@ -42,14 +41,14 @@ class Traffic(Observer):
         self._loads: dict[str, list[_Accesses]] = defaultdict(list)
         self._time = 0
 
-    def accessed(self, context: InstructionContext, touch: MemoryAccess) -> None:
+    def accessed(self, view: InstructionView, touch: MemoryAccess) -> None:
         if touch.region.space != "global":
             return
         self._time += 1
         is_atomic = isinstance(touch.step, Atomic)
         self.has_atomics |= is_atomic
         accesses = _Accesses(
-            context.operation, context.batch.threads, touch.lanes, touch.offsets, touch.size, self._time, is_atomic
+            view.operation, view.threads, touch.lanes, touch.offsets, touch.size, self._time, is_atomic
         )
         if touch.written:
             self._stores[touch.region.name].append(accesses)

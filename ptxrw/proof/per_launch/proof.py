@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ptxrw.ir.program import Operation
 from ptxrw.machine.faults import FaultError, FaultKind
-from ptxrw.machine.regions import Region
+from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.symbolic.grid import SymbolicGrid
 from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT, OpaqueAddress
 from ptxrw.machine.symbolic.ledger import RaceError

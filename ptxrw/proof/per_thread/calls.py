@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.steps import Call
 from ptxrw.ir.symbols import Callee, Formal, Variable
+from ptxrw.machine.preconditions import check_may_return
 from ptxrw.proof.per_thread.code import FINISHED, Place, trap_at
 from ptxrw.proof.per_thread.contents import VERSION_WIDTH, RegionContents, Write
 from ptxrw.proof.per_thread.state import ThreadState
-from ptxrw.sanitizer.preconditions import check_may_return
 from ptxrw.terms.term import Term, concat, constant
 from ptxrw.undecided import UndecidedError
 

@@ -16,14 +16,14 @@ from ptxrw.ir.symbols import Variable
 from ptxrw.isa.accesses import bypasses_writes, space_named
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.operands import Address
-from ptxrw.machine.layout import DYNAMIC_SHARED_ALIGNMENT
+from ptxrw.machine.memory.layout import DYNAMIC_SHARED_ALIGNMENT
+from ptxrw.machine.preconditions import stays_in_block
 from ptxrw.proof.assumptions import BufferStart, Word
 from ptxrw.proof.per_thread.origins import Origins
 from ptxrw.proof.per_thread.regions import AbstractRegion
 from ptxrw.proof.per_thread.variables import is_dynamic_shared, paired_variables, start_alike
 from ptxrw.proof.problem import Problem
 from ptxrw.records import record
-from ptxrw.sanitizer.preconditions import stays_in_block
 from ptxrw.syntax import tree
 from ptxrw.terms.term import Term, concat, constant, symbol
 from ptxrw.undecided import UndecidedError

@@ -24,8 +24,7 @@ from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
 from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.observer import Observer
+from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.records import record
 from ptxrw.reduction.conditions import CancellableBudget, ConditionError, Reproduction, SerialCheck
 from ptxrw.reduction.report import CHOICE_OF_PTXAS, miscompile_script
@@ -69,7 +68,7 @@ def _undefined_values(reference: Reference) -> int:
 class _StepCounter(Observer):
     steps = 1
 
-    def issued(self, context: InstructionContext) -> None:
+    def issued(self, context: InstructionView) -> None:
         self.steps += 1
 
 

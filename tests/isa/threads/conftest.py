@@ -6,7 +6,7 @@ from support.launches import buffer, launch
 from support.programs import program_of
 from support.running import threaded, words
 
-from ptxrw.gpu.runner import Assembler
+from ptxrw.gpu.images import Assembler
 from ptxrw.machine.grid import run_grid
 from ptxrw.machine.settings import Settings
 from ptxrw.toolchain import require_ptxas

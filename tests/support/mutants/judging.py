@@ -13,8 +13,7 @@ from ptxrw.errors import InputError
 from ptxrw.isa.binding import bind
 from ptxrw.launch import Dimensions, Pointer, load_launch
 from ptxrw.machine.kernels import kernel_named
-from ptxrw.machine.settings import Order
-from ptxrw.machine.skewed import Skew
+from ptxrw.machine.settings import Choices, Order
 from ptxrw.proof.counterexample.endings import Runner, mismatches, outputs_of
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.per_launch.proof import prove_launched
@@ -118,7 +117,7 @@ class Subject:
         outputs = outputs_of(problem, self.launch)
         for launch, expected, (_, junk, order) in zip(self._inputs, self._expected, _TRIALS, strict=True):
             try:
-                actual = Runner(problem.second, launch, Deadline(), _STEP_LIMIT, Skew(junk=junk)).run(order=order)
+                actual = Runner(problem.second, launch, Deadline(), _STEP_LIMIT, Choices(junk=junk)).run(order=order)
             except UndecidedError:
                 continue
             if not expected.fault and (actual.fault or mismatches(expected, actual, outputs)):

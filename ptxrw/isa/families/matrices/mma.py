@@ -2,6 +2,7 @@
 
 from ptxrw.ir.arithmetic import chosen
 from ptxrw.ir.effects import Trait
+from ptxrw.ir.steps import PartialMeaning
 from ptxrw.isa.builder import NoMeaningError, StepBuilder
 from ptxrw.isa.families.matrices.fragments import (
     MatrixShape,
@@ -14,7 +15,7 @@ from ptxrw.isa.families.matrices.fragments import (
 from ptxrw.isa.float_modifiers import gives_float
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, bit_fields, lane_id
-from ptxrw.isa.table import instruction, opaque, trait
+from ptxrw.isa.table import instruction, opaque, partial_meaning, trait
 from ptxrw.terms.term import Term, concat, constant
 
 _TURING, _AMPERE = "6.5 sm_75", "7.0 sm_80"
@@ -142,3 +143,8 @@ opaque(
 
 trait(Trait.MATRIX_PRODUCT, "mma")
 trait(Trait.COMPUTES_FLOAT, "mma", where=gives_float)
+
+
+@partial_meaning("mma")
+def unknown_product(_: StepBuilder) -> PartialMeaning:
+    return PartialMeaning()

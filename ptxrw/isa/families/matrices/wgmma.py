@@ -1,14 +1,18 @@
 """`wgmma`: asynchronous products of four warps. All are opaque."""
 
+from collections.abc import Iterator
+
 from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.symbols import Register
+from ptxrw.ir.steps import AwaitCopies, CommitCopies, PartialMeaning, Queue, ReadTiles, Tile
+from ptxrw.ir.symbols import Register, content
 from ptxrw.ir.types import Type, TypeKind
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.matrices.fragments import MatrixShape, fragment_role
 from ptxrw.isa.families.targets import HOPPER
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS
 from ptxrw.isa.operands import Operand, Vector
-from ptxrw.isa.table import opaque, trait
+from ptxrw.isa.table import opaque, partial_meaning, trait
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.operators import mask, to_signed
 
@@ -96,3 +100,25 @@ opaque(
 
 
 trait(Trait.MATRIX_PRODUCT | Trait.HOLDS_REGISTERS, "wgmma")
+
+
+@partial_meaning("wgmma")
+def warpgroup_product(builder: StepBuilder) -> PartialMeaning:
+    spelling = builder.spelling
+    if "commit_group" in spelling:
+        return PartialMeaning((CommitCopies(Queue.MATRIX),))
+    if "wait_group" in spelling:
+        return PartialMeaning((AwaitCopies(Queue.MATRIX, builder.constant(0)),))
+    if "sp" in spelling:
+        return PartialMeaning(unchecked="`wgmma` was passed over, so what it reads is not checked for races")
+    return PartialMeaning((ReadTiles(tuple(_tiles(spelling, builder.operands))),) if "mma_async" in spelling else ())
+
+
+def _tiles(spelling: Spelling, operands: tuple[Operand, ...]) -> Iterator[Tile]:
+    """A product of 16-bit elements ends in a flag for each tile, which says whether it is transposed."""
+    shape = MatrixShape.of(spelling)
+    factors = zip(operands[1:3], (shape.rows, shape.columns), (True, False), operands[-2:], strict=True)
+    for descriptor, rows, is_left, flag in factors:
+        if isinstance(descriptor, Register):
+            is_transposed = spelling.types[-1].width == 16 and isinstance(flag, Integer) and flag.value != 0
+            yield Tile(content(descriptor), rows, is_left, is_transposed)

@@ -1,26 +1,26 @@
-"""A routine made ready to run: each operation's steps, and the order in which lanes that have parted take turns."""
+"""Prepares a routine to run: the steps of each operation, and the order in which divergent lanes take turns."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Routine
-from ptxrw.ir.steps import Assign, Barrier, Call, Exchange, Jump, Leave, Step
-from ptxrw.records import record
+from ptxrw.ir.steps import Assign, Barrier, Call, Exchange, Jump, Leave, PartialMeaning, Require, Step
 from ptxrw.terms.term import Term
 
-_POLLING_OPCODES = frozenset({"atom", "mbarrier", "call", "nanosleep"})
 
-
-@record
+@dataclass(frozen=True)
 class DecodedOperation:
-    """An operation's steps. Registers are assigned last, as all terms speak of the state before."""
+    """An operation's steps. Registers are assigned last, since all terms speak of the state before the operation."""
 
     operation: Operation
     guard: Term
-    effects: tuple[Step, ...] | None  # None if it is opaque
+    effects: tuple[Step, ...] | None  # the steps other than assignments; None if it is opaque
     assignments: tuple[Assign, ...]
     diverts: bool  # its lanes may wait, or go elsewhere than to the next operation
 
@@ -34,18 +34,28 @@ class DecodedOperation:
         diverts = any(isinstance(step, Exchange | Barrier | Jump | Call | Leave) for step in effects)
         return cls(operation, operation.condition(), effects, assignments, diverts)
 
+    @cached_property
+    def requirements(self) -> tuple[Require, ...]:
+        return self.operation.requirements()
+
+    @cached_property
+    def partial_meaning(self) -> PartialMeaning | None:
+        return self.operation.partial_meaning()
+
 
 class DecodedRoutine:
-    """The lanes with the lowest *turn* run next.
+    """Gives each operation a priority, its *turn*. The lanes with the lowest turn run next.
 
     Turns follow the control flow forwards, and a whole loop comes before all that follows it. So lanes that run ahead
-    wait wherever the others can still join them. Those that repeat a loop wait at its end for the rest of the round.
+    wait wherever the others can still reconverge with them, and lanes that take a back edge wait for the rest of that
+    iteration.
     """
 
-    def __init__(self, routine: Routine) -> None:
+    def __init__(self, routine: Routine, decode: Callable[[Operation], DecodedOperation]) -> None:
+        self._decode = decode
         self.routine = routine
         self.end = len(routine.operations)
-        self.actions: dict[int, DecodedOperation] = {}  # by position, of the operations that have been reached
+        self.decoded: dict[int, DecodedOperation] = {}  # by position, of the operations that have been reached
         self.flow = flow = ControlFlow(routine)
         nests: dict[Block, list[float]] = {block: [] for block in flow.order}
         for loop in flow.loops.values():
@@ -64,21 +74,19 @@ class DecodedRoutine:
                     self.turns[operation.position] = turn = turn + 1
         self.turns[self.end] = turn + 1
 
-    def action_at(self, position: int) -> DecodedOperation:
-        if position not in self.actions:
-            self.actions[position] = DecodedOperation.of(self.routine.operations[position])
-        return self.actions[position]
+    def decoded_at(self, position: int) -> DecodedOperation:
+        if position not in self.decoded:
+            self.decoded[position] = self._decode(self.routine.operations[position])
+        return self.decoded[position]
 
     def repeat_turn(self, header: int) -> int:
-        """Of lanes that have gone back to this position."""
+        """Returns the turn of lanes that have taken a back edge to this position."""
         return self._repeat_turns.get(header, self.turns[header])
 
     @cached_property
     def polling_loops(self) -> frozenset[int]:
         """The first positions of the loops that may be waiting for another thread."""
-        polling = {block for block in self.flow.order if any(map(_polls, block.operations))}
+        polling = {
+            block for block in self.flow.order if any(Trait.MAY_POLL in each.traits for each in block.operations)
+        }
         return frozenset(header.start for header, loop in self.flow.loops.items() if polling & loop.blocks)
-
-
-def _polls(operation: Operation) -> bool:
-    return operation.opcode in _POLLING_OPCODES or operation.spelling.choice("volatile|relaxed|acquire") is not None

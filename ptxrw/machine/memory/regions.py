@@ -5,22 +5,37 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from enum import Enum, auto
+from typing import TYPE_CHECKING, TypeAlias
 
 from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.parameters import Filled
-from ptxrw.machine.settings import Arrangement
 from ptxrw.records import record
 from ptxrw.undecided import UndecidedError
+
+if TYPE_CHECKING:
+    pass
 
 LARGEST_CLUSTER = 16  # blocks
 _LARGEST_ELEMENT = 16
 _NARROW_GAP = 256
 
 
+class Arrangement(Enum):
+    """Where variables, functions and windows lie, and how opaque values are encoded. Buffers stay where they are."""
+
+    APART = auto()  # so far that a stray access hits nothing
+    LOW = auto()  # close together, from the lowest address on
+    HIGH = auto()  # from the highest address down, and no more aligned than they ask for
+
+    def inverted_bits(self, width: int) -> int:
+        """Returns the bits that are flipped in an opaque value, such as a stack mark or an mbarrier's state."""
+        return 0 if self is Arrangement.APART else (1 << width) - 1
+
+
 @record
-class Given:
+class LaunchValue:
     """A parameter or variable that the launch sets, and where the buffers that it may point to lie."""
 
     filled: Filled
@@ -28,7 +43,7 @@ class Given:
 
 
 # Bytes are followed by zeros. None is undefined.
-Initial: TypeAlias = Contents | Given | bytes | None
+Initial: TypeAlias = Contents | LaunchValue | bytes | None
 
 
 @dataclass(eq=False)
@@ -42,7 +57,7 @@ class Region:
 
     @property
     def stride(self) -> int:
-        """In its storage, from one block's copy of a shared region, or one thread's of a local one, to the next."""
+        """The distance in storage between two blocks' copies of a shared region, or two threads' of a local one."""
         return self.size + -self.size % _LARGEST_ELEMENT
 
     def __str__(self) -> str:
@@ -50,7 +65,7 @@ class Region:
 
 
 @record
-class Area:
+class AddressRange:
     """The addresses of a state space. No two areas overlap, so a pointer shows which space it was made for."""
 
     addresses: range
@@ -58,18 +73,18 @@ class Area:
 
 
 AREAS = {
-    "shared": Area(range(BLOCK_SHARED_STRIDE), 1 << 14),
-    "const": Area(range(0x2000_0000, 0x3000_0000), 1 << 14),
-    "param": Area(range(0x3000_0000, 0x3800_0000), 1 << 12),
-    "local": Area(range(0x4000_0000, 0x8000_0000), 1 << 10),
-    "global": Area(range(1 << 40, 1 << 62), 1 << 37),
+    "shared": AddressRange(range(BLOCK_SHARED_STRIDE), 1 << 14),
+    "const": AddressRange(range(0x2000_0000, 0x3000_0000), 1 << 14),
+    "param": AddressRange(range(0x3000_0000, 0x3800_0000), 1 << 12),
+    "local": AddressRange(range(0x4000_0000, 0x8000_0000), 1 << 10),
+    "global": AddressRange(range(1 << 40, 1 << 62), 1 << 37),
 }
 FUNCTIONS = range(0x3800_0000, 0x4000_0000, 16)
 _WINDOW_NUMBERS = {"shared": 0x40, "local": 0x42, "const": 0x44, "param": 0x46}
 
 
 def windows_of(arrangement: Arrangement) -> dict[str, int]:
-    """The generic addresses at which the state spaces begin: all below those of global memory, or all above."""
+    """Returns the generic address at which each state space begins: all below global memory, or all above it."""
     return {space: (number ^ arrangement.inverted_bits(31)) * WINDOW_SIZE for space, number in _WINDOW_NUMBERS.items()}
 
 
@@ -77,7 +92,7 @@ class AddressSpace:
     def __init__(self, space: str, arrangement: Arrangement = Arrangement.APART) -> None:
         self.space = space
         self.area = AREAS[space]
-        self.arrangement = arrangement  # of the regions to come
+        self.arrangement = arrangement  # applies to the regions that are allocated from now on
         self.regions: list[Region] = []  # in order of address
 
     def allocate(self, name: str, size: int, initial: Initial = None, alignment: int = _LARGEST_ELEMENT) -> Region:
@@ -103,7 +118,7 @@ class AddressSpace:
         del self.regions[self._count_up_to(region.base) - 1]
 
     def nearest(self, address: int) -> Region | None:
-        """The region that holds the address, or else the closest."""
+        """Returns the region that holds the address, or else the closest."""
         after = self._count_up_to(address)
         neighbours = self.regions[max(after - 1, 0) : after + 1]
         return min(neighbours, key=lambda region: _distance(region, address), default=None)

@@ -11,8 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxrw.machine.domain import grouped
-from ptxrw.machine.threads import Flags, Indices
+from ptxrw.machine.lanes import Flags, Indices, grouped
 from ptxrw.records import record
 from ptxrw.undecided import UndecidedError
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxrw.machine.threads import Indices
+from ptxrw.machine.lanes import Indices
 from ptxrw.terms.evaluation import WORD, Lanes
 from ptxrw.terms.operators import mask
 from ptxrw.undecided import UndecidedError
@@ -57,12 +57,12 @@ class PagedBytes:
         pages = offsets >> self._page_bits
         slots = self._slots[pages]
         if not slots.all():
-            self._bring_in(np.unique(pages[slots == 0]))
+            self._materialise(np.unique(pages[slots == 0]))
             slots = self._slots[pages]
         places: Indices = (slots << self._page_bits | offsets & self._page_size - 1) >> size.bit_length() - 1
         return places
 
-    def _bring_in(self, pages: Indices) -> None:
+    def _materialise(self, pages: Indices) -> None:
         needed = self._used + len(pages)
         if needed * self._page_size > _MOST_RESIDENT:
             raise UndecidedError(f"the run touches more than {_MOST_RESIDENT >> 30} GiB of one buffer")
@@ -83,11 +83,11 @@ class PagedBytes:
 
     @property
     def written_ranges(self) -> list[range]:
-        """Byte offsets, in order, outside which nothing was stored. They end at pages."""
+        """The ranges of byte offsets, in whole pages and in order, outside which nothing was stored."""
         return [self._span(run) for run in _runs(np.flatnonzero(self._written))]
 
     def read(self, start: int = 0, stop: int | None = None) -> Bytes:
-        """A new array of the present contents, up to `stop` or the end."""
+        """Returns a copy of the present contents, up to `stop` or the end."""
         stop = self.size if stop is None else min(stop, self.size)
         contents = np.zeros(max(stop - start, 0), np.uint8)
         first = start >> self._page_bits
@@ -104,7 +104,7 @@ class PagedBytes:
         return contents
 
     def differences(self, other: PagedBytes) -> Indices:
-        """The offsets, in order, at which two runs from the same initial contents have left different bytes."""
+        """Returns the offsets, in order, at which two runs from the same initial contents have left different bytes."""
         found = [
             np.flatnonzero(self.read(span.start, span.stop) != other.read(span.start, span.stop)) + span.start
             for span in map(self._span, _runs(np.flatnonzero(self._written | other._written)))
@@ -113,7 +113,7 @@ class PagedBytes:
 
 
 def _runs(numbers: Indices) -> Iterator[range]:
-    """Ascending numbers as ranges."""
+    """Groups ascending numbers into ranges."""
     if len(numbers):
         breaks = np.flatnonzero(np.diff(numbers) != 1)
         firsts, lasts = numbers[np.append(0, breaks + 1)], numbers[np.append(breaks, -1)]

@@ -50,7 +50,7 @@ class _Field:
 
 
 def formatted(pattern: str, next_argument: Callable[[int], int], text_at: Callable[[int], str]) -> str:
-    """`next_argument` is given a size in bytes."""
+    """Formats the arguments. `next_argument` is given the size of the next one, in bytes."""
 
     def number(written: str) -> int:
         value = to_signed(next_argument(4), 32) if written == "*" else int(written or 0)

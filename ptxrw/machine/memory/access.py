@@ -1,4 +1,4 @@
-"""From addresses to the storage behind them, or to the fault that they are."""
+"""Resolves addresses to storage, and checks bounds, alignment and state space."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE, WINDOW_SIZE
-from ptxrw.machine.domain import Domain, Storage, spread
-from ptxrw.machine.faults import FaultError, FaultKind
-from ptxrw.machine.frames import InstructionContext, first
-from ptxrw.machine.layout import Layout
-from ptxrw.machine.regions import AREAS, LARGEST_CLUSTER, AddressSpace, Region
-from ptxrw.machine.threads import Indices, Threads
+from ptxrw.machine.domain import Domain, Storage
+from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.lanes import Indices, broadcast, first
+from ptxrw.machine.memory.layout import Layout
+from ptxrw.machine.memory.regions import AREAS, LARGEST_CLUSTER, AddressSpace, Region
+from ptxrw.machine.threads import Threads
 from ptxrw.records import record
 from ptxrw.terms.evaluation import WORD, Lanes
 from ptxrw.terms.operators import to_signed
@@ -24,7 +24,7 @@ _READ_ONLY = ("const", "param")
 
 @dataclass(slots=True)
 class Extent:
-    """How far a region has been touched: the byte offsets from the lowest to the highest."""
+    """The ranges of byte offsets that cover all reads of a region, and all writes."""
 
     read: range = range(0)
     written: range = range(0)
@@ -41,7 +41,7 @@ class Extent:
 
 @dataclass
 class GridMemory:
-    """What all blocks share."""
+    """The memory that all blocks share."""
 
     layout: Layout
     domain: Domain
@@ -56,7 +56,7 @@ class GridMemory:
 
 @record
 class AccessRequest:
-    """Accesses by the lanes of an activation: one address for each, or one for all."""
+    """One access by each of some lanes. There is an address for each lane, or one for all."""
 
     space: str
     addresses: Lanes
@@ -67,12 +67,20 @@ class AccessRequest:
 
 @record
 class ResolvedAccess:
-    """Those accesses of a request that fall in one region."""
+    """The accesses of a request that fall in one region."""
 
     region: Region
     storage: Storage
     rows: Indices | None  # None for all
     offsets: Indices
+
+
+class AccessError(Exception):
+    """A faulting access. `row` is its index among the lanes of the request."""
+
+    def __init__(self, kind: FaultKind, row: int, message: str, address: int | None = None) -> None:
+        super().__init__(message)
+        self.kind, self.row, self.message, self.address = kind, row, message, address
 
 
 @record
@@ -83,7 +91,7 @@ class _Place:
 
 
 class Memory:
-    """A batch's view of memory: the grid's, with its own blocks' shared and its own threads' local memory."""
+    """A batch's memory: that of the grid, with the shared memory of its blocks and the local memory of its threads."""
 
     def __init__(self, grid: GridMemory, threads: Threads) -> None:
         self.grid = grid
@@ -105,31 +113,31 @@ class Memory:
         self.stack.release(region)
         self._storages.pop(region, None)
 
-    def resolve(self, context: InstructionContext, request: AccessRequest) -> list[ResolvedAccess]:
-        """Checks every access before any happens."""
-        reaches = list(self._reaches(context, request))
+    def resolve(self, lanes: Indices, request: AccessRequest) -> list[ResolvedAccess]:
+        """Checks every access before any happens. Raises `AccessError` for the first that faults."""
+        resolved = list(self._by_region(lanes, request))
         if (misaligned := request.addresses & request.alignment - 1).any():
             row = first(misaligned != 0)
             address = int(request.addresses[row])
             message = f"{self._described(request, address)}, which is no multiple of {request.alignment}"
-            raise context.fault(FaultKind.MISALIGNED, row, message, address)
-        return reaches
+            raise AccessError(FaultKind.MISALIGNED, row, message, address)
+        return resolved
 
-    def _reaches(self, context: InstructionContext, request: AccessRequest) -> Iterator[ResolvedAccess]:
+    def _by_region(self, lanes: Indices, request: AccessRequest) -> Iterator[ResolvedAccess]:
         addresses, rows = request.addresses, None
         while True:
             address = int(addresses[0])
             place = self._decoded(request.space, address)
             region = self._spaces[place.space].nearest(place.address)
             if region is None or not self._allows(region, place, request):
-                raise self._bad_access(context, 0 if rows is None else int(rows[0]), request, address)
+                raise self._bad_access(0 if rows is None else int(rows[0]), request, address)
             offsets = addresses - np.uint64(address - place.address + region.base)
             if offsets.max() <= region.size - request.size:
-                yield self._reach(context, request, region, place.rank, rows, offsets)
+                yield self._resolved(lanes, request, region, place.rank, rows, offsets)
                 return
             inside = offsets <= region.size - request.size
             rows = np.arange(len(addresses)) if rows is None else rows
-            yield self._reach(context, request, region, place.rank, rows[inside], offsets[inside])
+            yield self._resolved(lanes, request, region, place.rank, rows[inside], offsets[inside])
             addresses, rows = addresses[~inside], rows[~inside]
 
     def _decoded(self, space: str, address: int) -> _Place:
@@ -148,9 +156,9 @@ class Memory:
         is_permitted = not (request.writes and region.space in _READ_ONLY)
         return is_inside and is_permitted and place.rank < self._threads.geometry.cluster.volume
 
-    def _reach(
+    def _resolved(
         self,
-        context: InstructionContext,
+        lanes: Indices,
         request: AccessRequest,
         region: Region,
         rank: int,
@@ -158,7 +166,7 @@ class Memory:
         within: Lanes,
     ) -> ResolvedAccess:
         threads, offsets = self._threads, within.view(np.int64)
-        lanes = context.lanes if rows is None else context.lanes[rows]
+        lanes = lanes if rows is None else lanes[rows]
         if region.space in ("global", "shared"):
             span = range(int(offsets.min()), int(offsets.max()) + request.size)
             self.grid.extents.setdefault(region, Extent()).include(span, writes=request.writes)
@@ -168,27 +176,27 @@ class Memory:
         elif region.space == "shared" and threads.block_count > 1:
             offsets = offsets + (threads.cluster[lanes] * threads.geometry.cluster.volume + rank) * region.stride
         return ResolvedAccess(
-            region, self.storage(region), rows, spread(offsets, len(lanes)) if request.writes else offsets
+            region, self.storage(region), rows, broadcast(offsets, len(lanes)) if request.writes else offsets
         )
 
-    def _bad_access(self, context: InstructionContext, row: int, request: AccessRequest, address: int) -> FaultError:
+    def _bad_access(self, row: int, request: AccessRequest, address: int) -> AccessError:
         place = self._decoded(request.space, address)
         if self._region_at(place) and request.writes and place.space in _READ_ONLY:
-            return context.fault(FaultKind.WRONG_SPACE, row, f"{self._described(request, address)}, which is read-only")
-        if self._region_at(place) is None and (meant := self._meant(address)):
+            return AccessError(FaultKind.WRONG_SPACE, row, f"{self._described(request, address)}, which is read-only")
+        if self._region_at(place) is None and (intended := self._in_another_space(address)):
             kind = "a generic" if request.space == "generic" else f"a .{request.space}"
-            return context.fault(FaultKind.WRONG_SPACE, row, f"{meant} is used as {kind} address", address)
+            return AccessError(FaultKind.WRONG_SPACE, row, f"{intended} is used as {kind} address", address)
         message = self._described(request, address)
         if place.rank >= self._threads.geometry.cluster.volume:
             message += f", in block {place.rank} of a cluster of {self._threads.geometry.cluster.volume}"
-        return context.fault(FaultKind.OUT_OF_BOUNDS, row, message, address)
+        return AccessError(FaultKind.OUT_OF_BOUNDS, row, message, address)
 
     def _region_at(self, place: _Place) -> Region | None:
         region = self._spaces[place.space].nearest(place.address)
         return region if region and 0 <= place.address - region.base < region.size else None
 
-    def _meant(self, address: int) -> str | None:
-        """What the address points to in some other state space."""
+    def _in_another_space(self, address: int) -> str | None:
+        """Describes what the address would point to in some other state space."""
         for space in ("generic", *self._spaces):
             place = self._decoded(space, address)
             if (region := self._region_at(place)) and place.rank < self._threads.geometry.cluster.volume:
@@ -196,9 +204,9 @@ class Memory:
         return None
 
     def _described(self, request: AccessRequest, address: int) -> str:
-        action = f"{'writes' if request.writes else 'reads'} {counted(request.size, 'byte')}"
+        decoded = f"{'writes' if request.writes else 'reads'} {counted(request.size, 'byte')}"
         place = self._decoded(request.space, address)
         region = self._spaces[place.space].nearest(to_signed(place.address, WORD))
         if region is None or place.address not in AREAS[place.space].addresses:
-            return f"{action} at the {request.space} address {address:#x}, where nothing lies"
-        return f"{action} at offset {place.address - region.base} of {region} ({region.size} bytes)"
+            return f"{decoded} at the {request.space} address {address:#x}, where nothing lies"
+        return f"{decoded} at offset {place.address - region.base} of {region} ({region.size} bytes)"

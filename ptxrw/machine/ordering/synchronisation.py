@@ -13,17 +13,27 @@ from functools import cache
 import numpy as np
 
 from ptxrw.dimensions import WARP_SIZE
-from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import AwaitCopies, Barrier, CommitCopies, Copy, Exchange, Fence, MbarrierTest, MbarrierUpdate, Step
-from ptxrw.machine.code import DecodedRoutine
-from ptxrw.machine.domain import Purpose, grouped
-from ptxrw.machine.frames import InstructionContext
-from ptxrw.machine.mbarriers import Mbarrier
-from ptxrw.machine.observer import MemoryAccess
-from ptxrw.machine.regions import Region
-from ptxrw.machine.threads import Indices, Threads
-from ptxrw.sanitizer.copies import Copies, Queue
-from ptxrw.sanitizer.happens_before import PROXY_LAYERS, HappensBefore, VectorClock
+from ptxrw.ir.program import Operation, Routine
+from ptxrw.ir.steps import (
+    AwaitCopies,
+    Barrier,
+    CommitCopies,
+    Copy,
+    Exchange,
+    Fence,
+    MbarrierTest,
+    MbarrierUpdate,
+    Queue,
+    Step,
+)
+from ptxrw.machine.domain import Purpose
+from ptxrw.machine.lanes import Indices, grouped
+from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.observer import InstructionView, MemoryAccess
+from ptxrw.machine.ordering.async_work import Copies
+from ptxrw.machine.ordering.vector_clocks import PROXY_LAYERS, HappensBefore, VectorClock
+from ptxrw.machine.sync.mbarrier import Mbarrier
+from ptxrw.machine.threads import Threads
 from ptxrw.undecided import UndecidedError
 
 _RELEASING = ("release", "acq_rel", "sc")
@@ -48,31 +58,31 @@ class Synchronisation:
         self.last_wait: Operation | None = None  # for copies
         self.met_at = {level: np.zeros(threads.count, np.int64) for level in ("block", "cluster")}
 
-    def step(self, context: InstructionContext, step: Step) -> None:
-        self.ordering.now = context.batch.scheduler.steps
+    def step(self, view: InstructionView, step: Step) -> None:
+        self.ordering.now = view.time
         match step:
             case Barrier(arrives=True, orders_memory=orders):
-                self.ordering.mark(self._arrived[step.level], context.lanes, None if orders else self._fenced)
+                self.ordering.mark(self._arrived[step.level], view.lanes, None if orders else self._fenced)
                 if step.level == "cluster":
-                    self.relaxed_arrival = None if orders else context.operation
+                    self.relaxed_arrival = None if orders else view.operation
             case Fence():
-                self._fence(context.lanes, step)
+                self._fence(view.lanes, step)
             case Copy():
-                self.copies.start(context.lanes, _queue_of(context, step), step)
+                self.copies.start(view.lanes, step.queue, step)
             case CommitCopies():
-                self.copies.commit(context.lanes, _queue_of(context, step))
-            case AwaitCopies() if _queue_of(context, step) is Queue.PRODUCTS:
-                self._await_products(context.lanes, step)
+                self.copies.commit(view.lanes, step.queue)
+            case AwaitCopies() if step.queue is Queue.MATRIX:
+                self._await_products(view.lanes, step)
             case AwaitCopies():
-                self.copies.wait(context.lanes, _queue_of(context, step), step)
-                self.last_wait = context.operation
+                self.copies.wait(view.lanes, step.queue, step)
+                self.last_wait = view.operation
 
     def _await_products(self, lanes: Indices, step: AwaitCopies) -> None:
         """One thread's wait speaks for its whole warpgroup. Where the warps have parted, it ends all their work."""
         threads = self._threads
         for warpgroup, rows in grouped(threads.warpgroup[lanes]):
             members = np.flatnonzero(threads.warpgroup == warpgroup)
-            self.copies.wait(members, Queue.PRODUCTS, step if len(rows) == len(members) else replace(step, pending=-1))
+            self.copies.wait(members, Queue.MATRIX, step if len(rows) == len(members) else replace(step, pending=-1))
             self.ordering.learn(lanes[rows], self.ordering.released_by(members[::WARP_SIZE]))
 
     def _fence(self, lanes: Indices, step: Fence) -> None:
@@ -90,32 +100,32 @@ class Synchronisation:
         for level in levels:
             self.ordering.mark(self._arrived[level], lanes)
 
-    def barrier(self, contexts: Sequence[InstructionContext], step: Barrier) -> None:
+    def barrier(self, views: Sequence[InstructionView], step: Barrier) -> None:
         threads, ordering = self._threads, self.ordering
         units = threads.block if step.level == "block" else threads.cluster
         is_for_all = step.count is None or (step.count.value or threads.per_block) >= threads.per_block
         has_come = ~threads.is_live & is_for_all | (step.level == "cluster")
         waits = np.zeros(threads.count, np.bool_)
-        for context in contexts:
-            has_come[context.lanes] = True
-            if isinstance(visit := context.current_step, Barrier) and visit.waits:
-                waits[context.lanes] = True
-                self.last_meeting = context.operation
+        for view in views:
+            has_come[view.lanes] = True
+            if isinstance(visit := view.current_step, Barrier) and visit.waits:
+                waits[view.lanes] = True
+                self.last_meeting = view.operation
         for unit in np.unique(units[waits]):
             knowledge = ordering.released_by(np.flatnonzero(has_come & (units == unit)), self._arrived[step.level])
             ordering.learn(np.flatnonzero(waits & (units == unit)), knowledge)
         self.met_at["block"][waits] = self.met_at[step.level][waits] = ordering.now
 
-    def exchange(self, contexts: Sequence[InstructionContext], step: Exchange) -> None:
+    def exchange(self, views: Sequence[InstructionView], step: Exchange) -> None:
         if not step.orders_memory:
             return
         threads = self._threads
-        lanes = np.concatenate([context.lanes for context in contexts])
-        present = np.concatenate([context.integers(step.present, Purpose.LANE) for context in contexts])
+        lanes = np.concatenate([view.lanes for view in views])
+        present = np.concatenate([view.integers(step.present, Purpose.LANE) for view in views])
         for _, members in grouped(threads.warp[lanes] << WARP_SIZE | present):
             self.ordering.learn(lanes[members], self.ordering.released_by(lanes[members]))
 
-    def access(self, context: InstructionContext, touch: MemoryAccess) -> None:
+    def access(self, view: InstructionView, touch: MemoryAccess) -> None:
         """A strong write leaves knowledge at its address, and a strong read takes it from there."""
         order, flags = touch.access.order, self._flags.setdefault(touch.region, {})
         publishes = bool(touch.written) and (order in _RELEASING or self._fenced.times[touch.lanes].any())
@@ -126,7 +136,7 @@ class Synchronisation:
             if publishes:
                 flags[offset] = np.maximum(flags.get(offset, 0), self._released(lanes, order))
             if touch.read and offset in flags:
-                self._acquire(lanes, flags[offset], at_once="relaxed" not in context.operation.spelling)
+                self._acquire(lanes, flags[offset], at_once="relaxed" not in view.operation.spelling)
         if len(flags) > _MOST_FLAGS:
             raise UndecidedError(f"races are not looked for where more than {_MOST_FLAGS} addresses carry a release")
 
@@ -136,8 +146,8 @@ class Synchronisation:
     def _acquire(self, lanes: Indices, knowledge: VectorClock, *, at_once: bool) -> None:
         self.ordering.learn(lanes, knowledge, None if at_once else self._glimpsed)
 
-    def signal(self, context: InstructionContext, mbarrier: Mbarrier, lanes: Indices) -> None:
-        step, place = context.current_step, (mbarrier.region, mbarrier.offset)
+    def signal(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
+        step, place = view.current_step, (mbarrier.region, mbarrier.offset)
         if isinstance(step, MbarrierUpdate) and not step.after_copies:
             knowledge = self._released(lanes, step.access.order)
         else:
@@ -151,22 +161,16 @@ class Synchronisation:
         phases[mbarrier.phase] = np.maximum(so_far, knowledge)
         phases.pop(mbarrier.phase - 2, None)
 
-    def phase_seen(self, context: InstructionContext, mbarrier: Mbarrier, lanes: Indices) -> None:
-        step, knowledge = context.current_step, self._phases.get(mbarrier, {}).get(mbarrier.phase - 1)
+    def phase_seen(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
+        step, knowledge = view.current_step, self._phases.get(mbarrier, {}).get(mbarrier.phase - 1)
         if (
             isinstance(step, MbarrierTest)
             and knowledge is not None
-            and self._is_heeded(context.operation, context.frame.code)
+            and self._is_heeded(view.operation, view.flow.routine)
         ):
             self._acquire(lanes, knowledge, at_once=step.access.order in _ACQUIRING)
 
 
-def _is_heeded(test: Operation, code: DecodedRoutine) -> bool:
+def _is_heeded(test: Operation, routine: Routine) -> bool:
     """A test may fail, so one whose answer nobody reads waits for nothing."""
-    return any(register in test.writes for operation in code.routine.operations for register in operation.reads)
-
-
-def _queue_of(context: InstructionContext, step: Copy | CommitCopies | AwaitCopies) -> Queue:
-    if context.operation.opcode == "wgmma":
-        return Queue.PRODUCTS
-    return Queue.BULK if step.bulk else Queue.PLAIN
+    return any(register in test.writes for operation in routine.operations for register in operation.reads)

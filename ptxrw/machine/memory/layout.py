@@ -11,8 +11,7 @@ from ptxrw.launch import Launch
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import Filled, fill_globals, fill_parameters
 from ptxrw.machine.kernels import settable_variables, slots_of
-from ptxrw.machine.regions import FUNCTIONS, AddressSpace, Given, Region, windows_of
-from ptxrw.machine.settings import Arrangement
+from ptxrw.machine.memory.regions import FUNCTIONS, AddressSpace, Arrangement, LaunchValue, Region, windows_of
 from ptxrw.undecided import UndecidedError
 
 DYNAMIC_SHARED_ALIGNMENT = 16
@@ -21,7 +20,7 @@ RESERVED_OFFSETS = {"%reserved_smem_offset_0": 0, "%reserved_smem_offset_1": 64}
 
 
 class Layout:
-    """Everything but local memory, which comes and goes with calls."""
+    """The address map of a launch. Local memory is not in it, since it comes and goes with calls."""
 
     def __init__(
         self, program: Program, kernel: Routine, launch: Launch, arrangement: Arrangement = Arrangement.APART
@@ -59,10 +58,10 @@ class Layout:
     def _give(self, variables: Iterable[Variable], values: Iterable[Filled]) -> None:
         addresses = {name: region.base for name, region in self.buffers.items()}
         for variable, filled in zip(variables, values, strict=True):
-            self._regions[variable].initial = Given(filled, addresses)
+            self._regions[variable].initial = LaunchValue(filled, addresses)
 
     def is_private(self, variable: Variable) -> bool:
-        """Whether each thread has its own."""
+        """Whether each thread has its own copy of the variable."""
         return variable.space in ("local", "param") and variable not in self._regions
 
     def region_of(self, variable: Variable) -> Region:
@@ -80,11 +79,11 @@ class Layout:
 
     @cached_property
     def reserved_shared(self) -> Region:
-        """What the system keeps of each block's memory. Cooperative groups use it as scratch space."""
+        """The part of each block's memory that the system reserves. Cooperative groups use it as scratch space."""
         return self.spaces["shared"].allocate("reserved memory", _RESERVED_SIZE)
 
     def _initialise(self, first: Variable) -> None:
-        """Also those that its initialiser points to."""
+        """Gives a variable its initial contents, and also the variables that its initialiser points to."""
         pending = [first]
 
         def address_of(relocation: Relocation) -> int:

@@ -14,10 +14,11 @@ import numpy as np
 
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.steps import Barrier, BarrierReduction
-from ptxrw.machine.domain import Purpose, spread
+from ptxrw.machine.context import InstructionContext
+from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultKind
-from ptxrw.machine.frames import InstructionContext, first
-from ptxrw.machine.threads import Flags, Indices, Threads
+from ptxrw.machine.lanes import Flags, Indices, broadcast, first
+from ptxrw.machine.threads import Threads
 from ptxrw.records import record
 from ptxrw.terms.term import Term, symbol
 
@@ -32,31 +33,32 @@ class BarrierArrival:
     step: Barrier
 
 
-def _among(visits: Sequence[BarrierArrival], chosen: Flags) -> list[BarrierArrival]:
-    """The parts of the visits in the chosen lanes of the batch."""
+def _among(arrivals: Sequence[BarrierArrival], chosen: Flags) -> list[BarrierArrival]:
+    """Narrows the arrivals to the chosen lanes of the batch."""
     return [
-        BarrierArrival(part, visit.step)
-        for visit in visits
-        if (part := visit.context.where(chosen[visit.context.lanes]))
+        BarrierArrival(part, arrival.step)
+        for arrival in arrivals
+        if (part := arrival.context.where(chosen[arrival.context.lanes]))
     ]
 
 
 @dataclass(slots=True)
-class _Round:
-    """The warps that one barrier of one block has counted so far."""
+class _Phase:
+    """The warps that have arrived at one barrier of one block since it last completed."""
 
     warps: list[int] = field(default_factory=list)
-    passed: list[BarrierArrival] = field(default_factory=list)  # of those that did not stay to wait
+    passed: list[BarrierArrival] = field(default_factory=list)  # the arrivals that did not wait
 
 
 class BlockBarriers:
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
-        self.visits: list[BarrierArrival] = []
+        self.arrivals: list[BarrierArrival] = []
         self._numbers = np.full(threads.count, _NOWHERE)  # for each lane, the barrier that it is at
         self._counts = np.zeros(threads.count, np.int64)
         self._is_counted = np.zeros(threads.warp_count, np.bool_)
-        self._rounds: dict[tuple[int, int], _Round] = defaultdict(_Round)
+        self._released: list[BarrierArrival] = []
+        self._phases: dict[tuple[int, int], _Phase] = defaultdict(_Phase)
 
     def arrive(self, context: InstructionContext, step: Barrier) -> None:
         numbers = context.integers(step.number, Purpose.COUNT)
@@ -69,16 +71,19 @@ class BlockBarriers:
             raise context.fault(FaultKind.BARRIER, first(ragged), message)
         is_everyone = counts == self._threads.warps_per_block * WARP_SIZE
         self._numbers[context.lanes], self._counts[context.lanes] = numbers, np.where(is_everyone, _EVERYONE, counts)
-        self.visits.append(BarrierArrival(context, step))
+        self.arrivals.append(BarrierArrival(context, step))
 
-    def settle(self) -> None:
-        if self.visits:
+    def release(self) -> list[InstructionContext]:
+        """Completes the barriers that are full, and returns the lanes that may go on."""
+        self._released = []
+        if self.arrivals:
             self._release_whole_blocks()
-        if self.visits:
+        if self.arrivals:
             self._count_warps()
+        return [arrival.context for arrival in self._released]
 
     def _release_whole_blocks(self) -> None:
-        """The usual case, for all blocks at once: every thread is at one barrier, which expects them all."""
+        """Handles the usual case for all blocks at once: every thread is at one barrier, which expects them all."""
         threads = self._threads
         numbers, counts, live = (
             lanes.reshape(threads.block_count, -1) for lanes in (self._numbers, self._counts, threads.is_live)
@@ -87,7 +92,7 @@ class BlockBarriers:
         highest = numbers.max(axis=1, keepdims=True)
         agrees = (numbers == highest) & ((counts == _EVERYONE) | (counts == warps * WARP_SIZE))
         complete = (agrees | ~live).all(axis=1) & (highest[:, 0] != _NOWHERE)
-        for block, number in self._rounds:
+        for block, number in self._phases:
             complete[block] &= highest[block, 0] != number
         if complete.any():
             self._complete(self._leave(complete[threads.block]), [])
@@ -99,67 +104,61 @@ class BlockBarriers:
             masks = threads.masks_of(lanes)
             warps, rows = np.unique(threads.warp[lanes], return_index=True)
             is_new = (masks == threads.live_masks)[warps] & ~self._is_counted[warps]
-            staying = [visit for visit in self.visits if visit.step.waits]
-            stays = threads.masks_of(np.concatenate([lanes[:0], *(visit.context.lanes for visit in staying)])) != 0
+            staying = [arrival for arrival in self.arrivals if arrival.step.waits]
+            stays = threads.masks_of(np.concatenate([lanes[:0], *(arrival.context.lanes for arrival in staying)])) != 0
             for warp, count in zip(warps[is_new].tolist(), self._counts[lanes[rows[is_new]]].tolist(), strict=True):
                 self._count(warp, number, count, stays=bool(stays[warp]))
-        for block, number in list(self._rounds):
+        for block, number in list(self._phases):
             if (self._counts[(threads.block == block) & (self._numbers == number)] == _EVERYONE).any():
                 self._complete_if_full(block, number, _EVERYONE)
 
     def _count(self, warp: int, number: int, count: int, *, stays: bool) -> None:
         block = warp // self._threads.warps_per_block
-        counted = self._rounds[block, number]
+        counted = self._phases[block, number]
         counted.warps.append(warp)
         if stays:
             self._is_counted[warp] = True
         else:
             passing = self._leave(self._threads.warp == warp)
             counted.passed += passing
-            _resume(passing)
+            self._released += passing
         self._complete_if_full(block, number, count)
 
     def _complete_if_full(self, block: int, number: int, count: int) -> None:
         threads = self._threads
         live_warps = np.count_nonzero(threads.live_masks.reshape(threads.block_count, -1)[block])
-        if len(self._rounds[block, number].warps) >= (count // WARP_SIZE or live_warps):
-            counted = self._rounds.pop((block, number))
+        if len(self._phases[block, number].warps) >= (count // WARP_SIZE or live_warps):
+            counted = self._phases.pop((block, number))
             waiting = np.isin(threads.warp, counted.warps) & self._is_counted[threads.warp] & (self._numbers == number)
             self._complete(self._leave(waiting), counted.passed)
 
     def _leave(self, chosen: Flags) -> list[BarrierArrival]:
-        leaving, self.visits = _among(self.visits, chosen), _among(self.visits, ~chosen)
+        leaving, self.arrivals = _among(self.arrivals, chosen), _among(self.arrivals, ~chosen)
         self._numbers[chosen] = _NOWHERE
         self._is_counted[self._threads.warp[chosen]] = False
         return leaving
 
     def _complete(self, waiting: list[BarrierArrival], passed: list[BarrierArrival]) -> None:
-        _count_votes([(visit.context, visit.step.tally) for visit in waiting if visit.step.tally])
-        _announce([*waiting, *passed])
-        _resume(waiting)
+        _count_votes([(arrival.context, arrival.step.tally) for arrival in waiting if arrival.step.tally])
+        _notify([*waiting, *passed])
+        self._released += waiting
 
     def describe(self, lane: int) -> str:
         count = int(self._counts[lane])
         return f"waiting at barrier {self._numbers[lane]} for {count or 'all'} threads"
 
 
-def _announce(visits: Sequence[BarrierArrival]) -> None:
-    for observer in visits[0].context.batch.observers:
-        observer.met([visit.context for visit in visits], visits[0].step)
-
-
-def _resume(visits: Sequence[BarrierArrival]) -> None:
-    for visit in visits:
-        visit.context.batch.resume(visit.context)
+def _notify(arrivals: Sequence[BarrierArrival]) -> None:
+    for observer in arrivals[0].context.state.observers:
+        observer.barrier_completed([arrival.context for arrival in arrivals], arrivals[0].step)
 
 
 def _count_votes(voters: Sequence[tuple[InstructionContext, BarrierReduction]]) -> None:
     """Gives each lane its block's totals. The votes are added up in the domain, as they may not be known."""
     if not voters:
         return
-    batch = voters[0][0].batch
-    threads, domain, width = batch.threads, batch.domain, voters[0][1].ayes.width
-    votes = spread(domain.of_numbers(np.zeros(1, np.uint64), width), threads.count + 1).copy()
+    threads, domain, width = voters[0][0].threads, voters[0][0].domain, voters[0][1].ayes.width
+    votes = broadcast(domain.of_numbers(np.zeros(1, np.uint64), width), threads.count + 1).copy()
     for context, tally in voters:
         votes[context.lanes] = context.value(tally.vote.resized(width))
     padded = np.full((1 << (threads.per_block - 1).bit_length(), threads.block_count), threads.count)
@@ -168,7 +167,7 @@ def _count_votes(voters: Sequence[tuple[InstructionContext, BarrierReduction]]) 
     halves: list[Term] = [symbol(half, width) for half in ("lower", "upper")]
     while len(totals) > threads.block_count:
         parts = dict(zip(halves, np.split(totals, 2), strict=True))
-        totals = spread(domain.evaluate((halves[0] + halves[1],), parts.__getitem__)[0], len(totals) // 2)
+        totals = broadcast(domain.evaluate((halves[0] + halves[1],), parts.__getitem__)[0], len(totals) // 2)
     counts = np.bincount(threads.block[np.concatenate([context.lanes for context, _ in voters])])
     for context, tally in voters:
         context.results[tally.ayes] = totals[threads.block[context.lanes]]
@@ -178,37 +177,38 @@ def _count_votes(voters: Sequence[tuple[InstructionContext, BarrierReduction]]) 
 class ClusterBarrier:
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
-        self.visits: list[BarrierArrival] = []
-        self._arrivals: Indices = np.zeros(threads.count, np.int64)  # how often each lane has arrived
+        self.arrivals: list[BarrierArrival] = []
+        self._arrival_counts: Indices = np.zeros(threads.count, np.int64)  # how often each lane has arrived
         self._waits: Indices = np.zeros(threads.count, np.int64)
 
     def arrive(self, context: InstructionContext, step: Barrier) -> bool:
-        """Whether the lanes go straight on."""
+        """Returns whether the lanes go on without waiting."""
         if step.arrives:
-            if (early := self._arrivals[context.lanes] > self._completed()[context.lanes]).any():
+            if (early := self._arrival_counts[context.lanes] > self._completed()[context.lanes]).any():
                 raise context.fault(
                     FaultKind.BARRIER, first(early), "arrives again before the cluster barrier completes"
                 )
-            self._arrivals[context.lanes] += 1
-            context.batch.note_change()
+            self._arrival_counts[context.lanes] += 1
+            context.note_change()
         if step.waits:
-            self.visits.append(BarrierArrival(context, step))
+            self.arrivals.append(BarrierArrival(context, step))
         return not step.waits
 
     def _completed(self) -> Indices:
-        """For each lane, how many phases its cluster has been through."""
+        """Returns, for each lane, how many phases its cluster has completed."""
         threads = self._threads
-        arrivals = np.where(threads.is_live, self._arrivals, np.iinfo(np.int64).max)
-        completed: Indices = arrivals.reshape(threads.cluster[-1] + 1, -1).min(axis=1)[threads.cluster]
+        counts = np.where(threads.is_live, self._arrival_counts, np.iinfo(np.int64).max)
+        completed: Indices = counts.reshape(threads.cluster[-1] + 1, -1).min(axis=1)[threads.cluster]
         return completed
 
-    def settle(self) -> None:
-        if not self.visits:
-            return
-        ready = self._completed() > np.maximum(self._waits, self._arrivals - 1)
-        leaving, self.visits = _among(self.visits, ready), _among(self.visits, ~ready)
-        for visit in leaving:
-            self._waits[visit.context.lanes] = self._arrivals[visit.context.lanes]
+    def release(self) -> list[InstructionContext]:
+        """Returns the waiting lanes whose phase has completed."""
+        if not self.arrivals:
+            return []
+        ready = self._completed() > np.maximum(self._waits, self._arrival_counts - 1)
+        leaving, self.arrivals = _among(self.arrivals, ready), _among(self.arrivals, ~ready)
+        for arrival in leaving:
+            self._waits[arrival.context.lanes] = self._arrival_counts[arrival.context.lanes]
         if leaving:
-            _announce(leaving)
-            _resume(leaving)
+            _notify(leaving)
+        return [arrival.context for arrival in leaving]

@@ -3,22 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum, auto
 
 import numpy as np
 
-from ptxrw.ir.steps import AwaitCopies, Copy
-from ptxrw.machine.threads import Flags, Indices
-from ptxrw.sanitizer.happens_before import HappensBefore
-
-
-class Queue(Enum):
-    """Each has its own groups, which a thread commits and waits for."""
-
-    PLAIN = auto()
-    BULK = auto()
-    PRODUCTS = auto()  # of `wgmma`, which reads its tiles as a bulk copy would
-
+from ptxrw.ir.steps import AwaitCopies, Copy, Queue
+from ptxrw.machine.lanes import Flags, Indices
+from ptxrw.machine.ordering.vector_clocks import HappensBefore
 
 _NEVER = np.iinfo(np.int64).max
 _WAITED_AT, _SIGNAL, _SIGNALLED_AT = range(3)
@@ -81,7 +71,7 @@ class Copies:
     def signal_earlier(self, lanes: Indices, signal: int) -> None:
         """For all the lanes' copies that are not bulk ones."""
         for issue in self._open:
-            if issue.queue is Queue.PLAIN:
+            if issue.queue is Queue.COPY:
                 self._signal(issue.tickets[np.isin(issue.lanes, lanes)], signal)
 
     def _signal(self, tickets: Indices, signal: int) -> None:

@@ -1,0 +1,60 @@
+"""Helpers for arrays that have one entry for each lane, or a single entry that all lanes share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.terms.evaluation import Lanes
+
+if TYPE_CHECKING:
+    pass
+if TYPE_CHECKING:
+    pass
+
+Indices: TypeAlias = NDArray[np.int64]
+
+
+Flags: TypeAlias = NDArray[np.bool_]
+
+
+def broadcast(values: Lanes, count: int) -> Lanes:
+    """Returns an array with one entry for each of `count` lanes."""
+    return values if len(values) == count else values.repeat(count)
+
+
+def picked(values: Lanes, rows: Indices) -> Lanes:
+    return values if len(values) == 1 else values[rows]
+
+
+def collisions(keys: Indices) -> tuple[Indices, Indices]:
+    """Returns the indices sorted by key, and the places in that order at which each run of equal keys starts."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    return order, np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+
+
+def grouped(keys: Lanes) -> list[tuple[int, Indices]]:
+    """Returns each distinct key, in order, with the indices that hold it."""
+    order, starts = collisions(keys)
+    return list(zip(keys[order[starts]].tolist(), np.split(order, starts[1:]), strict=True))
+
+
+def first(flags: Flags) -> int:
+    """Returns the first row that is set."""
+    return int(flags.argmax())
+
+
+def lane_list(members: int) -> str:
+    """Formats a lane mask as `0-3, 8`."""
+    runs: list[list[int]] = []
+    for lane in range(WARP_SIZE):
+        if members >> lane & 1:
+            if runs and runs[-1][-1] == lane - 1:
+                runs[-1][1:] = [lane]
+            else:
+                runs.append([lane])
+    return ", ".join("-".join(map(str, run)) for run in runs)

@@ -1,0 +1,115 @@
+"""Detects that a batch can make no more progress, and says where its threads are stuck."""
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from ptxrw.ir.program import Operation
+from ptxrw.ir.steps import Step
+from ptxrw.machine.context import BatchState, InstructionContext
+from ptxrw.machine.faults import Fault, FaultKind, Stall
+from ptxrw.machine.lanes import Indices, lane_list
+from ptxrw.machine.scheduler import LaneGroup
+from ptxrw.machine.sync.barriers import BlockBarriers, ClusterBarrier
+from ptxrw.machine.sync.exchanges import Exchanges
+from ptxrw.machine.sync.mbarrier_steps import Mbarriers
+from ptxrw.wording import counted
+
+# Of so many idle rounds, so many are compared: a long loop that ends should not pay much for the search.
+_PERIOD = 64
+_COMPARED = 5
+
+
+class SyncState:
+    """All that the threads of a batch can wait for."""
+
+    def __init__(self, state: BatchState) -> None:
+        self._threads = state.threads
+        self.exchanges = Exchanges(state.threads)
+        self.barriers = BlockBarriers(state.threads)
+        self.cluster_barrier = ClusterBarrier(state.threads)
+        self.mbarriers = Mbarriers()
+
+    def waiting(self) -> Iterator[InstructionContext]:
+        yield from (context for context, _ in self.exchanges.waiting_lanes())
+        yield from (arrival.context for arrival in (*self.barriers.arrivals, *self.cluster_barrier.arrivals))
+
+    def deadlock(self, spinning: list[LaneGroup]) -> Fault:
+        """Describes the first cluster that is stuck. The likeliest cause comes first."""
+        threads = self._threads
+        places: dict[tuple[Operation, Step | None, str], list[Indices]] = {}
+        for operation, step, reason, lanes in self._stuck(spinning, threads.cluster[threads.is_live][0]):
+            places.setdefault((operation, step, reason), []).append(lanes)
+        stalls = []
+        for (operation, step, reason), parts in places.items():
+            lanes, polled = np.concatenate(parts), tuple(self.mbarriers.last_failed.get(operation, ()))
+            stalls.append(Stall(operation, threads.identify(int(lanes.min())), len(lanes), reason, step, polled))
+        message = "; ".join(f"at line {stall.operation.line}, {stall}" for stall in stalls[:4])
+        return Fault(FaultKind.DEADLOCK, stalls[0].operation, stalls[0].first, message, stalls=tuple(stalls))
+
+    def _stuck(self, spinning: list[LaneGroup], cluster: int) -> Iterator[tuple[Operation, Step | None, str, Indices]]:
+        is_inside = self._threads.cluster == cluster
+        for context, missing in sorted(self.exchanges.waiting_lanes(), key=lambda entry: entry[0].operation.line):
+            if (inside := is_inside[context.lanes]).any():
+                reason = f"waiting for lanes {lane_list(int(missing[inside][0]))} of the warp"
+                yield context.operation, context.current_step, reason, context.lanes[inside]
+        for group in spinning:
+            if len(lanes := group.lanes[is_inside[group.lanes]]):
+                operation, reason = self._spin(group, cluster)
+                yield operation, None, reason, lanes
+        at_barriers = sorted(self.barriers.arrivals, key=lambda arrival: arrival.context.operation.line)
+        for arrival in (*at_barriers, *self.cluster_barrier.arrivals):
+            if len(lanes := arrival.context.lanes[is_inside[arrival.context.lanes]]):
+                is_block = arrival.step.level == "block"
+                reason = self.barriers.describe(int(lanes[0])) if is_block else "waiting for the rest of the cluster"
+                yield arrival.context.operation, arrival.step, reason, lanes
+
+    def _spin(self, group: LaneGroup, cluster: int) -> tuple[Operation, str]:
+        code = group.frame.code
+        body = range(code.turns[group.position], code.repeat_turn(group.position) + 1)
+        ranks = self._threads.geometry.cluster.volume
+        for test, failed in self.mbarriers.last_failed.items():
+            is_in_loop = test in code.routine.operations and code.turns[test.position] in body
+            own = [each for each in failed if each.offset // each.region.stride // ranks == cluster]
+            if is_in_loop and own:
+                lacking = f"{counted(own[0].pending, 'arrival')} and {counted(own[0].pending_bytes, 'byte')}"
+                return test, f"polling {own[0]}, whose phase {own[0].phase} still lacks {lacking}"
+        return code.routine.operations[group.back_edge or group.position], "repeating a loop in which nothing changes"
+
+
+class LivelockDetector:
+    """A state that recurs, with memory unchanged in between, will recur for ever."""
+
+    def __init__(self, state: BatchState, sync: SyncState) -> None:
+        self._state, self._sync = state, sync
+        self._changes: tuple[int, int] | None = None
+        self._idle_rounds = 0
+        self._snapshots: set[Hashable] = set()
+        self._global_accesses = 0  # up to the first of the snapshots
+
+    @property
+    def has_seen_global_accesses(self) -> bool:
+        return self._state.memory.global_accesses != self._global_accesses
+
+    def has_recurred(self, spinning: list[LaneGroup]) -> bool:
+        changes = (self._state.changes, self._state.private_changes)
+        self._idle_rounds = self._idle_rounds + 1 if changes == self._changes else 0
+        self._changes = changes
+        if not 0 < self._idle_rounds % _PERIOD <= _COMPARED:
+            self._snapshots.clear()
+            self._global_accesses = self._state.memory.global_accesses
+            return False
+        known = len(self._snapshots)
+        self._snapshots.add(self._snapshot(spinning))
+        return len(self._snapshots) == known
+
+    def _snapshot(self, spinning: list[LaneGroup]) -> Hashable:
+        places = [(group.frame, group.position, group.lanes) for group in spinning]
+        places += [(context.frame, ~context.operation.position, context.lanes) for context in self._sync.waiting()]
+        frames = {each for frame, _, _ in places for each in frame.with_callers()}
+        registers = frozenset(
+            (frame.path, register, tuple(values.tolist()) if values.dtype == object else values.tobytes())
+            for frame in frames
+            for register, values in frame.registers.contents.items()
+        )
+        return frozenset((frame.path, position, lanes.tobytes()) for frame, position, lanes in places), registers

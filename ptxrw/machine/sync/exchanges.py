@@ -1,0 +1,126 @@
+"""Warp-level exchanges, such as shuffles and votes, in which lanes wait for each other and read each other's values.
+
+As on sm_70 and later, the lanes need not be at one operation. Another of the same kind with the same mask will do,
+unless the exchange is aligned.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.steps import Exchange
+from ptxrw.machine.context import InstructionContext
+from ptxrw.machine.domain import Purpose
+from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.lanes import Flags, Indices, broadcast, first
+from ptxrw.machine.threads import Threads
+from ptxrw.records import record
+from ptxrw.terms.evaluation import Lanes
+from ptxrw.terms.operators import mask
+from ptxrw.terms.term import Term
+
+
+@record
+class _Arrival:
+    context: InstructionContext
+    step: Exchange
+    members: Indices  # each lane's mask
+
+    def where(self, holds: Flags) -> list[_Arrival]:
+        part = self.context.where(holds)
+        return [] if part is None else [_Arrival(part, self.step, self.members[holds])]
+
+
+class Exchanges:
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        self._waiting: dict[Hashable, list[_Arrival]] = {}
+
+    def arrive(self, context: InstructionContext, step: Exchange) -> list[InstructionContext]:
+        """Returns the lanes that may go on. That is `[context]` itself if it need not wait."""
+        threads = self._threads
+        if step.members is None:
+            is_alone = context.state.settings.lanes_apart and not step.reads
+            lanes = context.lanes
+            active = threads.bit[lanes] if is_alone else threads.masks_of(lanes)[threads.warp[lanes]]
+            self._exchange([_Arrival(context, step, active)])
+            return [context]
+        members = context.integers(step.members, Purpose.LANE)
+        if (outside := members & threads.bit[context.lanes] == 0).any():
+            row = first(outside)
+            message = f"lane {threads.in_warp[context.lanes[row]]} is not in its own member mask {members[row]:#010x}"
+            raise context.fault(FaultKind.MEMBER_MASK, row, message)
+        arrival = _Arrival(context, step, members)
+        if not self._missing([arrival])[0].any():
+            self._exchange([arrival])
+            return [context]
+        kind = context.operation if step.aligned else (context.operation.kind, len(step.reads))
+        self._waiting.setdefault(kind, []).append(arrival)
+        return self._release(kind)
+
+    def release(self) -> list[InstructionContext]:
+        """Completes the exchanges whose missing members have exited, and returns the lanes that may go on."""
+        return [context for kind in list(self._waiting) for context in self._release(kind)]
+
+    def _release(self, kind: Hashable) -> list[InstructionContext]:
+        arrivals = self._waiting.pop(kind)
+        missing = list(zip(arrivals, self._missing(arrivals), strict=True))
+        if waiting := [part for arrival, absent in missing for part in arrival.where(absent != 0)]:
+            self._waiting[kind] = waiting
+        if ready := [part for arrival, absent in missing for part in arrival.where(absent == 0)]:
+            self._exchange(ready)
+        return [arrival.context for arrival in ready]
+
+    def _missing(self, arrivals: Sequence[_Arrival]) -> list[Indices]:
+        """Returns, for each lane of each arrival, the live members that have not arrived with the same mask."""
+        threads = self._threads
+        lanes = np.concatenate([arrival.context.lanes for arrival in arrivals])
+        members = np.concatenate([arrival.members for arrival in arrivals])
+        warps = groups = threads.warp[lanes]
+        if (members != members[0]).any():
+            groups = np.unique(warps << WARP_SIZE | members, return_inverse=True)[1]
+        arrived = np.bincount(groups, threads.bit[lanes]).astype(np.int64)[groups]
+        missing = members & threads.live_masks[warps] & ~arrived
+        return np.split(missing, np.cumsum([len(arrival.members) for arrival in arrivals[:-1]], dtype=np.int64))
+
+    def _exchange(self, arrivals: Sequence[_Arrival]) -> None:
+        threads, state = self._threads, arrivals[0].context.state
+        lanes = np.concatenate([arrival.context.lanes for arrival in arrivals])
+        row_of = np.zeros(threads.count + WARP_SIZE, np.int64)
+        row_of[lanes] = np.arange(len(lanes))
+        lane_values = _lane_values(arrivals)
+        for arrival in arrivals:
+            context = arrival.context
+            present = arrival.members & threads.live_masks[threads.warp[context.lanes]]
+            context.give(arrival.step.present, present)
+            warp_starts = context.lanes - threads.in_warp[context.lanes]
+            is_full = bool((present == mask(WARP_SIZE)).all())
+            for read, offered in zip(arrival.step.reads, lane_values, strict=True):
+                sources = context.numbers(read.lane, Purpose.LANE).view(np.int64)
+                values = offered[row_of[warp_starts + sources]]
+                if not is_full and (absent := present >> sources & 1 == 0).any():
+                    values[absent] = state.domain.absent(read.result.width, int(absent.sum()))
+                context.results[read.result] = values
+        for observer in state.observers:
+            observer.exchanged([arrival.context for arrival in arrivals], arrivals[0].step)
+
+    def waiting_lanes(self) -> Iterator[tuple[InstructionContext, Lanes]]:
+        """Yields the lanes that wait, each with the mask of the lanes that it waits for."""
+        for arrivals in self._waiting.values():
+            yield from zip((arrival.context for arrival in arrivals), self._missing(arrivals), strict=True)
+
+
+def _lane_values(arrivals: Sequence[_Arrival]) -> list[Lanes]:
+    """Returns, for each read, its value in every lane of every arrival."""
+    wanted = list(zip(*([read.value for read in arrival.step.reads] for arrival in arrivals), strict=True))
+    lane_values: dict[tuple[Term, ...], Lanes] = {}
+    for terms in dict.fromkeys(wanted):
+        parts = [
+            broadcast(arrival.context.value(term), len(arrival.members))
+            for arrival, term in zip(arrivals, terms, strict=True)
+        ]
+        lane_values[terms] = np.concatenate(parts)
+    return [lane_values[terms] for terms in wanted]

@@ -1,0 +1,49 @@
+"""The state of an mbarrier object. It is kept beside memory, since its encoding there is opaque."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ptxrw.ir.program import Operation
+from ptxrw.machine.memory.regions import Region
+
+
+@dataclass(eq=False)
+class Mbarrier:
+    region: Region
+    offset: int  # in the region's storage
+    initialised_by: Operation
+    initialised_in: int  # the lane
+    initialised_at: int  # the batch's count of instructions
+    expected: int  # arrivals in each phase
+    pending: int
+    phase: int = 0
+    # The bytes that each operation has announced, or landed, in this phase.
+    announced: dict[Operation, int] = field(default_factory=dict)
+    landed: dict[Operation, int] = field(default_factory=dict)
+    unsized_copy: Operation | None = (
+        None  # a copy of unknown size, which is taken to bring all the bytes still expected
+    )
+
+    @property
+    def pending_bytes(self) -> int:
+        return sum(self.announced.values()) - sum(self.landed.values())
+
+    def change(self, operation: Operation, expected_bytes: int, dropped: int, arrivals: int) -> None:
+        if expected_bytes:
+            counts = self.announced if expected_bytes > 0 else self.landed
+            counts[operation] = counts.get(operation, 0) + abs(expected_bytes)
+        self.expected -= dropped
+        self.pending -= arrivals
+        if self.pending == 0 and self.pending_bytes == 0 and (expected_bytes or arrivals):
+            self.phase, self.pending = self.phase + 1, self.expected
+            self.announced, self.landed = {}, {}
+
+    def land_unsized_copy(self) -> None:
+        if self.unsized_copy is not None and self.pending == 0:
+            unsized_copy, self.unsized_copy = self.unsized_copy, None
+            self.change(unsized_copy, -self.pending_bytes, dropped=0, arrivals=0)
+
+    def __str__(self) -> str:
+        offset = self.offset % self.region.stride
+        return f"the mbarrier at {self.region.name}{f'+{offset}' if offset else ''}"
