@@ -11,7 +11,7 @@ from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.definedness import taint_of
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.launch_facts import launch_facts
-from ptxrw.analysis.values import Asking, Values
+from ptxrw.analysis.values import Computation, Values
 from ptxrw.budget import Budget
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.spaces import ADDRESS_WIDTH
@@ -58,7 +58,7 @@ class FirstPass(Values):
         self._loops_end = loops_end
         self._tampering = tampering
 
-    def _at_header(self, header: Block, register: Register) -> Asking[Term]:
+    def _at_header(self, header: Block, register: Register) -> Computation[Term]:
         if header in self._peeled:
             return (yield from self._merged(header, register))
         return (yield from super()._at_header(header, register))
@@ -77,15 +77,15 @@ class FirstPass(Values):
                 endings[ending] = endings.get(ending, frozenset()) | loop.blocks
         return endings
 
-    def _written(self, operation: PtxOperation, register: Register) -> Asking[Term]:
+    def _written(self, operation: PtxOperation, register: Register) -> Computation[Term]:
         written = yield from super()._written(operation, register)
         return written if self._tampering is None else self._tampering(self, operation, written)
 
-    def _outcome(self, operation: PtxOperation, result: Term) -> Asking[Term]:
-        unknown = yield from super()._outcome(operation, result)
-        for step in self._meaning(operation) or ():
+    def _result(self, operation: PtxOperation, result: Term) -> Computation[Term]:
+        unknown = yield from super()._result(operation, result)
+        for step in self._steps_of(operation) or ():
             if isinstance(step, MemoryLoad) and result in step.results and step.access.order == "weak":
-                address = yield self._placed, operation, step.access.address
+                address = yield self._instantiated, operation, step.access.address
                 if step.access.space == "global" or (step.access.space == "param" and self._is_argument(address)):
                     offset = step.results.index(result) * result.width // 8
                     return memory_read(step.access.space, address + offset, result.width)
@@ -102,25 +102,25 @@ class FirstPass(Values):
         routine = self.flow.routine
         return routine.is_kernel and len(variables) == 1 and variables[0] in routine.parameters
 
-    def _exchanged(self, operation: PtxOperation, exchange: Exchange, result: Term, unknown: Term) -> Asking[Term]:
+    def _exchanged(self, operation: PtxOperation, exchange: Exchange, result: Term, unknown: Term) -> Computation[Term]:
         """Another lane's value is this one's with another thread id. Only undefined bits are worth following there."""
         if exchange.members is None or not exchange.reads or operation not in self._touched:
             return unknown
         read = next((read for read in exchange.reads if read.result is result), exchange.reads[0])
-        value = yield self._placed, operation, read.value
+        value = yield self._instantiated, operation, read.value
         reached = yield self._reached_from, self.flow.entry, self.flow.block_of(operation)
-        runs = reached & (yield self._placed, operation, operation.condition())
+        runs = reached & (yield self._instantiated, operation, operation.condition())
         terms = subterms([value, runs])
         if len(terms) > _LARGEST_EXCHANGED or all(term.operator is not Operator.UNDEFINED for term in terms):
             return unknown
         whole_warps = special("%ntid.x").bits(0, LANE_BITS).equals(0)
         if result is exchange.present:
-            members = yield self._placed, operation, exchange.members
+            members = yield self._instantiated, operation, exchange.members
             running = concat(_in_lane(constant(lane, LANE_BITS))(runs) for lane in range(WARP_SIZE))
             return select(whole_warps, members & running, unknown)
         if result is not read.result:
             return unknown
-        there = _in_lane((yield self._placed, operation, read.lane))
+        there = _in_lane((yield self._instantiated, operation, read.lane))
         return select(whole_warps & there(runs), there(value), unknown)
 
 

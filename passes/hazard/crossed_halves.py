@@ -242,7 +242,7 @@ class Lane(NamedTuple):
     """Some bytes of one store."""
 
     store: PtxOperation
-    spot: ByteAddress
+    address: ByteAddress
     by_byte: tuple[frozenset[LoadedByte], ...]
 
     @property
@@ -274,16 +274,16 @@ def crossings(values: Values, stores: Sequence[StoredBytes]) -> Iterator[Crossin
 
 def _lanes(store: StoredBytes, size: int) -> list[Lane]:
     starts = range(0, len(store.sources) - size + 1, size)
-    return [Lane(store.operation, store.spot + start, store.sources[start : start + size]) for start in starts]
+    return [Lane(store.operation, store.address + start, store.sources[start : start + size]) for start in starts]
 
 
 def _by_address(stores: Sequence[StoredBytes]) -> Iterator[Crossing]:
     for size in _LANE_SIZES:
         rows: dict[Hashable, list[Lane]] = defaultdict(list)
         for store in stores:
-            rows[store.spot.row] += _lanes(store, size)
+            rows[store.address.row] += _lanes(store, size)
         for row in rows.values():
-            pairs = list(pairwise(sorted(row, key=lambda lane: lane.spot.offset)))
+            pairs = list(pairwise(sorted(row, key=lambda lane: lane.address.offset)))
             descends = [False, *(_descends(low, high) for low, high in pairs), False]
             for index, (low, high) in enumerate(pairs):
                 # Three lanes in falling order are a reversal, which nobody writes by mistake.
@@ -296,13 +296,17 @@ def _descends(low: Lane, high: Lane) -> bool:
     from_low, from_high = _by_row(low.sources - high.sources), _by_row(high.sources - low.sources)
     if not from_low or from_low.keys() != from_high.keys() or None in from_low or _swaps_bytes(low):
         return False
-    size, distance = len(low.by_byte), high.spot.offset - low.spot.offset
-    for row, spots in from_low.items():
-        back = distance * len(spots) // size
-        if not back or {spot + -back for spot in spots} != from_high[row] or not _has_halves(size, len(spots)):
+    size, distance = len(low.by_byte), high.address.offset - low.address.offset
+    for row, addresses in from_low.items():
+        back = distance * len(addresses) // size
+        if (
+            not back
+            or {address + -back for address in addresses} != from_high[row]
+            or not _has_halves(size, len(addresses))
+        ):
             return False
         # A kernel that reverses an array walks the two sides in opposite directions.
-        if any(spot.heading * low.spot.heading < 0 for spot in spots):
+        if any(address.stride * low.address.stride < 0 for address in addresses):
             return False
     return True
 
@@ -314,16 +318,16 @@ def _has_halves(stored_size: int, loaded_size: int) -> bool:
 def _by_row(sources: Iterable[LoadedByte]) -> dict[Hashable, set[ByteAddress]]:
     rows: dict[Hashable, set[ByteAddress]] = defaultdict(set)
     for source in sources:
-        if source.spot is None:
+        if source.address is None:
             rows[None] = set()
         else:
-            rows[source.spot.row].add(source.spot)
+            rows[source.address.row].add(source.address)
     return rows
 
 
 def _swaps_bytes(lane: Lane) -> bool:
     """A change of byte order crosses halves too."""
-    offsets = [[source.spot.offset for source in byte if source.spot] for byte in lane.by_byte]
+    offsets = [[source.address.offset for source in byte if source.address] for byte in lane.by_byte]
     return len(offsets) > 1 and all(len(byte) == 1 for byte in offsets) and offsets[0] > offsets[1]
 
 

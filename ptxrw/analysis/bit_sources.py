@@ -1,4 +1,4 @@
-"""For each bit of a term, which inputs it may depend on."""
+"""Bit-level dependence: which inputs each bit of a term may depend on."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -9,12 +9,12 @@ from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term
 from ptxrw.terms.walk import is_input, subterms
 
-# A set of sources is a bit mask. Its lowest bit is no source: it says that the bit may be one, so 0 is a known zero.
+# A set of sources is a bit mask. Its lowest bit only says that the bit may be one, so 0 means a known zero.
 MAY_BE_ONE = 1
 
 
 class BitSources:
-    """`of_input` gives the sources of each bit of an input, lowest first."""
+    """Maps a term to the sources of each of its bits, lowest first. `of_input` gives those of an input."""
 
     def __init__(self, of_input: Callable[[Term], Sequence[int]] = lambda term: [MAY_BE_ONE] * term.width) -> None:
         self._of_input = of_input
@@ -63,7 +63,7 @@ def _combined(term: Term, operands: list[Sequence[int]]) -> Sequence[int]:
 
 
 def _sum(left: Sequence[int], right: Sequence[int]) -> list[int]:
-    """A carry needs two ones, so the fields of a sum that do not overlap stay apart."""
+    """Returns the sources of a sum. A carry needs two ones, so fields that do not overlap stay apart."""
     bits, carry = [], 0
     for a, b in zip(left, right, strict=True):
         bits.append(a | b | carry)

@@ -1,4 +1,4 @@
-"""Which loaded bytes each stored byte is computed from, and where in memory both lie."""
+"""Tracks which loaded bytes each stored byte is computed from, and where in memory both lie."""
 
 from __future__ import annotations
 
@@ -22,48 +22,48 @@ _MOST_NUMBERS = 2048
 
 @record
 class ByteAddress:
-    """An address. Two with the same `row` lie a constant distance apart, unless an index wraps."""
+    """An abstract address. Two with the same `row` lie a constant distance apart, unless an index wraps."""
 
     row: Hashable
     offset: int
-    heading: int  # how far it moves from one thread or iteration to the next
+    stride: int  # how far it moves from one thread or iteration to the next
 
     def __add__(self, distance: int) -> ByteAddress:
-        return ByteAddress(self.row, self.offset + distance, self.heading)
+        return ByteAddress(self.row, self.offset + distance, self.stride)
 
 
 @record
 class LoadedByte:
     operation: Operation
     index: int  # among the bytes that the operation gives
-    spot: ByteAddress | None  # None for what a shuffle or an opaque operation gave
+    address: ByteAddress | None  # None for what a shuffle or an opaque operation gave
 
 
 class StoredBytes(NamedTuple):
     operation: Operation
-    spot: ByteAddress
+    address: ByteAddress
     sources: tuple[frozenset[LoadedByte], ...]  # for each byte
 
 
 class ByteFlow:
-    """Addresses are compared by their values on a few sample inputs: evidence for a warning, not a proof."""
+    """Compares addresses by their values on a few sample inputs, which is evidence for a warning but no proof."""
 
     def __init__(self, values: Values) -> None:
         self._values = values
         self._loaded: list[LoadedByte] = []
         self._bits = BitSources(self._numbered)
         self._random = random.Random(0)
-        self._drawn: dict[tuple[Hashable, int], int] = {}
+        self._sampled: dict[tuple[Hashable, int], int] = {}
         self._samples = [Substitution(partial(self._sample, number)) for number in range(_SAMPLES + 1)]
 
     def stored_by(self, operation: Operation) -> StoredBytes | None:
-        """None for all but a store or an atomic that may go to global memory."""
+        """Returns the sources of a store or an atomic that may go to global memory, and None for anything else."""
         match self._values.steps(operation):
             case ((MemoryStore(access) | Atomic(access)) as step, *_) if access.space in ("global", "generic"):
-                if (spot := self._spot(access)) is not None:
+                if (address := self._address_of(access)) is not None:
                     bits = self._numbers(stored_bits(step))
                     sources = tuple(self._decoded(bits[low : low + 8]) for low in range(0, len(bits), 8))
-                    return StoredBytes(operation, spot, sources)
+                    return StoredBytes(operation, address, sources)
         return None
 
     def sources(self, term: Term) -> frozenset[LoadedByte]:
@@ -84,10 +84,10 @@ class ByteFlow:
 
     def _numbered(self, leaf: Term) -> Sequence[int]:
         load = self._load_behind(leaf)
-        is_outcome = leaf.operator is Operator.SYMBOL and isinstance(leaf.attribute, OperationResult)
-        if not is_outcome or (load is not None and load.access.space == "param"):
+        is_result = leaf.operator is Operator.SYMBOL and isinstance(leaf.attribute, OperationResult)
+        if not is_result or (load is not None and load.access.space == "param"):
             return [MAY_BE_ONE] * leaf.width
-        start = load and self._spot(load.access)
+        start = load and self._address_of(load.access)
         first = load.results.index(leaf) * leaf.width // 8 if load else 0
         bits = []
         for index in range(first, first + (leaf.width + 7) // 8):
@@ -99,7 +99,7 @@ class ByteFlow:
         steps = self._values.steps(leaf.attribute.operation) if isinstance(leaf.attribute, OperationResult) else None
         return next((step for step in steps or () if isinstance(step, MemoryLoad) and leaf in step.results), None)
 
-    def _spot(self, access: Access) -> ByteAddress | None:
+    def _address_of(self, access: Access) -> ByteAddress | None:
         addresses = [address for sample in self._samples if (address := sample(access.address).value) is not None]
         if len(addresses) < len(self._samples):
             return None
@@ -107,16 +107,17 @@ class ByteFlow:
         return ByteAddress(tuple(other - first for other in others), first, to_signed((stepped - first) % 2**64, 64))
 
     def _sample(self, number: int, leaf: Term) -> Term:
-        """The last sample is the first again, with every id and counter one further."""
+        """Returns an input's value in one sample. The last sample is the first with every id and counter one higher."""
         load = self._load_behind(leaf)
         argument = (load.access.address, load.results.index(leaf)) if load and load.access.space == "param" else None
         key = (argument or leaf, number % _SAMPLES)
-        if key not in self._drawn:
-            self._drawn[key] = self._random.randrange(1, 1 << 40 if leaf.width > 32 else 1 << 10) * 2
-        return constant(self._drawn[key] + (number == _SAMPLES and argument is None), leaf.width)
+        if key not in self._sampled:
+            self._sampled[key] = self._random.randrange(1, 1 << 40 if leaf.width > 32 else 1 << 10) * 2
+        return constant(self._sampled[key] + (number == _SAMPLES and argument is None), leaf.width)
 
 
 def stored_bits(step: MemoryStore | Atomic) -> Term:
+    """Returns the data that a store or an atomic writes."""
     if isinstance(step, MemoryStore):
         return concat(step.values)
     # Memory may hold anything, and on zero an update by addition, exchange or maximum shows its operand.

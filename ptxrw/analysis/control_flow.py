@@ -10,13 +10,14 @@ from typing import Generic
 
 import networkx as nx
 
+from ptxrw.analysis.dataflow import reachable
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Op, Operation, Routine
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Block(Generic[Op]):
-    """Operations that run from first to last. The entry block and the exit block have none."""
+    """A basic block. The entry block and the exit block have no operations."""
 
     start: int  # the position of its first operation
     operations: tuple[Op, ...] = ()
@@ -27,13 +28,15 @@ class Block(Generic[Op]):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Loop(Generic[Op]):
+    """A natural loop. Its latches are the blocks with a back edge to its header."""
+
     header: Block[Op]
     latches: tuple[Block[Op], ...]
-    blocks: frozenset[Block[Op]]  # those of inner loops too
+    blocks: frozenset[Block[Op]]  # including the blocks of inner loops
 
 
 class ControlFlow(Generic[Op]):
-    """`graph` holds the blocks that can be reached. Every way out of the routine is an edge to `exit`."""
+    """A routine's control-flow graph. `graph` holds the reachable blocks, and every way out leads to `exit`."""
 
     def __init__(self, routine: Routine[Op]) -> None:
         self.routine = routine
@@ -73,20 +76,21 @@ class ControlFlow(Generic[Op]):
 
     @cached_property
     def order(self) -> list[Block[Op]]:
-        """Reverse post-order: only the edges that close a cycle point backwards in it."""
+        """The blocks in reverse post-order, in which only the edges that close a cycle point backwards."""
         return list(nx.dfs_postorder_nodes(self.graph, self.entry))[::-1]
 
     @cached_property
     def rank(self) -> Mapping[Block[Op], int]:
+        """Maps each reachable block to its index in `order`."""
         return {block: rank for rank, block in enumerate(self.order)}
 
     @cached_property
     def operations(self) -> list[Op]:
-        """Those that can be reached, in the order of `order`."""
+        """The reachable operations, in the order of `order`."""
         return [operation for block in self.order for operation in block.operations]
 
     def operations_where(self, test: Callable[[Op], object]) -> list[Op]:
-        """As `Routine.operations_where`, but only those of `operations` that have a form, and in that order."""
+        """Filters `operations` as `Routine.operations_where` does, and leaves out the unknown ones."""
         found = self.routine.operations_where(lambda operation: operation.is_known and test(operation))
         rank, block_at = self.rank, self._block_at
         reachable = (operation for operation in found if block_at[operation.position] in rank)
@@ -140,16 +144,16 @@ class ControlFlow(Generic[Op]):
 
     @cached_property
     def dominated(self) -> Mapping[Block[Op], range]:
-        """For each block, the places of all that it dominates in a pre-order of the dominator tree; it is the first."""
+        """Maps each block to the pre-order numbers of its subtree of the dominator tree. Its own comes first."""
         sizes = dict.fromkeys(self.order, 1)
         for block in reversed(self.order[1:]):
             sizes[self.immediate_dominator[block]] += sizes[block]
         spans = {self.entry: range(len(sizes))}
-        next_place = {self.entry: 1}
+        next_number = {self.entry: 1}
         for block in self.order[1:]:
             parent = self.immediate_dominator[block]
-            spans[block] = range(next_place[parent], next_place[parent] + sizes[block])
-            next_place[parent], next_place[block] = spans[block].stop, spans[block].start + 1
+            spans[block] = range(next_number[parent], next_number[parent] + sizes[block])
+            next_number[parent], next_number[block] = spans[block].stop, spans[block].start + 1
         return spans
 
     @cached_property
@@ -167,7 +171,7 @@ class ControlFlow(Generic[Op]):
 
     @cached_property
     def is_reducible(self) -> bool:
-        """Whether every cycle has one way in. If not, `loops` misses some."""
+        """Whether every cycle has a single entry. If not, `loops` misses some cycles."""
         return all(self.dominates(to, source) for source, to in self.graph.edges if self.is_back_edge(source, to))
 
     @cached_property
@@ -181,18 +185,15 @@ class ControlFlow(Generic[Op]):
         return loops
 
     def _loop_body(self, header: Block[Op], latches: tuple[Block[Op], ...]) -> frozenset[Block[Op]]:
-        body, pending = {header}, list(latches)
-        while pending:
-            if (block := pending.pop()) not in body:
-                body.add(block)
-                pending += self.graph.predecessors(block)
-        return frozenset(body)
+        inside = reachable(latches, lambda block: () if block is header else self.graph.predecessors(block))
+        return frozenset([header, *inside])
 
     def loops_around(self, block: Block[Op]) -> list[Loop[Op]]:
         return [loop for loop in self.loops.values() if block in loop.blocks]
 
 
 def _boundaries(routine: Routine) -> list[int]:
+    """Returns the positions at which blocks begin, and the end of the routine."""
     boundaries = {0, len(routine.operations)}
     for operation in routine.operations_where(
         lambda each: not each.is_known or each.traits & (Trait.BRANCHES | Trait.LEAVES)

@@ -1,35 +1,34 @@
-"""Which registers may be read before they are written, and under what condition."""
+"""Finds the registers that may be read before they are written, and the condition under which they are."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
-
-import networkx as nx
+from typing import Generic, NamedTuple
 
 from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.dataflow import reachable
 from ptxrw.analysis.definitions import Definition, Definitions
 from ptxrw.ir.effects import Effect
-from ptxrw.ir.program import Operation
+from ptxrw.ir.program import Op, Operation
 from ptxrw.ir.symbols import Register
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select
 from ptxrw.terms.walk import subterms
 
 
-def early_reads(definitions: Definitions) -> dict[Register, list[Operation]]:
-    """The reads that some path reaches with no unguarded write of the register. Predicates may yet rule that out."""
+def early_reads(definitions: Definitions[Op]) -> dict[Register, list[Op]]:
+    """Returns the reads that some path reaches with no unguarded write. Predicates may still rule that out."""
     found = {}
     for register, readers in _undominated_reads(definitions.flow).items():
-        if register not in definitions.given:
+        if register not in definitions.parameters:
             seen = {reader: definitions.before(reader, register) for reader in readers}
-            exposed = _showing_the_entry(definitions, register, seen.values())
+            exposed = _passing_on_entry(definitions, register, seen.values())
             if early := [reader for reader, definition in seen.items() if definition in exposed]:
                 found[register] = early
     return found
 
 
-def _undominated_reads(flow: ControlFlow) -> dict[Register, list[Operation]]:
-    """Nearly every read lies below a write in the dominator tree, which one quick walk shows."""
+def _undominated_reads(flow: ControlFlow[Op]) -> dict[Register, list[Op]]:
+    """Returns the reads that no unguarded write dominates. They are few, and one quick walk finds them."""
     written_over: dict[Register, range] = {}
     reads = defaultdict(list)
     for block in sorted(flow.order, key=lambda block: flow.dominated[block].start):
@@ -45,28 +44,23 @@ def _undominated_reads(flow: ControlFlow) -> dict[Register, list[Operation]]:
     return reads
 
 
-def _showing_the_entry(definitions: Definitions, register: Register, wanted: Iterable[Definition]) -> set[Definition]:
-    entry = definitions.flow.entry
-    shows_through: nx.DiGraph[Definition] = nx.DiGraph()
-    pending = list(set(wanted))
-    shows_through.add_nodes_from([entry, *pending])
-    while pending:
-        later = pending.pop()
-        for earlier in definitions.overwritten(later, register):
-            if earlier not in shows_through:
-                pending.append(earlier)
-            shows_through.add_edge(earlier, later)
-    return {entry, *nx.descendants(shows_through, entry)}
+def _passing_on_entry(definitions: Definitions, register: Register, wanted: Iterable[Definition]) -> set[Definition]:
+    """Returns the definitions behind the wanted ones that may leave the register as it was on entry."""
+    later: dict[Definition, list[Definition]] = defaultdict(list)
+    for definition in reachable(wanted, lambda each: definitions.overwritten(each, register)):
+        for earlier in definitions.overwritten(definition, register):
+            later[earlier].append(definition)
+    return set(reachable([definitions.flow.entry], later.__getitem__))
 
 
-class Taint(NamedTuple):
+class Taint(NamedTuple, Generic[Op]):
     """Cheap supersets of the operations that read undefined bits, and of the registers that hold them."""
 
-    operations: set[Operation]
+    operations: set[Op]
     registers: set[Register]
 
 
-def taint_of(definitions: Definitions) -> Taint:
+def taint_of(definitions: Definitions[Op]) -> Taint[Op]:
     early = early_reads(definitions)
     operations = {reader for readers in early.values() for reader in readers}
     operations |= definitions.downstream(filter(_passes_bits_on, operations))
@@ -79,7 +73,7 @@ def _passes_bits_on(operation: Operation) -> bool:
 
 
 def undefined_when(root: Term) -> Term:
-    """The condition under which a value of `analysis.values` is computed from undefined bits."""
+    """Returns the condition under which a term of `Values` is computed from undefined bits."""
     conditions: dict[Term, Term] = {}
     for term in subterms([root]):
         operands = [conditions[operand] for operand in term.operands]

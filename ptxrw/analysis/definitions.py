@@ -1,4 +1,4 @@
-"""Which writes a read can see: static single assignment, worked out for a register when it is first asked about."""
+"""Reaching definitions, as static single assignment that is built for a register when it is first asked about."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from typing import Generic, NamedTuple, TypeAlias
 import networkx as nx
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
+from ptxrw.analysis.dataflow import reachable
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.program import Op, Operation
 from ptxrw.ir.symbols import Register, registers_of
 
-# Where a register's content comes from: a write, a block at whose start several ways meet, or the entry block.
+# Where a register's content comes from: a write, a join block (a phi node), or the entry block.
 Definition: TypeAlias = Op | Block[Op]
 
 
@@ -24,14 +25,14 @@ class _Site(NamedTuple, Generic[Op]):
     """A block that defines a register."""
 
     block: Block[Op]
-    place: int  # in a pre-order of the dominator tree
-    above: int  # among the register's sites, the nearest that strictly dominates it
+    number: int  # in a pre-order of the dominator tree
+    parent: int  # the index of the register's nearest site that strictly dominates it
     writes: tuple[Op, ...]
-    merges: bool
+    has_phi: bool
 
 
 class Definitions(Generic[Op]):
-    """Code that cannot be reached is left out, and must not be asked about."""
+    """Tells which writes each read can see. Unreachable code is left out, and must not be asked about."""
 
     def __init__(self, flow: ControlFlow[Op]) -> None:
         self.flow = flow
@@ -53,44 +54,39 @@ class Definitions(Generic[Op]):
         return index
 
     @cached_property
-    def given(self) -> frozenset[Register]:
+    def parameters(self) -> frozenset[Register]:
         """The registers that are parameters."""
         return frozenset(registers_of(self.flow.routine.parameters))
 
     def before(self, operation: Operation, register: Register) -> Definition[Op]:
+        """Returns the definition of the register that holds just before the operation."""
         return self._nearest(self.flow.block_of(operation), operation.position, register)
 
     def at_end(self, block: Block[Op], register: Register) -> Definition[Op]:
         return self._nearest(block, block.start + len(block.operations), register)
 
     def reaching(self, operation: Operation, register: Register) -> list[Definition[Op]]:
-        """The writes that the operation may see, and the entry block if it may see none of them."""
-        found, seen, pending = [], set(), [self.before(operation, register)]
-        while pending:
-            if (definition := pending.pop()) not in seen:
-                seen.add(definition)
-                if isinstance(definition, Operation) or definition is self.flow.entry:
-                    found.append(definition)
-                pending += self.overwritten(definition, register)
-        return found
+        """Returns the writes that the operation may see, and the entry block if it may see none of them."""
+        visible = reachable([self.before(operation, register)], lambda each: self.overwritten(each, register))
+        return [each for each in visible if isinstance(each, Operation) or each is self.flow.entry]
 
     def overwritten(self, definition: Definition[Op], register: Register) -> list[Definition[Op]]:
-        """The earlier definitions that may show through this one."""
+        """Returns the earlier definitions that this one may pass on: a phi's operands, or what a guard may keep."""
         if isinstance(definition, Block):
             return [self.at_end(source, register) for source in self.flow.graph.predecessors(definition)]
         return [] if definition.guard is None else [self.before(definition, register)]
 
     def sole_writer(self, operation: Operation, register: Register) -> Op | None:
-        """The unguarded write that the operation is certain to see."""
+        """Returns the unguarded write that the operation is certain to see, if there is one."""
         definition = self.before(operation, register)
         return definition if isinstance(definition, Operation) and definition.guard is None else None
 
     def users(self, writer: Operation, register: Register) -> list[Op]:
-        """The operations that may read what `writer` puts in the register."""
+        """Returns the operations that may read what `writer` puts in the register."""
         return [reader for reader in self.readers[register] if writer in self.reaching(reader, register)]
 
     def downstream(self, writers: Iterable[Operation]) -> set[Op]:
-        """A cheap superset of the operations that the writers' results flow to. Memory stops the flow."""
+        """Returns a cheap superset of the operations that the writers' results flow to, not through memory."""
         reached: set[Op] = set()
         followed: set[Register] = set()
         reading_memory = self.flow.routine.signatures_reading_memory
@@ -105,7 +101,7 @@ class Definitions(Generic[Op]):
         return reached
 
     def upstream(self, readers: Iterable[Operation]) -> set[Op]:
-        """The operations whose results flow to the readers. Memory stops the flow."""
+        """Returns the operations whose results flow to the readers, not through memory."""
         reached: set[Op] = set()
         pending = list(readers)
         while pending:
@@ -118,7 +114,7 @@ class Definitions(Generic[Op]):
 
     @cached_property
     def graph(self) -> nx.DiGraph[Op]:
-        """The def-use graph. An edge leads from a write to a read, and its `registers` say through what."""
+        """The def-use graph. An edge leads from a write to a read, and lists the `registers` that connect them."""
         graph: nx.DiGraph[Op] = nx.DiGraph()
         graph.add_nodes_from(self.flow.operations)
         for reader in self.flow.operations:
@@ -136,33 +132,33 @@ class Definitions(Generic[Op]):
             if follows:
                 return writers[0]
         sites = self._sites.get(register) or self._sites.setdefault(register, self._find_sites(register))
-        site = sites[bisect_right(sites, self.flow.dominated[block].start, key=attrgetter("place")) - 1]
+        site = sites[bisect_right(sites, self.flow.dominated[block].start, key=attrgetter("number")) - 1]
         while not self.flow.dominates(site.block, block):
-            site = sites[site.above]
+            site = sites[site.parent]
         while True:
             writes = site.writes
             count = bisect_left(writes, position, key=attrgetter("position")) if site.block is block else len(writes)
             if count:
                 return writes[count - 1]
-            if site.merges:
+            if site.has_phi:
                 return site.block
-            site = sites[site.above]
+            site = sites[site.parent]
 
     def _find_sites(self, register: Register) -> tuple[_Site[Op], ...]:
-        """In the order of their places, so the entry block comes first."""
+        """Places phi nodes at the iterated dominance frontier, and returns the sites in pre-order."""
         flow = self.flow
         writes = defaultdict(list)
         for writer in self.writers[register]:
             writes[flow.block_of(writer)].append(writer)
-        merges, pending = {flow.entry}, list(writes)
+        joins, pending = {flow.entry}, list(writes)
         while pending:
-            new = set(flow.frontiers.get(pending.pop(), ())) - merges
-            merges |= new
+            new = set(flow.frontiers.get(pending.pop(), ())) - joins
+            joins |= new
             pending += new
         sites: list[_Site[Op]] = []
-        for block in sorted(merges.union(writes), key=lambda block: flow.dominated[block].start):
-            above = len(sites) - 1
-            while above > 0 and not flow.dominates(sites[above].block, block):
-                above = sites[above].above
-            sites.append(_Site(block, flow.dominated[block].start, above, tuple(writes[block]), block in merges))
+        for block in sorted(joins.union(writes), key=lambda block: flow.dominated[block].start):
+            parent = len(sites) - 1
+            while parent > 0 and not flow.dominates(sites[parent].block, block):
+                parent = sites[parent].parent
+            sites.append(_Site(block, flow.dominated[block].start, parent, tuple(writes[block]), block in joins))
         return tuple(sites)

@@ -1,4 +1,4 @@
-"""What holds on every launch of a routine: the hardware's limits and its own directives, and nothing else."""
+"""States what holds on every launch of a routine: the hardware's limits and its own directives."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ _MAX_GRID = (2**31 - 1, 65535, 65535)
 
 
 def launch_facts(routine: Routine) -> list[Term]:
-    """Conditions that can all hold at once, even where a directive asks for a block that no GPU runs."""
+    """Returns conditions that can all hold at once, even if a directive asks for a block that no GPU runs."""
     return [*_block_facts(routine), *_grid_facts()]
 
 

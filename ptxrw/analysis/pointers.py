@@ -1,25 +1,34 @@
-"""What a kernel's code shows of its parameters: which parts are read, which are pointers, and to what."""
+"""Pointer provenance of a kernel's parameters: which fields are read, which are pointers, and to what type.
+
+It is a flow-insensitive heuristic, by which launches are guessed.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import fields
+from functools import cache
 
+from ptxrw.analysis.dataflow import reachable
+from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Routine, parameters_of
+from ptxrw.ir.spaces import ADDRESS_WIDTH
+from ptxrw.ir.steps import Access, Assign, Fence, MemoryLoad, MemoryStore, Precondition, Step
 from ptxrw.ir.symbols import Register, Variable
 from ptxrw.ir.types import Type, TypeKind, lane_type
-from ptxrw.isa.operands import Address, Operand, atoms
 from ptxrw.records import record
+from ptxrw.terms.operators import COMPARISONS, DIVISIONS, Operator, to_signed
+from ptxrw.terms.term import Term, constant, symbol
+from ptxrw.terms.walk import Substitution, inputs
 
-_POINTER_WIDTH = 64
-_REPACKING = frozenset({"mov", "selp", "prmt"})
-_LONGEST_TRAIL = 32  # registers that are followed to learn the type of what is loaded or stored
+_MOST_COPIES = 32  # registers that are followed to learn the type of what is loaded or stored
+_SCALING = DIVISIONS | {Operator.MULTIPLY, Operator.SHIFT_LEFT}
 
 
 @record
 class ParameterField:
-    """What one load reads of a parameter."""
+    """The bytes of a parameter that are loaded into one register."""
 
     parameter: Variable
     offset: int
@@ -27,121 +36,154 @@ class ParameterField:
 
 
 class ParameterUses:
+    """Finds the fields that each load `reads`, the `types` as which they are used, and the `pointees` of pointers."""
+
     def __init__(self, kernel: Routine) -> None:
-        self._kernel = kernel
-        self._users: dict[Register, list[Operation]] = defaultdict(list)
+        self._parameters = parameters_of(kernel)
+        self._steps: Callable[[Operation], tuple[Step, ...]] = cache(lambda operation: operation.steps() or ())
+        self._readers: dict[Register, list[Operation]] = defaultdict(list)
         self._writers: dict[Register, list[Operation]] = defaultdict(list)
         for operation in kernel.operations:
             for register in operation.reads:
-                self._users[register].append(operation)
+                self._readers[register].append(operation)
             for register in operation.writes:
                 self._writers[register].append(operation)
         self.reads: dict[Operation, list[ParameterField]] = defaultdict(list)
         self.types: dict[ParameterField, Type] = {}
         self._holders: dict[ParameterField, set[Register]] = defaultdict(set)
-        self._find_reads()
+        for operation in kernel.operations_where(lambda each: each.effects is Effect.READS_MEMORY):
+            if any(map(self._parameter_named_by, operation.symbols())):
+                self._add_fields(operation)
         self.pointees = self._find_pointers()
 
-    def _find_reads(self) -> None:
-        parameters = parameters_of(self._kernel)
-        for operation in self._kernel.operations:
-            match operation.operands if operation.opcode == "ld" and operation.spelling.types else ():
-                case (destination, Address(base, offset), *_) if (
-                    whole := self._named_by(base)
-                ) and whole in parameters:
-                    self._add_read(operation, destination, ParameterField(whole, offset, operation.spelling.type.size))
+    def _parameter_named_by(self, base: object) -> Variable | None:
+        """Returns the parameter that the base of an address is, or whose address is all that it ever holds."""
+        if isinstance(base, Register) and len(writers := self._writers[base]) == 1:
+            values = self._assigned(writers[0]) if Trait.REPACKS in writers[0].traits else []
+            named = (
+                each for each in self._parameters if symbol(each, ADDRESS_WIDTH).resized(base.type.width) in values
+            )
+            return next(named, None)
+        return base if isinstance(base, Variable) and base in self._parameters else None
 
-    def _add_read(self, load: Operation, destination: Operand, first: ParameterField) -> None:
-        for index, register in enumerate(atoms(destination)):
-            part = replace(first, offset=first.offset + index * first.size)
-            self.reads[load].append(part)
-            self.types[part] = load.spelling.type
-            if isinstance(register, Register):
-                self._holders[part].add(register)
-                self.types[part] = self._float_type(register) or load.spelling.type
-
-    def _named_by(self, base: object) -> Variable | None:
-        """The variable itself, or the one whose address a register was given."""
-        if isinstance(base, Register) and len(writers := self._writers[base]) == 1 and writers[0].opcode == "mov":
-            base = writers[0].operands[-1]
-        return base if isinstance(base, Variable) else None
+    def _add_fields(self, load: Operation) -> None:
+        match self._steps(load):
+            case (MemoryLoad(access, results), *assignments) if len(bases := inputs([access.address])) == 1:
+                parameter = self._parameter_named_by(bases[0].attribute)
+                start = Substitution(lambda base: constant(0, base.width))(access.address).value
+            case _:
+                return
+        if parameter is None or start is None:
+            return
+        loaded = load.types[0]
+        holders = {inputs([step.value])[0]: step.register for step in assignments if isinstance(step, Assign)}
+        for index, result in enumerate(results):
+            field = ParameterField(parameter, to_signed(start, bases[0].width) + index * loaded.size, loaded.size)
+            self.reads[load].append(field)
+            self.types[field] = loaded
+            if holder := holders.get(result):
+                self._holders[field].add(holder)
+                self.types[field] = self._float_type(holder) or loaded
 
     def _find_pointers(self) -> dict[ParameterField, Counter[Type]]:
-        """Each with the types of the accesses through it. A number that is added to a pointer is none."""
-        reaches = {part: self._derived(held) for part, held in self._holders.items() if 8 * part.size == _POINTER_WIDTH}
-        marked = {part for part in reaches if self._is_marked(part)}
+        """Counts the types of the accesses through each pointer. An offset that is added to a pointer is no pointer."""
+        derived = {
+            field: set(reachable(holders, self._derived_from))
+            for field, holders in self._holders.items()
+            if 8 * field.size == ADDRESS_WIDTH
+        }
+        certain = {field for field in derived if self._is_certain_pointer(field)}
         pointees = {}
-        for part, derived in reaches.items():
-            accesses = list(self._accesses(derived))
-            is_offset = any(derived & reaches[other] for other in marked) or self._is_counted_with(self._holders[part])
-            is_passed_on = self.types[part].kind is not TypeKind.FLOAT and self._escapes(derived)
-            if part in marked or (not is_offset and (accesses or is_passed_on)):
-                pointees[part] = Counter(self._element_type(access) for access in accesses if access.spelling.types)
+        for field, registers in derived.items():
+            accesses = [each for base in registers for each in self._readers[base] if base in self._bases(each)]
+            is_offset = any(registers & derived[other] for other in certain) or self._is_scaled(field)
+            escapes = self.types[field].kind is not TypeKind.FLOAT and any(map(self._escapes, self._reading(registers)))
+            if field in certain or (not is_offset and (accesses or escapes)):
+                pointees[field] = Counter(self._element_type(access) for access in accesses if access.types)
         return pointees
 
-    def _derived(self, registers: set[Register]) -> set[Register]:
-        derived, pending = set(registers), list(registers)
-        while pending:
-            for user in self._users[register := pending.pop()]:
-                if register in _carried_by(user):
-                    fresh = {each for each in user.writes if each.type.width == _POINTER_WIDTH} - derived
-                    derived |= fresh
-                    pending += fresh
-        return derived
+    def _reading(self, registers: Iterable[Register]) -> Iterator[Operation]:
+        return (reader for register in registers for reader in self._readers[register])
 
-    def _is_marked(self, part: ParameterField) -> bool:
-        if any(attribute.name == "ptr" for attribute in part.parameter.declaration.attributes):
-            return True
-        return any(user.opcode == "cvta" for register in self._holders[part] for user in self._users[register])
+    def _assigned(self, operation: Operation) -> list[Term]:
+        return [step.value for step in self._steps(operation) if isinstance(step, Assign)]
 
-    def _is_counted_with(self, registers: set[Register]) -> bool:
-        opcodes = {user.opcode for register in registers for user in self._users[register]}
-        return not opcodes.isdisjoint({"mul", "shl", "div", "rem", "min", "max"})
+    def _derived_from(self, pointer: Register) -> Iterator[Register]:
+        for reader in self._readers[pointer]:
+            for step in self._steps(reader):
+                if isinstance(step, Assign) and pointer in _provenance(step.value):
+                    yield step.register
 
-    def _escapes(self, derived: set[Register]) -> bool:
-        """Whether it is handed to a function or kept on the stack, as unoptimised code does."""
-        stores = (user for register in derived for user in self._users[register] if user.opcode in ("st", "call"))
-        return any("global" not in user.spelling and "shared" not in user.spelling for user in stores)
+    def _is_certain_pointer(self, field: ParameterField) -> bool:
+        """Whether the field is declared to be a pointer, or is converted between state spaces."""
+        required = (each.kind for reader in self._reading(self._holders[field]) for each in reader.requirements())
+        return field.parameter.is_pointer or Precondition.STATE_SPACE in required
 
-    def _accesses(self, derived: set[Register]) -> Iterator[Operation]:
-        for register in derived:
-            for user in self._users[register]:
-                if any(isinstance(operand, Address) and operand.base is register for operand in user.operands):
-                    yield user
+    def _is_scaled(self, field: ParameterField) -> bool:
+        return any(_scales(value) for reader in self._reading(self._holders[field]) for value in self._assigned(reader))
+
+    def _escapes(self, reader: Operation) -> bool:
+        """Whether the operation hands its operands to a function or keeps them on the stack, as unoptimised code does."""
+        spaces = {step.access.space for step in self._steps(reader) if isinstance(step, MemoryStore)}
+        return Trait.CALLS in reader.traits or bool(spaces - {"global", "shared"})
+
+    def _bases(self, operation: Operation) -> set[object]:
+        """Returns what the operation's addresses are made from. If it has no steps, any 64-bit source may be one."""
+        if steps := self._steps(operation):
+            return {leaf.attribute for leaf in inputs(address for step in steps for address in _addresses(step))}
+        may_access = operation.effects is not Effect.NONE and Trait.CALLS not in operation.traits
+        return {each for each in operation.sources if may_access and each.type.width == ADDRESS_WIDTH}
 
     def _element_type(self, access: Operation) -> Type:
-        data = (atom for operand in access.operands if not isinstance(operand, Address) for atom in atoms(operand))
-        register = next((atom for atom in data if isinstance(atom, Register)), None)
-        declared = access.spelling.type
-        if declared.kind is TypeKind.FLOAT or register is None:
+        declared, bases = access.types[0], self._bases(access)
+        data = next(
+            (each for each in (*access.writes, *access.sources) if each in access.writes or each not in bases), None
+        )
+        if declared.kind is TypeKind.FLOAT or data is None:
             return lane_type(declared)
-        return self._float_type(register, forwards=register in access.writes) or declared
+        return self._float_type(data, forwards=data in access.writes) or declared
 
     def _float_type(self, start: Register, *, forwards: bool = True) -> Type | None:
-        """The float type as which a register's bits are next used, or were last made."""
-        trail = [start]
-        for register in trail:
-            for operation in (self._users if forwards else self._writers)[register]:
-                types = operation.spelling.types
-                if operation.opcode in _REPACKING:
+        """Returns the float type as which a register's bits are next used, or else were last computed."""
+        copies = [start]
+        for register in copies:
+            for operation in (self._readers if forwards else self._writers)[register]:
+                if Trait.REPACKS in operation.traits:
                     onwards = operation.writes if forwards else operation.reads
-                    trail += [each for each in onwards if each not in trail][: _LONGEST_TRAIL - len(trail)]
-                elif (
-                    operation.opcode != "wmma"
-                    and types
-                    and (used := types[-1 if forwards else 0]).kind is TypeKind.FLOAT
-                ):
-                    return lane_type(used)
+                    copies += [each for each in onwards if each not in copies][: _MOST_COPIES - len(copies)]
+                elif operation.types and Trait.FRAGMENT_LAYOUT not in operation.traits:
+                    used = operation.types[-1 if forwards else 0]
+                    if used.kind is TypeKind.FLOAT:
+                        return lane_type(used)
         return None
 
 
-def _carried_by(operation: Operation) -> tuple[Operand, ...]:
-    """The operands that make the result a pointer if they are one."""
-    match operation.opcode:
-        case "mov" | "cvta" | "add" | "selp":
-            return operation.operands[1:]
-        case "sub":
-            return operation.operands[1:2]
-        case "mad":
-            return operation.operands[-1:]
-    return ()
+def _addresses(step: Step) -> list[Term]:
+    if isinstance(step, Fence):
+        return [] if step.address is None else [step.address]
+    parts = (getattr(step, field.name) for field in fields(step))
+    return [part.address for part in parts if isinstance(part, Access)]
+
+
+def _provenance(value: Term) -> list[object]:
+    """Returns the keys of the inputs that make the value a pointer if they are one."""
+    match value.operator, value.operands:
+        case Operator.SYMBOL, _:
+            return [value.attribute]
+        case Operator.SUBTRACT, (minuend, _):
+            return _provenance(minuend)
+        case (Operator.ADD, (a, b)) | (Operator.SELECT, (Term(operator=Operator.SYMBOL), a, b)):
+            return _provenance(a) + _provenance(b)
+    return []
+
+
+def _scales(value: Term) -> bool:
+    """Whether the value is a product, a left shift, a quotient, a remainder, a minimum or a maximum."""
+    match value.operator, value.operands:
+        case Operator.CONCAT, (Term(value=0), *_):  # a left shift by a constant
+            return True
+        case Operator.EXTRACT, (whole,):
+            return _scales(whole)
+        case Operator.SELECT, (condition, a, b):
+            return (condition.operator in COMPARISONS and set(condition.operands) == {a, b}) or _scales(a) or _scales(b)
+    return value.operator in _SCALING

@@ -1,15 +1,15 @@
-"""What one thread computes, as terms, built on demand.
+"""What one thread computes, as terms that are built on demand (gated single assignment).
 
-The terms describe a walk through the routine in which each loop is seen in just one iteration: the current one for
-an operation inside it, the last one for an operation after it. Where ways meet, a select chooses by the branches
+The terms describe a path through the routine in which each loop is seen in just one iteration: the current one for
+an operation inside it, the last one for an operation after it. Where paths join, a select chooses by the branches
 taken. A term means something only where the operation that it was asked for is reached. The inputs are:
 
-    symbol(Outcome)       what a load, an exchange, a call or an opaque operation gave
-    undefined(Outcome)    bits that an operation leaves open
-    symbol(Carried)       a register at the start of a loop's iteration
-    symbol(Register)      a register that is a parameter
-    undefined(Register)   any other register before its first write
-    and, as in `isa.steps`, special registers, addresses of variables and windows.
+    symbol(OperationResult)      what a load, an exchange, a call or an opaque operation gave
+    undefined(OperationResult)   bits that an operation leaves undefined
+    symbol(LoopPhi)              a register at the start of a loop's iteration
+    symbol(Register)             a register that is a parameter
+    undefined(Register)          any other register before its first write
+    and, as in `ir.steps`, special registers, addresses of variables and windows.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select, symbol, undefine
 from ptxrw.terms.walk import rebuilt, subterms
 from ptxrw.undecided import UndecidedError
 
-_MEANINGS_KEPT = 2048
+_STEPS_CACHED = 2048
 
 
 @record
@@ -47,20 +47,22 @@ class LoopPhi:
 
 
 Answer = TypeVar("Answer")
-# A question is a method with its arguments. It yields the questions that it depends on and is sent their answers,
+# A query is a generator method with its arguments. It yields the queries that it depends on and is sent their answers,
 # which keeps a dependency chain as long as the kernel off Python's stack.
-Question: TypeAlias = tuple[Callable[..., Any], *tuple[Hashable, ...]]
-Asking: TypeAlias = Generator[Question, Any, Answer]
+_Query: TypeAlias = tuple[Callable[..., Any], *tuple[Hashable, ...]]
+Computation: TypeAlias = Generator[_Query, Any, Answer]
 
 
 class Values(Generic[Op]):
+    """Gives any register at any operation as a term. The control flow must be reducible."""
+
     def __init__(self, definitions: Definitions[Op]) -> None:
         self.definitions = definitions
         self.flow = definitions.flow
         if not self.flow.is_reducible:
             raise UndecidedError(f"{self.flow.routine.name} has a loop with more than one way in")
-        self._answers: dict[Question, Any] = {}
-        self._meaning: Callable[[Operation], tuple[Step, ...] | None] = lru_cache(_MEANINGS_KEPT)(
+        self._answers: dict[_Query, Any] = {}
+        self._steps_of: Callable[[Operation], tuple[Step, ...] | None] = lru_cache(_STEPS_CACHED)(
             lambda operation: operation.steps()
         )
 
@@ -68,56 +70,58 @@ class Values(Generic[Op]):
         return self._answer(self._content, self.definitions.before(operation, register), register)
 
     def after(self, operation: Operation, register: Register) -> Term:
-        """For a register that the operation writes, whether or not its guard holds."""
+        """Returns the content of a register that the operation writes, whether or not its guard holds."""
         return self._answer(self._content, operation, register)
 
     def at_end(self, block: Block[Op], register: Register) -> Term:
         return self._answer(self._content, self.definitions.at_end(block, register), register)
 
-    def entering(self, carried: LoopPhi) -> Term:
-        """The register as the loop's first iteration finds it."""
-        return self._answer(self._merged, carried.header, carried.register)
+    def entering(self, phi: LoopPhi) -> Term:
+        """Returns the content of the register when the loop's first iteration begins."""
+        return self._answer(self._merged, phi.header, phi.register)
 
     def steps(self, operation: Operation) -> tuple[Step, ...] | None:
-        """The operation's steps over this walk's inputs, or None if it is opaque."""
-        if (steps := self._meaning(operation)) is None:
+        """Returns the operation's steps over the inputs of these terms, or None if it is opaque."""
+        if (steps := self._steps_of(operation)) is None:
             return None
-        return self._place(operation, steps)
+        return self._instantiate(operation, steps)
 
     def accesses(self, operation: Operation) -> tuple[Access, ...]:
-        """Its loads, stores and copies, without the cost of working out the data."""
-        steps = self._meaning(operation) or ()
+        """Returns the accesses of the operation's loads, stores and copies, without working out the data."""
+        steps = self._steps_of(operation) or ()
         plain = [step.access for step in steps if isinstance(step, MemoryLoad | MemoryStore | Atomic)]
         copying = [access for step in steps if isinstance(step, Copy) for access in (step.source, step.target)]
-        return self._place(operation, (*plain, *copying))
+        return self._instantiate(operation, (*plain, *copying))
 
     def guard(self, operation: Operation) -> Term:
-        return self._answer(self._placed, operation, operation.condition())
+        return self._answer(self._instantiated, operation, operation.condition())
 
     def reaches(self, block: Block[Op]) -> Term:
+        """Returns the condition under which the thread reaches the block."""
         return self._answer(self._reached_from, self.flow.entry, block)
 
     def runs(self, operation: Operation) -> Term:
+        """Returns the condition under which the thread reaches the operation and its guard holds."""
         return self.reaches(self.flow.block_of(operation)) & self.guard(operation)
 
     def takes(self, source: Block[Op], target: Block[Op]) -> Term:
-        """Whether the thread goes along this edge, once it is in `source`."""
+        """Returns the condition under which the thread follows this edge, once it is in `source`."""
         return self._answer(self._taken, source, target)
 
-    def _place(self, operation: Operation, parts: Part) -> Part:
-        return map_terms(parts, lambda term: self._answer(self._placed, operation, term))
+    def _instantiate(self, operation: Operation, parts: Part) -> Part:
+        return map_terms(parts, lambda term: self._answer(self._instantiated, operation, term))
 
-    def _answer(self, method: Callable[..., Asking[Term]], *arguments: Hashable) -> Term:
+    def _answer(self, method: Callable[..., Computation[Term]], *arguments: Hashable) -> Term:
         answers = self._answers
-        root: Question = (method, *arguments)
+        root: _Query = (method, *arguments)
         stack = [] if root in answers else [(root, method(*arguments))]
         reply = None
         while stack:
-            question, asking = stack[-1]
+            query, computation = stack[-1]
             try:
-                needed = asking.send(reply)
+                needed = computation.send(reply)
             except StopIteration as finished:
-                reply = answers[question] = finished.value
+                reply = answers[query] = finished.value
                 stack.pop()
             else:
                 if (reply := answers.get(needed)) is None:
@@ -125,48 +129,48 @@ class Values(Generic[Op]):
         answer: Term = answers[root]
         return answer
 
-    def _content(self, definition: Definition[Op], register: Register) -> Asking[Term]:
+    def _content(self, definition: Definition[Op], register: Register) -> Computation[Term]:
         if definition is self.flow.entry:
-            return (symbol if register in self.definitions.given else undefined)(register, register.type.width)
+            return (symbol if register in self.definitions.parameters else undefined)(register, register.type.width)
         if isinstance(definition, Block):
-            meeting = self._at_header if definition in self.flow.loops else self._merged
-            return (yield from meeting(definition, register))
+            join = self._at_header if definition in self.flow.loops else self._merged
+            return (yield from join(definition, register))
         content = yield from self._written(definition, register)
-        guard = TRUE if definition.guard is None else (yield self._placed, definition, definition.condition())
+        guard = TRUE if definition.guard is None else (yield self._instantiated, definition, definition.condition())
         if guard is TRUE:
             return content
         earlier = yield self._content, self.definitions.before(definition, register), register
         return select(guard, content, earlier)
 
-    def _written(self, operation: Operation, register: Register) -> Asking[Term]:
-        for step in reversed(self._meaning(operation) or ()):
+    def _written(self, operation: Operation, register: Register) -> Computation[Term]:
+        for step in reversed(self._steps_of(operation) or ()):
             if isinstance(step, Assign) and step.register is register:
-                return (yield from self._placed(operation, step.value))
+                return (yield from self._instantiated(operation, step.value))
         return symbol(OperationResult(operation, register), register.type.width)
 
-    def _placed(self, operation: Operation, term: Term) -> Asking[Term]:
-        """A term of the operation's steps, over this walk's inputs."""
-        placed: dict[Term, Term] = {}
+    def _instantiated(self, operation: Operation, term: Term) -> Computation[Term]:
+        """Replaces the registers and results in a term of the operation's steps by their values."""
+        terms: dict[Term, Term] = {}
         for part in subterms([term]):
             key = part.attribute
             if isinstance(key, Register):
-                placed[part] = yield self._content, self.definitions.before(operation, key), key
+                terms[part] = yield self._content, self.definitions.before(operation, key), key
             elif isinstance(key, Result):
-                placed[part] = yield self._outcome, operation, part
+                terms[part] = yield self._result, operation, part
             else:
-                placed[part] = rebuilt(part, [placed[operand] for operand in part.operands])
-        return placed[term]
+                terms[part] = rebuilt(part, [terms[operand] for operand in part.operands])
+        return terms[term]
 
-    def _outcome(self, operation: Operation, result: Term) -> Asking[Term]:
+    def _result(self, operation: Operation, result: Term) -> Computation[Term]:
         yield from ()
         leaf = undefined if result.operator is Operator.UNDEFINED else symbol
         return leaf(OperationResult(operation, result.attribute), result.width)
 
-    def _at_header(self, header: Block[Op], register: Register) -> Asking[Term]:
+    def _at_header(self, header: Block[Op], register: Register) -> Computation[Term]:
         yield from ()
         return symbol(LoopPhi(header, register), register.type.width)
 
-    def _merged(self, block: Block[Op], register: Register) -> Asking[Term]:
+    def _merged(self, block: Block[Op], register: Register) -> Computation[Term]:
         *others, last = self.flow.forward_predecessors(block)
         merged: Term = yield self._content, self.definitions.at_end(last, register), register
         for source in others:
@@ -175,43 +179,43 @@ class Values(Generic[Op]):
                 merged = select((yield self._arrives, source, block), content, merged)
         return merged
 
-    def _arrives(self, source: Block[Op], block: Block[Op]) -> Asking[Term]:
+    def _arrives(self, source: Block[Op], block: Block[Op]) -> Computation[Term]:
         """Whether the thread enters the block from `source`, once it is in the block's immediate dominator."""
         reached: Term = yield self._reached_from, self.flow.immediate_dominator[block], source
         taken: Term = yield self._taken, source, block
         return reached & taken
 
-    def _reached_from(self, dominator: Block[Op], block: Block[Op]) -> Asking[Term]:
+    def _reached_from(self, dominator: Block[Op], block: Block[Op]) -> Computation[Term]:
         if block is dominator:
             return TRUE
         reached: Term = yield self._reached_from, dominator, self.flow.immediate_dominator[block]
         onwards: Term = yield self._reached_from_parent, block
         return reached & onwards
 
-    def _reached_from_parent(self, block: Block[Op]) -> Asking[Term]:
+    def _reached_from_parent(self, block: Block[Op]) -> Computation[Term]:
         if self._always_follows(self.flow.immediate_dominator[block], block):
             return TRUE
-        ways = []
+        arrivals = []
         for source in self.flow.forward_predecessors(block):
-            ways.append((yield self._arrives, source, block))
-        return any_of(ways)
+            arrivals.append((yield self._arrives, source, block))
+        return any_of(arrivals)
 
     def _always_follows(self, dominator: Block[Op], block: Block[Op]) -> bool:
         return self.flow.post_dominator_within_iteration.get(dominator) is block
 
-    def _taken(self, source: Block[Op], target: Block[Op]) -> Asking[Term]:
+    def _taken(self, source: Block[Op], target: Block[Op]) -> Computation[Term]:
         if self.flow.graph.out_degree(source) == 1:
             return TRUE
         last = source.operations[-1]
-        guard: Term = yield self._placed, last, last.condition()
+        guard: Term = yield self._instantiated, last, last.condition()
         skipped = ~guard if last.falls_through and self.flow.block_at(last.position + 1) is target else FALSE
         if Trait.LEAVES in last.traits:
             return skipped | (guard if target is self.flow.exit else FALSE)
-        jumps = [step for step in self._meaning(last) or () if isinstance(step, Jump)]
+        jumps = [step for step in self._steps_of(last) or () if isinstance(step, Jump)]
         if not jumps:
             raise UndecidedError(f"where {last.kind} branches to is not modelled", last.line)
         chosen = [self.flow.block_at(position) is target for position in last.targets]
         if all(chosen):
             return skipped | guard
-        index = yield self._placed, last, jumps[0].index
+        index = yield self._instantiated, last, jumps[0].index
         return skipped | guard & any_of(index.equals(number) for number, hit in enumerate(chosen) if hit)

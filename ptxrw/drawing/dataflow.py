@@ -85,7 +85,7 @@ class _LaneColours:
     def _lane(source: LoadedByte) -> PtxOperation | int:
         """Its number in a load of several lanes, so that like lanes of two loads look alike; else the load."""
         load = source.operation
-        if source.spot is None or Effect.READS_MEMORY not in load.effects:
+        if source.address is None or Effect.READS_MEMORY not in load.effects:
             return load
         loaded = load.spelling.type
         size = loaded.size if loaded.name in ("f32", "f64") else min(loaded.size, _HALF // 8)
