@@ -2,14 +2,12 @@ from collections.abc import Iterator
 
 from ptxrw.analysis.definitions import Definition
 from ptxrw.findings import Category, Severity
-from ptxrw.ir.effects import Effect
+from ptxrw.ir.effects import CARRY_EFFECTS
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.rewrite.queries import uses
 from ptxrw.syntax.edits import delete
-
-_CARRY_EFFECTS = Effect.READS_CARRY | Effect.WRITES_CARRY
 
 
 @rule("dead-code", Category.CLEANUP)
@@ -46,11 +44,11 @@ def _needed(subject: Subject) -> set[PtxOperation]:
     return needed
 
 
-def _contents_read(subject: Subject, operation: PtxOperation) -> list[tuple[Definition, Register]]:
+def _contents_read(subject: Subject, operation: PtxOperation) -> list[tuple[Definition[PtxOperation], Register]]:
     return [(subject.definitions.before(operation, register), register) for register in operation.reads]
 
 
 def _only_computes(operation: PtxOperation) -> bool:
     if operation.form is None or not operation.writes:
         return False
-    return not operation.effects & ~_CARRY_EFFECTS or (operation.opcode == "ld" and "param" in operation.spelling)
+    return not operation.effects & ~CARRY_EFFECTS or (operation.opcode == "ld" and "param" in operation.spelling)

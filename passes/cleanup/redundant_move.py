@@ -52,7 +52,7 @@ def _can_be_bypassed(subject: Subject, move: PtxOperation, copy: Register, origi
 
 
 def _renamings(subject: Subject, reader: PtxOperation, copy: Register, original: Register) -> Iterator[Edit]:
-    """Of the name alone, so that the operands of one instruction can be renamed by several remedies at once."""
+    """Yields edits of the name alone, so that several remedies can rename operands of one instruction at once."""
     start, end = reader.instruction.start, reader.instruction.end
     for word in _WORD.finditer(subject.source.text, start, end):
         if word[0] == copy.name:

@@ -1,7 +1,7 @@
-"""Follows work that an operation starts and a later one settles: by a wait, say, or a fence.
+"""Follows asynchronous work, `wgmma` and tensor stores, from its start to the wait or fence that completes it.
 
-Work counts as pending only if it is so on *every* way from where it was started. A kernel may skip a wait under the
-very condition that skips the work, so one way without a wait shows nothing.
+Work counts as pending only if it is so on *every* path from its start. A kernel may skip a wait under the very
+condition that skips the work, so one path without a wait shows nothing.
 """
 
 import math
@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
+from ptxrw.analysis.dataflow import solve
 from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.accesses import space_of
-from ptxrw.isa.operands import Address, Vector, atoms
+from ptxrw.isa.operands import Address, Vector
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Subject
 from ptxrw.syntax.tree import Integer
@@ -22,52 +23,53 @@ from ._fixed_accesses import FixedAddresses
 Progress: TypeAlias = Mapping[PtxOperation, int]
 Transfer: TypeAlias = Callable[[PtxOperation, Progress], Progress]
 
-SETTLED = 16
+COMPLETE = 16
 
 
-def pending_at_each(flow: ControlFlow, transfer: Transfer) -> Iterator[tuple[PtxOperation, Progress]]:
-    """The operations before which work is pending, each with that work."""
-    at_start: dict[Block, dict[PtxOperation, int]] = {block: {} for block in flow.order}
-    changed = True
-    while changed:
-        changed = False
-        for block in flow.order:
-            progress: Progress = at_start[block]
-            for operation in block.operations:
-                progress = transfer(operation, progress)
-            for successor in flow.graph.successors(block):
-                known = at_start[successor]
-                further = {work: stage for work, stage in progress.items() if stage > known.get(work, -1)}
-                known.update(further)
-                changed |= bool(further) and flow.is_back_edge(block, successor)
+def pending_work(flow: ControlFlow[PtxOperation], transfer: Transfer) -> Iterator[tuple[PtxOperation, Progress]]:
+    """Yields the operations before which work is pending, each with that work."""
+
+    def through(block: Block[PtxOperation], progress: Progress) -> Progress:
+        for operation in block.operations:
+            progress = transfer(operation, progress)
+        return progress
+
+    nothing: Progress = {}
+    at_start, _ = solve(dict.fromkeys(flow.order, nothing), flow.graph.successors, through, _furthest)
     for block in flow.order:
         progress = at_start[block]
         for operation in block.operations:
-            if pending := {work: stage for work, stage in progress.items() if stage < SETTLED}:
+            if pending := {work: stage for work, stage in progress.items() if stage < COMPLETE}:
                 yield operation, pending
             progress = transfer(operation, progress)
 
 
-def in_groups(family: Callable[[PtxOperation], bool], starts: Callable[[PtxOperation], bool]) -> Transfer:
-    """For work that `commit_group` gathers and `wait_group` awaits. Its stage is the number of commits since."""
+def _furthest(known: Progress, arriving: Progress) -> Progress:
+    return {**known, **{work: stage for work, stage in arriving.items() if stage > known.get(work, -1)}}
+
+
+def _in_groups(family: Callable[[PtxOperation], bool], starts: Callable[[PtxOperation], bool]) -> Transfer:
+    """Models work that `commit_group` gathers and `wait_group` awaits. Its stage is the number of commits since."""
 
     def transfer(operation: PtxOperation, progress: Progress) -> Progress:
         if not family(operation):
             return progress
         if "commit_group" in operation.spelling:
-            return {work: min(stage + 1, SETTLED) for work, stage in progress.items()}
+            return {work: min(stage + 1, COMPLETE) for work, stage in progress.items()}
         if "wait_group" in operation.spelling:
             left = next((operand.value for operand in operation.operands if isinstance(operand, Integer)), 0)
-            return {work: SETTLED if stage > left else stage for work, stage in progress.items()}
+            return {work: COMPLETE if stage > left else stage for work, stage in progress.items()}
         return {**progress, operation: 0} if starts(operation) else progress
 
     return transfer
 
 
-def until(starts: Callable[[PtxOperation], bool], settles: Callable[[PtxOperation], bool]) -> Transfer:
+def until(starts: Callable[[PtxOperation], bool], completes: Callable[[PtxOperation], bool]) -> Transfer:
+    """Models work that is pending from an operation that `starts` it to one that `completes` it."""
+
     def transfer(operation: PtxOperation, progress: Progress) -> Progress:
-        if settles(operation):
-            return dict.fromkeys(progress, SETTLED)
+        if completes(operation):
+            return dict.fromkeys(progress, COMPLETE)
         return {**progress, operation: 0} if starts(operation) else progress
 
     return transfer
@@ -94,22 +96,17 @@ def stores_tensor(operation: PtxOperation) -> bool:
     return _is_bulk(operation) and "tensor" in operation.spelling and "bulk_group" in operation.spelling
 
 
-MULTIPLICATIONS: Transfer = in_groups(is_wgmma, multiplies)
-TENSOR_STORES: Transfer = in_groups(_is_bulk, stores_tensor)
+MULTIPLICATIONS: Transfer = _in_groups(is_wgmma, multiplies)
+TENSOR_STORES: Transfer = _in_groups(_is_bulk, stores_tensor)
 
 
-def readers(subject: Subject) -> list[PtxOperation]:
+def async_readers(subject: Subject) -> list[PtxOperation]:
+    """Returns the operations that read shared memory while the threads go on."""
     return subject.routine.operations_where(lambda operation: multiplies(operation) or stores_tensor(operation))
 
 
-def fragments(work: PtxOperation) -> set[Register]:
-    """The accumulators, and the left operand if it is in registers."""
-    vectors = (operand for operand in work.operands if isinstance(operand, Vector))
-    return {atom for vector in vectors for atom in atoms(vector) if isinstance(atom, Register)}
-
-
-def is_copy(operation: PtxOperation) -> bool:
-    """Compilers copy accumulators about freely, and ptxas gives both sides one register."""
+def is_register_copy(operation: PtxOperation) -> bool:
+    """Whether it only copies registers. Compilers copy accumulators freely, and ptxas coalesces the copies."""
     return operation.opcode == "mov" and isinstance(operation.operands[-1], Register | Vector)
 
 
@@ -136,7 +133,7 @@ def _addresses(subject: Subject) -> FixedAddresses:
 
 
 def _first_bytes_read(addresses: FixedAddresses, reader: PtxOperation) -> Iterator[range]:
-    """How far a tile reaches lies in a tensor map or in strides; its first row is read in any case."""
+    """Yields the first row of each tile. How far a tile reaches depends on a tensor map or on strides."""
     for operand in reader.operands:
         match operand:
             case Register() if multiplies(reader) and operand.type.width == 64:

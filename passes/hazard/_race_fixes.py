@@ -1,4 +1,4 @@
-"""Where a barrier might cure a race. The driver runs the kernel again to see which place does."""
+"""Proposes places for a barrier that might end a race. The driver runs the kernel again to see which one does."""
 
 from collections.abc import Iterator, Sequence
 
@@ -30,7 +30,7 @@ def barrier_remedies(subject: Subject, defect: Defect) -> Iterator[Remedy]:
 
 
 def insertions(subject: Subject, conflicts: Sequence[RacingPair], statements: Sequence[str]) -> Iterator[Remedy]:
-    """Next to the accesses, and then outside the branches that they stand in. One place is tried before many."""
+    """Proposes places next to the accesses, then outside their branches, and last before every racing access."""
     source, flow, first = subject.source, subject.flow, conflicts[0]
     quoted = " ".join(f"`{statement}`" for statement in statements)
 

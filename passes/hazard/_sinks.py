@@ -1,4 +1,4 @@
-"""Where a value shows outside its thread: in what is stored, in an address, or in the way that is taken."""
+"""Finds the sinks at which a value becomes observable: stored data, an address or a branch."""
 
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
@@ -7,17 +7,17 @@ from typing import NamedTuple
 from ptxrw.analysis.byte_flow import stored_bits
 from ptxrw.analysis.values import OperationResult, Values
 from ptxrw.ir.effects import Effect
-from ptxrw.ir.program import Operation
 from ptxrw.ir.spaces import Window
 from ptxrw.ir.steps import Access, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Step
 from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.operands import Address, atoms
+from ptxrw.isa.program import PtxOperation, as_ptx
 from ptxrw.terms.free import is_free_application
 from ptxrw.terms.term import Term
 from ptxrw.terms.walk import inputs, subterms
 
-_SHOWING = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.CONTROL
+_OBSERVABLE = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.CONTROL
 
 
 class Use(StrEnum):
@@ -33,31 +33,31 @@ class ObservableUse(NamedTuple):
     when: Term
 
 
-def may_be_sink(operation: Operation) -> bool:
-    return bool(operation.effects & _SHOWING)
+def may_be_sink(operation: PtxOperation) -> bool:
+    return bool(operation.effects & _OBSERVABLE)
 
 
-def watched_registers(operation: Operation) -> Iterable[Register]:
-    """Those of a sink that matter. What goes to the block's or the thread's own memory does not."""
+def observed_registers(operation: PtxOperation) -> Iterable[Register]:
+    """Returns the registers of a sink that matter. Data stored to shared or local memory does not."""
     if space_of(operation.spelling) in ("global", "generic"):
         return operation.reads
     addresses = (operand for operand in operation.operands if isinstance(operand, Address))
     return [atom for address in addresses for atom in atoms(address) if isinstance(atom, Register)]
 
 
-def launch_decides(values: Values, operation: Operation) -> bool:
-    """Whether ids, arguments and global memory alone lead to the operation, and not, say, shared memory."""
+def is_reached_by_launch_alone(values: Values, operation: PtxOperation) -> bool:
+    """Whether only ids, arguments and global memory decide that a thread reaches the operation."""
     keys = (leaf.attribute for leaf in inputs([values.reaches(values.flow.block_of(operation))]))
-    givers = {key.operation for key in keys if isinstance(key, OperationResult)}
-    return all(giver.opcode == "ld" and space_of(giver.spelling) in ("param", "global") for giver in givers)
+    producers = {as_ptx(key.operation) for key in keys if isinstance(key, OperationResult)}
+    return all(producer.opcode == "ld" and space_of(producer.spelling) in ("param", "global") for producer in producers)
 
 
-def sinks_of(values: Values, operation: Operation) -> Iterator[ObservableUse]:
+def sinks_of(values: Values, operation: PtxOperation) -> Iterator[ObservableUse]:
     steps = values.steps(operation) or ()
     reached, guard = values.reaches(values.flow.block_of(operation)), values.guard(operation)
     sinks = [sink for step in steps for sink in _sinks_in(step, reached & guard)]
-    steers = Effect.CONTROL in operation.effects or any(sink.use is Use.GLOBAL_STORE for sink in sinks)
-    if steps and steers:
+    is_decisive = Effect.CONTROL in operation.effects or any(sink.use is Use.GLOBAL_STORE for sink in sinks)
+    if steps and is_decisive:
         yield ObservableUse(Use.BRANCH, guard, reached)
     yield from sinks
 
@@ -78,7 +78,7 @@ def _sinks_in(step: Step, runs: Term) -> Iterator[ObservableUse]:
 
 
 def _is_global(access: Access) -> bool:
-    """A generic address counts if it comes from a kernel's argument, and from no other state space."""
+    """Whether the access is global. A generic address is if it comes from an argument and from no other space."""
     if access.space != "generic":
         return access.space == "global"
     terms = subterms([access.address])

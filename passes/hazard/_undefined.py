@@ -1,4 +1,4 @@
-"""What the rules about undefined registers share."""
+"""What the rules about undefined registers share: a quick test that needs no solver, and the fix."""
 
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
@@ -17,12 +17,12 @@ from ptxrw.terms.term import TRUE, Term
 from ptxrw.terms.walk import rebuilt, subterms
 
 
-def taint(subject: Subject) -> Taint:
+def taint(subject: Subject) -> Taint[PtxOperation]:
     return taint_of(subject.definitions)
 
 
-def zeroing(subject: Subject, registers: Iterable[Register]) -> tuple[Remedy, ...]:
-    """Zeroes them where they are declared. Just before a load would lose what an earlier iteration left."""
+def zeroing_remedies(subject: Subject, registers: Iterable[Register]) -> tuple[Remedy, ...]:
+    """Zeroes the registers at their declarations. Doing so at a load would lose an earlier iteration's value."""
     declared = sorted(set(registers) - {CARRY}, key=lambda register: register.index)
     anchors = subject.shared(_ends_of_declarations)
     edits = tuple(
@@ -44,7 +44,7 @@ def _zero(register: Register) -> str:
 
 
 def _ends_of_declarations(subject: Subject) -> dict[int, tree.Declaration]:
-    """For the offset of each declaration, the last of the run of declarations that it stands in."""
+    """Maps the offset of each declaration to the last of the consecutive declarations around it."""
     ends = {}
     for scope in _scopes(subject.routine.function.body):
         last = None
@@ -62,16 +62,16 @@ def _scopes(statement: tree.Statement | None) -> Iterator[tree.Scope]:
             yield from _scopes(inner)
 
 
-# Conditions that all hold. A term shows undefined bits only where one of its cases does; with no case it never does.
-Case: TypeAlias = frozenset[Term]
+# A conjunction of conditions. A term has undefined bits only where one of its cases holds, and with no case never.
+_Case: TypeAlias = frozenset[Term]
 
-_ALWAYS: frozenset[Case] = frozenset({frozenset()})
-_NEVER: frozenset[Case] = frozenset()
+_ALWAYS: frozenset[_Case] = frozenset({frozenset()})
+_NEVER: frozenset[_Case] = frozenset()
 _MOST_CASES = 48
 
 
-def _implied(condition: Term) -> Case:
-    """The condition and all that plainly follows from it."""
+def _implied(condition: Term) -> _Case:
+    """Returns the condition with all its conjuncts."""
     found, pending = set(), [condition]
     while pending:
         if (term := pending.pop()) not in found:
@@ -83,8 +83,8 @@ def _implied(condition: Term) -> Case:
     return frozenset(found - {TRUE})
 
 
-def chosen_where(value: Term, condition: Term) -> Term:
-    """The value without the choices that the condition plainly settles."""
+def simplified_under(value: Term, condition: Term) -> Term:
+    """Returns the value without the selects that the condition's conjuncts decide."""
     known, forms = _implied(condition), dict[Term, Term]()
     for term in subterms([value]):
         operands = [forms[operand] for operand in term.operands]
@@ -95,13 +95,13 @@ def chosen_where(value: Term, condition: Term) -> Term:
     return forms[value]
 
 
-class Exposure:
-    """Speaks of registers that were never written, up to the first iteration of each loop."""
+class GuardedDefinedness:
+    """Tests whether guards mask the registers that were never written, in the first iteration of each loop."""
 
     def __init__(self, values: Values, taint: Taint) -> None:
         self._values = values
         self._taint = taint
-        self._cases: dict[Term, frozenset[Case]] = {}
+        self._cases: dict[Term, frozenset[_Case]] = {}
 
     def may_be_undefined(self, operation: PtxOperation, registers: Iterable[Register]) -> bool:
         """Whether the operation's guard, or where that holds one of the registers, may show undefined bits."""
@@ -114,12 +114,12 @@ class Exposure:
         cases = [*self._cases_of(guard), *_under(guard, read)]
         return bool(cases and _under(values.reaches(values.flow.block_of(operation)), cases))
 
-    def _cases_of(self, root: Term) -> frozenset[Case]:
+    def _cases_of(self, root: Term) -> frozenset[_Case]:
         for term in subterms([root], known=self._cases):
             self._cases[term] = self._of_operation(term) if term.operands else self._of_input(term)
         return self._cases[root]
 
-    def _of_input(self, leaf: Term) -> frozenset[Case]:
+    def _of_input(self, leaf: Term) -> frozenset[_Case]:
         key = leaf.attribute
         if isinstance(key, LoopPhi):
             return self._on_entry(key)
@@ -127,15 +127,15 @@ class Exposure:
         is_source = key.operation in self._taint.operations if exchanged else leaf.operator is Operator.UNDEFINED
         return _ALWAYS if is_source else _NEVER
 
-    def _on_entry(self, carried: LoopPhi) -> frozenset[Case]:
-        if carried.register not in self._taint.registers:
+    def _on_entry(self, phi: LoopPhi) -> frozenset[_Case]:
+        if phi.register not in self._taint.registers:
             return _NEVER
-        entering = self._values.entering(carried)
+        entering = self._values.entering(phi)
         if any(isinstance(term.attribute, LoopPhi) for term in subterms([entering], known=self._cases)):
             return _ALWAYS  # rather than recurse once for each loop on the way
         return self._cases_of(entering)
 
-    def _of_operation(self, term: Term) -> frozenset[Case]:
+    def _of_operation(self, term: Term) -> frozenset[_Case]:
         operands = [self._cases[operand] for operand in term.operands]
         if not any(operands):
             return _NEVER
@@ -153,8 +153,8 @@ class Exposure:
         return frozenset(cases if len(cases) <= _MOST_CASES else [frozenset.intersection(*cases)])
 
 
-def _under(condition: Term, cases: Iterable[Case]) -> set[Case]:
-    """The cases that can hold with the condition, and with it added."""
+def _under(condition: Term, cases: Iterable[_Case]) -> set[_Case]:
+    """Adds the condition to each case, and drops the cases that contradict it."""
     cases = list(cases)
     added = _implied(condition) if cases else frozenset()
     return {case | added for case in cases if not any(~known in added for known in case)}

@@ -1,4 +1,9 @@
-"""A walk that threads really take: through the first iteration of loops, where undefined registers are met."""
+"""Searches for an ordinary launch on which undefined bits change what a thread does.
+
+The search is bounded model checking of one thread, with each loop cut off in its first iteration. For each sink it asks
+the prover whether the sink's value stays the same when the undefined bits change. A counterexample is certain only if
+it depends on nothing that the model leaves free, such as shared memory.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +17,15 @@ from ptxrw.analysis.definedness import taint_of
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.analysis.values import Computation, Values
-from ptxrw.budget import Budget
+from ptxrw.budget import SECOND, Budget
 from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.program import Operation, Routine, parameters_of
 from ptxrw.ir.spaces import ADDRESS_WIDTH
 from ptxrw.ir.specials import axes, special
 from ptxrw.ir.steps import Exchange, MemoryLoad
 from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.isa.lanes import LANE_BITS
-from ptxrw.isa.program import PtxOperation, PtxRoutine
+from ptxrw.isa.program import PtxOperation, as_ptx
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung
@@ -28,48 +34,54 @@ from ptxrw.terms.free import is_free_application, memory_read
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, concat, constant, select, symbol, undefined
 from ptxrw.terms.walk import Substitution, inputs, is_input, rebuilt, subterms
-from ptxrw.undecided import Undecided, UndecidedError
+from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 from ._executed import own_launch
 from ._sinks import ObservableUse, Use
-from ._undefined import chosen_where
+from ._undefined import simplified_under
 
 if TYPE_CHECKING:
     from ptxrw.launch.model import Launch
 
-# Changes what an operation writes, to ask what would follow if an assembler got it wrong.
-Tampering: TypeAlias = Callable[[Values, PtxOperation, Term], Term]
+_Block: TypeAlias = Block[PtxOperation]
+# Changes what an operation writes, to model what a faulty assembler makes of it.
+FaultInjection: TypeAlias = Callable[[Values, PtxOperation, Term], Term]
 
 # A value is followed into other lanes while it has at most this many terms; each lane needs a copy of them.
 _LARGEST_EXCHANGED = 1500
 
 
-class FirstPass(Values):
-    """The `peeled` loops are in their first iteration. With `loops_end`, a loop is left whatever its test says.
+class _FirstIteration(Values[PtxOperation]):
+    """Values with the `peeled` loops in their first iteration. With `loops_end`, a loop exits whatever its test says.
 
     Arguments and plain global loads are reads of the free memories "param" and "global", so that reading twice agrees.
     """
 
     def __init__(
-        self, definitions: Definitions, peeled: frozenset[Block], *, loops_end: bool, tampering: Tampering | None = None
+        self,
+        definitions: Definitions[PtxOperation],
+        peeled: frozenset[_Block],
+        *,
+        loops_end: bool,
+        inject_fault: FaultInjection | None = None,
     ) -> None:
         super().__init__(definitions)
         self._peeled = peeled
         self._loops_end = loops_end
-        self._tampering = tampering
+        self._inject_fault = inject_fault
 
-    def _at_header(self, header: Block, register: Register) -> Computation[Term]:
+    def _at_header(self, header: _Block, register: Register) -> Computation[Term]:
         if header in self._peeled:
             return (yield from self._merged(header, register))
         return (yield from super()._at_header(header, register))
 
-    def _always_follows(self, dominator: Block, block: Block) -> bool:
+    def _always_follows(self, dominator: _Block, block: _Block) -> bool:
         ends_a_loop = self._loops_end and dominator in self._loops_ending_in.get(block, ())
         return ends_a_loop or super()._always_follows(dominator, block)
 
     @cached_property
-    def _loops_ending_in(self) -> dict[Block, frozenset[Block]]:
-        endings: dict[Block, frozenset[Block]] = {}
+    def _loops_ending_in(self) -> dict[_Block, frozenset[_Block]]:
+        endings: dict[_Block, frozenset[_Block]] = {}
         for loop in self.flow.loops.values():
             onwards = {target for block in loop.blocks for target in self.flow.graph.successors(block)} - loop.blocks
             if len(onwards) == 1:
@@ -77,11 +89,11 @@ class FirstPass(Values):
                 endings[ending] = endings.get(ending, frozenset()) | loop.blocks
         return endings
 
-    def _written(self, operation: PtxOperation, register: Register) -> Computation[Term]:
+    def _written(self, operation: Operation, register: Register) -> Computation[Term]:
         written = yield from super()._written(operation, register)
-        return written if self._tampering is None else self._tampering(self, operation, written)
+        return written if self._inject_fault is None else self._inject_fault(self, as_ptx(operation), written)
 
-    def _result(self, operation: PtxOperation, result: Term) -> Computation[Term]:
+    def _result(self, operation: Operation, result: Term) -> Computation[Term]:
         unknown = yield from super()._result(operation, result)
         for step in self._steps_of(operation) or ():
             if isinstance(step, MemoryLoad) and result in step.results and step.access.order == "weak":
@@ -94,7 +106,7 @@ class FirstPass(Values):
         return unknown
 
     @cached_property
-    def _touched(self) -> set[PtxOperation]:
+    def _tainted(self) -> set[PtxOperation]:
         return taint_of(self.definitions).operations
 
     def _is_argument(self, address: Term) -> bool:
@@ -102,9 +114,9 @@ class FirstPass(Values):
         routine = self.flow.routine
         return routine.is_kernel and len(variables) == 1 and variables[0] in routine.parameters
 
-    def _exchanged(self, operation: PtxOperation, exchange: Exchange, result: Term, unknown: Term) -> Computation[Term]:
-        """Another lane's value is this one's with another thread id. Only undefined bits are worth following there."""
-        if exchange.members is None or not exchange.reads or operation not in self._touched:
+    def _exchanged(self, operation: Operation, exchange: Exchange, result: Term, unknown: Term) -> Computation[Term]:
+        """Gives another lane's value as this one's with another thread id, if it has undefined bits."""
+        if exchange.members is None or not exchange.reads or operation not in self._tainted:
             return unknown
         read = next((read for read in exchange.reads if read.result is result), exchange.reads[0])
         value = yield self._instantiated, operation, read.value
@@ -135,17 +147,17 @@ def _in_lane(lane: Term) -> Substitution:
 
 # Small enough that sums and products of sizes and indices do not wrap: that is another fault, with a rule of its own.
 _LARGEST_SIZE = 1 << 15
-_CHOSEN_BY_THE_LAUNCH = ("%tid", "%ntid", "%ctaid", "%nctaid", "%laneid")
+_LAUNCH_SPECIALS = ("%tid", "%ntid", "%ctaid", "%nctaid", "%laneid")
 _USUAL_BLOCK = (256, 1, 1)
 _MASKING = (Operator.AND, Operator.OR, Operator.MULTIPLY)
 
-Witness: TypeAlias = tuple[tuple[str, int], ...]
+_Witness: TypeAlias = tuple[tuple[str, int], ...]
 # Gives the facts that narrow a search to some launches of a routine, knowing the terms that are searched.
-Launches: TypeAlias = Callable[[PtxRoutine, Sequence[Term]], Iterable[Term]]
+LaunchConstraints: TypeAlias = Callable[[Routine, Sequence[Term]], Iterable[Term]]
 
 
-def modest_launches(routine: PtxRoutine, terms: Sequence[Term]) -> Iterator[Term]:
-    """Modest sizes, and the block that the kernel was compiled for or else a usual one."""
+def small_launches(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]:
+    """Allows small sizes, and the block that the kernel was compiled for or else a usual one."""
     names = {term.attribute.name for term in terms if isinstance(term.attribute, Special)}
     yield from (special(name).less(_LARGEST_SIZE) for name in sorted(names) if "ctaid" in name)
     yield from (term.less(_LARGEST_SIZE) for term in terms if term.width == 32 and _argument_of(term) is not None)
@@ -154,9 +166,9 @@ def modest_launches(routine: PtxRoutine, terms: Sequence[Term]) -> Iterator[Term
         yield from map(Term.equals, axes("%ntid"), declared or _USUAL_BLOCK)
 
 
-def cautious_launches(routine: PtxRoutine, terms: Sequence[Term]) -> Iterator[Term]:
-    """The first block, no empty sizes, and no count below zero: callers often promise these without saying so."""
-    yield from modest_launches(routine, terms)
+def typical_launches(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]:
+    """Allows only the first block, no empty sizes and no negative counts, as callers often ensure tacitly."""
+    yield from small_launches(routine, terms)
     yield from (index.equals(0) for index in axes("%ctaid"))
     if _declared_block(routine) is None:
         yield special("%tid.x").less(WARP_SIZE)
@@ -168,9 +180,8 @@ def cautious_launches(routine: PtxRoutine, terms: Sequence[Term]) -> Iterator[Te
             yield ~comparison.operands[1].sign
 
 
-def given_launch(launch: Launch, routine: PtxRoutine, _: Sequence[Term]) -> Iterator[Term]:
+def _given_launch(launch: Launch, routine: Routine, _: Sequence[Term]) -> Iterator[Term]:
     # Most checks have no launch, and need not pay for these.
-    from ptxrw.ir.program import parameters_of
     from ptxrw.launch.parameters import Known, fill_parameters
     from ptxrw.machine.kernels import slots_of
 
@@ -183,7 +194,7 @@ def given_launch(launch: Launch, routine: PtxRoutine, _: Sequence[Term]) -> Iter
                 yield memory_read("param", address, 8 * piece.size).equals(piece.content.bits)
 
 
-def _declared_block(routine: PtxRoutine) -> tuple[int, ...] | None:
+def _declared_block(routine: Routine) -> tuple[int, ...] | None:
     return routine.bounds.required_block or routine.bounds.largest_block
 
 
@@ -193,24 +204,24 @@ def _argument_of(term: Term) -> Variable | None:
     return next(leaf.attribute for leaf in inputs(term.operands) if isinstance(leaf.attribute, Variable))
 
 
-def _is_chosen(leaf: Term) -> bool:
-    """Whether whoever launches the kernel can make the input what a model says."""
+def _is_launch_input(leaf: Term) -> bool:
+    """Whether whoever launches the kernel can give the input the value that a model has for it."""
     key = leaf.attribute
     if isinstance(key, Special):
-        return key.name.partition(".")[0] in _CHOSEN_BY_THE_LAUNCH
+        return key.name.partition(".")[0] in _LAUNCH_SPECIALS
     return leaf.operator is Operator.UNDEFINED or (isinstance(key, Variable) and key.space == "param")
 
 
-def holds_regardless(sink: ObservableUse, source: Term, model: Model) -> bool:
+def _is_certain_flow(sink: ObservableUse, source: Term, model: Model) -> bool:
     """Whether `source` reaches the sink whatever shared memory, other threads and earlier loops have given.
 
-    A model takes those for free inputs, but the kernel may keep them in step with each other.
+    A model takes those for free inputs, but the kernel may keep them consistent with each other.
     """
     settled: dict[Term, Term] = {}
     certain: set[Term] = set()
     for term in subterms([sink.value, sink.when]):
         operands = [settled[operand] for operand in term.operands]
-        if _is_chosen(term) if is_input(term) else all(operand.value is not None for operand in operands):
+        if _is_launch_input(term) if is_input(term) else all(operand.value is not None for operand in operands):
             settled[term] = constant(model.value(term), term.width)
         else:
             settled[term] = rebuilt(term, operands)
@@ -229,106 +240,110 @@ def _passes_on(term: Term, operands: list[Term], reached: list[bool]) -> bool:
     return any(reached)
 
 
-def steering_inputs(sink: ObservableUse, model: Model) -> Witness:
-    """The ids and arguments that steer the thread. Addresses steer nothing."""
+def _witness(sink: ObservableUse, model: Model) -> _Witness:
+    """Returns the ids and arguments that decide the thread's path. Those that only form addresses are left out."""
     conditions = [term.operands[0] for term in subterms([sink.value]) if term.operator is Operator.SELECT]
     reads = {term for term in subterms([sink.when, *conditions]) if is_free_application(term)}
-    steering = subterms([sink.when, *conditions], known={read for read in reads if _argument_of(read) is None})
+    deciding = subterms([sink.when, *conditions], known={read for read in reads if _argument_of(read) is None})
     named = {}
-    for term in steering:
-        if isinstance(term.attribute, Special) and _is_chosen(term):
+    for term in deciding:
+        if isinstance(term.attribute, Special) and _is_launch_input(term):
             named[term.attribute.name] = model.value(term)
         elif (argument := _argument_of(term)) and argument.size == term.width // 8:
             named[argument.name] = model.value(term)
     return tuple(sorted(named.items()))
 
 
-def users_launch(subject: Subject) -> list[Launches]:
+def users_launch(subject: Subject) -> list[LaunchConstraints]:
     launch = own_launch(subject)
-    return [] if launch is None else [partial(given_launch, launch)]
+    return [] if launch is None else [partial(_given_launch, launch)]
 
 
-# Effort is counted in the terms of fruitless queries, not in seconds, so that every run gives the same findings.
+# Effort is the number of terms in the queries that found nothing.
 _EFFORT_PER_FUNCTION = 6_000
-_SOLVER_SURCHARGE = 10
+_SOLVER_COST_FACTOR = 10
 _LARGE_QUERY = 600
-_SECONDS_PER_QUERY = 3  # a backstop, for the rare one whose size belies its cost
+_WORK_PER_QUERY = 3 * SECOND  # for the rare query that is small but hard
 
 
-class Influence(NamedTuple):
+class UndefinedFlow(NamedTuple):
     source: Term  # the undefined bits
     operation: PtxOperation
     use: Use
-    shown: bool  # on an input that rests on nothing that the analysis cannot see
-    witness: Witness
+    is_certain: bool  # the witness depends on nothing that the analysis cannot see
+    witness: _Witness
 
     @property
     def example(self) -> str:
-        """A sentence to end a message with, if the witness has anything to say."""
+        """A sentence that gives the witness, to end a message with. It is empty if the witness is."""
         values = ", ".join(f"{name} = {value}" for name, value in self.witness)
         return f" That happens with {values}." if values else ""
 
 
-class Tracer:
-    """Follows the undefined inputs that `is_traced` accepts, under each set of `launches` in turn.
+class UndefinedFlowSearch:
+    """Follows the undefined inputs that `is_traced` accepts, under each of the `launches` in turn.
 
     What it cannot decide is listed in `undecided`.
     """
 
     def __init__(
         self,
-        definitions: Definitions,
+        definitions: Definitions[PtxOperation],
         is_traced: Callable[[Term], bool],
-        launches: Sequence[Launches],
+        launches: Sequence[LaunchConstraints],
         budget: Budget,
-        tampering: Tampering | None = None,
+        inject_fault: FaultInjection | None = None,
     ) -> None:
         self._definitions = definitions
         self._is_traced = is_traced
         self._budget = budget
         self._facts = launch_facts(definitions.flow.routine)
-        self._tampering = tampering
+        self._inject_fault = inject_fault
         self._launches = launches
         self._effort_left = _EFFORT_PER_FUNCTION
-        self._walks: dict[tuple[frozenset[Block], bool], FirstPass] = {}
+        self._unrollings: dict[tuple[frozenset[_Block], bool], _FirstIteration] = {}
         self._traced: list[Term] = []
         self._sources = BitSources(self._numbered)
-        self.undecided: list[str] = []
+        self.undecided: list[Undecided] = []
 
     @cached_property
-    def widest_walk(self) -> Values:
-        """Every loop in its first iteration, and then left."""
-        return self._walk(frozenset(self._definitions.flow.loops), loops_end=True)
+    def all_loops_peeled(self) -> Values:
+        """The values if every loop exits after its first iteration."""
+        return self._unrolling(frozenset(self._definitions.flow.loops), loops_end=True)
 
-    def influences(
+    def flows_to(
         self,
         operation: PtxOperation,
         sinks_of: Callable[[Values], Iterable[ObservableUse]],
         wanted: Callable[[Term], bool],
-    ) -> Iterator[Influence]:
-        """`wanted` is asked anew after each result, so that the caller can drop a source."""
+    ) -> Iterator[UndefinedFlow]:
+        """Yields the flows to the operation's sinks. `wanted` is asked again after each, so the caller can drop a
+        source.
+        """
         asked = set()
-        for walk, real in self._walks_to(operation):
-            for sink in sinks_of(walk):
+        for values, is_feasible in self._unrollings_for(operation):
+            for sink in sinks_of(values):
                 if sink not in asked and sink.when is not FALSE:
                     asked.add(sink)
                     for launches in self._launches:
-                        yield from self._influences_on(operation, sink, launches, wanted, real=real)
+                        yield from self._flows_to_sink(operation, sink, launches, wanted, is_feasible=is_feasible)
 
-    def _walks_to(self, operation: PtxOperation) -> Iterator[tuple[Values, bool]]:
-        """Each with whether a thread can really take it."""
+    def _unrollings_for(self, operation: PtxOperation) -> Iterator[tuple[Values, bool]]:
+        """Yields the ways of cutting off the loops, each with whether a thread can really run like that."""
         flow = self._definitions.flow
-        yield self._walk(frozenset(flow.loops), loops_end=False), True
+        yield self._unrolling(frozenset(flow.loops), loops_end=False), True
         around = frozenset(loop.header for loop in flow.loops_around(flow.block_of(operation)))
         if len(around) < len(flow.loops):
-            yield self._walk(around, loops_end=True), True
-            yield self.widest_walk, False
+            yield self._unrolling(around, loops_end=True), True
+            yield self.all_loops_peeled, False
 
-    def _walk(self, peeled: frozenset[Block], *, loops_end: bool) -> FirstPass:
+    def _unrolling(self, peeled: frozenset[_Block], *, loops_end: bool) -> _FirstIteration:
         key = (peeled, loops_end and bool(self._definitions.flow.loops))
-        if key not in self._walks:
-            self._walks[key] = FirstPass(self._definitions, peeled, loops_end=loops_end, tampering=self._tampering)
-        return self._walks[key]
+        if key not in self._unrollings:
+            self._unrollings[key] = _FirstIteration(
+                self._definitions, peeled, loops_end=loops_end, inject_fault=self._inject_fault
+            )
+        return self._unrollings[key]
 
     def _numbered(self, leaf: Term) -> Sequence[int]:
         if leaf.operator is not Operator.UNDEFINED or not self._is_traced(leaf):
@@ -336,42 +351,42 @@ class Tracer:
         self._traced.append(leaf)
         return [MAY_BE_ONE | 1 << len(self._traced)] * leaf.width
 
-    def _influences_on(
+    def _flows_to_sink(
         self,
         operation: PtxOperation,
         sink: ObservableUse,
-        launches: Launches,
+        launches: LaunchConstraints,
         wanted: Callable[[Term], bool],
         *,
-        real: bool,
-    ) -> Iterator[Influence]:
+        is_feasible: bool,
+    ) -> Iterator[UndefinedFlow]:
         if union(self._sources(sink.value)) <= MAY_BE_ONE:
             return
-        numbers = union(self._sources(chosen_where(sink.value, sink.when)))
+        numbers = union(self._sources(simplified_under(sink.value, sink.when)))
         suspects = [leaf for number, leaf in enumerate(self._traced, 1) if numbers >> number & 1]
         while suspects := [leaf for leaf in suspects if wanted(leaf)]:
             self._budget.check(operation.line)
             outcome = self._decide(sink, launches, suspects, operation.line)
             if not isinstance(outcome, Refuted):
                 return
-            culprits = _culprits(sink.value, suspects, outcome.model)
-            for source in culprits:
-                shown = real and not outcome.approximate and holds_regardless(sink, source, outcome.model)
-                yield Influence(source, operation, sink.use, shown, steering_inputs(sink, outcome.model))
-            suspects = [leaf for leaf in suspects if leaf not in culprits]
+            responsible = _responsible(sink.value, suspects, outcome.model)
+            for source in responsible:
+                is_certain = is_feasible and not outcome.approximate and _is_certain_flow(sink, source, outcome.model)
+                yield UndefinedFlow(source, operation, sink.use, is_certain, _witness(sink, outcome.model))
+            suspects = [leaf for leaf in suspects if leaf not in responsible]
 
-    def _decide(self, sink: ObservableUse, launches: Launches, suspects: Sequence[Term], line: int) -> Outcome:
+    def _decide(self, sink: ObservableUse, launches: LaunchConstraints, suspects: Sequence[Term], line: int) -> Outcome:
         terms = subterms([sink.value, sink.when])
         if self._effort_left <= 0:
-            raise UndecidedError("undefined bits take too many ways to follow them all", line)
+            raise UndecidedError("undefined bits take too many paths to follow them all", line, Cause.WORK_LIMIT)
         facts = [*self._facts, sink.when, *launches(self._definitions.flow.routine, terms)]
-        prover = Prover(facts, self._budget.within(_SECONDS_PER_QUERY))
+        prover = Prover(facts, self._budget.part(_WORK_PER_QUERY))
         effort = 2 if len(terms) < _LARGE_QUERY else 1
         outcome = prover.prove(sink.value.equals(_changed(sink.value, suspects)), effort=effort)
         if isinstance(outcome, Undecided):
-            self.undecided.append(f"line {line}: whether undefined bits reach it: {outcome.reason}")
+            self.undecided.append(Undecided(f"whether undefined bits reach it: {outcome.reason}", outcome.kind, line))
         if not isinstance(outcome, Refuted):
-            self._effort_left -= len(terms) * (1 if outcome == Proved(Rung.NORMAL_FORM) else _SOLVER_SURCHARGE)
+            self._effort_left -= len(terms) * (1 if outcome == Proved(Rung.NORMAL_FORM) else _SOLVER_COST_FACTOR)
         return outcome
 
 
@@ -380,7 +395,7 @@ def _changed(value: Term, sources: Iterable[Term]) -> Term:
     return Substitution(lambda leaf: others.get(leaf, leaf))(value)
 
 
-def _culprits(value: Term, suspects: Sequence[Term], model: Model) -> list[Term]:
-    """Changes the suspects one after another, and keeps those at which the value moves."""
+def _responsible(value: Term, suspects: Sequence[Term], model: Model) -> list[Term]:
+    """Changes the suspects one after another, and returns those that change the value."""
     values = [model.value(_changed(value, suspects[:count])) for count in range(len(suspects) + 1)]
     return [leaf for leaf, before, after in zip(suspects, values, values[1:], strict=False) if before != after]

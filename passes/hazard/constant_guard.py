@@ -1,3 +1,5 @@
+"""The rules `constant-guard` and `redundant-guard`, which report one fact as a hazard and as a cleanup."""
+
 import re
 from collections.abc import Iterator
 
@@ -55,7 +57,7 @@ def _constant_guards(subject: Subject) -> list[tuple[PtxOperation, bool]]:
 
 
 def _has_simple_guard(subject: Subject, operation: PtxOperation) -> bool:
-    """Whether a few instructions compute it, the same on every path. Others cost much, and are seldom constant."""
+    """Whether a few instructions compute the guard on every path. Other guards are costly and seldom constant."""
     pending, count = [(operation, operation.reads[-1])], 0
     while pending and count < _MOST_INSTRUCTIONS:
         if (writer := subject.definitions.sole_writer(*pending.pop())) is None:

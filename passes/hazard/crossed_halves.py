@@ -1,4 +1,8 @@
-"""The rule `crossed-halves`."""
+"""The rule `crossed-halves`.
+
+A quick sweep with no terms finds the stores of packed data. The bytes of those are traced back to their loads, and
+neighbouring lanes are compared by address and by mask.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from ptxrw.findings import Category, Severity
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.operands import Operand, Vector, atoms
-from ptxrw.isa.program import PtxOperation
+from ptxrw.isa.program import PtxOperation, as_ptx
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import insert_after, replace
@@ -26,6 +30,11 @@ _HALVES_SWAPPED = 0x1032  # as a selector of prmt
 _STEPS_SHOWN = 4
 _LOW, _HIGH = 1, 2
 _BOTH = _LOW | _HIGH
+_MOVING_FIELDS = frozenset({"prmt", "shf", "shl", "shr", "bfe", "bfi"})
+_MOST_LOADS = 16  # a sum over a whole row has no lanes, and following it costs its square
+_HALF = 2
+_LANE_SIZES = (1, 2, 4)
+_Loads: TypeAlias = tuple[PtxOperation, ...]
 
 
 @rule("crossed-halves", Category.HAZARD)
@@ -48,22 +57,22 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
 
     Swapping back changes what the kernel computes, so it is applied only under `--unsafe-fixes`.
     """
-    stores = list(packed_stores(subject.flow))
+    stores = list(_packed_stores(subject.flow))
     if not stores:
         return
     flow = ByteFlow(subject.values)
     reported = set()
-    for crossing in crossings(subject.values, [stored for store in stores if (stored := flow.stored_by(store))]):
-        diagnosis = _Route(subject, flow, crossing).diagnosis()
+    for crossing in _crossings(subject.values, [stored for store in stores if (stored := flow.stored_by(store))]):
+        diagnosis = _LanePaths(subject, flow, crossing).diagnosis()
         if diagnosis is not None and diagnosis.place not in reported:
             reported.add(diagnosis.place)
             yield diagnosis
 
 
-class _Route:
-    """The way that two crossed lanes take through the registers."""
+class _LanePaths:
+    """Follows two crossed lanes through the registers, to find where they are swapped."""
 
-    def __init__(self, subject: Subject, flow: ByteFlow, crossing: Crossing) -> None:
+    def __init__(self, subject: Subject, flow: ByteFlow, crossing: _Crossing) -> None:
         self._subject = subject
         self._flow = flow
         self._crossing = crossing
@@ -73,23 +82,23 @@ class _Route:
 
     def diagnosis(self) -> Diagnosis | None:
         upstream = sorted(self._subject.definitions.upstream(self._stores), key=_position, reverse=True)
-        turns = [operation for operation in upstream if operation not in self._loads and self._turns(operation)]
+        repackings = [operation for operation in upstream if operation not in self._loads and self._repacks(operation)]
         shared_loads = _loads_of(self._sources[_LOW]) & _loads_of(self._sources[_HIGH])
-        if (not turns and not shared_loads and len(self._stores) > 1) or self._is_a_quarter_turn(upstream):
+        if (not repackings and not shared_loads and len(self._stores) > 1) or self._negates_one_lane(upstream):
             return None
-        place = turns[0] if turns else self._stores[0]
+        place = repackings[0] if repackings else self._stores[0]
         related = (
             *((load, self._loaded_here(load)) for load in self._loads[:_STEPS_SHOWN]),
-            *((turn, "the lanes are packed or unpacked here too") for turn in reversed(turns[1:_STEPS_SHOWN])),
+            *((each, "the lanes are packed or unpacked here too") for each in reversed(repackings[1:_STEPS_SHOWN])),
             *((store, "stored here") for store in self._stores if store is not place),
         )
         how = "under the other one's mask" if self._crossing.by_mask else "at the other one's place"
         message = f"two lanes come out crossed. Each is computed only from what was loaded {how}."
-        candidates = [*turns[:_STEPS_SHOWN], *self._stores, *sorted(shared_loads, key=_position)]
+        candidates = [*repackings[:_STEPS_SHOWN], *self._stores, *sorted(shared_loads, key=_position)]
         remedies = tuple(remedy for operation in candidates for remedy in self._swaps(operation))
         return Diagnosis(Severity.WARNING, place, message, related, remedies)
 
-    def _is_a_quarter_turn(self, upstream: list[PtxOperation]) -> bool:
+    def _negates_one_lane(self, upstream: list[PtxOperation]) -> bool:
         """Whether one lane alone is negated, as when a complex number is multiplied by i."""
         negations = (operation for operation in upstream if operation.opcode == "neg")
         return {self._lanes_at(each, each.operands[1]) for each in negations} - {0} in ({_LOW}, {_HIGH})
@@ -110,14 +119,14 @@ class _Route:
             return 0
         return self._lanes_in((values.before if operand in operation.reads else values.after)(operation, operand))
 
-    def _turns(self, operation: PtxOperation) -> bool:
-        """Whether the operation joins, parts or moves the lanes."""
+    def _repacks(self, operation: PtxOperation) -> bool:
+        """Whether the operation joins, splits or moves the lanes."""
         values = self._subject.values
         read = {self._lanes_in(values.before(operation, register)) for register in operation.reads}
         written = {self._lanes_in(values.after(operation, register)) for register in operation.writes}
         joins = _BOTH in written and {_LOW, _HIGH} <= read
-        parts = _BOTH in read and bool(written & {_LOW, _HIGH})
-        return joins or parts or (_BOTH in read and operation.opcode in MOVING_FIELDS)
+        splits = _BOTH in read and bool(written & {_LOW, _HIGH})
+        return joins or splits or (_BOTH in read and operation.opcode in _MOVING_FIELDS)
 
     def _swaps(self, operation: PtxOperation) -> Iterator[Remedy]:
         source, instruction = self._subject.source, operation.instruction
@@ -151,31 +160,27 @@ class _Route:
 
 
 def _loads_of(sources: frozenset[LoadedByte]) -> set[PtxOperation]:
-    return {source.operation for source in sources}
+    return {as_ptx(source.operation) for source in sources}
 
 
 def _position(operation: PtxOperation) -> int:
     return operation.position
 
 
-MOVING_FIELDS = frozenset({"prmt", "shf", "shl", "shr", "bfe", "bfi"})
-
-_MOST_LOADS = 16  # a sum over a whole row has no lanes, and following it costs its square
-
-_Loads: TypeAlias = tuple[PtxOperation, ...]
-
-
 class _Content(NamedTuple):
-    loads: _Loads  # those that it comes from
+    loads: _Loads  # the loads that it is computed from
     is_packed: bool
     block: Block  # where it was written
 
 
-def packed_stores(flow: ControlFlow) -> Iterator[PtxOperation]:
-    """As in `analysis.values`, nothing is followed through memory or from one iteration of a loop to the next."""
+def _packed_stores(flow: ControlFlow[PtxOperation]) -> Iterator[PtxOperation]:
+    """Yields the global stores whose data comes from a few global loads and has been held in lanes.
+
+    As in `analysis.values`, nothing is followed through memory or from one iteration of a loop to the next.
+    """
     routine = flow.routine
-    loading = routine.signatures_where(lambda each: _is_distant(each, "ld", "ldu"))
-    storing = routine.signatures_where(lambda each: _is_distant(each, "st", "red", "atom"))
+    loading = routine.signatures_where(lambda each: _is_global_access(each, "ld", "ldu"))
+    storing = routine.signatures_where(lambda each: _is_global_access(each, "st", "red", "atom"))
     if not loading or not storing:
         return
     handling_lanes = routine.signatures_where(_handles_lanes)
@@ -208,7 +213,7 @@ def _written_over(earlier: _Content | None, written: _Content) -> _Content:
     if earlier is None:
         return written
     if earlier.block is not written.block:
-        return _merged(written, earlier)  # it may arrive by another way
+        return _merged(written, earlier)  # it may arrive by another path
     return written._replace(is_packed=written.is_packed or earlier.is_packed)
 
 
@@ -217,29 +222,25 @@ def _merged(content: _Content, other: _Content) -> _Content:
 
 
 def _joined(these: _Loads, those: _Loads) -> _Loads:
-    """Past the most that count, any will do. Registers share their tuples wherever they can."""
+    """Unites two sets of loads, until there are too many to matter. It reuses a tuple wherever it can."""
     fewer, more = (these, those) if len(these) < len(those) else (those, these)
     return more if not fewer or len(more) > _MOST_LOADS else tuple(dict.fromkeys(more + fewer))
 
 
-def _is_distant(access: PtxOperation, *opcodes: str) -> bool:
+def _is_global_access(access: PtxOperation, *opcodes: str) -> bool:
     return access.opcode in opcodes and access.form is not None and space_of(access.spelling) in ("global", "generic")
 
 
 def _handles_lanes(operation: PtxOperation) -> bool:
-    if operation.opcode in MOVING_FIELDS or any(each.lanes > 1 for each in operation.spelling.types):
+    if operation.opcode in _MOVING_FIELDS or any(each.lanes > 1 for each in operation.spelling.types):
         return True
     if operation.opcode in ("mul", "mad"):
         return "lo" in operation.spelling
     return any(isinstance(operand, Vector) and len(operand.items) > 1 for operand in operation.operands)
 
 
-_HALF = 2
-_LANE_SIZES = (1, 2, 4)
-
-
-class Lane(NamedTuple):
-    """Some bytes of one store."""
+class _Lane(NamedTuple):
+    """Some consecutive bytes of one store."""
 
     store: PtxOperation
     address: ByteAddress
@@ -250,10 +251,12 @@ class Lane(NamedTuple):
         return frozenset().union(*self.by_byte)
 
 
-class Crossing(NamedTuple):
-    low: Lane
-    high: Lane
-    by_mask: bool  # it is the masks that show it, not the addresses
+class _Crossing(NamedTuple):
+    """Two stored lanes that have changed places on the way from their loads."""
+
+    low: _Lane
+    high: _Lane
+    by_mask: bool  # the masks show it, and not the addresses
 
     @property
     def low_sources(self) -> frozenset[LoadedByte]:
@@ -264,7 +267,7 @@ class Crossing(NamedTuple):
         return self.high.sources - self.low.sources
 
 
-def crossings(values: Values, stores: Sequence[StoredBytes]) -> Iterator[Crossing]:
+def _crossings(values: Values, stores: Sequence[StoredBytes]) -> Iterator[_Crossing]:
     seen = set()
     for crossing in (*_by_address(stores), *_by_mask(values, stores)):
         if (pair := frozenset([crossing.low, crossing.high])) not in seen:
@@ -272,14 +275,16 @@ def crossings(values: Values, stores: Sequence[StoredBytes]) -> Iterator[Crossin
             yield crossing
 
 
-def _lanes(store: StoredBytes, size: int) -> list[Lane]:
+def _lanes(store: StoredBytes, size: int) -> list[_Lane]:
     starts = range(0, len(store.sources) - size + 1, size)
-    return [Lane(store.operation, store.address + start, store.sources[start : start + size]) for start in starts]
+    return [
+        _Lane(as_ptx(store.operation), store.address + start, store.sources[start : start + size]) for start in starts
+    ]
 
 
-def _by_address(stores: Sequence[StoredBytes]) -> Iterator[Crossing]:
+def _by_address(stores: Sequence[StoredBytes]) -> Iterator[_Crossing]:
     for size in _LANE_SIZES:
-        rows: dict[Hashable, list[Lane]] = defaultdict(list)
+        rows: dict[Hashable, list[_Lane]] = defaultdict(list)
         for store in stores:
             rows[store.address.row] += _lanes(store, size)
         for row in rows.values():
@@ -288,10 +293,10 @@ def _by_address(stores: Sequence[StoredBytes]) -> Iterator[Crossing]:
             for index, (low, high) in enumerate(pairs):
                 # Three lanes in falling order are a reversal, which nobody writes by mistake.
                 if descends[index : index + 3] == [False, True, False]:
-                    yield Crossing(low, high, by_mask=False)
+                    yield _Crossing(low, high, by_mask=False)
 
 
-def _descends(low: Lane, high: Lane) -> bool:
+def _descends(low: _Lane, high: _Lane) -> bool:
     """Whether, in every row that they load from, the two lanes take neighbouring elements the other way round."""
     from_low, from_high = _by_row(low.sources - high.sources), _by_row(high.sources - low.sources)
     if not from_low or from_low.keys() != from_high.keys() or None in from_low or _swaps_bytes(low):
@@ -325,25 +330,25 @@ def _by_row(sources: Iterable[LoadedByte]) -> dict[Hashable, set[ByteAddress]]:
     return rows
 
 
-def _swaps_bytes(lane: Lane) -> bool:
-    """A change of byte order crosses halves too."""
+def _swaps_bytes(lane: _Lane) -> bool:
+    """Whether the lane has its bytes reversed. A change of byte order crosses halves on purpose."""
     offsets = [[source.address.offset for source in byte if source.address] for byte in lane.by_byte]
     return len(offsets) > 1 and all(len(byte) == 1 for byte in offsets) and offsets[0] > offsets[1]
 
 
-def _by_mask(values: Values, stores: Sequence[StoredBytes]) -> Iterator[Crossing]:
-    strays: dict[tuple[Term, Term], Lane] = {}
+def _by_mask(values: Values, stores: Sequence[StoredBytes]) -> Iterator[_Crossing]:
+    mismatched: dict[tuple[Term, Term], _Lane] = {}
     for store in stores:
         (lane,) = _lanes(store, len(store.sources))
         own_mask = values.runs(store.operation)
         for source_mask in {values.runs(source.operation) for source in lane.sources} - {own_mask}:
-            if other := strays.get((source_mask, own_mask)):
-                crossing = Crossing(other, lane, by_mask=True)
+            if other := mismatched.get((source_mask, own_mask)):
+                crossing = _Crossing(other, lane, by_mask=True)
                 if _all_under(values, crossing.low_sources, own_mask) and _all_under(
                     values, crossing.high_sources, source_mask
                 ):
                     yield crossing
-            strays[own_mask, source_mask] = lane
+            mismatched[own_mask, source_mask] = lane
 
 
 def _all_under(values: Values, sources: frozenset[LoadedByte], mask: Term) -> bool:

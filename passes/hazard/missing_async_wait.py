@@ -12,12 +12,11 @@ from ptxrw.syntax.edits import insert_before
 from ._async_work import (
     MULTIPLICATIONS,
     TENSOR_STORES,
-    fragments,
-    is_copy,
+    async_readers,
+    is_register_copy,
     is_wgmma,
     overlaps,
-    pending_at_each,
-    readers,
+    pending_work,
     stores_to_shared,
 )
 from ._executed import beyond, diagnoses
@@ -39,22 +38,22 @@ def missing_async_wait(subject: Subject) -> Iterator[Diagnosis]:
     the tile. A deep check also runs the kernel, which shows a store to any part of a `wgmma`'s tiles. The unsafe fix
     inserts the wait.
     """
-    return beyond(subject, _on_every_way(subject), diagnoses(subject, DefectKind.TILE_IN_USE))
+    return beyond(subject, _on_every_path(subject), diagnoses(subject, DefectKind.TILE_IN_USE))
 
 
-def _on_every_way(subject: Subject) -> Iterator[Diagnosis]:
-    if not subject.shared(readers) or any(operation.opcode == "call" for operation in subject.routine.operations):
+def _on_every_path(subject: Subject) -> Iterator[Diagnosis]:
+    if not subject.shared(async_readers) or any(operation.opcode == "call" for operation in subject.routine.operations):
         return
     for transfer in (MULTIPLICATIONS, TENSOR_STORES):
         reported: set[PtxOperation] = set()
-        results = {work: set(work.writes) for work in subject.shared(readers)}  # with their copies
-        for operation, pending in pending_at_each(subject.flow, transfer):
+        results = {work: set(work.writes) for work in subject.shared(async_readers)}  # with their copies
+        for operation, pending in pending_work(subject.flow, transfer):
             for work in (work for work in pending if work not in reported):
-                if is_copy(operation):
+                if is_register_copy(operation):
                     _follow_copy(subject, operation, results[work])
-                elif harm := _harm(subject, work, results[work], operation):
+                elif conflict := _conflict(subject, work, results[work], operation):
                     reported.update(pending)
-                    yield _diagnosis(subject, work, operation, harm, committed=pending[work] > 0)
+                    yield _diagnosis(subject, work, operation, conflict, committed=pending[work] > 0)
                     break
 
 
@@ -63,33 +62,35 @@ def _follow_copy(subject: Subject, copy: PtxOperation, results: set[Register]) -
         results.update(register for register in copy.writes if len(subject.definitions.writers[register]) == 1)
 
 
-def _harm(subject: Subject, work: PtxOperation, results: set[Register], operation: PtxOperation) -> str | None:
+def _conflict(subject: Subject, work: PtxOperation, results: set[Register], operation: PtxOperation) -> str | None:
     if is_wgmma(operation):
         return None
     if is_wgmma(work):
         if accessed := [register for register in (*operation.reads, *operation.writes) if register in results]:
             return f"uses the accumulator {accessed[0]}"
-        if overwritten := [register for register in operation.writes if register in fragments(work)]:
+        if overwritten := [register for register in operation.writes if register in work.held_registers]:
             return f"overwrites the operand {overwritten[0]}"
     fills = stores_to_shared(operation) or (operation.opcode == "cp" and "bulk" not in operation.spelling)
     return "overwrites the shared memory" if fills and overlaps(subject, operation, work) else None
 
 
-def _diagnosis(subject: Subject, work: PtxOperation, access: PtxOperation, harm: str, *, committed: bool) -> Diagnosis:
+def _diagnosis(
+    subject: Subject, work: PtxOperation, access: PtxOperation, conflict: str, *, committed: bool
+) -> Diagnosis:
     if is_wgmma(work):
         name, commit, wait = "wgmma", "wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 0;"
     else:
         name, commit, wait = "tensor store", "cp.async.bulk.commit_group;", "cp.async.bulk.wait_group.read 0;"
-    lack = "No wait on the way here covers it." if committed else "It has not been committed, so no wait covers it."
+    cause = "No wait on the way here covers it." if committed else "It has not been committed, so no wait covers it."
     statements = [wait] if committed else [commit, wait]
-    # A wait speaks for its own warp, so the others must hear of it before anybody overwrites shared memory.
+    # A wait covers only its own warp, so a barrier must follow it before any thread overwrites shared memory.
     block = subject.flow.block_of(access).operations
     barriers = [
         each for each in block if each.opcode in ("bar", "barrier") and work.position < each.position < access.position
     ]
     remedies = tuple(
         Remedy(f"insert `{wait}`", (insert_before(subject.source, place.instruction, *statements),), safe=False)
-        for place in (barriers[-1:] if "shared" in harm else [access])
+        for place in (barriers[-1:] if "shared" in conflict else [access])
     )
-    message = f"this {harm} of a {name} that may still be running. {lack}"
+    message = f"this {conflict} of a {name} that may still be running. {cause}"
     return Diagnosis(Severity.WARNING, access, message, ((work, "started here"),), remedies)

@@ -9,7 +9,7 @@ from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.syntax.edits import insert_after, insert_before
 
-from ._async_work import overlaps, pending_at_each, readers, stores_to_shared, until
+from ._async_work import async_readers, overlaps, pending_work, stores_to_shared, until
 from ._executed import beyond, diagnoses, executed_rule
 
 
@@ -28,9 +28,7 @@ def missing_proxy_fence(subject: Subject) -> Iterator[Diagnosis]:
 
     `lint` warns of a `wgmma` or a tensor store whose tile is stored to, with no fence on any way between them.
     """
-    return beyond(
-        subject, unfenced_tensor_operands(subject), diagnoses(subject, DefectKind.MISSING_PROXY_FENCE, _fences)
-    )
+    return beyond(subject, _on_every_path(subject), diagnoses(subject, DefectKind.MISSING_PROXY_FENCE, _fences))
 
 
 def _fences(subject: Subject, defect: Defect) -> Iterator[Remedy]:
@@ -43,12 +41,12 @@ def _fences(subject: Subject, defect: Defect) -> Iterator[Remedy]:
         yield Remedy(f"insert `{fence}` {where}", (edit,), safe=False)
 
 
-def unfenced_stores(subject: Subject) -> dict[PtxOperation, list[PtxOperation]]:
-    """For the first reader of each, the stores that no proxy fence follows on any way to it."""
+def _unfenced_stores(subject: Subject) -> dict[PtxOperation, list[PtxOperation]]:
+    """Groups the stores that no proxy fence follows on any path by the first operation that reads them."""
     found, seen = defaultdict(list), set()
-    if all_readers := set(subject.shared(readers)):
+    if all_readers := set(subject.shared(async_readers)):
         transfer = until(stores_to_shared, lambda each: each.opcode in ("fence", "call") and _may_fence_proxy(each))
-        for reader, stores in pending_at_each(subject.flow, transfer):
+        for reader, stores in pending_work(subject.flow, transfer):
             for store in stores if reader in all_readers else ():
                 if store not in seen and overlaps(subject, store, reader):
                     seen.add(store)
@@ -60,9 +58,9 @@ def _may_fence_proxy(operation: PtxOperation) -> bool:
     return operation.opcode == "call" or "proxy" in operation.spelling
 
 
-def unfenced_tensor_operands(subject: Subject) -> Iterator[Diagnosis]:
+def _on_every_path(subject: Subject) -> Iterator[Diagnosis]:
     fence = "fence.proxy.async.shared::cta;"
-    for reader, stores in unfenced_stores(subject).items():
+    for reader, stores in _unfenced_stores(subject).items():
         message = (
             "this reads shared memory through the async proxy, with no proxy fence after the stores. "
             "A barrier alone does not order the two proxies, so it may read stale bytes."

@@ -8,14 +8,13 @@ from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax.edits import insert_before
 
 from ._async_work import (
-    SETTLED,
+    COMPLETE,
     Progress,
-    fragments,
-    is_copy,
+    async_readers,
+    is_register_copy,
     is_wgmma,
     multiplies,
-    pending_at_each,
-    readers,
+    pending_work,
     until,
 )
 
@@ -37,28 +36,32 @@ def missing_wgmma_fence(subject: Subject) -> Iterator[Diagnosis]:
     were changed, and when the fence comes before the change. But compilers move arithmetic down past a fence in inline
     assembly, and ptxas copes, so there only a load counts. The unsafe fix inserts the fence.
     """
-    multiplications = [operation for operation in subject.shared(readers) if multiplies(operation)]
+    multiplications = [operation for operation in subject.shared(async_readers) if multiplies(operation)]
     if not multiplications or not subject.routine.is_kernel:
         return
-    first, operands = subject.flow.operations[0], {each for work in multiplications for each in fragments(work)}
+    first, operands = subject.flow.operations[0], {each for work in multiplications for each in work.held_registers}
     after_start_or_wait = until(lambda each: each is first or _waits(each), _fences)
-    unfenced = {operation for operation, _ in pending_at_each(subject.flow, after_start_or_wait)}
+    unfenced = {operation for operation, _ in pending_work(subject.flow, after_start_or_wait)}
 
     body = subject.routine.function
     is_compiled = subject.source.text.find(_INLINE_ASSEMBLY, body.start, body.end) >= 0
 
-    def may_have_sunk(operation: PtxOperation) -> bool:
+    def may_have_been_moved(operation: PtxOperation) -> bool:
         return is_compiled and not operation.effects and operation not in unfenced
 
     def transfer(operation: PtxOperation, progress: Progress) -> Progress:
         if _fences(operation) or multiplies(operation):
-            return dict.fromkeys(progress, SETTLED)
-        changes = not is_copy(operation) and not operands.isdisjoint(operation.writes) and not may_have_sunk(operation)
+            return dict.fromkeys(progress, COMPLETE)
+        changes = (
+            not is_register_copy(operation)
+            and not operands.isdisjoint(operation.writes)
+            and not may_have_been_moved(operation)
+        )
         return {**progress, operation: 0} if changes or operation is first else progress
 
-    for operation, writes in pending_at_each(subject.flow, transfer):
+    for operation, writes in pending_work(subject.flow, transfer):
         if multiplies(operation):
-            causes = [write for write in writes if not fragments(operation).isdisjoint(write.writes)]
+            causes = [write for write in writes if not set(operation.held_registers).isdisjoint(write.writes)]
             if causes or first in writes:
                 yield _diagnosis(subject, operation, causes)
 

@@ -1,3 +1,5 @@
+"""The rule `undefined-value`."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,9 +13,9 @@ from ptxrw.rewrite.passes import Diagnosis, Subject, rule
 from ptxrw.terms.term import Term
 
 from ._executed import budget_of_a_launch, own_launch
-from ._sinks import ObservableUse, Use, launch_decides, may_be_sink, sinks_of, watched_registers
-from ._undefined import Exposure, taint, zeroing
-from ._undefined_flow import Influence, Tracer, cautious_launches, users_launch
+from ._sinks import ObservableUse, Use, is_reached_by_launch_alone, may_be_sink, observed_registers, sinks_of
+from ._undefined import GuardedDefinedness, taint, zeroing_remedies
+from ._undefined_flow import UndefinedFlow, UndefinedFlowSearch, typical_launches, users_launch
 
 _WRITES_SHOWN = 2
 
@@ -55,19 +57,21 @@ def _traced(subject: Subject) -> Iterator[Diagnosis]:
     suspects = list(_suspect_sinks(subject))
     if not suspects:
         return
-    launches = [*users_launch(subject), cautious_launches]
-    tracer = Tracer(subject.definitions, lambda leaf: isinstance(leaf.attribute, Register), launches, subject.deadline)
+    launches = [*users_launch(subject), typical_launches]
+    search = UndefinedFlowSearch(
+        subject.definitions, lambda leaf: isinstance(leaf.attribute, Register), launches, subject.deadline
+    )
     shown: set[Term] = set()
-    possible: dict[Term, Influence] = {}
+    possible: dict[Term, UndefinedFlow] = {}
     for operation in suspects:
-        for found in tracer.influences(operation, partial(_harmful, operation), lambda leaf: leaf not in shown):
-            if found.shown:
+        for found in search.flows_to(operation, partial(_reported_sinks, operation), lambda leaf: leaf not in shown):
+            if found.is_certain:
                 shown.add(found.source)
                 yield _diagnosis(subject, found)
             else:
                 possible.setdefault(found.source, found)
     yield from (_diagnosis(subject, found) for source, found in possible.items() if source not in shown)
-    subject.gaps += tracer.undecided
+    subject.gaps += search.undecided
 
 
 def _shown_by_running(subject: Subject) -> Diagnosis | None:
@@ -84,22 +88,24 @@ def _shown_by_running(subject: Subject) -> Diagnosis | None:
 
 
 def _suspect_sinks(subject: Subject) -> Iterator[PtxOperation]:
-    """Those that cheap means cannot clear, and that a launch alone can bring a thread to."""
+    """Yields the sinks that the quick tests cannot clear, and that a launch alone can bring a thread to."""
     sinks = sorted(filter(may_be_sink, subject.shared(taint).operations), key=lambda operation: operation.position)
     if sinks:
-        exposure = Exposure(subject.values, subject.shared(taint))
+        definedness = GuardedDefinedness(subject.values, subject.shared(taint))
         for sink in sinks:
-            if exposure.may_be_undefined(sink, watched_registers(sink)) and launch_decides(subject.values, sink):
+            if definedness.may_be_undefined(sink, observed_registers(sink)) and is_reached_by_launch_alone(
+                subject.values, sink
+            ):
                 yield sink
 
 
-def _harmful(operation: PtxOperation, values: Values) -> Iterator[ObservableUse]:
+def _reported_sinks(operation: PtxOperation, values: Values) -> Iterator[ObservableUse]:
     return (sink for sink in sinks_of(values, operation) if sink.use is not Use.OTHER_STORE)
 
 
-def _diagnosis(subject: Subject, found: Influence) -> Diagnosis:
+def _diagnosis(subject: Subject, found: UndefinedFlow) -> Diagnosis:
     register: Register = found.source.attribute
-    if found.shown:
+    if found.is_certain:
         return replace(_error(subject, register, found.operation, found.use, found.example), witness=found.witness)
     message = f"{register} may be undefined and reach {found.use}"
     return Diagnosis(Severity.NOTE, found.operation, message, _writes(subject, register))
@@ -111,7 +117,7 @@ def _error(subject: Subject, register: Register, sink: PtxOperation, use: Use, e
     message = f"undefined bits reach {use}. {register} {state}, so it holds what was left there.{example}"
     readers = early_reads(subject.definitions).get(register, [])[:1]
     first_read = [(reader, f"{register} is first read here") for reader in readers if reader is not sink]
-    return Diagnosis(Severity.ERROR, sink, message, (*writes, *first_read), zeroing(subject, [register]))
+    return Diagnosis(Severity.ERROR, sink, message, (*writes, *first_read), zeroing_remedies(subject, [register]))
 
 
 def _writes(subject: Subject, register: Register) -> tuple[tuple[PtxOperation, str], ...]:

@@ -1,4 +1,4 @@
-"""What the rules that look at a value's neighbours share."""
+"""Recognises integer negations, and rewrites them so that ptxas does not."""
 
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.program import PtxOperation
@@ -9,7 +9,7 @@ from ptxrw.syntax.tree import Integer
 
 
 def negated_operand(subject: Subject, operation: PtxOperation) -> int | None:
-    """Which operand a signed `neg`, or a `sub` from zero, or a 32-bit `mul` by -1 negates."""
+    """Returns the index of the operand that a signed `neg`, a `sub` from zero or a 32-bit `mul` by -1 negates."""
     if operation.form is None or not operation.spelling.types or not operation.spelling.type.signed:
         return None
     kind = operation.spelling.type.name
@@ -27,6 +27,6 @@ def negated_operand(subject: Subject, operation: PtxOperation) -> int | None:
 
 
 def complement_and_add(width: int, operand: int) -> Template:
-    """A negation that ptxas does not know for one."""
+    """Returns a negation that ptxas does not recognise as one."""
     lines = f"not.b{width} %flipped, %{operand};", f"{GUARDED}add.s{width} %0, %flipped, 1;"
     return Template(lines, {"%flipped": width})

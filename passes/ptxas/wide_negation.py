@@ -18,7 +18,7 @@ READ_AS_SIGNED = KnownFault(
     sound_after="13.3.73",
     report="https://github.com/llvm/llvm-project/issues/160482",
 )
-IN_AN_EXTREME = replace(READ_AS_SIGNED, last_seen="12.6.85", sound_after="12.8.93")
+IN_MIN_OR_MAX = replace(READ_AS_SIGNED, last_seen="12.6.85", sound_after="12.8.93")
 IN_A_CONVERSION = replace(READ_AS_SIGNED, last_seen="13.5.37", sound_after=None)
 ABSOLUTE_READ_AS_UNSIGNED = KnownFault(
     sound_before="13.2.86",
@@ -89,4 +89,4 @@ def _fault_of(reader: PtxOperation, *, is_absolute: bool) -> KnownFault | None:
     sees_upper_bits = reader.opcode in ("setp", "set", "shr", "div", "rem", "abs") or spelling.choice("hi|wide")
     if sees_upper_bits or (is_conversion and spelling.type.width > 16):
         return READ_AS_SIGNED if is_signed else ABSOLUTE_READ_AS_UNSIGNED if is_absolute else None
-    return IN_AN_EXTREME if is_signed and reader.opcode in ("min", "max") else None
+    return IN_MIN_OR_MAX if is_signed and reader.opcode in ("min", "max") else None

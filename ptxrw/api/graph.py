@@ -1,4 +1,4 @@
-"""`ptxrw graph`."""
+"""The function behind `ptxrw graph`."""
 
 from typing import Literal
 
@@ -27,7 +27,7 @@ def graph(
     finding: str | None = None,
     output_format: Literal["dot", "svg"] = "dot",
 ) -> str:
-    """A function's control flow, or the dataflow behind a `line` or behind the first `finding` of a rule.
+    """Draws a function's control flow, or the dataflow behind a `line` or behind the first `finding` of a rule.
 
     With both, `line` chooses among the rule's findings.
     """
@@ -51,7 +51,7 @@ def _lines_of_finding(source: Source, rule: str, kernel: str | None, line: int |
 
 
 def _dataflow(program: PtxProgram, lines: list[int]) -> graphviz.Digraph:
-    """The first line is the one to mark."""
+    """Draws the dataflow behind the lines, and marks the first of them."""
     source = program.source
     for name, function in program.functions.items():
         if name in program.routines and source.line_of(function.start) <= lines[0] <= source.line_of(function.end):

@@ -1,16 +1,17 @@
-"""A routine's blocks and branches."""
+"""Draws a routine's blocks and branches."""
 
 import graphviz
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.drawing.labels import cell, new_graph, statement, table, text
 from ptxrw.syntax.printer import format_expression
+from ptxrw.isa.program import PtxOperation
 
 _ROWS_AT_EACH_END = 6
 
 
-def draw_control_flow(flow: ControlFlow) -> graphviz.Digraph:
-    """Loop headers are shaded, and the edges back to them dashed."""
+def draw_control_flow(flow: ControlFlow[PtxOperation]) -> graphviz.Digraph:
+    """Draws the graph, with loop headers shaded and back edges dashed."""
     graph = new_graph(flow.routine.name)
     for block in flow.order:
         graph.node(str(flow.rank[block]), table(_rows(flow, block)))
@@ -20,7 +21,7 @@ def draw_control_flow(flow: ControlFlow) -> graphviz.Digraph:
     return graph
 
 
-def _rows(flow: ControlFlow, block: Block) -> list[str]:
+def _rows(flow: ControlFlow[PtxOperation], block: Block[PtxOperation]) -> list[str]:
     if not block.operations:
         return [cell("entry" if block is flow.entry else "exit", bgcolor="gray90")]
     lines = [statement(operation) for operation in block.operations]
@@ -29,8 +30,8 @@ def _rows(flow: ControlFlow, block: Block) -> list[str]:
     return [cell(line, align="left", bgcolor="aliceblue" if block in flow.loops else "white") for line in lines]
 
 
-def _condition(flow: ControlFlow, source: Block, target: Block) -> str | None:
-    """The guard under which a branch is taken."""
+def _condition(flow: ControlFlow[PtxOperation], source: Block[PtxOperation], target: Block[PtxOperation]) -> str | None:
+    """Returns the label of an edge: the guard under which the branch is taken."""
     if flow.graph.out_degree(source) == 1:
         return None
     last = source.operations[-1]

@@ -1,4 +1,4 @@
-"""The operations behind some lines, with each half of each register coloured by the lane that it was loaded from."""
+"""Draws the backward slice of some lines, with each half of a register coloured by the lane it was loaded from."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from ptxrw.drawing.labels import cell, new_graph, statement, table, text
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.operands import Address, atoms
-from ptxrw.isa.program import PtxOperation
+from ptxrw.isa.program import PtxOperation, as_ptx
 from ptxrw.terms.term import Term
 
 MOST_OPERATIONS = 150
@@ -24,39 +24,43 @@ _HALF = 16
 _REGISTERS_SHOWN = 4
 
 
-def draw_dataflow(definitions: Definitions, ends: Sequence[PtxOperation], marked: PtxOperation) -> graphviz.Digraph:
-    cut = _slice(definitions, ends)
+def draw_dataflow(
+    definitions: Definitions[PtxOperation], ends: Sequence[PtxOperation], marked: PtxOperation
+) -> graphviz.Digraph:
+    sliced = _backward_slice(definitions, ends)
     title = f"dataflow behind line {marked.line}"
-    graph = new_graph(f"{title}, its nearest {len(cut)} operations" if len(cut) >= MOST_OPERATIONS else title)
+    graph = new_graph(f"{title}, its nearest {len(sliced)} operations" if len(sliced) >= MOST_OPERATIONS else title)
     colours = _LaneColours(Values(definitions))
-    for operation in sorted(cut, key=lambda operation: operation.position):
+    for operation in sorted(sliced, key=lambda operation: operation.position):
         halves = [
             half for register in operation.writes[:_REGISTERS_SHOWN] for half in colours.cells(operation, register)
         ]
         heading = cell(statement(operation), colspan=max(len(halves), 1))
         graph.node(str(operation.position), table(filter(None, [heading, "".join(halves)]), marked=operation is marked))
-    graph.edges((str(writer.position), str(reader.position)) for writer, reader in cut.edges)
+    graph.edges((str(writer.position), str(reader.position)) for writer, reader in sliced.edges)
     return graph
 
 
-def _slice(definitions: Definitions, ends: Sequence[PtxOperation]) -> "nx.DiGraph[PtxOperation]":
-    cut: nx.DiGraph[PtxOperation] = nx.DiGraph()
-    cut.add_nodes_from(ends)
+def _backward_slice(definitions: Definitions[PtxOperation], ends: Sequence[PtxOperation]) -> "nx.DiGraph[PtxOperation]":
+    sliced: nx.DiGraph[PtxOperation] = nx.DiGraph()
+    sliced.add_nodes_from(ends)
     pending = deque(ends)
     while pending:
         reader = pending.popleft()
         followed = _data_read(reader) or set(reader.reads if list(ends) == [reader] else ())
         for writer, edge in definitions.graph.pred[reader].items():
-            if followed.intersection(edge["registers"]) and (writer in cut or len(cut) < MOST_OPERATIONS):
-                pending += [writer] if writer not in cut else []
-                cut.add_edge(writer, reader)
-    return cut
+            if followed.intersection(edge["registers"]) and (writer in sliced or len(sliced) < MOST_OPERATIONS):
+                pending += [writer] if writer not in sliced else []
+                sliced.add_edge(writer, reader)
+    return sliced
 
 
 def _data_read(operation: PtxOperation) -> set[Register]:
-    """Addresses and guards would bury the data, so they are followed only from a line that reads nothing else."""
-    aside = {atom for operand in operation.operands if isinstance(operand, Address) for atom in atoms(operand)}
-    return set(operation.reads) - aside - set(atoms(operation.guard))
+    """Returns the registers read as data. Addresses and guards would bury those, and are followed only if there are
+    none.
+    """
+    addresses = {atom for operand in operation.operands if isinstance(operand, Address) for atom in atoms(operand)}
+    return set(operation.reads) - addresses - set(atoms(operation.guard))
 
 
 class _LaneColours:
@@ -66,7 +70,7 @@ class _LaneColours:
         self._colours: dict[PtxOperation | int, str] = {}
 
     def cells(self, operation: PtxOperation, register: Register) -> Iterator[str]:
-        """The high half first, as a register is written."""
+        """Yields the cells of a register, with its high half first."""
         value = self._values.after(operation, register)
         halves = [self._colour(half) for half in value.split(_HALF)] if value.width == 2 * _HALF else []
         if len(set(halves)) > 1:
@@ -83,8 +87,8 @@ class _LaneColours:
 
     @staticmethod
     def _lane(source: LoadedByte) -> PtxOperation | int:
-        """Its number in a load of several lanes, so that like lanes of two loads look alike; else the load."""
-        load = source.operation
+        """Returns the byte's lane in a load of several lanes, so that like lanes get one colour, or else its load."""
+        load = as_ptx(source.operation)
         if source.address is None or Effect.READS_MEMORY not in load.effects:
             return load
         loaded = load.spelling.type

@@ -1,4 +1,4 @@
-"""Graphs, and HTML-like labels in which a user's text stays text."""
+"""Makes graphs, and HTML-like labels in which a user's text is escaped."""
 
 import html
 from collections.abc import Iterable

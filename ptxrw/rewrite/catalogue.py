@@ -1,4 +1,4 @@
-"""Finds the rules, ours and other packages', and selects among them."""
+"""Finds the shipped rules, those of plug-ins and those of `.rules` files, and selects among them."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _PeepholeRule:
+    """A rule of a `.rules` file. Its PTX is compiled when it first runs, so `lint` does not pay for it."""
+
     text: RuleText
 
     @cached_property
@@ -86,7 +88,7 @@ def shipped_rule_files() -> list[Path]:
 
 
 def provable_rules(path: Path) -> list[RuleText]:
-    """Those of one file. Their names must be free, as for `all_rules`, unless it is a shipped file or a copy of one."""
+    """Returns the rules of one file. Their names must be free, unless it is a shipped file or a copy of one."""
     text = read_text(path)
     rules = rules_in(text, str(path))
     if all(text.split() != read_text(shipped).split() for shipped in shipped_rule_files()):
@@ -111,12 +113,12 @@ def _refuse_taken_names(rules: Sequence[RuleText]) -> None:
 
 @lru_cache(maxsize=64)
 def _compiled(text: str, path: str) -> list[_PeepholeRule]:
-    """At once, so that a fault in a user's file shows whether or not its rule is selected."""
+    """Compiles a user's file at once, so that a mistake in it shows whether or not its rule is selected."""
     return [loaded for loaded in map(_PeepholeRule, rules_in(text, path)) if loaded.peepholes]
 
 
 def all_rules(rule_files: Sequence[Path] = ()) -> list[Rule]:
-    """By category, then by name."""
+    """Returns every rule, sorted by category and then by name."""
     categories = list(Category)
     rules = [*_installed_rules(), *_users_rules(rule_files)]
     return sorted(rules, key=lambda rule: (categories.index(rule.category), rule.name))
@@ -130,7 +132,7 @@ def find_rule(name: str, rule_files: Sequence[Path] = ()) -> Rule:
 
 
 def selected_rules(options: Options) -> list[Rule]:
-    """A deep rule runs under `deep`, or when it is selected by its own name. Those of `rule_files` run by default."""
+    """Returns the rules to run. A deep rule needs `deep` or its own name; those of `rule_files` run by default."""
     rules = all_rules(options.rule_files)
     known = [*Category, *(rule.name for rule in rules)]
     for name in (*options.select, *options.ignore):

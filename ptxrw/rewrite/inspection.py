@@ -17,7 +17,7 @@ from ptxrw.syntax.tree import Function
 
 
 def inspect(source: Source, options: Options, *, fixes: bool = False, share: tuple[int, int] = (0, 1)) -> Report:
-    """With the `share` (index, count), only some functions are checked, so that workers can split a file."""
+    """Returns the file's findings. With a `share` (index, count) it checks only some functions, for one worker."""
     budget = Deadline.after(options.timeout)
     rules = selected_rules(options)
     quick = is_quick(options, fixes=fixes)
@@ -26,15 +26,15 @@ def inspect(source: Source, options: Options, *, fixes: bool = False, share: tup
     found = run_rules(program, _one_at_a_time(program, parts) if quick else parts, rules, options, budget)
     reporter = Reporter(program)
     if not fixes:
-        return report_of(map(reporter.finding, found.observations), found)
+        return report_of(map(reporter.finding, found.detections), found)
     from ptxrw.rewrite.validation import FixValidator
 
-    trial = FixValidator(program, options, budget)
-    return report_of((reporter.finding(seen, trial.best_fix(seen)) for seen in found.observations), found)
+    validator = FixValidator(program, options, budget)
+    return report_of((reporter.finding(each, validator.best_fix(each)) for each in found.detections), found)
 
 
 def is_quick(options: Options, *, fixes: bool) -> bool:
-    """Whether functions are read, checked and freed one by one. Slower work first makes sure that all are PTX."""
+    """Whether functions are parsed, checked and freed one by one. Slower checks first parse the whole file."""
     if fixes or options.deep or options.kernel is not None or options.launch is not None:
         return False
     return not any(rule.deep for rule in selected_rules(options))
@@ -48,7 +48,7 @@ def _one_at_a_time(program: PtxProgram, parts: Iterable[str | None]) -> Iterator
 
 
 def _share_of(program: PtxProgram, parts: Sequence[str | None], index: int, count: int) -> list[str | None]:
-    """Deals the parts out, the longest first, each to the share that has the least text so far."""
+    """Assigns the parts, longest first, each to the share with the least text so far, and returns one share."""
     definitions = (each for each in program.module.statements if isinstance(each, Function) and each.body)
     lengths: dict[str | None, int] = {function.name: function.end - function.start for function in definitions}
     loads, own = [0] * count, set()

@@ -14,7 +14,10 @@ from ptxrw.wording import either
 
 @dataclass(frozen=True, kw_only=True)
 class KnownFault:
-    """Every release that was tried from `first_seen` to `last_seen` has it. The sound ones are the nearest tried."""
+    """A fault of every ptxas release tried from `first_seen` to `last_seen`.
+
+    `sound_before` and `sound_after` are the nearest releases that were tried and do not have it.
+    """
 
     first_seen: str
     last_seen: str
@@ -24,7 +27,7 @@ class KnownFault:
     report: str | None = None
 
     def concerns(self, subject: ModuleSubject) -> bool:
-        """Whether the release is not known to be free of it."""
+        """Whether the release in use may have the fault."""
         if (release := subject.options.ptxas_release) is None:
             return False
         if self.sound_before and release.series <= Release.parse(self.sound_before).series:
@@ -34,20 +37,20 @@ class KnownFault:
         sound = Release.parse(self.sound_after)
         return release < sound if release.build else release.series < sound.series
 
-    def diagnoses(self, subject: ModuleSubject, sighting: Diagnosis) -> Iterator[Diagnosis]:
-        """The sighting with the evidence added. Where that does not cover this build, it is a note with no fix."""
+    def diagnoses(self, subject: ModuleSubject, diagnosis: Diagnosis) -> Iterator[Diagnosis]:
+        """Adds the evidence to a diagnosis. If that does not cover this build, it becomes a note with no fix."""
         if (release := subject.options.ptxas_release) is None or not self.concerns(subject):
             return
         first, last = Release.parse(self.first_seen), Release.parse(self.last_seen)
         seen = f"Seen with ptxas {first}" + ("" if first == last else f" to {last}")
-        cured = f", not with {self.sound_after}" if self.sound_after else ", and no later release is known to be sound"
-        message = f"{sighting.message} {seen}{cured}" + (f": {self.report}" if self.report else ".")
+        fixed = f", not with {self.sound_after}" if self.sound_after else ", and no later release is known to be sound"
+        message = f"{diagnosis.message} {seen}{fixed}" + (f": {self.report}" if self.report else ".")
         target = Architecture.named(subject.program.target)
         if self.targets and target is not None and target.number not in self.targets:
-            doubt = f"Only if it is assembled for {either(f'sm_{number}' for number in self.targets)}"
+            caveat = f"Only if it is assembled for {either(f'sm_{number}' for number in self.targets)}"
         elif release.series < first.series or (self.sound_after and release.series > last.series):
-            doubt = f"{release} was not tried"
+            caveat = f"{release} was not tried"
         else:
-            yield replace(sighting, message=message)
+            yield replace(diagnosis, message=message)
             return
-        yield replace(sighting, severity=Severity.NOTE, message=f"{message} ({doubt}.)", remedies=())
+        yield replace(diagnosis, severity=Severity.NOTE, message=f"{message} ({caveat}.)", remedies=())

@@ -1,4 +1,4 @@
-"""What to check, and under which conditions."""
+"""The options that say what to check, and under which conditions."""
 
 from __future__ import annotations
 

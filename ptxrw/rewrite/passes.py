@@ -43,7 +43,7 @@ Fact = TypeVar("Fact")
 
 @record
 class Remedy:
-    """Edits inside one function. A safe remedy claims to keep behaviour, and is used only once that is proved."""
+    """A set of edits in one function. A safe remedy claims to keep behaviour, and is used only once that is proved."""
 
     description: str
     edits: tuple[Edit, ...]
@@ -52,6 +52,8 @@ class Remedy:
 
 @record
 class Diagnosis:
+    """What a rule reports. The first sentence of the message is its headline, and the rest its cause."""
+
     severity: Severity
     place: Place
     message: str
@@ -75,7 +77,7 @@ class ModuleSubject:
         return self.program.source
 
     def shared(self, analysis: Callable[[Self], Fact]) -> Fact:
-        """`analysis(self)`, worked out once for all the rules that ask."""
+        """Returns `analysis(self)`, which is computed once for all the rules that ask."""
         if analysis not in self._facts:
             try:
                 self._facts[analysis] = analysis(self)

@@ -1,4 +1,4 @@
-"""The diff of a few edits, in time that does not depend on the size of the file."""
+"""Makes the diff of a few edits, in time that does not depend on the size of the file."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -32,7 +32,7 @@ def _moved(patch: str, old: int, new: int) -> str:
 
 
 def _windows(source: Source, edits: Iterable[Edit]) -> Iterator[tuple[int, int, list[Edit]]]:
-    """Stretches of whole lines that do not touch, each with the edits inside it."""
+    """Yields disjoint ranges of whole lines, each with the edits inside it."""
     text, start, end = source.text, 0, 0
     inside: list[Edit] = []
     for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):

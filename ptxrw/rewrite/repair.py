@@ -1,4 +1,4 @@
-"""The fix loop: find, prove, apply, and look again."""
+"""The fix loop: it finds faults, validates their fixes, applies them, and checks again."""
 
 from __future__ import annotations
 
@@ -25,12 +25,14 @@ MAX_ROUNDS = 40
 # Singling out an edit takes several proofs of its whole function, and a wrong rule may offer thousands.
 MAX_REFUSED_CLEANUPS = 4
 
-# A remedy as it can be known again after other edits have moved it.
-_Identity: TypeAlias = tuple[str | None, ...]
+# Identifies a remedy even after other edits have moved it.
+_RemedyKey: TypeAlias = tuple[str | None, ...]
 
 
 @dataclass(frozen=True)
 class Repair:
+    """The outcome of fixing one file."""
+
     source: Source
     applied: tuple[Finding, ...]  # each with its fix, and its line in the text that the fix was applied to
     remaining: Report  # about the repaired text
@@ -47,66 +49,74 @@ class _FixLoop:
         self._rules = selected_rules(options)
         self._budget = Deadline.after(options.timeout)
         self._applied: list[Finding] = []
-        self._refused: dict[_Identity, FixDecision] = {}
+        self._refused: dict[_RemedyKey, FixDecision] = {}
 
     def run(self) -> Repair:
         parts = parts_of(self._program, self._options)
         found = run_rules(self._program, parts, self._rules, self._options, self._budget)
-        observations, unfinished = found.observations, []
+        detections, unfinished = found.detections, []
         for _ in range(MAX_ROUNDS):
-            if not (candidates := self._candidates(observations)):
+            if not (candidates := self._candidates(detections)):
                 break
             self._apply(candidates)
-            busy = dict.fromkeys(proposal.function for proposal in candidates)
-            observations = run_rules(self._program, busy, self._rules, self._options, self._budget).observations
+            edited = dict.fromkeys(proposal.function for proposal in candidates)
+            detections = run_rules(self._program, edited, self._rules, self._options, self._budget).detections
         else:
             unfinished = [
-                Undecided(f"fixing stopped after {MAX_ROUNDS} rounds, with edits still on offer", Cause.WORK_LIMIT)
+                Undecided(f"fixing stopped after {MAX_ROUNDS} rounds, with fixes left to try", Cause.WORK_LIMIT)
             ]
         if self._applied:
-            # What is said of the result must not suffer from time spent on the way there.
+            # The report on the result gets a time limit of its own, since fixing may have used up the first.
             found = run_rules(self._program, parts, self._rules, self._options, Deadline.after(self._options.timeout))
         reporter = Reporter(self._program)
-        left = [reporter.finding(seen, self._refused_fix(seen)) for seen in found.observations]
+        left = [reporter.finding(detection, self._refused_fix(detection)) for detection in found.detections]
         found.undecided += unfinished
         return Repair(self._program.source, tuple(self._applied), report_of(left, found))
 
-    def _candidates(self, observations: Iterable[Detection]) -> dict[Proposal, list[Detection]]:
-        """The best untried remedy of each observation, as far as they can be judged together."""
+    def _candidates(self, detections: Iterable[Detection]) -> dict[Proposal, list[Detection]]:
+        """Returns the best untried remedy of each detection, as far as they can be validated together."""
         offered: dict[Proposal, list[Detection]] = {}
-        for seen in observations:
-            remedies = (remedy for remedy in seen.diagnosis.remedies if remedy.safe or self._options.unsafe_fixes)
-            remedy = next((remedy for remedy in remedies if self._identity(seen, remedy) not in self._refused), None)
-            if remedy is not None and seen.function is not None:
-                offered.setdefault(Proposal(seen.rule, seen.function, remedy), []).append(seen)
+        for detection in detections:
+            remedies = (remedy for remedy in detection.diagnosis.remedies if remedy.safe or self._options.unsafe_fixes)
+            remedy = next((remedy for remedy in remedies if self._key_of(detection, remedy) not in self._refused), None)
+            if remedy is not None and detection.function is not None:
+                offered.setdefault(Proposal(detection.rule, detection.function, remedy), []).append(detection)
         return {proposal: offered[proposal] for proposal in _compatible(offered)}
 
     def _apply(self, candidates: dict[Proposal, list[Detection]]) -> None:
-        trial = FixValidator(self._program, self._options, self._budget)
-        rulings = _sift(trial, list(candidates))
+        validator = FixValidator(self._program, self._options, self._budget)
+        decisions = _decide(validator, list(candidates))
         reporter = Reporter(self._program)
-        for proposal, ruling in rulings.items():
-            for seen in candidates[proposal]:
-                if ruling.accepted:
-                    self._applied.append(reporter.finding(seen, fix_of(self._program.source, proposal.remedy, ruling)))
+        for proposal, decision in decisions.items():
+            for detection in candidates[proposal]:
+                if decision.accepted:
+                    self._applied.append(
+                        reporter.finding(detection, fix_of(self._program.source, proposal.remedy, decision))
+                    )
                 else:
-                    self._refused[self._identity(seen, proposal.remedy)] = ruling
-        self._program = trial.edited(proposal for proposal, ruling in rulings.items() if ruling.accepted)
+                    self._refused[self._key_of(detection, proposal.remedy)] = decision
+        self._program = validator.edited(proposal for proposal, decision in decisions.items() if decision.accepted)
 
-    def _identity(self, seen: Detection, remedy: Remedy) -> _Identity:
-        node = node_at(seen.diagnosis.place)
+    def _key_of(self, detection: Detection, remedy: Remedy) -> _RemedyKey:
+        node = node_at(detection.diagnosis.place)
         statement = self._program.source.text[node.start : node.end]
-        return (seen.rule.name, seen.function, statement, remedy.description, *(edit.text for edit in remedy.edits))
+        return (
+            detection.rule.name,
+            detection.function,
+            statement,
+            remedy.description,
+            *(edit.text for edit in remedy.edits),
+        )
 
-    def _refused_fix(self, seen: Detection) -> Fix | None:
-        for remedy in seen.diagnosis.remedies:
-            if ruling := self._refused.get(self._identity(seen, remedy)):
-                return fix_of(self._program.source, remedy, ruling)
+    def _refused_fix(self, detection: Detection) -> Fix | None:
+        for remedy in detection.diagnosis.remedies:
+            if decision := self._refused.get(self._key_of(detection, remedy)):
+                return fix_of(self._program.source, remedy, decision)
         return None
 
 
 def _compatible(proposals: Iterable[Proposal]) -> list[Proposal]:
-    """Those that touch no text twice. An unsafe one, which no proof covers, has its function to itself."""
+    """Picks proposals that do not overlap. An unsafe one, which no proof covers, has its function to itself."""
     chosen: list[Proposal] = []
     first_in: dict[str, Proposal] = {}
     claimed: dict[int, object] = {}
@@ -124,38 +134,40 @@ def _compatible(proposals: Iterable[Proposal]) -> list[Proposal]:
     return chosen
 
 
-def _sift(trial: FixValidator, proposals: Sequence[Proposal]) -> dict[Proposal, FixDecision]:
-    """One proof for each function, if all its proposals hold."""
-    together = trial.judge(proposals)
-    rulings: dict[Proposal, FixDecision] = {}
+def _decide(validator: FixValidator, proposals: Sequence[Proposal]) -> dict[Proposal, FixDecision]:
+    """Accepts or refuses each proposal. That takes one proof for each function if all its proposals hold."""
+    together = validator.validate(proposals)
+    decisions: dict[Proposal, FixDecision] = {}
     for function, own in by_function(proposals).items():
-        ruling = together[function]
+        decision = together[function]
         # An edit to another function may be why the text does not parse.
-        rulings |= _bisect(trial, own, ruling if ruling.accepted or len(together) == 1 else None)
-    return rulings
+        decisions |= _bisect(validator, own, decision if decision.accepted or len(together) == 1 else None)
+    return decisions
 
 
-def _bisect(trial: FixValidator, proposals: list[Proposal], known: FixDecision | None) -> dict[Proposal, FixDecision]:
-    """Halves the proposals for one function until those at fault stand alone."""
-    rulings: dict[Proposal, FixDecision] = {}
+def _bisect(
+    validator: FixValidator, proposals: list[Proposal], known: FixDecision | None
+) -> dict[Proposal, FixDecision]:
+    """Bisects the proposals for one function until those at fault are isolated."""
+    decisions: dict[Proposal, FixDecision] = {}
     refusals: Counter[Rule] = Counter()
     kept: list[Proposal] = []
     pending = [proposals]
     while pending:
         group = pending.pop()
-        hopeless = [each for each in group if refusals[each.rule] >= MAX_REFUSED_CLEANUPS]
-        rulings |= dict.fromkeys(
-            hopeless, FixDecision(False, "not tried: several edits of this rule were refused here")
+        skipped = [each for each in group if refusals[each.rule] >= MAX_REFUSED_CLEANUPS]
+        decisions |= dict.fromkeys(
+            skipped, FixDecision(False, "not tried: several edits of this rule were refused here")
         )
-        if not (group := [each for each in group if each not in rulings]):
+        if not (group := [each for each in group if each not in decisions]):
             continue
-        ruling, known = known or trial.judge(kept + group)[group[0].function], None
-        if ruling.accepted:
-            rulings |= dict.fromkeys(group, ruling)
+        decision, known = known or validator.validate(kept + group)[group[0].function], None
+        if decision.accepted:
+            decisions |= dict.fromkeys(group, decision)
             kept += group
         elif len(group) == 1:
-            rulings[group[0]] = ruling
+            decisions[group[0]] = decision
             refusals[group[0].rule] += group[0].rule.category is Category.CLEANUP
         else:
             pending += [group[len(group) // 2 :], group[: len(group) // 2]]
-    return rulings
+    return decisions

@@ -1,4 +1,4 @@
-"""Runs rules over a program."""
+"""Runs rules over a program, and turns their diagnoses into findings, which do not refer to the program."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 
 class Detection(NamedTuple):
+    """A diagnosis, with the rule that made it and the function that it is about."""
+
     rule: Rule
     function: str | None
     diagnosis: Diagnosis
@@ -27,13 +29,13 @@ class Detection(NamedTuple):
 
 @dataclass
 class RuleResults:
-    observations: list[Detection] = field(default_factory=list)
+    detections: list[Detection] = field(default_factory=list)
     undecided: list[Undecided] = field(default_factory=list)
     cut_short: bool = False  # time ran out before a quick rule had finished, so silence means nothing
 
 
 def parts_of(program: PtxProgram, options: Options) -> list[str | None]:
-    """The parts that are checked one by one: None for the module itself, and each function by name."""
+    """Returns the parts that are checked one by one: None for the module itself, and each function by name."""
     if options.kernel is None:
         return [None, *program.routines]
     if options.kernel not in program.routines:
@@ -65,7 +67,7 @@ def _run_on_part(subject: ModuleSubject, part: str | None, rules: Sequence[Rule]
                 rule.check_function(subject) if isinstance(subject, Subject) else rule.check_module(subject)
             ):
                 if not _is_suppressed(source, source.line_of(node_at(diagnosis.place).start), rule):
-                    found.observations.append(Detection(rule, part, diagnosis))
+                    found.detections.append(Detection(rule, part, diagnosis))
         except UndecidedError as error:
             stopped.setdefault(error.undecided, []).append(rule.name)
             found.cut_short |= not rule.deep and not subject.deadline.seconds_left
@@ -80,6 +82,7 @@ _SUPPRESSION = re.compile(r"//\s*ptxrw:\s*ignore\[([^\[\]]*)\]")
 
 
 def _is_suppressed(source: Source, line: int, rule: Rule) -> bool:
+    """Whether `// ptxrw: ignore[rule, ...]` ends the line, or stands alone on the line before."""
     comments = [_SUPPRESSION.search(source.line_text(line))]
     if line > 1:
         comments.append(_SUPPRESSION.match(source.line_text(line - 1).lstrip()))
@@ -95,19 +98,19 @@ class Reporter:
         self._program = program
         self._source = program.source
 
-    def finding(self, observation: Detection, fix: Fix | None = None) -> Finding:
-        diagnosis = observation.diagnosis
+    def finding(self, detection: Detection, fix: Fix | None = None) -> Finding:
+        diagnosis = detection.diagnosis
         line = self._line(diagnosis.place)
         return Finding(
-            rule=observation.rule.name,
-            category=observation.rule.category,
+            rule=detection.rule.name,
+            category=detection.rule.category,
             severity=diagnosis.severity,
             path=self._source.path,
             line=line,
             column=self._source.column_of(node_at(diagnosis.place).start),
             message=diagnosis.message,
             excerpt=self._excerpt(line),
-            function=observation.function,
+            function=detection.function,
             origin=self._origin(diagnosis.place),
             related=tuple(self._related(place, message) for place, message in diagnosis.related),
             fix=fix,

@@ -1,4 +1,4 @@
-"""Puts new instructions in the place of an old one, with its guard and with names that mean the same there."""
+"""Replaces an instruction by new ones, which take its guard and use names that mean the same in its scope."""
 
 from __future__ import annotations
 
@@ -39,13 +39,13 @@ class Template:
         return replace(source, operation.instruction, *(["{", *declarations, *lines, "}"] if declarations else lines))
 
     def edit_with_operands(self, source: Source, operation: PtxOperation) -> Edit:
-        """`%0`, `%1` and so on stand for the operation's own operands."""
+        """Returns the edit in which `%0`, `%1` and so on stand for the operation's own operands."""
         operands = enumerate(map(format_expression, operation.instruction.operands))
         return self.edit(source, operation, {f"%{index}": text for index, text in operands})
 
 
-def kept(source: Source, operation: PtxOperation) -> Edit:
-    """An edit that changes nothing, and so keeps other remedies of the same round off what a remedy relies on."""
+def claim(source: Source, operation: PtxOperation) -> Edit:
+    """Returns an edit that changes nothing, but keeps other remedies of the same round from editing the operation."""
     start, end = operation.instruction.start, operation.instruction.end
     return Edit(start, end, source.text[start:end])
 
@@ -55,7 +55,7 @@ def register_type(width: int) -> str:
 
 
 def _fresh(placeholder: str, texts: Sequence[str]) -> str:
-    """The braces hide it from all but the instructions inside them, so only their operands can clash."""
+    """Names a temporary. Braces hide it from all but the new instructions, so only their operands can clash."""
     name = f"%ptxrw_{placeholder[1:]}"
     while any(name in text for text in texts):
         name += "_"
@@ -63,7 +63,7 @@ def _fresh(placeholder: str, texts: Sequence[str]) -> str:
 
 
 class Visibility:
-    """Where a register can be named: braces end its life, and an inner declaration hides it."""
+    """Tells where a register can be named: its scope ends at a brace, and an inner declaration hides it."""
 
     def __init__(self, routine: PtxRoutine) -> None:
         self._scope_of: dict[int, tree.Scope] = {}  # by the offset of a statement
@@ -97,7 +97,7 @@ class Visibility:
 
 
 def _stem(name: str) -> str:
-    """What `%r7`, `%r<9>` and `%r.x` have in common."""
+    """Returns what `%r7`, `%r<9>` and `%r.x` have in common."""
     return name.partition(".")[0].rstrip("0123456789")
 
 

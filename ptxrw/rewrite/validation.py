@@ -1,4 +1,4 @@
-"""The one gateway for edits: apply them to the text, parse it again, and believe nothing that the pass said."""
+"""The one gateway for edits: it applies them to the text, parses that again, and trusts nothing that the rule said."""
 
 from __future__ import annotations
 
@@ -37,13 +37,13 @@ class FixDecision(NamedTuple):
     evidence: str
 
 
-def fix_of(source: Source, remedy: Remedy, ruling: FixDecision) -> Fix:
-    is_proved = ruling.accepted and remedy.safe
-    return Fix(remedy.description, diff_of(source, remedy.edits), remedy.safe, is_proved, ruling.evidence)
+def fix_of(source: Source, remedy: Remedy, decision: FixDecision) -> Fix:
+    is_proved = decision.accepted and remedy.safe
+    return Fix(remedy.description, diff_of(source, remedy.edits), remedy.safe, is_proved, decision.evidence)
 
 
 def edits_of(proposals: Iterable[Proposal]) -> list[Edit]:
-    """Several findings may share an edit."""
+    """Returns the edits without duplicates, since several findings may share one."""
     return list(dict.fromkeys(edit for proposal in proposals for edit in proposal.remedy.edits))
 
 
@@ -55,7 +55,7 @@ def by_function(proposals: Iterable[Proposal]) -> dict[str, list[Proposal]]:
 
 
 class FixValidator:
-    """Judges proposals against one program."""
+    """Accepts or refuses proposed edits of one program."""
 
     def __init__(self, program: PtxProgram, options: Options, budget: Budget) -> None:
         self._program = program
@@ -65,27 +65,27 @@ class FixValidator:
         self._last: tuple[set[Edit], PtxProgram] = set(), program
 
     def edited(self, proposals: Iterable[Proposal]) -> PtxProgram:
-        """The last result is kept: when all that was tried is accepted, it is what gets applied."""
+        """Returns the edited program. The last one is cached, since it is wanted again if all its edits are accepted."""
         edits = edits_of(proposals)
         if set(edits) != self._last[0]:
             self._last = set(edits), bind(parse(apply_edits(self._program.source, edits)))
         return self._last[1]
 
-    def best_fix(self, observation: Detection) -> Fix | None:
-        """The first remedy that is accepted; failing that, the first safe one, with the reason against it."""
-        if observation.function is None:
+    def best_fix(self, detection: Detection) -> Fix | None:
+        """Returns the first remedy that is accepted, or else the first safe one with the reason for refusing it."""
+        if detection.function is None:
             return None
         refused = None
-        for remedy in observation.diagnosis.remedies:
-            (ruling,) = self.judge([Proposal(observation.rule, observation.function, remedy)]).values()
-            if ruling.accepted:
-                return fix_of(self._program.source, remedy, ruling)
+        for remedy in detection.diagnosis.remedies:
+            (decision,) = self.validate([Proposal(detection.rule, detection.function, remedy)]).values()
+            if decision.accepted:
+                return fix_of(self._program.source, remedy, decision)
             if refused is None and remedy.safe:
-                refused = fix_of(self._program.source, remedy, ruling)
+                refused = fix_of(self._program.source, remedy, decision)
         return refused
 
-    def judge(self, proposals: Sequence[Proposal]) -> dict[str, FixDecision]:
-        """A ruling for each function, on all of its proposals together. They must not overlap."""
+    def validate(self, proposals: Sequence[Proposal]) -> dict[str, FixDecision]:
+        """Decides on all the proposals for each function together. They must not overlap."""
         groups = by_function(proposals)
         try:
             self._budget.check()
@@ -94,9 +94,9 @@ class FixValidator:
             return dict.fromkeys(groups, FixDecision(False, f"the edit could not be tried: {error}"))
         if _outside_bodies(after, groups) != _outside_bodies(self._program, groups):
             return dict.fromkeys(groups, FixDecision(False, "the edit reaches outside its function's body"))
-        return {function: self._rule_on(after, function, own) for function, own in groups.items()}
+        return {function: self._decide(after, function, own) for function, own in groups.items()}
 
-    def _rule_on(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> FixDecision:
+    def _decide(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> FixDecision:
         from ptxrw.proof.edit import check_refinement  # `lint` never pays for the prover
 
         try:
@@ -112,23 +112,23 @@ class FixValidator:
         return FixDecision(False, f"refuted: {outcome.explanation}" if isinstance(outcome, Refuted) else outcome.reason)
 
     def _objection(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> str | None:
-        """An edit has to cure what it was made for, and to bring no other fault."""
-        cured = {proposal.rule for proposal in proposals if proposal.rule.category is not Category.CLEANUP}
+        """Returns a reason to refuse an edit that leaves its finding in place or introduces another."""
+        fixed = {proposal.rule for proposal in proposals if proposal.rule.category is not Category.CLEANUP}
         safe = all(proposal.remedy.safe for proposal in proposals)
-        watched = tuple(rule for rule in self._watchable if rule in cured or not (safe and rule.deep))
-        if (function, watched) not in self._faults_before:
-            self._faults_before[function, watched] = self._faults(self._program, function, watched)[0]
-        before = self._faults_before[function, watched]
-        left, gaps = self._faults(after, function, watched)
-        if brought := left - before:
-            return f"the edit brings a finding of {next(iter(brought)).name}"
-        if any(left[rule] == before[rule] > 0 for rule in cured):
+        rules = tuple(rule for rule in self._guarding_rules if rule in fixed or not (safe and rule.deep))
+        if (function, rules) not in self._faults_before:
+            self._faults_before[function, rules] = self._faults(self._program, function, rules)[0]
+        before = self._faults_before[function, rules]
+        left, gaps = self._faults(after, function, rules)
+        if introduced := left - before:
+            return f"the edit brings a finding of {next(iter(introduced)).name}"
+        if any(left[rule] == before[rule] > 0 for rule in fixed):
             return "the finding is still there after the edit"
         return f"the edited code could not be checked: {gaps[0]}" if gaps and not safe else None
 
     @cached_property
-    def _watchable(self) -> list[Rule]:
-        """Selecting only `cleanup` is no leave to bring in a hazard, and nothing is leave to bring in illegal code."""
+    def _guarding_rules(self) -> list[Rule]:
+        """The rules that an edit must not newly break: the selected ones, the default ones, and all `isa` rules."""
         wanted = {*selected_rules(self._options), *selected_rules(replace(self._options, select=()))}
         return [
             rule
@@ -139,12 +139,14 @@ class FixValidator:
     def _faults(self, program: PtxProgram, function: str, rules: Sequence[Rule]) -> tuple[Counter[Rule], list[str]]:
         found = run_rules(program, [function], rules, self._options, self._budget)
         self._budget.check()
-        faults = Counter(seen.rule for seen in found.observations if seen.diagnosis.severity is not Severity.NOTE)
+        faults = Counter(
+            detection.rule for detection in found.detections if detection.diagnosis.severity is not Severity.NOTE
+        )
         return faults, list(map(str, found.undecided))
 
 
 def _outside_bodies(program: PtxProgram, functions: Iterable[str]) -> list[str]:
-    """The text around the bodies of these functions."""
+    """Returns the text around the bodies of these functions."""
     names, text = set(functions), program.source.text
     pieces, start = [], 0
     for statement in program.module.statements:

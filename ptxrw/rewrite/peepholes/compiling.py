@@ -1,4 +1,4 @@
-"""From the text of a case to one peephole for each combination of its `for` lines."""
+"""Compiles the text of a case into one peephole for each combination of its `for` lines."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ptxrw.isa.program import PtxOperation
 from ptxrw.isa.specials import special_named
 from ptxrw.records import record
 from ptxrw.rewrite.peepholes.expressions import Environment, ExpressionError, names_in, value_of
-from ptxrw.rewrite.peepholes.reading import CaseText, Passage
+from ptxrw.rewrite.peepholes.reading import CaseText, Excerpt
 from ptxrw.rewrite.splicing import GUARDED, PLACEHOLDER, Template, register_type
 from ptxrw.syntax import tree
 from ptxrw.syntax.parser import parse_statements, parse_text
@@ -47,7 +47,7 @@ class Computed:
 
 @dataclass(frozen=True, eq=False)
 class Peephole:
-    """Its placeholders are registers. Those whose names begin with `$` stand for constants."""
+    """A pattern and its replacement. Placeholders are registers; those that begin with `$` stand for constants."""
 
     choices: Mapping[str, str]
     pattern: tuple[PtxOperation, ...]
@@ -60,12 +60,12 @@ class Peephole:
         return self.pattern[-1]
 
     @cached_property
-    def makers(self) -> Mapping[Register, PtxOperation]:
+    def writers(self) -> Mapping[Register, PtxOperation]:
         return {register: operation for operation in self.pattern for register in operation.writes}
 
     @cached_property
     def placeholders(self) -> Mapping[str, Register]:
-        """Those of the pattern."""
+        """The pattern's placeholders, by name."""
         return {register.name: register for each in self.pattern for register in (*each.reads, *each.writes)}
 
     @cached_property
@@ -78,8 +78,8 @@ class Peephole:
         return Template(lines, {each.name: each.type.width for each in written if each not in self.root.writes})
 
     @cached_property
-    def unknowns(self) -> Environment:
-        """One in which every constant is a symbol."""
+    def symbolic_environment(self) -> Environment:
+        """The environment in which every constant is a symbol."""
 
         def constant_named(name: str) -> Term:
             if name not in self.placeholders or not is_constant(register := self.placeholders[name]):
@@ -130,10 +130,10 @@ class _Compiler:
         peephole = Peephole(self._choices, old, conditions, new, self._computed)
         self._check_pattern(peephole, pattern)
         self._check_replacement(peephole, replacement)
-        expressions = [*zip(conditions, (passage.line for passage in case.conditions), strict=True)]
+        expressions = [*zip(conditions, (excerpt.line for excerpt in case.conditions), strict=True)]
         for expression, number in [*expressions, *((each.expression, each.line) for each in self._computed.values())]:
             try:
-                value_of(expression, peephole.unknowns)
+                value_of(expression, peephole.symbolic_environment)
             except ExpressionError as error:
                 raise self._error(str(error), number) from None
         return peephole
@@ -141,18 +141,18 @@ class _Compiler:
     def _error(self, cause: str, line: int) -> InputError:
         return InputError(self._case.path, cause, line)
 
-    def _statements(self, passage: Passage) -> list[tuple[int, tree.Statement]]:
-        source = Source(self._case.path, passage.at(self._choices).text)
+    def _statements(self, excerpt: Excerpt) -> list[tuple[int, tree.Statement]]:
+        source = Source(self._case.path, excerpt.at(self._choices).text)
         try:
-            return [(passage.line + source.line_of(each.start) - 1, each) for each in parse_statements(source)]
+            return [(excerpt.line + source.line_of(each.start) - 1, each) for each in parse_statements(source)]
         except InputError as error:
-            raise self._error(error.cause, passage.line + (error.line or 1) - 1) from None
+            raise self._error(error.cause, excerpt.line + (error.line or 1) - 1) from None
 
-    def _lines(self, passage: Passage) -> list[_Line]:
-        if passage.text and not passage.text.endswith(";"):  # the parser would say that the file ends here
-            raise self._error("a `;` is missing at the end of this statement", passage.line + passage.text.count("\n"))
+    def _lines(self, excerpt: Excerpt) -> list[_Line]:
+        if excerpt.text and not excerpt.text.endswith(";"):  # the parser would say that the file ends here
+            raise self._error("a `;` is missing at the end of this statement", excerpt.line + excerpt.text.count("\n"))
         lines = []
-        for number, statement in self._statements(passage):
+        for number, statement in self._statements(excerpt):
             match statement:
                 case tree.Instruction(guard=None):
                     lines.append(_Line(number, statement))
@@ -164,14 +164,14 @@ class _Compiler:
                 case _:
                     raise self._error("a rule holds only instructions, and `.reg` for the width of a register", number)
         if not 0 < len(lines) <= MAX_INSTRUCTIONS:
-            raise self._error(f"expected from 1 to {MAX_INSTRUCTIONS} instructions", passage.line)
+            raise self._error(f"expected from 1 to {MAX_INSTRUCTIONS} instructions", excerpt.line)
         return lines
 
-    def _condition(self, passage: Passage) -> tree.Expression:
-        match self._statements(Passage(passage.line, f"where ({passage.text.removesuffix(';')});")):
+    def _condition(self, excerpt: Excerpt) -> tree.Expression:
+        match self._statements(Excerpt(excerpt.line, f"where ({excerpt.text.removesuffix(';')});")):
             case [(_, tree.Instruction(operands=(expression,)))]:
                 return expression
-        raise self._error("`where` takes one expression", passage.line)
+        raise self._error("`where` takes one expression", excerpt.line)
 
     def _with_computed_named(self, line: _Line) -> _Line:
         def named(operand: tree.Expression, kind: Type) -> tree.Expression:
@@ -237,7 +237,7 @@ def _is_placeholder(name: str) -> bool:
 
 
 def _operand_types(instruction: tree.Instruction) -> list[Type]:
-    """A guess where no form fits; the legality check then says what is wrong."""
+    """Returns the type of each operand. If no form fits it guesses, and the legality check says what is wrong."""
     spelling, operands = Spelling.of(instruction.spelling), instruction.operands
     lengths = [len(operand.items) if isinstance(operand, tree.Braces) else 1 for operand in operands]
     for form in forms_spelled(spelling):
@@ -258,7 +258,7 @@ def _name_widths(instruction: tree.Instruction) -> Iterator[tuple[str, int]]:
 
 
 def _bind_lines(path: str, lines: Sequence[_Line], declared: Mapping[str, int]) -> tuple[PtxOperation, ...]:
-    """Each placeholder, of a constant too, becomes a register: as wide as declared, or else as its widest use."""
+    """Binds the lines as a function. Each placeholder becomes a register, as wide as declared or as its widest use."""
     widths: dict[str, int] = {}
     for line in lines:
         for name, width in _name_widths(line.instruction):

@@ -1,4 +1,4 @@
-"""Conditions and computed constants as terms. One definition serves both matching, where it folds, and proof."""
+"""Turns conditions and computed constants into terms. Matching folds these terms, and proofs keep them symbolic."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def holds(expression: tree.Expression, environment: Environment) -> Term:
 
 
 def value_of(expression: tree.Expression, environment: Environment) -> Term:
-    """In unsigned 64-bit arithmetic. The parser bounds the depth."""
+    """Evaluates an expression in unsigned 64-bit arithmetic. The parser bounds the depth of the recursion."""
 
     def inner(part: tree.Expression) -> Term:
         return value_of(part, environment)

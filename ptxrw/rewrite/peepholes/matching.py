@@ -1,4 +1,4 @@
-"""Finds a pattern in a routine, from its last instruction back along the dataflow."""
+"""Finds patterns in a routine, and rewrites each match by putting the replacement in the place of its root."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 from ptxrw.rewrite.peepholes.compiling import Computed, Peephole, is_constant
 from ptxrw.rewrite.peepholes.expressions import Environment, holds
 from ptxrw.rewrite.queries import literal_of, operations_spelled, spelling_key, uses
-from ptxrw.rewrite.splicing import kept, visibility
+from ptxrw.rewrite.splicing import claim, visibility
 from ptxrw.syntax.edits import delete
 from ptxrw.syntax.tree import Float, Integer
 from ptxrw.terms.term import TRUE, Term, constant
@@ -32,16 +32,16 @@ _COMMUTATIVE = frozenset({"add", "mul", "mad", "and", "or", "xor", "min", "max"}
 
 @record
 class _Value:
-    """A value: a register, and the write that put it there."""
+    """A register, and the definition that gave it its content."""
 
     register: Register
-    definition: Definition
+    definition: Definition[PtxOperation]
 
 
 @record
 class _Match:
     root: PtxOperation
-    operations: Mapping[PtxOperation, PtxOperation] = field(default_factory=dict)  # by the pattern's
+    operations: Mapping[PtxOperation, PtxOperation] = field(default_factory=dict)  # by the pattern's operations
     registers: Mapping[Register, _Value] = field(default_factory=dict)  # by their placeholders
     constants: Mapping[str, Term] = field(default_factory=dict)
 
@@ -61,22 +61,22 @@ _State: TypeAlias = tuple[_Match, tuple[_Goal, ...]]
 
 
 class _Matcher:
-    def __init__(self, peephole: Peephole, definitions: Definitions, budget: Budget) -> None:
+    def __init__(self, peephole: Peephole, definitions: Definitions[PtxOperation], budget: Budget) -> None:
         self._budget = budget
         self._peephole = peephole
         self._definitions = definitions
 
     def matches(self, root: PtxOperation) -> Iterator[_Match]:
-        pending = list(self._entered(_Match(root), self._peephole.root, root, ()))
+        pending = list(self._match_operation(_Match(root), self._peephole.root, root, ()))
         while pending:
             self._budget.check()
             match, goals = pending.pop()
             if goals:
-                pending += self._met(match, goals[0], goals[1:])
+                pending += self._match_operand(match, goals[0], goals[1:])
             else:
                 yield match
 
-    def _entered(
+    def _match_operation(
         self, match: _Match, wanted: PtxOperation, found: PtxOperation, rest: tuple[_Goal, ...]
     ) -> Iterator[_State]:
         if found.form is None or len(found.operands) != len(wanted.operands):
@@ -86,23 +86,23 @@ class _Matcher:
         match = replace(match, operations={**match.operations, wanted: found})
         for operands in _orders(found):
             goals = (
-                _Goal(mine, theirs, found, role.type_in(wanted.spelling) or TYPES["b64"], role.written)
-                for mine, theirs, role in zip(wanted.operands, operands, wanted.roles, strict=True)
+                _Goal(ours, theirs, found, role.type_in(wanted.spelling) or TYPES["b64"], role.written)
+                for ours, theirs, role in zip(wanted.operands, operands, wanted.roles, strict=True)
             )
             yield match, (*goals, *rest)
 
-    def _met(self, match: _Match, goal: _Goal, rest: tuple[_Goal, ...]) -> Iterator[_State]:
+    def _match_operand(self, match: _Match, goal: _Goal, rest: tuple[_Goal, ...]) -> Iterator[_State]:
         if (parts := _parts(goal.wanted, goal.found)) is not None:
             yield match, (*(replace(goal, wanted=wanted, found=found) for wanted, found in parts), *rest)
             return
         match goal.wanted, goal.found:
             case Register() as placeholder, _ if is_constant(placeholder):
-                value = self._constant(goal)
-                if value is not None and match.constants.get(placeholder.name, value) is value:
-                    yield replace(match, constants={**match.constants, placeholder.name: value}), rest
+                bits = self._constant(goal)
+                if bits is not None and match.constants.get(placeholder.name, bits) is bits:
+                    yield replace(match, constants={**match.constants, placeholder.name: bits}), rest
             case Register() as placeholder, Register() as register:
                 if placeholder.type.width == register.type.width:
-                    yield from self._with_register(match, goal, placeholder, register, rest)
+                    yield from self._match_register(match, goal, placeholder, register, rest)
             case ((Integer() | Float()), _):
                 if self._constant(goal) is value_of(goal.wanted, goal.type):
                     yield match, rest
@@ -117,23 +117,23 @@ class _Matcher:
         except NoMeaningError:
             return None
 
-    def _with_register(
+    def _match_register(
         self, match: _Match, goal: _Goal, placeholder: Register, register: Register, rest: tuple[_Goal, ...]
     ) -> Iterator[_State]:
-        held = _Value(register, goal.operation if goal.written else self._definitions.before(goal.operation, register))
+        value = _Value(register, goal.operation if goal.written else self._definitions.before(goal.operation, register))
         if placeholder in match.registers:
-            if match.registers[placeholder] == held:
+            if match.registers[placeholder] == value:
                 yield match, rest
             return
-        match = replace(match, registers={**match.registers, placeholder: held})
-        maker = self._peephole.makers.get(placeholder)
-        if maker is None or goal.written:
+        match = replace(match, registers={**match.registers, placeholder: value})
+        writer = self._peephole.writers.get(placeholder)
+        if writer is None or goal.written:
             yield match, rest
-        elif isinstance(held.definition, PtxOperation) and self._runs_whenever(held.definition, match.root):
-            yield from self._entered(match, maker, held.definition, rest)
+        elif isinstance(value.definition, PtxOperation) and self._runs_whenever(value.definition, match.root):
+            yield from self._match_operation(match, writer, value.definition, rest)
 
     def _runs_whenever(self, writer: PtxOperation, root: PtxOperation) -> bool:
-        """For a writer that comes before the root on every path."""
+        """Whether a writer that dominates the root runs whenever the root does."""
         before = self._definitions.before
         guards = (atom for atom in atoms(writer.guard) if isinstance(atom, Register))
         return writer.guard is None or (
@@ -142,7 +142,10 @@ class _Matcher:
 
 
 def _orders(operation: PtxOperation) -> Iterator[Sequence[Operand]]:
-    """The order as written comes last, so that it is tried first. Floats keep theirs, which may choose a NaN."""
+    """Yields the operand orders to try. The written one comes last, so that it is popped first.
+
+    Floats keep their order, which may decide which NaN comes out.
+    """
     if operation.opcode in _COMMUTATIVE and operation.spelling.type.kind is not TypeKind.FLOAT:
         result, a, b, *others = operation.operands
         yield result, b, a, *others
@@ -150,10 +153,10 @@ def _orders(operation: PtxOperation) -> Iterator[Sequence[Operand]]:
 
 
 def _parts(wanted: Operand, found: Operand) -> list[tuple[Operand, Operand]] | None:
-    """The operands inside two that are built alike."""
+    """Pairs up the inner operands of two operands of the same shape."""
     match wanted, found:
-        case (Vector(mine), Vector(theirs)) | (Pair(mine), Pair(theirs)) if len(mine) == len(theirs):
-            return list(zip(mine, theirs, strict=True))
+        case (Vector(ours), Vector(theirs)) | (Pair(ours), Pair(theirs)) if len(ours) == len(theirs):
+            return list(zip(ours, theirs, strict=True))
         case Negated(inner, sign), Negated(other, other_sign) if sign == other_sign:
             return [(inner, other)]
         case Selected(register, selector), Selected(other_register, other_selector) if selector == other_selector:
@@ -162,27 +165,29 @@ def _parts(wanted: Operand, found: Operand) -> list[tuple[Operand, Operand]] | N
 
 
 def diagnoses(subject: Subject, peepholes: Sequence[Peephole], message: str) -> Iterator[Diagnosis]:
-    """At one instruction, the first peephole that applies."""
+    """Reports, at each instruction, the first peephole that applies."""
     done: set[PtxOperation] = set()
     for peephole in peepholes:
         *others, roots = (operations_spelled(subject, operation.spelling) for operation in peephole.pattern)
-        if not (roots and all(others) and _is_available(peephole, subject.program)):
+        if not (roots and all(others) and _target_supports(peephole, subject.program)):
             continue
         matcher = _Matcher(peephole, subject.definitions, subject.deadline)
         for root in roots:
-            sites = (_Site(subject, peephole, match) for match in matcher.matches(root))
-            if root not in done and (site := next((site for site in sites if site.applies()), None)):
+            rewrites = (_Rewrite(subject, peephole, match) for match in matcher.matches(root))
+            if root not in done and (rewrite := next((rewrite for rewrite in rewrites if rewrite.applies()), None)):
                 done.add(root)
-                related = tuple((operation, "part of the pattern") for operation in site.inner_operations)
-                yield Diagnosis(Severity.NOTE, root, message, related, (site.remedy(),))
+                related = tuple((operation, "part of the pattern") for operation in rewrite.inner_operations)
+                yield Diagnosis(Severity.NOTE, root, message, related, (rewrite.remedy(),))
 
 
-def _is_available(peephole: Peephole, program: PtxProgram) -> bool:
+def _target_supports(peephole: Peephole, program: PtxProgram) -> bool:
     needs = (need for each in peephole.replacement if each.form for need in operation_needs(each, each.form))
     return not any(need.shortfall(program.version, known_target(program)) for need in needs)
 
 
-class _Site:
+class _Rewrite:
+    """One match, with the checks and the edits for replacing it."""
+
     def __init__(self, subject: Subject, peephole: Peephole, match: _Match) -> None:
         self._subject, self._peephole, self._match = subject, peephole, match
         self._uses = subject.shared(uses)
@@ -193,19 +198,19 @@ class _Site:
     def applies(self) -> bool:
         return (
             all(holds(condition, self._environment) is TRUE for condition in self._peephole.conditions)
-            and all(map(self._is_at_hand, self._inputs()))
-            and self._uses.asynchronous.isdisjoint(held.register for held in self._match.registers.values())
+            and all(map(self._is_still_available, self._inputs()))
+            and self._uses.asynchronous.isdisjoint(value.register for value in self._match.registers.values())
             and self._reads_before_it_writes()
             and all(map(self._suits_declarations, self._peephole.replacement))
         )
 
     def remedy(self) -> Remedy:
         source, match = self._subject.source, self._match
-        operands = {placeholder.name: held.register.name for placeholder, held in match.registers.items()}
+        operands = {placeholder.name: value.register.name for placeholder, value in match.registers.items()}
         operands |= {name: self._literal(computed) for name, computed in self._peephole.computed.items()}
-        spent = self._spent()
+        dead = self._dead_operations()
         edits = [
-            delete(source, operation.instruction) if operation in spent else kept(source, operation)
+            delete(source, operation.instruction) if operation in dead else claim(source, operation)
             for operation in self.inner_operations
         ]
         spellings = ", ".join(str(operation.spelling) for operation in self._peephole.replacement)
@@ -216,32 +221,34 @@ class _Site:
         read = (placeholder for operation in self._peephole.replacement for placeholder in operation.reads)
         return [registers[each] for each in read if each in registers and each not in results]
 
-    def _is_at_hand(self, held: _Value) -> bool:
+    def _is_still_available(self, value: _Value) -> bool:
         subject, root = self._subject, self._match.root
-        is_unchanged = subject.definitions.before(root, held.register) is held.definition
-        return is_unchanged and subject.shared(visibility).can_name(root, held.register)
+        is_unchanged = subject.definitions.before(root, value.register) is value.definition
+        return is_unchanged and subject.shared(visibility).can_name(root, value.register)
 
     def _is_once(self, name: str) -> bool:
-        held = self._match.registers[self._peephole.placeholders[name]]
+        value = self._match.registers[self._peephole.placeholders[name]]
         readers = set(self._match.operations.values())
-        return isinstance(held.definition, PtxOperation) and self._serves_only(held.definition, held.register, readers)
+        return isinstance(value.definition, PtxOperation) and self._is_read_only_by(
+            value.definition, value.register, readers
+        )
 
-    def _serves_only(self, writer: PtxOperation, register: Register, readers: set[PtxOperation]) -> bool:
+    def _is_read_only_by(self, writer: PtxOperation, register: Register, readers: set[PtxOperation]) -> bool:
         return not self._uses.escapes(writer, register) and readers.issuperset(self._uses.readers(writer, register))
 
-    def _spent(self) -> set[PtxOperation]:
-        """The operations that nothing needs once the root is replaced."""
-        needed = {held.definition for held in self._inputs()}
-        spent = {self._match.root}
+    def _dead_operations(self) -> set[PtxOperation]:
+        """Returns the matched operations that nothing needs once the root is replaced."""
+        needed = {value.definition for value in self._inputs()}
+        dead = {self._match.root}
         guards = [atom for atom in atoms(self._match.root.guard) if isinstance(atom, Register)]
         for operation in reversed(self.inner_operations):
-            is_unread = all(self._serves_only(operation, register, spent) for register in operation.writes)
+            is_unread = all(self._is_read_only_by(operation, register, dead) for register in operation.writes)
             if is_unread and operation not in needed and not set(guards) & set(operation.writes):
-                spent.add(operation)
-        return spent
+                dead.add(operation)
+        return dead
 
     def _reads_before_it_writes(self) -> bool:
-        """A result may be the very register of an input, or of the guard."""
+        """Whether the replacement reads its inputs and its guard before a result overwrites them."""
         registers, results = self._match.registers, self._peephole.root.writes
         written: set[Register] = set()
         for operation in self._peephole.replacement:

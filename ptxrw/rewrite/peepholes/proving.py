@@ -49,7 +49,7 @@ class _Failure:
 
 
 def prove_rule(rule: RuleText, budget: Budget) -> RuleProof:
-    """Raises InputError where the rule is not legal PTX."""
+    """Proves or refutes a rule. Raises `InputError` if the rule is not legal PTX."""
     cases = [(case, list(peepholes_of(case))) for case in rule.cases]
     failures = [failure for case, peepholes in cases for failure in _failures(case, peepholes, budget)]
     if not failures:
@@ -73,14 +73,14 @@ def _failures(case: CaseText, peepholes: Sequence[Peephole], budget: Budget) -> 
 
 
 def _condition(peephole: Peephole) -> Term:
-    return all_of(holds(condition, peephole.unknowns) for condition in peephole.conditions)
+    return all_of(holds(condition, peephole.symbolic_environment) for condition in peephole.conditions)
 
 
 def _failure(peephole: Peephole, line: int, budget: Budget) -> _Failure | None:
     old = _run(peephole.pattern, {})
     read = {register.name: register for operation in peephole.replacement for register in operation.reads}
     computed = {
-        read[name]: each.term(peephole.unknowns).resized(read[name].type.width)
+        read[name]: each.term(peephole.symbolic_environment).resized(read[name].type.width)
         for name, each in peephole.computed.items()
     }
     new = _run(peephole.replacement, old | computed)
@@ -92,7 +92,7 @@ def _failure(peephole: Peephole, line: int, budget: Budget) -> _Failure | None:
         return None
     if isinstance(outcome, Undecided):
         return _Failure(RuleStatus.UNKNOWN, line, chosen + outcome.reason)
-    if outcome.approximate or _rests_on_open_bits(outcome.model, [before for before, _ in results.values()]):
+    if outcome.approximate or _depends_on_undefined_bits(outcome.model, [before for before, _ in results.values()]):
         return _Failure(RuleStatus.UNKNOWN, line, f"{chosen}the sides may differ in bits that the ISA leaves open")
     example = _counterexample(peephole, results, outcome.model)
     return _Failure(RuleStatus.REFUTED, line, chosen + example.summary, example)
@@ -106,22 +106,22 @@ def _run(operations: Sequence[PtxOperation], start: Mapping[Register, Term]) -> 
 
 
 def _results(operation: PtxOperation, contents: Mapping[Register, Term]) -> dict[Register, Term]:
-    def placed(leaf: Term) -> Term:
+    def instantiate(leaf: Term) -> Term:
         if isinstance(leaf.attribute, Result):
             return undefined((operation, leaf.attribute), leaf.width)
         return contents.get(leaf.attribute, leaf)
 
     steps = (step for step in operation.steps() or () if isinstance(step, Assign))
-    return {step.register: Substitution(placed)(step.value) for step in steps}
+    return {step.register: Substitution(instantiate)(step.value) for step in steps}
 
 
-def _rests_on_open_bits(model: Model, terms: Sequence[Term]) -> bool:
+def _depends_on_undefined_bits(model: Model, terms: Sequence[Term]) -> bool:
     flipped = Substitution(lambda leaf: ~leaf if leaf.operator is Operator.UNDEFINED else leaf)
     return any(model.value(term) != model.value(flipped(term)) for term in terms)
 
 
 def _counterexample(peephole: Peephole, results: Mapping[Register, tuple[Term, Term]], model: Model) -> Counterexample:
-    given = (register for register in peephole.placeholders.values() if register not in peephole.makers)
+    given = (register for register in peephole.placeholders.values() if register not in peephole.writers)
     inputs = {register.name: model.value(content(register)) for register in given}
     values = ((register, model.value(old), model.value(new)) for register, (old, new) in results.items())
     register, expected, got = next(row for row in values if row[1] != row[2])

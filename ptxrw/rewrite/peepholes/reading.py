@@ -34,21 +34,21 @@ _NEXT = {
 
 
 @record
-class Passage:
+class Excerpt:
     line: int  # of the text's start
     text: str
 
-    def at(self, choices: Mapping[str, str]) -> Passage:
-        return Passage(self.line, _VARIABLE.sub(lambda found: choices.get(found[0], found[0]), self.text))
+    def at(self, choices: Mapping[str, str]) -> Excerpt:
+        return Excerpt(self.line, _VARIABLE.sub(lambda found: choices.get(found[0], found[0]), self.text))
 
 
 @dataclass(frozen=True)
 class CaseText:
     path: str
     loops: tuple[tuple[Mapping[str, str], ...], ...]  # for each `for`, its rows
-    pattern: Passage
-    conditions: tuple[Passage, ...]
-    replacement: Passage
+    pattern: Excerpt
+    conditions: tuple[Excerpt, ...]
+    replacement: Excerpt
 
     def choices(self) -> Iterator[dict[str, str]]:
         for rows in product(*self.loops):
@@ -130,7 +130,7 @@ def _cases(clauses: list[_Clause], path: str) -> Iterator[CaseText]:
         if clause.keyword == "replace":
             loops = _loops([each for each in pending if each.keyword == "for"], path)
             pattern, *conditions, replacement = (
-                Passage(each.line, "\n".join([each.rest, *each.body]).rstrip()) for each in pending[len(loops) :]
+                Excerpt(each.line, "\n".join([each.rest, *each.body]).rstrip()) for each in pending[len(loops) :]
             )
             yield CaseText(path, loops, pattern, tuple(conditions), replacement)
             pending = []
