@@ -1,3 +1,5 @@
+"""The rule `dead-code`."""
+
 from collections.abc import Iterator
 
 from ptxrw.analysis.definitions import Definition

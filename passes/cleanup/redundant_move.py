@@ -1,3 +1,5 @@
+"""The rule `redundant-move`."""
+
 import re
 from collections.abc import Iterator
 

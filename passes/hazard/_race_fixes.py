@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from ptxrw.isa.program import PtxOperation
+from ptxrw.ir.program import Operation
+from ptxrw.isa.program import as_ptx
 from ptxrw.rewrite.passes import Remedy, Subject
 from ptxrw.sanitizer.defects import Defect, RacingPair, Span
 from ptxrw.syntax.edits import Edit, insert_after, insert_before
@@ -20,7 +21,7 @@ def widest_barrier(conflicts: Sequence[RacingPair]) -> tuple[str, ...]:
 
 
 def barrier_remedies(subject: Subject, defect: Defect) -> Iterator[Remedy]:
-    for operation in defect.operations:
+    for operation in map(as_ptx, defect.operations):
         if operation.opcode == "barrier" and "relaxed" in operation.spelling:
             start = subject.source.text.index(".relaxed", operation.instruction.start)
             edit = Edit(start, start + len(".relaxed"), ".release")
@@ -34,12 +35,12 @@ def insertions(subject: Subject, conflicts: Sequence[RacingPair], statements: Se
     source, flow, first = subject.source, subject.flow, conflicts[0]
     quoted = " ".join(f"`{statement}`" for statement in statements)
 
-    def before(operation: PtxOperation) -> Edit:
-        return insert_before(source, operation.instruction, *statements)
+    def before(operation: Operation) -> Edit:
+        return insert_before(source, as_ptx(operation).instruction, *statements)
 
     places: dict[tuple[Edit, ...], str] = {(before(first.later),): f"before line {first.later.line}"}
     places.setdefault(
-        (insert_after(source, first.earlier.instruction, *statements),), f"after line {first.earlier.line}"
+        (insert_after(source, as_ptx(first.earlier).instruction, *statements),), f"after line {first.earlier.line}"
     )
     for block, index in (
         (flow.immediate_dominator.get(flow.block_of(first.later)), -1),

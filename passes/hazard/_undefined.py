@@ -98,7 +98,7 @@ def simplified_under(value: Term, condition: Term) -> Term:
 class GuardedDefinedness:
     """Tests whether guards mask the registers that were never written, in the first iteration of each loop."""
 
-    def __init__(self, values: Values, taint: Taint) -> None:
+    def __init__(self, values: Values, taint: Taint[PtxOperation]) -> None:
         self._values = values
         self._taint = taint
         self._cases: dict[Term, frozenset[_Case]] = {}

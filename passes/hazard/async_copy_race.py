@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ptxrw.isa.program import as_ptx
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.syntax.edits import insert_after
@@ -29,7 +30,7 @@ def async_copy_race(subject: Subject) -> Iterator[Diagnosis]:
 
 
 def _waits(subject: Subject, defect: Defect) -> Iterator[Remedy]:
-    copy = defect.conflicts[0].earlier
+    copy = as_ptx(defect.conflicts[0].earlier)
     if any(modifier.startswith("mbarrier") for modifier in copy.spelling.modifiers):
         return
     is_bulk = "bulk" in copy.spelling

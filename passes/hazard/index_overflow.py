@@ -37,7 +37,7 @@ def _risky_products(subject: Subject) -> Iterator[Diagnosis]:
         return {register for each in definitions.downstream(sources).union(sources) for register in each.writes}
 
     by_block, by_argument = derived_from(_reads_a_block_id), derived_from(_loads_an_argument)
-    addressing = definitions.upstream(filter(_accesses_global_memory, operations))
+    addressing = definitions.upstream(each for each in operations if _accesses_global_memory(each))
     for product in filter(_is_narrow_product, operations):
         a, b = product.operands[1:3]
         if (a in by_block and b in by_argument) or (b in by_block and a in by_argument):

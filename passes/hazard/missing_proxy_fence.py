@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ptxrw.findings import Severity
-from ptxrw.isa.program import PtxOperation
+from ptxrw.isa.program import PtxOperation, as_ptx
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.syntax.edits import insert_after, insert_before
@@ -32,7 +32,7 @@ def missing_proxy_fence(subject: Subject) -> Iterator[Diagnosis]:
 
 
 def _fences(subject: Subject, defect: Defect) -> Iterator[Remedy]:
-    store, copy = defect.conflicts[0].earlier, defect.conflicts[0].later
+    store, copy = as_ptx(defect.conflicts[0].earlier), as_ptx(defect.conflicts[0].later)
     fence = "fence.proxy.async;"
     for edit, where in (
         (insert_after(subject.source, store.instruction, fence), "after the store"),

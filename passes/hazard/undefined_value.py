@@ -7,6 +7,7 @@ from functools import partial
 from ptxrw.analysis.definedness import early_reads
 from ptxrw.analysis.values import Values
 from ptxrw.findings import Category, Severity
+from ptxrw.ir.program import Operation
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
@@ -111,7 +112,7 @@ def _diagnosis(subject: Subject, found: UndefinedFlow) -> Diagnosis:
     return Diagnosis(Severity.NOTE, found.operation, message, _writes(subject, register))
 
 
-def _error(subject: Subject, register: Register, sink: PtxOperation, use: Use, example: str) -> Diagnosis:
+def _error(subject: Subject, register: Register, sink: Operation, use: Use, example: str) -> Diagnosis:
     writes = _writes(subject, register)
     state = "has not been written" if writes else "is never written"
     message = f"undefined bits reach {use}. {register} {state}, so it holds what was left there.{example}"

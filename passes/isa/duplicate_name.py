@@ -1,3 +1,5 @@
+"""The rule `duplicate-name`."""
+
 from collections.abc import Iterator
 
 from ptxrw.isa.legality.problems import ViolationKind

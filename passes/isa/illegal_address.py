@@ -1,3 +1,5 @@
+"""The rule `illegal-address`."""
+
 from collections.abc import Iterator
 
 from ptxrw.isa.legality.problems import ViolationKind

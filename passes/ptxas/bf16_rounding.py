@@ -1,3 +1,5 @@
+"""The rule `ptxas-bf16-rounding`."""
+
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity

@@ -1,3 +1,5 @@
+"""The rule `ptxas-lost-negation`."""
+
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity

@@ -1,3 +1,5 @@
+"""The rule `ptxas-narrowed-pair`."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""The rule `ptxas-wide-negation`."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""The rule `ptxas-wrong-half`."""
+
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import Generic, NamedTuple
 
 from ptxrw.analysis.control_flow import ControlFlow
@@ -47,10 +48,11 @@ def _undominated_reads(flow: ControlFlow[Op]) -> dict[Register, list[Op]]:
 def _passing_on_entry(definitions: Definitions, register: Register, wanted: Iterable[Definition]) -> set[Definition]:
     """Returns the definitions behind the wanted ones that may leave the register as it was on entry."""
     later: dict[Definition, list[Definition]] = defaultdict(list)
-    for definition in reachable(wanted, lambda each: definitions.overwritten(each, register)):
+    for definition in reachable(wanted, partial(definitions.overwritten, register=register)):
         for earlier in definitions.overwritten(definition, register):
             later[earlier].append(definition)
-    return set(reachable([definitions.flow.entry], later.__getitem__))
+    entry: Definition = definitions.flow.entry
+    return set(reachable([entry], later.__getitem__))
 
 
 class Taint(NamedTuple, Generic[Op]):

@@ -123,22 +123,25 @@ class ParameterUses:
         return any(_scales(value) for reader in self._reading(self._holders[field]) for value in self._assigned(reader))
 
     def _escapes(self, reader: Operation) -> bool:
-        """Whether the operation hands its operands to a function or keeps them on the stack, as unoptimised code does."""
+        """Whether the operation passes its operands to a function or spills them, as unoptimised code does."""
         spaces = {step.access.space for step in self._steps(reader) if isinstance(step, MemoryStore)}
         return Trait.CALLS in reader.traits or bool(spaces - {"global", "shared"})
 
     def _bases(self, operation: Operation) -> set[object]:
-        """Returns what the operation's addresses are made from. If it has no steps, any 64-bit source may be one."""
+        """Returns what the operation's addresses are made from. For an opaque one, it guesses from the widths."""
         if steps := self._steps(operation):
             return {leaf.attribute for leaf in inputs(address for step in steps for address in _addresses(step))}
-        may_access = operation.effects is not Effect.NONE and Trait.CALLS not in operation.traits
-        return {each for each in operation.sources if may_access and each.type.width == ADDRESS_WIDTH}
+        if operation.effects is Effect.NONE or Trait.CALLS in operation.traits:
+            return set()
+        wide = [source for source in operation.sources if source.type.width == ADDRESS_WIDTH]
+        has_wide_data = any(each.width == ADDRESS_WIDTH for each in operation.types)
+        return set(wide[:1] if has_wide_data else wide)
 
     def _element_type(self, access: Operation) -> Type:
         declared, bases = access.types[0], self._bases(access)
-        data = next(
-            (each for each in (*access.writes, *access.sources) if each in access.writes or each not in bases), None
-        )
+        stored = [source for source in access.sources if source not in bases]
+        # An opaque store may take coordinates before its data.
+        data = next(iter(access.writes or (stored if self._steps(access) else reversed(stored))), None)
         if declared.kind is TypeKind.FLOAT or data is None:
             return lane_type(declared)
         return self._float_type(data, forwards=data in access.writes) or declared

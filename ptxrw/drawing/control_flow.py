@@ -4,8 +4,8 @@ import graphviz
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.drawing.labels import cell, new_graph, statement, table, text
-from ptxrw.syntax.printer import format_expression
 from ptxrw.isa.program import PtxOperation
+from ptxrw.syntax.printer import format_expression
 
 _ROWS_AT_EACH_END = 6
 

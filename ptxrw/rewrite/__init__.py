@@ -7,5 +7,5 @@
     validation             the check that every edit goes through
 
 No rule is trusted. Its edits are applied to the text, which is parsed and checked again, and a safe fix is used only
-once the new function is proved to refine the old one. A wrong rule can thus give a wrong finding, but no wrong safe fix.
+once the new function is proved to refine the old one. A wrong rule can give a wrong finding, but no wrong safe fix.
 """

@@ -63,7 +63,7 @@ class _FixLoop:
             detections = run_rules(self._program, edited, self._rules, self._options, self._budget).detections
         else:
             unfinished = [
-                Undecided(f"fixing stopped after {MAX_ROUNDS} rounds, with fixes left to try", Cause.WORK_LIMIT)
+                Undecided(f"fixing stopped after {MAX_ROUNDS} rounds, with edits still on offer", Cause.WORK_LIMIT)
             ]
         if self._applied:
             # The report on the result gets a time limit of its own, since fixing may have used up the first.

@@ -65,7 +65,7 @@ class FixValidator:
         self._last: tuple[set[Edit], PtxProgram] = set(), program
 
     def edited(self, proposals: Iterable[Proposal]) -> PtxProgram:
-        """Returns the edited program. The last one is cached, since it is wanted again if all its edits are accepted."""
+        """Returns the edited program. The last one is cached, as it is needed again if its edits are accepted."""
         edits = edits_of(proposals)
         if set(edits) != self._last[0]:
             self._last = set(edits), bind(parse(apply_edits(self._program.source, edits)))
