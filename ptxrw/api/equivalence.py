@@ -8,8 +8,8 @@ from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UsageError
 from ptxrw.findings import Report, Verdict
+from ptxrw.ir.program import Program, Routine
 from ptxrw.isa.binding import bind
-from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import parse_assumptions
 from ptxrw.proof.assumptions import resolve_assumptions
@@ -51,7 +51,7 @@ def compare(
         problems.append(Problem(sides[0], sides[1], resolve_assumptions(parsed, pair[0]), may_alias, budget, shown))
     if len(problems) == 1 and not missing:
         return decide(problems[0])
-    lacking = [f"{name}: {programs[1].source.path} has no kernel of this name" for name in missing]
+    lacking = [f"{name}: {programs[1].path} has no kernel of this name" for name in missing]
     return _decide_all({problem.first.kernel.name: problem for problem in problems}, lacking)
 
 
@@ -63,7 +63,7 @@ def _wanted_names(kernel: str | None, launches: tuple[Launch | None, Launch | No
     return ours or theirs, theirs or ours
 
 
-def _side(label: str, program: PtxProgram, kernel: PtxRoutine, launch: Launch | None) -> Side:
+def _side(label: str, program: Program, kernel: Routine, launch: Launch | None) -> Side:
     return Side(label, program, kernel, replace(launch, kernel=kernel.name) if launch else None)
 
 
@@ -72,7 +72,7 @@ def _show_with_name(progress: Callable[[str], None], name: str, stage: str) -> N
 
 
 def _decide_all(problems: Mapping[str, Problem], lacking: Sequence[str]) -> Report:
-    """Two modules are equivalent if every kernel of the first is to its namesake. One difference settles it."""
+    """Decides each pair. Two modules are equivalent if all pairs are, and different as soon as one pair is."""
     reports: dict[str, Report] = {}
     for name, problem in problems.items():
         report = reports[name] = decide(problem)
@@ -89,7 +89,7 @@ def _decide_all(problems: Mapping[str, Problem], lacking: Sequence[str]) -> Repo
 
 
 def _gathered_assumptions(reports: Mapping[str, Report]) -> tuple[str, ...]:
-    """One that not all kernels share is given with its kernel's name."""
+    """Joins the assumptions of all proofs. One that not all kernels share is given with its kernel's name."""
     shared = set.intersection(*(set(report.assumptions) for report in reports.values()))
     lines = (
         assumption if assumption in shared else f"{name}: {assumption}"

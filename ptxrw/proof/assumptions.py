@@ -1,4 +1,8 @@
-"""A problem's inputs as terms, and what is known of them: the hardware's limits, the launch and the assumptions."""
+"""What a proof of equivalence assumes: as terms for the provers, and as sentences for the report.
+
+The assumptions come from the hardware's limits, the kernels' launch bounds, the launch and the user's `--assume`. They
+are checked to be satisfiable, so that no proof is vacuous.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +12,11 @@ from itertools import combinations
 
 from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.errors import UsageError
-from ptxrw.ir.program import Routine, parameters_of
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.program import Operation, Routine, address_conversions, parameters_of
 from ptxrw.ir.specials import axes, special
+from ptxrw.ir.steps import AsynchronousStep, MemoryStep
+from ptxrw.ir.types import TypeKind
 from ptxrw.launch import ELEMENT_TYPES, Launch
 from ptxrw.launch.assumptions import COMPARISONS, Assumption, Parameter, Quantity, resolve
 from ptxrw.launch.elements import FloatType
@@ -24,14 +31,22 @@ from ptxrw.terms import floats
 from ptxrw.terms.floats import bits as float_bits
 from ptxrw.terms.term import Term, all_of, any_of, concat, constant, select, symbol
 from ptxrw.terms.walk import Substitution, inputs
-from ptxrw.undecided import Undecided, UndecidedError
+from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 _WORD_SIZE = 8
+_LAYOUT_ASSUMPTIONS = {  # the ISA leaves these layouts to the device
+    Trait.FRAGMENT_LAYOUT: "wmma fragments are laid out as on sm_90",
+    Trait.CLUSTER_ADDRESS: "a shared address holds the rank of its block as on sm_90",
+}
+_FLOAT_ASSUMPTIONS = (
+    "NaN results have the bits that sm_90 gives them",
+    "mul and add with no rounding modifier round as .rn and are not fused, although ptxas may fuse them",
+)
 
 
 @record
 class Word:
-    """Some bytes of a parameter. With no launch to say otherwise, any eight of them may be an address."""
+    """The key of a symbol for up to eight bytes of a parameter. With no launch, any eight may be an address."""
 
     position: int
     offset: int
@@ -43,7 +58,7 @@ class Word:
 
 @record
 class BufferStart:
-    """The address of a buffer of the launch."""
+    """The key of a symbol for the address of a buffer of the launch."""
 
     name: str
 
@@ -52,6 +67,8 @@ class BufferStart:
 
 
 class ProblemInputs:
+    """Holds the kernels' arguments as terms, and gives the facts that are known about them and about the launch."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self.slots = slots_of(parameters_of(problem.first.kernel))
@@ -62,22 +79,21 @@ class ProblemInputs:
             filled = fill_parameters(launch, self.slots)
             self.arguments = [_given_value(position, each) for position, each in enumerate(filled)]
 
-    def of_shape(self, side: Side) -> list[Term]:
-        """What holds of the indices and dimensions wherever that side can be launched."""
-        return [*launch_facts(side.kernel), *(_of_launch(side.launch) if side.launch else ())]
+    def shape_facts(self, side: Side) -> list[Term]:
+        """Returns the facts about thread indices and dimensions that hold in every launch of that side."""
+        return [*launch_facts(side.kernel), *(_launch_shape_facts(side.launch) if side.launch else ())]
 
     @property
-    def of_shape_in_use(self) -> list[Term]:
-        """For both sides, less what concerns axes and lanes that neither names: those products slow every query."""
-        texts = [side.program.source.text for side in self._problem.sides]
-        facts = dict.fromkeys(fact for side in self._problem.sides for fact in self.of_shape(side))
-        if self._problem.is_launched or any("%laneid" in text for text in texts):
+    def relevant_shape_facts(self) -> list[Term]:
+        """The shape facts of both sides, less those about unread axes and lanes, whose products slow every query."""
+        facts = dict.fromkeys(fact for side in self._problem.sides for fact in self.shape_facts(side))
+        read = self._problem.first.specials | self._problem.second.specials
+        if self._problem.is_launched or "%laneid" in read:
             return list(facts)
-        kinds = [
-            (f"{kind}.{axis}", (f"%{kind}.{axis}", f"%n{kind}.{axis}")) for kind in ("tid", "ctaid") for axis in "yz"
-        ]
-        idle = {special(name) for word, names in kinds if not any(word in text for text in texts) for name in names}
-        return [fact for fact in facts if idle.union([special("%laneid")]).isdisjoint(inputs([fact]))]
+        indices = (f"{kind}.{axis}" for kind in ("tid", "ctaid") for axis in "yz")
+        unread = [index for index in indices if not any(name.endswith(index) for name in read)]
+        irrelevant = {special("%laneid"), *(special(prefix + index) for index in unread for prefix in ("%", "%n"))}
+        return [fact for fact in facts if irrelevant.isdisjoint(inputs([fact]))]
 
     @property
     def assumed(self) -> list[Term]:
@@ -108,7 +124,7 @@ def _given_value(position: int, filled: Filled) -> Term:
     return concat([*parts, constant(0, 8 * (filled.slot.size - end))]) if filled.slot.size else constant(0, 0)
 
 
-def _of_launch(launch: Launch) -> Iterator[Term]:
+def _launch_shape_facts(launch: Launch) -> Iterator[Term]:
     for name, shape in (("%ntid", launch.block), ("%nctaid", launch.grid)):
         yield from (size.equals(count) for size, count in zip(axes(name), shape, strict=True))
 
@@ -116,7 +132,7 @@ def _of_launch(launch: Launch) -> Iterator[Term]:
 def assumption_term(
     assumption: Assumption, value_of: Callable[[Quantity], Term], slots: Sequence[ParameterSlot]
 ) -> Term:
-    """The condition that a resolved assumption states."""
+    """Returns the condition that a resolved assumption states."""
     left, right = value_of(assumption.left), assumption.right
     other = value_of(right) if isinstance(right, Quantity) else right
     element = slots[int(assumption.left.key)].element if isinstance(assumption.left, Parameter) else None
@@ -133,7 +149,7 @@ def assumption_term(
 
 
 def _order_of_integers(assumption: Assumption, left: Term, right: Term | int) -> tuple[Term, Term, Term]:
-    """Whether the left side is below, equal to or above the right."""
+    """Returns the conditions that the left side is below, equal to and above the right."""
     signed, modulus = assumption.signed, assumption.modulus
     numbers = [number for number in (modulus, right) if isinstance(number, int)]
     needed = [number.bit_length() + signed for number in numbers]
@@ -149,7 +165,7 @@ def _order_of_integers(assumption: Assumption, left: Term, right: Term | int) ->
 
 
 def _order_of_floats(left: Term, right: Term | float, element: FloatType) -> tuple[Term, Term, Term]:
-    """Both sides are widened to doubles, so that a constant need not be rounded."""
+    """Orders two floats as doubles, so that a constant need not be rounded."""
 
     def widened(value: Term) -> Term:
         name = element.name if value.width == element.width else f"f{value.width}"
@@ -161,59 +177,53 @@ def _order_of_floats(left: Term, right: Term | float, element: FloatType) -> tup
     return less(floats.F64, wide, bound), float_bits.equal(floats.F64, wide, bound), less(floats.F64, bound, wide)
 
 
-_OF_LAYOUTS = (  # that the ISA leaves to the device, each with the words that may rest on it
-    (("wmma.",), "wmma fragments are laid out as on sm_90"),
-    (("mapa", "getctarank", "shared::cluster"), "a shared address holds the rank of its block as on sm_90"),
-)
-_OF_FLOATS = (
-    "NaN results have the bits that sm_90 gives them",
-    "mul and add with no rounding modifier round as .rn and are not fused, although ptxas may fuse them",
-)
-_FLOAT_TYPES = frozenset({"f16", "f16x2", "bf16", "bf16x2", "tf32", "f32", "f32x2", "f64"})
-
-
 def resolve_assumptions(assumptions: Sequence[Assumption], kernel: Routine) -> tuple[Assumption, ...]:
-    """A parameter that one assumption reads as signed is read so by all, or `-1 <= n <= 9` would exclude -1."""
+    """Binds the assumptions to the kernel's parameters.
+
+    A parameter that one assumption reads as signed is read so by all, or `-1 <= n <= 9` would exclude -1.
+    """
     about_kernel = [resolve(assumption, slots_of(parameters_of(kernel))) for assumption in assumptions]
     signed = {assumption.left for assumption in about_kernel if assumption.signed}
     return tuple(replace(each, signed=True) if each.left in signed else each for each in about_kernel)
 
 
 def check_assumptions(problem: Problem) -> None:
-    """Anything follows from a contradiction, so a proof starts only once an input is known to exist."""
+    """Raises unless some input satisfies the user's assumptions, since anything follows from a contradiction."""
     if not problem.assumptions:
         return
-    premises = ProblemInputs(problem)
+    given = ProblemInputs(problem)
     for side in problem.sides:
-        assumed = _in_first_and_last_thread(all_of(premises.assumed), side.launch)
-        outcome = find_example(assumed, given=premises.of_shape(side), deadline=problem.budget)
-        _check_found(outcome, problem, "the launch" if problem.is_launched else f"any launch of {side.kernel.name}")
+        assumed = _in_first_and_last_thread(all_of(given.assumed), side.launch)
+        outcome = find_example(assumed, given=given.shape_facts(side), deadline=problem.budget)
+        _check_satisfiable(
+            outcome, problem, "the launch" if problem.is_launched else f"any launch of {side.kernel.name}"
+        )
 
 
 def _in_first_and_last_thread(condition: Term, launch: Launch | None) -> Term:
-    """An assumption is about every thread that runs, so `tid.x == 5` holds in no launch."""
+    """Instantiates a condition for both ends of the grid: it must hold in every thread, as `tid.x == 5` cannot."""
     sizes = dict(zip((*axes("%tid"), *axes("%ctaid")), (*axes("%ntid"), *axes("%nctaid")), strict=True))
     first = {index: constant(0, index.width) for index in sizes}
     last = {index: size - 1 for index, size in sizes.items()}
     if launch is not None and launch.only_blocks:
-        for index, places in zip(axes("%ctaid"), zip(*launch.only_blocks, strict=True), strict=True):
-            first[index], last[index] = constant(min(places), index.width), constant(max(places), index.width)
+        for index, positions in zip(axes("%ctaid"), zip(*launch.only_blocks, strict=True), strict=True):
+            first[index], last[index] = constant(min(positions), index.width), constant(max(positions), index.width)
     in_first = Substitution(lambda leaf: first.get(leaf, leaf))
     in_last = Substitution(lambda leaf: last.get(leaf, leaf))
     return in_first(condition) & in_last(condition)
 
 
 def check_buffers(problem: Problem, prover: Prover, alignments: Mapping[Term, int]) -> None:
-    """Nor may the assumptions, which are the prover's facts, contradict what a proof takes these addresses for."""
+    """Raises unless the user's assumptions, which are the prover's facts, allow distinct and aligned buffers."""
     if not (problem.assumptions and alignments):
         return
     distinct = (~one.equals(other) for one, other in combinations(alignments, 2))
     aligned = ((start & alignment - 1).equals(0) for start, alignment in alignments.items())
     outcome = prover.find_example(all_of([*distinct, *aligned]))
-    _check_found(outcome, problem, "a launch with distinct, aligned buffers; --may-alias drops that")
+    _check_satisfiable(outcome, problem, "a launch with distinct, aligned buffers; --may-alias drops that")
 
 
-def _check_found(outcome: Outcome, problem: Problem, scope: str) -> None:
+def _check_satisfiable(outcome: Outcome, problem: Problem, scope: str) -> None:
     texts = " and ".join(map(str, problem.assumptions))
     if isinstance(outcome, Proved):
         raise UsageError(f"--assume: '{texts}' cannot hold in {scope}")
@@ -222,20 +232,23 @@ def _check_found(outcome: Outcome, problem: Problem, scope: str) -> None:
 
 
 def standing_assumptions(problem: Problem) -> Iterator[str]:
-    """Those of every proof, whichever strategy gives it."""
+    """Yields the assumptions of every proof, whichever strategy gives it."""
     first, second = problem.first.launch, problem.second.launch
     if first and second:
-        shapes = _shape(first) if problem.has_one_shape else f"{_shape(first)} for A, and {_shape(second)} for B"
+        shapes = (
+            _describe_shape(first)
+            if problem.has_one_shape
+            else f"{_describe_shape(first)} for A, and {_describe_shape(second)} for B"
+        )
         yield f"the launch is the one given: {shapes}"
-    yield from (f"{assumption}{_reading(assumption, problem)}" for assumption in problem.assumptions)
+    yield from (f"{assumption}{_signedness(assumption, problem)}" for assumption in problem.assumptions)
     yield "A ends without a fault or a data race"
-    texts = [side.program.source.text for side in problem.sides]
-    if any(map(_computes_with_floats, texts)):
-        yield from _OF_FLOATS
-    yield from (layout for words, layout in _OF_LAYOUTS if any(word in text for word in words for text in texts))
+    if any(side.has_operation(_has_float_type) for side in problem.sides):
+        yield from _FLOAT_ASSUMPTIONS
+    yield from (layout for trait, layout in _LAYOUT_ASSUMPTIONS.items() if problem.has_trait(trait))
 
 
-def _shape(launch: Launch) -> str:
+def _describe_shape(launch: Launch) -> str:
     grid, block = (
         "x".join(map(str, shape)).removesuffix("x1").removesuffix("x1") for shape in (launch.grid, launch.block)
     )
@@ -243,8 +256,8 @@ def _shape(launch: Launch) -> str:
     return f"a grid of {grid} and blocks of {block}{chosen}"
 
 
-def _reading(assumption: Assumption, problem: Problem) -> str:
-    """PTX declares an `int` as `.u32`, so it matters how the bits are read."""
+def _signedness(assumption: Assumption, problem: Problem) -> str:
+    """Says whether an integer is read as signed. PTX declares an `int` as `.u32`, so its type does not tell."""
     if not isinstance(assumption.left, Parameter) or assumption.comparison in ("==", "!="):
         return ""
     if isinstance(slots_of(parameters_of(problem.first.kernel))[int(assumption.left.key)].element, FloatType):
@@ -252,16 +265,16 @@ def _reading(assumption: Assumption, problem: Problem) -> str:
     return ", read as signed" if assumption.signed else ", read as unsigned"
 
 
-def _computes_with_floats(text: str) -> bool:
-    return any(f".{name}" in text for name in _FLOAT_TYPES)
+def _has_float_type(operation: Operation) -> bool:
+    return any(each.kind is TypeKind.FLOAT for each in operation.types)
 
 
 def shape_assumptions(problem: Problem) -> Iterator[str]:
-    """Raises `UndecidedError` if no launch serves both kernels."""
+    """Yields what it takes for each thread of A to have a counterpart in B. Raises if no launch suits both."""
     first, second = problem.first, problem.second
     if first.program.address_size != second.program.address_size:
         raise UndecidedError("the modules have addresses of different sizes")
-    yield from _of_clusters(first.kernel, second.kernel)
+    yield from _cluster_assumptions(first.kernel, second.kernel)
     if first.launch and second.launch:
         if first.launch.shared != second.launch.shared and _may_notice_less_shared_memory(problem):
             raise UndecidedError("the launches give different amounts of dynamic shared memory")
@@ -269,19 +282,22 @@ def shape_assumptions(problem: Problem) -> Iterator[str]:
     ours, theirs = (side.kernel.bounds.required_block for side in problem.sides)
     most = [side.kernel.bounds.most_threads for side in problem.sides]
     if (ours and theirs and ours != theirs) or (ours and most[0] > most[1]) or (theirs and most[1] > most[0]):
-        raise UndecidedError("no block suits both kernels, so a launch is needed for each: give --launch twice")
+        raise UndecidedError(
+            "no block suits both kernels, so a launch is needed for each: give --launch twice", kind=Cause.NEEDS_INPUT
+        )
     if theirs and not ours:
         yield f"blocks have the shape {'x'.join(map(str, theirs))}, which only B requires"
     elif most[1] < most[0]:
         yield f"blocks have at most {most[1]} threads, which only B requires"
 
 
-def _of_clusters(first: Routine, second: Routine) -> Iterator[str]:
+def _cluster_assumptions(first: Routine, second: Routine) -> Iterator[str]:
     if first.bounds.blocks_are_clusters != second.bounds.blocks_are_clusters:
         raise UndecidedError("only one kernel has .blocksareclusters, so one grid does not mean the same to both")
     if first.bounds.required_cluster != second.bounds.required_cluster:
         raise UndecidedError(
-            "the kernels ask for different clusters, so a launch is needed for each: give --launch twice"
+            "the kernels ask for different clusters, so a launch is needed for each: give --launch twice",
+            kind=Cause.NEEDS_INPUT,
         )
     if second.bounds.needs_cluster and not (first.bounds.needs_cluster or first.bounds.required_cluster):
         yield "the launch names a cluster shape, which only B requires"
@@ -292,5 +308,22 @@ def _of_clusters(first: Routine, second: Routine) -> Iterator[str]:
 
 def _may_notice_less_shared_memory(problem: Problem) -> bool:
     ours, theirs = (side.launch.shared if side.launch else 0 for side in problem.sides)
-    texts = [side.program.source.text for side in problem.sides]
-    return any("_smem_size" in text for text in texts) or (theirs < ours and ".shared" in texts[1])
+    reads_size = any(name.endswith("_smem_size") for side in problem.sides for name in side.specials)
+    return reads_size or (theirs < ours and _may_use_shared_memory(problem.second))
+
+
+def _may_use_shared_memory(side: Side) -> bool:
+    variables = [*side.program.variables.values(), *(each for routine in side.routines for each in routine.variables)]
+    return (
+        any(variable.space == "shared" for variable in variables)
+        or any("shared" in address_conversions(routine).values() for routine in side.routines)
+        or any(_may_access_shared_memory(each) for routine in side.routines for each in routine.operations)
+    )
+
+
+def _may_access_shared_memory(operation: Operation) -> bool:
+    if (steps := operation.steps()) is None:
+        return operation.effects is not Effect.NONE
+    spaces = [step.access.space for step in steps if isinstance(step, MemoryStep)]
+    is_asynchronous = any(isinstance(step, AsynchronousStep) for step in steps)
+    return "shared" in spaces or is_asynchronous or Trait.CLUSTER_ADDRESS in operation.traits

@@ -1,24 +1,27 @@
-"""The question of equivalence as data, and what a strategy can answer."""
+"""The question whether kernel B is equivalent to kernel A, how its kernels are paired, and the possible answers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 from typing import TypeAlias
 
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Finding
-from ptxrw.ir.program import Program, Routine, parameters_of
-from ptxrw.ir.symbols import Variable
-from ptxrw.isa.operands import atoms
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.program import Operation, Program, Routine, parameters_of
+from ptxrw.ir.steps import Call, MemoryLoad
+from ptxrw.ir.symbols import Callee, Special, Variable
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import Assumption
 from ptxrw.launch.model import AnyValue, Argument, Array, Scalar, argument_name
 from ptxrw.launch.parameters import ParameterSlot
 from ptxrw.machine.kernels import check_shape, kernel_named, settable_variables, slots_of
 from ptxrw.records import record
+from ptxrw.terms.walk import inputs
 from ptxrw.undecided import Cause, Undecided
 
 MAY_NEED_A_LAUNCH = Undecided(
@@ -27,12 +30,40 @@ MAY_NEED_A_LAUNCH = Undecided(
 )
 
 
-@record
+@dataclass(frozen=True)
 class Side:
+    """One of the two kernels that are compared, with its module and its launch."""
+
     label: str  # "A" or "B"
     program: Program
     kernel: Routine
     launch: Launch | None = None
+
+    @cached_property
+    def routines(self) -> list[Routine]:
+        """The kernel, and every routine that it may reach."""
+        found = [self.kernel]
+        for routine in found:
+            names = [each.name for op in routine.operations for each in op.symbols() if isinstance(each, Callee)]
+            if any(map(may_call_indirectly, routine.operations)):
+                names += functions_of(self.program)
+            callees = map(self.program.routines.get, dict.fromkeys(names))
+            found += [callee for callee in callees if callee is not None and callee not in found]
+        return found
+
+    @cached_property
+    def specials(self) -> set[str]:
+        """The names of the special registers that those routines read, in operands or in guards."""
+        named: list[object] = []
+        for operation in (operation for routine in self.routines for operation in routine.operations):
+            named += operation.symbols()
+            if operation.guard is not None:
+                named += (leaf.attribute for leaf in inputs([operation.condition()]))
+        return {each.name for each in named if isinstance(each, Special)}
+
+    def has_operation(self, test: Callable[[Operation], object]) -> bool:
+        """Says whether a reachable operation passes the test, which may look only at what a signature fixes."""
+        return any(routine.signatures_where(test) for routine in self.routines)
 
     def place(self, line: int) -> str:
         return f"{self.program.path}:{line}"
@@ -44,9 +75,10 @@ class Side:
 
 @record
 class Problem:
-    """Both sides have a launch, or neither has. Two launches differ at most in their shapes and shared memory.
+    """Asks whether the second side is equivalent to the first.
 
-    The kernels' parameters agree by position as far as the shorter list goes, and any beyond it are unused.
+    Both sides have a launch, or neither has. Two launches differ at most in their shapes and shared memory. The
+    kernels' parameters agree by position as far as the shorter list goes, and any beyond it are unused.
     """
 
     first: Side
@@ -64,6 +96,9 @@ class Problem:
     def is_launched(self) -> bool:
         return self.first.launch is not None
 
+    def has_trait(self, trait: Trait) -> bool:
+        return any(side.has_operation(lambda operation: trait in operation.traits) for side in self.sides)
+
     @property
     def has_one_shape(self) -> bool:
         """Whether each thread of one side has a thread with the same indices on the other."""
@@ -76,14 +111,14 @@ class Problem:
 
 @record
 class Equivalent:
-    """A proof. The launch, the user's assumptions and the rules of float arithmetic need not be repeated here."""
+    """Reports a proof, with the assumptions that it needs beyond the `standing_assumptions` of every proof."""
 
     assumptions: tuple[str, ...] = ()
 
 
 @record
 class Candidate:
-    """An input that may tell the sides apart. It counts only once it has been replayed."""
+    """An input on which the sides may differ. It is a counterexample only once a replay confirms it."""
 
     first: Launch
     second: Launch
@@ -100,31 +135,39 @@ class RaceFound:
 Answer: TypeAlias = Equivalent | Candidate | RaceFound | Undecided
 
 Strategy: TypeAlias = Callable[[Problem], Iterator[Answer]]
-"""Yields candidates as it finds them, and is resumed when one does not replay. It may raise `UndecidedError`."""
+"""A strategy yields answers, and is resumed when a candidate does not replay. It may raise `UndecidedError`."""
+
+
+def may_call_indirectly(operation: Operation) -> bool:
+    if Trait.CALLS not in operation.traits:
+        return False
+    return not any(isinstance(step, Call) and isinstance(step.callee, Callee) for step in operation.steps() or ())
+
+
+def functions_of(program: Program) -> list[str]:
+    """Names every function with a body. An indirect call may reach any: its pointer may come from the host."""
+    kernels = set(program.kernel_names)
+    return [name for name in program.routines if name not in kernels]
 
 
 def paired_kernels(
     first: Program, second: Program, names: tuple[str | None, str | None]
 ) -> tuple[list[tuple[Routine, Routine]], list[str]]:
-    """The pairs to compare, and the kernels of the first module that the second lacks.
+    """Returns the pairs of kernels to compare, and the names of those that the second module lacks.
 
     A module's only kernel needs no name, so a kernel may be compared with one that has been renamed.
     """
-    known = _kernel_names(first), _kernel_names(second)
+    known = first.kernel_names, second.kernel_names
     if names == (None, None) and min(map(len, known)) > 0 and max(map(len, known)) > 1:
         common = [name for name in known[0] if name in known[1]]
         if not common:
-            cause = f"no kernel has a namesake in {first.source.path}; choose two with --kernel A_NAME,B_NAME"
-            raise InputError(second.source.path, cause)
+            cause = f"no kernel has a namesake in {first.path}; choose two with --kernel A_NAME,B_NAME"
+            raise InputError(second.path, cause)
         pairs = [(first.routines[name], second.routines[name]) for name in common]
         return pairs, [name for name in known[0] if name not in common]
     is_known = any(name in each for name, each in zip(names, known, strict=True))
     wanted = [None if is_known and len(each) == 1 else name for name, each in zip(names, known, strict=True)]
     return [(kernel_named(first, wanted[0]), kernel_named(second, wanted[1]))], []
-
-
-def _kernel_names(program: Program) -> list[str]:
-    return [name for name in program.routines if program.functions[name].kind == "entry"]
 
 
 def check_sides(first: Side, second: Side) -> None:
@@ -133,14 +176,14 @@ def check_sides(first: Side, second: Side) -> None:
     for side in (first, second):
         if side.launch is not None:
             check_shape(side.kernel, side.launch)
-    if first.launch and second.launch and not _have_one_input(first.launch, second.launch, (first, second)):
+    if first.launch and second.launch and not _have_same_input(first.launch, second.launch, (first, second)):
         raise UsageError(
             "the two launches may differ in grid, block, cluster and shared memory, but not in their input"
         )
 
 
-def _have_one_input(ours: Launch, theirs: Launch, sides: Sequence[Side]) -> bool:
-    """For a parameter that neither kernel uses, a zero, a `null` and no argument are all one."""
+def _have_same_input(ours: Launch, theirs: Launch, sides: Sequence[Side]) -> bool:
+    """Compares the arguments. A zero, a `null` and no argument are equal for a parameter that neither kernel uses."""
     for position, pair in enumerate(zip_longest(ours.args, theirs.args, fillvalue=Scalar(0))):
         uses = (_is_used(side.kernel, each) for side in sides for each in parameters_of(side.kernel)[position:][:1])
         if pair[0] != pair[1] and (any(each not in (Scalar(0), AnyValue()) for each in pair) or any(uses)):
@@ -149,7 +192,7 @@ def _have_one_input(ours: Launch, theirs: Launch, sides: Sequence[Side]) -> bool
 
 
 def with_bits_of_first(launch: Launch, first: Side, second: Side) -> Launch:
-    """A launch for the second side, in which a bare number means what it does to the first."""
+    """Returns a launch for the second side, in which untyped numbers have the types that the first side declares."""
     parameters = (slots_of(parameters_of(side.kernel)) for side in (first, second))
     args = tuple(map(_typed, launch.args, *parameters))
     ours, theirs = (
@@ -174,26 +217,33 @@ def _check_parameters(first: Side, second: Side) -> None:
     for position, (one, other) in enumerate(zip(ours, theirs, strict=False)):
         if one.size != other.size:
             sizes = f"{other.size} bytes here and {one.size} in {first.program.path}"
-            raise _refusal(second, other, f"{argument_name(position)} ({other.name}) has {sizes}")
+            raise _mismatch_error(second, other, f"{argument_name(position)} ({other.name}) has {sizes}")
     longer, shorter = (first, second) if len(ours) > len(theirs) else (second, first)
     common = min(len(ours), len(theirs))
     for position, parameter in enumerate(parameters_of(longer.kernel)[common:], common):
         if _is_used(longer.kernel, parameter):
             lack = f"the kernel in {shorter.program.path} takes only {common} parameters"
-            raise _refusal(longer, parameter, f"{argument_name(position)} ({parameter.name}) is used, but {lack}")
+            raise _mismatch_error(
+                longer, parameter, f"{argument_name(position)} ({parameter.name}) is used, but {lack}"
+            )
 
 
 def _is_used(kernel: Routine, parameter: Variable) -> bool:
-    """Unoptimised code loads every parameter, needed or not."""
+    """Says whether the parameter matters. Unoptimised code loads every parameter, so a dead load does not count."""
     read = {register for operation in kernel.operations for register in operation.reads}
     return any(
-        operation.opcode != "ld" or not read.isdisjoint(operation.writes)
+        not (read.isdisjoint(operation.writes) and _is_load(operation))
         for operation in kernel.operations
-        if any(atom is parameter for operand in operation.operands for atom in atoms(operand))
+        if parameter in operation.symbols()
     )
 
 
-def _refusal(side: Side, parameter: Variable, cause: str) -> InputError:
-    source = side.program.source
-    line = source.line_of(parameter.declaration.start)
-    return InputError(source.path, f"{cause}, so the two kernels cannot be given the same arguments", line)
+def _is_load(operation: Operation) -> bool:
+    return operation.effects is Effect.READS_MEMORY and any(
+        isinstance(step, MemoryLoad) for step in operation.steps() or ()
+    )
+
+
+def _mismatch_error(side: Side, parameter: Variable, cause: str) -> InputError:
+    line = side.program.declaration_line(parameter)
+    return InputError(side.program.path, f"{cause}, so the two kernels cannot be given the same arguments", line)

@@ -4,16 +4,18 @@ from dataclasses import replace
 
 import pytest
 from support.launched import open_launch, problem_of
-from support.per_thread import module, problem
+from support.per_thread import is_proved, module, problem
 
+from ptxrw.budget import Budget
+from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Verdict
 from ptxrw.launch import Dimensions
-from ptxrw.proof.assumptions import check_assumptions, shape_assumptions
+from ptxrw.proof.assumptions import check_assumptions, shape_assumptions, standing_assumptions
 from ptxrw.proof.problem import check_sides
 from ptxrw.proof.strategies import decide
 from ptxrw.proof.syntactic import prove_edit, prove_same
-from ptxrw.undecided import UndecidedError
+from ptxrw.undecided import Cause, UndecidedError
 
 COPY = "ld.global.u32 %r4, [%d2]; st.global.u32 [%d3], %r4;"
 TWO_BLOCKS = open_launch(grid=2)
@@ -83,3 +85,38 @@ def test_calls_through_other_prototypes_are_not_the_same(prototype):
     first = call.format("_ (.param .align 4 .b8 _[8])")
     assert list(prove_same(problem(first, first)))
     assert not list(prove_same(problem(first, call.format(prototype))))
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        ".global .u32 inner = {}; .global .u64 outer = inner;",
+        ".global .u32 inner = {}; .global .u64 outer = 4 + inner;",
+        ".global .samplerref outer = {{ filter_mode = nearest, force_unnormalized_coords = {} }};",
+    ],
+)
+def test_all_that_an_initialiser_holds_or_names_must_be_the_same(variables):
+    body = "mov.u64 %d5, outer; st.global.u64 [%d4], %d5;"
+    first, second = (module(body, before=variables.format(value)) for value in (0, 1))
+    assert list(prove_same(problem(first, first)))
+    assert not list(prove_same(problem(first, second)))
+
+
+@pytest.mark.parametrize("call", ["call f;", "ld.global.u64 %d5, [%d3]; kind: .callprototype _ (); call %d5, kind;"])
+def test_the_assumptions_cover_the_functions_that_may_be_called(call):
+    function = ".func f() { .reg .f32 x; add.f32 x, x, x; ret; }"
+    assert "NaN" in " ".join(standing_assumptions(problem(call, call, before=function)))
+
+
+@pytest.mark.parametrize("dividend", ["%r2", "7"])
+def test_a_division_by_a_literal_zero_does_not_let_b_store_anything(dividend):
+    store = "st.global.u32 [%d2], %r4;"
+    assert not is_proved(f"div.u32 %r4, {dividend}, 0; {store}", f"mov.u32 %r4, 5; {store}")
+
+
+@pytest.mark.parametrize(
+    ("budget", "kind"), [(Deadline.after(0), Cause.TIME_LIMIT), (Budget(work=0), Cause.WORK_LIMIT)]
+)
+def test_the_report_says_which_limit_was_reached(budget, kind):
+    report = decide(replace(problem_of(COPY, "add.u32 %r5, %r1, 1;" + COPY), budget=budget))
+    assert [reason.kind for reason in report.undecided] == [kind]

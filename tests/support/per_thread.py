@@ -32,12 +32,12 @@ def problem(first, second, *, assume=(), may_alias=False, **settings):
 
 
 def is_proved(first, second, **settings):
-    """By the first tactic."""
+    """Says whether the default tactic gives a proof."""
     return any(isinstance(answer, Equivalent) for answer in prove_quickly(problem(first, second, **settings)))
 
 
 def answers(first, second, **settings):
-    """Of all tactics."""
+    """Returns the answers of all tactics."""
     return list(prove_per_thread(problem(first, second, **settings)))
 
 

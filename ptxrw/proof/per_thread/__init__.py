@@ -1,12 +1,28 @@
-"""The proof for any launch: one thread of A and the same thread of B run side by side over terms.
+"""Proves equivalence for any launch, by symbolic execution of the product program of one thread of A and of B.
 
-code, state, thread     run one side, merging its paths, up to the next loop or event
-regions, origins,       say what an address points into, and what a read finds there
-  layout, contents
-frontier, product       keep the two sides in step
-sketch, hypothesis,     prove a pair of loops
-  bounds, induction
-judge, comparison,      hold what is known, and discharge what must be shown
-  coverage
-proof, candidates       try one tactic after another, and turn a failed step into an input to replay
+Each side runs over terms, merging its paths, up to a *cut point*: a loop, or an *event*, which is an operation that
+other threads or the hardware take part in. The cut points of the two sides are paired. Paired events must have equal
+operands and equal memory before them, and then get the same fresh results. Paired loops are proved by induction:
+*loop summaries* suggest candidate invariants, and Houdini drops those that are not inductive.
+
+It is sound because no other thread can tell the two sides apart. They take part in the same events with the same
+values, and each access of B lies within one of A between the same events. So B has no race or fault unless A has, and
+by induction over the events every thread sees the same memory. What one thread cannot show, that threads which meet in
+A meet in B too, is checked separately.
+
+Invariants:
+
+- The states of one side have mutually exclusive paths, and together they cover every execution that is not excluded.
+- Loop summaries, tactics and candidate invariants are only guesses. Nothing rests on one before it is proved.
+- An address keeps the provenance of the pointer that it is derived from. When an optimistic belief about memory turns
+  out false, the proof restarts without it.
+- A failed goal is no difference. Its model only suggests an input to replay.
+
+    code, state, thread, worklist       symbolic execution of one side
+    regions, memory_model, contents     what an address points into, and what a read finds there
+    product, events                     pairing of the cut points
+    summary, invariants, induction      loops
+    context                             the facts, and the calls to the solver
+    comparison, coverage, uniformity    the goals: equal values, safe accesses, convergence
+    proof, failures, candidates         the tactics, and inputs to replay where they fail
 """

@@ -1,4 +1,4 @@
-"""Turns a failed step of the proof into launches on which the kernels may really differ."""
+"""Turns the model of a failed goal into launches on which the kernels may really differ."""
 
 from __future__ import annotations
 
@@ -21,32 +21,38 @@ from ptxrw.proof.problem import Candidate, Problem, with_bits_of_first
 from ptxrw.terms.term import TRUE, Term, all_of
 from ptxrw.terms.walk import inputs
 
-_ROOMY_BUFFER = 1 << 36  # bytes; only those that are touched cost anything
+_LARGE_BUFFER = 1 << 36  # bytes; only those that are touched cost anything
 _BUFFER_SPACING = 1 << 40
 _FARTHEST_ALIAS = 1 << 12
 _ALIAS_ALIGNMENT = 16
 _SIZES = (1 << 2, 1 << 6, 1 << 9, 1 << 12, 1 << 16, 1 << 24)
 _MOST_BLOCKS_RUN = 64
-_MOST_PARTINGS = 2
+_MOST_DIVERGENCES = 2
 
 
-def candidates(problem: Problem, premises: ProblemInputs, judge: ProofContext, witness: Witness) -> Iterator[Candidate]:
-    """From the step that failed, and then from the iterations in which values part."""
-    yield from _Input(problem, premises, judge, witness).candidates(judge.first_iterations)
-    for conditions in judge.partings[-_MOST_PARTINGS:]:
-        if isinstance(outcome := judge.prover.find_example(TRUE, given=conditions, effort=2), Refuted):
-            yield from _Input(problem, premises, judge, Witness(conditions, outcome.model)).candidates(())
+def candidates(
+    problem: Problem, problem_inputs: ProblemInputs, context: ProofContext, witness: Witness
+) -> Iterator[Candidate]:
+    """Yields launches from the goal that failed, and then from the iterations in which values diverge."""
+    yield from _LaunchBuilder(problem, problem_inputs, context, witness).candidates(context.first_iterations)
+    for conditions in context.divergences[-_MOST_DIVERGENCES:]:
+        if isinstance(outcome := context.prover.find_example(TRUE, given=conditions, effort=2), Refuted):
+            yield from _LaunchBuilder(problem, problem_inputs, context, Witness(conditions, outcome.model)).candidates(
+                ()
+            )
 
 
-class _Input:
-    """A model may be as large as it likes, but a run has to end, and A must not fault in it."""
+class _LaunchBuilder:
+    """Steers a model towards a launch that can be replayed: it must be small, and A must not fault in it."""
 
-    def __init__(self, problem: Problem, premises: ProblemInputs, judge: ProofContext, witness: Witness) -> None:
-        self._problem, self._judge = problem, judge
-        self._conditions, self._model = [*premises.assumed, *witness.conditions], witness.model
-        self._shapes = [fact for side in problem.sides for fact in premises.of_shape(side)]
+    def __init__(
+        self, problem: Problem, problem_inputs: ProblemInputs, context: ProofContext, witness: Witness
+    ) -> None:
+        self._problem, self._context = problem, context
+        self._conditions, self._model = [*problem_inputs.assumed, *witness.conditions], witness.model
+        self._shapes = [fact for side in problem.sides for fact in problem_inputs.shape_facts(side)]
         self._template = problem.first.launch or next(candidate_launches(problem.first.kernel))
-        self._fields = list(_fields_with_terms(self._template, premises))
+        self._fields = list(_fields_with_terms(self._template, problem_inputs))
         self._bases = {name: term for name, part, term in self._fields if isinstance(part, Buffer)}
 
     def candidates(self, reachable: Sequence[Term]) -> Iterator[Candidate]:
@@ -66,20 +72,21 @@ class _Input:
         other = replace(launch, kernel=second.kernel.name, shared=(second.launch or launch).shared)
         return Candidate(launch, with_bits_of_first(other, *self._problem.sides))
 
-    def _prefer(self, wish: Term, effort: int = 2) -> bool:
-        if not self._model.value(wish):
-            outcome = self._judge.prover.find_example(wish, given=self._conditions, effort=effort)
-            self._judge.budget.check()
+    def _prefer(self, condition: Term, effort: int = 2) -> bool:
+        """Adds a condition to the model if the solver finds that possible, and says whether it did."""
+        if not self._model.value(condition):
+            outcome = self._context.prover.find_example(condition, given=self._conditions, effort=effort)
+            self._context.budget.check()
             if not isinstance(outcome, Refuted):
                 return False
             self._model = outcome.model
-        self._conditions.append(wish)
+        self._conditions.append(condition)
         return True
 
     def _prefer_plain_memory(self) -> None:
-        touches = [touch for touch in self._judge.logs[0].touches if touch.region.is_buffer]
-        limits = (touch.offset.term.less(touch.region.size or _ROOMY_BUFFER // 2) for touch in touches)
-        self._prefer(all_of(implies(touch.path, limit) for touch, limit in zip(touches, limits, strict=True)))
+        accesses = [access for access in self._context.logs[0].accesses if access.region.is_buffer]
+        limits = (access.offset.term.less(access.region.size or _LARGE_BUFFER // 2) for access in accesses)
+        self._prefer(all_of(implies(access.path, limit) for access, limit in zip(accesses, limits, strict=True)))
         bases = list(self._bases.values())
         if not self._prefer(all_of(base.equals(number * _BUFFER_SPACING) for number, base in enumerate(bases, 1))):
             near = ((base - _BUFFER_SPACING).less(_FARTHEST_ALIAS) for base in bases)
@@ -101,11 +108,11 @@ class _Input:
         return replace(self._template, block=block, grid=grid, only_blocks=only_blocks)
 
     def _chosen_fields(self) -> dict[str, Field]:
-        """The numbers that matter, and the pointers that the model puts close behind another."""
-        mattering = set(inputs(self._conditions))
+        """Returns the scalars that the model constrains, and the pointers that it puts close behind another."""
+        constrained = set(inputs(self._conditions))
         chosen: dict[str, Field] = {}
         for name, part, term in self._fields:
-            if isinstance(part, Scalar | AnyValue) and not mattering.isdisjoint(inputs([term])):
+            if isinstance(part, Scalar | AnyValue) and not constrained.isdisjoint(inputs([term])):
                 bits = self._model.value(term)
                 chosen[name] = Scalar(part.type.value_of(bits) if part.type else Bits(bits), part.type)
         addresses = {name: self._model.value(base) for name, base in self._bases.items()}
@@ -117,18 +124,18 @@ class _Input:
 
     def _filled(self, name: str, buffer: Buffer) -> Buffer:
         if not self._problem.is_launched:
-            buffer = Buffer(buffer.type, _ROOMY_BUFFER // buffer.type.size)
+            buffer = Buffer(buffer.type, _LARGE_BUFFER // buffer.type.size)
         if name not in self._bases or not buffer.is_free or buffer.patches:
             return buffer
         elements: dict[int, int] = {}
         for offset, byte in self._bytes_at(self._bases[name]):
-            index, place = divmod(offset, buffer.type.size)
+            index, within = divmod(offset, buffer.type.size)
             if 0 <= index < buffer.count:
-                elements[index] = elements.get(index, 0) | byte << 8 * place
+                elements[index] = elements.get(index, 0) | byte << 8 * within
         return replace(buffer, patches=tuple(Patch(index, (elements[index],)) for index in sorted(elements)))
 
     def _bytes_at(self, base: Term) -> Iterator[tuple[int, int]]:
-        """What the model says of a buffer's first contents, by offset."""
+        """Yields the offsets and values of the bytes that the model gives for a buffer's initial contents."""
         for entry in self._model.entries:
             region = entry.function.key
             if isinstance(region, AbstractRegion) and region.space == "global" and entry.operands[0] == 0:
@@ -137,30 +144,30 @@ class _Input:
                     yield from enumerate(entry.value.to_bytes(entry.function.width // 8, "little"), start)
 
     def _tightened(self, name: str, buffer: Buffer) -> Buffer:
-        """Just large enough for the thread of A, if that of B goes further."""
-        ours, theirs = (max(self._ends(log.touches, self._bases.get(name)), default=0) for log in self._judge.logs)
+        """Shrinks a buffer to what the thread of A accesses, if that of B goes further."""
+        ours, theirs = (max(self._ends(log.accesses, self._bases.get(name)), default=0) for log in self._context.logs)
         if theirs <= ours:
             return buffer
         count = max(-(-ours // buffer.type.size), 1)
         return replace(buffer, count=count, patches=tuple(patch for patch in buffer.patches if patch.index < count))
 
-    def _ends(self, touches: list[ThreadAccess], base: Term | None) -> Iterator[int]:
-        for touch in touches:
-            if touch.region.base is base and self._model.value(all_of(touch.path)):
-                yield min(self._model.value(touch.offset.term) + touch.size, _ROOMY_BUFFER)
+    def _ends(self, accesses: list[ThreadAccess], base: Term | None) -> Iterator[int]:
+        for access in accesses:
+            if access.region.base is base and self._model.value(all_of(access.path)):
+                yield min(self._model.value(access.offset.term) + access.size, _LARGE_BUFFER)
 
 
 def _is_integer(part: Field) -> bool:
     return isinstance(part, Scalar | AnyValue) and not isinstance(part.type, FloatType)
 
 
-def _fields_with_terms(launch: Launch, premises: ProblemInputs) -> Iterator[tuple[str, Field, Term]]:
-    filled = fill_parameters(launch, premises.slots)
+def _fields_with_terms(launch: Launch, problem_inputs: ProblemInputs) -> Iterator[tuple[str, Field, Term]]:
+    filled = fill_parameters(launch, problem_inputs.slots)
     for position, (argument, slot) in enumerate(zip(launch.args, filled, strict=False)):
         fields = list(fields_of(argument, argument_name(position), ()))
         if len(fields) == len(slot.pieces):
             for (name, _, part), piece in zip(fields, slot.pieces, strict=True):
-                yield name, part, premises.arguments[position].bits(8 * piece.offset, 8 * piece.size)
+                yield name, part, problem_inputs.arguments[position].bits(8 * piece.offset, 8 * piece.size)
 
 
 def _with_fields(launch: Launch, chosen: Mapping[str, Field]) -> Launch:

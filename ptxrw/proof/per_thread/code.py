@@ -1,4 +1,4 @@
-"""A routine as one row of slots, in which only the end of a loop leads backwards."""
+"""Lays a routine out as a list of slots in topological order, in which only the latch of a loop leads backwards."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from ptxrw.ir.steps import Step
 from ptxrw.ir.symbols import Register
 from ptxrw.records import record
 
-Place: TypeAlias = tuple[int, ...]
-"""The slot of each call in progress, and then the slot in the innermost routine. A thread moves to greater places."""
+ProgramPoint: TypeAlias = tuple[int, ...]
+"""A program point lists the slot of each call in progress, and then the slot in the innermost routine."""
 
-FINISHED: Place = (1 << 62,)
+FINISHED: ProgramPoint = (1 << 62,)
 
 
 @record
-class Head:
+class LoopHead:
     """Stands before a loop. The slots up to `latch` are its body."""
 
     loop: Loop
@@ -27,40 +27,40 @@ class Head:
 
 
 @record
-class Latch:
-    """Where the paths that go round again gather."""
+class LoopLatch:
+    """Ends a loop's body. The back edges meet here."""
 
     head: int
 
 
 @record
-class Return:
-    pass
+class RoutineEnd:
+    """Ends the routine."""
 
 
-Slot: TypeAlias = Operation | Head | Latch | Return
+Slot: TypeAlias = Operation | LoopHead | LoopLatch | RoutineEnd
 
 
-def trap_at(operation: Operation) -> Place:
-    """Beyond the end, with the line."""
+def trap_at(operation: Operation) -> ProgramPoint:
+    """Returns the point of a thread that has trapped. It lies beyond `FINISHED`, and records the line."""
     return FINISHED[0] + 1, operation.line
 
 
-def is_trap(place: Place) -> bool:
-    return place > FINISHED
+def is_trap(point: ProgramPoint) -> bool:
+    return point > FINISHED
 
 
-def following(place: Place) -> Place:
-    return beside(place, place[-1] + 1)
+def following(point: ProgramPoint) -> ProgramPoint:
+    return beside(point, point[-1] + 1)
 
 
-def beside(place: Place, index: int) -> Place:
-    """Another slot within the same call."""
-    return (*place[:-1], index)
+def beside(point: ProgramPoint, index: int) -> ProgramPoint:
+    """Returns the point of another slot within the same call."""
+    return (*point[:-1], index)
 
 
 class LinearCode:
-    """The control flow must be reducible."""
+    """Holds the slots of one routine, whose control flow must be reducible."""
 
     def __init__(self, flow: ControlFlow) -> None:
         self.flow = flow
@@ -86,21 +86,21 @@ class LinearCode:
             placed.add(block)
             if (loop := self.flow.loops.get(block)) is not None:
                 open_loops.append((len(self.slots), iter(sorted(loop.blocks, key=self.flow.rank.__getitem__))))
-                self.slots.append(Head(loop, 0))
+                self.slots.append(LoopHead(loop, 0))
             for operation in block.operations:
                 self._index_of[operation.position] = len(self.slots)
                 self.slots.append(operation)
 
     def _close(self, head: int) -> None:
-        if head >= 0 and isinstance(opened := self.slots[head], Head):
-            self.slots[head] = Head(opened.loop, len(self.slots))
+        if head >= 0 and isinstance(opened := self.slots[head], LoopHead):
+            self.slots[head] = LoopHead(opened.loop, len(self.slots))
             self._spans[opened.loop.header] = range(head, len(self.slots))
-            self.slots.append(Latch(head))
+            self.slots.append(LoopLatch(head))
         else:
-            self.slots.append(Return())
+            self.slots.append(RoutineEnd())
 
     def target(self, source: int, position: int) -> int:
-        """The slot at which a thread in the slot `source` goes on, to get to the operation at that position."""
+        """Returns the slot that a thread in the slot `source` goes to, to reach the operation at that position."""
         block = self.flow.block_at(position)
         if block is self.flow.exit:
             return self.end
@@ -118,11 +118,11 @@ class LinearCode:
         return not isinstance(slot, Operation) or self.flow.block_of(slot).start == slot.position
 
     def live_at(self, index: int) -> set[Register] | None:
-        """The registers that may still be read, if the slot starts a block."""
+        """Returns the live registers, or None if the slot does not start a block."""
         match self.slots[index]:
-            case Head(loop):
+            case LoopHead(loop):
                 block = loop.header
-            case Latch(head):
+            case LoopLatch(head):
                 return self.live_at(head)
             case Operation() as operation if self.starts_block(index):
                 block = self.flow.block_of(operation)
@@ -141,8 +141,8 @@ class LinearCode:
         return next(operations, self.routine.operations[-1]).line
 
     def written_in(self, head: int) -> list[Register]:
-        """The registers that the loop there writes."""
+        """Returns the registers that the loop with this head writes."""
         slot = self.slots[head]
-        assert isinstance(slot, Head)
+        assert isinstance(slot, LoopHead)
         body = (each for each in self.slots[head : slot.latch] if isinstance(each, Operation))
         return list(dict.fromkeys(register for operation in body for register in operation.writes))

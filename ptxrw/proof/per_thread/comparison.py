@@ -1,4 +1,4 @@
-"""That the two sides hold the same values, in registers or in memory."""
+"""Builds the goals that the two sides hold the same values, in registers or in memory."""
 
 from __future__ import annotations
 
@@ -6,63 +6,64 @@ from collections.abc import Iterable, Iterator
 
 from ptxrw.proof.per_thread.contents import RegionContents, Write
 from ptxrw.proof.per_thread.context import ProofContext, ProofGoal, implies
+from ptxrw.proof.per_thread.failures import SourceLine
 from ptxrw.proof.per_thread.regions import AbstractRegion, Fresh, made_since
-from ptxrw.proof.per_thread.state import Path, ThreadState, both
-from ptxrw.proof.per_thread.thread import Thread
+from ptxrw.proof.per_thread.state import Path, ThreadState, conjoin
+from ptxrw.proof.per_thread.thread import SymbolicThread
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, all_of, any_of
 from ptxrw.terms.walk import inputs, subterms
 
 
-def _is_open_in_first(leaf: Term) -> bool:
+def _is_undefined_in_first(leaf: Term) -> bool:
     return isinstance(leaf.attribute, Fresh) and leaf.attribute.side == "A"
 
 
-class Comparison:
-    def __init__(self, judge: ProofContext, threads: tuple[Thread, Thread]) -> None:
-        self._judge = judge
+class StateComparison:
+    def __init__(self, context: ProofContext, threads: tuple[SymbolicThread, SymbolicThread]) -> None:
+        self._context = context
         self._threads = threads
 
     def equal_values(self, ours: Term, theirs: Term) -> Term:
-        """Where A's value has undefined bits, they are first chosen to be B's."""
-        if ours is not theirs and (unchosen := set(filter(_is_open_in_first, inputs([ours])))):
-            unchosen.difference_update(inputs(self._judge.facts))  # an earlier choice is among the facts
+        """Returns the claim that two values are equal, after choosing A's undefined bits to be what B has there."""
+        if ours is not theirs and (unchosen := set(filter(_is_undefined_in_first, inputs([ours])))):
+            unchosen.difference_update(inputs(self._context.facts))  # an earlier choice is among the facts
             for leaf, choice in _counterparts(ours, theirs, unchosen).items():
                 if self._may_choose(leaf, choice):
-                    self._judge.assume(leaf.equals(choice))
+                    self._context.assume(leaf.equals(choice))
         return ours.equals(theirs)
 
     def _may_choose(self, leaf: Term, choice: Term) -> bool:
-        """Bits from before a loop cannot be chosen anew in each iteration."""
-        later = [mark for mark in self._judge.loops if mark >= leaf.attribute.number]
-        return not any(map(_is_open_in_first, inputs([choice]))) and not (later and made_since(later[0], choice))
+        """Says whether a choice is allowed. Bits from before a loop cannot be chosen anew in each iteration."""
+        later = [mark for mark in self._context.loops if mark >= leaf.attribute.number]
+        return not any(map(_is_undefined_in_first, inputs([choice]))) and not (later and made_since(later[0], choice))
 
     def equal_memory(
-        self, ours: ThreadState, theirs: ThreadState, place: str, regions: Iterable[AbstractRegion] | None = None
+        self, ours: ThreadState, theirs: ThreadState, where: SourceLine, regions: Iterable[AbstractRegion] | None = None
     ) -> Iterator[ProofGoal]:
-        """Of the regions given, or else of all that other threads can see."""
+        """Yields the goals that the given regions are equal, or else all that other threads can see."""
         if regions is None:
             regions = [region for region in ours.memory | theirs.memory if not region.is_private]
-            yield ProofGoal(ours.epoch.equals(theirs.epoch), "A and B have not met the same barriers", place)
+            yield ProofGoal(ours.epoch.equals(theirs.epoch), "A and B have not met the same barriers", where)
         for region in regions:
             claim = self.equal_region(region, ours, theirs)
             yield ProofGoal(
-                claim, f"a thread leaves other values in {region} in B than in A", self._last_write(region) or place
+                claim, f"a thread leaves other values in {region} in B than in A", self._last_write(region) or where
             )
 
     def equal_region(self, region: AbstractRegion, ours: ThreadState, theirs: ThreadState) -> Term:
-        world = self._judge.world
-        first, second = world.contents(ours, region), world.contents(theirs, region)
+        env = self._context.env
+        first, second = env.contents(ours, region), env.contents(theirs, region)
         if first == second or region.is_constant:
             return TRUE
         claim = first.version.equals(second.version)
-        path = both(ours.path, theirs.path)
+        path = conjoin(ours.path, theirs.path)
         return claim & all_of(self._equal_writes(region, first, second, path))
 
     def _equal_writes(
         self, region: AbstractRegion, first: RegionContents, second: RegionContents, path: Path
     ) -> Iterator[Term]:
-        reader, normalise = self._judge.world.reader, self._judge.world.normalise
+        reader, normalise = self._context.env.reader, self._context.env.normalise
 
         def is_same(a: Write, b: Write) -> bool:
             if a.offset != b.offset or a.when is not b.when or a.size != b.size:
@@ -80,33 +81,33 @@ class Comparison:
             values = (reader.read(region, contents, writes[0].offset, size, known) for contents in (first, second))
             yield implies([written], self.equal_values(*values))
 
-    def _last_write(self, region: AbstractRegion) -> str | None:
-        for thread, log in zip(self._threads[::-1], self._judge.logs[::-1], strict=True):
-            for touch in reversed(log.touches):
-                if touch.writes and touch.region is region:
-                    return thread.side.place(touch.operation.line)
+    def _last_write(self, region: AbstractRegion) -> SourceLine | None:
+        for thread, log in zip(self._threads[::-1], self._context.logs[::-1], strict=True):
+            for access in reversed(log.accesses):
+                if access.writes and access.region is region:
+                    return SourceLine(thread.side, access.operation.line)
         return None
 
 
 def _counterparts(ours: Term, theirs: Term, leaves: set[Term]) -> dict[Term, Term]:
-    """For some of the leaves, the part of B's term that stands where they stand in A's."""
-    holding: set[Term] = set()
+    """Maps some of the leaves to the parts of B's term that stand where they stand in A's."""
+    containing: set[Term] = set()
     for term in subterms([ours]):
-        if term in leaves or not holding.isdisjoint(term.operands):
-            holding.add(term)
+        if term in leaves or not containing.isdisjoint(term.operands):
+            containing.add(term)
     found: dict[Term, Term] = {}
     pending = [(ours, theirs)]
     while pending:
         one, other = pending.pop()
-        if one in holding:
-            holding.remove(one)
+        if one in containing:
+            containing.remove(one)
             if one in leaves:
                 found[one] = other
-            pending += _facing_operands(one, other)
+            pending += _corresponding_operands(one, other)
     return found
 
 
-def _facing_operands(one: Term, other: Term) -> list[tuple[Term, Term]]:
+def _corresponding_operands(one: Term, other: Term) -> list[tuple[Term, Term]]:
     def outline(term: Term) -> tuple[object, ...]:
         return term.operator, term.attribute, [operand.width for operand in term.operands]
 

@@ -1,4 +1,4 @@
-"""What a region holds: a version of which nothing is known, and the thread's own writes on top of it."""
+"""The contents of a region: an uninterpreted version, and the thread's own writes on top of it."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ptxrw.budget import Budget
 from ptxrw.proof.model import Model
-from ptxrw.proof.per_thread.layout import MemoryModel
+from ptxrw.proof.per_thread.memory_model import MemoryModel
 from ptxrw.proof.per_thread.regions import AbstractRegion, made_since
 from ptxrw.terms.free import free_application
 from ptxrw.terms.normal import Normaliser
@@ -17,10 +18,11 @@ from ptxrw.terms.term import FALSE, TRUE, Term, concat, constant, select
 
 VERSION_WIDTH = 24  # that of no register, so that a version is never taken for one
 FIRST_VERSION = constant(0, VERSION_WIDTH)
+_WORK_PER_READ = 20
 
 
 class Offset(NamedTuple):
-    """`term` is `root + step`. Offsets with one root are compared without a solver."""
+    """An offset in a region. `term` is `root + step`, so offsets with one root are compared without a solver."""
 
     term: Term
     root: Term
@@ -49,12 +51,12 @@ class RegionContents(NamedTuple):
         return RegionContents(self.version, self.writes + writes)
 
     def shared_length(self, other: RegionContents) -> int:
-        """How many writes the two have in common from the start."""
+        """Returns the length of the common prefix of the two lists of writes."""
         pairs = enumerate(zip(self.writes, other.writes, strict=False))
         return next((index for index, (a, b) in pairs if a is not b), min(len(self.writes), len(other.writes)))
 
     def merged(self, condition: Term, other: RegionContents) -> RegionContents:
-        """These contents where the condition holds, and the others elsewhere."""
+        """Returns these contents where the condition holds, and the others elsewhere."""
         if self is other:
             return self
         shared = self.shared_length(other)
@@ -64,23 +66,24 @@ class RegionContents(NamedTuple):
 
 
 class _Scope(NamedTuple):
-    mark: int  # the count of names before the loop
+    mark: int  # the count of fresh symbols before the loop
     normalise: Normaliser
     offsets: dict[Term, Offset]
 
 
-class Reader:
-    """Exact for accesses that are aligned to their size. Any other is a fault, which is dealt with elsewhere."""
+class MemoryReader:
+    """Reads over writes. It is exact for naturally aligned accesses; `coverage` rules out the others."""
 
-    def __init__(self, layout: MemoryModel, normalise: Normaliser) -> None:
-        self._layout = layout
+    def __init__(self, memory_model: MemoryModel, normalise: Normaliser, budget: Budget) -> None:
+        self._memory_model = memory_model
+        self._budget = budget
         self._normalise = normalise
-        self._origin = Model({})
+        self._all_zero = Model({})
         self._scopes = [_Scope(0, normalise, {})]
 
     @contextmanager
-    def knowing(self, mark: int, normalise: Normaliser) -> Iterator[None]:
-        """Offsets that move with a loop take their forms from its invariants, so that both sides spell them alike."""
+    def within_loop(self, mark: int, normalise: Normaliser) -> Iterator[None]:
+        """Normalises offsets that move with a loop under its invariants, so that both sides get the same terms."""
         self._scopes.append(_Scope(mark, normalise, {}))
         try:
             yield
@@ -93,7 +96,7 @@ class Reader:
         )
         if term not in known:
             form = normalise(term)
-            step = self._origin.value(form) if form.value is None else form.value
+            step = self._all_zero.value(form) if form.value is None else form.value
             known[term] = Offset(form, normalise(form - step), step)
         return known[term]
 
@@ -105,6 +108,7 @@ class Reader:
     def read(
         self, region: AbstractRegion, contents: RegionContents, offset: Offset, size: int, path: Collection[Term] = ()
     ) -> Term:
+        self._budget.charge(_WORK_PER_READ + len(contents.writes))
         layers: list[tuple[Term, Term]] = []
         for write in reversed(contents.writes):
             distance = offset.distance_from(write.offset)
@@ -116,13 +120,15 @@ class Reader:
             layers += self._layers(write, offset, size, TRUE if write.when in path else write.when)
             if layers and layers[-1][0] is TRUE:
                 break
-        value = layers.pop()[1] if layers and layers[-1][0] is TRUE else self._earlier(region, contents, offset, size)
+        value = (
+            layers.pop()[1] if layers and layers[-1][0] is TRUE else self._read_version(region, contents, offset, size)
+        )
         for condition, written in reversed(layers):
             value = select(condition, written, value)
         return value
 
     def _layers(self, write: Write, offset: Offset, size: int, when: Term) -> Iterator[tuple[Term, Term]]:
-        """The parts of a write that a read may find, each with the condition under which it does."""
+        """Yields the parts of a write that a read may find, each with the condition under which it does."""
         if (distance := offset.distance_from(write.offset)) is not None:
             yield when, write.value.bits(8 * distance, 8 * size)
             return
@@ -130,7 +136,7 @@ class Reader:
             if (meets := self._normalise(offset.term.equals(write.offset.term + start))) is not FALSE:
                 yield when & meets, write.value.bits(8 * start, 8 * size)
 
-    def _earlier(self, region: AbstractRegion, contents: RegionContents, offset: Offset, size: int) -> Term:
-        cell = 1 if region.is_private else self._layout.cell_size(region, size)
-        places = (self.moved(offset, start).term for start in range(0, size, cell))
-        return concat(free_application(region, 8 * cell, contents.version, place) for place in places)
+    def _read_version(self, region: AbstractRegion, contents: RegionContents, offset: Offset, size: int) -> Term:
+        cell = 1 if region.is_private else self._memory_model.cell_size(region, size)
+        offsets = (self.moved(offset, start).term for start in range(0, size, cell))
+        return concat(free_application(region, 8 * cell, contents.version, at) for at in offsets)

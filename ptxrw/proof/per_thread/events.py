@@ -1,11 +1,12 @@
-"""Operations in which others take part. Two of one shape, given equal operands and memory, have equal results."""
+"""Events: operations that other threads or the hardware take part in, and opaque ones."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import replace
 
-from ptxrw.ir.effects import Effect
+from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation
 from ptxrw.ir.spaces import lies_in
 from ptxrw.ir.steps import (
@@ -21,36 +22,35 @@ from ptxrw.ir.steps import (
     Sample,
     Step,
 )
-from ptxrw.ir.structure import map_terms
-from ptxrw.ir.symbols import Register, Special, Variable, content
-from ptxrw.isa.operands import Address, Displaced, Negated, Operand, Pair, Sink, Vector
-from ptxrw.proof.per_thread.code import Place
+from ptxrw.ir.structure import map_terms, outline
+from ptxrw.ir.symbols import Callee, Register, Special, Symbol, Target, content
+from ptxrw.proof.per_thread.code import ProgramPoint
 from ptxrw.proof.per_thread.contents import VERSION_WIDTH
-from ptxrw.proof.per_thread.regions import AbstractRegion, Unplaced
+from ptxrw.proof.per_thread.regions import AbstractRegion, NoRegion
 from ptxrw.proof.per_thread.state import ThreadState
-from ptxrw.proof.per_thread.thread import Arrival, Thread
-from ptxrw.syntax.tree import Float, Integer
+from ptxrw.proof.per_thread.thread import Arrival, SymbolicThread
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, constant, symbol
 from ptxrw.terms.walk import inputs
 from ptxrw.undecided import UndecidedError
 
-_SAID_BY_STEPS = (MemoryLoad, MemoryStore, Atomic, Exchange, Barrier, Fence)  # for these the spelling adds only .mmio
-_WITH_ASYNCHRONOUS_REGISTERS = ("wgmma", "tcgen05")
+_SAID_BY_STEPS = (MemoryLoad, MemoryStore, Atomic, Exchange, Barrier, Fence)  # their kind adds nothing
 _TOUCHING_MEMORY = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.SYNCHRONISES | Effect.OTHER
 _UNORDERED = ("weak", "volatile", "relaxed")
 
 
 class Event:
-    def __init__(self, thread: Thread, place: Place, state: ThreadState) -> None:
-        operation = thread.slot_at(place)
+    """Splits an event into a shape and operands. Equal shapes, operands and memory give equal results."""
+
+    def __init__(self, thread: SymbolicThread, point: ProgramPoint, state: ThreadState) -> None:
+        operation = thread.slot_at(point)
         assert isinstance(operation, Operation)
         self.operation = operation
         self.operands: list[Term] = []
-        self.facts: list[Term] = []  # that hold where it runs
-        self._thread, self._place = thread, place
-        self._steps = thread.code_at(place).steps(operation)
-        self._value = thread.evaluator(operation, state, {})
+        self.facts: list[Term] = []  # what holds wherever it runs
+        self._thread, self._point = thread, point
+        self._steps = thread.code_at(point).steps(operation)
+        self._value = thread.evaluator(state, {})
         self._effects = [step for step in self._steps or () if not isinstance(step, Assign)]
         self.shape = self._opaque_shape() if not self._steps else self._modelled_shape()
 
@@ -68,12 +68,12 @@ class Event:
         )
 
     def completed(self, state: ThreadState, results: dict[Hashable, Term]) -> Arrival:
-        """`results` are made up as they are needed, so the two sides share them by sharing the dictionary."""
-        thread, names = self._thread, self._thread.world.names
+        """Moves the state past the event. Missing `results` are added, so the sides share them through one dict."""
+        thread, fresh = self._thread, self._thread.env.fresh
 
         def result(key: Hashable, width: int) -> Term:
             if key not in results:
-                results[key] = names.symbol(width, Unplaced.ANYWHERE)
+                results[key] = fresh.symbol(width, NoRegion.UNKNOWN)
             return results[key]
 
         if self._steps is None:
@@ -82,86 +82,82 @@ class Event:
         else:
             leaves = inputs(step.value for step in self._steps if isinstance(step, Assign))
             given = [leaf for leaf in leaves if isinstance(leaf.attribute, Result) and leaf.operator is Operator.SYMBOL]
-            value = thread.evaluator(self.operation, state, {leaf: result(leaf, leaf.width) for leaf in given})
+            value = thread.evaluator(state, {leaf: result(leaf, leaf.width) for leaf in given})
             thread.assign(self._steps, value, state)
         if self.orders_memory:
             state.epoch = result("epoch", VERSION_WIDTH)
             state.memory = {
                 region: held for region, held in state.memory.items() if region.is_private or region.is_constant
             }
-        return thread.after(self._place, self.operation), state
+        return thread.after(self._point, self.operation), state
 
     def _modelled_shape(self) -> Hashable:
         if any(isinstance(step, Exchange) and step.members is None for step in self._effects):
-            raise UndecidedError(
-                f"the result of {self.operation.spelling} depends on which lanes happen to run together"
-            )
+            raise UndecidedError(f"the result of {self.operation.kind} depends on which lanes happen to run together")
         shapes = tuple(map(self._shape_of_step, self._effects))
-        if all(isinstance(step, _SAID_BY_STEPS) for step in self._effects):
-            return shapes, "mmio" in self.operation.spelling
-        return shapes, self.operation.spelling
+        is_complete = all(isinstance(step, _SAID_BY_STEPS) for step in self._effects)
+        return shapes, None if is_complete else self.operation.kind
 
     def _shape_of_step(self, step: Step) -> Hashable:
-        layout, place = self._thread.world.layout, None
+        memory_model, target = self._thread.env.memory_model, None
         if isinstance(step, MemoryLoad | MemoryStore | Atomic):
             address = self._value(step.access.address)
-            region, offset = layout.locate(replace(step.access, address=address))
+            region, offset = memory_model.locate(replace(step.access, address=address))
             if step.access.space == "generic" and region.space == "global":
                 self.facts.append(lies_in(address, "global"))
             self._note_access(region, step.access, writes=not isinstance(step, MemoryLoad))
             self.operands.append(offset)
-            place = region, layout.promises(self.operation.spelling, region)
+            target = region, memory_model.preconditions(step.access, region)
             step = replace(
                 step, access=replace(step.access, space="generic", address=constant(0, 64), within_block=False)
             )
         elif not isinstance(step, Exchange | Sample) and not (isinstance(step, Barrier) and step.level == "block"):
-            layout.note_write(None)
-        return place, map_terms(step, self._operand)
+            memory_model.note_write(None)
+        return target, map_terms(step, self._operand)
 
     def _note_access(self, region: AbstractRegion, access: Access, *, writes: bool) -> None:
         if region.is_private:
-            raise UndecidedError(f"{self.operation.spelling} is used on local memory")
-        layout = self._thread.world.layout
+            raise UndecidedError(f"{self.operation.kind} is used on local memory")
+        memory_model = self._thread.env.memory_model
         if access.order not in _UNORDERED:
-            layout.note_write(None)
+            memory_model.note_write(None)
         if writes or not region.is_constant:
-            layout.note_write(region)
+            memory_model.note_write(region)
 
     def _operand(self, term: Term) -> Term:
-        """Lists the term's value, and leaves its width in the shape."""
+        """Adds the term's value to the operands, and returns a placeholder of its width for the shape."""
         self.operands.append(self._value(term))
         return constant(0, term.width)
 
     def _opaque_shape(self) -> Hashable:
         operation = self.operation
-        if operation.form is None or Effect.CONTROL in operation.effects:
-            raise UndecidedError(f"{operation.spelling} is not modelled in this form")
-        if operation.opcode in _WITH_ASYNCHRONOUS_REGISTERS:
+        if not operation.is_known or Effect.CONTROL in operation.effects:
+            raise UndecidedError(f"{operation.kind} is not modelled in this form")
+        if Trait.HOLDS_REGISTERS in operation.traits:
             raise UndecidedError(
-                f"{operation.opcode} uses registers asynchronously, so both kernels must be alike around it"
+                f"{operation.kind} uses registers asynchronously, so both kernels must be alike around it"
             )
         if self.orders_memory:
-            self._thread.world.layout.note_write(None)
-        roles = zip(operation.operands, operation.roles, strict=True)
-        outlines = [tuple(self._outline(operand, role.read or isinstance(operand, Address))) for operand, role in roles]
-        origins = map(self._thread.world.layout.origin_of, self.operands)
-        if self.orders_memory and any(isinstance(origin, AbstractRegion) and origin.is_private for origin in origins):
-            raise UndecidedError(f"{operation.spelling} is given the address of local memory")
-        return operation.spelling, tuple(outlines), tuple(map(operation.writes.index, operation.writes))
+            self._thread.env.memory_model.note_write(None)
+        operands = self._outline_of_operands()
+        provenances = map(self._thread.env.memory_model.provenance_of, self.operands)
+        if self.orders_memory and any(
+            isinstance(provenance, AbstractRegion) and provenance.is_private for provenance in provenances
+        ):
+            raise UndecidedError(f"{operation.kind} is given the address of local memory")
+        return operation.kind, operands, tuple(map(operation.writes.index, operation.writes))
 
-    def _outline(self, operand: Operand | None, is_read: bool) -> Iterator[Hashable]:
-        match operand:
-            case Register() | Special():
-                yield self._operand(content(operand)) if is_read else operand.type.width
-            case Variable():
-                yield self._operand(symbol(operand, 64))
-            case Integer() | Float() | Sink() | None:
-                yield operand
-            case Vector(items) | Pair(items):
-                yield isinstance(operand, Pair), *(tuple(self._outline(item, is_read)) for item in items)
-            case Address(base, offset, rest):
-                yield offset, *(tuple(self._outline(item, is_read)) for item in (base, *rest))
-            case Displaced(base, detail) | Negated(base, detail):
-                yield detail, *self._outline(base, is_read)
-            case _:
-                raise UndecidedError(f"an operand of {self.operation.spelling} is not modelled")
+    def _outline_of_operands(self) -> Hashable:
+        operation = self.operation
+        if operation.unresolved or any(isinstance(each, Callee | Target) for each in operation.symbols()):
+            raise UndecidedError(f"an operand of {operation.kind} is not modelled")
+        # Destinations come first, so the mentions of a register that are not reads are its first ones.
+        only_written = Counter[Hashable](operation.symbols()) - Counter[Hashable](operation.sources)
+
+        def key_of(named: Symbol | Term) -> Hashable:
+            if isinstance(named, Register) and only_written[named]:
+                only_written[named] -= 1
+                return named.type.width
+            return self._operand(content(named) if isinstance(named, Register | Special) else symbol(named, 64))
+
+        return outline(operation.operands, key_of)

@@ -3,38 +3,53 @@
 from __future__ import annotations
 
 from enum import Enum, auto
+from typing import NamedTuple
 
 from ptxrw.proof.model import Model
+from ptxrw.proof.problem import Side
 from ptxrw.records import record
 from ptxrw.terms.term import Term
-from ptxrw.undecided import OutOfBudgetError, UndecidedError
+from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
 
 
 class FailureCause(Enum):
     UNSUPPORTED = auto()  # no other tactic will do better
-    OUT_OF_STEP = auto()  # loops or events that do not line up
-    REFUTED = auto()  # though perhaps in a state that cannot be reached
-    TOO_HARD = auto()
+    UNPAIRED = auto()  # loops or events cannot be paired
+    REFUTED = auto()  # a goal is false, though perhaps in an unreachable state
+    TOO_HARD = auto()  # the solver gave up
 
 
 @record
 class Witness:
-    """A model of the conditions, under which a step of the proof fails."""
+    """Holds the conditions under which a goal is false, and a model of them."""
 
     conditions: tuple[Term, ...]
     model: Model
 
 
-class ProofFailure(UndecidedError):  # noqa: N818 - it is an outcome as much as an error
-    def __init__(self, cause: FailureCause, reason: str, place: str | None, witness: Witness | None = None) -> None:
+class SourceLine(NamedTuple):
+    side: Side
+    line: int | None
+
+
+class ProofFailure(Exception):  # noqa: N818 - it is an outcome as much as an error
+    """Ends one attempt. Another tactic may still succeed."""
+
+    def __init__(
+        self,
+        cause: FailureCause,
+        reason: str,
+        where: SourceLine | None,
+        witness: Witness | None = None,
+        kind: Cause = Cause.NOT_PROVED,
+    ) -> None:
         super().__init__(reason)
         self.cause = cause
-        self.place = place
         self.witness = witness
+        line, path = (where.line, where.side.program.path) if where else (None, None)
+        self.undecided = Undecided(reason, Cause.UNSUPPORTED if cause is FailureCause.UNSUPPORTED else kind, line, path)
 
-    @staticmethod
-    def within(error: UndecidedError, place: str) -> UndecidedError:
-        """The error with its place, unless it has one or concerns none."""
-        if isinstance(error, ProofFailure | OutOfBudgetError):
-            return error
-        return ProofFailure(FailureCause.UNSUPPORTED, error.reason, place)
+
+def failure_at(where: SourceLine, error: UndecidedError) -> Exception:
+    """Turns an error into the failure of this attempt, unless it ends all attempts."""
+    return error if isinstance(error, OutOfBudgetError) else ProofFailure(FailureCause.UNSUPPORTED, error.reason, where)

@@ -1,7 +1,8 @@
-"""Proves a pair of loops. A round is some iterations of each, and rounds go on while both sides come back.
+"""Proves a pair of loops by induction over rounds. A round is a fixed number of iterations of each loop.
 
-Afterwards the hypothesis's symbols stand for the last round, in which at least one side has left its loop. So B cannot
-loop for ever unless A does, and a side that is still at its head goes on from there.
+Rounds go on while both sides come back to their heads. Afterwards the hypothesis's symbols stand for the last round, in
+which at least one side has left its loop. So B cannot loop for ever unless A does, and a side that is still at its head
+goes on from there.
 """
 
 from __future__ import annotations
@@ -9,191 +10,200 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from ptxrw.proof.per_thread.bounds import COUNT_WIDTH
-from ptxrw.proof.per_thread.code import Place
-from ptxrw.proof.per_thread.comparison import Comparison
-from ptxrw.proof.per_thread.context import Mark, ProofContext, ProofGoal, implies
-from ptxrw.proof.per_thread.coverage import Coverage
+from ptxrw.proof.per_thread.code import ProgramPoint
+from ptxrw.proof.per_thread.comparison import StateComparison
+from ptxrw.proof.per_thread.context import Checkpoint, ProofContext, ProofGoal, implies
+from ptxrw.proof.per_thread.coverage import AccessCoverage
 from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure
-from ptxrw.proof.per_thread.footprint import MemoryCell
-from ptxrw.proof.per_thread.frontier import Worklist
-from ptxrw.proof.per_thread.hypothesis import CandidateInvariants
-from ptxrw.proof.per_thread.partitions import true_ones
+from ptxrw.proof.per_thread.invariants import COUNT_WIDTH, CandidateInvariants, provable
 from ptxrw.proof.per_thread.regions import made_since
-from ptxrw.proof.per_thread.sketch import LoopSummary, substituted
-from ptxrw.proof.per_thread.state import Path, ThreadState, beyond, both
-from ptxrw.proof.per_thread.thread import Log, ThreadAccess
-from ptxrw.proof.per_thread.uniformity import Uniformity
+from ptxrw.proof.per_thread.state import Path, ThreadState, conjoin, without
+from ptxrw.proof.per_thread.summary import LoopSummary, MemoryCell, substituted
+from ptxrw.proof.per_thread.thread import ThreadAccess, ThreadLog
+from ptxrw.proof.per_thread.uniformity import ConvergenceCheck
+from ptxrw.proof.per_thread.worklist import Worklist
 from ptxrw.terms.term import FALSE, TRUE, Term, all_of, constant
 
 
 class Induction:
     def __init__(
         self,
-        judge: ProofContext,
-        comparison: Comparison,
-        sketches: Sequence[LoopSummary],
-        passes: Sequence[int],
+        context: ProofContext,
+        comparison: StateComparison,
+        summaries: Sequence[LoopSummary],
+        iterations: Sequence[int],
         path: Path,
     ) -> None:
-        self._judge, self._comparison = judge, comparison
-        self._sketches, self._passes, self._path = sketches, passes, path
-        self._place = sketches[1].stop.where
+        self._context, self._comparison = context, comparison
+        self._summaries, self._iterations, self._path = summaries, iterations, path
+        self._where = summaries[1].cut.where
         self._note_first_iteration()
-        self._before = judge.world.names.count
-        self._hypothesis = CandidateInvariants(judge, comparison, sketches, passes, path)
+        self._before = context.env.fresh.count
+        self._hypothesis = CandidateInvariants(context, comparison, summaries, iterations, path)
 
     def _note_first_iteration(self) -> None:
-        """B may load ahead of its loop what A loads in the first iteration."""
-        sketch, log = self._sketches[0], Log()
-        sketch.stop.frontier.around(sketch.stop.place, sketch.entry.on(self._path), 1, log).first_stop()
-        self._judge.logs[0].touches += [touch for touch in log.touches if not touch.region.is_private]
+        """Logs the accesses of A's first iteration, since B may hoist those loads out of its loop."""
+        summary, log = self._summaries[0], ThreadLog()
+        summary.cut.worklist.for_loop(summary.cut.point, summary.entry.on(self._path), 1, log).first_cut()
+        self._context.logs[0].accesses += [access for access in log.accesses if not access.region.is_private]
 
     def prove(
-        self, run: Callable[[Worklist, Worklist], None], uniformity: Uniformity
-    ) -> list[dict[Place, list[ThreadState]]]:
-        """Gives the states in which the last round leaves each side."""
-        judge, hypothesis = self._judge, self._hypothesis
-        public = [region for region in hypothesis.swept if not region.is_private]
-        entries = [sketch.entry for sketch in self._sketches]
-        judge.require(self._comparison.equal_memory(entries[0], entries[1], self._place, public), self._path)
-        judge.loops.append(self._before)
+        self, run: Callable[[Worklist, Worklist], None], uniformity: ConvergenceCheck
+    ) -> list[dict[ProgramPoint, list[ThreadState]]]:
+        """Returns the states in which the last round leaves each side."""
+        context, hypothesis = self._context, self._hypothesis
+        public = [region for region in hypothesis.havocked if not region.is_private]
+        entries = [summary.entry for summary in self._summaries]
+        context.require(self._comparison.equal_memory(entries[0], entries[1], self._where, public), self._path)
+        context.loops.append(self._before)
         uniformity.counts.add(hypothesis.count)
-        mark = judge.mark()
+        mark = context.mark()
         while True:
-            frontiers, backs = self._round(run)
-            if len(backs) < 2 or self._is_inductive(backs, mark):
+            worklists, back_states = self._round(run)
+            if len(back_states) < 2 or self._is_inductive(back_states, mark):
                 break
-            judge.go_back(mark)
-        again = both(backs[0].path, backs[1].path) if len(backs) == 2 else (FALSE,)
-        if len(backs) == 2:
-            self._require(list(self._comparison.equal_memory(backs[0], backs[1], self._place, public)), again)
-            _replace_in_registers(frontiers, hypothesis.shared_results(backs))
-        if uniformity.varies(all_of(beyond(again, self._path))):
+            context.roll_back(mark)
+        continues = conjoin(back_states[0].path, back_states[1].path) if len(back_states) == 2 else (FALSE,)
+        if len(back_states) == 2:
+            self._require(
+                list(self._comparison.equal_memory(back_states[0], back_states[1], self._where, public)), continues
+            )
+            _replace_in_registers(worklists, hypothesis.shared_results(back_states))
+        if uniformity.varies(all_of(without(continues, self._path))):
             uniformity.counts.remove(hypothesis.count)
-        judge.loops.pop()
-        return self._last_round(frontiers, again)
+        context.loops.pop()
+        return self._last_round(worklists, continues)
 
-    def _is_inductive(self, backs: Sequence[ThreadState], mark: Mark) -> bool:
-        """The accesses come early: a weaker hypothesis would not mend them, and they give the best counterexamples."""
-        again = both(backs[0].path, backs[1].path)
-        if self._hypothesis.weaken_counting(backs, again):
+    def _is_inductive(self, back_states: Sequence[ThreadState], mark: Checkpoint) -> bool:
+        """Weakens the hypothesis by what the round does not preserve, and says whether that was nothing.
+
+        The accesses are checked early: a weaker hypothesis would not help them, and they give the best counterexamples.
+        """
+        continues = conjoin(back_states[0].path, back_states[1].path)
+        if self._hypothesis.weaken_bounds(back_states, continues):
             return False
-        self._check_accesses(mark, again)
-        return not self._hypothesis.weaken_equalities(backs, again)
+        self._check_accesses(mark, continues)
+        return not self._hypothesis.weaken_equalities(back_states, continues)
 
     def _round(self, run: Callable[[Worklist, Worklist], None]) -> tuple[list[Worklist], list[ThreadState]]:
         hypothesis = self._hypothesis
-        hypothesis.hold_on_entry()
+        hypothesis.check_on_entry()
         on_entry = substituted({hypothesis.count: constant(0, COUNT_WIDTH)})
         invariants = dict.fromkeys(hypothesis.invariants)
         # Where the loops are not entered the count is free, and so may be zero.
         everywhere = tuple(invariant for invariant in invariants if on_entry(invariant) is TRUE)
-        self._judge.assume(all_of(everywhere))
-        self._judge.assume(implies(self._path, all_of(beyond(tuple(invariants), everywhere))))
-        self._judge.first_iterations.append(hypothesis.is_first_round)
+        self._context.assume(all_of(everywhere))
+        self._context.assume(implies(self._path, all_of(without(tuple(invariants), everywhere))))
+        self._context.first_iterations.append(hypothesis.is_first_round)
         starts = [hypothesis.start(side) for side in range(2)]
-        frontiers = [
-            sketch.stop.frontier.around(sketch.stop.place, start.on(start.path), passes)
-            for sketch, start, passes in zip(self._sketches, starts, self._passes, strict=True)
+        worklists = [
+            summary.cut.worklist.for_loop(summary.cut.point, start.on(start.path), iterations)
+            for summary, start, iterations in zip(self._summaries, starts, self._iterations, strict=True)
         ]
-        with self._judge.world.reader.knowing(self._before, self._judge.normaliser(self._path)):
-            run(*frontiers)
-        backs = []
-        for sketch, start, frontier in zip(self._sketches, starts, frontiers, strict=True):
-            if (back := frontier.take(sketch.stop.place)) is not None:
-                self._check_footprint(sketch, start, back)
-                frontier.put(sketch.stop.place, back)
-                backs.append(back)
-        return frontiers, backs
+        with self._context.env.reader.within_loop(self._before, self._context.normaliser(self._path)):
+            run(*worklists)
+        back_states = []
+        for summary, start, worklist in zip(self._summaries, starts, worklists, strict=True):
+            if (back := worklist.take(summary.cut.point)) is not None:
+                self._check_footprint(summary, start, back)
+                worklist.put(summary.cut.point, back)
+                back_states.append(back)
+        return worklists, back_states
 
-    def _check_footprint(self, sketch: LoopSummary, start: ThreadState, back: ThreadState) -> None:
-        """The hypothesis takes all that the sketch did not see change to stay as it is."""
-        swept = [
-            region for region in self._hypothesis.swept if not region.is_private or region in sketch.footprint.swept
+    def _check_footprint(self, summary: LoopSummary, start: ThreadState, back: ThreadState) -> None:
+        """Checks that the round changes only what the summary saw change, since the hypothesis keeps the rest."""
+        havocked = [
+            region
+            for region in self._hypothesis.havocked
+            if not region.is_private or region in summary.footprint.havocked
         ]
-        for change in sketch.footprint.changes(start, back, self._before):
+        for change in summary.footprint.changes(start, back, self._before):
             whole = change.region if isinstance(change, MemoryCell) else change
-            if change not in sketch.symbols and whole not in swept:
+            if change not in summary.symbols and whole not in havocked:
                 raise ProofFailure(
-                    FailureCause.OUT_OF_STEP, f"it is not known how this loop changes {whole}", sketch.stop.where
+                    FailureCause.UNPAIRED, f"it is not known how this loop changes {whole}", summary.cut.where
                 )
 
-    def _check_accesses(self, mark: Mark, again: Path) -> None:
-        """Those of the last round are checked later. So is one at a fixed address, which A may make after its loop."""
-        judge = self._judge
-        touches = judge.logs[1].touches
-        ours, second = judge.logs[0].touches, self._sketches[1].stop.thread.side
-        coverage = Coverage(judge.world, ours, second)
-        if not all(map(coverage.is_plain, touches[mark.lengths[1][0] :])):
-            ours += self._reads_of_the_round_before(ours[mark.lengths[0][0] :], again)
-            coverage = Coverage(judge.world, ours, second)
-        duties = []
-        for touch in touches[mark.lengths[1][0] :]:
-            owed = list(coverage.duties(touch))
-            is_fixed = not made_since(self._before, touch.offset.term, touch.epoch)
-            if is_fixed and not judge.holds(all_of(duty.claim for duty in owed), again):
-                steady = (literal for literal in touch.path if not made_since(self._before, literal))
-                touches.append(replace(touch, path=tuple(steady)))
-            else:
-                duties += owed
-        self._require(duties, again)
+    def _check_accesses(self, mark: Checkpoint, continues: Path) -> None:
+        """Checks B's accesses in a round that is not the last.
 
-    def _reads_of_the_round_before(self, touches: Sequence[ThreadAccess], again: Path) -> list[ThreadAccess]:
-        """A may keep in a register what B loads again."""
-        count, reader = self._hypothesis.count, self._judge.world.reader
+        One at a fixed address may be left for later, since A may make it after its loop.
+        """
+        context = self._context
+        accesses = context.logs[1].accesses
+        ours, second = context.logs[0].accesses, self._summaries[1].cut.thread.side
+        coverage = AccessCoverage(context.env, ours, second)
+        if not all(map(coverage.is_trivially_covered, accesses[mark.lengths[1][0] :])):
+            ours += self._reads_of_the_round_before(ours[mark.lengths[0][0] :], continues)
+            coverage = AccessCoverage(context.env, ours, second)
+        goals = []
+        for access in accesses[mark.lengths[1][0] :]:
+            needed = list(coverage.goals(access))
+            is_fixed = not made_since(self._before, access.offset.term, access.epoch)
+            if is_fixed and not context.holds(all_of(goal.claim for goal in needed), continues):
+                invariant = (literal for literal in access.path if not made_since(self._before, literal))
+                accesses.append(replace(access, path=tuple(invariant)))
+            else:
+                goals += needed
+        self._require(goals, continues)
+
+    def _reads_of_the_round_before(self, accesses: Sequence[ThreadAccess], continues: Path) -> list[ThreadAccess]:
+        """Returns A's reads as the previous round made them, since A may keep in a register what B loads again."""
+        count, reader = self._hypothesis.count, self._context.env.reader
         earlier, path = substituted({count: count - 1}), (*self._path, ~count.equals(0))
         return [
-            replace(touch, offset=reader.offset(earlier(touch.offset.term)), path=path)
-            for touch in touches
-            if not touch.writes and not beyond(touch.path, again)
-            if made_since(self._before, touch.offset.term, touch.epoch) == {count}
+            replace(access, offset=reader.offset(earlier(access.offset.term)), path=path)
+            for access in accesses
+            if not access.writes and not without(access.path, continues)
+            if made_since(self._before, access.offset.term, access.epoch) == {count}
         ]
 
-    def _require(self, duties: Sequence[ProofGoal], again: Path) -> None:
-        """A failure is best shown in the last round, after which A has no more chances to fault."""
+    def _require(self, goals: Sequence[ProofGoal], continues: Path) -> None:
+        """Requires the goals. A witness in the last round is preferred, as A then has no more chances to fault."""
         try:
-            self._judge.require(duties, again)
+            self._context.require(goals, continues)
         except ProofFailure as failure:
             if failure.witness is not None:
-                self._judge.require(duties, (*self._path, ~all_of(again)))
+                self._context.require(goals, (*self._path, ~all_of(continues)))
             raise
 
-    def _last_round(self, frontiers: Sequence[Worklist], again: Path) -> list[dict[Place, list[ThreadState]]]:
-        """Drops the states that cannot be. What all the others of a side have in their paths becomes a fact."""
-        judge = self._judge
-        for frontier, sketch, passes in zip(frontiers, self._sketches, self._passes, strict=True):
-            if passes > 1:
-                self._drop_impossible(frontier, frontier.waiting.keys() - {sketch.stop.place})
-        implied = tuple(literal for frontier in frontiers for literal in self._settle(frontier))
-        judge.assume(implies(self._path, ~all_of(beyond(again, (*self._path, *implied)))))
-        for frontier, sketch in zip(frontiers, self._sketches, strict=True):
-            self._drop_impossible(frontier, frontier.waiting.keys() & {sketch.stop.place})
-            judge.assume(implies(self._path, all_of(self._settle(frontier))))
-        return [frontier.waiting for frontier in frontiers]
+    def _last_round(
+        self, worklists: Sequence[Worklist], continues: Path
+    ) -> list[dict[ProgramPoint, list[ThreadState]]]:
+        """Drops the unreachable states, and makes a fact of what the paths of all other states of a side share."""
+        context = self._context
+        for worklist, summary, iterations in zip(worklists, self._summaries, self._iterations, strict=True):
+            if iterations > 1:
+                self._drop_impossible(worklist, worklist.waiting.keys() - {summary.cut.point})
+        implied = tuple(literal for worklist in worklists for literal in self._factor_out_common(worklist))
+        context.assume(implies(self._path, ~all_of(without(continues, (*self._path, *implied)))))
+        for worklist, summary in zip(worklists, self._summaries, strict=True):
+            self._drop_impossible(worklist, worklist.waiting.keys() & {summary.cut.point})
+            context.assume(implies(self._path, all_of(self._factor_out_common(worklist))))
+        return [worklist.waiting for worklist in worklists]
 
-    def _drop_impossible(self, frontier: Worklist, places: set[Place]) -> None:
+    def _drop_impossible(self, worklist: Worklist, points: set[ProgramPoint]) -> None:
         claims = {
-            state: ~all_of(beyond(state.path, self._path))
-            for place in sorted(places)
-            for state in frontier.waiting[place]
+            state: ~all_of(without(state.path, self._path))
+            for point in sorted(points)
+            for state in worklist.waiting[point]
         }
-        impossible = true_ones(self._judge, claims, self._path)
+        impossible = provable(self._context, claims, self._path)
         possible = {
-            place: [each for each in states if each not in impossible] for place, states in frontier.waiting.items()
+            point: [each for each in states if each not in impossible] for point, states in worklist.waiting.items()
         }
-        frontier.waiting = {place: states for place, states in possible.items() if states}
+        worklist.waiting = {point: states for point, states in possible.items() if states}
 
-    def _settle(self, frontier: Worklist) -> Path:
-        """Takes out of the paths what all of them have. As one of the states must be, that follows from the facts."""
-        states = [state for each in frontier.waiting.values() for state in each]
-        ways = [beyond(state.path, self._path) for state in states]
-        settled = tuple(literal for literal in ways[0] if all(literal in way for way in ways)) if ways else ()
+    def _factor_out_common(self, worklist: Worklist) -> Path:
+        """Removes and returns the literals that all paths share. They are facts, as one of the paths is taken."""
+        states = [state for each in worklist.waiting.values() for state in each]
+        paths = [without(state.path, self._path) for state in states]
+        common = tuple(literal for literal in paths[0] if all(literal in path for path in paths)) if paths else ()
         for state in states:
-            state.path = beyond(state.path, settled)
-        return settled
+            state.path = without(state.path, common)
+        return common
 
 
-def _replace_in_registers(frontiers: Sequence[Worklist], equals: Mapping[Term, Term]) -> None:
-    for state in (state for frontier in frontiers for states in frontier.waiting.values() for state in states):
+def _replace_in_registers(worklists: Sequence[Worklist], equals: Mapping[Term, Term]) -> None:
+    for state in (state for worklist in worklists for states in worklist.waiting.values() for state in states):
         state.registers = {register: equals.get(value, value) for register, value in state.registers.items()}

@@ -1,13 +1,12 @@
-"""Holds what each prover says of a mutant against what the executor shows."""
+"""Checks each prover's answer for a mutant against what running the mutant shows."""
 
-import time
 from dataclasses import dataclass, replace
 from random import Random
 
 from support.kernels import CORPUS
 from support.mutants.mutations import Mutant, Mutator
 
-from ptxrw.budget import Budget
+from ptxrw.budget import SECOND, Budget
 from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError
 from ptxrw.isa.binding import bind
@@ -21,7 +20,7 @@ from ptxrw.proof.per_thread.proof import prove_per_thread
 from ptxrw.proof.problem import Candidate, Equivalent, Problem, Side
 from ptxrw.proof.syntactic import prove_edit, prove_same
 from ptxrw.syntax.parser import parse_text
-from ptxrw.undecided import OutOfBudgetError, UndecidedError
+from ptxrw.undecided import UndecidedError
 
 PROVERS = {
     "with a launch": (prove_launched, prove_per_thread),
@@ -37,25 +36,6 @@ _TRIALS = (
     ("edges", None, Order.LOCK_STEP),
     ("moderate", 2, Order.FORWARD),
 )
-
-
-class CpuDeadline(Budget):
-    """On the clock of this process, so that a busy machine does not turn proofs into time-outs."""
-
-    @classmethod
-    def after(cls, seconds):
-        return cls(time.process_time() + seconds)
-
-    def within(self, seconds):
-        return CpuDeadline(min(self.moment, time.process_time() + seconds))
-
-    @property
-    def seconds_left(self):
-        return max(0.0, self.moment - time.process_time())
-
-    def check(self, line=None):
-        if not self.seconds_left:
-            raise OutOfBudgetError("the time limit was reached", line)
 
 
 @dataclass(frozen=True)
@@ -132,7 +112,8 @@ def subjects(pattern="*/*.ptx"):
 
 
 def _answer(strategy, problem, seconds):
-    limited = replace(problem, budget=CpuDeadline.after(seconds))
+    """The limit counts work, so that a busy machine does not turn proofs into time-outs."""
+    limited = replace(problem, budget=Budget(work=seconds * SECOND))
     try:
         for answer in strategy(limited):
             if isinstance(answer, Equivalent):
