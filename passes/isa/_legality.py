@@ -25,7 +25,7 @@ def _problems(subject: ModuleSubject) -> list[Violation]:
 
 def diagnoses(subject: ModuleSubject, fault: ViolationKind) -> Iterator[Diagnosis]:
     severity = Severity.NOTE if fault is ViolationKind.BEYOND_TABLE else Severity.ERROR
-    problems = [problem for problem in subject.shared(_problems) if problem.fault is fault]
+    problems = [problem for problem in subject.shared(_problems) if problem.kind is fault]
     # An operation brings its `.loc` to the finding; its instruction alone does not.
     operations: dict[int, PtxOperation] = {}
     if problems and isinstance(subject, Subject):

@@ -63,7 +63,7 @@ class Baseline:
         return tuple(new)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Sorted and one entry a line, so that a change to the file reads well as a diff."""
+        """Writes the entries sorted and one to a line, so that a change to the file reads well as a diff."""
         entries = (json.dumps(identity._asdict() | {"count": count}) for identity, count in sorted(self.counts.items()))
         listed = ",".join(f"\n    {entry}" for entry in entries)
         write_atomically(Path(path), f'{{\n  "version": {FORMAT_VERSION},\n  "findings": [{listed}\n  ]\n}}\n'.encode())

@@ -24,7 +24,7 @@ _MOST_SHARES = 16
 
 
 def with_installed_ptxas(options: Options) -> Options:
-    """The options with the release of the ptxas that is found, where they need a release and name none."""
+    """Fills in the release of the installed ptxas, if the options need a release and name none."""
     if options.ptxas_release is not None or not _selects_ptxas_rules(options) or (ptxas := find_ptxas()) is None:
         return options
     try:
@@ -36,7 +36,7 @@ def with_installed_ptxas(options: Options) -> Options:
 
 
 def assembler_gaps(options: Options) -> tuple[Undecided, ...]:
-    """What was not checked, so that the silence of the `ptxas` rules is not taken for a pass."""
+    """Reports that the `ptxas` rules did not run, so that their silence is not taken for a pass."""
     if options.ptxas_release is None and _selects_ptxas_rules(options):
         reason = "none was found; name a release with --ptxas-version, or --ignore ptxas"
         return (Undecided(reason, Cause.NEEDS_INPUT, scope="known faults of ptxas"),)
@@ -44,7 +44,7 @@ def assembler_gaps(options: Options) -> tuple[Undecided, ...]:
 
 
 def _selects_ptxas_rules(options: Options) -> bool:
-    """Judged by the names alone where that is possible, so that a cached result loads no rule."""
+    """Decides by the names alone where that is possible, so that a cached result loads no rule."""
     if set(options.select) - set(Category):
         from ptxrw.rewrite.catalogue import selected_rules
 
@@ -59,7 +59,7 @@ class Checker(NamedTuple):
     builds_fixes: bool = False
 
     def start(self, source: Source) -> Callable[[], Report]:
-        """A function that waits for the module's report."""
+        """Starts the check, and returns a function that waits for the module's report."""
         # The diff of a fix names its file. Otherwise the same text has the same findings wherever it lies.
         subject = ("verify", source.text, source.path) if self.builds_fixes else ("lint", source.text)
         if (known := self.cache.get(Report, *subject)) is not None:

@@ -21,7 +21,7 @@ _PTX_HEADER = re.compile(rb"Fatbin ptx code:\n=+\narch = (?P<arch>\w+)\n(?:[A-Za
 _NVCC_ERROR = re.compile(r"^(?:(?P<file>.+?)[(:](?P<line>\d+)[):\d]* )?.*?(?:error|fatal)[^:\n]*: *(?P<cause>.*)", re.M)
 MAX_TTIR_BYTES = 64 * 2**20
 # Triton aborts its process on some inputs and prints its diagnostics from C++, so it gets a process of its own.
-_COMPILER = """
+_TRITON_SCRIPT = """
 import sys, triton
 from triton.backends.compiler import GPUTarget
 
@@ -29,7 +29,9 @@ compiled = triton.compile("input.ttir", target=GPUTarget("cuda", int(sys.argv[1]
 with open("output.ptx", "w", encoding="utf-8") as output:
     output.write(compiled.asm["ptx"])
 """
-_DIAGNOSTIC = re.compile(r'^(?:.*input\.ttir"?:(?P<line>\d+):(?P<column>\d+))?.*?\berror: (?P<cause>.*)', re.MULTILINE)
+_TRITON_ERROR = re.compile(
+    r'^(?:.*input\.ttir"?:(?P<line>\d+):(?P<column>\d+))?.*?\berror: (?P<cause>.*)', re.MULTILINE
+)
 
 
 def extract_ptx(binary: Path) -> Iterator[Source]:
@@ -41,9 +43,9 @@ def extract_ptx(binary: Path) -> Iterator[Source]:
         listing.seek(0)
         for count, (arch, content) in enumerate(_ptx_sections(listing), 1):
             yield Source.from_bytes(f"{binary}#{count}.{arch}.ptx", content)
-    complaint = finished.stderr.decode(errors="replace")
-    if finished.returncode != 0 and "does not contain device code" not in complaint:
-        cause = complaint.partition(":")[2].strip() or f"exit status {finished.returncode}"
+    stderr = finished.stderr.decode(errors="replace")
+    if finished.returncode != 0 and "does not contain device code" not in stderr:
+        cause = stderr.partition(":")[2].strip() or f"exit status {finished.returncode}"
         raise InputError(str(binary), f"cuobjdump cannot read this binary file: {cause}", 1)
     if count == 0:
         raise InputError(str(binary), "is a binary file with no PTX in it; nvcc keeps PTX with `-code=compute_NN`", 1)
@@ -107,15 +109,15 @@ def lower_ttir(path: str | os.PathLike[str], target: str | None) -> Source:
         raise UnavailableError(f"{name} needs Triton: run `pip install 'ptxrw[triton]'`")
     with TemporaryDirectory(prefix="ptxrw-") as folder:
         Path(folder, "input.ttir").write_bytes(content.removeprefix(codecs.BOM_UTF8))
-        command = [sys.executable, "-c", _COMPILER, capability[1]]
+        command = [sys.executable, "-c", _TRITON_SCRIPT, capability[1]]
         finished = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
         if finished.returncode:
-            raise _refusal(name, finished.stderr)
+            raise _triton_error(name, finished.stderr)
         return Source.from_bytes(f"{name}.ptx", Path(folder, "output.ptx").read_bytes())
 
 
-def _refusal(name: str, log: str) -> InputError:
-    if not (diagnostic := _DIAGNOSTIC.search(log)):
+def _triton_error(name: str, log: str) -> InputError:
+    if not (diagnostic := _TRITON_ERROR.search(log)):
         last_line = log.strip().rpartition("\n")[2]
         return InputError(name, f"Triton cannot compile it: {last_line or 'it ended without a message'}")
     line, column = (int(number) if number else None for number in diagnostic.group("line", "column"))

@@ -97,7 +97,7 @@ def prepare_build(
 
 
 def build_options(config: Config, release: Release | None = None) -> Options:
-    """A build never changes behaviour on purpose, knows its assembler, and has its time limit held from outside."""
+    """Returns the options for a build: no unsafe fixes, a known assembler, and a time limit enforced from outside."""
     return replace(config.options, unsafe_fixes=False, ptxas_release=release, timeout=None)
 
 
@@ -119,14 +119,14 @@ class _Setup:
 
     def wrap_nvcc(self) -> None:
         if Path(self.command[0]).name == "nvcc":
-            self.command[0] = self._in_the_place_of(self.command[0])
+            self.command[0] = self._replacement_for(self.command[0])
         self._wrap_search_path()
         for variable in _TOOLKIT_VARIABLES:
             if (toolkit := os.environ.get(variable)) and (shadow := self._shadow(f"{toolkit}/bin/nvcc")):
                 self.environment[variable] = str(shadow.parents[1])
         for variable in _COMPILER_VARIABLES:
             if Path(compiler := os.environ.get(variable, "")).name == "nvcc":
-                self.environment[variable] = self._in_the_place_of(compiler)
+                self.environment[variable] = self._replacement_for(compiler)
         self.environment.setdefault(_CMAKE_LAUNCHER, str(_nvcc_launcher()))
 
     def _wrap_search_path(self) -> None:
@@ -138,7 +138,7 @@ class _Setup:
         place = next((at for at, folder in enumerate(folders) if is_program(f"{folder}/nvcc")), len(folders))
         self.environment["PATH"] = os.pathsep.join([*folders[:place], str(shadow.parent), *folders[place:]])
 
-    def _in_the_place_of(self, nvcc: str) -> str:
+    def _replacement_for(self, nvcc: str) -> str:
         """A bare name is left to PATH."""
         return str(self._shadow(nvcc) or nvcc) if os.sep in nvcc else nvcc
 
@@ -153,7 +153,7 @@ class _Setup:
 
 
 def _unreached_cmake_folders(command: Sequence[str]) -> Iterator[str]:
-    """A build folder that was configured without the wrapper goes on calling the real nvcc by its path."""
+    """Warns of build folders that were configured without the wrapper, and so still call the real nvcc."""
     if any(word.startswith((f"-D{_CMAKE_LAUNCHER}", "--fresh")) for word in command):
         return
     for folder in (".", *command[1:]):
@@ -163,8 +163,8 @@ def _unreached_cmake_folders(command: Sequence[str]) -> Iterator[str]:
         except OSError:
             continue
         if "CMAKE_CUDA_COMPILER" in settings and not any(map(_is_shim, settings.values())):
-            cure = shlex.join(["cmake", f"-D{_CMAKE_LAUNCHER}={_nvcc_launcher()}", folder])
-            yield f"{path} was made without ptxrw, so its kernels will not be checked; run `{cure}` once"
+            remedy = shlex.join(["cmake", f"-D{_CMAKE_LAUNCHER}={_nvcc_launcher()}", folder])
+            yield f"{path} was made without ptxrw, so its kernels will not be checked; run `{remedy}` once"
 
 
 def _shim_folder() -> Path:
@@ -176,7 +176,7 @@ def _is_shim(path: str | Path) -> bool:
 
 
 def _ptxas_shim(replaced: str) -> Path:
-    """For a ptxas given by its path, or by the name under which Triton bundles it."""
+    """Returns the shim for a ptxas that is given by its path, or by the name under which Triton bundles it."""
     script = _wrapper_script(replaced)
     return _publish(_folder_for("scripts", script), {"ptxas": script}) / "ptxas"
 
@@ -229,7 +229,7 @@ def _wrapper_script(replaced: str) -> str:
 
 
 def _script(module: str, *, fallback: list[str], arguments: list[str], parameters: str = "", shortcut: str = "") -> str:
-    """It runs this Python as it is set up now, whatever the build does to the environment."""
+    """Returns a script that runs this Python with its present settings, whatever the build does to the environment."""
     python_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     program = _PROGRAM.format(module=module, fallback=fallback, arguments=arguments, parameters=parameters)
     return _SCRIPT.format(

@@ -28,7 +28,7 @@ def as_source(ptx: PtxInput, target: str | None = None, nvcc_flags: Sequence[str
 
 
 def modules_of(ptx: PtxInput, target: str | None = None, nvcc_flags: Sequence[str] = ()) -> Iterator[Source]:
-    """At least one module: of PTX, CUDA source, Triton IR, or a library, object or fat binary."""
+    """Yields the modules, at least one, of PTX, CUDA source, Triton IR, or a library, object or fat binary."""
     given = path_or_source(ptx)
     if isinstance(given, Source):
         yield given
@@ -89,7 +89,7 @@ def expand_folders(
 
 
 def _ptx_files_under(top: Path, exclude: Sequence[str], errors: list[InputError]) -> Iterator[Path]:
-    """Compilers keep other stages of the same kernel beside its PTX, so those are left alone."""
+    """Finds `.ptx` files only, since compilers keep other stages of the same kernel beside its PTX."""
 
     def note(error: OSError) -> None:
         errors.append(InputError(error.filename, f"cannot be read: {error.strerror}"))

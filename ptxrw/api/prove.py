@@ -12,7 +12,7 @@ from ptxrw.undecided import Cause, Undecided
 
 DEFAULT_SECONDS = 60.0
 
-# The gravest first.
+# The worst comes first.
 _VERDICTS = {
     RuleStatus.REFUTED: Verdict.DIFFERENT,
     RuleStatus.NEVER_APPLIES: Verdict.FINDINGS,

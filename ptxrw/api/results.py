@@ -29,7 +29,7 @@ class ResultCache:
     def get(self, kind: type[_Result], *subject: str) -> _Result | None:
         if self._store is None or (entry := self._store.get(key_of(self._conditions, *subject))) is None:
             return None
-        result: _Result = _revive(kind, json.loads(entry))
+        result: _Result = _from_json(kind, json.loads(entry))
         return result
 
     def put(self, result: Any, *subject: str) -> None:
@@ -38,7 +38,7 @@ class ResultCache:
 
 
 def is_decided(report: Report) -> bool:
-    """Whether more time or a quieter machine could not have changed it. Other limits count work, so they repeat."""
+    """Returns whether more time could not have changed the report. Other limits count work, so they repeat."""
     fixes = (finding.fix for finding in report.findings if finding.fix is not None)
     ran_out_of_time = any(gap.kind is Cause.TIME_LIMIT for gap in report.undecided)
     return not ran_out_of_time and all(fix.proved or not fix.safe for fix in fixes)
@@ -49,15 +49,15 @@ def conditions_key(options: Options) -> str:
     return key_of(code_key(), repr(replace(options, timeout=None)), *rule_texts)
 
 
-def _revive(kind: Any, value: Any) -> Any:
+def _from_json(kind: Any, value: Any) -> Any:
     """Undoes `asdict` and JSON. Unlike a pickle, an entry in a shared cache cannot run code."""
     if value is None:
         return None
     if get_origin(kind) is UnionType:
-        return _revive(get_args(kind)[0], value)
+        return _from_json(get_args(kind)[0], value)
     if get_origin(kind) is tuple:
-        return tuple(_revive(get_args(kind)[0], item) for item in value)
+        return tuple(_from_json(get_args(kind)[0], item) for item in value)
     if isinstance(kind, type) and is_dataclass(kind):
         kinds = get_type_hints(kind)
-        return kind(**{name: _revive(kinds[name], item) for name, item in value.items()})
+        return kind(**{name: _from_json(kinds[name], item) for name, item in value.items()})
     return kind(value) if isinstance(kind, type) and issubclass(kind, Enum) else value

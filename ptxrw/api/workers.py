@@ -31,7 +31,7 @@ def default_jobs() -> int:
 
 
 def collect_garbage_seldom() -> None:
-    """For a process of our own. Trees and terms hold no cycles, yet searching them takes a third of the time."""
+    """Tunes our own process. Trees and terms hold no cycles, yet searching them takes a third of the time."""
     gc.set_threshold(2_000_000, 10, 10)
 
 
@@ -54,7 +54,7 @@ class Workers:
             cancel()
 
     def start(self, task: Callable[[], _Result]) -> Callable[[], _Result]:
-        """A function that waits for the result. The task must be picklable."""
+        """Starts a task, and returns a function that waits for its result. The task must be picklable."""
         if self._executor is None:
             # This process takes the first task itself, so one small file never pays for a pool.
             if self.jobs == 1 or not self._has_started_one:
@@ -67,7 +67,7 @@ class Workers:
         return partial(self._wait, future)
 
     def ahead(self, starting: Iterable[_Result]) -> Iterator[_Result]:
-        """The same items, drawn so far in advance that the tasks they start keep every worker busy."""
+        """Yields the items, but draws them so far in advance that the tasks they start keep every worker busy."""
         waiting: deque[_Result] = deque()
         for item in starting:
             waiting.append(item)

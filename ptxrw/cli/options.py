@@ -44,7 +44,7 @@ PROGRAM = click.Path(readable=False)  # a string, since `./ptxas` and `ptxas` ar
 
 
 def refuse_overwriting(output: Path | None, *inputs: object) -> None:
-    """For an output that is no PTX. The suffixes catch an option that has swallowed the first file of a glob."""
+    """Keeps a report from overwriting an input. The suffixes catch an option that took the first file of a glob."""
     if output is None or not os.path.isfile(output):  # noqa: PTH113 - Path.is_file can raise
         return
     given = {os.path.realpath(each) for each in inputs if isinstance(each, Path)}

@@ -152,7 +152,7 @@ fail_on = click.option(
 
 
 def rule_options(*formats: str) -> Callable[[_Function], _Function]:
-    """Every field of `CommandSettings`."""
+    """Adds an option for every field of `CommandSettings`."""
     return _together(
         _rule_names("--select", "Only these rules or categories, comma-separated.  [default: all but cleanup]"),
         _rule_names("--ignore", "Not these rules or categories."),

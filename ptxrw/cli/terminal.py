@@ -16,7 +16,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202
 
 
 def inert(text: str) -> str:
-    """A user's text as one line that a terminal shows and does not obey."""
+    """Replaces the control characters in a user's text, so that it prints as one harmless line."""
     return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
@@ -27,7 +27,7 @@ def say(lines: Iterable[str], *, to_stderr: bool = False) -> None:
 
 
 def complain(message: str, label: str = "error") -> None:
-    """One line on standard error."""
+    """Prints one labelled line on standard error."""
     styled = click.style(f"{label}:", fg="red" if label == "error" else "yellow", bold=True)
     say([f"ptxrw: {styled} {inert(message)}"], to_stderr=True)
 
@@ -37,7 +37,7 @@ def say_json(document: object) -> None:
 
 
 def write_output(content: bytes, path: Path | None) -> None:
-    """Exactly these bytes, to a file (atomically), or to standard output for None and `-`."""
+    """Writes exactly these bytes to a file (atomically), or to standard output for None and `-`."""
     if path is None or str(path) == "-":
         sys.stdout.flush()
         sys.stdout.buffer.write(content)

@@ -90,5 +90,5 @@ def needs(spelling: Spelling, these: str, those: str) -> str | None:
 
 
 def bypasses_writes(spelling: Spelling) -> bool:
-    """Such a load may miss what the kernel has stored."""
+    """Returns whether the load may miss what the kernel has stored."""
     return spelling.opcode == "ldu" or "nc" in spelling or "proxy::readonly" in spelling

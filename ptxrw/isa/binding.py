@@ -150,7 +150,7 @@ class _Binder:
 
     def _statements(self, statements: Sequence[tree.Statement]) -> None:
         scope = self._resolver.scope
-        labels = self._announce_labels(statements)
+        labels = self._declare_labels(statements)
         for statement in statements:
             if type(statement) is tree.Instruction:
                 self._operations.append(self._operation(statement))
@@ -172,13 +172,13 @@ class _Binder:
                     self._statements(statement.statements)
                     self._resolver.scope = scope
 
-    def _announce_labels(self, statements: Sequence[tree.Statement]) -> dict[int, Callable[[], Operand]]:
-        """What each label of a scope names, by its place in the text."""
+    def _declare_labels(self, statements: Sequence[tree.Statement]) -> dict[int, Callable[[], Operand]]:
+        """Declares a scope's labels, and returns what each names by its place in the text."""
         labels = {}
         for label, following in pairwise((*statements, None)):
             if type(label) is tree.Label:
                 labels[label.start] = self._labelled(label.name, following)
-                self._resolver.scope.announce(label.name, labels[label.start])
+                self._resolver.scope.declare_label(label.name, labels[label.start])
         return labels
 
     def _labelled(self, name: str, following: tree.Statement | None) -> Callable[[], Operand]:
@@ -203,7 +203,7 @@ class _Binder:
         return once(group)
 
     def _operation(self, instruction: tree.Instruction) -> PtxOperation:
-        """The hot path of a large module, so the commonest operands are told apart here."""
+        """Binds one instruction. This is the hot path, so it handles the commonest operands itself."""
         resolver = self._resolver
         known = resolver.scope.resolved
         guard = None if instruction.guard is None else resolver.operand(instruction.guard)

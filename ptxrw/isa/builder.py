@@ -22,7 +22,7 @@ class NoMeaningError(Exception):
 
 
 def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
-    """An operand read as a type."""
+    """Reads an operand as a value of a type."""
     match operand:
         case Register() if operand.type.width == wanted.width or (relaxed and operand.type.width > wanted.width):
             return content(operand).resized(wanted.width)
@@ -46,7 +46,7 @@ def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
 
 
 class StepBuilder:
-    """One operation's view of its thread. Operands are named by their index in the instruction."""
+    """Records the steps of one operation. Operands are named by their index in the instruction."""
 
     def __init__(
         self, spelling: Spelling, guard: Operand | None, operands: tuple[Operand, ...], roles: tuple[Role, ...]
@@ -138,7 +138,7 @@ class StepBuilder:
         self.assign(CARRY, value)
 
     def result(self, width: int) -> Term:
-        """A name for what a step is about to give."""
+        """Returns a fresh symbol for the result of a step."""
         return symbol(Result(next(self._numbers)), width)
 
     def undefined(self, width: int) -> Term:
@@ -152,7 +152,7 @@ class StepBuilder:
 
 
 def guard_value(guard: Operand) -> Term | None:
-    """None if the guard is no predicate."""
+    """Returns the guard as a term, or None if it is not a predicate."""
     try:
         return value_of(guard, TYPES["pred"])
     except NoMeaningError:

@@ -19,7 +19,7 @@ RUBIN = "9.4 sm_107f"
 
 
 def format_of(packed: Type) -> Format:
-    """Of each lane. The `p4` of a type says that its lanes are padded."""
+    """Returns the format of each lane. The `p4` of a type says that its lanes are padded."""
     return FORMATS[lane_type(packed).name.removesuffix("p4")]
 
 

@@ -155,7 +155,7 @@ class Role:
         return spelling.vector_length if self.length is None else self.length
 
     def type_in(self, spelling: Spelling) -> Type | None:
-        """None for an address, a label or `any`."""
+        """Returns the operand's type, or None for an address, a label or `any`."""
         if self.type_name == "W":
             return TYPES[f"{spelling.type.name[0]}{2 * spelling.type.width}"]
         if self.type_name.startswith("T"):

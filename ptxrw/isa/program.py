@@ -40,7 +40,7 @@ class PtxOperation(Operation):
 
     @property
     def roles(self) -> tuple[Role, ...]:
-        """One for each operand, if it has a form."""
+        """The role of each operand, if the operation has a form."""
         return () if self.form is None else self.form.roles_for(self.spelling, len(self.operands))
 
     @property
@@ -134,7 +134,7 @@ class PtxRoutine(Routine[PtxOperation]):
 
 
 class PtxRoutines(Mapping[str, PtxRoutine]):
-    """Each is bound when it is first asked for."""
+    """The routines of a module. Each is bound when it is first asked for."""
 
     @abstractmethod
     def forget(self, name: str) -> None:

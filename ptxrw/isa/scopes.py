@@ -98,7 +98,7 @@ class NameScope:
         if number is not None and (prefix not in self._lowest_numbers or number < self._lowest_numbers[prefix][0]):
             self._lowest_numbers[prefix] = (number, node)
 
-    def announce(self, label: str, operand: Callable[[], Operand]) -> None:
+    def declare_label(self, label: str, operand: Callable[[], Operand]) -> None:
         """Lets a label of this scope be used before it stands."""
         self._labels.setdefault(label, operand)
 

@@ -17,12 +17,12 @@ from ptxrw.isa.forms import Form, Spelling
 from ptxrw.terms.term import Term
 
 Meaning: TypeAlias = Callable[[StepBuilder], None]
-StandIn: TypeAlias = Callable[[StepBuilder], PartialMeaning | None]
+PartialMeaningBuilder: TypeAlias = Callable[[StepBuilder], PartialMeaning | None]
 Formula = TypeVar("Formula", bound=Callable[..., Term])
 
 _forms: dict[str, list[Form]] = defaultdict(list)
 _meanings: dict[Form, Meaning] = {}
-_stand_ins: dict[str, StandIn] = {}
+_partial_meanings: dict[str, PartialMeaningBuilder] = {}
 _traits: dict[str | None, list[tuple[Trait, Callable[[Spelling], object]]]] = defaultdict(list)
 
 
@@ -59,12 +59,12 @@ def trait(traits: Trait, opcodes: str = "", *, where: Callable[[Spelling], objec
         _traits[opcode or None].append((traits, where))
 
 
-def partial_meaning(opcodes: str) -> Callable[[StandIn], StandIn]:
+def partial_meaning(opcodes: str) -> Callable[[PartialMeaningBuilder], PartialMeaningBuilder]:
     """Says what the opaque forms of the opcodes `a|b` are certain to do."""
 
-    def add(stand_in: StandIn) -> StandIn:
-        _stand_ins.update(dict.fromkeys(opcodes.split("|"), stand_in))
-        return stand_in
+    def add(meaning: PartialMeaningBuilder) -> PartialMeaningBuilder:
+        _partial_meanings.update(dict.fromkeys(opcodes.split("|"), meaning))
+        return meaning
 
     return add
 
@@ -101,8 +101,8 @@ def build(form: Form, builder: StepBuilder) -> bool:
 
 
 def build_partially(builder: StepBuilder) -> PartialMeaning | None:
-    stand_in = _stand_ins.get(builder.spelling.opcode)
+    meaning = _partial_meanings.get(builder.spelling.opcode)
     try:
-        return stand_in(builder) if stand_in else None
+        return meaning(builder) if meaning else None
     except NoMeaningError:
         return None

@@ -169,7 +169,7 @@ def _can_stand_for(source: Register, result: Register) -> bool:
     return source is not CARRY and source.type.width == result.type.width
 
 
-def _ancestors(operation: PtxOperation, definitions: Definitions) -> list[Register]:
+def _ancestors(operation: PtxOperation, definitions: Definitions[PtxOperation]) -> list[Register]:
     """Returns the registers that flow into an operation, nearest first."""
     found = [operation]
     for reader in found:

@@ -51,8 +51,10 @@ class TestCase:
         return bind(parse_text(self.text))
 
     @cached_property
-    def definitions(self) -> Mapping[str, Definitions]:
-        return {name: Definitions(ControlFlow(routine)) for name, routine in self.program.routines.items()}
+    def definitions(self) -> Mapping[str, Definitions[PtxOperation]]:
+        return {
+            name: Definitions[PtxOperation](ControlFlow(routine)) for name, routine in self.program.routines.items()
+        }
 
     @cached_property
     def dead(self) -> Mapping[str, Sequence[PtxOperation]]:
@@ -74,7 +76,7 @@ class TestCase:
 
     @cached_property
     def problems(self) -> frozenset[str]:
-        return frozenset(_problems_of(self.program, self.definitions.values(), self.launch))
+        return frozenset(_problems_of(self.program, self.definitions, self.launch))
 
     def improves_on(self, other: TestCase) -> bool:
         """Returns whether this case is smaller than the other and has no new problem."""
@@ -89,7 +91,7 @@ def has_effect(operation: PtxOperation) -> bool:
     return not operation.writes or bool(operation.effects & ~_REMOVABLE_EFFECTS)
 
 
-def dead_operations(definitions: Definitions, kept: Container[int] = ()) -> list[PtxOperation]:
+def dead_operations(definitions: Definitions[PtxOperation], kept: Container[int] = ()) -> list[PtxOperation]:
     """Returns the operations that are unreachable or feed no effect. Those at the `kept` offsets count as effects."""
     flow = definitions.flow
     results = set(registers_of(flow.routine.results))
@@ -106,26 +108,28 @@ def dead_operations(definitions: Definitions, kept: Container[int] = ()) -> list
     return [each for each in flow.routine.operations if each not in needed and each.instruction.start not in kept]
 
 
-def producers_of(reader: PtxOperation, definitions: Definitions) -> list[PtxOperation]:
+def producers_of(reader: PtxOperation, definitions: Definitions[PtxOperation]) -> list[PtxOperation]:
     """Returns the operations whose results `reader` may read."""
     sources = (source for register in reader.reads for source in definitions.reaching(reader, register))
     return [source for source in sources if isinstance(source, PtxOperation)]
 
 
-def _problems_of(program: PtxProgram, routines: Iterable[Definitions], launch: Launch | None) -> Iterator[str]:
+def _problems_of(
+    program: PtxProgram, routines: Mapping[str, Definitions[PtxOperation]], launch: Launch | None
+) -> Iterator[str]:
     """Yields what is illegal in a module, or would let the reader of a report blame the PTX.
 
     The messages hold no line numbers, so they stay equal when other lines are removed.
     """
     yield from (problem.message for problem in module_problems(program))
-    for definitions in routines:
-        routine = definitions.flow.routine
+    for name, definitions in routines.items():
+        routine = program.routines[name]
         yield from (problem.message for problem in routine_problems(program, routine))
-        yield from (f"{routine.name} may read {each} unwritten" for each in early_reads(definitions))
-        yield from (f"{routine.name} has a constant address in {each}" for each in _constant_addresses(definitions))
+        yield from (f"{name} may read {each} unwritten" for each in early_reads(definitions))
+        yield from (f"{name} has a constant address in {each}" for each in _constant_addresses(definitions))
         for variable, users in call_parameter_users(routine).items():
             if not any(user.opcode == "call" for user in users):
-                yield f"{routine.name} passes {variable} to no call"
+                yield f"{name} passes {variable} to no call"
     if launch is not None:
         try:
             check_shape(kernel_named(program, launch.kernel), launch)
@@ -146,7 +150,7 @@ def call_parameter_users(routine: PtxRoutine) -> dict[Variable, list[PtxOperatio
     return {variable: found for variable, found in users.items() if found}
 
 
-def _constant_addresses(definitions: Definitions) -> Iterator[Register]:
+def _constant_addresses(definitions: Definitions[PtxOperation]) -> Iterator[Register]:
     for operation in definitions.flow.operations:
         bases = (operand.base for operand in operation.operands if isinstance(operand, Address))
         for base in bases:
@@ -154,5 +158,5 @@ def _constant_addresses(definitions: Definitions) -> Iterator[Register]:
                 yield base
 
 
-def _is_constant(writer: Definition) -> bool:
+def _is_constant(writer: Definition[PtxOperation]) -> bool:
     return isinstance(writer, PtxOperation) and writer.opcode == "mov" and isinstance(writer.operands[-1], Immediate)

@@ -20,7 +20,7 @@ def end_of_braces(code: str, opening: int) -> int | None:
 
 
 class DeferredBody(Scope):
-    """Asking for its statements reads them, and may raise InputError."""
+    """A body that is parsed when its statements are first asked for, which may raise InputError."""
 
     _read: Callable[[int, int], tuple[Statement, ...]]
 

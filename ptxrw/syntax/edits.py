@@ -111,7 +111,7 @@ class _Line(NamedTuple):
         return "".join(self.indent + line + self.ending for line in lines)
 
     def joined(self, lines: Sequence[str]) -> str:
-        """Each followed by a space, unless a comment would swallow what comes next."""
+        """Joins statements, each followed by a space unless a comment would swallow what comes next."""
         return "".join(line + (self.ending + self.indent if "//" in line else " ") for line in lines)
 
 

@@ -44,8 +44,8 @@ _FUNCTION = rf"(?:{tokens.DOTTED}\s*+)?{tokens.dotted(*tokens.FUNCTION_KINDS)}"
 _PARAMETERS = tokens.compiled(rf'{_FUNCTION}[^"]*?\s{tokens.IDENTIFIER}\s*+\(([^();]++)\)')
 
 
-class Placeless(NamedTuple):
-    """A statement without its place."""
+class UnplacedStatement(NamedTuple):
+    """A statement without its offsets in the source."""
 
     kind: Callable[..., Simple]
     fields: tuple[object, ...]  # after `start` and `end`
@@ -54,8 +54,8 @@ class Placeless(NamedTuple):
         return self.kind(start, end, *self.fields)
 
 
-def read_by_shape(text: str) -> Placeless | None:
-    """None where the statement needs the grammar itself."""
+def read_by_shape(text: str) -> UnplacedStatement | None:
+    """Reads a statement from the template of its shape. Returns None if it needs the grammar itself."""
     pieces = _WORD.split(text)
     try:
         words = list(map(read_word, pieces[1::2]))
@@ -65,7 +65,7 @@ def read_by_shape(text: str) -> Placeless | None:
     if (template := _template(tuple(pieces))) is None:
         return None
     kind, fillers = template
-    return Placeless(kind, tuple([fill(words) for fill in fillers]))
+    return UnplacedStatement(kind, tuple([fill(words) for fill in fillers]))
 
 
 @lru_cache(maxsize=2**13)
@@ -75,7 +75,7 @@ def read_word(text: str) -> Word:
 
 @lru_cache(maxsize=2**13)
 def _kind(text: str) -> str:
-    """All that the grammar can tell about a word, as a stand-in with `{}` for its number. Keywords stay."""
+    """All that the grammar can tell about a word, as a placeholder with `{}` for its number. Keywords stay."""
     match read_word(text):
         case Integer():
             return "{}"
@@ -92,9 +92,9 @@ def _template(shape: tuple[str, ...]) -> tuple[Callable[..., Simple], list[Templ
     if shape.count(".align") > 1:
         return None  # the largest counts, and a shape does not say which that is
     kinds = enumerate(shape[1::2], _FIRST_NUMBER)
-    stand_ins = [kind if kind[0] == '"' else kind.format(number) for number, kind in kinds]
+    placeholders = [kind if kind[0] == '"' else kind.format(number) for number, kind in kinds]
     pieces = list(shape)
-    pieces[1::2] = stand_ins
+    pieces[1::2] = placeholders
     text = " ".join(pieces).strip(" ")
     try:
         statement = read_statement(text)
@@ -102,19 +102,23 @@ def _template(shape: tuple[str, ...]) -> tuple[Callable[..., Simple], list[Templ
         return None
     if statement.end != len(text) or not _has_template(statement):
         return None
-    holes = {stand_in: position for position, stand_in in enumerate(stand_ins) if stand_in != shape[2 * position + 1]}
+    holes = {
+        placeholder: position
+        for position, placeholder in enumerate(placeholders)
+        if placeholder != shape[2 * position + 1]
+    }
     return type(statement), [_template_of(value, holes) for value in _fields_of(statement)[2:]]
 
 
 def _has_template(statement: Simple) -> bool:
-    """Not so a statement with others inside, whose places vary, or with arguments kept as they were written."""
+    """Rules out statements with others inside, whose offsets vary, or with arguments kept as they were written."""
     if isinstance(statement, Directive):
         return all(argument.startswith('"') for argument in statement.arguments)
     return isinstance(statement, Instruction) or (isinstance(statement, Declaration) and not statement.attributes)
 
 
 def _template_of(value: object, holes: dict[str, int]) -> Template:
-    """Builds `value` anew, with a statement's own words in the place of the stand-ins."""
+    """Builds `value` anew, with a statement's own words in the place of the placeholders."""
     if (position := _hole_of(value, holes)) is not None:
         return itemgetter(position)
     if isinstance(value, Integer | Float):
@@ -160,7 +164,7 @@ class _UnusualError(ValueError):
 
 
 def read_memoised(text: str, offset: int) -> Simple:
-    """What `read_statement` gives, at a fraction of the cost."""
+    """Returns what `read_statement` does, at a fraction of the cost."""
     try:
         if len(text) <= _LONGEST_MEMOISED and (parts := _INSTRUCTION.fullmatch(text)):
             guard, spelling, listed = parts.groups()
@@ -170,10 +174,10 @@ def read_memoised(text: str, offset: int) -> Simple:
         if parts := _PARAMETERS.match(text):
             return _header(text, offset, *parts.span(1))
     except (_UnusualError, tokens.TokenError, GrammarError):
-        pass  # such as `[texture, {x, y}]`, whose commas part no operands
-    if (placeless := _whole(text)) is None:
+        pass  # such as `[texture, {x, y}]`, whose commas do not separate operands
+    if (unplaced := _whole(text)) is None:
         return read_statement(text, offset)
-    return placeless.at(offset, offset + len(text))
+    return unplaced.at(offset, offset + len(text))
 
 
 @lru_cache(maxsize=2**12)
@@ -192,13 +196,13 @@ def _operand(text: str) -> Expression:
     if word := _ONE_WORD.fullmatch(text):
         return read_word(word[1])
     match read_by_shape(f"op 0,{text};"):  # after another operand, `.5` cannot pass for a modifier
-        case Placeless(fields=(_, _, (_, operand))):
+        case UnplacedStatement(fields=(_, _, (_, operand))):
             return cast(Expression, operand)
     raise _UnusualError
 
 
 def _header(text: str, offset: int, first: int, last: int) -> Function:
-    """The grammar sees it without the parameters, which fill `text[first:last]`."""
+    """Reads a function's header. The grammar sees it without the parameters, which fill `text[first:last]`."""
     function = read_statement(text[:first] + " " * (last - first) + text[last:], offset)
     if not isinstance(function, Function) or function.end <= offset + last:
         raise _UnusualError
@@ -212,15 +216,15 @@ def _header(text: str, offset: int, first: int, last: int) -> Function:
 def _parameter(piece: str, offset: int) -> Declaration:
     written = piece.strip(tokens.WHITESPACE)
     start = offset + piece.index(written)
-    placeless = _whole(f"{written};")
-    match placeless and placeless.at(start, start + len(written)):
+    unplaced = _whole(f"{written};")
+    match unplaced and unplaced.at(start, start + len(written)):
         case Declaration(linkage=None, declarators=(Declarator(initialiser=None),)) as declaration:
             return declaration
     raise _UnusualError
 
 
-def _whole(text: str) -> Placeless | None:
-    return _remembered(text) if len(text) <= _LONGEST_MEMOISED else None
+def _whole(text: str) -> UnplacedStatement | None:
+    return _cached_read_by_shape(text) if len(text) <= _LONGEST_MEMOISED else None
 
 
-_remembered = lru_cache(maxsize=2**10)(read_by_shape)  # inline assembly declares the same again and again
+_cached_read_by_shape = lru_cache(maxsize=2**10)(read_by_shape)  # inline assembly declares the same again and again

@@ -60,18 +60,18 @@ def parse_outline(source: Source) -> Module:
     refuse_foreign(source, code)
 
     def read_body(start: int, end: int) -> tuple[Statement, ...]:
-        with _naming_the_first_fault(source):
+        with _reporting_the_first_error(source):
             match Scanner(code, read_memoised).statements(start, end):
                 case (Scope(statements=statements),):
                     return statements
             raise GrammarError(start, cause="the braces of this body do not match")
 
-    with _naming_the_first_fault(source):
+    with _reporting_the_first_error(source):
         return _module(source, Scanner(code, read_memoised, partial(DeferredBody, read=read_body)).statements())
 
 
 @contextmanager
-def _naming_the_first_fault(source: Source) -> Iterator[None]:
+def _reporting_the_first_error(source: Source) -> Iterator[None]:
     try:
         yield
     except (GrammarError, InputError):
@@ -139,7 +139,7 @@ def input_error(source: Source, offset: int, cause: str) -> InputError:
 
 
 def explained(error: GrammarError, scanner: Scanner, source: Source) -> InputError:
-    """The likeliest cause of a failure, at the place where it can be mended."""
+    """Returns the likeliest cause of a failure, at the place where it can be fixed."""
     failure = _Failure(error, scanner, source)
     for explain in (failure.stray_character, failure.stray_bar, failure.truncation, failure.missing_semicolon):
         if explanation := explain():

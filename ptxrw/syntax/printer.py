@@ -82,7 +82,7 @@ def _binary(binary: Binary) -> str:
 
 
 def _operand(operand: Expression, level: int) -> str:
-    """In parentheses if it binds less tightly than `level`. That takes a tree built by hand: the parser keeps them."""
+    """Adds parentheses if the operand binds less tightly than `level`, as only a tree built by hand does."""
     own_level = 0 if isinstance(operand, Conditional) else _TIGHTEST
     if isinstance(operand, Binary):
         own_level = tokens.PRECEDENCE[operand.operator]
@@ -96,7 +96,7 @@ def format_instruction(instruction: Instruction) -> str:
 
 
 def format_declaration(declaration: Declaration) -> str:
-    """Without its `;`, which a parameter does not have."""
+    """Prints a declaration without its `;`, which a parameter does not have."""
     attributes = declaration.attributes
     words = [
         f".{declaration.linkage}" if declaration.linkage else "",

@@ -125,22 +125,22 @@ class PtxasInput:
             _write(draft, fixed)
             os.replace(draft, self.name)
         else:
-            copy = _nameless_file()
-            _write(copy, self._as_the_original(fixed, outcome))
+            copy = _anonymous_file()
+            _write(copy, self._with_line_directives(fixed, outcome))
             self._call.redirect(self._argument, copy)
 
     def _saved(self) -> str:
         """A pipe can be read only once, so ptxas gets a copy whatever happens later."""
         from shutil import copyfileobj
 
-        copy = _nameless_file()
+        copy = _anonymous_file()
         with open(os.dup(0) if self.name == "-" else self.name, "rb") as pipe, open(copy, "wb") as file:
             self._call.redirect(self._argument, copy)
             copyfileobj(pipe, file)
         return copy
 
-    def _as_the_original(self, fixed: bytes, outcome: WrapperOutcome) -> bytes:
-        """With `#line` directives, by which ptxas's messages name the original and its lines."""
+    def _with_line_directives(self, fixed: bytes, outcome: WrapperOutcome) -> bytes:
+        """Adds `#line` directives, so that ptxas's messages name the original file and its lines."""
         name = os.fsencode(self.name)[-_LONGEST_NAME:].translate(_PLAIN_NAME)
         starts = [(0, 1), *outcome.shifts]
         if outcome.is_legal and (self._call.has(*_DEBUG_OPTIONS) or b".file" in fixed):
@@ -148,11 +148,11 @@ class PtxasInput:
             # The one directive takes the place of an opening comment.
             starts = [(fixed.index(b"\n") + 1 if fixed.startswith(b"//") else 0, 2)]
         ends = [*(offset for offset, _ in starts[1:]), len(fixed)]
-        stretches = zip(starts, ends, strict=True)
-        return b"".join(b'#line %d "%b"\n%b' % (line, name, fixed[start:end]) for (start, line), end in stretches)
+        spans = zip(starts, ends, strict=True)
+        return b"".join(b'#line %d "%b"\n%b' % (line, name, fixed[start:end]) for (start, line), end in spans)
 
 
-def _nameless_file() -> str:
+def _anonymous_file() -> str:
     """A path that ptxas can open, to a file that is gone when ptxas ends, however it ends."""
     path = os.path.join(os.environ.get("TMPDIR") or "/tmp", f"ptxrw-{os.urandom(8).hex()}")
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)

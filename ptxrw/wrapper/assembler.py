@@ -27,7 +27,7 @@ def is_nested() -> bool:
 
 
 def note_call(ptxas: str) -> None:
-    """Stops a circle through programs that cannot be seen to start the wrapper."""
+    """Stops endless recursion through programs that cannot be seen to start the wrapper."""
     called = os.environ.get(_CALLED, "").splitlines()
     if ptxas in called:
         raise UsageError(f"{ptxas} starts ptxrw's wrapper again; name the real ptxas with {build_settings.PTXAS}")
@@ -35,7 +35,7 @@ def note_call(ptxas: str) -> None:
 
 
 def _bundled_with_triton(name: str | None) -> str | None:
-    """With no name, the newest for which a variable is set: `--version` does not say which of them Triton means."""
+    """Finds Triton's ptxas. With no name it takes the newest whose variable is set, as `--version` names none."""
     names = [name] if name else [each for variable, each in build_settings.TRITON_PTXAS.items() if os.getenv(variable)]
     if not names or (folder := triton_programs()) is None:
         return None

@@ -12,7 +12,7 @@ _PARENT_FIELD, _START_FIELD = 1, 19  # in /proc/PID/stat, after the program's na
 
 def triton_programs() -> str | None:
     """The folder of bundled programs of the Triton that the calling process has loaded, whichever Python runs it."""
-    mappings = _about(os.getppid(), "maps")
+    mappings = _read_proc(os.getppid(), "maps")
     if (end := mappings.find(_TRITON_LIBRARY)) < 0:
         return None
     package = mappings[mappings.index(b"/", mappings.rfind(b"\n", 0, end) + 1) : end]
@@ -22,7 +22,7 @@ def triton_programs() -> str | None:
 def is_written_by_nvcc(path: str) -> bool:
     """Whether the nvcc that is calling made this file. Under `--keep` its name looks like that of a user's own."""
     name = os.path.basename(path)
-    if (nvcc := _calling_nvcc()) is None or os.fsencode(name) in _about(nvcc, "cmdline"):
+    if (nvcc := _calling_nvcc()) is None or os.fsencode(name) in _read_proc(nvcc, "cmdline"):
         return False
     if name.startswith(_NVCC_TEMPORARY):
         return True
@@ -34,7 +34,7 @@ def is_written_by_nvcc(path: str) -> bool:
 def _calling_nvcc() -> int | None:
     process = os.getppid()
     for _ in range(_NVCC_DEPTH):
-        if _about(process, "comm") == b"nvcc\n":
+        if _read_proc(process, "comm") == b"nvcc\n":
             return process
         if not (status := _status(process)):
             break
@@ -43,10 +43,10 @@ def _calling_nvcc() -> int | None:
 
 
 def _status(process: int) -> list[bytes]:
-    return _about(process, "stat").rpartition(b")")[2].split()
+    return _read_proc(process, "stat").rpartition(b")")[2].split()
 
 
-def _about(process: int, topic: str) -> bytes:
+def _read_proc(process: int, topic: str) -> bytes:
     try:
         with open(f"/proc/{process}/{topic}", "rb") as file:
             return file.read()

@@ -22,7 +22,7 @@ class Fixer:
         self._store = None if build_settings.is_on(build_settings.NO_CACHE) else Store()
         code = code_key()
         self._settings = self._read_settings(code)
-        self._conditions = key_of(code, self._settings.options, *map(_content, self._settings.rule_files))
+        self._configuration_key = key_of(code, self._settings.options, *map(_content, self._settings.rule_files))
         if not self._settings.cache:
             self._store = None
 
@@ -30,12 +30,12 @@ class Fixer:
     def banner(self) -> str:
         """Changes with whatever could change a build's result. Triton keys its cache on it."""
         mode = "strict, " if build_settings.is_on(build_settings.STRICT) else ""
-        return f"Wrapped by ptxrw {__version__} ({mode}configuration {self._conditions[:16]})"
+        return f"Wrapped by ptxrw {__version__} ({mode}configuration {self._configuration_key[:16]})"
 
     def outcome(self, content: bytes) -> WrapperOutcome:
         program = os.stat(self._ptxas)
-        key = key_of(self._conditions, f"{self._ptxas} {program.st_size} {program.st_mtime_ns}", content)
-        if entry := self._recall(key):
+        key = key_of(self._configuration_key, f"{self._ptxas} {program.st_size} {program.st_mtime_ns}", content)
+        if entry := self._load_cached(key):
             return WrapperOutcome(**marshal.loads(entry))
         from ptxrw.wrapper.isolation import isolated
 
@@ -45,7 +45,7 @@ class Fixer:
         )
         outcome, is_final = answer
         if is_final:
-            self._keep(key, outcome)
+            self._store_cached(key, outcome)
         return outcome
 
     def _read_settings(self, code: str) -> WrapperSettings:
@@ -54,20 +54,20 @@ class Fixer:
         if not paths:
             return WrapperSettings()
         key = key_of(code, "named" if named else "found", *map(os.path.abspath, paths), *map(_content, paths))
-        if entry := self._recall(key):
+        if entry := self._load_cached(key):
             return WrapperSettings(**marshal.loads(entry))
         from ptxrw.wrapper.isolation import isolated
 
         settings: WrapperSettings = isolated(
             "read_settings", (named and os.path.abspath(named),), _seconds(DEFAULT_SECONDS)
         )
-        self._keep(key, settings)
+        self._store_cached(key, settings)
         return settings
 
-    def _recall(self, key: str) -> bytes | None:
+    def _load_cached(self, key: str) -> bytes | None:
         return None if self._store is None else self._store.get(key)
 
-    def _keep(self, key: str, value: WrapperOutcome | WrapperSettings) -> None:
+    def _store_cached(self, key: str, value: WrapperOutcome | WrapperSettings) -> None:
         if self._store is not None:
             self._store.put(key, marshal.dumps(vars(value)))
 

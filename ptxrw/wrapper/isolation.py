@@ -12,7 +12,7 @@ from ptxrw.undecided import OutOfBudgetError
 
 
 def isolated(job: str, arguments: tuple[object, ...], seconds: float) -> Any:
-    """The result of a function of `jobs`. It goes by name, since importing can fail like anything else."""
+    """Returns the result of a function of `jobs`, which is given by name since the import can fail too."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_work, args=(job, arguments, seconds, sender))
@@ -23,7 +23,7 @@ def isolated(job: str, arguments: tuple[object, ...], seconds: float) -> Any:
             result, failure = receiver.recv()
         except (EOFError, OSError):
             process.join()
-            raise _death(process.exitcode, seconds) from None
+            raise _error_for_exit(process.exitcode, seconds) from None
     process.kill()  # it need not free its memory
     process.join()
     if failure is not None:
@@ -31,7 +31,7 @@ def isolated(job: str, arguments: tuple[object, ...], seconds: float) -> Any:
     return result
 
 
-def _death(status: int | None, seconds: float) -> PtxrwError:
+def _error_for_exit(status: int | None, seconds: float) -> PtxrwError:
     if status == -signal.SIGALRM:
         return OutOfBudgetError(f"ptxrw did not finish within {seconds:g} s")
     cause = signal.strsignal(-status) if status is not None and status < 0 else f"exit status {status}"

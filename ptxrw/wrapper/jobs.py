@@ -30,7 +30,7 @@ _LINE_DIRECTIVE = re.compile(r"^[ \t]*#", re.MULTILINE)
 
 
 def attempt(job: str, arguments: tuple[object, ...]) -> tuple[object, str | None]:
-    """The job's result, or why there is none."""
+    """Returns the job's result, or why there is none."""
     try:
         return globals()[job](*arguments), None
     except Exception as error:
@@ -51,7 +51,7 @@ def read_settings(named: str | None) -> WrapperSettings:
 
 
 def fix_module(content: bytes, config: str | None, ptxas: str) -> tuple[WrapperOutcome, bool]:
-    """With whether another try would end the same."""
+    """Returns the outcome, and whether another attempt would give the same, so that it may be cached."""
     original, release = Source.from_bytes(ANY_PATH, content), Ptxas(Path(ptxas)).release
     done = repair(original, build_options(load_config(config) if config else Config(), release))
     numbering = Numbering(original, done.source)
@@ -88,12 +88,14 @@ def _warning(errors: list[Finding]) -> str:
 
 @dataclass(frozen=True)
 class Numbering:
+    """Maps the lines of a fixed module, which nobody sees, back to those of the file that ptxas was given."""
+
     original: Source
     fixed: Source
 
     @property
     def shifts(self) -> list[tuple[int, int]]:
-        """As `Outcome.shifts`. A file with `#line` directives of its own has already said how it is numbered."""
+        """Gives `WrapperOutcome.shifts`. A file with `#line` directives of its own keeps its numbering."""
         if _LINE_DIRECTIVE.search(self.original.text):
             return []
         offsets = [0, *accumulate(len(line) + 1 for line in self.fixed.to_bytes().split(b"\n"))]

@@ -30,7 +30,7 @@ def main(replaced: str | None = None) -> int:
 
 
 def _prepare(call: PtxasCall, ptxas: str) -> int | None:
-    """Gives an exit status, or None to hand over."""
+    """Fixes the inputs. Returns an exit status, or None if ptxas is to run."""
     name = ""
     try:
         call.read()
@@ -47,7 +47,7 @@ def _prepare(call: PtxasCall, ptxas: str) -> int | None:
 
 
 def _fix(call: PtxasCall, module: PtxasInput, ptxas: str) -> bool:
-    """Whether the build may go on."""
+    """Fixes one input, and returns whether the build may go on."""
     if call.has("--override-directive-values", "-override-directive-values"):
         raise UsageError("proofs rest on a kernel's directives, which --override-directive-values sets aside")
     outcome = Fixer(ptxas).outcome(module.read())

@@ -5,7 +5,7 @@ ANY_PATH = "<ptx>"
 
 
 class WrapperOutcome:
-    """Plain values only, since they go into the cache as they are."""
+    """What the wrapper knows of a module once it is checked."""
 
     def __init__(
         self,
@@ -21,12 +21,12 @@ class WrapperOutcome:
         self.shifts = shifts  # offsets in `fixed` at which the original's lines go on, each with that line's number
         self.record = record  # a JSON object for the log
         self.is_legal = is_legal  # whether ptxas is expected to accept it
-        self.errors = errors  # those that are left, in full
+        self.errors = errors  # the errors that are left, in full
         self.warning = warning  # one line on the errors that ptxas will not report itself
 
 
 class WrapperSettings:
-    """Plain values only, since they go into the cache as they are."""
+    """What the wrapper needs of the configuration. Even reading TOML would take longer than a repeat call may."""
 
     def __init__(
         self,

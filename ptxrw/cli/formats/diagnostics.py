@@ -46,7 +46,7 @@ def diagnostic(finding: Finding) -> Iterator[str]:
 
 
 def clipped(text: str, width: int = _CODE_WIDTH) -> str:
-    """Inert, too."""
+    """Shortens a user's text, and makes it safe to print."""
     return inert(text if len(text) <= width else f"{text[: width - 3]}...").expandtabs(_TAB)
 
 

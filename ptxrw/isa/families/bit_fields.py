@@ -41,7 +41,7 @@ def find_nth_bit(builder: StepBuilder) -> None:
 
 
 def _place_of_one(bits: Term, ordinal: Term) -> Term:
-    """Where the set bit with that number stands, counting from one; found by halving."""
+    """Finds the position of the set bit with that number, counting from one, by binary search."""
     place_bits = []
     while bits.width > 1:
         low, high = bits.split(bits.width // 2)

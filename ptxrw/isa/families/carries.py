@@ -16,7 +16,7 @@ _MINIMUM_VERSIONS = {"u64|s64": "4.3 sm_20"}
 
 
 def _chain(opcode: str, mode: str, operands: str, since: str) -> list[Form]:
-    """The first link, the middle ones and the last."""
+    """Returns the forms for the start, the middle and the end of a carry chain."""
     links = {
         f"{opcode} {mode} cc": Effect.WRITES_CARRY,
         f"{opcode}c {mode} cc": Effect.READS_CARRY | Effect.WRITES_CARRY,

@@ -45,7 +45,7 @@ def _constraint(spelling: Spelling) -> str | None:
 
 
 def _forms(opcode: str, types: str, operands: str, since: str = "") -> list[Form]:
-    """Without and with a predicate to combine the outcome with."""
+    """Returns the forms without and with a predicate to combine the outcome with."""
     return [
         Form(f"{opcode} {_RELATIONS} {{ftz}} {types}", operands, since, constraint=_constraint),
         Form(f"{opcode} {_RELATIONS} and|or|xor {{ftz}} {types}", f"{operands}, pred", since, constraint=_constraint),
@@ -86,7 +86,7 @@ def _compare_floats(form: Format, relation: str, a: Term, b: Term) -> Term:
 
 
 def _outcomes(spelling: Spelling, a: Term, b: Term) -> list[Term]:
-    """One for each lane."""
+    """Returns the outcome of the comparison in each lane."""
     compared, relation = spelling.types[-1], str(spelling.choice(_RELATIONS))
     pairs = zip(lanes_of(compared, a), lanes_of(compared, b), strict=True)
     if compared.kind is not TypeKind.FLOAT:

@@ -17,7 +17,7 @@ _CALL_EFFECTS = ~Effect.READS_CARRY
 
 
 def _require_uniform(builder: StepBuilder, target: Term | None = None) -> None:
-    """`.uni` promises that the lanes of a warp agree on the guard and on where they go."""
+    """`.uni` requires that the lanes of a warp agree on the guard and on where they go."""
     if "uni" in builder.spelling and builder.guard is not None:
         builder.require(Precondition.UNIFORM_GUARD, value_of(builder.guard, TYPES["pred"]))
     if "uni" in builder.spelling and target is not None:

@@ -24,7 +24,7 @@ _PRIORITIES = (
 
 
 def _hint(pattern: str, operands: str, since: str = "", check: Check | None = None) -> Form:
-    """Its effect keeps it from being taken for dead code."""
+    """Returns the form of a hint, with an effect that keeps it from being taken for dead code."""
     return Form(pattern, operands, since, effects=Effect.OTHER, check=check)
 
 
@@ -57,7 +57,7 @@ def nothing(_: StepBuilder) -> None:
 
 @dataclass(frozen=True)
 class CachePolicy(Primitive):
-    """Its bits are the hardware's secret, and no access depends on them."""
+    """The bits of a cache policy are unspecified, and no access depends on them."""
 
     spelling: str
 

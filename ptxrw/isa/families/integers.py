@@ -20,7 +20,7 @@ _BYTES_MINIMUM_VERSION = "9.2 sm_107f | 9.2 sm_120f"
 
 
 def _sum(spelling: Spelling, combine: Callable[[Term, Term], Term], a: Term, b: Term) -> Term:
-    """Of one lane, with saturation if the spelling asks for it."""
+    """Returns the sum in one lane, with saturation if the spelling asks for it."""
     if "sat" not in spelling:
         return combine(a, b)
     signed = spelling.type.signed

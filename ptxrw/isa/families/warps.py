@@ -111,7 +111,7 @@ def elect(builder: StepBuilder) -> None:
 
 
 def _neutral(spelling: Spelling) -> int:
-    """What a lane that takes no part adds to an integer reduction."""
+    """Returns the identity of an integer reduction, for the lanes that take no part."""
     lowest = 1 << 31 if spelling.type.signed else 0
     return {"and": -1, "min": lowest - 1, "max": lowest}.get(spelling.choice("and|min|max") or "", 0)
 

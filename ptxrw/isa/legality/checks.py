@@ -31,11 +31,11 @@ _INLINING = MinimumVersion("`inlined_at`", "7.0")
 _DEBUG_VERSION = (7, 5)
 _FIRST_WITH_A_STACK = (3, 0)  # before it, registers and local memory may be declared outside functions
 
-_judges: WeakKeyDictionary[PtxProgram, InstructionChecker] = WeakKeyDictionary()
+_checkers: WeakKeyDictionary[PtxProgram, InstructionChecker] = WeakKeyDictionary()
 
 
 def module_problems(program: PtxProgram) -> Iterator[Violation]:
-    """What is wrong outside the bodies of functions."""
+    """Yields what is wrong outside the bodies of functions."""
     yield from header_problems(program)
     statements = program.module.statements
     for statement in statements:
@@ -56,10 +56,10 @@ def module_problems(program: PtxProgram) -> Iterator[Violation]:
 
 
 def routine_problems(program: PtxProgram, routine: PtxRoutine) -> Iterator[Violation]:
-    """What is wrong in one body."""
-    if program not in _judges:
-        _judges[program] = InstructionChecker(program)
-    yield from _judges[program].problems(routine)
+    """Yields what is wrong in one body."""
+    if program not in _checkers:
+        _checkers[program] = InstructionChecker(program)
+    yield from _checkers[program].problems(routine)
     for clash in routine.clashes:
         message = f"{quoted(clash.name)} is declared twice in one scope. Rename one, or give each its own braces"
         yield Violation(ViolationKind.DUPLICATE, clash.second, message, ((clash.first, "it is first declared here"),))

@@ -69,7 +69,7 @@ def why_no_type(declaration: tree.Declaration) -> str | None:
 
 
 def why_misdeclared(declaration: tree.Declaration, place: DeclarationSite) -> str | None:
-    """For a declaration whose type exists."""
+    """Returns what is wrong with a declaration, given that its type exists."""
     space, element, alignment = declaration.space.partition("::")[0], TYPES[declaration.type], declaration.alignment
     if space not in _SPACES[place]:
         return f"`.{space}` cannot be declared {_WHERE[place]}"

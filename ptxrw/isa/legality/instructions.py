@@ -1,4 +1,4 @@
-"""Judges instructions. Each kind of instruction that proves sound is remembered, and not judged again."""
+"""Checks instructions. The signature of a legal one is remembered, so that its like are not checked again."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ptxrw.isa.legality.header import is_beyond_table, known_target
 from ptxrw.isa.legality.minimum_versions import MinimumVersion, needs_of
 from ptxrw.isa.legality.names import NameChecker, first_declarations, order_problem
 from ptxrw.isa.legality.problems import Violation, ViolationKind
-from ptxrw.isa.legality.roles import why_miscast, why_misshapen
+from ptxrw.isa.legality.roles import why_misshapen, why_mistyped
 from ptxrw.isa.legality.spellings import may_be_legal, misplaced_modifier, why_misspelled
 from ptxrw.isa.matching import fitting_forms, forms_spelled, is_predicate
 from ptxrw.isa.operands import Group, atoms
@@ -36,7 +36,7 @@ def operation_needs(operation: PtxOperation, form: Form) -> Iterator[MinimumVers
 
 
 class InstructionChecker:
-    """For the instructions of one program."""
+    """Checks the instructions of one program."""
 
     def __init__(self, program: PtxProgram) -> None:
         self._version = program.version
@@ -44,22 +44,22 @@ class InstructionChecker:
         self._beyond_table = is_beyond_table(program)
         self._variables = program.variables
         self._declared_at = first_declarations(program.module.statements)
-        self._sound: set[Hashable] = set()  # signatures that settle all
-        self._well_formed: set[Hashable] = set()  # signatures that leave particular names or constants to be judged
+        self._legal: set[Hashable] = set()  # signatures whose instructions are all legal
+        self._well_formed: set[Hashable] = set()  # signatures whose names or constants still need a check
 
     def problems(self, routine: PtxRoutine) -> Iterator[Violation]:
-        sound, names = self._sound, NameChecker(routine, self._declared_at, beyond_table=self._beyond_table)
+        legal, names = self._legal, NameChecker(routine, self._declared_at, beyond_table=self._beyond_table)
         for operation in routine.operations:
-            if operation.signature not in sound and (problem := self._problem(operation, routine, names)):
+            if operation.signature not in legal and (problem := self._problem(operation, routine, names)):
                 yield _unless_tolerated(problem, operation)
 
     def _problem(self, operation: PtxOperation, routine: PtxRoutine, names: NameChecker) -> Violation | None:
         if operation.signature not in self._well_formed:
             if problem := names.problem(operation) or self._form_problem(operation):
                 return problem
-            remembered = self._well_formed if _has_particulars(operation) else self._sound
+            remembered = self._well_formed if _needs_individual_check(operation) else self._legal
             remembered.add(operation.signature)
-        return self._particular_problem(operation, routine)
+        return self._individual_problem(operation, routine)
 
     def _form_problem(self, operation: PtxOperation) -> Violation | None:
         spelling, instruction = operation.spelling, operation.instruction
@@ -86,7 +86,7 @@ class InstructionChecker:
 
     def _problem_as(self, form: Form, operation: PtxOperation) -> Violation | None:
         if not form.approximate:
-            if cause := why_miscast(operation, form):
+            if cause := why_mistyped(operation, form):
                 return Violation(ViolationKind.OPERAND, operation.instruction, cause)
             if cause := why_misaddressed(operation):
                 return Violation(ViolationKind.ADDRESS, operation.instruction, cause)
@@ -94,8 +94,8 @@ class InstructionChecker:
 
     def _version_problem(self, form: Form, operation: PtxOperation) -> Violation | None:
         needs = operation_needs(operation, form)
-        gravest = max(needs, key=lambda need: need.version_on(self._target) or _NEVER, default=None)
-        if gravest and (cause := gravest.shortfall(self._version, self._target)):
+        strictest = max(needs, key=lambda need: need.version_on(self._target) or _NEVER, default=None)
+        if strictest and (cause := strictest.shortfall(self._version, self._target)):
             # A newer version may have brought the feature to more targets.
             return Violation(
                 ViolationKind.BEYOND_TABLE if self._beyond_table else ViolationKind.MINIMUM_VERSION,
@@ -113,7 +113,7 @@ class InstructionChecker:
             return Violation(ViolationKind.MINIMUM_VERSION, operation.instruction, cause)
         return None
 
-    def _particular_problem(self, operation: PtxOperation, routine: PtxRoutine) -> Violation | None:
+    def _individual_problem(self, operation: PtxOperation, routine: PtxRoutine) -> Violation | None:
         if problem := order_problem(operation, self._variables, self._declared_at):
             return problem
         if operation.opcode == "call":
@@ -129,13 +129,13 @@ class InstructionChecker:
 def _unless_tolerated(problem: Violation, operation: PtxOperation) -> Violation:
     from ptxrw.isa.legality.tolerances import is_tolerated
 
-    if problem.fault in (ViolationKind.SPELLING, ViolationKind.OPERAND) and is_tolerated(operation):
+    if problem.kind in (ViolationKind.SPELLING, ViolationKind.OPERAND) and is_tolerated(operation):
         message = f"{problem.message}. ptxas is known to let such a statement through"
         return Violation(ViolationKind.BEYOND_TABLE, problem.node, message)
     return problem
 
 
-def _has_particulars(operation: PtxOperation) -> bool:
+def _needs_individual_check(operation: PtxOperation) -> bool:
     if operation.opcode == "call" or (operation.form and operation.form.check):
         return True
     return any(isinstance(atom, Variable | Callee) for atom in atoms(Group(operation.operands)))

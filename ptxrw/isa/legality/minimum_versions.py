@@ -63,7 +63,7 @@ class Architecture:
 
     @property
     def first_version(self) -> Version | None:
-        """None for an architecture that the table does not know."""
+        """The first version that has this architecture, or None if the table does not know it."""
         return FIRST_VERSIONS.get(str(self))
 
     def has_features_of(self, other: Architecture) -> bool:

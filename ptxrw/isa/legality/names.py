@@ -34,7 +34,7 @@ def first_declarations(statements: Sequence[tree.Statement]) -> dict[str, tree.S
 
 
 def statements_in(scope: tree.Scope | None) -> Iterator[tree.Statement]:
-    """All but the instructions, at any depth."""
+    """Yields all statements but the instructions, at any depth."""
     pending = [scope] if scope else []
     while pending:
         for statement in pending.pop().statements:

@@ -25,7 +25,7 @@ class ViolationKind(Enum):
 
 @record
 class Violation:
-    fault: ViolationKind
+    kind: ViolationKind
     node: Node
     message: str
     related: tuple[tuple[Node, str], ...] = ()

@@ -84,7 +84,7 @@ def _shape_name(role: Role, spelling: Spelling) -> str:
     )
 
 
-def why_miscast(operation: PtxOperation, form: Form) -> str | None:
+def why_mistyped(operation: PtxOperation, form: Form) -> str | None:
     """The first operand that has its role's shape, but not its kind or type."""
     spelling, operands = operation.spelling, operation.operands
     for index, role in enumerate(form.roles_for(spelling, len(operands))):

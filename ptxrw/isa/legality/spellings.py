@@ -91,7 +91,7 @@ def may_be_legal(spelling: Spelling) -> bool:
 
 @cache
 def _long_names(opcode: str) -> list[tuple[str, ...]]:
-    """What follows the opcode in each, the longest first."""
+    """Returns what follows the opcode in each of its compound names, the longest first."""
     names = []
     for pattern in _LONG_NAMES.split():
         opcodes, *parts = pattern.split(".")
@@ -172,7 +172,7 @@ def _corrections(spelling: Spelling, misfit: _Misfit) -> Iterator[Spelling]:
 
 
 def _filled(misfit: _Misfit) -> dict[int, str]:
-    """By slot, the nearest modifiers that fill the form."""
+    """Returns, for each slot of the form, the nearest modifier that fills it."""
     filled = dict(misfit.kept)
     typos = [modifier for modifier in misfit.extra if modifier not in _vocabulary(misfit.form.opcode)]
     for index, slot in enumerate(misfit.form.slots):
@@ -186,7 +186,7 @@ def _filled(misfit: _Misfit) -> dict[int, str]:
 
 
 def _variants(filled: dict[int, str], slots: Sequence[ModifierSlot]) -> Iterator[dict[int, str]]:
-    """Those modifiers; then, in case the form objects, with one dropped, one changed, or none that is optional."""
+    """Yields the modifiers, then variants in case a constraint fails: one dropped, one changed, or no optional one."""
     yield filled
     for dropped in reversed(filled):
         if slots[dropped].optional:

@@ -12,7 +12,7 @@ from ptxrw.isa.families.atomics import ASYNCHRONOUS_REDUCTIONS
 from ptxrw.isa.families.barriers import FABRIC_PROXIES, RESTRICTIONS
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.legality.roles import why_miscast
+from ptxrw.isa.legality.roles import why_mistyped
 from ptxrw.isa.matching import choose_form, fits, forms_spelled
 from ptxrw.isa.operands import Sink
 from ptxrw.isa.program import PtxOperation
@@ -99,7 +99,7 @@ def _without_an_overlooked(spelling: Spelling) -> Iterator[Spelling]:
 def _fits(form: Form, operation: PtxOperation) -> bool:
     spelling = operation.spelling
     is_spelled = form.opcode == spelling.opcode and form.spells(spelling)
-    return is_spelled and fits(form, spelling, operation.operands) and not why_miscast(operation, form)
+    return is_spelled and fits(form, spelling, operation.operands) and not why_mistyped(operation, form)
 
 
 def _has_halves_for_predicate(operation: PtxOperation) -> bool:

@@ -277,7 +277,7 @@ def _bind_lines(path: str, lines: Sequence[_Line], declared: Mapping[str, int]) 
             cause = "a rule holds only computations on registers: no memory, branches, carry or other lanes"
             raise InputError(path, cause, numbers[operation.instruction.start])
     for problem in routine_problems(program, routine):
-        if problem.fault is not ViolationKind.MINIMUM_VERSION:
+        if problem.kind is not ViolationKind.MINIMUM_VERSION:
             raise InputError(path, problem.message, numbers.get(problem.node.start, lines[0].number))
     for operation in routine.operations:
         steps = operation.steps()

@@ -35,7 +35,7 @@ def our_refusals(statements, machine):
     program = program_of(text)
     return {
         statements[program.source.line_of(problem.node.start) - first_line]: (
-            None if problem.fault is ViolationKind.BEYOND_TABLE else problem.message
+            None if problem.kind is ViolationKind.BEYOND_TABLE else problem.message
         )
         for problem in routine_problems(program, program.routines["k"])
     }

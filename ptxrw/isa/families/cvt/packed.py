@@ -64,7 +64,7 @@ def _to_tf32_ties_away(value: Term, *, finite: bool) -> Term:
 
 
 def _divided(source: Format, value: Term, scale: Term | None) -> Term:
-    """In f64, where it is exact."""
+    """Divides in f64, where the quotient is exact."""
     double = convert(source, F64, value)
     return double if scale is None else arithmetic.divide(F64, double, convert(UE8M0, F64, scale))
 
@@ -126,7 +126,7 @@ _ending_in_bits = partial(Form, check=_last_operand_constraint)
 def _scalable(
     pattern: str, operands: str, since: str, scale: str, minimum_versions: dict[str, str] | None = None
 ) -> list[Form]:
-    """Without and with a scale, which is one more operand."""
+    """Returns the forms without and with a scale, which is one more operand."""
     modifiers, target, source = pattern.rsplit(" ", 2)
     scale_type = "b8" if scale == _ONE_SCALE else "b16"
     scaled = f"{modifiers} {scale} {target} {source}"
@@ -143,7 +143,7 @@ def _to_minifloats(targets: str, sources: str, since: str) -> list[Form]:
 
 
 def _scales(spelling: Spelling, last_operand: Term) -> Sequence[Term | None]:
-    """One for each lane."""
+    """Returns the scale of each lane."""
     if _TWO_SCALES in spelling:
         return last_operand.split(8)
     return [last_operand if _ONE_SCALE in spelling else None] * 2

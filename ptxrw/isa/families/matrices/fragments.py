@@ -53,7 +53,7 @@ def registers_of(elements: list[Term]) -> list[Term]:
 
 
 def shares_of(values: list[Term], count: int) -> list[list[Term]]:
-    """So many runs of equal length."""
+    """Splits the values into `count` runs of equal length."""
     size = len(values) // count
     return [values[start : start + size] for start in range(0, len(values), size)]
 

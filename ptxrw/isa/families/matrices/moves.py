@@ -52,7 +52,7 @@ def _store_form(modifiers: str, since: str) -> Form:
 
 
 def _row_access(builder: StepBuilder, index: int) -> Access:
-    """Only the lanes that give the address of a row make it."""
+    """Returns the access to a row, which only the lanes that give its address make."""
     count = _count(builder.spelling)
     return replace(access_at(builder, index, _ROW_SIZE), when=TRUE if count == 4 else lane_id().less(count * _ROWS))
 

@@ -91,7 +91,7 @@ def _places(spelling: Spelling) -> Iterator[tuple[Term, Term]]:
 
 
 def _accesses(builder: StepBuilder, index: int) -> Iterator[Access]:
-    """One for each element of this lane's fragment."""
+    """Returns an access for each element of this lane's fragment."""
     spelling = builder.spelling
     rows, columns = _extent(MatrixShape.of(spelling), _matrix(spelling))
     stride = builder.read(2) if len(builder.operands) > 2 else constant(columns if "row" in spelling else rows, 32)
@@ -147,7 +147,7 @@ def store_fragment(builder: StepBuilder) -> None:
 
 
 def _types(spelling: Spelling) -> tuple[Type, ...]:
-    """Those of D, A, B and C. Factors of `.f16` go without saying."""
+    """Returns the types of D, A, B and C. The spelling leaves out factors of `.f16`."""
     result, *factors, addend = spelling.types
     return (result, *(factors or [TYPES["f16"]] * 2), addend)
 
