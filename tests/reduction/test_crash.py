@@ -81,9 +81,9 @@ def test_an_original_that_does_not_crash(tmp_path, script, cause):
 def share_accepted(original, rate):
     random, accepted = Random(1), 0
     for _ in range(1000):
-        rate = CrashRate()
-        while (verdict := rate.matches(original)) is None:
-            rate = rate.after(crashed=random.random() < rate)
+        seen = CrashRate()
+        while (verdict := seen.matches(original)) is None:
+            seen = seen.after(crashed=random.random() < rate)
         accepted += verdict
     return accepted / 1000
 
