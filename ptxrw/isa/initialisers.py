@@ -16,7 +16,8 @@ from ptxrw.terms.operators import mask
 
 
 def read_initialiser(expression: tree.Expression, element_size: int, size: int | None) -> Initialiser:
-    image, relocations, unreadable = bytearray(), [], []
+    image, relocations = bytearray(), []
+    unreadable: list[tuple[int, tree.Expression]] = []
     for element in _elements(expression):
         # The fields of a sampler or a texture are unreadable, and there are more of them than its size allows for.
         if size is not None and len(image) >= size and not unreadable:

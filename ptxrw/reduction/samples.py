@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from ptxrw.errors import PtxrwError
+from ptxrw.ir.program import Operation
 from ptxrw.ir.symbols import Register, content
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.program import PtxOperation
@@ -20,7 +21,7 @@ class _SampledError(Exception):
 
 class _Sampler(Observer):
     def __init__(self) -> None:
-        self.samples: dict[PtxOperation, dict[Register, int]] = {}
+        self.samples: dict[Operation, dict[Register, int]] = {}
 
     def completed(self, view: InstructionView) -> None:
         operation, lanes = view.operation, view.lanes[:1]
@@ -31,7 +32,7 @@ class _Sampler(Observer):
         raise _SampledError
 
 
-def sample_values(testcase: TestCase) -> dict[PtxOperation, dict[Register, int]]:
+def sample_values(testcase: TestCase) -> dict[Operation, dict[Register, int]]:
     """Returns what each operation wrote in the first thread to run it, except addresses, which differ on a GPU."""
     if testcase.launch is None:
         return {}
