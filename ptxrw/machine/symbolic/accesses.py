@@ -167,7 +167,7 @@ class Transfer:
 
     def _note(self, place: AccessTarget, kind: Kind, condition: Term, offset: int, size: int) -> None:
         if place.region.space == "shared" and self._site.threads.block_count > 1:
-            self._batch.visits.note(self._site, self._lanes[place.row], offset // place.region.stride)
+            self._batch.visits.note(self._site, self._access, self._lanes[place.row], offset // place.region.stride)
         if (history := self._batch.history_of(place.region)) is not None:
             clock, is_plain = self._batch.clock, self._access.order == "weak"
             now = self._site.time

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 
+import numpy as np
+
 from ptxrw.analysis.liveness import Liveness
 from ptxrw.budget import Budget
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Program, Routine, parameters_of
-from ptxrw.ir.spaces import Space, Window
-from ptxrw.ir.steps import Barrier, Copy, Exchange
+from ptxrw.ir.spaces import Window
+from ptxrw.ir.steps import Barrier, Copy, Exchange, Require
 from ptxrw.ir.symbols import Register
 from ptxrw.launch import Launch
 from ptxrw.launch.model import argument_name
 from ptxrw.machine.context import BatchState, Frame, InstructionContext
 from ptxrw.machine.grid import Grid
+from ptxrw.machine.lanes import Flags
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
 from ptxrw.machine.observer import InstructionView, MemoryAccess
@@ -29,7 +32,7 @@ from ptxrw.machine.symbolic.ledger import SideConditions
 from ptxrw.machine.symbolic.questions import CachedOracle, Oracle
 from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.threads import Threads
-from ptxrw.terms.term import TRUE, Term
+from ptxrw.terms.term import FALSE, TRUE, Term
 from ptxrw.terms.walk import inputs
 from ptxrw.undecided import UndecidedError
 
@@ -87,12 +90,17 @@ class _Timekeeper(PreconditionChecker):
     """Tells each batch's clock how threads meet, and enters what copies do in the histories."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.batches: dict[Threads, ForkingBatch] = {}
 
     def guards(self, context: InstructionView) -> list[Term]:
         return self._batch_of(context).conditions(context, context.decoded.guard)
 
-    def points_into(self, context: InstructionView, generic: Term, space: Space) -> bool:
+    def may_run(self, context: InstructionView) -> Flags:
+        return np.array([guard is not FALSE for guard in self.guards(context)])
+
+    def points_into_space(self, context: InstructionView, requirement: Require) -> bool:
+        generic, space = requirement.subject, requirement.space
         regions = (
             region
             for value in set(context.value(generic))

@@ -24,7 +24,7 @@ from ptxrw.machine.settings import Choices, Order, Settings
 from ptxrw.proof.problem import Candidate, Problem, Side
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
-from ptxrw.undecided import UndecidedError
+from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 _STEP_LIMIT = 400_000
 _PLAIN = Choices()
@@ -125,7 +125,8 @@ class Runner:
 
 def placed(error: UndecidedError, side: Side) -> UndecidedError:
     """The error, saying in which of the two files its line is."""
-    return error if error.line is None else type(error)(f"{side.place(error.line)}: {error.reason}")
+    rebuilt = OutOfBudgetError if isinstance(error, OutOfBudgetError) else UndecidedError
+    return error if error.line is None else rebuilt(f"{side.place(error.line)}: {error.reason}")
 
 
 def runners_of(problem: Problem, candidate: Candidate, *, ones: bool) -> tuple[Runner, Runner]:

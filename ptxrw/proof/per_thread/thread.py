@@ -12,7 +12,6 @@ from ptxrw.ir.program import Operation, Routine, address_conversions, parameters
 from ptxrw.ir.spaces import Space
 from ptxrw.ir.steps import Access, Assign, Call, Jump, Leave, MemoryLoad, MemoryStore, Precondition, Result, Step
 from ptxrw.ir.symbols import Callee, Formal, Register, Special, Variable, content
-from ptxrw.machine.preconditions import check_may_return
 from ptxrw.proof.assumptions import Word
 from ptxrw.proof.per_thread.code import FINISHED, LinearCode, ProgramPoint, Slot, beside, trap_at
 from ptxrw.proof.per_thread.contents import FIRST_VERSION, VERSION_WIDTH, Offset, RegionContents, Write
@@ -346,7 +345,8 @@ def _return_from_call(thread: SymbolicThread, point: ProgramPoint, state: Thread
         return FINISHED, state.ended()
     routine, operation = thread.code_at(point).routine, thread.slot_at(call)
     assert isinstance(operation, Operation)
-    check_may_return(routine)
+    if not routine.may_return:
+        raise UndecidedError(f"{routine.name} may return, although it is .noreturn")
     steps = thread.code_at(call).steps(operation) or ()
     assert isinstance(steps[0], Call)
     returned = [_read_formal(thread, state, result) for result in routine.results]
