@@ -1,4 +1,4 @@
-"""The one set of runs per kernel from which all the rules that execute it take their findings."""
+"""Runs the sanitizer once for each kernel, and hands its defects to the rules that report them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ptxrw.budget import Budget
+from ptxrw.budget import SECOND, Budget
 from ptxrw.findings import Category, Severity
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, FunctionCheck, Remedy, Rule, Subject, rule
@@ -15,40 +15,40 @@ from ptxrw.sanitizer.defects import Defect, DefectKind, SanitizerReport
 if TYPE_CHECKING:
     from ptxrw.launch import Launch
 
-_SECONDS_UNDER_A_LAUNCH = 60  # unless a time limit is given
-_SECONDS_UNDER_A_GUESS = 2
-_SECONDS_FOR_ALL_GUESSES = 8
-_HOW_FAR_TRUSTED = """\
+_WORK_UNDER_A_LAUNCH = 60 * SECOND
+_WORK_PER_GUESS = 2 * SECOND  # for each kernel that has no launch
+_WORK_FOR_ALL_GUESSES = 8 * SECOND
+_ABOUT_SEVERITY = """\
 A deep check runs the kernel on the CPU. Under a given launch, what that shows is an error, unless it rests on contents
 that the launch leaves open. With none, it is a warning if no usual launch can avoid it, and otherwise a note."""
 
 
 def executed_rule(name: str, *, deep: bool = True) -> Callable[[FunctionCheck], Rule]:
-    """Makes a hazard rule that runs the kernel, and ends its page with what that means."""
+    """Makes a hazard rule that runs the kernel, and ends its page with how the findings of a run are rated."""
 
     def make(check: FunctionCheck) -> Rule:
         made = rule(name, Category.HAZARD, deep=deep)(check)
-        return replace(made, page=f"{made.page}\n\n{_HOW_FAR_TRUSTED}")
+        return replace(made, page=f"{made.page}\n\n{_ABOUT_SEVERITY}")
 
     return make
 
 
 def diagnoses(
-    subject: Subject, hazard: DefectKind, remedies: Callable[[Subject, Defect], Iterable[Remedy]] = lambda *_: ()
+    subject: Subject, kind: DefectKind, remedies: Callable[[Subject, Defect], Iterable[Remedy]] = lambda *_: ()
 ) -> Iterator[Diagnosis]:
-    found = subject.shared(_search)
-    for judged in found.judged:
-        defect = judged.defect
-        if defect.hazard is hazard:
+    report = subject.shared(_sanitized)
+    for rated in report.defects:
+        defect = rated.defect
+        if defect.kind is kind:
             is_own = all(each in subject.routine.operations for each in defect.operations)
-            can_be_tried = is_own and not found.gaps and judged.severity is not Severity.NOTE
-            offered = tuple(remedies(subject, defect)) if can_be_tried else ()
-            message = f"{defect.message} {judged.reservation}".rstrip()
-            yield Diagnosis(judged.severity, defect.operation, message, defect.related, offered)
+            is_fixable = is_own and not report.gaps and rated.severity is not Severity.NOTE
+            offered = tuple(remedies(subject, defect)) if is_fixable else ()
+            message = f"{defect.message} {rated.qualification}".rstrip()
+            yield Diagnosis(rated.severity, defect.operation, message, defect.related, offered)
 
 
 def beyond(subject: Subject, certain: Iterable[Diagnosis], executed: Iterable[Diagnosis]) -> Iterator[Diagnosis]:
-    """What is known without a run, and then, in a deep check or under a launch, what a run shows elsewhere."""
+    """Yields the static diagnoses. In a deep check or under a launch, those of a run at other places follow."""
     known = list(certain)
     yield from known
     places = {place for diagnosis in known for place in _places(diagnosis)}
@@ -62,7 +62,7 @@ def _places(diagnosis: Diagnosis) -> list[PtxOperation]:
 
 
 def own_launch(subject: Subject) -> Launch | None:
-    """The launch that was given, if it is one of this kernel."""
+    """Returns the launch that the user gave, if it launches this kernel."""
     if (launch := subject.options.launch) is None:
         return None
     from ptxrw.machine.kernels import kernel_named
@@ -72,22 +72,24 @@ def own_launch(subject: Subject) -> Launch | None:
 
 
 def budget_of_a_launch(subject: Subject) -> Budget:
-    return subject.deadline.within(subject.options.timeout or _SECONDS_UNDER_A_LAUNCH)
+    return _unless_timed(subject, _WORK_UNDER_A_LAUNCH)
 
 
-def _search(subject: Subject) -> SanitizerReport:
+def _unless_timed(subject: Subject, work: float) -> Budget:
+    """A time limit that the user has given replaces the limit on work."""
+    return subject.deadline.part(work) if subject.options.timeout is None else subject.deadline
+
+
+def _sanitized(subject: Subject) -> SanitizerReport:
     kernel, launch = subject.routine, own_launch(subject)
     if not kernel.is_kernel:
         return SanitizerReport([], [])
-    # Only now is numpy needed.
-    from ptxrw.sanitizer.guesses import under_a_guess
-    from ptxrw.sanitizer.search import Sanitizer
+    from ptxrw.sanitizer.driver import sanitize  # imports numpy
 
     if launch:
-        found = Sanitizer(subject.program, subject.flow, budget_of_a_launch(subject)).under(launch)
+        budget = budget_of_a_launch(subject)
     else:
-        kernels = sum(function.kind == "entry" for function in subject.program.functions.values())
-        budget = subject.deadline.within(min(_SECONDS_UNDER_A_GUESS, _SECONDS_FOR_ALL_GUESSES / kernels))
-        found = under_a_guess(Sanitizer(subject.program, subject.flow, budget))
-    subject.gaps += found.gaps
-    return found
+        budget = _unless_timed(subject, min(_WORK_PER_GUESS, _WORK_FOR_ALL_GUESSES / len(subject.program.kernel_names)))
+    report = sanitize(subject.program, kernel, launch, budget)
+    subject.gaps += report.gaps
+    return report

@@ -80,9 +80,11 @@ def _shown_by_running(subject: Subject) -> Diagnosis | None:
     if launch is None or not (suspects := list(early_reads(subject.definitions))):
         return None
     # Only now is numpy needed.
-    from ptxrw.sanitizer.undefined_registers import LeftoverSearch
+    from ptxrw.sanitizer.undefined_registers import UndefinedRegisterSearch
 
-    found = LeftoverSearch(subject.program, subject.routine, launch, budget_of_a_launch(subject)).among(suspects)
+    found = UndefinedRegisterSearch(subject.program, subject.routine, launch, budget_of_a_launch(subject)).among(
+        suspects
+    )
     if found is None:
         return None
     return _error(subject, found.register, found.store, Use.GLOBAL_STORE, " That happens under the given launch.")

@@ -18,7 +18,7 @@ from ptxrw.machine.nondeterminism import Nondeterminism
 from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
 from ptxrw.sanitizer.defects import DefectKind
-from ptxrw.sanitizer.trial_runs import CheckedRun
+from ptxrw.sanitizer.driver import run_checked
 
 _SPOILING_HAZARDS = (
     DefectKind.SHARED_RACE,
@@ -92,12 +92,12 @@ def _bad_ending(endings: Iterable[Ending], circumstance: str = "") -> OwnFault |
 
 def _sighted_hazard(reference: Reference) -> OwnFault | None:
     program, launch = reference.program, reference.launch
-    trial = CheckedRun(program, kernel_named(program, launch.kernel), launch, reference.budget, reference.step_limit)
-    defects = [defect for defect in trial.watch().defects if defect.is_certain]
+    trial = run_checked(program, kernel_named(program, launch.kernel), launch, reference.budget, reference.step_limit)
+    defects = [defect for defect in trial.defects if defect.is_certain]
     reference.budget.check()  # a watch that runs out of time only says so in its gaps
     if not defects:
         return None
-    is_safe = all(defect.hazard in _SPOILING_HAZARDS for defect in defects)
+    is_safe = all(defect.kind in _SPOILING_HAZARDS for defect in defects)
     return OwnFault(defects[0].message, defects[0].operation.line, is_safe)
 
 

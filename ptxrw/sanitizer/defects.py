@@ -1,4 +1,4 @@
-"""What a run has shown."""
+"""The defects that a run can show, and the report on a kernel. Importing this module does not import numpy."""
 
 from collections.abc import Hashable
 from enum import Enum, auto
@@ -6,6 +6,7 @@ from enum import Enum, auto
 from ptxrw.findings import Severity
 from ptxrw.ir.program import Operation
 from ptxrw.records import record
+from ptxrw.undecided import Undecided
 
 
 class DefectKind(Enum):
@@ -35,7 +36,7 @@ class Span(Enum):
 
 @record
 class RacingPair:
-    """Two accesses that nothing orders."""
+    """Two conflicting accesses, neither of which happens before the other."""
 
     earlier: Operation
     later: Operation
@@ -44,20 +45,20 @@ class RacingPair:
 
 @record
 class Defect:
-    """The message's first sentence stands alone, as a headline."""
+    """A hazard that a run has shown. The first sentence of the message can stand alone as a headline."""
 
-    hazard: DefectKind
+    kind: DefectKind
     operation: Operation
     message: str
     related: tuple[tuple[Operation, str], ...] = ()
-    conflicts: tuple[RacingPair, ...] = ()  # of a race: all that the same missing synchronisation may explain
-    address: int | None = None  # of a faulting access
+    conflicts: tuple[RacingPair, ...] = ()  # for a race: all pairs that one missing synchronisation may explain
+    address: int | None = None  # for a faulting access
     is_certain: bool = True  # False for what is legal, though very likely a mistake
 
     @property
     def key(self) -> Hashable:
-        """Equal when two runs show the same thing."""
-        return self.hazard, self.operation, self.address
+        """Identifies the defect across runs."""
+        return self.kind, self.operation, self.address
 
     @property
     def operations(self) -> list[Operation]:
@@ -68,10 +69,10 @@ class Defect:
 class RatedDefect:
     defect: Defect
     severity: Severity
-    reservation: str = ""  # why it is no error
+    qualification: str = ""  # a sentence that says why it is not an error
 
 
 @record
 class SanitizerReport:
-    judged: list[RatedDefect]
-    gaps: list[str]
+    defects: list[RatedDefect]
+    gaps: list[Undecided]  # what was not checked

@@ -25,7 +25,7 @@ _HAZARDS = {
 _MOST_RELATED = 6
 
 
-class EndingChecker(Observer):
+class FaultChecker(Observer):
     def __init__(self) -> None:
         self._signallers: dict[Mbarrier, dict[Operation, None]] = {}
         self._found: dict[Operation, Defect] = {}

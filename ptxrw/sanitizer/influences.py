@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from enum import Flag, auto
+from functools import cached_property
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.pointers import ParameterUses
 from ptxrw.ir.effects import Effect
-from ptxrw.ir.program import Operation
+from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.specials import is_steady
 from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.isa.operands import Address, Operand, atoms
@@ -29,9 +30,9 @@ _GRID_SPECIALS = ("%ctaid", "%nctaid", "%clusterid", "%nclusterid", "%dynamic_sm
 
 
 class Influences:
-    def __init__(self, flow: ControlFlow, parameters: ParameterUses) -> None:
-        self._flow = flow
-        self._parameters = parameters
+    def __init__(self, kernel: Routine) -> None:
+        self._flow = flow = ControlFlow(kernel)
+        self._parameters = ParameterUses(kernel)
         self._brought = {operation: self._brought_by(operation) for operation in flow.operations}
         self._deciders = flow.control_dependences
         self._on_registers: dict[Register, LaunchInput] = defaultdict(lambda: LaunchInput.NONE)
@@ -62,6 +63,7 @@ class Influences:
     def on_data(self, operation: Operation) -> LaunchInput:
         return self._on_reads(operation) if operation in self._brought else ANY_INPUT
 
+    @cached_property
     def on_synchronisation(self) -> LaunchInput:
         found = LaunchInput.NONE
         for operation in self._flow.operations:

@@ -28,7 +28,7 @@ class _Visit(NamedTuple):
         return np.vstack([self.touch.offsets, threads.cluster_places[:, threads.cluster[lanes]]]).T
 
 
-class Scopes(Observer):
+class ScopeChecker(Observer):
     """It takes no notice of barriers, so what it finds is a doubt and no finding."""
 
     def __init__(self) -> None:

@@ -17,13 +17,12 @@ from ptxrw.machine.grid import Run, run_grid
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.settings import Settings
 from ptxrw.records import record
-from ptxrw.sanitizer.search import STEPS_UNDER_A_LAUNCH, other_contents
-from ptxrw.sanitizer.trial_runs import sample_of
+from ptxrw.sanitizer.driver import LAUNCH_STEP_LIMIT, sample_blocks, with_other_contents
 from ptxrw.undecided import UndecidedError
 
 
 @record
-class Leftover:
+class UndefinedRegisterUse:
     register: Register
     store: Operation  # the first to global memory that it changes
 
@@ -42,30 +41,30 @@ class _Soiler(Observer):
 
 
 @dataclass(frozen=True)
-class LeftoverSearch:
+class UndefinedRegisterSearch:
     program: Program
     kernel: Routine
     launch: Launch
     budget: Budget
 
-    def among(self, suspects: Sequence[Register]) -> Leftover | None:
+    def among(self, suspects: Sequence[Register]) -> UndefinedRegisterUse | None:
         """One that shows with two different contents of the buffers. The search for hazards tells of a failed run."""
         try:
             return self._bisect(suspects)
         except UndecidedError:
             return None
 
-    def _bisect(self, suspects: Sequence[Register]) -> Leftover | None:
+    def _bisect(self, suspects: Sequence[Register]) -> UndefinedRegisterUse | None:
         if self._first_change(suspects) is None:
             return None
         while len(suspects) > 1:
             former, latter = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
             suspects = former if self._first_change(former) else latter
         store = self._first_change(suspects)
-        counting, _ = other_contents(self.launch)
+        counting, _ = with_other_contents(self.launch)
         if store is None or replace(self, launch=counting)._first_change(suspects) is None:
             return None
-        return Leftover(suspects[0], store)
+        return UndefinedRegisterUse(suspects[0], store)
 
     def _first_change(self, registers: Sequence[Register]) -> Operation | None:
         clean, soiled = _Soiler(()), _Soiler(registers)
@@ -80,7 +79,7 @@ class LeftoverSearch:
         settings = Settings(
             poisoned=frozenset(soiler.registers),
             deadline=self.budget,
-            step_limit=STEPS_UNDER_A_LAUNCH,
+            step_limit=LAUNCH_STEP_LIMIT,
             observers=(soiler,),
         )
-        return run_grid(self.program, sample_of(self.launch), settings, self.kernel)
+        return run_grid(self.program, sample_blocks(self.launch), settings, self.kernel)

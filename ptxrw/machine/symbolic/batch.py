@@ -20,9 +20,9 @@ from ptxrw.machine.batch import Batch
 from ptxrw.machine.context import BatchState, Frame, InstructionContext, Registers
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultError
+from ptxrw.machine.happens_before import Synchronisation
 from ptxrw.machine.lanes import broadcast
 from ptxrw.machine.memory.regions import Region
-from ptxrw.machine.ordering.synchronisation import Synchronisation
 from ptxrw.machine.scheduler import Scheduler
 from ptxrw.machine.symbolic.accesses import Transfer
 from ptxrw.machine.symbolic.history import Clock, History

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, cast
 
 from ptxrw.ir.program import Operation
+from ptxrw.machine.happens_before import Synchronisation
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.memory.regions import Region
-from ptxrw.machine.ordering.synchronisation import Synchronisation
 from ptxrw.machine.symbolic.ledger import ConflictingAccess, RaceError, SideConditions, SymbolicConflict
 from ptxrw.machine.symbolic.values import Value, as_term
 from ptxrw.machine.threads import Threads

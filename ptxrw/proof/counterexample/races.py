@@ -43,7 +43,7 @@ def _finding(side: Side, defect: Defect) -> Finding:
         return source.line_text(place.line)
 
     return Finding(
-        _RULES[defect.hazard],
+        _RULES[defect.kind],
         Category.HAZARD,
         Severity.ERROR,
         source.path,

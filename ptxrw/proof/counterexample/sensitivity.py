@@ -19,7 +19,7 @@ from ptxrw.machine.preconditions import PreconditionChecker
 from ptxrw.machine.settings import Choices, Order, Settings
 from ptxrw.proof.counterexample.endings import Cell, Execution, Output, Runner
 from ptxrw.proof.counterexample.inputs import thread_count
-from ptxrw.sanitizer.scopes import Scopes
+from ptxrw.sanitizer.scopes import ScopeChecker
 from ptxrw.undecided import UndecidedError
 
 _UNFIXED = "the address of a variable or the bits of an opaque value, which are not fixed"
@@ -80,7 +80,7 @@ class Variations:
 def check_first_ends_well(first: Variations) -> None:
     """Raises `UndecidedError` unless the first side has one answer for this input."""
     side = first.runner.side
-    scopes = Scopes()
+    scopes = ScopeChecker()
     for ending in (
         first.runner.run(PreconditionChecker(), scopes),
         *first.with_junk,
