@@ -7,9 +7,10 @@ from enum import StrEnum
 
 from ptxrw.launch import ElementType
 from ptxrw.launch.elements import FloatType
-from ptxrw.proof.counterexample.endings import Output, thinned
+from ptxrw.proof.counterexample.endings import thinned
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.records import record
+from ptxrw.sanitizer.execution import Output
 
 _MOST_SEEN = 4096  # elements of one output
 _ROUNDED_BITS = {16: 2, 32: 7, 64: 12}  # by width: how many last bits rounding may plausibly have spoilt

@@ -1,12 +1,12 @@
 """Shows that no choice of A's undefined bits mends a difference. Runs with junk can miss the one that does."""
 
+from ptxrw.inputs.sampling import thread_count
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.settings import Settings
 from ptxrw.machine.symbolic.storage import TermBytes
 from ptxrw.machine.symbolic.undefined_bits import UndefinedBits
-from ptxrw.proof.counterexample.endings import Cell, placed, region_of
 from ptxrw.proof.counterexample.evidence import Evidence
-from ptxrw.proof.counterexample.inputs import thread_count
+from ptxrw.sanitizer.execution import Cell, region_of
 from ptxrw.terms.term import Term
 from ptxrw.undecided import UndecidedError
 
@@ -25,7 +25,7 @@ def check_no_choice_mends(evidence: Evidence, cell: Cell | None) -> None:
     try:
         grid.run()
     except UndecidedError as error:
-        raise placed(error, side) from None
+        raise error.at(path=side.program.path) from None
     if cell is None:
         return
     storage = grid.memory.storage(region_of(grid, cell.output))

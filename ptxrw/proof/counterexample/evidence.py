@@ -7,10 +7,12 @@ from functools import cached_property
 
 from ptxrw.machine.lanes import Indices
 from ptxrw.proof.counterexample import sensitivity as firmness
-from ptxrw.proof.counterexample.endings import Cell, Output, mismatches, outputs_of, runners_of, thinned
+from ptxrw.proof.counterexample.candidates import outputs_of
+from ptxrw.proof.counterexample.endings import runners_of, thinned
 from ptxrw.proof.counterexample.sensitivity import Variations
 from ptxrw.proof.counterexample.traffic import Traffic, Writer
 from ptxrw.proof.problem import Candidate, Problem
+from ptxrw.sanitizer.execution import Cell, Output, mismatches
 
 _MOST_JUDGED = 64  # elements of one output
 

@@ -11,11 +11,11 @@ from ptxrw.launch import ELEMENT_TYPES, Bits, Buffer, ElementType, Launch, Scala
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.faults import Fault
 from ptxrw.proof.counterexample.causes import DifferenceSummary
-from ptxrw.proof.counterexample.endings import Cell
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.counterexample.first_divergence import Trace, Value, parting_of
 from ptxrw.proof.counterexample.wrapping import wrap_in
 from ptxrw.proof.problem import Side
+from ptxrw.sanitizer.execution import Cell
 
 _MOST_LISTED = 8  # elements of one buffer
 _LONGEST_QUOTE = 80

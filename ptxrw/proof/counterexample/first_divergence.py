@@ -21,8 +21,8 @@ from ptxrw.isa.operands import Address, atoms
 from ptxrw.machine.lanes import Indices, broadcast
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.threads import ThreadId
-from ptxrw.proof.counterexample.endings import Cell
 from ptxrw.proof.counterexample.traffic import lane_of
+from ptxrw.sanitizer.execution import Cell
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.operators import mask
 

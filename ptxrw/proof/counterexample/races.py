@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ptxrw.findings import Category, Finding, Related, Severity
+from ptxrw.inputs.sampling import some_blocks
 from ptxrw.ir.program import Operation
 from ptxrw.proof.counterexample.endings import Runner
-from ptxrw.proof.counterexample.inputs import some_blocks
 from ptxrw.proof.problem import RaceFound, Side
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.races import RaceDetector

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 from ptxrw.errors import InputError
 from ptxrw.findings import Counterexample
+from ptxrw.inputs.sampling import thread_count
 from ptxrw.launch import Dimensions
+from ptxrw.proof.counterexample.candidates import Admission, changed
 from ptxrw.proof.counterexample.causes import DifferenceKind, kind_of, survey
 from ptxrw.proof.counterexample.definedness import check_no_choice_mends
-from ptxrw.proof.counterexample.endings import Cell
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.counterexample.explanation import Explanation
-from ptxrw.proof.counterexample.inputs import Admission, changed, thread_count
 from ptxrw.proof.counterexample.races import race_in
 from ptxrw.proof.counterexample.sharing import beyond_mending, whatever_the_sharing
 from ptxrw.proof.counterexample.shrinking import Shrinker
 from ptxrw.proof.problem import Candidate, Problem, RaceFound
+from ptxrw.sanitizer.execution import Cell
 from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
 
 _MOST_THREADS = 1 << 21  # of a grid that is run in full to see whether other blocks mend a difference

@@ -9,13 +9,15 @@ from itertools import islice
 
 from ptxrw.errors import InputError
 from ptxrw.inputs.guessing import candidate_launches, ramp, with_buffers
+from ptxrw.inputs.sampling import some_blocks, thread_count
 from ptxrw.ir.program import parameters_of
 from ptxrw.launch import AnyValue, Buffer, Dimensions, Launch
 from ptxrw.machine.kernels import check_shape
-from ptxrw.proof.counterexample.endings import Execution, mismatches, outputs_of, runners_of
-from ptxrw.proof.counterexample.inputs import Admission, changed, on_both_sides, some_blocks, thread_count
+from ptxrw.proof.counterexample.candidates import Admission, changed, on_both_sides, outputs_of
+from ptxrw.proof.counterexample.endings import runners_of
 from ptxrw.proof.counterexample.races import race_in
 from ptxrw.proof.problem import Answer, Candidate, Problem
+from ptxrw.sanitizer.execution import Execution, mismatches
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 _SECONDS = 0.3  # of CPU time, after which no further input is begun if one has run to its end

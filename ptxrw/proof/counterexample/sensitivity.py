@@ -11,14 +11,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ptxrw.inputs.sampling import thread_count
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.memory.regions import Arrangement
 from ptxrw.machine.nondeterminism import Nondeterminism
 from ptxrw.machine.perturbation import ErrorDirection
 from ptxrw.machine.preconditions import PreconditionChecker
 from ptxrw.machine.settings import Choices, Order, Settings
-from ptxrw.proof.counterexample.endings import Cell, Execution, Output, Runner
-from ptxrw.proof.counterexample.inputs import thread_count
+from ptxrw.proof.counterexample.endings import Runner
+from ptxrw.sanitizer.execution import Cell, Execution, Output
 from ptxrw.sanitizer.scopes import ScopeChecker
 from ptxrw.undecided import UndecidedError
 

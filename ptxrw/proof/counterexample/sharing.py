@@ -14,10 +14,11 @@ from ptxrw.errors import InputError
 from ptxrw.inputs.guessing import with_buffers
 from ptxrw.ir.effects import Effect
 from ptxrw.launch import Buffer, Dimensions, Launch
-from ptxrw.proof.counterexample.endings import Cell, thinned
+from ptxrw.proof.counterexample.candidates import Admission, changed
+from ptxrw.proof.counterexample.endings import thinned
 from ptxrw.proof.counterexample.evidence import Evidence
-from ptxrw.proof.counterexample.inputs import Admission, changed
 from ptxrw.proof.problem import Side
+from ptxrw.sanitizer.execution import Cell
 from ptxrw.undecided import Cause, UndecidedError
 
 _NEEDS_A_LAUNCH = "the kernels share the work out differently among their threads, so a launch is needed for each"

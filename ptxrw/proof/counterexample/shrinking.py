@@ -14,11 +14,11 @@ from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import Free, fill_parameters
 from ptxrw.machine.kernels import slots_of
 from ptxrw.machine.threads import ThreadId
+from ptxrw.proof.counterexample.candidates import changed
 from ptxrw.proof.counterexample.causes import kind_of
-from ptxrw.proof.counterexample.endings import Cell
 from ptxrw.proof.counterexample.evidence import Evidence
-from ptxrw.proof.counterexample.inputs import changed
 from ptxrw.proof.problem import Candidate
+from ptxrw.sanitizer.execution import Cell
 from ptxrw.undecided import UndecidedError
 
 _SECONDS = 0.3  # of CPU time

@@ -11,8 +11,8 @@ from ptxrw.ir.steps import Atomic
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.threads import ThreadId, Threads
-from ptxrw.proof.counterexample.endings import Cell
 from ptxrw.records import record
+from ptxrw.sanitizer.execution import Cell
 
 
 @record

@@ -12,7 +12,7 @@ from ptxrw.launch.model import argument_name
 from ptxrw.launch.parameters import Filled, Free, fill_globals, fill_parameters
 from ptxrw.machine.kernels import settable_variables, slots_of
 from ptxrw.machine.symbolic.inputs import Elements, FreeScalar
-from ptxrw.proof.counterexample.inputs import on_both_sides
+from ptxrw.proof.counterexample.candidates import on_both_sides
 from ptxrw.proof.model import Model
 from ptxrw.proof.problem import Candidate, Problem, Side
 from ptxrw.terms.term import symbol

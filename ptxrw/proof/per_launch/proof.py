@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
+from ptxrw.inputs.sampling import thread_count
 from ptxrw.ir.program import Operation
 from ptxrw.machine.faults import FaultError, FaultKind
 from ptxrw.machine.memory.regions import Region
@@ -16,14 +17,14 @@ from ptxrw.machine.symbolic.storage import TermBytes
 from ptxrw.machine.symbolic.symmetry import representatives
 from ptxrw.machine.symbolic.values import as_term
 from ptxrw.proof.assumptions import check_buffers
-from ptxrw.proof.counterexample.endings import Cell, Output, outputs_of, placed, region_of
-from ptxrw.proof.counterexample.inputs import thread_count
+from ptxrw.proof.counterexample.candidates import outputs_of
 from ptxrw.proof.outcomes import Proved, Refuted
 from ptxrw.proof.per_launch.conditions import assumptions_of, unmet_demands
 from ptxrw.proof.per_launch.conflicts import as_doubt, as_race
 from ptxrw.proof.per_launch.facts import Facts
 from ptxrw.proof.per_launch.models import candidate_of
 from ptxrw.proof.problem import Answer, Equivalent, Problem, Side, with_bits_of_first
+from ptxrw.sanitizer.execution import Cell, Output, region_of
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, all_of
 from ptxrw.terms.walk import subterms
@@ -92,7 +93,7 @@ class _Proof:
                 grid.ledger.on_fault = self._stop_if_it_happens
             grid.run()
         except UndecidedError as error:
-            raise placed(error, side) from None
+            raise error.at(path=side.program.path) from None
         except RaceError as error:
             conflict = error.conflict
             is_plain = conflict.earlier.is_plain or conflict.later.is_plain

@@ -13,12 +13,14 @@ from ptxrw.isa.binding import bind
 from ptxrw.launch import Dimensions, Pointer, load_launch
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.machine.settings import Choices, Order
-from ptxrw.proof.counterexample.endings import Runner, mismatches, outputs_of
+from ptxrw.proof.counterexample.candidates import outputs_of
+from ptxrw.proof.counterexample.endings import Runner
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.per_launch.proof import prove_launched
 from ptxrw.proof.per_thread.proof import prove_per_thread
 from ptxrw.proof.problem import Candidate, Equivalent, Problem, Side
 from ptxrw.proof.syntactic import prove_edit, prove_same
+from ptxrw.sanitizer.execution import mismatches
 from ptxrw.syntax.parser import parse_text
 from ptxrw.undecided import UndecidedError
 

@@ -8,15 +8,15 @@ from itertools import product
 from random import Random
 
 from ptxrw.ir.program import parameters_of
-from ptxrw.launch import AnyValue, Bits, Dimensions, ElementType, Launch, Scalar
+from ptxrw.launch import ELEMENT_TYPES, AnyValue, Bits, ElementType, Launch, Scalar
 from ptxrw.launch.assumptions import Assumption, Parameter, Quantity, SpecialQuantity
 from ptxrw.launch.elements import FloatType
 from ptxrw.launch.parameters import Free, Known, fill_parameters
-from ptxrw.machine.kernels import slots_of
+from ptxrw.machine.kernels import settable_variables, slots_of
 from ptxrw.proof.problem import Candidate, Problem, with_bits_of_first
+from ptxrw.sanitizer.execution import Output
 from ptxrw.terms.operators import to_signed
 
-_FEW_BLOCKS = 4
 _LARGEST_BLOCK = 1024
 _LARGEST_GRID = 65535
 _REPAIRS = 200
@@ -38,27 +38,6 @@ def on_both_sides(problem: Problem, launch: Launch) -> Candidate:
         other = replace(other, args=other.args[: len(parameters_of(problem.second.kernel))])
     other = with_bits_of_first(other, *problem.sides)
     return Candidate(launch, replace(other, only_blocks=blocks, seed=launch.seed, random=launch.random))
-
-
-def thread_count(launch: Launch) -> int:
-    """Of the blocks that run."""
-    return launch.block.volume * (launch.grid.volume if launch.only_blocks is None else len(launch.only_blocks))
-
-
-def some_blocks(launch: Launch) -> Launch:
-    """The first, second, middle and last block."""
-    grid = launch.grid
-    if launch.only_blocks is not None:
-        return replace(launch, only_blocks=launch.only_blocks[:_FEW_BLOCKS])
-    if grid.volume <= _FEW_BLOCKS:
-        return launch
-    places = {
-        (0, 0, 0),
-        (min(1, grid.x - 1), 0, 0),
-        tuple(size // 2 for size in grid),
-        tuple(size - 1 for size in grid),
-    }
-    return replace(launch, only_blocks=tuple(Dimensions(*place) for place in sorted(places)))
 
 
 class Admission:
@@ -152,3 +131,21 @@ def _reshaped(launch: Launch, special: SpecialQuantity, size: int) -> Launch | N
         return replace(launch, grid=grid) if 1 <= size <= _LARGEST_GRID else None
     block = launch.block._replace(**{special.axis: size})
     return replace(launch, block=block) if 1 <= block.volume <= _LARGEST_BLOCK else None
+
+
+def outputs_of(problem: Problem, launch: Launch) -> list[Output]:
+    first, second = (
+        slots_of(
+            variable
+            for variable in settable_variables(side.program)
+            if variable.space == "global"
+            and (variable.declaration.linkage != "extern" or variable.name in launch.globals)
+        )
+        for side in problem.sides
+    )
+    sizes = {slot.name: slot.size for slot in second}
+    common = [slot for slot in first if sizes.get(slot.name) == slot.size and slot.name not in launch.buffers]
+    return [
+        *(Output(name, buffer.type) for name, buffer in launch.buffers.items()),
+        *(Output(slot.name, ELEMENT_TYPES.get(slot.type, ELEMENT_TYPES["b8"])) for slot in common),
+    ]
