@@ -176,6 +176,13 @@ class Routine(Generic[Op]):
         return self.signatures_where(lambda operation: Effect.READS_MEMORY in operation.effects)
 
     @cached_property
+    def address_conversions(self) -> Mapping[Operation, Space]:
+        """The operations that require an address to lie in a state space, as `cvta` does, each with that space."""
+        # An opaque operation says nothing about the others of its signature.
+        candidates = self.operations_where(lambda operation: operation.requirements() or operation.steps() is None)
+        return {operation: each.space for operation in candidates for each in operation.requirements() if each.space}
+
+    @cached_property
     def _by_signature(self) -> Mapping[Hashable, list[Op]]:
         index = defaultdict(list)
         for operation in self.operations:
@@ -188,13 +195,6 @@ class Routine(Generic[Op]):
 
 def parameters_of(kernel: Routine) -> list[Variable]:
     return [parameter for parameter in kernel.parameters if isinstance(parameter, Variable)]
-
-
-def address_conversions(routine: Routine) -> dict[Operation, Space]:
-    """Returns the operations that require an address to lie in a state space, as `cvta` does, with that space."""
-    # An opaque operation says nothing about the others of its signature.
-    candidates = routine.operations_where(lambda operation: operation.requirements() or operation.steps() is None)
-    return {operation: each.space for operation in candidates for each in operation.requirements() if each.space}
 
 
 @dataclass(frozen=True, eq=False)

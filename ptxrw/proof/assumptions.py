@@ -13,7 +13,7 @@ from itertools import combinations
 from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.errors import UsageError
 from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.program import Operation, Routine, address_conversions, parameters_of
+from ptxrw.ir.program import Operation, Routine, parameters_of
 from ptxrw.ir.specials import axes, special
 from ptxrw.ir.steps import AsynchronousStep, MemoryStep
 from ptxrw.ir.types import TypeKind
@@ -316,7 +316,7 @@ def _may_use_shared_memory(side: Side) -> bool:
     variables = [*side.program.variables.values(), *(each for routine in side.routines for each in routine.variables)]
     return (
         any(variable.space == "shared" for variable in variables)
-        or any("shared" in address_conversions(routine).values() for routine in side.routines)
+        or any("shared" in routine.address_conversions.values() for routine in side.routines)
         or any(_may_access_shared_memory(each) for routine in side.routines for each in routine.operations)
     )
 

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from ptxrw.budget import SECOND
 from ptxrw.ir.effects import Effect
-from ptxrw.ir.program import Operation, Program, Routine, address_conversions
+from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.steps import MemoryLoad
 from ptxrw.ir.structure import outline
 from ptxrw.ir.symbols import Callee, Initialiser, Register, Symbol, Target, Variable
@@ -138,7 +138,7 @@ def _around_unsafe_conversions(routine: Routine) -> list[Hashable]:
     from ptxrw.analysis.control_flow import ControlFlow
     from ptxrw.analysis.definitions import Definitions
 
-    spaces = address_conversions(routine)
+    spaces = routine.address_conversions
     if set(spaces.values()) <= {"global"}:
         return []
     downstream = Definitions(ControlFlow(routine)).downstream

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import cast
 
 from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.program import Routine, address_conversions, parameters_of
+from ptxrw.ir.program import Routine, parameters_of
 from ptxrw.ir.spaces import ADDRESS_WIDTH, Space, window
 from ptxrw.ir.steps import Access, MemoryLoad
 from ptxrw.ir.symbols import Variable
@@ -206,7 +206,7 @@ def _declared_addresses(kernel: Routine) -> Iterator[tuple[int, int]]:
     """Yields the positions and offsets of the arguments that are marked `.ptr` or converted by `cvta`."""
     parameters = parameters_of(kernel)
     yield from ((position, 0) for position, parameter in enumerate(parameters) if parameter.is_pointer)
-    converted = {register for each in address_conversions(kernel) for register in each.reads}
+    converted = {register for each in kernel.address_conversions for register in each.reads}
     writers = Counter(register for each in kernel.operations for register in each.writes if register in converted)
     for operation in kernel.operations_where(lambda each: Effect.READS_MEMORY in each.effects):
         if len(operation.writes) == 1 and writers[operation.writes[0]] == 1:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.ir.effects import Trait
-from ptxrw.ir.program import Operation, Routine, address_conversions, parameters_of
+from ptxrw.ir.program import Operation, Routine, parameters_of
 from ptxrw.ir.spaces import Space
 from ptxrw.ir.steps import Access, Assign, Call, Jump, Leave, MemoryLoad, MemoryStore, Precondition, Result, Step
 from ptxrw.ir.symbols import Callee, Formal, Register, Special, Variable, content
@@ -103,7 +103,7 @@ class SymbolicThread:
             if not flow.is_reducible:
                 raise UndecidedError(f"{routine.name} has a loop with more than one way in")
             self._codes[routine] = LinearCode(flow)
-            self._conversions |= address_conversions(routine)
+            self._conversions |= routine.address_conversions
         self._running[call] = self._codes[routine]
         return (*call, self._codes[routine].target(-1, 0))
 
