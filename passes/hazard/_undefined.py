@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
+from ptxrw.analysis.dataflow import reachable
 from ptxrw.analysis.definedness import Taint, taint_of
 from ptxrw.analysis.values import LoopPhi, OperationResult, Values
 from ptxrw.ir.effects import Effect
@@ -72,15 +73,13 @@ _MOST_CASES = 48
 
 def _implied(condition: Term) -> _Case:
     """Returns the condition with all its conjuncts."""
-    found, pending = set(), [condition]
-    while pending:
-        if (term := pending.pop()) not in found:
-            found.add(term)
-            if term.operator is Operator.AND:
-                pending += term.operands
-            elif (~term).operator is Operator.OR:
-                pending += (~operand for operand in (~term).operands)
-    return frozenset(found - {TRUE})
+    return frozenset(reachable([condition], _conjuncts)) - {TRUE}
+
+
+def _conjuncts(term: Term) -> Iterable[Term]:
+    if term.operator is Operator.AND:
+        return term.operands
+    return [~operand for operand in (~term).operands] if (~term).operator is Operator.OR else ()
 
 
 def simplified_under(value: Term, condition: Term) -> Term:

@@ -46,9 +46,22 @@ if TYPE_CHECKING:
 _Block: TypeAlias = Block[PtxOperation]
 # Changes what an operation writes, to model what a faulty assembler makes of it.
 FaultInjection: TypeAlias = Callable[[Values, PtxOperation, Term], Term]
+_Witness: TypeAlias = tuple[tuple[str, int], ...]
+# Gives the facts that narrow a search to some launches of a routine, knowing the terms that are searched.
+LaunchConstraints: TypeAlias = Callable[[Routine, Sequence[Term]], Iterable[Term]]
 
 # A value is followed into other lanes while it has at most this many terms; each lane needs a copy of them.
 _LARGEST_EXCHANGED = 1500
+# Small enough that sums and products of sizes and indices do not wrap: that is another fault, with a rule of its own.
+_LARGEST_SIZE = 1 << 15
+_LAUNCH_SPECIALS = ("%tid", "%ntid", "%ctaid", "%nctaid", "%laneid")
+_USUAL_BLOCK = (256, 1, 1)
+_MASKING = (Operator.AND, Operator.OR, Operator.MULTIPLY)
+# Effort is the number of terms in the queries that found nothing.
+_EFFORT_PER_FUNCTION = 6_000
+_SOLVER_COST_FACTOR = 10
+_LARGE_QUERY = 600
+_WORK_PER_QUERY = 3 * SECOND  # for the rare query that is small but hard
 
 
 class _FirstIteration(Values[PtxOperation]):
@@ -143,17 +156,6 @@ def _in_lane(lane: Term) -> Substitution:
         return leaf
 
     return Substitution(moved)
-
-
-# Small enough that sums and products of sizes and indices do not wrap: that is another fault, with a rule of its own.
-_LARGEST_SIZE = 1 << 15
-_LAUNCH_SPECIALS = ("%tid", "%ntid", "%ctaid", "%nctaid", "%laneid")
-_USUAL_BLOCK = (256, 1, 1)
-_MASKING = (Operator.AND, Operator.OR, Operator.MULTIPLY)
-
-_Witness: TypeAlias = tuple[tuple[str, int], ...]
-# Gives the facts that narrow a search to some launches of a routine, knowing the terms that are searched.
-LaunchConstraints: TypeAlias = Callable[[Routine, Sequence[Term]], Iterable[Term]]
 
 
 def small_launches(routine: Routine, terms: Sequence[Term]) -> Iterator[Term]:
@@ -257,13 +259,6 @@ def _witness(sink: ObservableUse, model: Model) -> _Witness:
 def users_launch(subject: Subject) -> list[LaunchConstraints]:
     launch = own_launch(subject)
     return [] if launch is None else [partial(_given_launch, launch)]
-
-
-# Effort is the number of terms in the queries that found nothing.
-_EFFORT_PER_FUNCTION = 6_000
-_SOLVER_COST_FACTOR = 10
-_LARGE_QUERY = 600
-_WORK_PER_QUERY = 3 * SECOND  # for the rare query that is small but hard
 
 
 class UndefinedFlow(NamedTuple):

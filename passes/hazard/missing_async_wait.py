@@ -33,7 +33,7 @@ def missing_async_wait(subject: Subject) -> Iterator[Diagnosis]:
     Work is over once it has been committed and a `wait_group` has left no more groups in flight than were committed
     after it. Until then the accumulators must be left alone, and the operands must not be overwritten.
 
-    It is a warning when no way from the work to the access has such a wait. A plain copy between registers is no
+    It is a warning when no path from the work to the access has such a wait. A plain copy between registers is no
     access, since ptxas gives both one register. A store counts when the thread ids alone show it to hit the start of
     the tile. A deep check also runs the kernel, which shows a store to any part of a `wgmma`'s tiles. The unsafe fix
     inserts the wait.

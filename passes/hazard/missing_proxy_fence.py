@@ -26,7 +26,7 @@ def missing_proxy_fence(subject: Subject) -> Iterator[Diagnosis]:
 
     The unsafe fix inserts the fence.
 
-    `lint` warns of a `wgmma` or a tensor store whose tile is stored to, with no fence on any way between them.
+    `lint` warns of a `wgmma` or a tensor store whose tile is stored to, with no fence on any path between them.
     """
     return beyond(subject, _on_every_path(subject), diagnoses(subject, DefectKind.MISSING_PROXY_FENCE, _fences))
 

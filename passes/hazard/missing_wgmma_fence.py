@@ -32,7 +32,7 @@ def missing_wgmma_fence(subject: Subject) -> Iterator[Diagnosis]:
     The tensor core reads accumulators and register operands asynchronously. The ISA asks for a fence before a
     kernel's first `wgmma`, and after every other access to its registers.
 
-    It is a warning when no fence lies on any way from the kernel's start, or from a wait after which the registers
+    It is a warning when no fence lies on any path from the kernel's start, or from a wait after which the registers
     were changed, and when the fence comes before the change. But compilers move arithmetic down past a fence in inline
     assembly, and ptxas copes, so there only a load counts. The unsafe fix inserts the fence.
     """

@@ -150,11 +150,8 @@ class Definitions(Generic[Op]):
         writes = defaultdict(list)
         for writer in self.writers[register]:
             writes[flow.block_of(writer)].append(writer)
-        joins, pending = {flow.entry}, list(writes)
-        while pending:
-            new = set(flow.frontiers.get(pending.pop(), ())) - joins
-            joins |= new
-            pending += new
+        frontier = [join for block in writes for join in flow.frontiers.get(block, ())]
+        joins = {flow.entry, *reachable(frontier, lambda block: flow.frontiers.get(block, ()))}
         sites: list[_Site[Op]] = []
         for block in sorted(joins.union(writes), key=lambda block: flow.dominated[block].start):
             parent = len(sites) - 1

@@ -140,8 +140,8 @@ class Reporter:
         return {entry[0]: entry[1].strip('"').replace("\\\\", "\\") for entry in entries if len(entry) > 1}
 
 
-def report_of(findings: Iterable[Finding], survey: RuleResults) -> Report:
+def report_of(findings: Iterable[Finding], results: RuleResults) -> Report:
     ordered = tuple(sorted(findings, key=lambda finding: (finding.line, finding.column, finding.rule)))
     faulty = any(finding.severity is not Severity.NOTE for finding in ordered)
-    verdict = Verdict.FINDINGS if faulty else Verdict.UNKNOWN if survey.cut_short else Verdict.CLEAN
-    return Report(verdict, ordered, undecided=tuple(survey.undecided))
+    verdict = Verdict.FINDINGS if faulty else Verdict.UNKNOWN if results.cut_short else Verdict.CLEAN
+    return Report(verdict, ordered, undecided=tuple(results.undecided))

@@ -77,15 +77,15 @@ def tangle(rng):
 
 def seen_by_search(flow, reader, register):
     """The writes from which a path leads to the reader with no unguarded write on it; None for the entry."""
-    ways = nx.DiGraph()
+    paths = nx.DiGraph()
     for block in flow.order:
-        nx.add_path(ways, [block, *block.operations])
-        ways.add_edges_from(([block, *block.operations][-1], successor) for successor in flow.graph.successors(block))
+        nx.add_path(paths, [block, *block.operations])
+        paths.add_edges_from(([block, *block.operations][-1], successor) for successor in flow.graph.successors(block))
     writes = {operation for operation in flow.operations if register in operation.writes}
-    ways.add_edges_from((source, "read") for source in list(ways.predecessors(reader)))
-    ways.remove_edges_from([edge for write in writes if write.guard is None for edge in ways.in_edges(write)])
+    paths.add_edges_from((source, "read") for source in list(paths.predecessors(reader)))
+    paths.remove_edges_from([edge for write in writes if write.guard is None for edge in paths.in_edges(write)])
     return {
-        None if node is flow.entry else node for node in nx.ancestors(ways, "read") if node in {*writes, flow.entry}
+        None if node is flow.entry else node for node in nx.ancestors(paths, "read") if node in {*writes, flow.entry}
     }
 
 
@@ -114,3 +114,28 @@ def test_operations_are_picked_in_their_order_if_they_can_run():
     for each, constants in ((flow, [1, 2, 3]), (dead, [1])):
         additions = each.operations_where(lambda operation: operation.opcode == "add")
         assert [addition.operands[2].value for addition in additions] == constants
+
+
+def test_post_dominators_can_leave_out_traps():
+    flow = ControlFlow(routine_of(kernel("@%p1 bra ELSE; @%p2 trap; ELSE: add.u32 %r1, %r1, 1;")))
+    branch, join = (flow.block_of(named(flow, opcode)) for opcode in ("bra", "add"))
+    assert flow.immediate_post_dominator[branch] is flow.exit
+    assert flow.post_dominator_ignoring_traps[branch] is join
+
+
+def test_post_dominators_can_end_with_the_iteration():
+    flow = ControlFlow(routine_of(kernel("TOP: add.u32 %r1, %r1, 1; @%p1 bra TOP; sub.u32 %r1, %r1, 1;")))
+    body, after = (flow.block_of(named(flow, opcode)) for opcode in ("add", "sub"))
+    assert flow.immediate_post_dominator[body] is after
+    assert flow.post_dominator_within_iteration[body] is flow.exit
+
+
+def test_an_endless_loop_is_control_dependent_on_the_branch_into_it():
+    flow = ControlFlow(routine_of(kernel("@%p1 ret; SPIN: add.u32 %r1, %r1, 1; bra SPIN;")))
+    branch, spin = (flow.block_of(named(flow, opcode)) for opcode in ("ret", "add"))
+    assert branch in flow.control_dependences[spin]
+    assert flow.control_dependences[branch] == []
+
+
+def named(flow, opcode):
+    return next(operation for operation in flow.operations if operation.opcode == opcode)

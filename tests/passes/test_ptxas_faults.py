@@ -47,9 +47,9 @@ def found(text, release):
 )
 def test_a_fault_is_found_and_worked_around(rule, release, body):
     assert [(each.rule, each.severity) for each in found(around(body), release)] == [(f"ptxas-{rule}", "warning")]
-    cured = fixed(around(body), "ptxas", ptxas_release=Release.parse(release))
-    assert found(cured, release) == []
-    assert_assembles(cured)
+    repaired = fixed(around(body), "ptxas", ptxas_release=Release.parse(release))
+    assert found(repaired, release) == []
+    assert_assembles(repaired)
 
 
 @pytest.mark.parametrize(
@@ -79,17 +79,17 @@ def test_sound_releases_and_sound_neighbours_are_silent(release, body):
 
 
 @pytest.mark.parametrize(
-    ("text", "release", "doubt"),
+    ("text", "release", "caveat"),
     [
         (around(PAIR + LOW_HALF), "13.1.80", "13.1.80 was not tried"),
         (around(WIDENED), "11.4", "11.4 was not tried"),
         (around(THREE_WAY, "sm_80"), "13.0", "Only if it is assembled for sm_90"),
     ],
 )
-def test_what_the_evidence_does_not_cover_is_a_note_and_stays(text, release, doubt):
+def test_what_the_evidence_does_not_cover_is_a_note_and_stays(text, release, caveat):
     (finding,) = found(text, release)
     assert finding.severity == "note"
-    assert doubt in finding.message
+    assert caveat in finding.message
     assert fixed(text, "ptxas", ptxas_release=Release.parse(release)) == text
 
 
@@ -102,6 +102,6 @@ def test_the_crashing_assembler_survives_the_fixed_kernel():
     ptxas, text = old_ptxas(), around(ATOMIC, "sm_80")
     # It dies in about half of all runs.
     assert any(assemble(text, ptxas, 3).outcome is AssemblyOutcome.CRASHED for _ in range(40))
-    cured = fixed(text, "ptxas", ptxas_release=ptxas.release)
+    repaired = fixed(text, "ptxas", ptxas_release=ptxas.release)
     for _ in range(12):
-        assert_assembles(cured, ptxas, 3)
+        assert_assembles(repaired, ptxas, 3)
