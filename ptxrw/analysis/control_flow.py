@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Generic
 
 import networkx as nx
@@ -43,7 +43,10 @@ class ControlFlow(Generic[Op]):
         operations = routine.operations
         self.entry: Block[Op] = Block(-1)
         self.exit: Block[Op] = Block(len(operations))
-        blocks = [Block(start, operations[start:end]) for start, end in pairwise(_boundaries(routine))]
+        self._jumps = _jumps(routine)
+        after_jumps = (jump.position + 1 for jump, targets in self._jumps.items() if targets)
+        boundaries = sorted({0, len(operations), *after_jumps, *chain.from_iterable(self._jumps.values())})
+        blocks = [Block(start, operations[start:end]) for start, end in pairwise(boundaries)]
         self._block_at = [block for block in blocks for _ in block.operations] + [self.exit]
         self.graph: nx.DiGraph[Block[Op]] = nx.DiGraph()
         pending = [self.entry]
@@ -59,10 +62,8 @@ class ControlFlow(Generic[Op]):
             yield self._block_at[0]
         elif block is not self.exit:
             last = block.operations[-1]
-            yield from map(self.block_at, last.targets)
-            if Trait.LEAVES in last.traits:
-                yield self.exit
-            if last.falls_through:
+            yield from map(self.block_at, self._jumps.get(last, ()))
+            if last not in self._jumps or last.falls_through:
                 yield self._block_at[last.position + 1]
 
     def block_at(self, position: int) -> Block[Op]:
@@ -192,16 +193,11 @@ class ControlFlow(Generic[Op]):
         return [loop for loop in self.loops.values() if block in loop.blocks]
 
 
-def _boundaries(routine: Routine) -> list[int]:
-    """Returns the positions at which blocks begin, and the end of the routine."""
-    boundaries = {0, len(routine.operations)}
-    for operation in routine.operations_where(
-        lambda each: not each.is_known or each.traits & (Trait.BRANCHES | Trait.LEAVES)
-    ):
-        targets = operation.targets
-        if targets or Trait.LEAVES in operation.traits:
-            boundaries.update(targets, [operation.position + 1])
-    return sorted(boundaries)
+def _jumps(routine: Routine) -> dict[Operation, list[int]]:
+    """Maps each operation that may branch or leave to the positions it may go to. To leave is to go to the end."""
+    leaving = routine.signatures_where(lambda each: Trait.LEAVES in each.traits)
+    jumps = routine.operations_where(lambda each: not each.is_known or each.traits & (Trait.BRANCHES | Trait.LEAVES))
+    return {jump: jump.targets + [len(routine.operations)] * (jump.signature in leaving) for jump in jumps}
 
 
 def _immediate_dominators(graph: nx.DiGraph[Block[Op]], root: Block[Op]) -> dict[Block[Op], Block[Op]]:

@@ -40,11 +40,11 @@ class Definitions(Generic[Op]):
 
     @cached_property
     def writers(self) -> Mapping[Register, Sequence[Op]]:
-        return self._index(lambda operation: operation.writes)
+        return self._index(attrgetter("writes"))
 
     @cached_property
     def readers(self) -> Mapping[Register, Sequence[Op]]:
-        return self._index(lambda operation: operation.reads)
+        return self._index(attrgetter("reads"))
 
     def _index(self, registers_of: Callable[[Operation], Iterable[Register]]) -> Mapping[Register, list[Op]]:
         index = defaultdict(list)
@@ -67,7 +67,10 @@ class Definitions(Generic[Op]):
 
     def reaching(self, operation: Operation, register: Register) -> list[Definition[Op]]:
         """Returns the writes that the operation may see, and the entry block if it may see none of them."""
-        visible = reachable([self.before(operation, register)], lambda each: self.overwritten(each, register))
+        nearest = self.before(operation, register)
+        if isinstance(nearest, Operation) and nearest.guard is None:
+            return [nearest]  # nearly always
+        visible = reachable([nearest], lambda each: self.overwritten(each, register))
         return [each for each in visible if isinstance(each, Operation) or each is self.flow.entry]
 
     def overwritten(self, definition: Definition[Op], register: Register) -> list[Definition[Op]]:
