@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from ptxrw.analysis.pointers import ParameterField, ParameterUses
@@ -15,7 +15,7 @@ from ptxrw.ir.types import Type, TypeKind
 from ptxrw.isa.operands import atoms
 from ptxrw.launch import ELEMENT_TYPES, Argument, Buffer, Dimensions, ElementType, Launch, Scalar, Struct
 from ptxrw.launch.elements import FloatType
-from ptxrw.launch.model import argument_name, fields_of
+from ptxrw.launch.model import with_buffers
 from ptxrw.machine.grid import Run, run_grid
 from ptxrw.machine.memory.regions import LARGEST_CLUSTER
 from ptxrw.machine.settings import Settings, StandIn
@@ -143,17 +143,3 @@ def _likeliest(types: Counter[Type]) -> ElementType:
     known = [each for each in types if each.name in ELEMENT_TYPES]
     best = max(known, key=lambda each: (each.kind is TypeKind.FLOAT, types[each], each.name), default=None)
     return ELEMENT_TYPES["u32" if best is None else f"u{best.width}" if best.kind is TypeKind.BITS else best.name]
-
-
-def with_buffers(launch: Launch, change: Callable[[str, Buffer], Buffer]) -> Launch:
-    """The launch with every buffer changed. They are named as in `Launch.buffers`."""
-
-    def changed(argument: Argument, name: str) -> Argument:
-        fields = [
-            change(inner, part) if isinstance(part, Buffer) else part
-            for inner, _, part in fields_of(argument, name, ())
-        ]
-        return Struct(tuple(fields)) if isinstance(argument, Struct) else fields[0]
-
-    arguments = tuple(changed(argument, argument_name(position)) for position, argument in enumerate(launch.args))
-    return replace(launch, args=arguments, globals={name: changed(each, name) for name, each in launch.globals.items()})

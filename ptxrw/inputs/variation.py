@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ptxrw.inputs.guessing import with_buffers
 from ptxrw.launch import Buffer, Launch
 from ptxrw.launch.elements import FloatType
+from ptxrw.launch.model import with_buffers
 
 _THREADS_WITH_EDGES = 512  # enough that some thread meets each edge value in each buffer
 _MOST_SEEDS = 8

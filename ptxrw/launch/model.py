@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -136,3 +136,17 @@ def fields_of(argument: Argument, name: str, place: Place) -> Iterator[tuple[str
             yield f"{name}.{index}", (*place, "struct", index), part
     else:
         yield name, place, argument
+
+
+def with_buffers(launch: Launch, change: Callable[[str, Buffer], Buffer]) -> Launch:
+    """Returns the launch with every buffer changed. They are named as in `Launch.buffers`."""
+
+    def changed(argument: Argument, name: str) -> Argument:
+        fields = [
+            change(inner, part) if isinstance(part, Buffer) else part
+            for inner, _, part in fields_of(argument, name, ())
+        ]
+        return Struct(tuple(fields)) if isinstance(argument, Struct) else fields[0]
+
+    arguments = tuple(changed(argument, argument_name(position)) for position, argument in enumerate(launch.args))
+    return replace(launch, args=arguments, globals={name: changed(each, name) for name, each in launch.globals.items()})

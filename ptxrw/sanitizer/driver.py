@@ -13,13 +13,14 @@ from itertools import islice, product
 from ptxrw.budget import Budget
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.findings import Severity
-from ptxrw.inputs.guessing import candidate_launches, ramp, with_buffers
+from ptxrw.inputs.guessing import candidate_launches, ramp
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.steps import Atomic, Barrier, Exchange, MemoryStore
 from ptxrw.ir.symbols import Special
 from ptxrw.launch import AnyValue, Buffer, Dimensions, Launch
 from ptxrw.launch.elements import FloatType
+from ptxrw.launch.model import with_buffers
 from ptxrw.machine.faults import Fault, FaultKind
 from ptxrw.machine.grid import Run, run_grid
 from ptxrw.machine.memory.regions import AREAS

@@ -8,10 +8,11 @@ from dataclasses import replace
 from itertools import islice
 
 from ptxrw.errors import InputError
-from ptxrw.inputs.guessing import candidate_launches, ramp, with_buffers
+from ptxrw.inputs.guessing import candidate_launches, ramp
 from ptxrw.inputs.sampling import some_blocks, thread_count
 from ptxrw.ir.program import parameters_of
 from ptxrw.launch import AnyValue, Buffer, Dimensions, Launch
+from ptxrw.launch.model import with_buffers
 from ptxrw.machine.kernels import check_shape
 from ptxrw.proof.counterexample.candidates import Admission, changed, on_both_sides, outputs_of
 from ptxrw.proof.counterexample.endings import runners_of

@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from ptxrw.errors import InputError
-from ptxrw.inputs.guessing import with_buffers
 from ptxrw.ir.effects import Effect
 from ptxrw.launch import Buffer, Dimensions, Launch
+from ptxrw.launch.model import with_buffers
 from ptxrw.proof.counterexample.candidates import Admission, changed
 from ptxrw.proof.counterexample.endings import thinned
 from ptxrw.proof.counterexample.evidence import Evidence

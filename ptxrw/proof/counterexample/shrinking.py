@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import groupby
 
-from ptxrw.inputs.guessing import with_buffers
 from ptxrw.ir.program import parameters_of
 from ptxrw.launch import AnyValue, Bits, Buffer, Launch, Patch, Scalar
 from ptxrw.launch.contents import contents_of
+from ptxrw.launch.model import with_buffers
 from ptxrw.launch.parameters import Free, fill_parameters
 from ptxrw.machine.kernels import slots_of
 from ptxrw.machine.threads import ThreadId

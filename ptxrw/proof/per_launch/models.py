@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from ptxrw.inputs.guessing import with_buffers
 from ptxrw.ir.program import parameters_of
 from ptxrw.launch import AnyValue, Argument, Array, Bits, Buffer, Launch, Patch, Scalar, Struct
-from ptxrw.launch.model import argument_name
+from ptxrw.launch.model import argument_name, with_buffers
 from ptxrw.launch.parameters import Filled, Free, fill_globals, fill_parameters
 from ptxrw.machine.kernels import settable_variables, slots_of
 from ptxrw.machine.symbolic.inputs import Elements, FreeScalar

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ptxrw.inputs.guessing import candidate_launches, with_buffers
+from ptxrw.inputs.guessing import candidate_launches
 from ptxrw.ir.specials import axes
 from ptxrw.launch import Argument, Buffer, Dimensions, Launch, Scalar, Struct
 from ptxrw.launch.elements import Bits, FloatType
-from ptxrw.launch.model import AnyValue, Field, Patch, Pointer, argument_name, fields_of
+from ptxrw.launch.model import AnyValue, Field, Patch, Pointer, argument_name, fields_of, with_buffers
 from ptxrw.launch.parameters import fill_parameters
 from ptxrw.proof.assumptions import ProblemInputs
 from ptxrw.proof.outcomes import Refuted
