@@ -1,1 +1,13 @@
-"""Finds hazards by watching runs. `search.Search` is the way in, and `defects` can be imported without numpy."""
+"""Dynamic analysis: finds a kernel's defects by running it on the CPU under checkers.
+
+`driver.sanitize` is the way in, and `driver.run_checked` gives the defects of one launch, unrated. Each checker is an
+`Observer` of the executor: `races` (happens-before by vector clocks, over shadow memory), `convergence`, `faults`,
+`overflow` and `scopes`. This module and `defects` can be imported without numpy.
+
+The sanitizer may miss a defect, and must never invent one:
+
+- A defect is reported only if a run has shown it. A checker that is short of memory or of facts stays silent.
+- A defect is an error only under the user's launch, and only if the values that the run made up are not to blame:
+  `influences` (a taint analysis) shows that they cannot matter, or the defect recurs with other values.
+- Whatever stops a run early is a gap in the report, so a kernel is never called clean on the strength of half a run.
+"""

@@ -1,7 +1,7 @@
-"""Finds barriers and warp operations that only some of the lanes they count on have reached.
+"""Finds barriers and warp operations that only some of the expected lanes reach.
 
-Lanes that exit are excused from both. That is right for an early return. But if they go round the instruction and on
-through the code after it, they have left by mistake.
+Neither waits for lanes that have exited, which is right for an early return. But lanes that skip the instruction, and
+run the code after it before they exit, have most likely diverged by mistake.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ class ConvergenceChecker(Observer):
     def __init__(self) -> None:
         self._found: dict[Operation, Defect] = {}
         self._writers: list[Operation] = []
-        self._last_writes: dict[Threads, Indices] = {}  # for each lane, since it last met others: an index into those
-        self._leads = cache(_leads)
+        self._last_writes: dict[Threads, Indices] = {}  # each lane's last write since its last barrier, in `_writers`
+        self._reaches = cache(_reaches)
         self.absent_reads: dict[Operation, Defect] = {}  # harmless, unless what was read is used
 
     @property
@@ -41,9 +41,9 @@ class ConvergenceChecker(Observer):
     def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
         del self._last_writes[threads]
 
-    def accessed(self, view: InstructionView, touch: MemoryAccess) -> None:
-        if touch.written and touch.region.space != "local":
-            self._last_writes[view.threads][touch.lanes] = len(self._writers)
+    def accessed(self, view: InstructionView, event: MemoryAccess) -> None:
+        if event.written and event.region.space != "local":
+            self._last_writes[view.threads][event.lanes] = len(self._writers)
             self._writers.append(view.operation)
 
     def barrier_completed(self, views: Sequence[InstructionView], step: Barrier) -> None:
@@ -52,13 +52,13 @@ class ConvergenceChecker(Observer):
         for view in views:
             places[view.operation] = places.get(view.operation, 0) | threads.masks_of(view.lanes)
         for view in views:
-            if isinstance(visit := view.current_step, Barrier) and visit.aligned:
+            if isinstance(own := view.current_step, Barrier) and own.aligned:
                 self._check_aligned(view, places)
-                is_for_block = visit.level == "block" and visit.count is None
+                is_for_block = own.level == "block" and own.count is None
                 units = threads.block if is_for_block else threads.warp
-                self._check_leavers(view, np.isin(units, units[view.lanes]), DefectKind.DIVERGENT_BARRIER)
+                self._check_exited_lanes(view, np.isin(units, units[view.lanes]), DefectKind.DIVERGENT_BARRIER)
                 if is_for_block:
-                    self._check_partners(view, views, units, DefectKind.DIVERGENT_BARRIER)
+                    self._check_pairing(view, views, units, DefectKind.DIVERGENT_BARRIER)
         for view in views:
             self._last_writes[view.threads][view.lanes] = -1
 
@@ -81,44 +81,46 @@ class ConvergenceChecker(Observer):
         for view in views:
             if isinstance(own := view.current_step, Exchange):
                 self._check_sources(view, own)
-                self._check_partners(view, views, threads.warp, DefectKind.MEMBER_MASK)
+                self._check_pairing(view, views, threads.warp, DefectKind.MEMBER_MASK)
                 if own.members is not None and not threads.is_live.all():
                     named = np.zeros(threads.warp_count, np.int64)
                     np.bitwise_or.at(named, threads.warp[view.lanes], view.integers(own.members, Purpose.LANE))
-                    self._check_leavers(view, named[threads.warp] & threads.bit != 0, DefectKind.MEMBER_MASK)
+                    self._check_exited_lanes(view, named[threads.warp] & threads.bit != 0, DefectKind.MEMBER_MASK)
 
-    def _check_leavers(self, view: InstructionView, is_expected: Flags, hazard: DefectKind) -> None:
+    def _check_exited_lanes(self, view: InstructionView, is_expected: Flags, kind: DefectKind) -> None:
         threads, last_writes = view.threads, self._last_writes[view.threads]
-        leavers = np.flatnonzero(~threads.is_live & is_expected & (last_writes >= 0))
-        for index, row in zip(*np.unique(last_writes[leavers], return_index=True), strict=True):
+        exited = np.flatnonzero(~threads.is_live & is_expected & (last_writes >= 0))
+        for index, row in zip(*np.unique(last_writes[exited], return_index=True), strict=True):
             write = self._writers[index]
-            if any(self._leads(flow, place, write, repeating=False) for flow, place in _nested_places(view)):
-                story = f"{threads.identify(int(leavers[row]))} goes on to line {write.line} without it"
-                self._note_skip(view, hazard, f"{story}, and the others get past only because it then exits", write)
+            if any(self._reaches(flow, place, write, via_loops=False) for flow, place in _call_stack(view)):
+                example = f"{threads.identify(int(exited[row]))} goes on to line {write.line} without it"
+                self._report_skip(view, kind, f"{example}, and the others get past only because it then exits", write)
 
-    def _check_partners(
-        self, view: InstructionView, views: Sequence[InstructionView], units: Indices, hazard: DefectKind
+    def _check_pairing(
+        self, view: InstructionView, views: Sequence[InstructionView], units: Indices, kind: DefectKind
     ) -> None:
-        """Meeting across the arms of a branch is fine. Meeting a later instruction is a slip."""
+        """Lanes may pair up across the arms of a branch, but pairing with a later instruction is a mistake."""
         for other in views:
             if other.operation is not view.operation and self._is_later(view, other.operation):
                 for lane in other.lanes[np.isin(units[other.lanes], units[view.lanes])][:1].tolist():
-                    story = f"{view.threads.identify(lane)} goes on to line {other.operation.line}"
-                    self._note_skip(view, hazard, f"{story}, and that is paired with this one instead", other.operation)
+                    example = f"{view.threads.identify(lane)} goes on to line {other.operation.line}"
+                    self._report_skip(
+                        view, kind, f"{example}, and that is paired with this one instead", other.operation
+                    )
 
     def _is_later(self, view: InstructionView, other: Operation) -> bool:
         flow, own = view.flow, view.operation
         if own.guard is not None and other.guard is not None:  # the arms of a branch, as predicated code
             return False
-        if self._leads(flow, own, other, repeating=False):
+        if self._reaches(flow, own, other, via_loops=False):
             return True
-        return self._leads(flow, own, other, repeating=True) and not self._leads(flow, other, own, repeating=True)
+        return self._reaches(flow, own, other, via_loops=True) and not self._reaches(flow, other, own, via_loops=True)
 
-    def _note_skip(self, view: InstructionView, hazard: DefectKind, story: str, instead: Operation) -> None:
-        is_barrier = hazard is DefectKind.DIVERGENT_BARRIER
+    def _report_skip(self, view: InstructionView, kind: DefectKind, example: str, instead: Operation) -> None:
+        is_barrier = kind is DefectKind.DIVERGENT_BARRIER
         headline = "some threads skip this barrier" if is_barrier else "the member mask names lanes that skip this"
         related = ((instead, "those that skipped it come here"),)
-        defect = Defect(hazard, view.operation, f"{headline}. For one, {story}.", related, is_certain=False)
+        defect = Defect(kind, view.operation, f"{headline}. For one, {example}.", related, is_certain=False)
         self._found.setdefault(view.operation, defect)
 
     def _check_sources(self, view: InstructionView, step: Exchange) -> None:
@@ -136,20 +138,20 @@ class ConvergenceChecker(Observer):
             self.absent_reads[view.operation] = Defect(DefectKind.MEMBER_MASK, view.operation, message)
 
 
-def _nested_places(view: InstructionView) -> Iterator[tuple[ControlFlow, Operation]]:
-    """The operation, and the calls that lead to it."""
+def _call_stack(view: InstructionView) -> Iterator[tuple[ControlFlow, Operation]]:
+    """Yields the operation, and then the calls that led to it."""
     place: InstructionView | None = view
     while place is not None:
         yield place.flow, place.operation
         place = place.caller
 
 
-def _leads(flow: ControlFlow, earlier: Operation, later: Operation, *, repeating: bool) -> bool:
-    """Whether some path goes from one to the other; with `repeating`, it may go round loops."""
+def _reaches(flow: ControlFlow, earlier: Operation, later: Operation, *, via_loops: bool) -> bool:
+    """Says whether a path leads from one operation to the other. It takes back edges only with `via_loops`."""
     if later not in flow.routine.operations:
         return False
     start, goal = flow.block_of(earlier), flow.block_of(later)
     if start is goal and earlier.position < later.position:
         return True
-    graph = nx.subgraph_view(flow.graph, filter_edge=lambda source, to: repeating or not flow.is_back_edge(source, to))
+    graph = nx.subgraph_view(flow.graph, filter_edge=lambda source, to: via_loops or not flow.is_back_edge(source, to))
     return any(nx.has_path(graph, successor, goal) for successor in graph.successors(start))

@@ -16,7 +16,7 @@ from ptxrw.findings import Severity
 from ptxrw.inputs.guessing import candidate_launches, ramp
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Program, Routine
-from ptxrw.ir.steps import Atomic, Barrier, Exchange, MemoryStore
+from ptxrw.ir.steps import Barrier, MemoryStore
 from ptxrw.ir.symbols import Special
 from ptxrw.launch import AnyValue, Buffer, Dimensions, Launch
 from ptxrw.launch.elements import FloatType
@@ -32,6 +32,7 @@ from ptxrw.sanitizer.defects import Defect, DefectKind, RatedDefect, SanitizerRe
 from ptxrw.sanitizer.faults import FaultChecker
 from ptxrw.sanitizer.influences import Influences, LaunchInput
 from ptxrw.sanitizer.overflow import OverflowChecker
+from ptxrw.sanitizer.race_reports import is_plain_write
 from ptxrw.sanitizer.races import RaceDetector
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 
@@ -231,10 +232,9 @@ class _Sanitizer:
         racing = [operation for pair in defect.conflicts[:1] for operation in (pair.earlier, pair.later)]
         for operation in racing or defect.operations:
             # A divergence names a write only to show which way the missing threads went.
-            is_write = _has_step(operation, MemoryStore, Atomic) and not _has_step(operation, Exchange)
-            marks_a_path = defect.kind in _DIVERGENCES and is_write
+            marks_a_path = defect.kind in _DIVERGENCES and is_plain_write(operation)
             inputs |= influences.on_running(operation) if marks_a_path else influences.on_place(operation)
-        if racing and all(_has_step(operation, MemoryStore) for operation in racing):
+        if racing and all(_stores(operation) for operation in racing):
             # Two stores race only if their values differ.
             inputs |= influences.on_data(racing[0]) | influences.on_data(racing[1])
         return inputs
@@ -269,8 +269,8 @@ class _Sanitizer:
         return True
 
 
-def _has_step(operation: Operation, *kinds: type) -> bool:
-    return any(isinstance(step, kinds) for step in operation.steps() or ())
+def _stores(operation: Operation) -> bool:
+    return any(isinstance(step, MemoryStore) for step in operation.steps() or ())
 
 
 def _established(defect: Defect) -> RatedDefect:

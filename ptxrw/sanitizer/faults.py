@@ -1,4 +1,4 @@
-"""What hazard a fault shows, and what is wrong with the mbarriers that a batch leaves."""
+"""Turns the fault that ends a run into a defect, and checks the byte counts of the mbarriers that a batch leaves."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ptxrw.machine.threads import Threads, index_text
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.wording import counted
 
-_HAZARDS = {
+_DEFECTS = {
     FaultKind.OUT_OF_BOUNDS: (DefectKind.OUT_OF_BOUNDS, "this access is out of bounds"),
     FaultKind.MISALIGNED: (DefectKind.MISALIGNED, "this access is misaligned"),
     FaultKind.WRONG_SPACE: (DefectKind.WRONG_SPACE, "this address does not belong to the state space that is accessed"),
@@ -40,16 +40,16 @@ class FaultChecker(Observer):
     def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
         for mbarrier in mbarriers:
             if mbarrier.pending_bytes < 0:
-                defect = self._miscounted(mbarrier, "A wait on it can end before they have all landed.")
+                defect = self._byte_mismatch(mbarrier, "A wait on it can end before they have all landed.")
                 self._found.setdefault(defect.operation, defect)
 
     def defect_of(self, fault: Fault) -> Defect | None:
-        """None for an end that is no hazard, such as a trap."""
+        """Returns None for a fault that shows no defect, such as a trap or the step limit."""
         if fault.kind is FaultKind.DEADLOCK:
             return self._deadlock(fault)
-        if fault.kind not in _HAZARDS:
+        if fault.kind not in _DEFECTS:
             return None
-        hazard, headline = _HAZARDS[fault.kind]
+        kind, headline = _DEFECTS[fault.kind]
         related = [
             (operation, "this counts towards it")
             for mbarrier in self._signallers
@@ -59,29 +59,29 @@ class FaultChecker(Observer):
         ]
         subject = "it " if fault.message.startswith(("reads", "writes", "copies", "frees", "arrives")) else ""
         message = f"{headline}. In {fault.culprit}, {subject}{fault.message}."
-        return Defect(hazard, fault.operation, message, tuple(related[:_MOST_RELATED]), address=fault.address)
+        return Defect(kind, fault.operation, message, tuple(related[:_MOST_RELATED]), address=fault.address)
 
     def _deadlock(self, fault: Fault) -> Defect:
-        story = f"In block {index_text(fault.culprit.block)}, {fault.message}."
+        details = f"In block {index_text(fault.culprit.block)}, {fault.message}."
         related = tuple((stall.operation, str(stall)) for stall in fault.stalls[1:])
         if polled := [mbarrier for stall in fault.stalls for mbarrier in stall.polled]:
             if miscounted := [mbarrier for mbarrier in polled if mbarrier.pending_bytes]:
-                return self._miscounted(miscounted[0], f"The wait at line {fault.line} never ends.", fault.operation)
-            related = (*self._counters(polled[0]), *related)
-            hazard, headline = DefectKind.MBARRIER, "this wait never ends, as the mbarrier's arrivals do not add up"
+                return self._byte_mismatch(miscounted[0], f"The wait at line {fault.line} never ends.", fault.operation)
+            related = (*self._contributors(polled[0]), *related)
+            kind, headline = DefectKind.MBARRIER, "this wait never ends, as the mbarrier's arrivals do not add up"
         else:
-            hazard, headline = _cause(fault.stalls[0].step)
-        return Defect(hazard, fault.operation, f"{headline}. {story}", related[:_MOST_RELATED])
+            kind, headline = _deadlock_cause(fault.stalls[0].step)
+        return Defect(kind, fault.operation, f"{headline}. {details}", related[:_MOST_RELATED])
 
-    def _counters(self, mbarrier: Mbarrier) -> Iterator[tuple[Operation, str]]:
+    def _contributors(self, mbarrier: Mbarrier) -> Iterator[tuple[Operation, str]]:
         yield mbarrier.initialised_by, f"it expects {counted(mbarrier.expected, 'arrival')} in each phase"
         for operation in self._signallers.get(mbarrier, ()):
             if operation not in mbarrier.landed:
                 yield operation, "this counts towards it"
 
-    def _miscounted(self, mbarrier: Mbarrier, effect: str, wait: Operation | None = None) -> Defect:
+    def _byte_mismatch(self, mbarrier: Mbarrier, effect: str, wait: Operation | None = None) -> Defect:
         announced, landed = sum(mbarrier.announced.values()), sum(mbarrier.landed.values())
-        places = dict(self._counters(mbarrier))
+        places = dict(self._contributors(mbarrier))
         places |= {operation: f"{size} bytes are expected here" for operation, size in mbarrier.announced.items()}
         places |= {operation: f"{size} bytes land from here" for operation, size in mbarrier.landed.items()}
         main = next(iter({**mbarrier.announced, **mbarrier.landed}))
@@ -94,7 +94,7 @@ class FaultChecker(Observer):
         return Defect(DefectKind.MBARRIER, main, message, tuple(related[:_MOST_RELATED]))
 
 
-def _cause(awaited: Step | None) -> tuple[DefectKind, str]:
+def _deadlock_cause(awaited: Step | None) -> tuple[DefectKind, str]:
     match awaited:
         case Exchange():
             return DefectKind.MEMBER_MASK, "the member mask names lanes that never reach this instruction"

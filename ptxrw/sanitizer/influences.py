@@ -1,21 +1,24 @@
-"""Which inputs of a launch can bear on whether an operation runs, and on where it accesses memory.
+"""A taint analysis: which inputs of a launch can decide whether an operation runs, and where it accesses memory.
 
-Registers are not told apart by time, so this may name too many inputs, and never too few.
+It follows data and control dependences, and is flow-insensitive. So it may name too many inputs, but never too few.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from enum import Flag, auto
 from functools import cached_property
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.pointers import ParameterUses
-from ptxrw.ir.effects import Effect
+from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.specials import is_steady
+from ptxrw.ir.steps import Assign, Exchange, MbarrierTest, MbarrierUpdate, MemoryStep, ReadTiles, Result
 from ptxrw.ir.symbols import Register, Special, Variable
-from ptxrw.isa.operands import Address, Operand, atoms
+from ptxrw.terms.term import Term
+from ptxrw.terms.walk import inputs
 
 
 class LaunchInput(Flag):
@@ -25,86 +28,107 @@ class LaunchInput(Flag):
     GRID = auto()
 
 
-ANY_INPUT = ~LaunchInput.NONE
+_ANY_INPUT = ~LaunchInput.NONE
 _GRID_SPECIALS = ("%ctaid", "%nctaid", "%clusterid", "%nclusterid", "%dynamic_smem_size")
 
 
 class Influences:
+    """Any input may influence an operation of another routine."""
+
     def __init__(self, kernel: Routine) -> None:
-        self._flow = flow = ControlFlow(kernel)
-        self._parameters = ParameterUses(kernel)
-        self._brought = {operation: self._brought_by(operation) for operation in flow.operations}
-        self._deciders = flow.control_dependences
+        self._flow = ControlFlow(kernel)
+        parameters = ParameterUses(kernel)
+        self._loaded = {operation: _loaded_by(operation, parameters) for operation in self._flow.operations}
         self._on_registers: dict[Register, LaunchInput] = defaultdict(lambda: LaunchInput.NONE)
-        self._on_blocks = dict.fromkeys(flow.order, LaunchInput.NONE)
-        while self._spread():
+        self._on_blocks = dict.fromkeys(self._flow.order, LaunchInput.NONE)
+        while self._propagate():
             pass
 
-    def on_place(self, operation: Operation) -> LaunchInput:
-        """On whether it runs and on all its operands, but for the data that it stores or exchanges."""
-        if operation not in self._brought:
-            return ANY_INPUT
-        operands = operation.operands
-        if operation.opcode in ("ld", "ldu", "st", "atom", "red", "ldmatrix", "stmatrix"):
-            operands = tuple(operand for operand in operands if isinstance(operand, Address))
-        elif operation.opcode == "wgmma":
-            operands = tuple(operand for operand in operands[1:3] if isinstance(operand, Register))
-        elif Effect.EXCHANGES in operation.effects:
-            operands = operands[2:] if operation.opcode == "shfl" else operands[-1:]
-        elif operation.writes:
-            operands = operands[1:]
-        return self._on_operands(operands) | self.on_running(operation)
-
     def on_running(self, operation: Operation) -> LaunchInput:
-        if operation not in self._brought:
-            return ANY_INPUT
-        return self._on_operands((operation.guard,)) | self._on_blocks[self._flow.block_of(operation)]
+        """Returns the inputs that may decide whether the operation runs."""
+        if operation not in self._loaded:
+            return _ANY_INPUT
+        guard = (leaf.attribute for leaf in inputs([operation.condition()]))
+        return self._on_symbols(guard) | self._on_blocks[self._flow.block_of(operation)]
+
+    def on_place(self, operation: Operation) -> LaunchInput:
+        """Returns those, and the inputs behind all its sources but the data that it stores or exchanges."""
+        symbols = _placing_symbols(operation)
+        if symbols is None:
+            symbols = [*operation.sources, *(each for each in operation.symbols() if not isinstance(each, Register))]
+        return self._on_symbols(symbols) | self.on_running(operation)
 
     def on_data(self, operation: Operation) -> LaunchInput:
-        return self._on_reads(operation) if operation in self._brought else ANY_INPUT
+        """Returns the inputs behind every register that the operation reads."""
+        if operation not in self._loaded:
+            return _ANY_INPUT
+        specials = (symbol for symbol in operation.symbols() if isinstance(symbol, Special))
+        return self._on_symbols((*operation.reads, *specials))
 
     @cached_property
     def on_synchronisation(self) -> LaunchInput:
+        """The inputs that may decide how the threads synchronise."""
         found = LaunchInput.NONE
         for operation in self._flow.operations:
-            if Effect.SYNCHRONISES in operation.effects and operation.opcode not in ("wgmma", "mma"):
+            if Effect.SYNCHRONISES in operation.effects and Trait.MATRIX_PRODUCT not in operation.traits:
                 found |= self.on_place(operation)
         return found
 
-    def _spread(self) -> bool:
-        """One pass over the kernel. Says whether it found anything new."""
-        before = (dict(self._on_registers), dict(self._on_blocks))
+    def _propagate(self) -> bool:
+        """Makes one pass over the kernel, and returns whether it changed anything."""
+        before, dependences = (dict(self._on_registers), dict(self._on_blocks)), self._flow.control_dependences
         for block in self._flow.order:
-            for decider in self._deciders[block]:
-                self._on_blocks[block] |= self._on_blocks[decider] | self._on_reads(decider.operations[-1])
+            for branching in dependences[block]:
+                self._on_blocks[block] |= self._on_blocks[branching] | self.on_data(branching.operations[-1])
             for operation in block.operations:
-                found = self._on_blocks[block] | self._on_reads(operation) | self._brought[operation]
+                found = self._on_blocks[block] | self.on_data(operation) | self._loaded[operation]
                 for register in operation.writes:
                     self._on_registers[register] |= found
         return before != (self._on_registers, self._on_blocks)
 
-    def _on_reads(self, operation: Operation) -> LaunchInput:
-        specials = (atom for operand in operation.operands for atom in atoms(operand) if isinstance(atom, Special))
-        return self._on_operands((*operation.reads, *specials))
-
-    def _on_operands(self, operands: tuple[Operand | None, ...]) -> LaunchInput:
+    def _on_symbols(self, symbols: Iterable[object]) -> LaunchInput:
         found = LaunchInput.NONE
-        for atom in (atom for operand in operands for atom in atoms(operand)):
-            if isinstance(atom, Register):
-                found |= self._on_registers[atom]
-            elif isinstance(atom, Special) and (atom.name.startswith(_GRID_SPECIALS) or not is_steady(atom)):
+        for symbol in symbols:
+            if isinstance(symbol, Register):
+                found |= self._on_registers[symbol]
+            elif isinstance(symbol, Special) and (symbol.name.startswith(_GRID_SPECIALS) or not is_steady(symbol)):
                 found |= LaunchInput.GRID
-            elif isinstance(atom, Variable) and atom.space == "param":
+            elif isinstance(symbol, Variable) and symbol.space == "param":
                 found |= LaunchInput.SCALARS
         return found
 
-    def _brought_by(self, operation: Operation) -> LaunchInput:
-        if (read := self._parameters.reads.get(operation)) is not None:
-            return LaunchInput.NONE if all(each in self._parameters.pointees for each in read) else LaunchInput.SCALARS
-        if (
-            operation.writes
-            and operation.opcode != "mbarrier"
-            and (Effect.READS_MEMORY in operation.effects or operation.steps() is None)
-        ):
-            return ANY_INPUT  # what is loaded may have been stored from anything
+
+def _loaded_by(operation: Operation, parameters: ParameterUses) -> LaunchInput:
+    """Returns the inputs that reach the operation's results other than through its operands."""
+    if (fields := parameters.reads.get(operation)) is not None:
+        return LaunchInput.NONE if all(each in parameters.pointees for each in fields) else LaunchInput.SCALARS
+    if not operation.writes:
         return LaunchInput.NONE
+    if (steps := operation.steps()) is None:
+        return _ANY_INPUT
+    # An mbarrier holds only counts, but any other memory may have been stored from anything.
+    is_mbarrier = any(isinstance(step, MbarrierUpdate | MbarrierTest) for step in steps)
+    return _ANY_INPUT if Effect.READS_MEMORY in operation.effects and not is_mbarrier else LaunchInput.NONE
+
+
+def _placing_symbols(operation: Operation) -> list[object] | None:
+    """Returns the symbols in its addresses, masks, lanes and counts, or None if any source may matter."""
+    steps, meaning = operation.steps(), operation.partial_meaning()
+    terms: list[Term] = []
+    exchanged: dict[Term, Term] = {}
+    for step in meaning.steps if steps is None and meaning else steps or ():
+        if isinstance(step, MemoryStep):
+            terms += (step.access.address, step.access.when)
+        elif isinstance(step, MbarrierUpdate):
+            terms += (step.access.address, step.access.when, step.expected_bytes, step.dropped, step.arrivals)
+        elif isinstance(step, Exchange):
+            terms += (read.lane for read in step.reads)
+            terms += () if step.members is None else (step.members,)
+            exchanged |= {read.result: read.value for read in step.reads}
+        elif isinstance(step, ReadTiles):
+            terms += (tile.descriptor for tile in step.tiles)
+        elif not isinstance(step, Assign):
+            return None
+    # An address may come from another lane, as in a load of a matrix.
+    symbols = [leaf.attribute for leaf in inputs(exchanged.get(leaf, leaf) for leaf in inputs(terms))]
+    return symbols if terms and not any(isinstance(symbol, Result) for symbol in symbols) else None

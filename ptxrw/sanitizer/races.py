@@ -1,8 +1,11 @@
-"""Finds accesses to the same bytes that nothing orders, among the threads of a batch.
+"""Finds conflicting accesses that happens-before does not order, among the threads of a batch.
 
-The order in which the executor happened to run them plays no part. Threads that store one and the same value do
-not conflict with each other, nor with readers that come after any of them. Nor does a global load count in a thread
-that drops its result: Triton lets spare threads repeat the loads of others, and masks only their stores.
+Shadow memory keeps a few recent accesses of each cell, and each new access is checked against them. So a race can be
+missed, but not invented, and the order in which the executor happened to run the threads plays no part.
+
+Two kinds of benign race are left out. Threads that store one and the same value do not conflict with each other, nor
+with readers that come after any of them. Nor does a global load count in a thread that drops its result: Triton lets
+spare threads repeat the loads of others, and masks only their stores.
 """
 
 from __future__ import annotations
@@ -26,22 +29,22 @@ from ptxrw.records import record
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.race_reports import (
     Accessor,
-    Party,
     Race,
-    defect_of,
-    departed_host,
+    RacingAccess,
+    data_race,
     early_use,
-    may_overlap,
+    exited_owner,
+    is_intended,
     stale_read,
     unfenced_copy,
     with_conflict,
 )
 from ptxrw.terms.evaluation import Lanes
 
-# A record is a lane, a stamp and an operation's number. The stamp is a time, minus a copy's ticket, or 0 for nothing.
-LANE, STAMP, OPERATION = range(3)
-# A cell has four records of each kind: of the last access's lowest and highest lane, and two that those displaced.
-SLOTS = 4
+# A record is a lane, a stamp and an accessor's number. The stamp is a time, a copy's ticket negated, or 0 if empty.
+_LANE, _STAMP, _ACCESSOR = range(3)
+# A cell has four records of each kind: for the lowest and highest lane of the last access, and two that they displaced.
+_SLOTS = 4
 
 _NUMBER_SIZE = 4
 _WIDEST_CELL = 4
@@ -49,14 +52,17 @@ _LOGGED_STORES = 256
 
 
 @record
-class LoggedStore:
+class _LoggedStore:
     time: int
     cells: Indices
     records: Indices
 
 
-class Shadow:
-    """A cell is as wide as the narrowest access so far."""
+class _ShadowMemory:
+    """The recent accesses to each cell of a region, and its value. A cell is as wide as the narrowest access so far.
+
+    Only the cells that have been accessed take up memory. They are numbered in the order of their first access.
+    """
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -69,18 +75,18 @@ class Shadow:
         self.changed_at: Indices = np.zeros(1, np.int64)
         self.is_replicated: Flags = np.zeros(1, np.bool_)  # its value has been stored by more than one thread
         self.records: dict[str, Indices] = {}  # by kind of access
-        self.stores: deque[LoggedStore] = deque(maxlen=_LOGGED_STORES)
+        self.stores: deque[_LoggedStore] = deque(maxlen=_LOGGED_STORES)
 
     def _new_numbers(self) -> PagedBytes:
         return PagedBytes((self._size // self.width + 1) * _NUMBER_SIZE, lambda start, stop: np.zeros(0, np.uint8))
 
     def records_of(self, kind: str) -> Indices:
         if kind not in self.records:
-            self.records[kind] = np.zeros((len(self.offsets), SLOTS, 3), np.int64)
+            self.records[kind] = np.zeros((len(self.offsets), _SLOTS, 3), np.int64)
         return self.records[kind]
 
     def cells(self, offsets: Indices, size: int) -> Indices:
-        """Those of the first access, then those of the second, and so on."""
+        """Returns the numbers of the cells that the accesses cover, one access after another."""
         if size < self.width:
             self._refine(size)
         covered = (offsets[:, None] + np.arange(0, size, self.width)).ravel()
@@ -103,12 +109,13 @@ class Shadow:
         self._numbers.store(places, _NUMBER_SIZE, np.arange(first, self.count))
 
     def _rearrange(self, sources: Indices) -> None:
-        """Each cell becomes a copy of the one at its index in `sources`."""
+        """Makes each cell a copy of the cell that `sources` names for it."""
         self.offsets, self.values, self.has_value = self.offsets[sources], self.values[sources], self.has_value[sources]
         self.changed_at, self.is_replicated = self.changed_at[sources], self.is_replicated[sources]
         self.records = {kind: records[sources] for kind, records in self.records.items()}
 
     def _refine(self, width: int) -> None:
+        """Splits every cell into narrower ones."""
         parts = self.width // width
         values = self.values[1 : self.count].astype(f"<u{self.width}").view(f"<u{width}")
         self._rearrange(np.concatenate([[0], np.arange(1, self.count).repeat(parts)]))
@@ -120,7 +127,7 @@ class Shadow:
         self.stores.clear()
 
     def split(self, elements: Sequence[Lanes], size: int) -> Lanes:
-        """The value of each cell of accesses of that size. Values that are no machine words are told apart by hash."""
+        """Cuts the accessed values into one for each cell. A value that is wider than a machine word is hashed."""
         element_size = size // len(elements)
         if elements[0].dtype != object:
             return (
@@ -136,21 +143,21 @@ class Shadow:
 
 
 _CONFLICTING = {"read": ("write", "update"), "update": ("write", "read"), "write": ("write", "update", "read")}
-_MOST_CELLS = 1 << 20  # of one region; its past is then forgotten, which can only hide a race
+_MOST_CELLS = 1 << 20  # in one region. Its history is then dropped, which can only hide a race
 _MOST_LOOKUPS = 32
 
 
 @record
-class Accesses:
-    """One touch, cell by cell."""
+class _CellAccesses:
+    """The accesses of one instruction, with a row for each cell that a lane covers."""
 
-    shadow: Shadow
+    shadow: _ShadowMemory
     kind: str
     cells: Indices
     records: Indices
     values: Lanes
 
-    def where(self, holds: Flags) -> Accesses:
+    def where(self, holds: Flags) -> _CellAccesses:
         return replace(self, cells=self.cells[holds], records=self.records[holds], values=self.values[holds])
 
     @property
@@ -159,71 +166,76 @@ class Accesses:
 
     @property
     def replicates(self) -> Flags:
-        """Of stores that change nothing: whether more than one thread has then stored the value."""
+        """For stores that change nothing, whether more than one thread will have stored the value."""
         last = self.shadow.records_of("write")[self.cells, 0]
-        by_another = (last[:, STAMP] != 0) & (last[:, LANE] != self.records[:, LANE])
+        by_another = (last[:, _STAMP] != 0) & (last[:, _LANE] != self.records[:, _LANE])
         return np.asarray(self.shadow.is_replicated[self.cells] | by_another)
 
-    def disturbing(self, kind: str) -> Accesses:
-        """Those that can conflict with that kind. Where one thread stores a value twice, that is chance."""
+    def without_silent_stores(self, kind: str) -> _CellAccesses:
+        """Drops the stores that cannot race with an access of this kind, because they leave the value unchanged.
+
+        A thread that overwrites its own value with an equal one still races with readers: the equality is chance.
+        """
         if self.kind != "write":
             return self
         return self.where(self.changes if kind == "write" else self.changes | ~self.replicates)
 
 
-class AccessHistory:
-    """The state of one batch."""
+class _AccessHistory:
+    """Remembers the past accesses of one batch, to find those that race with a new one."""
 
     def __init__(self, threads: Threads) -> None:
         self.synchronisation = Synchronisation(threads)
         self._threads = threads
-        self._visits: dict[tuple[Operation, int], Indices] = {}  # when each lane last used another block's memory
-        self._shadows: dict[Region, Shadow] = {}
+        self._remote_accesses: dict[
+            tuple[Operation, int], Indices
+        ] = {}  # when each lane last used another block's memory
+        self._shadows: dict[Region, _ShadowMemory] = {}
         self._last_loads: dict[Operation, tuple[Indices, Indices]] = {}  # from global memory: offsets and records
-        self.storers: dict[Operation, Flags] = defaultdict(lambda: np.zeros(threads.count, np.bool_))
+        self.writing_lanes: dict[Operation, Flags] = defaultdict(lambda: np.zeros(threads.count, np.bool_))
 
-    def accesses(self, touch: MemoryAccess, kind: str, number: int) -> Accesses:
-        region = touch.region
+    def accesses(self, event: MemoryAccess, kind: str, number: int) -> _CellAccesses:
+        region = event.region
         if region not in self._shadows or self._shadows[region].count > _MOST_CELLS:
-            self._shadows[region] = Shadow(
+            self._shadows[region] = _ShadowMemory(
                 region.stride * (self._threads.block_count if region.space == "shared" else 1)
             )
         shadow = self._shadows[region]
-        cells = shadow.cells(touch.offsets, touch.size)
+        cells = shadow.cells(event.offsets, event.size)
         records = np.empty((len(cells), 3), np.int64)
-        records[:, LANE] = lanes = touch.lanes.repeat(touch.size // shadow.width)
-        records[:, OPERATION], records[:, STAMP] = number, self.synchronisation.ordering.now
-        if isinstance(touch.step, Copy):
-            records[:, STAMP] = -self.synchronisation.copies.tickets(lanes, writing=kind == "write")
-        return Accesses(shadow, kind, cells, records, shadow.split(touch.written or touch.read, touch.size))
+        records[:, _LANE] = lanes = event.lanes.repeat(event.size // shadow.width)
+        records[:, _ACCESSOR], records[:, _STAMP] = number, self.synchronisation.ordering.now
+        if isinstance(event.step, Copy):
+            records[:, _STAMP] = -self.synchronisation.copies.tickets(lanes, writing=kind == "write")
+        return _CellAccesses(shadow, kind, cells, records, shadow.split(event.written or event.read, event.size))
 
     def _is_ordered(self, earlier: Indices, lanes: Indices) -> Flags:
-        stamps = earlier[:, STAMP]
-        ordered = self.synchronisation.ordering.knows(lanes, earlier[:, LANE], stamps)
+        stamps = earlier[:, _STAMP]
+        ordered = self.synchronisation.ordering.knows(lanes, earlier[:, _LANE], stamps)
         if (copied := stamps < 0).any():
             copies = self.synchronisation.copies
-            ordered[copied] = copies.are_over_for(lanes[copied], earlier[copied, LANE], -stamps[copied])
+            ordered[copied] = copies.are_over_for(lanes[copied], earlier[copied, _LANE], -stamps[copied])
         return ordered
 
-    def conflicts(self, whole: Accesses) -> Iterator[tuple[Indices, Indices, Indices]]:
-        """The earlier records, the later ones, and their cells."""
-        shadow = whole.shadow
-        if whole.kind == "write":
-            yield from _collisions(whole)
-        for kind in _CONFLICTING[whole.kind]:
+    def conflicts(self, new: _CellAccesses) -> Iterator[tuple[Indices, Indices, Indices]]:
+        """Yields the unordered pairs of accesses: the earlier records, the new ones, and their cells."""
+        shadow = new.shadow
+        if new.kind == "write":
+            yield from _collisions(new)
+        for kind in _CONFLICTING[new.kind]:
             if kind in shadow.records:
-                accesses = whole.disturbing(kind)
+                accesses = new.without_silent_stores(kind)
                 earlier = shadow.records[kind][accesses.cells].reshape(-1, 3)
-                unordered = np.flatnonzero(~self._is_ordered(earlier, accesses.records[:, LANE].repeat(SLOTS)))
-                rows = unordered // SLOTS
+                unordered = np.flatnonzero(~self._is_ordered(earlier, accesses.records[:, _LANE].repeat(_SLOTS)))
+                rows = unordered // _SLOTS
                 if len(rows) and (kind, accesses.kind) == ("write", "read"):
-                    is_real = ~self._has_seen_a_replica(shadow, accesses.cells[rows], accesses.records[rows, LANE])
+                    is_real = ~self._follows_an_equal_store(shadow, accesses.cells[rows], accesses.records[rows, _LANE])
                     unordered, rows = unordered[is_real], rows[is_real]
                 if len(rows):
                     yield earlier[unordered], accesses.records[rows], accesses.cells[rows]
 
-    def _has_seen_a_replica(self, shadow: Shadow, cells: Indices, readers: Indices) -> Flags:
-        """Where many threads store one value, a reader need only come after any of them. In doubt, it does."""
+    def _follows_an_equal_store(self, shadow: _ShadowMemory, cells: Indices, readers: Indices) -> Flags:
+        """Where many threads store one value, a reader may follow any of them. Without a log, assumes it does."""
         seen = shadow.is_replicated[cells]
         logged = seen & (shadow.changed_at[cells] >= (shadow.stores[0].time if shadow.stores else np.inf))
         candidates = np.flatnonzero(logged)
@@ -233,7 +245,7 @@ class AccessHistory:
             seen[row] = self._is_ordered(writes, readers[row].repeat(len(writes))).any()
         return seen
 
-    def record(self, accesses: Accesses, region: Region) -> None:
+    def record(self, accesses: _CellAccesses, region: Region) -> None:
         shadow, cells = accesses.shadow, accesses.cells
         if accesses.kind == "write":
             self._record_values(accesses)
@@ -245,43 +257,43 @@ class AccessHistory:
         table = shadow.records_of(accesses.kind)
         for slot, order in enumerate((slice(None, None, -1), slice(None))):
             displaced = table[cells, slot]
-            is_kept = ~self._is_ordered(displaced, accesses.records[:, LANE])
-            table[cells[is_kept], slot + SLOTS // 2] = displaced[is_kept]
+            is_kept = ~self._is_ordered(displaced, accesses.records[:, _LANE])
+            table[cells[is_kept], slot + _SLOTS // 2] = displaced[is_kept]
             table[cells[order], slot] = accesses.records[order]
 
-    def record_lanes(self, operation: Operation, touch: MemoryAccess, accesses: Accesses) -> None:
-        """The shadow keeps only a few of the lanes that access a cell."""
-        if touch.written:
-            self.storers[operation][touch.lanes] = True
-        elif touch.region.space == "global":
+    def record_lanes(self, operation: Operation, event: MemoryAccess, accesses: _CellAccesses) -> None:
+        """Records every lane of the access, since shadow memory keeps only a few for each cell."""
+        if event.written:
+            self.writing_lanes[operation][event.lanes] = True
+        elif event.region.space == "global":
             self._last_loads[operation] = (accesses.shadow.offsets[accesses.cells], accesses.records)
 
     def unordered_readers(self, load: Operation, offsets: Indices, writers: Indices) -> Indices:
-        """The lanes for which the load last read one of the offsets, unknown to the lane that now writes there."""
+        """Returns the lanes whose last run of the load read one of the offsets, unordered with the writer there."""
         read, records = self._last_loads[load]
         order = np.argsort(offsets)
         rows = order[np.searchsorted(offsets, read, sorter=order).clip(max=len(offsets) - 1)]
-        return np.asarray(records[(offsets[rows] == read) & ~self._is_ordered(records, writers[rows]), LANE])
+        return np.asarray(records[(offsets[rows] == read) & ~self._is_ordered(records, writers[rows]), _LANE])
 
-    def record_visits(self, operation: Operation, touch: MemoryAccess) -> None:
-        if touch.region.space != "shared" or self._threads.block_count == 1 or isinstance(touch.step, Copy):
+    def record_remote_accesses(self, operation: Operation, event: MemoryAccess) -> None:
+        if event.region.space != "shared" or self._threads.block_count == 1 or isinstance(event.step, Copy):
             return
-        hosts = touch.offsets // touch.region.stride
-        is_remote = hosts != self._threads.block[touch.lanes]
-        for host in np.unique(hosts[is_remote]).tolist():
-            times = self._visits.setdefault((operation, host), np.zeros(self._threads.count, np.int64))
-            times[touch.lanes[is_remote & (hosts == host)]] = self.synchronisation.ordering.now
+        owners = event.offsets // event.region.stride
+        is_remote = owners != self._threads.block[event.lanes]
+        for owner in np.unique(owners[is_remote]).tolist():
+            times = self._remote_accesses.setdefault((operation, owner), np.zeros(self._threads.count, np.int64))
+            times[event.lanes[is_remote & (owners == owner)]] = self.synchronisation.ordering.now
 
-    def visits_to_departed_blocks(self) -> Iterator[tuple[Operation, int, int]]:
-        """At the end: accesses that no thread of the owning block had waited for, each with a lane and that block."""
+    def accesses_to_exited_blocks(self) -> Iterator[tuple[Operation, int, int]]:
+        """Yields each remote access that no thread of the owning block waited for, with a lane and that block."""
         ordering, met_at = self.synchronisation.ordering, self.synchronisation.met_at["cluster"]
-        for (operation, host), times in self._visits.items():
-            owners = np.flatnonzero(self._threads.block == host)
-            late = np.flatnonzero(times > met_at[owners].max())
-            if (unknown := ~ordering.knows(owners[:, None], late, times[late]).any(axis=0)).any():
-                yield operation, int(late[unknown][0]), host
+        for (operation, owner), times in self._remote_accesses.items():
+            residents = np.flatnonzero(self._threads.block == owner)
+            late = np.flatnonzero(times > met_at[residents].max())
+            if (unknown := ~ordering.knows(residents[:, None], late, times[late]).any(axis=0)).any():
+                yield operation, int(late[unknown][0]), owner
 
-    def _record_values(self, accesses: Accesses) -> None:
+    def _record_values(self, accesses: _CellAccesses) -> None:
         shadow, now = accesses.shadow, self.synchronisation.ordering.now
         changed = accesses.cells[accesses.changes]
         shadow.is_replicated[accesses.cells] = accesses.replicates
@@ -290,11 +302,11 @@ class AccessHistory:
         distinct, counts = np.unique(changed, return_counts=True)
         shadow.is_replicated[distinct], shadow.changed_at[distinct] = counts > 1, now
         shadow.values[accesses.cells], shadow.has_value[accesses.cells] = accesses.values, True
-        shadow.stores.append(LoggedStore(now, accesses.cells, accesses.records))
+        shadow.stores.append(_LoggedStore(now, accesses.cells, accesses.records))
 
 
-def _collisions(stores: Accesses) -> Iterator[tuple[Indices, Indices, Indices]]:
-    """Lanes of one instruction that store different values to one cell."""
+def _collisions(stores: _CellAccesses) -> Iterator[tuple[Indices, Indices, Indices]]:
+    """Yields the lanes of one instruction that store different values to one cell."""
     order = np.argsort(stores.cells, kind="stable")
     before, after = order[:-1], order[1:]
     differ = (stores.cells[before] == stores.cells[after]) & (stores.values[before] != stores.values[after])
@@ -303,156 +315,158 @@ def _collisions(stores: Accesses) -> Iterator[tuple[Indices, Indices, Indices]]:
 
 
 @dataclass
-class _Doubt:
+class _PendingRace:
     """A race that counts only if one of the readers runs a store that depends on what it read."""
 
     cause: Hashable
     race: Race
     defect: Defect
-    outlets: frozenset[Operation]
+    uses: frozenset[Operation]
     readers: list[int] = field(default_factory=list)
 
 
 class RaceDetector(Observer):
-    """Run it with `batch_threads=1`, as its cost grows with the square of a batch."""
+    """Its cost grows with the square of the threads in a batch, so run it with a small `batch_threads`."""
 
     def __init__(self) -> None:
-        self._watches: dict[Threads, AccessHistory] = {}
+        self._histories: dict[Threads, _AccessHistory] = {}
         self._found: dict[Hashable, Defect] = {}
-        self._doubts: dict[Threads, dict[tuple[int, int], _Doubt]] = {}
+        self._pending: dict[Threads, dict[tuple[int, int], _PendingRace]] = {}
         self._accessors: list[Accessor] = []
         self._numbers: dict[tuple[Operation, str], int] = {}
-        self._settled: set[tuple[int, int]] = set()  # pairs of accessors that are reported, or meant
+        self._handled: set[tuple[int, int]] = set()  # pairs of accessors whose race is reported, or intended
 
     @property
     def defects(self) -> list[Defect]:
         return list(self._found.values())
 
     def started(self, threads: Threads) -> None:
-        self._watches[threads] = AccessHistory(threads)
+        self._histories[threads] = _AccessHistory(threads)
 
     def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
-        watch = self._watches.pop(threads)
-        for doubt in self._doubts.pop(threads, {}).values():
-            if any(watch.storers[outlet][doubt.readers].any() for outlet in doubt.outlets):
-                self._note(doubt.cause, doubt.race, doubt.defect)
-        for operation, lane, block in watch.visits_to_departed_blocks():
-            self._found.setdefault(operation, departed_host(operation, threads, lane, block))
+        history = self._histories.pop(threads)
+        for pending in self._pending.pop(threads, {}).values():
+            if any(history.writing_lanes[use][pending.readers].any() for use in pending.uses):
+                self._add(pending.cause, pending.race, pending.defect)
+        for operation, lane, block in history.accesses_to_exited_blocks():
+            self._found.setdefault(operation, exited_owner(operation, threads, lane, block))
 
     def stepping(self, view: InstructionView, step: Step) -> None:
-        self._watches[view.threads].synchronisation.step(view, step)
+        self._histories[view.threads].synchronisation.step(view, step)
 
     def exited(self, view: InstructionView) -> None:
-        self._watches[view.threads].synchronisation.exit(view.lanes)
+        self._histories[view.threads].synchronisation.exit(view.lanes)
 
     def barrier_completed(self, views: Sequence[InstructionView], step: Barrier) -> None:
-        self._watches[views[0].threads].synchronisation.barrier(views, step)
+        self._histories[views[0].threads].synchronisation.barrier(views, step)
 
     def exchanged(self, views: Sequence[InstructionView], step: Exchange) -> None:
-        self._watches[views[0].threads].synchronisation.exchange(views, step)
+        self._histories[views[0].threads].synchronisation.exchange(views, step)
 
     def signalled(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
         self._check_initialised(view, mbarrier, lanes)
-        self._watches[view.threads].synchronisation.signal(view, mbarrier, lanes)
+        self._histories[view.threads].synchronisation.signal(view, mbarrier, lanes)
 
     def awaited(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
         self._check_initialised(view, mbarrier, lanes)
-        self._watches[view.threads].synchronisation.phase_seen(view, mbarrier, lanes)
+        self._histories[view.threads].synchronisation.phase_seen(view, mbarrier, lanes)
 
     def _check_initialised(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
-        """Any barrier will do, as a relaxed one after `fence.mbarrier_init` does."""
-        threads, synchronisation = view.threads, self._watches[view.threads].synchronisation
+        """Any barrier orders the initialisation, since even a relaxed one does after `fence.mbarrier_init`."""
+        threads, synchronisation = view.threads, self._histories[view.threads].synchronisation
         owner, time = np.array([mbarrier.initialised_in]), np.array([mbarrier.initialised_at])
         in_block, in_cluster = (synchronisation.met_at[level][lanes] for level in ("block", "cluster"))
         has_met = np.where(threads.block[lanes] == threads.block[owner], in_block, in_cluster) >= time
         if (early := ~has_met & ~synchronisation.ordering.knows(lanes, owner, time)).any():
             self._found.setdefault(mbarrier.initialised_by, early_use(view, mbarrier, int(lanes[early][-1])))
 
-    def accessed(self, view: InstructionView, touch: MemoryAccess) -> None:
-        if touch.region.space not in ("shared", "global"):
+    def accessed(self, view: InstructionView, event: MemoryAccess) -> None:
+        if event.region.space not in ("shared", "global"):
             return
-        watch = self._watches[view.threads]
-        kind = "write" if not touch.read else "update" if touch.written else "read"
-        accesses = watch.accesses(touch, kind, self._number_of(view, touch, kind))
-        for earlier, later, cells in watch.conflicts(accesses):
-            self._report(view, touch, earlier, later, accesses.shadow.offsets[cells])
-        if isinstance(touch.step, Copy) and touch.step.queue is not Queue.COPY and kind == "read":
-            self._check_proxies(view, touch, accesses)
-        if "nc" in view.operation.spelling:
-            self._check_unwritten(view, touch, accesses)
-        watch.record_lanes(view.operation, touch, accesses)
-        watch.record(accesses, touch.region)
-        watch.record_visits(view.operation, touch)
-        watch.synchronisation.access(view, touch)
+        history = self._histories[view.threads]
+        kind = "write" if not event.read else "update" if event.written else "read"
+        accesses = history.accesses(event, kind, self._number_of(view, event, kind))
+        for earlier, later, cells in history.conflicts(accesses):
+            self._report(view, event, earlier, later, accesses.shadow.offsets[cells])
+        if isinstance(event.step, Copy) and event.step.queue is not Queue.COPY and kind == "read":
+            self._check_proxies(view, event, accesses)
+        if not event.access.is_coherent:
+            self._check_non_coherent_load(view, event, accesses)
+        history.record_lanes(view.operation, event, accesses)
+        history.record(accesses, event.region)
+        history.record_remote_accesses(view.operation, event)
+        history.synchronisation.access(view, event)
 
-    def _number_of(self, view: InstructionView, touch: MemoryAccess, kind: str) -> int:
+    def _number_of(self, view: InstructionView, event: MemoryAccess, kind: str) -> int:
         if (view.operation, kind) not in self._numbers:
             self._numbers[view.operation, kind] = len(self._accessors)
-            self._accessors.append(Accessor(view.operation, view.flow, kind, touch.access.order))
+            self._accessors.append(Accessor(view.operation, view.flow, kind, event.access.order, event.step))
         return self._numbers[view.operation, kind]
 
-    def _race(self, view: InstructionView, touch: MemoryAccess, earlier: Indices, later: Indices, offset: int) -> Race:
-        parties = (
-            Party(self._accessors[record[OPERATION]], int(record[LANE]), max(-int(record[STAMP]), 0))
+    def _race(self, view: InstructionView, event: MemoryAccess, earlier: Indices, later: Indices, offset: int) -> Race:
+        pair = (
+            RacingAccess(self._accessors[record[_ACCESSOR]], int(record[_LANE]), max(-int(record[_STAMP]), 0))
             for record in (earlier, later)
         )
-        return Race(view.threads, touch.region, offset, next(parties), next(parties))
+        return Race(view.threads, event.region, offset, next(pair), next(pair))
 
     def _report(
-        self, view: InstructionView, touch: MemoryAccess, earlier: Indices, later: Indices, offsets: Indices
+        self, view: InstructionView, event: MemoryAccess, earlier: Indices, later: Indices, offsets: Indices
     ) -> None:
         """Races that follow the same barrier in the same region are taken to have one cause."""
-        watch = self._watches[view.threads]
-        synchronisation = watch.synchronisation
-        for number in np.unique(earlier[:, OPERATION]).tolist():
-            if (pair := (number, int(later[0, OPERATION]))) in self._settled:
+        history = self._histories[view.threads]
+        synchronisation = history.synchronisation
+        for number in np.unique(earlier[:, _ACCESSOR]).tolist():
+            if (pair := (number, int(later[0, _ACCESSOR]))) in self._handled:
                 continue
-            rows = np.flatnonzero(earlier[:, OPERATION] == number)
-            row = rows[np.abs(earlier[rows, LANE] - later[rows, LANE]).argmax()]
-            race = self._race(view, touch, earlier[row], later[row], int(offsets[row]))
-            defect = defect_of(race, synchronisation)
-            cause = (defect.kind, touch.region.name, synchronisation.last_meeting)
+            rows = np.flatnonzero(earlier[:, _ACCESSOR] == number)
+            row = rows[np.abs(earlier[rows, _LANE] - later[rows, _LANE]).argmax()]
+            race = self._race(view, event, earlier[row], later[row], int(offsets[row]))
+            defect = data_race(race, synchronisation)
+            cause = (defect.kind, event.region.name, synchronisation.last_barrier)
             reader = race.later if race.later.accessor.kind == "read" else race.earlier
-            if may_overlap(race.earlier.accessor, race.later.accessor):
-                self._settled.update([pair, pair[::-1]])
-            elif touch.region.space == "global" and (outlets := reader.accessor.guarded_outlets):
-                readers = later[rows, LANE]
+            if is_intended(race.earlier.accessor, race.later.accessor):
+                self._handled.update([pair, pair[::-1]])
+            elif event.region.space == "global" and (uses := reader.accessor.guarded_uses):
+                readers = later[rows, _LANE]
                 if reader is race.earlier:
-                    readers = watch.unordered_readers(reader.operation, offsets[rows], later[rows, LANE])
-                    readers = np.concatenate([readers, earlier[rows, LANE]])
-                doubts = self._doubts.setdefault(view.threads, {})
-                doubts.setdefault(pair, _Doubt(cause, race, defect, outlets)).readers += readers.tolist()
+                    readers = history.unordered_readers(reader.operation, offsets[rows], later[rows, _LANE])
+                    readers = np.concatenate([readers, earlier[rows, _LANE]])
+                pending = self._pending.setdefault(view.threads, {})
+                pending.setdefault(pair, _PendingRace(cause, race, defect, uses)).readers += readers.tolist()
             else:
-                self._settled.update([pair, pair[::-1]])
-                self._note(cause, race, defect)
+                self._handled.update([pair, pair[::-1]])
+                self._add(cause, race, defect)
 
-    def _note(self, cause: Hashable, race: Race, defect: Defect) -> None:
+    def _add(self, cause: Hashable, race: Race, defect: Defect) -> None:
         self._found[cause] = with_conflict(self._found[cause], race) if cause in self._found else defect
 
-    def _check_unwritten(self, view: InstructionView, touch: MemoryAccess, accesses: Accesses) -> None:
+    def _check_non_coherent_load(self, view: InstructionView, event: MemoryAccess, accesses: _CellAccesses) -> None:
         """Only stores that are ordered before the load count here, as the others are plain races."""
-        ordering = self._watches[view.threads].synchronisation.ordering
+        ordering = self._histories[view.threads].synchronisation.ordering
         writes = accesses.shadow.records_of("write")[accesses.cells, 0]
-        is_stale = (writes[:, STAMP] > 0) & ordering.knows(accesses.records[:, LANE], writes[:, LANE], writes[:, STAMP])
+        is_stale = (writes[:, _STAMP] > 0) & ordering.knows(
+            accesses.records[:, _LANE], writes[:, _LANE], writes[:, _STAMP]
+        )
         if is_stale.any():
             self._found.setdefault(
-                view.operation, stale_read(self._first_race(view, touch, accesses, writes, is_stale))
+                view.operation, stale_read(self._first_race(view, event, accesses, writes, is_stale))
             )
 
     def _first_race(
-        self, view: InstructionView, touch: MemoryAccess, accesses: Accesses, earlier: Indices, races: Flags
+        self, view: InstructionView, event: MemoryAccess, accesses: _CellAccesses, earlier: Indices, races: Flags
     ) -> Race:
         row = first(races)
         offset = int(accesses.shadow.offsets[accesses.cells[row]])
-        return self._race(view, touch, earlier[row], accesses.records[row], offset)
+        return self._race(view, event, earlier[row], accesses.records[row], offset)
 
-    def _check_proxies(self, view: InstructionView, touch: MemoryAccess, accesses: Accesses) -> None:
-        ordering, lanes = self._watches[view.threads].synchronisation.ordering, accesses.records[:, LANE]
+    def _check_proxies(self, view: InstructionView, event: MemoryAccess, accesses: _CellAccesses) -> None:
+        ordering, lanes = self._histories[view.threads].synchronisation.ordering, accesses.records[:, _LANE]
         for kind in ("write", "update"):
             writes = accesses.shadow.records_of(kind)[accesses.cells, 0]
-            writers, times = writes[:, LANE], writes[:, STAMP]
+            writers, times = writes[:, _LANE], writes[:, _STAMP]
             unfenced = (times > 0) & ordering.knows(lanes, writers, times)
-            unfenced &= ~ordering.knows_across_proxies(lanes, writers, times, touch.region.space)
+            unfenced &= ~ordering.knows_across_proxies(lanes, writers, times, event.region.space)
             if (unfenced := unfenced & ~accesses.shadow.is_replicated[accesses.cells]).any():
-                race = self._first_race(view, touch, accesses, writes, unfenced)
-                self._found.setdefault((DefectKind.MISSING_PROXY_FENCE, touch.region.name), unfenced_copy(race))
+                race = self._first_race(view, event, accesses, writes, unfenced)
+                self._found.setdefault((DefectKind.MISSING_PROXY_FENCE, event.region.name), unfenced_copy(race))

@@ -1,11 +1,11 @@
-"""Shows by running that what a register held before its first write decides what a launch leaves in memory.
+"""Shows, by running with poisoned registers, that a read before the first write changes what a launch stores.
 
-This follows the bits where an analysis of one thread cannot: through shared memory, other threads and long loops.
+A run follows the bits where an analysis of one thread cannot: through shared memory, other threads and long loops.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
@@ -24,19 +24,16 @@ from ptxrw.undecided import UndecidedError
 @record
 class UndefinedRegisterUse:
     register: Register
-    store: Operation  # the first to global memory that it changes
+    store: Operation  # the first global store that its initial value changes
 
 
 @dataclass
-class _Soiler(Observer):
-    """Unlike other observers it meddles: the registers start out as junk, where all others are zero."""
+class _StoreLog(Observer):
+    stores: list[tuple[Operation, int]] = field(default_factory=list)  # each with a hash of its addresses and values
 
-    registers: Collection[Register]
-    stores: list[tuple[Operation, int]] = field(default_factory=list)  # each with a digest of what it did
-
-    def accessed(self, view: InstructionView, touch: MemoryAccess) -> None:
-        if touch.written and touch.region.space == "global":
-            digest = hash(tuple(tuple(part.tolist()) for part in (touch.offsets, *touch.written)))
+    def accessed(self, view: InstructionView, event: MemoryAccess) -> None:
+        if event.written and event.region.space == "global":
+            digest = hash(tuple(tuple(part.tolist()) for part in (event.offsets, *event.written)))
             self.stores.append((view.operation, digest))
 
 
@@ -48,7 +45,7 @@ class UndefinedRegisterSearch:
     budget: Budget
 
     def among(self, suspects: Sequence[Register]) -> UndefinedRegisterUse | None:
-        """One that shows with two different contents of the buffers. The search for hazards tells of a failed run."""
+        """Finds a register that matters with two different contents of the buffers. `sanitize` reports failed runs."""
         try:
             return self._bisect(suspects)
         except UndecidedError:
@@ -67,19 +64,19 @@ class UndefinedRegisterSearch:
         return UndefinedRegisterUse(suspects[0], store)
 
     def _first_change(self, registers: Sequence[Register]) -> Operation | None:
-        clean, soiled = _Soiler(()), _Soiler(registers)
-        before, after = self._run(clean), self._run(soiled)
+        clean, poisoned = _StoreLog(), _StoreLog()
+        before, after = self._run(clean, ()), self._run(poisoned, registers)
         if before.fault or after.fault:
             return None
         if not any(len(contents.differences(after.buffers[name])) for name, contents in before.buffers.items()):
             return None
-        return next((one or other)[0] for one, other in zip_longest(soiled.stores, clean.stores) if one != other)
+        return next((one or other)[0] for one, other in zip_longest(poisoned.stores, clean.stores) if one != other)
 
-    def _run(self, soiler: _Soiler) -> Run:
+    def _run(self, log: _StoreLog, poisoned: Sequence[Register]) -> Run:
         settings = Settings(
-            poisoned=frozenset(soiler.registers),
+            poisoned=frozenset(poisoned),
             deadline=self.budget,
             step_limit=LAUNCH_STEP_LIMIT,
-            observers=(soiler,),
+            observers=(log,),
         )
         return run_grid(self.program, sample_blocks(self.launch), settings, self.kernel)

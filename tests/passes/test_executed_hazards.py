@@ -353,6 +353,22 @@ def test_reserved_shared_memory_is_watched_too():
     assert [found.rule for found in findings(text, *RULES, launch=launch_of())] == ["shared-race"]
 
 
+@pytest.mark.parametrize(
+    ("index", "overflows"),
+    [
+        ("shl.b32 %r4, %r2, 3;", True),
+        ("mov.u32 %r5, 3; shl.b32 %r4, %r2, %r5;", True),
+        ("mul.lo.s32 %r5, %r2, -4; sub.s32 %r4, %r2, %r5;", True),
+        ("shl.b32 %r4, %r2, 3; and.b32 %r4, %r4, 0xffff;", False),
+        ("shl.b32 %r4, %r2, 2; add.cc.u32 %r4, %r4, %r4;", False),
+    ],
+)
+def test_only_plain_arithmetic_overflows(index, overflows):
+    text = module(f"{index} cvt.s64.s32 %d4, %r4; shl.b64 %d4, %d4, 1; add.u64 %d4, %d4, %d0; ld.u8 %r6, [%d4];")
+    launch = launch_of(1, n=(1 << 29) + 1, src={"buffer": "u8", "count": 1 << 33})
+    assert [found.rule for found in findings(text, *RULES, launch=launch)] == ["index-overflow"] * overflows
+
+
 def test_a_hash_may_wrap():
     body = "mul.lo.u32 %r4, %r0, 0x9e3779b9; shr.u32 %r4, %r4, 1; mad.wide.u32 %d4, %r4, 1, %d0; ld.u8 %r5, [%d4];"
     assert findings(module(body), *RULES, launch=launch_of(src={"buffer": "u8", "count": 1 << 32})) == []
