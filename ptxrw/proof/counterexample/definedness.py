@@ -3,8 +3,8 @@
 from ptxrw.inputs.sampling import thread_count
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.settings import Settings
-from ptxrw.machine.symbolic.storage import TermBytes
-from ptxrw.machine.symbolic.undefined_bits import UndefinedBits
+from ptxrw.machine.symbolic.domain import UndefinedBits
+from ptxrw.machine.symbolic.values import TermBytes
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.sanitizer.execution import Cell, region_of
 from ptxrw.terms.term import Term

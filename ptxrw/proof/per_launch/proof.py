@@ -1,40 +1,63 @@
-"""Proves that B leaves what A leaves, under the given launches, for all that those leave open."""
-
-from __future__ import annotations
+"""Proves that B leaves the memory that A leaves, for every value of the launches' free inputs."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from ptxrw.inputs.sampling import thread_count
-from ptxrw.ir.program import Operation
+from ptxrw.ir.program import Operation, parameters_of
+from ptxrw.launch import Launch
+from ptxrw.launch.assumptions import Parameter, Quantity, SpecialQuantity
+from ptxrw.launch.model import argument_name
+from ptxrw.launch.parameters import fill_parameters
 from ptxrw.machine.faults import FaultError, FaultKind
+from ptxrw.machine.kernels import slots_of
 from ptxrw.machine.memory.regions import Region
-from ptxrw.machine.symbolic.grid import SymbolicGrid
-from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT, OpaqueAddress
-from ptxrw.machine.symbolic.ledger import RaceError
-from ptxrw.machine.symbolic.storage import TermBytes
-from ptxrw.machine.symbolic.symmetry import representatives
-from ptxrw.machine.symbolic.values import as_term
-from ptxrw.proof.assumptions import check_buffers
-from ptxrw.proof.counterexample.candidates import outputs_of
+from ptxrw.machine.symbolic.execution import SymbolicGrid
+from ptxrw.machine.symbolic.inputs import (
+    BUFFER_ALIGNMENT,
+    OpaqueAddress,
+    SymbolicInputs,
+    scalar_of,
+    with_model_elements,
+    with_model_scalars,
+)
+from ptxrw.machine.symbolic.paths import representatives
+from ptxrw.machine.symbolic.races import RaceError, SymbolicConflict
+from ptxrw.machine.symbolic.values import TermBytes, as_term
+from ptxrw.proof.assumptions import assumption_term, check_buffers
+from ptxrw.proof.counterexample.candidates import on_both_sides, outputs_of
+from ptxrw.proof.counterexample.races import racing
+from ptxrw.proof.ladder import Prover
+from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Proved, Refuted
-from ptxrw.proof.per_launch.conditions import assumptions_of, unmet_demands
-from ptxrw.proof.per_launch.conflicts import as_doubt, as_race
-from ptxrw.proof.per_launch.facts import Facts
-from ptxrw.proof.per_launch.models import candidate_of
-from ptxrw.proof.problem import Answer, Equivalent, Problem, Side, with_bits_of_first
+from ptxrw.proof.per_launch.requirements import assumptions_of, unmet_requirements
+from ptxrw.proof.problem import Answer, Candidate, Equivalent, Problem, RaceFound, Side, with_bits_of_first
+from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.execution import Cell, Output, region_of
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, all_of
 from ptxrw.terms.walk import subterms
 from ptxrw.undecided import Undecided, UndecidedError
 
-MOST_THREADS = 1 << 14
-_GROWTH = 8
-_UNFIXED = Undecided("that may rest on the address of a variable or on a stack mark, which are not fixed")
+_MOST_THREADS = 1 << 14
+_PORTION_GROWTH = 8
+_DEPENDS_ON_LAYOUT = Undecided("that may depend on the address of a variable or on a stack mark, which are not fixed")
 
 Subject = TypeVar("Subject")
+
+
+def prove_launched(problem: Problem) -> Iterator[Answer]:
+    threads = max(thread_count(side.launch) for side in problem.sides if side.launch)
+    if problem.may_alias:
+        yield Undecided("a launch gives each argument a buffer of its own, so it does not cover --may-alias")
+    elif threads > _MOST_THREADS:
+        yield Undecided(f"the launch has {threads:,} threads, and symbolic execution runs at most {_MOST_THREADS:,}")
+    else:
+        try:
+            yield _Proof(problem).answer()
+        except _StopError as stop:
+            yield stop.answer
 
 
 class _StopError(Exception):
@@ -45,143 +68,169 @@ class _StopError(Exception):
         self.answer = answer
 
 
-def prove_launched(problem: Problem) -> Iterator[Answer]:
-    threads = max(thread_count(side.launch) for side in problem.sides if side.launch)
-    if problem.may_alias:
-        yield Undecided("a launch gives each argument a buffer of its own, so it does not cover --may-alias")
-    elif threads > MOST_THREADS:
-        yield Undecided(f"the launch has {threads:,} threads, and no more than {MOST_THREADS:,} are run over terms")
-    else:
-        try:
-            yield _Proof(problem).answer()
-        except _StopError as stop:
-            yield stop.answer
+class _LaunchOracle:
+    """Answers the queries of symbolic execution, under the facts about the inputs and the user's assumptions."""
+
+    def __init__(self, problem: Problem, launch: Launch) -> None:
+        self.inputs = SymbolicInputs(launch)
+        self.prover = Prover([*self.inputs.facts, *_assumed(problem, launch)], problem.budget)
+        self.normaliser = self.prover.normaliser()
+
+    def is_possible(self, condition: Term) -> bool:
+        return not isinstance(self.prover.find_example(condition, effort=2), Proved)
+
+
+def _assumed(problem: Problem, launch: Launch) -> Iterator[Term]:
+    """Yields the assumptions about parameters. The others are not needed, as the launch fixes every index and size."""
+    slots = slots_of(parameters_of(problem.first.kernel))
+    filled = fill_parameters(launch, slots)
+
+    def value_of(quantity: Quantity) -> Term:
+        assert isinstance(quantity, Parameter)
+        return scalar_of(argument_name(int(quantity.key)), filled[int(quantity.key)])
+
+    for assumption in problem.assumptions:
+        if not any(isinstance(side, SpecialQuantity) for side in (assumption.left, assumption.right)):
+            yield assumption_term(assumption, value_of, slots)
 
 
 class _Proof:
     def __init__(self, problem: Problem) -> None:
         assert problem.first.launch is not None
         self._problem = problem
-        self._facts = Facts(problem, problem.first.launch)
-        self._outputs = outputs_of(problem, problem.first.launch)
+        self._launch = problem.first.launch
+        self._oracle = _LaunchOracle(problem, self._launch)
+        self._prover = self._oracle.prover
+        self._outputs = outputs_of(problem, self._launch)
         self._premises: list[Term] = []  # that A does not fault
-        self._looked_at: set[Operation] = set()
+        self._probed: set[Operation] = set()
 
     def answer(self) -> Answer:
         problem = self._problem
-        check_buffers(problem, self._facts.prover, dict.fromkeys(self._facts.inputs.starts, BUFFER_ALIGNMENT))
+        check_buffers(problem, self._prover, dict.fromkeys(self._oracle.inputs.buffer_addresses, BUFFER_ALIGNMENT))
         first = self._run(problem.first)
         self._assume_no_fault(first)
         second = self._run(problem.second)
         problem.progress("comparing what the kernels leave")
         for side, grid in zip(problem.sides, (first, second), strict=True):
-            self._check_run_stands(side, grid)
-        if failure := self._failure({~condition: place for condition, place in second.ledger.faults.items()}):
-            operation, outcome = failure
+            self._check_side_conditions(side, grid)
+        if fault := self._first_possible(second.side_conditions.faults):
+            operation, outcome = fault
             return self._answer_to(outcome, "B does not fault", operation.line)
-        if mismatch := self._failure(self._equations(first, second)):
-            return self._answer_to(mismatch[1], f"both leave the same in {mismatch[0]}")
-        return next(unmet_demands(problem, first, second), Equivalent(tuple(assumptions_of(first, second))))
+        if mismatch := self._first_unproved(self._equations(first, second)):
+            cell, outcome = mismatch
+            return self._answer_to(outcome, f"both leave the same in {cell}")
+        unmet = unmet_requirements(problem, first.requirements, second.requirements)
+        return next(unmet, Equivalent(tuple(assumptions_of(first, second))))
 
     def _run(self, side: Side) -> SymbolicGrid:
         assert side.launch is not None
         launch = with_bits_of_first(side.launch, self._problem.first, side)
-        self._problem.progress(f"running {side.label} over terms")
+        self._problem.progress(f"running {side.label} symbolically")
         try:
-            grid = SymbolicGrid(side.program, side.kernel, launch, self._facts, self._problem.budget)
+            grid = SymbolicGrid(side.program, side.kernel, launch, self._oracle, self._problem.budget)
             if side is self._problem.second:
-                grid.ledger.on_fault = self._stop_if_it_happens
+                grid.side_conditions.on_fault = self._probe_fault
             grid.run()
         except UndecidedError as error:
             raise error.at(path=side.program.path) from None
         except RaceError as error:
-            conflict = error.conflict
-            is_plain = conflict.earlier.is_plain or conflict.later.is_plain
-            is_race = is_plain and isinstance(
-                self._facts.prover.find_example(conflict.values_differ, effort=2), Refuted
-            )
-            raise _StopError(
-                as_race(side, conflict) if is_race else as_doubt(side, conflict, is_certain=True)
-            ) from None
+            raise _StopError(self._answer_to_conflict(side, error.conflict)) from None
         except FaultError as error:
             if side is self._problem.second and error.fault.kind is not FaultKind.STEP_LIMIT:
-                raise _StopError(self._answer_to(self._example(), "B does not fault")) from None
+                raise _StopError(self._answer_to(self._valid_input(), "B does not fault")) from None
             reason = f"{side.label} does not end well under this launch: {error.fault.message}"
             raise _StopError(side.undecided(reason, error.fault.line)) from None
         return grid
 
-    def _stop_if_it_happens(self, fault: Term, operation: Operation) -> None:
-        """A quick look at each operation's first fault. A wild address is costly to follow, and there is no need."""
-        if operation not in self._looked_at:
-            self._looked_at.add(operation)
-            outcome = self._facts.prover.find_example(fault, given=self._premises, effort=1)
+    def _probe_fault(self, fault: Term, operation: Operation) -> None:
+        """Makes a brief attempt to trigger each operation's first fault, since a wild address is costly to follow."""
+        if operation not in self._probed:
+            self._probed.add(operation)
+            outcome = self._prover.find_example(fault, given=self._premises, effort=1)
             if isinstance(outcome, Refuted):
-                raise _StopError(candidate_of(outcome.model, self._problem))
+                raise _StopError(self._candidate(outcome.model))
 
-    def _example(self) -> Refuted | Undecided:
-        """Of an input on which A does not fault."""
-        outcome = self._facts.prover.find_example(all_of(self._premises))
+    def _valid_input(self) -> Refuted | Undecided:
+        """Looks for an input on which A does not fault."""
+        outcome = self._prover.find_example(all_of(self._premises))
         return Undecided("A faults on every input") if isinstance(outcome, Proved) else outcome
 
     def _assume_no_fault(self, first: SymbolicGrid) -> None:
-        premises = {self._facts.normaliser(~condition): place for condition, place in first.ledger.faults.items()}
+        faults = first.side_conditions.faults
+        premises = {self._oracle.normaliser(~condition): operation for condition, operation in faults.items()}
         premises.pop(TRUE, None)
         self._premises = list(premises)
-        if premises and isinstance(outcome := self._example(), Undecided):
+        if premises and isinstance(outcome := self._valid_input(), Undecided):
             reason = f"no input was found on which A ends without a fault: {outcome.reason}"
             raise _StopError(self._problem.first.undecided(reason, next(iter(premises.values())).line, outcome.kind))
 
-    def _check_run_stands(self, side: Side, grid: SymbolicGrid) -> None:
-        if stray := self._failure({~condition: place for condition, place in grid.ledger.strays.items()}):
-            raise _StopError(side.undecided("for some data this access may leave its variable", stray[0].line))
-        if clash := self._failure({~condition: each for condition, each in grid.ledger.conflicts.items()}):
-            raise _StopError(as_doubt(side, clash[0], is_certain=False))
+    def _check_side_conditions(self, side: Side, grid: SymbolicGrid) -> None:
+        if overrun := self._first_possible(grid.side_conditions.overruns):
+            raise _StopError(side.undecided("for some data this access may leave its variable", overrun[0].line))
+        if conflict := self._first_possible(grid.side_conditions.conflicts):
+            raise _StopError(_depends_on_schedule(side, conflict[0], on_every_input=False))
         compared = {region_of(grid, output) for output in self._outputs}
-        for region in grid.histories.keys() - compared:
+        for region in grid.global_histories.keys() - compared:
             if _storage(grid, region).written:
                 raise _StopError(Undecided(f"{side.label} writes {region}, which the other module does not have"))
 
     def _equations(self, first: SymbolicGrid, second: SymbolicGrid) -> dict[Term, Cell]:
         pairs = {cell: pair for output in self._outputs for cell, pair in _final_values(output, first, second)}
-        open_to_choice = self._lone_undefined([own for own, _ in pairs.values()])
-        return {own.equals(other): cell for cell, (own, other) in pairs.items() if own not in open_to_choice}
+        unconstrained = self._unconstrained([own for own, _ in pairs.values()])
+        return {own.equals(other): cell for cell, (own, other) in pairs.items() if own not in unconstrained}
 
-    def _lone_undefined(self, values: list[Term]) -> set[Term]:
-        """Where A leaves undefined bits that bear on nothing else, B may leave anything."""
+    def _unconstrained(self, values: list[Term]) -> set[Term]:
+        """Returns A's results that are undefined bits which occur nowhere else. There B may leave anything."""
         counts = Counter(value for value in values if value.operator is Operator.UNDEFINED)
         if not counts:
             return set()
         used = subterms([*(value for value in values if value not in counts), *self._premises])
         return {value for value, count in counts.items() if count == 1}.difference(used)
 
-    def _failure(self, claims: Mapping[Term, Subject]) -> tuple[Subject, Refuted | Undecided] | None:
-        """None if all are proved. Otherwise the subject of one that is not, and why.
+    def _first_possible(self, conditions: Mapping[Term, Subject]) -> tuple[Subject, Refuted | Undecided] | None:
+        return self._first_unproved({~condition: subject for condition, subject in conditions.items()})
 
-        They go to the prover in growing portions: a false one is mostly among the first, and true ones share work.
+    def _first_unproved(self, claims: Mapping[Term, Subject]) -> tuple[Subject, Refuted | Undecided] | None:
+        """Returns the subject of a claim that is not proved, with the prover's outcome, or None if all are proved.
+
+        Claims go to the prover in growing portions: a false one is mostly among the first, and true ones share work.
         """
         pending = representatives((claim for claim in claims if claim is not TRUE), self._premises)
         size = 1
         while portion := pending[:size]:
-            outcome = self._facts.prover.prove(all_of(portion), given=self._premises)
+            outcome = self._prover.prove(all_of(portion), given=self._premises)
             if not isinstance(outcome, Proved):
-                failing = (
-                    claim for claim in portion if isinstance(outcome, Undecided) or not outcome.model.value(claim)
+                claim = next(
+                    each for each in portion if isinstance(outcome, Undecided) or not outcome.model.value(each)
                 )
-                claim = next(failing)
-                return claims[claim], _UNFIXED if self._rests_on_a_spot(claim) else outcome
-            pending, size = pending[size:], size * _GROWTH
+                return claims[claim], _DEPENDS_ON_LAYOUT if self._has_opaque_address(claim) else outcome
+            pending, size = pending[size:], size * _PORTION_GROWTH
         return None
 
-    def _rests_on_a_spot(self, claim: Term) -> bool:
-        """If so, no run can be made to follow a model of it."""
-        starts = self._facts.inputs.starts_in(self._facts.normaliser(claim))
-        return any(isinstance(start.attribute, OpaqueAddress) for start in starts)
+    def _has_opaque_address(self, claim: Term) -> bool:
+        """Says whether the claim has bits that no launch can set, so that a model of it cannot be replayed."""
+        addresses = self._oracle.inputs.addresses_in(self._oracle.normaliser(claim))
+        return any(isinstance(address.attribute, OpaqueAddress) for address in addresses)
 
     def _answer_to(self, outcome: Refuted | Undecided, claim: str, line_of_second: int | None = None) -> Answer:
         if isinstance(outcome, Refuted):
-            return candidate_of(outcome.model, self._problem)
+            return self._candidate(outcome.model)
         path = None if line_of_second is None else self._problem.second.program.path
         return Undecided(f"it is not proved that {claim}: {outcome.reason}", outcome.kind, line_of_second, path)
+
+    def _answer_to_conflict(self, side: Side, conflict: SymbolicConflict) -> Answer:
+        """Answers a conflict that happens on every input. It is a race if an access is plain and values can differ."""
+        is_plain = conflict.earlier.is_plain or conflict.later.is_plain
+        if is_plain and isinstance(self._prover.find_example(conflict.values_differ, effort=2), Refuted):
+            return _race(side, conflict)
+        return _depends_on_schedule(side, conflict, on_every_input=True)
+
+    def _candidate(self, model: Model) -> Candidate:
+        side = self._problem.first
+        launch = with_model_scalars(self._launch, side.program, side.kernel, model.value)
+        entries = ((entry.function.key, entry.address, entry.value) for entry in model.entries)
+        return on_both_sides(self._problem, with_model_elements(launch, entries))
 
 
 def _storage(grid: SymbolicGrid, region: Region) -> TermBytes:
@@ -191,9 +240,31 @@ def _storage(grid: SymbolicGrid, region: Region) -> TermBytes:
 
 
 def _final_values(output: Output, *grids: SymbolicGrid) -> Iterator[tuple[Cell, tuple[Term, Term]]]:
-    """Of the elements that either side may have written. A variable's initial value is no result."""
+    """Yields both values of each element that either side may have written. An initial value is no result."""
     first, second = (_storage(grid, region_of(grid, output)) for grid in grids)
     size, width = output.type.size, output.type.width
     for index in sorted({offset // size for offset in first.written | second.written}):
         own, other = (as_term(storage.get(index * size, size), width) for storage in (first, second))
         yield Cell(output, index), (own, other)
+
+
+def _race(side: Side, conflict: SymbolicConflict) -> RaceFound:
+    earlier = conflict.earlier
+    message = f"data race in {conflict.space} memory. Here {_described(conflict)}, and nothing orders the two."
+    related = ((earlier.operation, f"{earlier.thread} {earlier.verb} it here"),)
+    kind = DefectKind.SHARED_RACE if conflict.space == "shared" else DefectKind.GLOBAL_RACE
+    return racing(side, [Defect(kind, conflict.later.operation, message, related)])
+
+
+def _depends_on_schedule(side: Side, conflict: SymbolicConflict, *, on_every_input: bool) -> Undecided:
+    when = "" if on_every_input else "for some data "
+    reason = f"the result of {side.label} may depend on the order of its threads: {when}{_described(conflict)}"
+    return side.undecided(reason, conflict.later.operation.line)
+
+
+def _described(conflict: SymbolicConflict) -> str:
+    earlier, later = conflict.earlier, conflict.later
+    return (
+        f"{later.thread} {later.verb} {conflict.location}, "
+        f"which {earlier.thread} {earlier.verb} at line {earlier.operation.line}"
+    )

@@ -1,41 +1,41 @@
-"""What else must hold of two runs that leave the same memory, and what is assumed of them."""
+"""Compares what the accesses of two runs require, and lists what a proof about those runs assumes."""
 
 from collections.abc import Iterator
 
-from ptxrw.machine.symbolic.demands import UNORDERED
-from ptxrw.machine.symbolic.grid import SymbolicGrid
+from ptxrw.machine.symbolic.context import UNORDERED, AccessRequirements
+from ptxrw.machine.symbolic.execution import SymbolicGrid
 from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT
 from ptxrw.proof.problem import Problem
 from ptxrw.undecided import Undecided
 
 
-def unmet_demands(problem: Problem, first: SymbolicGrid, second: SymbolicGrid) -> Iterator[Undecided]:
-    """B may order no less than A does, and take no more for granted."""
-    yield from _lost_orders(problem, first, second)
-    written = {region for region, _ in second.demands.writes}
-    for name, operation in second.demands.read_only.items():
-        if name in written and name not in first.demands.read_only:
+def unmet_requirements(problem: Problem, first: AccessRequirements, second: AccessRequirements) -> Iterator[Undecided]:
+    """Yields each way in which B orders less than A does, or requires more."""
+    yield from _lost_orderings(problem, first, second)
+    written = {region for region, _ in second.writes}
+    for name, operation in second.read_only.items():
+        if name in written and name not in first.read_only:
             reason = f"B reads {name} as if it were read-only, although the kernel writes it"
             yield problem.second.undecided(reason, operation.line)
-    for (region, alignment), operation in second.demands.alignments.items():
-        if not any(own.space == region.space and wanted >= alignment for own, wanted in first.demands.alignments):
+    for (region, alignment), operation in second.alignments.items():
+        if not any(own.space == region.space and wanted >= alignment for own, wanted in first.alignments):
             reason = f"B takes {region} to be aligned to {alignment} bytes, and declares only {region.alignment}"
             yield problem.second.undecided(reason, operation.line)
 
 
-def _lost_orders(problem: Problem, first: SymbolicGrid, second: SymbolicGrid) -> Iterator[Undecided]:
-    """The threads may differ, so atomics that acquire or release must have nothing to order but earlier loads."""
-    order = next((order for _, order in first.demands.writes if order != UNORDERED), None)
+def _lost_orderings(problem: Problem, first: AccessRequirements, second: AccessRequirements) -> Iterator[Undecided]:
+    # The threads may differ, so atomics that acquire or release must have nothing to order but earlier loads.
+    order = next((order for _, order in first.writes if order != UNORDERED), None)
     if order is None:
         return
-    for side, grid in zip(problem.sides, (first, second), strict=True):
-        others = (operation for (_, own), operation in grid.demands.writes.items() if own != order)
-        if operation := next(others, grid.demands.late):
+    for side, requirements in zip(problem.sides, (first, second), strict=True):
+        others = (operation for (_, own), operation in requirements.writes.items() if own != order)
+        if operation := next(others, requirements.out_of_order):
             reason = f"other grids may count on how the .{order} atomics of A order this access"
             yield side.undecided(f"{reason}, which only a proof thread by thread shows", operation.line)
-    for key, operation in first.demands.writes.items():
-        if key not in second.demands.writes:
-            reason = f"other grids may count on this .{order}, and no atomic of B on {key[0]} has it"
+    for (name, own), operation in first.writes.items():
+        if (name, own) not in second.writes:
+            reason = f"other grids may count on this .{order}, and no atomic of B on {name} has it"
             yield problem.first.undecided(reason, operation.line)
 
 
@@ -46,7 +46,7 @@ def assumptions_of(first: SymbolicGrid, second: SymbolicGrid) -> Iterator[str]:
     regions = (region for grid in grids for region in grid.memory.storages)
     if names := sorted({each.name for each in regions if isinstance(each.initial, bytes) and any(each.initial)}):
         yield f"these variables hold their initial values: {', '.join(names)}"
-    if names := sorted({region.name for region, _ in second.demands.alignments}):
+    if names := sorted({region.name for region, _ in second.requirements.alignments}):
         yield f"these variables have the alignment that their accesses need, as those of A must: {', '.join(names)}"
     if any(grid.memory.layout.has_addresses_in_initialisers for grid in grids):
         yield "no result or fault depends on the value of an address in an initialiser"

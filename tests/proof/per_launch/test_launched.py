@@ -5,7 +5,7 @@ from support.launched import open_launch, outcome_of, problem_of
 from support.launches import buffer, launch
 
 from ptxrw.findings import Counterexample
-from ptxrw.machine.symbolic.symmetry import representatives
+from ptxrw.machine.symbolic.paths import representatives
 from ptxrw.proof.per_launch.proof import prove_launched
 from ptxrw.proof.problem import Equivalent, RaceFound
 from ptxrw.terms.free import free_application

@@ -1,0 +1,132 @@
+"""What the symbolic step handlers share, and what they record for the caller to discharge."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from ptxrw.ir.program import Operation
+from ptxrw.ir.steps import Access, Atomic, MemoryStore
+from ptxrw.machine.lanes import broadcast
+from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.observer import InstructionView
+from ptxrw.machine.symbolic.domain import RelocatableDomain
+from ptxrw.machine.symbolic.paths import CachedOracle, PathConditions
+from ptxrw.machine.symbolic.races import BatchOrder, RegionHistory, SymbolicConflict
+from ptxrw.machine.symbolic.values import Value
+from ptxrw.machine.threads import Threads
+from ptxrw.terms.term import FALSE, TRUE, Term
+from ptxrw.undecided import UndecidedError
+
+UNORDERED = "relaxed"  # the order of an access that orders nothing for other grids
+SCOPES_WITHIN_LAUNCH = ("cta", "cluster")
+_DECISION_WORK = 30
+
+
+@dataclass
+class SideConditions:
+    """The inputs for which a run does not stand. Each entry's key is the condition under which it happens."""
+
+    faults: dict[Term, Operation] = field(default_factory=dict)
+    overruns: dict[Term, Operation] = field(default_factory=dict)  # accesses that leave a variable, perhaps for another
+    conflicts: dict[Term, SymbolicConflict] = field(default_factory=dict)
+    on_fault: Callable[[Term, Operation], None] = lambda condition, operation: None
+
+    def add_fault(self, condition: Term, operation: Operation) -> None:
+        if condition is not FALSE and condition not in self.faults:
+            self.faults[condition] = operation
+            self.on_fault(condition, operation)
+
+
+@dataclass
+class AccessRequirements:
+    """The alignment, coherence and ordering that accesses ask for, each with the first operation that does.
+
+    They change nothing in symbolic execution, but may in a real run.
+    """
+
+    alignments: dict[tuple[Region, int], Operation] = field(default_factory=dict)  # beyond what the region declares
+    read_only: dict[str, Operation] = field(default_factory=dict)  # by the name of the region
+    writes: dict[tuple[str, str], Operation] = field(default_factory=dict)  # by region, and order for other grids
+    # A load after an ordered atomic, or such an atomic at a lower address than its thread's last one.
+    out_of_order: Operation | None = None
+    _last_ordered: dict[Threads, dict[int, tuple[str, int]]] = field(default_factory=dict)  # of each lane
+
+    def add(self, view: InstructionView, access: Access, region: Region) -> None:
+        operation, step = view.operation, view.current_step
+        if access.alignment > region.alignment:
+            self.alignments.setdefault((region, access.alignment), operation)
+        if region.space != "global":
+            return
+        # An atomic has the scope of the device by default. Any other access with a wide scope has asked for it.
+        has_default_scope = isinstance(step, Atomic) and access.scope == "gpu"
+        if access.order != "weak" and access.scope not in SCOPES_WITHIN_LAUNCH and not has_default_scope:
+            reject_external_synchronisation(operation)
+        if isinstance(step, MemoryStore | Atomic):
+            self.writes.setdefault((region.name, order_for_other_grids(access)), operation)
+        elif view.threads in self._last_ordered:
+            self.out_of_order = self.out_of_order or operation
+        if not access.is_coherent:
+            self.read_only.setdefault(region.name, operation)
+
+    def add_ordered(self, view: InstructionView, lane: int, region: Region, offset: Value) -> None:
+        """Notes an ordered global atomic. If addresses ascend in every thread of both kernels, none are swapped."""
+        last = self._last_ordered.setdefault(view.threads, {})
+        if isinstance(offset, int):
+            if last.get(lane, ()) > (region.name, offset):
+                self.out_of_order = self.out_of_order or view.operation
+            last[lane] = region.name, offset
+
+
+def order_for_other_grids(access: Access) -> str:
+    return access.order if access.scope == "gpu" else UNORDERED
+
+
+def reject_external_synchronisation(operation: Operation) -> NoReturn:
+    others = "other grids, other devices or the host"
+    raise UndecidedError(f"{operation.kind} may be meant for {others}, which the proof of a launch leaves out")
+
+
+@dataclass
+class SymbolicContext:
+    """What the handlers of one batch are given. It has no control over which lanes run."""
+
+    # These belong to the whole launch.
+    domain: RelocatableDomain
+    oracle: CachedOracle
+    side_conditions: SideConditions
+    requirements: AccessRequirements
+    global_histories: dict[Region, RegionHistory]
+
+    order: BatchOrder
+    paths: PathConditions = field(default_factory=PathConditions)
+    _shared_histories: dict[Region, RegionHistory] = field(default_factory=dict)
+
+    def history_of(self, region: Region) -> RegionHistory | None:
+        """Returns the region's history, or None if its state space cannot have races."""
+        if region.space not in ("shared", "global"):
+            return None
+        if self.paths.follows_conditional_barrier:
+            raise UndecidedError("this access follows a barrier that is reached only for some data")
+        histories = self._shared_histories if region.space == "shared" else self.global_histories
+        if region not in histories:
+            histories[region] = RegionHistory(region, self.side_conditions.conflicts, self.domain.normaliser)
+        return histories[region]
+
+    def conditions(self, view: InstructionView, condition: Term) -> list[Term]:
+        """Evaluates a condition in each lane. It is TRUE or FALSE wherever the path or the oracle decides it."""
+        if condition is TRUE:
+            return [TRUE] * len(view.lanes)
+        return list(map(self._decided, view.lanes.tolist(), values_of(view, condition)))
+
+    def _decided(self, lane: int, value: Value) -> Term:
+        if not isinstance(value, Term):
+            return TRUE if value else FALSE
+        self.domain.work += _DECISION_WORK
+        truth = self.paths.truth(lane, value)
+        return self.oracle.decided(value) if truth is None else TRUE if truth else FALSE
+
+
+def values_of(view: InstructionView, term: Term) -> list[Value]:
+    """Evaluates a term, and returns one value for each lane even if all agree."""
+    values: list[Value] = broadcast(view.value(term), len(view.lanes)).tolist()
+    return values

@@ -1,0 +1,436 @@
+"""Runs a launch symbolically, one block or cluster after another.
+
+At a branch on data the lanes take each arm in turn, under its condition, up to the join point. There their registers
+are merged. A step whose result would depend on the schedule raises `UndecidedError`.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.liveness import Liveness
+from ptxrw.budget import Budget
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir import steps
+from ptxrw.ir.effects import Trait
+from ptxrw.ir.program import Program, Routine, parameters_of
+from ptxrw.ir.spaces import Window
+from ptxrw.ir.symbols import Callee, Register
+from ptxrw.launch import Launch
+from ptxrw.launch.model import argument_name
+from ptxrw.machine.batch import Batch
+from ptxrw.machine.context import BatchState, Frame, InstructionContext, Registers
+from ptxrw.machine.decoding import DecodedRoutine
+from ptxrw.machine.domain import Purpose
+from ptxrw.machine.faults import FaultError
+from ptxrw.machine.grid import Grid
+from ptxrw.machine.lanes import Flags, Indices, broadcast
+from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
+from ptxrw.machine.observer import InstructionView, MemoryAccess
+from ptxrw.machine.preconditions import PreconditionChecker
+from ptxrw.machine.runtime import Runtime
+from ptxrw.machine.scheduler import Scheduler
+from ptxrw.machine.settings import Settings
+from ptxrw.machine.symbolic.accesses import SymbolicAccess
+from ptxrw.machine.symbolic.context import (
+    SCOPES_WITHIN_LAUNCH,
+    AccessRequirements,
+    SideConditions,
+    SymbolicContext,
+    reject_external_synchronisation,
+    values_of,
+)
+from ptxrw.machine.symbolic.domain import RelocatableDomain
+from ptxrw.machine.symbolic.paths import CachedOracle, Oracle, PathConditions
+from ptxrw.machine.symbolic.races import READ, AccessRecord, BatchOrder, RegionHistory, StoredValue
+from ptxrw.machine.symbolic.values import as_term, choose, lanes_from
+from ptxrw.machine.sync.mbarrier import Mbarrier
+from ptxrw.machine.threads import Threads
+from ptxrw.terms.evaluation import Lanes
+from ptxrw.terms.term import FALSE, TRUE, Term, constant, symbol
+from ptxrw.terms.walk import inputs
+from ptxrw.undecided import UndecidedError
+
+_STEP_LIMIT = 200_000
+_FORKS_PER_FEASIBILITY_CHECK = 8
+_ARM_WORK = 20  # for each lane
+_NESTED_SPACES = (("param", "global"), ("local", "param"))  # where a kernel's parameters lie, and a function's
+
+
+class SymbolicGrid(Grid):
+    """After `run`, memory is right for all inputs on which none of the `side_conditions` holds."""
+
+    def __init__(self, program: Program, kernel: Routine, launch: Launch, oracle: Oracle, budget: Budget) -> None:
+        names = {parameter.name: argument_name(position) for position, parameter in enumerate(parameters_of(kernel))}
+        self.side_conditions = SideConditions()
+        self.requirements = AccessRequirements()
+        self.global_histories: dict[Region, RegionHistory] = {}
+        self._domain = RelocatableDomain(oracle.inputs, oracle.normaliser, names)
+        self._oracle = CachedOracle(oracle)
+        self._liveness_of = cache(Liveness)
+        self._observer = _SymbolicObserver()
+        settings = Settings(deadline=budget, batch_threads=1, step_limit=_STEP_LIMIT, observers=(self._observer,))
+        super().__init__(program, kernel, launch, settings, self._domain)
+        self._domain.use_layout(self.memory.layout)
+
+    def new_batch(self, state: BatchState) -> Batch:
+        order = BatchOrder(state.threads)
+        symbolic = SymbolicContext(
+            self._domain, self._oracle, self.side_conditions, self.requirements, self.global_histories, order
+        )
+        self._domain.paths = symbolic.paths
+        self._observer.contexts[state.threads] = symbolic
+        return _ForkingBatch(state, self.kernel, self.decoded_routine, self.runtime, symbolic, self._liveness_of)
+
+    def run(self) -> None:
+        super().run()
+        if operation := nondeterminism_in(self.reached).get(Nondeterminism.PLACEMENT):
+            raise UndecidedError("where a thread runs is not fixed by the launch", operation.line)
+        for decoded in self.reached:
+            if Trait.RESIZES_REGISTERS in decoded.operation.traits:
+                raise UndecidedError("whether setmaxnreg ends depends on the assembler", decoded.operation.line)
+
+    @property
+    def uses_windows(self) -> bool:
+        """Whether some result is computed from the generic address at which a state space begins."""
+        values = (step.value for decoded in self.reached for step in decoded.assignments)
+        return any(isinstance(leaf.attribute, Window) for leaf in inputs(values))
+
+
+class _SymbolicObserver(PreconditionChecker):
+    """Checks preconditions on unknown values, and tells the race checker of barriers, exits and copies."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.contexts: dict[Threads, SymbolicContext] = {}
+
+    def guards(self, view: InstructionView) -> list[Term]:
+        return self.contexts[view.threads].conditions(view, view.decoded.guard)
+
+    def may_run(self, view: InstructionView) -> Flags:
+        return _may_hold(self.guards(view))
+
+    def points_into_space(self, view: InstructionView, requirement: steps.Require) -> bool:
+        domain, addresses = self.contexts[view.threads].domain, set(view.value(requirement.subject))
+        spaces = {region.space for address in addresses for region in domain.regions_in(address)}
+        return all(space == requirement.space or (space, requirement.space) in _NESTED_SPACES for space in spaces)
+
+    def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
+        self.contexts.pop(threads).order.check_owners_outlive_accesses()
+
+    def barrier_completed(self, views: Sequence[InstructionView], step: steps.Barrier) -> None:
+        super().barrier_completed(views, step)
+        self.contexts[views[0].threads].order.synchronisation.barrier(views, step)
+
+    def exchanged(self, views: Sequence[InstructionView], step: steps.Exchange) -> None:
+        symbolic = self.contexts[views[0].threads]
+        if not symbolic.paths.arms:
+            symbolic.order.synchronisation.exchange(views, step)
+
+    def exited(self, view: InstructionView) -> None:
+        synchronisation = self.contexts[view.threads].order.synchronisation
+        synchronisation.ordering.now = view.time
+        synchronisation.exit(view.lanes, ["block"])  # an exit releases nothing to other multiprocessors
+
+    def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
+        super().accessed(view, access)
+        symbolic = self.contexts[view.threads]
+        if not isinstance(access.step, steps.Copy) or (history := symbolic.history_of(access.region)) is None:
+            return
+        symbolic.requirements.add(view, access.access, access.region)
+        tickets = symbolic.order.synchronisation.copies.tickets(access.lanes, writing=bool(access.written))
+        columns = access.lanes, access.offsets, tickets, (access.written or access.read)[0]
+        for lane, offset, ticket, value in zip(*(column.tolist() for column in columns), strict=True):
+            kind = StoredValue(value, offset, access.size) if access.written else READ
+            copied = AccessRecord(symbolic.order, lane, -ticket, kind, TRUE, view.operation, is_plain=True)
+            history.add(copied, offset, access.size)
+
+
+class _Successor(NamedTuple):
+    guards: Sequence[Term]  # under which each lane of the branch goes there
+    start: Callable[[InstructionContext], object]
+
+
+class _JoinPoint(NamedTuple):
+    frame: Frame
+    position: int
+
+
+class _ArmResult(NamedTuple):
+    lanes: Indices
+    guards: list[Term]
+    registers: Registers
+
+
+class _ForkingBatch(Batch):
+    """A batch whose guards and branches may depend on the data."""
+
+    def __init__(
+        self,
+        state: BatchState,
+        kernel: Routine,
+        decode: Callable[[Routine], DecodedRoutine],
+        runtime: Runtime,
+        symbolic: SymbolicContext,
+        liveness_of: Callable[[ControlFlow], Liveness],
+    ) -> None:
+        super().__init__(state, kernel, decode, runtime)
+        self._symbolic, self._paths, self._domain = symbolic, symbolic.paths, symbolic.domain
+        self._liveness_of = liveness_of
+        self._joins: list[_JoinPoint] = []
+        self._concrete_handlers = self.handlers
+        self.handlers = dict.fromkeys(self.handlers, self._step)
+
+    def issue(self, context: InstructionContext) -> None:
+        decoded, following = context.decoded, context.operation.position + 1
+        guards = self._symbolic.conditions(context, decoded.guard)
+        if all(guard.value is not None for guard in guards):
+            holds = _may_hold(guards)
+            if active := context.where(holds):
+                self.resume(active)
+            if idle := context.where(~holds):
+                self.go_to(idle, following)
+        elif decoded.diverts:
+            is_branch = any(isinstance(step, steps.Jump | steps.Leave) for step in decoded.effects or ())
+            skip = _Successor([~guard for guard in guards], partial(self.go_to, position=following))
+            self._fork(context, [skip, _Successor(guards, self.resume)], _join_of(context) if is_branch else following)
+        else:
+            self._run_predicated(context, guards)
+            self.go_to(context, following)
+
+    def _run_predicated(self, context: InstructionContext, guards: list[Term]) -> None:
+        active, own_guards = _active_part(context, guards)
+        assert active is not None
+        registers = context.frame.registers
+        before = {register: registers.read(register, active.lanes) for register in context.operation.writes}
+        with self._paths.assuming(own_guards):
+            self.advance(active)
+        for register, values in before.items():
+            after = registers.read(register, active.lanes)
+            registers.write(register, active.lanes, self._selected(register, list(own_guards.values()), after, values))
+
+    def _selected(self, register: Register, guards: list[Term], if_true: Lanes, if_false: Lanes) -> Lanes:
+        self._domain.charge_terms(len(guards))
+        rows = zip(guards, broadcast(if_true, len(guards)), broadcast(if_false, len(guards)), strict=True)
+        return lanes_from(choose(*row, register.type.width) for row in rows)
+
+    def _fork(self, context: InstructionContext, successors: list[_Successor], join: int) -> None:
+        """Runs each feasible arm on its own copy of the registers, and merges those at the join point."""
+        frame, original = context.frame, context.frame.registers
+        results = []
+        for successor in successors:
+            active, guards = _active_part(context, successor.guards)
+            if active is not None and self._may_be_feasible(guards):
+                self._domain.work += _ARM_WORK * len(guards)
+                frame.registers = self._copy_of(original)
+                with self._paths.assuming(guards):
+                    self._run_to(_JoinPoint(frame, join), active, successor)
+                results.append(_ArmResult(active.lanes, list(guards.values()), frame.registers))
+        frame.registers = self._merged(original, results, self._live_at(frame, join))
+        self.go_to(context, join)
+
+    def _copy_of(self, registers: Registers) -> Registers:
+        copy = Registers(self._domain, self.state.threads.count)
+        copy.contents.update(registers.contents)
+        return copy
+
+    def _may_be_feasible(self, guards: dict[int, Term]) -> bool:
+        # An infeasible arm does no harm, so the solver is asked only often enough to find the end of a loop.
+        if (len(self._paths.arms) + 1) % _FORKS_PER_FEASIBILITY_CHECK:
+            return True
+        return any(self._symbolic.oracle.is_possible(self._paths.of(lane) & guard) for lane, guard in guards.items())
+
+    def _run_to(self, join: _JoinPoint, active: InstructionContext, successor: _Successor) -> None:
+        outer, inner = self.scheduler, Scheduler(self.state)
+        self.scheduler = inner
+        self._joins.append(join)
+        try:
+            successor.start(active)
+            while inner.has_work or inner.parked or self._release_barrier():
+                inner.unpark()
+                while group := inner.take():
+                    self._run_group(group)
+        except FaultError as error:
+            raise UndecidedError(f"for some data there may be a {error.fault.kind}", error.fault.line) from None
+        self._joins.pop()
+        self.scheduler = outer
+
+    def _release_barrier(self) -> bool:
+        """Completes the barrier at which the lanes of the current arm wait, and says whether there was one."""
+        barriers = self.sync.barriers
+        if not (self._paths.arms[-1].has_barrier and barriers.arrivals):
+            return False
+        self.resume_all(barriers.release())
+        if barriers.arrivals:
+            line = barriers.arrivals[0].context.operation.line
+            raise UndecidedError("the data decides which threads come to this barrier", line)
+        return True
+
+    def _live_at(self, frame: Frame, position: int) -> Callable[[Register], bool]:
+        block = frame.code.flow.block_at(position)
+        if position == frame.code.end or position != block.start:
+            return lambda _: position != frame.code.end or frame.caller is not None
+        return self._liveness_of(frame.code.flow).live_in(block).__contains__
+
+    def _merged(self, original: Registers, results: list[_ArmResult], is_live: Callable[[Register], bool]) -> Registers:
+        merged = self._copy_of(original)
+        changed = (
+            register
+            for result in results
+            for register, values in result.registers.contents.items()
+            if values is not original.contents.get(register) and is_live(register)
+        )
+        for register in dict.fromkeys(changed):
+            for number, (lanes, guards, registers) in enumerate(results):
+                values = registers.read(register, lanes)
+                if number:  # the first arm's value remains wherever no other arm is taken
+                    values = self._selected(register, guards, values, merged.read(register, lanes))
+                merged.write(register, lanes, values)
+        return merged
+
+    def go_to(self, context: InstructionContext, position: int) -> None:
+        join = self._joins[-1] if self._joins and self._joins[-1].frame is context.frame else None
+        if join is None or position not in (join.position, context.frame.code.end):
+            super().go_to(context, position)
+        elif position != join.position:
+            raise UndecidedError("the paths from a branch on data do not reconverge")
+
+    def _step(self, context: InstructionContext, step: steps.Step) -> bool:
+        symbolic = self._symbolic
+        _check_supported(self._paths, context, step)
+        symbolic.order.synchronisation.step(context, step)
+        match step:
+            case steps.MemoryLoad():
+                SymbolicAccess(symbolic, context, step.access, writes=False).load(step)
+            case steps.MemoryStore():
+                SymbolicAccess(symbolic, context, step.access, writes=True).store(step)
+            case steps.Atomic():
+                SymbolicAccess(symbolic, context, step.access, writes=True).update(step)
+            case steps.Leave("trap") | steps.Call(Callee("__assertfail")) if self._paths.arms:
+                for lane in context.lanes.tolist():
+                    symbolic.side_conditions.add_fault(self._paths.of(lane), context.operation)
+                return False
+            case steps.Leave(how) if self._joins and (how == "exit" or context.frame is self._joins[-1].frame):
+                joins_at_end = self._joins[-1] == (context.frame, context.frame.code.end)
+                if not joins_at_end or (how == "exit" and context.frame.caller):
+                    raise UndecidedError("the data decides whether threads exit here, from within a function")
+                return False
+            case steps.Jump(positions, index) if len(positions) > 1 and self._is_unknown(context, index):
+                self._switch(context, step)
+                return False
+            case steps.Exchange(reads=(read,)) if self._is_unknown(context, read.lane):
+                self._shuffle_from_unknown_lane(context, step, read)
+            case _:
+                return self._concrete_handlers[type(step)](context, step)
+        return True
+
+    def _is_unknown(self, context: InstructionContext, term: Term) -> bool:
+        return any(isinstance(self._domain.number_of(value, Purpose.TARGET), Term) for value in context.value(term))
+
+    def _shuffle_from_unknown_lane(
+        self, context: InstructionContext, step: steps.Exchange, read: steps.LaneRead
+    ) -> None:
+        """Reads every lane, and looks the wanted one up."""
+        width, lanes = read.result.width, range(WARP_SIZE)
+        every = [
+            replace(read, result=symbol(("lane", lane), width), lane=constant(lane, read.lane.width)) for lane in lanes
+        ]
+        if self.sync.exchanges.arrive(context, replace(step, reads=tuple(every))) != [context]:
+            raise UndecidedError("the data chooses the lane that is read, and the warp has not come here together")
+        tables = zip(*(context.results[each.result] for each in every), strict=True)
+        indices = _terms_of(context, read.lane)
+        context.results[read.result] = lanes_from(map(partial(self._domain.entry, width=width), tables, indices))
+
+    def _switch(self, context: InstructionContext, step: steps.Jump) -> None:
+        indices, symbolic = _terms_of(context, step.index), self._symbolic
+        for lane, index in zip(context.lanes.tolist(), indices, strict=True):
+            symbolic.side_conditions.add_fault(
+                self._paths.of(lane) & ~index.less(len(step.positions)), context.operation
+            )
+        successors = []
+        for number, position in enumerate(step.positions):
+            guards = [symbolic.oracle.decided(index.equals(number)) for index in indices]
+            successors.append(_Successor(guards, partial(self.go_to, position=position)))
+        self._fork(context, successors, _join_of(context))
+
+
+def _terms_of(view: InstructionView, term: Term) -> list[Term]:
+    return [as_term(value, term.width) for value in values_of(view, term)]
+
+
+def _may_hold(guards: Sequence[Term]) -> Flags:
+    return np.array([guard is not FALSE for guard in guards])
+
+
+def _active_part(
+    context: InstructionContext, guards: Sequence[Term]
+) -> tuple[InstructionContext | None, dict[int, Term]]:
+    """Returns the context of the lanes whose guard may hold, and the guard of each."""
+    own = {lane: guard for lane, guard in zip(context.lanes.tolist(), guards, strict=True) if guard is not FALSE}
+    return context.where(_may_hold(guards)), own
+
+
+def _join_of(context: InstructionContext) -> int:
+    """Returns the position at which all paths from a branch reconverge."""
+    flow = context.flow
+    join = flow.post_dominator_ignoring_traps.get(flow.block_of(context.operation), flow.exit)
+    return context.frame.code.end if join is flow.exit else join.start
+
+
+def _check_supported(paths: PathConditions, view: InstructionView, step: steps.Step) -> None:
+    """Rejects a step for which one symbolic run would not stand for every real run."""
+    is_forked = bool(paths.arms)
+    match step:
+        case steps.Sample(special):
+            raise UndecidedError(f"{special.name} is not fixed by the launch")
+        case steps.Exchange(members=None):
+            raise UndecidedError("which lanes take part here depends on the schedule")
+        case steps.MbarrierInit() | steps.MbarrierUpdate() | steps.MbarrierTest() | steps.Copy(queue=steps.Queue.BULK):
+            raise UndecidedError("the proof under a launch does not cover mbarriers and bulk copies")
+        case steps.Call(Callee(name)) if name != "__assertfail" and view.program.routine_called(name) is None:
+            raise UndecidedError(f"the proof under a launch does not cover calls to {name}")
+        case steps.Copy() | steps.CommitCopies() | steps.AwaitCopies() if is_forked:
+            raise UndecidedError("the data decides whether this step of an asynchronous copy happens")
+        case steps.Allocate() | steps.SaveStack() | steps.RestoreStack() if is_forked:
+            raise UndecidedError("the data decides whether the stack changes here")
+        case steps.Fence(scope=scope, proxy=proxy) if proxy or scope not in SCOPES_WITHIN_LAUNCH:
+            reject_external_synchronisation(view.operation)
+        case steps.Barrier():
+            _check_barrier(paths, view, step)
+        case steps.Exchange() if paths.follows_conditional_barrier:
+            raise UndecidedError("lanes may wait here for others that the data holds at a barrier")
+        case steps.Exchange(members) if is_forked and members is not None:
+            _check_warps_converged(paths, view, view.integers(members, Purpose.LANE))
+
+
+def _check_barrier(paths: PathConditions, view: InstructionView, step: steps.Barrier) -> None:
+    # Where only some warps make a barrier complete, the schedule may decide which.
+    whole_block = view.threads.warps_per_block * WARP_SIZE
+    is_partial = step.count is not None and (view.integers(step.count, Purpose.COUNT) != whole_block).any()
+    if step.level == "block" and (is_partial or not step.waits):
+        raise UndecidedError("the proof under a launch covers only barriers at which the whole block waits")
+    if not step.orders_memory:
+        raise UndecidedError("the proof under a launch covers only barriers that order memory")
+    if paths.arms:
+        has_all_lanes = len(paths.arms[-1].path_conditions) == np.count_nonzero(view.threads.is_live)
+        if not has_all_lanes or step.level != "block" or step.tally or paths.follows_conditional_barrier:
+            raise UndecidedError("the data decides which threads come to this barrier")
+        for arm in paths.arms:
+            arm.has_barrier = True
+    elif paths.follows_conditional_barrier:
+        raise UndecidedError("this barrier follows one that is reached only for some data")
+
+
+def _check_warps_converged(paths: PathConditions, view: InstructionView, members: Indices) -> None:
+    """Checks that all members of an exchange are here, and that those of one warp have one path condition."""
+    threads = view.threads
+    warps = threads.warp[view.lanes]
+    conditions = set(zip(warps.tolist(), map(paths.of, view.lanes.tolist()), strict=True))
+    missing = members & threads.live_masks[warps] & ~threads.masks_of(view.lanes)[warps]
+    if missing.any() or len(conditions) > len(np.unique(warps)) or (members != members[0]).any():
+        raise UndecidedError("the data decides which lanes of a warp come here")

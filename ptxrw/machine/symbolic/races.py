@@ -1,0 +1,213 @@
+"""The race checker of symbolic execution. It shows that the one schedule that was run stands for all.
+
+The sanitizer's race detector may miss a race but never invents one. This checker misses none: it keeps every access
+that can still matter, compares blocks with each other, and takes happens-before from barriers alone.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from ptxrw.ir.program import Operation
+from ptxrw.ir.steps import Access
+from ptxrw.machine.happens_before import Synchronisation
+from ptxrw.machine.lanes import Indices
+from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.observer import InstructionView
+from ptxrw.machine.preconditions import check_remote_access
+from ptxrw.machine.symbolic.values import Value, as_term
+from ptxrw.machine.threads import ThreadId, Threads
+from ptxrw.records import record
+from ptxrw.terms.term import FALSE, TRUE, Term
+from ptxrw.undecided import UndecidedError
+
+READ = "read"
+_WIDEST_CELL = 16
+_MOST_CELLS_OF_A_READ = 1 << 12
+
+
+class StoredValue(NamedTuple):
+    value: Value
+    offset: int
+    size: int
+
+
+CommutingClass: TypeAlias = Hashable
+"""`READ`, a `StoredValue`, or a key for an atomic operation. Accesses of one class can happen in any order."""
+
+
+@record
+class ConflictingAccess:
+    operation: Operation
+    thread: ThreadId
+    verb: str
+    is_plain: bool  # neither atomic nor volatile, so a conflict with it is a data race
+
+
+@record
+class SymbolicConflict:
+    """Two accesses to one location that nothing orders, and whose order may matter."""
+
+    earlier: ConflictingAccess
+    later: ConflictingAccess
+    space: str
+    location: str
+    values_differ: Term
+
+
+class RaceError(Exception):
+    """Ends a run at a conflict that happens on every input."""
+
+    def __init__(self, conflict: SymbolicConflict) -> None:
+        super().__init__(conflict)
+        self.conflict = conflict
+
+
+class BatchOrder:
+    """Happens-before among the threads of a batch.
+
+    It also checks that a block is running whenever another block of its cluster accesses its shared memory.
+    """
+
+    def __init__(self, threads: Threads) -> None:
+        self.threads = threads
+        self.synchronisation = Synchronisation(threads)
+        self._remote_accesses: dict[tuple[int, int], tuple[int, Operation]] = {}  # the last, by lane and owning block
+
+    def note_shared_access(self, view: InstructionView, access: Access, lane: int, owner: int) -> None:
+        if owner == self.threads.block[lane]:
+            return
+        check_remote_access(view.operation, access)
+        if not self.synchronisation.met_at["cluster"][lane]:
+            raise UndecidedError("this reaches into a block that may not have started")
+        self._remote_accesses[lane, owner] = view.time, view.operation
+
+    def check_owners_outlive_accesses(self) -> None:
+        for (lane, owner), (time, operation) in self._remote_accesses.items():
+            owning_lanes = np.flatnonzero(self.threads.block == owner)
+            if not self.synchronisation.ordering.knows(owning_lanes, np.array([lane]), np.array([time])).any():
+                raise UndecidedError("this reaches into a block that may have exited", operation.line)
+
+
+class AccessRecord(NamedTuple):
+    order: BatchOrder
+    lane: int
+    stamp: int  # the time, or minus the ticket of an asynchronous copy
+    kind: CommutingClass
+    condition: Term
+    operation: Operation
+    is_plain: bool
+
+    def happens_after(self, earlier: "AccessRecord") -> bool:
+        """Reads the current vector clocks, so the answer is right only while this access is under way."""
+        if earlier.order is not self.order:
+            return False
+        synchronisation = self.order.synchronisation
+        if earlier.stamp < 0:
+            return bool(synchronisation.copies.are_over_for(*_as_indices(self.lane, earlier.lane, -earlier.stamp)))
+        return earlier.lane == self.lane or bool(
+            synchronisation.ordering.knows(*_as_indices(self.lane, earlier.lane, earlier.stamp))
+        )
+
+    def described(self) -> ConflictingAccess:
+        verb = "reads" if self.kind == READ else "writes" if isinstance(self.kind, StoredValue) else "updates"
+        return ConflictingAccess(self.operation, self.order.threads.identify(self.lane), verb, self.is_plain)
+
+
+def _as_indices(*numbers: int) -> tuple[Indices, ...]:
+    # numpy indexes with plain numbers too, and far more quickly than with arrays of one.
+    return cast("tuple[Indices, ...]", numbers)
+
+
+@dataclass(slots=True)
+class _Cell:
+    stores: list[AccessRecord] = field(default_factory=list)  # the last unconditional one, and any of the same value
+    before: list[AccessRecord] = field(default_factory=list)  # the accesses that those stores must happen after
+    since: dict[CommutingClass, list[AccessRecord]] = field(default_factory=dict)
+
+    def copy(self) -> "_Cell":
+        return _Cell(list(self.stores), self.before, {kind: list(each) for kind, each in self.since.items()})
+
+    def not_commuting_with(self, kind: CommutingClass) -> Iterator[AccessRecord]:
+        return (access for other, accesses in self.since.items() if other != kind for access in accesses)
+
+
+class RegionHistory:
+    """Remembers the accesses to a region, and enters those that conflict in `conflicts`, by their condition.
+
+    Cells are as wide as the narrowest access, and none is kept until something is written.
+    """
+
+    def __init__(
+        self, region: Region, conflicts: dict[Term, SymbolicConflict], normalised: Callable[[Term], Term]
+    ) -> None:
+        self._region = region
+        self._conflicts = conflicts
+        self._normalised = normalised
+        self._width = _WIDEST_CELL
+        self._cells: dict[int, _Cell] = {}
+        self._early_reads: list[tuple[AccessRecord, int, int]] = []
+
+    def add(self, access: AccessRecord, offset: int, size: int) -> None:
+        if access.kind == READ and not self._cells:
+            self._early_reads.append((access, offset, size))
+            return
+        while self._early_reads:
+            read, *span = self._early_reads.pop()
+            for _, cell in self._cells_at(*span):
+                cell.since.setdefault(READ, []).append(read)
+        for start, cell in self._cells_at(offset, size):
+            for earlier in self._enter(cell, access):
+                if not access.happens_after(earlier):
+                    self._report(earlier, access, start)
+
+    def _cells_at(self, offset: int, size: int) -> Iterator[tuple[int, _Cell]]:
+        while (offset | size) % self._width:
+            self._width //= 2
+            self._cells |= {start + self._width: cell.copy() for start, cell in self._cells.items()}
+        if size > _MOST_CELLS_OF_A_READ * self._width:
+            reason = f"{self._region} is large, and is both written and read at addresses that depend on the data"
+            raise UndecidedError(reason)
+        for start in range(offset, offset + size, self._width):
+            yield start, self._cells.get(start) or self._cells.setdefault(start, _Cell())
+
+    def _enter(self, cell: _Cell, access: AccessRecord) -> Iterable[AccessRecord]:
+        """Enters the access in the cell, and returns the accesses that it must happen after."""
+        if access.condition is TRUE and isinstance(access.kind, StoredValue):
+            if cell.since.keys() <= {READ} and self._stores_the_same(cell, access):
+                cell.stores.append(access)
+            else:
+                cell.before = [*cell.stores, *cell.not_commuting_with(access.kind)]
+                cell.stores = [access]
+                cell.since = {kind: each for kind, each in cell.since.items() if kind == access.kind}
+            return cell.before
+        cell.since.setdefault(access.kind, []).append(access)
+        # The stores all leave one value, so a read that happens after any of them sees it.
+        sees_the_value = access.kind == READ and any(map(access.happens_after, cell.stores))
+        return [*(() if sees_the_value else cell.stores), *cell.not_commuting_with(access.kind)]
+
+    def _stores_the_same(self, cell: _Cell, access: AccessRecord) -> bool:
+        if not cell.stores:
+            return False
+        last = cell.stores[-1]
+        return last.kind == access.kind or (not access.happens_after(last) and self._differ(last, access) is FALSE)
+
+    def _differ(self, earlier: AccessRecord, later: AccessRecord) -> Term:
+        """Returns the condition under which the accesses are not two stores of one value."""
+        match earlier.kind, later.kind:
+            case StoredValue(value, offset, size), StoredValue() as other if other[1:] == (offset, size):
+                return self._normalised(~as_term(value, 8 * size).equals(as_term(other.value, 8 * size)))
+        return TRUE
+
+    def _report(self, earlier: AccessRecord, later: AccessRecord, offset: int) -> None:
+        condition = self._normalised(earlier.condition & later.condition)
+        if condition is FALSE or condition in self._conflicts:
+            return
+        region, differ = self._region, self._differ(earlier, later)
+        location = f"offset {offset % region.stride} of {region}"
+        conflict = SymbolicConflict(earlier.described(), later.described(), region.space, location, differ)
+        if condition is TRUE:
+            raise RaceError(conflict)
+        self._conflicts[condition] = conflict
