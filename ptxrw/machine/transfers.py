@@ -64,7 +64,8 @@ def _account_for(
 ) -> None:
     context.domain.work += _ACCESS_WORK + len(target.offsets) * size * _BYTE_WORK
     if context.state.observers:
-        context.domain.work += _OBSERVED_ACCESS_WORK + len(target.offsets) * size * _OBSERVED_BYTE_WORK
+        if target.region.space in ("shared", "global"):  # only these are checked for races
+            context.domain.work += _OBSERVED_ACCESS_WORK + len(target.offsets) * size * _OBSERVED_BYTE_WORK
         lanes = context.lanes if target.rows is None else context.lanes[target.rows]
         shown = {name: tuple(broadcast(part, len(lanes)) for part in parts) for name, parts in values.items()}
         event = MemoryAccess(step, access, target.region, lanes, broadcast(target.offsets, len(lanes)), size, **shown)
