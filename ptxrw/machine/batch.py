@@ -25,7 +25,7 @@ from ptxrw.terms.term import TRUE
 from ptxrw.undecided import UndecidedError
 
 _RETURN = steps.Leave("ret")
-_ISSUE_WORK = 20
+_ISSUE_WORK = 10
 
 
 class Batch:

@@ -221,7 +221,7 @@ class AsyncCopies:
         fresh = tickets[self._completions[tickets, _SIGNALLED_AT] == _NEVER]
         self._completions[np.concatenate([fresh, fresh + 1]), _SIGNAL:] = (signal, self._ordering.now)
 
-    def are_over_for(self, lanes: Indices, issuers: Indices, tickets: Indices) -> Flags:
+    def completed_for(self, lanes: Indices, issuers: Indices, tickets: Indices) -> Flags:
         """Says whether the completion of those copies happens before the lanes' next accesses."""
         waited_at, signals, signalled_at = self._completions[tickets].T
         by_waiting = (waited_at != _NEVER) & self._ordering.knows(lanes, issuers, waited_at)

@@ -214,7 +214,7 @@ class _AccessHistory:
         ordered = self.synchronisation.ordering.knows(lanes, earlier[:, _LANE], stamps)
         if (copied := stamps < 0).any():
             copies = self.synchronisation.copies
-            ordered[copied] = copies.are_over_for(lanes[copied], earlier[copied, _LANE], -stamps[copied])
+            ordered[copied] = copies.completed_for(lanes[copied], earlier[copied, _LANE], -stamps[copied])
         return ordered
 
     def conflicts(self, new: _CellAccesses) -> Iterator[tuple[Indices, Indices, Indices]]:

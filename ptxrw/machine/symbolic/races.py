@@ -106,7 +106,7 @@ class AccessRecord(NamedTuple):
             return False
         synchronisation = self.order.synchronisation
         if earlier.stamp < 0:
-            return bool(synchronisation.copies.are_over_for(*_as_indices(self.lane, earlier.lane, -earlier.stamp)))
+            return bool(synchronisation.copies.completed_for(*_as_indices(self.lane, earlier.lane, -earlier.stamp)))
         return earlier.lane == self.lane or bool(
             synchronisation.ordering.knows(*_as_indices(self.lane, earlier.lane, earlier.stamp))
         )
