@@ -35,8 +35,8 @@ from ptxrw.undecided import UndecidedError
 _DEEPEST_SELECT = 4  # that is split off an address
 _MOST_OFFSETS = 1 << 12  # that one access may go to
 _TERMS_PER_OFFSET = 8
-_TARGET_WORK = 25
-_TABLE_ENTRY_WORK = 2
+_TARGET_WORK = 40
+_TABLE_ENTRY_WORK = 30
 _COMMUTING = frozenset({"add", "and", "or", "xor", "min", "max"})
 
 

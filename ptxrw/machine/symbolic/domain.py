@@ -49,8 +49,8 @@ _MOST_TERMS = 600_000  # that one run may build; with its normal form, each take
 _LONGEST_SELECT_CHAIN = 16  # a lookup in a longer table becomes an uninterpreted function
 _UNKNOWN_UNIT = 4  # memory of no known type has one unknown for this many bytes
 _CONCRETE_UNIT = 8  # bytes that are fetched at once from concrete storage
-_NODE_WORK = 8  # for one node of an operation's terms, in all lanes
-_TERM_WORK = 8  # for building one term
+_NODE_WORK = 6  # for one node of an operation's terms, in all lanes
+_TERM_WORK = 10  # for building one term
 
 _FREE_BITS = {"shared": 23, "global": 61, "const": 31, "param": 31, "local": 31}  # of a variable's address
 _PERIODS = {"shared": BLOCK_SHARED_STRIDE, "global": 1 << ADDRESS_WIDTH}  # above which only ranks and windows are added

@@ -1,16 +1,19 @@
-"""The proof under a launch: what it proves, and the traps in which one run over terms would mislead it."""
+"""The proof under a launch: what it proves, and the traps in which one symbolic run would mislead it."""
+
+from dataclasses import replace
 
 import pytest
 from support.launched import open_launch, outcome_of, problem_of
 from support.launches import buffer, launch
 
+from ptxrw.budget import SECOND, Budget
 from ptxrw.findings import Counterexample
 from ptxrw.machine.symbolic.paths import representatives
 from ptxrw.proof.per_launch.proof import prove_launched
 from ptxrw.proof.problem import Equivalent, RaceFound
 from ptxrw.terms.free import free_application
 from ptxrw.terms.term import constant, symbol
-from ptxrw.undecided import Undecided
+from ptxrw.undecided import Cause, Undecided
 
 LOAD = "ld.global.u32 %r4, [%d2];"
 STORE = "st.global.u32 [%d3], %r4;"
@@ -79,7 +82,7 @@ def test_a_loop_with_no_bound_is_unknown():
     assert "more than 80 deep" in proved(loop, loop, open_launch(1)).reason
 
 
-def test_a_switch_on_the_data_takes_every_way():
+def test_a_switch_on_the_data_takes_every_path():
     switch = """and.b32 %r5, %r4, 1; ways: .branchtargets even, odd; brx.idx %r5, ways;
         even: mov.u32 %r4, 10; bra done; odd: mov.u32 %r4, 11; done:"""
     arithmetic = LOAD + "and.b32 %r4, %r4, 1; add.u32 %r4, %r4, {};" + STORE
@@ -141,7 +144,7 @@ def test_only_the_given_contents_are_covered():
     assert isinstance(proved(COPY, "mov.u32 %r4, 5;" + STORE, given), Equivalent)
 
 
-def test_a_difference_in_the_last_thread_alone_is_not_hidden_by_the_likeness_of_the_others():
+def test_a_difference_in_the_last_thread_alone_is_not_hidden_by_the_symmetry_of_the_others():
     last = LOAD + "setp.eq.u32 %p1, %r4, 77; setp.eq.and.u32 %p1, %r1, 63, %p1; selp.u32 %r4, 0, %r4, %p1;" + STORE
     assert "arg1[63]" in proved(COPY, last, open_launch(32, grid=2)).summary
 
@@ -215,7 +218,7 @@ def test_one_undefined_value_stored_twice_is_not_two_choices():
     assert isinstance(proved(twice, "st.global.v2.u32 [%d1], {1, 2};", open_launch(1, count=2)), Undecided)
 
 
-def test_a_call_on_one_way_leaves_the_other_way_its_result():
+def test_a_call_on_one_path_leaves_the_other_path_its_result():
     guarded = f"""{LOAD} .param .u32 given; .param .u32 result; st.param.u32 [given], %r4; st.param.u32 [result], 7;
         setp.lt.u32 %p1, %r4, 100; @%p1 call (result), halve, (given); ld.param.u32 %r4, [result]; {STORE}"""
     chosen = LOAD + "setp.lt.u32 %p1, %r4, 100; shr.u32 %r4, %r4, 1; selp.u32 %r4, %r4, 7, %p1;" + STORE
@@ -301,7 +304,13 @@ def test_approximate_results_are_equal_only_to_themselves():
     assert isinstance(proved(exact, approximate), Undecided)
 
 
-def test_a_large_launch_is_refused_with_the_budget():
+def test_building_terms_is_charged_to_the_budget():
+    squares = LOAD + "mul.lo.u32 %r4, %r4, %r4;" * 20 + STORE
+    problem = replace(problem_of(squares, squares, open_launch(1024)), budget=Budget(work=SECOND / 10))
+    assert outcome_of(prove_launched, problem).kind is Cause.WORK_LIMIT
+
+
+def test_a_large_launch_is_refused_with_the_limit():
     assert "16,384" in proved(COPY, COPY, open_launch(1024, grid=17)).reason
 
 
@@ -309,7 +318,7 @@ ODD = "and.b32 %r9, %r0, 1; setp.eq.u32 %p1, %r9, 1;"
 
 
 @pytest.mark.parametrize(
-    ("body", "plain", "promising"),
+    ("body", "plain", "requiring"),
     [
         ("{}.global.u32 %r4, [%d2];" + STORE, "ld", "ldu"),
         (ODD + "@%p1 {} past;" + COPY + "past:", "bra", "bra.uni"),
@@ -317,12 +326,12 @@ ODD = "and.b32 %r9, %r0, 1; setp.eq.u32 %p1, %r9, 1;"
     ],
     ids=["ldu", "bra.uni", "aligned barrier"],
 )
-def test_lanes_that_promise_to_agree_must_do_so(body, plain, promising):
+def test_lanes_that_are_required_to_agree_must_do_so(body, plain, requiring):
     assert isinstance(proved(body.format(plain), body.format(plain)), Equivalent)
-    assert "lanes of a warp" in proved(body.format(plain), body.format(promising)).reason
+    assert "lanes of a warp" in proved(body.format(plain), body.format(requiring)).reason
 
 
-def test_a_promise_that_is_kept_is_no_obstacle():
+def test_a_precondition_that_holds_is_no_obstacle():
     body = "setp.eq.u32 %p1, %r2, 0; @%p1 {} past; {}.global.u32 %r4, [%d0];" + STORE + "past:"
     assert isinstance(proved(body.format("bra", "ld"), body.format("bra.uni", "ldu"), open_launch(n=None)), Equivalent)
 

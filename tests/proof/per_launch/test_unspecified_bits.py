@@ -1,4 +1,4 @@
-"""No verdict rests on bits that the executor has to make up: addresses, windows, stack marks and mbarrier states."""
+"""No verdict depends on bits that the ISA leaves unspecified: addresses, windows, stack marks and mbarrier states."""
 
 import pytest
 from support.launched import open_launch
