@@ -10,10 +10,10 @@ from typing import Literal
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.run import LaunchInput, as_launch
 from ptxrw.budget import Budget
-from ptxrw.confirmation.confirmation import Confirmation, Inquirer, KernelUnderTest
-from ptxrw.confirmation.crashes import TRIES
-from ptxrw.confirmation.inquiry import KernelReport, KernelResults
+from ptxrw.confirmation.assemblers import TRIES
+from ptxrw.confirmation.confirmation import Confirmation, KernelTester, KernelUnderTest
 from ptxrw.confirmation.matching import load_expected, match_arrays, match_kernels
+from ptxrw.confirmation.verdicts import KernelReport, KernelResults
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UnavailableError, UsageError
 from ptxrw.gpu.images import Assembler
@@ -56,9 +56,9 @@ def confirm(
         assemblers = [] if device == "cpu" else list(_assemblers(ptxas, jit))
         if absence and is_comparison and not (ptxas or jit):
             assemblers, absence = [], None  # the question is one that the CPU answers
-        inquirer = Inquirer(gpu, assemblers, tries, budget, progress, is_comparison or other is not None)
-        records = [inquirer.inquire(sides[0])]
-        records += [inquirer.inquire(side, records[0].bases) for side in sides[1:]]
+        tester = KernelTester(gpu, assemblers, tries, budget, progress, is_comparison or other is not None)
+        records = [tester.test(sides[0])]
+        records += [tester.test(side, records[0].bases) for side in sides[1:]]
     comparisons = [match_kernels(records[0], records[1], tolerance or EXACT)] if other is not None else []
     if expected is not None:
         comparisons += [match_arrays(record, str(expect), expected, tolerance or EXACT) for record in records]
@@ -105,7 +105,7 @@ def _check_usage(
 
 
 def _open_gpu(stack: ExitStack, device: str | None, budget: Budget) -> tuple[Gpu | None, str | None]:
-    """The GPU, or why there is none."""
+    """Returns the GPU, or the reason for which there is none."""
     try:
         return None if device == "cpu" else stack.enter_context(Gpu(budget)), None
     except UnavailableError as error:
@@ -115,7 +115,7 @@ def _open_gpu(stack: ExitStack, device: str | None, budget: Budget) -> tuple[Gpu
 
 
 def _assemblers(named: Sequence[str | os.PathLike[str]], jit: bool) -> Iterator[Assembler]:
-    """With none asked for, the ptxas that is found, and failing that the driver's."""
+    """Yields each assembler at each level. The default is the ptxas that is found, or else the driver's."""
     chosen = [*map(find_ptxas, named), *([None] if jit else [])] or [find_ptxas()]
     for ptxas in dict.fromkeys(chosen):
         if ptxas is None or ptxas.release:  # raises for a program that is no ptxas

@@ -8,12 +8,10 @@ from ptxrw.api.fix import fix
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.budget import Budget
 from ptxrw.cache import Store
-from ptxrw.confirmation.cpu_check import CpuCheck, examine_given
-from ptxrw.confirmation.inference import Inference
-from ptxrw.confirmation.inquiry import Provenance, with_variations
-from ptxrw.confirmation.own_faults import lint_findings
+from ptxrw.confirmation.cpu_check import CpuCheck, check_given_launch
+from ptxrw.confirmation.launches import infer_launches, with_variations
+from ptxrw.confirmation.verdicts import LaunchSource
 from ptxrw.deadline import Deadline
-from ptxrw.findings import Category
 from ptxrw.gpu.driver import Device
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed, RunOutcome
@@ -22,7 +20,6 @@ from ptxrw.isa.binding import bind
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch, format_launch, launch_to_json
 from ptxrw.launch.comparison import BufferComparison, compare_runs
-from ptxrw.machine.kernels import kernel_named
 from ptxrw.records import record
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.parser import parse
@@ -104,7 +101,7 @@ def try_fix_on_gpu(
         assembler = Assembler(find_ptxas(ptxas))
         if options.launch is not None:
             launch = replace(options.launch, kernel=options.kernel or options.launch.kernel)
-            return try_fix(gpu, original, fixed, _safe_launch(examine_given(original, launch, budget)), assembler)
+            return try_fix(gpu, original, fixed, _safe_launch(check_given_launch(original, launch, budget)), assembler)
         trials = []
         for launch in _inferred_launches(original, options.kernel, budget):
             trials.append(replace(try_fix(gpu, original, fixed, launch, assembler), guessed_launch=launch))
@@ -114,13 +111,11 @@ def try_fix_on_gpu(
 
 
 def _inferred_launches(program: PtxProgram, name: str | None, budget: Budget) -> Iterator[Launch]:
-    kernel = kernel_named(program, name)
-    findings = lint_findings(program, Options(select=(Category.HAZARD,), deep=True, kernel=kernel.name), budget)
-    bases = Inference(program, kernel, findings, budget).launches()
-    return (_safe_launch(examination) for examination, _ in with_variations(bases, Provenance.INFERRED))
+    bases = infer_launches(program, name, budget)
+    return (_safe_launch(cpu_check) for cpu_check, _ in with_variations(bases, LaunchSource.INFERRED))
 
 
-def _safe_launch(examination: CpuCheck) -> Launch:
-    if not examination.is_safe_to_launch:
-        raise UndecidedError(f"the kernel was not launched, as it may hang or fault: {examination.objection}")
-    return examination.reference.launch
+def _safe_launch(cpu_check: CpuCheck) -> Launch:
+    if not cpu_check.is_safe_to_launch:
+        raise UndecidedError(f"the kernel was not launched, as it may hang or fault: {cpu_check.why_failed}")
+    return cpu_check.reference.launch

@@ -12,8 +12,6 @@ from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.run import LaunchInput, as_launch
 from ptxrw.api.workers import Workers
 from ptxrw.budget import Budget
-from ptxrw.confirmation.differences import Buffers
-from ptxrw.confirmation.variants import pinned
 from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError, UsageError
 from ptxrw.gpu.images import Assembler, architecture
@@ -21,6 +19,7 @@ from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
+from ptxrw.launch.differences import Buffers
 from ptxrw.records import record
 from ptxrw.reduction.conditions import Condition, ConditionError, Reproduction
 from ptxrw.reduction.conditions.command import Command
@@ -30,6 +29,7 @@ from ptxrw.reduction.report import ReportFolder, data_files
 from ptxrw.reduction.search import Reducer, ReductionState
 from ptxrw.reduction.start import initial_testcase, launches_to_try, with_supported_version
 from ptxrw.reduction.testcase import TestCase
+from ptxrw.rewrite.variants import without_fusion
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import find_ptxas, require_ptxas
 from ptxrw.undecided import OutOfBudgetError
@@ -134,7 +134,7 @@ class _Request:
         gpu, workers = resources.enter_context(Gpu(budget)), resources.enter_context(Workers(self.jobs))
         # With fusion forbidden, the report's script can compare bits.
         fitted = with_supported_version(
-            assembler, pinned(program) or program, architecture(program, gpu.device), budget
+            assembler, without_fusion(program) or program, architecture(program, gpu.device), budget
         )
         originals = (initial_testcase(fitted, each) for each in launches_to_try(program, self.kernel, launch, budget))
         return Miscompile(gpu, assembler, budget, _shared_between_threads(workers)), originals

@@ -1,19 +1,23 @@
-"""The whole of `confirm`: the lint, the assemblers alone, the runs under each launch, and the comparisons."""
+"""Drives `confirm` for one kernel: the lint, the assemblers alone, and the runs under each launch."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ptxrw.budget import Budget
-from ptxrw.confirmation.bench import GpuRunner
-from ptxrw.confirmation.cpu_check import CpuCheck, examine_given
-from ptxrw.confirmation.crashes import count_crashes
-from ptxrw.confirmation.differences import Buffers
-from ptxrw.confirmation.inference import Inference
-from ptxrw.confirmation.inquiry import Attempt, KernelReport, KernelResults, Provenance, with_variations
-from ptxrw.confirmation.judge import MiscompileDetector
+from ptxrw.confirmation.assemblers import GpuRunner, count_crashes
+from ptxrw.confirmation.cpu_check import CpuCheck, check_given_launch, fault_among, lint_findings
+from ptxrw.confirmation.detector import MiscompileDetector
+from ptxrw.confirmation.launches import LaunchInference, with_variations
 from ptxrw.confirmation.matching import OutputComparison
-from ptxrw.confirmation.own_faults import fault_among, lint_findings
-from ptxrw.confirmation.verdicts import Agreement, Blame, OwnFault, Row
+from ptxrw.confirmation.verdicts import (
+    Agreement,
+    AssemblerRow,
+    Blame,
+    KernelReport,
+    KernelResults,
+    LaunchResult,
+    LaunchSource,
+)
 from ptxrw.errors import UnavailableError
 from ptxrw.findings import Category, Finding
 from ptxrw.gpu.driver import Device
@@ -22,7 +26,9 @@ from ptxrw.gpu.outcomes import Finished
 from ptxrw.gpu.runner import SECONDS_PER_KERNEL, Gpu
 from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.launch import Launch
+from ptxrw.launch.differences import Buffers
 from ptxrw.rewrite.options import Options
+from ptxrw.sanitizer.undefined_behaviour import KernelFault
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 ON_THE_CPU = "the CPU"
@@ -37,7 +43,7 @@ class Confirmation:
 
     @property
     def verdict(self) -> str:
-        """The gravest `Blame`; "different" where there is none but a comparison fails."""
+        """The gravest `Blame`, or "different" if nobody is blamed but a comparison fails."""
         least = Blame.INCONCLUSIVE if self.uncompared else Blame.NOBODY
         blame = max(least, *(kernel.blame for kernel in self.kernels), key=lambda each: each.weight)
         is_different = not all(match.agrees for match in self.matches)
@@ -45,11 +51,11 @@ class Confirmation:
 
     @property
     def launch(self) -> Launch | None:
-        """The one that shows the most."""
+        """The launch that shows the verdict."""
         if self.verdict == "different":
             return next(match.launch for match in self.matches if not match.agrees)
         gravest = max(self.kernels, key=lambda kernel: kernel.blame.weight)
-        return gravest.telling.launch if gravest.telling else None
+        return gravest.decisive.launch if gravest.decisive else None
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class KernelUnderTest:
 
 
 @dataclass(frozen=True)
-class Inquirer:
+class KernelTester:
     gpu: Gpu | None
     assemblers: Sequence[Assembler]
     tries: int
@@ -70,15 +76,15 @@ class Inquirer:
     progress: Callable[[str], None]
     keeps_results: bool  # for a comparison
 
-    def inquire(self, side: KernelUnderTest, bases: Sequence[Launch] = ()) -> KernelResults:
-        """`bases` were inferred for another kernel. What stops the work early is among the report's doubts."""
+    def test(self, side: KernelUnderTest, bases: Sequence[Launch] = ()) -> KernelResults:
+        """Tries first the `bases` that were inferred for another kernel. An early stop is reported as a doubt."""
         record = KernelResults(KernelReport(side.program.source.path, side.kernel.name))
         try:
             arch = self._architecture(side.program, record)
-            self._check(side, arch, record)
+            self._lint_and_assemble(side, arch, record)
             if not record.report.known_fault:
                 self._run(side, bases, self.gpu if arch else None, record)
-            self._name_known_faults(side, record)
+            self._add_known_ptxas_faults(side, record)
         except UndecidedError as error:
             found_no_launch = not record.report.attempts and not isinstance(error, OutOfBudgetError)
             fault = fault_among(record.report.findings) if found_no_launch else None
@@ -86,14 +92,14 @@ class Inquirer:
         return record
 
     def _architecture(self, program: PtxProgram, record: KernelResults) -> str | None:
-        """What to assemble for, if there is a GPU that can run the module."""
+        """Returns the architecture to assemble for, if there is a GPU that can run the module."""
         try:
             return architecture(program, self.gpu.device) if self.gpu else None
         except UnavailableError as error:
             record.report = replace(record.report, doubts=(str(error),))
             return None
 
-    def _check(self, side: KernelUnderTest, arch: str | None, record: KernelResults) -> None:
+    def _lint_and_assemble(self, side: KernelUnderTest, arch: str | None, record: KernelResults) -> None:
         self.progress(f"checking {record.report.path}")
         options = Options(select=(Category.ISA, Category.HAZARD), deep=not side.launch, kernel=side.kernel.name)
         findings = tuple(lint_findings(side.program, options, self.budget))
@@ -104,28 +110,28 @@ class Inquirer:
                 record.report = replace(record.report, assemblies=(*record.report.assemblies, row))
         record.report = replace(record.report, known_fault=_illegality(findings, record.report.assemblies))
 
-    def _assemble(self, assembler: Assembler, program: PtxProgram, arch: str | None) -> Row:
-        """For the module's own target, as its build does; for the GPU if the release has dropped that target."""
+    def _assemble(self, assembler: Assembler, program: PtxProgram, arch: str | None) -> AssemblerRow:
+        """Assembles for the module's own target, as its build does, or for the GPU if ptxas has dropped that target."""
         self.progress(f"assembling with {assembler}")
         row = count_crashes(assembler, program, program.target, self.tries, self.budget)
-        if row.conduct is Agreement.NOT_RUN and arch and arch != program.target:
+        if row.agreement is Agreement.NOT_RUN and arch and arch != program.target:
             return count_crashes(assembler, program, arch, self.tries, self.budget)
         return row
 
     def _run(self, side: KernelUnderTest, bases: Sequence[Launch], gpu: Gpu | None, record: KernelResults) -> None:
-        failing = {row.assembler for row in record.report.assemblies if row.conduct is not Agreement.ASSEMBLES}
+        failing = {row.assembler for row in record.report.assemblies if row.agreement is not Agreement.ASSEMBLES}
         working = [assembler for assembler in self.assemblers if assembler not in failing]
-        judge = MiscompileDetector(gpu, working, self.budget)
-        provenance = Provenance.GIVEN if side.launch else Provenance.INFERRED
+        detector = MiscompileDetector(gpu, working, self.budget)
+        base_origin = LaunchSource.GIVEN if side.launch else LaunchSource.INFERRED
         self.progress(f"running {record.report.path} on the CPU")
-        for examination, origin in with_variations(self._bases(side, bases, record), provenance):
-            launch = examination.reference.launch
+        for cpu_check, origin in with_variations(self._bases(side, bases, record), base_origin):
+            launch = cpu_check.reference.launch
             self.progress(f"running {record.report.path}, launch {len(record.report.attempts) + 1}")
-            attempt = Attempt(launch, origin, judge.hear(examination))
+            attempt = LaunchResult(launch, origin, detector.compare(cpu_check))
             record.report = replace(record.report, attempts=(*record.report.attempts, attempt))
-            if self.keeps_results and examination.is_safe_to_launch:
-                record.results.append((launch, dict(_results(examination, gpu, working))))
-            if not examination.is_safe_to_launch or examination.own_fault:
+            if self.keeps_results and cpu_check.is_safe_to_launch:
+                record.results.append((launch, dict(_results(cpu_check, gpu, working))))
+            if not cpu_check.is_safe_to_launch or cpu_check.kernel_fault:
                 return
         if side.launch is None and (fault := fault_among(record.report.findings)):
             doubt = f"no inferred launch shows the fault that the lint finds at line {fault.line}"
@@ -133,15 +139,15 @@ class Inquirer:
 
     def _bases(self, side: KernelUnderTest, borrowed: Sequence[Launch], record: KernelResults) -> Iterator[CpuCheck]:
         if side.launch:
-            yield examine_given(side.program, side.launch, self.budget)
+            yield check_given_launch(side.program, side.launch, self.budget)
             return
-        inference = Inference(side.program, side.kernel, record.report.findings, self.budget)
-        for examination in inference.launches(borrowed):
-            record.bases.append(examination.reference.launch)
-            yield examination
+        inference = LaunchInference(side.program, side.kernel, record.report.findings, self.budget)
+        for cpu_check in inference.launches(borrowed):
+            record.bases.append(cpu_check.reference.launch)
+            yield cpu_check
 
-    def _name_known_faults(self, side: KernelUnderTest, record: KernelResults) -> None:
-        rows = (row for row in record.report.rows if row.conduct in (Agreement.WRONG, Agreement.CRASHES))
+    def _add_known_ptxas_faults(self, side: KernelUnderTest, record: KernelResults) -> None:
+        rows = (row for row in record.report.rows if row.agreement in (Agreement.WRONG, Agreement.CRASHES))
         for release in sorted({row.assembler.ptxas.release for row in rows if row.assembler.ptxas}):
             options = Options(select=(Category.PTXAS,), kernel=side.kernel.name, ptxas_release=release)
             known = {(finding.rule, finding.line) for finding in record.report.findings}
@@ -150,16 +156,16 @@ class Inquirer:
             record.report = replace(record.report, findings=(*record.report.findings, *new))
 
 
-def _illegality(findings: Iterable[Finding], assemblies: Sequence[Row]) -> OwnFault | None:
-    """A ptxas that takes the module has the last word."""
-    if any(row.conduct is not Agreement.NOT_RUN for row in assemblies):
+def _illegality(findings: Iterable[Finding], assemblies: Sequence[AssemblerRow]) -> KernelFault | None:
+    """Returns the lint's first finding of illegal PTX, unless some ptxas accepts the module."""
+    if any(row.agreement is not Agreement.NOT_RUN for row in assemblies):
         return None
-    return next((OwnFault(each.message, each.line) for each in findings if each.category is Category.ISA), None)
+    return next((KernelFault(each.message, each.line) for each in findings if each.category is Category.ISA), None)
 
 
-def _results(examination: CpuCheck, gpu: Gpu | None, assemblers: Sequence[Assembler]) -> Iterator[tuple[str, Buffers]]:
-    reference = examination.reference
-    if not examination.without_executor:
+def _results(cpu_check: CpuCheck, gpu: Gpu | None, assemblers: Sequence[Assembler]) -> Iterator[tuple[str, Buffers]]:
+    reference = cpu_check.reference
+    if not cpu_check.without_executor:
         yield ON_THE_CPU, reference.plain.buffers
     for assembler in assemblers:
         if gpu and assembler.level:

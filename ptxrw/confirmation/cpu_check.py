@@ -1,43 +1,73 @@
-"""What the CPU alone can say of a kernel under a launch. Nothing is launched before this."""
+"""Checks a kernel under one launch on the CPU. Nothing is launched on the GPU before this."""
 
-from ptxrw.budget import UNLIMITED, Budget
-from ptxrw.confirmation.differences import NOTHING_WRITTEN, has_changes
-from ptxrw.confirmation.own_faults import executed_fault, fault_among, lint_findings, race_between_blocks
-from ptxrw.confirmation.reference import EndlessError, Reference
-from ptxrw.confirmation.verdicts import OwnFault
-from ptxrw.findings import Category
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ptxrw.budget import SECOND, UNLIMITED, Budget
+from ptxrw.findings import Category, Finding, Severity
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
+from ptxrw.launch.differences import has_changes
+from ptxrw.machine.kernels import kernel_named
 from ptxrw.records import record
+from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
-from ptxrw.undecided import OutOfBudgetError, UndecidedError
+from ptxrw.sanitizer.execution import Execution, KernelRuns
+from ptxrw.sanitizer.undefined_behaviour import KernelFault, RunTooLongError, fault_within_blocks, race_between_blocks
+from ptxrw.undecided import Cause, OutOfBudgetError, UndecidedError
 
 STEP_LIMIT = 1_000_000
+# Code that these rules report has one meaning by the ISA, which an assembler must keep.
+_RULES_OF_DEFINED_CODE = ("leaking-pack", "crossed-halves", "narrow-load-as-float")
+NOTHING_WRITTEN = "the kernel changes no buffer under this launch, so there is nothing to compare"
+_WORK_FOR_A_RUN = 30 * SECOND
+
+
+@dataclass(frozen=True)
+class Reference(KernelRuns):
+    """The CPU's runs, with which those of the GPU are compared."""
+
+    program: PtxProgram
+
+    @classmethod
+    def of(cls, program: PtxProgram, launch: Launch, budget: Budget, step_limit: int = STEP_LIMIT) -> Reference:
+        return cls(program, kernel_named(program, launch.kernel), launch, budget, step_limit)
+
+    @cached_property
+    def plain(self) -> Execution:
+        try:
+            return replace(self, budget=self.budget.part(_WORK_FOR_A_RUN)).run()
+        except OutOfBudgetError:
+            self.budget.check()
+            raise RunTooLongError("the kernel takes too long on the CPU", kind=Cause.WORK_LIMIT) from None
 
 
 @record
 class CpuCheck:
     reference: Reference
-    own_fault: OwnFault | None = None
+    kernel_fault: KernelFault | None = None
     doubt: str | None = None  # why a run on the GPU would show nothing
-    without_executor: str | None = None  # why the executor cannot run it, so that only the lint has looked
+    without_executor: str | None = None  # why the executor cannot run it, in which case only the lint has checked it
     is_too_long: bool = False
 
     @property
-    def is_sound(self) -> bool:
-        return self.own_fault is None and self.doubt is None
+    def has_passed(self) -> bool:
+        return self.kernel_fault is None and self.doubt is None
 
     @property
     def is_safe_to_launch(self) -> bool:
-        return self.own_fault.is_safe_to_launch if self.own_fault else not self.is_too_long
+        return self.kernel_fault.is_safe_to_launch if self.kernel_fault else not self.is_too_long
 
     @property
-    def objection(self) -> str:
-        """Why it is not sound."""
-        return str(self.own_fault or self.doubt)
+    def why_failed(self) -> str:
+        """The reason for which the launch has not passed."""
+        return str(self.kernel_fault or self.doubt)
 
 
-def examine(
+def check_on_cpu(
     program: PtxProgram,
     launch: Launch,
     budget: Budget = UNLIMITED,
@@ -45,30 +75,51 @@ def examine(
     *,
     quick: bool = False,
 ) -> CpuCheck:
-    """A `quick` one does not look for races between blocks. Raises `InputError` for a launch that does not fit."""
-    reference = Reference(program, launch, budget, step_limit)
+    """Raises `InputError` for a launch that does not fit. A `quick` check skips races between blocks."""
+    reference = Reference.of(program, launch, budget, step_limit)
     try:
-        if fault := executed_fault(reference) or (None if quick else race_between_blocks(reference)):
+        if fault := fault_within_blocks(reference) or (None if quick else race_between_blocks(reference)):
             return CpuCheck(reference, fault)
     except OutOfBudgetError:
         raise
-    except EndlessError as error:
+    except RunTooLongError as error:
         return CpuCheck(reference, doubt=f"{error}, so it was not launched", is_too_long=True)
     except UndecidedError as error:
-        return _by_the_lint(reference, str(error))
+        return _check_by_lint(reference, str(error))
     return CpuCheck(reference, doubt=None if has_changes(reference.plain.buffers) else NOTHING_WRITTEN)
 
 
-def examine_given(program: PtxProgram, launch: Launch, budget: Budget) -> CpuCheck:
-    """A user's own launch that outlasts the executor is far more likely large than endless."""
-    examination = examine(program, launch, budget)
-    if examination.is_too_long:
-        return _by_the_lint(examination.reference, "this launch takes too long on the CPU")
-    return examination
+def check_given_launch(program: PtxProgram, launch: Launch, budget: Budget) -> CpuCheck:
+    """Leaves a launch that outlasts the executor to the lint, since a user's is more likely large than endless."""
+    cpu_check = check_on_cpu(program, launch, budget)
+    if cpu_check.is_too_long:
+        return _check_by_lint(cpu_check.reference, "this launch takes too long on the CPU")
+    return cpu_check
 
 
-def _by_the_lint(reference: Reference, reason: str) -> CpuCheck:
+def _check_by_lint(reference: Reference, reason: str) -> CpuCheck:
     launch = reference.launch
     options = Options(select=(Category.HAZARD,), deep=True, kernel=launch.kernel, launch=launch)
     findings = lint_findings(reference.program, options, reference.budget)
     return CpuCheck(reference, fault_among(findings), without_executor=reason)
+
+
+def lint_findings(program: PtxProgram, options: Options, budget: Budget) -> list[Finding]:
+    """Returns the errors and warnings of the lint."""
+    report = inspect(program.source, replace(options, timeout=budget.timeout))
+    budget.check()
+    return [finding for finding in report.findings if finding.severity is not Severity.NOTE]
+
+
+def fault_among(findings: Iterable[Finding]) -> KernelFault | None:
+    for finding in findings:
+        if finding.category is Category.HAZARD and finding.rule not in _RULES_OF_DEFINED_CODE:
+            return KernelFault(finding.message, finding.line)
+    return None
+
+
+def is_reported_by(fault: KernelFault, finding: Finding) -> bool:
+    """Whether the lint, which assumes no launch, reports what a run has shown."""
+    if fault.line is None:
+        return fault.is_undefined_result and finding.rule == "undefined-value"
+    return fault_among([finding]) is not None and fault.line in (finding.line, *(each.line for each in finding.related))

@@ -10,19 +10,19 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from ptxrw.confirmation.differences import Buffers
-from ptxrw.confirmation.inquiry import KernelResults
+from ptxrw.confirmation.verdicts import KernelResults
 from ptxrw.errors import InputError
 from ptxrw.launch import Launch
 from ptxrw.launch.comparison import EXACT, BufferComparison, Elements, Tolerance, compare_elements, compare_runs
 from ptxrw.launch.datafiles import bits_of
+from ptxrw.launch.differences import Buffers
 from ptxrw.launch.origin import suggestion
 from ptxrw.records import record
 
 
 @record
 class OutputComparison:
-    """Of one kind of run: the first launch on which the sides differ, or else the one on which they are farthest."""
+    """A comparison on one device, under the first launch on which the sides differ, or else are farthest apart."""
 
     actual: str  # the path of a module
     expected: str  # that of another, or of the arrays
@@ -41,7 +41,7 @@ class OutputComparison:
 
 
 def load_expected(path: str | os.PathLike[str], launch: Launch) -> dict[str, Elements]:
-    """The bits of the arrays in an `.npz` file, which are named as the buffers are. It need not hold them all."""
+    """Returns the bits of the arrays in an `.npz` file, each of which is named after a buffer of the launch."""
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:  # noqa: PTH123 - any path-like
             arrays = {name: np.asarray(archive[name]) for name in archive.files}
@@ -67,7 +67,7 @@ def load_expected(path: str | os.PathLike[str], launch: Launch) -> dict[str, Ele
 def match_arrays(
     record: KernelResults, path: str, expected: Mapping[str, Elements], tolerance: Tolerance
 ) -> list[OutputComparison]:
-    """Under the first launch, which is the given one."""
+    """Compares the results of the first launch, which is the given one, with the arrays."""
 
     def compared(name: str, actual: Buffers) -> BufferComparison:
         element = actual[name].type
@@ -82,22 +82,22 @@ def match_arrays(
 
 
 def match_kernels(first: KernelResults, second: KernelResults, tolerance: Tolerance) -> list[OutputComparison]:
-    """On the inputs that both ran. Edge values overflow in ways that no tolerance covers, so one leaves them out."""
+    """Compares on the inputs that both ran. With a tolerance, edge values are left out, since they overflow."""
     matches = defaultdict(list)
     for (launch, expected), (other, actual) in product(first.results, second.results):
         is_given = launch is first.results[0][0] and other is second.results[0][0] and not first.bases
-        is_fair = tolerance == EXACT or launch.random != "edges"
-        if is_given or (is_fair and _inputs_of(launch, first) == _inputs_of(other, first)):
+        is_comparable = tolerance == EXACT or launch.random != "edges"
+        if is_given or (is_comparable and _inputs_of(launch, first) == _inputs_of(other, first)):
             for ran_on in (each for each in expected if each in actual):
                 buffers = compare_runs(expected[ran_on], actual[ran_on], tolerance)
                 matches[ran_on].append(OutputComparison(second.report.path, first.report.path, ran_on, launch, buffers))
-    return [replace(max(found, key=_gravity), launches=len(found)) for found in matches.values()]
+    return [replace(max(found, key=_severity), launches=len(found)) for found in matches.values()]
 
 
 def _inputs_of(launch: Launch, first: KernelResults) -> object:
-    """Given launches may share the work out differently. Inferred ones are the same for both kernels."""
+    """Returns what two launches must share to be compared. Given ones may differ in shape, and inferred ones not."""
     return replace(launch, kernel=None) if first.bases else (launch.buffers, launch.seed, launch.random)
 
 
-def _gravity(match: OutputComparison) -> float:
+def _severity(match: OutputComparison) -> float:
     return match.largest_ulp if match.agrees else math.inf

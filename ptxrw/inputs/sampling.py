@@ -10,12 +10,12 @@ _FEW_BLOCKS = 4
 
 
 def thread_count(launch: Launch) -> int:
-    """Of the blocks that run."""
+    """Returns the number of threads in the blocks that run."""
     return launch.block.volume * (launch.grid.volume if launch.only_blocks is None else len(launch.only_blocks))
 
 
 def some_blocks(launch: Launch) -> Launch:
-    """The first, second, middle and last block."""
+    """Returns the launch cut down to its first, second, middle and last block."""
     grid = launch.grid
     if launch.only_blocks is not None:
         return replace(launch, only_blocks=launch.only_blocks[:_FEW_BLOCKS])

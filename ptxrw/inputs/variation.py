@@ -1,4 +1,4 @@
-"""Other inputs for a launch. Constant and moderate values hide most faults."""
+"""Varies the contents of a launch, since constant and moderate values hide most faults."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,17 +11,17 @@ _THREADS_WITH_EDGES = 512  # enough that some thread meets each edge value in ea
 _MOST_SEEDS = 8
 
 
-def varied(launch: Launch, *, is_watched: bool) -> Iterator[Launch]:
-    """With constant buffers made random, and then with edge values. Scalars, lists and files stay as they are.
+def varied(launch: Launch, *, is_checked_on_cpu: bool) -> Iterator[Launch]:
+    """Yields the launch with constant buffers made random, and then with edge values. Scalars, lists and files stay.
 
-    A constant integer may be a lock or an index, so it stays unless each launch `is_watched` on the CPU first.
+    A constant integer may be a lock or an index, so it stays unless each launch `is_checked_on_cpu` first.
     """
 
-    def freed(_: str, buffer: Buffer) -> Buffer:
-        is_data = is_watched or isinstance(buffer.type, FloatType)
+    def randomised(_: str, buffer: Buffer) -> Buffer:
+        is_data = is_checked_on_cpu or isinstance(buffer.type, FloatType)
         return replace(buffer, repeated=()) if is_data and len(buffer.repeated) == 1 else buffer
 
-    free = with_buffers(launch, freed)
+    free = with_buffers(launch, randomised)
     if free != launch:
         yield free
     if any(buffer.is_free for buffer in free.buffers.values()):

@@ -8,7 +8,6 @@ from string import Template
 
 import numpy as np
 
-from ptxrw.confirmation.differences import Difference
 from ptxrw.errors import InputError
 from ptxrw.files import write_atomically
 from ptxrw.gpu.images import Assembler, confined_to
@@ -18,6 +17,7 @@ from ptxrw.ir.program import parameters_of
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Argument, Buffer, Launch, Pointer, Struct, save_launch
 from ptxrw.launch.contents import Contents, contents_of
+from ptxrw.launch.differences import Difference
 from ptxrw.launch.model import argument_name
 from ptxrw.launch.parameters import Filled, fill_globals, fill_parameters
 from ptxrw.machine.kernels import cluster_of, kernel_named, settable_variables, slots_of

@@ -3,19 +3,16 @@
 from collections.abc import Iterator
 
 from ptxrw.budget import Budget
-from ptxrw.confirmation.inference import Inference
-from ptxrw.confirmation.own_faults import lint_findings
-from ptxrw.confirmation.variants import lowered, newest_version_in
-from ptxrw.findings import Category
+from ptxrw.confirmation.assemblers import newest_version_in
+from ptxrw.confirmation.launches import infer_launches
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed
 from ptxrw.inputs.variation import varied
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
-from ptxrw.machine.kernels import kernel_named
 from ptxrw.reduction.changes import explicit_launch
 from ptxrw.reduction.testcase import TestCase
-from ptxrw.rewrite.options import Options
+from ptxrw.rewrite.variants import with_version_at_most
 
 
 def initial_testcase(program: PtxProgram, launch: Launch | None = None) -> TestCase:
@@ -27,17 +24,11 @@ def with_supported_version(assembler: Assembler, program: PtxProgram, arch: str,
     """Returns the module with a lower `.version`, if the assembler needs that and the module allows it."""
     built = assembler.build(program.source.text, arch, budget)
     newest = newest_version_in(built) if isinstance(built, Failed) else None
-    return program if newest is None else lowered(program, newest)
+    return program if newest is None else with_version_at_most(program, newest)
 
 
 def launches_to_try(program: PtxProgram, name: str | None, given: Launch | None, budget: Budget) -> Iterator[Launch]:
     """Yields the launches that `confirm` tries: the given or inferred ones, each followed by its variations."""
-    for launch in [given] if given else _inferred(program, name, budget):
+    for launch in [given] if given else (each.reference.launch for each in infer_launches(program, name, budget)):
         yield launch
-        yield from varied(launch, is_watched=True)
-
-
-def _inferred(program: PtxProgram, name: str | None, budget: Budget) -> Iterator[Launch]:
-    kernel = kernel_named(program, name)
-    findings = lint_findings(program, Options(select=(Category.HAZARD,), deep=True, kernel=kernel.name), budget)
-    return (each.reference.launch for each in Inference(program, kernel, findings, budget).launches())
+        yield from varied(launch, is_checked_on_cpu=True)

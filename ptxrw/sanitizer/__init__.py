@@ -4,6 +4,9 @@
 `Observer` of the executor: `races` (happens-before by vector clocks, over shadow memory), `convergence`, `faults`,
 `overflow` and `scopes`. This module and `defects` can be imported without numpy.
 
+`execution` reruns a launch with each choice that the ISA leaves open made differently, `sensitivity` says which outputs
+then move, and `undefined_behaviour` finds the first fault of a launch whose inputs are taken as they are.
+
 The sanitizer may miss a defect, and must never invent one:
 
 - A defect is reported only if a run has shown it. A checker that is short of memory or of facts stays silent.

@@ -1,27 +1,47 @@
-"""Runs a kernel on the CPU, and reads what the run leaves."""
+"""Runs one kernel under one launch, again and again, with each choice that the ISA leaves open made differently."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from ptxrw.ir.program import Operation
-from ptxrw.launch import ElementType
-from ptxrw.machine.faults import Fault
+from ptxrw.budget import Budget
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.inputs.sampling import thread_count
+from ptxrw.ir.program import Operation, Program, Routine
+from ptxrw.ir.steps import Exchange
+from ptxrw.launch import ElementType, Launch
+from ptxrw.launch.contents import contents_of
+from ptxrw.launch.differences import Buffers
+from ptxrw.launch.results import FinalBuffer, changed_chunks
+from ptxrw.machine.concrete import ConcreteDomain
+from ptxrw.machine.decoding import DecodedOperation
+from ptxrw.machine.faults import Fault, FaultError
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.memory.pages import PagedBytes
-from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.memory.regions import Arrangement, Region
 from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
+from ptxrw.machine.observer import Observer
+from ptxrw.machine.perturbation import ErrorDirection, Fusion, NanPayload
+from ptxrw.machine.settings import Choices, Order, Settings
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
+
+_DEFAULT_CHOICES = Choices()
+_JUNK_SEEDS = (1, 2)
+_ATOMIC_ORDER_SEEDS = (1, 2, 3)
+_MOST_SERIALISED_THREADS = 1 << 11  # up to this many, another schedule runs one cluster after another
+_FEWEST_BATCHES = 16  # of a larger launch, so that its blocks are reordered too
 
 
 @record
 class Output:
-    """A buffer, or a `.global` variable that both modules have."""
+    """A buffer or a `.global` variable."""
 
     name: str
     type: ElementType
@@ -29,6 +49,8 @@ class Output:
 
 @record
 class Cell:
+    """One element of an output."""
+
     output: Output
     index: int
 
@@ -40,40 +62,155 @@ class Cell:
         return f"{self.output.name}[{self.index}]"
 
 
-@dataclass(frozen=True)
-class Execution:
-    grid: Grid
-    fault: Fault | None
-
-    def region(self, output: Output) -> Region:
-        return region_of(self.grid, output)
-
-    def memory(self, output: Output) -> PagedBytes:
-        storage = self.grid.memory.storage(self.region(output))
-        assert isinstance(storage, PagedBytes)
-        return storage
-
-    def elements(self, output: Output, indices: Indices) -> Lanes:
-        return self.memory(output).load(indices * output.type.size, output.type.size)
-
-    def bits(self, cell: Cell) -> int:
-        return int(self.elements(cell.output, np.array([cell.index]))[0])
-
-    def differences(self, other: Execution, output: Output) -> Indices:
-        """The indices of the elements that differ."""
-        if not any(each.region(output) in each.grid.memory.storages for each in (self, other)):
-            return np.zeros(0, np.int64)
-        return np.unique(self.memory(output).differences(other.memory(output)) // output.type.size)
-
-    @property
-    def caveats(self) -> Mapping[Nondeterminism, Operation]:
-        return nondeterminism_in(self.grid.reached)
-
-
 def region_of(grid: Grid, output: Output) -> Region:
     layout = grid.memory.layout
     return layout.buffers.get(output.name) or layout.region_of(grid.program.variables[output.name])
 
 
+@dataclass(frozen=True)
+class Execution:
+    """The final state of one run. After a fault, memory is as it was at the fault."""
+
+    launch: Launch
+    grid: Grid
+    fault: Fault | None
+
+    def elements(self, output: Output, indices: Indices) -> Lanes:
+        return self._memory(output).load(indices * output.type.size, output.type.size)
+
+    def bits(self, cell: Cell) -> int:
+        return int(self.elements(cell.output, np.array([cell.index]))[0])
+
+    def differences(self, other: Execution, output: Output) -> Indices:
+        """Returns the indices of the elements whose bits differ."""
+        if not any(region_of(each.grid, output) in each.grid.memory.storages for each in (self, other)):
+            return np.zeros(0, np.int64)
+        return np.unique(self._memory(output).differences(other._memory(output)) // output.type.size)
+
+    @cached_property
+    def buffers(self) -> Buffers:
+        """The launch's buffers, in the form that a run on the GPU gives too."""
+        buffers = {}
+        for name, initial in contents_of(self.launch).items():
+            memory = self._memory(Output(name, initial.buffer.type))
+            buffers[name] = FinalBuffer(initial, changed_chunks(initial, memory.read, memory.written_ranges))
+        return buffers
+
+    @property
+    def written_regions(self) -> list[Region]:
+        return [region for region, extent in self.grid.memory.extents.items() if extent.written]
+
+    def used_size(self, name: str | None) -> int:
+        """Returns the end of the last access to a buffer, or for None to dynamic shared memory."""
+        layout, extents = self.grid.memory.layout, self.grid.memory.extents
+        region = layout.dynamic_shared if name is None else layout.buffers[name]
+        return extents[region].end if region in extents else 0
+
+    @cached_property
+    def nondeterminism(self) -> Mapping[Nondeterminism, Operation]:
+        return nondeterminism_in(self.grid.reached)
+
+    def _memory(self, output: Output) -> PagedBytes:
+        storage = self.grid.memory.storage(region_of(self.grid, output))
+        assert isinstance(storage, PagedBytes)
+        return storage
+
+
 def mismatches(first: Execution, second: Execution, outputs: list[Output]) -> dict[Output, Indices]:
     return {output: indices for output in outputs if len(indices := first.differences(second, output))}
+
+
+@dataclass(frozen=True)
+class KernelRuns:
+    """A kernel under a launch. Each run is made when it is first needed, and departs from `plain` in one choice.
+
+    A run raises `UndecidedError` if the executor cannot run the kernel, or when the budget is spent.
+    """
+
+    program: Program
+    kernel: Routine
+    launch: Launch
+    budget: Budget
+    step_limit: int
+    choices: Choices = _DEFAULT_CHOICES  # those of the plain run
+    observers: tuple[Observer, ...] = ()  # they watch the plain run only
+
+    def run(self, *observers: Observer, choices: Choices | None = None) -> Execution:
+        """Makes a new run, by default with the choices of the plain one."""
+        choices = choices or self.choices
+        # Outside lock step the warps take turns, so each instruction is issued once for each of them.
+        turns = 1 if choices.order is Order.LOCK_STEP else -(-self.launch.block.volume // WARP_SIZE)
+        settings = Settings(deadline=self.budget, step_limit=turns * self.step_limit, observers=observers)
+        settings = settings.choosing(choices)
+        grid = Grid(self.program, self.kernel, self.launch, settings, ConcreteDomain(settings))
+        try:
+            grid.run()
+        except FaultError as error:
+            return Execution(self.launch, grid, error.fault)
+        return Execution(self.launch, grid, None)
+
+    def under(self, launch: Launch) -> Self:
+        return replace(self, launch=launch, observers=())
+
+    @cached_property
+    def plain(self) -> Execution:
+        return self.run(*self.observers)
+
+    @cached_property
+    def reached(self) -> tuple[DecodedOperation, ...]:
+        """The operations that some thread comes to in the plain run."""
+        return self.plain.grid.reached
+
+    def has(self, *sources: Nondeterminism) -> bool:
+        return not self.plain.nondeterminism.keys().isdisjoint(sources)
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.has(Nondeterminism.INEXACT, Nondeterminism.FLOAT_ATOMIC)
+
+    @property
+    def has_ordered_atomics(self) -> bool:
+        """Whether it has atomics whose order can show in its results."""
+        return self.has(Nondeterminism.ATOMIC_ORDER, Nondeterminism.FLOAT_ATOMIC)
+
+    @cached_property
+    def with_other_undefined_bits(self) -> list[Execution]:
+        inverted = replace(self.choices, ones=not self.choices.ones)
+        return self._runs(inverted, *(replace(self.choices, ones=False, junk=seed) for seed in _JUNK_SEEDS))
+
+    @cached_property
+    def with_other_schedules(self) -> list[Execution]:
+        threads = thread_count(self.launch)
+        size = min(threads // _FEWEST_BATCHES, self.choices.batch_threads) if threads > _MOST_SERIALISED_THREADS else 1
+        orders = [replace(self.choices, order=order, batch_threads=size) for order in (Order.FORWARD, Order.BACKWARD)]
+        seeds = _ATOMIC_ORDER_SEEDS if self.has_ordered_atomics else ()
+        return self._runs(*orders, *(replace(self.choices, atomic_order=seed) for seed in seeds))
+
+    @cached_property
+    def with_lanes_apart(self) -> list[Execution]:
+        return self._runs(replace(self.choices, lanes_apart=True)) if any(map(needs_convergence, self.reached)) else []
+
+    @cached_property
+    def with_other_addresses(self) -> list[Execution]:
+        return self._runs(*(replace(self.choices, arrangement=each) for each in (Arrangement.LOW, Arrangement.HIGH)))
+
+    @cached_property
+    def with_errors(self) -> list[Execution]:
+        """The runs in which inexact results are off by as much as they may be."""
+        return self._runs(*(replace(self.choices, error=each) for each in ErrorDirection)) if self.is_inexact else []
+
+    @cached_property
+    def with_other_nans(self) -> list[Execution]:
+        return self._runs(*(replace(self.choices, nan_payload=payload) for payload in NanPayload))
+
+    @cached_property
+    def with_fusion(self) -> list[Execution]:
+        return self._runs(*(replace(self.choices, fusion=fusion) for fusion in Fusion))
+
+    def _runs(self, *variants: Choices) -> list[Execution]:
+        return [self.run(choices=choices) for choices in variants]
+
+
+def needs_convergence(decoded: DecodedOperation) -> bool:
+    """Whether an operation's result depends on which lanes happen to run it together, as that of `activemask` does."""
+    return any(isinstance(step, Exchange) and step.members is None for step in decoded.effects or ())

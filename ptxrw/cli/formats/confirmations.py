@@ -9,18 +9,17 @@ from click import style
 from ptxrw.cli.formats.diagnostics import clipped, diagnostic, wrapped
 from ptxrw.cli.terminal import inert
 from ptxrw.confirmation.confirmation import Confirmation
-from ptxrw.confirmation.inquiry import KernelReport, Provenance
 from ptxrw.confirmation.matching import OutputComparison
-from ptxrw.confirmation.verdicts import Agreement, Blame, Row
+from ptxrw.confirmation.verdicts import Agreement, AssemblerRow, Blame, KernelReport, LaunchSource
 from ptxrw.launch import format_launch, launch_to_json
 from ptxrw.wording import counted
 
 _MOST_FINDINGS = 3
-_CONDUCT_WIDTH = max(map(len, Agreement))
+_AGREEMENT_WIDTH = max(map(len, Agreement))
 _COLOURS = {Blame.NOBODY: "green", Blame.INCONCLUSIVE: "yellow"}
 _LAUNCH_TITLES = {
-    Provenance.INFERRED: "inferred launch",
-    Provenance.VARIED: "the given launch with other inputs",
+    LaunchSource.INFERRED: "inferred launch",
+    LaunchSource.VARIED: "the given launch with other inputs",
 }
 
 
@@ -29,8 +28,8 @@ def confirmation_text(confirmation: Confirmation) -> Iterator[str]:
         yield from _kernel_text(report, str(confirmation.device or "the CPU"))
     attempts = (attempt for report in confirmation.kernels for attempt in report.attempts)
     shown = next((attempt for attempt in attempts if attempt.launch is confirmation.launch), None)
-    if shown and shown.provenance in _LAUNCH_TITLES:
-        yield style(f"{_LAUNCH_TITLES[shown.provenance]} (--save-launch FILE writes it):", bold=True)
+    if shown and shown.origin in _LAUNCH_TITLES:
+        yield style(f"{_LAUNCH_TITLES[shown.origin]} (--save-launch FILE writes it):", bold=True)
         yield from (f"  {clipped(inert(line))}" for line in format_launch(shown.launch).splitlines())
         yield ""
     for match in confirmation.matches:
@@ -57,14 +56,14 @@ def _kernel_text(report: KernelReport, device: str) -> Iterator[str]:
     yield ""
 
 
-def _row_text(row: Row, width: int, standard: str) -> Iterator[str]:
-    colour = None if row.conduct is Agreement.ASSEMBLES else _COLOURS.get(row.blame, "red")
-    conduct = style(row.conduct, fg=colour) + " " * (_CONDUCT_WIDTH - len(row.conduct))
-    detail = f"up to {row.detail}" if row.conduct is Agreement.AGREES and row.detail else row.detail
-    yield f"  {row.assembler!s:<{width}}  {conduct}  {inert(detail)}".rstrip()
+def _row_text(row: AssemblerRow, width: int, baseline: str) -> Iterator[str]:
+    colour = None if row.agreement is Agreement.ASSEMBLES else _COLOURS.get(row.blame, "red")
+    agreement = style(row.agreement, fg=colour) + " " * (_AGREEMENT_WIDTH - len(row.agreement))
+    detail = f"up to {row.detail}" if row.agreement is Agreement.AGREES and row.detail else row.detail
+    yield f"  {row.assembler!s:<{width}}  {agreement}  {inert(detail)}".rstrip()
     for buffer in row.buffers:
         for example in buffer.examples:
-            values = f"{standard} {buffer.show(example.expected)}, GPU {buffer.show(example.actual)}"
+            values = f"{baseline} {buffer.show(example.expected)}, GPU {buffer.show(example.actual)}"
             yield inert(f"      {buffer.name}[{example.index}]: {values}")
 
 
@@ -92,28 +91,29 @@ def confirmation_document(confirmation: Confirmation) -> dict[str, object]:
 
 
 def _kernel_document(report: KernelReport) -> dict[str, object]:
-    judgement, telling = report.judgement, report.telling
+    judgement, decisive = report.judgement, report.decisive
     return {
         "path": report.path,
         "kernel": report.kernel,
         "verdict": report.blame,
         "conclusion": report.conclusion,
-        "fault": judgement.own_fault and {"line": judgement.own_fault.line, "message": judgement.own_fault.message},
+        "fault": judgement.kernel_fault
+        and {"line": judgement.kernel_fault.line, "message": judgement.kernel_fault.message},
         "without_executor": judgement.without_executor,
         "assemblers": [_row_document(row) for row in report.rows],
         "launches": len(report.attempts),
-        "launch": telling and launch_to_json(telling.launch),
-        "launch_is": telling and telling.provenance,
+        "launch": decisive and launch_to_json(decisive.launch),
+        "launch_is": decisive and decisive.origin,
     }
 
 
-def _row_document(row: Row) -> dict[str, object]:
+def _row_document(row: AssemblerRow) -> dict[str, object]:
     ptxas = row.assembler.ptxas
     return {
         "name": row.assembler.name,
         "path": ptxas and str(ptxas.path),
         "level": row.assembler.level,
-        "result": row.conduct,
+        "result": row.agreement,
         "detail": row.detail,
         "buffers": [buffer.to_json() for buffer in row.buffers],
     }

@@ -1,20 +1,108 @@
-"""Decides whether one input tells the sides apart."""
+"""Runs both sides on one input, and records what differs, by how much, and who has stored it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import cached_property
 
+import numpy as np
+
+from ptxrw.ir.program import Operation
+from ptxrw.ir.steps import Atomic
+from ptxrw.launch import ElementType
+from ptxrw.launch.elements import FloatType
 from ptxrw.machine.lanes import Indices
-from ptxrw.proof.counterexample import sensitivity as firmness
-from ptxrw.proof.counterexample.candidates import outputs_of
-from ptxrw.proof.counterexample.endings import runners_of, thinned
-from ptxrw.proof.counterexample.sensitivity import Variations
-from ptxrw.proof.counterexample.traffic import Traffic, Writer
+from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
+from ptxrw.machine.threads import ThreadId, Threads
+from ptxrw.proof.counterexample.candidates import SideRuns, outputs_of, runs_of, thinned
 from ptxrw.proof.problem import Candidate, Problem
+from ptxrw.records import record
 from ptxrw.sanitizer.execution import Cell, Output, mismatches
 
-_MOST_JUDGED = 64  # elements of one output
+_MOST_SAMPLED = 64  # elements of one output
+_MOST_CLASSIFIED = 4096  # elements of one output
+_ROUNDED_BITS = {16: 2, 32: 7, 64: 12}  # by width: how many last bits rounding may plausibly have changed
+
+
+@record
+class Writer:
+    """The last store to an element."""
+
+    operation: Operation
+    thread: ThreadId
+    time: int  # counts the run's stores
+    is_atomic: bool
+
+
+@record
+class _Accesses:
+    operation: Operation
+    threads: Threads
+    lanes: Indices
+    offsets: Indices
+    size: int
+    time: int
+    is_atomic: bool
+
+
+class AccessLog(Observer):
+    """Records the loads and stores of global memory."""
+
+    def __init__(self) -> None:
+        self.has_atomics = False  # in global memory
+        self._stores: dict[str, list[_Accesses]] = defaultdict(list)
+        self._loads: dict[str, list[_Accesses]] = defaultdict(list)
+        self._time = 0
+
+    def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
+        if access.region.space != "global":
+            return
+        self._time += 1
+        is_atomic = isinstance(access.step, Atomic)
+        self.has_atomics |= is_atomic
+        accesses = _Accesses(
+            view.operation, view.threads, access.lanes, access.offsets, access.size, self._time, is_atomic
+        )
+        if access.written:
+            self._stores[access.region.name].append(accesses)
+        if access.read:
+            self._loads[access.region.name].append(accesses)
+
+    def writer_of(self, cell: Cell) -> Writer | None:
+        end = cell.offset + cell.output.type.size
+        for stores in reversed(self._stores[cell.output.name]):
+            rows = np.flatnonzero((stores.offsets < end) & (stores.offsets + stores.size > cell.offset))
+            if len(rows):
+                thread = stores.threads.identify(int(stores.lanes[rows[-1]]))
+                return Writer(stores.operation, thread, stores.time, stores.is_atomic)
+        return None
+
+    def written(self, name: str, element_size: int) -> Indices:
+        """Returns the indices of the elements that any thread has written."""
+        return _covered([(each.offsets, each.size) for each in self._stores[name]], element_size)
+
+    def read(self, name: str, element_size: int, thread: ThreadId | None = None) -> Indices:
+        """Returns the indices of the elements that this thread has read, or that any has."""
+        spans = [
+            (each.offsets if thread is None else each.offsets[each.lanes == lane_of(each.threads, thread)], each.size)
+            for each in self._loads[name]
+        ]
+        return _covered(spans, element_size)
+
+
+def lane_of(threads: Threads, thread: ThreadId) -> int:
+    """Returns the lane of a thread, or -1 if it is in another batch."""
+    blocks = np.flatnonzero((np.array(thread.block) == threads.block_places.T).all(axis=1))
+    shape, (x, y, z) = threads.geometry.launch.block, thread.thread
+    return int(blocks[0]) * threads.per_block + x + shape.x * (y + shape.y * z) if len(blocks) else -1
+
+
+def _covered(spans: list[tuple[Indices, int]], element_size: int) -> Indices:
+    parts = [(offsets[:, None] + np.arange(0, size, element_size)).ravel() // element_size for offsets, size in spans]
+    return np.unique(np.concatenate([np.zeros(0, np.int64), *parts]))
 
 
 @dataclass(frozen=True)
@@ -23,28 +111,27 @@ class Evidence:
 
     problem: Problem
     candidate: Candidate
-    first: Variations
-    second: Variations
-    traffic: tuple[Traffic, Traffic]
+    first: SideRuns
+    second: SideRuns
+    logs: tuple[AccessLog, AccessLog]
 
     @classmethod
     def of(cls, problem: Problem, candidate: Candidate, *, ones: bool = False) -> Evidence:
-        traffic = Traffic(), Traffic()
-        first, second = (
-            Variations(runner, runner.run(observer))
-            for runner, observer in zip(runners_of(problem, candidate, ones=ones), traffic, strict=True)
-        )
-        return cls(problem, candidate, first, second, traffic)
+        logs = AccessLog(), AccessLog()
+        sides = zip(runs_of(problem, candidate, ones=ones), logs, strict=True)
+        first, second = (replace(runs, observers=(log,)) for runs, log in sides)
+        _ = first.plain, second.plain  # fills the logs, and raises here if a side cannot be run
+        return cls(problem, candidate, first, second, logs)
 
     @classmethod
     def best_of(cls, problem: Problem, candidate: Candidate) -> Evidence:
-        """Undefined bits are zero, as in `run`, unless only ones show a difference."""
+        """Runs with zeros for undefined bits, as `run` does, unless only ones show a difference."""
         plain = cls.of(problem, candidate)
-        return plain if plain.shows_something or plain.first.plain.fault else cls.of(problem, candidate, ones=True)
+        return plain if plain.shows_difference or plain.first.plain.fault else cls.of(problem, candidate, ones=True)
 
     @property
     def needs_ones(self) -> bool:
-        return self.first.runner.skew.ones
+        return self.first.choices.ones
 
     def on(self, candidate: Candidate) -> Evidence:
         return Evidence.of(self.problem, candidate, ones=self.needs_ones)
@@ -58,7 +145,7 @@ class Evidence:
         return mismatches(self.first.plain, self.second.plain, self.outputs)
 
     @property
-    def shows_something(self) -> bool:
+    def shows_difference(self) -> bool:
         return not self.first.plain.fault and bool(self.second.plain.fault or self.mismatches)
 
     @cached_property
@@ -67,19 +154,81 @@ class Evidence:
         return [
             Cell(output, index)
             for output, indices in self.mismatches.items()
-            for index in thinned(indices, _MOST_JUDGED).tolist()
+            for index in thinned(indices, _MOST_SAMPLED).tolist()
         ]
 
     def values(self, cell: Cell) -> tuple[int, int]:
         return self.first.plain.bits(cell), self.second.plain.bits(cell)
 
     def writers(self, cell: Cell) -> tuple[Writer | None, Writer | None]:
-        return self.traffic[0].writer_of(cell), self.traffic[1].writer_of(cell)
+        return self.logs[0].writer_of(cell), self.logs[1].writer_of(cell)
 
-    def firm(self, cells: list[Cell]) -> list[Cell]:
-        """Those of the cells that count; none if B faults. Raises `UndecidedError` if nothing counts."""
-        firmness.check_first_ends_well(self.first)
-        if self.second.plain.fault:
-            firmness.check_fault_is_firm(self.first, self.second)
-            return []
-        return firmness.firm_cells(cells, self.first, self.second)
+
+class DifferenceKind(StrEnum):
+    """The kinds of difference, from the one that a reader is likeliest to discount to the gravest."""
+
+    NONE = "none"
+    NAN_PAYLOAD = "nan-payload"
+    SIGN_OF_ZERO = "sign-of-zero"
+    ROUNDING = "rounding"
+    VALUE = "value"
+
+
+@record
+class DifferenceSummary:
+    """Sums up all the elements that differ on one input."""
+
+    count: int
+    kinds: frozenset[DifferenceKind]
+    largest_ulp: int
+
+    @property
+    def kind(self) -> DifferenceKind:
+        """The gravest of the kinds."""
+        return max(self.kinds, key=list(DifferenceKind).index)
+
+    def __str__(self) -> str:
+        elements = f"{self.count:,} element{'s' * (self.count > 1)} differed"
+        if self.kind is DifferenceKind.VALUE:
+            return elements
+        if self.kind is DifferenceKind.ROUNDING:
+            return f"{elements}, which looks like rounding: the largest distance seen is {self.largest_ulp:,} ulp"
+        phrases = {DifferenceKind.NAN_PAYLOAD: "the payload of a NaN", DifferenceKind.SIGN_OF_ZERO: "the sign of zero"}
+        return f"{elements}, only in {' or '.join(phrase for kind, phrase in phrases.items() if kind in self.kinds)}"
+
+
+def kind_of(element: ElementType, first: int, second: int, scale: float = 0) -> DifferenceKind:
+    """Classifies two values. A sum of numbers as large as `scale` may be off by their ulps, even if it is tiny."""
+    if first == second:
+        return DifferenceKind.NONE
+    if not isinstance(element, FloatType):
+        return DifferenceKind.VALUE
+    values = element.decode(first), element.decode(second)
+    if all(map(math.isnan, values)):
+        return DifferenceKind.NAN_PAYLOAD
+    if values == (0, 0):
+        return DifferenceKind.SIGN_OF_ZERO
+    slack = math.ldexp(max(scale, *map(abs, values)), _ROUNDED_BITS.get(element.width, 0) - element.fraction_width)
+    return (
+        DifferenceKind.ROUNDING
+        if all(map(math.isfinite, values)) and abs(values[0] - values[1]) <= slack
+        else DifferenceKind.VALUE
+    )
+
+
+def summarise(evidence: Evidence) -> DifferenceSummary:
+    kinds, largest_ulp = set(), 0
+    for output, indices in evidence.mismatches.items():
+        seen = thinned(indices, _MOST_CLASSIFIED)
+        first, second = (side.plain.elements(output, seen).tolist() for side in (evidence.first, evidence.second))
+        scale = _typical_size(output, first)
+        for pair in zip(first, second, strict=True):
+            kinds.add(kind := kind_of(output.type, *pair, scale))
+            if kind is DifferenceKind.ROUNDING and isinstance(output.type, FloatType):
+                largest_ulp = max(largest_ulp, output.type.format.ulp_distance(*pair))
+    return DifferenceSummary(sum(map(len, evidence.mismatches.values())), frozenset(kinds), largest_ulp)
+
+
+def _typical_size(output: Output, elements: list[int]) -> float:
+    sizes = sorted(abs(value) for value in map(output.type.decode, elements) if math.isfinite(value))
+    return sizes[len(sizes) // 2] if sizes else 0

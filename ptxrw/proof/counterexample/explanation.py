@@ -1,4 +1,4 @@
-"""Puts a difference into words and into data."""
+"""Describes a difference in words, and as the details of its JSON report."""
 
 from __future__ import annotations
 
@@ -10,15 +10,17 @@ from ptxrw.ir.program import Operation
 from ptxrw.launch import ELEMENT_TYPES, Bits, Buffer, ElementType, Launch, Scalar, launch_to_json
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.faults import Fault
-from ptxrw.proof.counterexample.causes import DifferenceSummary
-from ptxrw.proof.counterexample.evidence import Evidence
-from ptxrw.proof.counterexample.first_divergence import Trace, Value, parting_of
-from ptxrw.proof.counterexample.wrapping import wrap_in
+from ptxrw.proof.counterexample.evidence import DifferenceSummary, Evidence
+from ptxrw.proof.counterexample.first_divergence import BlockTrace, TracedValue, first_divergence
 from ptxrw.proof.problem import Side
+from ptxrw.records import record
 from ptxrw.sanitizer.execution import Cell
+from ptxrw.sanitizer.overflow import OverflowChecker
 
 _MOST_LISTED = 8  # elements of one buffer
 _LONGEST_QUOTE = 80
+_LARGE_SIZE = 1 << 12  # no index wraps unless a size or the grid is beyond this
+_SAFE_SIZE = 1 << 15  # the product of two sizes up to this fits an index
 
 
 class Explanation:
@@ -33,47 +35,47 @@ class Explanation:
         self._lines.append(f"at {_cited(self._sides[1], fault.operation)}, {fault.culprit}: {fault.message}")
         return self._finished(f"B ends in a fault ({fault.kind}) on an input on which A does not")
 
-    def of_memory(self, cell: Cell, survey: DifferenceSummary) -> Counterexample:
+    def of_memory(self, cell: Cell, summary: DifferenceSummary) -> Counterexample:
         values = self._evidence.values(cell)
         shown = [_shown(bits, cell.output.type) for bits in values]
-        self._details |= {"cause": str(survey.kind), "buffer": cell.output.name, "index": cell.index}
+        self._details |= {"cause": str(summary.kind), "buffer": cell.output.name, "index": cell.index}
         self._details |= {
             "values": list(map(hex, values)),
-            "differing": survey.count,
-            "largest_ulp": survey.largest_ulp,
+            "differing": summary.count,
+            "largest_ulp": summary.largest_ulp,
         }
-        self._name_stores(cell)
-        self._name_parting(cell)
-        self._lines.append(f"before the input was made small, {survey}")
+        self._describe_stores(cell)
+        self._describe_divergence(cell)
+        self._lines.append(f"before the input was made small, {summary}")
         return self._finished(f"A leaves {shown[0]} in {cell}, and B leaves {shown[1]}")
 
-    def _name_stores(self, cell: Cell) -> None:
+    def _describe_stores(self, cell: Cell) -> None:
         writers = self._evidence.writers(cell)
         self._details["store_lines"] = [writer and writer.operation.line for writer in writers]
         for side, writer in zip(self._sides, writers, strict=True):
-            deed = (
+            action = (
                 f"stores it at {_cited(side, writer.operation)}, in {writer.thread}"
                 if writer
                 else "does not store there"
             )
-            self._lines.append(f"{side.label} {deed}")
+            self._lines.append(f"{side.label} {action}")
 
-    def _name_parting(self, cell: Cell) -> None:
+    def _describe_divergence(self, cell: Cell) -> None:
         writers = self._evidence.writers(cell)
         anyone = next(writer for writer in writers if writer)
-        traces = [Trace(cell, (writer or anyone).thread) for writer in writers]
-        for trace, side in zip(traces, (self._evidence.first, self._evidence.second), strict=True):
-            launch = side.runner.launch
+        traces = [BlockTrace(cell, (writer or anyone).thread) for writer in writers]
+        for trace, runs in zip(traces, (self._evidence.first, self._evidence.second), strict=True):
+            launch = runs.launch
             is_there = all(index < size for index, size in zip(trace.thread.block, launch.grid, strict=True))
             if is_there:
-                side.runner.under(replace(launch, only_blocks=(trace.thread.block,))).run(trace)
-        if values := parting_of(*traces):
+                runs.under(replace(launch, only_blocks=(trace.thread.block,))).run(trace)
+        if values := first_divergence(*traces):
             operations = [value.operation for value in values]
             parts = [
-                f"{_cited(side, each.operation)} gives {_worded(each)}"
+                f"{_cited(side, each.operation)} gives {_value_text(each)}"
                 for side, each in zip(self._sides, values, strict=True)
             ]
-            self._lines.append(f"they part where {parts[0]}, and {parts[1]}")
+            self._lines.append(f"first divergence: {parts[0]}, and {parts[1]}")
         elif len(operations := [trace.decision for trace in traces if trace.decision]) == len(traces):
             parts = list(map(_cited, self._sides, operations))
             self._lines.append(f"that thread's last guards are {parts[0]} and {parts[1]}")
@@ -83,8 +85,8 @@ class Explanation:
 
     def _finished(self, summary: str) -> Counterexample:
         candidate = self._evidence.candidate
-        if wrap := wrap_in(self._evidence):
-            self._details |= {"cause": "index-wrap", "assume": list(wrap.remedy)}
+        if wrap := _index_wrap(self._evidence):
+            self._details |= {"cause": "index-wrap", "assume": list(wrap.assumptions)}
             self._lines.append(str(wrap))
         if self._evidence.needs_ones:
             self._details["undefined_bits"] = "ones"
@@ -94,13 +96,13 @@ class Explanation:
         return Counterexample(summary, tuple(self._lines), launches, self._details)
 
 
-def _quoted(side: Side, operation: Operation) -> str:
-    text = " ".join(side.program.source.text[operation.instruction.start : operation.instruction.end].split())
+def _quoted(operation: Operation) -> str:
+    text = " ".join(operation.text.split())
     return f"`{text if len(text) <= _LONGEST_QUOTE else f'{text[:_LONGEST_QUOTE]}...'}`"
 
 
 def _cited(side: Side, operation: Operation) -> str:
-    return f"{side.place(operation.line)} {_quoted(side, operation)}"
+    return f"{side.place(operation.line)} {_quoted(operation)}"
 
 
 def _number(bits: int, element: ElementType) -> str:
@@ -112,8 +114,8 @@ def _shown(bits: int, element: ElementType) -> str:
     return f"0x{bits:0{2 * element.size}x} ({_number(bits, element)})"
 
 
-def _worded(value: Value) -> str:
-    types = (ELEMENT_TYPES.get(each.name) for each in value.operation.spelling.types)
+def _value_text(value: TracedValue) -> str:
+    types = (ELEMENT_TYPES.get(each.name) for each in value.operation.types)
     element = next((each for each in types if isinstance(each, FloatType) and each.width == value.width), None)
     return f"{value.bits:#x}" if element is None else _shown(value.bits, element)
 
@@ -139,3 +141,37 @@ def _contents(name: str, buffer: Buffer, launch: Launch) -> Iterator[str]:
     listed = [f"{name}[{index}] = {_shown(bits, buffer.type)}" for index, bits in elements[:_MOST_LISTED]]
     rest = f"{len(elements) - len(listed):,} more are not zero" if len(elements) > len(listed) else "zero elsewhere"
     yield ", ".join([*listed, rest]) if listed else f"{name} is zero"
+
+
+@record
+class _IndexWrap:
+    """A 32-bit index that wraps, and so may be the cause of a difference."""
+
+    place: str
+    cause: str
+    assumptions: tuple[str, ...]  # they rule out this input
+
+    def __str__(self) -> str:
+        options = " ".join(f'--assume "{assumption}"' for assumption in self.assumptions)
+        advice = f" To leave such inputs out, give {options}." if options else ""
+        return f"an index wraps at {self.place}. {self.cause}{advice}"
+
+
+def _index_wrap(evidence: Evidence) -> _IndexWrap | None:
+    launch = evidence.candidate.first
+    sizes = {
+        name: abs(part.value)
+        for name, _, part in launch.fields()
+        if isinstance(part, Scalar) and isinstance(part.value, int) and "." not in name
+    }
+    sizes |= {f"nctaid.{axis}": size for axis, size in zip("xyz", launch.grid, strict=True)}
+    if max(sizes.values()) < _LARGE_SIZE:
+        return None
+    for runs in (evidence.second, evidence.first):
+        runs.run(checker := OverflowChecker())
+        if checker.defects:
+            defect = checker.defects[0]
+            assumptions = tuple(f"{name} <= {_SAFE_SIZE}" for name, size in sizes.items() if size > _SAFE_SIZE)
+            cause = defect.message.split(". ")[1]
+            return _IndexWrap(f"{runs.program.path}:{defect.operation.line}", f"{cause}.", assumptions)
+    return None

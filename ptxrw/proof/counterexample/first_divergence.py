@@ -1,7 +1,7 @@
-"""Finds the earliest pair of instructions at which the sides part.
+"""Finds the first divergence: the earliest pair of instructions at which the sides compute different values.
 
-From each side's store, the values are followed back to what made them, for as long as the other side has no such
-value. So code that takes another way to the same number is passed over, and the sides need not look alike.
+This is a dynamic backward slice from each side's store, which stops at any value that the other side has too. So code
+that takes another way to the same number is skipped, and the sides need not look alike.
 """
 
 from __future__ import annotations
@@ -15,16 +15,19 @@ import numpy as np
 
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.program import Operation
+from ptxrw.ir.steps import Exchange, MemoryLoad, MemoryStore
+from ptxrw.ir.structure import terms_in
 from ptxrw.ir.symbols import Register, content
 from ptxrw.ir.types import TypeKind
-from ptxrw.isa.operands import Address, atoms
+from ptxrw.machine.decoding import DecodedOperation
 from ptxrw.machine.lanes import Indices, broadcast
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.threads import ThreadId
-from ptxrw.proof.counterexample.traffic import lane_of
+from ptxrw.proof.counterexample.evidence import lane_of
 from ptxrw.sanitizer.execution import Cell
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.operators import mask
+from ptxrw.terms.walk import subterms
 
 _MOST_RECORDED = 1 << 23  # values
 _MOST_FOLLOWED = 3000
@@ -36,21 +39,41 @@ class _Event:
     """Lanes have given a register its values, or have stored them."""
 
     time: int
-    operation: Operation
+    decoded: DecodedOperation
     frame: Hashable
     lanes: Indices
     values: Lanes
     width: int
 
+    @property
+    def load(self) -> MemoryLoad | None:
+        return next((step for step in self.decoded.effects or () if isinstance(step, MemoryLoad)), None)
+
+    @property
+    def is_store(self) -> bool:
+        return any(isinstance(step, MemoryStore) for step in self.decoded.effects or ())
+
+    @property
+    def is_shuffle(self) -> bool:
+        return any(isinstance(step, Exchange) and len(step.reads) == 1 for step in self.decoded.effects or ())
+
+    @property
+    def data(self) -> list[Register]:
+        """The registers that the operation reads, other than predicates and those that address memory."""
+        addresses = subterms(term for name, term in terms_in(self.decoded.effects) if name == "address")
+        addressing = [term.attribute for term in addresses]
+        sources = self.decoded.operation.sources
+        return [each for each in sources if each.type.kind is not TypeKind.PREDICATE and each not in addressing]
+
 
 @dataclass(frozen=True)
-class Value:
+class TracedValue:
     event: _Event
     row: int
 
     @property
     def operation(self) -> Operation:
-        return self.event.operation
+        return self.event.decoded.operation
 
     @property
     def bits(self) -> int:
@@ -67,12 +90,12 @@ class Value:
 
 
 @dataclass
-class Trace(Observer):
-    """All that one block computes."""
+class BlockTrace(Observer):
+    """Records every value that one block computes or stores."""
 
     cell: Cell
     thread: ThreadId
-    store: Value | None = None  # the last to the cell
+    store: TracedValue | None = None  # the last to the cell
     decision: Operation | None = None  # the thread's last guarded operation, up to that store
     _time: int = 0
     _recorded: int = 0
@@ -93,21 +116,21 @@ class Trace(Observer):
                 values = broadcast(view.value(content(register)), len(view.lanes))
                 self._writes[view.frame, register].append(self._event(view, view.lanes, values, register.type.width))
 
-    def accessed(self, view: InstructionView, touch: MemoryAccess) -> None:
-        size = touch.size // max(len(touch.written), 1)
-        for number, values in enumerate(touch.written if self._recorded < _MOST_RECORDED else ()):
-            self._stores.append(event := self._event(view, touch.lanes, values, 8 * size))
-            starts = touch.offsets + number * size
+    def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
+        size = access.size // max(len(access.written), 1)
+        for number, values in enumerate(access.written if self._recorded < _MOST_RECORDED else ()):
+            self._stores.append(event := self._event(view, access.lanes, values, 8 * size))
+            starts = access.offsets + number * size
             hits = np.flatnonzero((starts <= self.cell.offset) & (self.cell.offset < starts + size))
-            if len(hits) and touch.region.space == "global" and touch.region.name == self.cell.output.name:
-                self.store, self.decision = Value(event, int(hits[-1])), self._last_guarded
+            if len(hits) and access.region.space == "global" and access.region.name == self.cell.output.name:
+                self.store, self.decision = TracedValue(event, int(hits[-1])), self._last_guarded
 
     def _event(self, view: InstructionView, lanes: Indices, values: Lanes, width: int) -> _Event:
         self._recorded += len(lanes)
-        return _Event(self._time, view.operation, view.frame, lanes, values, width)
+        return _Event(self._time, view.decoded, view.frame, lanes, values, width)
 
-    def history(self, is_followed: Callable[[Value], bool]) -> list[Value]:
-        """The stored value and those that went into it, nearest first."""
+    def history(self, is_followed: Callable[[TracedValue], bool]) -> list[TracedValue]:
+        """Returns the values that went into the store, nearest first."""
         found = dict.fromkeys(self._sources(self.store) if self.store else ())
         pending = list(found)
         for value in pending:
@@ -117,53 +140,51 @@ class Trace(Observer):
                     pending.append(source)
         return pending
 
-    def _sources(self, value: Value) -> Iterator[Value]:
-        """Memory and shuffles are crossed by looking for the latest store, or the neighbour, with the same bits."""
+    def _sources(self, value: TracedValue) -> Iterator[TracedValue]:
+        """Yields a value's inputs. For a load or a shuffle, that is the latest store or nearest lane with its bits."""
         event, lane = value.event, int(value.event.lanes[value.row])
-        if event.operation.opcode == "ld":
+        if event.load:
             earlier = (store for store in reversed(self._stores) if store.time < event.time)
             copies = (copy for store in earlier for copy in _with_bits(store, value.bits, lane))
             yield from [copy for copy in [next(copies, None)] if copy is not None and value.bits]
             return
-        sources = [source for each in _data_of(event.operation) for source in self._last_write(event, each, lane)]
-        if event.operation.opcode == "shfl" and sources:
+        sources = [source for each in event.data for source in self._last_write(event, each, lane)]
+        if event.is_shuffle and sources:
             yield from _with_bits(sources[0].event, value.bits, lane - lane % WARP_SIZE)
-        elif event.operation.opcode == "st":
+        elif event.is_store:
             yield from [source for source in sources if source.bits & mask(value.width) == value.bits][:1] or sources
         else:
             yield from sources
 
-    def _last_write(self, reader: _Event, register: Register, lane: int) -> list[Value]:
+    def _last_write(self, reader: _Event, register: Register, lane: int) -> list[TracedValue]:
         writes = self._writes[reader.frame, register]
         for index in reversed(range(bisect_left(writes, reader.time, key=lambda event: event.time))):
             if len(rows := np.flatnonzero(writes[index].lanes == lane)):
-                return [Value(writes[index], int(rows[0]))]
+                return [TracedValue(writes[index], int(rows[0]))]
         return []
 
 
-def _with_bits(event: _Event, bits: int, near: int) -> list[Value]:
+def _with_bits(event: _Event, bits: int, near: int) -> list[TracedValue]:
     rows = np.flatnonzero(event.values == bits) if bits <= mask(event.width) else ()
-    return [Value(event, int(min(rows, key=lambda row: abs(event.lanes[row] - near))))] if len(rows) else []
+    return [TracedValue(event, int(min(rows, key=lambda row: abs(event.lanes[row] - near))))] if len(rows) else []
 
 
-def _data_of(operation: Operation) -> list[Register]:
-    operands = (operand for operand in operation.operands[1:] if not isinstance(operand, Address))
-    registers = (atom for operand in operands for atom in atoms(operand) if isinstance(atom, Register))
-    return [register for register in registers if register.type.kind is not TypeKind.PREDICATE]
+def _loads_global(event: _Event) -> bool:
+    return event.load is not None and event.load.access.space == "global"
 
 
-def parting_of(first: Trace, second: Trace) -> tuple[Value, Value] | None:
-    own, other = _earliest_alone(first, second), _earliest_alone(second, first)
+def first_divergence(first: BlockTrace, second: BlockTrace) -> tuple[TracedValue, TracedValue] | None:
+    own, other = _earliest_unmatched(first, second), _earliest_unmatched(second, first)
     return (own, other) if own and other else None
 
 
-def _earliest_alone(trace: Trace, other: Trace) -> Value | None:
+def _earliest_unmatched(trace: BlockTrace, other: BlockTrace) -> TracedValue | None:
     known = {bits for value in other.history(lambda _: True) for bits in (value.bits, *value.halves)}
 
-    def is_alone(value: Value) -> bool:
-        is_wider_load = value.operation.opcode == "ld" and value.halves <= known
+    def is_unmatched(value: TracedValue) -> bool:
+        is_wider_load = value.event.load is not None and value.halves <= known
         return value.bits not in known and not is_wider_load
 
-    history = [value for value in trace.history(is_alone) if value.operation.opcode != "st"]
-    computed = [value for value in history if _data_of(value.operation) or "global" in value.operation.spelling]
+    history = [value for value in trace.history(is_unmatched) if not value.event.is_store]
+    computed = [value for value in history if value.event.data or _loads_global(value.event)]
     return min(computed or history, key=lambda value: value.event.time, default=trace.store)

@@ -1,18 +1,17 @@
-"""A race on either side leaves nothing to compare."""
+"""Looks for data races, since a race on either side leaves nothing to compare."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from ptxrw.findings import Category, Finding, Related, Severity
 from ptxrw.inputs.sampling import some_blocks
-from ptxrw.ir.program import Operation
-from ptxrw.proof.counterexample.endings import Runner
+from ptxrw.proof.counterexample.candidates import SideRuns
 from ptxrw.proof.problem import RaceFound, Side
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.races import RaceDetector
 from ptxrw.undecided import Undecided
 
-_MOST_WATCHED_TOGETHER = 1 << 12  # threads; races between blocks are seen only within a batch
+_BATCH_THREADS = 1 << 12  # races between blocks are seen only within a batch
 _RULES = {
     DefectKind.SHARED_RACE: "shared-race",
     DefectKind.GLOBAL_RACE: "global-race",
@@ -21,13 +20,13 @@ _RULES = {
 }
 
 
-def race_in(runner: Runner, *, is_given: bool) -> RaceFound | Undecided | None:
-    """Watches a few blocks. A race is reported only under a launch that the user gave."""
+def race_in(side: Side, runs: SideRuns, *, is_given: bool) -> RaceFound | Undecided | None:
+    """Checks a few blocks. A race is reported only under a launch that the user gave."""
     detector = RaceDetector()
-    runner.under(some_blocks(runner.launch)).run(detector, batch_threads=_MOST_WATCHED_TOGETHER)
+    runs.under(some_blocks(runs.launch)).run(detector, choices=replace(runs.choices, batch_threads=_BATCH_THREADS))
     if not detector.defects:
         return None
-    race = racing(runner.side, detector.defects)
+    race = racing(side, detector.defects)
     return race if is_given else replace(race.undecided, reason=f"{race.undecided.reason} under a guessed launch")
 
 
@@ -37,20 +36,16 @@ def racing(side: Side, defects: Iterable[Defect]) -> RaceFound:
 
 
 def _finding(side: Side, defect: Defect) -> Finding:
-    source, operation = side.program.source, defect.operation
-
-    def excerpt(place: Operation) -> str:
-        return source.line_text(place.line)
-
+    program, operation = side.program, defect.operation
     return Finding(
         _RULES[defect.kind],
         Category.HAZARD,
         Severity.ERROR,
-        source.path,
+        program.path,
         operation.line,
-        source.column_of(operation.instruction.start),
+        operation.column,
         defect.message,
-        excerpt(operation),
+        program.line_text(operation.line),
         side.kernel.name,
-        related=tuple(Related(place.line, message, excerpt(place)) for place, message in defect.related),
+        related=tuple(Related(place.line, message, program.line_text(place.line)) for place, message in defect.related),
     )

@@ -12,18 +12,17 @@ from functools import cached_property, partial
 from typing import TypeAlias
 
 from ptxrw.budget import UNLIMITED, Budget
-from ptxrw.confirmation.bench import POISONS, unoptimised
-from ptxrw.confirmation.cpu_check import STEP_LIMIT, examine
-from ptxrw.confirmation.differences import Buffers, Difference, Flags, differences, has_changes, narrowed
-from ptxrw.confirmation.judge import MiscompileDetector
-from ptxrw.confirmation.leeway import Leeway
-from ptxrw.confirmation.reference import Reference
-from ptxrw.confirmation.verdicts import Blame, Judgement, Row
+from ptxrw.confirmation.allowances import Allowances
+from ptxrw.confirmation.assemblers import POISONS, unoptimised
+from ptxrw.confirmation.cpu_check import STEP_LIMIT, Reference, check_on_cpu
+from ptxrw.confirmation.detector import MiscompileDetector
+from ptxrw.confirmation.verdicts import AssemblerRow, Blame, Judgement
 from ptxrw.gpu.images import Assembler, architecture
 from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
 from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
+from ptxrw.launch.differences import Buffers, Difference, Flags, differences, has_changes, narrowed
 from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.records import record
 from ptxrw.reduction.conditions import CancellableBudget, ConditionError, Reproduction, SerialCheck
@@ -31,6 +30,7 @@ from ptxrw.reduction.report import CHOICE_OF_PTXAS, miscompile_script
 from ptxrw.reduction.testcase import TestCase
 from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
+from ptxrw.sanitizer.sensitivity import Sensitivity
 
 _STEP_MARGIN = 64  # over the original's steps in lock step: the warps of a block may be run one by one
 
@@ -44,15 +44,15 @@ class CpuFilter:
 
     @classmethod
     def calibrated_on(cls, original: Reference) -> CpuFilter:
-        original.watched_by(counter := _StepCounter())
+        original.run(counter := _StepCounter())
         return cls(min(_STEP_MARGIN * counter.steps, STEP_LIMIT), _undefined_values(original))
 
     def results_of(self, text: str, launch: Launch, budget: Budget) -> Buffers | None:
         """Returns the final buffers, if the kernel ends and is well defined."""
-        examination = examine(TestCase(text).program, launch, budget, self.step_limit, quick=True)
-        if examination.own_fault or examination.is_too_long or examination.without_executor:
+        cpu_check = check_on_cpu(TestCase(text).program, launch, budget, self.step_limit, quick=True)
+        if cpu_check.kernel_fault or cpu_check.is_too_long or cpu_check.without_executor:
             return None
-        reference = examination.reference
+        reference = cpu_check.reference
         return reference.plain.buffers if _undefined_values(reference) <= self.undefined_values else None
 
 
@@ -117,8 +117,8 @@ class GpuRuns:
         """Returns the wrong elements, preferring those that are exact at -O0, since the script compares bits."""
         if isinstance(self.outcome, Failed):
             return []
-        leeway = Leeway(Reference(self.program, self.launch, UNLIMITED, STEP_LIMIT))
-        wrong, control = leeway.weigh(self.outcome.buffers).unexplained, self.control
+        allowances = Allowances(Sensitivity(Reference.of(self.program, self.launch, UNLIMITED)))
+        wrong, control = allowances.classify(self.outcome.buffers).unexplained, self.control
         if isinstance(control, Failed):
             return wrong
 
@@ -171,15 +171,15 @@ class Miscompile:
         self._symptoms = Symptoms()
 
     def calibrate(self, testcase: TestCase, budget: Budget) -> Reproduction:
-        judge = self._judge(self._assembler)
-        examination = judge.examine(testcase.program, _launch_of(testcase))
-        if (judgement := judge.hear(examination)).blame is not Blame.MISCOMPILE:
+        detector = self._detector(self._assembler)
+        cpu_check = detector.check_on_cpu(testcase.program, _launch_of(testcase))
+        if (judgement := detector.compare(cpu_check)).blame is not Blame.MISCOMPILE:
             raise ConditionError(f"{self._assembler} is not shown to miscompile it: {_why_not_blamed(judgement)}")
-        reference = examination.reference
+        reference = cpu_check.reference
         runs = GpuRuns(self._gpu, self._assembler, reference.program, reference.launch, reference.plain.buffers)
         if runs.is_right:
             raise ConditionError(f"{self._assembler} miscompiles it, but that shows only in some runs")
-        depends_on_poison = runs.depends_on_poison and not Leeway(reference).is_unordered
+        depends_on_poison = runs.depends_on_poison and not Allowances(Sensitivity(reference)).depends_on_schedule
         self._symptoms = Symptoms(runs.failure, depends_on_poison, runs.is_right_unoptimised)
         self._filter = CpuFilter.calibrated_on(reference)
         return _reproduction(runs, judgement.rows[0])
@@ -201,10 +201,10 @@ class Miscompile:
         """Rejects in one run the many candidates that agree with the CPU, and runs the full detector on the rest."""
         if not self._symptoms.are_shown_by(runs):
             return None
-        judgement = self._judge(runs.assembler).judge(runs.program, runs.launch)
+        judgement = self._detector(runs.assembler).judge(runs.program, runs.launch)
         return _reproduction(runs, judgement.rows[0]) if judgement.blame is Blame.MISCOMPILE else None
 
-    def _judge(self, assembler: Assembler) -> MiscompileDetector:
+    def _detector(self, assembler: Assembler) -> MiscompileDetector:
         return MiscompileDetector(self._gpu, [assembler], self._budget, quick=True, step_limit=self._filter.step_limit)
 
 
@@ -213,7 +213,7 @@ def _launch_of(testcase: TestCase) -> Launch:
     return testcase.launch
 
 
-def _reproduction(runs: GpuRuns, row: Row) -> Reproduction:
+def _reproduction(runs: GpuRuns, row: AssemblerRow) -> Reproduction:
     assembler, program, device = runs.assembler, runs.program, runs.gpu.device
     arch = architecture(program, device)
     control = ", as it does at -O0" if runs.is_right_unoptimised else ""
@@ -229,7 +229,7 @@ def _reproduction(runs: GpuRuns, row: Row) -> Reproduction:
     )
 
 
-def _seen(runs: GpuRuns, row: Row) -> str:
+def _seen(runs: GpuRuns, row: AssemblerRow) -> str:
     examples = "; ".join(
         f"{buffer.name}[{example.index}] is {buffer.show(example.actual)}, not {buffer.show(example.expected)}"
         for buffer in row.buffers
@@ -242,8 +242,8 @@ def _seen(runs: GpuRuns, row: Row) -> str:
 
 
 def _why_not_blamed(judgement: Judgement) -> str:
-    if judgement.own_fault:
-        return f"the PTX is at fault ({judgement.own_fault})"
+    if judgement.kernel_fault:
+        return f"the PTX is at fault ({judgement.kernel_fault})"
     if judgement.without_executor:
         return f"the CPU cannot run it ({judgement.without_executor}); --test takes a comparison of your own"
     if judgement.blame is Blame.CRASH:

@@ -13,8 +13,7 @@ from ptxrw.isa.binding import bind
 from ptxrw.launch import Dimensions, Pointer, load_launch
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.machine.settings import Choices, Order
-from ptxrw.proof.counterexample.candidates import outputs_of
-from ptxrw.proof.counterexample.endings import Runner
+from ptxrw.proof.counterexample.candidates import SideRuns, outputs_of
 from ptxrw.proof.counterexample.evidence import Evidence
 from ptxrw.proof.per_launch.proof import prove_launched
 from ptxrw.proof.per_thread.proof import prove_per_thread
@@ -76,7 +75,7 @@ class Subject:
         self.launch = replace(launch, grid=Dimensions(min(launch.grid.x, _MOST_BLOCKS)))
         self._side = self._side_of("A", self._text)
         self._inputs = [replace(self.launch, random=trial[0], seed=seed) for seed, trial in enumerate(_TRIALS)]
-        self._expected = [Runner(self._side, each, Deadline()).run() for each in self._inputs]
+        self._expected = [_runs(self._side, each, 400_000).run() for each in self._inputs]
 
     def _side_of(self, label, text):
         program = bind(parse_text(text))
@@ -99,12 +98,16 @@ class Subject:
         outputs = outputs_of(problem, self.launch)
         for launch, expected, (_, junk, order) in zip(self._inputs, self._expected, _TRIALS, strict=True):
             try:
-                actual = Runner(problem.second, launch, Deadline(), _STEP_LIMIT, Choices(junk=junk)).run(order=order)
+                actual = _runs(problem.second, launch, _STEP_LIMIT).run(choices=Choices(junk=junk, order=order))
             except UndecidedError:
                 continue
             if not expected.fault and (actual.fault or mismatches(expected, actual, outputs)):
                 return True
         return False
+
+
+def _runs(side, launch, step_limit):
+    return SideRuns(side.program, side.kernel, launch, Deadline(), step_limit)
 
 
 def subjects(pattern="*/*.ptx"):
@@ -120,7 +123,7 @@ def _answer(strategy, problem, seconds):
         for answer in strategy(limited):
             if isinstance(answer, Equivalent):
                 return "proved"
-            if isinstance(answer, Candidate) and Evidence.best_of(limited, answer).shows_something:
+            if isinstance(answer, Candidate) and Evidence.best_of(limited, answer).shows_difference:
                 return "refuted"
     except (UndecidedError, InputError):
         pass

@@ -60,7 +60,7 @@ def test_a_miscompile_is_blamed_and_its_workaround_cleared(pretend):
 def test_a_constant_input_is_varied_until_an_edge_value_shows_the_fault(pretend):
     pretend({"abs.s32 %r2, %r1;": "abs.s32 %r2, %r1; max.s32 %r2, %r2, 0;"})
     (report,) = confirm(elementwise("abs.s32 %r2, %r1;"), launches=[LAUNCH], jit=True).kernels
-    assert (report.blame, report.telling.provenance) == (Blame.MISCOMPILE, "varied")
+    assert (report.blame, report.decisive.origin) == (Blame.MISCOMPILE, "varied")
     assert report.rows[1].buffers[0].examples[0].expected == 0x80000000
 
 
@@ -204,7 +204,7 @@ def test_a_module_for_another_gpu_is_only_assembled(pretend):
     gpu = pretend()
     newer = elementwise("mov.b32 %r2, %r1;", target="sm_100a", version="8.7")
     (report,) = confirm(newer, launches=[LAUNCH], ptxas=[new_ptxas().path], tries=1).kernels
-    assert ({row.conduct for row in report.rows}, gpu.launched) == ({Agreement.ASSEMBLES}, [])
+    assert ({row.agreement for row in report.rows}, gpu.launched) == ({Agreement.ASSEMBLES}, [])
     assert "cannot run" in report.conclusion
 
 

@@ -7,7 +7,7 @@ from support.pretend_gpu import PretendGpu
 from support.programs import program_of
 from support.toolchain import new_ptxas, old_ptxas
 
-from ptxrw.confirmation.judge import MiscompileDetector
+from ptxrw.confirmation.detector import MiscompileDetector
 from ptxrw.confirmation.verdicts import Agreement, Blame
 from ptxrw.gpu.images import Assembler
 from ptxrw.machine.settings import Choices
@@ -20,14 +20,14 @@ def judged(body, gpu, source="u32", result="u32", assemblers=LEVELS, grid=1, ran
     return MiscompileDetector(gpu, assemblers, **settings).judge(program_of(elementwise(body)), buffers)
 
 
-def conducts(judgement):
-    return [row.conduct for row in judgement.rows]
+def agreements(judgement):
+    return [row.agreement for row in judgement.rows]
 
 
 def test_faithful_code_agrees():
     assemblers = [Assembler(new_ptxas(), level) for level in (0, 3)]
     judgement = judged("add.u32 %r2, %r1, 3;", PretendGpu(), assemblers=assemblers)
-    assert (judgement.blame, conducts(judgement)) == (Blame.NOBODY, [Agreement.AGREES] * 2)
+    assert (judgement.blame, agreements(judgement)) == (Blame.NOBODY, [Agreement.AGREES] * 2)
 
 
 @pytest.mark.parametrize("quick", [False, True])
@@ -74,7 +74,7 @@ def test_fusion_is_no_miscompile_however_it_is_amplified(use, result):
 def test_a_miscompile_that_pinning_hides_is_not_passed_as_fusion():
     body = "mul.f32 %f1, %r1, %r1; add.f32 %f2, %f1, %f1; add.u32 %r2, %r1, 3;"
     judgement = judged(body, PretendGpu({"add.f32 %f2, %f1, %f1; add.u32": "sub.u32"}))
-    assert (judgement.blame, conducts(judgement)) == (Blame.INCONCLUSIVE, [Agreement.AGREES, Agreement.DIFFERS])
+    assert (judgement.blame, agreements(judgement)) == (Blame.INCONCLUSIVE, [Agreement.AGREES, Agreement.DIFFERS])
 
 
 APPROXIMATE = "ex2.approx.f32 %r3, %r1; add.u32 %r4, %r3, 0;"
@@ -133,9 +133,9 @@ def test_a_float_sum_may_round_but_not_lose_its_terms():
         ("mov.u32 %r3, %clock; add.u32 %r2, %r3, 0;", "optimised", "reads a clock"),
         ("activemask.b32 %r3; add.u32 %r2, %r3, 0;", "optimised", "which lanes happen to run together"),
         ("ld.global.nc.u32 %r3, [%d3]; add.u32 %r2, %r3, 0;", "optimised", "ld.global.nc"),
-        ("cvt.u32.u64 %r3, %d2; add.u32 %r2, %r3, 0;", "always", "rest on an address"),
-        ("ld.param.u32 %r3, [src]; add.u32 %r2, %r3, 0;", "always", "rest on an address"),
-        ("setp.lt.u64 %p0, %d2, %d3; selp.u32 %r3, 1, 0, %p0; add.u32 %r2, %r3, 0;", "always", "rest on an address"),
+        ("cvt.u32.u64 %r3, %d2; add.u32 %r2, %r3, 0;", "always", "depend on an address"),
+        ("ld.param.u32 %r3, [src]; add.u32 %r2, %r3, 0;", "always", "depend on an address"),
+        ("setp.lt.u64 %p0, %d2, %d3; selp.u32 %r3, 1, 0, %p0; add.u32 %r2, %r3, 0;", "always", "depend on an address"),
     ],
 )
 def test_what_the_device_decides_blames_nobody(body, on_device, doubt):
@@ -166,7 +166,7 @@ def test_a_fault_of_the_ptx_overrides_any_difference(body, grid, message, is_lau
     gpu = PretendGpu({"st.global.b32 [%d3], %r2": "st.global.b32 [%d3], 7"})
     judgement = judged(body, gpu, grid=grid)
     assert (judgement.blame, judgement.culprits, bool(gpu.launched)) == (Blame.PTX, (), is_launched)
-    assert message in judgement.own_fault.message
+    assert message in judgement.kernel_fault.message
     assert judged(body, gpu, grid=grid, quick=True).blame is Blame.PTX
 
 
@@ -190,7 +190,7 @@ def test_without_the_executor_levels_are_compared_and_nobody_is_blamed():
     assert agreeing.blame is Blame.NOBODY
     assert f"line {line_of(elementwise(OPAQUE), OPAQUE)}" in agreeing.without_executor
     differing = judged(OPAQUE, PretendGpu({"55": "56"}, {"%envreg3": "55"}))
-    assert (differing.blame, conducts(differing)) == (Blame.INCONCLUSIVE, [Agreement.AGREES, Agreement.DIFFERS])
+    assert (differing.blame, agreements(differing)) == (Blame.INCONCLUSIVE, [Agreement.AGREES, Agreement.DIFFERS])
 
 
 def test_without_the_executor_the_lint_keeps_a_hang_from_the_gpu():
@@ -203,4 +203,4 @@ def test_the_version_is_lowered_for_an_old_ptxas_where_that_is_legal():
     assert judged("mov.b32 %r2, %r1;", gpu, assemblers=assemblers).blame is Blame.NOBODY
     assert gpu.launched[0].startswith(".version 8.0\n")
     too_new = judged("mov.b32 %r2, %r1; fence.proxy.tensormap::generic.release.gpu;", gpu, assemblers=assemblers)
-    assert conducts(too_new) == [Agreement.NOT_RUN]
+    assert agreements(too_new) == [Agreement.NOT_RUN]

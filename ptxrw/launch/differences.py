@@ -1,4 +1,4 @@
-"""The elements in which two runs differ, kept so that they can be explained away one by one."""
+"""The elements in which two runs differ, in a form that can be narrowed as some of them are explained."""
 
 from __future__ import annotations
 
@@ -16,12 +16,10 @@ from ptxrw.launch.results import FinalBuffer
 Buffers: TypeAlias = Mapping[str, FinalBuffer]
 Flags: TypeAlias = NDArray[np.bool_]
 
-NOTHING_WRITTEN = "the kernel changes no buffer under this launch, so there is nothing to compare"
-
 
 @dataclass(frozen=True, eq=False)
 class Difference:
-    """Some elements of one buffer."""
+    """The elements of one buffer in which a run departs from the expected one."""
 
     expected: FinalBuffer
     actual: FinalBuffer
@@ -36,11 +34,11 @@ class Difference:
         return self.distances_to(self.actual)
 
     def distances_to(self, other: FinalBuffer) -> NDArray[np.float64]:
-        """How far from the expected values another run has left these elements."""
+        """Returns how far from the expected values another run has left these elements."""
         return distances(self.expected.type, self.expected.at(self.indices), other.at(self.indices))
 
-    def reach(self, runs: Iterable[Buffers]) -> NDArray[np.float64]:
-        """The farthest that any of the runs has moved each element."""
+    def spread(self, runs: Iterable[Buffers]) -> NDArray[np.float64]:
+        """Returns the farthest that any of the runs has moved each element."""
         moves = (self.distances_to(run[self.name]) for run in runs)
         return reduce(np.maximum, moves, np.zeros(len(self.indices)))
 
@@ -55,7 +53,7 @@ class Difference:
 
 
 def differences(expected: Buffers, actual: Buffers) -> list[Difference]:
-    """One for each buffer that differs by more than the payloads of its NaNs."""
+    """Returns a difference for each buffer that differs by more than the payloads of its NaNs."""
     unequal = (Difference(each, actual[name], unequal_indices(each, actual[name])) for name, each in expected.items())
     return narrowed(unequal, lambda difference: difference.gaps > 0)
 
@@ -63,10 +61,6 @@ def differences(expected: Buffers, actual: Buffers) -> list[Difference]:
 def narrowed(found: Iterable[Difference], is_kept: Callable[[Difference], Flags]) -> list[Difference]:
     kept = (replace(each, indices=each.indices[is_kept(each)]) for each in found if len(each.indices))
     return [each for each in kept if len(each.indices)]
-
-
-def moved_buffers(expected: Buffers, runs: Iterable[Buffers]) -> set[str]:
-    return {difference.name for run in runs for difference in differences(expected, run)}
 
 
 def has_changes(buffers: Buffers) -> bool:

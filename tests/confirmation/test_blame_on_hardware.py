@@ -8,7 +8,7 @@ from support.launches import buffer, launch
 from support.programs import program_of
 
 from ptxrw import confirm, fix
-from ptxrw.confirmation.judge import MiscompileDetector
+from ptxrw.confirmation.detector import MiscompileDetector
 from ptxrw.confirmation.verdicts import Agreement
 from ptxrw.gpu.images import Assembler
 from ptxrw.toolchain import require_ptxas
@@ -54,8 +54,8 @@ def test_open_choices_blame_no_assembler(gpu, result, use):
     moderate = launch(buffer("f32", 1024), buffer(element, 1025), block=1024)
     for inputs in (moderate, replace(moderate, random="edges")):
         judgement = judge.judge(program, inputs)
-        assert judgement.own_fault is None
-        assert [row.conduct in (Agreement.AGREES, Agreement.DIFFERS) for row in judgement.rows] == [True, True], (
+        assert judgement.kernel_fault is None
+        assert [row.agreement in (Agreement.AGREES, Agreement.DIFFERS) for row in judgement.rows] == [True, True], (
             judgement
         )
 

@@ -1,0 +1,120 @@
+"""Sensitivity analysis: which outputs of a kernel move with which of the choices that the ISA leaves open.
+
+The runs only sample those choices. An element that moves is certainly not defined by the ISA, and one that stays is
+only likely to be.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ptxrw.ir.steps import Access, Atomic, Fence, MbarrierTest, MbarrierUpdate, MemoryStep
+from ptxrw.launch.comparison import steps_apart
+from ptxrw.launch.differences import Difference, Flags, differences, narrowed
+from ptxrw.launch.elements import FloatType
+from ptxrw.machine.decoding import DecodedOperation
+from ptxrw.machine.nondeterminism import Nondeterminism
+from ptxrw.sanitizer.execution import Cell, Execution, KernelRuns, Output, needs_convergence
+
+ERROR_MARGIN = 4  # a difference counts only if it is this many times larger than inexact results can make it
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """Compares a kernel's plain run with its other runs.
+
+    Queries about a `Cell` compare bits, as equivalence does. Queries about a `Difference` or a buffer take all NaNs to
+    be equal, as a comparison with the GPU must.
+    """
+
+    runs: KernelRuns
+
+    def is_stable(self, cell: Cell, others: Iterable[Execution]) -> bool:
+        return all(other.bits(cell) == self.runs.plain.bits(cell) for other in others)
+
+    def spread(self, cell: Cell, others: Iterable[Execution]) -> float:
+        """Returns the farthest that any of the other runs moves the cell."""
+        return max((distance(cell, self.runs.plain, other) for other in others), default=0)
+
+    def error_bound(self, cell: Cell) -> float:
+        return self.spread(cell, self.runs.with_errors)
+
+    def depends_on_schedule(self, output: Output) -> bool:
+        """Whether any element moves with the schedule, other than by the rounding of a float sum.
+
+        If one element moves then all may, since a few schedules can agree on an element by chance.
+        """
+        plain, others = self.runs.plain, self.runs.with_other_schedules
+        may_round = isinstance(output.type, FloatType) and self.runs.has(Nondeterminism.FLOAT_ATOMIC)
+        moved = (Cell(output, int(index)) for other in others for index in plain.differences(other, output))
+        return any(not may_round or self.spread(cell, others) > ERROR_MARGIN * self.error_bound(cell) for cell in moved)
+
+    def moved_by(self, others: Iterable[Execution]) -> Iterator[Difference]:
+        return (each for other in others for each in differences(self.runs.plain.buffers, other.buffers))
+
+    @cached_property
+    def communicates(self) -> bool:
+        """Whether threads may observe each other's order without a data race."""
+        return any(map(_communicates, self.runs.reached))
+
+    @cached_property
+    def schedule_dependent_buffers(self) -> set[str]:
+        """The buffers that move with the order in which threads communicate, other than by rounding."""
+        if not self.communicates:
+            return set()
+        moved = list(self.moved_by(self.runs.with_other_schedules))
+        if self.runs.has(Nondeterminism.FLOAT_ATOMIC):
+            moved = narrowed(moved, self.exceeds_errors)
+        return {difference.name for difference in moved}
+
+    @cached_property
+    def fusion_dependent_buffers(self) -> set[str]:
+        return {difference.name for difference in self.moved_by(self.runs.with_fusion)}
+
+    @cached_property
+    def _inexact_buffers(self) -> set[str]:
+        return {difference.name for difference in self.moved_by(self.runs.with_errors)}
+
+    def exceeds_schedules(self, difference: Difference) -> Flags:
+        """Flags the elements of a difference from the plain run that no schedule explains."""
+        return np.full(len(difference.indices), difference.name not in self.schedule_dependent_buffers)
+
+    def exceeds_errors(self, difference: Difference) -> Flags:
+        """Flags the elements that are farther off than inexact results explain."""
+        bound = difference.spread(other.buffers for other in self.runs.with_errors)
+        exceeds: Flags = (bound == 0) | (difference.gaps / ERROR_MARGIN > bound)
+        element = difference.expected.type
+        if isinstance(element, FloatType) and difference.name in self._inexact_buffers:
+            # A final rounding to fewer bits hides most of what the runs have moved, so one ulp is always allowed.
+            sides = (side.at(difference.indices) for side in (difference.expected, difference.actual))
+            exceeds &= steps_apart(element, *sides) > 1
+        return exceeds
+
+    def exceeds_nan_payloads(self, difference: Difference) -> Flags:
+        """Flags the elements that do not depend on the payload of a NaN."""
+        return ~difference.spread(other.buffers for other in self.runs.with_other_nans).astype(bool)
+
+
+def distance(cell: Cell, one: Execution, other: Execution) -> float:
+    """Returns zero only for equal bits. Unequal integers are infinitely far apart: they may be packed floats."""
+    element, bits = cell.output.type, (one.bits(cell), other.bits(cell))
+    if bits[0] == bits[1]:
+        return 0
+    gap = abs(element.decode(bits[0]) - element.decode(bits[1])) if isinstance(element, FloatType) else math.inf
+    return math.inf if math.isnan(gap) else max(gap, math.ulp(0))
+
+
+def _communicates(decoded: DecodedOperation) -> bool:
+    for step in decoded.effects or ():
+        if isinstance(step, Atomic) or (isinstance(step, Fence) and step.order in ("acquire", "release")):
+            return True
+        if isinstance(step, MemoryStep | MbarrierUpdate | MbarrierTest) and _names_an_order(step.access):
+            return True
+    return needs_convergence(decoded)
+
+
+def _names_an_order(access: Access) -> bool:
+    return access.is_mmio or (access.order != "weak" and not access.is_order_implied)

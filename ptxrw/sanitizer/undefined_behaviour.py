@@ -1,0 +1,155 @@
+"""Finds the first undefined behaviour that a kernel shows under one launch, whose inputs are taken as they are.
+
+An assembler can be blamed only for a kernel that shows none.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from ptxrw.ir.steps import MemoryLoad, Precondition, Step
+from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.lanes import Indices
+from ptxrw.machine.nondeterminism import Nondeterminism
+from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
+from ptxrw.machine.preconditions import PreconditionChecker, PreconditionError
+from ptxrw.records import record
+from ptxrw.sanitizer.defects import DefectKind
+from ptxrw.sanitizer.driver import run_checked
+from ptxrw.sanitizer.execution import Execution, KernelRuns
+from ptxrw.sanitizer.sensitivity import Sensitivity
+from ptxrw.undecided import UndecidedError
+
+# These corrupt results, but can make a GPU neither hang nor fault.
+_RACES = (DefectKind.SHARED_RACE, DefectKind.GLOBAL_RACE, DefectKind.COPY_RACE, DefectKind.MISSING_PROXY_FENCE)
+
+
+class RunTooLongError(UndecidedError):
+    """A run has reached its limit of steps or work, so the kernel may hang a GPU."""
+
+
+@record
+class KernelFault:
+    """What is wrong with the kernel itself, under one launch."""
+
+    message: str
+    line: int | None = None
+    is_safe_to_launch: bool = False  # it only corrupts results, and can neither hang nor fault
+    is_undefined_result: bool = False
+
+    def __str__(self) -> str:
+        return self.message if self.line is None else f"line {self.line}: {self.message}"
+
+
+def fault_within_blocks(runs: KernelRuns) -> KernelFault | None:
+    """Finds a bad access, a deadlock, a race within a block, a divergent `.uni` or an undefined result."""
+    return (
+        _first_fault([runs.plain])
+        or _certain_defect(runs)
+        or _divergent_guard(runs)
+        or _first_fault(runs.with_other_undefined_bits, "with other bits in undefined registers and memory, ")
+        or _undefined_result(runs)
+    )
+
+
+def race_between_blocks(runs: KernelRuns) -> KernelFault | None:
+    """Finds what the race detector cannot. Other schedules are slow, so they are tried only if blocks share a byte."""
+    is_possible = runs.launch.grid.volume > 1 and not _may_depend_on_schedule(runs) and _clusters_overlap(runs)
+    return fault_under_other_schedules(runs) if is_possible else None
+
+
+def fault_under_other_schedules(runs: KernelRuns) -> KernelFault | None:
+    if fault := _first_fault(runs.with_other_schedules, "with the threads in another order, "):
+        return fault
+    if _may_depend_on_schedule(runs) or not (element := _first_moved(runs, runs.with_other_schedules)):
+        return None
+    return KernelFault(f"threads race: what is left in {element} depends on their order", is_safe_to_launch=True)
+
+
+def _may_depend_on_schedule(runs: KernelRuns) -> bool:
+    """Whether the kernel's results may vary with the schedule even though it has no race."""
+    return runs.has(Nondeterminism.CLOCK) or Sensitivity(runs).communicates
+
+
+def _first_fault(executions: Iterable[Execution], circumstance: str = "") -> KernelFault | None:
+    for fault in filter(None, (execution.fault for execution in executions)):
+        if fault.kind is FaultKind.STEP_LIMIT:
+            raise RunTooLongError(f"{circumstance}the kernel is {fault.message} on the CPU", fault.line)
+        return KernelFault(f"{circumstance}{fault.kind} in {fault.culprit}: {fault.message}", fault.line)
+    return None
+
+
+def _certain_defect(runs: KernelRuns) -> KernelFault | None:
+    checked = run_checked(runs.program, runs.kernel, runs.launch, runs.budget, runs.step_limit)
+    runs.budget.check()  # a checked run that exhausts the budget only says so in its gaps
+    if not (defects := [defect for defect in checked.defects if defect.is_certain]):
+        return None
+    return KernelFault(defects[0].message, defects[0].operation.line, all(each.kind in _RACES for each in defects))
+
+
+def _divergent_guard(runs: KernelRuns) -> KernelFault | None:
+    guarded = (decoded for decoded in runs.reached if decoded.operation.guard is not None)
+    if any(each.kind is Precondition.UNIFORM_GUARD for decoded in guarded for each in decoded.requirements):
+        try:
+            runs.run(PreconditionChecker(only=(Precondition.UNIFORM_GUARD,)))
+        except PreconditionError as error:
+            message = "`.uni` requires that a warp's lanes all go the same way, and here they diverge"
+            return KernelFault(message, error.operation.line)
+    return None
+
+
+def _undefined_result(runs: KernelRuns) -> KernelFault | None:
+    if element := _first_moved(runs, runs.with_other_undefined_bits):
+        return KernelFault(f"an undefined value reaches {element}", is_safe_to_launch=True, is_undefined_result=True)
+    return None
+
+
+def _first_moved(runs: KernelRuns, others: Iterable[Execution]) -> str | None:
+    return next((f"{each.name}[{each.indices[0]}]" for each in Sensitivity(runs).moved_by(others)), None)
+
+
+class _Footprints(Observer):
+    """Records who accesses the outputs that a kernel writes, in arrays of two rows: byte offsets, and clusters."""
+
+    def __init__(self, runs: KernelRuns, is_counted_read: Callable[[Step], bool]) -> None:
+        self._outputs = {region.name for region in runs.plain.written_regions if region.space == "global"}
+        self._is_counted_read = is_counted_read
+        self._read: dict[str, list[Indices]] = defaultdict(list)
+        self._written: dict[str, list[Indices]] = defaultdict(list)
+        runs.run(self)
+
+    def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
+        name, threads = access.region.name, view.threads
+        if name in self._outputs and (access.written or self._is_counted_read(access.step)):
+            places = tuple(threads.cluster_places[:, threads.cluster[access.lanes]])
+            clusters = np.ravel_multi_index(places, threads.geometry.clusters).repeat(access.size)
+            offsets = np.add.outer(access.offsets, np.arange(access.size)).ravel()
+            (self._written if access.written else self._read)[name].append(np.stack([offsets, clusters]))
+
+    def by_output(self) -> Iterator[tuple[str, Indices, Indices]]:
+        """Yields the name of each output, with its reads and its writes."""
+        for name, written in self._written.items():
+            yield name, np.hstack([np.empty((2, 0), np.int64), *self._read[name]]), np.hstack(written)
+
+
+def _clusters_overlap(runs: KernelRuns) -> bool:
+    """Whether a byte that one cluster writes is accessed by another."""
+    for _, read, written in _Footprints(runs, lambda _: True).by_output():
+        accesses = np.hstack([written, read[:, np.isin(read[0], written[0])]])
+        offsets, clusters = accesses[:, np.argsort(accesses[0])]
+        if ((np.diff(offsets) == 0) & (np.diff(clusters) != 0)).any():
+            return True
+    return False
+
+
+def outputs_read_noncoherently(runs: KernelRuns) -> list[str]:
+    """Returns the outputs in which a byte is both written and read with `ld.global.nc`."""
+    if not any(_is_noncoherent(step) for decoded in runs.reached for step in decoded.effects or ()):
+        return []
+    footprints = _Footprints(runs, _is_noncoherent).by_output()
+    return [name for name, read, written in footprints if np.isin(read[0], written[0]).any()]
+
+
+def _is_noncoherent(step: Step) -> bool:
+    return isinstance(step, MemoryLoad) and not step.access.is_coherent
