@@ -32,7 +32,7 @@ class Liveness(Generic[Op]):
         initial = dict.fromkeys(reversed(flow.order), 0)
         if flow.exit in initial:
             initial[flow.exit] = _mask(registers_of(flow.routine.results))
-        self._live_out, self._live_in = solve(initial, flow.graph.predecessors, _live_at_start, or_)
+        _, self._live_in = solve(initial, flow.graph.predecessors, _live_at_start, or_)
 
     def _registers(self, mask: int) -> Iterator[Register]:
         while mask:
@@ -42,15 +42,3 @@ class Liveness(Generic[Op]):
 
     def live_in(self, block: Block[Op]) -> set[Register]:
         return set(self._registers(self._live_in[block]))
-
-    def live_out(self, block: Block[Op]) -> set[Register]:
-        return set(self._registers(self._live_out[block]))
-
-    def unread_writes(self) -> Iterator[Op]:
-        """Yields the operations that write registers, none of which is read afterwards."""
-        for block in self._flow.order:
-            live = self._live_out[block]
-            for operation in reversed(block.operations):
-                if operation.writes and not live & _mask(operation.writes):
-                    yield operation
-                live = _live_before(operation, live)

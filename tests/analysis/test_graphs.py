@@ -43,9 +43,8 @@ def test_liveness_sees_round_loops_and_past_guarded_writes():
     flow = ControlFlow(routine_of(NESTED))
     liveness = Liveness(flow)
     assert {register.name for register in liveness.live_in(flow.block_of(at(flow, NESTED, "INNER:")))} == {"%r1", "%r2"}
-    assert list(liveness.unread_writes()) == [at(flow, NESTED, "%r3, %r1")]
-    guarded = ControlFlow(routine_of(kernel("mov.u32 %r1, 1; @%p1 mov.u32 %r1, 2; st.global.u32 [%d1], %r1;")))
-    assert list(Liveness(guarded).unread_writes()) == []
+    guarded = ControlFlow(routine_of(kernel("@%p1 mov.u32 %r1, 2; st.global.u32 [%d1], %r1;")))
+    assert "%r1" in {register.name for register in Liveness(guarded).live_in(guarded.entry)}
 
 
 def test_the_def_use_graph_links_each_read_to_its_writes():

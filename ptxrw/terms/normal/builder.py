@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from ptxrw.terms.bounds import Bounds, Ranges
 from ptxrw.terms.free import UninterpretedFunction
 from ptxrw.terms.normal.chains import Chains
-from ptxrw.terms.normal.choices import Choices
 from ptxrw.terms.normal.comparisons import Comparisons
 from ptxrw.terms.normal.logic import Logic
 from ptxrw.terms.normal.rules import Nesting, RuleSet
+from ptxrw.terms.normal.selects import Selects
 from ptxrw.terms.normal.slices import Slices, significant_width
 from ptxrw.terms.normal.sums import Sums
 from ptxrw.terms.operators import Operator
@@ -33,7 +33,7 @@ class Builder(RuleSet):
         self.slices = Slices(self)
         self.sums = Sums(self)
         self.logic = Logic(self)
-        self.choices = Choices(self)
+        self.selects = Selects(self)
         self.comparisons = Comparisons(self)
         self._function_chains: dict[Primitive, Chains] = {}
 
@@ -68,7 +68,7 @@ class Builder(RuleSet):
             case Operator.SIGN_EXTEND:
                 return self.slices.sign_extended(operands[0], term.width)
             case Operator.SELECT:
-                return self.choices.select(*operands)
+                return self.selects.select(*operands)
             case Operator.NOT:
                 return self.logic.inverted(operands[0])
         return self._binary(operator, *operands)

@@ -49,7 +49,7 @@ class Comparisons:
     def _equal_to_constant(self, term: Term, value: Term) -> Term | None:
         match term.operator, term.operands:
             case Operator.SELECT, (condition, if_true, if_false) if (if_true.value, if_false.value) != (None, None):
-                return self._rules.choices.select(condition, self.equal(if_true, value), self.equal(if_false, value))
+                return self._rules.selects.select(condition, self.equal(if_true, value), self.equal(if_false, value))
             case Operator.XOR, (first, second) if second.value is not None:
                 return self.equal(first, second ^ value)
             case Operator.XOR, (first, second) if value.value == 0:

@@ -71,7 +71,7 @@ class RuleSet(ABC):
     slices: SliceRules
     sums: SumRules
     logic: LogicRules
-    choices: ChoiceRules
+    selects: ChoiceRules
     comparisons: ComparisonRules
 
     @abstractmethod

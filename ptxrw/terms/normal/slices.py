@@ -109,8 +109,8 @@ class Slices:
                 return rules.logic.inverted(self.slice(operands[0], low, width))
             case Operator.AND | Operator.OR | Operator.XOR:
                 return rules.logic.bitwise(term.operator, *(self.slice(side, low, width) for side in operands))
-            case Operator.SELECT if not rules.choices.is_extreme(term):
-                return rules.choices.select(operands[0], *(self.slice(arm, low, width) for arm in operands[1:]))
+            case Operator.SELECT if not rules.selects.is_extreme(term):
+                return rules.selects.select(operands[0], *(self.slice(arm, low, width) for arm in operands[1:]))
             case Operator.ADD | Operator.MULTIPLY if low == 0:
                 return rules.sums.truncated(term, width)
             case Operator.ADD | Operator.MULTIPLY if low + width < term.width:
@@ -131,7 +131,7 @@ class Slices:
                 return self.slice(whole, start - low.width, width)
         if low.operator is high.operator is Operator.SELECT and low.operands[0] is high.operands[0]:
             arms = map(self.concat, zip(low.operands[1:], high.operands[1:], strict=True))
-            return self._rules.choices.select(low.operands[0], *arms)
+            return self._rules.selects.select(low.operands[0], *arms)
         filling = high.operands[0] if high.operator is Operator.SIGN_EXTEND else high
         if filling.width == 1 and filling is self._plain_sign(low):
             return sign_extend(low, width)

@@ -15,7 +15,7 @@ def _extreme(signed: bool, least: bool, a: Term, b: Term) -> Term:
     return select(less, a, b) if least else select(less, b, a)
 
 
-class Choices:
+class Selects:
     def __init__(self, rules: RuleSet) -> None:
         self._rules = rules
         self._extremes = {
