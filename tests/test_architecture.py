@@ -2,6 +2,7 @@
 
 import ast
 from collections import defaultdict
+from importlib.util import resolve_name
 from pathlib import Path
 
 import networkx as nx
@@ -33,9 +34,9 @@ def import_cycles(modules):
             if isinstance(node, ast.Import):
                 graph.add_edges_from((name, alias.name) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                assert not node.level, f"{name} has a relative import"
-                members = (f"{node.module}.{alias.name}" for alias in node.names)
-                graph.add_edges_from((name, member if member in modules else node.module) for member in members)
+                home = resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
+                members = (f"{home}.{alias.name}" for alias in node.names)
+                graph.add_edges_from((name, member if member in modules else home) for member in members)
     return [sorted(component) for component in nx.strongly_connected_components(graph) if len(component) > 1]
 
 
