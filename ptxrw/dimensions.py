@@ -1,7 +1,5 @@
 """The shape of a block, a cluster or a grid, or an index into one."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

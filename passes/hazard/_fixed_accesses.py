@@ -3,8 +3,6 @@
 That shows, without a run, the accesses that are misaligned or out of bounds on every launch.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator

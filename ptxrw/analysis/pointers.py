@@ -3,8 +3,6 @@
 It is a flow-insensitive heuristic, by which launches are guessed.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields

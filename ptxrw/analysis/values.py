@@ -12,8 +12,6 @@ taken. A term means something only where the operation that it was asked for is 
     and, as in `ir.steps`, special registers, addresses of variables and windows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Hashable
 from functools import lru_cache
 from typing import Any, Generic, TypeAlias, TypeVar

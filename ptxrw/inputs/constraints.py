@@ -1,7 +1,5 @@
 """Checks a launch against the user's assumptions, and repairs it by local search until it meets them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product

@@ -1,7 +1,5 @@
 """Guesses a launch from what a kernel declares and does. A defect under a guessed launch may be the guess's fault."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -9,12 +7,12 @@ from dataclasses import replace
 from ptxrw.analysis.pointers import ParameterField, ParameterUses
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.dimensions import WARP_SIZE
+from ptxrw.inputs.shrinking import fitted
 from ptxrw.ir.program import Program, Routine, parameters_of
 from ptxrw.ir.symbols import Special, Variable
 from ptxrw.ir.types import Type, TypeKind
 from ptxrw.launch import ELEMENT_TYPES, Argument, Buffer, Dimensions, ElementType, Launch, Scalar, Struct
 from ptxrw.launch.elements import FloatType
-from ptxrw.launch.model import with_buffers
 from ptxrw.machine.grid import Run, run_grid
 from ptxrw.machine.memory.regions import LARGEST_CLUSTER
 from ptxrw.machine.settings import Settings, StandIn
@@ -91,11 +89,7 @@ def fitted_launches(
 
 
 def _fitted(launch: Launch, run: Run) -> Launch:
-    def shrunk(name: str, buffer: Buffer) -> Buffer:
-        count = (run.extents[name].end // _SIZE_STEP + 1) * _SIZE_STEP // buffer.type.size
-        return replace(buffer, count=count, repeated=buffer.repeated[:count])
-
-    return replace(with_buffers(launch, shrunk), shared=run.dynamic_shared.end)
+    return fitted(launch, lambda name: (run.dynamic_shared if name is None else run.extents[name]).end, _SIZE_STEP)
 
 
 def _block_of(kernel: Routine) -> Dimensions:

@@ -1,7 +1,5 @@
 """Samples the blocks of a grid that is too large to run in full."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ptxrw.launch import Dimensions, Launch

@@ -1,7 +1,5 @@
 """What is known of an operation without working out its steps."""
 
-from __future__ import annotations
-
 from enum import Flag, auto
 
 

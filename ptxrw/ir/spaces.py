@@ -1,7 +1,5 @@
 """The state spaces, and where each lies among the generic addresses."""
 
-from __future__ import annotations
-
 from typing import Literal, TypeAlias
 
 from ptxrw.dimensions import WARP_SIZE as WARP_SIZE

@@ -12,8 +12,6 @@ the operation, through symbols whose keys are:
 An undefined term stands for new bits each time that the operation runs.
 """
 
-from __future__ import annotations
-
 from dataclasses import field
 from enum import Enum, auto
 from typing import Literal, TypeAlias

@@ -3,8 +3,6 @@
 Illegal code binds too. What is wrong with it is for `ptxrw.isa.legality` to say.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 

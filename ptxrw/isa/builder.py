@@ -1,7 +1,5 @@
 """The interface that meanings are written against. It records what they do as steps."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

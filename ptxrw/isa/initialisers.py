@@ -1,7 +1,5 @@
 """Reads the bytes and the addresses that a variable's initialiser spells."""
 
-from __future__ import annotations
-
 import struct
 import sys
 from array import array

@@ -1,7 +1,5 @@
 """Chooses an instruction's form and finds its reads and writes, once for each spelling and kinds of operand."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """The IR as the PTX front end makes it. Passes read what it adds: spellings, operands and the syntax tree."""
 
-from __future__ import annotations
-
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence

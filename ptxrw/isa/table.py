@@ -1,7 +1,5 @@
 """The instruction table. Each module of `families` adds its entries with the decorators here."""
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """The elements in which two runs differ, in a form that can be narrowed as some of them are explained."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """The call stack: frames, the passing of arguments and results, and `alloca`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TypeAlias
 

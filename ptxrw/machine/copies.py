@@ -1,7 +1,5 @@
 """Asynchronous copies. Their bytes land at once, which is one of the moments that the ISA allows."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ptxrw.ir.steps import Access, Copy, Queue, Step

@@ -3,8 +3,6 @@
 Values travel as `Lanes`: a numpy array of any element type, with one entry for each lane, or one for all.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from enum import StrEnum

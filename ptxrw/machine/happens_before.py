@@ -8,8 +8,6 @@ Where common practice is more lenient than the memory model, the practice is fol
 scopes are not compared, an exit counts as arriving, and `volatile` or a bare `atom` acquires without a fence.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache

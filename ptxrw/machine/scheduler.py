@@ -1,7 +1,5 @@
 """Picks the lanes that run next. Lanes at one operation run together, and none that can make progress is starved."""
 
-from __future__ import annotations
-
 import heapq
 from dataclasses import dataclass
 from typing import TypeAlias

@@ -4,8 +4,6 @@ The assumptions come from the hardware's limits, the kernels' launch bounds, the
 are checked to be satisfiable, so that no proof is vacuous.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations

@@ -1,7 +1,5 @@
 """Decides claims about terms by the cheapest method that suffices: normal forms, then sampling, then solvers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 

@@ -1,7 +1,5 @@
 """The outcomes of an attempt at a proof."""
 
-from __future__ import annotations
-
 from enum import IntEnum, auto
 from typing import TypeAlias
 

@@ -1,7 +1,5 @@
 """The question whether kernel B is equivalent to kernel A, how its kernels are paired, and the possible answers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Checks a file and, on request, builds and proves the fix of each finding. Nothing is written."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 
 from ptxrw.deadline import Deadline

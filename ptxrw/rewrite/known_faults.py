@@ -1,7 +1,5 @@
 """A fault of ptxas as data, and what follows from it for one release and one target."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 

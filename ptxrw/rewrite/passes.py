@@ -14,8 +14,6 @@ the summary:
 A rule that cannot finish raises `UndecidedError`; what it has yielded by then is kept.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field

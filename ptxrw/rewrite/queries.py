@@ -1,7 +1,5 @@
 """The questions that rules ask about PTX. Functions that take only a subject are for `subject.shared`."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial

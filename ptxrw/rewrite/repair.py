@@ -1,7 +1,5 @@
 """The fix loop: it finds faults, validates their fixes, applies them, and checks again."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Runs rules over a program, and turns their diagnoses into findings, which do not refer to the program."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace

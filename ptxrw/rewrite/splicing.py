@@ -1,7 +1,5 @@
 """Replaces an instruction by new ones, which take its guard and use names that mean the same in its scope."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

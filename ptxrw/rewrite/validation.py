@@ -1,7 +1,5 @@
 """The one gateway for edits: it applies them to the text, parses that again, and trusts nothing that the rule said."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -4,8 +4,6 @@ Neither waits for lanes that have exited, which is right for an early return. Bu
 run the code after it before they exit, have most likely diverged by mistake.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 

@@ -4,8 +4,6 @@ A run fills in whatever the launch leaves open, and with no launch, everything. 
 alone: an index that is loaded from random bytes is out of bounds, which says nothing about the kernel.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice, product

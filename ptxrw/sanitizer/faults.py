@@ -1,7 +1,5 @@
 """Turns the fault that ends a run into a defect, and checks the byte counts of the mbarriers that a batch leaves."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 
 from ptxrw.ir.program import Operation

@@ -3,8 +3,6 @@
 It follows data and control dependences, and is flow-insensitive. So it may name too many inputs, but never too few.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from enum import Flag, auto

@@ -1,7 +1,5 @@
 """Finds atomic accesses and fences whose scope leaves out threads that they are to order."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 A run follows the bits where an analysis of one thread cannot: through shared memory, other threads and long loops.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """Whether addresses suit their state spaces."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from ptxrw.ir.symbols import Register, Special, Variable

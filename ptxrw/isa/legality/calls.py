@@ -1,7 +1,5 @@
 """Whether a call agrees with the function that it calls."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ptxrw.ir.symbols import Register, Variable

@@ -1,7 +1,5 @@
 """The legality of a module, part by part, and the lowest version in which it is legal."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Iterator
 from functools import cache, partial
 from weakref import WeakKeyDictionary

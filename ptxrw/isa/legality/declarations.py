@@ -1,7 +1,5 @@
 """Checks the declarations of registers, variables and functions."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Sequence
 from enum import Enum, auto
 

@@ -1,7 +1,5 @@
 """The `.version`, `.target` and `.address_size` that open a module."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from ptxrw.isa.legality.minimum_versions import FIRST_VERSIONS, NEWEST_VERSION, VERSIONS, Architecture, version_text

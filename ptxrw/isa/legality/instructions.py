@@ -1,7 +1,5 @@
 """Checks instructions. The signature of a legal one is remembered, so that its like are not checked again."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Iterator
 

@@ -1,7 +1,5 @@
 """Names that are used where no declaration is in force."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice

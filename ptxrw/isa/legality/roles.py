@@ -1,7 +1,5 @@
 """Whether operands can play the roles that a form gives them: their number, shapes, kinds and types."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ptxrw.ir.symbols import Register, Special, Variable

@@ -1,7 +1,5 @@
 """Why a spelling fits no form, and the nearest one that does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches

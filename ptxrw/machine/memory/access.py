@@ -1,7 +1,5 @@
 """Resolves addresses to storage, and checks bounds, alignment and state space."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 

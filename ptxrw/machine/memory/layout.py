@@ -1,7 +1,5 @@
 """Where a launch's buffers, parameters, variables and functions lie, and what they hold at first."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cached_property
 

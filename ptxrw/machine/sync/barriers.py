@@ -4,8 +4,6 @@ A block barrier counts warps: one arrives when all its threads that have not exi
 number, and counts as 32 threads.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The state of an mbarrier object. It is kept beside memory, since its encoding there is opaque."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from ptxrw.ir.program import Operation

@@ -1,7 +1,5 @@
 """The steps that initialise, update and test mbarriers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

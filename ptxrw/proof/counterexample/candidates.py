@@ -1,7 +1,5 @@
 """Builds candidate inputs for both sides of a problem, and runs the sides on them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

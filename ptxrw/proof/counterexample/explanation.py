@@ -1,7 +1,5 @@
 """Describes a difference in words, and as the details of its JSON report."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ This is a dynamic backward slice from each side's store, which stops at any valu
 that takes another way to the same number is skipped, and the sides need not look alike.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator

@@ -1,7 +1,5 @@
 """Random testing: runs both kernels on a few seeded inputs, before any proof is tried."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import islice

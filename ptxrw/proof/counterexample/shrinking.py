@@ -1,7 +1,5 @@
 """Makes the input of a difference small: few blocks, and buffers of zeros but for the elements that matter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ A run can differ for three other reasons: a choice that the ISA leaves open, blo
 launch that suits only one of two kernels which divide their work differently.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Runs the proof of an edit, from the two programs to its outcome."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ptxrw.analysis.control_flow import ControlFlow

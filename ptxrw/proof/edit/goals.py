@@ -1,7 +1,5 @@
 """The goals of the induction, and the explanation of one that fails."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 

@@ -3,8 +3,6 @@
 A bad guess can only make the proof fail: soundness needs only that paired events keep their shape and order.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from operator import attrgetter

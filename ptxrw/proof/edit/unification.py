@@ -1,7 +1,5 @@
 """Rewrites the terms of both versions over one set of inputs, so that what the edit leaves alone is one term."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping
 
 from ptxrw.analysis.control_flow import Block

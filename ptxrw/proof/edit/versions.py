@@ -1,7 +1,5 @@
 """One version of a routine, seen as a sequence of events with pure computation between them."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Turns the model of a failed goal into launches on which the kernels may really differ."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Lays a routine out as a list of slots in topological order, in which only the latch of a loop leads backwards."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import TypeAlias
 

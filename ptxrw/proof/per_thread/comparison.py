@@ -1,7 +1,5 @@
 """Builds the goals that the two sides hold the same values, in registers or in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from ptxrw.proof.per_thread.contents import RegionContents, Write

@@ -1,7 +1,5 @@
 """Holds the facts that are known so far, and puts goals to the solver under them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Builds the goals that B's accesses are neither faults nor races, given that A's are not."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from ptxrw.proof.per_thread.contents import Offset

@@ -1,7 +1,5 @@
 """Events: operations that other threads or the hardware take part in, and opaque ones."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace

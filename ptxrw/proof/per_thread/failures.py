@@ -1,7 +1,5 @@
 """Why an attempt at the proof ends without one."""
 
-from __future__ import annotations
-
 from enum import Enum, auto
 from typing import NamedTuple
 

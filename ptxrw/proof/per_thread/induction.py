@@ -5,8 +5,6 @@ which at least one side has left its loop. So B cannot loop for ever unless A do
 goes on from there.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 

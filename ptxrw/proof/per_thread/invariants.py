@@ -4,8 +4,6 @@ The candidates are closed forms, bounds and equalities that the loop summaries s
 round of the induction drops those that it does not preserve, until the rest are inductive.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import partial

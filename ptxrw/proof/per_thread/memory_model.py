@@ -4,8 +4,6 @@ The model starts optimistic: it believes that regions are distinct, unwritten, a
 belief that the proof has relied on turns out false, the proof restarts without it.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from typing import cast

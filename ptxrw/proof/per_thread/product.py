@@ -1,7 +1,5 @@
 """Builds the product program: pairs the events and loops of the two sides, and unrolls loops where that is better."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from itertools import islice, product
 

@@ -1,7 +1,5 @@
 """Tries one tactic after another, and offers inputs to replay where a goal fails."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

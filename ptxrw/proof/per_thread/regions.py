@@ -1,7 +1,5 @@
 """The regions of memory that the proof keeps apart, and the provenance that leads from an address to its region."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto

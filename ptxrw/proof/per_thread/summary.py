@@ -1,7 +1,5 @@
 """Summarises one side's loop by running one iteration from an arbitrary state. A summary only guides the proof."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Checks that threads which must converge at an instruction in A do so in B. No single thread can show that."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from functools import cache
 from typing import NamedTuple

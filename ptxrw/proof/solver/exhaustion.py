@@ -1,7 +1,5 @@
 """Evaluates a query on every input, where its inputs have few bits."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Proof obligations, and the sequence of abstractions by which each is attempted."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Random simulation: evaluates a query on edge values, its own constants and seeded random values, one a lane."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TypeAlias

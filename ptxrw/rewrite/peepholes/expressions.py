@@ -1,7 +1,5 @@
 """Turns conditions and computed constants into terms. Matching folds these terms, and proofs keep them symbolic."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, is_dataclass

@@ -1,7 +1,5 @@
 """Finds patterns in a routine, and rewrites each match by putting the replacement in the place of its root."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from typing import TypeAlias

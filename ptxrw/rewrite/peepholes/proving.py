@@ -1,7 +1,5 @@
 """Proves a rule for all values of its registers and constants, at every combination of its `for` lines."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 

@@ -1,7 +1,5 @@
 """Builds the normal form of one operation on operands that are normal already."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from ptxrw.terms.bounds import Bounds, Ranges
