@@ -1,6 +1,6 @@
 """Dynamic analysis: finds a kernel's defects by running it on the CPU under checkers.
 
-`driver.sanitize` is the way in, and `driver.run_checked` gives the defects of one launch, unrated. Each checker is an
+`driver.sanitize` is the way in, and `checked_runs` gives the defects of one launch, unrated. Each checker is an
 `Observer` of the executor: `races` (happens-before by vector clocks, over shadow memory), `convergence`, `faults`,
 `overflow` and `scopes`. This module and `defects` can be imported without numpy.
 

@@ -15,8 +15,8 @@ from ptxrw.machine.nondeterminism import Nondeterminism
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.preconditions import PreconditionChecker, PreconditionError
 from ptxrw.records import record
+from ptxrw.sanitizer.checked_runs import run_checked
 from ptxrw.sanitizer.defects import DefectKind
-from ptxrw.sanitizer.driver import run_checked
 from ptxrw.sanitizer.execution import Execution, KernelRuns
 from ptxrw.sanitizer.sensitivity import Sensitivity
 from ptxrw.undecided import UndecidedError
