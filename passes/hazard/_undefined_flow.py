@@ -114,7 +114,7 @@ class _FirstIteration(Values[PtxOperation]):
                 if step.access.space == "global" or (step.access.space == "param" and self._is_argument(address)):
                     offset = step.results.index(result) * result.width // 8
                     return memory_read(step.access.space, address + offset, result.width)
-            elif isinstance(step, Exchange):
+            elif isinstance(step, Exchange) and result in (step.present, *(read.result for read in step.reads)):
                 return (yield from self._exchanged(operation, step, result, unknown))
         return unknown
 

@@ -30,6 +30,7 @@ from ptxrw.terms.walk import rebuilt, subterms
 from ptxrw.undecided import UndecidedError
 
 _STEPS_CACHED = 2048
+_DEPTH_BETWEEN_CYCLE_CHECKS = 2**14  # a cycle among the queries would otherwise fill the memory
 
 
 @record
@@ -123,6 +124,8 @@ class Values(Generic[Op]):
                 stack.pop()
             else:
                 if (reply := answers.get(needed)) is None:
+                    if len(stack) % _DEPTH_BETWEEN_CYCLE_CHECKS == 0 and any(needed == asked for asked, _ in stack):
+                        raise UndecidedError(f"a value in {self.flow.routine.name} is defined in terms of itself")
                     stack.append((needed, needed[0](*needed[1:])))
         answer: Term = answers[root]
         return answer

@@ -145,3 +145,13 @@ def test_a_kernel_that_ends_in_a_branch_to_nowhere_is_still_checked():
     text = kernel("ld.param.u64 %d1, [dst]; st.global.u32 [%d1], %r1;").replace("ret;", "bra MISSING;")
     (finding,) = findings(text, "undefined-value")
     assert "%r1 is never written" in finding.message
+
+
+@pytest.mark.parametrize("shape", ["x1", "x1.trans"])
+def test_the_address_of_a_load_that_a_warp_shares_out_is_followed(shape):
+    lines = [f"ldmatrix.sync.aligned.m8n8.{shape}.shared.b16 {{%r4}}, [%r3];", "st.global.u32 [%d2], %r4;"]
+    text = using(*lines)
+    (finding,) = findings(text, "undefined-value")
+    assert finding.line == line_of(text, lines[0])
+    assert "an address" in finding.message
+    assert findings(using("shl.b32 %r3, %r2, 4;", *lines), "undefined-value") == []
