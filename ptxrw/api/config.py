@@ -13,7 +13,7 @@ from ptxrw.errors import InputError, UsageError
 from ptxrw.files import read_bytes
 from ptxrw.findings import Category
 from ptxrw.rewrite.options import Options
-from ptxrw.toolchain.release import Release
+from ptxrw.toolchain.release import Release, checked_arch
 
 MAX_CONFIG_BYTES = 2**20
 MAX_JOBS = 1024
@@ -32,6 +32,7 @@ class Config:
     deep: bool = False
     unsafe_fixes: bool = False
     ptxas_version: str | None = None
+    ptxas_arch: str | None = None
     timeout: float | None = None
     exclude: tuple[str, ...] = ()
     baseline: Path | None = None
@@ -52,6 +53,7 @@ class Config:
             deep=self.deep,
             unsafe_fixes=self.unsafe_fixes,
             ptxas_release=None if self.ptxas_version is None else Release.parse(self.ptxas_version),
+            ptxas_arch=self.ptxas_arch,
             timeout=self.timeout,
         )
 
@@ -115,6 +117,7 @@ class _Reader:
             "exclude": lambda value: tuple(map(self._anchored, _strings(value))),
             "baseline": lambda value: self._beside(_string(value)),
             "ptxas-version": lambda value: str(Release.parse(_string(value))),
+            "ptxas-arch": lambda value: checked_arch(_string(value)),
             "target": _string,
             "fail-on": _fail_on,
             "timeout": _seconds,

@@ -97,6 +97,10 @@ assume = click.option("--assume", metavar="BOUND", multiple=True, help="Bound a 
 ptxas = click.option("--ptxas", type=PROGRAM, metavar="PATH", help="The assembler.  [default: $PTXRW_PTXAS, or found]")
 # ptxas_version: str | None
 ptxas_version = click.option("--ptxas-version", metavar="X.Y", help="The ptxas release whose known faults apply.")
+# ptxas_arch: str | None
+ptxas_arch = click.option(
+    "--ptxas-arch", metavar="sm_NN", help="The GPU that ptxas assembles for.  [default: any that .target admits]"
+)
 # target: str | None
 target = click.option("--target", metavar="sm_NN", help="The GPU to compile a .ttir or .cu input for.")
 # timeout: float | None

@@ -18,6 +18,7 @@ from ptxrw.cli.reporting import Reporting
 from ptxrw.findings import Category
 from ptxrw.rewrite.options import Options
 from ptxrw.toolchain import Release, require_ptxas
+from ptxrw.toolchain.release import checked_arch
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _NO_CONFIG = "ptxrw.no_config"
@@ -34,6 +35,7 @@ class CommandSettings:
     assume: tuple[str, ...]
     ptxas: str | None
     ptxas_version: str | None
+    ptxas_arch: str | None
     timeout: float | None
     target: str | None
     nvcc_flags: tuple[str, ...]
@@ -56,6 +58,7 @@ class CommandSettings:
             launch=None if launch is None else ptxrw.load_launch(launch),
             assumptions=self.assume,
             ptxas_release=self._release(),
+            ptxas_arch=self.ptxas_arch and checked_arch(self.ptxas_arch),
             timeout=self.timeout,
         )
         return replace(chosen, **others)
@@ -160,6 +163,7 @@ def rule_options(*formats: str) -> Callable[[_Function], _Function]:
         options.assume,
         options.ptxas,
         options.ptxas_version,
+        options.ptxas_arch,
         options.target,
         click.option("--nvcc-flag", "nvcc_flags", metavar="FLAG", multiple=True, help="For compiling a .cu input."),
         options.output_format(*formats),

@@ -1,4 +1,4 @@
-"""A fault of ptxas as data, and what follows from it for one release and one target."""
+"""A fault of ptxas as data, and what follows from it for one release and one architecture."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -25,8 +25,8 @@ class KnownFault:
     report: str | None = None
 
     def concerns(self, subject: ModuleSubject) -> bool:
-        """Whether the release in use may have the fault."""
-        if (release := subject.options.ptxas_release) is None:
+        """Returns whether the release in use may have the fault, on a GPU that the module is assembled for."""
+        if (release := subject.options.ptxas_release) is None or not self._concerns_architecture(subject):
             return False
         if self.sound_before and release.series <= Release.parse(self.sound_before).series:
             return False
@@ -43,12 +43,23 @@ class KnownFault:
         seen = f"Seen with ptxas {first}" + ("" if first == last else f" to {last}")
         fixed = f", not with {self.sound_after}" if self.sound_after else ", and no later release is known to be sound"
         message = f"{diagnosis.message} {seen}{fixed}" + (f": {self.report}" if self.report else ".")
-        target = Architecture.named(subject.program.target)
-        if self.targets and target is not None and target.number not in self.targets:
-            caveat = f"Only if it is assembled for {either(f'sm_{number}' for number in self.targets)}"
-        elif release.series < first.series or (self.sound_after and release.series > last.series):
-            caveat = f"{release} was not tried"
+        if self.targets and subject.options.ptxas_arch is None:
+            message += f" It affects code for {either(f'sm_{number}' for number in self._reachable_targets(subject))}."
+        if release.series < first.series or (self.sound_after and release.series > last.series):
+            yield replace(
+                diagnosis, severity=Severity.NOTE, message=f"{message} ({release} was not tried.)", remedies=()
+            )
         else:
             yield replace(diagnosis, message=message)
-            return
-        yield replace(diagnosis, severity=Severity.NOTE, message=f"{message} ({caveat}.)", remedies=())
+
+    def _concerns_architecture(self, subject: ModuleSubject) -> bool:
+        if not self.targets:
+            return True
+        if assembled_for := Architecture.named(subject.options.ptxas_arch or ""):
+            return assembled_for.number in self.targets
+        return bool(self._reachable_targets(subject))
+
+    def _reachable_targets(self, subject: ModuleSubject) -> list[int]:
+        """Returns the affected architectures for which ptxas accepts the module's `.target`."""
+        written_for = Architecture.named(subject.program.target) or Architecture(0)
+        return [number for number in self.targets if Architecture(number, "a").has_features_of(written_for)]

@@ -22,5 +22,6 @@ class Options:
     launch: Launch | None = None
     assumptions: tuple[str, ...] = ()  # as given to `--assume`
     ptxas_release: Release | None = None  # with none, the `ptxas` rules have nothing to say
+    ptxas_arch: str | None = None  # ptxas's `-arch`, as in "sm_90a"; with none, any GPU that `.target` admits
     timeout: float | None = None  # in seconds, for one file
     unsafe_fixes: bool = False

@@ -1,4 +1,4 @@
-"""Release numbers of the CUDA toolkit."""
+"""Release numbers of the CUDA toolkit, and the names of its architectures."""
 
 import re
 from dataclasses import dataclass
@@ -34,3 +34,10 @@ class Release:
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}" + (f".{self.build}" if self.build else "")
+
+
+def checked_arch(name: str) -> str:
+    """Returns a name such as `sm_90a` unchanged, and refuses any other."""
+    if not re.fullmatch("sm_[0-9]{2,3}[af]?", name):
+        raise UsageError(f"'{name}' is not an architecture, such as sm_80 or sm_90a")
+    return name

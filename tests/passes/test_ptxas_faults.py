@@ -18,8 +18,8 @@ def around(body, target="sm_90"):
     return kernel(f"{start}\n{body}\nst.global.u32 [%d0+16], %r9;", target=target, version="8.0")
 
 
-def found(text, release):
-    return findings(text, "ptxas", notes=True, ptxas_release=release and Release.parse(release))
+def found(text, release, arch=None):
+    return findings(text, "ptxas", notes=True, ptxas_release=release and Release.parse(release), ptxas_arch=arch)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,6 @@ def test_sound_releases_and_sound_neighbours_are_silent(release, body):
     [
         (around(PAIR + LOW_HALF), "13.1.80", "13.1.80 was not tried"),
         (around(WIDENED), "11.4", "11.4 was not tried"),
-        (around(THREE_WAY, "sm_80"), "13.0", "Only if it is assembled for sm_90"),
     ],
 )
 def test_what_the_evidence_does_not_cover_is_a_note_and_stays(text, release, caveat):
@@ -91,6 +90,24 @@ def test_what_the_evidence_does_not_cover_is_a_note_and_stays(text, release, cav
     assert finding.severity == "note"
     assert caveat in finding.message
     assert fixed(text, "ptxas", ptxas_release=Release.parse(release)) == text
+
+
+@pytest.mark.parametrize(
+    ("body", "release", "target", "arch", "is_affected"),
+    [
+        (THREE_WAY, "13.0", "sm_80", "sm_90", True),
+        (THREE_WAY, "13.0", "sm_80", "sm_90a", True),
+        (THREE_WAY, "13.0", "sm_80", None, True),
+        (THREE_WAY, "13.0", "sm_100f", None, True),
+        (THREE_WAY, "13.0", "sm_80", "sm_89", False),
+        (THREE_WAY, "13.0", "sm_90", "sm_120", False),
+        (THREE_WAY, "13.0", "sm_120", None, False),
+        (ATOMIC, "12.0", "sm_75", None, True),
+        (ATOMIC, "12.0", "sm_80", "sm_86", False),
+    ],
+)
+def test_a_fault_goes_by_the_architecture_that_is_assembled_for(body, release, target, arch, is_affected):
+    assert [each.severity for each in found(around(body, target), release, arch)] == ["warning"] * is_affected
 
 
 @pytest.mark.parametrize(("rounding", "count"), [("rz", 1), ("rn", 0)])
