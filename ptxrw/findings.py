@@ -99,6 +99,11 @@ class Report:
     undecided: tuple[Undecided, ...] = ()  # what was not checked, and what makes a verdict unknown
     counterexample: Counterexample | None = None
 
+    def __post_init__(self) -> None:
+        """Clean means checked, so a report that lists an unfinished check is unknown, whoever has put it together."""
+        if self.verdict is Verdict.CLEAN and self.undecided:
+            object.__setattr__(self, "verdict", Verdict.UNKNOWN)
+
     @property
     def not_checked(self) -> tuple[str, ...]:
         """`undecided` in words."""

@@ -11,7 +11,8 @@ from ptxrw.records import record
 class Cause(StrEnum):
     UNSUPPORTED = "unsupported"  # the code, or the question, lies outside what an engine models
     NOT_PROVED = "not-proved"  # a prover has tried, and has neither a proof nor a counterexample
-    NEEDS_INPUT = "needs-input"  # a launch, the contents of a buffer or a ptxas release would settle it
+    NEEDS_INPUT = "needs-input"  # a launch or the contents of a buffer would settle it
+    UNAVAILABLE = "unavailable"  # the check never started, as this machine has no ptxas or no GPU
     WORK_LIMIT = "work-limit"
     TIME_LIMIT = "time-limit"  # the only cause that depends on the machine and its load
 

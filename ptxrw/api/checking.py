@@ -39,7 +39,7 @@ def assembler_gaps(options: Options) -> tuple[Undecided, ...]:
     """Reports that the `ptxas` rules did not run, so that their silence is not taken for a pass."""
     if options.ptxas_release is None and _selects_ptxas_rules(options):
         reason = "none was found; name a release with --ptxas-version, or --ignore ptxas"
-        return (Undecided(reason, Cause.NEEDS_INPUT, scope="known faults of ptxas"),)
+        return (Undecided(reason, Cause.UNAVAILABLE, scope="known faults of ptxas"),)
     return ()
 
 

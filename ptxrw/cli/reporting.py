@@ -10,6 +10,7 @@ from ptxrw.cli.status import Status, status_of
 from ptxrw.cli.terminal import complain, say, say_json
 from ptxrw.findings import Category, Finding, Report, Severity
 from ptxrw.rewrite.options import Options
+from ptxrw.undecided import Cause
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,7 @@ class Reporting:
     notes: bool
     fail_on: str
     strict: bool
+    is_proof: bool = False  # the report compares two modules, and does not check one
 
     def deliver(self, report: Report, as_text: Callable[[Sequence[Finding]], Iterable[str]], **extra: object) -> Status:
         """`as_text` is given the findings to show, and `extra` is added to JSON."""
@@ -36,7 +38,16 @@ class Reporting:
                 say(as_text(shown))
         for error in errors_in(report):
             complain(str(error))
-        return Status.BAD_INPUT if errors_in(report) else status_of(report, self.fail_on, strict=self.strict)
+        return Status.BAD_INPUT if errors_in(report) else self.status(report)
+
+    def status(self, report: Report) -> Status:
+        """A check that did not finish fails under `--strict`, and under a launch if it could start on this machine."""
+        status = status_of(report, self.fail_on)
+        if status is Status.FOUND or (self.is_proof and status is Status.UNDECIDED):
+            return status
+        is_launched = self.options.launch is not None
+        fails = any(self.strict or (is_launched and gap.kind is not Cause.UNAVAILABLE) for gap in report.undecided)
+        return Status.UNDECIDED if fails else Status.OK
 
     def shown(self, report: Report) -> list[Finding]:
         return [each for each in report.findings if each.severity is not Severity.NOTE or self._wants(each)]

@@ -30,11 +30,11 @@ class Status(IntEnum):
     PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
 
-def status_of(report: Report, fail_on: str = "warning", *, strict: bool = False) -> Status:
+def status_of(report: Report, fail_on: str = "warning") -> Status:
+    """Returns the status of a proof, which is undecided whenever its verdict is unknown."""
     if report.verdict is Verdict.DIFFERENT or any(each.severity in _FAILING[fail_on] for each in report.findings):
         return Status.FOUND
-    is_unfinished = strict and bool(report.not_checked)
-    return Status.UNDECIDED if report.verdict is Verdict.UNKNOWN or is_unfinished else Status.OK
+    return Status.UNDECIDED if report.verdict is Verdict.UNKNOWN else Status.OK
 
 
 def report_failure(error: Exception, *, as_json: bool) -> Status:

@@ -29,7 +29,6 @@ class Detection(NamedTuple):
 class RuleResults:
     detections: list[Detection] = field(default_factory=list)
     undecided: list[Undecided] = field(default_factory=list)
-    cut_short: bool = False  # time ran out before a quick rule had finished, so silence means nothing
 
 
 def parts_of(program: PtxProgram, options: Options) -> list[str | None]:
@@ -68,7 +67,6 @@ def _run_on_part(subject: ModuleSubject, part: str | None, rules: Sequence[Rule]
                     found.detections.append(Detection(rule, part, diagnosis))
         except UndecidedError as error:
             stopped.setdefault(error.undecided, []).append(rule.name)
-            found.cut_short |= not rule.deep and not subject.deadline.seconds_left
     gaps = [Undecided(gap) if isinstance(gap, str) else gap for gap in dict.fromkeys(subject.gaps)]
     gaps += (replace(gap, reason=f"{gap.reason} ({', '.join(names)})") for gap, names in stopped.items())
     if len(subject.deadline.missed) > missed_before and all(gap.kind is not Cause.TIME_LIMIT for gap in gaps):
@@ -141,5 +139,4 @@ class Reporter:
 def report_of(findings: Iterable[Finding], results: RuleResults) -> Report:
     ordered = tuple(sorted(findings, key=lambda finding: (finding.line, finding.column, finding.rule)))
     faulty = any(finding.severity is not Severity.NOTE for finding in ordered)
-    verdict = Verdict.FINDINGS if faulty else Verdict.UNKNOWN if results.cut_short else Verdict.CLEAN
-    return Report(verdict, ordered, undecided=tuple(results.undecided))
+    return Report(Verdict.FINDINGS if faulty else Verdict.CLEAN, ordered, undecided=tuple(results.undecided))

@@ -77,7 +77,8 @@ def test_what_was_not_checked_is_said_and_fails_only_when_strict(write, command)
     path = write("k.ptx", UNDECIDED)
     outcome = ptxrw(command, path)
     assert "not checked:\n  - k: line 8: luck cannot be decided (unlucky-constant)" in outcome.output
-    assert "no findings in what was checked" in outcome.output
+    assert "unknown: no findings in what was checked" in outcome.output
+    assert document(command, path)["verdict"] == "unknown"
     assert (outcome.exit_code, ptxrw(command, path, "--strict").exit_code) == (0, 3)
 
 
@@ -87,6 +88,15 @@ def test_the_lack_of_a_ptxas_is_said(write, monkeypatch):
     assert "--ptxas-version" in document("lint", path)["not_checked"][0]
     for settled in (["--ptxas-version", "12.9"], ["--ignore", "ptxas"], ["--select", "unlucky-constant"]):
         assert document("lint", path, *settled)["not_checked"] == []
+
+
+def test_under_a_launch_only_a_check_that_could_start_fails(write, monkeypatch):
+    monkeypatch.setattr("ptxrw.api.checking.find_ptxas", lambda: None)
+    Path("k.json").write_text('{"grid": [1], "block": [1], "args": [0, 0, 0]}')
+    launch, runs, stops = ("--launch", "k.json"), write("runs.ptx"), write("stops.ptx", "brkpt;")
+    assert [document("verify", path, *launch)["verdict"] for path in (runs, stops)] == ["unknown", "unknown"]
+    assert [ptxrw("verify", path, *launch).exit_code for path in (runs, stops)] == [0, 3]
+    assert document("verify", runs, *launch, "--ignore", "ptxas")["verdict"] == "clean"
 
 
 def test_rules_and_explain():

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support.cli import ptxrw
+from support.cli import document, ptxrw
 from support.kernels import CORPUS, kernel, line_of
 from support.rules import findings, fixed
 
@@ -147,4 +147,5 @@ def test_selection():
 
 @pytest.mark.parametrize("command", ["lint", "verify", "fix"])
 def test_running_out_of_time_is_never_a_pass(command):
-    assert ptxrw(command, CORPUS / "masked_pack.ptx", "--timeout", "1e-9").exit_code == 3
+    hurried = (command, CORPUS / "masked_pack.ptx", "--timeout", "1e-9")
+    assert (document(*hurried)["verdict"], ptxrw(*hurried, "--strict").exit_code) == ("unknown", 3)

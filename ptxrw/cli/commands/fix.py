@@ -19,7 +19,7 @@ from ptxrw.cli.formats.documents import error_entry, report_document
 from ptxrw.cli.formats.text import module_text
 from ptxrw.cli.progress import progress
 from ptxrw.cli.reporting import Reporting
-from ptxrw.cli.status import Status, status_of
+from ptxrw.cli.status import Status
 from ptxrw.cli.terminal import complain, inert, say, say_json, write_output
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Report, Verdict
@@ -156,7 +156,7 @@ class _Outcome:
             say(self._text(reporting), to_stderr=True)
         for error in self.errors:
             complain(str(error))
-        return Status.BAD_INPUT if self.errors else status_of(remaining, reporting.fail_on, strict=reporting.strict)
+        return Status.BAD_INPUT if self.errors else reporting.status(remaining)
 
     def _remaining(self) -> Report:
         verdicts = [*(each.remaining.verdict for each in self.fixed), *(Verdict.UNKNOWN for _ in self.errors)]

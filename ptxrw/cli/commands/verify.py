@@ -18,7 +18,7 @@ from ptxrw.errors import UnavailableError, UsageError
 from ptxrw.findings import Counterexample
 from ptxrw.launch import launch_from_json, load_launch, save_launch
 from ptxrw.syntax.source import Source
-from ptxrw.undecided import Undecided, UndecidedError
+from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 _FOR_ONE_MODULE = ("gpu", "select", "ignore", "rule_files")
 _FOR_TWO_MODULES = ("may_alias", "save_counterexample")
@@ -74,7 +74,7 @@ def command(
     as_text = partial(comparison_text, report, first=sources[0].path, second=sources[1].path)
     if save_counterexample is not None:
         _save(report.counterexample, save_counterexample)
-    return given.reporting(given.options(None), fail_on).deliver(report, as_text)
+    return replace(given.reporting(given.options(None), fail_on), is_proof=True).deliver(report, as_text)
 
 
 def _refuse(names: Sequence[str], reason: str) -> None:
@@ -95,7 +95,8 @@ def _verify_one(
             try:
                 trial = ptxrw.try_fix_on_gpu(source, options=chosen, ptxas=given.ptxas, cache=given.store)
             except (UnavailableError, UndecidedError) as error:
-                report = replace(report, undecided=(*report.undecided, Undecided(str(error), scope="--gpu")))
+                kind = error.kind if isinstance(error, UndecidedError) else Cause.UNAVAILABLE
+                report = replace(report, undecided=(*report.undecided, Undecided(str(error), kind, scope="--gpu")))
     as_text = partial(module_text, report, name=source.path, observations=trial.describe() if trial else ())
     return given.reporting(chosen, fail_on).deliver(report, as_text, gpu=trial and trial.to_json())
 

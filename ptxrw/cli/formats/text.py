@@ -49,7 +49,7 @@ def lint_text(report: LintReport, shown: Sequence[Finding]) -> Iterator[str]:
 
 def comparison_text(report: Report, shown: Sequence[Finding], first: str, second: str) -> Iterator[str]:
     """The report on two modules."""
-    yield from _body(report, shown)
+    yield from _body(report, shown, "undecided" if report.verdict is Verdict.UNKNOWN else "not checked")
     relation = {
         Verdict.EQUIVALENT: "is proved equivalent to",
         Verdict.DIFFERENT: "differs from",
@@ -69,7 +69,7 @@ def listed(title: str, items: Sequence[str]) -> Iterator[str]:
     yield ""
 
 
-def _body(report: Report, shown: Sequence[Finding]) -> Iterator[str]:
+def _body(report: Report, shown: Sequence[Finding], gaps_title: str = "not checked") -> Iterator[str]:
     for finding, elsewhere in _folded(shown):
         yield from diagnostic(finding)
         if elsewhere:
@@ -83,7 +83,7 @@ def _body(report: Report, shown: Sequence[Finding]) -> Iterator[str]:
             yield from wrapped(line, "  - ", "    ")
         yield ""
     yield from listed("assuming", report.assumptions)
-    yield from listed("undecided" if report.verdict is Verdict.UNKNOWN else "not checked", report.not_checked)
+    yield from listed(gaps_title, report.not_checked)
 
 
 def _folded(findings: Sequence[Finding]) -> list[tuple[Finding, list[str]]]:
@@ -119,8 +119,7 @@ def _verdict(verdict: Verdict, text: str = "") -> str:
 def _outcome(report: Report, shown: Sequence[Finding]) -> str:
     counts = Counter(finding.severity for finding in shown)
     tally = ", ".join(counted(counts[severity], severity) for severity in Severity if counts[severity])
-    is_partial = report.verdict is Verdict.UNKNOWN or (report.verdict is Verdict.CLEAN and bool(report.not_checked))
-    nothing = "no findings in what was checked" if is_partial else "clean"
+    nothing = "unknown: no findings in what was checked" if report.verdict is Verdict.UNKNOWN else "clean"
     hidden = len(report.findings) - len(shown)
     hint = f" ({counted(hidden, 'note')} hidden; --notes shows {'it' if hidden == 1 else 'them'})" if hidden else ""
-    return _verdict(Verdict.UNKNOWN if is_partial else report.verdict, tally or nothing) + hint
+    return _verdict(report.verdict, tally or nothing) + hint

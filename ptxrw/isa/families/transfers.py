@@ -179,7 +179,7 @@ trait(Trait.USES_HANDLE, where=lambda spelling: "tensor" in spelling)
 
 @partial_meaning("tensormap")
 def change_map(_: StepBuilder) -> PartialMeaning:
-    return PartialMeaning(writes_memory=True)
+    return PartialMeaning(unchecked="`tensormap` was passed over, so its effect is not checked", writes_memory=True)
 
 
 @partial_meaning("cp")
@@ -200,5 +200,5 @@ def transfer(builder: StepBuilder) -> PartialMeaning | None:
             step = TensorLoad(access_at(builder, 0, TILE_UNIT, "shared"), access_at(builder, 2, 8, "shared"))
         case _:
             return None
-    unchecked = f"only the first {TILE_UNIT} bytes of a tensor copy's tile are checked for races"
-    return PartialMeaning((step,), unchecked if is_tensor else None, writes_memory=True)
+    checked = f"the first {TILE_UNIT} bytes of a tensor copy's tile" if is_tensor else "the reads of a bulk reduction"
+    return PartialMeaning((step,), f"only {checked} are checked for races", writes_memory=True)

@@ -111,7 +111,10 @@ def warpgroup_product(builder: StepBuilder) -> PartialMeaning:
         return PartialMeaning((AwaitCopies(Queue.MATRIX, builder.constant(0)),))
     if "sp" in spelling:
         return PartialMeaning(unchecked="`wgmma` was passed over, so what it reads is not checked for races")
-    return PartialMeaning((ReadTiles(tuple(_tiles(spelling, builder.operands))),) if "mma_async" in spelling else ())
+    if "mma_async" not in spelling:
+        return PartialMeaning()
+    unchecked = "`wgmma` is checked only for races on its tiles, and not for the rest of its protocol"
+    return PartialMeaning((ReadTiles(tuple(_tiles(spelling, builder.operands))),), unchecked)
 
 
 def _tiles(spelling: Spelling, operands: tuple[Operand, ...]) -> Iterator[Tile]:
