@@ -25,10 +25,11 @@ def inspect(source: Source, options: Options, *, fixes: bool = False, share: tup
     reporter = Reporter(program)
     if not fixes:
         return report_of(map(reporter.finding, found.detections), found)
+    from ptxrw.rewrite.batches import best_fixes
     from ptxrw.rewrite.validation import FixValidator
 
-    validator = FixValidator(program, options, budget)
-    return report_of((reporter.finding(each, validator.best_fix(each)) for each in found.detections), found)
+    best = best_fixes(source, FixValidator(program, options, budget), found.detections)
+    return report_of(map(reporter.finding, found.detections, best), found)
 
 
 def is_quick(options: Options, *, fixes: bool) -> bool:

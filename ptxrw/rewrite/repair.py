@@ -1,27 +1,25 @@
 """The fix loop: it finds faults, validates their fixes, applies them, and checks again."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from ptxrw.deadline import Deadline
-from ptxrw.findings import Category, Finding, Fix, Report
+from ptxrw.findings import Finding, Fix, Report
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import PtxProgram
+from ptxrw.rewrite.batches import compatible, decide_each
 from ptxrw.rewrite.catalogue import selected_rules
 from ptxrw.rewrite.options import Options
-from ptxrw.rewrite.passes import Remedy, Rule, node_at
+from ptxrw.rewrite.passes import Remedy, node_at
 from ptxrw.rewrite.runner import Detection, Reporter, parts_of, report_of, run_rules
-from ptxrw.rewrite.validation import FixDecision, FixValidator, Proposal, by_function, fix_of
+from ptxrw.rewrite.validation import FixDecision, FixValidator, Proposal, fix_of
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
 from ptxrw.undecided import Cause, Undecided
 
 # One edit can make way for the next, and users' rules can undo each other for ever.
 MAX_ROUNDS = 40
-# Singling out an edit takes several proofs of its whole function, and a wrong rule may offer thousands.
-MAX_REFUSED_CLEANUPS = 4
 
 # Identifies a remedy even after other edits have moved it.
 _RemedyKey: TypeAlias = tuple[str | None, ...]
@@ -79,11 +77,11 @@ class _FixLoop:
             remedy = next((remedy for remedy in remedies if self._key_of(detection, remedy) not in self._refused), None)
             if remedy is not None and detection.function is not None:
                 offered.setdefault(Proposal(detection.rule, detection.function, remedy), []).append(detection)
-        return {proposal: offered[proposal] for proposal in _compatible(offered)}
+        return {proposal: offered[proposal] for proposal in compatible(offered)}
 
     def _apply(self, candidates: dict[Proposal, list[Detection]]) -> None:
         validator = FixValidator(self._program, self._options, self._budget)
-        decisions = _decide(validator, list(candidates))
+        decisions = decide_each(validator, list(candidates))
         reporter = Reporter(self._program)
         for proposal, decision in decisions.items():
             for detection in candidates[proposal]:
@@ -111,61 +109,3 @@ class _FixLoop:
             if decision := self._refused.get(self._key_of(detection, remedy)):
                 return fix_of(self._program.source, remedy, decision)
         return None
-
-
-def _compatible(proposals: Iterable[Proposal]) -> list[Proposal]:
-    """Picks proposals that do not overlap. An unsafe one, which no proof covers, has its function to itself."""
-    chosen: list[Proposal] = []
-    first_in: dict[str, Proposal] = {}
-    claimed: dict[int, object] = {}
-    for proposal in sorted(proposals, key=lambda proposal: not proposal.remedy.safe):
-        if first_in.setdefault(proposal.function, proposal) is not proposal and not proposal.remedy.safe:
-            continue
-        claims = {offset: edit for edit in proposal.remedy.edits for offset in range(edit.start, edit.end)}
-        inserted = (edit for edit in proposal.remedy.edits if edit.start == edit.end)
-        if any(claimed.get(offset, edit) != edit for offset, edit in claims.items()):
-            continue
-        if any(edit.start in claimed and claimed.get(edit.start - 1) is claimed[edit.start] for edit in inserted):
-            continue
-        claimed |= claims
-        chosen.append(proposal)
-    return chosen
-
-
-def _decide(validator: FixValidator, proposals: Sequence[Proposal]) -> dict[Proposal, FixDecision]:
-    """Accepts or refuses each proposal. That takes one proof for each function if all its proposals hold."""
-    together = validator.validate(proposals)
-    decisions: dict[Proposal, FixDecision] = {}
-    for function, own in by_function(proposals).items():
-        decision = together[function]
-        # An edit to another function may be why the text does not parse.
-        decisions |= _bisect(validator, own, decision if decision.accepted or len(together) == 1 else None)
-    return decisions
-
-
-def _bisect(
-    validator: FixValidator, proposals: list[Proposal], known: FixDecision | None
-) -> dict[Proposal, FixDecision]:
-    """Bisects the proposals for one function until those at fault are isolated."""
-    decisions: dict[Proposal, FixDecision] = {}
-    refusals: Counter[Rule] = Counter()
-    kept: list[Proposal] = []
-    pending = [proposals]
-    while pending:
-        group = pending.pop()
-        skipped = [each for each in group if refusals[each.rule] >= MAX_REFUSED_CLEANUPS]
-        decisions |= dict.fromkeys(
-            skipped, FixDecision(False, "not tried: several edits of this rule were refused here")
-        )
-        if not (group := [each for each in group if each not in decisions]):
-            continue
-        decision, known = known or validator.validate(kept + group)[group[0].function], None
-        if decision.accepted:
-            decisions |= dict.fromkeys(group, decision)
-            kept += group
-        elif len(group) == 1:
-            decisions[group[0]] = decision
-            refusals[group[0].rule] += group[0].rule.category is Category.CLEANUP
-        else:
-            pending += [group[len(group) // 2 :], group[: len(group) // 2]]
-    return decisions

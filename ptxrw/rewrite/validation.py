@@ -16,7 +16,7 @@ from ptxrw.rewrite.catalogue import all_rules, selected_rules
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Remedy, Rule
 from ptxrw.rewrite.patches import diff_of
-from ptxrw.rewrite.runner import Detection, run_rules
+from ptxrw.rewrite.runner import run_rules
 from ptxrw.syntax.edits import Edit, apply_edits
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
@@ -69,19 +69,6 @@ class FixValidator:
             self._last = set(edits), bind(parse(apply_edits(self._program.source, edits)))
         return self._last[1]
 
-    def best_fix(self, detection: Detection) -> Fix | None:
-        """Returns the first remedy that is accepted, or else the first safe one with the reason for refusing it."""
-        if detection.function is None:
-            return None
-        refused = None
-        for remedy in detection.diagnosis.remedies:
-            (decision,) = self.validate([Proposal(detection.rule, detection.function, remedy)]).values()
-            if decision.accepted:
-                return fix_of(self._program.source, remedy, decision)
-            if refused is None and remedy.safe:
-                refused = fix_of(self._program.source, remedy, decision)
-        return refused
-
     def validate(self, proposals: Sequence[Proposal]) -> dict[str, FixDecision]:
         """Decides on all the proposals for each function together. They must not overlap."""
         groups = by_function(proposals)
@@ -111,7 +98,7 @@ class FixValidator:
 
     def _objection(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> str | None:
         """Returns a reason to refuse an edit that leaves its finding in place or introduces another."""
-        fixed = {proposal.rule for proposal in proposals if proposal.rule.category is not Category.CLEANUP}
+        fixed = Counter(proposal.rule for proposal in proposals if proposal.rule.category is not Category.CLEANUP)
         safe = all(proposal.remedy.safe for proposal in proposals)
         rules = tuple(rule for rule in self._guarding_rules if rule in fixed or not (safe and rule.deep))
         if (function, rules) not in self._faults_before:
@@ -120,7 +107,7 @@ class FixValidator:
         left, gaps = self._faults(after, function, rules)
         if introduced := left - before:
             return f"the edit brings a finding of {next(iter(introduced)).name}"
-        if any(left[rule] == before[rule] > 0 for rule in fixed):
+        if any(left[rule] > max(0, before[rule] - count) for rule, count in fixed.items()):
             return "the finding is still there after the edit"
         return f"the edited code could not be checked: {gaps[0]}" if gaps and not safe else None
 

@@ -56,6 +56,27 @@ def branching_function(instructions):
     return _function(_branching_piece, instructions)
 
 
+def leaking_function(findings):
+    """Packs of a half that may be undefined, each of which is a finding with a fix."""
+    return _function(_leaking_piece, findings * _leaking_piece(0).count(";"))
+
+
+def _leaking_piece(at):
+    return f"""\
+        {{ .reg .b16 low, high;
+        setp.gt.s32 %p{at}, %count, {at};
+        @%p{at} ld.global.b16 low, [%in+{4 * at}];
+        ld.global.b16 high, [%in+{4 * at + 2}];
+        cvt.u32.u16 %a{at}, low;
+        cvt.u32.u16 %b{at}, high;
+        shl.b32 %b{at}, %b{at}, 16;
+        or.b32 %c{at}, %b{at}, %a{at};
+        mul.f16x2 %c{at}, %c{at}, %thread;
+        mov.b32 {{low, high}}, %c{at};
+        st.global.b16 [%out+{4 * at}], high; }}
+    """
+
+
 def _straight_piece(at):
     return f"""\
         ld.global.u32 %a{at}, [%in+{4 * at}];

@@ -22,6 +22,7 @@ PROGRAMS = Path(sys.executable).parent
 PARTS = ("lint", "start", "wrapper", "growth")
 SHORT_FUNCTION = 10_000
 LINES_OF_SMALL_KERNELS = 30_000
+FEW_FINDINGS = 16
 GROWTH = 10
 MOST_GROWTH = 1.5  # of the cost of a line; quadratic work would show as 10
 MOST_KB_PER_LINE = 1.0
@@ -96,6 +97,17 @@ class Bench:
         self._growth("many kernels", idle, partial(modules.large_module, self._options.large), 1)
         self._growth("one straight function", idle, modules.straight_function, SHORT_FUNCTION)
         self._growth("one branching function", idle, modules.branching_function, SHORT_FUNCTION)
+        self._growth_of_fixes()
+
+    def _growth_of_fixes(self):
+        def seconds(findings):
+            path = self._saved(modules.leaking_function, findings)
+            return statistics.median(self._time(ptxrw("verify", path, "-j1")) for _ in range(self._options.runs))
+
+        idle = seconds(1)
+        rates = [(seconds(count) - idle) / (count - 1) for count in (FEW_FINDINGS, GROWTH * FEW_FINDINGS)]
+        print(f"verify, {FEW_FINDINGS} and {GROWTH * FEW_FINDINGS} findings: {rates[0]:.3f} and {rates[1]:.3f} s each")
+        self._judge("  time a finding, more to fewer", rates[1] / rates[0], MOST_GROWTH)
 
     def _growth(self, title, idle, build, size):
         """In one process, so that its peak is all the memory there is, and less the cost of starting."""
