@@ -5,14 +5,14 @@ It is a flow-insensitive heuristic, by which launches are guessed.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import fields
 from functools import cache
 
 from ptxrw.analysis.dataflow import reachable
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Routine, parameters_of
 from ptxrw.ir.spaces import ADDRESS_WIDTH
-from ptxrw.ir.steps import Access, Assign, Fence, MemoryLoad, MemoryStore, Precondition, Step
+from ptxrw.ir.steps import Assign, Fence, MemoryLoad, MemoryStore, Precondition, Step
+from ptxrw.ir.structure import accesses_in
 from ptxrw.ir.symbols import Register, Variable
 from ptxrw.ir.types import Type, TypeKind, lane_type
 from ptxrw.records import record
@@ -162,8 +162,7 @@ class ParameterUses:
 def _addresses(step: Step) -> list[Term]:
     if isinstance(step, Fence):
         return [] if step.address is None else [step.address]
-    parts = (getattr(step, field.name) for field in fields(step))
-    return [part.address for part in parts if isinstance(part, Access)]
+    return [access.address for access in accesses_in(step)]
 
 
 def _provenance(value: Term) -> list[object]:

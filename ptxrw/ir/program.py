@@ -110,7 +110,7 @@ class Operation:
 
     @abstractmethod
     def requirements(self) -> tuple[Require, ...]:
-        """The preconditions without which its behaviour is undefined."""
+        """The preconditions without which its behaviour is undefined. An opaque operation may have some too."""
 
     @abstractmethod
     def partial_meaning(self) -> PartialMeaning | None:
@@ -178,8 +178,7 @@ class Routine(Generic[Op]):
     @cached_property
     def address_conversions(self) -> Mapping[Operation, Space]:
         """The operations that require an address to lie in a state space, as `cvta` does, each with that space."""
-        # An opaque operation says nothing about the others of its signature.
-        candidates = self.operations_where(lambda operation: operation.requirements() or operation.steps() is None)
+        candidates = self.operations_where(lambda operation: any(each.space for each in operation.requirements()))
         return {operation: each.space for operation in candidates for each in operation.requirements() if each.space}
 
     @cached_property

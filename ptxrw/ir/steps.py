@@ -19,7 +19,7 @@ from typing import Literal, TypeAlias
 from ptxrw.ir.spaces import ADDRESS_WIDTH, Space, lies_in
 from ptxrw.ir.symbols import Callee, Register, Special, Variable
 from ptxrw.records import record
-from ptxrw.terms.term import TRUE, Term
+from ptxrw.terms.term import TRUE, Term, any_of
 
 
 @record
@@ -242,26 +242,41 @@ class Leave:
 class Precondition(Enum):
     UNIFORM_GUARD = auto()  # the lanes of a warp that reach the operation agree on the subject, which is its guard
     UNIFORM = auto()  # those whose guard holds agree on the subject
-    STATE_SPACE = auto()  # the subject is a generic address within the space
-    COPY_SIZE = auto()  # the subject holds: a copy reads no more bytes than it writes
+    WHOLE_WARP = auto()  # the warp has all 32 lanes, and none has exited
+    STATE_SPACE = auto()  # the subject, which is converted, is a generic address within `space`
+    ACCESSED_SPACE = auto()  # the generic address of `access` lies in one of the `spaces`
+    ALIGNMENT = auto()  # the address of `access` is a multiple of its alignment
+    OPERAND = auto()  # the subject holds: an operand lies in its range
 
 
 @record
 class Require:
-    """The operation is undefined unless this holds before it. Only checkers and provers run these steps."""
+    """The operation is undefined unless this holds before it. Only checkers and provers look at these.
+
+    A `STATE_SPACE` that fails leaves only the result undefined, so a compiler may convert an address speculatively.
+    """
 
     kind: Precondition
     subject: Term
+    demand: str  # completes "the instruction requires that"
     space: Space | None = None
+    access: Access | None = None  # whose address the subject is. Where its `when` is false, nothing is required
+    spaces: tuple[Space, ...] = ()
 
     @property
     def is_about_lanes(self) -> bool:
-        return self.kind in (Precondition.UNIFORM_GUARD, Precondition.UNIFORM)
+        return self.kind in (Precondition.UNIFORM_GUARD, Precondition.UNIFORM, Precondition.WHOLE_WARP)
 
     @property
     def condition(self) -> Term:
         """What must be true in each thread, for a precondition that is not about lanes."""
-        return self.subject if self.space is None else lies_in(self.subject.resized(ADDRESS_WIDTH), self.space)
+        if self.space is not None:
+            return lies_in(self.subject.resized(ADDRESS_WIDTH), self.space)
+        if self.access is None:
+            return self.subject
+        if self.kind is Precondition.ALIGNMENT:
+            return ~self.access.when | (self.subject & self.access.alignment - 1).equals(0)
+        return ~self.access.when | any_of(lies_in(self.subject, space) for space in self.spaces)
 
 
 MemoryStep: TypeAlias = MemoryLoad | MemoryStore | Atomic

@@ -36,6 +36,11 @@ def terms_in(part: object, name: str = "") -> Iterator[tuple[str, Term]]:
             yield from terms_in(getattr(part, field_name), field_name)
 
 
+def accesses_in(step: steps.Step) -> list[steps.Access]:
+    parts = (getattr(step, field.name) for field in fields(step))
+    return [part for part in parts if isinstance(part, steps.Access)]
+
+
 def _is_step_record(part: object) -> bool:
     return type(part).__module__ == steps.__name__ and hasattr(part, "__match_args__")
 

@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -11,11 +12,11 @@ from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.steps import PartialMeaning, Require, Step
 from ptxrw.ir.symbols import Register, Symbol, Variable
 from ptxrw.ir.types import TYPES, Type
-from ptxrw.isa.builder import StepBuilder, guard_value
+from ptxrw.isa.builder import NoMeaningError, StepBuilder, guard_value
 from ptxrw.isa.forms import Form, Role, Spelling
 from ptxrw.isa.matching import Plan, registers_in
 from ptxrw.isa.operands import Group, Operand, PtxVariable, Unresolved, Vector, atoms
-from ptxrw.isa.table import build, build_partially
+from ptxrw.isa.table import build, build_partially, preconditions_of
 from ptxrw.syntax import tree
 from ptxrw.syntax.source import Source
 from ptxrw.terms.term import TRUE, Term, undefined
@@ -81,7 +82,8 @@ class PtxOperation(Operation):
     def held_registers(self) -> tuple[Register, ...]:
         if Trait.HOLDS_REGISTERS not in self.traits:
             return ()
-        return registers_in(operand for operand in self.operands if isinstance(operand, Vector))
+        vectors = registers_in(operand for operand in self.operands if isinstance(operand, Vector))
+        return tuple(dict.fromkeys((*vectors, *self.writes))) if self.form else vectors
 
     @property
     def unresolved(self) -> tuple[tree.Expression, ...]:
@@ -100,8 +102,13 @@ class PtxOperation(Operation):
         return tuple(builder.steps) if self.form and build(self.form, builder) else None
 
     def requirements(self) -> tuple[Require, ...]:
+        if self.form is None or not (all_preconditions := preconditions_of(self.spelling)):
+            return ()
         builder = self._builder()
-        return tuple(builder.requirements) if self.form and build(self.form, builder) else ()
+        for preconditions in all_preconditions:
+            with suppress(NoMeaningError):
+                preconditions(builder)
+        return tuple(builder.requirements)
 
     def partial_meaning(self) -> PartialMeaning | None:
         return build_partially(self._builder()) if self.form else None

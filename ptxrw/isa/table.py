@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TypeAlias, TypeVar
 
 from ptxrw.ir.effects import Trait
@@ -20,6 +20,7 @@ Formula = TypeVar("Formula", bound=Callable[..., Term])
 
 _forms: dict[str, list[Form]] = defaultdict(list)
 _meanings: dict[Form, Meaning] = {}
+_preconditions: dict[str | None, list[tuple[Meaning, Callable[[Spelling], object]]]] = defaultdict(list)
 _partial_meanings: dict[str, PartialMeaningBuilder] = {}
 _traits: dict[str | None, list[tuple[Trait, Callable[[Spelling], object]]]] = defaultdict(list)
 
@@ -57,6 +58,22 @@ def trait(traits: Trait, opcodes: str = "", *, where: Callable[[Spelling], objec
         _traits[opcode or None].append((traits, where))
 
 
+def requires(
+    opcodes: str = "", *, where: Callable[[Spelling], object] = lambda _: True
+) -> Callable[[Meaning], Meaning]:
+    """Adds preconditions to the opcodes `a|b`, or else to all. They hold for opaque forms too.
+
+    An access of a step need not be repeated here: it is undefined if it is out of bounds or misaligned.
+    """
+
+    def add(preconditions: Meaning) -> Meaning:
+        for opcode in opcodes.split("|"):
+            _preconditions[opcode or None].append((preconditions, where))
+        return preconditions
+
+    return add
+
+
 def partial_meaning(opcodes: str) -> Callable[[PartialMeaningBuilder], PartialMeaningBuilder]:
     """Says what the opaque forms of the opcodes `a|b` are certain to do."""
 
@@ -81,6 +98,13 @@ def traits_of(spelling: Spelling) -> Trait:
         if holds(spelling):
             traits |= each
     return traits
+
+
+@lru_cache(maxsize=8192)
+def preconditions_of(spelling: Spelling) -> tuple[Meaning, ...]:
+    forms_by_opcode()
+    candidates = (*_preconditions[None], *_preconditions.get(spelling.opcode, ()))
+    return tuple(preconditions for preconditions, applies in candidates if applies(spelling))
 
 
 def has_meaning(form: Form) -> bool:

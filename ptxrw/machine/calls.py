@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ptxrw.ir.program import Routine
 from ptxrw.ir.steps import Allocate, Call, RestoreStack, SaveStack
 from ptxrw.ir.symbols import Callee, Formal, Register, Variable, content
 from ptxrw.machine.context import Allocation, Frame, InstructionContext, Registers
@@ -48,11 +49,28 @@ def push_frame(context: InstructionContext, step: Call, code: DecodedRoutine) ->
         raise context.fault(
             FaultKind.BAD_TARGET, 0, f"the arguments and results of this call do not fit {routine.name}"
         )
+    if isinstance(step.callee, Term):
+        _check_prototype(context, step, routine)
     frame = Frame(code, Registers(context.domain, context.threads.count), len(context.lanes), context)
     inside = InstructionContext(context.state, frame, context.decoded, context.lanes)
     for argument, parameter in zip(step.arguments, parameters, strict=True):
         _pass(context, argument, inside, _holder(parameter))
     return frame
+
+
+def _check_prototype(context: InstructionContext, step: Call, routine: Routine) -> None:
+    """Only a run shows whether the function behind a pointer has the sizes that the call's prototype promises."""
+    for noun, holders, formals in (
+        ("argument", step.arguments, routine.parameters),
+        ("result", step.results, routine.results),
+    ):
+        for number, (holder, formal) in enumerate(zip(holders, formals, strict=False), 1):
+            given, wanted = _width(holder), _width(_holder(formal))
+            # A constant and a discarded result have no width of their own.
+            is_sized = isinstance(holder, Variable) or (noun == "argument" and holder.value is None)
+            if is_sized and wanted and given != wanted:
+                message = f"calls {routine.name}, whose {noun} {number} has {wanted} bits and not {given}"
+                raise context.fault(FaultKind.BAD_TARGET, 0, message)
 
 
 def call_runtime(context: InstructionContext, step: Call, name: str, runtime: Runtime) -> None:

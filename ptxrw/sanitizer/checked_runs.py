@@ -14,6 +14,7 @@ from ptxrw.sanitizer.convergence import ConvergenceChecker
 from ptxrw.sanitizer.defects import Defect
 from ptxrw.sanitizer.faults import FaultChecker
 from ptxrw.sanitizer.overflow import OverflowChecker
+from ptxrw.sanitizer.preconditions import PreconditionReporter
 from ptxrw.sanitizer.races import RaceDetector
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 
@@ -97,8 +98,10 @@ class _Runner:
 
     def check(self, launch: Launch) -> CheckedRun:
         checked, races, convergence, faults = CheckedRun(), RaceDetector(), ConvergenceChecker(), FaultChecker()
-        run = self.run(launch, checked.gaps, races, convergence, faults, _OpaqueRecorder(checked.opaque))
+        preconditions = PreconditionReporter()
+        run = self.run(launch, checked.gaps, races, convergence, faults, preconditions, _OpaqueRecorder(checked.opaque))
         checked.defects += [*races.defects, *convergence.defects, *faults.defects]
+        checked.defects = preconditions.merged_with(checked.defects, run.fault if run else None)
         checked.fault = fault = None if run is None else run.fault
         # An index that wraps either leaves its buffer, or needs one so large that it can wrap within it.
         is_large = any(buffer.size > _LARGE_BUFFER for buffer in launch.buffers.values())

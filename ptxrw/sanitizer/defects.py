@@ -23,6 +23,8 @@ class DefectKind(Enum):
     MISALIGNED = auto()
     WRONG_SPACE = auto()
     INDEX_OVERFLOW = auto()
+    BAD_TARGET = auto()
+    PRECONDITION = auto()  # one that no other kind covers
 
 
 class Span(Enum):

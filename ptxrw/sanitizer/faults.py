@@ -19,6 +19,7 @@ _DEFECTS = {
     FaultKind.MEMBER_MASK: (DefectKind.MEMBER_MASK, "a lane runs this without being in the member mask"),
     FaultKind.BARRIER: (DefectKind.DIVERGENT_BARRIER, "this use of a barrier is undefined"),
     FaultKind.MBARRIER: (DefectKind.MBARRIER, "this use of an mbarrier is undefined"),
+    FaultKind.BAD_TARGET: (DefectKind.BAD_TARGET, "this call or branch has no valid target"),
 }
 _MOST_RELATED = 6
 
@@ -55,7 +56,7 @@ class FaultChecker(Observer):
             for operation in (mbarrier.initialised_by, *self._signallers[mbarrier])
             if operation is not fault.operation
         ]
-        subject = "it " if fault.message.startswith(("reads", "writes", "copies", "frees", "arrives")) else ""
+        subject = "it " if fault.message.startswith(("reads", "writes", "copies", "frees", "arrives", "calls")) else ""
         message = f"{headline}. In {fault.culprit}, {subject}{fault.message}."
         return Defect(kind, fault.operation, message, tuple(related[:_MOST_RELATED]), address=fault.address)
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ptxrw.ir.program import Operation
 from ptxrw.ir.spaces import ADDRESS_WIDTH, Window
 from ptxrw.ir.steps import Copy, MemoryStep, Step
-from ptxrw.ir.structure import terms_in
+from ptxrw.ir.structure import accesses_in, terms_in
 from ptxrw.ir.symbols import Register
 from ptxrw.machine.lanes import Flags, Indices, broadcast, first
 from ptxrw.machine.observer import InstructionView, Observer
@@ -94,7 +94,8 @@ class OverflowChecker(Observer):
     def stepping(self, view: InstructionView, step: Step) -> None:
         # A copy of variable size may read nothing at all.
         if isinstance(step, MemoryStep) or (isinstance(step, Copy) and step.copied.value is not None):
-            for base in inputs(term for name, term in terms_in(step) if name == "address"):
+            # A shared address is cut to 32 bits again, so how it was widened does not matter.
+            for base in inputs(access.address for access in accesses_in(step) if access.space != "shared"):
                 shadow = self._stored(view, base)
                 if (is_wrong := shadow.widened_at != _NOWHERE).any():
                     defect = _defect(view, shadow, first(is_wrong))

@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from ptxrw.ir.steps import MemoryLoad, Precondition, Step
+from ptxrw.ir.steps import MemoryLoad, Step
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.nondeterminism import Nondeterminism
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
-from ptxrw.machine.preconditions import PreconditionChecker, PreconditionError
 from ptxrw.records import record
 from ptxrw.sanitizer.checked_runs import run_checked
 from ptxrw.sanitizer.defects import DefectKind
@@ -47,7 +46,6 @@ def fault_within_blocks(runs: KernelRuns) -> KernelFault | None:
     return (
         _first_fault([runs.plain])
         or _certain_defect(runs)
-        or _divergent_guard(runs)
         or _first_fault(runs.with_other_undefined_bits, "with other bits in undefined registers and memory, ")
         or _undefined_result(runs)
     )
@@ -86,17 +84,6 @@ def _certain_defect(runs: KernelRuns) -> KernelFault | None:
     if not (defects := [defect for defect in checked.defects if defect.is_certain]):
         return None
     return KernelFault(defects[0].message, defects[0].operation.line, all(each.kind in _RACES for each in defects))
-
-
-def _divergent_guard(runs: KernelRuns) -> KernelFault | None:
-    guarded = (decoded for decoded in runs.reached if decoded.operation.guard is not None)
-    if any(each.kind is Precondition.UNIFORM_GUARD for decoded in guarded for each in decoded.requirements):
-        try:
-            runs.run(PreconditionChecker(only=(Precondition.UNIFORM_GUARD,)))
-        except PreconditionError as error:
-            message = "`.uni` requires that a warp's lanes all go the same way, and here they diverge"
-            return KernelFault(message, error.operation.line)
-    return None
 
 
 def _undefined_result(runs: KernelRuns) -> KernelFault | None:

@@ -2,13 +2,12 @@
 
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.spaces import ADDRESS_WIDTH, BLOCK_SHARED_STRIDE, WINDOW_SIZE, lies_in, window
-from ptxrw.ir.steps import Precondition
 from ptxrw.ir.symbols import Special, content
 from ptxrw.ir.types import TYPES
 from ptxrw.isa.accesses import CLUSTER_MINIMUM_VERSION, MEMORY_MINIMUM_VERSIONS, OWN_SHARED, SHARED, space_of
 from ptxrw.isa.builder import NoMeaningError, StepBuilder
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.table import computes, instruction, trait
+from ptxrw.isa.table import computes, instruction, requires, trait
 from ptxrw.terms.term import Term, concat
 
 _SPACES = f"global|local|const|param|param::entry|{SHARED}"
@@ -29,11 +28,16 @@ def _rank(shared_address: Term) -> Term:
 
 @instruction(Form(f"cvta {{to}} {_SPACES} u32|u64", "T = T", minimum_versions=_MINIMUM_VERSIONS))
 def convert_address(builder: StepBuilder) -> None:
+    address = builder.read(1)
+    start = window(space_of(builder.spelling)).resized(address.width)
+    builder.write(0, address - start if "to" in builder.spelling else address + start)
+
+
+@requires("cvta")
+def address_of_the_space(builder: StepBuilder) -> None:
     space, address = space_of(builder.spelling), builder.read(1)
-    start = window(space).resized(address.width)
-    generic, converted = (address, address - start) if "to" in builder.spelling else (address + start,) * 2
-    builder.require(Precondition.STATE_SPACE, generic, space)
-    builder.write(0, converted)
+    generic = address if "to" in builder.spelling else address + window(space).resized(address.width)
+    builder.require_convertible(generic, space)
 
 
 @computes(
@@ -61,6 +65,16 @@ def in_block(shared_address: Term, rank: Term) -> Term:
 @computes(Form("getctarank {shared::cluster} u32|u64", "u32 = T", CLUSTER_MINIMUM_VERSION))
 def block_rank(spelling: Spelling, address: Term) -> Term:
     return _rank(_generic(address) - window("shared") if space_of(spelling) == "generic" else address)
+
+
+@requires("mapa|getctarank", where=lambda spelling: space_of(spelling) == "generic")
+def address_of_shared_memory(builder: StepBuilder) -> None:
+    builder.require_convertible(_generic(builder.read(1)), "shared")
+
+
+def in_one_block(first: Term, second: Term) -> Term:
+    """Whether two addresses of shared memory, generic or not, lie in the same block."""
+    return _rank(first).equals(_rank(second))
 
 
 trait(Trait.CLUSTER_ADDRESS | Trait.REMAPS_ADDRESS, "mapa")

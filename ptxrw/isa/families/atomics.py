@@ -23,7 +23,7 @@ from ptxrw.isa.families.copies import COUNTS_BYTES, signal_completion
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.float_modifiers import format_of
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
-from ptxrw.isa.table import instruction, opaque, trait
+from ptxrw.isa.table import instruction, opaque, requires, trait
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms import floats
 from ptxrw.terms.term import FALSE, TRUE, Term, constant, select
@@ -178,6 +178,16 @@ opaque(
         for operation in ("and|or|xor b32|b64", "exch b32|b64|b128")
     )
 )
+
+
+@requires("atom|red", where=lambda spelling: "async" not in spelling)
+def address_that_threads_share(builder: StepBuilder) -> None:
+    spelling = builder.spelling
+    access = access_at(builder, 1 if spelling.opcode == "atom" else 0, spelling.type.size)
+    if spelling.choice(f"{_VECTORS}|L2::cache_hint"):
+        builder.require_space(access, "global")
+    else:
+        builder.require_space(access, "global", "shared")
 
 
 trait(Trait.MAY_POLL, "atom")

@@ -9,8 +9,8 @@ from ptxrw.ir.steps import Barrier, BarrierReduction, Exchange, Fence
 from ptxrw.isa.accesses import CLUSTER_MINIMUM_VERSION, SCOPES, conflict
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling, constant_within, limits
-from ptxrw.isa.table import instruction
-from ptxrw.terms.term import Term, constant
+from ptxrw.isa.table import instruction, requires
+from ptxrw.terms.term import Term, concat, constant
 
 _BARRIERS = 16
 
@@ -57,6 +57,19 @@ def reducing_barrier(builder: StepBuilder) -> None:
         builder.write(0, tally.ayes)
     else:
         builder.write(0, tally.ayes.equals(tally.voters) if "and" in builder.spelling else ~tally.ayes.equals(0))
+
+
+@requires("bar|barrier", where=lambda spelling: not spelling.choice("warp|cluster"))
+def one_barrier_for_each_warp(builder: StepBuilder) -> None:
+    """The executor faults on a number or a count that no barrier can have."""
+    spelling, sources = builder.spelling, builder.sources()
+    number, *count = sources[:-1] if "red" in spelling else sources
+    if "arrive" in spelling:
+        builder.require(~count[0].equals(0), "its thread count is not zero")
+    if spelling.opcode == "bar":
+        builder.require_uniform_guard()
+    if _block_barrier(spelling, number).aligned:
+        builder.require_uniform(concat([number, *count]), "the barrier's number and thread count")
 
 
 @instruction(_synchronising("bar warp sync", "u32", "6.0 sm_30"))

@@ -2,26 +2,18 @@
 
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.spaces import ADDRESS_WIDTH
-from ptxrw.ir.steps import Call, Jump, Leave, Precondition
+from ptxrw.ir.steps import Call, Jump, Leave
 from ptxrw.ir.symbols import Callee, Register, Target, Variable, content
 from ptxrw.ir.types import TYPES
 from ptxrw.isa.builder import NoMeaningError, StepBuilder, value_of
 from ptxrw.isa.forms import Form
 from ptxrw.isa.initialisers import float_bits
 from ptxrw.isa.operands import Group, Operand, PtxCallee, Sink, Vector, atoms
-from ptxrw.isa.table import instruction, trait
+from ptxrw.isa.table import instruction, requires, trait
 from ptxrw.syntax.tree import Float
-from ptxrw.terms.term import Term, concat, constant
+from ptxrw.terms.term import Term, any_of, concat, constant
 
 _CALL_EFFECTS = ~Effect.READS_CARRY
-
-
-def _require_uniform(builder: StepBuilder, target: Term | None = None) -> None:
-    """`.uni` requires that the lanes of a warp agree on the guard and on where they go."""
-    if "uni" in builder.spelling and builder.guard is not None:
-        builder.require(Precondition.UNIFORM_GUARD, value_of(builder.guard, TYPES["pred"]))
-    if "uni" in builder.spelling and target is not None:
-        builder.require(Precondition.UNIFORM, target)
 
 
 def _positions(labels: Operand) -> tuple[int, ...]:
@@ -34,15 +26,12 @@ def _positions(labels: Operand) -> tuple[int, ...]:
 
 @instruction(Form("bra {uni}", "label", effects=Effect.CONTROL))
 def branch(builder: StepBuilder) -> None:
-    _require_uniform(builder)
     builder.do(Jump(_positions(builder.operands[0]), constant(0, 32)))
 
 
 @instruction(Form("brx idx {uni}", "u32, any", "6.0 sm_30", effects=Effect.CONTROL))
 def branch_by_index(builder: StepBuilder) -> None:
-    index = builder.read(0)
-    _require_uniform(builder, index)
-    builder.do(Jump(_positions(builder.operands[1]), index))
+    builder.do(Jump(_positions(builder.operands[1]), builder.read(0)))
 
 
 def _argument(operand: Operand, parameter_type: str | None) -> Variable | Term:
@@ -88,7 +77,6 @@ def _result(builder: StepBuilder, operand: Operand) -> Variable | Term:
 def _call(builder: StepBuilder, destinations: tuple[Operand, ...], callee: Operand, rest: tuple[Operand, ...]) -> None:
     results = tuple(_result(builder, destination) for destination in destinations)
     function = callee if isinstance(callee, Callee) else content(_registers((callee,))[0]).resized(ADDRESS_WIDTH)
-    _require_uniform(builder, function if isinstance(function, Term) else None)
     builder.do(Call(function, _arguments(callee, rest), results))
     for destination, result in zip(destinations, results, strict=True):
         if isinstance(result, Term) and not isinstance(destination, Sink):
@@ -114,7 +102,6 @@ def call(builder: StepBuilder) -> None:
 
 @instruction(Form("ret {uni}", effects=Effect.CONTROL))
 def return_to_caller(builder: StepBuilder) -> None:
-    _require_uniform(builder)
     builder.do(Leave("ret"))
 
 
@@ -126,6 +113,30 @@ def end_thread(builder: StepBuilder) -> None:
 @instruction(Form("trap", effects=Effect.CONTROL))
 def trap(builder: StepBuilder) -> None:
     builder.do(Leave("trap"))
+
+
+def _pointer_called(builder: StepBuilder) -> Term | None:
+    callee = next(operand for operand in builder.operands if not isinstance(operand, Group))
+    return content(callee).resized(ADDRESS_WIDTH) if isinstance(callee, Register) else None
+
+
+@requires("bra|brx|call|ret", where=lambda spelling: "uni" in spelling)
+def no_divergence(builder: StepBuilder) -> None:
+    builder.require_uniform_guard()
+    if builder.spelling.opcode == "brx":
+        builder.require_uniform(builder.read(0), "its target")
+    elif builder.spelling.opcode == "call" and (pointer := _pointer_called(builder)) is not None:
+        builder.require_uniform(pointer, "its target")
+
+
+@requires("call")
+def listed_target(builder: StepBuilder) -> None:
+    """A call through a pointer may end in the name of a `.calltargets` list."""
+    pointer, last = _pointer_called(builder), builder.operands[-1]
+    if pointer is not None and isinstance(last, Group) and last.items:
+        targets = [value_of(item, TYPES["u64"]) for item in last.items if isinstance(item, Callee)]
+        if len(targets) == len(last.items):
+            builder.require(any_of(map(pointer.equals, targets)), "the function is among its .calltargets")
 
 
 trait(Trait.BRANCHES, "bra|brx")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ptxrw.ir.steps import Access, AwaitCopies, CommitCopies, Copy, MemoryStore, Precondition, Queue
+from ptxrw.ir.steps import Access, AwaitCopies, CommitCopies, Copy, MemoryStore, Queue
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import (
     OWN_SHARED,
@@ -15,10 +15,11 @@ from ptxrw.isa.accesses import (
     with_cache_hint,
 )
 from ptxrw.isa.builder import StepBuilder
-from ptxrw.isa.families.addresses import in_block
+from ptxrw.isa.families.addresses import in_block, in_one_block
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS, bytes_landed, mbarrier_at
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling, constant_within, limits
-from ptxrw.isa.table import instruction
+from ptxrw.isa.operands import Address, Indexed
+from ptxrw.isa.table import instruction, requires
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import FALSE, constant, select
 
@@ -48,7 +49,7 @@ def _ends(builder: StepBuilder, alignment: int) -> tuple[Access, Access]:
         replace(access_at(builder, index, 0, space_named(space)), alignment=alignment)
         for index, space in enumerate(_spaces(builder.spelling))
     )
-    return target, source
+    return target, replace(source, within_block=source.space == "shared")
 
 
 def _size_constraint(operation: BoundInstruction) -> str | None:
@@ -91,8 +92,13 @@ def copy_and_fill(builder: StepBuilder) -> None:
     """The last operand is how many bytes to read, or a predicate that says to read none."""
     size, limit = builder.read(2), builder.read(3)
     copied = select(limit, constant(0, 32), size) if builder.type_of(3).kind is TypeKind.PREDICATE else limit
-    builder.require(Precondition.COPY_SIZE, ~size.less(copied))
     builder.do(Copy(*_ends(builder, builder.constant(2)), copied, filled=size, queue=Queue.COPY))
+
+
+@requires("cp", where=lambda spelling: spelling.choice("ca|cg"))
+def source_within_target(builder: StepBuilder) -> None:
+    if len(builder.operands) > 3 and builder.type_of(3).name == "u32":
+        builder.require(~builder.read(2).less(builder.read(3)), "it reads no more bytes than it writes")
 
 
 def _bulk(spaces: str, operands: str, since: str = _BULK_MINIMUM_VERSION) -> Form:
@@ -190,3 +196,16 @@ def signal_completion(builder: StepBuilder, size: int) -> None:
     """Tells the mbarrier in the last operand that so many bytes have landed, which releases them."""
     mbarrier = replace(mbarrier_at(builder, len(builder.operands) - 1), order="release", scope="cluster")
     builder.do(bytes_landed(mbarrier, constant(size, 32)))
+
+
+@requires("cp|st|red", where=lambda spelling: COUNTS_BYTES in spelling or spelling.modifiers[:1] == ("async",))
+def mbarrier_beside_target(builder: StepBuilder) -> None:
+    """The mbarrier is the last address. A pair of blocks may share one, with `.cta_group::2`."""
+    spelling = builder.spelling
+    addresses = [index for index, operand in enumerate(builder.operands) if isinstance(operand, Address | Indexed)]
+    if len(addresses) < (3 if spelling.opcode == "cp" else 2) or "cta_group::2" in spelling:
+        return
+    if spelling.opcode != "cp":
+        builder.require_space(access_at(builder, 0, 0), "shared")
+    target, mbarrier = builder.address(0), builder.address(addresses[-1])
+    builder.require(in_one_block(target, mbarrier), "its mbarrier lies in the same block as its target")

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING
 
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.steps import Fence
+from ptxrw.isa.accesses import access_at
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.targets import BLACKWELL, HOPPER
 from ptxrw.isa.forms import Check, Form, Spelling, limits
-from ptxrw.isa.table import computes, instruction, trait
+from ptxrw.isa.table import computes, instruction, requires, trait
 from ptxrw.terms.term import Primitive, Term, apply
 
 if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Lanes
 
+_CACHE_LINE = 128
 _POLICY_MINIMUM_VERSION = "7.4 sm_80"
 _PRIORITIES = (
     "L2::evict_last|L2::evict_normal|L2::evict_first|L2::evict_unchanged {L2::evict_first|L2::evict_unchanged}"
@@ -53,6 +55,13 @@ def _hint(pattern: str, operands: str, since: str = "", check: Check | None = No
 )
 def nothing(_: StepBuilder) -> None:
     pass
+
+
+@requires("applypriority|discard", where=lambda spelling: "async" not in spelling)
+def whole_cache_line(builder: StepBuilder) -> None:
+    line = access_at(builder, 0, _CACHE_LINE)
+    builder.require_space(line, "global")
+    builder.require_alignment(line, _CACHE_LINE)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore, Precondition
+from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
 from ptxrw.isa.accesses import (
     MEMORY_MINIMUM_VERSIONS,
     PREFETCH_SIZES,
@@ -18,7 +18,7 @@ from ptxrw.isa.accesses import (
 )
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.table import instruction, trait
+from ptxrw.isa.table import instruction, requires, trait
 
 _TYPES = "b8|b16|b32|b64|b128|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64"
 _DATA = f"{{v2|v4|v8}} {_TYPES}"
@@ -126,10 +126,7 @@ _PLACE = f"{{mmio}} {{{SCOPES}}} {{{SPACES}}} {{{_L1_EVICTION}}} {{{_L2_EVICTION
 )
 def load(builder: StepBuilder) -> None:
     values = tuple(builder.result(builder.spelling.type.width) for _ in range(builder.spelling.vector_length))
-    access = _access(builder, 1)
-    if builder.spelling.opcode == "ldu":
-        builder.require(Precondition.UNIFORM, access.address)
-    builder.do(MemoryLoad(access, values))
+    builder.do(MemoryLoad(_access(builder, 1), values))
     builder.write_vector(0, values)
 
 
@@ -146,6 +143,26 @@ def load(builder: StepBuilder) -> None:
 )
 def store(builder: StepBuilder) -> None:
     builder.do(MemoryStore(_access(builder, 0), tuple(builder.read_vector(1))))
+
+
+def _is_global_only(spelling: Spelling) -> bool:
+    is_widest = spelling.vector_length * spelling.type.width == _WIDEST
+    return is_widest or spelling.opcode == "ldu" or spelling.choice("mmio|L2::cache_hint|proxy::readonly") is not None
+
+
+@requires("ld|ldu|st", where=lambda spelling: not spelling.choice("async|bulk") and _is_global_only(spelling))
+def global_address(builder: StepBuilder) -> None:
+    builder.require_space(_access(builder, 0 if builder.spelling.opcode == "st" else 1), "global")
+
+
+@requires("ld|st", where=lambda spelling: "async" not in spelling and spelling.choice(_STRONG))
+def address_that_threads_share(builder: StepBuilder) -> None:
+    builder.require_space(_access(builder, 0 if builder.spelling.opcode == "st" else 1), "global", "shared")
+
+
+@requires("ldu")
+def uniform_address(builder: StepBuilder) -> None:
+    builder.require_uniform(_access(builder, 1).address, "its address")
 
 
 trait(Trait.MAY_POLL, where=lambda spelling: spelling.choice("volatile|relaxed|acquire"))

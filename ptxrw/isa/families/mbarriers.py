@@ -12,12 +12,13 @@ from ptxrw.isa.accesses import MEMORY_MINIMUM_VERSIONS, OWN_SHARED, SCOPES, SHAR
 from ptxrw.isa.builder import NoMeaningError, StepBuilder
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling, constant_within
 from ptxrw.isa.operands import Address, Pair
-from ptxrw.isa.table import computes, instruction, opaque, trait
+from ptxrw.isa.table import computes, instruction, opaque, requires, trait
 from ptxrw.terms.term import Term, concat, constant, select
 
 ASYNCHRONOUS_EFFECTS = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.SYNCHRONISES
 
 _SIZE = 8
+_COUNT_LIMIT = 1 << 20  # of arrivals and of bytes
 _ZERO, _ONE = constant(0, 32), constant(1, 32)
 _MULTICAST = "multicast::cluster::32b"
 _MINIMUM_VERSIONS = {
@@ -47,7 +48,7 @@ def _constraint(spelling: Spelling) -> str | None:
 def _operand_constraint(operation: BoundInstruction) -> str | None:
     spelling = operation.spelling
     if "init" in spelling:
-        return constant_within(operation, 1, "the number of arrivals", range(1, 1 << 20))
+        return constant_within(operation, 1, "the number of arrivals", range(1, _COUNT_LIMIT))
     if "parity" in spelling and isinstance(operation.operands[1], Address):
         return constant_within(operation, 2, "the parity", range(2))
     if "shared::cluster" in spelling and isinstance(operation.operands[0], Register):
@@ -177,6 +178,20 @@ opaque(
     replace(_WAIT, operands=partial(_wait_operands, report=", b8"), since="9.3 sm_90", constraint=_report_constraint),
     _form(f"check_layout layout::v0|layout::v1 {{{OWN_SHARED}}}", "pred = []"),
 )
+
+
+@requires("mbarrier", where=lambda spelling: spelling.choice("arrive|arrive_drop|expect_tx|complete_tx"))
+def count_in_range(builder: StepBuilder) -> None:
+    """The executor faults on an mbarrier outside shared memory, and on an initial count that is out of range."""
+    index = 2 if builder.spelling.choice("arrive|arrive_drop") else 1
+    if index < len(builder.operands) and builder.type_of(index).name == "u32":
+        builder.require(builder.read(index).less(_COUNT_LIMIT), f"its count is below {_COUNT_LIMIT:,}")
+
+
+@requires("mbarrier", where=lambda spelling: "parity" in spelling)
+def parity_in_range(builder: StepBuilder) -> None:
+    if isinstance(builder.operands[1], Address):
+        builder.require(builder.read(2).less(2), "its parity is 0 or 1")
 
 
 trait(Trait.MAY_POLL, "mbarrier")

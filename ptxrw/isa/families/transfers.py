@@ -9,17 +9,18 @@ from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.steps import TILE_UNIT, PartialMeaning, PartialStep, ReadSource, TensorLoad
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TYPES
-from ptxrw.isa.accesses import ORDERS, OWN_SHARED, SCOPES, SHARED, access_at, needs
+from ptxrw.isa.accesses import ORDERS, OWN_SHARED, SCOPES, SHARED, access_at, needs, space_named
 from ptxrw.isa.builder import StepBuilder, value_of
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.families.targets import BLACKWELL, TENSOR_MEMORY
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling, limits
 from ptxrw.isa.operands import Address, Indexed, Operand, Vector
-from ptxrw.isa.table import opaque, partial_meaning, trait
+from ptxrw.isa.table import opaque, partial_meaning, requires, trait
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import constant
 
+_BULK_UNIT, _FILL_UNIT, _TILE_ALIGNMENT = 16, 8, 128  # in bytes
 _SPACE = f"global|{SHARED}"
 _ORDER = f"{{{ORDERS}}} {{{SCOPES}}}"
 _REDUCTION = "and|or|xor|add|inc|dec|min|max"
@@ -171,6 +172,49 @@ opaque(
         check=limits({1: ("the size", range(128, 129))}),
     ),
 )
+
+
+def _is_opaque_bulk_transfer(spelling: Spelling) -> bool:
+    is_special = any(modifier.startswith(("reduce", "prefetch", "cp_mask")) for modifier in spelling.modifiers)
+    return "bulk" in spelling and "tensor" not in spelling and is_special
+
+
+@requires("cp", where=_is_opaque_bulk_transfer)
+def whole_units(builder: StepBuilder) -> None:
+    spaces = [space_named(modifier) for modifier in builder.spelling.modifiers if modifier in _SPACE.split("|")]
+    for index, space in enumerate(spaces[: len(builder.operands)]):
+        builder.require_alignment(access_at(builder, index, 0, space), _BULK_UNIT)
+    _require_size(builder, len(spaces), _BULK_UNIT)
+
+
+def _require_size(builder: StepBuilder, index: int, unit: int) -> None:
+    for operand in builder.operands[index : index + 1]:
+        size = value_of(operand, TYPES["u32"], relaxed=True)
+        builder.require((size & unit - 1).equals(0), f"its size is a multiple of {unit}")
+
+
+@requires("cp", where=lambda spelling: "tensor" in spelling and "prefetch" not in spelling)
+def aligned_tile(builder: StepBuilder) -> None:
+    index = 1 if "bulk_group" in builder.spelling else 0
+    if index < len(builder.operands):
+        builder.require_alignment(access_at(builder, index, 0, "shared"), _TILE_ALIGNMENT, "its tile")
+
+
+@requires("st", where=lambda spelling: "bulk" in spelling)
+def whole_words_of_shared_memory(builder: StepBuilder) -> None:
+    builder.require_space(access_at(builder, 0, 0), "shared")
+    _require_size(builder, 1, _FILL_UNIT)
+
+
+@requires("multimem", where=lambda spelling: "cp" not in spelling)
+@requires("st|red", where=lambda spelling: "async" in spelling and spelling.choice("gpu|sys"))
+def global_address(builder: StepBuilder) -> None:
+    builder.require_space(access_at(builder, 1 if "ld_reduce" in builder.spelling else 0, 0), "global")
+
+
+@requires("tensormap", where=lambda spelling: "replace" in spelling)
+def map_in_memory(builder: StepBuilder) -> None:
+    builder.require_space(access_at(builder, 0, 0), "global", "shared")
 
 
 trait(Trait.USES_HANDLE, "tensormap")

@@ -10,7 +10,7 @@ from ptxrw.isa.families.atomics import combined
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.lanes import LANE_BITS, WARP_EFFECTS, lane_id
 from ptxrw.isa.operands import Pair
-from ptxrw.isa.table import instruction, trait
+from ptxrw.isa.table import instruction, requires, trait
 from ptxrw.terms import floats
 from ptxrw.terms.term import FALSE, Term, concat, constant, select
 
@@ -138,6 +138,17 @@ def reduce_floats(builder: StepBuilder) -> None:
         is_nan = _ballot(present, [floats.is_nan(floats.F32, value) for value in values])
         extreme = select(is_nan.equals(0), extreme, floats.F32.nan)
     builder.write(0, extreme)
+
+
+@requires(where=lambda spelling: "aligned" in spelling or spelling.opcode in ("wmma", "wgmma"))
+def convergence(builder: StepBuilder) -> None:
+    """All lanes of a warp must run an `.aligned` instruction together. Two opcodes imply the modifier."""
+    builder.require_uniform_guard()
+
+
+@requires("mma|wmma|wgmma|ldmatrix|stmatrix|movmatrix")
+def whole_warp(builder: StepBuilder) -> None:
+    builder.require_whole_warp()
 
 
 trait(Trait.ELECTS, "elect")

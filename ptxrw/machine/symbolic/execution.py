@@ -106,19 +106,35 @@ class _SymbolicObserver(PreconditionChecker):
     """Checks preconditions on unknown values, and tells the race checker of barriers, exits and copies."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.contexts: dict[Threads, SymbolicContext] = {}
 
-    def guards(self, view: InstructionView) -> list[Term]:
-        return self.contexts[view.threads].conditions(view, view.decoded.guard)
+    def _conditions(self, view: InstructionView, condition: Term) -> list[Term]:
+        return self.contexts[view.threads].conditions(view, condition)
+
+    def guards(self, view: InstructionView) -> Lanes:
+        return lanes_from(self._conditions(view, view.decoded.guard))
 
     def may_run(self, view: InstructionView) -> Flags:
-        return _may_hold(self.guards(view))
+        return _may_hold(self._conditions(view, view.decoded.guard))
 
-    def points_into_space(self, view: InstructionView, requirement: steps.Require) -> bool:
-        domain, addresses = self.contexts[view.threads].domain, set(view.value(requirement.subject))
-        spaces = {region.space for address in addresses for region in domain.regions_in(address)}
-        return all(space == requirement.space or (space, requirement.space) in _NESTED_SPACES for space in spaces)
+    def in_spaces(self, view: InstructionView, requirement: steps.Require) -> Flags:
+        """An address lies where the regions do that it is computed from."""
+        domain, addresses = self.contexts[view.threads].domain, values_of(view, requirement.subject)
+        allowed = {requirement.space, *requirement.spaces}
+        allowed |= {inner for inner, outer in _NESTED_SPACES if outer in allowed}
+        is_met = {each: all(region.space in allowed for region in domain.regions_in(each)) for each in set(addresses)}
+        is_used = _may_hold(self._conditions(view, requirement.access.when if requirement.access else TRUE))
+        return np.asarray(np.array([is_met[address] for address in addresses]) | ~is_used)
+
+    def aligned(self, view: InstructionView, requirement: steps.Require) -> Flags:
+        """Checks the offset within a region, and records what is asked of the region's own alignment."""
+        symbolic, access = self.contexts[view.threads], requirement.access
+        assert access is not None
+        for address in set(values_of(view, access.address)):
+            for region in symbolic.domain.regions_in(address):
+                if access.alignment > region.alignment:
+                    symbolic.requirements.alignments.setdefault((region, access.alignment), view.operation)
+        return np.asarray(view.integers(access.address, Purpose.ADDRESS) % access.alignment == 0)
 
     def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
         self.contexts.pop(threads).order.check_owners_outlive_accesses()

@@ -14,7 +14,7 @@ from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.targets import BLACKWELL
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, bit_fields, lane_id
-from ptxrw.isa.table import instruction, opaque
+from ptxrw.isa.table import instruction, opaque, requires
 from ptxrw.terms.term import TRUE, Term, concat, constant
 
 _ROWS = 8
@@ -117,3 +117,8 @@ opaque(
     _load_form("m8n16 s8 s4", "9.4 sm_90"),
     _store_form("m16n8 trans b8", BLACKWELL),
 )
+
+
+@requires("ldmatrix|stmatrix")
+def rows_in_shared_memory(builder: StepBuilder) -> None:
+    builder.require_space(_row_access(builder, 1 if builder.spelling.opcode == "ldmatrix" else 0), "shared")

@@ -4,12 +4,15 @@ from collections.abc import Callable
 
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.isa.accesses import SHARED
+from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.targets import TENSOR_MEMORY
-from ptxrw.isa.forms import Form, Spelling
+from ptxrw.isa.forms import Form, OperandShape, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS
-from ptxrw.isa.table import opaque, trait
+from ptxrw.isa.table import opaque, requires, trait
+from ptxrw.terms.term import any_of
 
 _EFFECTS = WARP_EFFECTS | Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.OTHER
+_COLUMN_COUNTS = (32, 64, 128, 256, 512)
 _GROUP = "cta_group::1|cta_group::2"
 _REPEATS = "x1|x2|x4|x8|x16|x32|x64|x128"
 _REGISTERS_BY_SHAPE = {"16x64b": 1, "16x128b": 2, "16x256b": 4, "32x32b": 1, "16x32bx2": 1}
@@ -68,6 +71,20 @@ opaque(
         "[], any, any, any, any" + ", any?" * 5,
     ),
 )
+
+
+@requires("tcgen05", where=lambda spelling: spelling.choice("alloc|dealloc") and "exclusive" not in spelling)
+def whole_columns(builder: StepBuilder) -> None:
+    columns = builder.read(1)
+    builder.require_uniform(columns, "the number of columns")
+    builder.require(any_of(map(columns.equals, _COLUMN_COUNTS)), "the number of columns is a power of 2 from 32 to 512")
+
+
+@requires("tcgen05", where=lambda spelling: spelling.choice("ld|st"))
+def uniform_address(builder: StepBuilder) -> None:
+    index = next(index for index, role in enumerate(builder.roles) if role.shape is OperandShape.ADDRESS)
+    builder.require_whole_warp()
+    builder.require_uniform(builder.address(index), "its address")
 
 
 trait(Trait.HOLDS_REGISTERS, "tcgen05")

@@ -12,7 +12,7 @@ from ptxrw.isa.families.targets import HOPPER
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS
 from ptxrw.isa.operands import Operand, Vector
-from ptxrw.isa.table import opaque, partial_meaning, trait
+from ptxrw.isa.table import opaque, partial_meaning, requires, trait
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.operators import mask, to_signed
 
@@ -97,6 +97,13 @@ opaque(
     Form("wgmma fence|commit_group sync {aligned}", "", HOPPER, effects=_EFFECTS),
     Form("wgmma wait_group sync {aligned}", "imm", HOPPER, effects=_EFFECTS),
 )
+
+
+@requires("wgmma", where=lambda spelling: "mma_async" in spelling)
+def uniform_descriptors(builder: StepBuilder) -> None:
+    for descriptor in builder.operands[1:3]:
+        if isinstance(descriptor, Register):
+            builder.require_uniform(content(descriptor), "its descriptors")
 
 
 trait(Trait.MATRIX_PRODUCT | Trait.HOLDS_REGISTERS, "wgmma")

@@ -22,7 +22,7 @@ from ptxrw.isa.families.matrices.fragments import (
 )
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, lane_id
-from ptxrw.isa.table import instruction, trait
+from ptxrw.isa.table import instruction, requires, trait
 from ptxrw.terms.term import Term, constant
 
 _WIDE_SHAPES = "m16n16k16|m8n32k16|m32n8k16"
@@ -44,6 +44,7 @@ _FACTOR_MATRICES = ("a", "b")
 # A fragment of `.f16` factors holds everything twice. No other factor of a square shape has more registers.
 _HALF_FACTOR_ROLE = "{b32*8}"
 _DISTINCT_REGISTERS = 4
+_ROW_ALIGNMENT = 16  # bytes
 
 
 def _extent(shape: MatrixShape, matrix: str) -> tuple[int, int]:
@@ -90,12 +91,35 @@ def _places(spelling: Spelling) -> Iterator[tuple[Term, Term]]:
                 yield from ((group + row, member * run + (column + step)) for step in range(run))
 
 
+def _leading_dimension(spelling: Spelling) -> int:
+    rows, columns = _extent(MatrixShape.of(spelling), _matrix(spelling))
+    return columns if "row" in spelling else rows
+
+
+def _stride(builder: StepBuilder) -> Term:
+    return builder.read(2) if len(builder.operands) > 2 else constant(_leading_dimension(builder.spelling), 32)
+
+
+@requires("wmma", where=lambda spelling: "mma" not in spelling)
+def one_aligned_matrix(builder: StepBuilder) -> None:
+    """The ISA aligns each row as its fragment, but its own default strides and CUDA's keep only to 16 bytes."""
+    spelling, stride = builder.spelling, _stride(builder)
+    address_at, fragment_at = (1, 0) if "load" in spelling else (0, 1)
+    fragment_size = len(builder.elements(fragment_at)) * max(spelling.type.width, 32) // 8
+    alignment, least = min(fragment_size, _ROW_ALIGNMENT), _leading_dimension(spelling)
+    unit, first = 8 * alignment // spelling.type.width, access_at(builder, address_at, alignment)
+    builder.require_space(first, "global", "shared")
+    builder.require_uniform(first.address, "its address")
+    builder.require_uniform(stride, "its stride")
+    builder.require_alignment(first, alignment)
+    builder.require((stride & unit - 1).equals(0), f"its stride is a multiple of {unit} elements")
+    builder.require(~stride.less(least), f"its stride is at least {least} elements")
+
+
 def _accesses(builder: StepBuilder, index: int) -> Iterator[Access]:
     """Returns an access for each element of this lane's fragment."""
     spelling = builder.spelling
-    rows, columns = _extent(MatrixShape.of(spelling), _matrix(spelling))
-    stride = builder.read(2) if len(builder.operands) > 2 else constant(columns if "row" in spelling else rows, 32)
-    first = access_at(builder, index, spelling.type.size)
+    stride, first = _stride(builder), access_at(builder, index, spelling.type.size)
     for row, column in _places(spelling):
         position = row * stride + column if "row" in spelling else column * stride + row
         yield replace(first, address=first.address + position.resized(ADDRESS_WIDTH) * first.size)

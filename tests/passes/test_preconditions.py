@@ -1,0 +1,38 @@
+"""Preconditions under the sanitizer. A case is a correct kernel and its faulty twin, and `// here` is the finding."""
+
+import pytest
+from support.kernels import line_of
+from support.preconditions import CASES, SHARED, twins
+from support.rules import findings
+from support.running import launch_of, threaded
+
+from ptxrw.findings import Severity
+
+RULES = (
+    *("broken-precondition", "invalid-target", "wrong-state-space", "misaligned-access", "divergent-barrier"),
+    *("index-overflow", "out-of-bounds-access"),
+)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_broken_precondition_is_an_error(name):
+    case = CASES[name]
+    right, wrong = twins(case)
+    launch = launch_of(256, grid=2, cluster=[2]) if "cluster" in case.body else launch_of(256)
+    assert findings(right, *RULES, launch=launch) == []
+    errors = [each for each in findings(wrong, *RULES, launch=launch) if each.severity is Severity.ERROR]
+    assert [(each.rule, each.line) for each in errors] == [(case.rule, line_of(wrong, "// here"))]
+
+
+def test_a_speculated_conversion_is_no_finding():
+    body = """cvta.to.shared.u64 %d4, %d3; cvta.to.global.u64 %d5, %d3; isspacep.shared %p0, %d3;
+        selp.b64 %d6, %d4, %d5, %p0; @%p0 st.shared.u32 [%d4], 1; st.global.u32 [%d6], 1;"""
+    assert findings(threaded(body), *RULES, launch=launch_of()) == []
+
+
+def test_an_index_into_shared_memory_may_wrap():
+    body = """add.u32 %r4, %r0, 0x40000000; shl.b32 %r5, %r4, 2; cvt.u64.u32 %d4, %r5;
+        mov.u64 %d5, tile; add.u64 %d5, %d5, %d4; st.shared.u32 [%d5], 1;
+        st.global.u32 [%d3+4096], 1;"""
+    found = findings(threaded(body, before=SHARED), *RULES, launch=launch_of())
+    assert [each.rule for each in found] == ["out-of-bounds-access"]
