@@ -22,7 +22,7 @@ def taint(subject: Subject) -> Taint[PtxOperation]:
     return taint_of(subject.definitions)
 
 
-def zeroing_remedies(subject: Subject, registers: Iterable[Register]) -> tuple[Remedy, ...]:
+def zeroing_remedies(subject: Subject, registers: Iterable[Register], *, safe: bool) -> tuple[Remedy, ...]:
     """Zeroes the registers at their declarations. Doing so at a load would lose an earlier iteration's value."""
     declared = sorted(set(registers) - {CARRY}, key=lambda register: register.index)
     anchors = subject.shared(_ends_of_declarations)
@@ -32,7 +32,7 @@ def zeroing_remedies(subject: Subject, registers: Iterable[Register]) -> tuple[R
         if (declaration := subject.routine.declarations[register.index]) and declaration.start in anchors
     )
     names = ", ".join(register.name for register in declared)
-    return (Remedy(f"set {names} to zero at the start", edits),) if edits else ()
+    return (Remedy(f"set {names} to zero at the start", edits, safe),) if edits else ()
 
 
 def _zero(register: Register) -> str:

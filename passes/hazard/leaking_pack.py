@@ -31,6 +31,7 @@ from ptxrw.terms.walk import Substitution, inputs
 from ._sinks import ObservableUse, Use, may_be_sink, sinks_of
 from ._undefined import taint, zeroing_remedies
 from ._undefined_flow import UndefinedFlow, UndefinedFlowSearch, small_launches, users_launch
+from .undefined_value import deciding_results
 
 _REGISTER_WIDTH = 32
 _COPYING = frozenset({"mov", "cvt", "selp"})
@@ -57,7 +58,8 @@ def leaking_pack(subject: Subject) -> Iterator[Diagnosis]:
     It is a warning when that input also rests on shared memory, on a caller or on an earlier loop, and when the value
     passes through a sign extension, `bfe`, `selp`, a guarded `mov` or 64 bits, where ptxas 13.0 did no harm.
 
-    The fix sets the registers to zero where they are declared, or else packs with `bfi`.
+    The fix sets the registers to zero where they are declared, or else packs with `bfi`. A register that
+    `undefined-value` reports too is left undefined, since a value for it would hide that fault.
     """
     packs = _packs_by_operation(subject)
     if not packs:
@@ -125,12 +127,17 @@ def _diagnosis(subject: Subject, search: UndefinedFlowSearch, found: UndefinedFl
     )
     leaves = inputs([packed(search.all_loops_peeled)[0].value])
     unset = [leaf.attribute for leaf in leaves if leaf.operator is Operator.UNDEFINED and not _is_stale(leaf)]
-    remedies = (
-        *zeroing_remedies(subject, (key for key in unset if isinstance(key, Register))),
-        *_insertion(subject, pack),
-    )
+    remedies = tuple(_remedies(subject, pack, [key for key in unset if isinstance(key, Register)]))
     severity = Severity.ERROR if shown and pack.field.is_known_harmful else Severity.WARNING
     return Diagnosis(severity, merge, message, related, remedies, shown.witness if shown else ())
+
+
+def _remedies(subject: Subject, pack: _Pack, unset: Sequence[Register]) -> Iterator[Remedy]:
+    deciding = deciding_results(subject, unset)
+    yield from zeroing_remedies(subject, set(unset) - deciding, safe=True)
+    yield from _insertion(subject, pack)
+    if deciding:
+        yield from zeroing_remedies(subject, unset, safe=False)
 
 
 def _insertion(subject: Subject, pack: _Pack) -> Iterator[Remedy]:

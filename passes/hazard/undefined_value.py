@@ -1,8 +1,11 @@
 """The rule `undefined-value`."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ptxrw.analysis.definedness import early_reads
 from ptxrw.analysis.values import Values
@@ -17,6 +20,9 @@ from ._executed import budget_of_a_launch, own_launch
 from ._sinks import ObservableUse, Use, is_reached_by_launch_alone, may_be_sink, observed_registers, sinks_of
 from ._undefined import GuardedDefinedness, taint, zeroing_remedies
 from ._undefined_flow import UndefinedFlow, UndefinedFlowSearch, typical_launches, users_launch
+
+if TYPE_CHECKING:
+    from ptxrw.sanitizer.undefined_registers import UndefinedRegisterUse
 
 _WRITES_SHOWN = 2
 
@@ -41,20 +47,35 @@ def undefined_value(subject: Subject) -> Iterator[Diagnosis]:
     Undefined bits that are only stored to shared or local memory, or that a mask keeps from the store, are no
     finding. Code to which only shared memory or other threads can lead is not searched.
 
-    The fix sets the register to zero where it is declared. That makes the result repeatable; whether zero is the
-    right value (for a maximum it is not) is for the kernel's author to say.
+    The fix sets the register to zero where it is declared, and is unsafe. It makes the result repeatable, but only the
+    kernel's author can say whether zero is the right value: for a maximum it is not.
     """
-    traced = []
-    for diagnosis in _traced(subject):
-        if diagnosis.severity is Severity.ERROR:
-            yield diagnosis
-        traced.append(diagnosis)
-    notes = [diagnosis for diagnosis in traced if diagnosis.severity is Severity.NOTE]
-    shown_by_running = None if len(notes) < len(traced) else _shown_by_running(subject)
-    yield from [shown_by_running] if shown_by_running else notes
+    flows = []
+    for found in _flows(subject):
+        if found.is_certain:
+            yield _diagnosis(subject, found)
+        flows.append(found)
+    possible = [found for found in flows if not found.is_certain]
+    if len(possible) == len(flows) and (use := _shown_by_running(subject)):
+        yield _error(subject, use.register, use.store, Use.GLOBAL_STORE, " That happens under the given launch.")
+    else:
+        yield from (_diagnosis(subject, found) for found in possible)
 
 
-def _traced(subject: Subject) -> Iterator[Diagnosis]:
+def deciding_results(subject: Subject, registers: Sequence[Register]) -> set[Register]:
+    """Returns those of the registers whose undefined bits may reach a result. No safe fix gives them a value."""
+    deciding = subject.shared(_sources_of_flows).intersection(registers)
+    while use := _shown_by_running(subject, [register for register in registers if register not in deciding]):
+        deciding.add(use.register)
+    return deciding
+
+
+def _sources_of_flows(subject: Subject) -> set[Register]:
+    return {found.source.attribute for found in _flows(subject)}
+
+
+def _flows(subject: Subject) -> Iterator[UndefinedFlow]:
+    """Yields one flow for each register, and the certain ones first."""
     suspects = list(_suspect_sinks(subject))
     if not suspects:
         return
@@ -68,26 +89,22 @@ def _traced(subject: Subject) -> Iterator[Diagnosis]:
         for found in search.flows_to(operation, partial(_reported_sinks, operation), lambda leaf: leaf not in shown):
             if found.is_certain:
                 shown.add(found.source)
-                yield _diagnosis(subject, found)
+                yield found
             else:
                 possible.setdefault(found.source, found)
-    yield from (_diagnosis(subject, found) for source, found in possible.items() if source not in shown)
+    yield from (found for source, found in possible.items() if source not in shown)
     subject.gaps += search.undecided
 
 
-def _shown_by_running(subject: Subject) -> Diagnosis | None:
+def _shown_by_running(subject: Subject, among: Sequence[Register] | None = None) -> UndefinedRegisterUse | None:
     launch = own_launch(subject)
-    if launch is None or not (suspects := list(early_reads(subject.definitions))):
+    if launch is None or not (suspects := list(early_reads(subject.definitions) if among is None else among)):
         return None
     # Only now is numpy needed.
     from ptxrw.sanitizer.undefined_registers import UndefinedRegisterSearch
 
-    found = UndefinedRegisterSearch(subject.program, subject.routine, launch, budget_of_a_launch(subject)).among(
-        suspects
-    )
-    if found is None:
-        return None
-    return _error(subject, found.register, found.store, Use.GLOBAL_STORE, " That happens under the given launch.")
+    search = UndefinedRegisterSearch(subject.program, subject.routine, launch, budget_of_a_launch(subject))
+    return search.among(suspects)
 
 
 def _suspect_sinks(subject: Subject) -> Iterator[PtxOperation]:
@@ -120,7 +137,8 @@ def _error(subject: Subject, register: Register, sink: Operation, use: Use, exam
     message = f"undefined bits reach {use}. {register} {state}, so it holds what was left there.{example}"
     readers = early_reads(subject.definitions).get(register, [])[:1]
     first_read = [(reader, f"{register} is first read here") for reader in readers if reader is not sink]
-    return Diagnosis(Severity.ERROR, sink, message, (*writes, *first_read), zeroing_remedies(subject, [register]))
+    remedies = zeroing_remedies(subject, [register], safe=False)
+    return Diagnosis(Severity.ERROR, sink, message, (*writes, *first_read), remedies)
 
 
 def _writes(subject: Subject, register: Register) -> tuple[tuple[PtxOperation, str], ...]:

@@ -16,7 +16,7 @@ from ptxrw.rewrite.catalogue import all_rules, selected_rules
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Remedy, Rule
 from ptxrw.rewrite.patches import diff_of
-from ptxrw.rewrite.runner import run_rules
+from ptxrw.rewrite.runner import Detection, run_rules
 from ptxrw.syntax.edits import Edit, apply_edits
 from ptxrw.syntax.parser import parse
 from ptxrw.syntax.source import Source
@@ -52,6 +52,14 @@ def by_function(proposals: Iterable[Proposal]) -> dict[str, list[Proposal]]:
     return groups
 
 
+class _Faults(NamedTuple):
+    """Counts the errors and warnings of one function by rule."""
+
+    every: Counter[Rule]
+    wrong_by_the_isa: Counter[Rule]  # the hazards whose remedies are all unsafe
+    gaps: list[str]
+
+
 class FixValidator:
     """Accepts or refuses proposed edits of one program."""
 
@@ -59,7 +67,7 @@ class FixValidator:
         self._program = program
         self._options = options
         self._budget = budget
-        self._faults_before: dict[tuple[str, tuple[Rule, ...]], Counter[Rule]] = {}
+        self._faults_before: dict[tuple[str, tuple[Rule, ...]], _Faults] = {}
         self._last: tuple[set[Edit], PtxProgram] = set(), program
 
     def edited(self, proposals: Iterable[Proposal]) -> PtxProgram:
@@ -97,19 +105,20 @@ class FixValidator:
         return FixDecision(False, f"refuted: {outcome.explanation}" if isinstance(outcome, Refuted) else outcome.reason)
 
     def _objection(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> str | None:
-        """Returns a reason to refuse an edit that leaves its finding in place or introduces another."""
+        """Returns a reason to refuse an edit that leaves its finding in place, introduces another or hides one."""
         fixed = Counter(proposal.rule for proposal in proposals if proposal.rule.category is not Category.CLEANUP)
         safe = all(proposal.remedy.safe for proposal in proposals)
         rules = tuple(rule for rule in self._guarding_rules if rule in fixed or not (safe and rule.deep))
         if (function, rules) not in self._faults_before:
-            self._faults_before[function, rules] = self._faults(self._program, function, rules)[0]
-        before = self._faults_before[function, rules]
-        left, gaps = self._faults(after, function, rules)
-        if introduced := left - before:
+            self._faults_before[function, rules] = self._faults(self._program, function, rules)
+        before, left = self._faults_before[function, rules], self._faults(after, function, rules)
+        if introduced := left.every - before.every:
             return f"the edit brings a finding of {next(iter(introduced)).name}"
-        if any(left[rule] > max(0, before[rule] - count) for rule, count in fixed.items()):
+        if any(left.every[rule] > max(0, before.every[rule] - count) for rule, count in fixed.items()):
             return "the finding is still there after the edit"
-        return f"the edited code could not be checked: {gaps[0]}" if gaps and not safe else None
+        if safe and (hidden := before.wrong_by_the_isa - left.every):
+            return f"the edit hides a finding of {next(iter(hidden)).name}, whose fix is not safe"
+        return f"the edited code could not be checked: {left.gaps[0]}" if left.gaps and not safe else None
 
     @cached_property
     def _guarding_rules(self) -> list[Rule]:
@@ -121,13 +130,18 @@ class FixValidator:
             if rule.category is Category.ISA or (rule in wanted and rule.category is not Category.CLEANUP)
         ]
 
-    def _faults(self, program: PtxProgram, function: str, rules: Sequence[Rule]) -> tuple[Counter[Rule], list[str]]:
+    def _faults(self, program: PtxProgram, function: str, rules: Sequence[Rule]) -> _Faults:
         found = run_rules(program, [function], rules, self._options, self._budget)
         self._budget.check()
-        faults = Counter(
-            detection.rule for detection in found.detections if detection.diagnosis.severity is not Severity.NOTE
-        )
-        return faults, list(map(str, found.undecided))
+        faults = [detection for detection in found.detections if detection.diagnosis.severity is not Severity.NOTE]
+        wrong = Counter(detection.rule for detection in filter(_needs_the_author, faults))
+        return _Faults(Counter(detection.rule for detection in faults), wrong, list(map(str, found.undecided)))
+
+
+def _needs_the_author(detection: Detection) -> bool:
+    remedies = detection.diagnosis.remedies
+    is_hazard = detection.rule.category is Category.HAZARD
+    return is_hazard and bool(remedies) and not any(remedy.safe for remedy in remedies)
 
 
 def _outside_bodies(program: PtxProgram, functions: Iterable[str]) -> list[str]:

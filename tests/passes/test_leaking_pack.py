@@ -83,6 +83,29 @@ def test_a_way_on_which_no_leak_has_been_seen_is_a_warning():
     assert [leak.severity for leak in findings(text, "leaking-pack")] == [Severity.WARNING]
 
 
+ALSO_STORED = "st.global.b16 [%d2+512], %h2;"
+
+
+@pytest.mark.parametrize("ignored", [(), ("undefined-value",)])
+def test_the_fix_gives_no_value_to_a_register_that_reaches_a_result(ignored):
+    repaired = fixed(packing(LOAD, PACK, STORE_HALVES, ALSO_STORED), ignore=ignored)
+    assert "bfi.b32" in repaired
+    assert [finding.rule for finding in findings(repaired)] == ["undefined-value"]
+
+
+def test_a_leak_that_only_such_a_value_would_cure_has_no_safe_fix():
+    text = packing(LOAD, LEAKING[4], STORE_HALVES, ALSO_STORED)
+    assert fixed(text) == text
+    assert {finding.fix.safe for finding in findings(text, fixes=True)} == {False}
+    assert findings(fixed(text, unsafe_fixes=True)) == []
+
+
+def test_a_leak_is_fixed_beside_another_register_that_stays_undefined():
+    repaired = fixed(packing(LOAD, PACK, STORE_HALVES, "st.global.b16 [%d2+512], %h9;"))
+    assert "mov.b16 %h2, 0;" in repaired
+    assert [finding.rule for finding in findings(repaired)] == ["undefined-value"]
+
+
 def test_stale_bits_of_the_high_half_are_shifted_out():
     pack = "shl.b32 %r5, %r4, 16; or.b32 %r6, %r5, %r3;"
     assert findings(packing(LOAD, pack, STORE_HALVES.replace("{%h3, %h4}", "{%h4, %h3}")), "leaking-pack") == []

@@ -42,7 +42,8 @@ def test_undefined_bits_that_show_are_an_error(lines, use):
     (finding,) = findings(text, "undefined-value", fixes=True)
     assert (finding.severity, finding.line) == (Severity.ERROR, line_of(text, lines[-1]))
     assert use in finding.message
-    assert finding.fix.proved
+    assert (finding.fix.safe, finding.fix.proved) == (False, False)
+    assert fixed(text) == text
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_flags_that_shared_memory_may_keep_in_step_give_only_a_note():
     ],
 )
 def test_registers_of_every_kind_can_be_zeroed(use):
-    repaired = fixed(using(use))
+    repaired = fixed(using(use), unsafe_fixes=True)
     assert repaired != using(use)
     assert findings(repaired) == []
     assert_assembles(repaired)

@@ -124,13 +124,14 @@ def test_a_comment_silences_a_finding_and_its_fix(comment, heeded):
     store = "st.global.u32 [%d1], %r1;"
     text = STORES_UNDEFINED.replace(store, comment.format(store))
     assert [finding.line for finding in findings(text)] == ([] if heeded else [line_of(text, store)])
-    assert (fixed(text) == text) == heeded
+    assert (fixed(text, unsafe_fixes=True) == text) == heeded
 
 
 def test_a_fix_keeps_every_other_byte():
     saved = "\ufeff// caf\udce9\n" + STORES_UNDEFINED
     text = saved.replace("\n", "\r\n").rstrip()
-    assert fixed(text).replace("mov.b32 %r1, 0;\r\n", "") == text != fixed(text)
+    repaired = fixed(text, unsafe_fixes=True)
+    assert repaired.replace("mov.b32 %r1, 0;\r\n", "") == text != repaired
 
 
 def test_selection():
