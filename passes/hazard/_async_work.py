@@ -26,8 +26,10 @@ Transfer: TypeAlias = Callable[[PtxOperation, Progress], Progress]
 COMPLETE = 16
 
 
-def pending_work(flow: ControlFlow[PtxOperation], transfer: Transfer) -> Iterator[tuple[PtxOperation, Progress]]:
-    """Yields the operations before which work is pending, each with that work."""
+def pending_work(
+    flow: ControlFlow[PtxOperation], transfer: Transfer, *, on_any_path: bool = False
+) -> Iterator[tuple[PtxOperation, Progress]]:
+    """Yields the operations before which work is pending, on every path or on any, each with that work."""
 
     def through(block: Block[PtxOperation], progress: Progress) -> Progress:
         for operation in block.operations:
@@ -35,7 +37,8 @@ def pending_work(flow: ControlFlow[PtxOperation], transfer: Transfer) -> Iterato
         return progress
 
     nothing: Progress = {}
-    at_start, _ = solve(dict.fromkeys(flow.order, nothing), flow.graph.successors, through, _furthest)
+    join = _least_far if on_any_path else _furthest
+    at_start, _ = solve(dict.fromkeys(flow.order, nothing), flow.graph.successors, through, join)
     for block in flow.order:
         progress = at_start[block]
         for operation in block.operations:
@@ -46,6 +49,10 @@ def pending_work(flow: ControlFlow[PtxOperation], transfer: Transfer) -> Iterato
 
 def _furthest(known: Progress, arriving: Progress) -> Progress:
     return {**known, **{work: stage for work, stage in arriving.items() if stage > known.get(work, -1)}}
+
+
+def _least_far(known: Progress, arriving: Progress) -> Progress:
+    return {**known, **{work: stage for work, stage in arriving.items() if stage < known.get(work, math.inf)}}
 
 
 def _in_groups(family: Callable[[PtxOperation], bool], starts: Callable[[PtxOperation], bool]) -> Transfer:

@@ -9,6 +9,10 @@ THREE_WAY = "neg.s32 %r3, %r1; max.s32 %r4, %r1, %r3; max.s32 %r9, %r4, %r2;"
 WIDENED = "neg.s16 %h3, %h1; cvt.s32.s16 %r9, %h3;"
 PAIR = "mov.b32 %r3, 0x30003; add.s16x2 %r4, %r1, %r3;"
 LOW_HALF = "cvt.u16.u32 %h3, %r4; cvt.u32.u16 %r9, %h3;"
+BOTH_HALVES = "mov.b32 {%h3, %h4}, %r4; mul.wide.u16 %r9, %h3, %h4;"
+PAIR_IN_A_LOOP = """mov.b32 %r3, 0x30003; mov.b32 %r4, %r1;
+    again: add.s16x2 %r5, %r4, %r3; max.s16x2 %r4, %r5, %r1; sub.u32 %r2, %r2, 1; setp.ne.u32 %p1, %r2, 0;
+    @%p1 bra again;"""
 HIGH_HALF = "mov.b32 {%h3, %h4}, %r3; cvt.u32.u16 %r9, %h4;"
 ATOMIC = "mov.b32 {%h3, %h4}, %r1; setp.gt.u32 %p1, %r2, 5; @%p1 atom.global.add.noftz.f16 %h5, [%d0], %h4;"
 
@@ -39,6 +43,12 @@ def found(text, release, arch=None):
         ("narrowed-pair", "12.9.86", PAIR + "add.s16x2 %r4, %r4, %r2;" + LOW_HALF),
         ("narrowed-pair", "13.0", "mov.b16 %h2, 7; mov.b32 %r3, {%h2, %h1}; add.u16x2 %r4, %r1, %r3;" + LOW_HALF),
         ("narrowed-pair", "12.2", "mov.b32 %r3, 7; max.relu.s16x2 %r4, %r1, %r3;" + LOW_HALF),
+        ("narrowed-pair", "13.0", PAIR + BOTH_HALVES),
+        ("narrowed-pair", "13.0", PAIR + "st.global.b32 [%d0], %r4;" + LOW_HALF),
+        ("narrowed-pair", "13.0", PAIR + "add.f16x2 %r4, %r4, %r2;" + LOW_HALF),
+        ("narrowed-pair", "13.0", PAIR + "mov.b32 {%b0, %b1, %b2, %b3}, %r4; cvt.u32.u8 %r9, %b2;"),
+        ("narrowed-pair", "13.0", PAIR + "setp.eq.u32 %p1, %r2, 5; @%p1 bra on; mov.b32 %r4, %r2; on:" + LOW_HALF),
+        ("narrowed-pair", "13.0", PAIR_IN_A_LOOP + LOW_HALF),
         ("wrong-half", "13.5", "cvt.u32.u16 %r3, %h1;" + HIGH_HALF),
         ("wrong-half", "12.0", "ld.global.u8 %r3, [%d0];" + HIGH_HALF),
         ("half-atomic-crash", "12.0.76", ATOMIC),
@@ -65,7 +75,10 @@ def test_a_fault_is_found_and_worked_around(rule, release, body):
         ("13.0", "shr.s16 %h1, %h1, 1;" + WIDENED),
         ("13.3.73", WIDENED),
         ("13.0", PAIR + "and.b32 %r9, %r4, 0xffff;"),
-        ("13.0", PAIR + "mov.b32 {%h3, %h4}, %r4; mul.wide.u16 %r9, %h3, %h4;"),
+        ("13.0", PAIR + "shr.u32 %r5, %r4, 16; cvt.u16.u32 %h3, %r5; cvt.u32.u16 %r9, %h3;"),
+        ("13.0", PAIR + "cvt.sat.u16.s32 %h3, %r4; cvt.u32.u16 %r9, %h3;"),
+        ("13.0", "add.s16x2 %r4, %r1, %r2;" + BOTH_HALVES),
+        ("13.0", PAIR_IN_A_LOOP + BOTH_HALVES),
         ("13.1.115", PAIR + LOW_HALF),
         ("12.0", ATOMIC + "cvt.u32.u16 %r9, %h5;"),
         ("12.0", "red.global.add.noftz.f16 [%d0], %h1;"),
