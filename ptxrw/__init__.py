@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from ptxrw.confirmation.confirmation import Confirmation as Confirmation
     from ptxrw.confirmation.verdicts import Blame as Blame
     from ptxrw.errors import InputError as InputError
+    from ptxrw.errors import InternalError as InternalError
     from ptxrw.errors import PtxrwError as PtxrwError
     from ptxrw.errors import UnavailableError as UnavailableError
     from ptxrw.errors import UsageError as UsageError
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from ptxrw.launch import Launch as Launch
     from ptxrw.launch import load_launch as load_launch
     from ptxrw.launch.comparison import Tolerance as Tolerance
+    from ptxrw.limits import limited as limited
     from ptxrw.rewrite.options import Options as Options
     from ptxrw.rewrite.repair import Repair as Repair
     from ptxrw.syntax.source import Source as Source
@@ -83,6 +85,7 @@ _HOMES = {
     "verify": "api.verify",
     "Store": "cache",
     "InputError": "errors",
+    "InternalError": "errors",
     "PtxrwError": "errors",
     "UnavailableError": "errors",
     "UndecidedError": "undecided",
@@ -99,6 +102,7 @@ _HOMES = {
     "Tolerance": "launch.comparison",
     "Launch": "launch",
     "load_launch": "launch",
+    "limited": "limits",
     "Options": "rewrite.options",
     "Repair": "rewrite.repair",
     "Source": "syntax.source",

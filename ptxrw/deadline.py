@@ -1,8 +1,7 @@
 """The budget that a user gives: a time limit, and no limit on work."""
 
-import time
-
 from ptxrw.budget import Budget
+from ptxrw.limits import current_limits
 
 
 class Deadline(Budget):
@@ -12,4 +11,5 @@ class Deadline(Budget):
 
     @classmethod
     def after(cls, seconds: float | None) -> "Deadline":
-        return cls() if seconds is None else cls(time.monotonic() + seconds)
+        """It comes no later than the time limit of the whole command."""
+        return cls(current_limits().within(seconds).moment)

@@ -26,3 +26,19 @@ class UsageError(PtxrwError):
 
 class UnavailableError(PtxrwError):
     """A GPU, a driver or a program that this machine lacks."""
+
+
+class InternalError(InputError):
+    """A bug in ptxrw or in a plug-in, which this file brought out."""
+
+
+def bug_report(error: BaseException) -> str:
+    """Describes an exception that nothing expected, in one line. `PTXRW_DEBUG` has its traceback printed."""
+    import os
+    import traceback
+
+    if os.environ.get("PTXRW_DEBUG"):
+        traceback.print_exception(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    cause = f"{type(error).__name__} at {frame.filename.rpartition(os.sep)[2]}:{frame.lineno}: {error}"
+    return f"this is a bug in ptxrw ({cause}); PTXRW_DEBUG=1 prints the details for a report"

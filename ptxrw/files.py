@@ -4,8 +4,11 @@ import os
 import shutil
 import stat
 from pathlib import Path
+from typing import BinaryIO
 
 from ptxrw.errors import InputError
+
+_CHUNK_BYTES = 2**20
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -13,12 +16,21 @@ def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             # A pipe or a device has no size to ask for, so the read is bounded as well.
-            too_large = os.fstat(file.fileno()).st_size > limit or len(content := file.read(limit + 1)) > limit
+            too_large = os.fstat(file.fileno()).st_size > limit or len(content := read_at_most(file, limit + 1)) > limit
     except OSError as error:
         raise InputError(str(path), f"cannot be read: {error.strerror}") from error
     if too_large:
         raise InputError(str(path), f"is larger than the limit of {limit // 2**20} MiB")
     return content
+
+
+def read_at_most(file: BinaryIO, count: int) -> bytes:
+    """As `file.read(count)`, which reserves all `count` bytes however few there are."""
+    chunks = []
+    while count and (chunk := file.read(min(count, _CHUNK_BYTES))):
+        chunks.append(chunk)
+        count -= len(chunk)
+    return b"".join(chunks)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -14,7 +14,13 @@ class Cause(StrEnum):
     NEEDS_INPUT = "needs-input"  # a launch or the contents of a buffer would settle it
     UNAVAILABLE = "unavailable"  # the check never started, as this machine has no ptxas or no GPU
     WORK_LIMIT = "work-limit"
-    TIME_LIMIT = "time-limit"  # the only cause that depends on the machine and its load
+    TIME_LIMIT = "time-limit"
+    MEMORY_LIMIT = "memory-limit"
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether another run would end alike, whatever the machine's size and load."""
+        return self not in (Cause.TIME_LIMIT, Cause.MEMORY_LIMIT)
 
 
 @record

@@ -114,7 +114,11 @@ def async_readers(subject: Subject) -> list[PtxOperation]:
 
 def is_register_copy(operation: PtxOperation) -> bool:
     """Whether it only copies registers. Compilers copy accumulators freely, and ptxas coalesces the copies."""
-    return operation.opcode == "mov" and isinstance(operation.operands[-1], Register | Vector)
+    return (
+        operation.opcode == "mov"
+        and operation.form is not None
+        and isinstance(operation.operands[-1], Register | Vector)
+    )
 
 
 def stores_to_shared(operation: PtxOperation) -> bool:

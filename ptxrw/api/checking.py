@@ -13,7 +13,7 @@ from ptxrw.findings import Category, Report, Verdict
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.source import Source
 from ptxrw.toolchain import find_ptxas
-from ptxrw.undecided import Cause, Undecided
+from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 # Each share of a module holds its text, and for any but a quick check its whole tree.
 _LEAST_SHARE_CHARACTERS = 400_000
@@ -72,11 +72,12 @@ class Checker(NamedTuple):
         selected_rules(self.options)  # refuses an unknown name once, and loads the rules before any fork
         count = self._share_count(source)
         task = partial(inspect, source, self.options, fixes=self.builds_fixes)
-        shares = [self.workers.start(partial(task, share=(index, count))) for index in range(count)]
+        tasks = (partial(task, share=(index, count)) for index in range(count))
+        shares = [self.workers.start(each, source.path, self.options.timeout) for each in tasks]
         return partial(self._finish, shares, subject)
 
     def _finish(self, shares: Sequence[Callable[[], Report]], subject: Sequence[str]) -> Report:
-        report = _merged([wait() for wait in shares])
+        report = _merged(list(map(_report_of, shares)))
         if is_decided(report):
             self.cache.put(report, *subject)
         return report
@@ -91,6 +92,13 @@ class Checker(NamedTuple):
         functions = source.text.count(".entry") + source.text.count(".func")  # at most; a share may be empty
         room = _MOST_SHARED_CHARACTERS if is_quick(self.options, fixes=self.builds_fixes) else _MOST_PARSED_CHARACTERS
         return max(1, min(worthwhile, functions, self.workers.jobs, _MOST_SHARES, room // size))
+
+
+def _report_of(wait: Callable[[], Report]) -> Report:
+    try:
+        return wait()
+    except UndecidedError as error:
+        return Report(Verdict.UNKNOWN, undecided=(error.undecided,))
 
 
 def _merged(shares: Sequence[Report]) -> Report:

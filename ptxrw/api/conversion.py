@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
+from ptxrw.children import run_child
 from ptxrw.errors import InputError, UnavailableError, UsageError
 from ptxrw.files import read_bytes
 from ptxrw.syntax.source import Source
@@ -39,11 +40,12 @@ def extract_ptx(binary: Path) -> Iterator[Source]:
     count = 0
     with TemporaryFile() as listing:  # a large library holds more PTX than memory does
         command = [_program("cuobjdump", binary), "--dump-ptx", "--all-fatbin", str(binary.absolute())]
-        finished = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=listing, stderr=subprocess.PIPE)
+        with TemporaryDirectory(prefix="ptxrw-") as folder:
+            finished = run_child(command, scratch=folder, stdout=listing, stderr=subprocess.PIPE)
         listing.seek(0)
         for count, (arch, content) in enumerate(_ptx_sections(listing), 1):
             yield Source.from_bytes(f"{binary}#{count}.{arch}.ptx", content)
-    stderr = finished.stderr.decode(errors="replace")
+    stderr = finished.stderr
     if finished.returncode != 0 and "does not contain device code" not in stderr:
         cause = stderr.partition(":")[2].strip() or f"exit status {finished.returncode}"
         raise InputError(str(binary), f"cuobjdump cannot read this binary file: {cause}", 1)
@@ -58,9 +60,7 @@ def compile_cuda(path: Path, target: str | None, flags: Sequence[str]) -> Source
     with TemporaryDirectory(prefix="ptxrw-") as folder:
         output = Path(folder, "module.ptx")
         command = [nvcc, "-ptx", "-lineinfo", *arch, *flags, "-o", str(output), _plain_name(path, folder)]
-        finished = subprocess.run(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
-        )
+        finished = run_child(command, scratch=folder)
         if finished.returncode == 0 and output.exists():
             return Source.from_bytes(f"{path}#ptx", output.read_bytes())
     if not (error := _NVCC_ERROR.search(finished.stdout)):
@@ -110,7 +110,7 @@ def lower_ttir(path: str | os.PathLike[str], target: str | None) -> Source:
     with TemporaryDirectory(prefix="ptxrw-") as folder:
         Path(folder, "input.ttir").write_bytes(content.removeprefix(codecs.BOM_UTF8))
         command = [sys.executable, "-c", _TRITON_SCRIPT, capability[1]]
-        finished = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
+        finished = run_child(command, scratch=folder, cwd=folder, stderr=subprocess.PIPE)
         if finished.returncode:
             raise _triton_error(name, finished.stderr)
         return Source.from_bytes(f"{name}.ptx", Path(folder, "output.ptx").read_bytes())

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ptxrw.api.checking import Checker, assembler_gaps, with_installed_ptxas
-from ptxrw.api.inputs import PtxInput, expand_folders, modules_of
+from ptxrw.api.inputs import PtxInput, expand_folders, is_ptx_text, modules_of
 from ptxrw.api.results import ResultCache
-from ptxrw.api.workers import Workers
+from ptxrw.api.workers import Workers, contained
 from ptxrw.cache import Store, key_of
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Report, Severity, Verdict
+from ptxrw.limits import current_limits, unenforced
 from ptxrw.records import record
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.source import Source
@@ -52,20 +56,30 @@ def lint(
     options = with_installed_ptxas(options or Options())
     files, errors = expand_folders(inputs, exclude)
     batch = _Batch(errors)
-    with Workers(jobs, executor) as workers:
-        checker = Checker(options, ResultCache(cache, options), workers)
-        started = (
-            (position, source.path, checker.start(source))
-            for position, file in enumerate(files)
-            for source in batch.distinct(modules_of(file, target, nvcc_flags))
-        )
-        for position, path, wait in workers.ahead(started):
-            progress(position, len(files))
-            batch.collect(path, wait)
+    with unenforced(), Workers(jobs, executor) as workers:
+        checker, done = Checker(options, ResultCache(cache, options), workers), 0
+        for group in _quick_to_read_first(files):
+            started = (
+                (position, source.path, checker.start(source))
+                for position, file in enumerate(group, done)
+                for source in batch.distinct(file, modules_of(file, target, nvcc_flags), options.timeout)
+            )
+            for position, path, wait in workers.ahead(started):
+                progress(position, len(files))
+                batch.collect(path, wait)
+            done += len(group)
     progress(len(files), len(files))
     if len(batch.errors) == 1 and not batch.reports and not batch.duplicates:
         raise batch.errors[0]
     return batch.report(baseline, assembler_gaps(options))
+
+
+def _quick_to_read_first(files: Sequence[Path | Source]) -> list[Sequence[Path | Source]]:
+    """Under a time limit, a compiler or a pipe that hangs must not keep the files of plain PTX from their turn."""
+    if current_limits().moment == math.inf:
+        return [files]
+    slow = {file for file in files if isinstance(file, Path) and not (os.path.isfile(file) and is_ptx_text(file))}  # noqa: PTH113
+    return [[file for file in files if (file in slow) is is_slow] for is_slow in (False, True)]
 
 
 @dataclass
@@ -75,9 +89,10 @@ class _Batch:
     duplicates: dict[str, str] = field(default_factory=dict)
     path_by_content: dict[str, str] = field(default_factory=dict)
 
-    def distinct(self, modules: Iterable[Source]) -> Iterator[Source]:
+    def distinct(self, file: Path | Source, modules: Iterator[Source], seconds: float | None) -> Iterator[Source]:
+        name = file.path if isinstance(file, Source) else str(file)
         try:
-            for source in modules:
+            while source := contained(lambda: next(modules, None), name, seconds):
                 if (content := key_of(source.text)) in self.path_by_content:
                     self.duplicates[source.path] = self.path_by_content[content]
                 else:
@@ -85,6 +100,8 @@ class _Batch:
                     yield source
         except InputError as error:
             self.errors.append(error)
+        except UndecidedError as error:
+            self.reports.append((name, Report(Verdict.UNKNOWN, undecided=(error.undecided,))))
 
     def collect(self, path: str, wait: Callable[[], Report]) -> None:
         try:
@@ -93,11 +110,6 @@ class _Batch:
             self.errors.append(error)
         except UsageError as error:  # such as --kernel, for a module that has none of that name
             self.errors.append(InputError(path, str(error).removeprefix(f"{path} ")))
-        except UndecidedError as error:
-            self.reports.append((path, Report(Verdict.UNKNOWN, undecided=(error.undecided,))))
-        except Exception as error:
-            error.add_note(f"while checking {path}")
-            raise
 
     def report(self, baseline: Baseline | None, common_gaps: Iterable[Undecided]) -> LintReport:
         found = tuple(finding for _, report in self.reports for finding in report.findings)

@@ -154,10 +154,10 @@ def _shared_between_threads(workers: Workers) -> Offload:
 
     def offload(task: Callable[[], Buffers | None]) -> Buffers | None:
         with lock:
-            wait = workers.start(task)
+            wait = workers.start(task, "a candidate")
         return wait()
 
-    workers.start(lambda: None)  # the first task is kept in this process, where it would run beside the search
+    workers.start(int, "")  # a task that stays alone is kept in this process, where it would run beside the search
     return offload
 
 

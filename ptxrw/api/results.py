@@ -10,7 +10,6 @@ from ptxrw.cache import Store, code_key, key_of
 from ptxrw.files import read_bytes
 from ptxrw.findings import Report
 from ptxrw.rewrite.options import Options
-from ptxrw.undecided import Cause
 
 _Result = TypeVar("_Result")
 
@@ -38,10 +37,10 @@ class ResultCache:
 
 
 def is_decided(report: Report) -> bool:
-    """Returns whether more time could not have changed the report. Other limits count work, so they repeat."""
+    """Returns whether more time or memory could not have changed the report. Other limits count work, and repeat."""
     fixes = (finding.fix for finding in report.findings if finding.fix is not None)
-    ran_out_of_time = any(gap.kind is Cause.TIME_LIMIT for gap in report.undecided)
-    return not ran_out_of_time and all(fix.proved or not fix.safe for fix in fixes)
+    is_repeatable = all(gap.kind.is_repeatable for gap in report.undecided)
+    return is_repeatable and all(fix.proved or not fix.safe for fix in fixes)
 
 
 def conditions_key(options: Options) -> str:

@@ -11,6 +11,7 @@ from ptxrw.api.results import ResultCache
 from ptxrw.api.workers import Workers
 from ptxrw.cache import Store
 from ptxrw.findings import Report
+from ptxrw.limits import unenforced
 from ptxrw.rewrite.options import Options
 
 if TYPE_CHECKING:
@@ -28,6 +29,6 @@ def verify(
     """Runs the quick checks and the deep ones, and builds and proves the fix of each finding. Nothing is written."""
     source = as_source(ptx)
     options = with_installed_ptxas(replace(options or Options(), deep=True))
-    with Workers(jobs, executor) as workers:
+    with unenforced(), Workers(jobs, executor) as workers:
         report = Checker(options, ResultCache(cache, options), workers, builds_fixes=True).start(source)()
     return replace(report, undecided=(*assembler_gaps(options), *report.undecided))

@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 
@@ -12,10 +13,11 @@ import click
 from ptxrw.api.workers import collect_garbage_seldom
 from ptxrw.cli.options import CHOSEN_FORMAT
 from ptxrw.cli.status import Status, report_failure
+from ptxrw.limits import limited, unwinding_on_signals
 from ptxrw.version import __version__
 
 _COMMANDS = Path(__file__).with_name("commands")
-_RUNNING_USERS_COMMANDS = frozenset({"exec", "reduce"})  # these must hand the environment on as it is
+_RUNNING_USERS_COMMANDS = frozenset({"exec", "reduce"})  # these hand the environment on as it is, and see to signals
 
 
 class LazyCommands(click.Group):
@@ -42,13 +44,14 @@ class LazyCommands(click.Group):
 
     def invoke(self, ctx: click.Context) -> None:
         try:
-            status = super().invoke(ctx) or Status.OK
+            with limited():  # the command's options say how far
+                status = super().invoke(ctx) or Status.OK
         except (click.ClickException, click.exceptions.Exit):
             raise
         except KeyboardInterrupt:
             status = Status.INTERRUPTED
         except Exception as error:
-            status = report_failure(error, as_json=ctx.meta.get(CHOSEN_FORMAT) == "json")
+            status = report_failure(error, ctx.meta.get(CHOSEN_FORMAT))
         ctx.exit(int(status))
 
 
@@ -65,14 +68,16 @@ def program() -> None:
 
 def main() -> None:
     collect_garbage_seldom()
-    if _RUNNING_USERS_COMMANDS.isdisjoint(sys.argv[1:2]):
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a pool of threads that nothing needs
+    runs_users_commands = not _RUNNING_USERS_COMMANDS.isdisjoint(sys.argv[1:2])
+    if not runs_users_commands:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would reserve 40 MB for a thread on each core, and use none
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # the caller has closed it
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 - it stays open until the end
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal's encoding may lack a user's characters
     try:
-        program(prog_name="ptxrw")
+        with nullcontext() if runs_users_commands else unwinding_on_signals():
+            program(prog_name="ptxrw")
     finally:
         gc.freeze()  # Python's last collections would take a fifth of a short run

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import TypeVar
 
 import click
+from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
 from ptxrw.errors import InputError, UsageError
+from ptxrw.files import read_at_most
+from ptxrw.limits import GIB, default_memory_limit, tighten
 from ptxrw.syntax.source import MAX_SOURCE_BYTES, Source
 
 CHOSEN_FORMAT = "ptxrw.format"  # a key of `Context.meta`, so that a failure is reported in that format too
@@ -29,7 +32,7 @@ class _PtxArgument(click.ParamType):  # type: ignore[type-arg]  # generic only i
             self.fail("the path is empty", param, ctx)  # `Path` would make it the working folder
         if value != "-" or (ctx is not None and ctx.resilient_parsing):
             return Path(value)
-        content = sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1)
+        content = read_at_most(sys.stdin.buffer, MAX_SOURCE_BYTES + 1)
         if len(content) > MAX_SOURCE_BYTES:
             raise InputError(STANDARD_INPUT, f"is larger than the limit of {MAX_SOURCE_BYTES // 2**20} MiB")
         return Source.from_bytes(STANDARD_INPUT, content)
@@ -70,10 +73,19 @@ def output_format(*formats: str) -> Callable[[_Function], _Function]:
     )
 
 
-def _positive_seconds(_context: click.Context, _parameter: click.Parameter, seconds: float | None) -> float | None:
+def _limit_time(context: click.Context, _parameter: click.Parameter, seconds: float | None) -> float | None:
+    """Starts the clock. A configuration's limit is for each module instead, as is that of a build."""
     if seconds is not None and not 0 < seconds < math.inf:
         raise click.BadParameter("expected a positive number of seconds")
+    if context.command.name != "exec" and context.get_parameter_source("timeout") is not ParameterSource.DEFAULT_MAP:
+        tighten(seconds)
     return seconds
+
+
+def _limit_memory(_context: click.Context, _parameter: click.Parameter, gibibytes: float | None) -> None:
+    if gibibytes is not None and not gibibytes > 0:
+        raise click.BadParameter("expected a positive number of GiB")
+    tighten(memory=default_memory_limit() if gibibytes is None else gibibytes * GIB)
 
 
 # output: Path | None
@@ -105,7 +117,16 @@ ptxas_arch = click.option(
 target = click.option("--target", metavar="sm_NN", help="The GPU to compile a .ttir or .cu input for.")
 # timeout: float | None
 timeout = click.option(
-    "--timeout", type=float, metavar="SECONDS", callback=_positive_seconds, help="Give up as undecided after this long."
+    "--timeout", type=float, metavar="SECONDS", callback=_limit_time, help="Give up as undecided after this long."
+)
+# fills no parameter
+memory_limit = click.option(
+    "--memory-limit",
+    type=float,
+    metavar="GIB",
+    expose_value=False,
+    callback=_limit_memory,
+    help="Give a module up as undecided once it takes this much.  [default: half the machine's, up to 8]",
 )
 # jobs: int | None
 jobs = click.option("-j", "--jobs", type=click.IntRange(1, 1024), metavar="N", help="How many processes to work in.")

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import ptxrw
 from ptxrw.cli.formats.documents import errors_in, report_document
 from ptxrw.cli.formats.github import annotations
-from ptxrw.cli.status import Status, status_of
+from ptxrw.cli.status import Status, status_of, status_of_errors
 from ptxrw.cli.terminal import complain, say, say_json
 from ptxrw.findings import Category, Finding, Report, Severity
+from ptxrw.limits import lift_limits
 from ptxrw.rewrite.options import Options
 from ptxrw.undecided import Cause
 
@@ -24,6 +25,7 @@ class Reporting:
 
     def deliver(self, report: Report, as_text: Callable[[Sequence[Finding]], Iterable[str]], **extra: object) -> Status:
         """`as_text` is given the findings to show, and `extra` is added to JSON."""
+        lift_limits()
         shown = self.shown(report)
         match self.output_format:
             case "json":
@@ -31,14 +33,14 @@ class Reporting:
             case "sarif":
                 from ptxrw.cli.formats.sarif import sarif_log
 
-                say_json(sarif_log(report, shown, ptxrw.rules(self.options.rule_files)))
+                say_json(sarif_log(report, shown, ptxrw.rules(self.options.rule_files), errors_in(report)))
             case "github":
                 say(annotations(report, shown))
             case _:
                 say(as_text(shown))
         for error in errors_in(report):
             complain(str(error))
-        return Status.BAD_INPUT if errors_in(report) else self.status(report)
+        return status_of_errors(errors_in(report)) if errors_in(report) else self.status(report)
 
     def status(self, report: Report) -> Status:
         """A check that did not finish fails under `--strict`, and under a launch if it could start on this machine."""

@@ -2,13 +2,12 @@
 
 import os
 import sys
-import traceback
+from collections.abc import Iterable
 from enum import IntEnum
-from pathlib import Path
 
 from ptxrw.cli.formats.documents import error_entry, report_document
 from ptxrw.cli.terminal import complain, say_json
-from ptxrw.errors import InputError, PtxrwError
+from ptxrw.errors import InputError, InternalError, PtxrwError, bug_report
 from ptxrw.findings import Report, Severity, Verdict
 from ptxrw.undecided import Undecided, UndecidedError
 
@@ -37,15 +36,27 @@ def status_of(report: Report, fail_on: str = "warning") -> Status:
     return Status.UNDECIDED if report.verdict is Verdict.UNKNOWN else Status.OK
 
 
-def report_failure(error: Exception, *, as_json: bool) -> Status:
+def status_of_errors(errors: Iterable[InputError]) -> Status:
+    return Status.BUG if any(isinstance(error, InternalError) for error in errors) else Status.BAD_INPUT
+
+
+def report_failure(error: Exception, output_format: str | None) -> Status:
+    """Says why there is no report. Whoever asked for JSON or SARIF gets that too."""
     if isinstance(error, BrokenPipeError):
         # Python flushes standard output once more on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Status.PIPE_CLOSED
     status, message = explained(error)
     complain(message, "undecided" if status is Status.UNDECIDED else "error")
-    if as_json:
-        say_json(_document(error, status, message))
+    is_undecided = status is Status.UNDECIDED
+    report = Report(Verdict.UNKNOWN, undecided=(Undecided(message),) if is_undecided else ())
+    errors = [] if is_undecided else [error if isinstance(error, InputError) else InputError("", message)]
+    if output_format == "json":
+        say_json(report_document(report) | {"errors": list(map(error_entry, errors))})
+    elif output_format == "sarif":
+        from ptxrw.cli.formats.sarif import sarif_log
+
+        say_json(sarif_log(report, (), (), errors))
     return status
 
 
@@ -55,18 +66,8 @@ def explained(error: Exception) -> tuple[Status, str]:
             return Status.UNDECIDED, str(error)
         case MemoryError():
             return Status.UNDECIDED, "out of memory"
+        case InternalError():
+            return Status.BUG, str(error)
         case PtxrwError() | OSError():
             return Status.BAD_INPUT, str(error)
-    if os.environ.get("PTXRW_DEBUG"):
-        traceback.print_exception(error)
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    cause = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
-    cause = ", ".join([cause, *getattr(error, "__notes__", ())])
-    return Status.BUG, f"this is a bug in ptxrw ({cause}); PTXRW_DEBUG=1 prints the details for a report"
-
-
-def _document(error: Exception, status: Status, message: str) -> dict[str, object]:
-    if status is Status.UNDECIDED:
-        return report_document(Report(Verdict.UNKNOWN, undecided=(Undecided(message),)))
-    entry = error_entry(error) if isinstance(error, InputError) else {"message": message}
-    return report_document(Report(Verdict.UNKNOWN)) | {"errors": [entry]}
+    return Status.BUG, bug_report(error)

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from ptxrw.files import write_atomically
+from ptxrw.limits import lift_limits
 
 # Control characters, bytes that were not UTF-8, and marks that hide or reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
@@ -22,6 +23,8 @@ def inert(text: str) -> str:
 
 def say(lines: Iterable[str], *, to_stderr: bool = False) -> None:
     """Prints lines whose `click.style` is kept on a terminal only. Users' text in them must be `inert` already."""
+    if not to_stderr:
+        lift_limits()
     if text := "".join(f"{line}\n" for line in lines):
         click.echo(text, nl=False, err=to_stderr, color=False if os.environ.get("NO_COLOR") else None)
 
@@ -33,12 +36,14 @@ def complain(message: str, label: str = "error") -> None:
 
 
 def say_json(document: object) -> None:
+    lift_limits()
     click.echo(json.dumps(document, indent=2))
 
 
 def write_output(content: bytes, path: Path | None) -> None:
     """Writes exactly these bytes to a file (atomically), or to standard output for None and `-`."""
     if path is None or str(path) == "-":
+        lift_limits()
         sys.stdout.flush()
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.steps import Atomic
@@ -81,6 +81,27 @@ def _bytes_of(memory: GridMemory, regions: Mapping[str, Region]) -> dict[str, Pa
     return {name: storage for name, storage in storages.items() if isinstance(storage, PagedBytes)}
 
 
+def _decode(choices: Settings, domain: Domain, operation: Operation) -> DecodedOperation:
+    """Builds the choices about float results into the terms. As a method, this would tie the grid into a cycle."""
+    decoded = DecodedOperation.of(operation)
+    domain.work += _DECODING_WORK
+
+    def changed(value: Term) -> Term:
+        value = value if choices.error is None else with_errors(value, choices.error)
+        value = value if choices.fusion is None else with_other_bits(value, operation, choices.fusion)
+        return value if choices.nan_payload is None else with_other_bits(value, operation, choices.nan_payload)
+
+    if decoded.effects is None or not (choices.error or choices.nan_payload or choices.fusion):
+        return decoded
+    effects = tuple(
+        replace(step, new=with_errors(step.new, choices.error, is_atomic=True))
+        if isinstance(step, Atomic) and choices.error
+        else step
+        for step in decoded.effects
+    )
+    return replace(decoded, effects=effects, assignments=map_terms(decoded.assignments, changed))
+
+
 class Grid:
     """One launch, over any domain of values."""
 
@@ -101,28 +122,8 @@ class Grid:
 
     def decoded_routine(self, routine: Routine) -> DecodedRoutine:
         if routine not in self._routines:
-            self._routines[routine] = DecodedRoutine(routine, self._decode)
+            self._routines[routine] = DecodedRoutine(routine, partial(_decode, self.settings, self.domain))
         return self._routines[routine]
-
-    def _decode(self, operation: Operation) -> DecodedOperation:
-        """Builds the choices about float results into the operation's terms."""
-        decoded, choices = DecodedOperation.of(operation), self.settings
-        self.domain.work += _DECODING_WORK
-
-        def changed(value: Term) -> Term:
-            value = value if choices.error is None else with_errors(value, choices.error)
-            value = value if choices.fusion is None else with_other_bits(value, operation, choices.fusion)
-            return value if choices.nan_payload is None else with_other_bits(value, operation, choices.nan_payload)
-
-        if decoded.effects is None or not (choices.error or choices.nan_payload or choices.fusion):
-            return decoded
-        effects = tuple(
-            replace(step, new=with_errors(step.new, choices.error, is_atomic=True))
-            if isinstance(step, Atomic) and choices.error
-            else step
-            for step in decoded.effects
-        )
-        return replace(decoded, effects=effects, assignments=map_terms(decoded.assignments, changed))
 
     @property
     def reached(self) -> tuple[DecodedOperation, ...]:
@@ -157,6 +158,7 @@ class Grid:
         if batch.run():
             for observer in self.settings.observers:
                 observer.ended(batch.state.threads, batch.sync.mbarriers.objects.values())
+            batch.handlers.clear()  # they refer to the batch, and the cycle would keep its registers in memory
             return True
         if not batch.polls_global_memory:
             raise FaultError(batch.deadlock())

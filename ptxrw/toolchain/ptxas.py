@@ -1,6 +1,5 @@
 """Runs one ptxas."""
 
-import math
 import re
 import signal
 import subprocess
@@ -11,8 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 from ptxrw.budget import UNLIMITED, Budget
+from ptxrw.children import run_child
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UnavailableError
+from ptxrw.limits import current_limits
 from ptxrw.records import record
 from ptxrw.toolchain.release import Release
 from ptxrw.undecided import OutOfBudgetError
@@ -59,6 +60,8 @@ class Ptxas:
         try:
             banner = self._call(["--version"], Deadline.after(_SECONDS_FOR_BANNER)).stdout
         except OutOfBudgetError:
+            if current_limits().seconds_left <= 0:
+                raise
             banner = ""
         if (release := Release.from_banner(banner)) is None:
             raise UnavailableError(f"{self.path} is not ptxas: its --version names no release")
@@ -88,19 +91,7 @@ class Ptxas:
         self, arguments: Sequence[str], budget: Budget, folder: str | None = None
     ) -> subprocess.CompletedProcess[str]:
         try:
-            return subprocess.run(
-                [self.path.absolute(), *arguments],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-                timeout=budget.seconds_left if budget.moment < math.inf else None,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise OutOfBudgetError("ptxas did not finish within the time limit") from None
+            return run_child([self.path.absolute(), *arguments], scratch=folder, budget=budget, cwd=folder)
         except OSError as error:
             raise UnavailableError(f"{self.path} cannot be run: {error.strerror}") from error
 

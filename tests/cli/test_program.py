@@ -61,6 +61,17 @@ def test_a_failure_is_json_too():
     ]
 
 
+def test_a_failure_in_no_file_has_every_field(write):
+    (error,) = document("lint", write("k.ptx"), "--ptxas-version", "new")["errors"]
+    assert (error["path"], error["line"], error["column"]) == (None, None, None)
+    assert "not a ptxas release" in error["message"]
+
+
+def test_a_failure_is_sarif_too():
+    (run,) = document("lint", "missing.ptx", output_format="sarif")["runs"]
+    assert (run["results"], run["invocations"][0]["executionSuccessful"]) == ([], False)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -83,7 +94,7 @@ def test_a_bug_is_never_a_pass(write):
     outcome = CliRunner(env={"PTXRW_DEBUG": None}).invoke(program, ["lint", str(write("k.ptx", BUG))])
     (line,) = outcome.stderr.splitlines()
     assert "a bug in ptxrw (ZeroDivisionError" in line
-    assert "while checking k.ptx" in line
+    assert line.startswith("ptxrw: error: k.ptx: ")
     assert (outcome.exit_code, outcome.stdout) == (70, "")
 
 

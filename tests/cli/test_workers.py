@@ -1,9 +1,10 @@
+import json
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.cli import ptxrw
-from support.demo_rules import DEATH, UNDECIDED, UNFIXABLE
+from support.demo_rules import BUG, DEATH, FIXABLE, FIXED, UNDECIDED, UNFIXABLE
 from support.kernels import REGISTERS, kernel, line_of
 
 from ptxrw import InputError, lint
@@ -44,10 +45,21 @@ def test_the_first_fault_of_syntax_is_named_whichever_share_meets_one(jobs):
     assert raised.value.line == line_of(text, ",,")
 
 
-def test_a_worker_that_dies_is_not_a_pass(write):
-    outcome = ptxrw("lint", write("a.ptx"), write("b.ptx", DEATH), "-j", 2)
-    assert (outcome.exit_code, outcome.stdout) == (2, "")
-    assert "a worker process died" in outcome.stderr
+@pytest.mark.parametrize(("fault", "jobs", "cause"), [(DEATH, 2, "died"), (BUG, 2, "planted"), (BUG, 1, "planted")])
+def test_an_internal_error_in_one_file_loses_nothing_else(write, fault, jobs, cause):
+    paths = [write("a.ptx", UNFIXABLE), write("b.ptx", fault), write("c.ptx", UNFIXABLE, UNFIXABLE)]
+    outcome = ptxrw("lint", *paths, "-j", jobs, "--format", "sarif")
+    (run,) = json.loads(outcome.stdout)["runs"]
+    (invocation,) = run["invocations"]
+    (notification,) = invocation["toolExecutionNotifications"]
+    assert (outcome.exit_code, len(run["results"]), invocation["executionSuccessful"]) == (70, 3, False)
+    assert cause in notification["message"]["text"]
+    assert notification["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "b.ptx"
+
+
+def test_an_internal_error_in_one_file_leaves_the_others_fixed(write):
+    outcome = ptxrw("fix", "--in-place", write("a.ptx", BUG), path := write("b.ptx", FIXABLE), "-j", 1)
+    assert (outcome.exit_code, FIXED in path.read_text()) == (70, True)
 
 
 def test_progress_counts_files():

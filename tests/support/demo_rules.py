@@ -1,6 +1,8 @@
 """A plug-in whose findings a test can order by number, so that commands are tested apart from the real rules."""
 
 import os
+import signal
+import time
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -14,6 +16,7 @@ from ptxrw.undecided import UndecidedError
 FIXABLE, UNSAFELY_FIXABLE, NOTE, UNFIXABLE, UNDECIDED, BUG, DEATH, HURRIED = (
     f"mov.u32 %r1, {number};" for number in range(7001, 7009)
 )
+ENDLESS, GREEDY, STUCK = (f"mov.u32 %r1, {number};" for number in range(7009, 7012))
 FIXED, UNSAFELY_FIXED = "add.u32 %r1, 7000, 1;", "mov.u32 %r1, 0;"
 MESSAGE = "this constant is unlucky. It was picked to be found."
 
@@ -50,6 +53,21 @@ def unlucky_constant(subject):
         elif number == HURRIED[-5:]:
             with suppress(UndecidedError):
                 subject.deadline.within(0).check()
+        else:
+            _run_away(f"mov.u32 %r1, {number}")
+
+
+def _run_away(statement):
+    """Passes the limits without a look at its budget. Each way ends by itself at last, in case a limit fails."""
+    if statement == STUCK:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM, signal.SIGTERM])  # as native code that never returns
+    if statement in (ENDLESS, STUCK):
+        time.sleep(100)
+    elif statement == GREEDY:
+        hoard = []
+        for _ in range(100):
+            hoard.append(b"x" * 2**22)
+            time.sleep(0.02)
 
 
 @contextmanager

@@ -19,11 +19,13 @@ from ptxrw.cli.formats.documents import error_entry, report_document
 from ptxrw.cli.formats.text import module_text
 from ptxrw.cli.progress import progress
 from ptxrw.cli.reporting import Reporting
-from ptxrw.cli.status import Status
+from ptxrw.cli.status import Status, status_of_errors
 from ptxrw.cli.terminal import complain, inert, say, say_json, write_output
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Report, Verdict
+from ptxrw.limits import lift_limits, unenforced
 from ptxrw.syntax.source import Source
+from ptxrw.undecided import UndecidedError
 from ptxrw.wording import counted
 
 if TYPE_CHECKING:
@@ -62,11 +64,13 @@ def command(
     destination = _Destination(None if str(output) == "-" else output, in_place, diff)
     destination.check(files)
     outcome = _Outcome(destination, errors)
-    with progress("fixing") as bar, Workers(given.processes) as workers:
+    with progress("fixing") as bar, unenforced(), Workers(given.processes) as workers:
         task = partial(_fix, given=given, chosen=chosen)
-        for done, wait in enumerate(workers.ahead(workers.start(partial(task, file)) for file in files)):
+        seconds = chosen.timeout and 2 * chosen.timeout  # the check of the result has the time limit anew
+        started = ((_name(file), workers.start(partial(task, file), _name(file), seconds)) for file in files)
+        for done, (path, wait) in enumerate(workers.ahead(started)):
             bar.count(done, len(files))
-            outcome.collect(wait)
+            outcome.collect(path, wait)
     if len(errors) == 1 and not outcome.fixed:
         raise errors[0]
     return outcome.deliver(given.reporting(chosen, "error"))
@@ -135,16 +139,21 @@ class _Outcome:
     errors: list[InputError]
     fixed: list[_Fixed] = field(default_factory=list)
 
-    def collect(self, wait: Callable[[], tuple[Source, Repair]]) -> None:
+    def collect(self, path: str, wait: Callable[[], tuple[Source, Repair]]) -> None:
         try:
             original, repair = wait()
             printed = self.destination.write(original, repair.source)
         except InputError as error:
             self.errors.append(error)
+        except UndecidedError as error:
+            if not (self.destination.in_place or self.destination.diff):
+                raise  # whoever takes the output must not mistake none for an empty module
+            self.fixed.append(_Fixed(path, (), Report(Verdict.UNKNOWN, undecided=(error.undecided,)), ""))
         else:
             self.fixed.append(_Fixed(original.path, repair.applied, repair.remaining, printed))
 
     def deliver(self, reporting: Reporting) -> Status:
+        lift_limits()
         remaining = self._remaining()
         printed = "".join(each.printed for each in self.fixed)
         if reporting.output_format == "json":
@@ -156,7 +165,7 @@ class _Outcome:
             say(self._text(reporting), to_stderr=True)
         for error in self.errors:
             complain(str(error))
-        return Status.BAD_INPUT if self.errors else reporting.status(remaining)
+        return status_of_errors(self.errors) if self.errors else reporting.status(remaining)
 
     def _remaining(self) -> Report:
         verdicts = [*(each.remaining.verdict for each in self.fixed), *(Verdict.UNKNOWN for _ in self.errors)]

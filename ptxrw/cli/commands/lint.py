@@ -14,6 +14,7 @@ from ptxrw.cli.progress import progress
 from ptxrw.cli.reporting import Reporting
 from ptxrw.cli.status import Status
 from ptxrw.cli.terminal import complain
+from ptxrw.limits import lift_limits
 from ptxrw.wording import counted
 
 
@@ -64,9 +65,11 @@ def command(
 
 
 def _accept(report: "ptxrw.LintReport", reporting: Reporting, baseline: Path) -> Status:
+    lift_limits()
     shown = reporting.shown(report)
-    # What has been accepted for an input that cannot be used today must not be forgotten.
-    is_kept = bool(report.errors) and os.path.exists(baseline)  # noqa: PTH110 - Path.exists can raise
+    # What has been accepted for an input that cannot be checked today must not be forgotten.
+    is_partial = bool(report.errors) or not all(gap.kind.is_repeatable for gap in report.undecided)
+    is_kept = is_partial and os.path.exists(baseline)  # noqa: PTH110 - Path.exists can raise
     if not is_kept:
         ptxrw.Baseline.of(shown).save(baseline)
     status = replace(reporting, fail_on="never").deliver(report, lambda _: ())

@@ -22,7 +22,7 @@ _COLOURS = {"proved": "green", "unknown": "yellow"}
 def command(rule_files: tuple[Path, ...], timeout: float | None, output_format: str) -> Status:
     """Prove peephole rules, at every type and for all constants.
 
-    The time limit is for each rule, and is a minute by default.
+    With no time limit for the whole command, each rule gets a minute.
     """
     with progress("proving"):
         report = ptxrw.prove(*rule_files, timeout=timeout)

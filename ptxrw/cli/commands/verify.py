@@ -17,6 +17,7 @@ from ptxrw.cli.terminal import complain
 from ptxrw.errors import UnavailableError, UsageError
 from ptxrw.findings import Counterexample
 from ptxrw.launch import launch_from_json, load_launch, save_launch
+from ptxrw.limits import tighten
 from ptxrw.syntax.source import Source
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 
@@ -53,6 +54,7 @@ def command(
     """
     options.refuse_overwriting(save_counterexample, first, second, *launches)
     given = settings.CommandSettings(**shared)
+    tighten(given.timeout)
     sources = [as_source(ptx, given.target, given.nvcc_flags) for ptx in (first, second) if ptx is not None]
     if len(launches) > len(sources):
         raise UsageError("--launch is given more often than there are modules")

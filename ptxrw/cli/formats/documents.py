@@ -24,4 +24,5 @@ def errors_in(report: Report) -> tuple[InputError, ...]:
 
 
 def error_entry(error: InputError) -> dict[str, object]:
-    return {"path": error.path, "line": error.line, "column": error.column, "message": error.cause}
+    """A failure that lies in no file has null for its place."""
+    return {"path": error.path or None, "line": error.line, "column": error.column, "message": error.cause}

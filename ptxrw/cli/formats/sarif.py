@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 from ptxrw.api.baseline import Identity
 from ptxrw.cache import key_of
-from ptxrw.cli.formats.documents import errors_in
 from ptxrw.cli.formats.places import ReportedLocation, in_ptx, in_source, shortened
+from ptxrw.errors import InputError
 from ptxrw.findings import Finding, Report
 from ptxrw.rewrite.passes import Rule
 from ptxrw.version import __version__
@@ -18,7 +18,9 @@ _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sa
 _ROOT = "%SRCROOT%"
 
 
-def sarif_log(report: Report, shown: Sequence[Finding], rules: Sequence[Rule]) -> dict[str, object]:
+def sarif_log(
+    report: Report, shown: Sequence[Finding], rules: Sequence[Rule], errors: Sequence[InputError]
+) -> dict[str, object]:
     used = {finding.rule for finding in shown}
     described = [_rule(rule) for rule in rules if rule.name in used]
     run = {
@@ -26,7 +28,7 @@ def sarif_log(report: Report, shown: Sequence[Finding], rules: Sequence[Rule]) -
         "originalUriBaseIds": {_ROOT: {"uri": Path.cwd().as_uri().removesuffix("/") + "/"}},
         "columnKind": "unicodeCodePoints",
         "invocations": [
-            {"executionSuccessful": not errors_in(report), "toolExecutionNotifications": list(_notifications(report))}
+            {"executionSuccessful": not errors, "toolExecutionNotifications": list(_notifications(report, errors))}
         ],
         "results": list(_results(shown)),
         "properties": {"verdict": report.verdict, "assumptions": report.assumptions},
@@ -69,10 +71,14 @@ def _related(finding: Finding) -> Iterator[dict[str, object]]:
         yield _location(ReportedLocation(ptx.path, related.line, 1)) | {"message": _message(related.message)}
 
 
-def _notifications(report: Report) -> Iterator[dict[str, object]]:
-    for error in errors_in(report):
+def _notifications(report: Report, errors: Sequence[InputError]) -> Iterator[dict[str, object]]:
+    for error in errors:
         place = ReportedLocation(shortened(error.path), error.line or 1, error.column or 1)
-        yield {"level": "error", "message": _message(error.cause), "locations": [_location(place)]}
+        yield {
+            "level": "error",
+            "message": _message(error.cause),
+            "locations": [_location(place)] if error.path else [],
+        }
     if (counterexample := report.counterexample) is not None:
         yield {"level": "error", "message": _message("\n".join([counterexample.summary, *counterexample.explanation]))}
     for gap in report.not_checked:

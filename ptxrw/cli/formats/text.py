@@ -39,7 +39,7 @@ def lint_text(report: LintReport, shown: Sequence[Finding]) -> Iterator[str]:
     asides = [
         (len(report.duplicates), f"{counted(len(report.duplicates), 'duplicate')} folded"),
         (report.baselined, f"{counted(report.baselined, 'finding')} in the baseline"),
-        (len(report.errors), f"{counted(len(report.errors), 'input')} could not be read"),
+        (len(report.errors), f"{counted(len(report.errors), 'input')} could not be checked"),
     ]
     subject = report.modules[0] if len(report.modules) == 1 else counted(len(report.modules), "module")
     yield "; ".join([f"{inert(subject)}: {_outcome(report, shown)}", *(text for count, text in asides if count)])

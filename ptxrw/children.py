@@ -1,0 +1,51 @@
+"""Runs another program so that nothing of it is left afterwards, however this process leaves the call."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+from ptxrw.budget import Budget
+from ptxrw.deadline import Deadline
+from ptxrw.undecided import OutOfBudgetError
+
+_LONGEST_WAIT = 10**6  # seconds; the system call takes no more
+
+
+def run_child(
+    command: Sequence[str | os.PathLike[str]],
+    *,
+    scratch: str | None = None,
+    budget: Budget | None = None,
+    cwd: str | None = None,
+    stdout: int | IO[Any] = subprocess.PIPE,
+    stderr: int = subprocess.STDOUT,
+) -> subprocess.CompletedProcess[str]:
+    """Runs a program in a process group of its own, which is killed at the end, as nvcc has children of its own.
+
+    `scratch` takes its temporary files, since a killed program does not remove them. Raises `OutOfBudgetError` at the
+    end of the budget or of the command's time limit.
+    """
+    seconds = Deadline.after(None if budget is None else budget.timeout).timeout
+    with subprocess.Popen(
+        command,
+        cwd=cwd,
+        env=None if scratch is None else os.environ | {"TMPDIR": scratch},
+        stdin=subprocess.DEVNULL,
+        stdout=stdout,
+        stderr=stderr,
+        encoding="utf-8",
+        errors="replace",
+        process_group=0,
+    ) as process:
+        try:
+            printed, complaints = process.communicate(timeout=seconds and min(seconds, _LONGEST_WAIT))
+        except subprocess.TimeoutExpired:
+            raise OutOfBudgetError(f"{os.path.basename(command[0])} did not finish within the time limit") from None  # noqa: PTH119
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+    return subprocess.CompletedProcess(command, process.returncode, printed, complaints)
