@@ -14,7 +14,7 @@ from ptxrw.ir.spaces import ADDRESS_WIDTH
 from ptxrw.ir.steps import Assign, Fence, MemoryLoad, MemoryStore, Precondition, Step
 from ptxrw.ir.structure import accesses_in
 from ptxrw.ir.symbols import Register, Variable
-from ptxrw.ir.types import Type, TypeKind, lane_type
+from ptxrw.ir.types import TYPES, Type, TypeKind, lane_type
 from ptxrw.records import record
 from ptxrw.terms.operators import COMPARISONS, DIVISIONS, Operator, to_signed
 from ptxrw.terms.term import Term, constant, symbol
@@ -51,7 +51,9 @@ class ParameterUses:
         self._holders: dict[ParameterField, set[Register]] = defaultdict(set)
         for operation in kernel.operations_where(lambda each: each.effects is Effect.READS_MEMORY):
             if any(map(self._parameter_named_by, operation.symbols())):
-                self._add_fields(operation)
+                for step in self._steps(operation):
+                    if isinstance(step, MemoryLoad):
+                        self._add_fields(operation, step)
         self.pointees = self._find_pointers()
 
     def _parameter_named_by(self, base: object) -> Variable | None:
@@ -64,22 +66,21 @@ class ParameterUses:
             return next(named, None)
         return base if isinstance(base, Variable) and base in self._parameters else None
 
-    def _add_fields(self, load: Operation) -> None:
-        match self._steps(load):
-            case (MemoryLoad(access, results), *assignments) if len(bases := inputs([access.address])) == 1:
-                parameter = self._parameter_named_by(bases[0].attribute)
-                start = Substitution(lambda base: constant(0, base.width))(access.address).value
-            case _:
-                return
+    def _add_fields(self, load: Operation, step: MemoryLoad) -> None:
+        if len(bases := inputs([step.access.address])) != 1:
+            return
+        parameter = self._parameter_named_by(bases[0].attribute)
+        start = Substitution(lambda base: constant(0, base.width))(step.access.address).value
         if parameter is None or start is None:
             return
         loaded = load.types[0]
-        holders = {inputs([step.value])[0]: step.register for step in assignments if isinstance(step, Assign)}
-        for index, result in enumerate(results):
-            field = ParameterField(parameter, to_signed(start, bases[0].width) + index * loaded.size, loaded.size)
+        holders = {inputs([each.value])[0]: each.register for each in self._steps(load) if isinstance(each, Assign)}
+        for index, result in enumerate(step.results):
+            size = result.width // 8
+            field = ParameterField(parameter, to_signed(start, bases[0].width) + index * size, size)
             self.reads[load].append(field)
-            self.types[field] = loaded
-            if holder := holders.get(result):
+            self.types[field] = loaded if size == loaded.size else TYPES[f"b{result.width}"]
+            if size == loaded.size and (holder := holders.get(result)):
                 self._holders[field].add(holder)
                 self.types[field] = self._float_type(holder) or loaded
 

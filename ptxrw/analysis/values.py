@@ -25,7 +25,7 @@ from ptxrw.ir.structure import Part, map_terms
 from ptxrw.ir.symbols import Register
 from ptxrw.records import record
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select, symbol, undefined
+from ptxrw.terms.term import FALSE, TRUE, Term, all_of, any_of, select, symbol, undefined
 from ptxrw.terms.walk import rebuilt, subterms
 from ptxrw.undecided import UndecidedError
 
@@ -91,6 +91,11 @@ class Values(Generic[Op]):
         plain = [step.access for step in steps if isinstance(step, MemoryLoad | MemoryStore | Atomic)]
         copying = [access for step in steps if isinstance(step, Copy) for access in (step.source, step.target)]
         return self._instantiate(operation, (*plain, *copying))
+
+    def precondition(self, operation: Operation) -> Term:
+        """Returns what the operation requires of the thread that runs it. What it requires of the warp is left out."""
+        own = all_of(each.condition for each in operation.requirements() if not each.is_about_lanes)
+        return self._answer(self._instantiated, operation, own)
 
     def guard(self, operation: Operation) -> Term:
         return self._answer(self._instantiated, operation, operation.condition())

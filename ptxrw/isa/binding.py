@@ -3,7 +3,9 @@
 Illegal code binds too. What is wrong with it is for `ptxrw.isa.legality` to say.
 """
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 from ptxrw.dimensions import Dimensions
@@ -21,6 +23,7 @@ from ptxrw.syntax.source import Source
 from ptxrw.syntax.tokens import TokenError, read_number
 
 MAX_VARIABLES = 2**19  # at module scope, and in each function
+_USED_BYTES = re.compile(r'"used_bytes_mask\s+(\w+)\s*"')
 
 
 def bind(module: tree.Module) -> PtxProgram:
@@ -112,6 +115,7 @@ class _Binder:
         self._resolver = Resolver(NameScope(self._storage), names)
         self._operations: list[PtxOperation] = []
         self._location: tree.Directive | None = None
+        self._used_bytes: int | None = None  # for the next instruction
         self._is_in_list = False
 
     def routine(self, function: tree.Function, statements: Sequence[tree.Statement]) -> PtxRoutine:
@@ -152,8 +156,12 @@ class _Binder:
         for statement in statements:
             if type(statement) is tree.Instruction:
                 self._operations.append(self._operation(statement))
+                if self._used_bytes is not None:
+                    self._mark_used_bytes(self._operations[-1])
                 continue
             match statement:
+                case tree.Directive(name="pragma"):
+                    self._read_pragma(statement)
                 case tree.Directive(name="loc"):
                     self._location = statement
                 case tree.Declaration():
@@ -169,6 +177,19 @@ class _Binder:
                     self._resolver.scope = NameScope(self._storage, scope)
                     self._statements(statement.statements)
                     self._resolver.scope = scope
+
+    def _read_pragma(self, pragma: tree.Directive) -> None:
+        for text in pragma.arguments:
+            if match := _USED_BYTES.fullmatch(text):
+                with suppress(TokenError):
+                    number = read_number(match[1])
+                    self._used_bytes = number.value if isinstance(number, tree.Integer) else None
+
+    def _mark_used_bytes(self, operation: PtxOperation) -> None:
+        """The pragma speaks of the next instruction, and is ignored unless that is a load."""
+        if operation.opcode == "ld":
+            operation.used_bytes = self._used_bytes
+        self._used_bytes = None
 
     def _declare_labels(self, statements: Sequence[tree.Statement]) -> dict[int, Callable[[], Operand]]:
         """Declares a scope's labels, and returns what each names by its place in the text."""

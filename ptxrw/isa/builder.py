@@ -48,12 +48,18 @@ class StepBuilder:
     """Records the steps of one operation. Operands are named by their index in the instruction."""
 
     def __init__(
-        self, spelling: Spelling, guard: Operand | None, operands: tuple[Operand, ...], roles: tuple[Role, ...]
+        self,
+        spelling: Spelling,
+        guard: Operand | None,
+        operands: tuple[Operand, ...],
+        roles: tuple[Role, ...],
+        used_bytes: int | None = None,
     ) -> None:
         self.spelling = spelling
         self.guard = guard
         self.operands = operands
         self.roles = roles
+        self.used_bytes = used_bytes  # the mask that a pragma gives a load
         self.steps: list[Step] = []
         self.requirements: list[Require] = []
         self._numbers = itertools.count()

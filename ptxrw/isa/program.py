@@ -32,6 +32,7 @@ class PtxOperation(Operation):
     spelling: Spelling
     form: Form | None  # None if it fits none
     location: tree.Directive | None  # the `.loc` in force
+    used_bytes: int | None = None  # a bit for each byte of a load, if `.pragma "used_bytes_mask"` precedes it
 
     @property
     def opcode(self) -> str:
@@ -43,8 +44,8 @@ class PtxOperation(Operation):
         return () if self.form is None else self.form.roles_for(self.spelling, len(self.operands))
 
     @property
-    def kind(self) -> Spelling:
-        return self.spelling
+    def kind(self) -> Spelling | str:
+        return self.spelling if self.used_bytes is None else f"{self.spelling} of the bytes {self.used_bytes:#x}"
 
     @property
     def untyped_kind(self) -> tuple[str, frozenset[str]]:
@@ -114,7 +115,7 @@ class PtxOperation(Operation):
         return build_partially(self._builder()) if self.form else None
 
     def _builder(self) -> StepBuilder:
-        return StepBuilder(self.spelling, self.guard, self.operands, self.roles)
+        return StepBuilder(self.spelling, self.guard, self.operands, self.roles, self.used_bytes)
 
 
 def as_ptx(operation: Operation) -> PtxOperation:

@@ -56,6 +56,8 @@ class ConcreteDomain(Domain):
 
     def storage(self, region: Region, size: int) -> PagedBytes:
         match region.initial:
+            case None if region.name in self._choices.poisoned_memory:
+                return PagedBytes(size, self._poisoned_bytes)
             case None:
                 return PagedBytes(size, self._undefined_bytes)
             case Contents() as contents:
@@ -65,6 +67,11 @@ class ConcreteDomain(Domain):
             case image:
                 pass
         return PagedBytes(size, lambda start, stop: np.frombuffer(image[start:stop], np.uint8))
+
+    def _poisoned_bytes(self, start: int, stop: int) -> Bytes:
+        if (byte := self._choices.poison_byte) is not None:
+            return np.full(stop - start, byte, np.uint8)
+        return np.frombuffer(np.random.default_rng(start).bytes(stop - start), np.uint8)
 
     def _undefined_bytes(self, start: int, stop: int) -> Bytes:
         if self._choices.ones:

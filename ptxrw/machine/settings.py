@@ -32,6 +32,8 @@ class Choices:
     ones: bool = False  # they are all ones instead, which random bits hardly ever are
     poisoned: frozenset[Register] = frozenset()  # these registers of the kernel start as junk in any case
     poisons_absent_lanes: bool = False  # so does a value that is read from a lane which takes no part in an exchange
+    poisoned_memory: frozenset[str] = frozenset()  # and so do the shared and local regions with these names
+    poison_byte: int | None = None  # that fills those regions; None is random bits
     order: Order = Order.LOCK_STEP
     batch_threads: int = 1 << 15  # about how many threads run side by side; 1 runs one cluster after another
     lanes_apart: bool = False  # `activemask` finds each lane alone

@@ -1,13 +1,14 @@
 """Proofs for kernels that are the same, or nearly. They hold whatever instructions the kernels use."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 from dataclasses import replace
 from itertools import zip_longest
 
 from ptxrw.budget import SECOND
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.program import Operation, Program, Routine
+from ptxrw.ir.spaces import Space
 from ptxrw.ir.steps import MemoryLoad
 from ptxrw.ir.structure import outline
 from ptxrw.ir.symbols import Callee, Initialiser, Register, Symbol, Target, Variable
@@ -110,7 +111,9 @@ def prove_edit(problem: Problem) -> Iterator[Answer]:
     size = sum(1 for _ in listing.lines())
     if any(name not in second.routines for name in first.routines.keys() & listing.called):
         return
-    if not all(each.name in first.routines and _is_edit(first.routines[each.name], each) for each in listing.routines):
+    spaces = {space for each in listing.routines for space in each.address_conversions.values()}
+    pairs = ((first.routines.get(each.name), each) for each in listing.routines)
+    if not all(old is not None and _is_edit(old, new, spaces) for old, new in pairs):
         return
     from ptxrw.proof.edit import check_refinement
 
@@ -119,10 +122,10 @@ def prove_edit(problem: Problem) -> Iterator[Answer]:
         yield Equivalent(tuple(shape_assumptions(problem)))
 
 
-def _is_edit(one: Routine, other: Routine) -> bool:
+def _is_edit(one: Routine, other: Routine, spaces: Set[Space]) -> bool:
     ours, theirs = (Counter(map(_key_by_names, each.operations)) for each in (one, other))
     is_mostly_shared = (ours & theirs).total() >= _LEAST_SHARED * min(ours.total(), theirs.total())
-    return is_mostly_shared and _around_unsafe_conversions(one) == _around_unsafe_conversions(other)
+    return is_mostly_shared and _around_unsafe_conversions(one, spaces) == _around_unsafe_conversions(other, spaces)
 
 
 def _key_by_names(operation: Operation) -> Hashable:
@@ -130,29 +133,34 @@ def _key_by_names(operation: Operation) -> Hashable:
     return operation.kind, outline(operands, lambda symbol: symbol if isinstance(symbol, Term) else symbol.name)
 
 
-def _around_unsafe_conversions(routine: Routine) -> list[Hashable]:
+def _around_unsafe_conversions(routine: Routine, in_use: Set[Space]) -> list[Hashable]:
     """Lists each `cvta` whose address may be of another state space, and all that depends on one.
 
     The proof of an edit takes `cvta` for an addition, so an edit must leave these operations as they are.
+    `in_use` holds the state spaces that the kernel and its callees convert.
     """
     from ptxrw.analysis.control_flow import ControlFlow
     from ptxrw.analysis.definitions import Definitions
 
     spaces = routine.address_conversions
-    if set(spaces.values()) <= {"global"}:
+    if not spaces or {*in_use, *spaces.values()} == {"global"}:
         return []
     downstream = Definitions(ControlFlow(routine)).downstream
-    loads = list(filter(_may_load_any_address, routine.operations))
+    loads = [each for each in routine.operations if _may_bring_any_address(each, routine)]
     unsafe: set[Operation] = set()
     for space in set(spaces.values()):
         sources = [*loads, *(each for each in spaces if spaces[each] != space)]
         unsafe.update(each for each in downstream(sources) if spaces.get(each) == space)
+    if not routine.is_kernel:  # its arguments may be any addresses
+        unsafe.update(spaces)
     results, users = {register for each in unsafe for register in each.writes}, downstream(unsafe)
     return [_key_by_names(each) for each in routine.operations if each in users or not results.isdisjoint(each.writes)]
 
 
-def _may_load_any_address(operation: Operation) -> bool:
+def _may_bring_any_address(operation: Operation, routine: Routine) -> bool:
+    """Whether its result comes from memory or from a callee. Only a kernel's own arguments are known to be global."""
     if Effect.READS_MEMORY not in operation.effects:
         return False
-    steps = operation.steps()
-    return steps is None or any(isinstance(step, MemoryLoad) and step.access.space != "param" for step in steps)
+    steps = operation.steps() or ()
+    reads_parameter = any(isinstance(step, MemoryLoad) and step.access.space == "param" for step in steps)
+    return not reads_parameter or any(symbol in routine.variables for symbol in operation.symbols())

@@ -1,6 +1,7 @@
 """Runs a kernel under every checker for one launch, and gathers the defects that the run shows."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import product
 
 from ptxrw.budget import Budget
@@ -16,6 +17,7 @@ from ptxrw.sanitizer.faults import FaultChecker
 from ptxrw.sanitizer.overflow import OverflowChecker
 from ptxrw.sanitizer.preconditions import PreconditionReporter
 from ptxrw.sanitizer.races import RaceDetector
+from ptxrw.sanitizer.uninitialised import UninitialisedChecker
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 LAUNCH_STEP_LIMIT = 1_000_000
@@ -98,8 +100,9 @@ class _Runner:
 
     def check(self, launch: Launch) -> CheckedRun:
         checked, races, convergence, faults = CheckedRun(), RaceDetector(), ConvergenceChecker(), FaultChecker()
-        preconditions = PreconditionReporter()
-        run = self.run(launch, checked.gaps, races, convergence, faults, preconditions, _OpaqueRecorder(checked.opaque))
+        preconditions, unwritten = PreconditionReporter(), UninitialisedChecker()
+        checkers = races, convergence, faults, preconditions, unwritten
+        run = self.run(launch, checked.gaps, *checkers, _OpaqueRecorder(checked.opaque))
         checked.defects += [*races.defects, *convergence.defects, *faults.defects]
         checked.defects = preconditions.merged_with(checked.defects, run.fault if run else None)
         checked.fault = fault = None if run is None else run.fault
@@ -118,6 +121,16 @@ class _Runner:
             first, *others = convergence.absent_reads.values()
             related = tuple((other.operation, "this reads such a lane too") for other in others)
             checked.defects.append(replace(first, related=related))
+        # A read that races with the first write is better reported as the race.
+        if run and not fault and not any(defect.conflicts for defect in checked.defects):
+            try:
+                checked.defects += unwritten.confirmed(
+                    partial(run_grid, self.program, launch, kernel=self.kernel), self.settings
+                )
+            except UndecidedError as error:
+                checked.gaps.append(
+                    Undecided(f"unwritten memory is read, and its effect is unknown: {error}", error.kind)
+                )
         return checked
 
     def _depends_on_absent_lanes(self, launch: Launch, gaps: list[Undecided]) -> bool:

@@ -23,6 +23,7 @@ class DefectKind(Enum):
     MISALIGNED = auto()
     WRONG_SPACE = auto()
     INDEX_OVERFLOW = auto()
+    UNINITIALISED_READ = auto()
     BAD_TARGET = auto()
     PRECONDITION = auto()  # one that no other kind covers
 

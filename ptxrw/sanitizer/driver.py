@@ -109,6 +109,8 @@ class _Sanitizer:
         """Returns the inputs that may decide whether the defect shows."""
         influences = self._influences
         inputs = LaunchInput.NONE if defect.kind in _ACCESS_FAULTS else influences.on_synchronisation
+        if defect.kind is DefectKind.UNINITIALISED_READ:
+            inputs |= influences.on_writes
         racing = [operation for pair in defect.conflicts[:1] for operation in (pair.earlier, pair.later)]
         for operation in racing or defect.operations:
             # A divergence names a write only to show which way the missing threads went.

@@ -72,6 +72,15 @@ class Influences:
                 found |= self.on_place(operation)
         return found
 
+    @cached_property
+    def on_writes(self) -> LaunchInput:
+        """The inputs that may decide which bytes of memory are written."""
+        found = LaunchInput.NONE
+        for operation in self._flow.operations:
+            if Effect.WRITES_MEMORY in operation.effects:
+                found |= _ANY_INPUT if Trait.CALLS in operation.traits else self.on_place(operation)
+        return found
+
     def _propagate(self) -> bool:
         """Makes one pass over the kernel, and returns whether it changed anything."""
         before, dependences = (dict(self._on_registers), dict(self._on_blocks)), self._flow.control_dependences

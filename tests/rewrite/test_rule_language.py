@@ -66,6 +66,14 @@ def test_a_rule_that_fails_at_one_type_is_refuted_there(rules):
     assert details["pattern"] == (details["replacement"] + 1) % 2**32
 
 
+def test_a_replacement_may_require_no_more_than_its_pattern(rules):
+    copy, conversion = "mov.u64 %d, %a;", "cvta.to.global.u64 %d, %a;"
+    assert ptxrw.prove(rules(rule(conversion, copy))).verdict == "equivalent"
+    (proof,) = ptxrw.prove(rules(rule(copy, conversion))).rules
+    assert proof.standing == "refuted"
+    assert "requires that its address" in proof.message
+
+
 def test_a_rule_is_held_to_all_constants(rules):
     unconditional = SHIFTS.replace("where $first + $second < BITS\n", "")
     inputs = ptxrw.prove(rules(unconditional)).counterexample.details["inputs"]

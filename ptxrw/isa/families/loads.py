@@ -1,5 +1,6 @@
 """Loads and stores."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ptxrw.ir.effects import Effect, Trait
@@ -19,6 +20,8 @@ from ptxrw.isa.accesses import (
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.table import instruction, requires, trait
+from ptxrw.terms.operators import mask
+from ptxrw.terms.term import Term, concat
 
 _TYPES = "b8|b16|b32|b64|b128|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64"
 _DATA = f"{{v2|v4|v8}} {_TYPES}"
@@ -125,9 +128,39 @@ _PLACE = f"{{mmio}} {{{SCOPES}}} {{{SPACES}}} {{{_L1_EVICTION}}} {{{_L2_EVICTION
     ),
 )
 def load(builder: StepBuilder) -> None:
-    values = tuple(builder.result(builder.spelling.type.width) for _ in range(builder.spelling.vector_length))
-    builder.do(MemoryLoad(_access(builder, 1), values))
-    builder.write_vector(0, values)
+    """A compiler may widen a load, even past the end of a buffer, and mark the bytes that it uses.
+
+    The assembler need not load the others, so they are not accessed and their bits are undefined.
+    """
+    whole, size = _access(builder, 1), builder.spelling.type.size
+    parts: list[Term] = []
+    for start, length, is_used in _pieces(whole.size, -1 if builder.used_bytes is None else builder.used_bytes):
+        width = 8 * min(size, length)
+        values = tuple((builder.result if is_used else builder.undefined)(width) for _ in range(8 * length // width))
+        if is_used:
+            alignment = length if start else whole.alignment
+            piece = replace(whole, address=whole.address + start, size=length, alignment=alignment)
+            builder.do(MemoryLoad(piece, values))
+        parts += values
+    builder.write_vector(0, parts if len(parts) * size == whole.size else concat(parts).split(8 * size))
+
+
+def _pieces(size: int, used: int, start: int = 0) -> Iterator[tuple[int, int, bool]]:
+    """Halves a load until each piece is wholly used or unused. Yields its start, its length and which it is."""
+    bits = used >> start & mask(size)
+    if bits in (0, mask(size)):
+        yield start, size, bits != 0
+    else:
+        yield from _pieces(size // 2, used, start)
+        yield from _pieces(size // 2, used, start + size // 2)
+
+
+@requires("ld")
+def alignment_of_the_whole(builder: StepBuilder) -> None:
+    """The piece with the first byte asks for this, if there is one."""
+    if builder.used_bytes is not None and not builder.used_bytes & 1:
+        whole = _access(builder, 1)
+        builder.require_alignment(whole, whole.alignment)
 
 
 @instruction(

@@ -14,6 +14,7 @@ from ptxrw.undecided import UndecidedError
 
 DYNAMIC_SHARED_ALIGNMENT = 16
 _RESERVED_SIZE = 1024
+RESERVED_NAME = "reserved memory"
 RESERVED_OFFSETS = {"%reserved_smem_offset_0": 0, "%reserved_smem_offset_1": 64}
 
 
@@ -78,7 +79,7 @@ class Layout:
     @cached_property
     def reserved_shared(self) -> Region:
         """The part of each block's memory that the system reserves. Cooperative groups use it as scratch space."""
-        return self.spaces["shared"].allocate("reserved memory", _RESERVED_SIZE)
+        return self.spaces["shared"].allocate(RESERVED_NAME, _RESERVED_SIZE)
 
     def _initialise(self, first: Variable) -> None:
         """Gives a variable its initial contents, and also the variables that its initialiser points to."""

@@ -126,6 +126,10 @@ class EditGoals:
             operands = zip(self._old.operands(before.operation), self._new.operands(after.operation), strict=True)
             for (word, old_term), (_, new_term) in dict.fromkeys(operands):
                 yield EqualityGoal(f"the {word} of {name}", old_term, new_term, runs)
+            # Paired events are of one kind, so with equal operands they require the same of the warp.
+            given = self._old.values.precondition(before.operation)
+            if (needed := self._new.values.precondition(after.operation)) is not TRUE:
+                yield EqualityGoal(f"the precondition of {name}", given, needed, runs & given)
 
     def _refuse_moved_synchronisation(self, before: Operation, after: Operation) -> None:
         """Lanes leave a loop in different iterations, so moving an operation in or out changes which lanes meet."""

@@ -159,10 +159,10 @@ class RoutineVersion:
 
 def needs_uniform_guard(operation: Operation) -> bool:
     """Whether the lanes that reach the operation must agree on its guard. Opaque control flow may require that."""
-    if operation.guard is None or Effect.CONTROL not in operation.effects:
+    if operation.guard is None:
         return False
     required = any(requirement.kind is Precondition.UNIFORM_GUARD for requirement in operation.requirements())
-    return required or operation.steps() is None
+    return required or (Effect.CONTROL in operation.effects and operation.steps() is None)
 
 
 def _effects_in(steps: tuple[Step, ...]) -> tuple[Step, ...]:

@@ -21,9 +21,10 @@ from ptxrw.ir.steps import (
     Step,
 )
 from ptxrw.ir.structure import map_terms, outline
-from ptxrw.ir.symbols import Callee, Register, Special, Symbol, Target, content
+from ptxrw.ir.symbols import CARRY, Callee, Register, Special, Symbol, Target, content
 from ptxrw.proof.per_thread.code import ProgramPoint
 from ptxrw.proof.per_thread.contents import VERSION_WIDTH
+from ptxrw.proof.per_thread.preconditions import ThreadRequirements
 from ptxrw.proof.per_thread.regions import AbstractRegion, NoRegion
 from ptxrw.proof.per_thread.state import ThreadState
 from ptxrw.proof.per_thread.thread import Arrival, SymbolicThread
@@ -51,6 +52,8 @@ class Event:
         self._value = thread.evaluator(state, {})
         self._effects = [step for step in self._steps or () if not isinstance(step, Assign)]
         self.shape = self._opaque_shape() if not self._steps else self._modelled_shape()
+        # Opaque events pair only with their like, which requires the same.
+        self.requirements = ThreadRequirements(operation, self._value, thread.env.memory_model) if self._steps else None
 
     @property
     def is_convergent(self) -> bool:
@@ -158,4 +161,6 @@ class Event:
                 return named.type.width
             return self._operand(content(named) if isinstance(named, Register | Special) else symbol(named, 64))
 
+        if CARRY in operation.sources:
+            self._operand(content(CARRY))
         return outline(operation.operands, key_of)

@@ -1,11 +1,11 @@
 """Builds the product program: pairs the events and loops of the two sides, and unrolls loops where that is better."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice, product
 
 from ptxrw.proof.per_thread.code import FINISHED, is_trap
 from ptxrw.proof.per_thread.comparison import StateComparison
-from ptxrw.proof.per_thread.context import ProofContext, ProofGoal
+from ptxrw.proof.per_thread.context import ProofContext, ProofGoal, implies
 from ptxrw.proof.per_thread.coverage import AccessCoverage
 from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure, SourceLine, failure_at
 from ptxrw.proof.per_thread.induction import Induction
@@ -227,6 +227,7 @@ class ProductProgram:
         operands = dict.fromkeys(zip(ours.event.operands, event.operands, strict=True))
         claim = all_of(self._comparison.equal_values(*pair) for pair in operands)
         goals = [ProofGoal(claim, f"{event.operation.kind} is given other operands in B than in A", where)]
+        goals += self._inherited_requirements(ours, theirs)
         if event.orders_memory:
             goals += self._comparison.equal_memory(ours.state, theirs.state, where)
         self._context.require(goals, (*path, *ours.event.facts, *event.facts))
@@ -234,6 +235,19 @@ class ProductProgram:
         for cut, known in zip(cuts, implied, strict=True):
             cut.state.path = without(conjoin(cut.state.path, path), known)
             cut.worklist.arrive(*cut.event.completed(cut.state, results))
+
+    def _inherited_requirements(self, ours: CutPoint, theirs: CutPoint) -> Iterator[ProofGoal]:
+        """Yields the goals that the preconditions of B's event follow from those of A's, whose operands it has."""
+        given, needed = ours.event.requirements, theirs.event.requirements
+        if given is None or needed is None:
+            return
+        claims = {demand: implies([*given.conditions.values()], each) for demand, each in needed.conditions.items()}
+        for demand, value in needed.agreements.items():
+            if demand not in given.agreements and (value is None or self._uniformity.varies(value)):
+                claims[demand] = FALSE
+        for demand, claim in claims.items():
+            reason = f"{theirs.event.operation.kind} requires that {demand}, and A does not"
+            yield ProofGoal(claim, reason, theirs.where)
 
     def _pair_loops(self, cuts: Sequence[CutPoint], path: Path, implied: Sequence[Path]) -> None:
         summaries = [self._summary(cut) for cut in cuts]

@@ -16,6 +16,7 @@ from ptxrw.proof.assumptions import Word
 from ptxrw.proof.per_thread.code import FINISHED, LinearCode, ProgramPoint, Slot, beside, trap_at
 from ptxrw.proof.per_thread.contents import FIRST_VERSION, VERSION_WIDTH, Offset, RegionContents, Write
 from ptxrw.proof.per_thread.failures import SourceLine, failure_at
+from ptxrw.proof.per_thread.preconditions import ThreadRequirements
 from ptxrw.proof.per_thread.regions import AbstractRegion
 from ptxrw.proof.per_thread.state import Path, ProofEnvironment, ThreadState, conjoin
 from ptxrw.proof.problem import Side
@@ -125,7 +126,9 @@ class SymbolicThread:
         if not isinstance(slot, Operation):
             return False
         steps = self.code_at(point).steps(slot)
-        return steps is None or Trait.RESIZES_REGISTERS in slot.traits or not all(map(_is_thread_local, steps))
+        if not steps:
+            return steps is None or Trait.RESIZES_REGISTERS in slot.traits or bool(slot.requirements())
+        return not all(map(_is_thread_local, steps))
 
     def run(self, point: ProgramPoint, state: ThreadState, log: ThreadLog) -> list[Arrival]:
         """Runs to the end of the block or to the next event. The caller must not use the state again."""
@@ -200,6 +203,9 @@ class SymbolicThread:
                 steps = self._conversion_steps(operation, steps, value)
             elif division := _division_in(operation, steps):
                 steps = self._division_steps(division, _Execution(operation, state, guard, value, results), log)
+            for demand, holds in ThreadRequirements(operation, value, self.env.memory_model).conditions.items():
+                if self.env.normalise(holds) is not TRUE:
+                    raise UndecidedError(f"{operation.kind} requires that {demand}, which may not hold")
             for step in steps:
                 if isinstance(step, MemoryLoad | MemoryStore):
                     self._access(step, _Execution(operation, state, guard, value, results), log)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ptxrw.ir.program import Operation
+from ptxrw.ir.steps import Precondition
 from ptxrw.proof.per_thread.code import FINISHED, LoopHead, LoopLatch, ProgramPoint, beside, following
 from ptxrw.proof.per_thread.events import Event
 from ptxrw.proof.per_thread.failures import SourceLine, failure_at
 from ptxrw.proof.per_thread.state import ThreadState
-from ptxrw.proof.per_thread.thread import SymbolicThread, ThreadLog
+from ptxrw.proof.per_thread.thread import Branch, SymbolicThread, ThreadLog
 from ptxrw.undecided import UndecidedError
 
 
@@ -152,7 +153,10 @@ class Worklist:
         if point in self.known_cuts and self.known_cuts[point].state is state:
             return self.known_cuts[point]
         if isinstance(slot, Operation):
-            taken, skipped = self.thread.fork(state, self.thread.evaluator(state, {})(slot.condition()))
+            condition = self.thread.evaluator(state, {})(slot.condition())
+            if condition.value is None and any(each.kind is Precondition.UNIFORM_GUARD for each in slot.requirements()):
+                self.log.branches.append(Branch(slot, condition, state.path))
+            taken, skipped = self.thread.fork(state, condition)
             del self.waiting[point]
             if skipped is not None:
                 self.arrive(self.thread.after(point, slot), skipped)

@@ -1,7 +1,8 @@
 """Proves a rule for all values of its registers and constants, at every combination of its `for` lines."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
+from functools import partial
 
 from ptxrw.budget import Budget
 from ptxrw.findings import Counterexample
@@ -87,13 +88,36 @@ def _failure(peephole: Peephole, line: int, budget: Budget) -> _Failure | None:
     outcome = prove(claim, given=[_condition(peephole)], deadline=budget)
     chosen = f"with {described(peephole.choices)}, " if peephole.choices else ""
     if isinstance(outcome, Proved):
-        return None
+        return _new_requirement(peephole, old | computed, line, budget)
     if isinstance(outcome, Undecided):
         return _Failure(RuleStatus.UNKNOWN, line, chosen + outcome.reason)
     if outcome.approximate or _depends_on_undefined_bits(outcome.model, [before for before, _ in results.values()]):
         return _Failure(RuleStatus.UNKNOWN, line, f"{chosen}the sides may differ in bits that the ISA leaves open")
     example = _counterexample(peephole, results, outcome.model)
     return _Failure(RuleStatus.REFUTED, line, chosen + example.summary, example)
+
+
+def _new_requirement(peephole: Peephole, start: Mapping[Register, Term], line: int, budget: Budget) -> _Failure | None:
+    """Checks that the replacement is defined wherever the pattern is."""
+    given = [_condition(peephole), *(condition for _, condition in _requirements(peephole.pattern, {}))]
+    for demand, condition in _requirements(peephole.replacement, start):
+        if not isinstance(outcome := prove(condition, given=given, deadline=budget), Proved):
+            standing = RuleStatus.REFUTED if isinstance(outcome, Refuted) else RuleStatus.UNKNOWN
+            return _Failure(standing, line, f"{demand}, which does not follow from the pattern")
+    return None
+
+
+def _requirements(operations: Sequence[PtxOperation], start: Mapping[Register, Term]) -> Iterator[tuple[str, Term]]:
+    """Yields each precondition in words and as a term. A rule has no operation that involves other lanes."""
+    for count, operation in enumerate(operations):
+        for each in operation.requirements():
+            contents = {content(register): value for register, value in _run(operations[:count], start).items()}
+            value = Substitution(partial(_looked_up, contents))
+            yield f"`{operation.kind}` requires that {each.demand}", value(each.condition)
+
+
+def _looked_up(values: Mapping[Term, Term], leaf: Term) -> Term:
+    return values.get(leaf, leaf)
 
 
 def _run(operations: Sequence[PtxOperation], start: Mapping[Register, Term]) -> dict[Register, Term]:

@@ -1,0 +1,104 @@
+"""Finds reads of shared and local memory that was never written, whose bits change what the kernel does.
+
+Shadow memory gives the suspects. Most are harmless: padding, or lanes that a mask drops later. So the launch is run
+again with junk in the memory that they read, and only a change in its results is a defect.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from itertools import chain
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ptxrw.ir.program import Operation
+from ptxrw.machine.faults import FaultKind
+from ptxrw.machine.grid import Run
+from ptxrw.machine.lanes import Flags
+from ptxrw.machine.memory.layout import RESERVED_NAME
+from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
+from ptxrw.machine.settings import Settings
+from ptxrw.machine.sync.mbarrier import Mbarrier
+from ptxrw.machine.threads import Threads
+from ptxrw.sanitizer.defects import Defect, DefectKind
+
+# A NaN survives a product with zero, and a large number survives a maximum. Random bits do not cancel.
+_POISON_BYTES = (0xFF, 0x7B, None)
+_SLOWDOWN, _SPARE_STEPS = 10, 10_000  # junk may send dropped lanes down a slow path, but not for longer than this
+_MOST_RELATED = 4
+
+
+class UninitialisedChecker(Observer):
+    def __init__(self) -> None:
+        self._is_written: dict[Threads, WeakKeyDictionary[Region, Flags]] = {}  # for each byte of a region's storage
+        self._suspects: dict[str, dict[Operation, str]] = {}  # by region: the reads, each with an example
+        self._steps = 0
+
+    def started(self, threads: Threads) -> None:
+        self._is_written[threads] = WeakKeyDictionary()
+
+    def issued(self, view: InstructionView) -> None:
+        self._steps += 1
+
+    def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
+        del self._is_written[threads]
+
+    def accessed(self, view: InstructionView, event: MemoryAccess) -> None:
+        region, threads = event.region, view.threads
+        # A call writes `.param` variables unobserved, and the system sets up its reserved memory.
+        if region.space not in ("shared", "local") or event.access.space == "param" or region.name == RESERVED_NAME:
+            return
+        shadows = self._is_written[threads]
+        if region not in shadows:
+            copies = threads.block_count if region.space == "shared" else threads.count
+            shadows[region] = np.zeros(copies * region.stride, np.bool_)
+        is_written = shadows[region]
+        if view.decoded.partial_meaning is not None:  # how far it writes is unknown, and its results are made up
+            is_written |= bool(event.written)
+            return
+        places = np.add.outer(event.offsets, np.arange(event.size))
+        if event.read and not (found := is_written[places]).all():
+            row, column = np.argwhere(~found)[0]
+            reader, offset = view.threads.identify(int(event.lanes[row])), places[row, column] % event.region.stride
+            example = f"For one, {reader} reads byte {offset} of {event.region}"
+            self._suspects.setdefault(event.region.name, {}).setdefault(view.operation, example)
+        if event.written:
+            is_written[places] = True
+
+    def confirmed(self, run: Callable[[Settings], Run], settings: Settings) -> list[Defect]:
+        """Reruns the launch, if there are suspects. Raises `UndecidedError` as `run` does."""
+        if not self._suspects or (plain := run(settings)).fault:
+            return []
+        limited = replace(settings, step_limit=_SLOWDOWN * self._steps + _SPARE_STEPS)
+
+        def effect_of(names: Iterable[str]) -> str | None:
+            poisoned = replace(limited, poisoned_memory=frozenset(names))
+            changes = (_change(plain, run(replace(poisoned, poison_byte=byte))) for byte in _POISON_BYTES)
+            return next(filter(None, changes), None)
+
+        if (joint := effect_of(self._suspects)) is None:
+            return []
+        apart = {name: effect_of([name]) for name in self._suspects} if len(self._suspects) > 1 else {}
+        defects = [_defect(self._suspects[name], effect) for name, effect in apart.items() if effect]
+        return defects or [_defect(dict(chain(*(reads.items() for reads in self._suspects.values()))), joint)]
+
+
+def _change(plain: Run, poisoned: Run) -> str | None:
+    """Says what the junk has done, if anything."""
+    if (fault := poisoned.fault) is not None:
+        if fault.kind is FaultKind.STEP_LIMIT:
+            return f"keep the kernel running at line {fault.line}"
+        return f"end the run at line {fault.line}: {fault.kind}"
+    before, after = ({**each.buffers, **each.variables} for each in (plain, poisoned))
+    for name in {**before, **after}:
+        if name not in before or name not in after or len(before[name].differences(after[name])):
+            return f"change what is stored in {name}"
+    return "change what is printed" if plain.printed != poisoned.printed else None
+
+
+def _defect(reads: dict[Operation, str], effect: str) -> Defect:
+    (operation, example), *others = reads.items()
+    message = f"this reads memory that was never written. {example}, and other bits there {effect}."
+    related = tuple((other, "this reads unwritten bytes too") for other, _ in others[:_MOST_RELATED])
+    return Defect(DefectKind.UNINITIALISED_READ, operation, message, related)
