@@ -31,4 +31,5 @@ def diagnoses(subject: ModuleSubject, fault: ViolationKind) -> Iterator[Diagnosi
     if problems and isinstance(subject, Subject):
         operations = {operation.instruction.start: operation for operation in subject.routine.operations}
     for problem in problems:
-        yield Diagnosis(severity, operations.get(problem.node.start, problem.node), problem.message, problem.related)
+        place = operations.get(problem.node.start, problem.node)
+        yield Diagnosis(severity if problem.is_certain else Severity.WARNING, place, problem.message, problem.related)

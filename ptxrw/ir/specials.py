@@ -41,6 +41,7 @@ _ENTRIES = {
         "b32", Varies.BY_GRID
     ),
     "warpid smid clock clock_hi globaltimer_lo globaltimer_hi": SpecialEntry("u32", Varies.BY_READ),
+    "locality_domain_id locality_domain_supplemental_sm": SpecialEntry("u32", Varies.BY_READ),
     "clock64 globaltimer": SpecialEntry("u64", Varies.BY_READ),
     " ".join(f"pm{number}" for number in range(8)): SpecialEntry("u32", Varies.BY_READ),
     " ".join(f"pm{number}_64" for number in range(8)): SpecialEntry("u64", Varies.BY_READ),

@@ -203,7 +203,12 @@ def _declared_in(statements: Sequence[tree.Statement]) -> Iterator[tree.Statemen
         match statement:
             case tree.Scope():
                 yield from _declared_in(statement.statements)
-            case tree.Instruction() | tree.Label() | tree.Directive(name="loc") | tree.Declaration(space="reg"):
+            case (
+                tree.Instruction()
+                | tree.Label()
+                | tree.Directive(name="loc" | "loc_intermediate")
+                | tree.Declaration(space="reg")
+            ):
                 pass
             case _:
                 yield statement

@@ -21,6 +21,7 @@ _SINCE = {
     r"current_graph_exec": "8.0 sm_50",
     r"aggr_smem_size": "8.1 sm_90",
     r"perctamemory.*": "9.4 sm_80",
+    r"locality_domain_.*": "9.5 sm_100",
 }
 
 

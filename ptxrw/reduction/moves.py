@@ -28,7 +28,7 @@ _NO_OFFSET = -1  # a new declaration has no position in the text
 _NEAREST_SOURCES = 3
 _MOST_ANCESTORS = 64
 _WORD = re.compile(r"[%$\w]+")
-_DEBUG_DIRECTIVES = ("file", "loc", "@@DWARF")
+_DEBUG_DIRECTIVES = ("file", "loc", "loc_intermediate", "nv_intermediate_source_section", "@@DWARF")
 _LABELLED_LISTS = ("branchtargets", "calltargets")
 _DIVISORS = (1024, 32, 2)
 

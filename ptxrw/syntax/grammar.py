@@ -32,11 +32,22 @@ from ptxrw.syntax.tree import (
 
 MAX_BRACKET_DEPTH = 24  # pyparsing takes up to 20 stack frames for each
 MAX_OPERATOR_DEPTH = 64
+_LONGEST_CHAIN = 16 * MAX_OPERATOR_DEPTH  # operators of mixed precedence make a tree that is less deep than long
+_TOO_MANY_OPERATORS = f"an expression chains more operators than the limit of {MAX_OPERATOR_DEPTH}"
 
 Value = TypeVar("Value")
 Simple = Instruction | Declaration | Directive | Function
 _DECLARING_WORDS = (*tokens.LINKAGES, *tokens.SPACES, *tokens.FUNCTION_KINDS)
-_STATEMENT_WORDS = (*_DECLARING_WORDS, "align", "alias", "file", "section", "loc")
+_STATEMENT_WORDS = (
+    *_DECLARING_WORDS,
+    "align",
+    "alias",
+    "file",
+    "section",
+    "loc",
+    "loc_intermediate",
+    *tokens.VERBATIM_SECTIONS,
+)
 _OTHER_DOTTED_WORD = rf"(?!{dotted(*_STATEMENT_WORDS)}){tokens.DOTTED}"
 _PLAIN_SPACES = str.maketrans("\f\v", "  ")  # pyparsing skips only the usual four
 _LOCK = threading.Lock()  # the grammar keeps its offset and depth while it runs
@@ -94,13 +105,27 @@ class _Nested(pp.Forward):
             self.depth -= 1
 
 
+class _Chain(pp.ZeroOrMore):
+    """A repetition of operators that is refused once it is too long, before the rest of it is read."""
+
+    def parseImpl(self, instring: str, loc: int, do_actions: bool = True) -> tuple[int, pp.ParseResults]:  # noqa: N802
+        end, parts = loc, pp.ParseResults([])
+        for _ in range(_LONGEST_CHAIN):
+            try:
+                end, link = self.expr._parse(instring, end, do_actions)
+            except pp.ParseException:
+                return end, parts
+            parts += link
+        raise pp.ParseFatalException(instring, loc, _TOO_MANY_OPERATORS)
+
+
 def expression_grammar() -> pp.ParserElement:
     expression = _Nested()
     expression.set_name("an operand")
     prefix = token(r"[-+!~]|\(\s*\.[su]64\s*\)", "an operator", tokens.squeezed)
     infix = token(r"\|\||&&|<<|>>|[<>=!]=|[-+*/&|^<>]|%(?![\w$])", "an operator")
-    unary = (pp.ZeroOrMore(prefix) + _primary(expression)).set_parse_action(_apply_prefixes)
-    binary = (unary + pp.ZeroOrMore(infix - unary)).set_parse_action(_apply_infixes)
+    unary = (_Chain(prefix) + _primary(expression)).set_parse_action(_apply_prefixes)
+    binary = (unary + _Chain(infix - unary)).set_parse_action(_apply_infixes)
     choice = mark("?") - expression + mark(":") + expression
     expression << building(binary + pp.Opt(choice), lambda parts: Conditional(*parts) if parts[1:] else parts[0])
     return expression
@@ -201,9 +226,7 @@ def _within_limit(text: str, start: int, expression: Expression) -> Expression:
         level = [child for parent in level for child in _children(parent)]
         if not level:
             return expression
-    raise pp.ParseFatalException(
-        text, start, f"an expression chains more operators than the limit of {MAX_OPERATOR_DEPTH}"
-    )
+    raise pp.ParseFatalException(text, start, _TOO_MANY_OPERATORS)
 
 
 def _children(expression: Expression) -> Iterator[Expression]:
@@ -237,7 +260,8 @@ class _Grammar:
         self.offset = 0
         self._expression = expression_grammar()
         self._identifier = token(tokens.IDENTIFIER, "a name")
-        self._size = token(rf"{tokens.NUMBER}|WARP_SZ{tokens.WORD_END}", "a size", _read_size)
+        self._size = token(f"{tokens.NUMBER}|{tokens.WARP_SIZE_WORD}", "a size", _read_size)
+        self._number = token(f"{tokens.NUMBER}|{tokens.WARP_SIZE_WORD}", "a number", _number_as_written)
         self._linkage = pp.Opt(_keyword(*tokens.LINKAGES)("linkage"))
         self._attribute = self._attribute_rule()
         self._qualifiers = self._qualifiers_rule()
@@ -302,7 +326,7 @@ class _Grammar:
         return self._node(self._linkage + self._qualifiers - declarators + mark(";", "`,` or `;`"), _declaration_of)
 
     def _parameters_rule(self) -> pp.ParserElement:
-        pointer = _keyword("ptr", *tokens.SPACES) | _keyword("align") - token(tokens.NUMBER, "a size")
+        pointer = _keyword("ptr", *tokens.SPACES) | _keyword("align") - self._number
         declarator = building(self._declarator.copy(), _declarator_of)
         rule = self._qualifiers - pp.ZeroOrMore(self._node(pointer, _directive_of)) + declarator
         parameter = self._node(rule, _declaration_of).set_name("a parameter")
@@ -312,7 +336,8 @@ class _Grammar:
         """A header, with the `;` of a declaration but without the body of a definition."""
         parameters = pp.Group(pp.Opt(self._parameters_rule()))
         tuning_name = token(_OTHER_DOTTED_WORD, "a directive", _without_dot)
-        tuning = self._node(tuning_name + pp.Opt(listed(token(tokens.NUMBER, "a number"))), _directive_of)
+        language = _keyword("language") - listed((token(tokens.STRING, "a name") | self._number).set_name("a language"))
+        tuning = self._node(language | tuning_name + pp.Opt(listed(self._number)), _directive_of)
         header = (
             self._linkage
             + _keyword(*tokens.FUNCTION_KINDS).set_name("`.entry`, `.func` or a state space")("kind")
@@ -332,6 +357,10 @@ def _keyword(*words: str) -> pp.ParserElement:
 
 def _without_dot(word: str) -> str:
     return word[1:]
+
+
+def _number_as_written(word: str) -> str:
+    return str(WARP_SIZE) if word == "WARP_SZ" else word
 
 
 def _read_size(word: str) -> int:

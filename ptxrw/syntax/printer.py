@@ -122,8 +122,8 @@ def format_directive(directive: Directive) -> str:
     match directive.name, directive.arguments:
         case "loc", (file, line, column, "function_name", function, *inlined_at):
             return f".loc {file} {line} {column}, function_name {function}, {' '.join(inlined_at)}"
-        case "loc", place:
-            return f".loc {' '.join(place)}"
+        case "loc" | "loc_intermediate", place:
+            return f".{directive.name} {' '.join(place)}"
         case "file", (index, *description):
             return f".file {index} {', '.join(description)}"
         case "attribute", attributes:
@@ -165,6 +165,8 @@ class _Page:
         match statement:
             case Instruction():
                 self._line(format_instruction(statement), statement.start, statement.end, depth)
+            case Directive(name=name) if name in tokens.VERBATIM_SECTIONS:
+                self._verbatim(statement)
             case Directive():
                 self._line(format_directive(statement), statement.start, statement.end, depth)
             case Declaration():
@@ -178,6 +180,12 @@ class _Page:
                 self._block(f".section .{statement.name} {{", statement, depth)
             case Function():
                 self._function(statement, depth)
+
+    def _verbatim(self, section: Directive) -> None:
+        self._line(self._text[section.start : section.end], section.start, section.start, 0)
+        while self._comments and self._comments[0].start() < section.end:
+            self._comments.popleft()
+        self._reached = section.end
 
     def _block(self, opening: str, block: Scope | Section, depth: int) -> None:
         self._line(opening, block.start, self._code.find("{", block.start) + 1, depth)

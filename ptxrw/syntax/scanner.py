@@ -14,7 +14,7 @@ from ptxrw.syntax.tree import Directive, Function, Label, Scope, Section, Statem
 
 MAX_SCOPE_DEPTH = 128
 
-_INDEX = r"\s*+\d\w*+"
+_INDEX = rf"\s*+(?:\d\w*+|{tokens.WARP_SIZE_WORD})"
 _PLACE = _INDEX * 3
 _INLINING = rf"\s*+,\s*+function_name\s*+{ARGUMENT}\s*+,\s*+inlined_at{_PLACE}"
 _DATA = ("b8", "b16", "b32", "b64")
@@ -23,6 +23,7 @@ _PLAIN_NUMBERS = r"(?:\d++,(?=\d))*+"  # a short cut: debug strings are megabyte
 # These directives have no terminator: they end where their arguments do. Each has its arguments and an example.
 UNTERMINATED = {
     ("loc",): (rf"{_PLACE}(?:{_INLINING})?", ".loc 1 12 5"),
+    ("loc_intermediate",): (_PLACE, ".loc_intermediate 2 12 5"),
     _DATA: (rf"\s*+{_PLAIN_NUMBERS}{ARGUMENT}(?:\s*+,\s*+{ARGUMENT})*", ".b8 1, 2"),
     ("file",): (rf"{_INDEX}\s*+{STRING}(?:\s*+,{_INDEX}){{0,2}}", '.file 1 "kernel.cu"'),
     ("version",): (r"\s*+\d{1,9}\.\d{1,9}(?![\w.])", ".version 8.5"),
@@ -43,6 +44,7 @@ _PIECES = {
     "closing": r"\}",
     "header": rf"(?:{dotted(*tokens.LINKAGES)}\s*+)?{_HEADER}",
     "section": rf"{dotted('section')}\s*+(?P<section_name>{DOTTED})\s*+\{{",
+    "verbatim": rf"(?P<verbatim_name>{dotted(*tokens.VERBATIM_SECTIONS)})\s*+\{{",
     "dwarf": r"@@DWARF[^\n]*+",
     "statement": rf"(?=.){_TO_SEMICOLON}",
 }
@@ -120,6 +122,8 @@ class Scanner:
         start, end = piece.span(kind)
         if kind == "header":
             return self._function(piece[kind], start)
+        if kind == "verbatim":
+            return self._verbatim(piece["verbatim_name"], start, end - 1)
         if kind == "opening":
             self._open(_Block(start, None))
         elif kind == "section":
@@ -131,6 +135,15 @@ class Scanner:
             self._add(self._blocks.pop().closed(end))
         else:
             raise GrammarError(start, cause="this `}` closes nothing")
+        return end
+
+    def _verbatim(self, name: str, start: int, opening: int) -> int:
+        """Takes in a section whose content is not PTX, as a directive with the words in it for arguments."""
+        if self._blocks[1:]:
+            raise GrammarError(start, cause=f"`{name}` belongs outside any function")
+        if (end := end_of_braces(self.code, opening)) is None:
+            raise GrammarError(start, cause=f"the file ends inside this `{name}`, which has no `}}`")
+        self._add(Directive(start, end, name[1:], tuple(_ARGUMENTS.findall(self.code, opening, end))))
         return end
 
     def _function(self, header: str, start: int) -> int:

@@ -12,10 +12,13 @@ WHITESPACE = " \t\r\n\f\v"
 WORD_END = r"(?![\w$])"
 IDENTIFIER = r"(?:[A-Za-z_][\w$]*+|[$%][\w$]++)"
 DOTTED = r"\.[A-Za-z_][\w$]*+"
+WARP_SIZE_WORD = rf"WARP_SZ{WORD_END}"
 STRING = r'"[^"\n]*+"'
 
 # Space may stand before a modifier. The directives left out show that a `;` is missing instead.
-_MODIFIER = rf"(?:\s++(?!\.(?:reg|loc|pragma|file){WORD_END}))?\.\w++(?:::\w++(?::\d++)?)*"  # as in `.sp::2:4`
+_MODIFIER = (
+    rf"(?:\s++(?!\.(?:reg|loc|loc_intermediate|pragma|file){WORD_END}))?\.\w++(?:::\w++(?::\d++)?)*"  # as in `.sp::2:4`
+)
 NAME = rf"{IDENTIFIER}(?:{_MODIFIER})*"
 
 # Wider than the legal literals, so that `08` or `1u` is refused as a whole.
@@ -28,6 +31,7 @@ ARGUMENT = rf"(?:{STRING}|(?:-\s*+)?{_TERM}(?:\s*+[-+]\s*+{_TERM})?)"
 LINKAGES = ("extern", "visible", "weak", "common")
 FUNCTION_KINDS = ("entry", "func", "callprototype")
 SPACES = ("reg", "sreg", "const", "global", "local", "param", "shared", "tex")
+VERBATIM_SECTIONS = ("nv_intermediate_source_section", "metadata_section")  # for other tools; no code depends on them
 TERMINATED_DIRECTIVES = ("pragma", "alias", "branchtargets", "calltargets")  # those that end with `;`
 
 

@@ -24,7 +24,7 @@ INTRODUCTION = """\
 
 <!-- bin/document-instructions writes this page from the instruction table. -->
 
-How far ptxrw knows each opcode of PTX 9.4. *Some* means some of its forms.
+How far ptxrw knows each opcode of PTX 9.5. *Some* means some of its forms.
 
 - **Checked**: the [legality check](legality.md) knows its forms. Where it has only an *outline*, a fault passes.
 - **Executed**: it has a meaning, which `run --device cpu` executes. Any other form is opaque: it has its declared
@@ -58,7 +58,7 @@ def _provable(forms, generator):
     with_meaning = [form for form in forms if has_meaning(form)]
     if not with_meaning:
         return "no"
-    text, _ = Machine("sm_90", "9.4").module([generator.statement_of(form) for form in with_meaning])
+    text, _ = Machine("sm_90", "9.5").module([generator.statement_of(form) for form in with_meaning])
     exact = map(_is_exact, routine_of(text).operations[: len(with_meaning)])
     whole = "yes" if len(with_meaning) == len(forms) else "some"
     return _share(exact, whole, f"{whole}, partly uninterpreted", "uninterpreted")

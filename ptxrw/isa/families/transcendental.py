@@ -3,7 +3,7 @@
 from ptxrw.ir.effects import Trait
 from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, lane_by_lane
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.table import computes, trait
+from ptxrw.isa.table import computes, opaque, trait
 from ptxrw.terms.floats.cores import Approximation
 from ptxrw.terms.floats.formats import Format
 from ptxrw.terms.term import Term
@@ -25,4 +25,5 @@ def approximate(spelling: Spelling, form: Format, *operands: Term) -> Term:
     return Approximation(operation, form, flushes="ftz" in spelling)(*operands)
 
 
+opaque(*(Form(f"{name} approx 2pi ftz f32", "T = T", "9.5") for name in ("sin", "cos")))
 trait(Trait.COMPUTES_FLOAT, "rsqrt|sin|cos|lg2|ex2|tanh")

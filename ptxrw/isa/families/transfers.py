@@ -45,6 +45,7 @@ _MAP_FIELDS = (
     "global_address|rank|box_dim|global_dim|global_stride|element_stride|elemtype|interleave_layout|swizzle_mode"
     "|swizzle_atomicity|fill_mode"
 )
+_ALLOCATION_CLASSES = " | ".join(f"9.5 sm_{name}" for name in ("90a", "100f", "110f", "120f"))
 _MINIMUM_VERSIONS = {
     "bulk weak": "9.3",
     f"bulk shared::cta global {COUNTS_BYTES}": "8.6",
@@ -124,6 +125,11 @@ opaque(
         f"8.3 sm_90a | {BLACKWELL}",
     ),
     _transfer(
+        f"tensormap replace tile global_address alloc_small|alloc_large|alloc_same {{{_SPACE}}} b1024 b64",
+        _ALLOCATION_CLASSES,
+    ),
+    _transfer(f"tensormap query alloc_class_large {{{_SPACE}}} b1024", _ALLOCATION_CLASSES, "pred = []"),
+    _transfer(
         f"tensormap cp_fenceproxy global {SHARED} tensormap::generic release {SCOPES} sync aligned",
         "8.3 sm_90",
         "[], [], imm",
@@ -148,6 +154,8 @@ opaque(
         "9.3 sm_100",
     ),
     _transfer("fabric submit|wait {op_restrict::fetching|sync_restrict::reads}", "9.3 sm_100", ""),
+    _transfer("fabric submit commit_group", "9.5 sm_100", ""),
+    _transfer("fabric wait sync_restrict::read", "9.5 sm_100", "imm"),
     Form(
         "st async {mmio} {release|weak} {gpu|sys} {global} b8|b16|b32|b64|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64",
         "[], T",

@@ -23,7 +23,12 @@ from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.syntax import tree
 from ptxrw.syntax.tokens import quoted
 
-_DIRECTIVE_MINIMUM_VERSIONS = {"address_size": "2.3", "alias": "6.3 sm_30"}
+_DIRECTIVE_MINIMUM_VERSIONS = {
+    "address_size": "2.3",
+    "alias": "6.3 sm_30",
+    "loc_intermediate": "9.4",
+    "nv_intermediate_source_section": "9.4",
+}
 _INLINING = MinimumVersion("`inlined_at`", "7.0")
 # Debug information took its present form in this version. What it needs exactly is not worked out.
 _DEBUG_VERSION = (7, 5)
@@ -46,7 +51,7 @@ def module_problems(program: PtxProgram) -> Iterator[Violation]:
                 yield from _initialiser_problems(statement, program.variables, program.functions)
             case tree.Function():
                 yield from _function_problems(program, statement)
-            case tree.Instruction() | tree.Label() | tree.Scope() | tree.Directive(name="loc"):
+            case tree.Instruction() | tree.Label() | tree.Scope() | tree.Directive(name="loc" | "loc_intermediate"):
                 yield Violation(ViolationKind.DECLARATION, statement, "this belongs inside a function")
     yield from _redeclarations(statements)
     yield from _repeated_files(statements)

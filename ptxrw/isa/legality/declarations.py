@@ -9,7 +9,7 @@ from ptxrw.isa.legality.problems import suggestion
 from ptxrw.isa.scopes import variables_of
 from ptxrw.syntax import tree
 from ptxrw.syntax.constants import evaluate
-from ptxrw.syntax.tokens import quoted
+from ptxrw.syntax.tokens import TokenError, quoted, read_number
 
 _INTEGER_TYPES = tuple(f"{kind}{width}" for kind in "bus" for width in (8, 16, 32, 64))
 DECLARABLE_TYPES = ("pred", "b128", "f16", "f16x2", "f32", "f64", "texref", "samplerref", "surfref", *_INTEGER_TYPES)
@@ -30,6 +30,20 @@ _FUNCTION_DIRECTIVES = {"noreturn": "6.4 sm_30", "abi_preserve": "9.0 sm_80", "a
 _SHARED_DIRECTIVES = {"pragma": "2.0", "attribute": "8.0 sm_90", "local_maxnreg": "8.8", "language": "9.2"}
 _DIRECTIVES = _KERNEL_DIRECTIVES | _FUNCTION_DIRECTIVES | _SHARED_DIRECTIVES
 _COUNTS = {"maxntid": 3, "reqntid": 3, "reqnctapercluster": 3, "maxnreg": 1, "minnctapersm": 1}
+# By their codes. Two are reserved.
+_LANGUAGES = (
+    "unknown",
+    None,
+    None,
+    "ptx",
+    "nvvm",
+    "cuda c++",
+    "cuda c++ tile",
+    "tile ir",
+    "python-cutile",
+    "fortran",
+    "optix",
+)
 _RIVALS = (("maxntid", "reqntid"), ("reqnctapercluster", "maxclusterrank"))
 _PARAMETER_BYTES_BEFORE_8_1 = 4352
 _MOST_PARAMETER_BYTES = 32764
@@ -130,6 +144,10 @@ def names_in_initialisers(declaration: tree.Declaration) -> Iterator[str]:
 
 
 def why_unknown(directive: tree.Directive) -> str | None:
+    if directive.name == "language":
+        return next(
+            (f"there is no language {quoted(word)}" for word in directive.arguments if not _is_language(word)), None
+        )
     if directive.name in _DIRECTIVES:
         return None
     name = f".{directive.name}"
@@ -154,6 +172,16 @@ def header_violations(function: tree.Function) -> Iterator[tuple[tree.Node, str]
         yield function, f"{quoted(function.name)} is `.extern`, so it cannot have a body"
     if is_kernel and (size := _parameter_bytes(function)) > _MOST_PARAMETER_BYTES:
         yield function, f"the parameters take {size} bytes, and a kernel has room for {_MOST_PARAMETER_BYTES}"
+
+
+def _is_language(word: str) -> bool:
+    if word.startswith('"'):
+        return word.strip('"').lower() in _LANGUAGES
+    try:
+        code = read_number(word)
+    except TokenError:
+        return False
+    return isinstance(code, tree.Integer) and code.value < len(_LANGUAGES)
 
 
 def header_needs(function: tree.Function) -> Iterator[tuple[tree.Node, MinimumVersion]]:

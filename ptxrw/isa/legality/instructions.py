@@ -12,7 +12,7 @@ from ptxrw.isa.legality.minimum_versions import MinimumVersion, needs_of
 from ptxrw.isa.legality.names import NameChecker, first_declarations, order_problem
 from ptxrw.isa.legality.problems import Violation, ViolationKind
 from ptxrw.isa.legality.roles import why_misshapen, why_mistyped
-from ptxrw.isa.legality.spellings import may_be_legal, misplaced_modifier, why_misspelled
+from ptxrw.isa.legality.spellings import has_new_word, is_incomplete, may_be_legal, misplaced_modifier, why_misspelled
 from ptxrw.isa.matching import fitting_forms, forms_spelled, is_predicate
 from ptxrw.isa.operands import Group, atoms
 from ptxrw.isa.program import PtxOperation, PtxProgram, PtxRoutine
@@ -75,11 +75,14 @@ class InstructionChecker:
     def _without_form(self, operation: PtxOperation) -> Violation:
         spelling, instruction = operation.spelling, operation.instruction
         is_obsolete = self._version < (3, 2) and _OBSOLETE.fullmatch(str(spelling))
-        if self._beyond_table or is_obsolete or may_be_legal(spelling):
+        if (self._beyond_table and has_new_word(spelling)) or is_obsolete or may_be_legal(spelling):
             message = f"the instruction table lacks this form of {quoted(str(spelling))}. It is taken to be legal"
             return Violation(ViolationKind.BEYOND_TABLE, instruction, f"{message}, and to have every effect")
         if forms := forms_spelled(spelling):
             return Violation(ViolationKind.OPERAND, instruction, why_misshapen(operation, forms))
+        if self._beyond_table and not is_incomplete(spelling):
+            message = f"{why_misspelled(spelling)}. This holds unless the module's newer PTX has added the form"
+            return Violation(ViolationKind.SPELLING, instruction, message, is_certain=False)
         return Violation(ViolationKind.SPELLING, instruction, why_misspelled(spelling))
 
     def _problem_as(self, form: Form, operation: PtxOperation) -> Violation | None:

@@ -13,7 +13,7 @@ from ptxrw.wording import either
 
 Version: TypeAlias = tuple[int, int]
 
-_LAST_MINORS = {1: 5, 2: 3, 3: 2, 4: 3, 5: 1, 6: 5, 7: 8, 8: 8, 9: 4}
+_LAST_MINORS = {1: 5, 2: 3, 3: 2, 4: 3, 5: 1, 6: 5, 7: 8, 8: 8, 9: 5}
 VERSIONS = [(major, minor) for major, last in _LAST_MINORS.items() for minor in range(last + 1)]
 NEWEST_VERSION = VERSIONS[-1]
 

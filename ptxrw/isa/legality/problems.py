@@ -29,6 +29,7 @@ class Violation:
     node: Node
     message: str
     related: tuple[tuple[Node, str], ...] = ()
+    is_certain: bool = True  # False where a version that the table does not know may have made it legal
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

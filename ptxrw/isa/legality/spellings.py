@@ -8,6 +8,7 @@ from itertools import product, takewhile
 
 from ptxrw.ir.types import TYPES
 from ptxrw.isa.forms import Form, ModifierSlot, Spelling
+from ptxrw.isa.legality.declarations import DECLARABLE_TYPES
 from ptxrw.isa.legality.problems import suggestion
 from ptxrw.isa.matching import forms_spelled
 from ptxrw.isa.table import forms_by_opcode
@@ -85,6 +86,19 @@ def may_be_legal(spelling: Spelling) -> bool:
         return bool(forms)
     names = (takewhile(lambda slot: len(slot.choices) == 1 and not slot.optional, form.slots) for form in loose)
     return any(all(slot.choices[0] in spelling for slot in name) for name in names)
+
+
+def has_new_word(spelling: Spelling) -> bool:
+    """Whether the opcode is unknown, or has a modifier that none of its forms has and that is no basic type."""
+    if spelling.opcode not in forms_by_opcode():
+        return True
+    return not set(spelling.modifiers) <= _vocabulary(spelling.opcode).union(DECLARABLE_TYPES)
+
+
+def is_incomplete(spelling: Spelling) -> bool:
+    """Whether the spelling is a legal one with a required modifier left out."""
+    misfits = (_misfit(form, spelling) for form in forms_by_opcode()[spelling.opcode])
+    return any(misfit.missing and not misfit.extra and not misfit.wrong_types for misfit in misfits)
 
 
 @cache
