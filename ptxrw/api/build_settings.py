@@ -2,6 +2,8 @@
 
 import os
 
+from ptxrw.project import folders_up_to_root
+
 PTXAS = "PTXRW_PTXAS"
 CONFIG = "PTXRW_CONFIG"
 STRICT = "PTXRW_STRICT"
@@ -20,9 +22,6 @@ def is_on(variable: str) -> bool:
 
 
 def config_candidates(folder: str | os.PathLike[str]) -> list[str]:
-    """The files at or above a folder that may hold a configuration, in the order in which they count."""
-    folders = [os.path.realpath(folder)]
-    while (parent := os.path.dirname(folders[-1])) != folders[-1]:
-        folders.append(parent)
-    paths = (os.path.join(place, name) for place in folders for name in ("ptxrw.toml", PYPROJECT))
+    """The files that may hold a configuration, from a folder up to its repository's root, in that order."""
+    paths = (os.path.join(place, name) for place in folders_up_to_root(folder) for name in ("ptxrw.toml", PYPROJECT))
     return list(filter(os.path.isfile, paths))

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from ptxrw.api.build_settings import PYPROJECT, config_candidates
 from ptxrw.errors import InputError, UsageError
 from ptxrw.files import read_bytes
 from ptxrw.findings import Category
+from ptxrw.project import lies_in, project_of
 from ptxrw.rewrite.options import Options
+from ptxrw.toolchain.nvcc_flags import first_unsafe
 from ptxrw.toolchain.release import Release, checked_arch
 
 MAX_CONFIG_BYTES = 2**20
@@ -24,7 +26,7 @@ _TOML_PLACE = re.compile(r"(?P<cause>.*) \(at (?:line (?P<line>\d+), column (?P<
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """Each field is named as the parameter of the commands that it is the default of."""
+    """Each setting is named as the parameter of the commands that it is the default of."""
 
     select: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
@@ -43,6 +45,9 @@ class Config:
     nvcc_flags: tuple[str, ...] = ()
     jobs: int | None = None
     cache: bool = True
+    path: Path | None = field(default=None, compare=False)  # the file that it was read from
+    # Why `nvcc_flags` is empty though the file has some. It is an error only for whoever compiles with them.
+    nvcc_refusal: InputError | None = field(default=None, compare=False)
 
     @property
     def options(self) -> Options:
@@ -59,19 +64,18 @@ class Config:
 
 
 def find_config(folder: str | os.PathLike[str] = ".") -> Config:
-    """The nearest settings at or above a folder, or the defaults. In one folder, `ptxrw.toml` comes first."""
-    return _nearest(folder)[1]
+    """The nearest settings at or above a folder, within its repository. In one folder, `ptxrw.toml` comes first.
+
+    Nobody has vouched for the file, so it may name no file outside the project and no flag that starts a program.
+    """
+    for path in map(Path, config_candidates(folder)):
+        if (config := _load(path, project_of(path.parent))) is not None:
+            return config
+    return Config()
 
 
 def find_config_file(folder: str | os.PathLike[str] = ".") -> Path | None:
-    return _nearest(folder)[0]
-
-
-def _nearest(folder: str | os.PathLike[str]) -> tuple[Path | None, Config]:
-    for path in map(Path, config_candidates(folder)):
-        if (config := _load(path)) is not None:
-            return path, config
-    return None, Config()
+    return find_config(folder).path
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -80,14 +84,17 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     return config
 
 
-def _load(path: Path) -> Config | None:
+def _load(path: Path, project: str | None = None) -> Config | None:
+    """With a `project`, the file is not trusted beyond it."""
     text = read_bytes(path, MAX_CONFIG_BYTES).decode("utf-8-sig", "replace")
     if path.name == PYPROJECT and "ptxrw" not in text:
         return None  # the faults of a file that is not ours are not ours to report
+    if project is not None and path.is_symlink() and not lies_in(path, project):
+        raise InputError(str(path), "is a link that leads out of the project; name it with --config to use it")
     match document := _parse_toml(path, text):
         case {"tool": {"ptxrw": dict(table)}} if path.name == PYPROJECT or len(document) == 1:
-            return _Reader(path, text).config(table)
-    return None if path.name == PYPROJECT else _Reader(path, text).config(document)
+            return _Reader(path, text, project).config(table)
+    return None if path.name == PYPROJECT else _Reader(path, text, project).config(document)
 
 
 def _parse_toml(path: Path, text: str) -> dict[str, Any]:
@@ -108,6 +115,7 @@ def _parse_toml(path: Path, text: str) -> dict[str, Any]:
 class _Reader:
     path: Path
     text: str
+    project: str | None
 
     def config(self, table: Mapping[str, object]) -> Config:
         readers: dict[str, Callable[[object], object]] = {
@@ -118,7 +126,7 @@ class _Reader:
             "baseline": lambda value: self._beside(_string(value)),
             "ptxas-version": lambda value: str(Release.parse(_string(value))),
             "ptxas-arch": lambda value: checked_arch(_string(value)),
-            "target": _string,
+            "target": _target,
             "fail-on": _fail_on,
             "timeout": _seconds,
             "jobs": _jobs,
@@ -133,7 +141,10 @@ class _Reader:
                 fields["rule_files" if key == "rules" else key.replace("-", "_")] = readers[key](value)
             except (ValueError, UsageError) as error:
                 raise self._error(key, str(error)) from error
-        return self._with_known_rules(Config(**fields))
+        if self.project is not None and (flag := first_unsafe(fields.get("nvcc_flags", ()))) is not None:
+            cause = f"{flag!r} could start a program, so it needs --nvcc-flag, or this file named with --config"
+            fields |= {"nvcc_flags": (), "nvcc_refusal": self._error("nvcc-flags", cause)}
+        return self._with_known_rules(Config(**fields, path=self.path))
 
     def _with_known_rules(self, config: Config) -> Config:
         for key, names in (("select", config.select), ("ignore", config.ignore)):
@@ -147,7 +158,10 @@ class _Reader:
         return config
 
     def _beside(self, name: str) -> Path:
-        return self.path.parent / name
+        path = self.path.parent / name
+        if self.project is not None and not lies_in(path, self.project):
+            raise ValueError(f"{name} lies outside the project; name this file with --config to allow that")
+        return path
 
     def _anchored(self, pattern: str) -> str:
         return str(self.path.parent.absolute() / pattern) if "/" in pattern.rstrip("/") else pattern
@@ -163,6 +177,12 @@ def _string(value: object) -> str:
     if not isinstance(value, str) or "\0" in value:
         raise ValueError("expected a string in quotes")
     return value
+
+
+def _target(value: object) -> str:
+    if not re.fullmatch(r"\w[\w-]*", target := _string(value), re.ASCII):
+        raise ValueError('expected an architecture, such as "sm_90"')
+    return target
 
 
 def _strings(value: object) -> tuple[str, ...]:

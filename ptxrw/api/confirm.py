@@ -8,7 +8,6 @@ from functools import partial
 from typing import Literal
 
 from ptxrw.api.inputs import PtxInput, as_source
-from ptxrw.api.run import LaunchInput, as_launch
 from ptxrw.budget import Budget
 from ptxrw.confirmation.assemblers import TRIES
 from ptxrw.confirmation.confirmation import Confirmation, KernelTester, KernelUnderTest
@@ -20,6 +19,7 @@ from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.binding import bind
 from ptxrw.launch.comparison import EXACT, Tolerance
+from ptxrw.launch.reading import LaunchInput, as_launch, listed_launches
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import find_ptxas
@@ -31,7 +31,7 @@ def confirm(
     ptx: PtxInput,
     other: PtxInput | None = None,
     *,
-    launches: Sequence[LaunchInput] = (),
+    launches: LaunchInput | Sequence[LaunchInput] = (),
     kernel: str | None = None,
     ptxas: Sequence[str | os.PathLike[str]] = (),
     jit: bool = False,
@@ -47,7 +47,7 @@ def confirm(
     `other` is judged too, and compared with `ptx`. There is one launch for both, one for each, or none, which has
     them inferred. With no `device`, the GPU is used if there is one.
     """
-    sides = _sides([each for each in (ptx, other) if each is not None], launches, kernel)
+    sides = _sides([each for each in (ptx, other) if each is not None], listed_launches(launches), kernel)
     _check_usage(sides, device, bool(ptxas or jit), expect is not None, tolerance is not None)
     expected = load_expected(expect, sides[0].launch) if expect is not None and sides[0].launch else None
     budget, is_comparison = Deadline.after(timeout), expect is not None or tolerance is not None

@@ -12,6 +12,7 @@ from ptxrw.ir.program import Program, Routine
 from ptxrw.isa.binding import bind
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import parse_assumptions
+from ptxrw.launch.reading import LaunchInput, as_launch, listed_launches
 from ptxrw.proof.assumptions import resolve_assumptions
 from ptxrw.proof.problem import Problem, Side, check_sides, paired_kernels
 from ptxrw.proof.strategies import decide
@@ -24,7 +25,7 @@ def compare(
     second: PtxInput,
     *,
     kernel: str | None = None,
-    launches: Sequence[Launch] = (),
+    launches: LaunchInput | Sequence[LaunchInput] = (),
     assumptions: Sequence[str] = (),
     may_alias: bool = False,
     timeout: float | None = None,
@@ -35,13 +36,14 @@ def compare(
     `kernel` is one name, or one for each module with a comma between them; without it, namesakes are compared.
     One launch serves both modules. With none, the verdict covers every launch.
     """
-    if len(launches) > 2:
+    loaded = list(map(as_launch, listed_launches(launches)))
+    if len(loaded) > 2:
         raise UsageError("a comparison takes one launch, or one for each module")
     budget, parsed = Deadline.after(timeout), parse_assumptions(assumptions)
-    given = (launches[0], launches[-1]) if launches else (None, None)
+    given = (loaded[0], loaded[-1]) if loaded else (None, None)
     programs = bind(parse(as_source(first))), bind(parse(as_source(second)))
     pairs, missing = paired_kernels(*programs, _wanted_names(kernel, given))
-    if launches and len(pairs) > 1:
+    if loaded and len(pairs) > 1:
         raise UsageError("a launch is for one kernel; name it in the launch file or with --kernel")
     problems = []
     for pair in pairs:

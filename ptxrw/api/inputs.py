@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ptxrw.errors import InputError
+from ptxrw.project import HOW_TO_TRUST, lies_in, project_of
 from ptxrw.syntax.source import Source
 
 PtxInput: TypeAlias = str | os.PathLike[str] | Source
@@ -73,16 +74,24 @@ def _header(path: Path) -> bytes:
 
 
 def expand_folders(
-    inputs: Sequence[PtxInput], exclude: Sequence[str] = ()
+    inputs: Sequence[PtxInput], exclude: Sequence[str] = (), *, for_writing: bool = False
 ) -> tuple[list[Path | Source], list[InputError]]:
-    """The inputs with each folder replaced by the `.ptx` files under it, and the folders that could not be used."""
+    """The inputs with each folder replaced by the `.ptx` files under it, and what could not be used.
+
+    A link in a folder is not followed out of the project, nor for writing out of the folder.
+    """
     files: list[Path | Source] = []
     errors: list[InputError] = []
     for given in map(path_or_source, inputs):
         if isinstance(given, Source) or not os.path.isdir(given):  # noqa: PTH112 - Path.is_dir can raise
             files.append(given)
         elif found := list(_ptx_files_under(given, exclude, errors)):
-            files += found
+            bounds = [str(given)] if for_writing else [str(given), project_of()]
+            escaping = {path for path in found if os.path.islink(path) and not lies_in(path, *bounds)}  # noqa: PTH114
+            errors += (
+                InputError(str(path), f"is a link that leads out of {given}; {HOW_TO_TRUST}") for path in escaping
+            )
+            files += (path for path in found if path not in escaping)
         else:
             errors.append(InputError(str(given), "is a folder with no .ptx file in it"))
     return list(dict.fromkeys(files)), errors
@@ -103,6 +112,12 @@ def _ptx_files_under(top: Path, exclude: Sequence[str], errors: list[InputError]
         subfolders[:] = sorted(name for name in subfolders if is_wanted(Path(folder, name)))
         paths = (Path(folder, name) for name in sorted(names) if name.lower().endswith(".ptx"))
         yield from (path for path in paths if is_wanted(path) and not path.is_fifo())
+
+
+def is_excluded(path: Path, patterns: Sequence[str]) -> bool:
+    """Whether a search of the working folder would skip this file, or a folder on the way to it."""
+    relative = Path(os.path.relpath(path))
+    return any(_matches(each, pattern) for each in (relative, *relative.parents[:-1]) for pattern in patterns)
 
 
 def _matches(path: Path, pattern: str) -> bool:

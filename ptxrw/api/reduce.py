@@ -9,7 +9,6 @@ from pathlib import Path
 from threading import Lock
 
 from ptxrw.api.inputs import PtxInput, as_source
-from ptxrw.api.run import LaunchInput, as_launch
 from ptxrw.api.workers import Workers
 from ptxrw.budget import Budget
 from ptxrw.deadline import Deadline
@@ -20,6 +19,7 @@ from ptxrw.isa.binding import bind
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 from ptxrw.launch.differences import Buffers
+from ptxrw.launch.reading import LaunchInput, as_launch
 from ptxrw.records import record
 from ptxrw.reduction.conditions import Condition, ConditionError, Reproduction
 from ptxrw.reduction.conditions.command import Command

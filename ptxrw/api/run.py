@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -15,7 +15,8 @@ from ptxrw.errors import InputError, PtxrwError, UsageError
 from ptxrw.files import write_atomically
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import PtxProgram
-from ptxrw.launch import Launch, launch_from_json, load_launch
+from ptxrw.launch import Launch
+from ptxrw.launch.reading import LaunchInput, as_launch
 from ptxrw.launch.results import FinalBuffer, to_npz
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.grid import buffers_after, run_grid
@@ -23,9 +24,6 @@ from ptxrw.machine.settings import Settings
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import Ptxas, find_ptxas
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
-
-LaunchInput: TypeAlias = str | os.PathLike[str] | dict[str, Any] | Launch
-"""The path of a launch file, its JSON as a dictionary, or a `Launch`."""
 
 
 class RunError(PtxrwError):
@@ -92,15 +90,6 @@ def run(
     if device == "cpu":
         return _run_on_cpu(program, chosen, budget)
     return _run_on_gpu(program, chosen, None if jit else find_ptxas(ptxas), level, budget)
-
-
-def as_launch(launch: LaunchInput, kernel: str | None = None) -> Launch:
-    """`kernel` takes the place of the one that the launch names."""
-    if isinstance(launch, dict):
-        launch = launch_from_json(launch)
-    elif not isinstance(launch, Launch):
-        launch = load_launch(launch)
-    return replace(launch, kernel=kernel or launch.kernel)
 
 
 def _run_on_cpu(program: PtxProgram, launch: Launch, budget: Budget) -> RunResult:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import ptxrw
 from ptxrw.cli.formats.documents import errors_in, report_document
@@ -21,7 +22,8 @@ class Reporting:
     notes: bool
     fail_on: str
     strict: bool
-    is_proof: bool = False  # the report compares two modules, and does not check one
+    configuration: Path | None = None
+    compared: tuple[str, str] | None = None  # the paths of A and B, if the report is not about one module
 
     def deliver(self, report: Report, as_text: Callable[[Sequence[Finding]], Iterable[str]], **extra: object) -> Status:
         """`as_text` is given the findings to show, and `extra` is added to JSON."""
@@ -29,23 +31,34 @@ class Reporting:
         shown = self.shown(report)
         match self.output_format:
             case "json":
-                say_json(report_document(report) | extra)
+                say_json(self.document(report) | extra)
             case "sarif":
                 from ptxrw.cli.formats.sarif import sarif_log
 
-                say_json(sarif_log(report, shown, ptxrw.rules(self.options.rule_files), errors_in(report)))
+                say_json(
+                    sarif_log(report, shown, ptxrw.rules(self.options.rule_files), errors_in(report), self.compared)
+                )
             case "github":
                 say(annotations(report, shown))
             case _:
                 say(as_text(shown))
+        self.name_configuration()
         for error in errors_in(report):
             complain(str(error))
         return status_of_errors(errors_in(report)) if errors_in(report) else self.status(report)
 
+    def document(self, report: Report) -> dict[str, object]:
+        return report_document(report) | {"configuration": self.configuration and str(self.configuration)}
+
+    def name_configuration(self) -> None:
+        """A pull request can bring a configuration that hides findings, so the reader is told of it."""
+        if self.configuration is not None:
+            complain(f"the settings are from {self.configuration}", "note")
+
     def status(self, report: Report) -> Status:
         """A check that did not finish fails under `--strict`, and under a launch if it could start on this machine."""
         status = status_of(report, self.fail_on)
-        if status is Status.FOUND or (self.is_proof and status is Status.UNDECIDED):
+        if status is Status.FOUND or (self.compared and status is Status.UNDECIDED):
             return status
         is_launched = self.options.launch is not None
         fails = any(self.strict or (is_launched and gap.kind is not Cause.UNAVAILABLE) for gap in report.undecided)

@@ -1,7 +1,7 @@
 """The options of the commands that run rules. The project's configuration gives their defaults."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,10 +11,12 @@ from click.shell_completion import CompletionItem
 
 import ptxrw
 from ptxrw.api.config import FAIL_ON, Config, find_config, load_config
+from ptxrw.api.inputs import PtxInput, is_excluded
 from ptxrw.api.workers import default_jobs
 from ptxrw.cache import Store
 from ptxrw.cli import options
 from ptxrw.cli.reporting import Reporting
+from ptxrw.cli.terminal import complain
 from ptxrw.findings import Category
 from ptxrw.rewrite.options import Options
 from ptxrw.toolchain import Release, require_ptxas
@@ -22,6 +24,7 @@ from ptxrw.toolchain.release import checked_arch
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _NO_CONFIG = "ptxrw.no_config"
+_CONFIG = "ptxrw.config"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +66,20 @@ class CommandSettings:
         )
         return replace(chosen, **others)
 
+    def check_nvcc_flags(self, *inputs: object) -> None:
+        """Refuses to compile without the flags of a configuration that was not trusted with them."""
+        needs_them = not self.nvcc_flags and any(isinstance(each, Path) and each.suffix == ".cu" for each in inputs)
+        if needs_them and (refusal := _config().nvcc_refusal) is not None:
+            raise refusal
+
     def reporting(self, chosen: Options, fail_on: str) -> Reporting:
         return Reporting(
-            options=chosen, output_format=self.output_format, notes=self.notes, fail_on=fail_on, strict=self.strict
+            options=chosen,
+            output_format=self.output_format,
+            notes=self.notes,
+            fail_on=fail_on,
+            strict=self.strict,
+            configuration=_config().path,
         )
 
     @property
@@ -82,6 +96,18 @@ class CommandSettings:
         if self.ptxas is not None and not is_typed:
             return require_ptxas(self.ptxas).release
         return None if self.ptxas_version is None else Release.parse(self.ptxas_version)
+
+
+def _config() -> Config:
+    config: Config = click.get_current_context().meta[_CONFIG]
+    return config
+
+
+def without_excluded(paths: Sequence[PtxInput], patterns: Sequence[str]) -> list[PtxInput]:
+    kept = [path for path in paths if not (isinstance(path, Path) and is_excluded(path, patterns))]
+    if not kept:
+        complain("every file is excluded, so nothing was checked", "note")
+    return kept
 
 
 def _names(lists: Sequence[str]) -> tuple[str, ...]:
@@ -107,7 +133,8 @@ def _use_config(context: click.Context, _: click.Parameter, path: Path | None) -
     if context.resilient_parsing:
         return
     config = load_config(path) if path else Config() if context.meta.get(_NO_CONFIG) else find_config()
-    context.default_map = {name: value for name, value in asdict(config).items() if value is not None}
+    context.meta[_CONFIG] = config
+    context.default_map = {name: value for name, value in vars(config).items() if value is not None}
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
@@ -148,6 +175,12 @@ rule_files = _together(
 deep = click.option("--deep/--no-deep", help="Add the checks that execute the kernel or search at length.")
 # exclude: tuple[str, ...]
 exclude = click.option("--exclude", metavar="GLOB", multiple=True, help="Skip these files and folders in a folder.")
+# force_exclude: bool
+force_exclude = click.option(
+    "--force-exclude/--no-force-exclude",
+    envvar="PRE_COMMIT",
+    help="Also skip the excluded files that are named.  [default: on under pre-commit]",
+)
 # fail_on: str
 fail_on = click.option(
     "--fail-on", type=click.Choice(FAIL_ON), help="The least severity that gives exit status 1.  [default: warning]"

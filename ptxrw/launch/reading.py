@@ -2,14 +2,18 @@
 
 import os
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from ptxrw.dimensions import Dimensions
 from ptxrw.launch.elements import ELEMENT_TYPES, ElementType
 from ptxrw.launch.model import AnyValue, Argument, Array, Buffer, Field, Launch, Patch, Pointer, Scalar, Struct
 from ptxrw.launch.nodes import JsonNode, read_json
 from ptxrw.launch.origin import LaunchOrigin, suggestion
+from ptxrw.project import HOW_TO_TRUST, lies_in, project_of, repository_of
 
 LARGEST_GRID = Dimensions(2**31 - 1, 65535, 65535)
 LARGEST_BLOCK = Dimensions(1024, 1024, 64)
@@ -18,6 +22,9 @@ SHARED_SIZE_LIMIT = 2**20
 BUFFER_SIZE_LIMIT = 2**40
 
 _OPTIONAL_KEYS = ("kernel", "cluster", "shared", "globals", "only_blocks", "seed", "random")
+LaunchInput: TypeAlias = str | os.PathLike[str] | dict[str, Any] | Launch
+"""The path of a launch file, its JSON as a dictionary, or a `Launch`."""
+
 _CONTENT_KEYS = ("fill", "values", "file")
 
 
@@ -28,6 +35,20 @@ def load_launch(path: str | os.PathLike[str]) -> Launch:
 def launch_from_json(document: object, path: str = "<launch>") -> Launch:
     """A launch from what `json.load` gives. `path` names it in messages, and data files are looked for beside it."""
     return _launch(JsonNode(document, LaunchOrigin(path)))
+
+
+def as_launch(launch: LaunchInput, kernel: str | None = None) -> Launch:
+    """`kernel` takes the place of the one that the launch names."""
+    if isinstance(launch, dict):
+        launch = launch_from_json(launch)
+    elif not isinstance(launch, Launch):
+        launch = load_launch(launch)
+    return replace(launch, kernel=kernel or launch.kernel)
+
+
+def listed_launches(launches: LaunchInput | Sequence[LaunchInput]) -> Sequence[LaunchInput]:
+    """One launch may stand for a list of one. A path is not taken for a list of its characters."""
+    return [launches] if isinstance(launches, str | os.PathLike | dict | Launch) else launches
 
 
 def _launch(node: JsonNode) -> Launch:
@@ -154,6 +175,8 @@ def _data_file(node: JsonNode, element: ElementType, count: int | None) -> tuple
     from ptxrw.launch.datafiles import open_elements  # imports numpy
 
     path = (Path(node.origin.path).parent / node.string()).absolute()
+    if _leaves_project(Path(node.origin.path), path):
+        raise node.error(f"{node.string()} lies outside the project; {HOW_TO_TRUST}")
     try:
         held = len(open_elements(path, element))
     except ValueError as error:
@@ -161,6 +184,13 @@ def _data_file(node: JsonNode, element: ElementType, count: int | None) -> tuple
     if count not in (None, held):
         raise node.error(f"{node.string()} holds {held} elements, but the count is {count}")
     return path, held
+
+
+def _leaves_project(launch: Path, data: Path) -> bool:
+    """A launch file in a project may have come with a pull request, and results show the data that it names."""
+    here = project_of()
+    own = repository_of(launch.parent) or (here if lies_in(launch, here) else None)
+    return own is not None and launch.is_file() and not lies_in(data, own, here)
 
 
 def _patches(node: JsonNode, element: ElementType, count: int) -> tuple[Patch, ...]:

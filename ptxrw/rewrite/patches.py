@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ptxrw.syntax.diff import unified_diff
+from ptxrw.syntax.diff import diff_header, unified_diff
 from ptxrw.syntax.edits import Edit, apply_edits
 from ptxrw.syntax.source import Source
 
@@ -24,7 +24,7 @@ def diff_of(source: Source, edits: Iterable[Edit]) -> str:
 
 
 def _header(source: Source) -> str:
-    return f"--- {source.path}\n+++ {source.path}\n"
+    return diff_header(source.path, source.path)
 
 
 def _moved(patch: str, old: int, new: int) -> str:

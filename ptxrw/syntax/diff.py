@@ -1,11 +1,13 @@
 """Unified diffs in linear time. difflib alone is quadratic on a long file of lines that look alike."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from difflib import Match, SequenceMatcher
 
 from ptxrw.syntax.source import Source
 
+_NEEDS_ESCAPING = re.compile(r'[\x00-\x1f"\\]')
 _CONTEXT = 3
 _ANCHOR = 3  # equal lines in a row that show the two sides to be in step again
 _LARGEST_REFINED = 200  # lines of one change that difflib may still search for what they share
@@ -16,7 +18,7 @@ def unified_diff(before: Source, after: Source) -> str:
     if before.text == after.text:
         return ""
     old, new = (io.StringIO(source.text, newline="\n").readlines() for source in (before, after))
-    patch = [f"--- {before.path}\n", f"+++ {after.path}\n"]
+    patch = [diff_header(before.path, after.path)]
     for hunk in _LinearMatcher(old, new).get_grouped_opcodes(_CONTEXT):
         patch.append(f"@@ -{_extent(hunk[0][1], hunk[-1][2])} +{_extent(hunk[0][3], hunk[-1][4])} @@\n")
         for change, old_start, old_end, new_start, new_end in hunk:
@@ -24,6 +26,17 @@ def unified_diff(before: Source, after: Source) -> str:
             if change != "equal":
                 patch += _marked("+", new[new_start:new_end])
     return "".join(patch)
+
+
+def diff_header(before: str, after: str) -> str:
+    return f"--- {_file_name(before)}\n+++ {_file_name(after)}\n"
+
+
+def _file_name(path: str) -> str:
+    """As git writes it: a tab ends a name with spaces in it, and quotes protect one with stranger characters."""
+    if path != path.strip() or _NEEDS_ESCAPING.search(path):
+        return '"' + _NEEDS_ESCAPING.sub(lambda found: f"\\{ord(found[0]):03o}", path) + '"'
+    return f"{path}\t" if " " in path else path
 
 
 def _extent(start: int, end: int) -> str:

@@ -6,6 +6,7 @@ import jsonschema
 import pytest
 from support.cli import document, ptxrw
 from support.demo_rules import FIXABLE, NOTE, UNDECIDED, UNFIXABLE, UNSAFELY_FIXABLE
+from support.kernels import elementwise, line_of
 
 
 def sarif_run(*arguments):
@@ -84,3 +85,14 @@ def test_fail_on(write, line, failing):
     statuses = {level: ptxrw("lint", path, "--fail-on", level).exit_code for level in levels}
     assert statuses == {level: int(level in failing) for level in levels}
     assert ptxrw("lint", path).exit_code == statuses["warning"]
+
+
+def test_a_difference_is_a_result_on_the_line_of_the_first_divergence():
+    Path("a.ptx").write_text(elementwise("add.u32 %r2, %r1, 1;"))
+    Path("b.ptx").write_text(second := elementwise("\n\nadd.u32 %r2, %r1, 2;"))
+    (run,) = document("verify", "a.ptx", "b.ptx", output_format="sarif")["runs"]
+    ((result,), (rule,)) = run["results"], run["tool"]["driver"]["rules"]
+    place = result["locations"][0]["physicalLocation"]
+    assert (result["ruleId"], rule["id"], result["level"]) == ("difference", "difference", "error")
+    assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == ("b.ptx", line_of(second, "add.u32"))
+    assert document("verify", "a.ptx", "a.ptx", output_format="sarif")["runs"][0]["results"] == []

@@ -52,7 +52,7 @@ def test_the_api_gets_options():
 
 def test_every_setting_is_the_default_of_an_option():
     parameters = {each.name for name in ("lint", "fix") for each in program.get_command(None, name).params}
-    assert {field.name for field in fields(Config)} <= parameters
+    assert {field.name for field in fields(Config) if field.compare} <= parameters
 
 
 @pytest.mark.parametrize(

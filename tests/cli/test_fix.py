@@ -104,3 +104,11 @@ def test_destinations_that_make_no_sense(write, arguments, cause):
     outcome = ptxrw("fix", *arguments, stdin="")
     assert outcome.exit_code == 2
     assert cause in outcome.stderr
+
+
+@pytest.mark.parametrize("applier", ["patch -p0", "git apply -p0"])
+@pytest.mark.parametrize("name", ["my kernels/first one.ptx", 'a "tab"\tand \\.ptx', " née.ptx"])
+def test_a_diff_applies_whatever_the_path(write, applier, name):
+    path = write(name, FIXABLE)
+    subprocess.run(applier.split(), input=ptxrw("fix", "--diff", path).stdout_bytes, check=True, capture_output=True)
+    assert FIXED in path.read_text()

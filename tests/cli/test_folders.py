@@ -104,3 +104,16 @@ def test_triton_ir_needs_a_target():
 def test_standard_input_beside_files(write):
     outcome = ptxrw("lint", write("k.ptx"), "-", "-j", 1, stdin=kernel(UNFIXABLE))
     assert (outcome.exit_code, "--> <stdin>:8:1" in outcome.stdout) == (1, True)
+
+
+@pytest.mark.parametrize("how", ["option", "variable"])
+def test_exclude_holds_for_the_files_that_pre_commit_names(write, monkeypatch, how):
+    Path("ptxrw.toml").write_text('exclude = ["third_party", "build/old/*"]')
+    skipped = [write(name, UNFIXABLE) for name in ("src/third_party/deep/k.ptx", "build/old/k.ptx")]
+    assert ptxrw("lint", *skipped).exit_code == 1
+    if how == "variable":
+        monkeypatch.setenv("PRE_COMMIT", "1")
+    forced = ["--force-exclude"] if how == "option" else []
+    assert document("lint", *forced, *skipped, write("build/k.ptx"))["modules"] == ["build/k.ptx"]
+    outcome = ptxrw("fix", "--in-place", *forced, *skipped)
+    assert (outcome.exit_code, "every file is excluded" in outcome.stderr) == (0, True)

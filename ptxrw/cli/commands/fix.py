@@ -15,7 +15,7 @@ from ptxrw.api.checking import with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, as_source, expand_folders, is_ptx_text
 from ptxrw.api.workers import Workers
 from ptxrw.cli import options, settings
-from ptxrw.cli.formats.documents import error_entry, report_document
+from ptxrw.cli.formats.documents import error_entry
 from ptxrw.cli.formats.text import module_text
 from ptxrw.cli.progress import progress
 from ptxrw.cli.reporting import Reporting
@@ -41,9 +41,10 @@ if TYPE_CHECKING:
 @settings.deep
 @options.launch
 @settings.exclude
+@settings.force_exclude
 @settings.rule_options("json")
 def command(
-    paths: tuple[PtxInput, ...],
+    paths: Sequence[PtxInput],
     output: Path | None,
     in_place: bool,
     diff: bool,
@@ -51,6 +52,7 @@ def command(
     deep: bool,
     launch: Path | None,
     exclude: tuple[str, ...],
+    force_exclude: bool,
     **shared: Any,
 ) -> Status:
     """Apply the fixes that are proved.
@@ -58,9 +60,12 @@ def command(
     Every other byte stays as it is. The result goes to standard output unless told otherwise, and the report to
     standard error. The exit status is 0 when no error is left in the result.
     """
+    if force_exclude and not (paths := settings.without_excluded(paths, exclude)):
+        return Status.OK
     given = settings.CommandSettings(**shared)
+    given.check_nvcc_flags(*paths)
     chosen = with_installed_ptxas(given.options(launch, deep=deep, unsafe_fixes=unsafe_fixes))
-    files, errors = expand_folders(paths, exclude)
+    files, errors = expand_folders(paths, exclude, for_writing=in_place)
     destination = _Destination(None if str(output) == "-" else output, in_place, diff)
     destination.check(files)
     outcome = _Outcome(destination, errors)
@@ -159,10 +164,11 @@ class _Outcome:
         if reporting.output_format == "json":
             applied = [asdict(finding) for each in self.fixed for finding in each.applied]
             extra = {"applied": applied, "output": printed or None, "errors": list(map(error_entry, self.errors))}
-            say_json(report_document(remaining) | extra)
+            say_json(reporting.document(remaining) | extra)
         else:
             write_output(Source("<output>", printed).to_bytes(), None)
             say(self._text(reporting), to_stderr=True)
+        reporting.name_configuration()
         for error in self.errors:
             complain(str(error))
         return status_of_errors(self.errors) if self.errors else reporting.status(remaining)

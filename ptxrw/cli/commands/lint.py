@@ -1,4 +1,5 @@
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,15 +24,17 @@ from ptxrw.wording import counted
 @settings.deep
 @options.launch
 @settings.exclude
+@settings.force_exclude
 @settings.fail_on
 @click.option("--baseline", type=options.PATH, metavar="FILE", help="Report only the findings that are not in here.")
 @click.option("--write-baseline", type=options.PATH, metavar="FILE", help="Accept today's findings into this file.")
 @settings.rule_options("json", "sarif", "github")
 def command(
-    paths: tuple[PtxInput, ...],
+    paths: Sequence[PtxInput],
     deep: bool,
     launch: Path | None,
     exclude: tuple[str, ...],
+    force_exclude: bool,
     fail_on: str,
     baseline: Path | None,
     write_baseline: Path | None,
@@ -43,7 +46,10 @@ def command(
     a .cu or .ttir file, or - for standard input.
     """
     options.refuse_overwriting(write_baseline, launch, *paths)
+    if force_exclude and not (paths := settings.without_excluded(paths, exclude)):
+        return Status.OK
     given = settings.CommandSettings(**shared)
+    given.check_nvcc_flags(*paths)
     chosen = given.options(launch, deep=deep)
     reporting = given.reporting(chosen, fail_on)
     accepted = ptxrw.Baseline.load(baseline) if baseline and not write_baseline else None

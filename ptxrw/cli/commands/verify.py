@@ -54,6 +54,7 @@ def command(
     """
     options.refuse_overwriting(save_counterexample, first, second, *launches)
     given = settings.CommandSettings(**shared)
+    given.check_nvcc_flags(first, second)
     tighten(given.timeout)
     sources = [as_source(ptx, given.target, given.nvcc_flags) for ptx in (first, second) if ptx is not None]
     if len(launches) > len(sources):
@@ -76,7 +77,9 @@ def command(
     as_text = partial(comparison_text, report, first=sources[0].path, second=sources[1].path)
     if save_counterexample is not None:
         _save(report.counterexample, save_counterexample)
-    return replace(given.reporting(given.options(None), fail_on), is_proof=True).deliver(report, as_text)
+    return replace(given.reporting(given.options(None), fail_on), compared=(sources[0].path, sources[1].path)).deliver(
+        report, as_text
+    )
 
 
 def _refuse(names: Sequence[str], reason: str) -> None:

@@ -37,7 +37,7 @@ def diagnostic(finding: Finding) -> Iterator[str]:
     yield from _snippet(finding, margin)
     if (origin := in_source(finding)) is not None:
         yield f"{margin} {_frame('=')} {style('source', bold=True)}: {clipped(str(origin), _PROSE_LIMIT)}"
-        if text := text_at(origin):
+        if text := text_at(origin, finding.path):
             yield f"{margin}       {clipped(text)}"
     for text in cause:
         yield from _remark(margin, "cause", text)

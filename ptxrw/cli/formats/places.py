@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ptxrw.errors import InputError
 from ptxrw.files import read_bytes
 from ptxrw.findings import Finding
+from ptxrw.project import path_within, project_of
 
 _MAX_ORIGIN_BYTES = 16 * 2**20
 _MAX_PATH_LENGTH = 4096
@@ -34,8 +35,8 @@ def in_source(finding: Finding) -> ReportedLocation | None:
     )
 
 
-def text_at(place: ReportedLocation) -> str | None:
-    lines = _lines_of(place.path)
+def text_at(place: ReportedLocation, module: str) -> str | None:
+    lines = _lines_of(place.path) if _may_show(place.path, Path(module).parent) else []
     return lines[place.line - 1].decode("utf-8-sig", "replace").strip() if 0 < place.line <= len(lines) else None
 
 
@@ -48,12 +49,24 @@ def _located(path: str, module_folder: Path) -> str:
     """A build may have run in another folder or on another machine, so the end of its path is tried here too."""
     parts = PurePosixPath(path[:_MAX_PATH_LENGTH].replace("\\", "/").lstrip("/")).parts
     endings = ("/".join(parts[start:]) for start in range(len(parts) - _LEAST_SHARED_PARTS + 1))
-    return next(filter(os.path.isfile, (path, str(module_folder / path), *endings)), path)
+    return next((each for each in (path, str(module_folder / path), *endings) if _may_show(each, module_folder)), path)
+
+
+def _may_show(path: str, module_folder: Path) -> bool:
+    """PTX can name any file, so only those beside it or in the project are shown, and none that is hidden.
+
+    Only a regular file will do: reading a pipe or a device could wait for ever.
+    """
+    if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file can raise
+        return False
+    real = Path(path).resolve()
+    is_beside = real.parent == module_folder.resolve()
+    names = path_within(real, project_of()) or ([real.name] if is_beside else None)
+    return names is not None and not any(name.startswith(".") for name in names)
 
 
 def _lines_of(path: str) -> list[bytes]:
     try:
-        # Only a regular file: reading a pipe or a device could wait for ever.
-        return read_bytes(Path(path), _MAX_ORIGIN_BYTES).split(b"\n") if os.path.isfile(path) else []  # noqa: PTH113
+        return read_bytes(Path(path), _MAX_ORIGIN_BYTES).split(b"\n")
     except InputError:
         return []

@@ -10,19 +10,34 @@ from ptxrw.api.baseline import Identity
 from ptxrw.cache import key_of
 from ptxrw.cli.formats.places import ReportedLocation, in_ptx, in_source, shortened
 from ptxrw.errors import InputError
-from ptxrw.findings import Finding, Report
+from ptxrw.findings import Counterexample, Finding, Report
 from ptxrw.rewrite.passes import Rule
 from ptxrw.version import __version__
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _ROOT = "%SRCROOT%"
+_DIFFERENCE_HELP = "On the input that is given, the second module leaves a result that the first cannot leave."
+_DIFFERENCE: dict[str, object] = {
+    "id": "difference",
+    "shortDescription": {"text": "Two modules are not equivalent."},
+    "fullDescription": {"text": _DIFFERENCE_HELP},
+    "help": {"text": f"{_DIFFERENCE_HELP} `--save-counterexample` writes it as a launch file for `ptxrw run`."},
+}
 
 
 def sarif_log(
-    report: Report, shown: Sequence[Finding], rules: Sequence[Rule], errors: Sequence[InputError]
+    report: Report,
+    shown: Sequence[Finding],
+    rules: Sequence[Rule],
+    errors: Sequence[InputError],
+    compared: tuple[str, str] | None = None,
 ) -> dict[str, object]:
     used = {finding.rule for finding in shown}
     described = [_rule(rule) for rule in rules if rule.name in used]
+    results = list(_results(shown))
+    if compared and report.counterexample:
+        described.append(_DIFFERENCE)
+        results.append(_difference(report.counterexample, *compared))
     run = {
         "tool": {"driver": {"name": "ptxrw", "version": __version__, "rules": described}},
         "originalUriBaseIds": {_ROOT: {"uri": Path.cwd().as_uri().removesuffix("/") + "/"}},
@@ -30,7 +45,7 @@ def sarif_log(
         "invocations": [
             {"executionSuccessful": not errors, "toolExecutionNotifications": list(_notifications(report, errors))}
         ],
-        "results": list(_results(shown)),
+        "results": results,
         "properties": {"verdict": report.verdict, "assumptions": report.assumptions},
     }
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
@@ -63,6 +78,30 @@ def _results(findings: Sequence[Finding]) -> Iterator[dict[str, object]]:
         }
 
 
+def _difference(counterexample: Counterexample, first: str, second: str) -> dict[str, object]:
+    """Places a difference on B's line of the first divergence, or else of the fault or the store."""
+    match counterexample.details:
+        case {"parting_lines": [int(line_in_a), int(line_in_b)]}:
+            lines = line_in_a, line_in_b
+        case {"fault": {"line": int(line_in_b)}}:
+            lines = 1, line_in_b
+        case {"store_lines": [store_in_a, store_in_b]}:
+            lines = store_in_a or 1, store_in_b or 1
+        case _:
+            lines = 1, 1
+    in_a, in_b = (
+        _location(ReportedLocation(shortened(path), line, 1)) for path, line in zip((first, second), lines, strict=True)
+    )
+    return {
+        "ruleId": _DIFFERENCE["id"],
+        "level": "error",
+        "message": _message("\n".join([counterexample.summary, *counterexample.explanation])),
+        "locations": [in_b],
+        "relatedLocations": [{"id": 1, **in_a, "message": _message("the module that it is compared with")}],
+        "partialFingerprints": {"ptxrw/v1": key_of(Path(first).name, Path(second).name)},
+    }
+
+
 def _related(finding: Finding) -> Iterator[dict[str, object]]:
     ptx = in_ptx(finding)
     if finding.origin is not None:
@@ -79,8 +118,6 @@ def _notifications(report: Report, errors: Sequence[InputError]) -> Iterator[dic
             "message": _message(error.cause),
             "locations": [_location(place)] if error.path else [],
         }
-    if (counterexample := report.counterexample) is not None:
-        yield {"level": "error", "message": _message("\n".join([counterexample.summary, *counterexample.explanation]))}
     for gap in report.not_checked:
         yield {"level": "warning", "message": _message(f"not checked: {gap}")}
 
