@@ -98,6 +98,7 @@ class Report:
     assumptions: tuple[str, ...] = ()
     undecided: tuple[Undecided, ...] = ()  # what was not checked, and what makes a verdict unknown
     counterexample: Counterexample | None = None
+    demands: tuple[str, ...] = field(default=(), kw_only=True)  # of an equivalence: the assumptions of B alone
 
     def __post_init__(self) -> None:
         """Clean means checked, so a report that lists an unfinished check is unknown, whoever has put it together."""

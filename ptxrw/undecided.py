@@ -34,6 +34,9 @@ class Undecided:
     def within(self, scope: str) -> Self:
         return replace(self, scope=scope if self.scope is None else f"{scope}: {self.scope}")
 
+    def as_error(self) -> "UndecidedError":
+        return UndecidedError(self.reason, self.line, self.kind, self.path)
+
     def __str__(self) -> str:
         if self.line is None:
             place = self.path

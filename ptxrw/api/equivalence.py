@@ -1,13 +1,13 @@
 """`ptxrw verify A B`: is B equivalent to A, bit for bit?"""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UsageError
-from ptxrw.findings import Report, Verdict
+from ptxrw.findings import Report
 from ptxrw.ir.program import Program, Routine
 from ptxrw.isa.binding import bind
 from ptxrw.launch import Launch
@@ -15,9 +15,8 @@ from ptxrw.launch.assumptions import parse_assumptions
 from ptxrw.launch.reading import LaunchInput, as_launch, listed_launches
 from ptxrw.proof.assumptions import resolve_assumptions
 from ptxrw.proof.problem import Problem, Side, check_sides, paired_kernels
-from ptxrw.proof.strategies import decide
+from ptxrw.proof.strategies import decide_kernel, decide_modules
 from ptxrw.syntax.parser import parse
-from ptxrw.undecided import Undecided
 
 
 def compare(
@@ -33,8 +32,8 @@ def compare(
 ) -> Report:
     """Proves that `second` leaves the same bits in memory as `first`, or finds an input on which it does not.
 
-    `kernel` is one name, or one for each module with a comma between them; without it, namesakes are compared.
-    One launch serves both modules. With none, the verdict covers every launch.
+    `kernel` is one name, or one for each module with a comma between them; without it, namesakes are compared,
+    and so is all else that `first` exports. One launch serves both modules. With none, the verdict covers every launch.
     """
     loaded = list(map(as_launch, listed_launches(launches)))
     if len(loaded) > 2:
@@ -51,10 +50,10 @@ def compare(
         check_sides(*sides)
         shown = progress if len(pairs) == 1 else partial(_show_with_name, progress, pair[0].name)
         problems.append(Problem(sides[0], sides[1], resolve_assumptions(parsed, pair[0]), may_alias, budget, shown))
-    if len(problems) == 1 and not missing:
-        return decide(problems[0])
-    lacking = [f"{name}: {programs[1].path} has no kernel of this name" for name in missing]
-    return _decide_all({problem.first.kernel.name: problem for problem in problems}, lacking)
+    has_several = any(len(program.kernel_names) > 1 for program in programs)
+    if kernel is not None or (has_several and any(launch.kernel for launch in launches)):
+        return decide_kernel(problems[0])
+    return decide_modules(problems, missing)
 
 
 def _wanted_names(kernel: str | None, launches: tuple[Launch | None, Launch | None]) -> tuple[str | None, str | None]:
@@ -71,31 +70,3 @@ def _side(label: str, program: Program, kernel: Routine, launch: Launch | None) 
 
 def _show_with_name(progress: Callable[[str], None], name: str, stage: str) -> None:
     progress(f"{stage}: {name}")
-
-
-def _decide_all(problems: Mapping[str, Problem], lacking: Sequence[str]) -> Report:
-    """Decides each pair. Two modules are equivalent if all pairs are, and different as soon as one pair is."""
-    reports: dict[str, Report] = {}
-    for name, problem in problems.items():
-        report = reports[name] = decide(problem)
-        if (example := report.counterexample) is not None:
-            return replace(report, counterexample=replace(example, summary=f"{name}: {example.summary}"))
-    reasons = [
-        *map(Undecided, lacking),
-        *(why.within(name) for name, report in reports.items() for why in report.undecided),
-    ]
-    findings = tuple(finding for report in reports.values() for finding in report.findings)
-    if lacking or any(report.verdict is not Verdict.EQUIVALENT for report in reports.values()):
-        return Report(Verdict.UNKNOWN, findings, undecided=tuple(reasons))
-    return Report(Verdict.EQUIVALENT, findings, _gathered_assumptions(reports), tuple(reasons))
-
-
-def _gathered_assumptions(reports: Mapping[str, Report]) -> tuple[str, ...]:
-    """Joins the assumptions of all proofs. One that not all kernels share is given with its kernel's name."""
-    shared = set.intersection(*(set(report.assumptions) for report in reports.values()))
-    lines = (
-        assumption if assumption in shared else f"{name}: {assumption}"
-        for name, report in reports.items()
-        for assumption in report.assumptions
-    )
-    return tuple(dict.fromkeys(lines))

@@ -147,6 +147,15 @@ class LaunchBounds(NamedTuple):
         return min(block.volume, MAX_BLOCK_THREADS) if block else MAX_BLOCK_THREADS
 
 
+class Header(NamedTuple):
+    """What a module declares about a variable or a routine, beyond its type and its contents."""
+
+    line: int
+    linkage: str | None
+    is_exported: bool  # the host or another module may use it by name
+    directives: frozenset[str]  # those that have no other trace in the IR, and are not known to be harmless
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Routine(Generic[Op]):
     """A kernel or a function that has a body."""
@@ -213,6 +222,15 @@ class Program(Generic[Fn]):
     @abstractmethod
     def has_legacy_floats(self) -> bool:
         """Whether it computes with floats for an `sm_1x` target, where ptxas flushes subnormals unasked."""
+
+    @property
+    @abstractmethod
+    def directives(self) -> frozenset[str]:
+        """Those at module scope, chosen as for a `Header`."""
+
+    @abstractmethod
+    def header_of(self, name: str) -> Header:
+        """That of a variable, kernel, function or alias at module scope."""
 
     @abstractmethod
     def line_text(self, line: int) -> str: ...

@@ -55,6 +55,10 @@ class Initialiser:
     relocations: tuple[Relocation, ...] = ()
     unreadable: tuple[Hashable, ...] = ()  # the elements whose bits the front end does not know, as it spells them
 
+    @property
+    def may_hold_addresses(self) -> bool:
+        return bool(self.relocations or self.unreadable)
+
     def relocated(self, address_of: Callable[[Relocation], int]) -> bytes:
         image = bytearray(self.image)
         for each in self.relocations:
@@ -79,6 +83,11 @@ class Variable:
     def initialiser(self) -> Initialiser | None:
         """A front end may work it out only when it is asked for, since most are never needed."""
         return None
+
+    @property
+    def pointee_alignment(self) -> int:
+        """What a parameter's declaration promises about the address that it holds."""
+        return 1
 
     @property
     def is_extern(self) -> bool:

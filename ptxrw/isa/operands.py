@@ -23,6 +23,11 @@ class PtxVariable(Variable):
         given = self.declarator.initialiser
         return None if given is None else read_initialiser(given, self.type.size, self.size)
 
+    @property
+    def pointee_alignment(self) -> int:
+        words = (word for each in self.declaration.attributes if each.name == "align" for word in each.arguments)
+        return next((int(word) for word in words if word.isdecimal()), 1)
+
     __repr__ = Variable.__repr__
 
 

@@ -5,15 +5,17 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from ptxrw.ir.effects import Trait
-from ptxrw.ir.program import Operation, Program, Routine
+from ptxrw.ir.program import Header, Operation, Program, Routine
 from ptxrw.ir.steps import PartialMeaning, Require, Step
 from ptxrw.ir.symbols import Register, Symbol, Variable
 from ptxrw.ir.types import TYPES, Type
 from ptxrw.isa.builder import NoMeaningError, StepBuilder, guard_value
 from ptxrw.isa.forms import Form, Role, Spelling
+from ptxrw.isa.headers import header_of_function, header_of_variable, module_directives
 from ptxrw.isa.matching import Plan, registers_in
 from ptxrw.isa.operands import Group, Operand, PtxVariable, Unresolved, Vector, atoms
 from ptxrw.isa.table import build, build_partially, preconditions_of
@@ -169,6 +171,15 @@ class PtxProgram(Program[PtxRoutine]):
             return False
         return any(each.spelling.is_float for routine in self.routines.values() for each in routine.operations)
 
+    @cached_property
+    def directives(self) -> frozenset[str]:
+        return module_directives(self.module)
+
+    def header_of(self, name: str) -> Header:
+        if variable := self.variables.get(name):
+            return header_of_variable(variable, self.declaration_line(variable))
+        return header_of_function(self.functions[name], self.source.line_of(self.functions[name].start))
+
     def line_text(self, line: int) -> str:
         return self.source.line_text(line)
 
@@ -192,6 +203,7 @@ class PtxProgram(Program[PtxRoutine]):
             "the module's variables": [variable.declaration for variable in self.variables.values()],
             "the signature": _signature(function),
             "the functions that the module declares": list(map(_signature, self.functions.values())),
+            "the aliases": {name: callee.name for name, callee in self.callees.items()},
             "the directives": function.directives,
             "the variables or directives in the body": list(_declared_in(body)),
         }

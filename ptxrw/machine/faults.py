@@ -55,6 +55,11 @@ class Fault:
         return self.operation.line
 
     @property
+    def is_abort(self) -> bool:
+        """Whether the kernel has ended itself on purpose. That is a result, and no undefined behaviour."""
+        return self.kind in (FaultKind.TRAP, FaultKind.ASSERTION)
+
+    @property
     def block(self) -> Dimensions:
         return self.culprit.block
 

@@ -11,6 +11,7 @@ from ptxrw.machine.lanes import Indices, grouped
 from ptxrw.machine.settings import Order
 
 _SLICE = 20_000  # instructions, after which every loop yields once
+_DIRECTIONS = {Order.FORWARD: 1, Order.BACKWARD: -1, Order.LANES_FORWARD: 1, Order.LANES_BACKWARD: -1}
 
 _Key: TypeAlias = tuple[int, tuple[int, ...], int]
 
@@ -28,7 +29,9 @@ class Scheduler:
 
     def __init__(self, state: BatchState) -> None:
         self._state, self._threads = state, state.threads
-        self._direction = {Order.LOCK_STEP: 0, Order.FORWARD: 1, Order.BACKWARD: -1}[state.settings.order]
+        order = state.settings.order
+        self._direction = _DIRECTIONS.get(order, 0)
+        self._ranks = state.threads.in_warp if order.parts_lanes else state.threads.warp_in_block
         self._ready: dict[_Key, LaneGroup] = {}
         self._queue: list[_Key] = []
         self._changes_at_last_iteration: dict[tuple[int, int], int] = {}
@@ -37,7 +40,7 @@ class Scheduler:
 
     def start(self, frame: Frame) -> None:
         threads = self._threads
-        groups = grouped(threads.warp_in_block) if self._direction else [(0, threads.all)]
+        groups = grouped(self._ranks) if self._direction else [(0, threads.all)]
         for _, lanes in groups:
             self.enter(frame, 0, lanes)
 
@@ -52,8 +55,8 @@ class Scheduler:
             self._add(LaneGroup(frame, position, lanes, source), code.repeat_turn(position))
 
     def _add(self, group: LaneGroup, turn: int) -> None:
-        warp = self._direction and self._direction * int(self._threads.warp_in_block[group.lanes[0]])
-        key = (warp, (*group.frame.path, turn), group.frame.serial)
+        rank = self._direction and self._direction * int(self._ranks[group.lanes[0]])
+        key = (rank, (*group.frame.path, turn), group.frame.serial)
         if waiting := self._ready.get(key):
             waiting.lanes = np.sort(np.concatenate([waiting.lanes, group.lanes]), kind="stable")
         else:

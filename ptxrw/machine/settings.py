@@ -22,6 +22,12 @@ class Order(Enum):
     LOCK_STEP = auto()  # all warps run each instruction together; by far the quickest
     FORWARD = auto()  # each warp of a block runs as far as it can before the next
     BACKWARD = auto()  # the same from the last block, warp and lane
+    LANES_FORWARD = auto()  # lane 0 of every warp runs as far as it can, then lane 1, and so on
+    LANES_BACKWARD = auto()
+
+    @property
+    def parts_lanes(self) -> bool:
+        return self in (Order.LANES_FORWARD, Order.LANES_BACKWARD)
 
 
 @record

@@ -9,17 +9,18 @@ from dataclasses import replace
 from itertools import combinations
 
 from ptxrw.analysis.launch_facts import launch_facts
+from ptxrw.dimensions import Dimensions
 from ptxrw.errors import UsageError
 from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.program import Operation, Routine, parameters_of
+from ptxrw.ir.program import LaunchBounds, Operation, Routine, parameters_of
 from ptxrw.ir.specials import axes, special
 from ptxrw.ir.steps import AsynchronousStep, MemoryStep
 from ptxrw.ir.types import TypeKind
-from ptxrw.launch import ELEMENT_TYPES, Launch
+from ptxrw.launch import ELEMENT_TYPES, Array, Buffer, Launch, Pointer, Scalar
 from ptxrw.launch.assumptions import COMPARISONS, Assumption, Parameter, Quantity, resolve
 from ptxrw.launch.elements import FloatType
-from ptxrw.launch.model import argument_name
-from ptxrw.launch.parameters import Filled, Free, Known, ParameterSlot, fill_parameters
+from ptxrw.launch.model import Field, argument_name
+from ptxrw.launch.parameters import ParameterSlot, fill_parameters
 from ptxrw.machine.kernels import slots_of
 from ptxrw.proof.ladder import Prover, find_example
 from ptxrw.proof.outcomes import Outcome, Proved
@@ -44,7 +45,7 @@ _FLOAT_ASSUMPTIONS = (
 
 @record
 class Word:
-    """The key of a symbol for up to eight bytes of a parameter. With no launch, any eight may be an address."""
+    """The key of a symbol for up to eight bytes of a parameter, with no launch. Any eight may be an address."""
 
     position: int
     offset: int
@@ -52,16 +53,6 @@ class Word:
 
     def __repr__(self) -> str:
         return argument_name(self.position) + (f"+{self.offset}" if self.offset else "")
-
-
-@record
-class BufferStart:
-    """The key of a symbol for the address of a buffer of the launch."""
-
-    name: str
-
-    def __repr__(self) -> str:
-        return self.name
 
 
 class ProblemInputs:
@@ -74,8 +65,10 @@ class ProblemInputs:
         if launch is None:
             self.arguments = [_any_value(position, slot) for position, slot in enumerate(self.slots)]
         else:
+            from ptxrw.machine.symbolic.inputs import scalar_of  # it needs numpy, and a proof of identity does not
+
             filled = fill_parameters(launch, self.slots)
-            self.arguments = [_given_value(position, each) for position, each in enumerate(filled)]
+            self.arguments = [scalar_of(argument_name(position), each) for position, each in enumerate(filled)]
 
     def shape_facts(self, side: Side) -> list[Term]:
         """Returns the facts about thread indices and dimensions that hold in every launch of that side."""
@@ -105,21 +98,6 @@ def _any_value(position: int, slot: ParameterSlot) -> Term:
     sizes = {offset: min(_WORD_SIZE, slot.size - offset) for offset in range(0, slot.size, _WORD_SIZE)}
     words = (symbol(Word(position, offset, size == _WORD_SIZE), 8 * size) for offset, size in sizes.items())
     return concat([constant(0, 0), *words]) if slot.size else constant(0, 0)
-
-
-def _given_value(position: int, filled: Filled) -> Term:
-    parts, end = [], 0
-    for piece in filled.pieces:
-        match piece.content:
-            case Known(bits):
-                value = constant(bits, 8 * piece.size)
-            case Free():
-                value = symbol(Word(position, piece.offset, may_be_address=False), 8 * piece.size)
-            case pointer:
-                value = symbol(BufferStart(pointer.buffer), 8 * piece.size) + pointer.byte_offset
-        parts += [constant(0, 8 * (piece.offset - end)), value]
-        end = piece.offset + piece.size
-    return concat([*parts, constant(0, 8 * (filled.slot.size - end))]) if filled.slot.size else constant(0, 0)
 
 
 def _launch_shape_facts(launch: Launch) -> Iterator[Term]:
@@ -239,6 +217,8 @@ def standing_assumptions(problem: Problem) -> Iterator[str]:
             else f"{_describe_shape(first)} for A, and {_describe_shape(second)} for B"
         )
         yield f"the launch is the one given: {shapes}"
+        if fixed := [words for name, _, part in first.fields() if (words := _describe_field(name, part))]:
+            yield f"as the launch has it, {'; '.join(fixed)}"
     yield from (f"{assumption}{_signedness(assumption, problem)}" for assumption in problem.assumptions)
     yield "A ends without a fault or a data race"
     if any(side.has_operation(_has_float_type) for side in problem.sides):
@@ -251,7 +231,31 @@ def _describe_shape(launch: Launch) -> str:
         "x".join(map(str, shape)).removesuffix("x1").removesuffix("x1") for shape in (launch.grid, launch.block)
     )
     chosen = "" if launch.only_blocks is None else f" (only the {len(launch.only_blocks):,} that `only_blocks` lists)"
-    return f"a grid of {grid} and blocks of {block}{chosen}"
+    cluster = f", in clusters of {launch.cluster.volume}" if launch.cluster else ""
+    shared = f", with {launch.shared:,} bytes of dynamic shared memory" if launch.shared else ""
+    return f"a grid of {grid} and blocks of {block}{chosen}{cluster}{shared}"
+
+
+def _describe_field(name: str, part: Field) -> str | None:
+    """Says what a launch fixes of an argument or a variable, if anything."""
+    match part:
+        case Scalar(value):
+            return f"{name} = {value}"
+        case Array():
+            return f"{name} has the values given"
+        case Pointer(buffer, byte_offset):
+            return f"{name} points {byte_offset:,} bytes into {buffer}"
+        case Buffer(element, count):
+            return f"{name} has {count:,} x {element.name}{_describe_contents(part)}"
+    return None
+
+
+def _describe_contents(buffer: Buffer) -> str:
+    if buffer.is_free:
+        return f", {sum(len(patch.elements) for patch in buffer.patches):,} of them given" if buffer.patches else ""
+    if len(buffer.repeated) == 1 and not buffer.patches:
+        return f", filled with {buffer.type.decode(buffer.repeated[0])}"
+    return ", with the contents given"
 
 
 def _signedness(assumption: Assumption, problem: Problem) -> str:
@@ -267,41 +271,65 @@ def _has_float_type(operation: Operation) -> bool:
     return any(each.kind is TypeKind.FLOAT for each in operation.types)
 
 
-def shape_assumptions(problem: Problem) -> Iterator[str]:
-    """Yields what it takes for each thread of A to have a counterpart in B. Raises if no launch suits both."""
+def check_shapes(problem: Problem) -> None:
+    """Raises unless each thread of A has a counterpart in B, under some launch that suits both."""
     first, second = problem.first, problem.second
     if first.program.address_size != second.program.address_size:
         raise UndecidedError("the modules have addresses of different sizes")
-    yield from _cluster_assumptions(first.kernel, second.kernel)
+    ours, theirs = first.kernel.bounds, second.kernel.bounds
+    if ours.blocks_are_clusters != theirs.blocks_are_clusters:
+        raise UndecidedError("only one kernel has .blocksareclusters, so one grid does not mean the same to both")
+    if ours.required_cluster != theirs.required_cluster:
+        raise _needs_two_launches("the kernels ask for different clusters")
     if first.launch and second.launch:
         if first.launch.shared != second.launch.shared and _may_notice_less_shared_memory(problem):
             raise UndecidedError("the launches give different amounts of dynamic shared memory")
+    elif not (_allows(ours, theirs.required_block) and _allows(theirs, ours.required_block)):
+        raise _needs_two_launches("no block suits both kernels")
+
+
+def _allows(bounds: LaunchBounds, block: Dimensions | None) -> bool:
+    return block is None or (bounds.required_block in (None, block) and block.volume <= bounds.most_threads)
+
+
+def _needs_two_launches(cause: str) -> UndecidedError:
+    return UndecidedError(f"{cause}, so a launch is needed for each: give --launch twice", kind=Cause.NEEDS_INPUT)
+
+
+def declared_demands(problem: Problem) -> Iterator[str]:
+    """Yields what the declarations of B ask of a launch or of a GPU, and those of A do not."""
+    first, second = problem.sides
+    if not _runs_wherever(second.program.target, first.program.target):
+        yield f"the GPU runs {second.program.target}"
+    pairs = zip(parameters_of(first.kernel), parameters_of(second.kernel), strict=False)
+    for position, (own, other) in enumerate(pairs):
+        if other.pointee_alignment > own.pointee_alignment:
+            yield alignment_demand(argument_name(position), other.pointee_alignment)
+    if not problem.has_one_shape:
         return
-    ours, theirs = (side.kernel.bounds.required_block for side in problem.sides)
-    most = [side.kernel.bounds.most_threads for side in problem.sides]
-    if (ours and theirs and ours != theirs) or (ours and most[0] > most[1]) or (theirs and most[1] > most[0]):
-        raise UndecidedError(
-            "no block suits both kernels, so a launch is needed for each: give --launch twice", kind=Cause.NEEDS_INPUT
-        )
-    if theirs and not ours:
-        yield f"blocks have the shape {'x'.join(map(str, theirs))}, which only B requires"
-    elif most[1] < most[0]:
-        yield f"blocks have at most {most[1]} threads, which only B requires"
+    ours, theirs = first.kernel.bounds, second.kernel.bounds
+    if theirs.required_block and not ours.required_block:
+        yield f"blocks have the shape {'x'.join(map(str, theirs.required_block))}"
+    elif theirs.most_threads < ours.most_threads:
+        yield f"blocks have at most {theirs.most_threads} threads"
+    if theirs.needs_cluster and not (ours.needs_cluster or ours.required_cluster):
+        yield "the launch names a cluster shape"
+    if theirs.largest_cluster and (ours.largest_cluster is None or theirs.largest_cluster < ours.largest_cluster):
+        yield f"clusters have at most {theirs.largest_cluster} blocks"
 
 
-def _cluster_assumptions(first: Routine, second: Routine) -> Iterator[str]:
-    if first.bounds.blocks_are_clusters != second.bounds.blocks_are_clusters:
-        raise UndecidedError("only one kernel has .blocksareclusters, so one grid does not mean the same to both")
-    if first.bounds.required_cluster != second.bounds.required_cluster:
-        raise UndecidedError(
-            "the kernels ask for different clusters, so a launch is needed for each: give --launch twice",
-            kind=Cause.NEEDS_INPUT,
-        )
-    if second.bounds.needs_cluster and not (first.bounds.needs_cluster or first.bounds.required_cluster):
-        yield "the launch names a cluster shape, which only B requires"
-    ours, theirs = (kernel.bounds.largest_cluster for kernel in (first, second))
-    if theirs and (ours is None or theirs < ours):
-        yield f"clusters have at most {theirs} blocks, which only B requires"
+def alignment_demand(name: str, alignment: int) -> str:
+    return f"{name} is aligned to {alignment} bytes"
+
+
+def read_only_demand(name: str) -> str:
+    return f"nothing writes what is read from {name} while the kernel runs (ld.global.nc)"
+
+
+def _runs_wherever(target: str, other: str) -> bool:
+    """Says whether code for a target runs on each GPU that code for the other does. A suffix ties code to its GPUs."""
+    own, theirs = (int("".join(filter(str.isdecimal, each)) or 0) for each in (target, other))
+    return target == other or (target[-1:].isdecimal() and own <= theirs)
 
 
 def _may_notice_less_shared_memory(problem: Problem) -> bool:

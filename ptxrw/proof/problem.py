@@ -26,6 +26,12 @@ MAY_NEED_A_LAUNCH = Undecided(
     "no run has shown a difference; if the threads share out the work differently, a launch is needed: give --launch",
     Cause.NEEDS_INPUT,
 )
+NEEDS_TWO_LAUNCHES = Undecided(
+    "the kernels share the work out differently among their threads, so a launch is needed for each: "
+    "give --launch twice",
+    Cause.NEEDS_INPUT,
+)
+FAILED_ASSERT = "__assertfail"  # the driver's function that a failed `assert` calls
 
 
 @dataclass(frozen=True)
@@ -40,14 +46,7 @@ class Side:
     @cached_property
     def routines(self) -> list[Routine]:
         """The kernel, and every routine that it may reach."""
-        found = [self.kernel]
-        for routine in found:
-            names = [each.name for op in routine.operations for each in op.symbols() if isinstance(each, Callee)]
-            if any(map(may_call_indirectly, routine.operations)):
-                names += functions_of(self.program)
-            callees = map(self.program.routines.get, dict.fromkeys(names))
-            found += [callee for callee in callees if callee is not None and callee not in found]
-        return found
+        return routines_reached(self.program, self.kernel)
 
     @cached_property
     def specials(self) -> set[str]:
@@ -58,6 +57,12 @@ class Side:
             if operation.guard is not None:
                 named += (leaf.attribute for leaf in inputs([operation.condition()]))
         return {each.name for each in named if isinstance(each, Special)}
+
+    @cached_property
+    def may_abort(self) -> bool:
+        """Whether it has a trap or an assert."""
+        traps = self.has_operation(lambda operation: Trait.TRAPS in operation.traits)
+        return traps or FAILED_ASSERT in self.program.callees
 
     def has_operation(self, test: Callable[[Operation], object]) -> bool:
         """Says whether a reachable operation passes the test, which may look only at what a signature fixes."""
@@ -109,9 +114,11 @@ class Problem:
 
 @record
 class Equivalent:
-    """Reports a proof, with the assumptions that it needs beyond the `standing_assumptions` of every proof."""
+    """Reports a proof about two kernels. It is a verdict only once the `gate` admits it."""
 
-    assumptions: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()  # beyond the `standing_assumptions` of every proof
+    demands: tuple[str, ...] = ()  # what B needs of its inputs and A does not, beyond the `declared_demands`
+    is_identity: bool = False  # the kernels have the same instructions
 
 
 @record
@@ -142,10 +149,23 @@ def may_call_indirectly(operation: Operation) -> bool:
     return not any(isinstance(step, Call) and isinstance(step.callee, Callee) for step in operation.steps() or ())
 
 
-def functions_of(program: Program) -> list[str]:
-    """Names every function with a body. An indirect call may reach any: its pointer may come from the host."""
+def routines_reached(program: Program, kernel: Routine) -> list[Routine]:
+    """Returns the kernel and all that it may call. An indirect call may reach any function: the host may pass it."""
+    found, kernels = [kernel], set(program.kernel_names)
+    for routine in found:
+        names = [each.name for op in routine.operations for each in op.symbols() if isinstance(each, Callee)]
+        if any(map(may_call_indirectly, routine.operations)):
+            names += (name for name in program.routines if name not in kernels)
+        callees = map(program.routines.get, dict.fromkeys(names))
+        found += [callee for callee in callees if callee is not None and callee not in found]
+    return found
+
+
+def exported_names(program: Program) -> list[str]:
+    """Names the variables, functions and aliases that the module defines for the host or for other modules."""
     kernels = set(program.kernel_names)
-    return [name for name in program.routines if name not in kernels]
+    functions = (name for name in program.callees if name not in kernels and program.routine_called(name))
+    return sorted(name for name in (*program.variables, *functions) if program.header_of(name).is_exported)
 
 
 def paired_kernels(

@@ -11,13 +11,24 @@ from ptxrw.ir.program import parameters_of
 from ptxrw.launch.assumptions import parse_assumptions
 from ptxrw.launch.model import argument_name
 from ptxrw.machine.kernels import slots_of
-from ptxrw.proof.assumptions import check_assumptions, resolve_assumptions, standing_assumptions
-from ptxrw.proof.problem import MAY_NEED_A_LAUNCH, Answer, Candidate, Equivalent, Problem, RaceFound, Strategy
+from ptxrw.proof import gate
+from ptxrw.proof.assumptions import check_assumptions, resolve_assumptions
+from ptxrw.proof.problem import (
+    MAY_NEED_A_LAUNCH,
+    NEEDS_TWO_LAUNCHES,
+    Answer,
+    Candidate,
+    Equivalent,
+    Problem,
+    RaceFound,
+    Strategy,
+)
 from ptxrw.proof.syntactic import prove_edit, prove_same
 from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
 
 _WORK_OF_A_FIRST_TRY = 5 * SECOND
 _WORK_OF_A_REMEDY = 3 * SECOND
+_WORK_OF_A_WHOLE_GRID = 20 * SECOND
 _SIZE_TYPES = ("u32", "s32")
 
 
@@ -25,6 +36,22 @@ class _Stage(NamedTuple):
     name: str
     strategy: Strategy
     work: int | None = None  # a stage with a limit of its own is a short cut, whose failure is not reported
+
+
+def decide_modules(problems: Sequence[Problem], missing: Sequence[str]) -> Report:
+    """Decides each pair of kernels. Two modules are different as soon as one pair is."""
+    reports: dict[str, Report] = {}
+    for problem in problems:
+        name = problem.first.kernel.name
+        report = reports[name] = decide(problem)
+        if (example := report.counterexample) is not None:
+            summary = f"{name}: {example.summary}" if missing or len(problems) > 1 else example.summary
+            return replace(report, counterexample=replace(example, summary=summary))
+    return gate.verdict_on_modules(reports, missing, problems[0])
+
+
+def decide_kernel(problem: Problem) -> Report:
+    return gate.verdict_on_kernel(decide(problem), problem)
 
 
 def decide(problem: Problem) -> Report:
@@ -45,20 +72,15 @@ def decide(problem: Problem) -> Report:
 
 
 def _plan(problem: Problem) -> Iterator[_Stage]:
-    """Yields the stages in order, and imports each only when it is due.
-
-    Under a launch the runs come first, since they find races, which no proof may overrule.
-    """
-    same = _Stage("comparing the instructions", prove_same)
-    if not problem.is_launched:
-        yield same
-    from ptxrw.proof.counterexample.search import search_by_running
+    """Yields the stages in order, and imports each only when it is due."""
+    if problem.has_one_shape:
+        yield _Stage("comparing the instructions", prove_same)
+    from ptxrw.proof.counterexample.search import search_by_running, search_whole_grid
 
     yield _Stage("running both kernels", search_by_running)
     from ptxrw.proof.per_thread.proof import prove_per_thread, prove_quickly
 
     if problem.has_one_shape:
-        yield from [same] if problem.is_launched else []
         yield _Stage("proving the edits", prove_edit)
     if problem.is_launched:
         if problem.has_one_shape:
@@ -68,22 +90,47 @@ def _plan(problem: Problem) -> Iterator[_Stage]:
         yield _Stage("proving the launch", prove_launched)
     if problem.has_one_shape:
         yield _Stage("proving thread by thread", prove_per_thread)
+    if problem.is_launched:
+        from ptxrw.proof.sanitizing import race_of_either
+
+        yield _Stage("running both kernels under the sanitizer", race_of_either)
+        yield _Stage("running the whole grid", search_whole_grid, _WORK_OF_A_WHOLE_GRID)
+    else:
+        from ptxrw.proof.counterexample.work_sharing import ask_for_launches
+
+        yield _Stage("comparing how the work is shared out", ask_for_launches)
 
 
 def _run_stage(stage: _Stage, problem: Problem, reasons: list[Undecided]) -> Report | None:
     """Returns a report if the stage reaches a verdict. Otherwise it adds the stage's reasons to the list."""
     unconfirmed: list[Undecided] = []
     for answer in _answers(stage, problem):
-        outcome = _replay(problem, answer) if isinstance(answer, Candidate) else answer
-        if isinstance(outcome, Counterexample):
-            return Report(Verdict.DIFFERENT, counterexample=_with_remedy_proved(problem, outcome))
-        if isinstance(outcome, Equivalent):
-            return Report(Verdict.EQUIVALENT, assumptions=(*standing_assumptions(problem), *outcome.assumptions))
-        if isinstance(outcome, RaceFound):
-            return Report(Verdict.UNKNOWN, tuple(dict.fromkeys(outcome.findings)), undecided=(outcome.undecided,))
+        if isinstance(answer, Equivalent):
+            return _through_gate(answer, problem)
+        if isinstance(outcome := _outcome_of(answer, problem), Report):
+            return outcome
         (reasons if outcome is answer else unconfirmed).append(outcome)
     reasons += unconfirmed
     return None
+
+
+def _through_gate(proof: Equivalent, problem: Problem) -> Report:
+    """Returns the final report on a proof, since what the gate holds against one it would hold against any."""
+    reasons = []
+    for objection in gate.objections_to(proof, problem):
+        if isinstance(outcome := _outcome_of(objection, problem), Report):
+            return outcome
+        reasons.append(outcome)
+    return _unknown(reasons) if reasons else gate.admitted(proof, problem)
+
+
+def _outcome_of(answer: Candidate | RaceFound | Undecided, problem: Problem) -> Report | Undecided:
+    outcome = _replay(problem, answer) if isinstance(answer, Candidate) else answer
+    if isinstance(outcome, Counterexample):
+        return Report(Verdict.DIFFERENT, counterexample=_with_remedy_proved(problem, outcome))
+    if isinstance(outcome, RaceFound):
+        return Report(Verdict.UNKNOWN, tuple(dict.fromkeys(outcome.findings)), undecided=(outcome.undecided,))
+    return outcome
 
 
 def _answers(stage: _Stage, problem: Problem) -> Iterator[Answer]:
@@ -107,6 +154,8 @@ def _replay(problem: Problem, candidate: Candidate) -> Counterexample | RaceFoun
 
 
 def _unknown(reasons: Sequence[Undecided]) -> Report:
+    if NEEDS_TWO_LAUNCHES in reasons:  # no proof for one launch of both could have worked
+        return Report(Verdict.UNKNOWN, undecided=(NEEDS_TWO_LAUNCHES,))
     # The hint that a launch may help says nothing new beside a reason that asks for one.
     if sum(reason.kind is Cause.NEEDS_INPUT for reason in reasons) > 1:
         reasons = [reason for reason in reasons if reason is not MAY_NEED_A_LAUNCH]
@@ -140,6 +189,7 @@ def _is_proved_under(problem: Problem, assumptions: Sequence[str]) -> bool:
             problem, assumptions=problem.assumptions + further, budget=problem.budget.part(_WORK_OF_A_REMEDY)
         )
         check_assumptions(narrowed)
-        return any(prove_quickly(narrowed))
+        proofs = (answer for answer in prove_quickly(narrowed) if isinstance(answer, Equivalent))
+        return any(not any(gate.objections_to(proof, narrowed)) for proof in proofs)
     except (UndecidedError, UsageError):
         return False

@@ -1,20 +1,20 @@
 """Proofs for kernels that are the same, or nearly. They hold whatever instructions the kernels use."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Set
+from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import replace
 from itertools import zip_longest
 
-from ptxrw.budget import SECOND
-from ptxrw.ir.effects import Effect
+from ptxrw.budget import SECOND, Budget
+from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.spaces import Space
 from ptxrw.ir.steps import MemoryLoad
 from ptxrw.ir.structure import outline
 from ptxrw.ir.symbols import Callee, Initialiser, Register, Symbol, Target, Variable
-from ptxrw.proof.assumptions import shape_assumptions
+from ptxrw.proof.assumptions import check_shapes
 from ptxrw.proof.outcomes import Proved
-from ptxrw.proof.problem import Answer, Equivalent, Problem, functions_of, may_call_indirectly
+from ptxrw.proof.problem import Answer, Equivalent, Problem, exported_names, may_call_indirectly, routines_reached
 from ptxrw.terms.term import Term
 
 _LEAST_SHARED = 0.7  # of the instructions of a routine, for it to count as an edit of another
@@ -25,31 +25,57 @@ _KNOWN_TO_THE_HOST = ("global", "const", "tex")  # the host finds variables in t
 
 def prove_same(problem: Problem) -> Iterator[Answer]:
     """Succeeds if the kernels are alpha-equivalent: they differ only in private names, comments and layout."""
-    ours, theirs = (_Listing(side.program, side.kernel).lines() for side in problem.sides)
-    if all(one == other for one, other in zip_longest(ours, theirs)):
-        yield Equivalent(tuple(shape_assumptions(problem)))
+    if _are_equal(*(_Listing(side.program, side.kernel).lines() for side in problem.sides)):
+        check_shapes(problem)
+        yield Equivalent(is_identity=True)
+
+
+def are_same(programs: tuple[Program, Program], names: Sequence[str]) -> bool:
+    """Says whether the variables and functions of those names, and all that they reach, are alpha-equivalent."""
+    return _are_equal(*(_Listing(program).lines(names) for program in programs))
+
+
+def _are_equal(ours: Iterator[Hashable], theirs: Iterator[Hashable]) -> bool:
+    return all(one == other for one, other in zip_longest(ours, theirs))
 
 
 class _Listing:
-    """Lists a kernel and all that it reaches, with numbers for private names. Equal listings behave the same."""
+    """Lists a kernel, or some names, and all that is reached from there. Equal listings behave the same.
 
-    def __init__(self, program: Program, kernel: Routine) -> None:
+    A private name is replaced by a number, in the order in which it is reached.
+    """
+
+    def __init__(self, program: Program, kernel: Routine | None = None) -> None:
         self._program = program
         self._numbers: dict[Hashable, int] = {}
-        self._parameters = {parameter: position for position, parameter in enumerate(kernel.parameters)}
-        self.routines = [kernel]  # grows as the lines are read
+        self._parameters = {each: position for position, each in enumerate(kernel.parameters if kernel else ())}
+        self.routines = [kernel] if kernel else []  # grows as the lines are read
         self.called: set[str] = set()  # so does this, which includes functions without a body
+        self._has_indirect_calls = False
 
-    def lines(self) -> Iterator[Hashable]:
+    def lines(self, names: Sequence[str] = ()) -> Iterator[Hashable]:
+        yield from map(self._name_key, names)
         for routine in self.routines:
             yield len(routine.operations)
             if not routine.is_kernel:
                 yield outline((routine.parameters, routine.results), self._symbol_key), routine.attributes
             for operation in routine.operations:
-                if may_call_indirectly(operation):
-                    self._reach(*functions_of(self._program))
+                if may_call_indirectly(operation) and not self._has_indirect_calls:
+                    self._has_indirect_calls = True
+                    yield from self._sources_of_pointers()
                 operands = outline((operation.guard, operation.operands), self._symbol_key)
                 yield operation.kind, operands, self._keys_of_names_in(operation.unresolved)
+
+    def _sources_of_pointers(self) -> Iterator[Hashable]:
+        """Lists the functions whose addresses may come from outside, each by the name through which it is obtained."""
+        program = self._program
+        for name in exported_names(program):
+            variable = program.variables.get(name)
+            if variable is None or (variable.initialiser and variable.initialiser.may_hold_addresses):
+                yield name, self._name_key(name)
+        for name in sorted(program.kernel_names):
+            if (kernel := program.routines[name]) is not self.routines[0]:
+                yield from ((name, self._symbol_key(each)) for each in _pointers_taken_in(program, kernel))
 
     def _reach(self, *names: str) -> None:
         routines = self._program.routines
@@ -102,24 +128,47 @@ def _words_in(key: Hashable) -> list[str]:
     return [key] if isinstance(key, str) else []
 
 
+def _pointers_taken_in(program: Program, kernel: Routine) -> Iterator[Symbol]:
+    """Yields the functions and the tables of addresses whose addresses a kernel may leave in memory."""
+    for operation in (each for routine in routines_reached(program, kernel) for each in routine.operations):
+        for symbol in operation.symbols():
+            is_table = isinstance(symbol, Variable) and symbol.initialiser and symbol.initialiser.may_hold_addresses
+            if is_table or (isinstance(symbol, Callee) and Trait.CALLS not in operation.traits):
+                yield symbol
+
+
 def prove_edit(problem: Problem) -> Iterator[Answer]:
     """Succeeds if B is A after a few local edits, as `fix` makes them, and each routine refines its namesake."""
     first, second = problem.first.program, problem.second.program
     if problem.first.kernel.name != problem.second.kernel.name:
         return
-    listing = _Listing(second, problem.second.kernel)
-    size = sum(1 for _ in listing.lines())
+    if _refines_namesakes(first, second, _Listing(second, problem.second.kernel), (), problem.budget):
+        check_shapes(problem)
+        yield Equivalent()
+
+
+def are_edits(programs: tuple[Program, Program], names: Sequence[str], budget: Budget) -> bool:
+    """Says whether each function that those names reach in the second module refines its namesake in the first."""
+    first, second = programs
+    listing = _Listing(second)
+    # The proof of an edit compares the declarations too, so there must be at least one.
+    return _refines_namesakes(first, second, listing, names, budget) and bool(listing.routines)
+
+
+def _refines_namesakes(
+    first: Program, second: Program, listing: _Listing, names: Sequence[str], budget: Budget
+) -> bool:
+    size = sum(1 for _ in listing.lines(names))
     if any(name not in second.routines for name in first.routines.keys() & listing.called):
-        return
+        return False
     spaces = {space for each in listing.routines for space in each.address_conversions.values()}
     pairs = ((first.routines.get(each.name), each) for each in listing.routines)
     if not all(old is not None and _is_edit(old, new, spaces) for old, new in pairs):
-        return
+        return False
     from ptxrw.proof.edit import check_refinement
 
-    budget = problem.budget.part(_WORK_PER_EDIT + size * _WORK_PER_INSTRUCTION)
-    if all(isinstance(check_refinement(first, second, each.name, budget), Proved) for each in listing.routines):
-        yield Equivalent(tuple(shape_assumptions(problem)))
+    budget = budget.part(_WORK_PER_EDIT + size * _WORK_PER_INSTRUCTION)
+    return all(isinstance(check_refinement(first, second, each.name, budget), Proved) for each in listing.routines)
 
 
 def _is_edit(one: Routine, other: Routine, spaces: Set[Space]) -> bool:

@@ -13,7 +13,7 @@ from ptxrw.budget import Budget
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.inputs.sampling import thread_count
 from ptxrw.ir.program import Operation, Program, Routine
-from ptxrw.ir.steps import Exchange
+from ptxrw.ir.steps import Atomic, Exchange, MemoryStep
 from ptxrw.launch import ElementType, Launch
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.differences import Buffers
@@ -138,8 +138,9 @@ class KernelRuns:
     def run(self, *observers: Observer, choices: Choices | None = None) -> Execution:
         """Makes a new run, by default with the choices of the plain one."""
         choices = choices or self.choices
-        # Outside lock step the warps take turns, so each instruction is issued once for each of them.
-        turns = 1 if choices.order is Order.LOCK_STEP else -(-self.launch.block.volume // WARP_SIZE)
+        # Outside lock step the warps or lanes take turns, so each instruction is issued once for each of them.
+        warps = -(-self.launch.block.volume // WARP_SIZE)
+        turns = 1 if choices.order is Order.LOCK_STEP else WARP_SIZE if choices.order.parts_lanes else warps
         settings = Settings(deadline=self.budget, step_limit=turns * self.step_limit, observers=observers)
         settings = settings.choosing(choices)
         grid = Grid(self.program, self.kernel, self.launch, settings, ConcreteDomain(settings))
@@ -187,6 +188,12 @@ class KernelRuns:
         return self._runs(*orders, *(replace(self.choices, atomic_order=seed) for seed in seeds))
 
     @cached_property
+    def with_lanes_in_turn(self) -> list[Execution]:
+        """The runs in which the lanes of a warp overtake each other. Only strong accesses can tell without a race."""
+        orders = (Order.LANES_FORWARD, Order.LANES_BACKWARD) if any(map(_may_see_order, self.reached)) else ()
+        return self._runs(*(replace(self.choices, order=order) for order in orders))
+
+    @cached_property
     def with_lanes_apart(self) -> list[Execution]:
         return self._runs(replace(self.choices, lanes_apart=True)) if any(map(needs_convergence, self.reached)) else []
 
@@ -209,6 +216,12 @@ class KernelRuns:
 
     def _runs(self, *variants: Choices) -> list[Execution]:
         return [self.run(choices=choices) for choices in variants]
+
+
+def _may_see_order(decoded: DecodedOperation) -> bool:
+    """Whether an operation makes a strong access, other than a reduction that returns nothing."""
+    steps = (step for step in decoded.effects or () if isinstance(step, MemoryStep) and step.access.order != "weak")
+    return any(decoded.assignments or not isinstance(step, Atomic) for step in steps)
 
 
 def needs_convergence(decoded: DecodedOperation) -> bool:

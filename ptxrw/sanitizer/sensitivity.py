@@ -42,12 +42,12 @@ class Sensitivity:
     def error_bound(self, cell: Cell) -> float:
         return self.spread(cell, self.runs.with_errors)
 
-    def depends_on_schedule(self, output: Output) -> bool:
+    def depends_on_schedule(self, output: Output, further: Iterable[Execution] = ()) -> bool:
         """Whether any element moves with the schedule, other than by the rounding of a float sum.
 
         If one element moves then all may, since a few schedules can agree on an element by chance.
         """
-        plain, others = self.runs.plain, self.runs.with_other_schedules
+        plain, others = self.runs.plain, [*self.runs.with_other_schedules, *further]
         may_round = isinstance(output.type, FloatType) and self.runs.has(Nondeterminism.FLOAT_ATOMIC)
         moved = (Cell(output, int(index)) for other in others for index in plain.differences(other, output))
         return any(not may_round or self.spread(cell, others) > ERROR_MARGIN * self.error_bound(cell) for cell in moved)

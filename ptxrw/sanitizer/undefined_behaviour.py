@@ -15,7 +15,7 @@ from ptxrw.machine.nondeterminism import Nondeterminism
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.records import record
 from ptxrw.sanitizer.checked_runs import run_checked
-from ptxrw.sanitizer.defects import DefectKind
+from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.execution import Execution, KernelRuns
 from ptxrw.sanitizer.sensitivity import Sensitivity
 from ptxrw.undecided import UndecidedError
@@ -78,10 +78,15 @@ def _first_fault(executions: Iterable[Execution], circumstance: str = "") -> Ker
     return None
 
 
-def _certain_defect(runs: KernelRuns) -> KernelFault | None:
+def certain_defects(runs: KernelRuns) -> list[Defect]:
+    """Returns the undefined behaviour that the sanitizer finds. This is what makes a launch ill defined."""
     checked = run_checked(runs.program, runs.kernel, runs.launch, runs.budget, runs.step_limit)
     runs.budget.check()  # a checked run that exhausts the budget only says so in its gaps
-    if not (defects := [defect for defect in checked.defects if defect.is_certain]):
+    return [defect for defect in checked.defects if defect.is_certain]
+
+
+def _certain_defect(runs: KernelRuns) -> KernelFault | None:
+    if not (defects := certain_defects(runs)):
         return None
     return KernelFault(defects[0].message, defects[0].operation.line, all(each.kind in _RACES for each in defects))
 

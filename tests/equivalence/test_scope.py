@@ -11,7 +11,7 @@ from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Verdict
 from ptxrw.launch import Dimensions
-from ptxrw.proof.assumptions import check_assumptions, shape_assumptions, standing_assumptions
+from ptxrw.proof.assumptions import check_assumptions, check_shapes, declared_demands, standing_assumptions
 from ptxrw.proof.problem import check_sides
 from ptxrw.proof.strategies import decide
 from ptxrw.proof.syntactic import prove_edit, prove_same
@@ -45,16 +45,16 @@ def test_an_assumption_must_hold_in_every_thread(assumption, launches):
 @pytest.mark.parametrize("directive", [".explicitcluster", ".maxclusterrank 2"])
 def test_what_only_b_asks_of_clusters_is_printed(directive):
     plain, asking = module(""), module("", directives=directive)
-    (assumption,) = shape_assumptions(problem(plain, asking))
-    assert "only B requires" in assumption
-    assert not list(shape_assumptions(problem(asking, plain)))
+    (demand,) = declared_demands(problem(plain, asking))
+    assert "cluster" in demand
+    assert not list(declared_demands(problem(asking, plain)))
 
 
 def test_a_grid_of_clusters_is_no_grid_of_blocks():
     shape = ".reqntid 32 .reqnctapercluster 2"
     sides = (module("", version="9.0", directives=each) for each in (shape, f"{shape} .blocksareclusters"))
     with pytest.raises(UndecidedError, match="blocksareclusters"):
-        list(shape_assumptions(problem(*sides)))
+        check_shapes(problem(*sides))
 
 
 def test_no_edit_may_take_the_body_from_a_function():

@@ -55,6 +55,8 @@ def comparison_text(report: Report, shown: Sequence[Finding], first: str, second
         Verdict.DIFFERENT: "differs from",
     }.get(report.verdict, "was neither proved equivalent to nor shown to differ from")
     conditions = " under the assumptions above" if report.verdict is Verdict.EQUIVALENT and report.assumptions else ""
+    if report.demands:
+        conditions += f", but only B requires that {inert('; and that '.join(report.demands))}"
     yield f"{_verdict(report.verdict)}: {inert(second)} {relation} {inert(first)}{conditions}"
 
 

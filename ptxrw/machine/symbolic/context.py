@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access, Atomic, MemoryStore
+from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.lanes import broadcast
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView
@@ -27,6 +28,7 @@ class SideConditions:
     """The inputs for which a run does not stand. Each entry's key is the condition under which it happens."""
 
     faults: dict[Term, Operation] = field(default_factory=dict)
+    aborts: dict[FaultKind, dict[Term, Operation]] = field(default_factory=dict)  # traps, and failed asserts
     overruns: dict[Term, Operation] = field(default_factory=dict)  # accesses that leave a variable, perhaps for another
     conflicts: dict[Term, SymbolicConflict] = field(default_factory=dict)
     on_fault: Callable[[Term, Operation], None] = lambda condition, operation: None
@@ -45,6 +47,7 @@ class AccessRequirements:
     """
 
     alignments: dict[tuple[Region, int], Operation] = field(default_factory=dict)  # beyond what the region declares
+    widest: dict[str, int] = field(default_factory=dict)  # the largest alignment, by the name of a global region
     read_only: dict[str, Operation] = field(default_factory=dict)  # by the name of the region
     writes: dict[tuple[str, str], Operation] = field(default_factory=dict)  # by region, and order for other grids
     # A load after an ordered atomic, or such an atomic at a lower address than its thread's last one.
@@ -57,6 +60,7 @@ class AccessRequirements:
             self.alignments.setdefault((region, access.alignment), operation)
         if region.space != "global":
             return
+        self.widest[region.name] = max(self.widest.get(region.name, 1), access.alignment)
         # An atomic has the scope of the device by default. Any other access with a wide scope has asked for it.
         has_default_scope = isinstance(step, Atomic) and access.scope == "gpu"
         if access.order != "weak" and access.scope not in SCOPES_WITHIN_LAUNCH and not has_default_scope:

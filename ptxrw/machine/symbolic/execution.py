@@ -26,7 +26,7 @@ from ptxrw.machine.batch import Batch
 from ptxrw.machine.context import BatchState, Frame, InstructionContext, Registers
 from ptxrw.machine.decoding import DecodedRoutine
 from ptxrw.machine.domain import Purpose
-from ptxrw.machine.faults import FaultError
+from ptxrw.machine.faults import FaultError, FaultKind
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.lanes import Flags, Indices, broadcast
 from ptxrw.machine.memory.regions import Region
@@ -328,8 +328,9 @@ class _ForkingBatch(Batch):
             case steps.Atomic():
                 SymbolicAccess(symbolic, context, step.access, writes=True).update(step)
             case steps.Leave("trap") | steps.Call(Callee("__assertfail")) if self._paths.arms:
-                for lane in context.lanes.tolist():
-                    symbolic.side_conditions.add_fault(self._paths.of(lane), context.operation)
+                kind = FaultKind.TRAP if isinstance(step, steps.Leave) else FaultKind.ASSERTION
+                aborts = symbolic.side_conditions.aborts.setdefault(kind, {})
+                aborts |= dict.fromkeys(map(self._paths.of, context.lanes.tolist()), context.operation)
                 return False
             case steps.Leave(how) if self._joins and (how == "exit" or context.frame is self._joins[-1].frame):
                 joins_at_end = self._joins[-1] == (context.frame, context.frame.code.end)

@@ -27,6 +27,9 @@ class BufferAddress:
 
     buffer: str
 
+    def __repr__(self) -> str:
+        return self.buffer
+
 
 @record
 class OpaqueAddress:
@@ -36,7 +39,7 @@ class OpaqueAddress:
 
 
 @record
-class _FreeScalar:
+class FreeScalar:
     """A `null` in the launch. Its owner is a variable, or a parameter by its name in the launch, such as `arg0`."""
 
     owner: str
@@ -119,13 +122,18 @@ def pieces_of(owner: str, filled: Filled) -> Iterator[tuple[int, Term]]:
             case Known(bits):
                 yield piece.offset, constant(bits, 8 * piece.size)
             case Free():
-                yield piece.offset, symbol(_FreeScalar(owner, piece.offset), 8 * piece.size)
+                yield piece.offset, symbol(FreeScalar(owner, piece.offset), 8 * piece.size)
             case Pointer(buffer, byte_offset):
                 yield piece.offset, symbol(BufferAddress(buffer), ADDRESS_WIDTH) + byte_offset
 
 
 def scalar_of(owner: str, filled: Filled) -> Term:
-    return concat(term for _, term in pieces_of(owner, filled)).resized(8 * filled.slot.size)
+    """Returns the whole of a parameter or variable. Its padding is zero, as in a run."""
+    parts, end = [constant(0, 0)], 0
+    for offset, term in pieces_of(owner, filled):
+        parts += [constant(0, 8 * offset - end), term]
+        end = 8 * offset + term.width
+    return concat([*parts, constant(0, 8 * filled.slot.size - end)]) if filled.slot.size else constant(0, 0)
 
 
 def with_model_scalars(launch: Launch, program: Program, kernel: Routine, value_of: Callable[[Term], int]) -> Launch:
@@ -145,7 +153,7 @@ def with_model_scalars(launch: Launch, program: Program, kernel: Routine, value_
 
 def _concrete_argument(owner: str, argument: Argument, filled: Filled, value_of: Callable[[Term], int]) -> Argument:
     free = (piece for piece in filled.pieces if isinstance(piece.content, Free))
-    values = (value_of(symbol(_FreeScalar(owner, piece.offset), 8 * piece.size)) for piece in free)
+    values = (value_of(symbol(FreeScalar(owner, piece.offset), 8 * piece.size)) for piece in free)
 
     def concrete(part: AnyValue) -> Scalar | Array:
         if element := part.type or filled.slot.whole:

@@ -9,11 +9,13 @@ from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic
 from ptxrw.launch import ElementType
 from ptxrw.launch.elements import FloatType
+from ptxrw.machine.faults import Fault
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.threads import ThreadId, Threads
@@ -21,9 +23,12 @@ from ptxrw.proof.counterexample.candidates import SideRuns, outputs_of, runs_of,
 from ptxrw.proof.problem import Candidate, Problem
 from ptxrw.records import record
 from ptxrw.sanitizer.execution import Cell, Output, mismatches
+from ptxrw.terms.floats.lanes import decode
 
 _MOST_SAMPLED = 64  # elements of one output
 _MOST_CLASSIFIED = 4096  # elements of one output
+_FARTHEST = 8  # elements of one output
+_ALIKE_IN_SIZE = 2  # a factor
 _ROUNDED_BITS = {16: 2, 32: 7, 64: 12}  # by width: how many last bits rounding may plausibly have changed
 
 
@@ -84,6 +89,21 @@ class AccessLog(Observer):
         """Returns the indices of the elements that any thread has written."""
         return _covered([(each.offsets, each.size) for each in self._stores[name]], element_size)
 
+    @property
+    def has_independent_blocks(self) -> bool:
+        """Whether no block accesses a byte that another writes, so that each can be run alone."""
+        for name, stores in list(self._stores.items()):
+            accesses = [*stores, *self._loads[name]] if stores else []
+            unit = math.gcd(*(each.size for each in accesses))
+            columns = [_owned_units(each, unit) for each in accesses]
+            if columns:
+                pairs = np.hstack(columns)
+                units, blocks = pairs[:, np.argsort(pairs[0])]
+                shared = units[1:][(np.diff(units) == 0) & (np.diff(blocks) != 0)]
+                if np.isin(shared, np.hstack(columns[: len(stores)])[0]).any():
+                    return False
+        return True
+
     def read(self, name: str, element_size: int, thread: ThreadId | None = None) -> Indices:
         """Returns the indices of the elements that this thread has read, or that any has."""
         spans = [
@@ -91,6 +111,14 @@ class AccessLog(Observer):
             for each in self._loads[name]
         ]
         return _covered(spans, element_size)
+
+
+def _owned_units(accesses: _Accesses, unit: int) -> Indices:
+    """Returns two rows: the number of each unit of memory that is accessed, and that of the block which does it."""
+    threads, count = accesses.threads, accesses.size // unit
+    places = tuple(threads.block_places[:, threads.block[accesses.lanes]])
+    blocks = np.ravel_multi_index(places, threads.geometry.launch.grid)
+    return np.stack([np.add.outer(accesses.offsets // unit, np.arange(count)).ravel(), blocks.repeat(count)])
 
 
 def lane_of(threads: Threads, thread: ThreadId) -> int:
@@ -146,16 +174,76 @@ class Evidence:
 
     @property
     def shows_difference(self) -> bool:
-        return not self.first.plain.fault and bool(self.second.plain.fault or self.mismatches)
+        return self.loses_abort if self.first.plain.fault else bool(self.second.plain.fault or self.mismatches)
+
+    @property
+    def loses_abort(self) -> bool:
+        """Whether A ends in a trap or a failed assert, and B runs to its end."""
+        fault = self.first.plain.fault
+        return fault is not None and fault.is_abort and self.second.plain.fault is None
+
+    @property
+    def fault(self) -> Fault | None:
+        """The fault of the one side that has one, where that is the difference."""
+        return self.first.plain.fault or self.second.plain.fault
 
     @cached_property
     def cells(self) -> list[Cell]:
         """A sample of the elements that differ."""
-        return [
-            Cell(output, index)
+        return [Cell(output, index) for output in self.mismatches for index in self.sample(output, _MOST_SAMPLED)]
+
+    def sample(self, output: Output, most: int) -> list[int]:
+        """Returns the indices of about that many differing elements, among them those that are farthest apart."""
+        indices = self.mismatches[output]
+        farthest = indices[np.argsort(-self._gaps(output, indices), kind="stable")[:_FARTHEST]]
+        sampled: list[int] = np.union1d(thinned(indices, most), farthest).tolist()
+        return sampled
+
+    @np.errstate(all="ignore")
+    def _gaps(self, output: Output, indices: Indices) -> NDArray[np.float64]:
+        """Returns how far apart two floats are. A NaN is infinitely far from a number, and integers have no gap."""
+        if not isinstance(output.type, FloatType):
+            return np.zeros(len(indices))
+        form = output.type.format
+        ours, theirs = (decode(side.plain.elements(output, indices), form) for side in (self.first, self.second))
+        gaps = np.nan_to_num(np.abs(ours - theirs), nan=0, posinf=np.inf)
+        return np.where(np.isnan(ours) != np.isnan(theirs), np.inf, gaps)
+
+    def gap(self, cell: Cell) -> float:
+        return float(self._gaps(cell.output, np.array([cell.index]))[0])
+
+    @cached_property
+    def _scales(self) -> dict[Output, float]:
+        return {
+            output: _typical_size(
+                output, self.first.plain.elements(output, thinned(indices, _MOST_CLASSIFIED)).tolist()
+            )
             for output, indices in self.mismatches.items()
-            for index in thinned(indices, _MOST_SAMPLED).tolist()
-        ]
+        }
+
+    def kind_at(self, cell: Cell) -> DifferenceKind:
+        return self.kind_of(cell.output, *self.values(cell))
+
+    def kind_of(self, output: Output, first: int, second: int) -> DifferenceKind:
+        return kind_of(output.type, first, second, self._scales.get(output, 0))
+
+    def is_close(self, cell: Cell) -> bool:
+        return self.kind_at(cell) is not DifferenceKind.VALUE
+
+    def by_gravity(self, cells: list[Cell]) -> list[Cell]:
+        """Sorts the gravest kind of difference first, then the largest, and of those alike in size the earliest.
+
+        Where one side stores nothing, the size is that of whatever the buffer held, and so counts for less.
+        """
+        gaps = {cell: self.gap(cell) for cell in cells}
+        large = max((gap for cell, gap in gaps.items() if all(self.writers(cell))), default=0) / _ALIKE_IN_SIZE
+
+        def rank(cell: Cell) -> tuple[float, ...]:
+            times = [writer.time for writer in self.writers(cell) if writer]
+            gravity = list(DifferenceKind).index(self.kind_at(cell))
+            return -gravity, -len(times), -min(gaps[cell], large), min(times), -gaps[cell]
+
+        return sorted(cells, key=rank)
 
     def values(self, cell: Cell) -> tuple[int, int]:
         return self.first.plain.bits(cell), self.second.plain.bits(cell)
@@ -181,6 +269,7 @@ class DifferenceSummary:
     count: int
     kinds: frozenset[DifferenceKind]
     largest_ulp: int
+    largest_gap: float  # between two floats that both sides have stored
 
     @property
     def kind(self) -> DifferenceKind:
@@ -190,7 +279,7 @@ class DifferenceSummary:
     def __str__(self) -> str:
         elements = f"{self.count:,} element{'s' * (self.count > 1)} differed"
         if self.kind is DifferenceKind.VALUE:
-            return elements
+            return f"{elements}, by up to {self.largest_gap:.6g}" if self.largest_gap else elements
         if self.kind is DifferenceKind.ROUNDING:
             return f"{elements}, which looks like rounding: the largest distance seen is {self.largest_ulp:,} ulp"
         phrases = {DifferenceKind.NAN_PAYLOAD: "the payload of a NaN", DifferenceKind.SIGN_OF_ZERO: "the sign of zero"}
@@ -218,15 +307,15 @@ def kind_of(element: ElementType, first: int, second: int, scale: float = 0) -> 
 
 def summarise(evidence: Evidence) -> DifferenceSummary:
     kinds, largest_ulp = set(), 0
-    for output, indices in evidence.mismatches.items():
-        seen = thinned(indices, _MOST_CLASSIFIED)
+    for output in evidence.mismatches:
+        seen = np.array(evidence.sample(output, _MOST_CLASSIFIED))
         first, second = (side.plain.elements(output, seen).tolist() for side in (evidence.first, evidence.second))
-        scale = _typical_size(output, first)
         for pair in zip(first, second, strict=True):
-            kinds.add(kind := kind_of(output.type, *pair, scale))
+            kinds.add(kind := evidence.kind_of(output, *pair))
             if kind is DifferenceKind.ROUNDING and isinstance(output.type, FloatType):
                 largest_ulp = max(largest_ulp, output.type.format.ulp_distance(*pair))
-    return DifferenceSummary(sum(map(len, evidence.mismatches.values())), frozenset(kinds), largest_ulp)
+    gap = max((evidence.gap(cell) for cell in evidence.cells if all(evidence.writers(cell))), default=0)
+    return DifferenceSummary(sum(map(len, evidence.mismatches.values())), frozenset(kinds), largest_ulp, gap)
 
 
 def _typical_size(output: Output, elements: list[int]) -> float:

@@ -1,6 +1,8 @@
 """Describes a difference in words, and as the details of its JSON report."""
 
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from ptxrw.findings import Counterexample
@@ -14,6 +16,7 @@ from ptxrw.proof.problem import Side
 from ptxrw.records import record
 from ptxrw.sanitizer.execution import Cell
 from ptxrw.sanitizer.overflow import OverflowChecker
+from ptxrw.undecided import OutOfBudgetError
 
 _MOST_LISTED = 8  # elements of one buffer
 _LONGEST_QUOTE = 80
@@ -29,8 +32,12 @@ class Explanation:
         self._details: dict[str, object] = {}
 
     def of_fault(self, fault: Fault) -> Counterexample:
-        self._details |= {"cause": "fault", "fault": {"kind": str(fault.kind), "line": fault.line}}
-        self._lines.append(f"at {_cited(self._sides[1], fault.operation)}, {fault.culprit}: {fault.message}")
+        is_lost = self._evidence.loses_abort
+        side, cause = (self._sides[0], "lost-abort") if is_lost else (self._sides[1], "fault")
+        self._details |= {"cause": cause, "fault": {"kind": str(fault.kind), "line": fault.line}}
+        self._lines.append(f"at {_cited(side, fault.operation)}, {fault.culprit}: {fault.message}")
+        if is_lost:
+            return self._finished(f"A ends in a {fault.kind} on an input on which B runs to its end")
         return self._finished(f"B ends in a fault ({fault.kind}) on an input on which A does not")
 
     def of_memory(self, cell: Cell, summary: DifferenceSummary) -> Counterexample:
@@ -41,9 +48,11 @@ class Explanation:
             "values": list(map(hex, values)),
             "differing": summary.count,
             "largest_ulp": summary.largest_ulp,
+            "largest_difference": summary.largest_gap if math.isfinite(summary.largest_gap) else None,
         }
         self._describe_stores(cell)
-        self._describe_divergence(cell)
+        with suppress(OutOfBudgetError):  # the difference stands without it
+            self._describe_divergence(cell)
         self._lines.append(f"before the input was made small, {summary}")
         return self._finished(f"A leaves {shown[0]} in {cell}, and B leaves {shown[1]}")
 
@@ -166,7 +175,9 @@ def _index_wrap(evidence: Evidence) -> _IndexWrap | None:
     if max(sizes.values()) < _LARGE_SIZE:
         return None
     for runs in (evidence.second, evidence.first):
-        runs.run(checker := OverflowChecker())
+        checker = OverflowChecker()
+        with suppress(OutOfBudgetError):
+            runs.run(checker)
         if checker.defects:
             defect = checker.defects[0]
             assumptions = tuple(f"{name} <= {_SAFE_SIZE}" for name, size in sizes.items() if size > _SAFE_SIZE)

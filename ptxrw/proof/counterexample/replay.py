@@ -5,18 +5,23 @@ from dataclasses import replace
 
 from ptxrw.errors import InputError
 from ptxrw.findings import Counterexample
+from ptxrw.inputs.sampling import some_blocks
 from ptxrw.launch import Dimensions
-from ptxrw.proof.counterexample.candidates import changed, constraints_of
-from ptxrw.proof.counterexample.evidence import DifferenceKind, Evidence, kind_of, summarise
+from ptxrw.proof.counterexample.candidates import SideRuns, changed, constraints_of
+from ptxrw.proof.counterexample.evidence import DifferenceKind, Evidence, summarise
 from ptxrw.proof.counterexample.explanation import Explanation
-from ptxrw.proof.counterexample.races import race_in
-from ptxrw.proof.counterexample.shrinking import Shrinker
+from ptxrw.proof.counterexample.shrinking import Shrinker, in_blocks_behind
 from ptxrw.proof.counterexample.validation import (
     check_independent_of_undefined_bits,
+    independent_of_choices,
     valid_cells,
 )
+from ptxrw.proof.definedness import ill_defined, races_among
 from ptxrw.proof.problem import Candidate, Problem, RaceFound
+from ptxrw.sanitizer.defects import Defect
 from ptxrw.sanitizer.execution import Cell
+from ptxrw.sanitizer.races import RaceDetector
+from ptxrw.sanitizer.undefined_behaviour import certain_defects
 from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
 
 
@@ -27,37 +32,76 @@ def replay(problem: Problem, candidate: Candidate) -> Counterexample | RaceFound
             f"an input that may tell the sides apart does not meet the assumption {broken}", Cause.NOT_PROVED
         )
     evidence = Evidence.best_of(problem, candidate)
-    if fault := evidence.first.plain.fault:
+    if (fault := evidence.first.plain.fault) and not evidence.loses_abort:
         return problem.first.undecided(f"A faults on an input that may tell the sides apart: {fault.kind}", fault.line)
     if not evidence.shows_difference:
         return Undecided(
             "an input that the solver found does not tell the sides apart when they are run", Cause.NOT_PROVED
         )
-    checked = (evidence.first,) if evidence.second.plain.fault else (evidence.first, evidence.second)
-    for side, runs in zip(problem.sides, checked, strict=False):
-        if race := race_in(side, runs, is_given=problem.is_launched):
-            return _in_one_block(problem, candidate) or race
     try:
-        cells = valid_cells(evidence)
+        return _validated(evidence)
     except OutOfBudgetError:
         raise
     except UndecidedError as error:
-        seen = None if evidence.second.plain.fault else summarise(evidence)
+        seen = None if evidence.fault else summarise(evidence)
         distance = (
             f" (at most {seen.largest_ulp:,} ulp were seen)" if seen and seen.kind is DifferenceKind.ROUNDING else ""
         )
         return replace(error.undecided, reason=f"{error.reason}{distance}")
-    cell = min(cells, key=lambda each: _precedence(evidence, each), default=None)
-    small = Shrinker(evidence, cell).shrunk()
-    check_independent_of_undefined_bits(small, cell)
+
+
+def _validated(evidence: Evidence) -> Counterexample | RaceFound | Undecided:
+    """Validates the gravest difference in the few blocks behind it, which is far quicker, and failing that in all."""
+    problem = evidence.problem
+    stored = [] if evidence.fault else [cell for cell in evidence.cells if any(evidence.writers(cell))]
+    gravest = evidence.by_gravity(stored)[:1]
+    narrow = in_blocks_behind(evidence, next(iter(gravest), None))
+    if objection := _ill_defined(narrow or evidence):
+        return _in_one_block(problem, evidence.candidate) or objection
+    cells = valid_cells(evidence)
+    if narrow and (evidence.fault or gravest[0] in cells):
+        try:
+            return _explained(evidence, narrow, gravest)
+        except OutOfBudgetError:
+            raise
+        except UndecidedError:
+            if evidence.fault or evidence.is_close(gravest[0]):  # no other difference is more than rounding
+                raise
+    if narrow and (objection := _ill_defined(evidence)):
+        return objection
+    return _explained(evidence, evidence, cells)
+
+
+def _ill_defined(evidence: Evidence) -> RaceFound | Undecided | None:
+    """Puts some blocks to the sanitizer. Of B's defects only a race counts: with any other, B may rightly differ."""
+    first, second = evidence.problem.sides
+    if defects := _defects(evidence.first):
+        return ill_defined(first, defects)
+    if evidence.fault:
+        return None
+    races = races_among(_defects(evidence.second))
+    return ill_defined(second, races) if races else None
+
+
+def _defects(runs: SideRuns) -> list[Defect]:
+    sample, between_blocks = runs.under(some_blocks(runs.launch)), RaceDetector()
+    sample.run(between_blocks)
+    return certain_defects(sample) or list(between_blocks.defects)
+
+
+def _explained(whole: Evidence, part: Evidence, cells: list[Cell]) -> Counterexample:
+    """Raises unless one of the cells, or else the fault, is independent of all choices in that part of the grid."""
+    cell = next(iter(whole.by_gravity(independent_of_choices(part, cells))), None)
+    check_independent_of_undefined_bits(part, cell)
+    small = Shrinker(part, cell).shrunk(whole)
     if cell is not None:
-        return Explanation(small).of_memory(cell, summarise(evidence))
-    assert small.second.plain.fault is not None
-    return Explanation(small).of_fault(small.second.plain.fault)
+        return Explanation(small).of_memory(cell, summarise(whole))
+    assert small.fault is not None
+    return Explanation(small).of_fault(small.fault)
 
 
 def _in_one_block(problem: Problem, candidate: Candidate) -> Counterexample | None:
-    """Retries a guessed launch with one block, since the race may come only from having too many."""
+    """Retries a guessed launch with one block, since a race may come only from having too many."""
     if problem.is_launched or candidate.first.grid.volume == 1:
         return None
     alone = changed(candidate, lambda launch: replace(launch, grid=Dimensions(1), only_blocks=None))
@@ -65,9 +109,3 @@ def _in_one_block(problem: Problem, candidate: Candidate) -> Counterexample | No
         if isinstance(outcome := replay(problem, alone), Counterexample):
             return outcome
     return None
-
-
-def _precedence(evidence: Evidence, cell: Cell) -> tuple[bool, int]:
-    """Ranks first the earliest store that differs, unless a later one differs by more than rounding."""
-    time = min(writer.time for writer in evidence.writers(cell) if writer)
-    return kind_of(cell.output.type, *evidence.values(cell)) is not DifferenceKind.VALUE, time

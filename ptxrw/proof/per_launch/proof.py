@@ -27,16 +27,16 @@ from ptxrw.machine.symbolic.races import RaceError, SymbolicConflict
 from ptxrw.machine.symbolic.values import TermBytes, as_term
 from ptxrw.proof.assumptions import assumption_term, check_buffers
 from ptxrw.proof.counterexample.candidates import on_both_sides, outputs_of
-from ptxrw.proof.counterexample.races import racing
+from ptxrw.proof.definedness import racing
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Proved, Refuted
-from ptxrw.proof.per_launch.requirements import assumptions_of, unmet_requirements
+from ptxrw.proof.per_launch.requirements import assumptions_of, demands_of, unmet_requirements
 from ptxrw.proof.problem import Answer, Candidate, Equivalent, Problem, RaceFound, Side, with_bits_of_first
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.execution import Cell, Output, region_of
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import TRUE, Term, all_of
+from ptxrw.terms.term import TRUE, Term, all_of, any_of
 from ptxrw.terms.walk import subterms
 from ptxrw.undecided import Undecided, UndecidedError
 
@@ -102,26 +102,27 @@ class _Proof:
         self._oracle = _LaunchOracle(problem, self._launch)
         self._prover = self._oracle.prover
         self._outputs = outputs_of(problem, self._launch)
-        self._premises: list[Term] = []  # that A does not fault
+        self._premises: list[Term] = []  # that A does not fault, and later that it does not abort
         self._probed: set[Operation] = set()
 
     def answer(self) -> Answer:
         problem = self._problem
         check_buffers(problem, self._prover, dict.fromkeys(self._oracle.inputs.buffer_addresses, BUFFER_ALIGNMENT))
         first = self._run(problem.first)
-        self._assume_no_fault(first)
+        self._assume_none_of(first.side_conditions.faults)
         second = self._run(problem.second)
         problem.progress("comparing what the kernels leave")
-        for side, grid in zip(problem.sides, (first, second), strict=True):
-            self._check_side_conditions(side, grid)
         if fault := self._first_possible(second.side_conditions.faults):
             operation, outcome = fault
             return self._answer_to(outcome, "B does not fault", operation.line)
+        self._check_aborts(first, second)
+        for side, grid in zip(problem.sides, (first, second), strict=True):
+            self._check_side_conditions(side, grid)
         if mismatch := self._first_unproved(self._equations(first, second)):
             cell, outcome = mismatch
             return self._answer_to(outcome, f"both leave the same in {cell}")
         unmet = unmet_requirements(problem, first.requirements, second.requirements)
-        return next(unmet, Equivalent(tuple(assumptions_of(first, second))))
+        return next(unmet, Equivalent(tuple(assumptions_of(first, second)), tuple(demands_of(first, second))))
 
     def _run(self, side: Side) -> SymbolicGrid:
         assert side.launch is not None
@@ -156,11 +157,29 @@ class _Proof:
         outcome = self._prover.find_example(all_of(self._premises))
         return Undecided("A faults on every input") if isinstance(outcome, Proved) else outcome
 
-    def _assume_no_fault(self, first: SymbolicGrid) -> None:
-        faults = first.side_conditions.faults
-        premises = {self._oracle.normaliser(~condition): operation for condition, operation in faults.items()}
+    def _check_aborts(self, first: SymbolicGrid, second: SymbolicGrid) -> None:
+        """Proves that both sides abort on the same inputs and in the same way, and then leaves those inputs out.
+
+        This does not assume that A is free of faults: one that is recorded may come after an abort, and never happen.
+        """
+        ours, theirs = first.side_conditions.aborts, second.side_conditions.aborts
+        for own, other, claim in (
+            (ours, theirs, "B aborts where A does"),
+            (theirs, ours, "B aborts only where A does"),
+        ):
+            for kind, conditions in own.items():
+                alike = any_of(other.get(kind, ()))
+                unmatched = (condition for condition in conditions if condition not in other.get(kind, ()))
+                given = self._premises if own is theirs else ()
+                if not isinstance(outcome := self._prover.prove(~any_of(unmatched) | alike, given=given), Proved):
+                    raise _StopError(self._answer_to(outcome, claim))
+        for conditions in ours.values():
+            self._assume_none_of(conditions)
+
+    def _assume_none_of(self, conditions: Mapping[Term, Operation]) -> None:
+        premises = {self._oracle.normaliser(~condition): operation for condition, operation in conditions.items()}
         premises.pop(TRUE, None)
-        self._premises = list(premises)
+        self._premises += premises
         if premises and isinstance(outcome := self._valid_input(), Undecided):
             reason = f"no input was found on which A ends without a fault: {outcome.reason}"
             raise _StopError(self._problem.first.undecided(reason, next(iter(premises.values())).line, outcome.kind))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ptxrw.machine.symbolic.context import UNORDERED, AccessRequirements
 from ptxrw.machine.symbolic.execution import SymbolicGrid
 from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT
+from ptxrw.proof.assumptions import alignment_demand, read_only_demand
 from ptxrw.proof.problem import Problem
 from ptxrw.undecided import Undecided
 
@@ -37,6 +38,16 @@ def _lost_orderings(problem: Problem, first: AccessRequirements, second: AccessR
         if (name, own) not in second.writes:
             reason = f"other grids may count on this .{order}, and no atomic of B on {name} has it"
             yield problem.first.undecided(reason, operation.line)
+
+
+def demands_of(first: SymbolicGrid, second: SymbolicGrid) -> Iterator[str]:
+    """Yields what B needs of the buffers and A does not. The launch grants it, and another one may not."""
+    ours, theirs = first.requirements, second.requirements
+    for name in second.memory.layout.buffers:
+        if theirs.widest.get(name, 1) > ours.widest.get(name, 1):
+            yield alignment_demand(name, theirs.widest[name])
+        if name in theirs.read_only and name not in ours.read_only:
+            yield read_only_demand(name)
 
 
 def assumptions_of(first: SymbolicGrid, second: SymbolicGrid) -> Iterator[str]:

@@ -7,8 +7,8 @@ operands and equal memory before them, and then get the same fresh results. Pair
 
 It is sound because no other thread can tell the two sides apart. They take part in the same events with the same
 values, and each access of B lies within one of A between the same events. So B has no race or fault unless A has, and
-by induction over the events every thread sees the same memory. What one thread cannot show, that threads which meet in
-A meet in B too, is checked separately.
+by induction over the events every thread sees the same memory. They trap on the same inputs. What one thread cannot
+show, that threads which meet in A meet in B too, is checked separately.
 
 Invariants:
 
@@ -25,4 +25,5 @@ Invariants:
     context                             the facts, and the calls to the solver
     comparison, coverage, uniformity    the goals: equal values, safe accesses, convergence
     proof, failures, candidates         the tactics, and inputs to replay where they fail
+    demands                             what B needs and A does not
 """

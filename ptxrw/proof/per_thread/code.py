@@ -1,5 +1,6 @@
 """Lays a routine out as a list of slots in topological order, in which only the latch of a loop leads backwards."""
 
+from enum import IntEnum
 from functools import cached_property
 from typing import TypeAlias
 
@@ -39,13 +40,25 @@ class RoutineEnd:
 Slot: TypeAlias = Operation | LoopHead | LoopLatch | RoutineEnd
 
 
-def trap_at(operation: Operation) -> ProgramPoint:
-    """Returns the point of a thread that has trapped. It lies beyond `FINISHED`, and records the line."""
-    return FINISHED[0] + 1, operation.line
+class Stop(IntEnum):
+    """How a thread may end other than by returning. B must keep the first two, and may do anything for the third."""
+
+    TRAP = 1
+    FAILED_ASSERT = 2
+    UNDEFINED = 3
+
+
+def trap_at(operation: Operation, stop: Stop) -> ProgramPoint:
+    """Returns the point of a thread that has stopped. It lies beyond `FINISHED`, and records how and at which line."""
+    return FINISHED[0] + stop, operation.line
 
 
 def is_trap(point: ProgramPoint) -> bool:
     return point > FINISHED
+
+
+def stop_at(point: ProgramPoint) -> Stop:
+    return Stop(point[0] - FINISHED[0])
 
 
 def following(point: ProgramPoint) -> ProgramPoint:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung
 from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure, SourceLine, Witness
+from ptxrw.proof.per_thread.regions import AbstractRegion
 from ptxrw.proof.per_thread.state import Path, ProofEnvironment
 from ptxrw.proof.per_thread.thread import ThreadAccess, ThreadLog
 from ptxrw.records import record
@@ -58,6 +59,7 @@ class ProofContext:
         self.loops: list[int] = []  # the count of fresh symbols before each loop that is being proved
         self.first_iterations: list[Term] = []  # conditions under which the states of those loops are reachable
         self.divergences: list[tuple[Term, ...]] = []  # conditions under which an iteration gives different values
+        self.stored_in_each_round: tuple[set[AbstractRegion], ...] = set(), set()  # at one address, by each side
         self.has_given_up = False  # on a guess, which more effort might prove
         self._effort = effort
         self._assumes_nonzero_divisors = assumes_nonzero_divisors

@@ -97,7 +97,9 @@ class Event:
             raise UndecidedError(f"the result of {self.operation.kind} depends on which lanes happen to run together")
         shapes = tuple(map(self._shape_of_step, self._effects))
         is_complete = all(isinstance(step, _SAID_BY_STEPS) for step in self._effects)
-        return shapes, None if is_complete else self.operation.kind
+        # A fence acquires through an atomic that returns a value, even an unused one, and never through a reduction.
+        may_acquire = self._thread.env.memory_model.has_fences and any(isinstance(s, Atomic) for s in self._effects)
+        return shapes, None if is_complete else self.operation.kind, may_acquire and bool(self.operation.writes)
 
     def _shape_of_step(self, step: Step) -> Hashable:
         memory_model, target = self._thread.env.memory_model, None

@@ -128,6 +128,9 @@ class Induction:
         One at a fixed address may be left for later, since A may make it after its loop.
         """
         context = self._context
+        for log, lengths, regions in zip(context.logs, mark.lengths, context.stored_in_each_round, strict=True):
+            writes = (access for access in log.accesses[lengths[0] :] if access.writes)
+            regions.update(each.region for each in writes if not made_since(self._before, each.offset.term, each.epoch))
         accesses = context.logs[1].accesses
         ours, second = context.logs[0].accesses, self._summaries[1].cut.thread.side
         coverage = AccessCoverage(context.env, ours, second)

@@ -9,12 +9,13 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import cast
 
 from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.program import Routine, parameters_of
+from ptxrw.ir.program import Operation, Routine, parameters_of
 from ptxrw.ir.spaces import ADDRESS_WIDTH, Space, window
-from ptxrw.ir.steps import Access, MemoryLoad
+from ptxrw.ir.steps import Access, Fence, MemoryLoad
 from ptxrw.ir.symbols import Variable
 from ptxrw.machine.memory.layout import DYNAMIC_SHARED_ALIGNMENT
-from ptxrw.proof.assumptions import BufferStart, Word
+from ptxrw.machine.symbolic.inputs import BufferAddress
+from ptxrw.proof.assumptions import Word
 from ptxrw.proof.model import Model
 from ptxrw.proof.per_thread.regions import AbstractRegion, ProvenanceTracker
 from ptxrw.proof.problem import Problem, Side
@@ -65,6 +66,7 @@ class MemoryModel:
         dynamic = [variable for variable in variables if variable.is_dynamic_shared]
         self._counterparts.update((variable, dynamic[0]) for variable in dynamic[1:])
         self._has_remote_addresses = problem.has_trait(Trait.CLUSTER_ADDRESS)
+        self.has_fences = any(side.has_operation(_is_fence) for side in problem.sides)
         if _may_point_to_constants(variables):
             self.note_window()
 
@@ -171,11 +173,15 @@ class MemoryModel:
         match key := leaf.attribute:
             case _Base(variable):
                 return self._regions[variable]
-            case BufferStart() | Word(may_be_address=True):
-                is_certain = isinstance(key, BufferStart) or (key.position, key.offset) in self._addresses
+            case BufferAddress() | Word(may_be_address=True):
+                is_certain = isinstance(key, BufferAddress) or (key.position, key.offset) in self._addresses
                 size = self._buffer_sizes.get(repr(key))
                 return AbstractRegion(repr(key), "global", leaf, size, is_buffer=True, is_certain=is_certain)
         return None
+
+
+def _is_fence(operation: Operation) -> bool:
+    return Effect.SYNCHRONISES in operation.effects and any(isinstance(step, Fence) for step in operation.steps() or ())
 
 
 def _check_counterparts(first: Variable, second: Variable) -> None:
@@ -196,8 +202,7 @@ def _may_point_to_constants(variables: list[Variable]) -> bool:
 
 def _holds_addresses(variable: Variable) -> bool:
     """Says whether the initialiser may hold an address, as an unreadable element may."""
-    initialiser = variable.initialiser
-    return initialiser is not None and bool(initialiser.relocations or initialiser.unreadable)
+    return variable.initialiser is not None and variable.initialiser.may_hold_addresses
 
 
 def _declared_addresses(kernel: Routine) -> Iterator[tuple[int, int]]:

@@ -1,9 +1,10 @@
 """Builds the product program: pairs the events and loops of the two sides, and unrolls loops where that is better."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, product
 
-from ptxrw.proof.per_thread.code import FINISHED, is_trap
+from ptxrw.proof.per_thread.code import FINISHED, ProgramPoint, Stop, is_trap, stop_at
 from ptxrw.proof.per_thread.comparison import StateComparison
 from ptxrw.proof.per_thread.context import ProofContext, ProofGoal, implies
 from ptxrw.proof.per_thread.coverage import AccessCoverage
@@ -16,7 +17,7 @@ from ptxrw.proof.per_thread.thread import SymbolicThread
 from ptxrw.proof.per_thread.uniformity import ConvergenceCheck
 from ptxrw.proof.per_thread.worklist import CutPoint, LoopProgress, Worklist
 from ptxrw.records import record
-from ptxrw.terms.term import FALSE, Term, all_of
+from ptxrw.terms.term import FALSE, Term, all_of, any_of
 from ptxrw.undecided import UndecidedError
 
 _MOST_UNROLLED_ALONE = 1024  # of a loop with a constant bound that has no partner
@@ -59,7 +60,7 @@ class ProductProgram:
                 raise failure_at(SourceLine(worklist.thread.side, None), error) from None
         self._run(*worklists)
         second = self._threads[1].side
-        self._rule_out_traps(worklists[1])
+        self._require_same_traps(*worklists)
         ours, theirs = (worklist.take(FINISHED) for worklist in worklists)
         end = SourceLine(second, second.kernel.operations[-1].line if second.kernel.operations else 1)
         if ours is not None and theirs is not None:
@@ -70,7 +71,11 @@ class ProductProgram:
         context.require((goal for access in context.logs[1].accesses for goal in coverage.goals(access)), ())
         self._uniformity.check_uniform_values(context.logs, second)
 
-    def _rule_out_traps(self, second: Worklist) -> None:
+    def _require_same_traps(self, first: Worklist, second: Worklist) -> None:
+        for point in list(filter(is_trap, first.waiting)):
+            self._context.require(self._trap_goals(point, first, second), ())
+            self._context.assume(~_reaches(first, [point]))
+            del first.waiting[point]
         traps = ((point, state) for point, states in second.waiting.items() if is_trap(point) for state in states)
         side = second.thread.side
         self._context.require(
@@ -81,7 +86,7 @@ class ProductProgram:
     def _run(self, first: Worklist, second: Worklist) -> None:
         while True:
             cuts = [cut for worklist in (first, second) if (cut := worklist.first_cut()) is not None]
-            self._assume_no_trap(first)
+            self._drop_common_traps(first, second)
             if not cuts:
                 return
             if not (
@@ -91,13 +96,27 @@ class ProductProgram:
                 or self._pair_others(first, second)
                 or self._peel(cuts)
             ):
-                self._rule_out_traps(second)
+                self._require_same_traps(first, second)
                 self._give_up(cuts[-1])
 
-    def _assume_no_trap(self, first: Worklist) -> None:
-        """Assumes that A does not trap, since B may do anything where it does."""
+    def _drop_common_traps(self, first: Worklist, second: Worklist) -> None:
+        """Leaves out the inputs on which both sides trap. A trap that B has yet to reach stays on the worklist."""
         for point in list(filter(is_trap, first.waiting)):
-            self._context.assume(all_of(~all_of(state.path) for state in first.waiting.pop(point)))
+            if self._context.holds(all_of(goal.claim for goal in self._trap_goals(point, first, second)), ()):
+                self._context.assume(~_reaches(first, [point]))
+                del first.waiting[point]
+
+    def _trap_goals(self, point: ProgramPoint, first: Worklist, second: Worklist) -> Iterator[ProofGoal]:
+        """States that B stops in the same way wherever A comes to that trap, and that it does not fault before."""
+        if (stop := stop_at(point)) is Stop.UNDEFINED:
+            return
+        context, side = self._context, second.thread.side
+        traps = _reaches(first, [point])
+        alike = _reaches(second, [each for each in second.waiting if is_trap(each) and stop_at(each) is stop])
+        yield ProofGoal(implies([traps], alike), "B goes on where A aborts", SourceLine(first.thread.side, point[1]))
+        coverage = AccessCoverage(context.env, context.logs[0].accesses, side)
+        for goal in (goal for access in context.logs[1].accesses for goal in coverage.goals(access)):
+            yield replace(goal, claim=implies([traps], goal.claim))
 
     def _summary(self, cut: CutPoint) -> LoopSummary:
         self.has_met_a_loop = True
@@ -170,7 +189,7 @@ class ProductProgram:
     def _pair_others(self, first: Worklist, second: Worklist) -> bool:
         """Tries to pair later cut points, since the sides may lay out the arms of a branch in different orders."""
         ours, theirs = (list(islice(worklist.cuts(), _CUTS_SEARCHED)) for worklist in (first, second))
-        self._assume_no_trap(first)
+        self._drop_common_traps(first, second)
         return any(map(self._pair, islice(product(ours, theirs), 1, None)))
 
     def _peel(self, cuts: Sequence[CutPoint]) -> bool:
@@ -262,6 +281,10 @@ class ProductProgram:
                 for state in states:
                     state.path = without(state.path, known)
                     (cut.worklist.put if point <= cut.point else cut.worklist.arrive)(point, state)
+
+
+def _reaches(worklist: Worklist, points: Sequence[ProgramPoint]) -> Term:
+    return any_of(all_of(state.path) for point in points for state in worklist.waiting[point])
 
 
 def _can_pair(ours: CutPoint, theirs: CutPoint) -> bool:

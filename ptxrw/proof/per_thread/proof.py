@@ -1,11 +1,14 @@
 """Tries one tactic after another, and offers inputs to replay where a goal fails."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
-from ptxrw.proof.assumptions import ProblemInputs, check_buffers, shape_assumptions
+from ptxrw.budget import SECOND
+from ptxrw.proof.assumptions import ProblemInputs, check_buffers, check_shapes
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.per_thread.context import ProofContext
+from ptxrw.proof.per_thread.demands import demands_of_accesses, have_same_accesses
 from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure
 from ptxrw.proof.per_thread.memory_model import MemoryModel, RestartError
 from ptxrw.proof.per_thread.product import ProductProgram, Tactic
@@ -13,8 +16,8 @@ from ptxrw.proof.per_thread.state import ProofEnvironment
 from ptxrw.proof.per_thread.thread import SymbolicThread
 from ptxrw.proof.problem import MAY_NEED_A_LAUNCH, Answer, Equivalent, Problem
 from ptxrw.records import record
-from ptxrw.terms.term import any_of
-from ptxrw.undecided import Cause, Undecided
+from ptxrw.terms.term import Term, any_of
+from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 _OTHER_TACTICS = (
     Tactic(unrolls=0),
@@ -23,6 +26,7 @@ _OTHER_TACTICS = (
     Tactic(peels=(1, 0)),
     Tactic(peels=(0, 1)),
 )
+_WORK_WITH_OVERLAP = 2 * SECOND
 _UNROLL_BOUNDS = (2, 9)
 _LOW_EFFORT, _USUAL_EFFORT, _HIGH_EFFORT = 1, 2, 4  # the solver's effort
 
@@ -57,11 +61,11 @@ class _Attempt:
 
 
 class _Proof:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, facts: Iterable[Term] = ()) -> None:
         self._problem = problem
-        self._shape_assumptions = list(shape_assumptions(problem))
+        check_shapes(problem)
         self._inputs = ProblemInputs(problem)
-        self._prover = Prover([*self._inputs.relevant_shape_facts, *self._inputs.assumed], problem.budget)
+        self._prover = Prover([*self._inputs.relevant_shape_facts, *self._inputs.assumed, *facts], problem.budget)
         self._memory_model = MemoryModel(problem)
 
     def answers(self) -> Iterator[Answer]:
@@ -116,17 +120,33 @@ class _Proof:
     def success(self, attempt: _Attempt) -> Equivalent:
         alignments = {region.base: alignment for region, alignment in self._memory_model.buffers.items()}
         check_buffers(self._problem, self._prover, alignments)
-        assumptions = [*self._shape_assumptions, *self._buffer_assumptions()]
+        assumptions = list(self._buffer_assumptions())
         if attempt.tactic.assumes_nonzero_divisors:
             assumptions.append("A never divides an integer by zero")
         elif attempt.context.logs[1].zero_divisors:
             assumptions.append("an integer division by zero gives a value that depends only on the dividend")
-        return Equivalent(tuple(assumptions))
+        demands = [*demands_of_accesses(attempt.context, self._problem.second), *self._overlap_demand(attempt)]
+        return Equivalent(tuple(assumptions), tuple(demands))
+
+    def _overlap_demand(self, attempt: _Attempt) -> Iterator[str]:
+        """Names the buffers if the same proof fails once they may overlap, as it does after `__restrict__`."""
+        problem, names = self._problem, self._buffer_names()
+        if problem.is_launched or len(names) < 2 or have_same_accesses(attempt.context):
+            return
+        overlapping = replace(problem, may_alias=True, budget=problem.budget.share(1 / 2).part(_WORK_WITH_OVERLAP))
+        aligned = [(each.base & alignment - 1).equals(0) for each, alignment in self._memory_model.buffers.items()]
+        with suppress(UndecidedError):
+            failure = _Proof(overlapping, aligned).attempt(attempt.tactic, _USUAL_EFFORT).failure
+            if failure and failure.cause is not FailureCause.TOO_HARD:
+                yield f"{', '.join(names[:-1])} and {names[-1]} do not overlap (__restrict__)"
+
+    def _buffer_names(self) -> list[str]:
+        return sorted((region.name for region in self._memory_model.buffers), key=lambda name: (len(name), name))
 
     def _buffer_assumptions(self) -> Iterator[str]:
         buffers = self._memory_model.buffers
         if buffers and not self._problem.is_launched:
-            *others, last = sorted((region.name for region in buffers), key=lambda name: (len(name), name))
+            *others, last = self._buffer_names()
             alignment = max(buffers.values())
             subject = (
                 f"{', '.join(others)} and {last} point to distinct buffers" if others else f"{last} points to a buffer"

@@ -12,14 +12,15 @@ from ptxrw.ir.program import Operation, Routine, parameters_of
 from ptxrw.ir.spaces import Space
 from ptxrw.ir.steps import Access, Assign, Call, Jump, Leave, MemoryLoad, MemoryStore, Precondition, Result, Step
 from ptxrw.ir.symbols import Callee, Formal, Register, Special, Variable, content
+from ptxrw.machine.symbolic.inputs import FreeScalar
 from ptxrw.proof.assumptions import Word
-from ptxrw.proof.per_thread.code import FINISHED, LinearCode, ProgramPoint, Slot, beside, trap_at
+from ptxrw.proof.per_thread.code import FINISHED, LinearCode, ProgramPoint, Slot, Stop, beside, trap_at
 from ptxrw.proof.per_thread.contents import FIRST_VERSION, VERSION_WIDTH, Offset, RegionContents, Write
 from ptxrw.proof.per_thread.failures import SourceLine, failure_at
 from ptxrw.proof.per_thread.preconditions import ThreadRequirements
 from ptxrw.proof.per_thread.regions import AbstractRegion
 from ptxrw.proof.per_thread.state import Path, ProofEnvironment, ThreadState, conjoin
-from ptxrw.proof.problem import Side
+from ptxrw.proof.problem import FAILED_ASSERT, Side
 from ptxrw.records import record
 from ptxrw.terms.free import free_application, is_free_application
 from ptxrw.terms.operators import DIVISIONS, Operator
@@ -78,7 +79,7 @@ class ThreadLog:
 def _is_of_input(condition: Term) -> bool:
     loaded = set(filter(is_free_application, subterms([condition])))
     leaves = [term.attribute for term in subterms([condition], known=loaded) if is_input(term)]
-    return bool(loaded or leaves) and all(isinstance(key, Word) for key in leaves)
+    return bool(loaded or leaves) and all(isinstance(key, Word | FreeScalar) for key in leaves)
 
 
 class SymbolicThread:
@@ -268,7 +269,7 @@ class SymbolicThread:
             case Leave("ret"):
                 yield beside(point, code.end), state
             case Leave(how):
-                yield FINISHED if how == "exit" else trap_at(operation), state.ended()
+                yield FINISHED if how == "exit" else trap_at(operation, Stop.TRAP), state.ended()
             case Call():
                 yield _enter_call(self, point, operation, step, state)
             case Jump(positions, index):
@@ -281,7 +282,7 @@ class SymbolicThread:
                     if taken is not None:
                         yield beside(point, code.target(point[-1], position)), taken
                 if rest is not None:
-                    yield trap_at(operation), rest.ended()
+                    yield trap_at(operation, Stop.UNDEFINED), rest.ended()
 
 
 @record
@@ -330,8 +331,8 @@ def _enter_call(
         raise UndecidedError("a function is called through a pointer")
     name, routines = step.callee.name, thread.side.program.routines
     if name not in routines:
-        if name == "__assertfail":
-            return trap_at(operation), state.ended()
+        if name == FAILED_ASSERT:
+            return trap_at(operation, Stop.FAILED_ASSERT), state.ended()
         raise UndecidedError(f"{name} is called, and the module does not define it")
     routine, env = routines[name], thread.env
     if routine.is_kernel or (len(routine.parameters), len(routine.results)) != (len(step.arguments), len(step.results)):

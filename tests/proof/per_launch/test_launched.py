@@ -155,7 +155,10 @@ def test_a_difference_in_the_last_thread_alone_is_not_hidden_by_the_symmetry_of_
 def test_b_may_fault_only_where_a_does(fault):
     faulting = LOAD + "setp.eq.u32 %p1, %r4, 12345;" + fault + STORE
     assert proved(COPY, faulting).details["cause"] == "fault"
-    assert isinstance(proved(faulting, COPY), Equivalent)
+    if "trap" in fault:
+        assert proved(faulting, COPY).details["cause"] == "lost-abort"
+    else:
+        assert isinstance(proved(faulting, COPY), Equivalent)
     assert isinstance(proved(faulting, faulting), Equivalent)
 
 

@@ -142,4 +142,4 @@ def test_no_proof_rests_on_a_conversion_to_the_wrong_state_space(name, launches)
 
 def test_nor_does_a_difference():
     _, wrong = right_and_wrong(CONVERTED["shared to global"] + STORE)
-    assert_unknown(report_on(wrong, "st.global.u32 [%d3], 7;", FEW), "another state space")
+    assert_unknown(report_on(wrong, "st.global.u32 [%d3], 7;", FEW), "A is not well defined")

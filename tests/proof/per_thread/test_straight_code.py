@@ -55,7 +55,6 @@ EQUIVALENT = {
         f"{MASK} @%p1 ld.global.u32 %r3, [%d1]; st.global.u32 [%d2], %r3;",
         f"{MASK} mov.u32 %r3, 9; @%p1 ld.global.u32 %r3, [%d1]; st.global.u32 [%d2], %r3;",
     ),
-    "B goes on where A traps": (f"{MASK} @!%p1 trap; {COPY}", MASKED_COPY),
     "both trap": (f"{MASK} @!%p1 trap; {COPY}", f"{MASK} @%p1 bra fine; trap; fine: {COPY}"),
     "a jump table": (
         "and.b32 %r3, %r2, 1; add.u32 %r3, %r3, 4; st.global.u32 [%d2], %r3;",
@@ -104,6 +103,11 @@ NOT_PROVED = {
         "and.b32 %r3, %r9, 255; st.global.u32 [%d2], %r3;",
         "st.global.u32 [%d2], 256;",
     ),
+    "B goes on where A traps": (f"{MASK} @!%p1 trap; {COPY}", MASKED_COPY),
+    "B loads before it traps": (
+        f"{MASK} @!%p1 trap; {COPY}",
+        f"{MASK} ld.global.u32 %r9, [%d1]; @!%p1 trap; {COPY}",
+    ),
     "B traps": (MASKED_COPY, f"{MASK} @!%p1 trap; {COPY}"),
     "B jumps beyond its table": (COPY, f"ways: .branchtargets go, go; brx.idx %r2, ways; go: {COPY}"),
     "B promises a uniform branch": (MASKED_COPY, f"{MASK} @!%p1 bra.uni done; {COPY} done:"),
@@ -127,7 +131,8 @@ def test_the_buffers_are_named_with_the_alignment_that_is_needed():
             (
                 "arg0 and arg1 point to distinct buffers, aligned to 8 bytes",
                 "an address that is derived from a pointer stays inside its buffer",
-            )
+            ),
+            demands=("arg0 is aligned to 8 bytes", "arg1 is aligned to 8 bytes"),
         )
     ]
 

@@ -1,0 +1,107 @@
+"""Compares what two modules export and initialise, which no proof about a pair of kernels covers.
+
+B must keep each variable and function that the host or another module can name, with its linkage, its directives and
+its first contents, and with all that those contents point to. It may export more.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from ptxrw.budget import Budget
+from ptxrw.ir.program import Header, Program
+from ptxrw.ir.symbols import Initialiser, Variable
+from ptxrw.ir.types import TypeKind
+from ptxrw.proof.problem import Problem, exported_names
+from ptxrw.proof.syntactic import are_edits, are_same
+from ptxrw.undecided import Cause, Undecided
+
+
+def kernel_mismatches(problem: Problem) -> Iterator[Undecided]:
+    """Compares the directives that bear on the two kernels, and the exported variables that A's kernel names."""
+    first, second = problem.sides
+    if directives := first.program.directives ^ second.program.directives:
+        yield Undecided(f"only one of the modules has `{min(directives)}`")
+    ours, theirs = (side.program.header_of(side.kernel.name) for side in problem.sides)
+    if directives := ours.directives ^ theirs.directives:
+        yield second.undecided(f"only one of the kernels has `{min(directives)}`", theirs.line, Cause.UNSUPPORTED)
+    named = (symbol for routine in first.routines for each in routine.operations for symbol in each.symbols())
+    variables = {each.name for each in named if isinstance(each, Variable) and _is_exported(each, first.program)}
+    yield from _Exports(first.program, second.program, problem.budget).mismatches(sorted(variables))
+
+
+def module_mismatches(first: Program, second: Program, budget: Budget) -> Iterator[Undecided]:
+    """Compares all that the first module exports, but for the bodies of its kernels."""
+    exports = _Exports(first, second, budget)
+    for name in first.kernel_names:
+        if name in second.kernel_names and (change := _linkage_change(first.header_of(name), second.header_of(name))):
+            yield exports.undecided(name, change)
+    yield from exports.mismatches(exported_names(first))
+
+
+def _is_exported(variable: Variable, program: Program) -> bool:
+    return program.variables.get(variable.name) is variable and program.header_of(variable.name).is_exported
+
+
+class _Exports:
+    def __init__(self, first: Program, second: Program, budget: Budget) -> None:
+        self._programs = self._first, self._second = first, second
+        self._budget = budget
+
+    def undecided(self, name: str, change: str) -> Undecided:
+        program = self._second if self._is_kept(name) or name in self._second.kernel_names else self._first
+        return Undecided(
+            f"A exports {name}, and {change}", Cause.NOT_PROVED, program.header_of(name).line, program.path
+        )
+
+    def mismatches(self, names: Iterable[str]) -> Iterator[Undecided]:
+        with_code = []
+        for name in names:
+            if not self._is_kept(name):
+                # Whoever uses a weak function has a copy of it, so a compiler drops one that it has inlined.
+                if name in self._first.variables or self._first.header_of(name).linkage != "weak":
+                    yield self.undecided(name, "B does not define it")
+            elif change := self._declaration_change(name):
+                yield self.undecided(name, change)
+            elif name not in self._first.variables or _holds_addresses(self._first.variables[name]):
+                with_code.append(name)
+        if not (are_same(self._programs, with_code) or are_edits(self._programs, with_code, self._budget)):
+            name = next((each for each in with_code if not are_same(self._programs, [each])), with_code[-1])
+            subject = "what it points to is" if name in self._first.variables else "it is"
+            yield self.undecided(name, f"{subject} not proved to be the same in B; --kernel compares a kernel alone")
+
+    def _is_kept(self, name: str) -> bool:
+        if name in self._first.variables:
+            return name in self._second.variables and not self._second.variables[name].is_extern
+        return name in self._second.callees and self._second.routine_called(name) is not None
+
+    def _declaration_change(self, name: str) -> str | None:
+        ours, theirs = (program.header_of(name) for program in self._programs)
+        if directives := ours.directives ^ theirs.directives:
+            return f"only one of the modules gives it `{min(directives)}`"
+        if name not in self._first.variables:
+            return _linkage_change(ours, theirs)
+        return _linkage_change(ours, theirs) or _storage_change(*(each.variables[name] for each in self._programs))
+
+
+def _linkage_change(ours: Header, theirs: Header) -> str | None:
+    if ours.linkage == theirs.linkage or (ours.linkage, theirs.linkage) == (None, "visible"):
+        return None
+    return f"B declares it .{theirs.linkage}" if theirs.linkage else f"B does not declare it .{ours.linkage}"
+
+
+def _storage_change(ours: Variable, theirs: Variable) -> str | None:
+    is_opaque = TypeKind.OPAQUE in (ours.type.kind, theirs.type.kind)
+    if (ours.space, ours.size) != (theirs.space, theirs.size) or (is_opaque and ours.type != theirs.type):
+        return "it has another size or state space in B"
+    if theirs.alignment < ours.alignment:
+        return "it is less strictly aligned in B"
+    if _first_bytes(ours) != _first_bytes(theirs) or _holds_addresses(ours) != _holds_addresses(theirs):
+        return "it starts with other contents in B"
+    return None
+
+
+def _first_bytes(variable: Variable) -> bytes:
+    return (variable.initialiser or Initialiser(b"")).image.rstrip(b"\0")
+
+
+def _holds_addresses(variable: Variable) -> bool:
+    return variable.initialiser is not None and variable.initialiser.may_hold_addresses

@@ -1,0 +1,75 @@
+"""The only way to the verdict "equivalent", as a replay is the only way to "different".
+
+A prover speaks of two kernels, in a model of its own. The gate holds its proof to what the verdict promises:
+
+1. B keeps the directives of A, and all that A's module exports and initialises (`exports`).
+2. Where the sanitizer finds A well defined, it finds B so too (`sanitizing`).
+3. The report lists all that the proof assumes, and sets apart what only B demands (`assumptions`).
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ptxrw.findings import Report, Verdict
+from ptxrw.proof.assumptions import declared_demands, standing_assumptions
+from ptxrw.proof.exports import kernel_mismatches, module_mismatches
+from ptxrw.proof.problem import Candidate, Equivalent, Problem, RaceFound, exported_names
+from ptxrw.undecided import Undecided, UndecidedError
+
+
+def objections_to(proof: Equivalent, problem: Problem) -> Iterator[Candidate | RaceFound | Undecided]:
+    """Yields whatever keeps a proof from being a verdict."""
+    yield from kernel_mismatches(problem)
+    if problem.is_launched or not proof.is_identity:  # the same code has the same defects
+        from ptxrw.proof.sanitizing import defects_of_pair
+
+        problem.progress("running both kernels under the sanitizer")
+        yield from defects_of_pair(problem)
+
+
+def admitted(proof: Equivalent, problem: Problem) -> Report:
+    """Returns the verdict on a proof to which there is no objection."""
+    demands = tuple(dict.fromkeys((*declared_demands(problem), *proof.demands)))
+    assumptions = (*standing_assumptions(problem), *proof.assumptions, *map(_as_assumption, demands))
+    return Report(Verdict.EQUIVALENT, assumptions=assumptions, demands=demands)
+
+
+def _as_assumption(demand: str) -> str:
+    return f"{demand}, which only B requires"
+
+
+def verdict_on_kernel(report: Report, problem: Problem) -> Report:
+    """Returns the verdict on a kernel that the user has picked out, which says if it leaves anything out."""
+    program = problem.first.program
+    if report.verdict is not Verdict.EQUIVALENT or not (program.kernel_names[1:] or exported_names(program)):
+        return report
+    scope = f"only {problem.first.kernel.name} and what it uses are compared, and not the rest of the modules"
+    return replace(report, assumptions=(*report.assumptions, scope))
+
+
+def verdict_on_modules(reports: Mapping[str, Report], missing: Sequence[str], problem: Problem) -> Report:
+    """Joins the reports on the kernels of two modules, none of which differ. `problem` is that of any pair."""
+    first, second = (side.program for side in problem.sides)
+    is_alone = len(reports) == 1 and not missing
+    reasons = [
+        *(Undecided(f"{name}: {second.path} has no kernel of this name") for name in missing),
+        *(why if is_alone else why.within(name) for name, report in reports.items() for why in report.undecided),
+    ]
+    is_proved = not missing and all(report.verdict is Verdict.EQUIVALENT for report in reports.values())
+    try:
+        mismatches = list(module_mismatches(first, second, problem.budget)) if is_proved else []
+    except UndecidedError as error:
+        mismatches = [Undecided(f"{error.reason} while comparing what the modules export", error.kind)]
+    findings = tuple(finding for report in reports.values() for finding in report.findings)
+    if mismatches or not is_proved:
+        return Report(Verdict.UNKNOWN, findings, undecided=(*reasons, *mismatches))
+    assumptions = _gathered({name: report.assumptions for name, report in reports.items()})
+    demands = _gathered({name: report.demands for name, report in reports.items()})
+    return Report(Verdict.EQUIVALENT, findings, assumptions, tuple(reasons), demands=demands)
+
+
+def _gathered(sentences: Mapping[str, Iterable[str]]) -> tuple[str, ...]:
+    """Joins the sentences about each kernel. One that not all kernels share is given with its kernel's name."""
+    shared = set.intersection(*map(set, sentences.values()))
+    lines = (each if each in shared else f"{name}: {each}" for name, own in sentences.items() for each in own)
+    return tuple(dict.fromkeys(lines))

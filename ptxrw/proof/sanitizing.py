@@ -1,0 +1,67 @@
+"""Runs both sides of a proof under the sanitizer: B may show no defect on an input on which A shows none.
+
+Each prover argues that B is well defined in its own model of memory and of preconditions. These runs hold B to the
+model of `verify B` itself, as far as a fixed amount of work allows.
+"""
+
+from collections.abc import Iterator
+
+from ptxrw.budget import SECOND
+from ptxrw.inputs.sampling import some_blocks, thread_count
+from ptxrw.launch import Launch
+from ptxrw.machine.stand_ins import has_partial_meaning
+from ptxrw.proof.counterexample.trials import GUESSED_STEP_LIMIT, TrialInputs
+from ptxrw.proof.definedness import ill_defined, races_among
+from ptxrw.proof.problem import Candidate, Problem, RaceFound, Side
+from ptxrw.sanitizer.checked_runs import LAUNCH_STEP_LIMIT, CheckedRun, run_checked
+from ptxrw.sanitizer.defects import DefectKind
+from ptxrw.undecided import Undecided, UndecidedError
+
+_WORK_FOR_A_RUN = 3 * SECOND
+_WORK = 2 * SECOND  # after which no further input is begun
+_GOOD_GUESSES = 2
+_CHECKED_IN_FULL = 1 << 12  # threads
+
+
+def defects_of_pair(problem: Problem) -> Iterator[Candidate | RaceFound | Undecided]:
+    """Yields what the first input shows on which B alone has a defect. Under a launch, a race of A counts too."""
+    wanted, end = 1 if problem.is_launched else _GOOD_GUESSES, problem.budget.spent + _WORK
+    for candidate in _inputs(problem):
+        ours = _checked(problem, problem.first, candidate.first)
+        if problem.is_launched and not ours.opaque and (races := races_among(ours.defects)):
+            yield ill_defined(problem.first, races)
+            return
+        if not (ours.fault or any(defect.is_certain for defect in ours.defects)):
+            theirs = _checked(problem, problem.second, candidate.second)
+            # An index that wraps is no more than a likely mistake, and the proof shows that it changes nothing.
+            excused = {DefectKind.INDEX_OVERFLOW, *(defect.kind for defect in ours.defects)}
+            if defects := [each for each in theirs.defects if each.is_certain or each.kind not in excused]:
+                yield from [candidate] if theirs.fault else []
+                yield ill_defined(problem.second, defects)
+                return
+            wanted -= 1
+        if not wanted or problem.budget.spent > end:
+            return
+
+
+def race_of_either(problem: Problem) -> Iterator[RaceFound]:
+    """Looks for a race under the user's launch, which says more than the reasons for which the provers have failed."""
+    return (answer for answer in defects_of_pair(problem) if isinstance(answer, RaceFound))
+
+
+def _inputs(problem: Problem) -> Iterator[Candidate]:
+    trials = TrialInputs(problem)
+    try:
+        for template in trials.templates():
+            yield from trials.draws(template)[:1]
+    except UndecidedError:  # no launch can be guessed
+        problem.budget.check()
+
+
+def _checked(problem: Problem, side: Side, launch: Launch) -> CheckedRun:
+    sample = launch if thread_count(launch) <= _CHECKED_IN_FULL else some_blocks(launch)
+    step_limit = LAUNCH_STEP_LIMIT if problem.is_launched else GUESSED_STEP_LIMIT
+    budget = problem.budget.part(_WORK_FOR_A_RUN)
+    run = run_checked(side.program, side.kernel, sample, budget, step_limit, has_partial_meaning)
+    problem.budget.check()
+    return run
