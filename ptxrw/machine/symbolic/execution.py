@@ -120,7 +120,7 @@ class _SymbolicObserver(PreconditionChecker):
     def in_spaces(self, view: InstructionView, requirement: steps.Require) -> Flags:
         """An address lies where the regions do that it is computed from."""
         domain, addresses = self.contexts[view.threads].domain, values_of(view, requirement.subject)
-        allowed = {requirement.space, *requirement.spaces}
+        allowed: set[str | None] = {requirement.space, *requirement.spaces}
         allowed |= {inner for inner, outer in _NESTED_SPACES if outer in allowed}
         is_met = {each: all(region.space in allowed for region in domain.regions_in(each)) for each in set(addresses)}
         is_used = _may_hold(self._conditions(view, requirement.access.when if requirement.access else TRUE))
