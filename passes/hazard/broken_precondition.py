@@ -16,7 +16,7 @@ def broken_precondition(subject: Subject) -> Iterator[Diagnosis]:
         @%p1 bra.uni SKIP;              // `.uni` promises that the whole warp goes one way
 
     The lanes of a warp must agree at `.uni`, `.aligned` and `ldu`, and on the address and stride of a `wmma`. A matrix
-    instruction needs all 32 lanes. Strides, counts, sizes and parities must lie in their ranges, only
+    instruction needs all 32 lanes. Strides, counts and sizes must lie in their ranges, only
     `.shared::cluster` may reach another block, and a `.noreturn` function must not return.
 
     The kernel may fault, hang or compute something else, and that can change with the assembler or the GPU.

@@ -183,7 +183,7 @@ class MbarrierUpdate:
     arrivals: Term  # signed
     phase: Term | None = None  # a 64-bit result: the number of the phase that this arrives in
     after_copies: bool = False  # happens once the thread's earlier `cp.async` copies have landed
-    pending: Term | None = None  # a 32-bit result: how many arrivals the phase still awaited before this
+    pending: Term | None = None  # a 32-bit result: the arrivals still awaited before this, which must leave some
 
 
 @record

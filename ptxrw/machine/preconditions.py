@@ -13,6 +13,7 @@ from ptxrw.ir.program import Operation
 from ptxrw.ir.spaces import ADDRESS_WIDTH, BLOCK_SHARED_STRIDE
 from ptxrw.ir.steps import Access, Barrier, Call, MbarrierUpdate, Precondition, Require
 from ptxrw.ir.symbols import Callee
+from ptxrw.machine.domain import Purpose
 from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.machine.memory.regions import AREAS, LARGEST_CLUSTER
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
@@ -90,8 +91,14 @@ class PreconditionChecker(Observer):
             self._check_owners(view, access.lanes, access.offsets // access.region.stride)
 
     def signalled(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
-        if isinstance(step := view.current_step, MbarrierUpdate) and step.access.within_block:
+        if not isinstance(step := view.current_step, MbarrierUpdate):
+            return
+        if step.access.within_block:
             self._check_owners(view, lanes, mbarrier.offset // mbarrier.region.stride)
+        if step.pending is not None and (arriving := view.where(np.isin(view.lanes, lanes))):
+            arrivals = arriving.integers(step.arrivals, Purpose.COUNT).sum()
+            if arrivals == mbarrier.pending and not mbarrier.pending_bytes:
+                self.violated(arriving, f"{view.operation.kind} requires that it does not complete the phase")
 
     def awaited(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
         owner = mbarrier.offset // mbarrier.region.stride

@@ -2,7 +2,7 @@
 
 import pytest
 from support.kernels import line_of
-from support.preconditions import CASES, SHARED, twins
+from support.preconditions import CASES, INIT, SETUP, SHARED, twins
 from support.rules import findings
 from support.running import launch_of, threaded
 
@@ -28,6 +28,11 @@ def test_a_speculated_conversion_is_no_finding():
     body = """cvta.to.shared.u64 %d4, %d3; cvta.to.global.u64 %d5, %d3; isspacep.shared %p0, %d3;
         selp.b64 %d6, %d4, %d5, %p0; @%p0 st.shared.u32 [%d4], 1; st.global.u32 [%d6], 1;"""
     assert findings(threaded(body), *RULES, launch=launch_of()) == []
+
+
+def test_only_the_lowest_bit_of_a_parity_counts():
+    body = f"{INIT} mov.u32 %r4, -1; POLL: mbarrier.test_wait.parity.shared.b64 %p0, [full], %r4; @!%p0 bra.uni POLL;"
+    assert findings(threaded(SETUP + body, before=SHARED), *RULES, launch=launch_of()) == []
 
 
 def test_an_index_into_shared_memory_may_wrap():

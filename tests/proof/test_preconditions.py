@@ -94,3 +94,10 @@ def test_every_result_of_a_tensor_memory_load_is_held():
     use, wait, store = "add.u32 %r7, %r6, 1;", "tcgen05.wait::ld.sync.aligned;", "st.global.u32 [%d3], %r7;"
     sides = (threaded(load + middle + store, target="sm_103a", version="8.8") for middle in (wait + use, use + wait))
     assert not proves(prove_edit, *sides)
+
+
+def test_the_carry_is_an_operand_of_an_opaque_operation():
+    body = "add.cc.u32 %r4, %r0, <<%r2|1>>; addc.u32 %r5, %r0, 1.5; st.global.u32 [%d3], %r5;"
+    first, second = map(threaded, right_and_wrong(body))
+    assert proves(prove_quickly, first, first)
+    assert not proves(prove_quickly, first, second)

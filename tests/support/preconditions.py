@@ -68,13 +68,14 @@ CASES = {
         "broken-precondition",
         "mov.u32 %r4, <<8|12>>;\n@%p10 cp.async.ca.shared.global [tile], [%d0], 8, %r4; // here\ncp.async.wait_all;",
     ),
-    "a phase for a parity": Case(
-        "broken-precondition",
-        f"{INIT} mov.u32 %r4, <<1|3>>;\nmbarrier.test_wait.parity.shared.b64 %p0, [full], %r4; // here",
-    ),
     "too many bytes expected": Case(
         "broken-precondition",
         f"{INIT} mov.u32 %r4, <<0xfffff|0x100000>>;\n@%p10 mbarrier.expect_tx.shared.b64 [full], %r4; // here",
+    ),
+    "an arrival that must not complete": Case(
+        "broken-precondition",
+        """@%p10 mbarrier.init.shared.b64 [full], <<2|1>>; bar.sync 0;
+        @%p10 mbarrier.arrive.noComplete.shared.b64 %d4, [full], 1; // here""",
     ),
     "an arrival at another block": Case(
         "broken-precondition",

@@ -142,6 +142,7 @@ _WAIT = _form(
 
 @instruction(_WAIT)
 def test_phase(builder: StepBuilder) -> None:
+    """The ISA has only the parities 0 and 1. But Triton also passes -1, and the hardware reads just the lowest bit."""
     if isinstance(builder.operands[0], Pair) or "phase_type::conditional" in builder.spelling:
         raise NoMeaningError
     mbarrier, done = ordered(mbarrier_at(builder, 1), builder.spelling, "acquire", "cta"), builder.result(1)
@@ -186,12 +187,6 @@ def count_in_range(builder: StepBuilder) -> None:
     index = 2 if builder.spelling.choice("arrive|arrive_drop") else 1
     if index < len(builder.operands) and builder.type_of(index).name == "u32":
         builder.require(builder.read(index).less(_COUNT_LIMIT), f"its count is below {_COUNT_LIMIT:,}")
-
-
-@requires("mbarrier", where=lambda spelling: "parity" in spelling)
-def parity_in_range(builder: StepBuilder) -> None:
-    if isinstance(builder.operands[1], Address):
-        builder.require(builder.read(2).less(2), "its parity is 0 or 1")
 
 
 trait(Trait.MAY_POLL, "mbarrier")
