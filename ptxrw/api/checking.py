@@ -1,4 +1,4 @@
-"""Checks modules for the installed release of ptxas, through the cache and the workers."""
+"""Checks modules for the ptxas that built them or is installed, through the cache and the workers."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from ptxrw.api.artefacts import provenance_of
 from ptxrw.api.results import ResultCache, is_decided
 from ptxrw.api.workers import Workers
 from ptxrw.errors import UnavailableError
@@ -21,6 +22,23 @@ _LEAST_DEEP_SHARE_CHARACTERS = 100_000
 _MOST_SHARED_CHARACTERS = 2**30
 _MOST_PARSED_CHARACTERS = 256 * 2**20
 _MOST_SHARES = 16
+
+
+def as_built(options: Options, source: Source) -> Options:
+    """Fills in the release and the architectures that a module was built with, where the options name none."""
+    built = provenance_of(source)
+    archs = options.ptxas_arch or ",".join(built.archs) or None
+    return replace(options, ptxas_release=options.ptxas_release or built.release, ptxas_arch=archs)
+
+
+def assumed_build(options: Options, source: Source) -> tuple[str, ...]:
+    """States what `as_built` takes from the artefact. A driver that compiles the PTX anew makes other code."""
+    built = as_built(options, source)
+    if (built.ptxas_release, built.ptxas_arch) == (options.ptxas_release, options.ptxas_arch):
+        return ()
+    ptxas = f"ptxas {built.ptxas_release}" if built.ptxas_release else "ptxas"
+    archs = f" for {built.ptxas_arch.replace(',', ', ')}" if built.ptxas_arch else ""
+    return (f"the machine code that runs is what {ptxas} builds{archs}",) if _selects_ptxas_rules(options) else ()
 
 
 def with_installed_ptxas(options: Options) -> Options:

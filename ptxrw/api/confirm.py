@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
+from ptxrw.api.artefacts import flags_for, ptxas_for
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.budget import Budget
 from ptxrw.confirmation.assemblers import TRIES
@@ -22,9 +23,8 @@ from ptxrw.launch.comparison import EXACT, Tolerance
 from ptxrw.launch.reading import LaunchInput, as_launch, listed_launches
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.syntax.parser import parse
+from ptxrw.syntax.source import Source
 from ptxrw.toolchain import find_ptxas
-
-LEVELS = (0, 3)
 
 
 def confirm(
@@ -34,6 +34,7 @@ def confirm(
     launches: LaunchInput | Sequence[LaunchInput] = (),
     kernel: str | None = None,
     ptxas: Sequence[str | os.PathLike[str]] = (),
+    ptxas_options: Sequence[str] = (),
     jit: bool = False,
     device: Literal["cpu", "gpu"] | None = None,
     expect: str | os.PathLike[str] | None = None,
@@ -45,16 +46,17 @@ def confirm(
     """Says whether a kernel's wrong results or crash are the fault of its PTX or of an assembler.
 
     `other` is judged too, and compared with `ptx`. There is one launch for both, one for each, or none, which has
-    them inferred. With no `device`, the GPU is used if there is one.
+    them inferred. With no `device`, the GPU is used if there is one. If `ptx` is from a binary or from Triton's cache,
+    the ptxas and the options that built it are the defaults for both.
     """
     sides = _sides([each for each in (ptx, other) if each is not None], listed_launches(launches), kernel)
-    _check_usage(sides, device, bool(ptxas or jit), expect is not None, tolerance is not None)
+    _check_usage(sides, device, bool(ptxas or jit or ptxas_options), expect is not None, tolerance is not None)
     expected = load_expected(expect, sides[0].launch) if expect is not None and sides[0].launch else None
     budget, is_comparison = Deadline.after(timeout), expect is not None or tolerance is not None
     with ExitStack() as stack:
         gpu, absence = _open_gpu(stack, device, budget)
-        assemblers = [] if device == "cpu" else list(_assemblers(ptxas, jit))
-        if absence and is_comparison and not (ptxas or jit):
+        assemblers = [] if device == "cpu" else list(_assemblers(sides[0].program.source, ptxas, ptxas_options, jit))
+        if absence and is_comparison and not (ptxas or jit or ptxas_options):
             assemblers, absence = [], None  # the question is one that the CPU answers
         tester = KernelTester(gpu, assemblers, tries, budget, progress, is_comparison or other is not None)
         records = [tester.test(sides[0])]
@@ -93,7 +95,9 @@ def _check_usage(
     if device not in (None, "cpu", "gpu"):
         raise UsageError(f"the device is 'cpu' or 'gpu', not '{device}'")
     if device == "cpu" and names_assembler:
-        raise UsageError("the CPU runs PTX without an assembler; leave out --jit and --ptxas, or --device cpu")
+        raise UsageError(
+            "the CPU runs PTX without an assembler; leave out --jit and the --ptxas options, or --device cpu"
+        )
     if expects and sides[0].launch is None:
         raise UsageError("--expect needs the --launch that the arrays are the results of")
     launches = [side.launch for side in sides if side.launch]
@@ -114,12 +118,15 @@ def _open_gpu(stack: ExitStack, device: str | None, budget: Budget) -> tuple[Gpu
         return None, str(error)
 
 
-def _assemblers(named: Sequence[str | os.PathLike[str]], jit: bool) -> Iterator[Assembler]:
-    """Yields each assembler at each level. The default is the ptxas that is found, or else the driver's."""
-    chosen = [*map(find_ptxas, named), *([None] if jit else [])] or [find_ptxas()]
+def _assemblers(
+    source: Source, named: Sequence[str | os.PathLike[str]], options: Sequence[str], jit: bool
+) -> Iterator[Assembler]:
+    """Yields each assembler at -O0 and at the build's level. With no ptxas to be found, the driver's is the default."""
+    chosen = [*map(find_ptxas, named), *([None] if jit else [])] or [ptxas_for(source)]
     for ptxas in dict.fromkeys(chosen):
         if ptxas is None or ptxas.release:  # raises for a program that is no ptxas
-            yield from (Assembler(ptxas, level) for level in LEVELS)
+            flags = flags_for(source, ptxas, options if ptxas or not any(chosen) else ())
+            yield from (Assembler(ptxas, level, flags.words) for level in sorted({0, flags.effective_level}))
 
 
 def _report(absence: str | None, record: KernelResults) -> KernelReport:

@@ -1,15 +1,14 @@
-"""Gets PTX from other inputs: from a binary with cuobjdump, from CUDA with nvcc, and from Triton IR with Triton."""
+"""Compiles other inputs to PTX: CUDA with nvcc, and Triton IR with Triton."""
 
 import codecs
-import itertools
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 
 from ptxrw.children import run_child
 from ptxrw.errors import InputError, UnavailableError, UsageError
@@ -17,8 +16,6 @@ from ptxrw.files import read_bytes
 from ptxrw.syntax.source import Source
 from ptxrw.toolchain import require_program
 
-_HEADING = re.compile(rb"Fatbin \w+ code:|member .*:")
-_PTX_HEADER = re.compile(rb"Fatbin ptx code:\n=+\narch = (?P<arch>\w+)\n(?:[A-Za-z].*\n)*+")
 _NVCC_ERROR = re.compile(r"^(?:(?P<file>.+?)[(:](?P<line>\d+)[):\d]* )?.*?(?:error|fatal)[^:\n]*: *(?P<cause>.*)", re.M)
 MAX_TTIR_BYTES = 64 * 2**20
 # Triton aborts its process on some inputs and prints its diagnostics from C++, so it gets a process of its own.
@@ -35,27 +32,9 @@ _TRITON_ERROR = re.compile(
 )
 
 
-def extract_ptx(binary: Path) -> Iterator[Source]:
-    """The modules in a library, object, program or fat binary, named as in `libk.so#2.sm_90.ptx`."""
-    count = 0
-    with TemporaryFile() as listing:  # a large library holds more PTX than memory does
-        command = [_program("cuobjdump", binary), "--dump-ptx", "--all-fatbin", str(binary.absolute())]
-        with TemporaryDirectory(prefix="ptxrw-") as folder:
-            finished = run_child(command, scratch=folder, stdout=listing, stderr=subprocess.PIPE)
-        listing.seek(0)
-        for count, (arch, content) in enumerate(_ptx_sections(listing), 1):
-            yield Source.from_bytes(f"{binary}#{count}.{arch}.ptx", content)
-    stderr = finished.stderr
-    if finished.returncode != 0 and "does not contain device code" not in stderr:
-        cause = stderr.partition(":")[2].strip() or f"exit status {finished.returncode}"
-        raise InputError(str(binary), f"cuobjdump cannot read this binary file: {cause}", 1)
-    if count == 0:
-        raise InputError(str(binary), "is a binary file with no PTX in it; nvcc keeps PTX with `-code=compute_NN`", 1)
-
-
 def compile_cuda(path: Path, target: str | None, flags: Sequence[str]) -> Source:
     """The PTX of a `.cu` file, with the line information that leads findings back to it."""
-    nvcc = _program("nvcc", path)
+    nvcc = program_for("nvcc", path)
     arch = [f"-arch={target}"] if target else []
     with TemporaryDirectory(prefix="ptxrw-") as folder:
         output = Path(folder, "module.ptx")
@@ -79,24 +58,12 @@ def _plain_name(path: Path, folder: str) -> str:
     return str(including)
 
 
-def _program(name: str, needed_for: Path) -> str:
+def program_for(name: str, needed_for: Path) -> str:
+    """Returns the path of a program of the toolkit, whose absence is reported as a fault of the input."""
     try:
         return str(require_program(name))
     except UnavailableError as error:
         raise InputError(str(needed_for), f"is not PTX text, and {error}", 1) from error
-
-
-def _ptx_sections(listing: Iterable[bytes]) -> Iterator[tuple[str, bytes]]:
-    """Each section of a listing is a heading, lines of properties and the content. No PTX begins with a letter."""
-    section: list[bytes] = []
-    for line in itertools.chain(listing, [b"Fatbin end code:"]):
-        if _HEADING.fullmatch(line.rstrip()):
-            if header := _PTX_HEADER.match(text := b"".join(section)):
-                yield header["arch"].decode(), text[header.end() :]
-            elif text.startswith(b"Fatbin ptx"):
-                yield "unknown", text  # the parser refuses it, which is better than passing it over
-            section = []
-        section.append(line)
 
 
 def lower_ttir(path: str | os.PathLike[str], target: str | None) -> Source:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ptxrw.api.checking import assembler_gaps, with_installed_ptxas
+from ptxrw.api.checking import as_built, assembler_gaps, with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.results import ResultCache, is_decided
 from ptxrw.cache import Store
@@ -13,7 +13,7 @@ from ptxrw.rewrite.repair import Repair, repair
 def fix(ptx: PtxInput, *, options: Options | None = None, cache: Store | None = None) -> Repair:
     """The module with every proved fix applied, and the report on what is left. Nothing is written."""
     source = as_source(ptx)
-    options = options or Options()
+    options = as_built(options or Options(), source)
     # No edit may bring in a fault of the assembler, whichever rules are selected.
     release = with_installed_ptxas(replace(options, select=())).ptxas_release
     options = with_installed_ptxas(replace(options, ptxas_release=release))

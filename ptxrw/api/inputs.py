@@ -1,16 +1,18 @@
 """From what a caller has in hand to the text of PTX modules."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
+from ptxrw.api.triton_cache import with_cache_entry
 from ptxrw.errors import InputError
 from ptxrw.project import HOW_TO_TRUST, lies_in, project_of
 from ptxrw.syntax.source import Source
+from ptxrw.undecided import Undecided
 
 PtxInput: TypeAlias = str | os.PathLike[str] | Source
 """A path, a `Source`, or PTX itself: a string with a line break in it is text, and any other is a path."""
@@ -28,15 +30,23 @@ def as_source(ptx: PtxInput, target: str | None = None, nvcc_flags: Sequence[str
     return source
 
 
-def modules_of(ptx: PtxInput, target: str | None = None, nvcc_flags: Sequence[str] = ()) -> Iterator[Source]:
-    """Yields the modules, at least one, of PTX, CUDA source, Triton IR, or a library, object or fat binary."""
+def modules_of(
+    ptx: PtxInput,
+    target: str | None = None,
+    nvcc_flags: Sequence[str] = (),
+    on_gap: Callable[[Undecided], None] = lambda _: None,
+) -> Iterator[Source]:
+    """Yields the modules, at least one, of PTX, CUDA source, Triton IR, or a library, object or fat binary.
+
+    `on_gap` is told of a binary's device code that has no PTX.
+    """
     given = path_or_source(ptx)
     if isinstance(given, Source):
         yield given
     elif is_ptx_text(given):
-        yield Source.read(given)
+        yield with_cache_entry(Source.read(given))
     else:
-        yield from _converted(given, target, nvcc_flags)
+        yield from _converted(given, target, nvcc_flags, on_gap)
 
 
 def path_or_source(ptx: PtxInput) -> Path | Source:
@@ -50,8 +60,11 @@ def is_ptx_text(path: Path) -> bool:
     return path.suffix not in (".cu", ".ttir") and not _header(path).startswith((_ELF, _ARCHIVE, _FAT_BINARY))
 
 
-def _converted(path: Path, target: str | None, nvcc_flags: Sequence[str]) -> Iterator[Source]:
-    from ptxrw.api.conversion import compile_cuda, extract_ptx, lower_ttir
+def _converted(
+    path: Path, target: str | None, nvcc_flags: Sequence[str], on_gap: Callable[[Undecided], None]
+) -> Iterator[Source]:
+    from ptxrw.api.binaries import extract_ptx
+    from ptxrw.api.conversion import compile_cuda, lower_ttir
 
     header = _header(path)
     if path.suffix == ".cu":
@@ -62,7 +75,7 @@ def _converted(path: Path, target: str | None, nvcc_flags: Sequence[str]) -> Ite
     elif header.startswith(_ELF) and header[_ELF_MACHINE] == _CUDA_MACHINE:
         raise InputError(str(path), "is a cubin, which holds machine code and no PTX; `nvcc -ptx` makes the PTX", 1)
     else:
-        yield from extract_ptx(path)
+        yield from extract_ptx(path, on_gap)
 
 
 def _header(path: Path) -> bytes:

@@ -6,10 +6,12 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ptxrw.api.checking import Checker, assembler_gaps, with_installed_ptxas
+from ptxrw.api.artefacts import provenance_of
+from ptxrw.api.checking import Checker, as_built, assembler_gaps, assumed_build, with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, expand_folders, is_ptx_text, modules_of
 from ptxrw.api.results import ResultCache
 from ptxrw.api.workers import Workers, contained
@@ -20,6 +22,7 @@ from ptxrw.limits import current_limits, unenforced
 from ptxrw.records import record
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.source import Source
+from ptxrw.toolchain.provenance import Provenance
 from ptxrw.undecided import Undecided, UndecidedError
 
 if TYPE_CHECKING:
@@ -53,16 +56,16 @@ def lint(
     """Checks files, folders and texts. A bad one goes into `errors`, or is raised if it is the only one."""
     if not inputs:
         raise UsageError("there is nothing to check")
-    options = with_installed_ptxas(options or Options())
+    options = options or Options()
     files, errors = expand_folders(inputs, exclude)
     batch = _Batch(errors)
     with unenforced(), Workers(jobs, executor) as workers:
-        checker, done = Checker(options, ResultCache(cache, options), workers), 0
+        checkers, done = _Checkers(options, cache, workers), 0
         for group in _quick_to_read_first(files):
             started = (
-                (position, source.path, checker.start(source))
+                (position, source.path, checkers.start(source))
                 for position, file in enumerate(group, done)
-                for source in batch.distinct(file, modules_of(file, target, nvcc_flags), options.timeout)
+                for source in batch.distinct(file, partial(modules_of, file, target, nvcc_flags), options.timeout)
             )
             for position, path, wait in workers.ahead(started):
                 progress(position, len(files))
@@ -71,7 +74,7 @@ def lint(
     progress(len(files), len(files))
     if len(batch.errors) == 1 and not batch.reports and not batch.duplicates:
         raise batch.errors[0]
-    return batch.report(baseline, assembler_gaps(options))
+    return batch.report(baseline, checkers.gaps, checkers.assumptions)
 
 
 def _quick_to_read_first(files: Sequence[Path | Source]) -> list[Sequence[Path | Source]]:
@@ -83,17 +86,44 @@ def _quick_to_read_first(files: Sequence[Path | Source]) -> list[Sequence[Path |
 
 
 @dataclass
+class _Checkers:
+    """Checks each module for the assembler that built it, or else for the one that is installed."""
+
+    options: Options
+    cache: Store | None
+    workers: Workers
+    assumptions: list[str] = field(default_factory=list)
+    _by_build: dict[Provenance, Checker] = field(default_factory=dict)
+
+    def start(self, source: Source) -> Callable[[], Report]:
+        if (build := provenance_of(source)) not in self._by_build:
+            options = with_installed_ptxas(as_built(self.options, source))
+            self._by_build[build] = Checker(options, ResultCache(self.cache, options), self.workers)
+            self.assumptions += assumed_build(self.options, source)
+        return self._by_build[build].start(source)
+
+    @property
+    def gaps(self) -> list[Undecided]:
+        return list({gap for checker in self._by_build.values() for gap in assembler_gaps(checker.options)})
+
+
+@dataclass
 class _Batch:
     errors: list[InputError]
+    without_ptx: list[Undecided] = field(default_factory=list)
     reports: list[tuple[str, Report]] = field(default_factory=list)
     duplicates: dict[str, str] = field(default_factory=dict)
     path_by_content: dict[str, str] = field(default_factory=dict)
 
-    def distinct(self, file: Path | Source, modules: Iterator[Source], seconds: float | None) -> Iterator[Source]:
+    def distinct(
+        self, file: Path | Source, read: Callable[..., Iterator[Source]], seconds: float | None
+    ) -> Iterator[Source]:
         name = file.path if isinstance(file, Source) else str(file)
+        modules = read(on_gap=lambda gap: self.without_ptx.append(gap.within(name)))
         try:
             while source := contained(lambda: next(modules, None), name, seconds):
-                if (content := key_of(source.text)) in self.path_by_content:
+                build = provenance_of(source)
+                if (content := key_of(source.text, repr((build.release, build.archs)))) in self.path_by_content:
                     self.duplicates[source.path] = self.path_by_content[content]
                 else:
                     self.path_by_content[content] = source.path
@@ -111,11 +141,13 @@ class _Batch:
         except UsageError as error:  # such as --kernel, for a module that has none of that name
             self.errors.append(InputError(path, str(error).removeprefix(f"{path} ")))
 
-    def report(self, baseline: Baseline | None, common_gaps: Iterable[Undecided]) -> LintReport:
+    def report(self, baseline: Baseline | None, common_gaps: Iterable[Undecided], builds: Iterable[str]) -> LintReport:
         found = tuple(finding for _, report in self.reports for finding in report.findings)
         new = found if baseline is None else baseline.new_among(found)
         faults, new_faults = (sum(each.severity is not Severity.NOTE for each in group) for group in (found, new))
-        is_whole = not self.errors and all(report.verdict is not Verdict.UNKNOWN for _, report in self.reports)
+        is_decided = all(report.verdict is not Verdict.UNKNOWN for _, report in self.reports)
+        is_whole = is_decided and not self.errors and not self.without_ptx
+        assumptions = (assumption for _, report in self.reports for assumption in report.assumptions)
         gaps = (
             gap.within(path) if len(self.reports) > 1 else gap
             for path, report in self.reports
@@ -124,8 +156,8 @@ class _Batch:
         return LintReport(
             Verdict.FINDINGS if new_faults else Verdict.CLEAN if is_whole else Verdict.UNKNOWN,
             new,
-            tuple(dict.fromkeys(assumption for _, report in self.reports for assumption in report.assumptions)),
-            (*common_gaps, *gaps),
+            tuple(dict.fromkeys((*builds, *assumptions))),
+            (*common_gaps, *self.without_ptx, *gaps),
             modules=tuple(path for path, _ in self.reports),
             duplicates=self.duplicates,
             errors=tuple(sorted(self.errors, key=lambda error: error.path)),

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 
+from ptxrw.api.artefacts import flags_for, provenance_of, ptxas_for
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.workers import Workers
 from ptxrw.budget import Budget
@@ -62,7 +63,7 @@ def reduce(
     kernel: str | None = None,
     ptxas: str | os.PathLike[str] | None = None,
     jit: bool = False,
-    level: int = 3,
+    level: int | None = None,
     target: str | None = None,
     ptxas_options: Sequence[str] = (),
     jobs: int = 1,
@@ -101,7 +102,7 @@ class _Request:
     kernel: str | None
     ptxas: str | os.PathLike[str] | None
     jit: bool
-    level: int
+    level: int | None
     target: str | None
     ptxas_options: Sequence[str]
     jobs: int
@@ -114,7 +115,7 @@ class _Request:
             "--kernel needs --miscompile or --launch": self.kernel and not (self.miscompile or has_launch),
             "--jit needs --miscompile": self.jit and not self.miscompile,
             "--jit and --ptxas each choose the assembler; give one of them": self.jit and self.ptxas is not None,
-            "--ptxas-option needs --crash": self.ptxas_options and not self.crash,
+            "--ptxas-option needs --crash or --miscompile": self.ptxas_options and self.test is not None,
         }
         for message, is_made in mistakes.items():
             if is_made:
@@ -126,11 +127,15 @@ class _Request:
         """Returns the condition and the initial cases. The first case that meets the condition is reduced."""
         if self.test is not None:
             return Command(self.test, find_ptxas(self.ptxas)), [initial_testcase(program, launch)]
+        source = program.source
+        found = None if self.jit else ptxas_for(source, self.ptxas)
         if self.crash:
-            ptxas, arch = require_ptxas(self.ptxas), self.target or program.target
+            ptxas, arch = found or require_ptxas(), self.target or (*provenance_of(source).archs, program.target)[0]
+            flags = flags_for(source, ptxas, self.ptxas_options, self.level)
             fitted = with_supported_version(Assembler(ptxas, 0), program, arch, budget)
-            return Crash(ptxas, arch, self.level, self.ptxas_options), [initial_testcase(fitted)]
-        assembler = Assembler(None if self.jit else find_ptxas(self.ptxas), self.level)
+            return Crash(ptxas, arch, flags.effective_level, flags.words), [initial_testcase(fitted)]
+        flags = flags_for(source, found, self.ptxas_options, self.level)
+        assembler = Assembler(found, flags.effective_level, flags.words)
         gpu, workers = resources.enter_context(Gpu(budget)), resources.enter_context(Workers(self.jobs))
         # With fusion forbidden, the report's script can compare bits.
         fitted = with_supported_version(

@@ -1,13 +1,14 @@
 """`ptxrw run`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from ptxrw.api.artefacts import flags_for, ptxas_for
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.budget import Budget
 from ptxrw.deadline import Deadline
@@ -22,7 +23,8 @@ from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.grid import buffers_after, run_grid
 from ptxrw.machine.settings import Settings
 from ptxrw.syntax.parser import parse
-from ptxrw.toolchain import Ptxas, find_ptxas
+from ptxrw.toolchain import Ptxas
+from ptxrw.toolchain.flags import PtxasFlags
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 
@@ -71,25 +73,31 @@ def run(
     kernel: str | None = None,
     ptxas: str | os.PathLike[str] | None = None,
     jit: bool = False,
-    level: int = 3,
+    level: int | None = None,
+    ptxas_options: Sequence[str] = (),
     timeout: float | None = None,
 ) -> RunResult:
     """Executes a kernel. Raises `RunError` if it faults.
 
     For the GPU it is assembled at `level`: by `ptxas` or the one that is found, and else, or with `jit`, by the driver.
+    A module from a binary or from Triton's cache has the ptxas, level and options that built it as its defaults.
     """
     if device not in ("cpu", "gpu"):
         raise UsageError(f"the device is 'cpu' or 'gpu', not '{device}'")
     if device == "cpu" and (jit or ptxas is not None):
         raise UsageError("the CPU runs PTX without an assembler; --jit and --ptxas need --device gpu")
+    if device == "cpu" and ptxas_options:
+        raise UsageError("the CPU runs PTX without an assembler; --ptxas-option needs --device gpu")
     if jit and ptxas is not None:
         raise UsageError("--jit and --ptxas each choose the assembler; give one of them")
     budget = Deadline.after(timeout)
     chosen = as_launch(launch, kernel)
-    program = bind(parse(as_source(ptx)))
+    source = as_source(ptx)
+    program = bind(parse(source))
     if device == "cpu":
         return _run_on_cpu(program, chosen, budget)
-    return _run_on_gpu(program, chosen, None if jit else find_ptxas(ptxas), level, budget)
+    assembler = None if jit else ptxas_for(source, ptxas)
+    return _run_on_gpu(program, chosen, assembler, flags_for(source, assembler, ptxas_options, level), budget)
 
 
 def _run_on_cpu(program: PtxProgram, launch: Launch, budget: Budget) -> RunResult:
@@ -102,12 +110,14 @@ def _run_on_cpu(program: PtxProgram, launch: Launch, budget: Budget) -> RunResul
     return RunResult("the CPU", buffers_after(finished, launch), finished.printed)
 
 
-def _run_on_gpu(program: PtxProgram, launch: Launch, ptxas: Ptxas | None, level: int, budget: Budget) -> RunResult:
+def _run_on_gpu(
+    program: PtxProgram, launch: Launch, ptxas: Ptxas | None, flags: PtxasFlags, budget: Budget
+) -> RunResult:
     from ptxrw.gpu.images import Assembler
     from ptxrw.gpu.outcomes import Finished, GpuFailure
     from ptxrw.gpu.runner import SECONDS_PER_KERNEL, Gpu
 
-    assembler = Assembler(ptxas, level)
+    assembler = Assembler(ptxas, flags.effective_level, flags.words)
     with Gpu(budget) as gpu:
         seconds = SECONDS_PER_KERNEL if budget.timeout is None else budget.seconds_left
         outcome = gpu.run(program, launch, assembler, seconds=seconds)

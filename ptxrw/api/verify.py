@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ptxrw.api.checking import Checker, assembler_gaps, with_installed_ptxas
+from ptxrw.api.checking import Checker, as_built, assembler_gaps, assumed_build, with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.results import ResultCache
 from ptxrw.api.workers import Workers
@@ -28,7 +28,9 @@ def verify(
 ) -> Report:
     """Runs the quick checks and the deep ones, and builds and proves the fix of each finding. Nothing is written."""
     source = as_source(ptx)
-    options = with_installed_ptxas(replace(options or Options(), deep=True))
+    given = replace(options or Options(), deep=True)
+    options = with_installed_ptxas(as_built(given, source))
     with unenforced(), Workers(jobs, executor) as workers:
         report = Checker(options, ResultCache(cache, options), workers, builds_fixes=True).start(source)()
-    return replace(report, undecided=(*assembler_gaps(options), *report.undecided))
+    assumptions = (*assumed_build(given, source), *report.assumptions)
+    return replace(report, assumptions=assumptions, undecided=(*assembler_gaps(options), *report.undecided))

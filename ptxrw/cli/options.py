@@ -107,6 +107,18 @@ launches = click.option(
 assume = click.option("--assume", metavar="BOUND", multiple=True, help="Bound a parameter, as in 'arg2 <= 1000000'.")
 # ptxas: str | None
 ptxas = click.option("--ptxas", type=PROGRAM, metavar="PATH", help="The assembler.  [default: $PTXRW_PTXAS, or found]")
+# ptxas_options: tuple[str, ...]
+ptxas_options = click.option(
+    "--ptxas-option",
+    "ptxas_options",
+    metavar="WORD",
+    multiple=True,
+    help="Pass to ptxas; repeatable.  [default: those that built the input]",
+)
+# level: int | None
+level = click.option(
+    "-O", "level", type=click.IntRange(0, 3), help="The assembler's level.  [default: that of the input's build, or 3]"
+)
 # ptxas_version: str | None
 ptxas_version = click.option("--ptxas-version", metavar="X.Y", help="The ptxas release whose known faults apply.")
 # ptxas_arch: str | None

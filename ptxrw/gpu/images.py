@@ -11,6 +11,7 @@ from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.launch import Dimensions
 from ptxrw.records import record
 from ptxrw.toolchain import AssemblyOutcome, Ptxas
+from ptxrw.toolchain.flags import DEFAULT_LEVEL
 from ptxrw.toolchain.ptxas import as_ascii
 
 _DEBUG_TARGET = re.compile(r"^([ \t]*\.target\b[\w \t,]*?),[ \t]*debug\b", re.MULTILINE)
@@ -18,24 +19,25 @@ _DEBUG_TARGET = re.compile(r"^([ \t]*\.target\b[\w \t,]*?),[ \t]*debug\b", re.MU
 
 @record
 class Assembler:
-    """A ptxas at an optimisation level. Without a ptxas, it stands for the driver's JIT."""
+    """A ptxas at an optimisation level, with other flags. Without a ptxas, it stands for the driver's JIT."""
 
     ptxas: Ptxas | None = None
-    level: int = 3
+    level: int = DEFAULT_LEVEL
+    flags: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         return str(self.ptxas or "driver JIT")
 
     def __str__(self) -> str:
-        return f"{self.name} -O{self.level}"
+        return " ".join([self.name, f"-O{self.level}", *self.flags])
 
     def build(self, text: str, arch: str, budget: Budget) -> bytes | Failed:
         if self.level:
             text = _DEBUG_TARGET.sub(r"\1", text, count=1)  # ptxas will not optimise a module that says `debug`
         if self.ptxas is None:
             return as_ascii(text)
-        assembly = self.ptxas.assemble(text, arch, self.level, budget=budget)
+        assembly = self.ptxas.assemble(text, arch, self.level, options=self.flags, budget=budget)
         if assembly.outcome is AssemblyOutcome.ASSEMBLED:
             return assembly.cubin
         failure = GpuFailure.REFUSED if assembly.outcome is AssemblyOutcome.REFUSED else GpuFailure.CRASHED

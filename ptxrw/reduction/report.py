@@ -147,6 +147,7 @@ def miscompile_script(
         "KERNEL": kernel.name,
         "ARCH": assembler.ptxas and arch,
         "LEVEL": assembler.level,
+        "FLAGS": list(assembler.flags),
         "GRID": tuple(launch.grid),
         "BLOCK": tuple(launch.block),
         "CLUSTER": tuple(cluster) if cluster and cluster.volume > 1 else None,

@@ -55,9 +55,8 @@ class KnownFault:
     def _concerns_architecture(self, subject: ModuleSubject) -> bool:
         if not self.targets:
             return True
-        if assembled_for := Architecture.named(subject.options.ptxas_arch or ""):
-            return assembled_for.number in self.targets
-        return bool(self._reachable_targets(subject))
+        assembled_for = map(Architecture.named, (subject.options.ptxas_arch or "").split(","))
+        return any(arch.number in self.targets if arch else self._reachable_targets(subject) for arch in assembled_for)
 
     def _reachable_targets(self, subject: ModuleSubject) -> list[int]:
         """Returns the affected architectures for which ptxas accepts the module's `.target`."""

@@ -37,6 +37,6 @@ class Options:
     launch: _LaunchField = _LaunchField()
     assumptions: tuple[str, ...] = ()  # as given to `--assume`
     ptxas_release: Release | None = None  # with none, the `ptxas` rules have nothing to say
-    ptxas_arch: str | None = None  # ptxas's `-arch`, as in "sm_90a"; with none, any GPU that `.target` admits
+    ptxas_arch: str | None = None  # as in "sm_90a" or "sm_80,sm_90"; with none, any GPU that `.target` admits
     timeout: float | None = None  # in seconds, for one file
     unsafe_fixes: bool = False

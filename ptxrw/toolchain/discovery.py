@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from ptxrw.errors import UnavailableError
@@ -33,6 +34,20 @@ def find_all_ptxas() -> list[Ptxas]:
         with suppress(UnavailableError):
             by_release.setdefault(ptxas.release, ptxas)
     return list(by_release.values())
+
+
+def find_release(release: Release, named: str | os.PathLike[str] | None = None) -> Ptxas | None:
+    """A ptxas of this release, if the machine has one. Triton keeps its newer ptxas under another name."""
+    candidates = chain([find_ptxas(named)], map(Ptxas, _installed("ptxas")), map(Ptxas, _installed("ptxas-blackwell")))
+    return next((ptxas for ptxas in candidates if ptxas and _is_release(ptxas, release)), None)
+
+
+def _is_release(ptxas: Ptxas, release: Release) -> bool:
+    """Returns whether a ptxas is of this release. One with no build number stands for any of its builds."""
+    try:
+        return ptxas.release == release if release.build else ptxas.release.series == release.series
+    except UnavailableError:
+        return False
 
 
 def require_program(name: str) -> Path:

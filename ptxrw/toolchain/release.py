@@ -36,8 +36,8 @@ class Release:
         return f"{self.major}.{self.minor}" + (f".{self.build}" if self.build else "")
 
 
-def checked_arch(name: str) -> str:
-    """Returns a name such as `sm_90a` unchanged, and refuses any other."""
-    if not re.fullmatch("sm_[0-9]{2,3}[af]?", name):
-        raise UsageError(f"'{name}' is not an architecture, such as sm_80 or sm_90a")
-    return name
+def checked_arch(names: str) -> str:
+    """Returns a name such as `sm_90a`, or several with commas between them, unchanged. Refuses anything else."""
+    if not all(re.fullmatch("sm_[0-9]{2,3}[af]?", name) for name in names.split(",")):
+        raise UsageError(f"'{names}' is not an architecture, such as sm_90a, or a list such as sm_80,sm_90")
+    return names

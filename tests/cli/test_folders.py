@@ -8,16 +8,7 @@ from support import demo_rules
 from support.cli import document, ptxrw
 from support.demo_rules import UNFIXABLE, UNSAFELY_FIXABLE
 from support.kernels import kernel
-
-from ptxrw.errors import UnavailableError
-from ptxrw.toolchain import require_program
-
-
-def program(name):
-    try:
-        return require_program(name)
-    except UnavailableError as error:
-        pytest.skip(str(error))
+from support.toolchain import program
 
 
 def test_a_triton_cache_as_it_is(write):

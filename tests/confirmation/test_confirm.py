@@ -173,8 +173,7 @@ def test_a_ptxas_in_the_working_folder_is_the_one_that_is_tried():
     assert confirm("k.ptx", ptxas=[Path("./ptxas")], tries=1).verdict is Blame.CRASH
 
 
-def test_crashes_are_counted_with_no_gpu_and_a_lowered_version(monkeypatch):
-    monkeypatch.setattr("ptxrw.api.confirm.LEVELS", (3,))
+def test_crashes_are_counted_with_no_gpu_and_a_lowered_version():
     ptxas = old_ptxas()
     report = document("confirm", saved("k.ptx", kernel(HALF_ATOMICS)), "--ptxas", ptxas.path)
     assert report["verdict"] == "crash"

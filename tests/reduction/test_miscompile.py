@@ -68,6 +68,14 @@ def test_a_miscompile_is_reduced_and_the_script_shows_it(reduce_on, tmp_path, mo
     assert status_of_script(tmp_path, PretendGpu(), monkeypatch) == 0
 
 
+def test_the_flags_of_ptxas_reach_the_script(reduce_on, tmp_path, monkeypatch):
+    short = kernel(START + "ld.global.u32 %r5, [%d1]; max.u32 %r4, %r1, %r5; st.global.u32 [%d2], %r4;")
+    reduction = reduce_on(PretendGpu(FAULT), short, ptxas_options=["-O2", "--fmad=false"])
+    assert "-O2 --fmad=false miscompiles" in reduction.evidence.title
+    assert "2, ['--fmad=false']" in (tmp_path / "reproduce.py").read_text()
+    assert status_of_script(tmp_path, PretendGpu(FAULT), monkeypatch) == 1
+
+
 def test_the_search_does_not_slip_to_a_fault_of_another_kind(reduce_on):
     body = "ld.param.u64 %d1, [out]; not.b32 %r1, 5; brev.b32 %r2, %r1; st.global.v2.u32 [%d1], {%r1, %r2};"
     gpu = PretendGpu({"brev.b32 %r2,": "add.u32 %r2, %r60,", "not.b32": "neg.s32"})

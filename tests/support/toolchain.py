@@ -5,7 +5,8 @@ from functools import cache
 
 import pytest
 
-from ptxrw.toolchain import AssemblyOutcome, find_all_ptxas
+from ptxrw.errors import UnavailableError
+from ptxrw.toolchain import AssemblyOutcome, find_all_ptxas, require_program
 
 _installed = cache(find_all_ptxas)
 
@@ -15,6 +16,13 @@ def ptxas_of(series):
         if ptxas.release.series == series:
             return ptxas
     return pytest.skip(f"ptxas {series[0]}.{series[1]} is not installed")
+
+
+def program(name):
+    try:
+        return require_program(name)
+    except UnavailableError as error:
+        pytest.skip(str(error))
 
 
 def new_ptxas():

@@ -28,6 +28,7 @@ def _amount(_context: click.Context, _parameter: click.Parameter, amount: float 
 @click.option("--save-launch", "saved", type=options.PATH, metavar="FILE", help="Write the launch that shows the most.")
 @options.kernel
 @click.option("--ptxas", type=options.PROGRAM, metavar="PATH", multiple=True, help="An assembler to try; repeatable.")
+@options.ptxas_options
 @click.option("--jit", is_flag=True, help="Try the driver's assembler.")
 @click.option("--device", type=click.Choice(["cpu", "gpu"]), help="Use the CPU alone, or insist on a GPU.")
 @click.option("--expect", type=options.PATH, metavar="FILE", help="Compare the results with an .npz file's arrays.")
@@ -47,6 +48,7 @@ def command(
     saved: Path | None,
     kernel: str | None,
     ptxas: tuple[str, ...],
+    ptxas_options: tuple[str, ...],
     jit: bool,
     device: Literal["cpu", "gpu"] | None,
     expect: Path | None,
@@ -74,6 +76,7 @@ def command(
             launches=launches,
             kernel=kernel,
             ptxas=ptxas,
+            ptxas_options=ptxas_options,
             jit=jit,
             device=device,
             expect=expect,

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import ptxrw
+from ptxrw.api.artefacts import provenance_of
 from ptxrw.api.checking import with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, as_source, expand_folders, is_ptx_text
+from ptxrw.api.triton_cache import update_cached_cubin
 from ptxrw.api.workers import Workers
 from ptxrw.cli import options, settings
 from ptxrw.cli.formats.documents import error_entry
@@ -64,13 +66,13 @@ def command(
         return Status.OK
     given = settings.CommandSettings(**shared)
     given.check_nvcc_flags(*paths)
-    chosen = with_installed_ptxas(given.options(launch, deep=deep, unsafe_fixes=unsafe_fixes))
+    chosen = given.options(launch, deep=deep, unsafe_fixes=unsafe_fixes)
     files, errors = expand_folders(paths, exclude, for_writing=in_place)
-    destination = _Destination(None if str(output) == "-" else output, in_place, diff)
+    destination = _Destination(None if str(output) == "-" else output, in_place, diff, given.ptxas)
     destination.check(files)
     outcome = _Outcome(destination, errors)
     with progress("fixing") as bar, unenforced(), Workers(given.processes) as workers:
-        task = partial(_fix, given=given, chosen=chosen)
+        task = partial(_fix, given=given, chosen=chosen, installed=with_installed_ptxas(chosen))
         seconds = chosen.timeout and 2 * chosen.timeout  # the check of the result has the time limit anew
         started = ((_name(file), workers.start(partial(task, file), _name(file), seconds)) for file in files)
         for done, (path, wait) in enumerate(workers.ahead(started)):
@@ -81,9 +83,12 @@ def command(
     return outcome.deliver(given.reporting(chosen, "error"))
 
 
-def _fix(file: Path | Source, given: settings.CommandSettings, chosen: ptxrw.Options) -> tuple[Source, Repair]:
+def _fix(
+    file: Path | Source, given: settings.CommandSettings, chosen: ptxrw.Options, installed: ptxrw.Options
+) -> tuple[Source, Repair]:
     original = as_source(file, given.target, given.nvcc_flags)
-    return original, ptxrw.fix(original, options=chosen, cache=given.store)
+    for_module = chosen if provenance_of(original).release else installed
+    return original, ptxrw.fix(original, options=for_module, cache=given.store)
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,7 @@ class _Destination:
     output: Path | None
     in_place: bool
     diff: bool
+    ptxas: str | None
 
     def check(self, files: Sequence[Path | Source]) -> None:
         if (self.output is not None) + self.in_place + self.diff > 1:
@@ -111,6 +117,8 @@ class _Destination:
         if self.diff:
             return unified_diff(original, fixed)
         if self.output is not None:
+            if fixed.text != original.text and os.path.realpath(self.output) == os.path.realpath(original.path):
+                update_cached_cubin(original, fixed, self.ptxas)
             write_output(fixed.to_bytes(), self.output)
         elif not self.in_place:
             return fixed.text
@@ -118,6 +126,7 @@ class _Destination:
             # A file that is named twice, through a link, is fixed already.
             if as_source(Path(original.path)).text not in (original.text, fixed.text):
                 raise InputError(original.path, "was changed by another program meanwhile, and is left as it is")
+            update_cached_cubin(original, fixed, self.ptxas)
             write_output(fixed.to_bytes(), Path(original.path))
         return ""
 

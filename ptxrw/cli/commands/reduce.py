@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 @options.kernel
 @options.ptxas
 @click.option("--jit", is_flag=True, help="Assemble with the driver, not with ptxas.")
-@click.option("-O", "level", type=click.IntRange(0, 3), default=3, show_default=True, help="The assembler's level.")
+@options.level
 @click.option("--target", metavar="sm_NN", help="The GPU to compile for.  [default: the module's]")
-@click.option("--ptxas-option", "ptxas_options", metavar="WORD", multiple=True, help="Pass to ptxas, with --crash.")
+@options.ptxas_options
 @options.jobs
 @options.timeout
 @click.option(

@@ -23,7 +23,8 @@ ELEMENTS_SHOWN = 6
 @options.kernel
 @options.ptxas
 @click.option("--jit", is_flag=True, help="Assemble with the driver, not with ptxas.")
-@click.option("-O", "level", type=click.IntRange(0, 3), default=3, show_default=True, help="The assembler's level.")
+@options.level
+@options.ptxas_options
 @options.target
 @options.timeout
 def command(
@@ -34,7 +35,8 @@ def command(
     kernel: str | None,
     ptxas: str | None,
     jit: bool,
-    level: int,
+    level: int | None,
+    ptxas_options: tuple[str, ...],
     target: str | None,
     timeout: float | None,
 ) -> Status:
@@ -43,7 +45,15 @@ def command(
     source = as_source(ptx, target)
     try:
         result = ptxrw.run(
-            source, launch, device=device, kernel=kernel, ptxas=ptxas, jit=jit, level=level, timeout=timeout
+            source,
+            launch,
+            device=device,
+            kernel=kernel,
+            ptxas=ptxas,
+            jit=jit,
+            level=level,
+            ptxas_options=ptxas_options,
+            timeout=timeout,
         )
     except ptxrw.RunError as error:
         _echo(error.printed)

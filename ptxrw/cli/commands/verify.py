@@ -15,7 +15,7 @@ from ptxrw.cli.progress import progress
 from ptxrw.cli.status import Status
 from ptxrw.cli.terminal import complain
 from ptxrw.errors import UnavailableError, UsageError
-from ptxrw.findings import Counterexample
+from ptxrw.findings import Counterexample, Verdict
 from ptxrw.launch import launch_from_json, load_launch, save_launch
 from ptxrw.limits import tighten
 from ptxrw.syntax.source import Source
@@ -102,6 +102,11 @@ def _verify_one(
             except (UnavailableError, UndecidedError) as error:
                 kind = error.kind if isinstance(error, UndecidedError) else Cause.UNAVAILABLE
                 report = replace(report, undecided=(*report.undecided, Undecided(str(error), kind, scope="--gpu")))
+    if trial and trial.fixed and trial.fixed.blames_assembler:
+        gap = Undecided("no fix cures what the GPU shows; `ptxrw confirm` says more", Cause.NOT_PROVED, scope="--gpu")
+        report = replace(
+            report, verdict=Verdict.of_parts([report.verdict, Verdict.UNKNOWN]), undecided=(*report.undecided, gap)
+        )
     as_text = partial(module_text, report, name=source.path, observations=trial.describe() if trial else ())
     return given.reporting(chosen, fail_on).deliver(report, as_text, gpu=trial and trial.to_json())
 

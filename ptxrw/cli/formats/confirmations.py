@@ -113,6 +113,7 @@ def _row_document(row: AssemblerRow) -> dict[str, object]:
         "name": row.assembler.name,
         "path": ptxas and str(ptxas.path),
         "level": row.assembler.level,
+        "flags": list(row.assembler.flags),
         "result": row.agreement,
         "detail": row.detail,
         "buffers": [buffer.to_json() for buffer in row.buffers],

@@ -194,7 +194,7 @@ class Miscompile:
         image = self._assembler.build(text, architecture(candidate.program, self._gpu.device), limit.budget)
         if isinstance(image, Failed):
             return None
-        prebuilt = _Prebuilt(self._assembler.ptxas, level, (text, level), image)
+        prebuilt = _Prebuilt(self._assembler.ptxas, level, self._assembler.flags, (text, level), image)
         return partial(self._check_on_gpu, GpuRuns(self._gpu, prebuilt, candidate.program, launch, expected))
 
     def _check_on_gpu(self, runs: GpuRuns) -> Reproduction | None:
