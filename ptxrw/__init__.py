@@ -8,6 +8,8 @@ from ptxrw.version import __version__ as __version__
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ptxrw.api.baseline import Baseline as Baseline
+    from ptxrw.api.build_session import BuildSession as BuildSession
+    from ptxrw.api.build_session import BuildSummary as BuildSummary
     from ptxrw.api.config import Config as Config
     from ptxrw.api.config import find_config as find_config
     from ptxrw.api.config import load_config as load_config
@@ -59,6 +61,8 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Baseline": "api.baseline",
+    "BuildSession": "api.build_session",
+    "BuildSummary": "api.build_session",
     "Config": "api.config",
     "find_config": "api.config",
     "load_config": "api.config",

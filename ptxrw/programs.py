@@ -66,6 +66,37 @@ def become(command: list[str]) -> None:
     os.execvp(command[0], command)
 
 
+def status_of(command: list[str]) -> int:
+    """Runs a program, and returns its exit status as a shell would give it."""
+    defaults = (signal.SIGPIPE, signal.SIGXFSZ)
+    process = os.posix_spawn(command[0], command, os.environ, setsigdef=defaults)
+    status = os.waitstatus_to_exitcode(os.waitpid(process, 0)[1])
+    return status if status >= 0 else 128 - status
+
+
+def output_of(command: list[str]) -> str:
+    """Returns all that a program prints. `subprocess` takes longer to import than a quick program takes to run."""
+    reader, writer = os.pipe()
+    streams = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_DUP2, 1, 2)]
+    no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
+    with open(reader, "rb") as output:
+        try:
+            process = os.posix_spawn(command[0], command, os.environ, file_actions=[*streams, no_input])
+        finally:
+            os.close(writer)
+        text = output.read()
+    os.waitpid(process, 0)
+    return os.fsdecode(text)
+
+
+def load_site() -> None:
+    """Puts the installed packages on `sys.path`. A shim starts Python without them, which halves its start."""
+    if sys.flags.no_site and "site" not in sys.modules:
+        import site
+
+        site.main()
+
+
 def _absolute(path: str) -> str:
     """Unlike `os.path.abspath`, this keeps a `..` that follows a link."""
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
@@ -79,6 +110,7 @@ def _folders() -> "Iterator[str]":
     yield from _search_path()
     toolkits = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), _USUAL_TOOLKIT)
     yield from (os.path.join(toolkit, "bin") for toolkit in toolkits if toolkit)
+    load_site()
     for pattern in _WHEEL_FOLDERS:
         for packages in filter(None, sys.path):
             yield from _matching(packages, pattern)

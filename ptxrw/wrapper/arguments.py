@@ -3,7 +3,7 @@
 import os
 
 from ptxrw.errors import InputError
-from ptxrw.wrapper.callers import is_written_by_nvcc
+from ptxrw.wrapper.nvcc import is_written_by_nvcc
 from ptxrw.wrapper.results import WrapperOutcome
 
 _OPTION_FILES = ("--options-file", "-optf")
@@ -56,6 +56,12 @@ class PtxasCall:
 
     def has(self, *options: str) -> bool:
         return any(argument.option in options for argument in self._arguments)
+
+    @property
+    def arch(self) -> str | None:
+        """The architecture that is asked for, as in `sm_90a` or `compute_90`."""
+        values = [argument.value for argument in self._arguments if argument.option in ("--gpu-name", "-arch")]
+        return values[-1] if values else None
 
     @property
     def inputs(self) -> list[Argument]:
@@ -112,18 +118,12 @@ class PtxasInput:
     def read(self) -> bytes:
         if self._argument.is_ptx_text:
             return os.fsencode(self._argument.value)
-        path = self.name if self._is_file else self._saved()
-        if os.path.getsize(path) > _MAX_BYTES:
-            raise InputError(self.name, f"is larger than the limit of {_MAX_BYTES // 2**20} MiB")
-        with open(path, "rb") as file:
-            return file.read()
+        return read_module(self.name if self._is_file else self._saved(), self.name)
 
     def replace(self, fixed: bytes, outcome: WrapperOutcome) -> None:
         """nvcc embeds its own file after ptxas has run, so that one is rewritten. Any other is left alone."""
         if self._is_file and is_written_by_nvcc(self.name):
-            draft = f"{self.name}.{os.getpid()}.tmp"
-            _write(draft, fixed)
-            os.replace(draft, self.name)
+            rewrite(self.name, fixed)
         else:
             copy = _anonymous_file()
             _write(copy, self._with_line_directives(fixed, outcome))
@@ -150,6 +150,19 @@ class PtxasInput:
         ends = [*(offset for offset, _ in starts[1:]), len(fixed)]
         spans = zip(starts, ends, strict=True)
         return b"".join(b'#line %d "%b"\n%b' % (line, name, fixed[start:end]) for (start, line), end in spans)
+
+
+def read_module(path: str, name: str) -> bytes:
+    if os.path.getsize(path) > _MAX_BYTES:
+        raise InputError(name, f"is larger than the limit of {_MAX_BYTES // 2**20} MiB")
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def rewrite(path: str, content: bytes) -> None:
+    draft = f"{path}.{os.getpid()}.tmp"
+    _write(draft, content)
+    os.replace(draft, path)
 
 
 def _anonymous_file() -> str:

@@ -5,9 +5,7 @@ import os
 from ptxrw.api import build_settings
 from ptxrw.errors import UnavailableError, UsageError
 from ptxrw.programs import installed, is_program, named_ptxas
-from ptxrw.wrapper.callers import triton_programs
-
-_CALLED = "PTXRW_CALLED"  # the assemblers that wrappers further up have handed over to, one a line
+from ptxrw.wrapper.callers import loaded_package
 
 
 def real_ptxas(replaced: str | None) -> str:
@@ -21,22 +19,33 @@ def real_ptxas(replaced: str | None) -> str:
     raise UnavailableError(f"the real ptxas was not found; name it with {build_settings.PTXAS}")
 
 
+def on_path(name: str) -> str:
+    """Returns the program that a shell would run for a name, be it the wrapper or not."""
+    folders = [] if os.sep in name else os.environ.get("PATH", os.defpath).split(os.pathsep)
+    return next(filter(is_program, (os.path.join(folder or ".", name) for folder in folders)), name)
+
+
 def is_nested() -> bool:
     """Whether the "real" ptxas of a wrapper further up has turned out to lead here."""
-    return _CALLED in os.environ
+    return build_settings.CALLED in os.environ
 
 
 def note_call(ptxas: str) -> None:
     """Stops endless recursion through programs that cannot be seen to start the wrapper."""
-    called = os.environ.get(_CALLED, "").splitlines()
+    called = os.environ.get(build_settings.CALLED, "").splitlines()
     if ptxas in called:
         raise UsageError(f"{ptxas} starts ptxrw's wrapper again; name the real ptxas with {build_settings.PTXAS}")
-    os.environ[_CALLED] = "\n".join([*called, ptxas])
+    os.environ[build_settings.CALLED] = "\n".join([*called, ptxas])
 
 
 def _bundled_with_triton(name: str | None) -> str | None:
     """Finds Triton's ptxas. With no name it takes the newest whose variable is set, as `--version` names none."""
     names = [name] if name else [each for variable, each in build_settings.TRITON_PTXAS.items() if os.getenv(variable)]
-    if not names or (folder := triton_programs()) is None:
+    if not names or (triton := loaded_package("/_C/libtriton.")) is None:
         return None
-    return next(filter(is_program, (os.path.join(folder, each) for each in (names[-1], "ptxas"))), None)
+    paths = [os.path.join(triton, "backends/nvidia/bin", each) for each in (names[-1], "ptxas")]
+    # A process with the start-up hook names its assembler. In any other, the variable that Inductor sets as it starts
+    # is the one sign that torch would have chosen its own.
+    if name == "ptxas" and "TORCHINDUCTOR_CACHE_DIR" in os.environ and (torch := loaded_package("/lib/libtorch_cpu.")):
+        paths.insert(0, os.path.join(torch, "bin/ptxas"))
+    return next(filter(is_program, paths), None)

@@ -1,4 +1,4 @@
-"""Answers from the cache where it can, and else from a job in a process of its own."""
+"""Answers from the cache where it can, and else from a job in another process."""
 
 import marshal
 import os
@@ -6,21 +6,23 @@ import os
 from ptxrw.api import build_settings
 from ptxrw.cache import Store, code_key, key_of
 from ptxrw.errors import UsageError
+from ptxrw.programs import load_site, output_of
 from ptxrw.version import __version__
+from ptxrw.wrapper import client
 from ptxrw.wrapper.results import WrapperOutcome, WrapperSettings
 
 DEFAULT_SECONDS = 60.0
 
 _LONGEST_SECONDS = 10**6
+_SMALLEST_PTXAS = 2**23  # in bytes; a smaller file only starts the assembler, and may start another tomorrow
 
 
 class Fixer:
-    """ptxrw as it is configured here, for one ptxas."""
+    """ptxrw as it is configured here."""
 
-    def __init__(self, ptxas: str) -> None:
-        self._ptxas = ptxas
+    def __init__(self) -> None:
         self._store = None if build_settings.is_on(build_settings.NO_CACHE) else Store()
-        code = code_key()
+        code = client.code_key_of_session() or _own_code_key()
         self._settings = self._read_settings(code)
         self._configuration_key = key_of(code, self._settings.options, *map(_content, self._settings.rule_files))
         if not self._settings.cache:
@@ -30,20 +32,29 @@ class Fixer:
     def banner(self) -> str:
         """Changes with whatever could change a build's result. Triton keys its cache on it."""
         mode = "strict, " if build_settings.is_on(build_settings.STRICT) else ""
-        return f"Wrapped by ptxrw {__version__} ({mode}configuration {self._configuration_key[:16]})"
+        key = key_of(self._configuration_key, build_settings.generation())
+        return f"Wrapped by ptxrw {__version__} ({mode}configuration {key[:16]})"
 
-    def outcome(self, content: bytes) -> WrapperOutcome:
-        program = os.stat(self._ptxas)
-        key = key_of(self._configuration_key, f"{self._ptxas} {program.st_size} {program.st_mtime_ns}", content)
+    def version_of(self, ptxas: str) -> str:
+        """Returns what `ptxas --version` prints. It is remembered only for a file that is the assembler itself."""
+        file = os.stat(ptxas)
+        if file.st_size < _SMALLEST_PTXAS:
+            return output_of([ptxas, "--version"])
+        key = key_of(f"version of {os.path.realpath(ptxas)} {file.st_size} {file.st_ctime_ns}")
+        if entry := self._load_cached(key):
+            return os.fsdecode(entry)
+        version = output_of([ptxas, "--version"])
+        if self._store is not None and "release" in version:
+            self._store.put(key, os.fsencode(version))
+        return version
+
+    def outcome(self, content: bytes, version: str, arch: str | None, *, can_apply: bool) -> WrapperOutcome:
+        key = key_of(self._configuration_key, version, f"{arch} {can_apply}", content)
         if entry := self._load_cached(key):
             return WrapperOutcome(**marshal.loads(entry))
-        from ptxrw.wrapper.isolation import isolated
-
-        seconds = _seconds(self._settings.timeout or DEFAULT_SECONDS)
-        answer: tuple[WrapperOutcome, bool] = isolated(
-            "fix_module", (content, self._settings.path, self._ptxas), seconds
-        )
-        outcome, is_final = answer
+        arguments = (content, self._settings.path, version, arch, can_apply)
+        fields, is_final = client.run_job("fix_module", arguments, _seconds(self._settings.timeout or DEFAULT_SECONDS))
+        outcome = WrapperOutcome(**fields)
         if is_final:
             self._store_cached(key, outcome)
         return outcome
@@ -56,11 +67,8 @@ class Fixer:
         key = key_of(code, "named" if named else "found", *map(os.path.abspath, paths), *map(_content, paths))
         if entry := self._load_cached(key):
             return WrapperSettings(**marshal.loads(entry))
-        from ptxrw.wrapper.isolation import isolated
-
-        settings: WrapperSettings = isolated(
-            "read_settings", (named and os.path.abspath(named),), _seconds(DEFAULT_SECONDS)
-        )
+        arguments = (named and os.path.abspath(named), os.getcwd())
+        settings = WrapperSettings(**client.run_job("read_settings", arguments, _seconds(DEFAULT_SECONDS)))
         self._store_cached(key, settings)
         return settings
 
@@ -70,6 +78,11 @@ class Fixer:
     def _store_cached(self, key: str, value: WrapperOutcome | WrapperSettings) -> None:
         if self._store is not None:
             self._store.put(key, marshal.dumps(vars(value)))
+
+
+def _own_code_key() -> str:
+    load_site()
+    return code_key()
 
 
 def _seconds(otherwise: float) -> float:

@@ -7,12 +7,11 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from ptxrw.api.workers import follow_parent
-from ptxrw.errors import PtxrwError
-from ptxrw.undecided import OutOfBudgetError
+from ptxrw.wrapper.results import out_of_time
 
 
-def isolated(job: str, arguments: tuple[object, ...], seconds: float) -> Any:
-    """Returns the result of a function of `jobs`, which is given by name since the import can fail too."""
+def isolated(job: str, arguments: tuple[object, ...], seconds: float) -> tuple[Any, str | None]:
+    """Returns the answer of `jobs.attempt`. The job is given by name, since the import can fail too."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_work, args=(job, arguments, seconds, sender))
@@ -23,19 +22,17 @@ def isolated(job: str, arguments: tuple[object, ...], seconds: float) -> Any:
             result, failure = receiver.recv()
         except (EOFError, OSError):
             process.join()
-            raise _error_for_exit(process.exitcode, seconds) from None
+            return None, _cause_of_exit(process.exitcode, seconds)
     process.kill()  # it need not free its memory
     process.join()
-    if failure is not None:
-        raise PtxrwError(failure)
-    return result
+    return result, failure
 
 
-def _error_for_exit(status: int | None, seconds: float) -> PtxrwError:
+def _cause_of_exit(status: int | None, seconds: float) -> str:
     if status == -signal.SIGALRM:
-        return OutOfBudgetError(f"ptxrw did not finish within {seconds:g} s")
+        return out_of_time(seconds)
     cause = signal.strsignal(-status) if status is not None and status < 0 else f"exit status {status}"
-    return PtxrwError(f"ptxrw crashed ({cause}); PTXRW_DEBUG=1 prints the details for a report")
+    return f"ptxrw crashed ({cause}); PTXRW_DEBUG=1 prints the details for a report"
 
 
 def _work(job: str, arguments: tuple[object, ...], seconds: float, sender: Connection) -> None:

@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass, replace
 from difflib import Match
 from functools import cached_property
 from itertools import accumulate
-from pathlib import Path
 
 import click
 
@@ -17,73 +16,106 @@ from ptxrw.api.results import is_decided
 from ptxrw.cli.formats.diagnostics import diagnostic
 from ptxrw.cli.status import explained
 from ptxrw.cli.terminal import inert
+from ptxrw.errors import UnavailableError
 from ptxrw.findings import Category, Finding, Severity
-from ptxrw.rewrite.repair import Repair, repair
+from ptxrw.rewrite.repair import repair
 from ptxrw.syntax.diff import equal_runs
 from ptxrw.syntax.source import Source
-from ptxrw.toolchain import Ptxas, Release
+from ptxrw.toolchain import Release
 from ptxrw.wording import counted
 from ptxrw.wrapper.results import ANY_PATH, WrapperOutcome, WrapperSettings
 
 _KERNEL = re.compile(r"^[^/\n]*?\.entry\s+([\w$%]+)", re.MULTILINE)
 _LINE_DIRECTIVE = re.compile(r"^[ \t]*#", re.MULTILINE)
+_MOST_WARNINGS = 8  # for one module; an unrolled loop repeats a finding many times
+_SMALLEST_MODULE = b".version 8.0\n.target sm_80\n.entry k() { .reg .b32 %r; add.u32 %r, 1, 2; ret; }\n"
 
 
 def attempt(job: str, arguments: tuple[object, ...]) -> tuple[object, str | None]:
-    """Returns the job's result, or why there is none."""
+    """Returns the job's result, or why there is none. Both are plain values, which can be marshalled."""
     try:
         return globals()[job](*arguments), None
     except Exception as error:
         return None, inert(explained(error)[1])
 
 
-def read_settings(named: str | None) -> WrapperSettings:
-    if (path := named or find_config_file()) is None:
-        return WrapperSettings()
+def warm_up() -> None:
+    """Loads the rules and builds the grammar, which is most of the time that a small module takes in a new process."""
+    attempt("fix_module", (_SMALLEST_MODULE, None, "V13.0", None, True))
+
+
+def read_settings(named: str | None, folder: str) -> dict[str, object]:
+    """Returns the fields of `WrapperSettings`."""
+    if (path := named or find_config_file(folder)) is None:
+        return {}
     config = load_config(path)
-    return WrapperSettings(
+    settings = WrapperSettings(
         path=str(path),
         options=repr(build_options(config)),
         rule_files=tuple(map(str, config.rule_files)),
         timeout=config.timeout,
         cache=config.cache,
     )
+    return vars(settings)
 
 
-def fix_module(content: bytes, config: str | None, ptxas: str) -> tuple[WrapperOutcome, bool]:
-    """Returns the outcome, and whether another attempt would give the same, so that it may be cached."""
-    original, release = Source.from_bytes(ANY_PATH, content), Ptxas(Path(ptxas)).release
-    done = repair(original, build_options(load_config(config) if config else Config(), release))
+def fix_module(
+    content: bytes, config: str | None, banner: str, arch: str | None, can_apply: bool
+) -> tuple[dict[str, object], bool]:
+    """Returns the fields of `WrapperOutcome`, and whether they may be cached, since another attempt gives the same."""
+    if (release := Release.from_banner(banner)) is None:
+        raise UnavailableError("the assembler is not ptxas: its --version names no release")
+    original = Source.from_bytes(ANY_PATH, content)
+    done = repair(original, build_options(load_config(config) if config else Config(), release, arch))
     numbering = Numbering(original, done.source)
-    left = [numbering.in_original(each) for each in done.remaining.findings if each.severity is not Severity.NOTE]
-    errors = [finding for finding in left if finding.severity is Severity.ERROR]
-    outcome = WrapperOutcome(
-        fixed=done.source.to_bytes() if done.applied else None,
-        shifts=numbering.shifts if done.applied else [],
-        record=json.dumps(_record(done, left, release)),
-        is_legal=all(error.category is not Category.ISA for error in errors),
-        errors="".join(f"{click.unstyle(line)}\n" for error in errors for line in diagnostic(error)),
-        warning=_warning([error for error in errors if error.category is not Category.ISA]),
-    )
-    return outcome, is_decided(done.remaining)
-
-
-def _record(done: Repair, left: list[Finding], release: Release) -> dict[str, object]:
-    return {
-        "outcome": "fixed" if done.applied else "unchanged",
+    applied, withheld = (done.applied, ()) if can_apply else ((), done.applied)
+    findings = [*withheld, *map(numbering.in_original, done.remaining.findings)]
+    left = [finding for finding in findings if finding.severity is not Severity.NOTE]
+    record = {
+        "outcome": "fixed" if applied else "unchanged",
         "release": str(release),
+        "arch": arch,
         "kernels": _KERNEL.findall(done.source.text),
-        "applied": list(map(asdict, done.applied)),
+        "applied": list(map(asdict, applied)),
         "findings": list(map(asdict, left)),
         "not_checked": done.remaining.not_checked,
     }
+    outcome = WrapperOutcome(
+        fixed=done.source.to_bytes() if applied else None,
+        shifts=numbering.shifts if applied else [],
+        record=json.dumps(record),
+        is_legal=not any(map(_is_illegal, left)),
+        is_complete=not done.remaining.not_checked,
+        errors="".join(f"{click.unstyle(line)}\n" for each in left if _is_fault(each) for line in diagnostic(each)),
+        warnings=_warnings([finding for finding in left if not _is_illegal(finding)]),
+    )
+    return vars(outcome), is_decided(done.remaining)
 
 
-def _warning(errors: list[Finding]) -> str:
-    if not errors:
-        return ""
-    first = f"{errors[0].rule} in {errors[0].function or 'the module'}"
-    return inert(f"{counted(len(errors), 'error')} with no proved fix ({first}); the log says more")
+def _is_illegal(finding: Finding) -> bool:
+    return finding.severity is Severity.ERROR and finding.category is Category.ISA
+
+
+def _is_fault(finding: Finding) -> bool:
+    """A fault of ptxas is only a warning about the PTX, but in a build that very ptxas is about to run."""
+    return finding.severity is Severity.ERROR or finding.category is Category.PTXAS
+
+
+def _warnings(findings: list[Finding]) -> list[str]:
+    findings = sorted(findings, key=lambda finding: not _is_fault(finding))
+    lines = list(map(_warning, findings[:_MOST_WARNINGS]))
+    if rest := findings[_MOST_WARNINGS:]:
+        lines.append(f"{ANY_PATH}: the log has {counted(len(rest), 'more finding')}")
+    return lines
+
+
+def _warning(finding: Finding) -> str:
+    subject = f"{finding.rule} in {finding.function or 'the module'}"
+    if finding.fix is not None and finding.fix.proved:
+        subject = f"{subject} has a proved fix, which cannot reach this compiler's output"
+    elif finding.severity is Severity.ERROR:
+        subject = f"1 error with no proved fix ({subject})"
+    return inert(f"{ANY_PATH}:{finding.line}: {subject}: {finding.message}")
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,14 @@
 import os
 import sys
 
-from ptxrw.api import build_settings
 from ptxrw.errors import PtxrwError, UsageError
-from ptxrw.programs import become, end_on_ctrl_c
-from ptxrw.wrapper import assembler, log
+from ptxrw.programs import become, end_on_ctrl_c, is_wrapper, status_of
+from ptxrw.wrapper import assembler
 from ptxrw.wrapper.arguments import PtxasCall, PtxasInput
+from ptxrw.wrapper.callers import calling_nvcc
+from ptxrw.wrapper.checks import GO_ON, NOT_CHECKED, ModuleCheck, cause_of, say
 from ptxrw.wrapper.fixer import Fixer
-from ptxrw.wrapper.results import ANY_PATH
-
-_ERRORS_LEFT, _FAILED = 1, 2
+from ptxrw.wrapper.nvcc import is_written_by_nvcc
 
 
 def main(replaced: str | None = None) -> int:
@@ -25,91 +24,50 @@ def main(replaced: str | None = None) -> int:
             return status
         become([ptxas, *call.words])
     except (PtxrwError, OSError) as error:
-        _say("error", _cause_of(error))
-    return _FAILED
+        say("error", cause_of(error))
+    return NOT_CHECKED
+
+
+def before_ptxas() -> int:
+    """Is `main` for a command line that starts with the assembler, as nvcc's `--ptxas-prefix` makes one."""
+    ptxas = assembler.on_path(sys.argv.pop(1))
+    if is_wrapper(ptxas):
+        become([ptxas, *sys.argv[1:]])
+    return main(ptxas)
 
 
 def _prepare(call: PtxasCall, ptxas: str) -> int | None:
     """Fixes the inputs. Returns an exit status, or None if ptxas is to run."""
-    name = ""
     try:
         call.read()
-        if call.has("--version", "-V"):
-            return _print_version(call, ptxas)
-        for argument in () if call.has("--help", "-h") else call.inputs:
-            module = PtxasInput(call, argument)
-            name = module.name
-            if not _fix(call, module, ptxas):
-                return _ERRORS_LEFT
     except Exception as error:
-        return _give_up(name, ptxas, error)
+        return ModuleCheck("", ptxas).give_up(error) or None
+    if call.has("--version", "-V"):
+        return _print_version(call, ptxas)
+    for argument in () if call.has("--help", "-h") else call.inputs:
+        if status := _fix(call, PtxasInput(call, argument), ptxas):
+            return status
     return None
 
 
-def _fix(call: PtxasCall, module: PtxasInput, ptxas: str) -> bool:
-    """Fixes one input, and returns whether the build may go on."""
+def _fix(call: PtxasCall, module: PtxasInput, ptxas: str) -> int:
+    is_for_nvcc = calling_nvcc() is not None
+    check = ModuleCheck(module.name, ptxas, is_cached_by_caller=not is_for_nvcc)
     if call.has("--override-directive-values", "-override-directive-values"):
-        raise UsageError("proofs rest on a kernel's directives, which --override-directive-values sets aside")
-    outcome = Fixer(ptxas).outcome(module.read())
-    is_refused = bool(outcome.errors) and build_settings.is_on(build_settings.STRICT)
-    if is_refused:
-        _write(outcome.errors.replace(ANY_PATH, _printable(module.name)))
-        _say("error", f"{module.name}: errors are left, and the build is strict")
-    else:
-        if outcome.fixed is not None:
-            module.replace(outcome.fixed, outcome)
-        if outcome.warning:
-            _say("warning", f"{module.name}: {outcome.warning}")
-    _log(module.name, ptxas, outcome.record)
-    return not is_refused
-
-
-def _give_up(name: str, ptxas: str, error: Exception) -> int | None:
-    cause = _cause_of(error)
-    _log(name, ptxas, log.failure_record(cause))
-    subject, cause = name or "the input", cause.replace(ANY_PATH, name)
-    if build_settings.is_on(build_settings.STRICT):
-        _say("error", f"{subject} was not checked, and the build is strict: {cause}")
-        return _FAILED
-    _say("warning", f"{subject} goes to ptxas unchecked: {cause}")
-    return None
-
-
-def _cause_of(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error) if isinstance(error, PtxrwError | OSError) else repr(error)
+        cause = "proofs rest on a kernel's directives, which --override-directive-values sets aside"
+        return check.give_up(UsageError(cause))
+    if not (call.arch or "").startswith("compute_"):
+        return check.run(module.read, module.replace, call.arch)
+    # For a virtual architecture ptxas only checks the syntax. nvcc's own PTX was fixed as soon as it was written.
+    return GO_ON if is_written_by_nvcc(module.name) else check.run(module.read, None, call.arch)
 
 
 def _print_version(call: PtxasCall, ptxas: str) -> int:
     """Always ends well if ptxas does: Triton would drop a wrapper that fails here, and say nothing."""
-    status = os.spawnv(os.P_WAIT, ptxas, [ptxas, *call.words])
-    if status:
-        return status if status > 0 else 128 - status
+    if status := status_of([ptxas, *call.words]):
+        return status
     try:
-        print(Fixer(ptxas).banner)
+        print(Fixer().banner)
     except (PtxrwError, OSError):
         print(f"Wrapped by ptxrw (unusable configuration {os.urandom(8).hex()})")
     return 0
-
-
-def _log(name: str, ptxas: str, record: str) -> None:
-    try:
-        log.write(name, ptxas, record)
-    except OSError as error:
-        _say("warning", f"the log cannot be written: {_cause_of(error)}")
-
-
-def _say(label: str, message: str) -> None:
-    _write(f"ptxrw: {label}: {_printable(message)}\n")
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)
-
-
-def _write(text: str) -> None:
-    try:
-        os.write(2, os.fsencode(text))
-    except OSError:
-        return  # a closed standard error must not fail the build

@@ -4,6 +4,10 @@
 ANY_PATH = "<ptx>"
 
 
+def out_of_time(seconds: float) -> str:
+    return f"ptxrw did not finish within {seconds:g} s"
+
+
 class WrapperOutcome:
     """What the wrapper knows of a module once it is checked."""
 
@@ -14,15 +18,17 @@ class WrapperOutcome:
         shifts: list[tuple[int, int]],
         record: str,
         is_legal: bool,
+        is_complete: bool,
         errors: str,
-        warning: str,
+        warnings: list[str],
     ) -> None:
         self.fixed = fixed  # None where there was nothing to fix
         self.shifts = shifts  # offsets in `fixed` at which the original's lines go on, each with that line's number
         self.record = record  # a JSON object for the log
         self.is_legal = is_legal  # whether ptxas is expected to accept it
-        self.errors = errors  # the errors that are left, in full
-        self.warning = warning  # one line on the errors that ptxas will not report itself
+        self.is_complete = is_complete  # whether every check could finish
+        self.errors = errors  # the diagnostics that fail a strict build: errors and known faults of ptxas
+        self.warnings = warnings  # a line for each finding that ptxas will not report itself
 
 
 class WrapperSettings:

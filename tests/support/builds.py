@@ -13,6 +13,17 @@ from support.kernels import CORPUS
 
 HAZARD = (CORPUS / "masked_pack.ptx").read_text()
 HAZARD_IN_CUDA = CORPUS / "masked_pack.cu"
+# The hazard with no headers, which take nvcc most of its time.
+BARE_HAZARD_IN_CUDA = r"""
+extern "C" __global__ void pack(const short *in, unsigned *out, int count) {
+    unsigned halved;
+    asm volatile("{ .reg .pred p; .reg .b16 low, high; .reg .b32 a, b; setp.lt.s32 p, %2, %3;\n"
+                 "ld.global.b16 high, [%1]; @p ld.global.b16 low, [%1+2];\n"
+                 "cvt.u32.u16 a, high; cvt.u32.u16 b, low; shl.b32 a, a, 16; or.b32 a, a, b;\n"
+                 "mul.f16x2 %0, a, a; }" : "=r"(halved) : "l"(in + 2 * threadIdx.x), "r"(threadIdx.x), "r"(count));
+    out[threadIdx.x] = halved >> 16;
+}
+"""
 TRITON_SCRIPT = Path(__file__).with_name("triton_pack.py")
 
 _SECONDS = 120
@@ -39,6 +50,10 @@ def script(path, text):
     return path
 
 
+def summary_of(result):
+    return result.stderr.splitlines()[-1].removeprefix("ptxrw: ")
+
+
 class Workshop:
     def __init__(self, folder, **variables):
         self.folder = folder
@@ -58,11 +73,13 @@ class Workshop:
     def read(self, name):
         return (self.folder / name).read_bytes()
 
-    def start(self, *command, **variables):
+    def start(self, *command, new_group=False, **variables):
         """A variable that is None is unset."""
         environment = {name: str(value) for name, value in (self._environment | variables).items() if value is not None}
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        return subprocess.Popen(command, cwd=self.folder, env=environment, text=True, **pipes)
+        return subprocess.Popen(
+            command, cwd=self.folder, env=environment, text=True, start_new_session=new_group, **pipes
+        )
 
     def run(self, *command, stdin="", status=0, **variables):
         with self.start(*command, **variables) as process:

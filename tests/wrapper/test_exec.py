@@ -1,54 +1,24 @@
-"""`ptxrw exec` over real nvcc, CMake and Triton."""
+"""The environment that `ptxrw exec` gives its command."""
 
-import shutil
 import signal
 import sys
 from pathlib import Path
 
 import pytest
-from support.builds import HAZARD, PTXRW, TRITON_SCRIPT, Workshop, needs, script, with_each_triton
+from support.builds import HAZARD, PTXRW, Workshop, script
 from support.toolchain import new_ptxas
 
 import ptxrw
 
-# The hazard with no headers, which take nvcc most of its time.
-PACK = r"""
-extern "C" __global__ void pack(const short *in, unsigned *out, int count) {
-    unsigned halved;
-    asm volatile("{ .reg .pred p; .reg .b16 low, high; .reg .b32 a, b; setp.lt.s32 p, %2, %3;\n"
-                 "ld.global.b16 high, [%1]; @p ld.global.b16 low, [%1+2];\n"
-                 "cvt.u32.u16 a, high; cvt.u32.u16 b, low; shl.b32 a, a, 16; or.b32 a, a, b;\n"
-                 "mul.f16x2 %0, a, a; }" : "=r"(halved) : "l"(in + 2 * threadIdx.x), "r"(threadIdx.x), "r"(count));
-    out[threadIdx.x] = halved >> 16;
-}
-"""
-PROJECT = """
-cmake_minimum_required(VERSION 3.18)
-set(CMAKE_CUDA_ARCHITECTURES 80)
-set(CMAKE_CUDA_COMPILER_FORCED TRUE)
-project(pack CUDA)
-add_library(pack OBJECT pack.cu)
-"""
-with_nvcc = needs("nvcc", "g++")
-
 
 @pytest.fixture
 def shop(tmp_path):
-    shop = Workshop(tmp_path)
-    shop.write("pack.cu", PACK)
-    shop.write("CMakeLists.txt", PROJECT)
-    return shop
-
-
-def rules_broken_in(path):
-    report = ptxrw.lint(path)
-    assert not report.errors
-    return {finding.rule for finding in report.findings if finding.severity == "error"}
+    return Workshop(tmp_path)
 
 
 def test_the_commands_streams_status_and_signals_are_kept(shop):
     result = shop.exec("sh", "-c", 'cat; echo "$0" >&2; exit 42', "--strict", stdin="in", status=42)
-    assert (result.stdout, result.stderr) == ("in", "--strict\n")
+    assert (result.stdout, result.stderr) == ("in", "--strict\nptxrw: 0 modules checked, 0 fixed\n")
     shop.exec("sh", "-c", "kill -PIPE $$", status=-signal.SIGPIPE)
     assert "no-such-program cannot be run" in shop.exec("no-such-program", status=127).stderr
 
@@ -70,7 +40,11 @@ def test_a_ptxas_in_the_working_folder_is_not_taken_for_the_one_on_path(shop):
 
 
 def test_nesting_changes_no_assembler(shop):
-    show = ("sh", "-c", 'echo "$PATH $TRITON_PTXAS_PATH $TRITON_PTXAS_BLACKWELL_PATH $CUDA_HOME"')
+    show = (
+        "sh",
+        "-c",
+        'echo "$PATH $TRITON_PTXAS_PATH $TRITON_PTXAS_BLACKWELL_PATH $CUDA_HOME $NVCC_APPEND_FLAGS $PYTHONPATH"',
+    )
     assert shop.exec(PTXRW, "exec", *show).stdout == shop.exec(*show).stdout
 
 
@@ -105,53 +79,3 @@ def test_an_nvcc_that_cannot_be_wrapped_is_reported(shop):
     nvcc = script(shop.folder / "nvcc", "exit 0")
     assert "will not be checked" in shop.exec(nvcc).stderr
     assert "does not say where" in shop.exec(nvcc, options=["--strict"], status=2).stderr
-
-
-@with_nvcc
-@pytest.mark.parametrize("flags", [[], ["--keep", "--threads=2"]], ids=["temporary", "kept"])
-def test_nvcc_embeds_the_fixed_ptx(shop, flags):
-    targets = ["-gencode=arch=compute_80,code=[sm_80,sm_86,compute_80]", "-gencode=arch=compute_90,code=compute_90"]
-    shop.exec("sh", "-c", 'nvcc "$@"', "sh", "-fatbin", *targets, *flags, "pack.cu")
-    assert shop.outcomes.count("fixed") >= 2
-    assert rules_broken_in(shop.folder / "pack.fatbin") == set()
-
-
-@with_nvcc
-def test_nvcc_by_its_path_leaves_a_users_ptx_alone(shop):
-    shop.run("nvcc", "-arch=sm_80", "-fatbin", "--keep", "pack.cu")
-    assert rules_broken_in(shop.folder / "pack.fatbin") == {"leaking-pack"}
-    before = shop.read("pack.ptx")
-    shop.write("flags", "-arch=sm_80 -cubin pack.ptx")
-    for words in (["-arch=sm_80", "-cubin", "pack.ptx"], ["--options-file", "flags"]):
-        shop.exec(shutil.which("nvcc"), *words)
-    assert shop.outcomes == ["fixed", "fixed"]
-    assert shop.read("pack.ptx") == before
-
-
-@needs("nvcc", "g++", "cmake", "make")
-@pytest.mark.parametrize("is_named", [False, True], ids=["found", "named"])
-def test_a_cmake_folder_goes_on_fixing_without_exec(shop, is_named):
-    compiler = [f"-DCMAKE_CUDA_COMPILER={shutil.which('nvcc')}"] if is_named else []
-    shop.exec("cmake", "-S", ".", "-B", "out", *compiler)
-    shop.run("cmake", "--build", "out", PTXRW_CACHE_DIR=shop.folder / "another cache")
-    assert (shop.log[-1]["kernels"], shop.outcomes[-1]) == (["pack"], "fixed")
-    assert rules_broken_in(next(shop.folder.glob("out/**/pack.cu.o"))) == set()
-    assert shop.exec("true", "out").stderr == ""
-
-
-def test_a_cmake_folder_from_before_is_reported(shop):
-    shop.write("CMakeCache.txt", "CMAKE_CUDA_COMPILER:FILEPATH=/opt/cuda/bin/nvcc\n")
-    assert "-DCMAKE_CUDA_COMPILER_LAUNCHER=" in shop.exec("true").stderr
-
-
-@with_each_triton
-@pytest.mark.parametrize("capability", ["80", "100"])
-def test_triton_is_fixed_by_its_own_ptxas_in_spite_of_a_warm_cache(shop, python, capability):
-    shop.run(python, TRITON_SCRIPT, capability, "plain")
-    for stem in ("wrapped", "again"):
-        shop.exec(python, TRITON_SCRIPT, capability, stem, options=["--strict"])
-    (entry,) = shop.log
-    assert (entry["outcome"], entry["kernels"]) == ("fixed", ["halve_rows"])
-    assert entry["ptxas"].endswith("triton/backends/nvidia/bin/ptxas" + "-blackwell" * (capability == "100"))
-    assert shop.read("plain.ptx") == shop.read("wrapped.ptx")
-    assert shop.read("plain.cubin") != shop.read("wrapped.cubin") == shop.read("again.cubin")

@@ -115,6 +115,18 @@ def test_a_damaged_cache_is_only_a_miss(shop):
     assert (again.stdout, again.stderr) == (first.stdout, "")
 
 
+def test_the_cache_follows_a_script_to_its_new_assembler(shop):
+    atomic = "ld.param.u64 %d0, [src]; ld.global.v2.b16 {%h3, %h4}, [%d0]; red.global.add.noftz.f16 [%d0], %h3;"
+    shop.write("k.ptx", kernel(atomic, version="8.0"))
+    chooser = script(shop.folder / "chooser", 'echo "Cuda compilation tools, release ${RELEASE%.*}, V$RELEASE"')
+    for release in ("13.5.37", "12.0.76"):
+        shop.wrap("-arch=sm_90", "k.ptx", PTXRW_PTXAS=chooser, RELEASE=release)
+    assert [(entry["release"], entry["outcome"]) for entry in shop.log] == [
+        ("13.5.37", "unchanged"),
+        ("12.0.76", "fixed"),
+    ]
+
+
 def test_the_configuration_is_part_of_the_key(shop):
     shop.wrap("k.ptx")
     shop.write("pyproject.toml", '[tool.ptxrw]\nignore = ["hazard"]')

@@ -1,12 +1,13 @@
 """Kernels with the packing hazard are wrong as their compiler builds them, and right under `ptxrw exec`."""
 
+import shutil
 import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from support.builds import HAZARD, HAZARD_IN_CUDA, TRITON_SCRIPT, Workshop, needs, with_each_triton
+from support.builds import HAZARD, HAZARD_IN_CUDA, TRITON_SCRIPT, Workshop, needs, summary_of, with_each_triton
 from support.launches import buffer, launch
 
 from ptxrw.gpu.images import Assembler
@@ -75,3 +76,46 @@ def test_torch_compile_with_a_warm_cache(tmp_path):
     print(f"torch.compile: {plain:,} of {ELEMENTS:,} elements are wrong without ptxrw, and {wrapped:,} with it")
     assert wrapped == 0
     assert any(entry["outcome"] == "fixed" and "halve_rows" in entry["kernels"][0] for entry in shop.log)
+
+
+TRAINING_STEP = """
+import torch
+torch.manual_seed(0)
+layers = torch.nn.Linear(256, 512), torch.nn.LayerNorm(512), torch.nn.GELU(), torch.nn.Linear(512, 10)
+model = torch.nn.Sequential(*layers).cuda()
+step = torch.compile(lambda batch, labels: torch.nn.functional.cross_entropy(model(batch), labels))
+step(torch.randn(64, 256).cuda(), torch.randint(10, (64,)).cuda()).backward()
+"""
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
+@pytest.mark.parametrize(
+    ("flags", "threads"), [([], 1), ([], 4), (["-E"], 4)], ids=["in process", "workers", "no hook"]
+)
+def test_torch_compile_makes_the_same_cubins(tmp_path, flags, threads):
+    cache = tmp_path / "inductor"  # the same for both, since a cubin names its source file
+    settings = {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": None, "TORCHINDUCTOR_COMPILE_THREADS": threads}
+    # Autotuning goes by timings, and so could try other variants in each run.
+    shop = Workshop(tmp_path, TORCHINDUCTOR_DETERMINISTIC=1, **settings)
+
+    def cubins():
+        found = {(path.name, path.read_bytes()) for path in cache.rglob("*.cubin")}
+        shutil.rmtree(cache)
+        return found
+
+    command = (sys.executable, *flags, "-c", TRAINING_STEP)
+    shop.run(*command, TRITON_DISABLE_LINE_INFO=1)  # line tables hold the time at which the source was written
+    plain = cubins()
+    result = shop.exec(*command, options=["--strict"], TRITON_DISABLE_LINE_INFO=1)
+    print(f"{len(plain)} cubins; {summary_of(result)}; by { ({entry['ptxas'] for entry in shop.log}) }")
+    assert len(shop.log) >= len(plain) > 0
+    assert set(shop.outcomes) == {"unchanged"}
+    assert cubins() == plain
+
+
+@pytest.mark.skipif(not find_spec("cupy"), reason="CuPy is not installed")
+def test_cupy_is_checked_in_spite_of_a_warm_cache(tmp_path):
+    shop = Workshop(tmp_path, CUPY_CACHE_DIR=tmp_path / "cupy")
+    command = (sys.executable, "-c", "import cupy; print(cupy.arange(10) * 2)")
+    assert shop.run(*command).stdout == shop.exec(*command, options=["--strict"]).stdout
+    assert set(shop.outcomes) == {"unchanged"}

@@ -19,11 +19,12 @@ from support.kernels import CORPUS
 from ptxrw.toolchain import require_ptxas
 
 PROGRAMS = Path(sys.executable).parent
-PARTS = ("lint", "start", "wrapper", "growth")
+PARTS = ("lint", "start", "wrapper", "build", "growth")
 SHORT_FUNCTION = 10_000
 LINES_OF_SMALL_KERNELS = 30_000
 FEW_FINDINGS = 16
 GROWTH = 10
+TRITON_KERNELS = 50
 MOST_GROWTH = 1.5  # of the cost of a line; quadratic work would show as 10
 MOST_KB_PER_LINE = 1.0
 LEAST_QUICK_RUNS = 21  # a run of milliseconds is noisy, and cheap to repeat
@@ -37,9 +38,9 @@ class Cost:
     peak_kb: float
 
 
-def cost_of(command, statuses=(CLEAN,)):
+def cost_of(command, statuses=(CLEAN,), environment=None):
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in statuses:
@@ -91,6 +92,27 @@ class Bench:
                 lambda: self._time(cost_of([sys.executable, "-c", "pass"])),
                 LEAST_QUICK_RUNS,
             )
+
+    def build(self):
+        """Counts CPU time whatever the clock. `exec` waits for its workers, so theirs is included."""
+        compiling = [sys.executable, Path(__file__).with_name("triton_kernels.py")]
+
+        def cold(*command):
+            with TemporaryDirectory(dir=self._folder) as caches:
+                log = Path(caches, "log")
+                inherited = {name: value for name, value in os.environ.items() if not name.startswith("PTXRW_")}
+                own = {"TRITON_CACHE_DIR": caches, "PTXRW_CACHE_DIR": caches, "PTXRW_LOG": str(log)}
+                cost = cost_of(command, environment=inherited | own | {"XDG_DATA_HOME": str(self._folder)})
+                if "exec" in command and lines_in(log) != TRITON_KERNELS:
+                    sys.exit(f"bench: {lines_in(log)} modules were checked, and not {TRITON_KERNELS}")
+            return cost.cpu
+
+        self._ratio(
+            f"CPU time of {TRITON_KERNELS} cold Triton kernels under exec, to that without",
+            1.2,
+            lambda: cold(PROGRAMS / "ptxrw", "exec", "--strict", "--", *compiling),
+            lambda: cold(*compiling),
+        )
 
     def growth(self):
         idle = ptxrw("lint", self._saved(modules.straight_function, 10), "-j1")

@@ -1,4 +1,7 @@
-"""The build's log: a line of JSON for each module."""
+"""The records of a build: the user's log, and the journal from which `ptxrw exec` reports. Both are lines of JSON.
+
+The wrapper writes both on every call, so this imports next to nothing.
+"""
 
 import fcntl
 import os
@@ -7,28 +10,38 @@ from _json import encode_basestring_ascii as quoted
 
 from ptxrw.api import build_settings
 from ptxrw.cache import Store
-from ptxrw.wrapper.results import ANY_PATH
 
 _DEFAULT_NAME = "builds.jsonl"
 _DEFAULT_LIMIT = 16 * 2**20
 
 
-def failure_record(cause: str) -> str:
-    return f'{{"outcome": "failed", "cause": {quoted(cause)}}}'
+def unchecked_record(outcome: str, cause: str) -> str:
+    return f'{{"outcome": "{outcome}", "cause": {quoted(cause)}}}'
 
 
-def write(name: str, ptxas: str, record: str) -> None:
+def write_log(path: str | None, name: str, ptxas: str, record: str) -> None:
     """Adds the circumstances to a JSON object and appends it. Raises `OSError` only for a log that was asked for."""
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    members = record.removeprefix("{").replace(ANY_PATH, quoted(name)[1:-1])
-    line = f'{{"time": "{now}", "input": {quoted(name)}, "ptxas": {quoted(ptxas)}, {members}\n'
-    if path := os.environ.get(build_settings.LOG):
+    line = f'{{"time": "{now}", "input": {quoted(name)}, "ptxas": {quoted(ptxas)}, {record.removeprefix("{")}\n'
+    if path:
         _append(path, line)
         return
     try:
         _append_to_default(line)
     except OSError:
         return  # a build with no home to write to needs no warning on every call
+
+
+def write_journal(**fields: str) -> bool:
+    """Tells the session of an event, and returns whether there is a session. `BuildSession` reads the fields."""
+    if (folder := build_settings.session_folder()) is None:
+        return False
+    members = ", ".join(f'"{name}": {quoted(value)}' for name, value in fields.items())
+    try:
+        _append(os.path.join(folder, build_settings.JOURNAL), f"{{{members}}}\n")
+    except OSError:
+        return False
+    return True
 
 
 def _append_to_default(line: str) -> None:
