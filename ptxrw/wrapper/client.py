@@ -31,7 +31,7 @@ def code_key_of_session() -> str | None:
     return key if install == build_settings.installation() else None
 
 
-def run_job(job: str, arguments: tuple[object, ...], seconds: float) -> "Any":
+def run_job(job: str, arguments: "tuple[Any, ...]", seconds: float) -> "Any":
     """Returns the result of a function of `jobs`, or raises `PtxrwError`."""
     if (answer := _ask_worker(job, arguments, seconds)) is None:
         load_site()
@@ -48,7 +48,7 @@ def receive_all(connection: socket) -> bytes:
     return b"".join(iter(lambda: connection.recv(2**16), b""))
 
 
-def _ask_worker(job: str, arguments: tuple[object, ...], seconds: float) -> "tuple[Any, str | None] | None":
+def _ask_worker(job: str, arguments: "tuple[Any, ...]", seconds: float) -> "tuple[Any, str | None] | None":
     """Returns None if no worker takes the job, or if the worker dies: a new process may fare better."""
     if code_key_of_session() is None or (connection := _connect(min(seconds, _SECONDS_TO_ACCEPT))) is None:
         return None

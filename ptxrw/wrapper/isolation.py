@@ -46,4 +46,5 @@ def _work(job: str, arguments: tuple[object, ...], seconds: float, sender: Conne
     os.dup2(2, 1)  # standard output is ptxas's alone
     from ptxrw.wrapper import jobs
 
+    jobs.limit_memory()
     sender.send(jobs.attempt(job, arguments))

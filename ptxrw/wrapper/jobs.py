@@ -1,12 +1,15 @@
 """The wrapper's real work. It runs in a process of its own, and only when the cache has no answer."""
 
 import json
+import os
 import re
+import resource
 from bisect import bisect_right
 from dataclasses import asdict, dataclass, replace
 from difflib import Match
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import click
 
@@ -18,6 +21,7 @@ from ptxrw.cli.status import explained
 from ptxrw.cli.terminal import inert
 from ptxrw.errors import UnavailableError
 from ptxrw.findings import Category, Finding, Severity
+from ptxrw.limits import default_memory_limit
 from ptxrw.rewrite.repair import repair
 from ptxrw.syntax.diff import equal_runs
 from ptxrw.syntax.source import Source
@@ -31,7 +35,15 @@ _MOST_WARNINGS = 8  # for one module; an unrolled loop repeats a finding many ti
 _SMALLEST_MODULE = b".version 8.0\n.target sm_80\n.entry k() { .reg .b32 %r; add.u32 %r, 1, 2; ret; }\n"
 
 
-def attempt(job: str, arguments: tuple[object, ...]) -> tuple[object, str | None]:
+def limit_memory() -> None:
+    """Bounds this process. `limited` would take the timer that ends it in a hang."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would reserve memory for a thread on each core
+    present, highest = resource.getrlimit(resource.RLIMIT_DATA)
+    if present == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (default_memory_limit(), highest))
+
+
+def attempt(job: str, arguments: tuple[object, ...]) -> tuple[Any, str | None]:
     """Returns the job's result, or why there is none. Both are plain values, which can be marshalled."""
     try:
         return globals()[job](*arguments), None

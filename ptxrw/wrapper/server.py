@@ -81,6 +81,7 @@ class Server:
         signal.alarm(_SECONDS_TO_LOAD)
         from ptxrw.wrapper import jobs
 
+        jobs.limit_memory()
         jobs.warm_up()
         signal.alarm(0)
         gc.freeze()
