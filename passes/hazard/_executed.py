@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from ptxrw.launch import Launch
 
 _WORK_UNDER_A_LAUNCH = 60 * SECOND
-_WORK_PER_GUESS = 2 * SECOND  # for each kernel that has no launch
-_WORK_FOR_ALL_GUESSES = 8 * SECOND
+_WORK_UNDER_GUESSES = 20 * SECOND  # shared by the kernels that are checked
+_LEAST_WORK_UNDER_GUESSES = 4 * SECOND  # for each kernel, however many there are
 _ABOUT_SEVERITY = """\
 A deep check runs the kernel on the CPU. Under a given launch, what that shows is an error, unless it rests on contents
-that the launch leaves open. With none, it is a warning if no usual launch can avoid it, and otherwise a note."""
+that the launch leaves open. With none, it is a warning, unless a guessed launch that uses the kernel in
+earnest is free of it."""
 
 
 def executed_rule(name: str, *, deep: bool = True) -> Callable[[FunctionCheck], Rule]:
@@ -65,10 +66,15 @@ def own_launch(subject: Subject) -> Launch | None:
     """Returns the launch that the user gave, if it launches this kernel."""
     if (launch := subject.options.launch) is None:
         return None
+    from ptxrw.inputs.triton import with_triton_metadata
     from ptxrw.machine.kernels import kernel_named
 
     launched = kernel_named(subject.program, launch.kernel or subject.options.kernel)
-    return launch if launched.name == subject.routine.name else None
+    return (
+        with_triton_metadata(launch, subject.program.path, launched.name)
+        if launched.name == subject.routine.name
+        else None
+    )
 
 
 def budget_of_a_launch(subject: Subject) -> Budget:
@@ -89,7 +95,8 @@ def _sanitized(subject: Subject) -> SanitizerReport:
     if launch:
         budget = budget_of_a_launch(subject)
     else:
-        budget = _unless_timed(subject, min(_WORK_PER_GUESS, _WORK_FOR_ALL_GUESSES / len(subject.program.kernel_names)))
+        kernels = 1 if subject.options.kernel else len(subject.program.kernel_names)
+        budget = _unless_timed(subject, max(_WORK_UNDER_GUESSES / kernels, _LEAST_WORK_UNDER_GUESSES))
     report = sanitize(subject.program, kernel, launch, budget)
     subject.gaps += report.gaps
     return report

@@ -11,7 +11,7 @@ from ptxrw.analysis.dataflow import reachable
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Routine, parameters_of
 from ptxrw.ir.spaces import ADDRESS_WIDTH
-from ptxrw.ir.steps import Assign, Fence, MemoryLoad, MemoryStore, Precondition, Step
+from ptxrw.ir.steps import Assign, Copy, Fence, MemoryLoad, MemoryStore, Precondition, Step
 from ptxrw.ir.structure import accesses_in
 from ptxrw.ir.symbols import Register, Variable
 from ptxrw.ir.types import TYPES, Type, TypeKind, lane_type
@@ -21,6 +21,7 @@ from ptxrw.terms.term import Term, constant, symbol
 from ptxrw.terms.walk import Substitution, inputs
 
 _MOST_COPIES = 32  # registers that are followed to learn the type of what is loaded or stored
+_SMALLEST_STRIDE = 4  # bytes
 _SCALING = DIVISIONS | {Operator.MULTIPLY, Operator.SHIFT_LEFT}
 
 
@@ -46,6 +47,8 @@ class ParameterUses:
                 self._readers[register].append(operation)
             for register in operation.writes:
                 self._writers[register].append(operation)
+        products = kernel.operations_where(lambda each: Trait.MATRIX_PRODUCT in each.traits and len(each.types) > 2)
+        self._factor = next((_stored_as(each.types[1]) for each in products), None)
         self.reads: dict[Operation, list[ParameterField]] = defaultdict(list)
         self.types: dict[ParameterField, Type] = {}
         self._holders: dict[ParameterField, set[Register]] = defaultdict(set)
@@ -55,6 +58,20 @@ class ParameterUses:
                     if isinstance(step, MemoryLoad):
                         self._add_fields(operation, step)
         self.pointees = self._find_pointers()
+
+    def strides_of(self, accesses: Iterable[Operation]) -> tuple[ParameterField, ...]:
+        """Returns the integers that go into the addresses of these accesses, and that nothing is compared with."""
+        bases = {base for access in accesses for base in self._bases(access)}
+        strides = []
+        for field, holders in self._holders.items():
+            if field not in self.pointees and field.size >= _SMALLEST_STRIDE:
+                computed = set(reachable(holders, self._computed_from))
+                if computed & bases and all(each.type.kind is not TypeKind.PREDICATE for each in computed):
+                    strides.append(field)
+        return tuple(strides)
+
+    def _computed_from(self, register: Register) -> Iterator[Register]:
+        return (each for reader in self._readers[register] if reader.effects is Effect.NONE for each in reader.writes)
 
     def _parameter_named_by(self, base: object) -> Variable | None:
         """Returns the parameter that the base of an address is, or whose address is all that it ever holds."""
@@ -98,7 +115,7 @@ class ParameterUses:
             is_offset = any(registers & derived[other] for other in certain) or self._is_scaled(field)
             escapes = self.types[field].kind is not TypeKind.FLOAT and any(map(self._escapes, self._reading(registers)))
             if field in certain or (not is_offset and (accesses or escapes)):
-                pointees[field] = Counter(self._element_type(access) for access in accesses if access.types)
+                pointees[field] = Counter(filter(None, map(self._element_type, accesses)))
         return pointees
 
     def _reading(self, registers: Iterable[Register]) -> Iterator[Operation]:
@@ -136,8 +153,10 @@ class ParameterUses:
         has_wide_data = any(each.width == ADDRESS_WIDTH for each in operation.types)
         return set(wide[:1] if has_wide_data else wide)
 
-    def _element_type(self, access: Operation) -> Type:
-        declared, bases = access.types[0], self._bases(access)
+    def _element_type(self, access: Operation) -> Type | None:
+        declared, bases = next(iter(access.types), None), self._bases(access)
+        if declared is None:  # an asynchronous copy, which in a kernel that multiplies matrices brings their tiles
+            return self._factor if any(isinstance(step, Copy) for step in self._steps(access)) else None
         stored = [source for source in access.sources if source not in bases]
         # An opaque store may take coordinates before its data.
         data = next(iter(access.writes or (stored if self._steps(access) else reversed(stored))), None)
@@ -153,11 +172,25 @@ class ParameterUses:
                 if Trait.REPACKS in operation.traits:
                     onwards = operation.writes if forwards else operation.reads
                     copies += [each for each in onwards if each not in copies][: _MOST_COPIES - len(copies)]
+                elif forwards and self._factor and self._feeds_a_product(operation, register):
+                    return self._factor
                 elif operation.types and Trait.FRAGMENT_LAYOUT not in operation.traits:
                     used = operation.types[-1 if forwards else 0]
                     if used.kind is TypeKind.FLOAT:
                         return lane_type(used)
         return None
+
+    def _feeds_a_product(self, reader: Operation, register: Register) -> bool:
+        """Whether the reader takes the register as a factor, or stages it in shared memory as a tile of one."""
+        if Trait.MATRIX_PRODUCT in reader.traits:
+            return register not in reader.sources[-len(reader.writes) :]
+        is_staged = any(isinstance(step, MemoryStore) and step.access.space == "shared" for step in self._steps(reader))
+        is_untyped = all(each.kind is not TypeKind.FLOAT for each in reader.types)
+        return is_staged and is_untyped and register not in self._bases(reader)
+
+
+def _stored_as(factor: Type) -> Type:
+    return TYPES["f32"] if factor.name == "tf32" else factor
 
 
 def _addresses(step: Step) -> list[Term]:

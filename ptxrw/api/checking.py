@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ptxrw.api.artefacts import provenance_of
-from ptxrw.api.results import ResultCache, is_decided
+from ptxrw.api.results import ResultCache, content_key, is_decided
 from ptxrw.api.workers import Workers
 from ptxrw.errors import UnavailableError
 from ptxrw.findings import Category, Report, Verdict
@@ -79,7 +79,8 @@ class Checker(NamedTuple):
     def start(self, source: Source) -> Callable[[], Report]:
         """Starts the check, and returns a function that waits for the module's report."""
         # The diff of a fix names its file. Otherwise the same text has the same findings wherever it lies.
-        subject = ("verify", source.text, source.path) if self.builds_fixes else ("lint", source.text)
+        content = content_key(source, self.options)
+        subject = ("verify", *content, source.path) if self.builds_fixes else ("lint", *content)
         if (known := self.cache.get(Report, *subject)) is not None:
             findings = tuple(replace(finding, path=source.path) for finding in known.findings)
             return partial(replace, known, findings=findings)

@@ -18,6 +18,7 @@ from ptxrw.deadline import Deadline
 from ptxrw.errors import UnavailableError, UsageError
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.runner import Gpu
+from ptxrw.inputs.triton import with_triton_metadata
 from ptxrw.isa.binding import bind
 from ptxrw.launch.comparison import EXACT, Tolerance
 from ptxrw.launch.reading import LaunchInput, as_launch, listed_launches
@@ -85,7 +86,10 @@ def _sides(modules: Sequence[PtxInput], launches: Sequence[LaunchInput], kernel:
     for place, module in enumerate(modules):
         program = bind(parse(as_source(module)))
         launch = as_launch(launches[min(place, len(launches) - 1)], kernel) if launches else None
-        sides.append(KernelUnderTest(program, kernel_named(program, launch.kernel if launch else kernel), launch))
+        routine = kernel_named(program, launch.kernel if launch else kernel)
+        sides.append(
+            KernelUnderTest(program, routine, launch and with_triton_metadata(launch, program.path, routine.name))
+        )
     return sides
 
 

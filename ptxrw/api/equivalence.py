@@ -8,6 +8,7 @@ from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UsageError
 from ptxrw.findings import Report
+from ptxrw.inputs.triton import with_triton_metadata
 from ptxrw.ir.program import Program, Routine
 from ptxrw.isa.binding import bind
 from ptxrw.launch import Launch
@@ -65,7 +66,8 @@ def _wanted_names(kernel: str | None, launches: tuple[Launch | None, Launch | No
 
 
 def _side(label: str, program: Program, kernel: Routine, launch: Launch | None) -> Side:
-    return Side(label, program, kernel, replace(launch, kernel=kernel.name) if launch else None)
+    launch = launch and with_triton_metadata(replace(launch, kernel=kernel.name), program.path, kernel.name)
+    return Side(label, program, kernel, launch)
 
 
 def _show_with_name(progress: Callable[[str], None], name: str, stage: str) -> None:

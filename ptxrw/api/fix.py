@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ptxrw.api.checking import as_built, assembler_gaps, with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, as_source
-from ptxrw.api.results import ResultCache, is_decided
+from ptxrw.api.results import ResultCache, content_key, is_decided
 from ptxrw.cache import Store
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.repair import Repair, repair
@@ -17,7 +17,7 @@ def fix(ptx: PtxInput, *, options: Options | None = None, cache: Store | None = 
     # No edit may bring in a fault of the assembler, whichever rules are selected.
     release = with_installed_ptxas(replace(options, select=())).ptxas_release
     options = with_installed_ptxas(replace(options, ptxas_release=release))
-    results, subject = ResultCache(cache, options), ("fix", source.text, source.path)
+    results, subject = ResultCache(cache, options), ("fix", *content_key(source, options), source.path)
     if (done := results.get(Repair, *subject)) is None:
         done = repair(source, options)
         if is_decided(done.remaining):

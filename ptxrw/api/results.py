@@ -10,6 +10,7 @@ from ptxrw.cache import Store, code_key, key_of
 from ptxrw.files import read_bytes
 from ptxrw.findings import Report
 from ptxrw.rewrite.options import Options
+from ptxrw.syntax.source import Source
 
 _Result = TypeVar("_Result")
 
@@ -41,6 +42,15 @@ def is_decided(report: Report) -> bool:
     fixes = (finding.fix for finding in report.findings if finding.fix is not None)
     is_repeatable = all(gap.kind.is_repeatable for gap in report.undecided)
     return is_repeatable and all(fix.proved or not fix.safe for fix in fixes)
+
+
+def content_key(source: Source, options: Options) -> tuple[str, ...]:
+    """Returns the module's text and, if a rule may run a kernel, the metadata that Triton keeps beside it."""
+    if not (options.deep or options.select or options.launch):
+        return (source.text,)
+    from ptxrw.inputs.triton import metadata_beside
+
+    return source.text, repr(metadata_beside(source.path))
 
 
 def conditions_key(options: Options) -> str:

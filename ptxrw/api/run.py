@@ -14,6 +14,7 @@ from ptxrw.budget import Budget
 from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError, PtxrwError, UsageError
 from ptxrw.files import write_atomically
+from ptxrw.inputs.triton import with_triton_metadata
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
@@ -21,6 +22,7 @@ from ptxrw.launch.reading import LaunchInput, as_launch
 from ptxrw.launch.results import FinalBuffer, to_npz
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.grid import buffers_after, run_grid
+from ptxrw.machine.kernels import kernel_named
 from ptxrw.machine.settings import Settings
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import Ptxas
@@ -94,6 +96,7 @@ def run(
     chosen = as_launch(launch, kernel)
     source = as_source(ptx)
     program = bind(parse(source))
+    chosen = with_triton_metadata(chosen, program.path, kernel_named(program, chosen.kernel).name)
     if device == "cpu":
         return _run_on_cpu(program, chosen, budget)
     assembler = None if jit else ptxas_for(source, ptxas)

@@ -6,11 +6,12 @@ the results with those of a second kernel or with saved arrays.
 
 An assembler is blamed only if all of these hold:
 
-- The kernel shows no undefined behaviour on the CPU, under any schedule that is tried.
+- The kernel shows no undefined behaviour on the CPU, under any schedule that is tried, and `verify` reports no
+  hazard in it under that launch.
 - No choice that the ISA leaves open explains the difference (`allowances`).
 - The difference shows again in another run.
 - Where the CPU can only sample the open choices, the same assembler gets those elements right at -O0.
 
 Any other difference is inconclusive. A kernel that may hang or fault is never launched. Agreement is a test result for
-the launches that ran, and never a proof.
+the launches that ran, and never a proof. It does not count if the results are degenerate (`degeneracy`).
 """

@@ -52,7 +52,7 @@ class Allowances:
     @property
     def depends_on_schedule(self) -> bool:
         """Whether two runs of the same code may rightly differ."""
-        return self.sensitivity.runs.has_ordered_atomics or bool(self.sensitivity.schedule_dependent_buffers)
+        return self.sensitivity.runs.has_ordered_atomics or bool(self.sensitivity.schedule_dependent_elements)
 
     @cached_property
     def why_unpredictable(self) -> str | None:

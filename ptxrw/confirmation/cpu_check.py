@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ptxrw.budget import SECOND, UNLIMITED, Budget
+from ptxrw.confirmation.degeneracy import why_degenerate
 from ptxrw.findings import Category, Finding, Severity
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
@@ -22,7 +23,6 @@ from ptxrw.undecided import Cause, OutOfBudgetError, UndecidedError
 STEP_LIMIT = 1_000_000
 # Code that these rules report has one meaning by the ISA, which an assembler must keep.
 _RULES_OF_DEFINED_CODE = ("leaking-pack", "crossed-halves", "narrow-load-as-float")
-NOTHING_WRITTEN = "the kernel changes no buffer under this launch, so there is nothing to compare"
 _WORK_FOR_A_RUN = 30 * SECOND
 
 
@@ -55,7 +55,14 @@ class CpuCheck:
 
     @property
     def has_passed(self) -> bool:
-        return self.kernel_fault is None and self.doubt is None
+        """Whether the kernel is well defined, and leaves results to compare, however degenerate they are."""
+        if self.kernel_fault or self.is_too_long:
+            return False
+        return self.doubt is None or has_changes(self.reference.plain.buffers)
+
+    @property
+    def is_degenerate(self) -> bool:
+        return self.doubt is not None and not self.is_too_long
 
     @property
     def is_safe_to_launch(self) -> bool:
@@ -86,7 +93,7 @@ def check_on_cpu(
         return CpuCheck(reference, doubt=f"{error}, so it was not launched", is_too_long=True)
     except UndecidedError as error:
         return _check_by_lint(reference, str(error))
-    return CpuCheck(reference, doubt=None if has_changes(reference.plain.buffers) else NOTHING_WRITTEN)
+    return CpuCheck(reference, doubt=why_degenerate(reference.kernel, reference.plain.buffers))
 
 
 def check_given_launch(program: PtxProgram, launch: Launch, budget: Budget) -> CpuCheck:
@@ -98,10 +105,13 @@ def check_given_launch(program: PtxProgram, launch: Launch, budget: Budget) -> C
 
 
 def _check_by_lint(reference: Reference, reason: str) -> CpuCheck:
-    launch = reference.launch
-    options = Options(select=(Category.HAZARD,), deep=True, kernel=launch.kernel, launch=launch)
-    findings = lint_findings(reference.program, options, reference.budget)
-    return CpuCheck(reference, fault_among(findings), without_executor=reason)
+    return CpuCheck(reference, fault_by_verify(reference), without_executor=reason)
+
+
+def fault_by_verify(reference: Reference) -> KernelFault | None:
+    """Returns the first hazard that `verify` reports under this launch, for any contents that it leaves open."""
+    options = Options(select=(Category.HAZARD,), deep=True, kernel=reference.kernel.name, launch=reference.launch)
+    return fault_among(lint_findings(reference.program, options, reference.budget))
 
 
 def lint_findings(program: PtxProgram, options: Options, budget: Budget) -> list[Finding]:

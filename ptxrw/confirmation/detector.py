@@ -7,14 +7,16 @@ from functools import cached_property
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.confirmation.allowances import Allowances
 from ptxrw.confirmation.assemblers import POISONS, GpuRunner, row_if_not_run, unoptimised
-from ptxrw.confirmation.cpu_check import NOTHING_WRITTEN, STEP_LIMIT, CpuCheck, Reference, check_on_cpu
+from ptxrw.confirmation.cpu_check import STEP_LIMIT, CpuCheck, Reference, check_on_cpu, fault_by_verify
+from ptxrw.confirmation.degeneracy import why_degenerate
 from ptxrw.confirmation.verdicts import Agreement, AssemblerRow, Judgement
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
 from ptxrw.gpu.runner import SECONDS_PER_KERNEL, Gpu
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
-from ptxrw.launch.differences import Buffers, Difference, differences, has_changes, narrowed
+from ptxrw.launch.differences import Buffers, Difference, differences, narrowed
+from ptxrw.machine.kernels import kernel_named
 from ptxrw.rewrite.variants import without_fusion
 from ptxrw.sanitizer.sensitivity import Sensitivity
 from ptxrw.sanitizer.undefined_behaviour import RunTooLongError, fault_under_other_schedules
@@ -66,7 +68,7 @@ class MiscompileDetector:
         if cpu_check.kernel_fault:
             return replace(on_cpu, rows=self._effects_of_fault(runner, reference))
         judgement = replace(on_cpu, rows=self._rows(runner, reference))
-        return _unless_racing(judgement, reference) if judgement.culprits else judgement
+        return _unless_at_fault(judgement, reference) if judgement.culprits else judgement
 
     def _rows(self, runner: GpuRunner, reference: Reference) -> tuple[AssemblerRow, ...]:
         poisons = POISONS[: 1 if self._is_quick else 2]
@@ -84,13 +86,19 @@ class MiscompileDetector:
         return tuple(_row_against(reference.plain.buffers, *each) for each in outcomes.items())
 
 
-def _unless_racing(judgement: Judgement, reference: Reference) -> Judgement:
-    """Withdraws the blame if another schedule shows a race. This check is the slowest, so it comes last."""
+def _unless_at_fault(judgement: Judgement, reference: Reference) -> Judgement:
+    """Withdraws the blame if another schedule shows a race, or `verify` a hazard. These checks are the slowest."""
     try:
         fault = fault_under_other_schedules(reference)
     except RunTooLongError as error:
         return Judgement(doubt=str(error))
-    return Judgement(kernel_fault=fault) if fault else judgement
+    if fault:
+        return Judgement(kernel_fault=fault)
+    if hazard := fault_by_verify(reference):
+        doubt = f"the PTX has a hazard of its own, at {hazard}"
+        rows = (_blame_unless(row, doubt) if row.agreement is Agreement.WRONG else row for row in judgement.rows)
+        return replace(judgement, rows=tuple(rows))
+    return judgement
 
 
 @dataclass(frozen=True)
@@ -161,6 +169,8 @@ class _AssemblerCheck:
 
     def _doubt_of_results(self, assembler: Assembler, found: list[Difference], poison: int) -> str | None:
         """Says why the differences blame nobody, unless they recur and any control that is needed has them right."""
+        if not (found := narrowed(found, self.allowances.sensitivity.is_apart_from_schedules)):
+            return "the order of atomics moves other elements that the same instructions write, and may move these"
         if reason := self.allowances.why_control_is_needed:
             for each in POISONS if self.allowances.depends_on_schedule else (poison,):
                 if not assembler.level or not (found := self._right_in(self._run(unoptimised(assembler), each), found)):
@@ -216,7 +226,7 @@ def _compare_levels(
         replace(row, detail=f"{row.detail}, against {baseline}") if row.agreement is Agreement.DIFFERS else row
         for row in rows
     ]
-    return Judgement(tuple(rows), doubt=None if has_changes(first.buffers) else NOTHING_WRITTEN)
+    return Judgement(tuple(rows), doubt=why_degenerate(kernel_named(program, launch.kernel), first.buffers))
 
 
 def _row_against(expected: Buffers, assembler: Assembler, outcome: RunOutcome) -> AssemblerRow:

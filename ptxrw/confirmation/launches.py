@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 from ptxrw.budget import Budget
 from ptxrw.confirmation.cpu_check import CpuCheck, check_on_cpu, is_reported_by, lint_findings
@@ -12,7 +12,7 @@ from ptxrw.errors import InputError
 from ptxrw.findings import Category, Finding
 from ptxrw.inputs.guessing import STEP_LIMIT
 from ptxrw.inputs.planning import LaunchPlanner
-from ptxrw.inputs.variation import varied
+from ptxrw.inputs.variation import tamed, varied
 from ptxrw.isa.program import PtxProgram, PtxRoutine
 from ptxrw.launch import Launch
 from ptxrw.machine.kernels import kernel_named
@@ -68,18 +68,21 @@ class LaunchInference:
         raise UndecidedError(f"no launch could be inferred, so give one with --launch: {reasons[0]}")
 
     def _first_usable(self, launches: Iterator[Launch]) -> CpuCheck | str:
-        """Returns the first launch that can be used, or the reason for which there is none."""
-        reasons = []
+        """Returns a launch that can be used, if possible one that is not degenerate, or why there is none."""
+        reasons, degenerate = [], None
         try:
             for launch in islice(launches, _TRIED_PER_PLAN):
-                if self._is_usable(check := check_on_cpu(self.program, launch, self.budget, STEP_LIMIT)):
+                if not self._is_usable(check := check_on_cpu(self.program, launch, self.budget, STEP_LIMIT)):
+                    reasons.append(f"under a guessed one, {check.why_failed}")
+                elif not check.is_degenerate:
                     return check
-                reasons.append(f"under a guessed one, {check.why_failed}")
+                else:
+                    degenerate = degenerate or check
         except OutOfBudgetError:
             raise
         except UndecidedError as error:
             reasons.append(str(error))
-        return next(iter(reasons), "each guess needs too much memory")
+        return degenerate or next(iter(reasons), "each guess needs too much memory")
 
 
 def infer_launches(program: PtxProgram, kernel_name: str | None, budget: Budget) -> Iterator[CpuCheck]:
@@ -101,7 +104,11 @@ def with_variations(bases: Iterable[CpuCheck], origin: LaunchSource) -> Iterator
 def _checked_variations(bases: Iterable[CpuCheck], origin: LaunchSource) -> Iterator[tuple[CpuCheck, LaunchSource]]:
     for base in bases:
         yield base, origin
-        reference = base.reference
-        for launch in varied(reference.launch, is_checked_on_cpu=not base.without_executor):
+        reference, is_checked = base.reference, not base.without_executor
+        launches = varied(reference.launch, is_checked_on_cpu=is_checked)
+        # Without the executor, only the GPU will show whether the results are degenerate.
+        if base.is_degenerate or base.without_executor:
+            launches = chain(tamed(reference.launch, is_checked_on_cpu=is_checked), launches)
+        for launch in launches:
             if (cpu_check := check_on_cpu(reference.program, launch, reference.budget, STEP_LIMIT)).has_passed:
                 yield cpu_check, LaunchSource.VARIED if origin is LaunchSource.GIVEN else origin

@@ -3,39 +3,53 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from enum import Enum, auto
+from functools import cached_property
+from itertools import product
+from random import Random
 
 from ptxrw.analysis.pointers import ParameterField, ParameterUses
 from ptxrw.budget import UNLIMITED, Budget
-from ptxrw.dimensions import WARP_SIZE
+from ptxrw.inputs.shapes import ShapeGuesser, ThreadLayout
 from ptxrw.inputs.shrinking import fitted
-from ptxrw.ir.program import Program, Routine, parameters_of
-from ptxrw.ir.symbols import Special, Variable
+from ptxrw.ir.program import Operation, Program, Routine, parameters_of
+from ptxrw.ir.symbols import Variable
 from ptxrw.ir.types import Type, TypeKind
-from ptxrw.launch import ELEMENT_TYPES, Argument, Buffer, Dimensions, ElementType, Launch, Scalar, Struct
+from ptxrw.launch import ELEMENT_TYPES, Argument, Buffer, ElementType, Launch, Scalar, Struct
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.grid import Run, run_grid
-from ptxrw.machine.memory.regions import LARGEST_CLUSTER
 from ptxrw.machine.settings import Settings, StandIn
 from ptxrw.records import record
 from ptxrw.undecided import Cause, UndecidedError
 
 _GUESSED_BUFFER_SIZE = 1 << 30  # bytes; only those that are touched cost anything
 _GUESSED_SHARED_SIZE = 227 << 10
-_USUAL_BLOCK = 128
 _PLAIN_FLOAT = 0.75
 _SIZE_STEP = 256  # bytes, to which a fitted buffer is rounded up
 STEP_LIMIT = 50_000
 _RAMP_LENGTH = 1 << 16
+# The first sizes leave some lanes masked off: an odd one, then a multiple of 16, which vector accesses may need.
+SIZES = (171, 176, 64, 5, 1)
+_STRIDES = range((1 << 16) + 16, 1 << 18, 32)
+
+
+class Filling(Enum):
+    """What the buffers of integers hold. Those of floats are always random."""
+
+    RANDOM = auto()
+    COUNTING = auto()  # so that they can serve as indices
+    ZEROS = auto()  # so that they can serve as counters and locks
 
 
 @record
-class _Strategy:
-    integer: int  # for every integer parameter
-    has_ramps: bool  # integer buffers count upwards, so that they can serve as indices
+class Guess:
+    """The few choices from which a whole launch follows."""
 
-
-# The first sizes leave some lanes masked off: an odd one, then a multiple of 16, which vector accesses may need.
-_STRATEGIES = tuple(_Strategy(integer, has_ramps) for integer in (171, 176, 64, 5, 1) for has_ramps in (False, True))
+    shape: ThreadLayout
+    size: int = SIZES[0]  # for every integer parameter but the `strides`
+    filling: Filling = Filling.RANDOM
+    strides: tuple[ParameterField, ...] = ()  # these get large values that have nothing in common
+    seed: int = 0
 
 
 def ramp(buffer: Buffer) -> Buffer:
@@ -45,19 +59,79 @@ def ramp(buffer: Buffer) -> Buffer:
     return replace(buffer, repeated=tuple(range(min(buffer.count, _RAMP_LENGTH, 1 << buffer.type.width))))
 
 
-def candidate_launches(kernel: Routine, scalars: Mapping[int, Argument] | None = None) -> Iterator[Launch]:
-    """Yields launches with oversized buffers, the likeliest first. `scalars` fixes arguments by position."""
-    parameters, block, cluster = ParameterUses(kernel), _block_of(kernel), kernel.bounds.required_cluster
-    if cluster and cluster.volume > LARGEST_CLUSTER:
-        raise UndecidedError("no GPU runs a cluster of the shape that .reqnctapercluster asks for")
-    grid = cluster or Dimensions(2)
-    seen = set()
-    for strategy in _STRATEGIES:
-        guessed = [_argument(parameter, parameters, strategy) for parameter in parameters_of(kernel)]
-        arguments = tuple((scalars or {}).get(position, argument) for position, argument in enumerate(guessed))
-        if arguments not in seen:
-            seen.add(arguments)
-            yield Launch(grid, block, arguments, kernel.name, shared=_GUESSED_SHARED_SIZE)
+def zeroed(buffer: Buffer) -> Buffer:
+    """Fills a free buffer of integers with zeros. Any other buffer is returned as it is."""
+    return replace(buffer, repeated=(0,)) if buffer.is_free and not isinstance(buffer.type, FloatType) else buffer
+
+
+class LaunchGuesser(ShapeGuesser):
+    """Makes launches whose buffers are oversized."""
+
+    @property
+    def first(self) -> Guess:
+        return Guess(self.shapes[0])
+
+    def launch(self, guess: Guess) -> Launch:
+        arguments = tuple(self._argument(parameter, guess) for parameter in parameters_of(self.kernel))
+        shape, shared = guess.shape, _GUESSED_SHARED_SIZE if self.metadata.shared is None else self.metadata.shared
+        return Launch(
+            self.grid(shape), shape.block, arguments, self.kernel.name, shape.cluster, shared, seed=guess.seed
+        )
+
+    def candidates(self, shape: ThreadLayout, scalars: Mapping[int, Argument] | None = None) -> Iterator[Launch]:
+        """Yields distinct launches of one shape, the likeliest first. `scalars` fixes arguments by position."""
+        seen = set()
+        for size, filling in product(SIZES, (Filling.RANDOM, Filling.COUNTING)):
+            launch = self.launch(Guess(shape, size, filling))
+            arguments = tuple((scalars or {}).get(position, argument) for position, argument in enumerate(launch.args))
+            if arguments not in seen:
+                seen.add(arguments)
+                yield replace(launch, args=arguments)
+
+    def strides_of(self, accesses: Iterable[Operation]) -> tuple[ParameterField, ...]:
+        return self._parameters.strides_of(accesses)
+
+    @cached_property
+    def _parameters(self) -> ParameterUses:
+        return ParameterUses(self.kernel)
+
+    def _argument(self, parameter: Variable, guess: Guess) -> Argument:
+        size, types = parameter.size or 0, self._parameters.types
+        if parameter.type.size == size and parameter.type.name in ELEMENT_TYPES:
+            whole = ParameterField(parameter, 0, size)
+            return self._field(whole, guess) if whole in types else Scalar(0)
+        parts = {part.offset: part for part in types if part.parameter is parameter}
+        fields: list[Scalar | Buffer] = []
+        offset = 0
+        while offset <= max(parts, default=0) and offset < size:
+            part = parts.get(offset)
+            fits = part is not None and offset % part.size == 0 and offset + part.size <= size and part.size <= 8
+            fields.append(self._field(part, guess) if part and fits else Scalar(0, ELEMENT_TYPES["b8"]))
+            offset += part.size if part and fits else 1
+        return Struct(tuple(fields))
+
+    def _field(self, part: ParameterField, guess: Guess) -> Scalar | Buffer:
+        if part in self._parameters.pointees:
+            element = _likeliest_element(self._parameters.pointees[part])
+            buffer = Buffer(element, _GUESSED_BUFFER_SIZE // element.size)
+            if guess.filling is Filling.RANDOM:
+                return buffer
+            return ramp(buffer) if guess.filling is Filling.COUNTING else zeroed(buffer)
+        used = self._parameters.types[part]
+        if used.kind is TypeKind.FLOAT and used.size == part.size and used.name in ELEMENT_TYPES:
+            return Scalar(_PLAIN_FLOAT, ELEMENT_TYPES[used.name])
+        value = guess.size if part.size > 1 else min(guess.size, 1)
+        if part in guess.strides:
+            value = Random(f"{guess.seed} {guess.strides.index(part)}").choice(_STRIDES)
+        return Scalar(value, ELEMENT_TYPES[f"u{8 * part.size}"])
+
+
+def candidate_launches(
+    program: Program, kernel: Routine, scalars: Mapping[int, Argument] | None = None
+) -> Iterator[Launch]:
+    """Yields the launches of the likeliest shape."""
+    guesser = LaunchGuesser(program, kernel)
+    return guesser.candidates(guesser.shapes[0], scalars)
 
 
 def fitted_launches(
@@ -90,47 +164,6 @@ def fitted_launches(
 
 def _fitted(launch: Launch, run: Run) -> Launch:
     return fitted(launch, lambda name: (run.dynamic_shared if name is None else run.extents[name]).end, _SIZE_STEP)
-
-
-def _block_of(kernel: Routine) -> Dimensions:
-    if shape := kernel.bounds.required_block or kernel.bounds.largest_block:
-        if shape.volume == kernel.bounds.most_threads:
-            return shape
-        if kernel.bounds.required_block:
-            raise UndecidedError("no GPU runs a block of the shape that .reqntid asks for")
-        return Dimensions(kernel.bounds.most_threads)
-    symbols = (symbol for operation in kernel.operations for symbol in operation.symbols())
-    has_rows = any(isinstance(symbol, Special) and symbol.name == "%tid.y" for symbol in symbols)
-    return Dimensions(WARP_SIZE, _USUAL_BLOCK // WARP_SIZE) if has_rows else Dimensions(_USUAL_BLOCK)
-
-
-def _argument(parameter: Variable, parameters: ParameterUses, strategy: _Strategy) -> Argument:
-    size = parameter.size or 0
-    if parameter.type.size == size and parameter.type.name in ELEMENT_TYPES:
-        whole = ParameterField(parameter, 0, size)
-        if whole not in parameters.types:
-            return Scalar(0)
-        return _field(whole, parameters, strategy)
-    parts = {part.offset: part for part in parameters.types if part.parameter is parameter}
-    fields: list[Scalar | Buffer] = []
-    offset = 0
-    while offset <= max(parts, default=0) and offset < size:
-        part = parts.get(offset)
-        fits = part is not None and offset % part.size == 0 and offset + part.size <= size and part.size <= 8
-        fields.append(_field(part, parameters, strategy) if part and fits else Scalar(0, ELEMENT_TYPES["b8"]))
-        offset += part.size if part and fits else 1
-    return Struct(tuple(fields))
-
-
-def _field(part: ParameterField, parameters: ParameterUses, strategy: _Strategy) -> Scalar | Buffer:
-    if part in parameters.pointees:
-        element = _likeliest_element(parameters.pointees[part])
-        buffer = Buffer(element, _GUESSED_BUFFER_SIZE // element.size)
-        return ramp(buffer) if strategy.has_ramps else buffer
-    used = parameters.types[part]
-    if used.kind is TypeKind.FLOAT and used.size == part.size and used.name in ELEMENT_TYPES:
-        return Scalar(_PLAIN_FLOAT, ELEMENT_TYPES[used.name])
-    return Scalar(strategy.integer if part.size > 1 else 1, ELEMENT_TYPES[f"u{8 * part.size}"])
 
 
 def _likeliest_element(types: Counter[Type]) -> ElementType:

@@ -7,9 +7,11 @@ from ptxrw.confirmation.assemblers import newest_version_in
 from ptxrw.confirmation.launches import infer_launches
 from ptxrw.gpu.images import Assembler
 from ptxrw.gpu.outcomes import Failed
-from ptxrw.inputs.variation import varied
+from ptxrw.inputs.triton import with_triton_metadata
+from ptxrw.inputs.variation import tamed, varied
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
+from ptxrw.machine.kernels import kernel_named
 from ptxrw.reduction.changes import explicit_launch
 from ptxrw.reduction.testcase import TestCase
 from ptxrw.rewrite.variants import with_version_at_most
@@ -29,6 +31,9 @@ def with_supported_version(assembler: Assembler, program: PtxProgram, arch: str,
 
 def launches_to_try(program: PtxProgram, name: str | None, given: Launch | None, budget: Budget) -> Iterator[Launch]:
     """Yields the launches that `confirm` tries: the given or inferred ones, each followed by its variations."""
+    if given:
+        given = with_triton_metadata(given, program.path, kernel_named(program, given.kernel).name)
     for launch in [given] if given else (each.reference.launch for each in infer_launches(program, name, budget)):
         yield launch
         yield from varied(launch, is_checked_on_cpu=True)
+        yield from tamed(launch, is_checked_on_cpu=True)

@@ -12,5 +12,7 @@ The sanitizer may miss a defect, and must never invent one:
 - A defect is reported only if a run has shown it. A checker that is short of memory or of facts stays silent.
 - A defect is an error only under the user's launch, and only if the values that the run made up are not to blame:
   `influences` (a taint analysis) shows that they cannot matter, or the defect recurs with other values.
+- Under a guessed launch it is a warning, unless `guessed` finds a launch that is free of it and exercises as much of
+  the kernel (`coverage`).
 - Whatever stops a run early is a gap in the report, so a kernel is never called clean on the strength of half a run.
 """

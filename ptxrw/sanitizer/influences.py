@@ -13,8 +13,10 @@ from ptxrw.analysis.pointers import ParameterUses
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.specials import is_steady
-from ptxrw.ir.steps import Assign, Exchange, MbarrierTest, MbarrierUpdate, MemoryStep, ReadTiles, Result
+from ptxrw.ir.steps import Assign, Exchange, MbarrierTest, MbarrierUpdate, MemoryStep, MemoryStore, ReadTiles, Result
 from ptxrw.ir.symbols import Register, Special, Variable
+from ptxrw.sanitizer.defects import Defect, DefectKind
+from ptxrw.sanitizer.race_reports import is_plain_write
 from ptxrw.terms.term import Term
 from ptxrw.terms.walk import inputs
 
@@ -27,13 +29,16 @@ class LaunchInput(Flag):
 
 
 _ANY_INPUT = ~LaunchInput.NONE
+DIVERGENCES = (DefectKind.DIVERGENT_BARRIER, DefectKind.MEMBER_MASK)
+_ACCESS_FAULTS = (DefectKind.OUT_OF_BOUNDS, DefectKind.MISALIGNED, DefectKind.WRONG_SPACE, DefectKind.INDEX_OVERFLOW)
 _GRID_SPECIALS = ("%ctaid", "%nctaid", "%clusterid", "%nclusterid", "%dynamic_smem_size")
 
 
 class Influences:
-    """Any input may influence an operation of another routine."""
+    """Any input may influence an operation of another routine. Without `follows_control`, only data flow counts."""
 
-    def __init__(self, kernel: Routine) -> None:
+    def __init__(self, kernel: Routine, *, follows_control: bool = True) -> None:
+        self._follows_control = follows_control
         self._flow = ControlFlow(kernel)
         parameters = ParameterUses(kernel)
         self._loaded = {operation: _loaded_by(operation, parameters) for operation in self._flow.operations}
@@ -41,6 +46,21 @@ class Influences:
         self._on_blocks = dict.fromkeys(self._flow.order, LaunchInput.NONE)
         while self._propagate():
             pass
+
+    def behind(self, defect: Defect) -> LaunchInput:
+        """Returns the inputs that may decide whether the defect shows."""
+        inputs = LaunchInput.NONE if defect.kind in _ACCESS_FAULTS else self.on_synchronisation
+        if defect.kind is DefectKind.UNINITIALISED_READ:
+            inputs |= self.on_writes
+        racing = [operation for pair in defect.conflicts[:1] for operation in (pair.earlier, pair.later)]
+        for operation in racing or defect.operations:
+            # A divergence names a write only to show which way the missing threads went.
+            marks_a_path = defect.kind in DIVERGENCES and is_plain_write(operation)
+            inputs |= self.on_running(operation) if marks_a_path else self.on_place(operation)
+        if racing and all(_stores(operation) for operation in racing):
+            # Two stores race only if their values differ.
+            inputs |= self.on_data(racing[0]) | self.on_data(racing[1])
+        return inputs
 
     def on_running(self, operation: Operation) -> LaunchInput:
         """Returns the inputs that may decide whether the operation runs."""
@@ -50,11 +70,16 @@ class Influences:
         return self._on_symbols(guard) | self._on_blocks[self._flow.block_of(operation)]
 
     def on_place(self, operation: Operation) -> LaunchInput:
-        """Returns those, and the inputs behind all its sources but the data that it stores or exchanges."""
+        return self.on_operands(operation) | self.on_running(operation)
+
+    def on_operands(self, operation: Operation) -> LaunchInput:
+        """Returns the inputs behind all its sources but the data that it stores or exchanges."""
+        if operation not in self._loaded:
+            return _ANY_INPUT
         symbols = _placing_symbols(operation)
         if symbols is None:
             symbols = [*operation.sources, *(each for each in operation.symbols() if not isinstance(each, Register))]
-        return self._on_symbols(symbols) | self.on_running(operation)
+        return self._on_symbols(symbols)
 
     def on_data(self, operation: Operation) -> LaunchInput:
         """Returns the inputs behind every register that the operation reads."""
@@ -85,7 +110,7 @@ class Influences:
         """Makes one pass over the kernel, and returns whether it changed anything."""
         before, dependences = (dict(self._on_registers), dict(self._on_blocks)), self._flow.control_dependences
         for block in self._flow.order:
-            for branching in dependences[block]:
+            for branching in dependences[block] if self._follows_control else ():
                 self._on_blocks[block] |= self._on_blocks[branching] | self.on_data(branching.operations[-1])
             for operation in block.operations:
                 found = self._on_blocks[block] | self.on_data(operation) | self._loaded[operation]
@@ -103,6 +128,10 @@ class Influences:
             elif isinstance(symbol, Variable) and symbol.space == "param":
                 found |= LaunchInput.SCALARS
         return found
+
+
+def _stores(operation: Operation) -> bool:
+    return any(isinstance(step, MemoryStore) for step in operation.steps() or ())
 
 
 def _loaded_by(operation: Operation, parameters: ParameterUses) -> LaunchInput:

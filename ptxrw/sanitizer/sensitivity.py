@@ -6,20 +6,25 @@ only likely to be.
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access, Atomic, Fence, MbarrierTest, MbarrierUpdate, MemoryStep
 from ptxrw.launch.comparison import steps_apart
 from ptxrw.launch.differences import Difference, Flags, differences, narrowed
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.decoding import DecodedOperation
+from ptxrw.machine.lanes import Indices
 from ptxrw.machine.nondeterminism import Nondeterminism
+from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.sanitizer.execution import Cell, Execution, KernelRuns, Output, needs_convergence
 
 ERROR_MARGIN = 4  # a difference counts only if it is this many times larger than inexact results can make it
+_FURTHER_ORDERS = range(16, 32)  # seeds
 
 
 @dataclass(frozen=True)
@@ -61,14 +66,29 @@ class Sensitivity:
         return any(map(_communicates, self.runs.reached))
 
     @cached_property
-    def schedule_dependent_buffers(self) -> set[str]:
-        """The buffers that move with the order in which threads communicate, other than by rounding."""
-        if not self.communicates:
-            return set()
-        moved = list(self.moved_by(self.runs.with_other_schedules))
+    def schedule_dependent_elements(self) -> dict[str, Indices]:
+        """The elements of each buffer that move with the order in which threads communicate, other than by rounding."""
+        return self._moved_elements(self.runs.with_other_schedules) if self.communicates else {}
+
+    @cached_property
+    def _further_moved_elements(self) -> dict[str, Indices]:
+        """The same over many more orders, since a few can agree on an element by chance."""
+        orders = (self.runs.run(choices=replace(self.runs.choices, atomic_order=seed)) for seed in _FURTHER_ORDERS)
+        return self._moved_elements(chain(self.runs.with_other_schedules, orders))
+
+    def _moved_elements(self, others: Iterable[Execution]) -> dict[str, Indices]:
+        moved = list(self.moved_by(others))
         if self.runs.has(Nondeterminism.FLOAT_ATOMIC):
             moved = narrowed(moved, self.exceeds_errors)
-        return {difference.name for difference in moved}
+        elements: dict[str, Indices] = {}
+        for each in moved:
+            elements[each.name] = np.union1d(elements.get(each.name, each.indices), each.indices)
+        return elements
+
+    @cached_property
+    def _writes(self) -> "_Writes":
+        self.runs.run(writes := _Writes(self.schedule_dependent_elements))
+        return writes
 
     @cached_property
     def fusion_dependent_buffers(self) -> set[str]:
@@ -80,7 +100,26 @@ class Sensitivity:
 
     def exceeds_schedules(self, difference: Difference) -> Flags:
         """Flags the elements of a difference from the plain run that no schedule explains."""
-        return np.full(len(difference.indices), difference.name not in self.schedule_dependent_buffers)
+        if (moved := self.schedule_dependent_elements.get(difference.name)) is None:
+            return np.full(len(difference.indices), True)
+        exceeds = np.isin(difference.indices, moved, invert=True)
+        if exceeds.any():
+            exceeds = np.isin(difference.indices, self._further_moved_elements[difference.name], invert=True)
+        return exceeds
+
+    def is_apart_from_schedules(self, difference: Difference) -> Flags:
+        """Flags the elements that are written only by operations none of whose results move with the schedule."""
+        if difference.name not in self.schedule_dependent_elements:
+            return np.full(len(difference.indices), True)
+        moved, size = self._further_moved_elements[difference.name], difference.expected.type.size
+        is_written, is_near = np.zeros((2, len(difference.indices)), np.bool_)
+        written = [np.concatenate(each) // size for each in self._writes.offsets[difference.name].values()]
+        for elements in written:
+            is_own = np.isin(difference.indices, elements)
+            is_written |= is_own
+            is_near |= is_own & np.isin(elements, moved).any()
+        flags: Flags = is_written & ~is_near
+        return flags
 
     def exceeds_errors(self, difference: Difference) -> Flags:
         """Flags the elements that are farther off than inexact results explain."""
@@ -96,6 +135,18 @@ class Sensitivity:
     def exceeds_nan_payloads(self, difference: Difference) -> Flags:
         """Flags the elements that do not depend on the payload of a NaN."""
         return ~difference.spread(other.buffers for other in self.runs.with_other_nans).astype(bool)
+
+
+class _Writes(Observer):
+    """Records the offsets of the bytes that each operation writes in the named buffers."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.offsets: dict[str, dict[Operation, list[Indices]]] = {name: {} for name in names}
+
+    def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
+        if access.written and access.region.space == "global" and access.region.name in self.offsets:
+            offsets = np.add.outer(access.offsets, np.arange(access.size)).ravel()
+            self.offsets[access.region.name].setdefault(view.operation, []).append(offsets)
 
 
 def distance(cell: Cell, one: Execution, other: Execution) -> float:

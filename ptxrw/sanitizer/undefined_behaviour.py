@@ -20,8 +20,11 @@ from ptxrw.sanitizer.execution import Execution, KernelRuns
 from ptxrw.sanitizer.sensitivity import Sensitivity
 from ptxrw.undecided import UndecidedError
 
-# These corrupt results, but can make a GPU neither hang nor fault.
-_RACES = (DefectKind.SHARED_RACE, DefectKind.GLOBAL_RACE, DefectKind.COPY_RACE, DefectKind.MISSING_PROXY_FENCE)
+# Like every race, these corrupt results, but can make a GPU neither hang nor fault.
+_CORRUPTING = (
+    *(DefectKind.SHARED_RACE, DefectKind.GLOBAL_RACE, DefectKind.COPY_RACE, DefectKind.TILE_IN_USE),
+    *(DefectKind.MISSING_PROXY_FENCE, DefectKind.UNINITIALISED_READ),
+)
 
 
 class RunTooLongError(UndecidedError):
@@ -88,7 +91,9 @@ def certain_defects(runs: KernelRuns) -> list[Defect]:
 def _certain_defect(runs: KernelRuns) -> KernelFault | None:
     if not (defects := certain_defects(runs)):
         return None
-    return KernelFault(defects[0].message, defects[0].operation.line, all(each.kind in _RACES for each in defects))
+    only_corrupts = all(each.conflicts or each.kind in _CORRUPTING for each in defects)
+    is_safe = only_corrupts and not any(each.fault for each in runs.with_other_undefined_bits)
+    return KernelFault(defects[0].message, defects[0].operation.line, is_safe)
 
 
 def _undefined_result(runs: KernelRuns) -> KernelFault | None:

@@ -284,3 +284,18 @@ def test_bad_usage(arguments, cause):
 
 def test_a_time_limit_is_inconclusive():
     assert confirm(ADD, device="cpu", timeout=1e-9).verdict == "inconclusive"
+
+
+def test_inputs_that_make_every_result_nan_are_replaced(tmp_path):
+    verdicts, numbers = [], {"buffer": "f32", "count": 32}
+    (given := tmp_path / "launch.json").write_text(
+        json.dumps({"grid": [1], "block": [32], "args": [numbers, numbers, 0]})
+    )
+    for bound in ("%r1", "0fBF800000"):
+        body = f"shfl.sync.bfly.b32 %f0, %r1, 1, 31, -1; min.f32 %f0, %f0, {bound}; sqrt.rn.f32 %f1, %f0;"
+        body += "".join(
+            f"shfl.sync.bfly.b32 %f2, %f1, {step}, 31, -1; add.rn.f32 %f1, %f1, %f2;" for step in (2, 4, 8, 16)
+        )
+        (path := tmp_path / "k.ptx").write_text(elementwise(body + "mov.b32 %r2, %f1;", directives=".reqntid 32"))
+        verdicts.append(document("confirm", path, "--launch", given, "--device", "cpu")["verdict"])
+    assert verdicts == ["agree", "inconclusive"]

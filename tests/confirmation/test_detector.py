@@ -68,7 +68,7 @@ def test_fusion_is_no_miscompile_however_it_is_amplified(use, result):
     body = "mul.rn.f32 %f0, %r1, %r1; neg.f32 %f0, %f0; mul.f32 %f1, %r1, %r1; add.f32 %f2, %f1, %f0;"
     fusing = PretendGpu({"add.f32 %f2, %f1, %f0;": "fma.rn.f32 %f2, %r1, %r1, %f0;"})
     judgement = judged(f"{body} mov.b32 %r4, %f2; {use}", fusing, "f32", result)
-    assert (judgement.blame, judgement.rows[1].detail) == (Blame.NOBODY, "fused multiply-add")
+    assert (judgement.rows[1].agreement, judgement.rows[1].detail) == (Agreement.AGREES, "fused multiply-add")
 
 
 def test_a_miscompile_that_pinning_hides_is_not_passed_as_fusion():
@@ -119,6 +119,43 @@ def atomic_judgement(body, gpu, element):
 def test_the_order_of_atomics_is_no_miscompile():
     judgement = atomic_judgement("atom.global.add.u32 %r2, [%d1+256], 1;", shuffling(), "u32")
     assert (judgement.blame, judgement.rows[1].detail) == (Blame.NOBODY, "the order of atomics")
+
+
+def test_the_order_of_atomics_excuses_only_the_elements_that_it_moves():
+    body = "atom.global.add.u32 %r2, [%d0+256], 1; setp.eq.u32 %p0, %r0, 0; @%p0 st.global.u32 [%d1+256], 77;"
+    buffers = launch(buffer("u32", 65), buffer("u32", 65), block=64)
+    right, wrong = (
+        MiscompileDetector(gpu, LEVELS).judge(program_of(elementwise(body)), buffers)
+        for gpu in (shuffling(), shuffling(optimised={"256], 77": "256], 78"}))
+    )
+    assert (right.blame, wrong.culprits) == (Blame.NOBODY, LEVELS[1:])
+    assert wrong.rows[1].detail == "1 of 65 elements of arg1"
+
+
+def test_an_element_beside_those_that_atomics_move_is_neither_excused_nor_blamed():
+    body = "atom.global.add.u32 %r3, [%d1+256], 1; setp.eq.u32 %p0, %r0, 5; selp.u32 %r2, 99, %r3, %p0;"
+    judgement = atomic_judgement(body, shuffling(optimised={"%r2, 99": "%r2, 98"}), "u32")
+    assert (judgement.blame, agreements(judgement)) == (Blame.INCONCLUSIVE, [Agreement.AGREES, Agreement.DIFFERS])
+
+
+def test_no_assembler_is_blamed_for_a_kernel_that_verify_warns_of():
+    body = "setp.lt.u32 %p0, %r0, {}; @%p0 bar.sync 0; add.u32 %r2, %r1, 3;"
+    right, wrong = (judged(body.format(limit), PretendGpu({"%r1, 3": "%r1, 2"})) for limit in (64, 32))
+    assert right.culprits == LEVELS[1:]
+    assert (wrong.blame, wrong.culprits) == (Blame.INCONCLUSIVE, ())
+
+
+@pytest.mark.parametrize(
+    ("body", "result", "blame"),
+    [
+        ("add.rn.f32 %r2, %r1, 0f7FFFFFFF;", "f32", Blame.INCONCLUSIVE),
+        ("add.rn.f32 %r2, %r1, 0f7FFFFFFF;", "u32", Blame.INCONCLUSIVE),
+        ("sub.rn.f32 %r2, %r1, %r1;", "f32", Blame.INCONCLUSIVE),
+        ("sqrt.rn.f32 %r2, %r1;", "f32", Blame.NOBODY),
+    ],
+)
+def test_degenerate_results_are_inconclusive(body, result, blame):
+    assert judged(body, PretendGpu(), "f32", result).blame is blame
 
 
 def test_a_float_sum_may_round_but_not_lose_its_terms():

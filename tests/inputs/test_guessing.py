@@ -13,7 +13,7 @@ from ptxrw.undecided import UndecidedError
 
 def guessed(text, **options):
     program = program_of(text)
-    launch = next(fitted_launches(program, candidate_launches(program.kernels[0], **options)))
+    launch = next(fitted_launches(program, candidate_launches(program, program.kernels[0], **options)))
     run = run_grid(program, launch_from_json(launch_to_json(launch)))
     assert run.fault is None
     return launch, run
@@ -77,3 +77,21 @@ def test_a_double_that_is_kept_on_the_stack_is_no_pointer():
     body = ".local .f64 kept; ld.param.f64 %d1, [scale]; st.local.f64 [kept], %d1;"
     launch, _ = guessed(kernel(body, "f64 scale"))
     assert launch.buffers == {}
+
+
+def test_tiles_that_are_staged_in_shared_memory_get_the_type_of_the_product():
+    body = """
+        mov.u32 %r10, tile; mad.lo.u32 %r10, %r0, 8, %r10; ld.global.b32 %r4, [%d2]; st.shared.b32 [%r10], %r4;
+        cp.async.ca.shared.global [%r10+4], [%d3], 4;
+        mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {%f0, %f1, %f2, %f3},
+            {%r5, %r6}, {%r7}, {%f0, %f1, %f2, %f3};
+    """
+    program = program_of(threaded(body, before=".shared .align 8 .b8 tile[1024];"))
+    launch = next(candidate_launches(program, program.kernels[0]))
+    assert [buffer.type.name for buffer in launch.buffers.values()] == ["bf16", "bf16"]
+
+
+def test_blocks_and_grids_extend_along_the_axes_that_are_read():
+    program = program_of(kernel("mov.u32 %r0, %tid.y; mov.u32 %r1, %ctaid.z;", directives=".maxntid 128"))
+    launch = next(candidate_launches(program, program.kernels[0]))
+    assert (launch.block, launch.grid) == ((32, 4, 1), (1, 1, 2))

@@ -345,7 +345,7 @@ def test_with_no_launch_an_index_that_grows_with_an_argument_is_a_note(stride, n
 
 def test_a_kernel_that_never_asks_for_its_id_is_for_one_thread():
     text = kernel("ld.param.u64 %d1, [dst]; ld.u32 %r4, [%d1]; add.u32 %r4, %r4, 1; st.u32 [%d1], %r4;")
-    assert [found.severity for found in findings(text, *RULES, notes=True)] == [Severity.NOTE]
+    assert findings(text, *RULES, notes=True) == []
 
 
 def test_reserved_shared_memory_is_watched_too():
@@ -410,12 +410,12 @@ def test_a_race_is_found_behind_an_index_that_random_contents_spoil():
     ("between", "directives", "severity"),
     [
         ("", ".reqntid 64", Severity.WARNING),
-        ("", ".maxntid 64", Severity.NOTE),
+        ("", ".maxntid 64", Severity.WARNING),
         ("setp.gt.u32 %p0, %r2, 1000; @%p0 bar.sync 0;", ".reqntid 64", Severity.NOTE),
-        ("setp.gt.u32 %p0, %r2, 1000; @%p0 ret;", ".reqntid 64", Severity.NOTE),
+        ("setp.gt.u32 %p0, %r2, 1000; @%p0 ret;", ".reqntid 64", Severity.WARNING),
     ],
 )
-def test_with_no_launch_a_race_is_a_warning_only_if_every_launch_has_it(between, directives, severity):
+def test_with_no_launch_a_race_is_a_warning_unless_an_earnest_launch_is_free_of_it(between, directives, severity):
     text = module(f"st.shared.u32 [%r11], %r0; {between} ld.shared.u32 %r4, [%r12];", directives=directives)
     assert [found.severity for found in findings(text, *RULES, notes=True)] == [severity]
 
@@ -426,18 +426,16 @@ def test_with_no_launch_a_race_is_a_warning_only_if_every_launch_has_it(between,
         ("st.shared.u32 [%r11], %r0; ld.shared.u32 %r4, [%r13];", Severity.WARNING),
         ("@%p12 bar.sync 0; st.global.u32 [%d3], %r0;", Severity.WARNING),
         ("@%p12 vote.sync.ballot.b32 %r4, %p10, -1; st.global.u32 [%d3], %r0;", Severity.WARNING),
-        ("@%p11 bar.sync 0; st.global.u32 [%d3], %r0;", Severity.NOTE),
+        ("@%p11 bar.sync 0; st.global.u32 [%d3], %r0;", Severity.WARNING),
     ],
 )
-def test_with_no_block_size_a_warning_needs_every_usual_one(body, severity):
+def test_a_block_that_is_too_small_to_show_a_fault_does_not_excuse_it(body, severity):
     assert [found.severity for found in findings(module(body), *RULES, notes=True)] == [severity]
 
 
 @pytest.mark.parametrize("body", ["shfl.sync.idx.b32 %r4, %r0, 0, 31, 0xffff;", "bar.sync 1, 160;"])
 def test_a_kernel_for_an_unusual_block_is_not_blamed_for_the_guess(body):
-    report = inspect(Source("k.ptx", module(body)), Options(select=RULES))
-    assert not report.findings
-    assert "give a launch" in report.not_checked[0]
+    assert findings(module(body), *RULES, notes=True) == []
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,8 @@ class TrialInputs:
         """Yields guessed launches, each also with one block, for kernels that ignore their block's index."""
         first, second = (side.kernel for side in self._problem.sides)
         count = min(len(parameters_of(first)), len(parameters_of(second)))
-        for own, other in zip(candidate_launches(first), candidate_launches(second), strict=False):
+        guessed = [candidate_launches(side.program, side.kernel) for side in self._problem.sides]
+        for own, other in zip(*guessed, strict=False):
             # A parameter that one side does not use may still be a pointer to the other.
             pairs = zip(own.args[:count], other.args[:count], strict=True)
             args = tuple(

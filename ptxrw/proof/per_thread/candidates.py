@@ -49,7 +49,7 @@ class _LaunchBuilder:
         self._problem, self._context = problem, context
         self._conditions, self._model = [*problem_inputs.assumed, *witness.conditions], witness.model
         self._shapes = [fact for side in problem.sides for fact in problem_inputs.shape_facts(side)]
-        self._template = problem.first.launch or next(candidate_launches(problem.first.kernel))
+        self._template = problem.first.launch or next(candidate_launches(problem.first.program, problem.first.kernel))
         self._fields = list(_fields_with_terms(self._template, problem_inputs))
         self._bases = {name: term for name, part, term in self._fields if isinstance(part, Buffer)}
 

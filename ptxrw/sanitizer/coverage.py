@@ -1,0 +1,86 @@
+"""Records how much of a kernel a run exercises, which tells a launch that uses it in earnest from one that idles."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from enum import Flag, auto
+
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.program import Operation
+from ptxrw.machine.lanes import broadcast
+from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
+from ptxrw.machine.threads import Threads
+
+
+class Exercise(Flag):
+    """The ways in which a run has exercised one operation."""
+
+    NONE = 0
+    RUN = auto()
+    SKIPPED = auto()  # its guard was false in some thread
+    IN_THREADS = auto()  # more than one thread ran it
+    IN_WARPS = auto()  # more than one warp of a block did
+    IN_BLOCKS = auto()
+    REPEATED = auto()  # a thread ran it again
+    REUSED = auto()  # it came back to shared memory that it had accessed before, as a loop over tiles does
+
+
+class Coverage(Observer):
+    """It follows the operations that have a guard or an effect."""
+
+    def __init__(self) -> None:
+        self.exercised: dict[Operation, Exercise] = defaultdict(lambda: Exercise.NONE)
+        self.spaces: dict[Operation, set[str]] = defaultdict(set)  # those that it accessed
+        self.shared_ends: Counter[Hashable] = Counter()  # for each shared region, where its last used byte ends
+        self.checksums: Counter[Operation] = Counter()  # of the addresses of each operation
+        self.writes_global_memory = False
+        self._lanes: dict[Operation, set[int]] = defaultdict(set)
+        self._offsets: dict[Operation, set[int]] = defaultdict(set)
+
+    def started(self, threads: Threads) -> None:
+        self._lanes.clear()
+        self._offsets.clear()
+
+    def issued(self, view: InstructionView) -> None:
+        operation = view.operation
+        if operation.guard is None and operation.effects is Effect.NONE:
+            return
+        lanes, found = view.lanes, self.exercised[operation]
+        if operation.guard is not None:
+            lanes = lanes[broadcast(view.holds(view.decoded.guard), len(lanes))]
+            found |= Exercise.SKIPPED if len(lanes) < len(view.lanes) else Exercise.NONE
+        if len(lanes):
+            found |= Exercise.RUN
+            if Exercise.REPEATED | Exercise.IN_WARPS | Exercise.IN_BLOCKS not in found:
+                found |= self._spread(view, lanes.tolist())
+        self.exercised[operation] = found
+
+    def _spread(self, view: InstructionView, lanes: list[int]) -> Exercise:
+        seen, threads = self._lanes[view.operation], view.threads
+        found = Exercise.NONE if seen.isdisjoint(lanes) else Exercise.REPEATED
+        if not seen.issuperset(lanes):
+            seen.update(lanes)
+            blocks, warps = (len(set(group[list(seen)].tolist())) for group in (threads.block, threads.warp))
+            found |= Exercise.IN_THREADS if len(seen) > 1 else Exercise.NONE
+            found |= Exercise.IN_WARPS if warps > blocks else Exercise.NONE
+            found |= Exercise.IN_BLOCKS if blocks > 1 else Exercise.NONE
+        return found
+
+    def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
+        operation, region = view.operation, access.region
+        self.spaces[operation].add(region.space)
+        self.checksums[operation] += int(access.offsets.sum()) + len(access.offsets)
+        self.writes_global_memory |= region.space == "global" and bool(access.written)
+        if region.space != "shared" or not len(access.offsets):
+            return
+        end = int((access.offsets % region.stride).max()) + access.size
+        self.shared_ends[region.name] = max(self.shared_ends[region.name], end)
+        if Exercise.REUSED not in self.exercised[operation]:
+            offsets = access.offsets.tolist()
+            if Exercise.REPEATED in self.exercised[operation] and not self._offsets[operation].isdisjoint(offsets):
+                self.exercised[operation] |= Exercise.REUSED
+            self._offsets[operation].update(offsets)
+
+    def of(self, operation: Operation) -> Exercise:
+        """Repeating a shared access says little unless it reuses memory, so it is left out for those."""
+        found = self.exercised.get(operation, Exercise.NONE)
+        return found & ~Exercise.REPEATED if "shared" in self.spaces.get(operation, ()) else found

@@ -1,0 +1,362 @@
+"""Checks a kernel that comes without a launch, and rates its defects.
+
+A defect under a guessed launch may be the fault of the guess. So each one starts a search for a launch that is free of
+it and uses the kernel in earnest, which means that it exercises the defect's operations as the faulty launch did. If
+there is one, the defect is a note. If there is none, it is a warning. Where the search cannot tell, because an address
+comes from made-up values or the budget is spent, the kernel is reported as not checked.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, product, zip_longest
+
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.budget import Budget
+from ptxrw.dimensions import WARP_SIZE
+from ptxrw.findings import Severity
+from ptxrw.inputs.guessing import SIZES, Filling, Guess, LaunchGuesser
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.program import Operation, Program, Routine
+from ptxrw.ir.steps import Barrier, Copy, MemoryStep
+from ptxrw.ir.symbols import Variable
+from ptxrw.launch import Launch
+from ptxrw.machine.faults import Fault, FaultKind
+from ptxrw.machine.grid import run_grid
+from ptxrw.machine.memory.regions import AREAS
+from ptxrw.machine.settings import Settings
+from ptxrw.machine.stand_ins import has_partial_meaning
+from ptxrw.sanitizer.checked_runs import CheckedRun
+from ptxrw.sanitizer.coverage import Coverage, Exercise
+from ptxrw.sanitizer.defects import Defect, DefectKind, RatedDefect, SanitizerReport
+from ptxrw.sanitizer.influences import Influences, LaunchInput
+from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
+
+# A guess that runs longer is put aside for a smaller one. Only if there is none does it get the rest of the budget.
+_SHORT_RUN = 20_000
+_LARGE_SIZES = (1024, 256)
+_EXPLORED_SIZES = (1040, 176, 64)  # the first takes most loops over tiles round several times, with a partial tile
+_SMALL_SIZE = 5
+_SPREADS = (1, 2)
+# How threads cooperate does not show in a launch with fewer of them, or with fewer rounds of a loop.
+_COOPERATION = (
+    *(DefectKind.SHARED_RACE, DefectKind.COPY_RACE, DefectKind.TILE_IN_USE, DefectKind.MISSING_PROXY_FENCE),
+    *(DefectKind.DIVERGENT_BARRIER, DefectKind.MEMBER_MASK, DefectKind.MBARRIER, DefectKind.DEADLOCK),
+)
+
+
+@dataclass(eq=False)
+class _Trial:
+    """A quick run of one guess, which records coverage. The checkers run only when `checked` is asked for."""
+
+    guess: Guess
+    launch: Launch
+    check: Callable[[], CheckedRun]
+    coverage: Coverage = field(default_factory=Coverage)
+    fault: Fault | None = None
+    stop: Undecided | None = None  # why the executor gave up
+
+    @cached_property
+    def checked(self) -> CheckedRun:
+        return self.check()
+
+    @property
+    def ends(self) -> bool:
+        return self.fault is None and self.stop is None
+
+    @property
+    def is_too_long(self) -> bool:
+        is_out_of_budget = self.stop is not None and self.stop.kind in (Cause.WORK_LIMIT, Cause.TIME_LIMIT)
+        return is_out_of_budget or (self.fault is not None and self.fault.kind is FaultKind.STEP_LIMIT)
+
+    @property
+    def polls_global_memory(self) -> bool:
+        polls = (
+            each
+            for each, spaces in self.coverage.spaces.items()
+            if Trait.MAY_POLL in each.traits and "global" in spaces
+        )
+        return any(Exercise.REPEATED in self.coverage.of(each) for each in polls)
+
+    def shows(self, defect: Defect) -> bool:
+        """Another launch may turn a defect into one of another kind, or put it at the other access of a race."""
+        places = set(_places(defect))
+        return any(other.operation in places or defect.operation in _places(other) for other in self.checked.defects)
+
+    def addresses(self, defect: Defect) -> Hashable:
+        faulting = self.fault.address if self.fault and self.fault.operation is defect.operation else None
+        return faulting, *(self.coverage.checksums[each] for each in _places(defect))
+
+    def __str__(self) -> str:
+        return f"blocks of {'x'.join(str(side) for side in self.launch.block if side > 1) or '1'} threads"
+
+
+@dataclass
+class GuessedCheck:
+    """`run` runs the checkers under a launch, within a budget and a number of steps."""
+
+    program: Program
+    kernel: Routine
+    budget: Budget
+    step_limit: int
+    run: Callable[[Launch, Budget, int], CheckedRun]
+
+    def __post_init__(self) -> None:
+        self._guesser = LaunchGuesser(self.program, self.kernel)
+        self._trials: dict[Launch, _Trial] = {}
+        self._reported: list[_Trial] = []
+        self._rated: dict[tuple[DefectKind, Operation], RatedDefect | None] = {}
+        self._gaps: list[Undecided] = []
+
+    def report(self) -> SanitizerReport:
+        try:
+            self._search()
+        except OutOfBudgetError as error:
+            self._gaps.append(Undecided(f"the search among guessed launches stopped early: {error.reason}", error.kind))
+        return SanitizerReport(list(filter(None, self._rated.values())), list(dict.fromkeys(self._gaps)))
+
+    def _search(self) -> None:
+        first = self._try(self._guesser.first)
+        base = self._first_that_ends(first)
+        self._report_on(base)
+        if first.fault and not first.is_too_long:
+            self._report_on(first)
+        sound = next((each for each in self._reported if each.ends and not each.checked.defects), None)
+        if any(each and each.severity is Severity.WARNING for each in self._rated.values()):
+            self._gaps += base.checked.gaps
+        elif sound:
+            self._gaps += sound.checked.gaps
+            self._explore(sound)
+        elif base.fault and not base.is_too_long:
+            self._gaps = [
+                Undecided(f"give a launch: with a guessed one, the run ends at {base.fault}", Cause.NEEDS_INPUT)
+            ]
+        elif not self._gaps:
+            reason = "give a launch: each guessed one shows a fault, and not the same one"
+            self._gaps += base.checked.gaps or [base.stop or Undecided(reason, Cause.NEEDS_INPUT)]
+
+    def _try(self, guess: Guess, *, is_long: bool = False) -> _Trial:
+        launch = self._guesser.launch(guess)
+        if launch in self._trials and not is_long:
+            return self._trials[launch]
+        self.budget.check()
+        steps = self.step_limit if is_long else _SHORT_RUN
+        trial = _Trial(guess, launch, lambda: self.run(launch, self.budget, steps))
+        settings = Settings(
+            deadline=self.budget.share(1 / 3),
+            step_limit=steps,
+            stand_in=has_partial_meaning,
+            observers=(trial.coverage,),
+        )
+        try:
+            trial.fault = run_grid(self.program, launch, settings, self.kernel).fault
+        except UndecidedError as error:
+            trial.stop = error.undecided
+        self._trials[launch] = trial
+        return trial
+
+    def _first_that_ends(self, first: _Trial) -> _Trial:
+        """Returns the first guess under which the kernel runs to its end, or else the likeliest one."""
+        guess = first.guess
+        others = (replace(guess, shape=shape, size=size, filling=filling) for size, filling in
+            ((SIZES[0], Filling.RANDOM), (SIZES[1], Filling.COUNTING)) for shape in self._guesser.shapes)  # fmt: skip
+        for trial in map(self._try, chain(self._other_values(guess, ~LaunchInput.NONE), others)):
+            if trial.is_too_long:
+                smaller = (self._try(replace(trial.guess, size=_SMALL_SIZE, filling=each)) for each in Filling)
+                if found := next((each for each in smaller if each.ends), None):
+                    return found
+                return trial if trial.polls_global_memory else self._try(trial.guess, is_long=True)
+            if not trial.fault:
+                return trial
+        return first
+
+    def _explore(self, sound: _Trial) -> None:
+        """Checks further launches while they exercise more of the kernel's cooperation, and says what none reaches."""
+        flow = ControlFlow(self.kernel)
+        wanted = [each for each in flow.operations if _cooperates(each)]
+        looped = {each for each in wanted if flow.is_reducible and flow.loops_around(flow.block_of(each))}
+        stores = [
+            each for each in flow.operations if _accesses(each, "global") and Effect.WRITES_MEMORY in each.effects
+        ]
+
+        def missing(trial: _Trial) -> set[Hashable]:
+            unreached = {each for each in wanted if each not in trial.coverage.exercised}
+            once = {(each,) for each in looped if not trial.coverage.of(each) & (Exercise.REPEATED | Exercise.REUSED)}
+            return {*unreached, *once, *(stores[:1] if not trial.coverage.writes_global_memory else ())}
+
+        left = missing(sound)
+        guesses = (
+            *(replace(sound.guess, size=size) for size in _EXPLORED_SIZES),
+            *(replace(sound.guess, filling=filling) for filling in Filling),
+            *(replace(sound.guess, size=size) for size in (1, 0)),
+        )
+        for guess in guesses:
+            if not left:
+                break
+            if not left <= missing(trial := self._try(guess)) or (trial.fault and trial.fault.stalls):
+                self._report_on(trial)
+                if trial.ends:
+                    self._gaps += trial.checked.gaps
+                    left &= missing(trial)
+        if unreached := [each for each in flow.operations if each in left]:
+            reason = "give a launch: no guessed one that runs to its end reaches this instruction"
+            self._gaps.append(Undecided(reason, Cause.NEEDS_INPUT, unreached[0].line))
+
+    def _report_on(self, trial: _Trial) -> None:
+        """Rates the trial's defects, and then those of the launches that are free of them."""
+        if trial in self._reported:
+            return
+        self._reported.append(trial)
+        witnesses = []
+        for defect in trial.checked.defects:
+            if (key := (defect.kind, defect.operation)) in self._rated:
+                continue
+            found = self._witness(defect, trial)
+            if found is None:
+                self._rated[key] = RatedDefect(defect, Severity.WARNING, self._extent(trial))
+                continue
+            if isinstance(found, _Trial):
+                witnesses.append(found)
+                other = "other arguments" if found.launch.block == trial.launch.block else found
+                remark = f"This is under a guessed launch with {trial}, and one with {other} is free of it."
+            else:
+                self._gaps.append(found)
+                remark = f"This is under a guessed launch with {trial}."
+            # A bad access or operand that other arguments avoid says more about the guess than about the kernel.
+            is_telling = trial.ends and (bool(defect.conflicts) or defect.kind in _COOPERATION or found in self._gaps)
+            self._rated[key] = RatedDefect(defect, Severity.NOTE, remark) if is_telling else None
+        for witness in witnesses:
+            self._report_on(witness)
+
+    def _extent(self, trial: _Trial) -> str:
+        return (
+            f"This is under a guessed launch with {trial}, and no other that uses the kernel in earnest is free of it."
+        )
+
+    def _witness(self, defect: Defect, faulty: _Trial) -> _Trial | Undecided | None:
+        """Returns an earnest launch that is free of the defect, or why there may be one, or None if there is none."""
+        doubt = None
+        try:
+            for trial in self._alternatives(defect, faulty):
+                if trial is faulty or not self._is_earnest(trial, faulty, defect):
+                    continue
+                if not (trial.fault and trial.fault.operation is defect.operation) and not trial.shows(defect):
+                    self.budget.check()  # a checked run that exhausts the budget shows nothing either
+                    if trial.ends and not trial.checked.fault:
+                        return trial
+                    if trial.is_too_long or not faulty.ends:
+                        doubt = "and another, which may be free of it, does not run to its end"
+            doubt = doubt or self._blame_on_values(defect, faulty)
+        except OutOfBudgetError as error:
+            reason = f"a guessed launch shows a fault here, and before others were tried, {error.reason}"
+            return Undecided(reason, error.kind, defect.operation.line)
+        reason = f"give a launch: a guessed one shows a fault here, {doubt}"
+        return Undecided(reason, Cause.NEEDS_INPUT, defect.operation.line) if doubt else None
+
+    def _alternatives(self, defect: Defect, faulty: _Trial) -> Iterator[_Trial]:
+        """Yields launches that differ in what may bear on the defect. The last are tried only if the budget lasts."""
+        inputs, guess, shapes = self._influences.behind(defect), faulty.guess, self._guesser.shapes
+        if any(Trait.MAY_POLL in each.traits for each in self._guesser.operations):
+            inputs |= LaunchInput.CONTENTS  # a flag may say that data is ready before it is
+        yield from list(self._trials.values())
+        yield from map(self._try, self._spread_guesses(defect, guess))
+        anchors = dict.fromkeys([self._reported[0].guess, guess])
+        reshaped = (replace(anchor, shape=shape) for anchor in anchors for shape in shapes)
+        in_turn = chain.from_iterable(zip_longest(self._other_values(guess, inputs), reshaped))
+        yield from map(self._try, filter(None, in_turn))
+        if LaunchInput.SCALARS in inputs:
+            sized = [(guess.shape, size) for size in _LARGE_SIZES]
+            sized += [(shape, blocks * shape.block.volume) for blocks in (1, 2) for shape in shapes]
+            for shape, size in sized:
+                if self.budget.work_left < self.budget.spent or not self.budget.seconds_left:
+                    return
+                with suppress(OutOfBudgetError):
+                    if (trial := self._try(replace(guess, shape=shape, size=size))).ends:
+                        yield trial
+
+    def _other_values(self, guess: Guess, inputs: LaunchInput) -> Iterator[Guess]:
+        sizes = (*SIZES, 0) if LaunchInput.SCALARS in inputs else (guess.size,)
+        fillings = Filling if LaunchInput.CONTENTS in inputs else (guess.filling,)
+        return (replace(guess, size=size, filling=filling) for size, filling in product(sizes, fillings))
+
+    def _spread_guesses(self, defect: Defect, guess: Guess) -> list[Guess]:
+        """Equal strides make the rows of a tensor overlap, so a race in global memory is tried with unequal ones."""
+        strides = self._guesser.strides_of(_places(defect)) if defect.kind is DefectKind.GLOBAL_RACE else ()
+        return [replace(guess, strides=strides, seed=seed) for seed in _SPREADS if strides]
+
+    def _is_earnest(self, trial: _Trial, faulty: _Trial, defect: Defect) -> bool:
+        is_cooperation, threads = defect.kind in _COOPERATION, trial.launch.block.volume
+        asked = Exercise.RUN
+        if is_cooperation or defect.conflicts:
+            asked |= Exercise.IN_THREADS if threads > 1 else Exercise.NONE
+            has_warps = threads > WARP_SIZE if is_cooperation else trial.launch.block == faulty.launch.block
+            asked |= Exercise.IN_WARPS if has_warps else Exercise.NONE
+            asked |= Exercise.REPEATED | Exercise.REUSED if is_cooperation else Exercise.IN_BLOCKS
+        if any(faulty.coverage.of(each) & asked & ~trial.coverage.of(each) for each in _places(defect)):
+            return False
+        return not is_cooperation or threads >= faulty.launch.block.volume or self._suits_block(trial, faulty)
+
+    def _suits_block(self, smaller: _Trial, faulty: _Trial) -> bool:
+        """Whether nothing shows that the kernel is written for more threads than the smaller launch has."""
+        outcomes = Exercise.RUN | Exercise.SKIPPED
+        for operation in faulty.coverage.exercised:
+            is_missed = faulty.coverage.of(operation) & outcomes & ~smaller.coverage.of(operation)
+            if is_missed and operation.guard is not None and not self._influences.on_running(operation):
+                return False
+        if smaller.launch.block.volume > WARP_SIZE:
+            return True
+        if self.kernel.bounds.largest_block and self.kernel.bounds.most_threads > WARP_SIZE:
+            return False
+        # Dynamic shared memory has room for any block, so its use counts only if the kernel adapts to the block.
+        declared = {each.name for each in self._guesser.symbols if isinstance(each, Variable) and each.size}
+        adapts = self._guesser.reads("%ntid.x") and bool(self._guesser.barriers)
+        return not any(
+            adapts or name in declared for name in faulty.coverage.shared_ends - smaller.coverage.shared_ends
+        )
+
+    def _blame_on_values(self, defect: Defect, faulty: _Trial) -> str | None:
+        """Says why the defect may be due to made-up values, of which no search can try enough."""
+        on_addresses = LaunchInput.NONE
+        for operation in _places(defect):
+            on_addresses |= self._data_flow.on_operands(operation)
+        if defect.kind is DefectKind.DEADLOCK and faulty.polls_global_memory:
+            return "which depends on the contents of a buffer"
+        if defect.kind in (DefectKind.GLOBAL_RACE, DefectKind.DEADLOCK) or LaunchInput.CONTENTS in on_addresses:
+            others = (self._try(replace(faulty.guess, filling=each, seed=faulty.guess.seed + 1)) for each in Filling)
+            if not faulty.guess.strides and any(each.addresses(defect) != faulty.addresses(defect) for each in others):
+                return "which depends on the contents of a buffer"
+        if any(not self._try(guess).shows(defect) for guess in self._spread_guesses(defect, faulty.guess)):
+            return "which depends on the strides among the arguments"
+        if defect.kind in (DefectKind.OUT_OF_BOUNDS, DefectKind.INDEX_OVERFLOW):
+            # A pointer may point into the middle of its buffer, so what lies around it is a guess as well.
+            is_global = defect.address is None or defect.address >= AREAS["global"].addresses.start
+            return "which depends on the arguments" if is_global or self._influences.behind(defect) else None
+        is_placed = defect.kind not in _COOPERATION and not defect.conflicts and LaunchInput.SCALARS in on_addresses
+        return "which depends on the arguments" if is_placed else None
+
+    @cached_property
+    def _influences(self) -> Influences:
+        return Influences(self.kernel)
+
+    @cached_property
+    def _data_flow(self) -> Influences:
+        return Influences(self.kernel, follows_control=False)
+
+
+def _places(defect: Defect) -> list[Operation]:
+    return [each for pair in defect.conflicts[:1] for each in (pair.earlier, pair.later)] or [defect.operation]
+
+
+def _accesses(operation: Operation, space: str) -> bool:
+    if not operation.effects & (Effect.READS_MEMORY | Effect.WRITES_MEMORY):
+        return False
+    return any(isinstance(step, MemoryStep) and step.access.space == space for step in operation.steps() or ())
+
+
+def _cooperates(operation: Operation) -> bool:
+    """Whether threads work together through it. An opaque operation that has any effect may be such a one."""
+    if operation.effects is Effect.NONE:
+        return False
+    steps = operation.steps()
+    return steps is None or any(isinstance(step, Barrier | Copy) for step in steps) or _accesses(operation, "shared")
