@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ptxrw.errors import InputError
 from ptxrw.files import read_bytes, write_atomically
 from ptxrw.findings import Finding
+from ptxrw.wording import likely_slip
 
 FORMAT_VERSION = 1
 MAX_BASELINE_BYTES = 64 * 2**20
@@ -72,8 +73,8 @@ class Baseline:
     def load(cls, path: str | os.PathLike[str]) -> "Baseline":
         counts: Counter[Identity] = Counter()
         for number, entry in enumerate(_entries(Path(path)), 1):
-            if not _is_entry(entry):
-                raise InputError(str(path), f"finding {number} needs {', '.join(Identity._fields)} and count")
+            if lack := _lack_of(entry):
+                raise InputError(str(path), f"finding {number} needs {lack}")
             assert isinstance(entry, dict)
             counts[Identity(*(entry[name] for name in Identity._fields))] += entry["count"]
         return cls(counts)
@@ -83,10 +84,13 @@ def _entries(path: Path) -> list[object]:
     try:
         document = json.loads(read_bytes(path, MAX_BASELINE_BYTES))
     except json.JSONDecodeError as error:
-        raise InputError(str(path), f"is not JSON: {error.msg}", error.lineno, error.colno) from error
+        cause = f"is not JSON: {error.msg}{likely_slip(error.doc[error.pos :])}" if error.doc.strip() else "is empty"
+        raise InputError(str(path), cause, error.lineno, error.colno) from error
     except (ValueError, RecursionError) as error:
         raise InputError(str(path), f"is not JSON: {error}") from error
     match document:
+        case {"version": str()}:
+            raise InputError(str(path), f"`version` must be the number {FORMAT_VERSION}, without quotes")
         case {"version": version} if version != FORMAT_VERSION:
             raise InputError(str(path), f"is a baseline of version {version!r}, and this ptxrw reads {FORMAT_VERSION}")
         case {"version": _, "findings": list(entries)}:
@@ -94,7 +98,8 @@ def _entries(path: Path) -> list[object]:
     raise InputError(str(path), "is not a baseline; `ptxrw lint --write-baseline` makes one")
 
 
-def _is_entry(entry: object) -> bool:
-    if not isinstance(entry, dict) or not isinstance(entry.get("count"), int):
-        return False
-    return all(isinstance(entry.get(name), str) for name in Identity._fields)
+def _lack_of(entry: object) -> str | None:
+    members = entry if isinstance(entry, dict) else {}
+    if name := next((name for name in Identity._fields if not isinstance(members.get(name), str)), None):
+        return f"`{name}`, a string"
+    return None if isinstance(members.get("count"), int) else "`count`, a whole number"

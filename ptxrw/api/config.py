@@ -16,6 +16,7 @@ from ptxrw.project import lies_in, project_of
 from ptxrw.rewrite.options import Options
 from ptxrw.toolchain.nvcc_flags import first_unsafe
 from ptxrw.toolchain.release import Release, checked_arch
+from ptxrw.wording import likely_slip
 
 MAX_CONFIG_BYTES = 2**20
 MAX_JOBS = 1024
@@ -108,7 +109,8 @@ def _parse_toml(path: Path, text: str) -> dict[str, Any]:
         if not (place := _TOML_PLACE.fullmatch(str(error))):
             raise InputError(str(path), f"is not TOML: {error}") from error
         line, column = (int(place["line"]), int(place["column"])) if place["line"] else (text.count("\n") + 1, None)
-        raise InputError(str(path), f"is not TOML: {place['cause']}", line, column) from error
+        slip = likely_slip(text.split("\n")[line - 1][column - 1 :]) if column else ""
+        raise InputError(str(path), f"is not TOML: {place['cause']}{slip}", line, column) from error
 
 
 @dataclass(frozen=True)
@@ -199,13 +201,13 @@ def _flag(value: object) -> bool:
 
 def _fail_on(value: object) -> str:
     if value not in FAIL_ON:
-        raise ValueError(f"expected one of {', '.join(FAIL_ON)}")
+        raise ValueError(f"expected one of {', '.join(FAIL_ON)}, found {value!a:.40}")
     return str(value)
 
 
 def _seconds(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= sys.float_info.max:
-        raise ValueError("expected a positive number of seconds")
+        raise ValueError(f"expected a positive number of seconds, found {value!a:.40}")
     return float(value)
 
 

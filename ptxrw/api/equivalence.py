@@ -52,7 +52,7 @@ def compare(
         shown = progress if len(pairs) == 1 else partial(_show_with_name, progress, pair[0].name)
         problems.append(Problem(sides[0], sides[1], resolve_assumptions(parsed, pair[0]), may_alias, budget, shown))
     has_several = any(len(program.kernel_names) > 1 for program in programs)
-    if kernel is not None or (has_several and any(launch.kernel for launch in launches)):
+    if kernel is not None or (has_several and any(launch.kernel for launch in loaded)):
         return decide_kernel(problems[0])
     return decide_modules(problems, missing)
 

@@ -168,6 +168,7 @@ def _serve(connection: Connection, initializer: Callable[[], None]) -> None:
         initializer()
         while True:
             task = connection.recv()
+            answer: tuple[object, Exception | None]
             try:
                 answer = task(), None
             except Exception as error:

@@ -18,6 +18,7 @@ from ptxrw.version import __version__
 
 _COMMANDS = Path(__file__).with_name("commands")
 _RUNNING_USERS_COMMANDS = frozenset({"exec", "reduce"})  # these hand the environment on as it is, and see to signals
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"  # numpy would reserve memory for a thread on each core, and use none of them
 
 
 class LazyCommands(click.Group):
@@ -66,11 +67,23 @@ def program() -> None:
     """
 
 
+def _import_numpy_with_one_thread() -> None:
+    given = os.environ.get(_BLAS_THREADS)
+    os.environ[_BLAS_THREADS] = "1"
+    import_module("numpy")
+    if given is None:
+        del os.environ[_BLAS_THREADS]
+    else:
+        os.environ[_BLAS_THREADS] = given
+
+
 def main() -> None:
     collect_garbage_seldom()
     runs_users_commands = not _RUNNING_USERS_COMMANDS.isdisjoint(sys.argv[1:2])
     if not runs_users_commands:
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would reserve 40 MB for a thread on each core, and use none
+        os.environ[_BLAS_THREADS] = "1"
+    elif sys.argv[1] == "reduce":
+        _import_numpy_with_one_thread()
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # the caller has closed it
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 - it stays open until the end

@@ -129,7 +129,12 @@ ptxas_arch = click.option(
 target = click.option("--target", metavar="sm_NN", help="The GPU to compile a .ttir or .cu input for.")
 # timeout: float | None
 timeout = click.option(
-    "--timeout", type=float, metavar="SECONDS", callback=_limit_time, help="Give up as undecided after this long."
+    "--timeout",
+    type=float,
+    metavar="SECONDS",
+    callback=_limit_time,
+    is_eager=True,
+    help="Give up as undecided after this long.",
 )
 # fills no parameter
 memory_limit = click.option(
@@ -137,6 +142,7 @@ memory_limit = click.option(
     type=float,
     metavar="GIB",
     expose_value=False,
+    is_eager=True,
     callback=_limit_memory,
     help="Give a module up as undecided once it takes this much.  [default: half the machine's, up to 8]",
 )

@@ -202,9 +202,9 @@ def rule_options(*formats: str) -> Callable[[_Function], _Function]:
         options.output_format(*formats),
         click.option("--notes/--no-notes", help="Show notes too."),
         click.option("--strict/--no-strict", help="Exit with status 3 if a check could not finish."),
-        options.timeout,
         options.memory_limit,
         options.jobs,
         click.option("--cache/--no-cache", help="Reuse the results for unchanged modules.  [default: on]"),
         rule_files,
+        options.timeout,  # if it is typed, it covers reading the configuration; if not, its default comes from there
     )

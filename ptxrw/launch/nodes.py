@@ -14,6 +14,7 @@ from ptxrw.files import read_bytes
 from ptxrw.launch.elements import Bits, ElementType, Value
 from ptxrw.launch.origin import LaunchOrigin, Place, suggestion
 from ptxrw.records import record
+from ptxrw.wording import likely_slip
 
 FILE_SIZE_LIMIT = 32 * 2**20
 NON_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
@@ -106,7 +107,9 @@ def read_json(path: Path) -> JsonNode:
     except UnicodeDecodeError as error:
         raise InputError(str(path), "is not UTF-8 text", content.count(b"\n", 0, error.start) + 1) from error
     except json.JSONDecodeError as error:
-        cause = f"is not valid JSON: {error.msg}" if error.doc.strip() else "is empty"
+        cause = (
+            f"is not valid JSON: {error.msg}{likely_slip(error.doc[error.pos :])}" if error.doc.strip() else "is empty"
+        )
         raise InputError(str(path), cause, error.lineno, error.colno) from error
     except RecursionError:
         raise InputError(str(path), "is nested too deeply to be a launch file") from None

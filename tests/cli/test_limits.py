@@ -80,6 +80,13 @@ def test_the_limit_of_a_configuration_is_for_each_module(write):
 
 
 @pytest.mark.usefixtures("_warm")
+def test_the_time_limit_covers_reading_the_configuration():
+    os.mkfifo("pipe.rules")
+    Path("ptxrw.toml").write_text('rules = ["pipe.rules"]\nselect = ["mine"]')
+    assert ptxrw("lint", "warm.ptx", "--timeout", 0.1).exit_code == 3
+
+
+@pytest.mark.usefixtures("_warm")
 def test_python_can_set_the_limits():
     with package.limited(seconds=0.3):
         report = package.lint(kernel(ENDLESS))

@@ -61,3 +61,34 @@ def test_a_kernel_parameter_in_the_wrong_space_is_refused(write):
     path.write_text(path.read_text().replace(".param .u32", ".local .u32"))
     outcome = ptxrw("run", path, "--launch", "launch.json")
     assert (outcome.exit_code, "no .local memory for n" in outcome.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("option", "content", "cause"),
+    [
+        ("--launch", f"// mine\n{LAUNCH}", "1:1: is not valid JSON: Expecting value; the format has no such comments"),
+        ("--launch", f"```json\n{LAUNCH}\n```", "remove the Markdown fence"),
+        ("--launch", LAUNCH.replace("]}", "],}"), "comma"),
+        ("--baseline", "", "is empty"),
+        ("--baseline", '{"version": "1", "findings": []}', "without quotes"),
+        (
+            "--baseline",
+            '{"version": 1, "findings": [{"file": "k.ptx", "function": null}]}',
+            "needs `function`, a string",
+        ),
+        ("--config", "deep =\u00a0true", "1:7: is not TOML: Invalid value; the character U+00A0"),
+        ("--config", "# mine\rdeep = true\r", "must end in LF or CRLF"),
+        ("--config", 'fail-on = "Error"', "found 'Error'"),
+    ],
+)
+def test_a_slip_in_a_file_is_named(write, option, content, cause):
+    Path("given").write_bytes(content.encode())
+    outcome = ptxrw("lint", write("k.ptx"), option, "given")
+    assert (outcome.exit_code, cause in outcome.stderr) == (2, True)
+
+
+def test_an_instruction_with_no_operands_is_a_finding_and_no_bug(write):
+    product = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%f0, %f1, %f2, %f3}, %d1, %d2, 1, 1, 1, 0, 0;"
+    path = write("k.ptx", "mov.b64;", "wgmma.fence.sync.aligned;", product, target="sm_90a")
+    outcome = ptxrw("lint", path)
+    assert (outcome.exit_code, "error[illegal-operand]" in outcome.stdout) == (1, True)

@@ -181,3 +181,9 @@ print(ptxrw.lint("a.ptx", "b.ptx", jobs=2, options=ptxrw.Options(select=("isa",)
     Path("../main.py").write_text("if __name__ == '__main__':\n    " + script.replace("\n", "\n    "))
     finished = subprocess.run([sys.executable, "../main.py"], capture_output=True, text=True)
     assert (finished.stdout, Path("imported").exists()) == ("clean\n", False)
+
+
+def test_running_as_a_module_imports_nothing_from_the_working_folder(write):
+    Path("click.py").write_text("open('imported', 'w')")
+    finished = subprocess.run([sys.executable, "-m", "ptxrw", "fmt", write("k.ptx")], capture_output=True)
+    assert (finished.returncode, Path("imported").exists()) == (0, False)

@@ -86,7 +86,7 @@ def _difference(counterexample: Counterexample, first: str, second: str) -> dict
         case {"fault": {"line": int(line_in_b)}}:
             lines = 1, line_in_b
         case {"store_lines": [store_in_a, store_in_b]}:
-            lines = store_in_a or 1, store_in_b or 1
+            lines = store_in_a if isinstance(store_in_a, int) else 1, store_in_b if isinstance(store_in_b, int) else 1
         case _:
             lines = 1, 1
     in_a, in_b = (
