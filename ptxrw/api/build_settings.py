@@ -3,11 +3,11 @@
 import os
 import sys
 
+from ptxrw.project import folders_up_to_root
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-from ptxrw.project import folders_up_to_root
 
 PTXAS = "PTXRW_PTXAS"
 CONFIG = "PTXRW_CONFIG"
