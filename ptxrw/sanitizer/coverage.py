@@ -3,12 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from enum import Flag, auto
+from typing import Self
 
+from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.ir.effects import Effect
-from ptxrw.ir.program import Operation
+from ptxrw.ir.program import Operation, Routine
+from ptxrw.ir.steps import Barrier, Copy, MemoryStep
 from ptxrw.machine.lanes import broadcast
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.threads import Threads
+from ptxrw.records import record
 
 
 class Exercise(Flag):
@@ -84,3 +88,51 @@ class Coverage(Observer):
         """Repeating a shared access says little unless it reuses memory, so it is left out for those."""
         found = self.exercised.get(operation, Exercise.NONE)
         return found & ~Exercise.REPEATED if "shared" in self.spaces.get(operation, ()) else found
+
+
+@record
+class CoverageGoals:
+    """What runs must exercise before their silence says something about a kernel."""
+
+    cooperating: tuple[Operation, ...]  # each is to be reached
+    looping: tuple[Operation, ...]  # each is to be repeated
+    store: Operation | None  # it stands for all the stores to global memory, of which one is to be run
+
+    @classmethod
+    def of(cls, kernel: Routine) -> Self:
+        flow = ControlFlow(kernel)
+        cooperating = tuple(filter(_cooperates, flow.operations))
+        looping = tuple(each for each in cooperating if flow.is_reducible and flow.loops_around(flow.block_of(each)))
+        stores = (
+            each for each in flow.operations if Effect.WRITES_MEMORY in each.effects and _accesses(each, "global")
+        )
+        return cls(cooperating, looping, next(stores, None))
+
+    def left_by(self, coverage: Coverage) -> Self:
+        return type(self)(
+            tuple(each for each in self.cooperating if each not in coverage.exercised),
+            tuple(each for each in self.looping if not coverage.of(each) & (Exercise.REPEATED | Exercise.REUSED)),
+            None if coverage.writes_global_memory else self.store,
+        )
+
+    @property
+    def unreached(self) -> tuple[Operation, ...]:
+        """A loop may be unable to go round again, so only these goals must be met."""
+        return (*self.cooperating, self.store) if self.store else self.cooperating
+
+    def __bool__(self) -> bool:
+        return bool(self.unreached or self.looping)
+
+
+def _accesses(operation: Operation, space: str) -> bool:
+    if not operation.effects & (Effect.READS_MEMORY | Effect.WRITES_MEMORY):
+        return False
+    return any(isinstance(step, MemoryStep) and step.access.space == space for step in operation.steps() or ())
+
+
+def _cooperates(operation: Operation) -> bool:
+    """Whether threads work together through it. An opaque operation that has any effect may be such a one."""
+    if operation.effects is Effect.NONE:
+        return False
+    steps = operation.steps()
+    return steps is None or any(isinstance(step, Barrier | Copy) for step in steps) or _accesses(operation, "shared")

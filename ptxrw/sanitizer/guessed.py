@@ -12,14 +12,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, product, zip_longest
 
-from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.budget import Budget
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.findings import Severity
 from ptxrw.inputs.guessing import SIZES, Filling, Guess, LaunchGuesser
-from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Program, Routine
-from ptxrw.ir.steps import Barrier, Copy, MemoryStep
 from ptxrw.ir.symbols import Variable
 from ptxrw.launch import Launch
 from ptxrw.machine.faults import Fault, FaultKind
@@ -28,7 +26,7 @@ from ptxrw.machine.memory.regions import AREAS
 from ptxrw.machine.settings import Settings
 from ptxrw.machine.stand_ins import has_partial_meaning
 from ptxrw.sanitizer.checked_runs import CheckedRun
-from ptxrw.sanitizer.coverage import Coverage, Exercise
+from ptxrw.sanitizer.coverage import Coverage, CoverageGoals, Exercise
 from ptxrw.sanitizer.defects import Defect, DefectKind, RatedDefect, SanitizerReport
 from ptxrw.sanitizer.influences import Influences, LaunchInput
 from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
@@ -64,6 +62,10 @@ class _Trial:
     @property
     def ends(self) -> bool:
         return self.fault is None and self.stop is None
+
+    @property
+    def is_sound(self) -> bool:
+        return self.ends and not self.checked.defects
 
     @property
     def is_too_long(self) -> bool:
@@ -122,16 +124,14 @@ class GuessedCheck:
         self._report_on(base)
         if first.fault and not first.is_too_long:
             self._report_on(first)
-        sound = next((each for each in self._reported if each.ends and not each.checked.defects), None)
-        if any(each and each.severity is Severity.WARNING for each in self._rated.values()):
+        if any(map(_is_warning, self._rated.values())):
             self._gaps += base.checked.gaps
-        elif sound:
+        elif sound := self._first_without_defects(base):
             self._gaps += sound.checked.gaps
             self._explore(sound)
         elif base.fault and not base.is_too_long:
-            self._gaps = [
-                Undecided(f"give a launch: with a guessed one, the run ends at {base.fault}", Cause.NEEDS_INPUT)
-            ]
+            reason = f"give a launch: with a guessed one, the run ends at {base.fault}"
+            self._gaps = [Undecided(reason, Cause.NEEDS_INPUT)]
         elif not self._gaps:
             reason = "give a launch: each guessed one shows a fault, and not the same one"
             self._gaps += base.checked.gaps or [base.stop or Undecided(reason, Cause.NEEDS_INPUT)]
@@ -159,62 +159,76 @@ class GuessedCheck:
     def _first_that_ends(self, first: _Trial) -> _Trial:
         """Returns the first guess under which the kernel runs to its end, or else the likeliest one."""
         guess = first.guess
-        others = (replace(guess, shape=shape, size=size, filling=filling) for size, filling in
-            ((SIZES[0], Filling.RANDOM), (SIZES[1], Filling.COUNTING)) for shape in self._guesser.shapes)  # fmt: skip
-        for trial in map(self._try, chain(self._other_values(guess, ~LaunchInput.NONE), others)):
+        aligned = replace(guess, size=SIZES[1], filling=Filling.COUNTING)
+        guesses = chain(self._other_values(guess, ~LaunchInput.NONE), self._reshaped(guess), self._reshaped(aligned))
+        for trial in map(self._try, guesses):
             if trial.is_too_long:
-                smaller = (self._try(replace(trial.guess, size=_SMALL_SIZE, filling=each)) for each in Filling)
-                if found := next((each for each in smaller if each.ends), None):
-                    return found
-                return trial if trial.polls_global_memory else self._try(trial.guess, is_long=True)
+                return self._instead_of_long(trial)
             if not trial.fault:
                 return trial
         return first
 
+    def _instead_of_long(self, trial: _Trial) -> _Trial:
+        """Tries a smaller size, and then more steps, unless the kernel may be waiting for a value that never comes."""
+        smaller = (self._try(replace(trial.guess, size=_SMALL_SIZE, filling=each)) for each in Filling)
+        if found := next((each for each in smaller if each.ends), None):
+            return found
+        if trial.polls_global_memory or (longer := self._try(trial.guess, is_long=True)).is_too_long:
+            return trial
+        return longer
+
+    def _first_without_defects(self, base: _Trial) -> _Trial | None:
+        reshaped = map(self._try, self._reshaped(base.guess) if base.ends and not self._gaps else ())
+        return next((each for each in chain(self._reported, reshaped) if each.is_sound), None)
+
+    def _reshaped(self, guess: Guess) -> Iterator[Guess]:
+        return (replace(guess, shape=shape) for shape in self._guesser.shapes)
+
     def _explore(self, sound: _Trial) -> None:
         """Checks further launches while they exercise more of the kernel's cooperation, and says what none reaches."""
-        flow = ControlFlow(self.kernel)
-        wanted = [each for each in flow.operations if _cooperates(each)]
-        looped = {each for each in wanted if flow.is_reducible and flow.loops_around(flow.block_of(each))}
-        stores = [
-            each for each in flow.operations if _accesses(each, "global") and Effect.WRITES_MEMORY in each.effects
-        ]
-
-        def missing(trial: _Trial) -> set[Hashable]:
-            unreached = {each for each in wanted if each not in trial.coverage.exercised}
-            once = {(each,) for each in looped if not trial.coverage.of(each) & (Exercise.REPEATED | Exercise.REUSED)}
-            return {*unreached, *once, *(stores[:1] if not trial.coverage.writes_global_memory else ())}
-
-        left = missing(sound)
+        goals = CoverageGoals.of(self.kernel).left_by(sound.coverage)
         guesses = (
             *(replace(sound.guess, size=size) for size in _EXPLORED_SIZES),
             *(replace(sound.guess, filling=filling) for filling in Filling),
             *(replace(sound.guess, size=size) for size in (1, 0)),
         )
         for guess in guesses:
-            if not left:
+            if not goals:
                 break
-            if not left <= missing(trial := self._try(guess)) or (trial.fault and trial.fault.stalls):
-                self._report_on(trial)
+            trial = self._try(guess)
+            if (left := goals.left_by(trial.coverage)) != goals or (trial.fault and trial.fault.stalls):
+                self._report_on(trial, anew=True)
                 if trial.ends:
                     self._gaps += trial.checked.gaps
-                    left &= missing(trial)
-        if unreached := [each for each in flow.operations if each in left]:
+                    goals = left
+        # A defect in a block that is larger than a sound one is no surprise, so these count only if they have none.
+        for guess in self._reshaped(sound.guess):
+            if goals.unreached and guess.shape.block.volume > sound.launch.block.volume:
+                left = goals.left_by((trial := self._try(guess)).coverage)
+                if left.unreached != goals.unreached and trial.is_sound:
+                    self._gaps += trial.checked.gaps
+                    goals = left
+        if goals.unreached:
             reason = "give a launch: no guessed one that runs to its end reaches this instruction"
-            self._gaps.append(Undecided(reason, Cause.NEEDS_INPUT, unreached[0].line))
+            self._gaps.append(Undecided(reason, Cause.NEEDS_INPUT, goals.unreached[0].line))
 
-    def _report_on(self, trial: _Trial) -> None:
-        """Rates the trial's defects, and then those of the launches that are free of them."""
+    def _report_on(self, trial: _Trial, *, anew: bool = False) -> None:
+        """Rates the trial's defects, and then those of the launches that are free of them.
+
+        A trial that exercises more than the others has them rated `anew`, as what excused them may no longer do so.
+        """
         if trial in self._reported:
             return
         self._reported.append(trial)
         witnesses = []
         for defect in trial.checked.defects:
-            if (key := (defect.kind, defect.operation)) in self._rated:
+            key = defect.kind, defect.operation
+            if key in self._rated and (not anew or _is_warning(self._rated[key])):
                 continue
             found = self._witness(defect, trial)
             if found is None:
-                self._rated[key] = RatedDefect(defect, Severity.WARNING, self._extent(trial))
+                remark = f"This is under a guessed launch with {trial}. No other that does real work was free of it."
+                self._rated[key] = RatedDefect(defect, Severity.WARNING, remark)
                 continue
             if isinstance(found, _Trial):
                 witnesses.append(found)
@@ -229,11 +243,6 @@ class GuessedCheck:
         for witness in witnesses:
             self._report_on(witness)
 
-    def _extent(self, trial: _Trial) -> str:
-        return (
-            f"This is under a guessed launch with {trial}, and no other that uses the kernel in earnest is free of it."
-        )
-
     def _witness(self, defect: Defect, faulty: _Trial) -> _Trial | Undecided | None:
         """Returns an earnest launch that is free of the defect, or why there may be one, or None if there is none."""
         doubt = None
@@ -247,7 +256,7 @@ class GuessedCheck:
                         return trial
                     if trial.is_too_long or not faulty.ends:
                         doubt = "and another, which may be free of it, does not run to its end"
-            doubt = doubt or self._blame_on_values(defect, faulty)
+            doubt = doubt or self._blame_on_guess(defect, faulty)
         except OutOfBudgetError as error:
             reason = f"a guessed launch shows a fault here, and before others were tried, {error.reason}"
             return Undecided(reason, error.kind, defect.operation.line)
@@ -262,7 +271,7 @@ class GuessedCheck:
         yield from list(self._trials.values())
         yield from map(self._try, self._spread_guesses(defect, guess))
         anchors = dict.fromkeys([self._reported[0].guess, guess])
-        reshaped = (replace(anchor, shape=shape) for anchor in anchors for shape in shapes)
+        reshaped = chain.from_iterable(map(self._reshaped, anchors))
         in_turn = chain.from_iterable(zip_longest(self._other_values(guess, inputs), reshaped))
         yield from map(self._try, filter(None, in_turn))
         if LaunchInput.SCALARS in inputs:
@@ -315,25 +324,34 @@ class GuessedCheck:
             adapts or name in declared for name in faulty.coverage.shared_ends - smaller.coverage.shared_ends
         )
 
-    def _blame_on_values(self, defect: Defect, faulty: _Trial) -> str | None:
-        """Says why the defect may be due to made-up values, of which no search can try enough."""
-        on_addresses = LaunchInput.NONE
-        for operation in _places(defect):
-            on_addresses |= self._data_flow.on_operands(operation)
-        if defect.kind is DefectKind.DEADLOCK and faulty.polls_global_memory:
+    def _blame_on_guess(self, defect: Defect, faulty: _Trial) -> str | None:
+        """Says why the defect may be due to a part of the guess for which no search can try enough values."""
+        on_addresses = [self._data_flow.on_operands(each) for each in _places(defect)]
+        if self._depends_on_contents(defect, faulty, [LaunchInput.CONTENTS in each for each in on_addresses]):
             return "which depends on the contents of a buffer"
-        if defect.kind in (DefectKind.GLOBAL_RACE, DefectKind.DEADLOCK) or LaunchInput.CONTENTS in on_addresses:
-            others = (self._try(replace(faulty.guess, filling=each, seed=faulty.guess.seed + 1)) for each in Filling)
-            if not faulty.guess.strides and any(each.addresses(defect) != faulty.addresses(defect) for each in others):
-                return "which depends on the contents of a buffer"
         if any(not self._try(guess).shows(defect) for guess in self._spread_guesses(defect, faulty.guess)):
             return "which depends on the strides among the arguments"
+        if defect.kind is DefectKind.UNINITIALISED_READ and self._guesser.reads("%tid.y") and self._guesser.shapes[1:]:
+            return "which depends on the shape of the block"  # only the very shape of a tile fills it
         if defect.kind in (DefectKind.OUT_OF_BOUNDS, DefectKind.INDEX_OVERFLOW):
             # A pointer may point into the middle of its buffer, so what lies around it is a guess as well.
             is_global = defect.address is None or defect.address >= AREAS["global"].addresses.start
             return "which depends on the arguments" if is_global or self._influences.behind(defect) else None
-        is_placed = defect.kind not in _COOPERATION and not defect.conflicts and LaunchInput.SCALARS in on_addresses
+        is_placed = defect.kind not in _COOPERATION and not defect.conflicts and LaunchInput.SCALARS in on_addresses[0]
         return "which depends on the arguments" if is_placed else None
+
+    def _depends_on_contents(self, defect: Defect, faulty: _Trial, are_loaded: list[bool]) -> bool:
+        """`are_loaded` says for each of the defect's accesses whether its address may come from memory."""
+        if defect.kind is DefectKind.DEADLOCK and faulty.polls_global_memory:
+            return True
+        # Contents may also be what keeps two threads from the same global address, or what ends a loop.
+        is_steered = defect.kind in (DefectKind.GLOBAL_RACE, DefectKind.DEADLOCK)
+        if not (is_steered or any(are_loaded)):
+            return False
+        others = [self._try(replace(faulty.guess, filling=each, seed=faulty.guess.seed + 1)) for each in Filling]
+        if not is_steered and not all(are_loaded) and sum(each.shows(defect) for each in others) > 1:
+            return False  # whichever address is loaded, it meets one of those that are fixed
+        return any(each.addresses(defect) != faulty.addresses(defect) for each in others)
 
     @cached_property
     def _influences(self) -> Influences:
@@ -348,15 +366,5 @@ def _places(defect: Defect) -> list[Operation]:
     return [each for pair in defect.conflicts[:1] for each in (pair.earlier, pair.later)] or [defect.operation]
 
 
-def _accesses(operation: Operation, space: str) -> bool:
-    if not operation.effects & (Effect.READS_MEMORY | Effect.WRITES_MEMORY):
-        return False
-    return any(isinstance(step, MemoryStep) and step.access.space == space for step in operation.steps() or ())
-
-
-def _cooperates(operation: Operation) -> bool:
-    """Whether threads work together through it. An opaque operation that has any effect may be such a one."""
-    if operation.effects is Effect.NONE:
-        return False
-    steps = operation.steps()
-    return steps is None or any(isinstance(step, Barrier | Copy) for step in steps) or _accesses(operation, "shared")
+def _is_warning(rated: RatedDefect | None) -> bool:
+    return rated is not None and rated.severity is Severity.WARNING

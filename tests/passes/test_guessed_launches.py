@@ -46,6 +46,12 @@ CASES = {
         ".shared .align 4 .b8 tile[256];",
         "",
     ),
+    "a histogram that is cleared too late": (
+        f"""{OWN_WORD} st.shared.u32 [%r11], 0; <<bar.sync 0;>> ld.global.u32 %r4, [%d2]; not.b32 %r4, %r4;
+        and.b32 %r4, %r4, 63; mad.lo.u32 %r5, %r4, 4, %r10; red.shared.add.u32 [%r5], 1;""",
+        ".shared .align 4 .b8 tile[256];",
+        ".reqntid 64",
+    ),
     "a flag that nobody sets": (
         """setp.eq.u32 %p1, %r0, 0; @%p1 st.shared.u32 [tile], 0; bar.sync 0; <<@%p1 st.volatile.shared.u32 [tile], 1;>>
         SPIN: ld.volatile.shared.u32 %r4, [tile]; setp.eq.u32 %p0, %r4, 0; @%p0 bra SPIN;""",
