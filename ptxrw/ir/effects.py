@@ -33,6 +33,7 @@ class Trait(Flag):
     COMPUTES_FLOAT = auto()  # so the payload of a NaN result is open
     FUSIBLE_PRODUCT = auto()  # the assembler may fuse such a product and such a sum into an fma
     FUSIBLE_SUM = auto()
+    ENDS_IN_PRODUCT = auto()  # its machine code does, so the assembler may fuse that with such a sum too
     MATRIX_PRODUCT = auto()
     FRAGMENT_LAYOUT = auto()  # its meaning rests on a layout of matrix fragments that the ISA leaves to the device
     HOLDS_REGISTERS = auto()  # it goes on using its `held_registers` until a later operation waits for it

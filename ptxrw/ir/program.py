@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
-from typing import TYPE_CHECKING, Generic, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self
 
 from ptxrw.dimensions import MAX_BLOCK_THREADS, Dimensions
 from ptxrw.ir.effects import Effect, Trait
@@ -107,6 +107,12 @@ class Operation:
     @abstractmethod
     def steps(self) -> tuple[Step, ...] | None:
         """What it does where its guard holds, or None if it is opaque. Each call works them out again."""
+
+    @abstractmethod
+    def with_steps(
+        self, steps: Callable[[], tuple[Step, ...] | None], reads: tuple[Register, ...], writes: tuple[Register, ...]
+    ) -> Operation:
+        """A copy with other steps, which read and write those registers as well."""
 
     @abstractmethod
     def requirements(self) -> tuple[Require, ...]:
@@ -249,6 +255,11 @@ class Program(Generic[Fn]):
     def operations(self) -> Iterator[Operation]:
         """Those of every routine."""
         return (operation for routine in self.routines.values() for operation in routine.operations)
+
+    def with_routines(self, changed: Mapping[str, Routine]) -> Program:
+        """A copy in which those routines stand for their namesakes."""
+        routines: Any = ChainMap(dict(changed), self.routines)  # type: ignore[arg-type]  # it is only read
+        return replace(self, routines=routines)
 
     def routine_called(self, name: str) -> Fn | None:
         """The body that a call to that name runs, or None if the module has none."""

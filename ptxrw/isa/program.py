@@ -2,9 +2,9 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -104,6 +104,13 @@ class PtxOperation(Operation):
         builder = self._builder()
         return tuple(builder.steps) if self.form and build(self.form, builder) else None
 
+    def with_steps(
+        self, steps: Callable[[], tuple[Step, ...] | None], reads: tuple[Register, ...], writes: tuple[Register, ...]
+    ) -> Operation:
+        parts = {part.name: getattr(self, part.name) for part in fields(PtxOperation)}
+        parts.update(reads=(*reads, *self.reads), writes=(*self.writes, *writes))
+        return _Rewritten(**parts, new_steps=steps)
+
     def requirements(self) -> tuple[Require, ...]:
         if self.form is None or not (all_preconditions := preconditions_of(self.spelling)):
             return ()
@@ -118,6 +125,14 @@ class PtxOperation(Operation):
 
     def _builder(self) -> StepBuilder:
         return StepBuilder(self.spelling, self.guard, self.operands, self.roles, self.used_bytes)
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class _Rewritten(PtxOperation):
+    new_steps: Callable[[], tuple[Step, ...] | None]
+
+    def steps(self) -> tuple[Step, ...] | None:
+        return self.new_steps()
 
 
 def as_ptx(operation: Operation) -> PtxOperation:

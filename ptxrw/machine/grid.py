@@ -1,6 +1,6 @@
 """Runs a launch, batch by batch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -22,7 +22,7 @@ from ptxrw.machine.memory.layout import Layout
 from ptxrw.machine.memory.pages import PagedBytes
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
-from ptxrw.machine.perturbation import with_errors, with_other_bits
+from ptxrw.machine.perturbation import fused_operations, with_errors, with_other_bits
 from ptxrw.machine.runtime import Runtime
 from ptxrw.machine.settings import Order, Settings
 from ptxrw.machine.threads import Geometry
@@ -81,9 +81,11 @@ def _bytes_of(memory: GridMemory, regions: Mapping[str, Region]) -> dict[str, Pa
     return {name: storage for name, storage in storages.items() if isinstance(storage, PagedBytes)}
 
 
-def _decode(choices: Settings, domain: Domain, operation: Operation) -> DecodedOperation:
+def _decode(choices: Settings, domain: Domain, fused: Sequence[Operation], operation: Operation) -> DecodedOperation:
     """Builds the choices about float results into the terms. As a method, this would tie the grid into a cycle."""
-    decoded = DecodedOperation.of(operation)
+    decoded = DecodedOperation.of(fused[operation.position])
+    if decoded.operation is not operation:
+        decoded = replace(decoded, operation=operation)
     domain.work += _DECODING_WORK
 
     def changed(value: Term) -> Term:
@@ -122,7 +124,8 @@ class Grid:
 
     def decoded_routine(self, routine: Routine) -> DecodedRoutine:
         if routine not in self._routines:
-            self._routines[routine] = DecodedRoutine(routine, partial(_decode, self.settings, self.domain))
+            fused = fused_operations(routine, self.settings.fusion)
+            self._routines[routine] = DecodedRoutine(routine, partial(_decode, self.settings, self.domain, fused))
         return self._routines[routine]
 
     @property

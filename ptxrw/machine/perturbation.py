@@ -9,16 +9,23 @@ from enum import Enum, auto
 
 import numpy as np
 
+from ptxrw.analysis.contraction import Contractions
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.definitions import Definitions
+from ptxrw.analysis.fusion import ProductFlow
 from ptxrw.ir.effects import Trait
-from ptxrw.ir.program import Operation
-from ptxrw.ir.types import lane_type
+from ptxrw.ir.ghosts import RoutineRewrite
+from ptxrw.ir.program import Operation, Routine
+from ptxrw.ir.symbols import content
+from ptxrw.ir.types import Type, lane_type
 from ptxrw.launch.elements import ELEMENT_TYPES, FloatType
 from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.evaluation import WORD, Lanes
-from ptxrw.terms.floats import TF32, Format
+from ptxrw.terms.floats import TF32, Format, is_nan
+from ptxrw.terms.floats.conversion import top_aligned
 from ptxrw.terms.floats.cores import Approximation, Arithmetic
 from ptxrw.terms.floats.lanes import decode, encode
-from ptxrw.terms.term import Primitive, Term, apply, concat
+from ptxrw.terms.term import FALSE, Primitive, Term, any_of, apply, concat, constant, select
 from ptxrw.terms.walk import rebuilt, subterms
 
 _WORD_BITS = 32
@@ -42,14 +49,32 @@ class NanPayload(Enum):
 
     NEGATIVE_QUIET = auto()
     LEAST = auto()
+    OF_AN_OPERAND = auto()  # as where ptxas drops an operation that changes no number
 
 
 class Fusion(Enum):
-    """Moves results as far as fusing a product and a sum could."""
+    """Fuses products and sums that name no rounding, or else moves their results as far as fusing could."""
 
+    FIRST_PRODUCT = auto()  # each sum is fused with the first operand that is a product on every path
+    LAST_PRODUCT = auto()
     LARGER_PRODUCTS = auto()
     SMALLER_PRODUCTS = auto()
+    MIXED_PRODUCTS = auto()  # some larger and some smaller, since like errors cancel in a difference
     OTHER_SUMS = auto()
+
+
+_PLACES = {Fusion.FIRST_PRODUCT: 0, Fusion.LAST_PRODUCT: -1}
+
+
+def fused_operations(routine: Routine, choice: Fusion | None) -> Sequence[Operation]:
+    """Returns the operations of a routine, with the sums that the choice fuses as fmas."""
+    if choice not in _PLACES:
+        return routine.operations
+    flow, rewrite = ProductFlow(Definitions(ControlFlow(routine)), elsewhere=False), RoutineRewrite(routine)
+    contractions = Contractions(flow)
+    products = {total: contractions.products_of(total) for total in flow.open_sums}
+    contractions.contract(rewrite, {total: own[_PLACES[choice]] for total, own in products.items() if own})
+    return rewrite.routine().operations
 
 
 def with_errors(root: Term, direction: ErrorDirection, *, is_atomic: bool = False) -> Term:
@@ -68,14 +93,47 @@ def with_errors(root: Term, direction: ErrorDirection, *, is_atomic: bool = Fals
 
 def with_other_bits(result: Term, operation: Operation, choice: NanPayload | Fusion) -> Term:
     """Returns a result of the operation as that choice leaves it."""
+    if choice in _PLACES:
+        return result
+    if choice is Fusion.MIXED_PRODUCTS:
+        choice = Fusion.LARGER_PRODUCTS if operation.position.bit_count() % 2 else Fusion.SMALLER_PRODUCTS
     if isinstance(choice, NanPayload):
         trait = Trait.COMPUTES_FLOAT
     else:
         trait = Trait.FUSIBLE_SUM if choice is Fusion.OTHER_SUMS else Trait.FUSIBLE_PRODUCT
-    element = ELEMENT_TYPES.get(lane_type(operation.types[0]).name) if trait in operation.traits else None
-    if not isinstance(element, FloatType) or result.width > WORD or result.width % element.width:
+    if trait not in operation.traits or (element := _element_of(result, operation.types[0])) is None:
         return result
+    if choice is NanPayload.OF_AN_OPERAND:
+        return _with_payloads_of_operands(result, operation, element.format)
     return concat(apply(_OtherBits(element, choice), element.width, lane) for lane in result.split(element.width))
+
+
+def nans_in(result: Term, operation: Operation) -> Term:
+    """Returns the condition that a result of a float operation has a NaN in some lane."""
+    element = _element_of(result, operation.types[0])
+    return any_of(is_nan(element.format, lane) for lane in result.split(element.width)) if element else FALSE
+
+
+def _element_of(value: Term, packed: Type) -> FloatType | None:
+    element = ELEMENT_TYPES.get(lane_type(packed).name)
+    return (
+        element if isinstance(element, FloatType) and value.width <= WORD and not value.width % element.width else None
+    )
+
+
+def _with_payloads_of_operands(result: Term, operation: Operation, form: Format) -> Term:
+    lanes = result.split(form.width)
+    for operand in map(content, reversed(operation.sources)):
+        element = _element_of(operand, operation.types[-1])
+        if element is None or operand.width != element.width * len(lanes):
+            continue
+        for index, source in enumerate(operand.split(element.width)):
+            fraction = top_aligned(source.bits(0, element.fraction_width), form.fraction_bits)
+            moved = concat([fraction, constant(-1, form.exponent_bits), source.sign])
+            if moved.width == form.width:
+                passes = is_nan(element.format, source) & is_nan(form, moved) & is_nan(form, lanes[index])
+                lanes[index] = select(passes, moved, lanes[index])
+    return concat(lanes)
 
 
 @dataclass(frozen=True)
@@ -86,18 +144,18 @@ class _OtherBits(Primitive):
     def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
         element, (bits,) = self.element, operands
         magnitude = bits & np.uint64(element.sign_bit - 1)
-        is_nan = magnitude > element.last_number
+        nans = magnitude > element.last_number
         match self.choice:
             case NanPayload.NEGATIVE_QUIET:
                 quiet = element.last_number | 1 << element.fraction_width - 1
-                return np.where(is_nan, np.uint64(element.sign_bit | quiet), bits)
+                return np.where(nans, np.uint64(element.sign_bit | quiet), bits)
             case NanPayload.LEAST:
-                return np.where(is_nan, np.uint64(element.last_number + 1), bits)
+                return np.where(nans, np.uint64(element.last_number + 1), bits)
             case Fusion.LARGER_PRODUCTS:
                 return np.where(magnitude < element.largest, bits + 1, bits)
             case Fusion.SMALLER_PRODUCTS:  # an infinite product becomes finite, as it is inside an fma
-                return np.where((magnitude > 0) & ~is_nan, bits - 1, bits)
-            case Fusion.OTHER_SUMS:
+                return np.where((magnitude > 0) & ~nans, bits - 1, bits)
+            case _:
                 return np.where(magnitude <= element.largest, bits ^ 1, bits)
 
 

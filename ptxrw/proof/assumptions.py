@@ -15,7 +15,6 @@ from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import LaunchBounds, Operation, Routine, parameters_of
 from ptxrw.ir.specials import axes, special
 from ptxrw.ir.steps import AsynchronousStep, MemoryStep
-from ptxrw.ir.types import TypeKind
 from ptxrw.launch import ELEMENT_TYPES, Array, Buffer, Launch, Pointer, Scalar
 from ptxrw.launch.assumptions import COMPARISONS, Assumption, Parameter, Quantity, resolve
 from ptxrw.launch.elements import FloatType
@@ -37,10 +36,6 @@ _LAYOUT_ASSUMPTIONS = {  # the ISA leaves these layouts to the device
     Trait.FRAGMENT_LAYOUT: "wmma fragments are laid out as on sm_90",
     Trait.CLUSTER_ADDRESS: "a shared address holds the rank of its block as on sm_90",
 }
-_FLOAT_ASSUMPTIONS = (
-    "NaN results have the bits that sm_90 gives them",
-    "mul and add with no rounding modifier round as .rn and are not fused, although ptxas may fuse them",
-)
 
 
 @record
@@ -221,8 +216,6 @@ def standing_assumptions(problem: Problem) -> Iterator[str]:
             yield f"as the launch has it, {'; '.join(fixed)}"
     yield from (f"{assumption}{_signedness(assumption, problem)}" for assumption in problem.assumptions)
     yield "A ends without a fault or a data race"
-    if any(side.has_operation(_has_float_type) for side in problem.sides):
-        yield from _FLOAT_ASSUMPTIONS
     yield from (layout for trait, layout in _LAYOUT_ASSUMPTIONS.items() if problem.has_trait(trait))
 
 
@@ -265,10 +258,6 @@ def _signedness(assumption: Assumption, problem: Problem) -> str:
     if isinstance(slots_of(parameters_of(problem.first.kernel))[int(assumption.left.key)].element, FloatType):
         return ""
     return ", read as signed" if assumption.signed else ", read as unsigned"
-
-
-def _has_float_type(operation: Operation) -> bool:
-    return any(each.kind is TypeKind.FLOAT for each in operation.types)
 
 
 def check_shapes(problem: Problem) -> None:

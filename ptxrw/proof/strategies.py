@@ -13,6 +13,7 @@ from ptxrw.launch.model import argument_name
 from ptxrw.machine.kernels import slots_of
 from ptxrw.proof import gate
 from ptxrw.proof.assumptions import check_assumptions, resolve_assumptions
+from ptxrw.proof.open_floats import unmatched_fusion, with_open_floats
 from ptxrw.proof.problem import (
     MAY_NEED_A_LAUNCH,
     NEEDS_TWO_LAUNCHES,
@@ -81,15 +82,16 @@ def _plan(problem: Problem) -> Iterator[_Stage]:
     from ptxrw.proof.per_thread.proof import prove_per_thread, prove_quickly
 
     if problem.has_one_shape:
-        yield _Stage("proving the edits", prove_edit)
+        yield _Stage("proving the edits", with_open_floats(prove_edit))
     if problem.is_launched:
         if problem.has_one_shape:
-            yield _Stage("proving thread by thread", prove_quickly, _WORK_OF_A_FIRST_TRY)
+            yield _Stage("proving thread by thread", with_open_floats(prove_quickly), _WORK_OF_A_FIRST_TRY)
         from ptxrw.proof.per_launch.proof import prove_launched
 
-        yield _Stage("proving the launch", prove_launched)
+        yield _Stage("proving the launch", with_open_floats(prove_launched))
     if problem.has_one_shape:
-        yield _Stage("proving thread by thread", prove_per_thread)
+        yield _Stage("proving thread by thread", with_open_floats(prove_per_thread))
+    yield _Stage("comparing the chances to fuse", unmatched_fusion)
     if problem.is_launched:
         from ptxrw.proof.sanitizing import race_of_either
 
@@ -189,7 +191,7 @@ def _is_proved_under(problem: Problem, assumptions: Sequence[str]) -> bool:
             problem, assumptions=problem.assumptions + further, budget=problem.budget.part(_WORK_OF_A_REMEDY)
         )
         check_assumptions(narrowed)
-        proofs = (answer for answer in prove_quickly(narrowed) if isinstance(answer, Equivalent))
+        proofs = (answer for answer in with_open_floats(prove_quickly)(narrowed) if isinstance(answer, Equivalent))
         return any(not any(gate.objections_to(proof, narrowed)) for proof in proofs)
     except (UndecidedError, UsageError):
         return False

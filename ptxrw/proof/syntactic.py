@@ -1,7 +1,7 @@
 """Proofs for kernels that are the same, or nearly. They hold whatever instructions the kernels use."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -13,7 +13,7 @@ from ptxrw.ir.steps import MemoryLoad
 from ptxrw.ir.structure import outline
 from ptxrw.ir.symbols import Callee, Initialiser, Register, Symbol, Target, Variable
 from ptxrw.proof.assumptions import check_shapes
-from ptxrw.proof.outcomes import Proved
+from ptxrw.proof.outcomes import Outcome, Proved
 from ptxrw.proof.problem import Answer, Equivalent, Problem, exported_names, may_call_indirectly, routines_reached
 from ptxrw.terms.term import Term
 
@@ -142,21 +142,30 @@ def prove_edit(problem: Problem) -> Iterator[Answer]:
     first, second = problem.first.program, problem.second.program
     if problem.first.kernel.name != problem.second.kernel.name:
         return
-    if _refines_namesakes(first, second, _Listing(second, problem.second.kernel), (), problem.budget):
+    from ptxrw.proof.edit import check_simulation
+
+    if _refines_namesakes(first, second, _Listing(second, problem.second.kernel), (), problem.budget, check_simulation):
         check_shapes(problem)
         yield Equivalent()
 
 
 def are_edits(programs: tuple[Program, Program], names: Sequence[str], budget: Budget) -> bool:
     """Says whether each function that those names reach in the second module refines its namesake in the first."""
+    from ptxrw.proof.edit import check_refinement
+
     first, second = programs
     listing = _Listing(second)
     # The proof of an edit compares the declarations too, so there must be at least one.
-    return _refines_namesakes(first, second, listing, names, budget) and bool(listing.routines)
+    return _refines_namesakes(first, second, listing, names, budget, check_refinement) and bool(listing.routines)
 
 
 def _refines_namesakes(
-    first: Program, second: Program, listing: _Listing, names: Sequence[str], budget: Budget
+    first: Program,
+    second: Program,
+    listing: _Listing,
+    names: Sequence[str],
+    budget: Budget,
+    check: Callable[[Program, Program, str, Budget], Outcome],
 ) -> bool:
     size = sum(1 for _ in listing.lines(names))
     if any(name not in second.routines for name in first.routines.keys() & listing.called):
@@ -165,10 +174,8 @@ def _refines_namesakes(
     pairs = ((first.routines.get(each.name), each) for each in listing.routines)
     if not all(old is not None and _is_edit(old, new, spaces) for old, new in pairs):
         return False
-    from ptxrw.proof.edit import check_refinement
-
     budget = budget.part(_WORK_PER_EDIT + size * _WORK_PER_INSTRUCTION)
-    return all(isinstance(check_refinement(first, second, each.name, budget), Proved) for each in listing.routines)
+    return all(isinstance(check(first, second, each.name, budget), Proved) for each in listing.routines)
 
 
 def _is_edit(one: Routine, other: Routine, spaces: Set[Space]) -> bool:

@@ -1,6 +1,6 @@
 """Traversal and substitution, without recursion: terms grow as deep as kernels are long."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from operator import attrgetter
 
 from ptxrw.terms.operators import Operator
@@ -48,6 +48,14 @@ def rebuilt(term: Term, operands: Sequence[Term]) -> Term:
     return binary(term.operator, *operands)
 
 
+def replaced(root: Term, replacements: Mapping[Term, Term]) -> Term:
+    """The term with some of its subterms replaced."""
+    terms = dict(replacements)
+    for term in subterms([root], known=replacements):
+        terms[term] = rebuilt(term, [terms[operand] for operand in term.operands])
+    return terms[root]
+
+
 class Substitution:
     """Replaces every input by what `value_of` says, asking once for each."""
 
@@ -56,10 +64,10 @@ class Substitution:
         self._replaced: dict[Term, Term] = {}
 
     def __call__(self, root: Term) -> Term:
-        replaced = self._replaced
-        for term in subterms([root], known=replaced):
+        terms = self._replaced
+        for term in subterms([root], known=terms):
             if is_input(term):
-                replaced[term] = self._value_of(term)
+                terms[term] = self._value_of(term)
             else:
-                replaced[term] = rebuilt(term, [replaced[operand] for operand in term.operands])
-        return replaced[root]
+                terms[term] = rebuilt(term, [terms[operand] for operand in term.operands])
+        return terms[root]

@@ -51,7 +51,7 @@ def test_a_difference_is_traced_to_where_the_sides_part_and_replays():
 @pytest.mark.parametrize(
     ("first", "second", "cause"),
     [
-        ("", "mul.f32 %f1, %f1, 0f3F800000;", "nan-payload"),
+        ("xor.b32 %f1, %f1, 0x80000000;", "neg.f32 %f1, %f1;", "nan-payload"),
         ("mul.f32 %f1, %f1, 0f3F800000;", "add.f32 %f1, %f1, 0f00000000;", "sign-of-zero"),
         ("mul.rn.f32 %f1, %f1, %f1;", "mul.rz.f32 %f1, %f1, %f1;", "rounding"),
         ("", "neg.f32 %f1, %f1;", "value"),

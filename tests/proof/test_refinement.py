@@ -288,7 +288,7 @@ def test_of_two_launch_bounds_the_last_counts():
 @pytest.mark.parametrize(
     ("replacements", "words"),
     [
-        ({"mul.rn.f32": "mul.f32"}, "ptxas may fuse it"),
+        ({"mul.rn.f32": "mul.f32"}, "what ptxas fuses"),
         ({"st.f32": "cvta.to.global.u64 %d1, %d1; cvta.global.u64 %d1, %d1; st.f32"}, "assume the state space"),
     ],
 )

@@ -27,3 +27,4 @@ def approximate(spelling: Spelling, form: Format, *operands: Term) -> Term:
 
 opaque(*(Form(f"{name} approx 2pi ftz f32", "T = T", "9.5") for name in ("sin", "cos")))
 trait(Trait.COMPUTES_FLOAT, "rsqrt|sin|cos|lg2|ex2|tanh")
+trait(Trait.ENDS_IN_PRODUCT, "div", where=lambda spelling: spelling.choice("approx|full"))

@@ -19,6 +19,7 @@ from ptxrw.machine.symbolic.domain import UndefinedBits
 from ptxrw.machine.symbolic.values import TermBytes
 from ptxrw.proof.counterexample.candidates import SideRuns, changed
 from ptxrw.proof.counterexample.evidence import Evidence
+from ptxrw.proof.counterexample.float_choices import FloatChoices
 from ptxrw.proof.counterexample.trials import MOST_THREADS
 from ptxrw.proof.counterexample.work_sharing import independent_of_launch, shares_work_differently
 from ptxrw.proof.problem import NEEDS_TWO_LAUNCHES, Candidate
@@ -140,6 +141,8 @@ def _check_fault_is_certain(evidence: Evidence) -> None:
     first, second = evidence.first, evidence.second
     if any(each.fault for each in first.with_errors) or not all(each.fault for each in second.with_errors):
         raise UndecidedError("B faults in one run, but that rests on the last bits of an inexact result")
+    if not FloatChoices(evidence).keep_the_fault:
+        raise UndecidedError("B faults in one run, but that rests on the bits of a NaN or on what ptxas fuses")
     if not all(theirs.fault for _, theirs in _with_other_addresses(evidence)):
         raise UndecidedError(f"B faults in one run, but that rests on {_UNFIXED}")
 
@@ -173,6 +176,9 @@ def _choice_tests(evidence: Evidence) -> Iterator[tuple[str, Callable[[Cell], bo
     yield "what A leaves there depends on which lanes happen to run together", is_convergent
     yield "what is left there depends on the order of the threads", lambda cell: not depends_on_schedule(cell.output)
     yield "it looks like rounding: `.approx`, tensor cores or float atomics can be that far off", exceeds_errors
+    floats = FloatChoices(evidence)
+    yield "that rests on the bits of a NaN, which arithmetic leaves open", floats.differs_with_any_nan
+    yield f"it looks like rounding: {Nondeterminism.FUSIBLE}", floats.exceeds_fusion
 
 
 def check_independent_of_undefined_bits(evidence: Evidence, cell: Cell | None) -> None:

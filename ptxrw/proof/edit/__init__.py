@@ -9,6 +9,6 @@ The proof is sound whatever the pairing: paired events have one shape and keep t
 shown never to run unless it is an old one that has no effect, and a value without a counterpart is arbitrary.
 """
 
-from ptxrw.proof.edit.check import check_refinement
+from ptxrw.proof.edit.check import check_refinement, check_simulation
 
-__all__ = ["check_refinement"]
+__all__ = ["check_refinement", "check_simulation"]

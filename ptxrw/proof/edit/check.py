@@ -1,51 +1,73 @@
 """Runs the proof of an edit, from the two programs to its outcome."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.budget import Budget
-from ptxrw.ir.effects import FUSIBLE
+from ptxrw.ir.ghosts import RoutineRewrite
 from ptxrw.ir.program import Operation, Program
 from ptxrw.ir.steps import Precondition
+from ptxrw.proof.edit.fusion import changed_fusion
 from ptxrw.proof.edit.goals import EditGoals, explain_failure, paired_headers
 from ptxrw.proof.edit.pairing import Pairing
 from ptxrw.proof.edit.unification import LoopInvariant, Unification
 from ptxrw.proof.edit.versions import RoutineVersion
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.model import Model
+from ptxrw.proof.open_results import may_give_any_nan, open_nans
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung
 from ptxrw.proof.solver.queries import abstracted, shared_frontier
 from ptxrw.terms.bounds import unbounded
 from ptxrw.terms.term import TRUE, Term, all_of
-from ptxrw.undecided import Undecided, UndecidedError
+from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 _LOCAL_DEPTHS = (0, 2)
 _MOST_RETRIES = 3
 
 
 def check_refinement(before: Program, after: Program, routine_name: str, budget: Budget) -> Outcome:
-    """Whether on every launch each thread of `after` does what it could have done in `before`.
+    """Whether an edit is safe: each thread does what it could have done before, and gives the same floats on a GPU.
+
+    So the NaNs are those of sm_90 as before and no more of them are open, and ptxas has the same chances to fuse.
+    """
+    return _checked(_Refinement.of_a_fix, before, after, routine_name, budget)
+
+
+def check_simulation(before: Program, after: Program, routine_name: str, budget: Budget) -> Outcome:
+    """Whether on every launch each thread of `after` does what it could have done in `before`, by their steps alone.
 
     Refuted means that a step of the induction fails, in a state that the routine may or may not be able to reach.
     """
+    return _checked(_Refinement.outcome, before, after, routine_name, budget)
+
+
+def _checked(
+    check: Callable[["_Refinement"], Outcome], before: Program, after: Program, routine_name: str, budget: Budget
+) -> Outcome:
     if (change := before.changed_declarations(after, routine_name)) is not None:
         return Refuted(Model({}), explanation=change)
     if before.has_legacy_floats:
         return Undecided(f"the float arithmetic of {before.target} is not modelled")
     try:
-        return _Refinement(before, after, routine_name, budget).outcome()
+        return check(_Refinement(before, after, routine_name, budget))
     except UndecidedError as error:
         return error.undecided
 
 
 def _relaxation(operation: Operation) -> str | None:
     """Describes the freedom that an operation gives the assembler beyond what its steps say, if it gives any."""
-    if operation.traits & FUSIBLE:
-        return "has no rounding modifier, so ptxas may fuse it with a neighbour"
     if any(requirement.kind is Precondition.STATE_SPACE for requirement in operation.requirements()):
         return f"lets ptxas assume the state space of an address (`{operation.kind}`)"
     return None
+
+
+def _with_open_nans(program: Program, routine_name: str) -> Program:
+    routine = program.routines[routine_name]
+    rewrite = RoutineRewrite(routine)
+    open_nans(rewrite, routine)
+    return program.with_routines({routine_name: rewrite.routine()})
 
 
 class _Refinement:
@@ -54,6 +76,7 @@ class _Refinement:
         blockwise = not all(flow.is_reducible for flow in flows)
         self._old = RoutineVersion(before, flows[0], blockwise=blockwise)
         self._new = RoutineVersion(after, flows[1], blockwise=blockwise)
+        self._programs = before, after
         self._budget = budget
         self._pairing = Pairing(self._old, self._new)
         self._headers = paired_headers(self._old, self._new, self._pairing)
@@ -67,6 +90,31 @@ class _Refinement:
         outcome = self._induction()
         relaxation = self._new_relaxation() if isinstance(outcome, Proved) else None
         return outcome if relaxation is None else Undecided(relaxation)
+
+    def of_a_fix(self) -> Outcome:
+        if not isinstance(outcome := self.outcome(), Proved):
+            return outcome
+        if (change := changed_fusion(self._old, self._new, self._pairing)) is not None:
+            return Undecided(change, Cause.NOT_PROVED)
+        if line := self._line_with_newly_open_nan():
+            return Undecided(f"line {line} of the new code may give any NaN where the old did not", Cause.NOT_PROVED)
+        return outcome
+
+    def _line_with_newly_open_nan(self) -> int | None:
+        """Repeats the proof with open NaNs, if the edit brings in a float operation."""
+        kept = {after for after, before in self._pairing.operations.items() if after.kind == before.kind}
+        if not (
+            added := [
+                each
+                for each in self._new.routine.operations_where(may_give_any_nan)
+                if each not in kept and self._new.flow.is_reachable(each)
+            ]
+        ):
+            return None
+        name = self._new.routine.name
+        before, after = (_with_open_nans(program, name) for program in self._programs)
+        is_proved = isinstance(_Refinement(before, after, name, self._budget).outcome(), Proved)
+        return None if is_proved else added[0].line
 
     def _new_relaxation(self) -> str | None:
         """Describes the first operation that gives the assembler a freedom which the old code did not give."""

@@ -14,6 +14,7 @@ from ptxrw.proof.edit.unification import LoopInvariant
 from ptxrw.proof.edit.versions import EditEvent, RoutineVersion, needs_uniform_guard
 from ptxrw.proof.model import Model
 from ptxrw.records import record
+from ptxrw.terms.floats.open_nans import comparable
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import FALSE, TRUE, Term, any_of, constant, select
 from ptxrw.terms.walk import inputs, subterms
@@ -35,7 +36,7 @@ class EqualityGoal:
 
     @property
     def claim(self) -> Term:
-        return ~self.when | self.old.equals(self.new)
+        return ~self.when | Term.equals(*comparable(self.old, self.new))
 
 
 def _terms_of(goals: Iterable[EqualityGoal]) -> list[Term]:

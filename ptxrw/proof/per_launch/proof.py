@@ -35,6 +35,7 @@ from ptxrw.proof.per_launch.requirements import assumptions_of, demands_of, unme
 from ptxrw.proof.problem import Answer, Candidate, Equivalent, Problem, RaceFound, Side, with_bits_of_first
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.execution import Cell, Output, region_of
+from ptxrw.terms.floats.open_nans import comparable
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, all_of, any_of
 from ptxrw.terms.walk import subterms
@@ -197,7 +198,7 @@ class _Proof:
     def _equations(self, first: SymbolicGrid, second: SymbolicGrid) -> dict[Term, Cell]:
         pairs = {cell: pair for output in self._outputs for cell, pair in _final_values(output, first, second)}
         unconstrained = self._unconstrained([own for own, _ in pairs.values()])
-        return {own.equals(other): cell for cell, (own, other) in pairs.items() if own not in unconstrained}
+        return {Term.equals(*comparable(*pair)): cell for cell, pair in pairs.items() if pair[0] not in unconstrained}
 
     def _unconstrained(self, values: list[Term]) -> set[Term]:
         """Returns A's results that are undefined bits which occur nowhere else. There B may leave anything."""

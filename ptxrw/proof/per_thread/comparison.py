@@ -8,6 +8,7 @@ from ptxrw.proof.per_thread.failures import SourceLine
 from ptxrw.proof.per_thread.regions import AbstractRegion, Fresh, made_since
 from ptxrw.proof.per_thread.state import Path, ThreadState, conjoin
 from ptxrw.proof.per_thread.thread import SymbolicThread
+from ptxrw.terms.floats.open_nans import comparable
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, all_of, any_of
 from ptxrw.terms.walk import inputs, subterms
@@ -29,7 +30,7 @@ class StateComparison:
             for leaf, choice in _counterparts(ours, theirs, unchosen).items():
                 if self._may_choose(leaf, choice):
                     self._context.assume(leaf.equals(choice))
-        return ours.equals(theirs)
+        return Term.equals(*comparable(ours, theirs))
 
     def _may_choose(self, leaf: Term, choice: Term) -> bool:
         """Says whether a choice is allowed. Bits from before a loop cannot be chosen anew in each iteration."""

@@ -7,7 +7,7 @@ import z3
 
 from ptxrw.budget import Budget
 from ptxrw.proof.solver.smt import Expression, Lowering
-from ptxrw.terms.floats.cores import Arithmetic, Conversion, Extreme
+from ptxrw.terms.floats.cores import Arithmetic, Conversion, Extreme, OpenNan
 from ptxrw.terms.floats.formats import Format, Integers, Rounding
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Primitive, Term
@@ -70,8 +70,17 @@ class BitVectorLowering(Lowering[Expression]):
         return _ARITHMETIC[term.operator](*operands)
 
     def _application(self, term: Term, operands: list[Expression]) -> Expression:
-        exact = lower_float_core(term.attribute, operands) if self._exact_floats or term.attribute.semilattice else None
-        return self._uninterpreted(term, operands) if exact is None else exact
+        function = term.attribute
+        if isinstance(function, OpenNan):
+            return _open_nan(function.format, *operands)
+        exact = lower_float_core(function, operands) if self._exact_floats or function.semilattice else None
+        if exact is not None:
+            return exact
+        result = self._uninterpreted(term, operands)
+        if isinstance(function, Arithmetic) and function.operation == "fma":  # either factor may carry the sign
+            negated = [factor ^ function.format.sign_bit for factor in operands[:2]]
+            self._side_conditions.append(result == self._uninterpreted(term, [*negated, operands[2]]))
+        return result
 
 
 _MODES = {Rounding.NEAREST_EVEN: z3.RNE, Rounding.TOWARD_ZERO: z3.RTZ, Rounding.DOWN: z3.RTN, Rounding.UP: z3.RTP}
@@ -109,10 +118,19 @@ def lower_float_core(function: Primitive, operands: Sequence[z3.BitVecRef]) -> z
     return None
 
 
+def _is_nan(form: Format, value: z3.BitVecRef) -> z3.BoolRef:
+    return z3.UGT(value & ~form.sign_bit, form.infinity)
+
+
+def _open_nan(form: Format, value: z3.BitVecRef) -> z3.BitVecRef:
+    unknown = z3.BitVec(f"nan.{form}", form.width, value.ctx)
+    return z3.If(_is_nan(form, value), z3.If(_is_nan(form, unknown), unknown, form.nan), value)
+
+
 def _extreme(core: Extreme, a: z3.BitVecRef, b: z3.BitVecRef) -> z3.BitVecRef:
     """Lowers a minimum or maximum to bit-vectors, which is cheap. The theory would leave the order of zeros open."""
     form = core.format
-    a_is_nan, b_is_nan = (z3.UGT(value & ~form.sign_bit, form.infinity) for value in (a, b))
+    a_is_nan, b_is_nan = _is_nan(form, a), _is_nan(form, b)
     a_is_less = z3.If((a | b) < 0, z3.UGT(a, b), z3.ULT(a, b))
     of_numbers = z3.If(a_is_less, a, b) if core.operation == "min" else z3.If(a_is_less, b, a)
     nan = z3.BitVecVal(form.nan, form.width, a.ctx)

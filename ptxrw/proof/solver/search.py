@@ -11,6 +11,7 @@ from ptxrw.budget import Budget
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Rung
 from ptxrw.proof.solver.queries import Query
+from ptxrw.terms.floats.fusion import FusionFunction
 from ptxrw.terms.free import is_unknown
 from ptxrw.terms.operators import DIVISIONS, Operator
 from ptxrw.terms.term import FALSE, Term
@@ -124,7 +125,9 @@ class QuerySolver:
 
     @property
     def _has_exact_functions(self) -> bool:
-        return any(term.attribute.exact for term in self.query.computed_applications)
+        """Whether IEEE arithmetic may help. Beside a sum that may be fused it is slow, and its models are spurious."""
+        functions = [term.attribute for term in self.query.computed_applications]
+        return any(each.exact for each in functions) and not any(isinstance(each, FusionFunction) for each in functions)
 
     def _by_exact_floats(self, effort: int) -> Answer | NoAnswer:
         if not self._has_exact_functions:

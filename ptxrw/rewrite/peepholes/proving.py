@@ -1,23 +1,25 @@
 """Proves a rule for all values of its registers and constants, at every combination of its `for` lines."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import StrEnum
-from functools import partial
+from functools import cache, partial
 
 from ptxrw.budget import Budget
 from ptxrw.findings import Counterexample
-from ptxrw.ir.steps import Assign, Result
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.symbols import Register, content
-from ptxrw.isa.program import PtxOperation
 from ptxrw.proof.ladder import find_example, prove
 from ptxrw.proof.model import Model
-from ptxrw.proof.outcomes import Proved, Refuted
+from ptxrw.proof.outcomes import Outcome, Proved, Refuted
 from ptxrw.records import record
-from ptxrw.rewrite.peepholes.compiling import Peephole, described, peepholes_of
+from ptxrw.rewrite.peepholes.compiling import Peephole, described, is_constant, peepholes_of
 from ptxrw.rewrite.peepholes.expressions import holds
 from ptxrw.rewrite.peepholes.reading import CaseText, RuleText
+from ptxrw.rewrite.peepholes.sides import RuleSide, SideValues
+from ptxrw.terms.floats.open_nans import comparable
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import Term, all_of, undefined
+from ptxrw.terms.term import Term, all_of, any_of
 from ptxrw.terms.walk import Substitution
 from ptxrw.undecided import Undecided
 
@@ -76,65 +78,79 @@ def _condition(peephole: Peephole) -> Term:
 
 
 def _failure(peephole: Peephole, line: int, budget: Budget) -> _Failure | None:
-    old = _run(peephole.pattern, {})
-    read = {register.name: register for operation in peephole.replacement for register in operation.reads}
-    computed = {
-        read[name]: each.term(peephole.symbolic_environment).resized(read[name].type.width)
-        for name, each in peephole.computed.items()
-    }
-    new = _run(peephole.replacement, old | computed)
-    results = {register: (old[register], new[register]) for register in peephole.root.writes}
-    claim = all_of(before.equals(after) for before, after in results.values())
-    outcome = prove(claim, given=[_condition(peephole)], deadline=budget)
+    rule = _Obligations(peephole, budget)
     chosen = f"with {described(peephole.choices)}, " if peephole.choices else ""
+    outcome = rule.refinement()
     if isinstance(outcome, Proved):
-        return _new_requirement(peephole, old | computed, line, budget)
-    if isinstance(outcome, Undecided):
-        return _Failure(RuleStatus.UNKNOWN, line, chosen + outcome.reason)
-    if outcome.approximate or _depends_on_undefined_bits(outcome.model, [before for before, _ in results.values()]):
-        return _Failure(RuleStatus.UNKNOWN, line, f"{chosen}the sides may differ in bits that the ISA leaves open")
-    example = _counterexample(peephole, results, outcome.model)
-    return _Failure(RuleStatus.REFUTED, line, chosen + example.summary, example)
+        return rule.new_requirement(line)
+    if (example := rule.counterexample()) is not None:
+        return _Failure(RuleStatus.REFUTED, line, chosen + example.summary, example)
+    if isinstance(outcome, Undecided) and not rule.computes_floats:
+        reason = outcome.reason
+    else:
+        reason = "the sides may differ in bits that the ISA leaves open"
+        reason += f": {outcome.reason}" if isinstance(outcome, Undecided) else ""
+    return _Failure(RuleStatus.UNKNOWN, line, chosen + reason)
 
 
-def _new_requirement(peephole: Peephole, start: Mapping[Register, Term], line: int, budget: Budget) -> _Failure | None:
-    """Checks that the replacement is defined wherever the pattern is."""
-    given = [_condition(peephole), *(condition for _, condition in _requirements(peephole.pattern, {}))]
-    for demand, condition in _requirements(peephole.replacement, start):
-        if not isinstance(outcome := prove(condition, given=given, deadline=budget), Proved):
-            standing = RuleStatus.REFUTED if isinstance(outcome, Refuted) else RuleStatus.UNKNOWN
-            return _Failure(standing, line, f"{demand}, which does not follow from the pattern")
-    return None
+class _Obligations:
+    """The replacement must give only what the pattern could, whatever it does with NaNs and whatever is fused."""
 
+    def __init__(self, peephole: Peephole, budget: Budget) -> None:
+        self._peephole = peephole
+        self._prove = cache(partial(prove, given=[_condition(peephole)], deadline=budget))
+        read = {register.name: register for operation in peephole.replacement for register in operation.reads}
+        computed = {
+            read[name]: each.term(peephole.symbolic_environment).resized(read[name].type.width)
+            for name, each in peephole.computed.items()
+        }
+        given = [each for each in peephole.placeholders.values() if not (each in peephole.writers or is_constant(each))]
+        self._old = RuleSide(peephole.pattern, given, {})
+        self._new = RuleSide((*peephole.pattern[:-1], *peephole.replacement), given, computed)
+        operations = (*peephole.pattern, *peephole.replacement)
+        self.computes_floats = any(Trait.COMPUTES_FLOAT in operation.traits for operation in operations)
 
-def _requirements(operations: Sequence[PtxOperation], start: Mapping[Register, Term]) -> Iterator[tuple[str, Term]]:
-    """Yields each precondition in words and as a term. A rule has no operation that involves other lanes."""
-    for count, operation in enumerate(operations):
-        for each in operation.requirements():
-            contents = {content(register): value for register, value in _run(operations[:count], start).items()}
-            value = Substitution(partial(_looked_up, contents))
-            yield f"`{operation.kind}` requires that {each.demand}", value(each.condition)
+    def refinement(self) -> Outcome:
+        """Returns a proof for some reading of the pattern, or else the outcome for the last."""
+        new = self._new.values({}, with_open_nans=True)
+        for reading in self._old.readings(with_open_sums=True):
+            old = self._old.values(reading, with_open_nans=True)
+            fuses_no_more = all_of(
+                new.residues[each].equals(0) | new.residues[each].equals(old.residues[each])
+                for each in self._peephole.root.writes
+            )
+            if isinstance(outcome := self._prove(self._allows(old, new) & fuses_no_more), Proved):
+                break
+        return outcome
 
+    def new_requirement(self, line: int) -> _Failure | None:
+        """Checks that the replacement is defined wherever the pattern is."""
+        old, new = (side.values({}, with_open_nans=True).requirements for side in (self._old, self._new))
+        for condition, demand in new.items():
+            if not isinstance(outcome := self._prove(~all_of(old) | condition), Proved):
+                standing = RuleStatus.REFUTED if isinstance(outcome, Refuted) else RuleStatus.UNKNOWN
+                return _Failure(standing, line, f"{demand}, which does not follow from the pattern")
+        return None
 
-def _looked_up(values: Mapping[Term, Term], leaf: Term) -> Term:
-    return values.get(leaf, leaf)
+    def counterexample(self) -> Counterexample | None:
+        """Looks for an input and a way of fusing the replacement, whose result no reading of the pattern gives."""
+        if not self._old.lists_every_fusion:
+            return None
+        olds = [self._old.values(each, with_open_nans=True) for each in self._old.readings(with_open_sums=False)]
+        for reading in self._new.readings(with_open_sums=False):
+            new = self._new.values(reading, with_open_nans=False)
+            outcome = self._prove(any_of(self._allows(old, new) for old in olds))
+            if not isinstance(outcome, Refuted) or outcome.approximate:
+                continue
+            results = {each: (olds[0].contents[each], new.contents[each]) for each in self._peephole.root.writes}
+            if not _depends_on_undefined_bits(outcome.model, [before for before, _ in results.values()]):
+                example = _counterexample(self._peephole, results, outcome.model)
+                return replace(example, summary=example.summary + " once ptxas fuses it" * any(reading.values()))
+        return None
 
-
-def _run(operations: Sequence[PtxOperation], start: Mapping[Register, Term]) -> dict[Register, Term]:
-    contents = dict(start)
-    for operation in operations:
-        contents |= _results(operation, contents)
-    return contents
-
-
-def _results(operation: PtxOperation, contents: Mapping[Register, Term]) -> dict[Register, Term]:
-    def instantiate(leaf: Term) -> Term:
-        if isinstance(leaf.attribute, Result):
-            return undefined((operation, leaf.attribute), leaf.width)
-        return contents.get(leaf.attribute, leaf)
-
-    steps = (step for step in operation.steps() or () if isinstance(step, Assign))
-    return {step.register: Substitution(instantiate)(step.value) for step in steps}
+    def _allows(self, old: SideValues, new: SideValues) -> Term:
+        pairs = (comparable(old.contents[each], new.contents[each]) for each in self._peephole.root.writes)
+        return all_of(ours.equals(theirs) for ours, theirs in pairs)
 
 
 def _depends_on_undefined_bits(model: Model, terms: Sequence[Term]) -> bool:

@@ -3,6 +3,7 @@
 from ptxrw.terms.floats.bits import is_nan, negate, propagated_nan
 from ptxrw.terms.floats.cores import Arithmetic, Extreme
 from ptxrw.terms.floats.formats import Format, Rounding
+from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, constant, select
 
 NEAREST = Rounding.NEAREST_EVEN
@@ -13,6 +14,16 @@ def _with_payload(form: Format, result: Term, *by_precedence: Term) -> Term:
     if form.keeps_payloads:
         for operand in reversed(by_precedence):
             result = select(is_nan(form, operand), propagated_nan(form, operand), result)
+    return result
+
+
+def without_payloads(form: Format, result: Term) -> Term:
+    """Returns the result of an arithmetic instruction without its choice among the NaNs of its operands."""
+    while form.keeps_payloads and result.operator is Operator.SELECT:
+        _, nan, number = result.operands
+        if nan.operator is not Operator.OR or nan is not propagated_nan(form, nan.operands[0]):
+            break
+        result = number
     return result
 
 

@@ -28,14 +28,14 @@ def convert(source: Format, target: Format, value: Term, rounding: Rounding = NE
     return converted
 
 
-def _top_aligned(bits: Term, width: int) -> Term:
+def top_aligned(bits: Term, width: int) -> Term:
     if bits.width >= width:
         return bits.bits(bits.width - width, width)
     return concat([constant(0, width - bits.width), bits])
 
 
 def _payload_in(target: Format, source: Format, nan: Term) -> Term:
-    payload = _top_aligned(nan.bits(0, source.fraction_bits - 1), target.fraction_bits - 1)
+    payload = top_aligned(nan.bits(0, source.fraction_bits - 1), target.fraction_bits - 1)
     return concat([payload, constant(-1, target.exponent_bits + 1), nan.sign])
 
 
@@ -43,7 +43,7 @@ def _as_single(source: Format, value: Term) -> Term:
     if source is F16:
         return Conversion(F16, F32, NEAREST)(value)
     if source is BF16 or source is TF32:
-        return _top_aligned(_top_aligned(value, source.width), F32.width)
+        return top_aligned(top_aligned(value, source.width), F32.width)
     sign = value.bit(source.magnitude_bits) if source.signed else FALSE
     number = select(is_infinite(source, value), constant(F32.infinity, F32.width), _single_magnitude(source, value))
     return select(~is_nan(source, value), with_sign(sign, number), F32.nan)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 Operation: TypeAlias = Literal["add", "mul", "fma", "div", "sqrt", "round"]
 
+DEEPEST_SELECT = 4  # a NaN that lies under more selects than this keeps its bits
+
 _OPERAND_COUNTS = {"add": 2, "mul": 2, "fma": 3, "div": 2, "div.full": 2, "min": 2, "max": 2}
 
 
@@ -39,6 +41,11 @@ class FloatFunction(Primitive):
 
     def __call__(self, *operands: Term) -> Term:
         return apply(self, self.result_format.width, *operands)
+
+    def simplified(self, operands: Sequence[Term]) -> Term | None:
+        formats = zip(self.operand_formats, operands, strict=True)
+        plain = [with_any_nan(form, operand) if isinstance(form, Format) else operand for form, operand in formats]
+        return None if plain == list(operands) else self(*plain)
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,7 +93,9 @@ class Arithmetic(_InOneFormat):
         return rational.arithmetic(self.operation, self.format, self.rounding, operands, flushes=self.flushes)
 
     def simplified(self, operands: Sequence[Term]) -> Term | None:
-        return _simplified_arithmetic(self, operands)
+        if (plain := super().simplified(operands)) is not None:
+            return plain
+        return _with_a_constant(self, operands) if any(operand.value is not None for operand in operands) else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -150,7 +159,10 @@ class Conversion(FloatFunction):
         return rational.conversion(self.source, self.target, self.rounding, operands[0])
 
     def simplified(self, operands: Sequence[Term]) -> Term | None:
-        return _simplified_conversion(self, operands[0])
+        plain = super().simplified(operands)
+        if plain is None and self.source is F32 and isinstance(self.target, Format):
+            return _of_narrowing(self.target, self.rounding, operands[0])
+        return plain
 
 
 @dataclass(frozen=True, repr=False)
@@ -173,11 +185,41 @@ class Approximation(_InOneFormat):
         return lanes.approximation(self.operation, self.format, operands, flushes=self.flushes)
 
 
+@dataclass(frozen=True, repr=False)
+class OpenNan(FloatFunction):
+    """Its operand, unless that is a NaN, for which it gives an unknown one. Only proofs use it."""
+
+    format: Format
+
+    def __repr__(self) -> str:
+        return f"open.{self.format}"
+
+    @property
+    def operand_formats(self) -> tuple[Format]:
+        return (self.format,)
+
+    @property
+    def result_format(self) -> Format:
+        return self.format
+
+    @property
+    def exact(self) -> bool:
+        return False
+
+    def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
+        bits = operands[0].copy()
+        bits[bits & self.format.sign_bit - 1 > self.format.infinity] = self.format.nan
+        return bits
+
+    def fold(self, operands: Sequence[int]) -> int | None:
+        return None if math.isnan(self.format.decode(operands[0])) else operands[0]
+
+
 _WIDEN_F16 = Conversion(F16, F32, Rounding.NEAREST_EVEN)
 
 
 def _canonical(form: Format, result: Term) -> Term:
-    tested, _ = _split_sign_flip(form, result)
+    tested, _ = split_sign_flip(form, result)
     return select(is_nan(form, tested), constant(form.nan, form.width), result)
 
 
@@ -192,26 +234,34 @@ def _neutral_zero(core: Arithmetic) -> int:
     return 0 if core.rounding is Rounding.DOWN else core.format.sign_bit
 
 
-def _split_sign_flip(form: Format, value: Term) -> tuple[Term, bool]:
+def split_sign_flip(form: Format, value: Term) -> tuple[Term, bool]:
     if value.operator is Operator.XOR and value.operands[1].value == form.sign_bit:
         return value.operands[0], True
     return value, False
 
 
-def _with_any_nan(form: Format, operand: Term) -> Term:
-    """No core tells one NaN from another, so its operand need not choose one as `neg` and `abs` do."""
-    if operand.operator is not Operator.SELECT:
-        return operand
-    condition, nan, number = operand.operands
-    tested, _ = _split_sign_flip(form, number)
-    return number if condition is is_nan(form, tested) and nan is propagated_nan(form, tested) else operand
+def chooses_nan(form: Format, choice: Term) -> bool:
+    """Whether a select is its second arm but for the bits of a NaN, as the result of `neg` or `abs` is."""
+    condition, nan, number = choice.operands
+    if condition.operator is not Operator.LESS:
+        return False
+    tested, _ = split_sign_flip(form, number)
+    return condition is is_nan(form, tested) and (nan.value == form.nan or nan is propagated_nan(form, tested))
 
 
-def _simplified_arithmetic(core: Arithmetic, operands: Sequence[Term]) -> Term | None:
-    plain = [_with_any_nan(core.format, operand) for operand in operands]
-    if plain != list(operands):
-        return core(*plain)
-    return _with_a_constant(core, operands) if any(operand.value is not None for operand in operands) else None
+def with_any_nan(form: Format, operand: Term, depth: int = DEEPEST_SELECT) -> Term:
+    """No core tells one NaN from another, so its operand need not choose one."""
+    match operand.operator:
+        case Operator.APPLY if isinstance(operand.attribute, OpenNan) and operand.attribute.format is form:
+            return operand.operands[0]
+        case Operator.XOR if operand.operands[1].value == form.sign_bit and depth:
+            return with_any_nan(form, operand.operands[0], depth - 1) ^ form.sign_bit
+        case Operator.SELECT if chooses_nan(form, operand):
+            return with_any_nan(form, operand.operands[2], depth)
+        case Operator.SELECT if depth:
+            arms = tuple(with_any_nan(form, arm, depth - 1) for arm in operand.operands[1:])
+            return operand if arms == operand.operands[1:] else select(operand.operands[0], *arms)
+    return operand
 
 
 def _with_a_constant(core: Arithmetic, operands: Sequence[Term]) -> Term | None:
@@ -259,19 +309,11 @@ def _of_product(core: Arithmetic, a: Term, b: Term) -> Term | None:
 
 def _before_widening(half: Format, single: Term) -> Term | None:
     """Returns the half of which this f32 is the exact widening, if there is one."""
-    widened, flipped = _split_sign_flip(F32, single)
+    widened, flipped = split_sign_flip(F32, single)
     if half is BF16 and widened.bits(0, BF16.width).value == 0:
         return widened.bits(BF16.width, BF16.width) ^ half.sign_bit * flipped
     if half is F16 and widened.operator is Operator.APPLY and widened.attribute == _WIDEN_F16:
         return widened.operands[0] ^ half.sign_bit * flipped
-    return None
-
-
-def _simplified_conversion(core: Conversion, operand: Term) -> Term | None:
-    if isinstance(core.source, Format) and (plain := _with_any_nan(core.source, operand)) is not operand:
-        return core(plain)
-    if core.source is F32 and isinstance(core.target, Format):
-        return _of_narrowing(core.target, core.rounding, operand)
     return None
 
 

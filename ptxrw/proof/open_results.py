@@ -1,0 +1,81 @@
+"""Rewrites the results of float operations so that what the ISA leaves open in them is unknown to a proof."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from ptxrw.analysis.fusion import ProductFlow, ProductRead, ResidueOf, cores_in
+from ptxrw.ir.effects import Trait
+from ptxrw.ir.ghosts import RoutineRewrite
+from ptxrw.ir.program import Operation, Routine
+from ptxrw.ir.symbols import content
+from ptxrw.ir.types import Type, TypeKind, lane_type
+from ptxrw.terms.floats.arithmetic import without_payloads
+from ptxrw.terms.floats.cores import OpenNan
+from ptxrw.terms.floats.formats import BF16, F16, F32, F64
+from ptxrw.terms.floats.fusion import OpenProduct, open_sum
+from ptxrw.terms.operators import WIRING
+from ptxrw.terms.term import Term, concat, constant
+from ptxrw.terms.walk import Substitution, is_input, replaced, subterms
+
+# Maps a sum to the product that it is fused with, or to None if it is not fused. A sum that is left out stays open.
+Reading: TypeAlias = Mapping[Operation, Operation | None]
+
+_FORMATS = {form.name: form for form in (F16, BF16, F32, F64)}
+
+
+def may_give_any_nan(operation: Operation) -> bool:
+    """A matrix product is left out, since a proof knows none of its bits anyway. No integer converts to a NaN."""
+    if Trait.COMPUTES_FLOAT not in operation.traits or Trait.MATRIX_PRODUCT in operation.traits:
+        return False
+    return operation.types[-1].kind is TypeKind.FLOAT and lane_type(operation.types[0]).name in _FORMATS
+
+
+def open_nans(rewrite: RoutineRewrite, routine: Routine) -> None:
+    for operation in routine.operations_where(may_give_any_nan):
+        rewrite.change(operation, partial(_with_open_nans, operation.types[0]))
+
+
+def _with_open_nans(packed: Type, result: Term) -> Term:
+    only_moves_bits = all(term.operator in WIRING or is_input(term) for term in subterms([result]))
+    if (only_moves_bits and result.value is None) or result.width < packed.width:
+        return result
+    form = _FORMATS[lane_type(packed).name]
+    lanes = result.bits(0, packed.width).split(form.width)
+    return concat(OpenNan(form)(without_payloads(form, lane)) for lane in lanes).resized(result.width)
+
+
+def open_sums(rewrite: RoutineRewrite, flow: ProductFlow, sums: Sequence[Operation]) -> None:
+    """Makes those sums depend on the residues of their operands, and keeps the residues in ghost registers."""
+    origins = {origin for total in sums for origin in flow.open_sums[total]}
+    reads = {read for origin in origins for read in flow.reads_of(origin)}
+    parameters = flow.definitions.parameters if flow.definitions.flow.entry in origins else ()
+
+    def residue_at(operation: Operation, leaf: Term) -> Term:
+        if not isinstance(key := leaf.attribute, ResidueOf):
+            return leaf
+        if key.register in parameters:
+            return constant(-1, leaf.width)
+        is_carried = ProductRead(operation, key.register) in reads
+        return content(rewrite.ghost(key.register, "residue")) if is_carried else constant(0, leaf.width)
+
+    for register in sorted({read.register for read in reads}, key=lambda register: register.index):
+        for writer in flow.definitions.writers[register]:
+            if (residue := flow.residues_after(writer).get(register)) is None:
+                continue  # an opaque operation, whose result no proof takes for a product
+            if writer in origins and not writer.traits & Trait.COMPUTES_FLOAT:
+                residue = constant(-1, residue.width)  # it may bring back a product that has escaped
+            rewrite.assign(
+                writer, rewrite.ghost(register, "residue"), Substitution(partial(residue_at, writer))(residue)
+            )
+    for total in sums:
+        at_the_sum = Substitution(partial(residue_at, total))
+        cores = {core: open_sum(core, list(map(at_the_sum, pair))) for core, pair in flow.residues_in(total).items()}
+        rewrite.change(total, partial(replaced, replacements=cores))
+
+
+def open_products(rewrite: RoutineRewrite, flow: ProductFlow) -> None:
+    """Makes the value of each product that escapes stand for its residue too."""
+    for product in flow.escaping:
+        cores = {core: OpenProduct(core.attribute)(*core.operands) for core in cores_in(product)}
+        rewrite.change(product, partial(replaced, replacements=cores))

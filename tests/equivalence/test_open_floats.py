@@ -1,0 +1,196 @@
+"""What the ISA leaves open in floats stays open in every prover, and in differences."""
+
+from itertools import cycle, product
+
+import pytest
+from support.launched import open_launch, problem_of
+from support.running import threaded
+from support.verdicts import assert_unknown, report_on, verdict_on
+
+from ptxrw.findings import Verdict
+from ptxrw.proof.open_floats import with_open_floats
+from ptxrw.proof.per_launch.proof import prove_launched
+from ptxrw.proof.per_thread.proof import prove_quickly
+from ptxrw.proof.problem import Equivalent
+from ptxrw.proof.syntactic import prove_edit
+
+LOAD = """
+    .local .align 4 .b32 spill; .shared .align 4 .b32 tile[1024];
+    ld.param.u64 %d10, [src]; ld.param.u64 %d11, [dst];
+    mad.wide.u32 %d10, %r0, 32, %d10; mad.wide.u32 %d11, %r0, 8, %d11;
+    mov.u32 %r19, tile; mad.lo.u32 %r19, %r0, 4, %r19; setp.lt.u32 %p1, %r0, 2;
+    ld.global.b32 %r21, [%d10]; ld.global.b32 %r22, [%d10+4];
+    ld.global.b32 %r23, [%d10+8]; ld.global.b32 %r24, [%d10+12];
+    mov.b64 %d21, {%r21, %r22}; mov.b64 %d22, {%r23, %r24}; mov.b64 %d23, {%r24, %r21};
+"""
+MUL, ADD = "mul.f32 %r25, %r21, %r22;", "add.f32 %r30, %r25, %r23;"
+OTHER_MUL = "mul.f32 %r26, %r23, %r24;"
+FMA = "fma.rn.f32 %r30, %r21, %r22, %r23;"
+DOUBLE = "st.global.b64 [%d11], %d30;"
+SPILL = "st.local.b32 [spill], %r25; ld.local.b32 %r25, [spill];"
+STAGE = "st.shared.b32 [%r19], %r25; ld.shared.b32 %r25, [%r19];"
+SECOND_PAIR = "mul.f32 %r26, %r30, %r24; add.f32 %r30, %r26, %r21;"
+
+
+def storing(body):
+    return LOAD + body + ("" if DOUBLE in body else "st.global.b32 [%d11], %r30;")
+
+
+def pinned(body):
+    for opcode in ("mul", "add", "sub"):
+        body = body.replace(f"{opcode}.f", f"{opcode}.rn.f").replace(f"{opcode}.bf", f"{opcode}.rn.bf")
+    return body
+
+
+# In each, B gives only what A could, and A may give more than B.
+ONE_WAY = {
+    "fma": (MUL + ADD, FMA),
+    "rounded": (MUL + ADD, pinned(MUL + ADD)),
+    "through a move": (MUL + "mov.b32 %r27, %r25; add.f32 %r30, %r23, %r27;", FMA),
+    "an overwritten factor": ("mul.f32 %r21, %r21, %r22; add.f32 %r30, %r21, %r23;", FMA),
+    "a negated product": (
+        MUL + "sub.f32 %r30, %r23, %r25;",
+        "neg.f32 %r27, %r22; fma.rn.f32 %r30, %r21, %r27, %r23;",
+    ),
+    "a negated addend": (MUL + "sub.f32 %r30, %r25, %r23;", "neg.f32 %r23, %r23;" + FMA),
+    "flushed": ((MUL + ADD).replace(".f32", ".ftz.f32"), FMA.replace(".f32", ".ftz.f32")),
+    "saturated": (MUL + ADD.replace(".f32", ".sat.f32"), FMA.replace(".f32", ".sat.f32")),
+    "the second product": (
+        MUL + OTHER_MUL + "add.f32 %r30, %r25, %r26;",
+        MUL + "fma.rn.f32 %r30, %r23, %r24, %r25;",
+    ),
+    "one pair of two": (MUL + ADD + SECOND_PAIR, FMA + SECOND_PAIR),
+    "f16x2": ((MUL + ADD).replace("f32", "f16x2"), FMA.replace("f32", "f16x2")),
+    "bf16x2": ((MUL + ADD).replace("f32", "bf16x2"), FMA.replace("f32", "bf16x2")),
+    "f64": (
+        "mul.f64 %d25, %d21, %d22; add.f64 %d30, %d25, %d23;" + DOUBLE,
+        "fma.rn.f64 %d30, %d21, %d22, %d23;" + DOUBLE,
+    ),
+    "through local memory": (MUL + SPILL + ADD, pinned(MUL) + SPILL + pinned(ADD)),
+    "through a select": (
+        MUL + "selp.b32 %r25, %r25, %r24, %p1;" + ADD,
+        pinned(MUL) + "selp.b32 %r25, %r25, %r24, %p1;" + ADD,
+    ),
+    "through a factor of one": (
+        MUL + "mov.f32 %r27, 0f3F800000; mul.rn.f32 %r25, %r25, %r27;" + ADD,
+        pinned(MUL + ADD),
+    ),
+    "a factor of one": ("mul.f32 %r30, %r21, 0f3F800000;", "mov.b32 %r30, %r21;"),
+    "two negations": ("neg.f32 %r25, %r21; neg.f32 %r30, %r25;", "mov.b32 %r30, %r21;"),
+    "a chosen NaN": (
+        "add.rn.f32 %r30, %r21, %r22;",
+        "add.rn.f32 %r25, %r21, %r22; testp.number.f32 %p2, %r25; selp.b32 %r30, %r25, 0x7fffffff, %p2;",
+    ),
+}
+IN_ALL = ("fma", "rounded", "two negations")
+BOTH_WAYS = {
+    "f64 commutes": ("add.rn.f64 %d30, %d21, %d22;" + DOUBLE, "add.rn.f64 %d30, %d22, %d21;" + DOUBLE),
+    "a pair commutes": (MUL + ADD, "mul.f32 %r27, %r22, %r21; add.f32 %r30, %r23, %r27;"),
+    "a lone sum": ("add.f32 %r30, %r21, %r22;", "add.rn.f32 %r30, %r21, %r22;"),
+    "half a pair": (MUL + pinned(ADD), pinned(MUL) + ADD),
+    "a conversion between": (
+        MUL + "cvt.rni.f32.f32 %r25, %r25;" + ADD,
+        pinned(MUL) + "cvt.rni.f32.f32 %r25, %r25;" + pinned(ADD),
+    ),
+    "a spilled product": (MUL + SPILL + ADD, MUL + SPILL + "add.f32 %r30, %r23, %r25;"),
+}
+PROVERS = {
+    "edit": (prove_edit, ()),
+    "thread": (prove_quickly, ()),
+    "launch": (prove_launched, (open_launch(2, count=16),)),
+}
+
+
+def is_proved(prover, first, second):
+    strategy, launches = PROVERS[prover]
+    problem = problem_of(storing(first), storing(second), *launches)
+    return any(isinstance(answer, Equivalent) for answer in with_open_floats(strategy)(problem))
+
+
+@pytest.mark.parametrize(
+    ("name", "prover"), sorted({*zip(ONE_WAY, cycle(["thread", "launch"])), *product(IN_ALL, PROVERS)})
+)
+def test_b_may_settle_what_a_leaves_open_and_not_the_reverse(name, prover):
+    first, second = ONE_WAY[name]
+    assert is_proved(prover, first, second)
+    assert not is_proved(prover, second, first)
+
+
+@pytest.mark.parametrize(("name", "prover"), list(zip(BOTH_WAYS, cycle(PROVERS))))
+def test_kernels_that_leave_the_same_open_are_equivalent(name, prover):
+    first, second = BOTH_WAYS[name]
+    assert is_proved(prover, first, second)
+    assert is_proved(prover, second, first)
+
+
+@pytest.mark.parametrize("prover", ["thread", "launch"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (MUL + STAGE + ADD, MUL + ADD),
+        (MUL + STAGE + ADD, FMA),
+        (MUL.replace(".f32", ".ftz.f32") + ADD, FMA),
+        (MUL.replace(".f32", ".sat.f32") + ADD, FMA),
+        (pinned(MUL) + OTHER_MUL + "add.f32 %r30, %r25, %r26;", MUL + OTHER_MUL + "add.f32 %r30, %r25, %r26;"),
+        ("mov.b32 %r30, 0;", "abs.f32 %r25, %r21; shr.u32 %r30, %r25, 31;"),
+    ],
+)
+def test_b_gets_no_freedom_that_a_lacks(first, second, prover):
+    assert not is_proved(prover, first, second)
+
+
+def looping(start, body):
+    return f"{start} mov.u32 %r18, 0; AGAIN: {body} add.u32 %r18, %r18, 1; setp.lt.u32 %p3, %r18, %r24; @%p3 bra AGAIN;"
+
+
+def test_a_loop_is_contracted():
+    start, step = "mov.b32 %r30, 0;", "mul.f32 %r25, %r30, %r22; add.f32 %r30, %r25, %r23;"
+    assert is_proved("thread", looping(start, step), looping(start, "fma.rn.f32 %r30, %r30, %r22, %r23;"))
+
+
+def test_a_product_is_followed_into_the_next_iteration():
+    step = ADD + "mul.f32 %r25, %r30, %r22;"
+    loose, renamed, rounded = (
+        looping("mov.b32 %r25, 0;", each) for each in (step, step.replace("%r25, %r23", "%r23, %r25"), pinned(step))
+    )
+    assert is_proved("thread", loose, renamed)
+    assert not is_proved("thread", rounded, loose)
+
+
+def test_a_product_is_followed_out_of_a_function():
+    def calling(multiply):
+        function = f".func (.reg .b32 out) times(.reg .b32 a, .reg .b32 b) {{ {multiply} out, a, b; ret; }}"
+        return threaded(storing("call (%r25), times, (%r21, %r22);" + ADD), before=function)
+
+    assert verdict_on(calling("mul.f32"), calling("mul.rn.f32")) is Verdict.EQUIVALENT
+    assert_unknown(report_on(calling("mul.rn.f32"), calling("mul.f32")), "ptxas may fuse this sum")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "reason"),
+    [
+        (FMA, MUL + ADD, "may fuse"),
+        (
+            "mul.rn.f32 %r25, %r21, %r22; neg.f32 %r25, %r25; fma.rn.f32 %r30, %r21, %r22, %r25;",
+            MUL + "mul.f32 %r26, %r21, %r22; sub.f32 %r30, %r25, %r26;",
+            "may fuse",
+        ),
+        ("mov.b32 %r30, 0x7fc12345;", "mov.b32 %r25, 0x7fc12345; mul.f32 %r30, %r25, 0f3F800000;", "bits of a NaN"),
+    ],
+)
+def test_kernels_that_ptxas_may_make_the_same_are_not_different(first, second, reason):
+    assert_unknown(report_on(storing(first), storing(second), open_launch(32, element="f32", count=256)), reason)
+
+
+@pytest.mark.parametrize("element", ["f32", "u32"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (MUL + ADD, MUL + "sub.f32 %r30, %r25, %r23;"),
+        (pinned(MUL + ADD), FMA),
+        ("mov.b32 %r25, 0x7f800000; sub.f32 %r30, %r25, %r25;", "mov.b32 %r30, 0x7f800000;"),
+    ],
+)
+def test_a_result_that_a_cannot_give_is_a_difference(first, second, element):
+    launch = open_launch(32, element=element, count=256)
+    assert verdict_on(storing(first), storing(second), launch) is Verdict.DIFFERENT
