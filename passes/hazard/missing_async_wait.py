@@ -47,11 +47,12 @@ def _on_every_path(subject: Subject) -> Iterator[Diagnosis]:
     for transfer in (MULTIPLICATIONS, TENSOR_STORES):
         reported: set[PtxOperation] = set()
         results = {work: set(work.writes) for work in subject.shared(async_readers)}  # with their copies
+        held = {work: frozenset(work.held_registers) for work in results}
         for operation, pending in pending_work(subject.flow, transfer):
             for work in (work for work in pending if work not in reported):
                 if is_register_copy(operation):
                     _follow_copy(subject, operation, results[work])
-                elif conflict := _conflict(subject, work, results[work], operation):
+                elif conflict := _conflict(subject, work, results[work], held[work], operation):
                     reported.update(pending)
                     yield _diagnosis(subject, work, operation, conflict, committed=pending[work] > 0)
                     break
@@ -62,13 +63,15 @@ def _follow_copy(subject: Subject, copy: PtxOperation, results: set[Register]) -
         results.update(register for register in copy.writes if len(subject.definitions.writers[register]) == 1)
 
 
-def _conflict(subject: Subject, work: PtxOperation, results: set[Register], operation: PtxOperation) -> str | None:
+def _conflict(
+    subject: Subject, work: PtxOperation, results: set[Register], held: frozenset[Register], operation: PtxOperation
+) -> str | None:
     if is_wgmma(operation):
         return None
     if is_wgmma(work):
         if accessed := [register for register in (*operation.reads, *operation.writes) if register in results]:
             return f"uses the accumulator {accessed[0]}"
-        if overwritten := [register for register in operation.writes if register in work.held_registers]:
+        if overwritten := [register for register in operation.writes if register in held]:
             return f"overwrites the operand {overwritten[0]}"
     fills = stores_to_shared(operation) or (operation.opcode == "cp" and "bulk" not in operation.spelling)
     return "overwrites the shared memory" if fills and overlaps(subject, operation, work) else None
