@@ -64,6 +64,15 @@ class PtxasCall:
         return values[-1] if values else None
 
     @property
+    def machine(self) -> str | None:
+        """The architecture that code is made for, if the command line names one that is not virtual."""
+        return self.arch if (self.arch or "").startswith("sm_") else None
+
+    @property
+    def overrides_directives(self) -> bool:
+        return self.has("--override-directive-values", "-override-directive-values")
+
+    @property
     def inputs(self) -> list[Argument]:
         return [argument for argument in self._arguments if argument.is_input]
 

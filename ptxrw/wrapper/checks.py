@@ -34,16 +34,17 @@ class ModuleCheck:
         """Without `replace` a fix cannot reach the output, so its finding is left. `version` is by default ptxas's."""
         try:
             fixer = Fixer()
-            machine = arch if arch and arch.startswith("sm_") else None
             version = version or fixer.version_of(self._ptxas)
-            outcome = fixer.outcome(read(), version, machine, can_apply=replace is not None)
-            is_refused = self._is_strict and bool(outcome.errors)
-            if outcome.fixed is not None and replace is not None and not is_refused:
+            outcome = fixer.outcome(read(), version, arch, can_apply=replace is not None)
+            if outcome.fixed is not None and replace is not None and not self._refuses(outcome):
                 replace(outcome.fixed, outcome)
         except Exception as error:
             return self.give_up(error)
+        return self.conclude(outcome)
+
+    def conclude(self, outcome: WrapperOutcome) -> int:
         self._log(outcome.record.replace(ANY_PATH, quoted(self._name)[1:-1]))
-        if is_refused:
+        if self._refuses(outcome):
             _write(outcome.errors.replace(ANY_PATH, _printable(self._name)))
             _report("refused", error=f"{self._name}: errors are left, and the build is strict")
             return ERRORS_LEFT
@@ -71,6 +72,9 @@ class ModuleCheck:
             return NOT_CHECKED
         _report("bypassed", route=route, warnings=[f"{self._name} bypasses ptxrw ({route}), and is not checked"])
         return GO_ON
+
+    def _refuses(self, outcome: WrapperOutcome) -> bool:
+        return self._is_strict and bool(outcome.errors)
 
     def _invalidate_caches(self) -> list[str]:
         """Returns a warning if it cannot."""

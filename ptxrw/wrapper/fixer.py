@@ -11,6 +11,11 @@ from ptxrw.version import __version__
 from ptxrw.wrapper import client
 from ptxrw.wrapper.results import WrapperOutcome, WrapperSettings
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
 DEFAULT_SECONDS = 60.0
 
 _LONGEST_SECONDS = 10**6
@@ -20,7 +25,8 @@ _SMALLEST_PTXAS = 2**23  # in bytes; a smaller file only starts the assembler, a
 class Fixer:
     """ptxrw as it is configured here."""
 
-    def __init__(self) -> None:
+    def __init__(self, run_job: "Callable[[str, tuple[Any, ...], float], Any]" = client.run_job) -> None:
+        self._run_job = run_job
         self._store = None if build_settings.is_on(build_settings.NO_CACHE) else Store()
         code = client.code_key_of_session() or _own_code_key()
         self._settings = self._read_settings(code)
@@ -53,7 +59,7 @@ class Fixer:
         if entry := self._load_cached(key):
             return WrapperOutcome(**marshal.loads(entry))
         arguments = (content, self._settings.path, version, arch, can_apply)
-        fields, is_final = client.run_job("fix_module", arguments, _seconds(self._settings.timeout or DEFAULT_SECONDS))
+        fields, is_final = self._run_job("fix_module", arguments, _seconds(self._settings.timeout or DEFAULT_SECONDS))
         outcome = WrapperOutcome(**fields)
         if is_final:
             self._store_cached(key, outcome)
@@ -68,7 +74,7 @@ class Fixer:
         if entry := self._load_cached(key):
             return WrapperSettings(**marshal.loads(entry))
         arguments = (named and os.path.abspath(named), os.getcwd())
-        settings = WrapperSettings(**client.run_job("read_settings", arguments, _seconds(DEFAULT_SECONDS)))
+        settings = WrapperSettings(**self._run_job("read_settings", arguments, _seconds(DEFAULT_SECONDS)))
         self._store_cached(key, settings)
         return settings
 

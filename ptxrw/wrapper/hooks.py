@@ -30,7 +30,7 @@ def around_cicc() -> int:
 
 
 def _check_output(command: list[str], output: str) -> int:
-    source = ModuleCheck(_value_of("--orig_src_file_name", command) or output, "")
+    source = ModuleCheck(_value_of("--orig_src_file_name", command) or output, "", is_cached_by_caller=False)
     for option, route in _ROUTES_WITHOUT_PTX.items():
         if option in command:
             return source.bypass(route)
@@ -62,8 +62,10 @@ def after_nvrtc() -> int:
     content = sys.stdin.buffer.read()
     # NVRTC assembles with the ptxas of its own release, which the opening comment names.
     version = content.partition(b"\n.version")[0].decode(errors="replace") or "NVRTC"
-    replace = None if arch.startswith("sm_") else lambda fixed, _: sys.stdout.buffer.write(fixed)
-    return ModuleCheck(name, "NVRTC").run(lambda: content, replace, arch, version)
+    check = ModuleCheck(name, "NVRTC")
+    if arch.startswith("sm_"):
+        return check.run(lambda: content, None, arch, version)
+    return check.run(lambda: content, lambda fixed, _: sys.stdout.buffer.write(fixed), None, version)
 
 
 def _value_of(option: str, words: list[str]) -> str | None:

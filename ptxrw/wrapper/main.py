@@ -53,13 +53,13 @@ def _prepare(call: PtxasCall, ptxas: str) -> int | None:
 def _fix(call: PtxasCall, module: PtxasInput, ptxas: str) -> int:
     is_for_nvcc = calling_nvcc() is not None
     check = ModuleCheck(module.name, ptxas, is_cached_by_caller=not is_for_nvcc)
-    if call.has("--override-directive-values", "-override-directive-values"):
+    if call.overrides_directives:
         cause = "proofs rest on a kernel's directives, which --override-directive-values sets aside"
         return check.give_up(UsageError(cause))
     if not (call.arch or "").startswith("compute_"):
-        return check.run(module.read, module.replace, call.arch)
+        return check.run(module.read, module.replace, call.machine)
     # For a virtual architecture ptxas only checks the syntax. nvcc's own PTX was fixed as soon as it was written.
-    return GO_ON if is_written_by_nvcc(module.name) else check.run(module.read, None, call.arch)
+    return GO_ON if is_written_by_nvcc(module.name) else check.run(module.read, None, None)
 
 
 def _print_version(call: PtxasCall, ptxas: str) -> int:

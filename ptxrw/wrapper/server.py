@@ -98,14 +98,14 @@ class Server:
 
 
 def _work(channel: socket.socket) -> None:
-    from ptxrw.wrapper import jobs
+    from ptxrw.wrapper import ahead, jobs
 
     while descriptors := socket.recv_fds(channel, 1, 1)[1]:
         with socket.socket(fileno=descriptors[0]) as connection:
             connection.sendall(ACCEPTED)
             job, arguments, seconds = marshal.loads(receive_all(connection))
             signal.setitimer(signal.ITIMER_REAL, seconds)  # with no handler, the alarm ends the process wherever it is
-            answer = jobs.attempt(job, arguments)
+            answer = ahead.check_ahead(*arguments) if job == "check_ahead" else jobs.attempt(job, arguments)
             signal.setitimer(signal.ITIMER_REAL, 0)
             connection.sendall(marshal.dumps(answer))
             if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > _MOST_KB_TO_KEEP:

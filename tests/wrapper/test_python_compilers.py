@@ -100,9 +100,12 @@ def test_each_assembler_that_a_program_chooses_is_kept(shop, python):
     tasks.parent.mkdir(parents=True)
     tasks.write_text(INDUCTOR)
     (shop.folder / "torch/__init__.py").touch()
-    torchs, own = (script(shop.folder / name, f'exec {new_ptxas().path} "$@"') for name in ("torch/bin/ptxas", "own"))
+    text = f'echo ${{PYTHONHOME-unset}} > home; exec {new_ptxas().path} "$@"'
+    torchs, own = (script(shop.folder / name, text) for name in ("torch/bin/ptxas", "own"))
     shop.write("copies.py", COPIES)
     plain, wrapped = (run(python, "copies.py", own) for run in (shop.run, shop.exec))
+    # A shim would have left its PYTHONHOME behind. With nothing to fix, a warm worker has made it needless.
+    assert shop.read("home") == b"unset\n"
     assert (wrapped.stdout, summary_of(wrapped)) == (plain.stdout, "3 modules checked, 0 fixed")
     tritons, *others = (entry["ptxas"] for entry in shop.log)
     assert tritons.endswith("triton/backends/nvidia/bin/ptxas")
@@ -169,5 +172,7 @@ def test_cupys_ptx_is_fixed_and_its_machine_code_is_checked(shop):
 
 @needs_package("numba-cuda")
 def test_numba_is_a_bypass(shop):
+    if subprocess.run([sys.executable, "-c", BY_NUMBA], capture_output=True).returncode:
+        pytest.skip("Numba does not work here")
     result = shop.exec(sys.executable, "-c", BY_NUMBA, options=["--strict"], status=2)
     assert summary_of(result) == "0 modules checked, 0 fixed, 1 bypassed (Numba)"

@@ -2,7 +2,8 @@
 
 It patches a few modules of the compilers as they are imported, and imports none of them itself:
 
-- Triton and torch choose their assembler as they would without ptxrw, and get a shim for that one.
+- Triton and torch choose their assembler as they would without ptxrw, and get a shim for that one. The shim is
+  skipped for a module in which a warm worker finds nothing to do.
 - CuPy's PTX goes to the wrapper.
 - The compilers that keep their code to themselves are reported to the session.
 
@@ -26,6 +27,10 @@ _TRITON_PTXAS = "TRITON_PTXAS_PATH"
 _BUILTINS = b"/libnvrtc-builtins."
 _KB_READ_BY_A_COMPILATION = 256  # loading the library touches a few pages, and a compilation some hundred
 
+_SECONDS_AHEAD = 10.0  # after this the shim takes over, with the full time limit
+_MARSHAL_VERSION = 4  # which every Python reads alike
+
+_behind_shim: dict[str, str] = {}  # the real ptxas of each shim that was made here
 _reporting: set[int] = set()  # the threads that are inside a call that has been reported
 
 
@@ -43,17 +48,23 @@ def has_run_nvrtc(process: str) -> bool:
     return False
 
 
+def _session_folder() -> str:
+    """Raises `OSError` if there is no session, or if this process has outlived it."""
+    folder = os.environ.get("PTXRW_SESSION", "")
+    if os.lstat(folder).st_uid != os.geteuid():
+        raise PermissionError(folder)
+    return folder
+
+
 def _report(outcome: str, route: str, name: str) -> None:
     import json
 
     line = json.dumps({"outcome": outcome, "route": route, "name": name, "process": str(os.getpid())})
     try:
-        folder = os.environ["PTXRW_SESSION"]
-        if os.lstat(folder).st_uid == os.geteuid():
-            with open(os.path.join(folder, "journal"), "ab") as journal:
-                journal.write(f"{line}\n".encode())
-    except (KeyError, OSError):
-        return  # there is no session, or this process has outlived it
+        with open(os.path.join(_session_folder(), "journal"), "ab") as journal:
+            journal.write(f"{line}\n".encode())
+    except OSError:
+        return
 
 
 def _report_nvrtc() -> None:
@@ -110,6 +121,7 @@ def _shim_for(ptxas: str) -> str:
             script.write(os.fsencode(f'#!/bin/sh\nexec {prefix} {shlex.quote(ptxas)} "$@"\n'))
         os.chmod(draft, 0o755)
         os.replace(draft, path)
+    _behind_shim[path] = ptxas
     return path
 
 
@@ -123,6 +135,42 @@ def _patch_triton(knobs: Any) -> None:
         return choose(knob, _shim_for(choose(knob, None if _is_default_shim(path) else path).path))
 
     knobs.env_nvidia_tool.transform = transform
+
+
+def _patch_triton_backend(backend: Any) -> None:
+    """Gives this one module a `subprocess` that asks a warm worker before it runs a shim."""
+    subprocess = backend.subprocess
+
+    class Subprocess:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(subprocess, name)
+
+        def run(self, command: Any, **keywords: Any) -> Any:
+            if command[0] in _behind_shim and keywords.keys().isdisjoint({"env", "cwd"}):
+                ptxas = _check_ahead(_behind_shim[command[0]], list(map(str, command[1:])))
+                if ptxas is not None:
+                    return subprocess.run([ptxas, *command[1:]], env={**os.environ, "PTXRW_CALLED": ptxas}, **keywords)
+            return subprocess.run(command, **keywords)
+
+    backend.subprocess = Subprocess()
+
+
+def _check_ahead(ptxas: str, words: list[str]) -> str | None:
+    """Returns the answer of `wrapper.ahead.check_ahead`, or None if there is none."""
+    import marshal
+    import socket
+
+    try:
+        request = ("check_ahead", (ptxas, words, os.getcwd(), dict(os.environ)), _SECONDS_AHEAD)
+        with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as answer:
+            connection.settimeout(_SECONDS_AHEAD)
+            connection.connect(os.path.join(_session_folder(), "socket"))
+            connection.sendall(marshal.dumps(request, _MARSHAL_VERSION))
+            connection.shutdown(socket.SHUT_WR)
+            real: str | None = marshal.loads(answer.read()[1:])  # after the byte that accepts the request
+    except (OSError, EOFError, ValueError):
+        return None
+    return real
 
 
 def _patch_inductor(tasks: Any) -> None:
@@ -177,6 +225,7 @@ def _fixed_by_wrapper(name: str, arch: str, ptx: bytes) -> bytes:
 _SHIMS = os.environ.get("PTXRW_SHIMS", "")
 _PATCHES: dict[str, Callable[[Any], None]] = {
     "triton.knobs": _patch_triton,
+    "triton.backends.nvidia.compiler": _patch_triton_backend,
     "torch._inductor.runtime.compile_tasks": _patch_inductor,
     "cupy.cuda.compiler": _patch_cupy,
     "numba.cuda.cudadrv.nvvm": _as_bypass("Numba", "CompilationUnit", "compile"),
