@@ -23,7 +23,7 @@ from ptxrw.wording import counted
 
 _SECONDS_TO_STOP = 2
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 2.0
-_PAUSE_PER_WORK = 200  # watching takes this small a share of a core, but a young command is watched more closely
+_PAUSE_PER_WORK = 500  # watching takes this small a share of a core, but a young command is watched more closely
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class BuildSession:
         for sighting in sightings:
             self._take({"outcome": "sighted", **sighting})
         affordable = (time.process_time() - start) * _PAUSE_PER_WORK
-        self.pause = max(_SHORTEST_PAUSE, min(affordable, (time.monotonic() - self._start) / 5, _LONGEST_PAUSE))
+        self.pause = max(_SHORTEST_PAUSE, min(affordable, (time.monotonic() - self._start) / 4, _LONGEST_PAUSE))
         warnings, self._warnings = self._warnings, []
         return warnings
 
