@@ -141,6 +141,7 @@ def lift_limits() -> None:
     """Lets the rest of the innermost `limited` take its time. An answer that is being printed is not cut short."""
     if (scope := _scope.get()) is not None:
         scope.is_enforced = False
+        _stop_timer()  # a signal ends a write to a full pipe early, and an unbuffered stream then drops the rest
 
 
 @contextmanager
@@ -151,9 +152,8 @@ def _entered(scope: _Scope) -> Iterator[None]:
     finally:
         scope.is_enforced = False
         _scope.reset(token)
-        if _scope.get() is None and _is_main_thread() and signal.getsignal(signal.SIGALRM) is _on_timer:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        if _scope.get() is None:
+            _stop_timer()
 
 
 def _start_timer() -> None:
@@ -161,6 +161,12 @@ def _start_timer() -> None:
         signal.signal(signal.SIGALRM, _on_timer)
         if not signal.getitimer(signal.ITIMER_REAL)[1]:
             signal.setitimer(signal.ITIMER_REAL, _SECONDS_BETWEEN_CHECKS, _SECONDS_BETWEEN_CHECKS)
+
+
+def _stop_timer() -> None:
+    if _is_main_thread() and signal.getsignal(signal.SIGALRM) is _on_timer:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
 
 
 def _on_timer(_number: int, frame: FrameType | None) -> None:

@@ -157,6 +157,15 @@ def test_a_module_past_the_memory_limit_is_unknown_and_is_not_cached(write, jobs
     assert len(list(Path(os.environ["PTXRW_CACHE_DIR"]).glob("*/*"))) == 1
 
 
+def test_a_slow_reader_gets_the_whole_report(write):
+    command = [sys.executable, "-u", "-m", "ptxrw", "lint", write("k.ptx", *["teleport;"] * 400), "--format", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert select.select([process.stdout], [], [], 60)[0]
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.4)  # the pipe is full, for several ticks of the timer
+        assert len(json.load(process.stdout)["findings"]) == 400
+
+
 def within_address_space(megabytes, *arguments):
     return subprocess.run(
         [sys.executable, "-m", "ptxrw", *map(str, arguments)],

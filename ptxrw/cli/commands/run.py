@@ -8,6 +8,7 @@ from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.cli import options
 from ptxrw.cli.status import Status
 from ptxrw.cli.terminal import complain, inert, say, write_output
+from ptxrw.limits import lift_limits
 
 if TYPE_CHECKING:
     from ptxrw.launch.results import FinalBuffer
@@ -68,6 +69,7 @@ def command(
 
 
 def _echo(printed: str) -> None:
+    lift_limits()
     say(map(inert, printed.splitlines()), to_stderr=True)
 
 
