@@ -13,6 +13,7 @@ _BARRIERS = {
     Span.WARP: ("bar.warp.sync 0xffffffff;",),
     Span.BLOCK: ("bar.sync 0;",),
     Span.CLUSTER: ("barrier.cluster.arrive;", "barrier.cluster.wait;"),
+    Span.GRID: ("membar.gl;",),  # no barrier spans a grid, but a flag may lack only this
 }
 
 

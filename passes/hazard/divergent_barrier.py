@@ -18,7 +18,8 @@ def divergent_barrier(subject: Subject) -> Iterator[Diagnosis]:
 
     The block hangs, or goes on before its data is ready. `bar` and `barrier.aligned` also need all the lanes of a
     warp at the very same instruction. Threads that have exited are excused, so an early return is no finding;
-    threads that skip the barrier and carry on with the code after it are a warning.
+    threads that skip the barrier and carry on with the code after it are a warning. A `wgmma.mma_async` needs all
+    four warps of its warpgroup in the same way.
 
     Move the barrier out of the branch, or make the condition the same in the whole block.
     """

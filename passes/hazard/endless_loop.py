@@ -18,5 +18,8 @@ def endless_loop(subject: Subject) -> Iterator[Diagnosis]:
 
     This is reported only when the whole state of the block repeats, with every other thread exited or waiting. A loop
     that is merely long goes under "not checked".
+
+    The host may set a flag in global memory that is polled with `volatile` or at `.sys` scope. That is no finding,
+    unless the kernel's own threads signal each other there. The run gives the flag a value and goes on.
     """
     return diagnoses(subject, DefectKind.DEADLOCK)

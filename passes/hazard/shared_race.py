@@ -21,8 +21,10 @@ def shared_race(subject: Subject) -> Iterator[Diagnosis]:
     sm_70 and later), and `barrier.cluster.arrive.relaxed` where the data needs a release. A block that may
     exit while another still uses its shared memory is reported here too.
 
-    Order comes from barriers, `bar.warp.sync`, mbarriers, and a release or a fence before a flag that is then
-    acquired. Shuffles and votes give none. Stores of one and the same value do not race, nor do two atomics.
+    Order comes from barriers and `bar.warp.sync`, and from an mbarrier or a flag that one thread releases and another
+    waits for and acquires. A fence can do either for a relaxed or `volatile` access, but `red` never acquires. Between
+    the blocks of a cluster, both need the scope `.cluster`. Shuffles and votes give no order. Stores of the same
+    value do not race, nor do two atomics whose scopes hold both threads.
 
     The unsafe fix inserts a barrier at a place where a second run shows it to end the race.
     """

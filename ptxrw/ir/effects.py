@@ -38,6 +38,7 @@ class Trait(Flag):
     FRAGMENT_LAYOUT = auto()  # its meaning rests on a layout of matrix fragments that the ISA leaves to the device
     HOLDS_REGISTERS = auto()  # it goes on using its `held_registers` until a later operation waits for it
     RESIZES_REGISTERS = auto()  # it waits for registers, so whether it ends depends on the assembler's allocation
+    AWAITS_GRID = auto()  # it waits until the grid before this one has ended, and its stores are visible
     ELECTS = auto()  # the ISA leaves open which lane it picks
     USES_HANDLE = auto()  # of a texture, a surface or a tensor map, which only the host can make
     USES_CLUSTER = auto()  # it is written for a cluster of several blocks

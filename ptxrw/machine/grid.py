@@ -33,6 +33,10 @@ _DECODING_WORK = 100
 _MOST_WAITING_THREADS = 1 << 19  # more than any GPU holds at once
 
 
+class MissingBlocksError(UndecidedError):
+    """A run of some of the blocks cannot end without the others."""
+
+
 @dataclass(frozen=True)
 class Run:
     """The result of a launch. After a fault, memory is as it was at the fault."""
@@ -139,9 +143,8 @@ class Grid:
     def run(self) -> None:
         """Raises `FaultError`. A batch that spins on global memory is suspended: it may await later blocks."""
         waiting: list[Batch] = []
-        for threads in self.geometry.batches(
-            self.settings.batch_threads, backwards=self.settings.order is Order.BACKWARD
-        ):
+        backwards = self.settings.last_cluster_first or self.settings.order is Order.BACKWARD
+        for threads in self.geometry.batches(self.settings.batch_threads, backwards=backwards):
             batch = self.new_batch(BatchState(self.program, self.settings, self.memory, threads))
             for observer in self.settings.observers:
                 observer.started(threads)
@@ -151,10 +154,13 @@ class Grid:
                 waiting = self._still_waiting(waiting)
                 if len(waiting) * threads.count > _MOST_WAITING_THREADS:
                     raise FaultError(waiting[0].deadlock())
-        if waiting := self._still_waiting(waiting):
+        host = self.settings.host if self.geometry.is_whole else None
+        while (waiting := self._still_waiting(waiting)) and host and host(self.memory):
+            pass
+        if waiting:
             fault = waiting[0].deadlock()
             if not self.geometry.is_whole:
-                raise UndecidedError("threads may be waiting for blocks that `only_blocks` leaves out", fault.line)
+                raise MissingBlocksError("threads may be waiting for blocks that `only_blocks` leaves out", fault.line)
             raise FaultError(fault)
 
     def _finishes(self, batch: Batch) -> bool:

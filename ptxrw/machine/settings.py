@@ -7,6 +7,7 @@ from typing import Self, TypeAlias
 
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.ir.symbols import Register
+from ptxrw.machine.memory.access import GridMemory
 from ptxrw.machine.memory.regions import Arrangement
 from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.machine.perturbation import ErrorDirection, Fusion, NanPayload
@@ -14,6 +15,9 @@ from ptxrw.records import record
 
 StandIn: TypeAlias = Callable[[InstructionView], bool]
 """Says whether the run may go on past an opaque operation, with its partial meaning and undefined results."""
+
+HostAction: TypeAlias = Callable[[GridMemory], bool]
+"""Acts for the host when the whole grid waits for global memory to change. Says whether it has stored anything."""
 
 
 class Order(Enum):
@@ -42,7 +46,9 @@ class Choices:
     poison_byte: int | None = None  # that fills those regions; None is random bits
     order: Order = Order.LOCK_STEP
     batch_threads: int = 1 << 15  # about how many threads run side by side; 1 runs one cluster after another
+    last_cluster_first: bool = False  # the batches run in reverse, as they do under `Order.BACKWARD` anyway
     lanes_apart: bool = False  # `activemask` finds each lane alone
+    late_phases: bool = False  # a thread's first few tests of each phase of an mbarrier fail
     atomic_order: int | None = None  # seeds the order of the atomics that collide; None is the order of the lanes
     arrangement: Arrangement = Arrangement.APART
     error: ErrorDirection | None = None  # inexact results are off by as much as they may be
@@ -57,6 +63,7 @@ class Settings(Choices):
     deadline: Budget = UNLIMITED
     step_limit: int = 5_000_000  # instructions issued to one batch
     stand_in: StandIn | None = None
+    host: HostAction | None = None
     observers: tuple[Observer, ...] = ()
 
     def choosing(self, choices: Choices) -> Self:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -36,19 +37,25 @@ class Geometry:
     @property
     def is_whole(self) -> bool:
         """Whether every block of the grid runs."""
-        return len(self.cluster_numbers()) == self.clusters.volume if self.launch.only_blocks is not None else True
+        return len(self.cluster_numbers) == self.clusters.volume if self.launch.only_blocks is not None else True
 
+    @cached_property
     def cluster_numbers(self) -> range | list[int]:
-        """Returns the indices of the clusters that run. A block in `only_blocks` brings its whole cluster."""
+        """The indices of the clusters that run. A block in `only_blocks` brings its whole cluster."""
         if self.launch.only_blocks is None:
             return range(self.clusters.volume)
         across, side = self.clusters, self.cluster
         places = ((x // side.x, y // side.y, z // side.z) for x, y, z in self.launch.only_blocks)
         return sorted({x + across.x * (y + across.y * z) for x, y, z in places})
 
+    def first_blocks(self, cluster_numbers: list[int]) -> tuple[Dimensions, ...]:
+        """Returns the index of the first block of each of those clusters."""
+        places = coordinates(np.array(cluster_numbers, np.int64), self.clusters).T * np.array(self.cluster)
+        return tuple(Dimensions(*place) for place in places.tolist())
+
     def batches(self, batch_threads: int, *, backwards: bool) -> Iterator[Threads]:
         """Cuts the grid into batches of about that many threads, each of whole clusters."""
-        numbers = self.cluster_numbers()[:: -1 if backwards else 1]
+        numbers = self.cluster_numbers[:: -1 if backwards else 1]
         size = max(1, batch_threads // (self.launch.block.volume * self.cluster.volume))
         for start in range(0, len(numbers), size):
             yield Threads(self, np.sort(np.array(numbers[start : start + size], np.int64)))
@@ -59,6 +66,7 @@ class Threads:
 
     def __init__(self, geometry: Geometry, cluster_numbers: Indices) -> None:
         self.geometry = geometry
+        self.cluster_numbers = cluster_numbers
         self.per_block = geometry.launch.block.volume
         self.warps_per_block = -(-self.per_block // WARP_SIZE)
         ranks = geometry.cluster.volume

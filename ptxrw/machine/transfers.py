@@ -63,7 +63,8 @@ def _account_for(
     context.domain.work += _ACCESS_WORK + len(target.offsets) * size * _BYTE_WORK
     if context.state.observers:
         if target.region.space in ("shared", "global"):  # only these are checked for races
-            context.domain.work += _OBSERVED_ACCESS_WORK + len(target.offsets) * size * _OBSERVED_BYTE_WORK
+            price = max(observer.access_price for observer in context.state.observers)
+            context.domain.work += price * (_OBSERVED_ACCESS_WORK + len(target.offsets) * size * _OBSERVED_BYTE_WORK)
         lanes = context.lanes if target.rows is None else context.lanes[target.rows]
         shown = {name: tuple(broadcast(part, len(lanes)) for part in parts) for name, parts in values.items()}
         event = MemoryAccess(step, access, target.region, lanes, broadcast(target.offsets, len(lanes)), size, **shown)

@@ -1,28 +1,52 @@
-"""Runs a kernel under every checker for one launch, and gathers the defects that the run shows."""
+"""Runs a kernel under every checker for one launch, and gathers the defects that the run shows.
 
+A run of some of the blocks is the start of a run of all, as they may be the first to be scheduled. So its defects are
+real, and a sample of the blocks comes first. The rest are then covered in one of three ways:
+
+- If they are cheap, all of them run under the checkers.
+- Otherwise a `survey` of the whole grid sorts the clusters by their behaviour, and one of each kind runs.
+- If the survey finds that clusters meet in global memory, all of them run after all.
+
+Whatever the budget does not reach is a gap. Last, the sample runs under the other `schedules` that can matter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 
-from ptxrw.budget import Budget
+from ptxrw.budget import SECOND, Budget
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.launch import Dimensions, Launch
 from ptxrw.machine.faults import Fault, FaultKind
-from ptxrw.machine.grid import Run, run_grid
+from ptxrw.machine.grid import MissingBlocksError, Run, run_grid
+from ptxrw.machine.happens_before.synchronisation import SignalsSeen
+from ptxrw.machine.kernels import cluster_of
 from ptxrw.machine.observer import InstructionView, Observer
-from ptxrw.machine.settings import Settings, StandIn
+from ptxrw.machine.settings import Choices, Settings, StandIn
+from ptxrw.machine.threads import Geometry, Threads
+from ptxrw.sanitizer.barrier_phases import BarrierPhaseChecker
 from ptxrw.sanitizer.convergence import ConvergenceChecker
 from ptxrw.sanitizer.defects import Defect
+from ptxrw.sanitizer.dependent_launch import DependentLaunchChecker, awaits_a_grid
 from ptxrw.sanitizer.faults import FaultChecker
+from ptxrw.sanitizer.host_flags import HostFlags
 from ptxrw.sanitizer.overflow import OverflowChecker
 from ptxrw.sanitizer.preconditions import PreconditionReporter
 from ptxrw.sanitizer.races import RaceDetector
+from ptxrw.sanitizer.schedules import telling_schedules
+from ptxrw.sanitizer.survey import GridSurvey, SurveyFocus
 from ptxrw.sanitizer.uninitialised import UninitialisedChecker
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 LAUNCH_STEP_LIMIT = 1_000_000
 _MOST_UNSAMPLED_BLOCKS = 8
-_MOST_UNOBSERVED_THREADS = 1 << 20
+_CHEAP_GRID = SECOND
+_HOPELESS = 2  # times the work that is left
+_CHECKED_THREADS, _CHECKED_SHARED_BYTES = 1 << 12, 1 << 20  # in one batch
 _LARGE_BUFFER = 1 << 31
 _STOPPED_EARLY = "the run that looks for races and faults stopped early"
 
@@ -34,10 +58,22 @@ class CheckedRun:
     defects: list[Defect] = field(default_factory=list)
     gaps: list[Undecided] = field(default_factory=list)
     fault: Fault | None = None
-    opaque: list[Operation] = field(default_factory=list)  # the operations for which a stand-in ran
+    opaque: list[Operation] = field(default_factory=list)  # whose results were made up, by a stand-in or for the host
 
     def shows(self, defect: Defect) -> bool:
         return any(other.key == defect.key for other in self.defects)
+
+    def include(self, other: CheckedRun) -> None:
+        """Adds what another run of the launch has shown. Its schedule may have swapped the accesses of a race."""
+        racing = {(each.kind, pair.earlier, pair.later) for each in self.defects for pair in each.conflicts}
+        racing |= {(kind, later, earlier) for kind, earlier, later in racing}
+        for defect in other.defects:
+            pairs = ((defect.kind, pair.earlier, pair.later) for pair in defect.conflicts)
+            if not self.shows(defect) and racing.isdisjoint(pairs):
+                self.defects.append(defect)
+        self.gaps += [gap for gap in other.gaps if gap not in self.gaps]
+        self.opaque += [operation for operation in other.opaque if operation not in self.opaque]
+        self.fault = self.fault or other.fault
 
 
 def run_checked(
@@ -48,23 +84,17 @@ def run_checked(
     step_limit: int = LAUNCH_STEP_LIMIT,
     stand_in: StandIn | None = None,
 ) -> CheckedRun:
-    """Runs a sample of the blocks under every checker, and then the whole grid for its faults alone.
+    """Checks every block that the launch runs, or one that behaves alike, or says in a gap that it did not.
 
     The defects hold for the very values that this run used. A run that cannot finish is a gap, and raises nothing.
     """
-    runner = _Runner(program, kernel, Settings(deadline=budget, step_limit=step_limit, stand_in=stand_in))
-    sample = sample_blocks(launch)
+    runner = _Runner(program, kernel, launch, Settings(deadline=budget, step_limit=step_limit, stand_in=stand_in))
+    sample, spent = sample_blocks(launch), budget.spent
     checked = runner.check(sample)
-    if checked.fault or checked.gaps or sample is launch:
-        return checked
-    if launch.grid.volume * launch.block.volume > _MOST_UNOBSERVED_THREADS:
-        reason = f"only {len(sample.only_blocks or ())} of the launch's {launch.grid.volume:,} blocks were run"
-        checked.gaps.append(Undecided(reason, Cause.WORK_LIMIT))
-    elif (run := runner.run(launch, checked.gaps)) and run.fault:
-        faulting = runner.check(replace(launch, only_blocks=(run.fault.culprit.block,)))
-        checked.defects += [defect for defect in faulting.defects if not checked.shows(defect)]
-        checked.gaps += faulting.gaps if faulting.fault else [_gap("the whole grid ends early, at", run.fault)]
-        checked.fault = run.fault
+    if sample is not launch and not (checked.fault or checked.gaps):
+        _GridCheck(runner, checked, sample).cover(budget.spent - spent)
+    if not (checked.fault or checked.gaps or any(defect.conflicts for defect in checked.defects)):
+        checked.include(runner.check_other_schedules(sample))
     return checked
 
 
@@ -83,27 +113,78 @@ class _OpaqueRecorder(Observer):
             self.operations.append(view.operation)
 
 
-@dataclass(frozen=True)
+class _Forecast(Observer):
+    """Stops a run of many batches as soon as it is plain that the budget will not last."""
+
+    access_price = 0.0
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._spent = budget, budget.spent
+        self._clusters = 0
+
+    def started(self, threads: Threads) -> None:
+        left = len(threads.geometry.cluster_numbers) - self._clusters
+        if (self._budget.spent - self._spent) * left > _HOPELESS * self._budget.work_left * self._clusters > 0:
+            raise UndecidedError(
+                "the rest of the grid would exceed the work limit; --timeout allows more", kind=Cause.WORK_LIMIT
+            )
+        self._clusters += len(threads.cluster_numbers)
+
+
+@dataclass
 class _Runner:
+    """Runs some or all of the blocks of a launch, and remembers what the runs say about further ones."""
+
     program: Program
     kernel: Routine
+    whole: Launch
     settings: Settings
+    focus: SurveyFocus = field(default_factory=SurveyFocus)
+    signals: list[SignalsSeen] = field(default_factory=list)
 
-    def run(self, launch: Launch, gaps: list[Undecided], *observers: Observer, poisoned: bool = False) -> Run | None:
-        """Returns None, and adds to `gaps`, if the run cannot finish."""
-        settings = replace(self.settings, batch_threads=1, observers=observers) if observers else self.settings
+    @cached_property
+    def _batch_threads(self) -> int:
+        variables = (*self.program.variables.values(), *self.kernel.variables)
+        shared = self.whole.shared + sum(variable.size or 0 for variable in variables if variable.space == "shared")
+        return min(_CHECKED_THREADS, self.whole.block.volume * _CHECKED_SHARED_BYTES // max(shared, 1))
+
+    def run(
+        self,
+        launch: Launch,
+        gaps: list[Undecided],
+        *observers: Observer,
+        choices: Choices | None = None,
+        host: HostFlags | None = None,
+    ) -> Run | None:
+        """Returns None if the run cannot finish. That is a gap, unless it only lacks blocks that will be run later."""
+        host, choices = host or HostFlags(), choices or Choices(batch_threads=self._batch_threads)
+        watching = (*observers, host, _Forecast(self.settings.deadline))
+        settings = replace(self.settings.choosing(choices), observers=watching, host=host.store)
         try:
-            return run_grid(self.program, launch, replace(settings, poisons_absent_lanes=poisoned), self.kernel)
+            return run_grid(self.program, launch, settings, self.kernel)
         except UndecidedError as error:
-            gaps.append(Undecided(f"{_STOPPED_EARLY}: {error}", error.kind))
+            if launch is self.whole or not isinstance(error, MissingBlocksError):
+                gaps.append(Undecided(f"{_STOPPED_EARLY}: {error}", error.kind))
             return None
 
-    def check(self, launch: Launch) -> CheckedRun:
-        checked, races, convergence, faults = CheckedRun(), RaceDetector(), ConvergenceChecker(), FaultChecker()
+    def check(
+        self, launch: Launch, sharing: Mapping[str, bool] | None = None, *, follows_flags: bool = True
+    ) -> CheckedRun:
+        checked, convergence, faults, host = CheckedRun(), ConvergenceChecker(), FaultChecker(), HostFlags()
+        races = RaceDetector(self.settings.deadline, sharing, follows_flags=follows_flags)
+        phases, early_reads = (
+            BarrierPhaseChecker(races.synchronisation_of),
+            DependentLaunchChecker(races.synchronisation_of),
+        )
         preconditions, unwritten = PreconditionReporter(), UninitialisedChecker()
-        checkers = races, convergence, faults, preconditions, unwritten
-        run = self.run(launch, checked.gaps, *checkers, _OpaqueRecorder(checked.opaque))
-        checked.defects += [*races.defects, *convergence.defects, *faults.defects]
+        checkers = [races, phases, convergence, faults, preconditions, unwritten]
+        checkers += [early_reads] if self._awaits_a_grid else []
+        run = self.run(launch, checked.gaps, *checkers, _OpaqueRecorder(checked.opaque), host=host)
+        self._learn_from(races)
+        checked.opaque += host.answered
+        checked.gaps += races.gaps
+        checked.defects += [*phases.defects, *races.defects, *convergence.defects, *faults.defects]
+        checked.defects += early_reads.defects if run and not run.fault else []
         checked.defects = preconditions.merged_with(checked.defects, run.fault if run else None)
         checked.fault = fault = None if run is None else run.fault
         # An index that wraps either leaves its buffer, or needs one so large that it can wrap within it.
@@ -113,7 +194,10 @@ class _Runner:
             checked.defects += overflows.defects
             if fault and any(fault.operation in defect.operations for defect in overflows.defects):
                 return checked
-        if fault and (defect := faults.defect_of(fault)):
+        if fault and host.unanswered:
+            reason = "the kernel waits here for the host, and no value that was tried ends the wait"
+            checked.gaps.append(Undecided(reason, Cause.NEEDS_INPUT, host.unanswered.line))
+        elif fault and (defect := faults.defect_of(fault)):
             checked.defects.append(defect)
         elif fault:
             checked.gaps.append(_gap(f"{_STOPPED_EARLY}:", fault))
@@ -133,11 +217,102 @@ class _Runner:
                 )
         return checked
 
+    @cached_property
+    def _awaits_a_grid(self) -> bool:
+        """Binds the module's functions only if the kernel calls any."""
+        has_calls = self.kernel.signatures_where(lambda operation: Trait.CALLS in operation.traits)
+        functions = (self.program.routine_called(name) for name in (self.program.callees if has_calls else ()))
+        return any(awaits_a_grid(routine) for routine in (self.kernel, *functions) if routine)
+
+    def _learn_from(self, races: RaceDetector) -> None:
+        colliding, repeating = frozenset(races.colliding_stores), frozenset(races.repeating_stores)
+        self.focus |= SurveyFocus(races.lasting.widths, colliding, repeating)
+        self.signals += [races.order.seen] if races.order else []
+
+    def check_other_schedules(self, launch: Launch) -> CheckedRun:
+        """Looks only for races, and stops at the first schedule that shows one."""
+        checked = CheckedRun()
+        for choices in telling_schedules(self.signals, self._batch_threads):
+            races = RaceDetector(self.settings.deadline, dict.fromkeys(self.focus.widths, True))
+            self.run(launch, checked.gaps, races, choices=choices)
+            checked.defects += races.defects
+            if checked.defects or checked.gaps:
+                break
+        return checked
+
     def _depends_on_absent_lanes(self, launch: Launch, gaps: list[Undecided]) -> bool:
-        plain, poisoned = self.run(launch, gaps), self.run(launch, gaps, poisoned=True)
+        plain, poisoned = (self.run(launch, gaps, choices=Choices(poisons_absent_lanes=each)) for each in (False, True))
         if plain is None or poisoned is None:
             return False
         return any(len(plain.buffers[name].differences(poisoned.buffers[name])) for name in plain.buffers)
+
+
+class _GridCheck:
+    """Extends the check of a sample to the whole grid."""
+
+    def __init__(self, runner: _Runner, checked: CheckedRun, sample: Launch) -> None:
+        self._runner, self._checked, self._launch = runner, checked, runner.whole
+        self._geometry = Geometry(self._launch, cluster_of(runner.kernel, self._launch))
+        self._clusters = set(replace(self._geometry, launch=sample).cluster_numbers)  # that have been checked
+
+    def cover(self, work_of_sample: float) -> None:
+        work = work_of_sample * self._geometry.clusters.volume / len(self._clusters)
+        if work <= min(_CHEAP_GRID, self._runner.settings.deadline.work_left / 2):
+            self._include(self._runner.check(self._launch))
+            return
+        while not self._covers_by_survey():
+            pass
+
+    def _covers_by_survey(self) -> bool:
+        """Returns False if the runs have shown that the survey was too coarse, so that another is needed."""
+        runner, surveyed = self._runner, CheckedRun()
+        survey = GridSurvey(focus := runner.focus)
+        run = runner.run(self._launch, surveyed.gaps, survey, choices=Choices())
+        runner.focus |= SurveyFocus(survey.widths)
+        if run is None:
+            self._include(surveyed)
+        elif run.fault:
+            self._explain(run.fault)
+        elif not survey.is_complete:
+            return False
+        elif survey.meetings:
+            self._check_meetings(survey)
+        elif unlike := survey.unlike(self._clusters):
+            self._include(runner.check(self._only(unlike), survey.sharing))
+            self._clusters.update(unlike)
+            is_over = self._checked.fault or self._checked.gaps or len(self._clusters) == len(survey.behaviours)
+            return bool(is_over) or runner.focus.stores == focus.stores
+        return True
+
+    def _explain(self, fault: Fault) -> None:
+        """The checkers word a fault, if they see it too: in its block alone, or else in the whole grid."""
+        checked = self._runner.check(replace(self._launch, only_blocks=(fault.culprit.block,)))
+        if not checked.fault:
+            checked.include(self._runner.check(self._launch))
+        if not checked.fault:
+            checked.gaps.append(_gap("the whole grid ends early, at", fault))
+        self._include(replace(checked, fault=fault))
+
+    def _check_meetings(self, survey: GridSurvey) -> None:
+        """A few clusters that meet come first, as they may show a race in a grid that the budget does not cover."""
+        witnesses = {cluster for pair in survey.meetings.values() for cluster in pair}
+        self._include(self._runner.check(self._only(witnesses), survey.sharing))
+        if self._checked.fault or self._checked.gaps:
+            return
+        # Flags only add edges, at a price for each atomic. What is free of defects without them needs no more.
+        checked = self._runner.check(self._launch, survey.sharing, follows_flags=not survey.meets_only_in_atomics)
+        if survey.meets_only_in_atomics and checked.defects:
+            checked = self._runner.check(self._launch, survey.sharing)
+        self._include(checked)
+
+    def _only(self, clusters: Iterable[int]) -> Launch:
+        return replace(self._launch, only_blocks=self._geometry.first_blocks(sorted(clusters)))
+
+    def _include(self, checked: CheckedRun) -> None:
+        count = len(self._clusters) * self._geometry.cluster.volume
+        preamble = f"only {count:,} of the launch's {self._launch.grid.volume:,} blocks were checked in full"
+        gaps = [replace(gap, reason=f"{preamble}; {gap.reason}") for gap in checked.gaps]
+        self._checked.include(replace(checked, gaps=gaps))
 
 
 def sample_blocks(launch: Launch) -> Launch:

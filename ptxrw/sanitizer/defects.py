@@ -15,6 +15,8 @@ class DefectKind(Enum):
     COPY_RACE = auto()
     TILE_IN_USE = auto()  # by a `wgmma` or a tensor store
     MISSING_PROXY_FENCE = auto()
+    EARLY_READ = auto()  # before the wait for the previous grid
+    MIXED_PHASES = auto()  # of a named barrier
     DIVERGENT_BARRIER = auto()
     MEMBER_MASK = auto()
     MBARRIER = auto()
@@ -35,6 +37,7 @@ class Span(Enum):
     WARP = auto()
     BLOCK = auto()
     CLUSTER = auto()
+    GRID = auto()
 
 
 @record

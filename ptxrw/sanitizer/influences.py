@@ -16,7 +16,7 @@ from ptxrw.ir.specials import is_steady
 from ptxrw.ir.steps import Assign, Exchange, MbarrierTest, MbarrierUpdate, MemoryStep, MemoryStore, ReadTiles, Result
 from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.sanitizer.defects import Defect, DefectKind
-from ptxrw.sanitizer.race_reports import is_plain_write
+from ptxrw.sanitizer.idioms import is_plain_write
 from ptxrw.terms.term import Term
 from ptxrw.terms.walk import inputs
 

@@ -1,95 +1,38 @@
-"""Tells races from the idioms by which threads signal each other through memory, and words their reports."""
+"""Words the reports of races."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
-from ptxrw.analysis.control_flow import ControlFlow
-from ptxrw.analysis.definitions import Definitions
-from ptxrw.ir.effects import Trait
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Atomic, Copy, Exchange, MemoryLoad, MemoryStore, Queue, Step
-from ptxrw.ir.symbols import Register
-from ptxrw.machine.happens_before import Synchronisation
+from ptxrw.ir.steps import Copy, Queue
+from ptxrw.machine.happens_before.clocks import ThreadNumbering
+from ptxrw.machine.happens_before.synchronisation import Synchronisation
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView
 from ptxrw.machine.sync.mbarrier import Mbarrier
-from ptxrw.machine.threads import Threads, index_text
+from ptxrw.machine.threads import ThreadId, Threads, index_text
 from ptxrw.records import record
 from ptxrw.sanitizer.defects import Defect, DefectKind, RacingPair, Span
-
-
-@dataclass(frozen=True)
-class Accessor:
-    """An operation, with one kind of access that it makes."""
-
-    operation: Operation
-    flow: ControlFlow
-    kind: str  # read, write or update
-    order: str
-    step: Step
-
-    @cached_property
-    def _polls(self) -> bool:
-        """Whether the value that it reads decides a branch of its innermost loop."""
-        loops = self.flow.loops_around(self.flow.block_of(self.operation))
-        body = [operation for block in (loops[-1].blocks if loops else ()) for operation in block.operations]
-        derived: set[Register] = set(self.operation.writes)
-        while more := {
-            written for each in body if derived.intersection(each.reads) for written in each.writes
-        }.difference(derived):
-            derived |= more
-        return any(each.targets and derived.intersection(each.reads) for each in body)
-
-    @cached_property
-    def guarded_uses(self) -> frozenset[Operation]:
-        """The stores that use the loaded value, if it has no other effect and all are guarded. Otherwise none."""
-        if not isinstance(self.step, MemoryLoad):
-            return frozenset()
-        uses = {each for each in Definitions(self.flow).downstream([self.operation]) if each.effects}
-        are_guarded = all(each.guard is not None and not each.writes and is_plain_write(each) for each in uses)
-        return frozenset(uses if are_guarded and self.flow.routine.is_kernel else ())
-
-    def _is_pre_check_of(self, update: Accessor) -> bool:
-        """Says whether this read only avoids or prepares the atomic, as before a compare-and-swap loop."""
-        if isinstance(update.step, Atomic) and update.step.operation in ("add", "inc", "dec"):
-            return False
-        if self.flow is update.flow:
-            return self.flow.always_precedes(self.operation, update.operation)
-        calls = (each for each in self.flow.operations if Trait.CALLS in each.traits)
-        return any(self.flow.always_precedes(self.operation, call) for call in calls)
-
-    def _tolerates(self, writer: Accessor) -> bool:
-        if self.kind == "read" and writer.kind == "update" and self._is_pre_check_of(writer):
-            return True
-        if "weak" in (self.order, writer.order):
-            return False
-        # `volatile` on both sides marks code that relies on a warp's lock step, which races, unless it polls a flag.
-        return not (self.order == writer.order == "volatile") or (self.kind == "read" and self._polls)
-
-
-def is_plain_write(operation: Operation) -> bool:
-    """Says whether the operation is a store or an atomic that involves no other lane."""
-    kinds = {type(step) for step in operation.steps() or ()}
-    return Exchange not in kinds and not kinds.isdisjoint((MemoryStore, Atomic))
-
-
-def is_intended(first: Accessor, second: Accessor) -> bool:
-    """Says whether the two accesses are meant to be unordered."""
-    return first._tolerates(second) or second._tolerates(first)
-
+from ptxrw.sanitizer.idioms import Accessor, are_volatile
 
 _MOST_RELATED = 8
 _NOUNS = {"read": "read", "write": "write", "update": "atomic"}
+_SCOPES = {Span.CLUSTER: ".cluster", Span.GRID: ".gpu"}  # the narrowest that holds two threads, if not .cta
 
 
 @record
 class RacingAccess:
     accessor: Accessor
-    lane: int
-    ticket: int  # of an asynchronous copy; 0 for any other access
+    thread: int
+    stamp: int
+
+    @property
+    def ticket(self) -> int:
+        """The ticket of an asynchronous copy, and 0 for any other access."""
+        return max(-self.stamp, 0)
 
     @property
     def operation(self) -> Operation:
@@ -104,7 +47,7 @@ class RacingAccess:
 
 @record
 class Race:
-    threads: Threads
+    threads: ThreadNumbering
     region: Region
     offset: int  # in the region's storage
     earlier: RacingAccess
@@ -116,28 +59,32 @@ class Race:
 
     @property
     def conflict(self) -> RacingPair:
-        span = _span(self.threads, self.earlier.lane, self.later.lane)
+        span = _span(self.threads, self.earlier.thread, self.later.thread)
         return RacingPair(self.earlier.operation, self.later.operation, span)
 
     def describe(self, access: RacingAccess) -> str:
         agent = f"a {access.agent_name} of " if access.ticket else ""
-        return f"{agent}{self.threads.identify(access.lane)} {access.accessor.kind}s"
+        return f"{agent}{self.threads.identify(access.thread)} {access.accessor.kind}s"
 
     def __str__(self) -> str:
         later, earlier = self.describe(self.later), self.describe(self.earlier)
         return f"Here {later} {self.place}, which {earlier} at line {self.earlier.operation.line}"
 
 
-def _span(threads: Threads, first: int, second: int) -> Span:
-    units = {Span.THREAD: threads.all, Span.WARP: threads.warp, Span.BLOCK: threads.block}
-    return next((span for span, unit in units.items() if unit[first] == unit[second]), Span.CLUSTER)
+def _span(threads: ThreadNumbering, first: int, second: int) -> Span:
+    if first // threads.per_block != second // threads.per_block:
+        return Span.CLUSTER if first // threads.per_cluster == second // threads.per_cluster else Span.GRID
+    if first % threads.per_block // WARP_SIZE != second % threads.per_block // WARP_SIZE:
+        return Span.BLOCK
+    return Span.THREAD if first == second else Span.WARP
 
 
-def data_race(race: Race, synchronisation: Synchronisation) -> Defect:
+def data_race(race: Race, synchronisation: Synchronisation, *, is_signalled: bool) -> Defect:
+    """`is_signalled` says that a flag or an mbarrier would order the two, but for an acquire or a scope."""
     earlier, later = race.earlier, race.later
     is_one_operation = earlier.operation is later.operation
     related = [] if is_one_operation else [(earlier.operation, f"{race.describe(earlier)} it here")]
-    if earlier.ticket and not synchronisation.copies.was_waited_for(earlier.ticket):
+    if earlier.ticket and not is_signalled and not synchronisation.copies.was_waited_for(earlier.ticket):
         agent, step = earlier.agent_name, earlier.accessor.step
         if synchronisation.last_wait and agent == "copy":
             related.append((synchronisation.last_wait, "the last wait, which does not cover that copy"))
@@ -145,13 +92,32 @@ def data_race(race: Race, synchronisation: Synchronisation) -> Defect:
         message = f"{headline}. {race}, and no wait for that {agent} comes between them."
         kind = DefectKind.TILE_IN_USE if isinstance(step, Copy) and step.reads_tile else DefectKind.COPY_RACE
         return Defect(kind, later.operation, message, tuple(related), (race.conflict,))
-    order = f"{_NOUNS[later.accessor.kind]} after {_NOUNS[earlier.accessor.kind]}"
+    order, span = f"{_NOUNS[later.accessor.kind]} after {_NOUNS[earlier.accessor.kind]}", race.conflict.span
     message = f"data race in {race.region.space} memory: {order}. {race}, and nothing orders the two."
-    if race.conflict.span is Span.WARP:
-        message += " They are in one warp, whose threads need not run in step on sm_70 and later."
-    related += _ineffective_barriers(race, synchronisation)
+    scope, is_volatile = _SCOPES.get(span, ".cta"), are_volatile(earlier.accessor, later.accessor)
+    if earlier.accessor.is_strong and later.accessor.is_strong and not is_volatile:
+        message += f" They would be atomic for each other if both had at least the scope {scope}."
+    elif is_signalled:
+        message += f" {_incomplete_pattern(race, synchronisation, scope)}"
+        if (read := synchronisation.grid.seen.last_read) and read is not later.operation:
+            related.append((read, "the last read that has found a release"))
+    elif span is Span.GRID:
+        message += f" Only a release and an acquire at {scope} scope can order threads of different blocks."
+    else:
+        if span is Span.WARP:
+            message += " They are in one warp, whose threads need not run in step on sm_70 and later."
+        related += _ineffective_barriers(race, synchronisation)
     kind = DefectKind.SHARED_RACE if race.region.space == "shared" else DefectKind.GLOBAL_RACE
-    return Defect(kind, later.operation, message, tuple(related), (race.conflict,))
+    is_certain = not (is_volatile and span in _SCOPES)
+    return Defect(kind, later.operation, message, tuple(related), (race.conflict,), is_certain=is_certain)
+
+
+def _incomplete_pattern(race: Race, synchronisation: Synchronisation, scope: str) -> str:
+    ordering = synchronisation.ordering
+    lane, earlier = race.later.thread - ordering.first, race.earlier
+    if not earlier.ticket and ordering.is_observed(lane, earlier.thread, earlier.stamp):
+        return f"The earlier one is released, but no acquire of at least {scope} scope follows the wait for it."
+    return f"The threads do signal each other, but not by both a release and an acquire of at least {scope} scope."
 
 
 def _ineffective_barriers(race: Race, synchronisation: Synchronisation) -> Iterator[tuple[Operation, str]]:
@@ -188,13 +154,14 @@ def stale_read(race: Race) -> Defect:
     return Defect(DefectKind.GLOBAL_RACE, race.later.operation, message, related, is_certain=False)
 
 
-def early_use(view: InstructionView, mbarrier: Mbarrier, lane: int) -> Defect:
+def early_use(view: InstructionView, mbarrier: Mbarrier, lane: int, synchronisation: Synchronisation) -> Defect:
     threads = view.threads
     message = (
         f"data race in shared memory: {mbarrier} may be used before it is initialised. Here {threads.identify(lane)} "
         f"uses it, and no barrier separates that from `mbarrier.init` in {threads.identify(mbarrier.initialised_in)}."
     )
-    conflict = RacingPair(mbarrier.initialised_by, view.operation, _span(threads, lane, mbarrier.initialised_in))
+    span = _span(synchronisation.grid.numbering, lane, mbarrier.initialised_in)
+    conflict = RacingPair(mbarrier.initialised_by, view.operation, span)
     related = ((mbarrier.initialised_by, "initialised here"),)
     return Defect(DefectKind.SHARED_RACE, view.operation, message, related, (conflict,))
 
@@ -206,3 +173,12 @@ def exited_owner(operation: Operation, threads: Threads, lane: int, block: int) 
         f"block {owner}, and nothing keeps that block alive until then. A cluster barrier before the exit would."
     )
     return Defect(DefectKind.SHARED_RACE, operation, message)
+
+
+def unfinished_store(operation: Operation, issuer: ThreadId) -> Defect:
+    message = (
+        f"this copy may still be reading shared memory when its block exits. For one, {issuer} exits without a wait "
+        "for it, and the memory may then go to another block. `cp.async.bulk.wait_group.read` would hold it."
+    )
+    conflict = RacingPair(operation, operation, Span.THREAD)
+    return Defect(DefectKind.COPY_RACE, operation, message, conflicts=(conflict,), is_certain=False)

@@ -28,6 +28,7 @@ setp.eq.u32 %p10, %r0, 0; setp.lt.u32 %p11, %r0, 32; setp.lt.u32 %p12, %r0, 16;
 SHARED = ".shared .align 256 .b8 tile[512]; .shared .u64 full; .shared .u32 flag;"
 BULK_LOAD = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
 BULK_STORE = "cp.async.bulk.global.shared::cta.bulk_group [%d1], [tile], 256; cp.async.bulk.commit_group;"
+STORED = "cp.async.bulk.wait_group.read 0;"
 WAIT = "POLL: mbarrier.try_wait.parity.shared.b64 %p0, [full], 0; @!%p0 bra POLL;"
 
 
@@ -125,17 +126,17 @@ CURABLE = {
     ),
     "no proxy fence": (
         "missing-proxy-fence",
-        f"st.shared.u32 [%r11], %r0; <<fence.proxy.async;>> bar.sync 0; @!%p10 ret;\n{BULK_STORE} // here",
+        f"st.shared.u32 [%r11], %r0; <<fence.proxy.async;>> bar.sync 0; @!%p10 ret;\n{BULK_STORE} {STORED} // here",
     ),
     "a proxy fence before the stores": (
         "missing-proxy-fence",
         f"""fence.proxy.async; st.shared.u32 [%r11], %r0; bar.sync 0; @!%p10 ret; <<fence.proxy.async;>>
-        {BULK_STORE} // here""",
+        {BULK_STORE} {STORED} // here""",
     ),
     "a proxy fence for the other space": (
         "missing-proxy-fence",
         f"""st.shared.u32 [%r11], %r0; fence.proxy.async.<<shared::cta|global>>; bar.sync 0; @!%p10 ret;
-        {BULK_STORE} // here""",
+        {BULK_STORE} {STORED} // here""",
     ),
 }
 FLAG = """
@@ -155,7 +156,7 @@ OTHERS = {
     ),
     "no fence before a volatile flag": (
         "shared-race",
-        FLAG.format("<<membar.cta; @%p10>> st.volatile.shared.u32", "ld.volatile.shared.u32", ""),
+        FLAG.format("<<membar.cta; @%p10>> st.volatile.shared.u32", "ld.volatile.shared.u32", "membar.cta;"),
     ),
     "a store after the arrival": (
         "shared-race",
@@ -239,7 +240,7 @@ OTHERS = {
     ),
     "a flag that nobody sets": (
         "endless-loop",
-        "POLL: ld.volatile.global.u32 %r4, [%d1]; setp.<<ne|eq>>.u32 %p0, %r4, 0;\n@%p0 bra POLL; // here",
+        "POLL: ld.relaxed.gpu.global.u32 %r4, [%d1]; setp.<<ne|eq>>.u32 %p0, %r4, 0;\n@%p0 bra POLL; // here",
     ),
     "past a variable": ("out-of-bounds-access", "st.shared.u32 [%r11+<<256|260>>], %r0; // here"),
     "past a local array": ("out-of-bounds-access", ".local .u32 own[2]; st.local.u32 [own+<<4|8>>], %r0; // here"),
@@ -296,7 +297,7 @@ def test_a_relaxed_cluster_barrier_is_named_and_released():
         """ld.global.u32 %r4, [%d1];
         AGAIN: add.u32 %r5, %r4, 1; atom.global.cas.b32 %r6, [%d1], %r4, %r5;
         setp.ne.u32 %p0, %r6, %r4; mov.u32 %r4, %r6; @%p0 bra AGAIN;""",
-        """TRY: atom.global.cas.b32 %r4, [%d1], 0, 1; setp.ne.u32 %p0, %r4, 0; @%p0 bra TRY;
+        """TRY: atom.global.cas.b32 %r4, [%d1], 0, 1; setp.ne.u32 %p0, %r4, 0; @%p0 bra TRY; membar.gl;
         ld.global.u32 %r5, [%d1+4]; add.u32 %r5, %r5, 1; st.global.u32 [%d1+4], %r5;
         membar.gl; atom.global.exch.b32 %r4, [%d1], 0;""",
         """mov.u32 %r4, 32;

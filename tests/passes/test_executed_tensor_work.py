@@ -58,7 +58,8 @@ CASES = {
     "a bulk reduction": (
         "missing-proxy-fence",
         """st.shared.u32 [%r11], %r0; <<fence.proxy.async;>> bar.sync 0;
-        @%p10 cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [%d1], [tile], 512; // here""",
+        @%p10 cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [%d1], [tile], 512; // here
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;""",
     ),
 }
 

@@ -100,4 +100,5 @@ def grid_dependency(builder: StepBuilder) -> None:
 
 
 trait(Trait.MAY_POLL, "nanosleep")
+trait(Trait.AWAITS_GRID, "griddepcontrol", where=lambda spelling: "wait" in spelling)
 trait(Trait.RESIZES_REGISTERS, "setmaxnreg")

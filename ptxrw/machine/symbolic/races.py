@@ -12,7 +12,7 @@ import numpy as np
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access
-from ptxrw.machine.happens_before import Synchronisation
+from ptxrw.machine.happens_before.synchronisation import Synchronisation
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView

@@ -125,7 +125,9 @@ class BlockBarriers:
     def _complete_if_full(self, block: int, number: int, count: int) -> None:
         threads = self._threads
         live_warps = np.count_nonzero(threads.live_masks.reshape(threads.block_count, -1)[block])
-        if len(self._phases[block, number].warps) >= (count // WARP_SIZE or live_warps):
+        arrived = self._phases[block, number].warps
+        # A warp that has arrived and then exited must not count both as an arrival and as one fewer to wait for.
+        if len(arrived) >= (count // WARP_SIZE or live_warps + np.count_nonzero(threads.live_masks[arrived] == 0)):
             counted = self._phases.pop((block, number))
             waiting = np.isin(threads.warp, counted.warps) & self._is_counted[threads.warp] & (self._numbers == number)
             self._complete(self._leave(waiting), counted.passed)

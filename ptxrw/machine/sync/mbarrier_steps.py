@@ -9,7 +9,7 @@ from ptxrw.ir.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate
 from ptxrw.machine.context import InstructionContext
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultKind
-from ptxrw.machine.lanes import Indices, broadcast, grouped
+from ptxrw.machine.lanes import Flags, Indices, broadcast, grouped
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.transfers import active_lanes, request_of
@@ -17,12 +17,14 @@ from ptxrw.terms.evaluation import signed_lanes
 from ptxrw.terms.term import Term
 
 _LARGEST_COUNT = (1 << 20) - 1
+_LATE_TESTS = 4
 
 
 class Mbarriers:
     def __init__(self) -> None:
         self.objects: dict[tuple[Region, int], Mbarrier] = {}
         self.last_failed: dict[Operation, list[Mbarrier]] = {}  # the mbarriers that each test last found incomplete
+        self._tries: dict[Mbarrier, tuple[int, Indices]] = {}
 
     def initialise(self, context: InstructionContext, step: MbarrierInit) -> bool:
         if part := active_lanes(context, step.access):
@@ -92,12 +94,25 @@ class Mbarriers:
         for mbarrier, rows in self._addressed(context, step.access):
             mbarrier.land_unsized_copy()
             done[rows] = parities[rows] != mbarrier.phase % 2
+            if context.state.settings.late_phases and mbarrier.phase:
+                done[rows] &= self._has_tried_enough(context, mbarrier, context.lanes[rows])
             if not done[rows].all():
                 failed.append(mbarrier)
             for observer in context.state.observers if done[rows].any() else ():
                 observer.awaited(context, mbarrier, context.lanes[rows[done[rows]]])
         context.give(step.done, done)
         return True
+
+    def _has_tried_enough(self, context: InstructionContext, mbarrier: Mbarrier, lanes: Indices) -> Flags:
+        """Counts the lanes' tests since the last phase completed. The first few behave as if it had not."""
+        phase, tries = self._tries.get(mbarrier, (0, None))
+        if tries is None or phase != mbarrier.phase:
+            tries = np.zeros(context.threads.count, np.int64)
+            self._tries[mbarrier] = mbarrier.phase, tries
+        tries[lanes] += 1
+        if (tries[lanes] <= _LATE_TESTS).any():
+            context.note_change()
+        return tries[lanes] > _LATE_TESTS
 
     def _addressed(self, context: InstructionContext, access: Access) -> Iterator[tuple[Mbarrier, Indices]]:
         for place, rows in _places(context, access):

@@ -1,0 +1,118 @@
+"""Tracks when asynchronous copies complete. The executor does them at once, but a kernel may not count on that."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptxrw.ir.program import Operation
+from ptxrw.ir.steps import AwaitCopies, Copy, Queue
+from ptxrw.machine.happens_before.clocks import ClockLayer, HappensBefore, Integers, Times
+from ptxrw.machine.lanes import Flags, Indices
+
+_NEVER = np.iinfo(np.int32).max
+_WAITED_AT, _SIGNAL, _SIGNALLED_AT = range(3)
+
+
+@dataclass(slots=True)
+class _PendingCopies:
+    """The copies of one instruction that their threads have not waited for."""
+
+    operation: Operation
+    queue: Queue
+    lanes: Indices
+    tickets: Indices
+    groups: Indices  # how many groups each lane had committed
+
+
+class CopyCompletions:
+    """A row for each *ticket*: when its thread waited for it, and which signal it gives when.
+
+    A copy's read has an even ticket, and its write the next.
+    """
+
+    def __init__(self) -> None:
+        self.table: Times = np.zeros((2, 3), np.int32)
+        self._issued = 2
+
+    def issue(self, count: int) -> Indices:
+        """Returns the tickets of the reads of so many new copies."""
+        first, self._issued = self._issued, self._issued + 2 * count
+        if self._issued > len(self.table):
+            self.table = np.resize(self.table, (2 * self._issued, 3))
+        self.table[first : self._issued] = (_NEVER, 0, _NEVER)
+        return np.arange(first, self._issued, 2)
+
+
+class AsyncCopies:
+    """The copies that the threads of one batch have started."""
+
+    def __init__(self, ordering: HappensBefore, completions: CopyCompletions, thread_count: int) -> None:
+        self._ordering = ordering
+        self._completions = completions
+        self._pending: list[_PendingCopies] = []
+        self._commits = {queue: np.zeros(thread_count, np.int64) for queue in Queue}
+        self._latest = np.zeros(thread_count, np.int64)
+
+    def start(self, operation: Operation, lanes: Indices, step: Copy) -> None:
+        tickets = self._latest[lanes] = self._completions.issue(len(lanes))
+        if step.signal is None:
+            groups = self._commits[step.queue][lanes]
+            self._pending.append(_PendingCopies(operation, step.queue, lanes, tickets, groups))
+
+    def tickets(self, lanes: Indices, *, writing: bool) -> Indices:
+        """Returns the ticket of each lane's latest copy."""
+        return np.asarray(self._latest[lanes] + writing)
+
+    def commit(self, lanes: Indices, queue: Queue) -> None:
+        self._commits[queue][lanes] += 1
+
+    def wait(self, lanes: Indices, step: AwaitCopies) -> None:
+        finished = np.zeros(len(self._latest), np.int64)
+        finished[lanes] = self._commits[step.queue][lanes] - step.pending
+        for pending in self._pending:
+            if pending.queue is step.queue and (is_complete := pending.groups < finished[pending.lanes]).any():
+                tickets = pending.tickets[is_complete]
+                completed = tickets if step.reads_only else np.concatenate([tickets, tickets + 1])
+                self._completions.table[completed, _WAITED_AT] = np.minimum(
+                    self._completions.table[completed, _WAITED_AT], self._ordering.now
+                )
+                if not step.reads_only:
+                    pending.lanes, pending.tickets, pending.groups = (
+                        each[~is_complete] for each in (pending.lanes, pending.tickets, pending.groups)
+                    )
+        self._pending = [pending for pending in self._pending if len(pending.lanes)]
+
+    def signal_latest(self, lanes: Indices, signal: int) -> None:
+        self._signal(self._latest[lanes], signal)
+
+    def signal_earlier(self, lanes: Indices, signal: int) -> None:
+        """Makes all the lanes' pending copies, other than bulk ones, complete with the signal."""
+        for pending in self._pending:
+            if pending.queue is Queue.COPY:
+                self._signal(pending.tickets[np.isin(pending.lanes, lanes)], signal)
+
+    def _signal(self, tickets: Indices, signal: int) -> None:
+        fresh = tickets[self._completions.table[tickets, _SIGNALLED_AT] == _NEVER]
+        self._completions.table[np.concatenate([fresh, fresh + 1]), _SIGNAL:] = (signal, self._ordering.now)
+
+    def completed_for(
+        self, lanes: Indices, issuers: Integers, tickets: Integers, *, layer: ClockLayer = ClockLayer.CAUSAL
+    ) -> Flags:
+        """Says whether the completion of those threads' copies happens before the lanes' next accesses."""
+        waited_at, signals, signalled_at = self._completions.table[tickets].T
+        by_waiting: Flags = (waited_at != _NEVER) & self._ordering.knows(lanes, issuers, waited_at, layer=layer)
+        if np.all(by_waiting | (signalled_at == _NEVER)):
+            return by_waiting
+        return by_waiting | self._ordering.knows_signals(lanes, issuers, signals, signalled_at, layer)
+
+    def was_waited_for(self, ticket: int) -> bool:
+        """Says whether the thread that issued the copy has waited for it."""
+        return bool(self._completions.table[ticket, _WAITED_AT] != _NEVER)
+
+    def still_reading(self, queue: Queue) -> Iterator[tuple[Operation, int]]:
+        """Yields each copy of the queue for whose read a lane has not waited, with that lane."""
+        for pending in self._pending:
+            is_open = self._completions.table[pending.tickets, _WAITED_AT] == _NEVER
+            if pending.queue is queue and is_open.any():
+                yield pending.operation, int(pending.lanes[is_open][0])

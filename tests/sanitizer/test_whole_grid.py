@@ -1,0 +1,93 @@
+"""Every block of a large grid is checked, or one like it, or the report says that it was not."""
+
+import pytest
+from support.running import launch_of, threaded
+from support.twins import right_and_wrong
+
+from ptxrw.budget import SECOND, Budget
+from ptxrw.isa.binding import bind
+from ptxrw.sanitizer.checked_runs import run_checked
+from ptxrw.sanitizer.defects import DefectKind
+from ptxrw.syntax.parser import parse_text
+from ptxrw.undecided import Cause
+
+MEMORY = ".global .u32 total; .global .u32 spare[2]; .shared .align 256 .b8 tile[256];"
+# %r11 is the thread's word of the tile, and %r12 one in the other warp. %p10 and %p11 hold outside the sample.
+SETUP = """mov.u32 %r10, tile; mad.lo.u32 %r11, %r0, 4, %r10; xor.b32 %r12, %r11, 128;
+mov.u32 %r13, %ctaid.x; setp.eq.u32 %p10, %r13, 7; setp.eq.u32 %p11, %r13, 613; setp.eq.u32 %p12, %r0, 0;
+"""
+LARGE = launch_of(64, grid=900, src={"buffer": "u32", "count": 64 * 900, "fill": 1})
+COPY = "ld.global.u32 %r4, [%d2]; st.global.u32 [%d3], %r4;"
+CASES = {
+    "a barrier that one block skips": (
+        DefectKind.SHARED_RACE,
+        "st.shared.u32 [%r11], %r0; <<|@!%p11>> bar.sync 0; ld.shared.u32 %r4, [%r12];",
+    ),
+    "a shared address of one block": (
+        DefectKind.SHARED_RACE,
+        "st.shared.u32 [%r11], %r0; selp.u32 %r5, <<%r11|%r12>>, %r11, %p11; ld.shared.u32 %r4, [%r5];",
+    ),
+    "a global address of one block": (
+        DefectKind.GLOBAL_RACE,
+        "st.global.u32 [%d3], %r0; selp.u64 %d4, <<0|4>>, 0, %p11; xor.b64 %d4, %d4, %d3; ld.global.u32 %r4, [%d4];",
+    ),
+    "the values that one store leaves": (
+        DefectKind.SHARED_RACE,
+        "selp.u32 %r4, <<%r13|%r0>>, %r13, %p11; st.shared.u32 [tile], %r4;",
+    ),
+    "the values that two stores leave": (
+        DefectKind.SHARED_RACE,
+        "selp.u32 %r4, <<1|2>>, 1, %p11; st.shared.u32 [%r11], 1; st.shared.u32 [%r12], %r4;",
+    ),
+    "the mask of one block": (
+        DefectKind.SHARED_RACE,
+        """and.b32 %r4, %r0, 31; shl.b32 %r4, 1, %r4; selp.u32 %r4, <<-1|%r4>>, -1, %p11; xor.b32 %r5, %r11, 4;
+        st.shared.u32 [%r11], %r0; bar.warp.sync %r4; ld.shared.u32 %r4, [%r5];""",
+    ),
+    "two blocks that meet": (
+        DefectKind.GLOBAL_RACE,
+        f"{COPY} @!%p12 ret; @%p10 ld.global.u32 %r5, [spare]; @%p11 st.global.u32 [spare+<<4|0>>], 5;",
+    ),
+    "two blocks that meet, with the store first": (
+        DefectKind.GLOBAL_RACE,
+        f"{COPY} @!%p12 ret; @%p10 st.global.u8 [spare+<<4|3>>], 5; @%p11 ld.global.u32 %r5, [spare];",
+    ),
+    "a sum that one block reads": (
+        DefectKind.GLOBAL_RACE,
+        "@!%p12 ret; red.add.u32 [total], 1; @%p11 ld.global.u32 %r5, [<<spare|total>>];",
+    ),
+    "tickets": (
+        DefectKind.GLOBAL_RACE,
+        """atom.acq_rel.gpu.add.u32 %r4, [total], 1; <<|setp.eq.u32 %p0, %r4, 30000; selp.u32 %r4, 20000, %r4, %p0;>>
+        mad.wide.u32 %d4, %r4, 4, %d1; st.global.u32 [%d4], %r1;""",
+    ),
+}
+
+
+def checked(body, launch, budget):
+    program = bind(parse_text(threaded(SETUP + body, before=MEMORY)))
+    return run_checked(program, program.kernels[0], launch, budget)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_fault_outside_the_sample(name):
+    kind, body = CASES[name]
+    right, wrong = (checked(side, LARGE, Budget(work=SECOND)) for side in right_and_wrong(body))
+    assert (right.defects, right.gaps) == ([], [])
+    assert [defect.kind for defect in wrong.defects] == [kind]
+
+
+def test_blocks_that_behave_alike_cost_far_less_than_blocks_that_do_not():
+    body = "{} st.shared.u32 [%r11], %r0; bar.sync 0;" + "ld.shared.v4.u32 {{%r4, %r5, %r6, %r7}}, [%r10];" * 8
+    shuffled = "xor.b32 %r4, %r13, %r0; mul.lo.u32 %r4, %r4, %r13; shr.u32 %r4, %r4, 4; and.b32 %r4, %r4, 0xf0;"
+    alike, unlike = Budget(), Budget()
+    assert checked(body.format(""), LARGE, alike).gaps == []
+    assert checked(body.format(shuffled + "add.u32 %r10, %r10, %r4;"), LARGE, unlike).gaps == []
+    assert 2 * alike.spent < unlike.spent
+
+
+def test_a_grid_beyond_the_budget_is_a_gap():
+    launch = launch_of(64, grid=1 << 22)
+    (gap,) = checked(COPY, launch, Budget(work=SECOND)).gaps
+    assert gap.kind is Cause.WORK_LIMIT
+    assert "only 4 of the launch's 4,194,304 blocks were checked" in gap.reason
