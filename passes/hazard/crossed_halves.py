@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -17,20 +17,25 @@ from ptxrw.analysis.byte_flow import ByteAddress, ByteFlow, LoadedByte, StoredBy
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.analysis.values import Values
 from ptxrw.findings import Category, Severity
-from ptxrw.ir.symbols import Register
+from ptxrw.ir.program import Operation
+from ptxrw.ir.steps import Assign, Step
+from ptxrw.ir.symbols import Register, content
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.operands import Operand, Vector, atoms
 from ptxrw.isa.program import PtxOperation, as_ptx
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import insert_after, replace
-from ptxrw.terms.term import Term
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import Term, binary, symbol
 
 _HALVES_SWAPPED = 0x1032  # as a selector of prmt
 _STEPS_SHOWN = 4
 _LOW, _HIGH = 1, 2
 _BOTH = _LOW | _HIGH
 _MOVING_FIELDS = frozenset({"prmt", "shf", "shl", "shr", "bfe", "bfi"})
+_ARITHMETIC = frozenset({"add", "sub", "mul", "fma", "div", "rcp", "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos", "tanh"})
+_PLAIN = frozenset({"mov", "cvt", "mad", "and", "or", "xor", "not", "shl", "shr", "min", "max", "setp", "selp"})
 _MOST_LOADS = 16  # a sum over a whole row has no lanes, and following it costs its square
 _HALF = 2
 _LANE_SIZES = (1, 2, 4)
@@ -58,7 +63,7 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
     Swapping back changes what the kernel computes, so it is applied only under `--unsafe-fixes`.
     """
     stores = list(_packed_stores(subject.flow))
-    if not stores:
+    if not stores or not _may_cross(subject, stores):
         return
     flow = ByteFlow(subject.values)
     reported = set()
@@ -67,6 +72,36 @@ def crossed_halves(subject: Subject) -> Iterator[Diagnosis]:
         if diagnosis is not None and diagnosis.place not in reported:
             reported.add(diagnosis.place)
             yield diagnosis
+
+
+def _may_cross(subject: Subject, stores: Sequence[PtxOperation]) -> bool:
+    """Searches without the exact terms of float arithmetic, which take most of the time to build."""
+    values = Values(subject.definitions, partial(_coarse_steps, _computed_from_memory(subject.flow)))
+    flow = ByteFlow(values)
+    return any(_crossings(values, [stored for store in stores if (stored := flow.stored_by(store))]))
+
+
+def _computed_from_memory(flow: ControlFlow[PtxOperation]) -> set[Register]:
+    """Returns the registers that may hold what `ByteFlow` takes for a source, in one iteration of each loop."""
+    found: set[Register] = set()
+    for operation in flow.operations:
+        is_source = operation.opcode not in _ARITHMETIC | _PLAIN and "param" not in operation.spelling
+        if is_source or not found.isdisjoint(operation.reads):
+            found.update(operation.writes)
+    return found
+
+
+def _coarse_steps(from_memory: set[Register], operation: Operation) -> tuple[Step, ...] | None:
+    """Every bit of a float result depends on every bit of the operands, as that of a quotient does."""
+    ptx = as_ptx(operation)
+    if ptx.form is None or ptx.opcode not in _ARITHMETIC or [each.name for each in ptx.spelling.types] != ["f32"]:
+        return operation.steps()
+    result, *operands = ptx.operands
+    if not isinstance(result, Register) or any(each.type.width != 32 for each in ptx.sources):
+        return operation.steps()
+    others = tuple(None if each in from_memory else repr(each) for each in operands)
+    inputs = (content(each) for each in ptx.sources if each in from_memory)
+    return (Assign(result, reduce(partial(binary, Operator.DIVIDE), inputs, symbol((ptx.opcode, others), 32))),)
 
 
 class _LanePaths:

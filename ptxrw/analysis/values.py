@@ -55,15 +55,18 @@ Computation: TypeAlias = Generator[_Query, Any, Answer]
 class Values(Generic[Op]):
     """Gives any register at any operation as a term. The control flow must be reducible."""
 
-    def __init__(self, definitions: Definitions[Op]) -> None:
+    def __init__(
+        self,
+        definitions: Definitions[Op],
+        steps_of: Callable[[Operation], tuple[Step, ...] | None] = lambda operation: operation.steps(),
+    ) -> None:
+        """`steps_of` can replace an operation's meaning by an abstraction of it."""
         self.definitions = definitions
         self.flow = definitions.flow
         if not self.flow.is_reducible:
             raise UndecidedError(f"{self.flow.routine.name} has a loop with more than one way in")
         self._answers: dict[_Query, Any] = {}
-        self._steps_of: Callable[[Operation], tuple[Step, ...] | None] = lru_cache(_STEPS_CACHED)(
-            lambda operation: operation.steps()
-        )
+        self._steps_of: Callable[[Operation], tuple[Step, ...] | None] = lru_cache(_STEPS_CACHED)(steps_of)
 
     def before(self, operation: Operation, register: Register) -> Term:
         return self._answer(self._content, self.definitions.before(operation, register), register)
