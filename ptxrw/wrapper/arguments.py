@@ -132,10 +132,12 @@ class PtxasInput:
     def replace(self, fixed: bytes, outcome: WrapperOutcome) -> None:
         """nvcc embeds its own file after ptxas has run, so that one is rewritten. Any other is left alone."""
         if self._is_file and is_written_by_nvcc(self.name):
-            rewrite(self.name, fixed)
+            draft = f"{self.name}.{os.getpid()}.tmp"
+            overwrite(draft, fixed)
+            os.replace(draft, self.name)
         else:
             copy = _anonymous_file()
-            _write(copy, self._with_line_directives(fixed, outcome))
+            overwrite(copy, self._with_line_directives(fixed, outcome))
             self._call.redirect(self._argument, copy)
 
     def _saved(self) -> str:
@@ -168,12 +170,6 @@ def read_module(path: str, name: str) -> bytes:
         return file.read()
 
 
-def rewrite(path: str, content: bytes) -> None:
-    draft = f"{path}.{os.getpid()}.tmp"
-    _write(draft, content)
-    os.replace(draft, path)
-
-
 def _anonymous_file() -> str:
     """A path that ptxas can open, to a file that is gone when ptxas ends, however it ends."""
     path = os.path.join(os.environ.get("TMPDIR") or "/tmp", f"ptxrw-{os.urandom(8).hex()}")
@@ -183,6 +179,6 @@ def _anonymous_file() -> str:
     return f"/dev/fd/{descriptor}"
 
 
-def _write(path: str, content: bytes) -> None:
+def overwrite(path: str, content: bytes) -> None:
     with open(path, "wb") as file:
         file.write(content)

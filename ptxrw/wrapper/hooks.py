@@ -6,7 +6,7 @@ import sys
 from ptxrw.errors import PtxrwError
 from ptxrw.programs import end_on_ctrl_c, status_of
 from ptxrw.wrapper import assembler
-from ptxrw.wrapper.arguments import read_module, rewrite
+from ptxrw.wrapper.arguments import overwrite, read_module
 from ptxrw.wrapper.callers import calling_nvcc
 from ptxrw.wrapper.checks import GO_ON, ModuleCheck
 from ptxrw.wrapper.nvcc import will_be_assembled
@@ -24,7 +24,7 @@ def around_cicc() -> int:
         return status
     if (output := _value_of("-o", command)) is None:
         return GO_ON
-    if (status := _check_output(command, output)) and os.path.isfile(output):
+    if (status := _check_output(command, output)) and os.path.isfile(output) and not os.path.islink(output):
         os.unlink(output)  # make would take it for up to date
     return status
 
@@ -46,8 +46,9 @@ def _check_output(command: list[str], output: str) -> int:
         ptxas = assembler.real_ptxas(assembler.on_path("ptxas"))
     except (PtxrwError, OSError) as error:
         return source.give_up(error)
+    # The output may be a link, as /dev/stdout is, so it is written as cicc wrote it and not replaced.
     check = ModuleCheck(output, ptxas, is_cached_by_caller=False)
-    return check.run(lambda: read_module(output, output), lambda fixed, _: rewrite(output, fixed), None)
+    return check.run(lambda: read_module(output, output), lambda fixed, _: overwrite(output, fixed), None)
 
 
 def before_nvlink() -> int:

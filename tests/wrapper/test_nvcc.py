@@ -136,6 +136,13 @@ def test_ptx_that_is_not_assembled_has_the_fix_that_is_logged(shop, flags, outpu
     assert rules_broken_in(shop.folder / output) == set()
 
 
+def test_an_output_that_is_a_link_stays_one(shop):
+    (shop.folder / "link.ptx").symlink_to("target.ptx")
+    shop.exec("nvcc", "-ptx", "pack.cu", "-o", "link.ptx")
+    assert shop.read("link.ptx") == shop.read("target.ptx")
+    assert rules_broken_in(shop.folder / "target.ptx") == set()
+
+
 def test_no_fix_is_logged_for_a_users_ptx_that_is_embedded_as_it_is(shop):
     shop.run("nvcc", "-ptx", "-arch=sm_90", "pack.cu")
     result = shop.exec("nvcc", "-fatbin", "-gencode=arch=compute_90,code=compute_90", "pack.ptx")

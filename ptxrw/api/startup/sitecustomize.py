@@ -115,6 +115,9 @@ def _shim_for(ptxas: str) -> str:
     ptxas = os.path.abspath(ptxas) if os.sep in ptxas else ptxas
     path = os.path.join(_SHIMS, f"ptxas-{hashlib.sha256(os.fsencode(ptxas)).hexdigest()[:16]}")
     if not os.path.exists(path):
+        if not os.access(_SHIMS, os.W_OK):
+            _report("bypassed", "ptxas", ptxas)
+            return ptxas
         draft = f"{path}.{os.getpid()}.{_thread.get_ident()}"
         with open(draft, "wb") as script:
             prefix = shlex.quote(os.path.join(_SHIMS, "ptxas-prefix"))
