@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from random import Random
 
 from ptxrw.analysis.pointers import ParameterField, ParameterUses
@@ -30,6 +30,7 @@ STEP_LIMIT = 50_000
 _RAMP_LENGTH = 1 << 16
 # The first sizes leave some lanes masked off: an odd one, then a multiple of 16, which vector accesses may need.
 SIZES = (171, 176, 64, 5, 1)
+_MOST_EXCEPTIONS = 12
 _STRIDES = range((1 << 16) + 16, 1 << 18, 32)
 
 
@@ -46,9 +47,9 @@ class Guess:
     """The few choices from which a whole launch follows."""
 
     shape: ThreadLayout
-    size: int = SIZES[0]  # for every integer parameter but the `strides`
+    size: int = SIZES[0]  # for every integer parameter but the `exceptions`
     filling: Filling = Filling.RANDOM
-    strides: tuple[ParameterField, ...] = ()  # these get large values that have nothing in common
+    exceptions: tuple[tuple[ParameterField, int], ...] = ()
     seed: int = 0
 
 
@@ -88,8 +89,17 @@ class LaunchGuesser(ShapeGuesser):
                 seen.add(arguments)
                 yield replace(launch, args=arguments)
 
-    def strides_of(self, accesses: Iterable[Operation]) -> tuple[ParameterField, ...]:
-        return self._parameters.strides_of(accesses)
+    def with_unequal_strides(self, guess: Guess, accesses: Iterable[Operation]) -> list[Guess]:
+        """Equal strides make the rows of a tensor overlap, so these guesses give the accesses large, unrelated ones."""
+        if not (strides := self._parameters.strides_of(accesses)):
+            return []
+        draws = (Random(seed).choices(_STRIDES, k=len(strides)) for seed in range(2))
+        return [replace(guess, exceptions=tuple(zip(strides, values, strict=True))) for values in draws]
+
+    def with_one_exception(self, guess: Guess, value: int) -> list[Guess]:
+        """Gives each integer in turn another value than the rest. It may be an index that must lie below a size."""
+        integers = (part for part in self._parameters.types if part not in self._parameters.pointees and part.size > 1)
+        return [replace(guess, exceptions=((part, value),)) for part in islice(integers, _MOST_EXCEPTIONS)]
 
     @cached_property
     def _parameters(self) -> ParameterUses:
@@ -120,9 +130,7 @@ class LaunchGuesser(ShapeGuesser):
         used = self._parameters.types[part]
         if used.kind is TypeKind.FLOAT and used.size == part.size and used.name in ELEMENT_TYPES:
             return Scalar(_PLAIN_FLOAT, ELEMENT_TYPES[used.name])
-        value = guess.size if part.size > 1 else min(guess.size, 1)
-        if part in guess.strides:
-            value = Random(f"{guess.seed} {guess.strides.index(part)}").choice(_STRIDES)
+        value = dict(guess.exceptions).get(part, guess.size if part.size > 1 else min(guess.size, 1))
         return Scalar(value, ELEMENT_TYPES[f"u{8 * part.size}"])
 
 

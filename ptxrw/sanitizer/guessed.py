@@ -34,9 +34,8 @@ from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
 # A guess that runs longer is put aside for a smaller one. Only if there is none does it get the rest of the budget.
 _SHORT_RUN = 20_000
 _LARGE_SIZES = (1024, 256)
-_EXPLORED_SIZES = (1040, 176, 64)  # the first takes most loops over tiles round several times, with a partial tile
+_EXPLORED_SIZES = (64, 176, 1040)  # the last takes most loops over tiles round several times, with a partial tile
 _SMALL_SIZE = 5
-_SPREADS = (1, 2)
 # How threads cooperate does not show in a launch with fewer of them, or with fewer rounds of a loop.
 _COOPERATION = (
     *(DefectKind.SHARED_RACE, DefectKind.COPY_RACE, DefectKind.TILE_IN_USE, DefectKind.MISSING_PROXY_FENCE),
@@ -191,6 +190,7 @@ class GuessedCheck:
             *(replace(sound.guess, size=size) for size in _EXPLORED_SIZES),
             *(replace(sound.guess, filling=filling) for filling in Filling),
             *(replace(sound.guess, size=size) for size in (1, 0)),
+            *(self._guesser.with_one_exception(sound.guess, 1) if goals.store else ()),
         )
         for guess in guesses:
             if not goals:
@@ -274,6 +274,11 @@ class GuessedCheck:
         reshaped = chain.from_iterable(map(self._reshaped, anchors))
         in_turn = chain.from_iterable(zip_longest(self._other_values(guess, inputs), reshaped))
         yield from map(self._try, filter(None, in_turn))
+        if any(LaunchInput.SCALARS in self._data_flow.on_operands(each) for each in _places(defect)):
+            for value in (_SMALL_SIZE, 0, _LARGE_SIZES[0]):
+                yield from (
+                    each for each in map(self._try, self._guesser.with_one_exception(guess, value)) if each.ends
+                )
         if LaunchInput.SCALARS in inputs:
             sized = [(guess.shape, size) for size in _LARGE_SIZES]
             sized += [(shape, blocks * shape.block.volume) for blocks in (1, 2) for shape in shapes]
@@ -290,9 +295,8 @@ class GuessedCheck:
         return (replace(guess, size=size, filling=filling) for size, filling in product(sizes, fillings))
 
     def _spread_guesses(self, defect: Defect, guess: Guess) -> list[Guess]:
-        """Equal strides make the rows of a tensor overlap, so a race in global memory is tried with unequal ones."""
-        strides = self._guesser.strides_of(_places(defect)) if defect.kind is DefectKind.GLOBAL_RACE else ()
-        return [replace(guess, strides=strides, seed=seed) for seed in _SPREADS if strides]
+        is_global = defect.kind is DefectKind.GLOBAL_RACE
+        return self._guesser.with_unequal_strides(guess, _places(defect)) if is_global else []
 
     def _is_earnest(self, trial: _Trial, faulty: _Trial, defect: Defect) -> bool:
         is_cooperation, threads = defect.kind in _COOPERATION, trial.launch.block.volume

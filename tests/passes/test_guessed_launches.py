@@ -104,6 +104,17 @@ def test_equal_strides_are_not_held_against_a_kernel():
     assert (right.verdict, severities(wrong)) == (Verdict.CLEAN, {Severity.WARNING})
 
 
+def test_an_index_is_tried_below_its_size():
+    body = """ld.param.u64 %d0, [table]; ld.param.u32 %r1, [width]; ld.param.u32 %r2, [pivot];
+    mov.u32 %r0, %tid.x; mov.u32 %r3, %ctaid.x; setp.ge.u32 %p0, %r0, %r1; setp.eq.u32 %p1, %r0, %r2;
+    @%p0 ret; <<@%p1 ret;>> mad.lo.u32 %r4, %r3, %r1, <<%r2|1>>; mad.wide.u32 %d1, %r4, 4, %d0;
+    mad.lo.u32 %r4, %r3, %r1, %r0; mad.wide.u32 %d2, %r4, 4, %d0; ld.global.u32 %r5, [%d1]; st.global.u32 [%d2], %r0;
+    st.global.u32 [%d2+65536], %r5;"""
+    header = {"parameters": "u64 table, u32 width, u32 pivot", "directives": ".reqntid 64"}
+    right, wrong = (checked(kernel(each, **header)) for each in right_and_wrong(body))
+    assert (right.verdict, severities(wrong)) == (Verdict.CLEAN, {Severity.WARNING})
+
+
 def test_a_race_whose_addresses_are_loaded_asks_for_a_launch():
     body = "ld.global.u32 %r4, [%d2]; shr.u32 %r4, %r4, 26; mad.wide.u32 %d4, %r4, 4, %d1; st.global.u32 [%d4], %r0;"
     report = checked(threaded(body, directives=".reqntid 64"))
