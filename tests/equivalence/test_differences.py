@@ -1,16 +1,18 @@
 """The quick search, what counts as a difference, and how one is told."""
 
+import numpy as np
 import pytest
 from support.kernels import line_of
 from support.launched import open_launch, outcome_of, problem_of
 from support.launches import buffer, launch
 from support.running import run, threaded
+from support.verdicts import report_on
 
 from ptxrw.findings import Counterexample
 from ptxrw.launch import launch_from_json
 from ptxrw.proof.counterexample.replay import replay
-from ptxrw.proof.counterexample.search import search_by_running
-from ptxrw.proof.problem import Candidate, RaceFound
+from ptxrw.proof.counterexample.search import search_by_running, search_whole_grid
+from ptxrw.proof.problem import NEEDS_TWO_LAUNCHES, Candidate, RaceFound
 from ptxrw.undecided import Undecided
 
 LOAD = "ld.global.u32 %r4, [%d2];"
@@ -166,3 +168,58 @@ def test_an_index_that_wraps_is_named_with_the_assumption_that_excludes_it():
     assert found.details["cause"] == "index-wrap"
     (assumption,) = found.details["assume"]
     assert isinstance(replay(problem_of(wide, narrow, assume=[assumption]), Candidate(large, large)), Undecided)
+
+
+def test_the_largest_difference_is_reported_among_many_of_one_ulp():
+    exact, cut = (f"mul.{mode}.f32 %f1, %f1, %f1;" for mode in ("rn", "rz"))
+    wrong = cut + "setp.eq.u32 %p1, %r1, 7001; @%p1 add.rn.f32 %f1, %f1, 0f42C80000;"
+    wide, narrow = (open_launch(block, grid=16384 // block, element="f32") for block in (256, 128))
+    found = searched(on_floats(exact), on_floats(wrong), wide, narrow)
+    assert (found.details["cause"], found.details["index"]) == ("value", 7001)
+    assert found.details["largest_difference"] == pytest.approx(100)
+    assert [each.get("only_blocks") for each in found.launches] == [None, None]
+
+
+def test_shrinking_does_not_make_a_difference_smaller():
+    total = "".join(f"ld.global.f32 %f2, [%d0+{4 * index}]; fma.rn.f32 %f1, %f2, %f2, %f1;" for index in range(16))
+    found = searched(on_floats(total), on_floats(""), open_launch(1, count=16, element="f32"))
+    ours, theirs = np.array([int(each, 16) for each in found.details["values"]], np.uint32).view(np.float32)
+    assert ours - theirs >= 0.99 * found.details["largest_difference"]
+
+
+def test_a_fault_that_moderate_floats_hide_is_found_with_tiny_ones():
+    inside = "mul.rn.f32 %f1, %f1, %f1; add.rn.f32 %f1, %f1, 0f322BCC77; rsqrt.approx.f32 %f1, %f1;"
+    outside = "abs.f32 %f1, %f1; add.rn.f32 %f1, %f1, 0f322BCC77; rcp.approx.f32 %f1, %f1;"
+    problem = problem_of(on_floats(inside), on_floats(outside), FLOATS)
+    moderate, *others = search_by_running(problem)
+    assert "looks like rounding" in replay(problem, moderate).reason
+    patterned = [each for each in others if not each.first.buffers["arg0"].is_free]
+    assert any(isinstance(replay(problem, each), Counterexample) for each in patterned)
+
+
+def test_a_difference_in_one_block_of_many_is_found_by_running_them_all():
+    wrong = LOAD + "setp.eq.u32 %p1, %r1, 5000; @%p1 not.b32 %r4, %r4;" + STORE
+    problem = problem_of(COPY, wrong, open_launch(256, grid=128))
+    assert outcome_of(search_by_running, problem) is None
+    assert outcome_of(search_whole_grid, problem).details["index"] == 5000
+
+
+@pytest.mark.parametrize(("barrier", "outcome"), [("", Undecided), ("bar.sync 0;", Counterexample)])
+def test_the_lanes_of_a_warp_may_overtake_each_other(barrier, outcome):
+    flag = "setp.eq.u32 %p1, %r0, 0; @%p1 st.relaxed.gpu.global.u32 [%d0], 1;"
+    first = flag + barrier + "ld.relaxed.gpu.global.u32 %r4, [%d0];" + STORE
+    given = launch(buffer("u32", 1, fill=0), buffer("u32", 32), 0, block=32)
+    assert isinstance(searched(first, f"{flag} selp.u32 %r4, 1, 0, %p1; {STORE}", given), outcome)
+
+
+def masked_tile(size):
+    """Each block of 32 threads copies that many elements, as a Triton kernel with that BLOCK does."""
+    start = f"mov.u32 %r5, %ctaid.x; mad.lo.u32 %r5, %r5, {size}, %r0;"
+    row = "setp.lt.u32 %p1, %r5, %r2; mad.wide.u32 %d2, %r5, 4, %d0; mad.wide.u32 %d3, %r5, 4, %d1;"
+    return start + f"{row} @%p1 {LOAD} @%p1 {STORE} add.u32 %r5, %r5, 32;" * (size // 32)
+
+
+@pytest.mark.parametrize("sizes", [(192, 256), (256, 192)])
+def test_another_tile_size_needs_a_launch_for_each_kernel(sizes):
+    report = report_on(*map(masked_tile, sizes), directives=".reqntid 32")
+    assert report.undecided == (NEEDS_TWO_LAUNCHES,)

@@ -1,0 +1,1 @@
+"""The differential test of `verify A B`, on generated pairs of kernels."""
