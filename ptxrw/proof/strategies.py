@@ -83,12 +83,15 @@ def _plan(problem: Problem) -> Iterator[_Stage]:
 
     if problem.has_one_shape:
         yield _Stage("proving the edits", with_open_floats(prove_edit))
+        yield _Stage("proving thread by thread", with_open_floats(prove_quickly), _WORK_OF_A_FIRST_TRY)
     if problem.is_launched:
-        if problem.has_one_shape:
-            yield _Stage("proving thread by thread", with_open_floats(prove_quickly), _WORK_OF_A_FIRST_TRY)
         from ptxrw.proof.per_launch.proof import prove_launched
 
         yield _Stage("proving the launch", with_open_floats(prove_launched))
+    else:
+        from ptxrw.proof.counterexample.work_sharing import ask_for_launches
+
+        yield _Stage("comparing how the work is shared out", ask_for_launches)
     if problem.has_one_shape:
         yield _Stage("proving thread by thread", with_open_floats(prove_per_thread))
     yield _Stage("comparing the chances to fuse", unmatched_fusion)
@@ -97,10 +100,6 @@ def _plan(problem: Problem) -> Iterator[_Stage]:
 
         yield _Stage("running both kernels under the sanitizer", race_of_either)
         yield _Stage("running the whole grid", search_whole_grid, _WORK_OF_A_WHOLE_GRID)
-    else:
-        from ptxrw.proof.counterexample.work_sharing import ask_for_launches
-
-        yield _Stage("comparing how the work is shared out", ask_for_launches)
 
 
 def _run_stage(stage: _Stage, problem: Problem, reasons: list[Undecided]) -> Report | None:
@@ -132,7 +131,8 @@ def _outcome_of(answer: Candidate | RaceFound | Undecided, problem: Problem) -> 
         return Report(Verdict.DIFFERENT, counterexample=_with_remedy_proved(problem, outcome))
     if isinstance(outcome, RaceFound):
         return Report(Verdict.UNKNOWN, tuple(dict.fromkeys(outcome.findings)), undecided=(outcome.undecided,))
-    return outcome
+    # No proof that gives both kernels one launch can work then.
+    return _unknown([outcome]) if outcome == NEEDS_TWO_LAUNCHES else outcome
 
 
 def _answers(stage: _Stage, problem: Problem) -> Iterator[Answer]:
@@ -156,8 +156,6 @@ def _replay(problem: Problem, candidate: Candidate) -> Counterexample | RaceFoun
 
 
 def _unknown(reasons: Sequence[Undecided]) -> Report:
-    if NEEDS_TWO_LAUNCHES in reasons:  # no proof for one launch of both could have worked
-        return Report(Verdict.UNKNOWN, undecided=(NEEDS_TWO_LAUNCHES,))
     # The hint that a launch may help says nothing new beside a reason that asks for one.
     if sum(reason.kind is Cause.NEEDS_INPUT for reason in reasons) > 1:
         reasons = [reason for reason in reasons if reason is not MAY_NEED_A_LAUNCH]

@@ -223,3 +223,9 @@ def masked_tile(size):
 def test_another_tile_size_needs_a_launch_for_each_kernel(sizes):
     report = report_on(*map(masked_tile, sizes), directives=".reqntid 32")
     assert report.undecided == (NEEDS_TWO_LAUNCHES,)
+
+
+def test_a_fault_is_not_passed_off_as_the_rounding_beside_it():
+    exact, cut = (f"mov.f32 %f2, %f1; mul.{mode}.f32 %f1, %f1, %f1;" for mode in ("rn", "rz"))
+    wrong = cut + "setp.eq.f32 %p1, %f2, 0fBF800000; @%p1 neg.f32 %f1, %f1;"
+    assert searched(on_floats(exact), on_floats(wrong), FLOATS).details["cause"] == "value"

@@ -22,7 +22,7 @@ from ptxrw.machine.threads import ThreadId, Threads
 from ptxrw.proof.counterexample.candidates import SideRuns, outputs_of, runs_of, thinned
 from ptxrw.proof.problem import Candidate, Problem
 from ptxrw.records import record
-from ptxrw.sanitizer.execution import Cell, Output, mismatches
+from ptxrw.sanitizer.execution import Cell, Execution, Output, mismatches
 from ptxrw.terms.floats.lanes import decode
 
 _MOST_SAMPLED = 64  # elements of one output
@@ -195,31 +195,18 @@ class Evidence:
     def sample(self, output: Output, most: int) -> list[int]:
         """Returns the indices of about that many differing elements, among them those that are farthest apart."""
         indices = self.mismatches[output]
-        farthest = indices[np.argsort(-self._gaps(output, indices), kind="stable")[:_FARTHEST]]
+        farthest = indices[
+            np.argsort(-_gaps(self.first.plain, self.second.plain, output, indices), kind="stable")[:_FARTHEST]
+        ]
         sampled: list[int] = np.union1d(thinned(indices, most), farthest).tolist()
         return sampled
 
-    @np.errstate(all="ignore")
-    def _gaps(self, output: Output, indices: Indices) -> NDArray[np.float64]:
-        """Returns how far apart two floats are. A NaN is infinitely far from a number, and integers have no gap."""
-        if not isinstance(output.type, FloatType):
-            return np.zeros(len(indices))
-        form = output.type.format
-        ours, theirs = (decode(side.plain.elements(output, indices), form) for side in (self.first, self.second))
-        gaps = np.nan_to_num(np.abs(ours - theirs), nan=0, posinf=np.inf)
-        return np.where(np.isnan(ours) != np.isnan(theirs), np.inf, gaps)
-
     def gap(self, cell: Cell) -> float:
-        return float(self._gaps(cell.output, np.array([cell.index]))[0])
+        return float(_gaps(self.first.plain, self.second.plain, cell.output, np.array([cell.index]))[0])
 
     @cached_property
     def _scales(self) -> dict[Output, float]:
-        return {
-            output: _typical_size(
-                output, self.first.plain.elements(output, thinned(indices, _MOST_CLASSIFIED)).tolist()
-            )
-            for output, indices in self.mismatches.items()
-        }
+        return {output: _typical_size(self.first.plain, output, each) for output, each in self.mismatches.items()}
 
     def kind_at(self, cell: Cell) -> DifferenceKind:
         return self.kind_of(cell.output, *self.values(cell))
@@ -318,6 +305,38 @@ def summarise(evidence: Evidence) -> DifferenceSummary:
     return DifferenceSummary(sum(map(len, evidence.mismatches.values())), frozenset(kinds), largest_ulp, gap)
 
 
-def _typical_size(output: Output, elements: list[int]) -> float:
+def differ_by_rounding(first: Execution, second: Execution, outputs: list[Output]) -> bool:
+    """Says whether even the elements that are farthest apart look like rounding."""
+    for output, indices in mismatches(first, second, outputs).items():
+        farthest = Cell(output, int(indices[_gaps(first, second, output, indices).argmax()]))
+        scale = _typical_size(first, output, indices)
+        if kind_of(output.type, first.bits(farthest), second.bits(farthest), scale) is not DifferenceKind.ROUNDING:
+            return False
+    return True
+
+
+def relative_gap(first: Execution, second: Execution, outputs: list[Output]) -> float:
+    """Returns the largest distance between two floats as a share of their usual size. Integers are infinitely apart."""
+    shares = (
+        float(_gaps(first, second, output, indices).max()) / (_typical_size(first, output, indices) or math.ulp(0))
+        if isinstance(output.type, FloatType)
+        else math.inf
+        for output, indices in mismatches(first, second, outputs).items()
+    )
+    return max(shares, default=0)
+
+
+@np.errstate(all="ignore")
+def _gaps(first: Execution, second: Execution, output: Output, indices: Indices) -> NDArray[np.float64]:
+    """Returns how far apart two floats are. A NaN is infinitely far from a number, and integers have no gap."""
+    if not isinstance(output.type, FloatType):
+        return np.zeros(len(indices))
+    ours, theirs = (decode(each.elements(output, indices), output.type.format) for each in (first, second))
+    gaps = np.nan_to_num(np.abs(ours - theirs), nan=0, posinf=np.inf)
+    return np.where(np.isnan(ours) != np.isnan(theirs), np.inf, gaps)
+
+
+def _typical_size(execution: Execution, output: Output, indices: Indices) -> float:
+    elements = execution.elements(output, thinned(indices, _MOST_CLASSIFIED)).tolist()
     sizes = sorted(abs(value) for value in map(output.type.decode, elements) if math.isfinite(value))
     return sizes[len(sizes) // 2] if sizes else 0

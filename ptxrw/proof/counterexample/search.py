@@ -1,5 +1,6 @@
 """Random testing: runs both kernels on a few seeded inputs, before any proof is tried and after all have failed."""
 
+import math
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -7,7 +8,15 @@ from itertools import islice
 from ptxrw.budget import SECOND
 from ptxrw.inputs.shrinking import fitted
 from ptxrw.proof.counterexample.candidates import changed, outputs_of, runs_of
-from ptxrw.proof.counterexample.trials import GUESSED_STEP_LIMIT, MOST_THREADS, RUN_IN_FULL, TrialInputs
+from ptxrw.proof.counterexample.evidence import differ_by_rounding, relative_gap
+from ptxrw.proof.counterexample.trials import (
+    EXACT_PATTERNS,
+    GUESSED_STEP_LIMIT,
+    MOST_THREADS,
+    RUN_IN_FULL,
+    SKEWED_PATTERNS,
+    TrialInputs,
+)
 from ptxrw.proof.problem import Answer, Candidate, Problem
 from ptxrw.sanitizer.execution import Execution, mismatches
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
@@ -16,6 +25,7 @@ _WORK = 0.6 * SECOND  # after which no further input is begun if one has run to 
 _WORK_WITHOUT_A_RUN = 2 * SECOND  # the same, if none has
 _WORK_AFTER_A_MISMATCH = 10 * SECOND  # the same, if the sides have differed in a way that does not count
 _MOST_CANDIDATES = 6
+_GROSS = 1 / 8  # of the usual size of a float
 _GOOD_GUESSES = 3
 _SIZE_STEP = 64  # bytes, to which a fitted buffer is rounded up
 
@@ -46,7 +56,7 @@ class _Search:
             yield from self.among(draws[:1])
             if self._good_runs > before:
                 if self._has_mismatched and not before:
-                    yield from self.among(trials.patterned(template))
+                    yield from self.among(trials.patterned(template, SKEWED_PATTERNS))
                 yield from self.among(draws[1:])
                 wanted -= 1
             if not wanted or not self._has_work_left:
@@ -74,9 +84,36 @@ class _Search:
         else:
             differs = bool(actual.fault or mismatches(expected, actual, outputs_of(problem, candidate.first)))
         if differs:
-            self._has_mismatched = True
-            yield candidate if problem.is_launched else _fitted(candidate, expected, actual)
+            is_first, self._has_mismatched = not self._has_mismatched, True
+            if is_first and self._looks_like_rounding(candidate, executions):
+                yield from islice(self._gross_differences(candidate), 1)
+            yield self._fitted(candidate, executions)
         return not expected.fault and (problem.is_launched or bool(expected.written_regions))
+
+    def _looks_like_rounding(self, candidate: Candidate, executions: tuple[Execution, Execution]) -> bool:
+        outputs = outputs_of(self._problem, candidate.first)
+        return not any(each.fault for each in executions) and differ_by_rounding(*executions, outputs)
+
+    def _gross_differences(self, slight: Candidate) -> Iterator[Candidate]:
+        """Looks for a fault behind what seems to be rounding, since a reader would take it for no more than that."""
+        for candidate in TrialInputs(self._problem).patterned(slight.first, EXACT_PATTERNS):
+            executions = self._run(candidate) if self._has_work_left else None
+            if executions and _GROSS < self._relative_gap(candidate, executions) < math.inf:
+                yield self._fitted(candidate, executions)
+
+    def _relative_gap(self, candidate: Candidate, executions: tuple[Execution, Execution]) -> float:
+        outputs = outputs_of(self._problem, candidate.first)
+        return math.inf if any(each.fault for each in executions) else relative_gap(*executions, outputs)
+
+    def _fitted(self, candidate: Candidate, executions: tuple[Execution, Execution]) -> Candidate:
+        """Cuts guessed buffers and dynamic shared memory to what the runs have used."""
+
+        def used_size(name: str | None) -> int:
+            return max(execution.used_size(name) for execution in executions)
+
+        if self._problem.is_launched:
+            return candidate
+        return changed(candidate, lambda launch: fitted(launch, used_size, _SIZE_STEP))
 
     def _run(self, candidate: Candidate) -> tuple[Execution, Execution] | None:
         """Returns None if a side cannot be run, or if A is undefined. One run has ones for undefined bits."""
@@ -93,12 +130,3 @@ class _Search:
             return None
         finally:
             self._spent += problem.budget.spent - before
-
-
-def _fitted(candidate: Candidate, *executions: Execution) -> Candidate:
-    """Cuts the buffers and dynamic shared memory to what the runs have used."""
-
-    def used_size(name: str | None) -> int:
-        return max(execution.used_size(name) for execution in executions)
-
-    return changed(candidate, lambda launch: fitted(launch, used_size, _SIZE_STEP))

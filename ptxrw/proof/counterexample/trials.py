@@ -1,10 +1,11 @@
 """The inputs to try both kernels on: the user's launch or guessed ones, each with several kinds of contents."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from random import Random
+from typing import TypeAlias
 
 from ptxrw.errors import InputError
 from ptxrw.inputs.guessing import candidate_launches, ramp
@@ -22,12 +23,19 @@ RUN_IN_FULL = 1 << 14  # threads
 MOST_THREADS = 1 << 21
 _PERIOD = 4093  # a prime, so that a pattern does not line up with the rows of a matrix
 
+Pattern: TypeAlias = Callable[[int, Random], float]
+"""Gives the float at an index."""
+
+# Small integers make sums and products exact, and with gains of one a recurrence forgets nothing.
+EXACT_PATTERNS: tuple[Pattern, ...] = (
+    lambda index, random: random.choice((-1, 1)),
+    lambda index, random: -random.randrange(4),
+)
 # Floats around zero hide a lost rescale, a misplaced epsilon or a counted padding below the error of `.approx`.
-_FLOAT_PATTERNS: tuple[Callable[[int, Random], float], ...] = (
+SKEWED_PATTERNS: tuple[Pattern, ...] = (
     lambda index, random: index / 4 + random.random(),
     lambda index, random: random.gauss(0, 0.001),
     lambda index, random: random.gauss(4, 1),
-    lambda index, random: -random.randrange(4),
 )
 
 
@@ -59,9 +67,9 @@ class TrialInputs:
         others = [replace(template, random="edges", seed=template.seed + step) for step in (1, 2) if is_open]
         return [each for launch in (template, *others) for each in self._within_assumptions(launch)]
 
-    def patterned(self, template: Launch) -> Iterator[Candidate]:
-        """Yields floats that rise, that are tiny, that lie off zero, and that are small integers up to zero."""
-        for pattern in _FLOAT_PATTERNS:
+    def patterned(self, template: Launch, patterns: Iterable[Pattern]) -> Iterator[Candidate]:
+        """Yields the launch with each pattern in its free buffers of floats."""
+        for pattern in patterns:
             if (launch := with_buffers(template, partial(_with_pattern, pattern))) != template:
                 yield from self._within_assumptions(launch)
 
@@ -94,7 +102,7 @@ class TrialInputs:
         return thread_count(launch) <= RUN_IN_FULL
 
 
-def _with_pattern(pattern: Callable[[int, Random], float], name: str, buffer: Buffer) -> Buffer:
+def _with_pattern(pattern: Pattern, name: str, buffer: Buffer) -> Buffer:
     if not (buffer.is_free and isinstance(buffer.type, FloatType)):
         return buffer
     random, largest = Random(name), buffer.type.decode(buffer.type.largest)

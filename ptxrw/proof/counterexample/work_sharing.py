@@ -29,7 +29,7 @@ _ROWS = tuple(Dimensions(size) for size in (32, 64, 128, 256, 512, 1024))
 _TILES = tuple(Dimensions(*sides) for sides in ((8, 8), (16, 16), (32, 8), (32, 32)))
 _LARGE_SIZE = 1 << 14  # beyond the share of any one block
 _PROBED_BLOCKS = 4
-_PROBED_GUESSES = 3
+_PROBED_GUESSES = 4
 _WORK_FOR_A_PROBE = SECOND
 
 
@@ -41,11 +41,12 @@ def ask_for_launches(problem: Problem) -> Iterator[Undecided]:
 
 def shares_work_differently(problem: Problem) -> bool:
     """Tries guessed launches, each also with sizes so large that several blocks have work to do."""
-    for template in islice(TrialInputs(problem).templates(), 0, 2 * _PROBED_GUESSES, 2):
-        for launch in (template, _with_large_sizes(template)):
-            for candidate in TrialInputs(problem).draws(launch)[:1]:
-                if (evidence := _probe(problem, _with_more_blocks(candidate))) and _have_other_writers(evidence):
-                    return True
+    trials = TrialInputs(problem)
+    for template in islice(trials.templates(), _PROBED_GUESSES):
+        inputs = [each for launch in (template, _with_large_sizes(template)) for each in trials.draws(launch)[:1]]
+        probes = [evidence for each in inputs if (evidence := _probe(problem, _with_more_blocks(each)))]
+        if any(any(_common_cells(evidence)) for evidence in probes):
+            return any(map(_have_other_writers, probes))
     return False
 
 
