@@ -4,6 +4,7 @@
     per_thread/      two kernels are equivalent for all launches, thread by thread
     per_launch/      two kernels are equivalent for one launch, by symbolic execution
     counterexample/  finds, shrinks and explains inputs on which two kernels differ
+    gate             the only way from a proof about two kernels to the verdict "equivalent"
     solver/          the decision procedures behind the ladder
 
 A claim is proved, refuted or undecided. Every refutation is confirmed by evaluation, and undecided is never a pass.
