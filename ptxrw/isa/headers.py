@@ -8,11 +8,13 @@ from ptxrw.isa.operands import PtxVariable
 from ptxrw.syntax import tree
 
 # The binder gives these a meaning, which is compared in their place.
-_BOUND = ("version", "target", "address_size", "alias", "branchtargets", "calltargets", "noreturn")
+_BOUND = ("version", "target", "address_size", "alias", "branchtargets", "calltargets")
+_CALLING_CONVENTIONS = ("noreturn", "abi_preserve", "abi_preserve_control")
+_BOUND_PRAGMAS = ("used_bytes_mask",)
 _LAUNCH_BOUNDS = ("reqntid", "maxntid", "reqnctapercluster", "maxclusterrank", "explicitcluster", "blocksareclusters")
 # These change only debugging information, speed or the use of resources.
 _HARMLESS = ("file", "loc", "language", "minnctapersm", "maxnctapersm", "maxnreg", "local_maxnreg")
-_HARMLESS_PRAGMAS = ("nounroll", "frequency", "enable_smem_spilling", "mma_throughput", "used_bytes_mask")
+_HARMLESS_PRAGMAS = ("nounroll", "frequency", "enable_smem_spilling", "mma_throughput")
 _HARMLESS_TARGET_OPTIONS = ("sm_", "compute_", "debug", "texmode_unified")
 # nvcc gives a `__device__` variable no linkage, and the host finds it by name. So only a name that no source can spell
 # marks a variable as private: a compiler's own, a function's static, or the text of one of Triton's asserts or prints.
@@ -53,8 +55,8 @@ def _significant(directives: Iterable[tree.Directive]) -> frozenset[str]:
 
 def _is_harmless(directive: tree.Directive) -> bool:
     if directive.name == "pragma":
-        return all(text.strip('"').startswith(_HARMLESS_PRAGMAS) for text in directive.arguments)
-    return directive.name in (*_BOUND, *_LAUNCH_BOUNDS, *_HARMLESS)
+        return all(text.strip('"').startswith(_BOUND_PRAGMAS + _HARMLESS_PRAGMAS) for text in directive.arguments)
+    return directive.name in (*_BOUND, *_CALLING_CONVENTIONS, *_LAUNCH_BOUNDS, *_HARMLESS)
 
 
 def _spelled(directive: tree.Directive) -> str:

@@ -10,7 +10,7 @@ from ptxrw.budget import Budget
 from ptxrw.ir.program import Header, Program
 from ptxrw.ir.symbols import Initialiser, Variable
 from ptxrw.ir.types import TypeKind
-from ptxrw.proof.problem import Problem, exported_names
+from ptxrw.proof.problem import Problem, Side, exported_names
 from ptxrw.proof.syntactic import are_edits, are_same
 from ptxrw.undecided import Cause, Undecided
 
@@ -20,9 +20,9 @@ def kernel_mismatches(problem: Problem) -> Iterator[Undecided]:
     first, second = problem.sides
     if directives := first.program.directives ^ second.program.directives:
         yield Undecided(f"only one of the modules has `{min(directives)}`")
-    ours, theirs = (side.program.header_of(side.kernel.name) for side in problem.sides)
-    if directives := ours.directives ^ theirs.directives:
-        yield second.undecided(f"only one of the kernels has `{min(directives)}`", theirs.line, Cause.UNSUPPORTED)
+    if directives := _directives_reached(first) ^ _directives_reached(second):
+        line = second.program.header_of(second.kernel.name).line
+        yield second.undecided(f"only one of the kernels has `{min(directives)}`", line, Cause.UNSUPPORTED)
     named = (symbol for routine in first.routines for each in routine.operations for symbol in each.symbols())
     variables = {each.name for each in named if isinstance(each, Variable) and _is_exported(each, first.program)}
     yield from _Exports(first.program, second.program, problem.budget).mismatches(sorted(variables))
@@ -35,6 +35,10 @@ def module_mismatches(first: Program, second: Program, budget: Budget) -> Iterat
         if name in second.kernel_names and (change := _linkage_change(first.header_of(name), second.header_of(name))):
             yield exports.undecided(name, change)
     yield from exports.mismatches(exported_names(first))
+
+
+def _directives_reached(side: Side) -> set[str]:
+    return {directive for routine in side.routines for directive in side.program.header_of(routine.name).directives}
 
 
 def _is_exported(variable: Variable, program: Program) -> bool:
