@@ -164,7 +164,10 @@ def _choice_tests(evidence: Evidence) -> Iterator[tuple[str, Callable[[Cell], bo
     @cache
     def depends_on_schedule(output: Output) -> bool:
         in_turn = (each for each in first.runs.with_lanes_in_turn if not each.fault)
-        return first.depends_on_schedule(output, in_turn) or second.depends_on_schedule(output)
+        # The sanitizer has found no race in B, and its other schedules would cost more than all else here.
+        return first.depends_on_schedule(output, in_turn) or (
+            second.communicates and second.depends_on_schedule(output)
+        )
 
     def exceeds_errors(cell: Cell) -> bool:
         bound = first.error_bound(cell) + second.error_bound(cell)
