@@ -44,11 +44,6 @@ def defects_of_pair(problem: Problem) -> Iterator[Candidate | RaceFound | Undeci
             return
 
 
-def race_of_either(problem: Problem) -> Iterator[RaceFound]:
-    """Looks for a race under the user's launch, which says more than the reasons for which the provers have failed."""
-    return (answer for answer in defects_of_pair(problem) if isinstance(answer, RaceFound))
-
-
 def _inputs(problem: Problem) -> Iterator[Candidate]:
     trials = TrialInputs(problem)
     try:

@@ -95,10 +95,11 @@ def _plan(problem: Problem) -> Iterator[_Stage]:
     if problem.has_one_shape:
         yield _Stage("proving thread by thread", with_open_floats(prove_per_thread))
     yield _Stage("comparing the chances to fuse", unmatched_fusion)
-    if problem.is_launched:
-        from ptxrw.proof.sanitizing import race_of_either
+        yield _Stage("proving thread by thread", prove_per_thread)
+    from ptxrw.proof.sanitizing import defects_of_pair
 
-        yield _Stage("running both kernels under the sanitizer", race_of_either)
+    yield _Stage("running both kernels under the sanitizer", defects_of_pair)  # a defect of B is why no proof works
+    if problem.is_launched:
         yield _Stage("running the whole grid", search_whole_grid, _WORK_OF_A_WHOLE_GRID)
 
 
