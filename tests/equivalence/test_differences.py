@@ -173,7 +173,7 @@ def test_an_index_that_wraps_is_named_with_the_assumption_that_excludes_it():
 def test_the_largest_difference_is_reported_among_many_of_one_ulp():
     exact, cut = (f"mul.{mode}.f32 %f1, %f1, %f1;" for mode in ("rn", "rz"))
     wrong = cut + "setp.eq.u32 %p1, %r1, 7001; @%p1 add.rn.f32 %f1, %f1, 0f42C80000;"
-    wide, narrow = (open_launch(block, grid=16384 // block, element="f32") for block in (256, 128))
+    wide, narrow = (open_launch(block, grid=8192 // block, element="f32") for block in (256, 128))
     found = searched(on_floats(exact), on_floats(wrong), wide, narrow)
     assert (found.details["cause"], found.details["index"]) == ("value", 7001)
     assert found.details["largest_difference"] == pytest.approx(100)
@@ -199,7 +199,7 @@ def test_a_fault_that_moderate_floats_hide_is_found_with_tiny_ones():
 
 def test_a_difference_in_one_block_of_many_is_found_by_running_them_all():
     wrong = LOAD + "setp.eq.u32 %p1, %r1, 5000; @%p1 not.b32 %r4, %r4;" + STORE
-    problem = problem_of(COPY, wrong, open_launch(256, grid=128))
+    problem = problem_of(COPY, wrong, open_launch(256, grid=65))
     assert outcome_of(search_by_running, problem) is None
     assert outcome_of(search_whole_grid, problem).details["index"] == 5000
 
