@@ -17,7 +17,7 @@ from ptxrw.records import record
 from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
 from ptxrw.sanitizer.execution import Execution, KernelRuns
-from ptxrw.sanitizer.undefined_behaviour import KernelFault, RunTooLongError, fault_within_blocks, race_between_blocks
+from ptxrw.sanitizer.undefined_behaviour import KernelFault, RunTooLongError, fault_of_launch
 from ptxrw.undecided import Cause, OutOfBudgetError, UndecidedError
 
 STEP_LIMIT = 1_000_000
@@ -79,13 +79,11 @@ def check_on_cpu(
     launch: Launch,
     budget: Budget = UNLIMITED,
     step_limit: int = STEP_LIMIT,
-    *,
-    quick: bool = False,
 ) -> CpuCheck:
-    """Raises `InputError` for a launch that does not fit. A `quick` check skips races between blocks."""
+    """Raises `InputError` for a launch that does not fit."""
     reference = Reference.of(program, launch, budget, step_limit)
     try:
-        if fault := fault_within_blocks(reference) or (None if quick else race_between_blocks(reference)):
+        if fault := fault_of_launch(reference):
             return CpuCheck(reference, fault)
     except OutOfBudgetError:
         raise

@@ -52,7 +52,7 @@ class MiscompileDetector:
         return self.compare(self.check_on_cpu(program, launch))
 
     def check_on_cpu(self, program: PtxProgram, launch: Launch) -> CpuCheck:
-        return check_on_cpu(program, launch, self._budget, self._step_limit, quick=self._is_quick)
+        return check_on_cpu(program, launch, self._budget, self._step_limit)
 
     def compare(self, cpu_check: CpuCheck) -> Judgement:
         """Runs the code of each assembler, if the check on the CPU shows that to be safe."""

@@ -7,7 +7,6 @@ model of `verify B` itself, as far as a fixed amount of work allows.
 from collections.abc import Iterator
 
 from ptxrw.budget import SECOND
-from ptxrw.inputs.sampling import some_blocks, thread_count
 from ptxrw.launch import Launch
 from ptxrw.machine.stand_ins import has_partial_meaning
 from ptxrw.proof.counterexample.trials import GUESSED_STEP_LIMIT, TrialInputs
@@ -20,7 +19,6 @@ from ptxrw.undecided import Undecided, UndecidedError
 _WORK_FOR_A_RUN = 3 * SECOND
 _WORK = 2 * SECOND  # after which no further input is begun
 _GOOD_GUESSES = 2
-_CHECKED_IN_FULL = 1 << 12  # threads
 
 
 def defects_of_pair(problem: Problem) -> Iterator[Candidate | RaceFound | Undecided]:
@@ -54,9 +52,8 @@ def _inputs(problem: Problem) -> Iterator[Candidate]:
 
 
 def _checked(problem: Problem, side: Side, launch: Launch) -> CheckedRun:
-    sample = launch if thread_count(launch) <= _CHECKED_IN_FULL else some_blocks(launch)
     step_limit = LAUNCH_STEP_LIMIT if problem.is_launched else GUESSED_STEP_LIMIT
     budget = problem.budget.part(_WORK_FOR_A_RUN)
-    run = run_checked(side.program, side.kernel, sample, budget, step_limit, has_partial_meaning)
+    run = run_checked(side.program, side.kernel, launch, budget, step_limit, has_partial_meaning)
     problem.budget.check()
     return run

@@ -95,7 +95,6 @@ def _plan(problem: Problem) -> Iterator[_Stage]:
     if problem.has_one_shape:
         yield _Stage("proving thread by thread", with_open_floats(prove_per_thread))
     yield _Stage("comparing the chances to fuse", unmatched_fusion)
-        yield _Stage("proving thread by thread", prove_per_thread)
     from ptxrw.proof.sanitizing import defects_of_pair
 
     yield _Stage("running both kernels under the sanitizer", defects_of_pair)  # a defect of B is why no proof works

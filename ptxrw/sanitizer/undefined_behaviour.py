@@ -3,8 +3,9 @@
 An assembler can be blamed only for a kernel that shows none.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -44,20 +45,14 @@ class KernelFault:
         return self.message if self.line is None else f"line {self.line}: {self.message}"
 
 
-def fault_within_blocks(runs: KernelRuns) -> KernelFault | None:
-    """Finds a bad access, a deadlock, a race within a block, a divergent `.uni` or an undefined result."""
+def fault_of_launch(runs: KernelRuns) -> KernelFault | None:
+    """Finds a fault, whatever the sanitizer finds, or an undefined result."""
     return (
         _first_fault([runs.plain])
         or _certain_defect(runs)
         or _first_fault(runs.with_other_undefined_bits, "with other bits in undefined registers and memory, ")
         or _undefined_result(runs)
     )
-
-
-def race_between_blocks(runs: KernelRuns) -> KernelFault | None:
-    """Finds what the race detector cannot. Other schedules are slow, so they are tried only if blocks share a byte."""
-    is_possible = runs.launch.grid.volume > 1 and not _may_depend_on_schedule(runs) and _clusters_overlap(runs)
-    return fault_under_other_schedules(runs) if is_possible else None
 
 
 def fault_under_other_schedules(runs: KernelRuns) -> KernelFault | None:
@@ -81,9 +76,9 @@ def _first_fault(executions: Iterable[Execution], circumstance: str = "") -> Ker
     return None
 
 
-def certain_defects(runs: KernelRuns) -> list[Defect]:
+def certain_defects(runs: KernelRuns, work: float = math.inf) -> list[Defect]:
     """Returns the undefined behaviour that the sanitizer finds. This is what makes a launch ill defined."""
-    checked = run_checked(runs.program, runs.kernel, runs.launch, runs.budget, runs.step_limit)
+    checked = run_checked(runs.program, runs.kernel, runs.launch, runs.budget.part(work), runs.step_limit)
     runs.budget.check()  # a checked run that exhausts the budget only says so in its gaps
     return [defect for defect in checked.defects if defect.is_certain]
 
@@ -107,45 +102,26 @@ def _first_moved(runs: KernelRuns, others: Iterable[Execution]) -> str | None:
 
 
 class _Footprints(Observer):
-    """Records who accesses the outputs that a kernel writes, in arrays of two rows: byte offsets, and clusters."""
+    """Records which bytes of the outputs that a kernel writes are written, and which are read with `ld.global.nc`."""
 
-    def __init__(self, runs: KernelRuns, is_counted_read: Callable[[Step], bool]) -> None:
+    def __init__(self, runs: KernelRuns) -> None:
         self._outputs = {region.name for region in runs.plain.written_regions if region.space == "global"}
-        self._is_counted_read = is_counted_read
-        self._read: dict[str, list[Indices]] = defaultdict(list)
-        self._written: dict[str, list[Indices]] = defaultdict(list)
-        runs.run(self)
+        self.read: dict[str, list[Indices]] = defaultdict(list)
+        self.written: dict[str, list[Indices]] = defaultdict(list)
 
     def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
-        name, threads = access.region.name, view.threads
-        if name in self._outputs and (access.written or self._is_counted_read(access.step)):
-            places = tuple(threads.cluster_places[:, threads.cluster[access.lanes]])
-            clusters = np.ravel_multi_index(places, threads.geometry.clusters).repeat(access.size)
+        if (name := access.region.name) in self._outputs and (access.written or _is_noncoherent(access.step)):
             offsets = np.add.outer(access.offsets, np.arange(access.size)).ravel()
-            (self._written if access.written else self._read)[name].append(np.stack([offsets, clusters]))
-
-    def by_output(self) -> Iterator[tuple[str, Indices, Indices]]:
-        """Yields the name of each output, with its reads and its writes."""
-        for name, written in self._written.items():
-            yield name, np.hstack([np.empty((2, 0), np.int64), *self._read[name]]), np.hstack(written)
-
-
-def _clusters_overlap(runs: KernelRuns) -> bool:
-    """Whether a byte that one cluster writes is accessed by another."""
-    for _, read, written in _Footprints(runs, lambda _: True).by_output():
-        accesses = np.hstack([written, read[:, np.isin(read[0], written[0])]])
-        offsets, clusters = accesses[:, np.argsort(accesses[0])]
-        if ((np.diff(offsets) == 0) & (np.diff(clusters) != 0)).any():
-            return True
-    return False
+            (self.written if access.written else self.read)[name].append(offsets)
 
 
 def outputs_read_noncoherently(runs: KernelRuns) -> list[str]:
     """Returns the outputs in which a byte is both written and read with `ld.global.nc`."""
     if not any(_is_noncoherent(step) for decoded in runs.reached for step in decoded.effects or ()):
         return []
-    footprints = _Footprints(runs, _is_noncoherent).by_output()
-    return [name for name, read, written in footprints if np.isin(read[0], written[0]).any()]
+    runs.run(footprints := _Footprints(runs))
+    read, written = footprints.read, footprints.written
+    return [name for name in written if name in read and np.isin(np.hstack(read[name]), np.hstack(written[name])).any()]
 
 
 def _is_noncoherent(step: Step) -> bool:

@@ -1,5 +1,7 @@
 """The quick search, what counts as a difference, and how one is told."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 from support.kernels import line_of
@@ -187,14 +189,14 @@ def test_shrinking_does_not_make_a_difference_smaller():
     assert ours - theirs >= 0.99 * found.details["largest_difference"]
 
 
-def test_a_fault_that_moderate_floats_hide_is_found_with_tiny_ones():
-    inside = "mul.rn.f32 %f1, %f1, %f1; add.rn.f32 %f1, %f1, 0f322BCC77; rsqrt.approx.f32 %f1, %f1;"
-    outside = "abs.f32 %f1, %f1; add.rn.f32 %f1, %f1, 0f322BCC77; rcp.approx.f32 %f1, %f1;"
-    problem = problem_of(on_floats(inside), on_floats(outside), FLOATS)
-    moderate, *others = search_by_running(problem)
+def test_a_fault_that_moderate_floats_hide_is_found_with_rising_ones():
+    exact = on_floats("abs.f32 %f1, %f1; sqrt.rn.f32 %f1, %f1; rcp.rn.f32 %f1, %f1;")
+    clamped = on_floats("abs.f32 %f1, %f1; min.f32 %f1, %f1, 0f41000000; rsqrt.approx.f32 %f1, %f1;")
+    problem = problem_of(exact, clamped, FLOATS)
+    moderate, rising = islice(search_by_running(problem), 2)
     assert "looks like rounding" in replay(problem, moderate).reason
-    patterned = [each for each in others if not each.first.buffers["arg0"].is_free]
-    assert any(isinstance(replay(problem, each), Counterexample) for each in patterned)
+    assert not rising.first.buffers["arg0"].is_free
+    assert isinstance(replay(problem, rising), Counterexample)
 
 
 def test_a_difference_in_one_block_of_many_is_found_by_running_them_all():

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
+from ptxrw.budget import SECOND
 from ptxrw.inputs.constraints import (
     LaunchConstraints,
 )
@@ -14,10 +16,13 @@ from ptxrw.machine.lanes import Indices
 from ptxrw.machine.observer import Observer
 from ptxrw.machine.settings import Choices
 from ptxrw.proof.problem import Candidate, Problem, with_bits_of_first
+from ptxrw.sanitizer.defects import Defect
 from ptxrw.sanitizer.execution import Execution, KernelRuns, Output
+from ptxrw.sanitizer.undefined_behaviour import certain_defects
 from ptxrw.undecided import UndecidedError
 
 _STEP_LIMIT = 400_000
+_WORK_OF_THE_SANITIZER = 10 * SECOND
 
 
 class SideRuns(KernelRuns):
@@ -31,6 +36,11 @@ class SideRuns(KernelRuns):
         if (fault := execution.fault) and fault.kind is FaultKind.STEP_LIMIT:
             raise UndecidedError(fault.message, fault.line, path=self.program.path)
         return execution
+
+    @cached_property
+    def defects(self) -> list[Defect]:
+        """What the sanitizer finds, in as many blocks as a fixed amount of work allows."""
+        return certain_defects(self, _WORK_OF_THE_SANITIZER)
 
 
 def runs_of(problem: Problem, candidate: Candidate, *, ones: bool) -> list[SideRuns]:

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from ptxrw.errors import InputError
 from ptxrw.findings import Counterexample
-from ptxrw.inputs.sampling import some_blocks
 from ptxrw.launch import Dimensions
-from ptxrw.proof.counterexample.candidates import SideRuns, changed, constraints_of
+from ptxrw.proof.counterexample.candidates import changed, constraints_of
 from ptxrw.proof.counterexample.evidence import DifferenceKind, Evidence, summarise
 from ptxrw.proof.counterexample.explanation import Explanation
 from ptxrw.proof.counterexample.shrinking import Shrinker, in_blocks_behind
@@ -18,10 +17,7 @@ from ptxrw.proof.counterexample.validation import (
 )
 from ptxrw.proof.definedness import ill_defined, races_among
 from ptxrw.proof.problem import Candidate, Problem, RaceFound
-from ptxrw.sanitizer.defects import Defect
 from ptxrw.sanitizer.execution import Cell
-from ptxrw.sanitizer.races import RaceDetector
-from ptxrw.sanitizer.undefined_behaviour import certain_defects
 from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
 
 
@@ -73,20 +69,14 @@ def _validated(evidence: Evidence) -> Counterexample | RaceFound | Undecided:
 
 
 def _ill_defined(evidence: Evidence) -> RaceFound | Undecided | None:
-    """Puts some blocks to the sanitizer. Of B's defects only a race counts: with any other, B may rightly differ."""
+    """Puts both sides to the sanitizer. Of B's defects only a race counts: with any other, B may rightly differ."""
     first, second = evidence.problem.sides
-    if defects := _defects(evidence.first):
+    if defects := evidence.first.defects:
         return ill_defined(first, defects)
     if evidence.fault:
         return None
-    races = races_among(_defects(evidence.second))
+    races = races_among(evidence.second.defects)
     return ill_defined(second, races) if races else None
-
-
-def _defects(runs: SideRuns) -> list[Defect]:
-    sample, between_blocks = runs.under(some_blocks(runs.launch)), RaceDetector()
-    sample.run(between_blocks)
-    return certain_defects(sample) or list(between_blocks.defects)
 
 
 def _explained(whole: Evidence, part: Evidence, cells: list[Cell]) -> Counterexample:

@@ -13,7 +13,6 @@ from ptxrw.inputs.sampling import thread_count
 from ptxrw.machine.faults import FaultError
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.nondeterminism import Nondeterminism
-from ptxrw.machine.preconditions import PreconditionChecker
 from ptxrw.machine.settings import Settings
 from ptxrw.machine.symbolic.domain import UndefinedBits
 from ptxrw.machine.symbolic.values import TermBytes
@@ -24,7 +23,6 @@ from ptxrw.proof.counterexample.trials import MOST_THREADS
 from ptxrw.proof.counterexample.work_sharing import independent_of_launch, shares_work_differently
 from ptxrw.proof.problem import NEEDS_TWO_LAUNCHES, Candidate
 from ptxrw.sanitizer.execution import Cell, Execution, Output, region_of
-from ptxrw.sanitizer.scopes import ScopeChecker
 from ptxrw.sanitizer.sensitivity import ERROR_MARGIN, Sensitivity, distance
 from ptxrw.terms.term import Term
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
@@ -103,14 +101,12 @@ def independent_of_choices(evidence: Evidence, cells: list[Cell]) -> list[Cell]:
 
 def _check_well_defined(first: SideRuns) -> None:
     """Checks that A has defined and repeatable behaviour on this input."""
-    path, scopes = first.program.path, ScopeChecker()
-    checked = first.run(PreconditionChecker(), scopes)
-    for execution in (checked, *first.with_other_undefined_bits, *first.with_other_schedules, *first.with_lanes_apart):
+    path = first.program.path
+    if first.defects:
+        raise UndecidedError("A is not well defined on this input", first.defects[0].operation.line, path=path)
+    for execution in (*first.with_other_undefined_bits, *first.with_other_schedules, *first.with_lanes_apart):
         if execution.fault:
             raise UndecidedError("A can fault on the input that tells the sides apart", execution.fault.line, path=path)
-    if operation := scopes.too_narrow():
-        reason = f"A may have a data race: threads meet beyond the scope of this {operation.kind}"
-        raise UndecidedError(reason, operation.line, path=path)
     for source in (Nondeterminism.CLOCK, Nondeterminism.PLACEMENT):
         if operation := first.plain.nondeterminism.get(source):
             reason = f"the sides differ in one run, but A is not repeatable: {source}"

@@ -49,7 +49,7 @@ class CpuFilter:
 
     def results_of(self, text: str, launch: Launch, budget: Budget) -> Buffers | None:
         """Returns the final buffers, if the kernel ends and is well defined."""
-        cpu_check = check_on_cpu(TestCase(text).program, launch, budget, self.step_limit, quick=True)
+        cpu_check = check_on_cpu(TestCase(text).program, launch, budget, self.step_limit)
         if cpu_check.kernel_fault or cpu_check.is_too_long or cpu_check.without_executor:
             return None
         reference = cpu_check.reference
