@@ -190,7 +190,6 @@ def _is_proved_under(problem: Problem, assumptions: Sequence[str]) -> bool:
         )
         check_assumptions(narrowed)
         proofs = (answer for answer in with_open_floats(prove_quickly)(narrowed) if isinstance(answer, Equivalent))
-        proofs = (answer for answer in prove_quickly(narrowed) if isinstance(answer, Equivalent))
         return any(not any(gate.objections_to(proof, replace(narrowed, budget=problem.budget))) for proof in proofs)
     except (UndecidedError, UsageError):
         return False
