@@ -1,11 +1,12 @@
 """Records how much of a kernel a run exercises, which tells a launch that uses it in earnest from one that idles."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from enum import Flag, auto
 from typing import Self
 
-from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.control_flow import Block, ControlFlow
+from ptxrw.analysis.dataflow import reachable
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.steps import Barrier, Copy, MemoryStep
@@ -122,6 +123,20 @@ class CoverageGoals:
 
     def __bool__(self) -> bool:
         return bool(self.unreached or self.looping)
+
+
+def live_operations(kernel: Routine, coverage: Coverage, is_fixed: Callable[[Operation], bool]) -> set[Operation]:
+    """Leaves out the code behind a branch that went only one way, and that `is_fixed` whatever the arguments are."""
+    flow = ControlFlow(kernel)
+
+    def successors(block: Block[Operation]) -> Iterable[Block[Operation]]:
+        for last in block.operations[-1:]:
+            ways = coverage.of(last) & (Exercise.RUN | Exercise.SKIPPED)
+            if len(last.targets) == 1 and ways in (Exercise.RUN, Exercise.SKIPPED) and is_fixed(last):
+                return [flow.block_at(last.targets[0] if ways is Exercise.RUN else last.position + 1)]
+        return flow.graph[block]
+
+    return {operation for block in reachable([flow.entry], successors) for operation in block.operations}
 
 
 def _accesses(operation: Operation, space: str) -> bool:

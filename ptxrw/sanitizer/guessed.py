@@ -26,7 +26,7 @@ from ptxrw.machine.memory.regions import AREAS
 from ptxrw.machine.settings import Settings
 from ptxrw.machine.stand_ins import has_partial_meaning
 from ptxrw.sanitizer.checked_runs import CheckedRun
-from ptxrw.sanitizer.coverage import Coverage, CoverageGoals, Exercise
+from ptxrw.sanitizer.coverage import Coverage, CoverageGoals, Exercise, live_operations
 from ptxrw.sanitizer.defects import Defect, DefectKind, RatedDefect, SanitizerReport
 from ptxrw.sanitizer.influences import Influences, LaunchInput
 from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
@@ -208,9 +208,16 @@ class GuessedCheck:
                 if left.unreached != goals.unreached and trial.is_sound:
                     self._gaps += trial.checked.gaps
                     goals = left
-        if goals.unreached:
+        live = live_operations(self.kernel, sound.coverage, self._is_fixed) if goals.unreached else set()
+        if unreached := [each for each in goals.unreached if each in live]:
             reason = "give a launch: no guessed one that runs to its end reaches this instruction"
-            self._gaps.append(Undecided(reason, Cause.NEEDS_INPUT, goals.unreached[0].line))
+            self._gaps.append(Undecided(reason, Cause.NEEDS_INPUT, unreached[0].line))
+
+    def _is_fixed(self, branch: Operation) -> bool:
+        """Whether the declared size of the block alone decides the branch, as for the remainder of an unrolled loop."""
+        bounds = self.kernel.bounds
+        is_declared = bounds.required_block or bounds.largest_block or self._guesser.metadata.block
+        return bool(is_declared) and not self._data_flow.on_data(branch)
 
     def _report_on(self, trial: _Trial, *, anew: bool = False) -> None:
         """Rates the trial's defects, and then those of the launches that are free of them.

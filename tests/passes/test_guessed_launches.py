@@ -127,6 +127,11 @@ def test_cooperation_that_no_guess_reaches_is_not_checked():
     assert (report.verdict, [gap.line for gap in report.undecided]) == (Verdict.UNKNOWN, [line_of(text, "bar.sync")])
 
 
+def test_code_that_no_thread_of_the_block_can_reach_need_not_be():
+    text = threaded("setp.lt.u32 %p0, %r0, 64; @%p0 bra OVER; bar.sync 0; OVER:", directives=".reqntid 64")
+    assert checked(text).verdict is Verdict.CLEAN
+
+
 def test_a_kernel_is_checked_however_many_share_its_module():
     padding = "mad.lo.u32 %r5, %r0, 3, %r5;" * 300
     racy = threaded(padding + right_and_wrong(EXCHANGE)[1], before=DYNAMIC, directives=".reqntid 64")
