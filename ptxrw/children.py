@@ -3,8 +3,8 @@
 import os
 import signal
 import subprocess
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from ptxrw.budget import Budget
@@ -12,6 +12,8 @@ from ptxrw.deadline import Deadline
 from ptxrw.undecided import OutOfBudgetError
 
 _LONGEST_WAIT = 10**6  # seconds; the system call takes no more
+
+_groups: set[int] = set()  # those of the programs that are running, for whichever thread
 
 
 def run_child(
@@ -41,11 +43,28 @@ def run_child(
         process_group=0,
     ) as process:
         try:
+            _groups.add(process.pid)
             printed, complaints = process.communicate(timeout=seconds and min(seconds, _LONGEST_WAIT))
         except subprocess.TimeoutExpired:
             raise OutOfBudgetError(f"{os.path.basename(command[0])} did not finish within the time limit") from None  # noqa: PTH119
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            _kill(process.pid)
+            _groups.discard(process.pid)
             process.wait()
     return subprocess.CompletedProcess(command, process.returncode, printed, complaints)
+
+
+@contextmanager
+def interrupting_other_threads() -> Iterator[None]:
+    """Passes Ctrl-C on to the programs that other threads wait for, which the terminal's signal does not reach."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        for group in _groups.copy():
+            _kill(group)
+        raise
+
+
+def _kill(group: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)

@@ -14,6 +14,7 @@ from threading import Event
 from typing import NamedTuple
 
 from ptxrw.budget import Budget
+from ptxrw.children import interrupting_other_threads
 from ptxrw.records import record
 from ptxrw.reduction.changes import Change, apply_change
 from ptxrw.reduction.conditions import CancellableBudget, Condition, ConditionError, Reproduction, SerialCheck
@@ -66,7 +67,7 @@ class Reducer:
     def run(self, on_step: Callable[[ReductionState], None]) -> None:
         """Raises `OutOfBudgetError` at the deadline."""
         on_step(self.state)
-        with ThreadPoolExecutor(self._jobs) as pool:
+        with ThreadPoolExecutor(self._jobs) as pool, interrupting_other_threads():
             failed_moves = 0
             for move in cycle(MOVES):
                 before, cursor = self.state.best, _Cursor()

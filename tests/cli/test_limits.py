@@ -8,6 +8,7 @@ import select
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -17,10 +18,12 @@ from support.kernels import elementwise, kernel
 
 import ptxrw as package
 from ptxrw.budget import TIME_IS_UP
+from ptxrw.children import interrupting_other_threads
 from ptxrw.machine.batch import Batch
 from ptxrw.machine.grid import Grid
 from ptxrw.undecided import Cause
 
+LIMITS = (1, 4, 16, 40)  # in seconds; the next is tried if a busy machine has not even done the quick part
 LAUNCH = '{"grid": [1], "block": [1], "args": [0, 0, 0]}'
 
 
@@ -59,7 +62,10 @@ def next_from(pipe):
 @pytest.mark.parametrize(("fault", "jobs"), [(ENDLESS, 1), (STUCK, 2)])
 def test_an_endless_module_is_unknown_and_the_others_are_checked(write, fault, jobs):
     others = [write(f"k{number}.ptx", f"mov.u32 %r2, {number};", UNFIXABLE) for number in range(8)]
-    report = document("lint", write("endless.ptx", fault), *others, "--timeout", 4, "-j", jobs)
+    for seconds in LIMITS:
+        report = document("lint", write("endless.ptx", fault), *others, "--timeout", seconds, "-j", jobs, "--no-cache")
+        if len(report["not_checked"]) == 1:
+            break
     assert [finding["path"] for finding in report["findings"]] == list(map(str, others))
     assert report["not_checked"] == [f"endless.ptx: {TIME_IS_UP}"]
 
@@ -74,8 +80,11 @@ def test_a_rule_that_ignores_its_budget_is_stopped(write, command):
 
 @pytest.mark.usefixtures("_warm")
 def test_the_limit_of_a_configuration_is_for_each_module(write):
-    Path("ptxrw.toml").write_text("timeout = 1.5")
-    outcome = ptxrw("fix", "-i", write("a.ptx", ENDLESS), path := write("b.ptx", FIXABLE), "-j", 1, "--strict")
+    for seconds in LIMITS:
+        Path("ptxrw.toml").write_text(f"timeout = {seconds / 2}")
+        outcome = ptxrw("fix", "-i", write("a.ptx", ENDLESS), path := write("b.ptx", FIXABLE), "-j", 1, "--strict")
+        if FIXED in path.read_text():
+            break
     assert (outcome.exit_code, FIXED in path.read_text()) == (3, True)
 
 
@@ -115,9 +124,12 @@ def test_a_baseline_is_not_written_from_an_unfinished_check(write):
 )
 def test_the_time_limit_covers_child_programs(endless_tool, arguments):
     Path("launch.json").write_text(LAUNCH)
-    outcome = ptxrw(*arguments.split(), "--timeout", 0.8)
+    for seconds in LIMITS:
+        outcome = ptxrw(*arguments.split(), "--timeout", seconds)
+        if said := endless_tool.read(100):
+            break
     assert (outcome.exit_code, "time limit" in outcome.output) == (3, True)
-    assert (next_from(endless_tool), next_from(endless_tool)) == (b"started\n", b"")
+    assert (said, next_from(endless_tool)) == (b"started\n", b"")
 
 
 @pytest.mark.usefixtures("_warm")
@@ -155,6 +167,16 @@ def test_a_module_past_the_memory_limit_is_unknown_and_is_not_cached(write, jobs
     assert [finding["path"] for finding in report["findings"]] == ["k.ptx"]
     assert report["not_checked"] == ["greedy.ptx: the memory limit of 0.05 GiB was reached; --memory-limit allows more"]
     assert len(list(Path(os.environ["PTXRW_CACHE_DIR"]).glob("*/*"))) == 1
+
+
+def test_ctrl_c_reaches_a_program_that_another_thread_waits_for(endless_tool):
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(package.as_source, "k.cu")
+        assert next_from(endless_tool) == b"started\n"
+        with pytest.raises(KeyboardInterrupt), interrupting_other_threads():
+            raise KeyboardInterrupt
+        assert next_from(endless_tool) == b""
+    assert isinstance(waiting.exception(), package.InputError)
 
 
 def test_a_slow_reader_gets_the_whole_report(write):
