@@ -135,7 +135,7 @@ def test_files_of_the_user_are_not_overwritten():
         (["--test", " "], "needs a command"),
         (["--crash", "--launch", "k.json"], "takes no --launch"),
         (["--crash", "--jit"], "--jit needs --miscompile"),
-        (["--miscompile", "--ptxas-option", "-g"], "--ptxas-option needs --crash"),
+        (["--test", "true", "--ptxas-option", "-g"], "--ptxas-option needs --crash"),
     ],
 )
 def test_usage(arguments, message):
