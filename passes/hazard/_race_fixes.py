@@ -8,12 +8,13 @@ from ptxrw.rewrite.passes import Remedy, Subject
 from ptxrw.sanitizer.defects import Defect, RacingPair, Span
 from ptxrw.syntax.edits import Edit, insert_after, insert_before
 
+_FENCE = ("membar.gl;",)
 _BARRIERS = {
     Span.THREAD: (),
     Span.WARP: ("bar.warp.sync 0xffffffff;",),
     Span.BLOCK: ("bar.sync 0;",),
     Span.CLUSTER: ("barrier.cluster.arrive;", "barrier.cluster.wait;"),
-    Span.GRID: ("membar.gl;",),  # no barrier spans a grid, but a flag may lack only this
+    Span.GRID: _FENCE,  # no barrier spans a grid, but a flag may lack only this
 }
 
 
@@ -27,7 +28,9 @@ def barrier_remedies(subject: Subject, defect: Defect) -> Iterator[Remedy]:
             start = subject.source.text.index(".relaxed", operation.instruction.start)
             edit = Edit(start, start + len(".relaxed"), ".release")
             yield Remedy("release the accesses before the arrival", (edit,), safe=False)
-    if defect.conflicts:
+    if defect.conflicts and defect.conflicts[0].is_signalled:
+        yield from insertions(subject, defect.conflicts, _FENCE)
+    elif defect.conflicts:
         yield from insertions(subject, defect.conflicts, widest_barrier(defect.conflicts))
 
 

@@ -7,7 +7,7 @@ real, and a sample of the blocks comes first. The rest are then covered in one o
 - Otherwise a `survey` of the whole grid sorts the clusters by their behaviour, and one of each kind runs.
 - If the survey finds that clusters meet in global memory, all of them run after all.
 
-Whatever the budget does not reach is a gap. Last, the sample runs under the other `schedules` that can matter.
+Whatever the budget does not reach is a gap. Last, some of the blocks run under the other `schedules` that can matter.
 """
 
 from __future__ import annotations
@@ -92,7 +92,7 @@ def run_checked(
     sample, spent = sample_blocks(launch), budget.spent
     checked = runner.check(sample)
     if sample is not launch and not (checked.fault or checked.gaps):
-        _GridCheck(runner, checked, sample).cover(budget.spent - spent)
+        sample = _GridCheck(runner, checked, sample).cover(budget.spent - spent)
     if not (checked.fault or checked.gaps or any(defect.conflicts for defect in checked.defects)):
         checked.include(runner.check_other_schedules(sample))
     return checked
@@ -141,6 +141,7 @@ class _Runner:
     settings: Settings
     focus: SurveyFocus = field(default_factory=SurveyFocus)
     signals: list[SignalsSeen] = field(default_factory=list)
+    has_lacked_blocks: bool = False  # a run of some blocks has stalled, so only a run of all can check them
 
     @cached_property
     def _batch_threads(self) -> int:
@@ -163,7 +164,9 @@ class _Runner:
         try:
             return run_grid(self.program, launch, settings, self.kernel)
         except UndecidedError as error:
-            if launch is self.whole or not isinstance(error, MissingBlocksError):
+            if launch is not self.whole and isinstance(error, MissingBlocksError):
+                self.has_lacked_blocks = True
+            else:
                 gaps.append(Undecided(f"{_STOPPED_EARLY}: {error}", error.kind))
             return None
 
@@ -234,8 +237,10 @@ class _Runner:
         checked = CheckedRun()
         for choices in telling_schedules(self.signals, self._batch_threads):
             races = RaceDetector(self.settings.deadline, dict.fromkeys(self.focus.widths, True))
-            self.run(launch, checked.gaps, races, choices=choices)
+            run = self.run(launch, checked.gaps, races, choices=choices)
             checked.defects += races.defects
+            if run and run.fault and run.fault.kind is FaultKind.STEP_LIMIT:
+                checked.gaps.append(_gap("a run under another schedule stopped early:", run.fault))
             if checked.defects or checked.gaps:
                 break
         return checked
@@ -255,13 +260,16 @@ class _GridCheck:
         self._geometry = Geometry(self._launch, cluster_of(runner.kernel, self._launch))
         self._clusters = set(replace(self._geometry, launch=sample).cluster_numbers)  # that have been checked
 
-    def cover(self, work_of_sample: float) -> None:
+    def cover(self, work_of_sample: float) -> Launch:
+        """Returns the blocks that are worth running under other schedules."""
         work = work_of_sample * self._geometry.clusters.volume / len(self._clusters)
         if work <= min(_CHEAP_GRID, self._runner.settings.deadline.work_left / 2):
             self._include(self._runner.check(self._launch))
-            return
+            return self._launch
+        sampled = set(self._clusters)
         while not self._covers_by_survey():
             pass
+        return self._only([*sampled, *sorted(self._clusters - sampled)[:_MOST_UNSAMPLED_BLOCKS]])
 
     def _covers_by_survey(self) -> bool:
         """Returns False if the runs have shown that the survey was too coarse, so that another is needed."""
@@ -275,10 +283,12 @@ class _GridCheck:
             self._explain(run.fault)
         elif not survey.is_complete:
             return False
-        elif survey.meetings:
-            self._check_meetings(survey)
+        elif survey.meetings or runner.has_lacked_blocks:
+            self._check_all(survey)
         elif unlike := survey.unlike(self._clusters):
             self._include(runner.check(self._only(unlike), survey.sharing))
+            if runner.has_lacked_blocks:
+                return False
             self._clusters.update(unlike)
             is_over = self._checked.fault or self._checked.gaps or len(self._clusters) == len(survey.behaviours)
             return bool(is_over) or runner.focus.stores == focus.stores
@@ -293,10 +303,10 @@ class _GridCheck:
             checked.gaps.append(_gap("the whole grid ends early, at", fault))
         self._include(replace(checked, fault=fault))
 
-    def _check_meetings(self, survey: GridSurvey) -> None:
+    def _check_all(self, survey: GridSurvey) -> None:
         """A few clusters that meet come first, as they may show a race in a grid that the budget does not cover."""
-        witnesses = {cluster for pair in survey.meetings.values() for cluster in pair}
-        self._include(self._runner.check(self._only(witnesses), survey.sharing))
+        if witnesses := {cluster for pair in survey.meetings.values() for cluster in pair}:
+            self._include(self._runner.check(self._only(witnesses), survey.sharing))
         if self._checked.fault or self._checked.gaps:
             return
         # Flags only add edges, at a price for each atomic. What is free of defects without them needs no more.

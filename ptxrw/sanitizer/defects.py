@@ -47,6 +47,7 @@ class RacingPair:
     earlier: Operation
     later: Operation
     span: Span
+    is_signalled: bool = False  # a flag or an mbarrier would order them, but for an acquire or a scope
 
 
 @record

@@ -109,7 +109,8 @@ def data_race(race: Race, synchronisation: Synchronisation, *, is_signalled: boo
         related += _ineffective_barriers(race, synchronisation)
     kind = DefectKind.SHARED_RACE if race.region.space == "shared" else DefectKind.GLOBAL_RACE
     is_certain = not (is_volatile and span in _SCOPES)
-    return Defect(kind, later.operation, message, tuple(related), (race.conflict,), is_certain=is_certain)
+    conflict = replace(race.conflict, is_signalled=is_signalled)
+    return Defect(kind, later.operation, message, tuple(related), (conflict,), is_certain=is_certain)
 
 
 def _incomplete_pattern(race: Race, synchronisation: Synchronisation, scope: str) -> str:

@@ -17,7 +17,13 @@ from ptxrw.syntax.source import Source
 
 RULES = (
     *("shared-race", "global-race", "async-copy-race", "missing-proxy-fence", "divergent-barrier", "endless-loop"),
-    *("member-mask-mismatch", "mbarrier-count-mismatch", "index-overflow"),
+    *(
+        "member-mask-mismatch",
+        "mbarrier-count-mismatch",
+        "index-overflow",
+        "mixed-barrier-phases",
+        "read-before-grid-wait",
+    ),
     *("out-of-bounds-access", "misaligned-access", "wrong-state-space"),
 )
 # %r11 is the thread's word of the tile, %r12 one in the other warp, and %r13 its neighbour's. %p10 holds in thread 0.
@@ -100,6 +106,19 @@ CURABLE = {
         "@%p10 mbarrier.init.shared.b64 [full], 64; <<bar.sync 0;>>\nmbarrier.arrive.shared.b64 _, [full]; // here",
     ),
     "global memory": ("global-race", "st.global.u32 [%d3], %r0; <<bar.sync 0;>>\nld.global.u32 %r4, [%d1+8]; // here"),
+    "a lock with no acquire": (
+        "global-race",
+        """and.b32 %r4, %r0, 31; setp.ne.u32 %p0, %r4, 0; @%p0 ret;
+        TRY: atom.global.cas.b32 %r4, [%d1], 0, 1; setp.ne.u32 %p0, %r4, 0; @%p0 bra TRY; <<membar.gl;>>
+        ld.global.u32 %r5, [%d1+4]; // here
+        add.u32 %r5, %r5, 1; st.global.u32 [%d1+4], %r5; st.release.gpu.global.u32 [%d1], 0;""",
+    ),
+    "an index from the previous grid": (
+        "read-before-grid-wait",
+        """<<griddepcontrol.wait;>>
+        ld.global.u32 %r4, [%d2]; // here
+        griddepcontrol.wait; mad.wide.u32 %d4, %r4, 4, %d0; ld.global.u32 %r5, [%d4];""",
+    ),
     "a copy that is not committed": (
         "async-copy-race",
         """cp.async.ca.shared.global [%r11], [%d2], 4;
@@ -197,6 +216,12 @@ OTHERS = {
         "mbarrier-count-mismatch",
         f"""@%p10 mbarrier.init.shared.b64 [full], <<1|64>>; bar.sync 0; @%p10 mbarrier.arrive.shared.b64 _, [full];
         {WAIT} // here""",
+    ),
+    "an arrival that is made twice": (
+        "mixed-barrier-phases",
+        """@%p11 bra LOW; bar.sync 1, 64; bar.sync 1, 64; ret;
+        LOW: bar.<<sync|arrive>> 1, 64;
+        bar.arrive 1, 64; // here""",
     ),
     "a barrier for one warp": ("divergent-barrier", "@%p11 bar.sync 1<<, 32>>; // here\nbar.sync 0;"),
     "a warp split between two barriers": (

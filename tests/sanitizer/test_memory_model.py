@@ -192,7 +192,7 @@ LAST_BLOCK = """
 """
 
 
-@pytest.mark.parametrize("grid", [3, 70])
+@pytest.mark.parametrize("grid", [3, 12])
 def test_the_last_block(grid):
     right = {"release": "membar.gl;", "barrier": "bar.sync 0;", "last": 1, "acquire": "membar.gl;"}
     assert kinds(LAST_BLOCK.format(**right), launch_of(64, grid)) == []

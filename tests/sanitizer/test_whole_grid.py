@@ -56,6 +56,21 @@ CASES = {
         DefectKind.GLOBAL_RACE,
         "@!%p12 ret; red.add.u32 [total], 1; @%p11 ld.global.u32 %r5, [<<spare|total>>];",
     ),
+    "a flag that one block does not wait for": (
+        DefectKind.SHARED_RACE,
+        """st.shared.u32 [%r11], 0; bar.sync 0; @!%p11 ret; @%p12 st.shared.u32 [tile+4], 5;
+        @%p12 st.release.cta.shared.u32 [tile], 1; setp.ne.u32 %p0, %r0, 32; @%p0 ret;
+        POLL: ld.acquire.cta.shared.u32 %r4, [tile]; setp.eq.u32 %p0, %r4, 0; <<@%p0 bra POLL;>>
+        ld.shared.u32 %r5, [tile+4]; add.u32 %r5, %r5, %r4; st.global.u32 [%d3], %r5;""",
+    ),
+    **{
+        f"what follows a wait for the host in {which}": (
+            DefectKind.SHARED_RACE,
+            f"""{skip} POLL: ld.volatile.u32 %r4, [total]; setp.eq.u32 %p0, %r4, 0; @%p0 bra POLL;
+            st.shared.u32 [%r11], %r0; <<bar.sync 0;>> ld.shared.u32 %r4, [%r12];""",
+        )
+        for which, skip in (("every block", ""), ("one block", "@!%p11 ret;"))
+    },
     "tickets": (
         DefectKind.GLOBAL_RACE,
         """atom.acq_rel.gpu.add.u32 %r4, [total], 1; <<|setp.eq.u32 %p0, %r4, 30000; selp.u32 %r4, 20000, %r4, %p0;>>
