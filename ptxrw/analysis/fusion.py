@@ -26,7 +26,7 @@ from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, concat, constant, select, symbol
 from ptxrw.terms.walk import Substitution, inputs, subterms
 
-_PRODUCTS = Trait.FUSIBLE_PRODUCT | Trait.ENDS_IN_PRODUCT
+PRODUCTS = Trait.FUSIBLE_PRODUCT | Trait.ENDS_IN_PRODUCT
 
 
 @record
@@ -89,20 +89,24 @@ class ProductFlow:
 
     @cached_property
     def products(self) -> list[Operation]:
-        return self._reachable_where(lambda operation: operation.traits & _PRODUCTS)
+        return self._reachable_where(lambda operation: operation.traits & PRODUCTS)
 
     @cached_property
     def escaping(self) -> list[Operation]:
         """The products that may escape."""
-        return [product for product in self.products if self.escapes(product)]
+        return [product for product in self.products if self._escapes(product)]
 
     @cached_property
     def origins(self) -> list[Definition[Operation]]:
         """The products, and the definitions that may bring back one that has escaped."""
+        return [*self.products, *self.bringing_back]
+
+    @cached_property
+    def bringing_back(self) -> list[Definition[Operation]]:
         if not (self._elsewhere or self.escaping):
-            return list(self.products)
+            return []
         loading = self._reachable_where(lambda each: Effect.READS_MEMORY in each.effects or Trait.CALLS in each.traits)
-        return [*self.products, *filter(self._may_bring_back, loading), self.definitions.flow.entry]
+        return [*filter(self._may_bring_back, loading), self.definitions.flow.entry]
 
     @cached_property
     def open_sums(self) -> dict[Operation, list[Definition[Operation]]]:
@@ -121,10 +125,9 @@ class ProductFlow:
             and any(_mentions(residue, register) for pair in self.residues_in(operation).values() for residue in pair)
         }
 
-    def escapes(self, origin: Definition[Operation]) -> bool:
-        if isinstance(origin, Operation) and not self._results.isdisjoint(origin.writes):
-            return True
-        return any(self._lets_escape(operation) for operation, _ in self.reads_of(origin))
+    def _escapes(self, product: Operation) -> bool:
+        is_returned = not self._results.isdisjoint(product.writes)
+        return is_returned or any(self._lets_escape(operation) for operation, _ in self.reads_of(product))
 
     def _reachable_where(self, test: Callable[[Operation], object]) -> list[Operation]:
         return list(filter(self.definitions.flow.is_reachable, self._routine.operations_where(test)))
@@ -149,6 +152,8 @@ class ProductFlow:
 
     def _residues_after(self, operation: Operation) -> dict[Register, Term]:
         """Returns the residue of each register that an operation writes, over those that it reads."""
+        if Trait.ENDS_IN_PRODUCT in operation.traits:
+            return {register: constant(-1, register.type.width) for register in operation.writes}
         seen = self._as_the_assembler_sees(operation)
         is_product = Trait.FUSIBLE_PRODUCT in operation.traits
         return {step.register: _residue(seen(step.value), is_product=is_product) for step in assignments_of(operation)}

@@ -19,9 +19,9 @@ from itertools import islice, product
 from ptxrw.analysis.contraction import Contractions
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.definitions import Definitions
-from ptxrw.analysis.fusion import ProductFlow, cores_in, has_trait
+from ptxrw.analysis.fusion import PRODUCTS, ProductFlow, cores_in, has_trait
 from ptxrw.budget import SECOND
-from ptxrw.ir.effects import FUSIBLE, Trait
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.ghosts import RoutineRewrite
 from ptxrw.ir.program import Operation
 from ptxrw.ir.symbols import Register
@@ -75,7 +75,7 @@ class _SideFloats:
 
     def _flows_of_products(self) -> list[ProductFlow]:
         routines = self._side.routines
-        if not all(any(has_trait(routine, trait) for routine in routines) for trait in FUSIBLE):
+        if not all(any(has_trait(routine, trait) for routine in routines) for trait in (PRODUCTS, Trait.FUSIBLE_SUM)):
             return []
         definitions = [Definitions(ControlFlow(routine)) for routine in routines]
         flows = [ProductFlow(each, elsewhere=False) for each in definitions]
@@ -97,14 +97,8 @@ class _SideFloats:
     def opened(self, reading: Reading) -> Side:
         side = self._side
         rewrites = {routine: RoutineRewrite(routine) for routine in side.routines}
-        origins = (
-            each
-            for flow in self._flows
-            for total, own in flow.open_sums.items()
-            if total not in reading
-            for each in own
-        )
-        is_brought_back = not set(origins) <= {each for flow in self._flows for each in flow.products}
+        sums_after_escapes = (flow.sums_of(origin) for flow in self._flows for origin in flow.bringing_back)
+        is_brought_back = any(sums - reading.keys() for sums in sums_after_escapes)
         for flow in self._flows:
             rewrite = rewrites[flow.definitions.flow.routine]
             fused = {total: chosen for total in flow.open_sums if (chosen := reading.get(total)) is not None}

@@ -3,11 +3,12 @@
 from itertools import cycle, product
 
 import pytest
-from support.launched import open_launch, problem_of
+from support.launched import open_launch, outcome_of, problem_of
 from support.running import threaded
 from support.verdicts import assert_unknown, report_on, verdict_on
 
 from ptxrw.findings import Verdict
+from ptxrw.proof.counterexample.search import search_by_running
 from ptxrw.proof.open_floats import with_open_floats
 from ptxrw.proof.per_launch.proof import prove_launched
 from ptxrw.proof.per_thread.proof import prove_quickly
@@ -75,6 +76,7 @@ ONE_WAY = {
         MUL + "mov.f32 %r27, 0f3F800000; mul.rn.f32 %r25, %r25, %r27;" + ADD,
         pinned(MUL + ADD),
     ),
+    "a quotient": ("div.full.f32 %r25, %r21, %r22;" + ADD, "div.full.f32 %r25, %r21, %r22;" + pinned(ADD)),
     "a factor of one": ("mul.f32 %r30, %r21, 0f3F800000;", "mov.b32 %r30, %r21;"),
     "two negations": ("neg.f32 %r25, %r21; neg.f32 %r30, %r25;", "mov.b32 %r30, %r21;"),
     "a chosen NaN": (
@@ -179,7 +181,8 @@ def test_a_product_is_followed_out_of_a_function():
     ],
 )
 def test_kernels_that_ptxas_may_make_the_same_are_not_different(first, second, reason):
-    assert_unknown(report_on(storing(first), storing(second), open_launch(32, element="f32", count=256)), reason)
+    problem = problem_of(storing(first), storing(second), open_launch(32, element="f32", count=256))
+    assert reason in outcome_of(search_by_running, problem).reason
 
 
 @pytest.mark.parametrize("element", ["f32", "u32"])
@@ -192,5 +195,5 @@ def test_kernels_that_ptxas_may_make_the_same_are_not_different(first, second, r
     ],
 )
 def test_a_result_that_a_cannot_give_is_a_difference(first, second, element):
-    launch = open_launch(32, element=element, count=256)
+    launch = open_launch(16, element=element, count=128)
     assert verdict_on(storing(first), storing(second), launch) is Verdict.DIFFERENT

@@ -4,8 +4,12 @@ from support.rules import findings, fixed
 from support.running import launch_of, threaded
 from support.toolchain import assert_assembles
 
+from ptxrw.api.config import Config
+from ptxrw.api.exec import build_options
 from ptxrw.findings import Severity
 from ptxrw.launch import launch_from_json
+from ptxrw.rewrite.repair import repair
+from ptxrw.syntax.source import Source
 
 START = """
     ld.param.u64 %d1, [src]; ld.param.u64 %d2, [dst]; ld.param.u32 %r1, [n];
@@ -156,3 +160,10 @@ def test_the_address_of_a_load_that_a_warp_shares_out_is_followed(shape):
     assert finding.line == line_of(text, lines[0])
     assert "an address" in finding.message
     assert findings(using("shl.b32 %r3, %r2, 4;", *lines), "undefined-value") == []
+
+
+def test_a_build_keeps_the_error_even_where_unsafe_fixes_are_configured():
+    text = using(LOAD, "redux.sync.max.s32 %r4, %r3, -1;", "st.global.u32 [%d2], %r4;")
+    done = repair(Source("k.ptx", text), build_options(Config(unsafe_fixes=True)))
+    assert done.source.text == text
+    assert [finding.rule for finding in done.remaining.findings] == ["undefined-value"]

@@ -44,17 +44,21 @@ class _Chances:
         flow = self._flow
         if not (self._meets_others or flow.open_sums):
             return {}
-        may_meet_later = self._meets_others or any(flow.sums_of(each) for each in flow.origins[len(flow.products) :])
-        found: dict[Hashable, int] = {}
-        for origin in flow.origins:
-            if sums := flow.sums_of(origin) & self._live or (
-                {origin} & self._live if may_meet_later and origin in flow.escaping else set()
-            ):
-                reads = (each for each in flow.reads_of(origin) if each.operation in self._live)
-                described = frozenset(self._read(origin, each) for each in reads if copied_by(each.operation) is None)
-                line = origin.line if isinstance(origin, Operation) else min(total.line for total in sums)
-                found[self._key(origin), described] = line
-        return found
+        may_return = self._meets_others or any(map(flow.sums_of, flow.bringing_back))
+        escaping = self._live.intersection(flow.escaping if may_return else ())
+        return {
+            self._surroundings(origin): origin.line
+            if isinstance(origin, Operation)
+            else min(each.line for each in sums)
+            for origin in flow.origins
+            if (sums := flow.sums_of(origin) & self._live) or origin in escaping
+        }
+
+    def _surroundings(self, origin: Definition[Operation]) -> Hashable:
+        reads = (each for each in self._flow.reads_of(origin) if each.operation in self._live)
+        return self._key(origin), frozenset(
+            self._read(origin, each) for each in reads if copied_by(each.operation) is None
+        )
 
     @cached_property
     def _live(self) -> set[Operation]:
