@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from ptxrw.ir.program import Header
 from ptxrw.isa.operands import PtxVariable
@@ -35,13 +36,23 @@ def header_of_variable(variable: PtxVariable, line: int) -> Header:
     return Header(line, variable.linkage, is_exported, _significant(variable.declaration.attributes))
 
 
-def header_of_function(function: tree.Function, line: int) -> Header:
+def header_of_function(function: tree.Function, line: int, module: tree.Module) -> Header:
     inner = list(_statements_in(function.body)) if function.body else []
     directives = _significant([*function.directives, *(each for each in inner if isinstance(each, tree.Directive))])
     if any(isinstance(each, tree.Instruction) and each.spelling.startswith("setmaxnreg") for each in inner):
         # Whether `setmaxnreg` ends depends on how many registers the kernel starts with.
         directives |= {_spelled(each) for each in function.directives if each.name in ("maxnreg", "minnctapersm")}
-    return Header(line, function.linkage, function.linkage in ("visible", "weak"), directives)
+    # Whoever uses a weak function has a copy of it, and `nvcc -G` makes every function visible.
+    is_incidental = function.linkage == "weak" or (function.linkage == "visible" and "debug" in _target_options(module))
+    return Header(line, function.linkage, function.linkage in ("visible", "weak"), directives, is_incidental)
+
+
+def _target_options(module: tree.Module) -> Iterator[str]:
+    """Yields the words of `.target`, which stands before all declarations."""
+    header = takewhile(lambda statement: isinstance(statement, tree.Directive), module.statements)
+    return (
+        word for each in header if isinstance(each, tree.Directive) and each.name == "target" for word in each.arguments
+    )
 
 
 def _statements_in(scope: tree.Scope) -> Iterator[tree.Statement]:

@@ -193,7 +193,8 @@ class PtxProgram(Program[PtxRoutine]):
     def header_of(self, name: str) -> Header:
         if variable := self.variables.get(name):
             return header_of_variable(variable, self.declaration_line(variable))
-        return header_of_function(self.functions[name], self.source.line_of(self.functions[name].start))
+        function = self.functions[name]
+        return header_of_function(function, self.source.line_of(function.start), self.module)
 
     def line_text(self, line: int) -> str:
         return self.source.line_text(line)

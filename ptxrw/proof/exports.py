@@ -34,7 +34,14 @@ def module_mismatches(first: Program, second: Program, budget: Budget) -> Iterat
     for name in first.kernel_names:
         if name in second.kernel_names and (change := _linkage_change(first.header_of(name), second.header_of(name))):
             yield exports.undecided(name, change)
-    yield from exports.mismatches(exported_names(first))
+    dropped = set(dropped_functions(first, second))
+    yield from exports.mismatches(name for name in exported_names(first) if name not in dropped)
+
+
+def dropped_functions(first: Program, second: Program) -> list[str]:
+    """Names the functions that the first module exports only incidentally, and the second does not export."""
+    kept = set(exported_names(second))
+    return [name for name in exported_names(first) if first.header_of(name).is_incidental and name not in kept]
 
 
 def _directives_reached(side: Side) -> set[str]:
@@ -60,9 +67,7 @@ class _Exports:
         with_code = []
         for name in names:
             if not self._is_kept(name):
-                # Whoever uses a weak function has a copy of it, so a compiler drops one that it has inlined.
-                if name in self._first.variables or self._first.header_of(name).linkage != "weak":
-                    yield self.undecided(name, "B does not define it")
+                yield self.undecided(name, "B does not define it")
             elif change := self._declaration_change(name):
                 yield self.undecided(name, change)
             elif name not in self._first.variables or _holds_addresses(self._first.variables[name]):

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ptxrw.findings import Report, Verdict
 from ptxrw.proof.assumptions import declared_demands, standing_assumptions
-from ptxrw.proof.exports import kernel_mismatches, module_mismatches
+from ptxrw.proof.exports import dropped_functions, kernel_mismatches, module_mismatches
 from ptxrw.proof.problem import Candidate, Equivalent, Problem, RaceFound, exported_names
 from ptxrw.undecided import Undecided, UndecidedError
 
@@ -64,6 +64,8 @@ def verdict_on_modules(reports: Mapping[str, Report], missing: Sequence[str], pr
     if mismatches or not is_proved:
         return Report(Verdict.UNKNOWN, findings, undecided=(*reasons, *mismatches))
     assumptions = _gathered({name: report.assumptions for name, report in reports.items()})
+    if dropped := dropped_functions(first, second):
+        assumptions += (f"no other module counts on A for these weak or debug functions: {', '.join(dropped)}",)
     demands = _gathered({name: report.demands for name, report in reports.items()})
     return Report(Verdict.EQUIVALENT, findings, assumptions, tuple(reasons), demands=demands)
 
