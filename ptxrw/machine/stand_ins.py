@@ -47,7 +47,8 @@ def writes_no_memory(view: InstructionView) -> bool:
 def run_partial_step(context: InstructionContext, step: Step | PartialStep, mbarriers: Mbarriers) -> None:
     match step:
         case ReadTiles(tiles):
-            for _, rows in grouped(context.threads.warpgroup[context.lanes]) if context.state.observers else ():
+            is_watched = any(observer.watches_tiles for observer in context.state.observers)
+            for _, rows in grouped(context.threads.warpgroup[context.lanes]) if is_watched else ():
                 leaders = rows[context.threads.in_warp[context.lanes[rows]] == 0]
                 if len(leaders) == WARPGROUP_WARPS:
                     _read_tiles(context.narrowed(leaders), tiles)

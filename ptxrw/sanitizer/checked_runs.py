@@ -116,7 +116,7 @@ class _OpaqueRecorder(Observer):
 class _Forecast(Observer):
     """Stops a run of many batches as soon as it is plain that the budget will not last."""
 
-    access_price = 0.0
+    access_price, watches_tiles = 0.0, False
 
     def __init__(self, budget: Budget) -> None:
         self._budget, self._spent = budget, budget.spent

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Atomic, Barrier, Copy, Exchange, MbarrierInit, MbarrierTest, MbarrierUpdate, Step
+from ptxrw.ir.steps import Atomic, Barrier, Copy, Exchange, MbarrierInit, MbarrierTest, MbarrierUpdate, ReadTiles, Step
 from ptxrw.machine.happens_before.clocks import ScopeLevel
 from ptxrw.machine.happens_before.messages import FlagReads
 from ptxrw.machine.lanes import Indices, broadcast, collisions, first
@@ -101,7 +101,7 @@ def _mixed(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 class GridSurvey(Observer):
-    access_price = 0.15
+    access_price, watches_tiles = 0.15, False
 
     def __init__(self, focus: SurveyFocus) -> None:
         self.widths = dict(focus.widths)
@@ -143,6 +143,12 @@ class GridSurvey(Observer):
         for term in _shaping_terms(step):
             if term.value is None:
                 traces.add(view.lanes, broadcast(view.value(term), len(view.lanes)))
+
+    def completed(self, view: InstructionView) -> None:
+        """A product's descriptors stand for the addresses that it reads."""
+        if view.decoded.effects is None and (meaning := view.decoded.partial_meaning):
+            for tile in (tile for step in meaning.steps if isinstance(step, ReadTiles) for tile in step.tiles):
+                self._traces[view.threads].add(view.lanes, broadcast(view.value(tile.descriptor), len(view.lanes)))
 
     def exchanged(self, views: Sequence[InstructionView], step: Exchange) -> None:
         for view in views:

@@ -6,6 +6,7 @@ from support.twins import right_and_wrong
 
 from ptxrw.budget import SECOND, Budget
 from ptxrw.isa.binding import bind
+from ptxrw.machine.stand_ins import has_partial_meaning
 from ptxrw.sanitizer.checked_runs import run_checked
 from ptxrw.sanitizer.defects import DefectKind
 from ptxrw.syntax.parser import parse_text
@@ -80,8 +81,8 @@ CASES = {
 
 
 def checked(body, launch, budget):
-    program = bind(parse_text(threaded(SETUP + body, before=MEMORY)))
-    return run_checked(program, program.kernels[0], launch, budget)
+    program = bind(parse_text(threaded(SETUP + body, before=MEMORY, target="sm_90a")))
+    return run_checked(program, program.kernels[0], launch, budget, stand_in=has_partial_meaning)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -90,6 +91,18 @@ def test_a_fault_outside_the_sample(name):
     right, wrong = (checked(side, LARGE, Budget(work=SECOND)) for side in right_and_wrong(body))
     assert (right.defects, right.gaps) == ([], [])
     assert [defect.kind for defect in wrong.defects] == [kind]
+
+
+def test_the_tile_of_one_block():
+    body = """.shared .align 1024 .b8 tiles[8192]; mov.u32 %r4, tiles; mad.lo.u32 %r5, %r0, 4, %r4;
+        selp.u32 %r6, <<4096|0>>, 4096, %p11; add.u32 %r4, %r4, %r6;
+        bfe.u32 %r4, %r4, 4, 14; or.b32 %r4, %r4, 0x80000; mov.b64 %d10, {%r4, 16};
+        st.shared.u32 [%r5], %r0; wgmma.fence.sync.aligned;
+        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%f0, %f1, %f2, %f3}, %d10, %d10, 0, 1, 1, 0, 0;
+        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"""
+    right, wrong = (checked(side, launch_of(128, grid=900), Budget(work=SECOND)) for side in right_and_wrong(body))
+    assert (right.defects, right.gaps) == ([], [])
+    assert DefectKind.SHARED_RACE in [defect.kind for defect in wrong.defects]
 
 
 def test_blocks_that_behave_alike_cost_far_less_than_blocks_that_do_not():
