@@ -36,6 +36,7 @@ class Batch:
         self.scheduler = Scheduler(state)
         self.sync = SyncState(state)
         self.polls_global_memory = False  # set when `run` stops with threads left
+        self.has_yielded = False  # it stopped only to let other batches run
         self._decode = decode
         self._runtime = runtime
         # A handler returns whether the lanes go on to the next step. If not, they are resumed or sent elsewhere later.
@@ -69,12 +70,15 @@ class Batch:
     def run(self) -> bool:
         """Returns whether all threads have exited. If not, none can go on unless other blocks change global memory."""
         scheduler, sync, livelock = self.scheduler, self.sync, LivelockDetector(self.state, self.sync)
-        self.polls_global_memory = False
+        self.polls_global_memory = self.has_yielded = False
         while True:
             while group := scheduler.take():
                 self._run_group(group)
             if scheduler.parked and livelock.has_recurred(scheduler.parked):
                 self.polls_global_memory = livelock.has_seen_global_accesses
+                return False
+            if scheduler.parked and self.state.settings.takes_turns and livelock.has_polled_long():
+                self.polls_global_memory = self.has_yielded = True
                 return False
             for waiting in (sync.exchanges, sync.barriers, sync.cluster_barrier):
                 self.resume_all(waiting.release())

@@ -178,7 +178,8 @@ class Grid:
         while waiting:
             changes = [batch.state.changes for batch in waiting]
             waiting = [batch for batch in waiting if not self._finishes(batch)]
-            if changes == [batch.state.changes for batch in waiting]:
+            is_stuck = not any(batch.has_yielded for batch in waiting)
+            if is_stuck and changes == [batch.state.changes for batch in waiting]:
                 break
         return waiting
 

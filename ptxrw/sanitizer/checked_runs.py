@@ -160,7 +160,7 @@ class _Runner:
         """Returns None if the run cannot finish. That is a gap, unless it only lacks blocks that will be run later."""
         host, choices = host or HostFlags(), choices or Choices(batch_threads=self._batch_threads)
         watching = (*observers, host, _Forecast(self.settings.deadline))
-        settings = replace(self.settings.choosing(choices), observers=watching, host=host.store)
+        settings = replace(self.settings.choosing(choices), observers=watching, host=host.store, takes_turns=True)
         try:
             return run_grid(self.program, launch, settings, self.kernel)
         except UndecidedError as error:

@@ -121,6 +121,9 @@ PAIRS = {
         """mov.u32 %r6, 0; TRY: ld.acquire.gpu.u32 %r4, [flag]; setp.eq.u32 %p0, %r4, 1; @%p0 bra GO;
         add.u32 %r6, %r6, 1; setp.lt.u32 %p0, %r6, 2; @%p0 bra TRY; <<ret;>> GO:""",
     ),
+    "a poll that counts its tries": message_passing(
+        RELEASE, "mov.u32 %r6, 0;" + poll("add.u32 %r6, %r6, 1; ld.<<acquire|relaxed>>.gpu.u32 %r4, [flag]")
+    ),
     "a reply that is not waited for": agents(f"{READ} {RELEASE}", f"<<{ACQUIRE}>> {WRITE}"),
     "store buffering": agents(
         "st<<.relaxed.gpu>>.u32 [flag], 1; fence.sc.gpu; ld.relaxed.gpu.u32 %r4, [other]; st.u32 [%d3], %r4;",

@@ -18,6 +18,7 @@ from ptxrw.wording import counted
 # Of so many idle rounds, so many are compared: a long loop that ends should not pay much for the search.
 _PERIOD = 64
 _COMPARED = 5
+_LONG_POLL = 2 * _PERIOD  # rounds; a state that repeats is found sooner
 
 
 class SyncState:
@@ -86,10 +87,18 @@ class LivelockDetector:
         self._idle_rounds = 0
         self._snapshots: set[Hashable] = set()
         self._global_accesses = 0  # up to the first of the snapshots
+        self._poll = (0, -1, 0)  # its rounds so far, and the counts of changes and global accesses at the last
 
     @property
     def has_seen_global_accesses(self) -> bool:
         return self._state.memory.global_accesses != self._global_accesses
+
+    def has_polled_long(self) -> bool:
+        """Counts a round. Says whether many have read global memory and changed nothing but a clock or a counter."""
+        rounds, changes, accesses = self._poll
+        is_polling = changes == self._state.changes and accesses != self._state.memory.global_accesses
+        self._poll = (rounds + 1 if is_polling else 0, self._state.changes, self._state.memory.global_accesses)
+        return self._poll[0] >= _LONG_POLL
 
     def has_recurred(self, spinning: list[LaneGroup]) -> bool:
         changes = (self._state.changes, self._state.private_changes)
