@@ -49,6 +49,11 @@ def path_within(path: str | os.PathLike[str], *folders: str) -> list[str] | None
     return None
 
 
+def suffix_of(path: str | os.PathLike[str]) -> str:
+    """The suffix of the file that a path leads to. By it, ptxrw's own kinds of file are known outside the project."""
+    return "" if "\0" in os.fspath(path) else os.path.splitext(os.path.realpath(path))[1]
+
+
 def is_escaping_link(path: str | os.PathLike[str]) -> bool:
     """Whether this is a link that stands in the working folder's project and leads out of it."""
     if not os.path.islink(path):

@@ -12,7 +12,7 @@ from ptxrw.api.build_settings import PYPROJECT, config_candidates
 from ptxrw.errors import InputError, UsageError
 from ptxrw.files import read_bytes
 from ptxrw.findings import Category
-from ptxrw.project import lies_in, project_of
+from ptxrw.project import lies_in, project_of, suffix_of
 from ptxrw.rewrite.options import Options
 from ptxrw.toolchain.nvcc_flags import first_unsafe
 from ptxrw.toolchain.release import Release, checked_arch
@@ -90,7 +90,7 @@ def _load(path: Path, project: str | None = None) -> Config | None:
     text = read_bytes(path, MAX_CONFIG_BYTES).decode("utf-8-sig", "replace")
     if path.name == PYPROJECT and "ptxrw" not in text:
         return None  # the faults of a file that is not ours are not ours to report
-    if project is not None and path.is_symlink() and not lies_in(path, project):
+    if project is not None and suffix_of(path) != ".toml" and not lies_in(path, project):
         raise InputError(str(path), "is a link that leads out of the project; name it with --config to use it")
     match document := _parse_toml(path, text):
         case {"tool": {"ptxrw": dict(table)}} if path.name == PYPROJECT or len(document) == 1:
@@ -123,9 +123,9 @@ class _Reader:
         readers: dict[str, Callable[[object], object]] = {
             **dict.fromkeys(("select", "ignore", "nvcc-flags"), _strings),
             **dict.fromkeys(("deep", "unsafe-fixes", "strict", "notes", "cache"), _flag),
-            "rules": lambda value: tuple(map(self._beside, _strings(value))),
+            "rules": lambda value: tuple(self._beside(name, ".rules") for name in _strings(value)),
             "exclude": lambda value: tuple(map(self._anchored, _strings(value))),
-            "baseline": lambda value: self._beside(_string(value)),
+            "baseline": lambda value: self._beside(_string(value), ".json"),
             "ptxas-version": lambda value: str(Release.parse(_string(value))),
             "ptxas-arch": lambda value: checked_arch(_string(value)),
             "target": _target,
@@ -159,10 +159,10 @@ class _Reader:
                     raise self._error(key, str(error)) from error
         return config
 
-    def _beside(self, name: str) -> Path:
+    def _beside(self, name: str, suffix: str) -> Path:
         path = self.path.parent / name
-        if self.project is not None and not lies_in(path, self.project):
-            raise ValueError(f"{name} lies outside the project; name this file with --config to allow that")
+        if self.project is not None and suffix_of(path) != suffix and not lies_in(path, self.project):
+            raise ValueError(f"{name} is no {suffix} file and lies outside the project; name this file with --config")
         return path
 
     def _anchored(self, pattern: str) -> str:

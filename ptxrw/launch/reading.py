@@ -13,7 +13,7 @@ from ptxrw.launch.elements import ELEMENT_TYPES, ElementType
 from ptxrw.launch.model import AnyValue, Argument, Array, Buffer, Field, Launch, Patch, Pointer, Scalar, Struct
 from ptxrw.launch.nodes import JsonNode, read_json
 from ptxrw.launch.origin import LaunchOrigin, suggestion
-from ptxrw.project import HOW_TO_TRUST, lies_in, project_of, repository_of
+from ptxrw.project import HOW_TO_TRUST, lies_in, project_of, repository_of, suffix_of
 
 LARGEST_GRID = Dimensions(2**31 - 1, 65535, 65535)
 LARGEST_BLOCK = Dimensions(1024, 1024, 64)
@@ -175,7 +175,7 @@ def _data_file(node: JsonNode, element: ElementType, count: int | None) -> tuple
     from ptxrw.launch.datafiles import open_elements  # imports numpy
 
     path = (Path(node.origin.path).parent / node.string()).absolute()
-    if _leaves_project(Path(node.origin.path), path):
+    if _may_be_secret(Path(node.origin.path), path):
         raise node.error(f"{node.string()} lies outside the project; {HOW_TO_TRUST}")
     try:
         held = len(open_elements(path, element))
@@ -186,8 +186,14 @@ def _data_file(node: JsonNode, element: ElementType, count: int | None) -> tuple
     return path, held
 
 
-def _leaves_project(launch: Path, data: Path) -> bool:
-    """A launch file in a project may have come with a pull request, and results show the data that it names."""
+def _may_be_secret(launch: Path, data: Path) -> bool:
+    """A launch file in a project may have come with a pull request, and results show the data that it names.
+
+    Datasets often lie outside it, so only the names that credentials have are refused: hidden, or with no suffix.
+    """
+    suffix = suffix_of(data)
+    if suffix == ".npy" or (suffix and not any(name.startswith(".") for name in data.resolve().parts)):
+        return False
     here = project_of()
     own = repository_of(launch.parent) or (here if lies_in(launch, here) else None)
     return own is not None and launch.is_file() and not lies_in(data, own, here)

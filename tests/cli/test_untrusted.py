@@ -97,11 +97,19 @@ def test_a_found_configuration_names_nothing_outside(write, outside, setting):
     assert (outcome.exit_code, "ptxrw.toml:1" in outcome.stderr, SECRET in outcome.output) == (2, True, False)
 
 
-def test_a_configuration_that_is_a_link_out_must_be_named(write, outside):
-    (outside / "shared.toml").write_text('baseline = "../outside/known.json"')
-    Path("ptxrw.toml").symlink_to(outside / "shared.toml")
+def test_a_configuration_that_is_a_link_to_another_kind_of_file_must_be_named(write, outside):
+    (outside / "shared").write_text('baseline = "../outside/known"')
+    Path("ptxrw.toml").symlink_to(outside / "shared")
     assert "is a link that leads out" in ptxrw("lint", write("k.ptx")).stderr
-    assert load_config("ptxrw.toml").baseline.name == "known.json"
+    assert load_config("ptxrw.toml").baseline.name == "known"
+
+
+def test_a_configuration_may_share_its_rules_and_baseline_with_other_projects(write, outside):
+    ptxrw("lint", write("k.ptx", UNFIXABLE), "--write-baseline", outside / "known.json")
+    (outside / "team.rules").write_text("")
+    (outside / "team.toml").write_text(f'baseline = "{outside}/known.json"\nrules = ["{outside}/team.rules"]')
+    Path("ptxrw.toml").symlink_to(outside / "team.toml")
+    assert ptxrw("lint", "k.ptx").exit_code == 0
 
 
 def test_the_search_stops_at_the_root_and_the_file_is_named(write, monkeypatch):
@@ -162,8 +170,12 @@ def test_a_fix_in_place_keeps_the_owner(write, monkeypatch, may_give_away):
     )
 
 
-@pytest.mark.parametrize(("name", "status"), [("../data", 0), ("../../outside/secret", 2), ("link", 2)])
-def test_a_launch_reads_data_from_the_project_only(outside, name, status):
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [("../data", 0), ("../../outside/x.bin", 0), ("../../outside/.x.bin", 2), ("../../outside/secret", 2), ("link", 2)],
+)
+def test_a_launch_reads_only_plain_data_from_outside_the_project(outside, name, status):
+    (outside / "x.bin").write_bytes(bytes(8)), (outside / ".x.bin").write_bytes(bytes(8))
     Path("launches").mkdir(), Path("data").write_bytes(bytes(8)), Path("launches/link").symlink_to(outside / "secret")
     Path("k.ptx").write_text(elementwise("mov.b32 %r2, %r1;"))
     arguments = [{"buffer": "u32", "file": name}, {"buffer": "u32", "count": 2}]
