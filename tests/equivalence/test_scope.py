@@ -104,8 +104,8 @@ def test_all_that_an_initialiser_holds_or_names_must_be_the_same(variables):
 
 @pytest.mark.parametrize("call", ["call f;", "ld.global.u64 %d5, [%d3]; kind: .callprototype _ (); call %d5, kind;"])
 def test_the_assumptions_cover_the_functions_that_may_be_called(call):
-    function = ".func f() { .reg .f32 x; add.f32 x, x, x; ret; }"
-    assert "NaN" in " ".join(standing_assumptions(problem(call, call, before=function)))
+    function = ".func f() { .reg .b32 x; mapa.shared::cluster.u32 x, x, 0; ret; }"
+    assert "rank of its block" in " ".join(standing_assumptions(problem(call, call, before=function)))
 
 
 @pytest.mark.parametrize("dividend", ["%r2", "7"])
