@@ -35,6 +35,7 @@ from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
 _SHORT_RUN = 20_000
 _LARGE_SIZES = (1024, 256)
 _EXPLORED_SIZES = (64, 176, 1040)  # the last takes most loops over tiles round several times, with a partial tile
+_EXPLORING_SHARE = 1 / 8  # of the budget; the rest is kept for rating what the last guess shows
 _SMALL_SIZE = 5
 # How threads cooperate does not show in a launch with fewer of them, or with fewer rounds of a loop.
 _COOPERATION = (
@@ -195,6 +196,10 @@ class GuessedCheck:
         for guess in guesses:
             if not goals:
                 break
+            if self.budget.spent > _EXPLORING_SHARE * self.budget.work:
+                reason = "the guessed launches that the work limit allows do not exercise this; --timeout allows more"
+                self._gaps.append(Undecided(reason, Cause.WORK_LIMIT, (*goals.unreached, *goals.looping)[0].line))
+                return
             trial = self._try(guess)
             if (left := goals.left_by(trial.coverage)) != goals or (trial.fault and trial.fault.stalls):
                 self._report_on(trial, anew=True)
