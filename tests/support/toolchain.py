@@ -29,6 +29,11 @@ def new_ptxas():
     return ptxas_of((13, 5))
 
 
+def newest_ptxas():
+    """For a test that holds whatever the release, and so also runs on a GPU machine with its own toolkit."""
+    return max(_installed(), key=lambda ptxas: ptxas.release.series, default=None) or pytest.skip("there is no ptxas")
+
+
 def old_ptxas():
     return ptxas_of((12, 0))
 
