@@ -79,13 +79,16 @@ class ProductFlow:
         self._routine = definitions.flow.routine
         self._elsewhere = elsewhere
         self._results = frozenset(registers_of(self._routine.results))
-        self._has_local_memory = not self._routine.is_kernel or any(
-            variable.space == "local" for variable in self._routine.variables
-        )
         self.reads_of = cache(self._reads_of)
         self.residues_after = cache(self._residues_after)
         self.residues_in = cache(self._residues_in)
         self._onward = cache(self._reads_of_results)
+
+    @cached_property
+    def _has_local_memory(self) -> bool:
+        """Whether a generic address may be a local one. What `alloca` gives has no variable, but needs a `cvta`."""
+        spaces = (*(each.space for each in self._routine.variables), *self._routine.address_conversions.values())
+        return not self._routine.is_kernel or "local" in spaces
 
     @cached_property
     def products(self) -> list[Operation]:
@@ -154,6 +157,8 @@ class ProductFlow:
         """Returns the residue of each register that an operation writes, over those that it reads."""
         if Trait.ENDS_IN_PRODUCT in operation.traits:
             return {register: constant(-1, register.type.width) for register in operation.writes}
+        if Trait.STOPS_PRODUCTS in operation.traits:
+            return {register: constant(0, register.type.width) for register in operation.writes}
         seen = self._as_the_assembler_sees(operation)
         is_product = Trait.FUSIBLE_PRODUCT in operation.traits
         return {step.register: _residue(seen(step.value), is_product=is_product) for step in assignments_of(operation)}

@@ -34,6 +34,7 @@ class Trait(Flag):
     FUSIBLE_PRODUCT = auto()  # the assembler may fuse such a product and such a sum into an fma
     FUSIBLE_SUM = auto()
     ENDS_IN_PRODUCT = auto()  # its machine code does, so the assembler may fuse that with such a sum too
+    STOPS_PRODUCTS = auto()  # the assembler fuses no product across it, even where it changes no number
     MATRIX_PRODUCT = auto()
     FRAGMENT_LAYOUT = auto()  # its meaning rests on a layout of matrix fragments that the ISA leaves to the device
     HOLDS_REGISTERS = auto()  # it goes on using its `held_registers` until a later operation waits for it

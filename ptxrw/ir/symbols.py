@@ -90,6 +90,11 @@ class Variable:
         return 1
 
     @property
+    def pointee_space(self) -> str:
+        """The state space that a parameter's declaration promises for the address that it holds."""
+        return "generic"
+
+    @property
     def is_extern(self) -> bool:
         return self.linkage == "extern"
 

@@ -28,6 +28,11 @@ class PtxVariable(Variable):
         words = (word for each in self.declaration.attributes if each.name == "align" for word in each.arguments)
         return next((int(word) for word in words if word.isdecimal()), 1)
 
+    @property
+    def pointee_space(self) -> str:
+        names = (each.name for each in self.declaration.attributes)
+        return next((name for name in names if name in ("const", "global", "local", "shared")), "generic")
+
     __repr__ = Variable.__repr__
 
 

@@ -49,6 +49,7 @@ class NanPayload(Enum):
 
     NEGATIVE_QUIET = auto()
     LEAST = auto()
+    OF_ITS_OWN = auto()  # each operation has another, so that no two cancel
     OF_AN_OPERAND = auto()  # as where ptxas drops an operation that changes no number
 
 
@@ -105,7 +106,8 @@ def with_other_bits(result: Term, operation: Operation, choice: NanPayload | Fus
         return result
     if choice is NanPayload.OF_AN_OPERAND:
         return _with_payloads_of_operands(result, operation, element.format)
-    return concat(apply(_OtherBits(element, choice), element.width, lane) for lane in result.split(element.width))
+    other_bits = _OtherBits(element, choice, operation.position if choice is NanPayload.OF_ITS_OWN else 0)
+    return concat(apply(other_bits, element.width, lane) for lane in result.split(element.width))
 
 
 def nans_in(result: Term, operation: Operation) -> Term:
@@ -140,6 +142,7 @@ def _with_payloads_of_operands(result: Term, operation: Operation, form: Format)
 class _OtherBits(Primitive):
     element: FloatType
     choice: NanPayload | Fusion
+    position: int
 
     def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
         element, (bits,) = self.element, operands
@@ -149,8 +152,9 @@ class _OtherBits(Primitive):
             case NanPayload.NEGATIVE_QUIET:
                 quiet = element.last_number | 1 << element.fraction_width - 1
                 return np.where(nans, np.uint64(element.sign_bit | quiet), bits)
-            case NanPayload.LEAST:
-                return np.where(nans, np.uint64(element.last_number + 1), bits)
+            case NanPayload.LEAST | NanPayload.OF_ITS_OWN:
+                count = element.sign_bit - 1 - element.last_number
+                return np.where(nans, np.uint64(element.last_number + 1 + self.position % max(count, 1)), bits)
             case Fusion.LARGER_PRODUCTS:
                 return np.where(magnitude < element.largest, bits + 1, bits)
             case Fusion.SMALLER_PRODUCTS:  # an infinite product becomes finite, as it is inside an fma

@@ -32,7 +32,9 @@ from ptxrw.terms.walk import Substitution, inputs
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 _WORD_SIZE = 8
-_LAYOUT_ASSUMPTIONS = {  # the ISA leaves these layouts to the device
+_INDEPENDENT_LANES = 70  # the first architecture on which the lanes of a warp can wait for each other
+_DEVICE_ASSUMPTIONS = {  # the ISA leaves these to the device
+    Trait.ELECTS: "elect.sync picks the lowest lane, as on sm_90",
     Trait.FRAGMENT_LAYOUT: "wmma fragments are laid out as on sm_90",
     Trait.CLUSTER_ADDRESS: "a shared address holds the rank of its block as on sm_90",
 }
@@ -216,7 +218,7 @@ def standing_assumptions(problem: Problem) -> Iterator[str]:
             yield f"as the launch has it, {'; '.join(fixed)}"
     yield from (f"{assumption}{_signedness(assumption, problem)}" for assumption in problem.assumptions)
     yield "A ends without a fault or a data race"
-    yield from (layout for trait, layout in _LAYOUT_ASSUMPTIONS.items() if problem.has_trait(trait))
+    yield from (words for trait, words in _DEVICE_ASSUMPTIONS.items() if problem.has_trait(trait))
 
 
 def _describe_shape(launch: Launch) -> str:
@@ -290,10 +292,17 @@ def declared_demands(problem: Problem) -> Iterator[str]:
     first, second = problem.sides
     if not _runs_wherever(second.program.target, first.program.target):
         yield f"the GPU runs {second.program.target}"
+    is_older = _architecture(second.program.target) < _INDEPENDENT_LANES <= _architecture(first.program.target)
+    if is_older and second.has_operation(
+        lambda operation: operation.effects & (Effect.SYNCHRONISES | Effect.EXCHANGES)
+    ):
+        yield f"the lanes of a warp synchronise only in step, as on {second.program.target}"
     pairs = zip(parameters_of(first.kernel), parameters_of(second.kernel), strict=False)
     for position, (own, other) in enumerate(pairs):
         if other.pointee_alignment > own.pointee_alignment:
             yield alignment_demand(argument_name(position), other.pointee_alignment)
+        if other.pointee_space not in (own.pointee_space, "generic", "global"):
+            yield f"{argument_name(position)} points into .{other.pointee_space} memory"
     if not problem.has_one_shape:
         return
     ours, theirs = first.kernel.bounds, second.kernel.bounds
@@ -317,8 +326,11 @@ def read_only_demand(name: str) -> str:
 
 def _runs_wherever(target: str, other: str) -> bool:
     """Says whether code for a target runs on each GPU that code for the other does. A suffix ties code to its GPUs."""
-    own, theirs = (int("".join(filter(str.isdecimal, each)) or 0) for each in (target, other))
-    return target == other or (target[-1:].isdecimal() and own <= theirs)
+    return target == other or (target[-1:].isdecimal() and _architecture(target) <= _architecture(other))
+
+
+def _architecture(target: str) -> int:
+    return int("".join(filter(str.isdecimal, target)) or 0)
 
 
 def _may_notice_less_shared_memory(problem: Problem) -> bool:

@@ -3,7 +3,8 @@
 B must be shown right under all its choices, and A may make whichever suit the proof.
 
 - Each NaN of arithmetic becomes an `OpenNan`: one unknown NaN for each format. A takes the one that B has, or any other
-  where `comparable` meets it in a result.
+  where `comparable` meets it in a result. The NaNs of f64 do differ on a GPU, so those whose bits meet in integer
+  arithmetic are unknown each by itself.
 - Each register that may hold a product gets a ghost for its residue, and a sum that a residue reaches becomes an
   unknown function of its operands and their residues. It equals only the like sum of A, which can be fused alike.
 - A sum of A may instead be left unfused, or become an fma. A *reading* of A makes that choice for each sum. The

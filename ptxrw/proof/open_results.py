@@ -1,18 +1,21 @@
 """Rewrites the results of float operations so that what the ISA leaves open in them is unknown to a proof."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.dataflow import reachable
+from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.fusion import ProductFlow, ProductRead, ResidueOf, cores_in
-from ptxrw.ir.effects import Trait
+from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.ghosts import RoutineRewrite
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.symbols import content
 from ptxrw.ir.types import Type, TypeKind, lane_type
 from ptxrw.terms.floats.arithmetic import without_payloads
-from ptxrw.terms.floats.cores import OpenNan
-from ptxrw.terms.floats.formats import BF16, F16, F32, F64
+from ptxrw.terms.floats.cores import OpenNan, OpenPayload
+from ptxrw.terms.floats.formats import BF16, F16, F32, F64, Format
 from ptxrw.terms.floats.fusion import OpenProduct, open_sum
 from ptxrw.terms.operators import WIRING
 from ptxrw.terms.term import Term, concat, constant
@@ -22,6 +25,7 @@ from ptxrw.terms.walk import Substitution, is_input, replaced, subterms
 Reading: TypeAlias = Mapping[Operation, Operation | None]
 
 _FORMATS = {form.name: form for form in (F16, BF16, F32, F64)}
+_OF_MEMORY = Effect.READS_MEMORY | Effect.WRITES_MEMORY
 
 
 def may_give_any_nan(operation: Operation) -> bool:
@@ -32,17 +36,54 @@ def may_give_any_nan(operation: Operation) -> bool:
 
 
 def open_nans(rewrite: RoutineRewrite, routine: Routine) -> None:
-    for operation in routine.operations_where(may_give_any_nan):
-        rewrite.change(operation, partial(_with_open_nans, operation.types[0]))
+    operations = list(routine.operations_where(may_give_any_nan))
+    apart = _combined_as_bits(routine, [each for each in operations if _format_of(each.types[0]).keeps_payloads])
+    for operation in operations:
+        rewrite.change(operation, partial(_with_open_nans, operation.types[0], has_own_nan=operation in apart))
 
 
-def _with_open_nans(packed: Type, result: Term) -> Term:
+def _combined_as_bits(routine: Routine, origins: Sequence[Operation]) -> set[Operation]:
+    """Returns the origins whose bits meet another's in integer arithmetic, where two NaNs could cancel."""
+    if not origins:
+        return set()
+    definitions = Definitions(ControlFlow(routine))
+
+    def onward(writer: Operation) -> Iterator[Operation]:
+        users = (user for register in writer.writes for user in definitions.users(writer, register))
+        return filter(_passes_bits_on, users)
+
+    arriving: dict[Operation, set[Operation]] = {}
+    for origin in filter(definitions.flow.is_reachable, origins):
+        for user in filter(_computes_with_bits, reachable(onward(origin), onward)):
+            arriving.setdefault(user, set()).add(origin)
+    return {origin for meeting in arriving.values() if len(meeting) > 1 for origin in meeting}
+
+
+def _passes_bits_on(operation: Operation) -> bool:
+    """Whether a NaN's payload may show in its result. A float instruction that moves no bits treats all NaNs alike."""
+    reads_floats = any(each.kind is TypeKind.FLOAT for each in operation.types[-1:])
+    return Trait.REPACKS in operation.traits or not (reads_floats or operation.effects & _OF_MEMORY)
+
+
+def _computes_with_bits(operation: Operation) -> bool:
+    return len(operation.sources) > 1 and Trait.REPACKS not in operation.traits
+
+
+def _format_of(packed: Type) -> Format:
+    return _FORMATS[lane_type(packed).name]
+
+
+def _with_open_nans(packed: Type, result: Term, *, has_own_nan: bool) -> Term:
     only_moves_bits = all(term.operator in WIRING or is_input(term) for term in subterms([result]))
     if (only_moves_bits and result.value is None) or result.width < packed.width:
         return result
-    form = _FORMATS[lane_type(packed).name]
-    lanes = result.bits(0, packed.width).split(form.width)
-    return concat(OpenNan(form)(without_payloads(form, lane)) for lane in lanes).resized(result.width)
+    form = _format_of(packed)
+
+    def opened(lane: Term) -> Term:
+        value = without_payloads(form, lane)
+        return OpenPayload(form)(value, lane) if has_own_nan else OpenNan(form)(value)
+
+    return concat(map(opened, result.bits(0, packed.width).split(form.width))).resized(result.width)
 
 
 def open_sums(rewrite: RoutineRewrite, flow: ProductFlow, sums: Sequence[Operation]) -> None:

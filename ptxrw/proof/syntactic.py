@@ -59,6 +59,7 @@ class _Listing:
             yield len(routine.operations)
             if not routine.is_kernel:
                 yield outline((routine.parameters, routine.results), self._symbol_key), routine.attributes
+                yield self._program.header_of(routine.name).directives
             for operation in routine.operations:
                 if may_call_indirectly(operation) and not self._has_indirect_calls:
                     self._has_indirect_calls = True
@@ -98,7 +99,8 @@ class _Listing:
         if variable in self._numbers:
             return Variable, self._numbers[variable]
         self._numbers[variable] = len(self._numbers)
-        name = variable.name if variable.space in _KNOWN_TO_THE_HOST else self._parameters.get(variable)
+        is_linked = variable.linkage is not None and not variable.is_dynamic_shared  # so other modules may name it
+        name = variable.name if is_linked or variable.space in _KNOWN_TO_THE_HOST else self._parameters.get(variable)
         storage = variable.space, variable.size, variable.alignment, variable.is_extern
         contents = variable.initialiser and (variable.type, self._initialiser_key(variable.initialiser))
         return name, storage, contents

@@ -13,7 +13,7 @@ from ptxrw.budget import Budget
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.inputs.sampling import thread_count
 from ptxrw.ir.program import Operation, Program, Routine
-from ptxrw.ir.steps import Atomic, Exchange, MemoryStep
+from ptxrw.ir.steps import Atomic, Exchange, MbarrierTest, MemoryStep
 from ptxrw.launch import ElementType, Launch
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.differences import Buffers
@@ -192,6 +192,12 @@ class KernelRuns:
         """The runs in which the lanes of a warp overtake each other. Only strong accesses can tell without a race."""
         orders = (Order.LANES_FORWARD, Order.LANES_BACKWARD) if any(map(_may_see_order, self.reached)) else ()
         return self._runs(*(replace(self.choices, order=order) for order in orders))
+
+    @cached_property
+    def with_late_phases(self) -> list[Execution]:
+        """The run in which a test of an mbarrier fails at first, as it does when the arrivals come later."""
+        tests = (step for each in self.reached for step in each.effects or () if isinstance(step, MbarrierTest))
+        return self._runs(replace(self.choices, late_phases=True)) if any(tests) else []
 
     @cached_property
     def with_lanes_apart(self) -> list[Execution]:

@@ -231,3 +231,11 @@ def test_a_fault_is_not_passed_off_as_the_rounding_beside_it():
     exact, cut = (f"mov.f32 %f2, %f1; mul.{mode}.f32 %f1, %f1, %f1;" for mode in ("rn", "rz"))
     wrong = cut + "setp.eq.f32 %p1, %f2, 0fBF800000; @%p1 neg.f32 %f1, %f1;"
     assert searched(on_floats(exact), on_floats(wrong), FLOATS).details["cause"] == "value"
+
+
+def test_a_test_of_an_mbarrier_may_come_too_early():
+    tested = """.shared .b64 gate; setp.eq.u32 %p2, %r0, 0; @%p2 mbarrier.init.shared.b64 [gate], 32; bar.sync 0;
+        mbarrier.arrive.shared.b64 %d9, [gate]; mbarrier.test_wait.shared.b64 %p1, [gate], %d9;
+        selp.u32 %r4, 1, 0, %p1;"""
+    assert "order of the threads" in searched(tested + STORE, "mov.u32 %r4, 0;" + STORE, open_launch(32)).reason
+    assert isinstance(searched(tested + COPY, INCREMENT, open_launch(32)), Counterexample)

@@ -29,6 +29,7 @@ OTHER_MUL = "mul.f32 %r26, %r23, %r24;"
 FMA = "fma.rn.f32 %r30, %r21, %r22, %r23;"
 DOUBLE = "st.global.b64 [%d11], %d30;"
 SPILL = "st.local.b32 [spill], %r25; ld.local.b32 %r25, [spill];"
+STACK = "alloca.u64 %d9, 8; cvta.local.u64 %d9, %d9; st.b32 [%d9], %r25; ld.b32 %r25, [%d9];"
 STAGE = "st.shared.b32 [%r19], %r25; ld.shared.b32 %r25, [%r19];"
 SECOND_PAIR = "mul.f32 %r26, %r30, %r24; add.f32 %r30, %r26, %r21;"
 
@@ -131,6 +132,8 @@ def test_kernels_that_leave_the_same_open_are_equivalent(name, prover):
     [
         (MUL + STAGE + ADD, MUL + ADD),
         (MUL + STAGE + ADD, FMA),
+        (MUL + "add.rn.f32 %r25, %r25, 0f80000000;" + ADD, FMA),
+        (MUL + "div.rn.f32 %r25, %r25, 0f3F800000;" + ADD, MUL + ADD),
         (MUL.replace(".f32", ".ftz.f32") + ADD, FMA),
         (MUL.replace(".f32", ".sat.f32") + ADD, FMA),
         (pinned(MUL) + OTHER_MUL + "add.f32 %r30, %r25, %r26;", MUL + OTHER_MUL + "add.f32 %r30, %r25, %r26;"),
@@ -139,6 +142,35 @@ def test_kernels_that_leave_the_same_open_are_equivalent(name, prover):
 )
 def test_b_gets_no_freedom_that_a_lacks(first, second, prover):
     assert not is_proved(prover, first, second)
+
+
+def test_a_product_is_followed_through_the_stack():
+    assert is_proved("launch", MUL + STACK + ADD, pinned(MUL) + STACK + ADD)
+    assert not is_proved("launch", pinned(MUL) + STACK + ADD, MUL + STACK + ADD)
+
+
+@pytest.mark.parametrize("prover", ["thread", "launch"])
+def test_two_nans_of_f64_do_not_cancel(prover):
+    sums = "add.rn.f64 %d25, %d21, %d22; add.rn.f64 %d26, %d22, %d21;"
+    combined = sums + "xor.b64 %d30, %d25, %d26;" + DOUBLE
+    assert is_proved(prover, combined, sums + "xor.b64 %d30, %d26, %d25;" + DOUBLE)
+    assert not is_proved(prover, "mov.b64 %d30, 0;" + DOUBLE, combined)
+
+
+TWO_NANS = "mov.b32 %r5, 0x7f800000; sub.f32 %r6, %r5, %r5; mul.f32 %r7, %r5, 0f00000000;"
+PUT_NAN = "st.global.b32 [%d3], 0x7fc00001;"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (TWO_NANS + "xor.b32 %r6, %r6, %r7; st.global.b32 [%d3], %r6;", "st.global.b32 [%d3], 1;"),
+        (PUT_NAN + "red.global.add.f32 [%d3], 0f00000000;", PUT_NAN),
+    ],
+    ids=["two results", "an atomic"],
+)
+def test_the_bits_of_a_nan_make_no_difference(first, second):
+    assert "bits of a NaN" in outcome_of(search_by_running, problem_of(first, second, open_launch(2))).reason
 
 
 def looping(start, body):

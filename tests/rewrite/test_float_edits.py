@@ -13,6 +13,7 @@ from ptxrw.proof.outcomes import Proved
 PAIR = "mul.f32 %t, %a, %b; add.f32 %d, %t, %c;"
 ROUNDED = "mul.rn.f32 %u, %a, %b; add.rn.f32 %d, %u, %c;"
 FMA = "fma.rn.f32 %d, %a, %b, %c;"
+SUM = "add.rn.f64 %t, %a, %b;"
 
 
 @pytest.mark.parametrize(
@@ -30,6 +31,10 @@ FMA = "fma.rn.f32 %d, %a, %b, %c;"
         ("add.f32 %d, %a, %b;", "add.rn.f32 %d, %a, %b;", "proved"),
         ("add.rn.f32 %d, %a, %b;", "add.f32 %d, %a, %b;", "unknown"),
         ("add.rn.f64 %d, %a, %b;", "add.rn.f64 %d, %b, %a;", "proved"),
+        ("add.rn.f32 %d, %a, 0f80000000;", "mov.b32 %d, %a;", "unknown"),
+        ("cvt.f64.f32 %t, %a; cvt.rn.f32.f64 %d, %t;", "mov.b32 %d, %a;", "unknown"),
+        ("mul.rn.f32 %d, %a, 0f3F800000;", "mov.b32 %d, %a;", "proved"),
+        (SUM + "xor.b64 %d, %t, %t;", "add.rn.f64 %d, %b, %a; xor.b64 %d, %d, %t;", "refuted"),
         ("neg.f32 %d, %a;", "xor.b32 %d, %a, 0x80000000;", "proved"),
         ("xor.b32 %d, %a, 0x80000000;", "neg.f32 %d, %a;", "refuted"),
     ],

@@ -1,6 +1,6 @@
 """What the symbolic step handlers share, and what they record for the caller to discharge."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -15,7 +15,7 @@ from ptxrw.machine.symbolic.paths import CachedOracle, PathConditions
 from ptxrw.machine.symbolic.races import BatchOrder, RegionHistory, SymbolicConflict
 from ptxrw.machine.symbolic.values import Value
 from ptxrw.machine.threads import Threads
-from ptxrw.terms.term import FALSE, TRUE, Term
+from ptxrw.terms.term import FALSE, TRUE, Term, any_of
 from ptxrw.undecided import UndecidedError
 
 UNORDERED = "relaxed"  # the order of an access that orders nothing for other grids
@@ -32,8 +32,15 @@ class SideConditions:
     overruns: dict[Term, Operation] = field(default_factory=dict)  # accesses that leave a variable, perhaps for another
     conflicts: dict[Term, SymbolicConflict] = field(default_factory=dict)
     on_fault: Callable[[Term, Operation], None] = lambda condition, operation: None
+    _has_aborted: Term = FALSE
+
+    def add_aborts(self, kind: FaultKind, conditions: Sequence[Term], operation: Operation) -> None:
+        self.aborts.setdefault(kind, {}).update(dict.fromkeys(conditions, operation))
+        self._has_aborted |= any_of(conditions)
 
     def add_fault(self, condition: Term, operation: Operation) -> None:
+        """Records a fault on the inputs that have not aborted by now. Only this run goes on past an abort."""
+        condition &= ~self._has_aborted
         if condition is not FALSE and condition not in self.faults:
             self.faults[condition] = operation
             self.on_fault(condition, operation)

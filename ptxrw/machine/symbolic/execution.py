@@ -329,8 +329,8 @@ class _ForkingBatch(Batch):
                 SymbolicAccess(symbolic, context, step.access, writes=True).update(step)
             case steps.Leave("trap") | steps.Call(Callee("__assertfail")) if self._paths.arms:
                 kind = FaultKind.TRAP if isinstance(step, steps.Leave) else FaultKind.ASSERTION
-                aborts = symbolic.side_conditions.aborts.setdefault(kind, {})
-                aborts |= dict.fromkeys(map(self._paths.of, context.lanes.tolist()), context.operation)
+                conditions = list(map(self._paths.of, context.lanes.tolist()))
+                symbolic.side_conditions.add_aborts(kind, conditions, context.operation)
                 return False
             case steps.Leave(how) if self._joins and (how == "exit" or context.frame is self._joins[-1].frame):
                 joins_at_end = self._joins[-1] == (context.frame, context.frame.code.end)

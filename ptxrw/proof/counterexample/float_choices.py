@@ -11,6 +11,7 @@ from functools import cached_property
 from ptxrw.analysis.fusion import has_trait
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.symbols import content
+from ptxrw.ir.types import lane_type
 from ptxrw.launch.elements import FloatType
 from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.machine.perturbation import nans_in
@@ -58,16 +59,24 @@ class FloatChoices:
     def differs_with_any_nan(self, cell: Cell) -> bool:
         """Where the bits of A's NaNs show in a cell, it counts only if they are a NaN still, and B's are none."""
         first, second = self._evidence.values(cell)
+        if any(_differ_only_in_nans(form, cell, [first, second]) for form in self._formats_of_atomics(cell)):
+            return False
         ours, theirs = ({each.bits(cell) for each in runs} for runs in self._with_other_nans)
         if first in theirs:
             return False
         if ours <= {first}:
             return True
         for form in _formats_of(cell):
-            lanes = _lanes(form, cell, [second, first, *ours])
-            if all(len(set(own)) == 1 or all(_is_nan(form, each) for each in own) for _, *own in lanes):
+            if _differ_only_in_nans(form, cell, [first, *ours]):
+                lanes = _lanes(form, cell, [second, first, *ours])
                 return any(other != own[0] if len(set(own)) == 1 else not _is_nan(form, other) for other, *own in lanes)
         return False
+
+    def _formats_of_atomics(self, cell: Cell) -> list[Format]:
+        """Returns the formats in which an atomic of either side has computed the cell. No run varies its NaNs."""
+        atomics = (writer.operation for writer in self._evidence.writers(cell) if writer and writer.is_atomic)
+        names = {lane_type(operation.types[0]).name for operation in atomics}
+        return [form for form in (F64, F32, BF16, F16) if form.name in names and form.width <= cell.output.type.width]
 
     def exceeds_fusion(self, cell: Cell) -> bool:
         """Whether the sides lie much farther apart than fusion moves them, in whichever format the cell may be."""
@@ -105,6 +114,10 @@ def _lanes(form: Format, cell: Cell, values: Sequence[int]) -> list[list[int]]:
     """Returns, for each lane of the cell, what each value has there."""
     lows = range(0, cell.output.type.width, form.width)
     return [[value >> low & mask(form.width) for value in values] for low in lows]
+
+
+def _differ_only_in_nans(form: Format, cell: Cell, values: Sequence[int]) -> bool:
+    return all(len(set(lane)) == 1 or all(_is_nan(form, each) for each in lane) for lane in _lanes(form, cell, values))
 
 
 def _is_nan(form: Format, bits: int) -> bool:

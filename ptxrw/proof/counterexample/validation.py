@@ -120,6 +120,7 @@ def _check_abort_is_certain(evidence: Evidence) -> None:
         *first.with_other_undefined_bits,
         *first.with_other_schedules,
         *first.with_lanes_in_turn,
+        *first.with_late_phases,
         *first.with_lanes_apart,
         *first.with_other_addresses,
         *first.with_errors,
@@ -159,9 +160,9 @@ def _choice_tests(evidence: Evidence) -> Iterator[tuple[str, Callable[[Cell], bo
 
     @cache
     def depends_on_schedule(output: Output) -> bool:
-        in_turn = (each for each in first.runs.with_lanes_in_turn if not each.fault)
+        further = (each for each in (*first.runs.with_lanes_in_turn, *first.runs.with_late_phases) if not each.fault)
         # The sanitizer has found no race in B, and its other schedules would cost more than all else here.
-        return first.depends_on_schedule(output, in_turn) or (
+        return first.depends_on_schedule(output, further) or (
             second.communicates and second.depends_on_schedule(output)
         )
 

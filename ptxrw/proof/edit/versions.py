@@ -11,7 +11,7 @@ from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.values import LoopPhi, Values
 from ptxrw.ir.effects import CARRY_EFFECTS, Effect, Trait
 from ptxrw.ir.program import Operation, Program
-from ptxrw.ir.steps import Assign, Jump, Leave, MemoryLoad, Precondition, Step
+from ptxrw.ir.steps import Assign, Atomic, Jump, Leave, MemoryLoad, Precondition, Step
 from ptxrw.ir.structure import outline, terms_in
 from ptxrw.ir.symbols import Callee, Register, Symbol, Target, Variable
 from ptxrw.terms.term import Term
@@ -139,7 +139,9 @@ class RoutineVersion:
         effects = tuple(len(step.positions) if isinstance(step, Jump) else step for step in _effects_in(steps))
         callees = tuple(symbol for symbol in operation.symbols() if isinstance(symbol, Callee))
         structure = outline((effects, callees, _unmodelled_sources(operation, steps)), self._key)
-        return (operation.untyped_kind if effects else None), structure, held
+        # An atomic that discards its result is a reduction, through which no fence acquires.
+        may_acquire = bool(operation.writes) and any(isinstance(step, Atomic) for step in steps)
+        return (operation.untyped_kind if effects else None), structure, held, may_acquire
 
     def _key(self, leaf: Symbol | Term) -> Hashable:
         """Returns the part of a symbol or a term that belongs to a shape."""

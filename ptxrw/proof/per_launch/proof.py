@@ -159,10 +159,7 @@ class _Proof:
         return Undecided("A faults on every input") if isinstance(outcome, Proved) else outcome
 
     def _check_aborts(self, first: SymbolicGrid, second: SymbolicGrid) -> None:
-        """Proves that both sides abort on the same inputs and in the same way, and then leaves those inputs out.
-
-        This does not assume that A is free of faults: one that is recorded may come after an abort, and never happen.
-        """
+        """Proves that both sides abort on the same inputs and in the same way, and then leaves those inputs out."""
         ours, theirs = first.side_conditions.aborts, second.side_conditions.aborts
         for own, other, claim in (
             (ours, theirs, "B aborts where A does"),
@@ -171,8 +168,8 @@ class _Proof:
             for kind, conditions in own.items():
                 alike = any_of(other.get(kind, ()))
                 unmatched = (condition for condition in conditions if condition not in other.get(kind, ()))
-                given = self._premises if own is theirs else ()
-                if not isinstance(outcome := self._prover.prove(~any_of(unmatched) | alike, given=given), Proved):
+                outcome = self._prover.prove(~any_of(unmatched) | alike, given=self._premises)
+                if not isinstance(outcome, Proved):
                     raise _StopError(self._answer_to(outcome, claim))
         for conditions in ours.values():
             self._assume_none_of(conditions)

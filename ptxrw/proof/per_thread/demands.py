@@ -1,11 +1,13 @@
 """Finds what the accesses of B need of the input and of the other threads, beyond what those of A need."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from ptxrw.proof.assumptions import alignment_demand, read_only_demand
 from ptxrw.proof.per_thread.context import ProofContext
 from ptxrw.proof.per_thread.coverage import AccessCoverage
 from ptxrw.proof.per_thread.regions import AbstractRegion
+from ptxrw.proof.per_thread.state import Path
 from ptxrw.proof.per_thread.thread import ThreadAccess
 from ptxrw.proof.problem import Side
 from ptxrw.terms.term import Term, all_of
@@ -26,7 +28,7 @@ def demands_of_accesses(context: ProofContext, second: Side) -> Iterator[str]:
         if _is_noncoherent(theirs) and not _is_noncoherent(ours):
             yield read_only_demand(region.name)
         # Threads may store one value to one address without a race, but not if they read it or store others first.
-        overwrites = _overwrites(context, 1, region, theirs) and not _overwrites(context, 0, region, ours)
+        overwrites = _overwritten(context, 1, region, theirs) > _overwritten(context, 0, region, ours)
         if overwrites or _reads_back(context, second, ours, theirs):
             yield f"no two threads store to one element of {region.name} at once, not even the same value"
 
@@ -39,15 +41,18 @@ def _is_noncoherent(accesses: Sequence[ThreadAccess]) -> bool:
     return not all(access.step_access.is_coherent for access in accesses)
 
 
-def _overwrites(context: ProofContext, side: int, region: AbstractRegion, accesses: Sequence[ThreadAccess]) -> bool:
-    """Whether a thread plainly stores to one address twice between two events."""
-    paths: dict[tuple[object, Term], list[set[Term]]] = {}
+def _overwritten(context: ProofContext, side: int, region: AbstractRegion, accesses: Sequence[ThreadAccess]) -> float:
+    """Counts the bytes that a thread plainly stores to again between two events."""
+    if region in context.stored_in_each_round[side]:
+        return math.inf
+    count, paths = 0, dict[tuple[Term, int, Term], list[Path]]()
     for write in (access for access in accesses if access.writes):
-        earlier = paths.setdefault((write.offset, write.epoch), [])
-        if any(path.isdisjoint(~literal for literal in write.path) for path in earlier):
-            return True
-        earlier.append(set(write.path))
-    return region in context.stored_in_each_round[side]
+        excluded = {~literal for literal in write.path}
+        for step in range(write.offset.step, write.offset.step + write.size):
+            earlier = paths.setdefault((write.offset.root, step, write.epoch), [])
+            count += any(map(excluded.isdisjoint, earlier))
+            earlier.append(write.path)
+    return count
 
 
 def _reads_back(

@@ -7,7 +7,7 @@ import z3
 
 from ptxrw.budget import Budget
 from ptxrw.proof.solver.smt import Expression, Lowering
-from ptxrw.terms.floats.cores import Arithmetic, Conversion, Extreme, OpenNan
+from ptxrw.terms.floats.cores import Arithmetic, Conversion, Extreme, OpenNan, OpenPayload
 from ptxrw.terms.floats.formats import Format, Integers, Rounding
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Primitive, Term
@@ -72,7 +72,7 @@ class BitVectorLowering(Lowering[Expression]):
     def _application(self, term: Term, operands: list[Expression]) -> Expression:
         function = term.attribute
         if isinstance(function, OpenNan):
-            return _open_nan(function.format, *operands)
+            return _open_nan(function.format, operands[0], self._unknown_nan(term, operands))
         exact = lower_float_core(function, operands) if self._exact_floats or function.semilattice else None
         if exact is not None:
             return exact
@@ -81,6 +81,11 @@ class BitVectorLowering(Lowering[Expression]):
             negated = [factor ^ function.format.sign_bit for factor in operands[:2]]
             self._side_conditions.append(result == self._uninterpreted(term, [*negated, operands[2]]))
         return result
+
+    def _unknown_nan(self, term: Term, operands: list[Expression]) -> Expression:
+        if isinstance(term.attribute, OpenPayload):
+            return self._uninterpreted(term, operands)
+        return z3.BitVec(f"nan.{term.attribute.format}", term.width, operands[0].ctx)
 
 
 _MODES = {Rounding.NEAREST_EVEN: z3.RNE, Rounding.TOWARD_ZERO: z3.RTZ, Rounding.DOWN: z3.RTN, Rounding.UP: z3.RTP}
@@ -122,8 +127,7 @@ def _is_nan(form: Format, value: z3.BitVecRef) -> z3.BoolRef:
     return z3.UGT(value & ~form.sign_bit, form.infinity)
 
 
-def _open_nan(form: Format, value: z3.BitVecRef) -> z3.BitVecRef:
-    unknown = z3.BitVec(f"nan.{form}", form.width, value.ctx)
+def _open_nan(form: Format, value: z3.BitVecRef, unknown: z3.BitVecRef) -> z3.BitVecRef:
     return z3.If(_is_nan(form, value), z3.If(_is_nan(form, unknown), unknown, form.nan), value)
 
 

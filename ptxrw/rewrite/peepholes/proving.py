@@ -82,7 +82,7 @@ def _failure(peephole: Peephole, line: int, budget: Budget) -> _Failure | None:
     chosen = f"with {described(peephole.choices)}, " if peephole.choices else ""
     outcome = rule.refinement()
     if isinstance(outcome, Proved):
-        return rule.new_requirement(line)
+        return rule.new_requirement(line) or rule.new_route(line)
     if (example := rule.counterexample()) is not None:
         return _Failure(RuleStatus.REFUTED, line, chosen + example.summary, example)
     if isinstance(outcome, Undecided) and not rule.computes_floats:
@@ -130,6 +130,15 @@ class _Obligations:
             if not isinstance(outcome := self._prove(~all_of(old) | condition), Proved):
                 standing = RuleStatus.REFUTED if isinstance(outcome, Refuted) else RuleStatus.UNKNOWN
                 return _Failure(standing, line, f"{demand}, which does not follow from the pattern")
+        return None
+
+    def new_route(self, line: int) -> _Failure | None:
+        """Checks that no product from before the rule can newly reach a sum after it, as it can if a rounding goes."""
+        old, new = (side.values({}, with_open_nans=False).passed_on for side in (self._old, self._new))
+        for result in self._peephole.root.writes if self.computes_floats else ():
+            if names := sorted(each.name for each in new[result] - old[result]):
+                reason = f"a product in {names[0]} may be fused with a later sum, which the pattern forbids"
+                return _Failure(RuleStatus.UNKNOWN, line, reason)
         return None
 
     def counterexample(self) -> Counterexample | None:

@@ -15,7 +15,7 @@ from ptxrw.ir.steps import Result
 from ptxrw.ir.symbols import Register
 from ptxrw.proof.open_results import Reading, open_nans, open_sums
 from ptxrw.terms.term import Term, constant, undefined
-from ptxrw.terms.walk import Substitution
+from ptxrw.terms.walk import Substitution, subterms
 
 _MOST_READINGS = 27
 
@@ -23,6 +23,7 @@ _MOST_READINGS = 27
 class SideValues(NamedTuple):
     contents: dict[Register, Term]
     residues: dict[Register, Term]  # of the side's own products, which a sum after the rule may be fused with
+    passed_on: dict[Register, set[Register]]  # the inputs whose residues each register may hold
     requirements: dict[Term, str]  # each precondition in words; none of a rule involves other lanes
 
 
@@ -33,6 +34,7 @@ class RuleSide:
         self, operations: Sequence[Operation], inputs: Sequence[Register], constants: Mapping[Register, Term]
     ) -> None:
         self._originals = operations
+        self._inputs = inputs
         self._constants = constants
         numbered = tuple(replace(operation, position=position) for position, operation in enumerate(operations))
         self._routine = Routine(
@@ -72,7 +74,7 @@ class RuleSide:
         open_sums(rewrite, self._flow, [total for total in self._flow.open_sums if total not in reading])
         if with_open_nans:
             open_nans(rewrite, self._routine)
-        values = SideValues(dict(self._constants), {}, {})
+        values = SideValues(dict(self._constants), {}, {each: {each} for each in self._inputs}, {})
         for operation in rewrite.routine().operations:
             self._run(operation, values)
         return values
@@ -93,3 +95,9 @@ class RuleSide:
         carried = {register: value_of(residue) for register, residue in residues.items()}
         values.contents.update({step.register: value_of(step.value) for step in assignments_of(operation)})
         values.residues.update(carried)
+        values.passed_on.update({register: _inputs_in(residue, values) for register, residue in residues.items()})
+
+
+def _inputs_in(residue: Term, values: SideValues) -> set[Register]:
+    keys = (term.attribute for term in subterms([residue]))
+    return {each for key in keys if isinstance(key, ResidueOf) for each in values.passed_on.get(key.register, ())}

@@ -215,6 +215,23 @@ class OpenNan(FloatFunction):
         return None if math.isnan(self.format.decode(operands[0])) else operands[0]
 
 
+class OpenPayload(OpenNan):
+    """An `OpenNan` whose NaN is an unknown function of a second operand, which is the result as sm_90 gives it."""
+
+    def __repr__(self) -> str:
+        return f"open.payload.{self.format}"
+
+    def simplified(self, operands: Sequence[Term]) -> Term | None:
+        value, payload = operands
+        return None if (plain := with_any_nan(self.format, value)) is value else self(plain, payload)
+
+    def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
+        bits, form = super().on_lanes(operands), self.format
+        passes = (bits == form.nan) & (operands[1] & form.sign_bit - 1 > form.infinity)
+        bits[passes] = operands[1][passes]
+        return bits
+
+
 _WIDEN_F16 = Conversion(F16, F32, Rounding.NEAREST_EVEN)
 
 

@@ -15,7 +15,7 @@ def comparable(ours: Term, theirs: Term, depth: int = DEEPEST_SELECT) -> tuple[T
     arms = _arms(ours, depth)
     formats = {arm.attribute.format for arm in arms if isinstance(arm.attribute, OpenNan)}
     for form in formats:
-        if all(arm.attribute == OpenNan(form) or _is_number(form, arm) for arm in arms):
+        if all(_is_open(form, arm) or _is_number(form, arm) for arm in arms):
             return _with_one_nan(form, ours, theirs)
     if ours.operator is Operator.CONCAT:
         return _part_by_part(ours, theirs, depth)
@@ -44,6 +44,10 @@ def _arms(term: Term, depth: int) -> list[Term]:
     if term.operator is not Operator.SELECT or not depth:
         return [term]
     return [arm for operand in term.operands[1:] for arm in _arms(operand, depth - 1)]
+
+
+def _is_open(form: Format, term: Term) -> bool:
+    return isinstance(term.attribute, OpenNan) and term.attribute.format is form
 
 
 def _count_open(arms: list[Term]) -> int:

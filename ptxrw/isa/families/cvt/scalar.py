@@ -159,3 +159,4 @@ def convert_and_pack(spelling: Spelling, a: Term, b: Term, *c: Term) -> Term:
 
 
 trait(Trait.COMPUTES_FLOAT, "cvt", where=gives_float)
+trait(Trait.STOPS_PRODUCTS, "cvt", where=lambda spelling: "f32" in spelling and "f64" in spelling)
