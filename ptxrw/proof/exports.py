@@ -20,9 +20,9 @@ def kernel_mismatches(problem: Problem) -> Iterator[Undecided]:
     first, second = problem.sides
     if directives := first.program.directives ^ second.program.directives:
         yield Undecided(f"only one of the modules has `{min(directives)}`")
-    if directives := _directives_reached(first) ^ _directives_reached(second):
+    if reached := _directives_reached(first) ^ _directives_reached(second):
         line = second.program.header_of(second.kernel.name).line
-        yield second.undecided(f"only one of the kernels has `{min(directives)}`", line, Cause.UNSUPPORTED)
+        yield second.undecided(f"only one of the kernels has `{min(reached)}`", line, Cause.UNSUPPORTED)
     named = (symbol for routine in first.routines for each in routine.operations for symbol in each.symbols())
     variables = {each.name for each in named if isinstance(each, Variable) and _is_exported(each, first.program)}
     yield from _Exports(first.program, second.program, problem.budget).mismatches(sorted(variables))

@@ -59,7 +59,7 @@ def _tried(evidence: Evidence, candidate: Candidate) -> Evidence | None:
 def _culprits(evidence: Evidence, cell: Cell | None) -> list[ThreadId | None]:
     """Returns the thread at fault on each side."""
     if cell is None:
-        return [side.plain.fault and side.plain.fault.culprit for side in (evidence.first, evidence.second)]
+        return [side.plain.fault.culprit if side.plain.fault else None for side in (evidence.first, evidence.second)]
     return [writer.thread if writer else None for writer in evidence.writers(cell)]
 
 
