@@ -35,7 +35,7 @@ _LOW, _HIGH = 1, 2
 _BOTH = _LOW | _HIGH
 _MOVING_FIELDS = frozenset({"prmt", "shf", "shl", "shr", "bfe", "bfi"})
 _ARITHMETIC = frozenset({"add", "sub", "mul", "fma", "div", "rcp", "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos", "tanh"})
-_PLAIN = frozenset({"mov", "cvt", "mad", "and", "or", "xor", "not", "shl", "shr", "min", "max", "setp", "selp"})
+_PLAIN = _ARITHMETIC | {"mov", "cvt", "mad", "and", "or", "xor", "not", "shl", "shr", "min", "max", "setp", "selp"}
 _MOST_LOADS = 16  # a sum over a whole row has no lanes, and following it costs its square
 _HALF = 2
 _LANE_SIZES = (1, 2, 4)
@@ -85,7 +85,7 @@ def _computed_from_memory(flow: ControlFlow[PtxOperation]) -> set[Register]:
     """Returns the registers that may hold what `ByteFlow` takes for a source, in one iteration of each loop."""
     found: set[Register] = set()
     for operation in flow.operations:
-        is_source = operation.opcode not in _ARITHMETIC | _PLAIN and "param" not in operation.spelling
+        is_source = operation.opcode not in _PLAIN and "param" not in operation.spelling
         if is_source or not found.isdisjoint(operation.reads):
             found.update(operation.writes)
     return found

@@ -15,8 +15,10 @@ from ._async_work import (
     async_readers,
     is_register_copy,
     is_wgmma,
+    multiplies,
     overlaps,
     pending_work,
+    stores_tensor,
     stores_to_shared,
 )
 from ._executed import beyond, diagnoses
@@ -44,9 +46,11 @@ def missing_async_wait(subject: Subject) -> Iterator[Diagnosis]:
 def _on_every_path(subject: Subject) -> Iterator[Diagnosis]:
     if not subject.shared(async_readers) or any(operation.opcode == "call" for operation in subject.routine.operations):
         return
-    for transfer in (MULTIPLICATIONS, TENSOR_STORES):
+    for transfer, starts in ((MULTIPLICATIONS, multiplies), (TENSOR_STORES, stores_tensor)):
+        results = {work: set(work.writes) for work in subject.shared(async_readers) if starts(work)}  # with copies
+        if not results:
+            continue
         reported: set[PtxOperation] = set()
-        results = {work: set(work.writes) for work in subject.shared(async_readers)}  # with their copies
         held = {work: frozenset(work.held_registers) for work in results}
         for operation, pending in pending_work(subject.flow, transfer):
             for work in (work for work in pending if work not in reported):

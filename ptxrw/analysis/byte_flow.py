@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Hashable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ptxrw.analysis.bit_sources import MAY_BE_ONE, BitSources, union
@@ -17,6 +17,7 @@ from ptxrw.terms.term import Term, concat, constant
 from ptxrw.terms.walk import Substitution
 
 _SAMPLES = 3
+_LOADS_CACHED = 64
 _MOST_NUMBERS = 2048
 
 
@@ -49,7 +50,7 @@ class ByteFlow:
     """Compares addresses by their values on a few sample inputs, which is evidence for a warning but no proof."""
 
     def __init__(self, values: Values) -> None:
-        self._values = values
+        self._steps = lru_cache(_LOADS_CACHED)(values.steps)  # each element of a load asks, in each sample
         self._loaded: list[LoadedByte] = []
         self._bits = BitSources(self._numbered)
         self._random = random.Random(0)
@@ -58,7 +59,7 @@ class ByteFlow:
 
     def stored_by(self, operation: Operation) -> StoredBytes | None:
         """Returns the sources of a store or an atomic that may go to global memory, and None for anything else."""
-        match self._values.steps(operation):
+        match self._steps(operation):
             case ((MemoryStore(access) | Atomic(access)) as step, *_) if access.space in ("global", "generic"):
                 if (address := self._address_of(access)) is not None:
                     bits = self._numbers(stored_bits(step))
@@ -96,7 +97,7 @@ class ByteFlow:
         return bits[: leaf.width]
 
     def _load_behind(self, leaf: Term) -> MemoryLoad | None:
-        steps = self._values.steps(leaf.attribute.operation) if isinstance(leaf.attribute, OperationResult) else None
+        steps = self._steps(leaf.attribute.operation) if isinstance(leaf.attribute, OperationResult) else None
         return next((step for step in steps or () if isinstance(step, MemoryLoad) and leaf in step.results), None)
 
     def _address_of(self, access: Access) -> ByteAddress | None:

@@ -24,6 +24,8 @@ from ptxrw.syntax.tokens import TokenError, read_number
 
 MAX_VARIABLES = 2**19  # at module scope, and in each function
 _USED_BYTES = re.compile(r'"used_bytes_mask\s+(\w+)\s*"')
+# The modules of a build use the same few instructions. The table bounds this, as it holds only plans with a form.
+_KNOWN_PLANS: dict[Hashable, Plan] = {}
 
 
 def bind(module: tree.Module) -> PtxProgram:
@@ -240,7 +242,8 @@ class _Binder:
         operands, key = tuple(bound), tuple(kinds)
         plan = self._plans.get(key)
         if plan is None:
-            plan = self._plans[key] = plan_for(Spelling.of(instruction.spelling), guard, operands)
+            plan = _KNOWN_PLANS.get(key) or plan_for(Spelling.of(instruction.spelling), guard, operands)
+            self._plans[key] = plan if plan.form is None else _KNOWN_PLANS.setdefault(key, plan)
         reads = plan.reads(operands)
         return PtxOperation(
             len(self._operations),
@@ -253,6 +256,7 @@ class _Binder:
             instruction,
             self._source,
             plan.spelling,
+            plan.spelling.opcode,
             plan.form,
             self._location,
         )

@@ -133,11 +133,16 @@ Operand: TypeAlias = Symbol | Immediate | Compound | Sink | Unresolved
 def atoms(operand: Operand | None) -> Iterator[Operand]:
     """The simple operands that an operand is made of."""
     match operand:
+        case Register():  # by far the commonest
+            yield operand
         case None:
             return
         case Vector(items) | Pair(items) | Group(items):
             for item in items:
-                yield from atoms(item)
+                if type(item) is Register:
+                    yield item
+                else:
+                    yield from atoms(item)
         case Address(base, _, rest):
             yield from atoms(base)
             yield from atoms(Group(rest))

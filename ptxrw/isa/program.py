@@ -32,13 +32,10 @@ class PtxOperation(Operation):
     instruction: tree.Instruction
     source: Source
     spelling: Spelling
+    opcode: str  # that of the spelling, which every rule asks for
     form: Form | None  # None if it fits none
     location: tree.Directive | None  # the `.loc` in force
     used_bytes: int | None = None  # a bit for each byte of a load, if `.pragma "used_bytes_mask"` precedes it
-
-    @property
-    def opcode(self) -> str:
-        return self.spelling.opcode
 
     @property
     def roles(self) -> tuple[Role, ...]:

@@ -42,6 +42,7 @@ _ONE_WORD = tokens.compiled(rf"\s*+({tokens.NAME}|{tokens.NUMBER})\s*+")
 _NAME = tokens.compiled(tokens.NAME)
 _FUNCTION = rf"(?:{tokens.DOTTED}\s*+)?{tokens.dotted(*tokens.FUNCTION_KINDS)}"
 _PARAMETERS = tokens.compiled(rf'{_FUNCTION}[^"]*?\s{tokens.IDENTIFIER}\s*+\(([^();]++)\)')
+_POINTER = tokens.compiled(rf"(?P<qualifiers>\.param \.\w++ \.ptr(?: \.\w++| \d++)*+ )(?P<name>{tokens.IDENTIFIER})")
 
 
 class UnplacedStatement(NamedTuple):
@@ -216,11 +217,26 @@ def _header(text: str, offset: int, first: int, last: int) -> Function:
 def _parameter(piece: str, offset: int) -> Declaration:
     written = piece.strip(tokens.WHITESPACE)
     start = offset + piece.index(written)
+    if pointer := _POINTER.fullmatch(written):
+        return _pointer(pointer["qualifiers"], pointer["name"], start, start + len(written))
     unplaced = _whole(f"{written};")
     match unplaced and unplaced.at(start, start + len(written)):
         case Declaration(linkage=None, declarators=(Declarator(initialiser=None),)) as declaration:
             return declaration
     raise _UnusualError
+
+
+def _pointer(qualifiers: str, name: str, start: int, end: int) -> Declaration:
+    """Places a parameter with `.ptr`, whose attributes have offsets of their own."""
+    template = _pointer_template(qualifiers)
+    shift = start - template.start
+    attributes = tuple(replace(each, start=each.start + shift, end=each.end + shift) for each in template.attributes)
+    return replace(template, start=start, end=end, declarators=(Declarator(name),), attributes=attributes)
+
+
+@lru_cache(maxsize=2**8)
+def _pointer_template(qualifiers: str) -> Declaration:
+    return cast(Function, read_statement(f".entry k({qualifiers}name)")).parameters[0]
 
 
 def _whole(text: str) -> UnplacedStatement | None:

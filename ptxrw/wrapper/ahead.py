@@ -56,9 +56,14 @@ def _run_here(job: str, arguments: tuple[Any, ...], seconds: float) -> Any:
 def _with_environment(environment: dict[str, str]) -> Iterator[None]:
     own = dict(os.environ)
     try:
-        os.environ.clear()
-        os.environ.update(environment, OPENBLAS_NUM_THREADS="1")
+        _set_environment(environment | {"OPENBLAS_NUM_THREADS": "1"})
         yield
     finally:
-        os.environ.clear()
-        os.environ.update(own)
+        _set_environment(own)
+
+
+def _set_environment(wanted: dict[str, str]) -> None:
+    present = dict(os.environ)
+    for name in present.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted.items() - present.items())

@@ -24,6 +24,7 @@ LINES = [line for line in ODD_MODULE.split("\n") if ";" in line]
 HEADERS = [
     ".visible .entry k(.param .u64 out, .param .align 8 .b8 pair[16]) .maxntid 64 {}",
     ".func (.param .b32 sum) f(\n\t.reg .v2 .b32 a,\n\t.param .u64 .ptr .global b\n);",
+    ".entry k(\n\t.param .u64 .ptr .global .align 16 a,\n\t.param .u64 .ptr .global .align 16 longer\n) {}",
     "shape: .callprototype (.reg .b32 _) _ (.reg .b32 _, .param .b8 _[4]);",
 ]
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
 
 from ptxrw.ir.symbols import Callee, Special, Variable
 from ptxrw.isa.forms import Form
@@ -33,6 +34,15 @@ def operation_needs(operation: PtxOperation, form: Form) -> Iterator[MinimumVers
             yield MinimumVersion(f"`{atom.name}`", since)
 
 
+@lru_cache(maxsize=16)
+def _accepted_signatures(_version: tuple[int, int], _target: str) -> tuple[set[Hashable], set[Hashable]]:
+    """Returns the signatures that have passed in modules with this header.
+
+    All instructions of the first set are legal. Those of the second still need a check of their names or constants.
+    """
+    return set(), set()
+
+
 class InstructionChecker:
     """Checks the instructions of one program."""
 
@@ -42,8 +52,7 @@ class InstructionChecker:
         self._beyond_table = is_beyond_table(program)
         self._variables = program.variables
         self._declared_at = first_declarations(program.module.statements)
-        self._legal: set[Hashable] = set()  # signatures whose instructions are all legal
-        self._well_formed: set[Hashable] = set()  # signatures whose names or constants still need a check
+        self._legal, self._well_formed = _accepted_signatures(self._version, program.target)
 
     def problems(self, routine: PtxRoutine) -> Iterator[Violation]:
         legal, names = self._legal, NameChecker(routine, self._declared_at, beyond_table=self._beyond_table)

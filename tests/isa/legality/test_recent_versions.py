@@ -122,3 +122,10 @@ def test_an_expression_past_the_limits_is_refused_before_the_rest_is_read(link):
     with pytest.raises(grammar.GrammarError) as raised:
         grammar.read_statement(text)
     assert "than the limit" in raised.value.cause
+
+
+def test_what_is_legal_in_one_module_is_judged_anew_under_another_header():
+    body = "mov.u32 %r1, 1; redux.sync.add.u32 %r2, %r1, -1;"
+    headers = [("7.0", "sm_80"), ("7.0", "sm_75"), ("7.0", "sm_80")]
+    texts = (kernel(body, version=version, target=target) for version, target in headers)
+    assert [len(findings(text, "isa")) for text in texts] == [0, 1, 0]
