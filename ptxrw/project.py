@@ -43,7 +43,7 @@ def path_within(path: str | os.PathLike[str], *folders: str) -> list[str] | None
         return None
     real = os.path.realpath(path)
     for folder in map(os.path.realpath, [*filter(None, os.environ.get(TRUSTED, "").split(os.pathsep)), *folders]):
-        if real.startswith(folder + os.sep):
+        if (real + os.sep).startswith(folder + os.sep):
             names = real[len(folder) + 1 :].split(os.sep)
             return names if set(names).isdisjoint(_REPOSITORY_MARKS) else None
     return None

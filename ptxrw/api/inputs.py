@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from ptxrw.api.triton_cache import with_cache_entry
 from ptxrw.errors import InputError
-from ptxrw.project import HOW_TO_TRUST, lies_in, project_of
+from ptxrw.project import HOW_TO_TRUST, TRUSTED, is_escaping_link, lies_in, project_of, suffix_of
 from ptxrw.syntax.source import Source
 from ptxrw.undecided import Undecided
 
@@ -43,10 +43,24 @@ def modules_of(
     given = path_or_source(ptx)
     if isinstance(given, Source):
         yield given
-    elif is_ptx_text(given):
-        yield with_cache_entry(Source.read(given))
-    else:
-        yield from _converted(given, target, nvcc_flags, on_gap)
+        return
+    is_disguised = is_escaping_link(given) and suffix_of(given) != given.suffix
+    try:
+        if not is_ptx_text(given):
+            yield from _converted(given, target, nvcc_flags, on_gap)
+            return
+        source = Source.read(given)
+        if is_disguised:
+            from ptxrw.syntax.parser import parse_outline  # slow to import
+
+            parse_outline(source)
+        yield with_cache_entry(source)
+    except InputError:
+        if not is_disguised:
+            raise
+        # A pattern such as `*.ptx` names a pull request's links too, and the cause would quote the file behind one.
+        cause = f"is a link out of the project, to no valid input; to see why, list its folder in {TRUSTED}"
+        raise InputError(str(given), cause) from None
 
 
 def path_or_source(ptx: PtxInput) -> Path | Source:
@@ -96,7 +110,9 @@ def expand_folders(
     files: list[Path | Source] = []
     errors: list[InputError] = []
     for given in map(path_or_source, inputs):
-        if isinstance(given, Source) or not os.path.isdir(given):  # noqa: PTH112 - Path.is_dir can raise
+        if for_writing and isinstance(given, Path) and any(map(is_escaping_link, (given, *given.parents))):
+            errors.append(InputError(str(given), f"lies behind a link that leads out of the project; {HOW_TO_TRUST}"))
+        elif isinstance(given, Source) or not os.path.isdir(given):  # noqa: PTH112 - Path.is_dir can raise
             files.append(given)
         elif found := list(_ptx_files_under(given, exclude, errors)):
             bounds = [str(given)] if for_writing else [str(given), project_of()]

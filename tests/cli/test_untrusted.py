@@ -143,6 +143,24 @@ def test_nothing_is_written_through_a_link_out_of_the_project(write, outside, ar
     assert (ptxrw(*arguments.split()).exit_code, target.read_text()) == (2, before)
 
 
+@pytest.mark.parametrize("named", ["door", "door/far.ptx"])
+def test_a_fix_in_place_does_not_go_through_a_link_to_a_folder(write, outside, monkeypatch, named):
+    far = write(outside / "far.ptx", FIXABLE)
+    Path("door").symlink_to(outside)
+    assert (ptxrw("fix", "--in-place", named).exit_code, FIXED in far.read_text()) == (2, False)
+    monkeypatch.setenv("PTXRW_TRUSTED", str(outside))
+    assert (ptxrw("fix", "--in-place", named).exit_code, FIXED in far.read_text()) == (0, True)
+
+
+@pytest.mark.parametrize("command", ["lint", "fix", "verify", "fmt"])
+def test_a_link_that_is_named_is_read_but_not_quoted(write, outside, command):
+    Path("far.ptx").symlink_to(write(outside / "far", FIXABLE))
+    Path("token.ptx").symlink_to(outside / "secret")
+    assert ptxrw(command, "far.ptx").exit_code != 2
+    result = ptxrw(command, "token.ptx")
+    assert (result.exit_code, "is a link" in result.output, SECRET in result.output) == (2, True, False)
+
+
 def test_a_fix_in_place_keeps_hard_links(write):
     os.link(path := write("k.ptx", FIXABLE), "twin")
     ptxrw("fix", "--in-place", path)
