@@ -144,7 +144,7 @@ class _Setup:
     def _shadow(self, nvcc: str) -> Path | None:
         try:
             if nvcc not in self._shadows and is_program(nvcc):
-                self._shadows[nvcc] = shims.shadow_nvcc(nvcc)
+                self._shadows[nvcc] = shims.shadow_nvcc(nvcc, self.command)
         except (PtxrwError, OSError) as error:
             self._give_up(nvcc, error)
         return self._shadows.get(nvcc)

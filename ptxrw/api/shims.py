@@ -9,7 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,6 +23,7 @@ NVCC_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
 _SECONDS_FOR_NVCC = 30
 _NVCC_SETTING = re.compile(r"^#\$ (\w+)=(.*)", re.MULTILINE)
+_HOST_COMPILER = re.compile(r"(?:-ccbin|--compiler-bindir|-DCMAKE_CUDA_HOST_COMPILER)[= ]+(\S+)")
 # A build must outlive ptxrw: where the Python or the package is gone, the script runs what it stands in for.
 _SCRIPT = """\
 #!/bin/sh
@@ -93,11 +94,11 @@ def nvcc_launcher() -> Path:
     return _publish("scripts", {"launcher": _nvcc_script()}) / "launcher"
 
 
-def shadow_nvcc(nvcc: str) -> Path:
+def shadow_nvcc(nvcc: str, command: Sequence[str]) -> Path:
     """Returns the nvcc of a toolkit of links, in which nvcc and ptxas go through ptxrw even without `exec`."""
     if is_shim(nvcc):
         return Path(nvcc)
-    programs, ptxas = _ask_nvcc(nvcc)
+    programs, ptxas = _ask_nvcc(nvcc, command)
     files: dict[str, str | Path] = {
         **{entry.name: entry for entry in programs.parent.iterdir() if entry != programs and entry.name != "bin"},
         **{f"bin/{entry.name}": entry for entry in programs.iterdir()},
@@ -113,9 +114,9 @@ def python_path() -> list[str]:
     return [str(folder.absolute()) for folder in folders if folder != STARTUP_FOLDER]
 
 
-def _ask_nvcc(nvcc: str) -> tuple[Path, str]:
+def _ask_nvcc(nvcc: str, command: Sequence[str]) -> tuple[Path, str]:
     """Returns the folder that nvcc really lies in, since what is on PATH is often a script, and its ptxas."""
-    question = [nvcc, "--dryrun", "-ptx", "-x", "cu", os.devnull]
+    question = [nvcc, "--dryrun", *_host_compiler(command), "-ptx", "-x", "cu", os.devnull]
     environment = os.environ | {NVCC_FLAGS[0]: "", NVCC_FLAGS[1]: nvcc_variables()[NVCC_FLAGS[1]]}
     try:
         answer = subprocess.run(
@@ -131,6 +132,13 @@ def _ask_nvcc(nvcc: str) -> tuple[Path, str]:
     if any(" --orig_src_file_name " in step and "/cicc-prefix" not in step for step in plan.splitlines()):
         raise UnavailableError(f"{nvcc} does not heed {NVCC_FLAGS[1]}")
     return Path(settings["_HERE_"]).resolve(), ptxas
+
+
+def _host_compiler(command: Sequence[str]) -> list[str]:
+    """Returns the flag for the host compiler that the build names. Even a dry run needs one, and gcc may be absent."""
+    words = " ".join([os.environ.get(NVCC_FLAGS[0], ""), *command, os.environ.get(NVCC_FLAGS[1], "")])
+    named = [os.environ.get("CUDAHOSTCXX", ""), *_HOST_COMPILER.findall(words)]
+    return [f"-ccbin={each}" for each in named if shutil.which(each) or (each and Path(each).is_dir())][-1:]
 
 
 def _nvcc_script(*command: str) -> str:

@@ -5,6 +5,7 @@ from _json import encode_basestring_ascii as quoted
 
 from ptxrw.api import build_log, build_settings
 from ptxrw.errors import PtxrwError
+from ptxrw.wrapper.callers import calling_nvcc
 from ptxrw.wrapper.fixer import Fixer
 from ptxrw.wrapper.results import ANY_PATH, WrapperOutcome
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 GO_ON, ERRORS_LEFT, NOT_CHECKED = 0, 1, 2
+
+_SET_BY_CCACHE = "CCACHE_DISABLE"  # for the compiler that it runs
 
 
 class ModuleCheck:
@@ -95,16 +98,20 @@ class ModuleCheck:
 def _report(
     outcome: str, *, route: str = "", error: str = "", warnings: list[str] | None = None, is_complete: bool = True
 ) -> None:
-    """The session prints the warnings if there is one, since Triton hides what a successful ptxas says."""
+    """The session prints the warnings if there is one, since Triton hides what a successful ptxas says.
+
+    Below ccache they go to standard error, which it keeps with the object and prints again whenever it serves that.
+    """
     lines = list(map(_printable, warnings or ()))
+    is_for_session = _SET_BY_CCACHE not in os.environ or calling_nvcc() is None
     is_delivered = build_log.write_journal(
         outcome=outcome,
         route=route,
         error=_printable(error),
-        warnings="\n".join(lines),
+        warnings="\n".join(lines) if is_for_session else "",
         coverage="full" if is_complete else "part",
     )
-    for line in () if is_delivered else lines:
+    for line in () if is_delivered and is_for_session else lines:
         say("warning", line)
     if error:
         say("error", error)

@@ -10,7 +10,7 @@ from ptxrw.wrapper.arguments import PtxasCall, PtxasInput
 from ptxrw.wrapper.callers import calling_nvcc
 from ptxrw.wrapper.checks import GO_ON, NOT_CHECKED, ModuleCheck, cause_of, say
 from ptxrw.wrapper.fixer import Fixer
-from ptxrw.wrapper.nvcc import is_written_by_nvcc
+from ptxrw.wrapper.nvcc import is_written_by_nvcc, lock_module
 
 
 def main(replaced: str | None = None) -> int:
@@ -56,10 +56,15 @@ def _fix(call: PtxasCall, module: PtxasInput, ptxas: str) -> int:
     if call.overrides_directives:
         cause = "proofs rest on a kernel's directives, which --override-directive-values sets aside"
         return check.give_up(UsageError(cause))
-    if not (call.arch or "").startswith("compute_"):
+    if (call.arch or "").startswith("compute_"):
+        # For a virtual architecture ptxas only checks the syntax. nvcc's own PTX was fixed as soon as it was written.
+        return GO_ON if is_written_by_nvcc(module.name) else check.run(module.read, None, None)
+    lock = lock_module(module.name) if is_for_nvcc else None
+    try:
         return check.run(module.read, module.replace, call.machine)
-    # For a virtual architecture ptxas only checks the syntax. nvcc's own PTX was fixed as soon as it was written.
-    return GO_ON if is_written_by_nvcc(module.name) else check.run(module.read, None, None)
+    finally:
+        if lock is not None:
+            os.close(lock)
 
 
 def _print_version(call: PtxasCall, ptxas: str) -> int:

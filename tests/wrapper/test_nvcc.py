@@ -96,6 +96,42 @@ def test_ccache_does_not_serve_what_was_built_without_ptxrw(shop):
     assert rules_broken_in(shop.folder / "pack.o") == set()
 
 
+@needs("ccache")
+def test_ccache_repeats_the_warning_for_an_object_that_went_unchecked(shop):
+    command = ("ccache", NVCC, "-c", "pack.cu", "-o", "pack.o")
+    command += ("-Xptxas=--override-directive-values",)
+    results = [shop.exec(*command, CCACHE_DIR=shop.folder / "ccache") for _ in range(2)]
+    assert list(map(summary_of, results)) == ["0 modules checked, 0 fixed, 1 unchecked", "0 modules checked, 0 fixed"]
+    assert [result.stderr.count("goes to ptxas unchecked") for result in results] == [1, 1]
+
+
+def test_assemblers_that_share_a_file_keep_each_others_fixes(shop):
+    shop.write("both.cu", BARE_HAZARD_IN_CUDA + NEGATION)
+    shop.exec("nvcc", "--threads=2", "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]", "-fatbin", "both.cu")
+    applied = sorted(finding["rule"] for entry in shop.log for finding in entry["applied"])
+    assert applied == ["leaking-pack", "ptxas-lost-negation"]
+    assert ptxrw.lint(shop.folder / "both.fatbin").findings == ()
+
+
+@pytest.mark.parametrize("place", ["command", "NVCC_PREPEND_FLAGS"])
+def test_a_host_compiler_that_is_named_need_not_be_on_path(shop, place):
+    broken = script(shop.folder / "bin/gcc", "exit 1")
+    flag, variables = f"-ccbin={shutil.which('g++')}", {"PATH": f"{broken.parent}:{os.environ['PATH']}"}
+    words, variables = ([flag], variables) if place == "command" else ([], variables | {place: flag})
+    result = shop.exec("nvcc", *words, "-cubin", "pack.cu", options=["--strict"], **variables)
+    assert result.stderr == "ptxrw: 1 module checked, 1 fixed\n"
+
+
+def test_nvccs_table_of_times_has_each_step_once(shop):
+    shop.exec("nvcc", "-cubin", "pack.cu", "--time", "times.csv")
+    assert shop.read("times.csv").count(b", ptxas ,") == 1
+
+
+def test_a_source_on_standard_input_is_checked_once_for_its_own_gpu(shop):
+    result = shop.exec("nvcc", "-arch=sm_80", "-cubin", "-x", "cu", "-", "-o", "least.cubin", stdin=NEGATION)
+    assert summary_of(result) == "1 module checked, 0 fixed"
+
+
 def test_nvcc_by_its_full_path_in_a_script_is_reached(shop):
     result = shop.exec(
         "sh", "-c", f"{NVCC} -fatbin pack.cu", XDG_DATA_HOME=shop.folder / "my data", NVCC_APPEND_FLAGS="-O2"
