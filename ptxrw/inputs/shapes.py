@@ -6,13 +6,16 @@ from functools import cached_property
 from itertools import starmap
 from math import isqrt
 
+from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.dataflow import reachable
+from ptxrw.analysis.definitions import Definitions
 from ptxrw.dimensions import WARP_SIZE, Dimensions
 from ptxrw.inputs.triton import TritonMetadata, metadata_beside
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.steps import Barrier
 from ptxrw.ir.symbols import Callee, Special, Variable
+from ptxrw.machine.memory.layout import WORKSPACE_HALVES
 from ptxrw.machine.memory.regions import LARGEST_CLUSTER
 from ptxrw.records import record
 from ptxrw.undecided import UndecidedError
@@ -27,6 +30,7 @@ _RARE_BLOCKS = (96, 192, 384, 16, 8)
 _USUAL_CLUSTERS = (2, 4, 8, 1)
 _ELEMENT_SIZES = (4, 8, 2, 16)
 _MOST_HINTS = 6
+_ACCESSES = Effect.READS_MEMORY | Effect.WRITES_MEMORY
 
 
 @record
@@ -64,13 +68,25 @@ class ShapeGuesser:
         sides = []
         for axis, wanted, step in zip("xyz", (width, 2, 2), cluster, strict=True):
             blocks = (
-                wanted * step if self.reads(f"%clusterid.{axis}") else wanted if self.reads(f"%ctaid.{axis}") else 1
+                wanted * step if self.reads(f"%clusterid.{axis}") else wanted if self._indexes(f"%ctaid.{axis}") else 1
             )
             sides.append(blocks + -blocks % step)
         return Dimensions(*sides)
 
     def reads(self, *specials: str) -> bool:
         return any(isinstance(symbol, Special) and symbol.name in specials for symbol in self.symbols)
+
+    def _indexes(self, special: str) -> bool:
+        """The barrier of a cooperative grid reads every index, so there one counts only if it reaches an access."""
+        if special.endswith(".x") or not self.reads(*WORKSPACE_HALVES):
+            return self.reads(special)
+        readers = (
+            operation
+            for operation in self.kernel.operations
+            if any(isinstance(symbol, Special) and symbol.name == special for symbol in operation.symbols())
+        )
+        users = Definitions(ControlFlow(self.kernel)).downstream(readers)
+        return any(each.effects & _ACCESSES and Trait.MAY_POLL not in each.traits for each in users)
 
     @cached_property
     def barriers(self) -> list[Barrier]:
@@ -102,7 +118,7 @@ class ShapeGuesser:
             yield Dimensions(min(bounds.most_threads, WARP_SIZE))
 
     def _undeclared_blocks(self) -> Iterator[Dimensions]:
-        axes = 3 if self.reads("%tid.z") else 2 if self.reads("%tid.y") else 1
+        axes = 3 if self._indexes("%tid.z") else 2 if self._indexes("%tid.y") else 1
         usual = list(starmap(Dimensions, _USUAL_BLOCKS[axes]))
         if largest := self.kernel.bounds.largest_block:
             # `__launch_bounds__` gives only the number of threads, whatever their arrangement.

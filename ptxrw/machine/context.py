@@ -19,13 +19,13 @@ from ptxrw.machine.domain import Domain, Purpose
 from ptxrw.machine.faults import Fault, FaultError, FaultKind
 from ptxrw.machine.lanes import Flags, Indices, broadcast, picked
 from ptxrw.machine.memory.access import AccessError, AccessRequest, GridMemory, Memory, ResolvedAccess
-from ptxrw.machine.memory.layout import RESERVED_OFFSETS
+from ptxrw.machine.memory.layout import RESERVED_OFFSETS, WORKSPACE_HALVES
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.settings import Order, Settings
 from ptxrw.machine.specials import steady_value
 from ptxrw.machine.threads import Threads
 from ptxrw.terms.evaluation import Lanes
-from ptxrw.terms.operators import Operator
+from ptxrw.terms.operators import Operator, mask
 from ptxrw.terms.term import Term
 from ptxrw.terms.walk import inputs
 from ptxrw.undecided import UndecidedError
@@ -142,6 +142,10 @@ class BatchState:
                 return domain.of_numbers(numbers.astype(np.uint64), width)
             case Special(name) if name in RESERVED_OFFSETS:
                 return self._address(layout.reserved_shared, RESERVED_OFFSETS[name], width)
+            # Only a run that may make values up can take the launch to be cooperative.
+            case Special(name) if name in WORKSPACE_HALVES and self.settings.stand_in:
+                half = layout.grid_workspace.base >> WORKSPACE_HALVES[name] & mask(width)
+                return domain.of_numbers(np.array([half], np.uint64), width)
             case Variable():
                 return self._address(self.region_of(frame, key), 0, width)
             case Callee(name):

@@ -119,5 +119,8 @@ class Observer:
     def awaited(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
         """Lanes have seen that an mbarrier's previous phase is complete."""
 
+    def retired(self, view: InstructionView, mbarrier: Mbarrier, lane: int) -> None:
+        """A lane is about to invalidate an mbarrier, or to initialise another in its place."""
+
     def exited(self, view: InstructionView) -> None:
         """Lanes have exited."""

@@ -117,7 +117,8 @@ class PreconditionChecker(Observer):
         arrivals = {(warp, view.operation) for view in views for warp in view.threads.warp[view.lanes].tolist()}
         if step.aligned and len(arrivals) > len(dict(arrivals)):
             self.violated(views[0], "the lanes of a warp come to different copies of this aligned barrier")
-        elif len(set(map(_is_reduction, views))) > 1:
+        kinds = {(block, _is_reduction(view)) for view in views for block in view.threads.block[view.lanes].tolist()}
+        if len(kinds) > len(dict(kinds)):
             self.violated(views[0], "only some threads come to this barrier with .red")
 
     def guards(self, view: InstructionView) -> Lanes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +16,7 @@ from ptxrw.machine.happens_before.synchronisation import Synchronisation
 from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import MemoryAccess
+from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.threads import Threads
 from ptxrw.records import record
 from ptxrw.sanitizer.shadow_memory import ACCESSOR, SLOTS, STAMP, THREAD, LoggedStore, Records, ShadowMemory
@@ -107,6 +109,8 @@ class AccessHistory:
         self._shadows: dict[Region, ShadowMemory] = {}
         # The last phase of the cluster barrier before which each lane used the memory of another block.
         self._remote_accesses: dict[tuple[Operation, int], tuple[Indices, Indices]] = {}
+        self._waits: dict[Mbarrier, Indices] = defaultdict(lambda: np.zeros_like(threads.all))  # each lane's last
+        self.accesses_to_unstarted_blocks: dict[Operation, tuple[int, int]] = {}  # each with a lane and that block
 
     def _shadow_of(self, region: Region) -> ShadowMemory:
         is_global = region.space == "global"
@@ -139,6 +143,10 @@ class AccessHistory:
             copies = self.synchronisation.copies
             ordered[copied] = copies.completed_for(lanes[copied], earlier[copied, THREAD], -stamps[copied], layer=layer)
         return ordered
+
+    def is_observed(self, earlier: Records, lanes: Indices) -> Flags:
+        """Says whether a fence of its lane would order each recorded access."""
+        return self.synchronisation.ordering.observes(lanes, earlier[:, THREAD], earlier[:, STAMP])
 
     def conflicts(self, new: CellAccesses, *, among_updates: bool) -> Iterator[UnorderedPairs]:
         """Atomics are compared with each other only if `among_updates` says that some scope may be too narrow."""
@@ -225,6 +233,29 @@ class AccessHistory:
                 self._remote_accesses[operation, owner] = np.zeros_like(threads.all), np.zeros_like(threads.all)
             (times, phases), lanes = self._remote_accesses[operation, owner], event.lanes[is_remote & (owners == owner)]
             times[lanes], phases[lanes] = synchronisation.ordering.now, synchronisation.arrived_in[lanes] + 1
+            if len(early := self._unaware_of(owner, lanes)):
+                self.accesses_to_unstarted_blocks.setdefault(operation, (int(early[0]), owner))
+
+    def _unaware_of(self, block: int, lanes: Indices) -> Indices:
+        """Returns the lanes to which nothing has shown that the block is running."""
+        ordering, lanes = self.synchronisation.ordering, lanes[self.synchronisation.waited_for[lanes] == 0]
+        residents = np.flatnonzero(self._threads.block == block) + ordering.first
+        is_known = ordering.knows(lanes[:, None], residents, np.ones_like(residents), layer=ClockLayer.UNSCOPED)
+        return np.asarray(lanes[~is_known.any(axis=1)])
+
+    def record_wait(self, mbarrier: Mbarrier, lanes: Indices) -> None:
+        self._waits[mbarrier][lanes] = self.synchronisation.ordering.now
+
+    def possible_waiters(self, mbarrier: Mbarrier, lane: int) -> Indices:
+        """Returns the lanes that may still be waiting on the mbarrier, as far as this one knows.
+
+        One lane often answers for its warp, so a warp is left out if any of its lanes is known to be done.
+        """
+        ordering, times = self.synchronisation.ordering, self._waits[mbarrier]
+        waiters = np.flatnonzero(times)
+        asking, warps = np.full_like(waiters, lane), self._threads.warp[waiters]
+        is_done = ordering.knows(asking, waiters + ordering.first, times[waiters], layer=ClockLayer.UNSCOPED)
+        return waiters[~np.isin(warps, warps[is_done])]
 
     def accesses_to_exited_blocks(self) -> Iterator[tuple[Operation, int, int]]:
         """Yields each remote access that no thread of the owning block waited for, with a lane and that block."""

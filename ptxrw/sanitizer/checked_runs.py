@@ -48,6 +48,7 @@ _CHEAP_GRID = SECOND
 _HOPELESS = 2  # times the work that is left
 _CHECKED_THREADS, _CHECKED_SHARED_BYTES = 1 << 12, 1 << 20  # in one batch
 _LARGE_BUFFER = 1 << 31
+_IN_ANOTHER_ORDER = "It takes a schedule in which some threads run ahead of the others."
 _STOPPED_EARLY = "the run that looks for races and faults stopped early"
 
 
@@ -233,14 +234,18 @@ class _Runner:
         self.signals += [races.order.seen] if races.order else []
 
     def check_other_schedules(self, launch: Launch) -> CheckedRun:
-        """Looks only for races, and stops at the first schedule that shows one."""
+        """Looks only for races and faults, and stops at the first schedule that shows one."""
         checked = CheckedRun()
         for choices in telling_schedules(self.signals, self._batch_threads):
             races = RaceDetector(self.settings.deadline, dict.fromkeys(self.focus.widths, True))
-            run = self.run(launch, checked.gaps, races, choices=choices)
+            faults, host = FaultChecker(), HostFlags()
+            run = self.run(launch, checked.gaps, races, faults, choices=choices, host=host)
             checked.defects += races.defects
-            if run and run.fault and run.fault.kind is FaultKind.STEP_LIMIT:
-                checked.gaps.append(_gap("a run under another schedule stopped early:", run.fault))
+            if run and run.fault and not checked.defects:
+                if not host.unanswered and (defect := faults.defect_of(run.fault)):
+                    checked.defects.append(replace(defect, message=f"{defect.message} {_IN_ANOTHER_ORDER}"))
+                else:
+                    checked.gaps.append(_gap("a run under another schedule stopped early:", run.fault))
             if checked.defects or checked.gaps:
                 break
         return checked

@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.dataflow import reachable
 from ptxrw.analysis.definitions import Definitions
-from ptxrw.ir.effects import Trait
+from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access, Atomic, Copy, Exchange, MemoryLoad, MemoryStore, Step
 from ptxrw.ir.symbols import Register
@@ -72,14 +73,26 @@ class Accessor:
         are_guarded = all(each.guard is not None and not each.writes and is_plain_write(each) for each in uses)
         return frozenset(uses if are_guarded and self.flow.routine.is_kernel else ())
 
+    @cached_property
+    def _steers_an_atomic(self) -> bool:
+        atomics = filter(_is_update_but_no_sum, self.flow.operations)
+        return any(self.flow.always_precedes(self.operation, each) and self._steers(each) for each in atomics)
+
+    def _steers(self, other: Operation) -> bool:
+        """Says whether the value that it reads may reach the other's operands, or decide whether that runs."""
+        dependences = self.flow.control_dependences
+        deciding = reachable(dependences[self.flow.block_of(other)], dependences.__getitem__)
+        return other in self._users or any(block.operations[-1] in self._users for block in deciding)
+
     def _is_pre_check_of(self, update: Accessor) -> bool:
-        """Says whether this read only avoids or prepares the atomic, as before a compare-and-swap loop."""
-        if (self.kind, update.kind) != ("read", "update"):
-            return False
-        if isinstance(update.step, Atomic) and update.step.operation in ("add", "inc", "dec"):
+        """Says whether this read only avoids or prepares an atomic, as before a compare-and-swap loop.
+
+        That need not be this very atomic, since an unrolled loop has several copies of both.
+        """
+        if self.kind != "read" or not _is_update_but_no_sum(update.operation):
             return False
         if self.flow is update.flow:
-            return self.flow.always_precedes(self.operation, update.operation)
+            return self._steers_an_atomic
         calls = (each for each in self.flow.operations if Trait.CALLS in each.traits)
         return any(self.flow.always_precedes(self.operation, call) for call in calls)
 
@@ -89,6 +102,11 @@ class Accessor:
             starts = offsets % self.size // narrower.size * narrower.size
             return np.asarray(self.swapped >> starts & (1 << narrower.size) - 1 == 0)
         return np.full(len(offsets), self.size > narrower.size and self._feeds_a_swap)
+
+
+def _is_update_but_no_sum(operation: Operation) -> bool:
+    steps = operation.steps() if Effect.WRITES_MEMORY in operation.effects else None
+    return any(isinstance(step, Atomic) and step.operation not in ("add", "inc", "dec") for step in steps or ())
 
 
 def is_plain_write(operation: Operation) -> bool:
@@ -124,15 +142,13 @@ def _volatile_flags(earlier: Accessor, later: Accessor, scopes: Indices) -> Flag
     return np.where(scopes == ScopeLevel.BLOCK, is_polled, decides)
 
 
-def needs_no_acquire(earlier: Accessor, later: Accessor, scopes: Indices, space: str) -> Flags:
+def needs_no_scope(earlier: Accessor, later: Accessor, scopes: Indices, space: str) -> Flags:
     """Says for which pairs a release that is heeded is order enough, whatever its scope, and though none acquires it.
 
-    A volatile load is served by no cache that an acquire would refresh. And pipelines hand an empty stage of shared
-    memory back to another block at the default scope, where the copy or store that refills it has nothing to see.
+    Pipelines hand an empty stage of shared memory back to another block at the default scope, where the copy or store
+    that refills it has nothing to see.
     """
     is_refill = (
         space == "shared" and later.kind == "write" and (earlier.kind == "read" or isinstance(earlier.step, Copy))
     )
-    if are_volatile(earlier, later) or (is_refill and isinstance(later.step, Copy)):
-        return np.ones(len(scopes), np.bool_)
-    return np.asarray(is_refill & (scopes == ScopeLevel.CLUSTER))
+    return np.asarray(is_refill & (isinstance(later.step, Copy) | (scopes == ScopeLevel.CLUSTER)))

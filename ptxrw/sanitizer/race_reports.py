@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Copy, Queue
@@ -116,7 +118,7 @@ def data_race(race: Race, synchronisation: Synchronisation, *, is_signalled: boo
 def _incomplete_pattern(race: Race, synchronisation: Synchronisation, scope: str) -> str:
     ordering = synchronisation.ordering
     lane, earlier = race.later.thread - ordering.first, race.earlier
-    if not earlier.ticket and ordering.is_observed(lane, earlier.thread, earlier.stamp):
+    if not earlier.ticket and ordering.observes(*np.array([[lane], [earlier.thread], [earlier.stamp]]))[0]:
         return f"The earlier one is released, but no acquire of at least {scope} scope follows the wait for it."
     return f"The threads do signal each other, but not by both a release and an acquire of at least {scope} scope."
 
@@ -167,6 +169,14 @@ def early_use(view: InstructionView, mbarrier: Mbarrier, lane: int, synchronisat
     return Defect(DefectKind.SHARED_RACE, view.operation, message, related, (conflict,))
 
 
+def early_retirement(view: InstructionView, mbarrier: Mbarrier, lane: int, waiter: int) -> Defect:
+    message = (
+        f"this ends the life of an mbarrier that may still be in use. Here {view.threads.identify(lane)} overwrites "
+        f"{mbarrier}, and no barrier separates that from the wait of {view.threads.identify(waiter)}, which may hang."
+    )
+    return Defect(DefectKind.MBARRIER, view.operation, message)
+
+
 def exited_owner(operation: Operation, threads: Threads, lane: int, block: int) -> Defect:
     owner = index_text(threads.identify(block * threads.per_block).block)
     message = (
@@ -174,6 +184,15 @@ def exited_owner(operation: Operation, threads: Threads, lane: int, block: int) 
         f"block {owner}, and nothing keeps that block alive until then. A cluster barrier before the exit would."
     )
     return Defect(DefectKind.SHARED_RACE, operation, message)
+
+
+def unstarted_owner(operation: Operation, threads: Threads, lane: int, block: int) -> Defect:
+    owner = index_text(threads.identify(block * threads.per_block).block)
+    message = (
+        f"data race in shared memory: its block may not have started. Here {threads.identify(lane)} accesses the "
+        f"memory of block {owner}, and nothing shows that block to be running. A cluster barrier before this would."
+    )
+    return Defect(DefectKind.SHARED_RACE, operation, message, is_certain=False)
 
 
 def unfinished_store(operation: Operation, issuer: ThreadId) -> Defect:

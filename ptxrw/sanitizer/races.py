@@ -29,16 +29,18 @@ from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.threads import Threads
 from ptxrw.sanitizer.access_history import AccessHistory, CellAccesses, GlobalHistory, UnorderedPairs
 from ptxrw.sanitizer.defects import Defect, DefectKind
-from ptxrw.sanitizer.idioms import Accessor, intended_pairs, needs_no_acquire
+from ptxrw.sanitizer.idioms import Accessor, are_volatile, intended_pairs, needs_no_scope
 from ptxrw.sanitizer.race_reports import (
     Race,
     RacingAccess,
     data_race,
+    early_retirement,
     early_use,
     exited_owner,
     stale_read,
     unfenced_copy,
     unfinished_store,
+    unstarted_owner,
     with_conflict,
 )
 from ptxrw.sanitizer.shadow_memory import ACCESSOR, STAMP, THREAD, Records
@@ -113,8 +115,15 @@ class RaceDetector(Observer):
 
     def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
         history = self._histories.pop(threads)
+        # If arrivals are left over, then under another schedule other threads may have completed the phase.
+        history.synchronisation.grid.seen.between_warps |= any(
+            each.phase and 0 < each.pending < each.expected for each in mbarriers
+        )
         for operation, lane, block in history.accesses_to_exited_blocks():
             self._found.setdefault(operation, exited_owner(operation, threads, lane, block))
+        for operation, (lane, block) in history.accesses_to_unstarted_blocks.items():
+            if not any(operation in defect.operations for defect in self._found.values()):
+                self._found[operation] = unstarted_owner(operation, threads, lane, block)
         for operation, lane in history.synchronisation.copies.still_reading(Queue.BULK):
             if not any(operation in defect.operations for defect in self._found.values()):
                 self._found[operation] = unfinished_store(operation, threads.identify(lane))
@@ -142,6 +151,11 @@ class RaceDetector(Observer):
     def awaited(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
         self._check_initialised(view, mbarrier, lanes)
         self.synchronisation_of(view.threads).phase_seen(view, mbarrier, lanes)
+        self._histories[view.threads].record_wait(mbarrier, lanes)
+
+    def retired(self, view: InstructionView, mbarrier: Mbarrier, lane: int) -> None:
+        if len(waiters := self._histories[view.threads].possible_waiters(mbarrier, lane)):
+            self._found.setdefault(view.operation, early_retirement(view, mbarrier, lane, int(waiters[0])))
 
     def _check_initialised(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
         """Any barrier orders the initialisation, since even a relaxed one does after `fence.mbarrier_init`."""
@@ -220,8 +234,11 @@ class RaceDetector(Observer):
             is_intended = intended_pairs(earlier, later, scopes, pairs.offsets)
             if is_heeded and earlier.kind != "read" and earlier.access.order != "weak":
                 history.forget_observed(pairs.where(is_intended))
-            if (is_lenient := needs_no_acquire(earlier, later, scopes, event.region.space) & ~is_intended).any():
+            if (is_lenient := needs_no_scope(earlier, later, scopes, event.region.space) & ~is_intended).any():
                 is_intended |= is_lenient & history.is_ordered(pairs.earlier, pairs.later.lanes, ClockLayer.UNSCOPED)
+            # A volatile load is served by no cache that an acquire would refresh, so the release is enough.
+            if are_volatile(earlier, later) and not is_intended.all():
+                is_intended |= history.is_observed(pairs.earlier, pairs.later.lanes)
             if not is_intended.all():
                 self._report(view, event, pairs.where(~is_intended), numbers)
 

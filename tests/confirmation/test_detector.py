@@ -13,6 +13,7 @@ from ptxrw.gpu.images import Assembler
 from ptxrw.machine.settings import Choices
 
 LEVELS = (Assembler(None, 0), Assembler(None, 3))
+UNWRITTEN = ".shared .u32 word; ld.shared.u32 %r3, [word];"
 
 
 def judged(body, gpu, source="u32", result="u32", assemblers=LEVELS, grid=1, random="moderate", **settings):
@@ -194,6 +195,8 @@ def test_a_fault_that_only_optimised_code_has_is_blamed():
         ("add.u32 %r2, %r1, %r9;", 1, "an undefined value reaches arg1[0]", True),
         ("st.global.u32 [%d0], %r0; mov.b32 %r2, 0;", 1, "race", True),
         ("mov.u32 %r2, %ctaid.x;", 2, "data race in global memory", True),
+        (UNWRITTEN + "mov.b32 %r2, %r3;", 1, "never written", True),
+        (UNWRITTEN + "mad.wide.u32 %d4, %r3, 4, %d0; ld.global.u32 %r2, [%d4];", 1, "", False),
         ("ld.global.u32 %r2, [%d2+4096];", 1, "out-of-bounds", False),
         ("mov.b32 %r2, 0; setp.eq.u32 %p0, %r0, 3; @%p0 bra.uni on; mov.b32 %r2, 1; on:", 1, ".uni", False),
         ("mov.b32 %r2, 0; bar.sync 1, 128;", 1, "deadlock", False),

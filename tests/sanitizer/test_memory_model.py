@@ -7,6 +7,7 @@ from support.running import launch_of, threaded
 from support.twins import right_and_wrong
 
 from ptxrw.budget import UNLIMITED
+from ptxrw.inputs.shapes import ShapeGuesser
 from ptxrw.isa.binding import bind
 from ptxrw.machine.stand_ins import has_partial_meaning
 from ptxrw.sanitizer.checked_runs import run_checked
@@ -139,6 +140,19 @@ PAIRS = {
         "st.volatile.u32 [data], 42; <<membar.gl;>> st.volatile.u32 [flag], 1;",
         poll("ld.volatile.u32 %r4, [flag]") + "ld.volatile.u32 %r5, [data]; st.u32 [%d3], %r5;",
     ),
+    "volatile data behind a flag that is not waited for": agents(
+        "st.volatile.u32 [data], 42; membar.gl; st.volatile.u32 [flag], 1;",
+        f"<<{RELAXED_POLL}>> ld.volatile.u32 %r5, [data]; st.u32 [%d3], %r5;",
+    ),
+    "a read that does not steer the atomic after it": agents(
+        "red.max.u32 [data], 5;",
+        "ld.u32 %r4, [data]; setp.lt.u32 %p0, %r4, 7; <<@%p0|st.u32 [%d3], %r4;>> red.max.u32 [data], 7;",
+    ),
+    "a read whose branch ends before the atomic": agents(
+        "red.max.u32 [data], 5;",
+        """ld.u32 %r4, [data]; setp.ge.u32 %p0, %r4, 7; @%p0 bra PAST; st.u32 [%d3], 1;
+        <<|PAST:>> red.max.u32 [data], 7; <<PAST:>>""",
+    ),
     "a flag that is reset once it is seen": agents(
         "st.relaxed.gpu.u32 [flag], 1;", f"<<{RELAXED_POLL}>> st.u32 [flag], 0;"
     ),
@@ -150,6 +164,29 @@ PAIRS = {
 def test_two_threads(name, distance):
     right, wrong = twins(PAIRS[name], LAUNCHES[distance])
     assert (right, set(wrong)) == ([], {DefectKind.GLOBAL_RACE})
+
+
+def test_volatile_data_needs_no_acquire_but_a_release_of_its_scope():
+    body = agents(
+        "st.volatile.u32 [data], 42; membar.<<gl|cta>>; st.volatile.u32 [flag], 1;",
+        RELAXED_POLL + "ld.volatile.u32 %r5, [data]; st.u32 [%d3], %r5;",
+    )
+    assert twins(body, LAUNCHES["gpu"]) == [[], GLOBAL_RACE]
+
+
+SHUFFLE = "shfl.sync.idx.b32 %r4, %r4, 0, 31, -1;"
+SHUFFLED = {
+    "what a lane has acquired": f"""@%p12 bra READER; @!%p10 ret; {WRITE} {RELEASE} ret;
+        READER: mov.u32 %r4, 0; @!%p10 bra MET; {poll("ld.<<acquire|relaxed>>.gpu.u32 %r4, [flag]")}
+        MET: {SHUFFLE} {READ}""",
+    "not what a lane has stored": f"""@%p12 bra READER; @%p10 {RELEASE} ret;
+        READER: mov.u32 %r4, 0; @!%p10 bra MET; {ACQUIRE} {WRITE} MET: {SHUFFLE} <<bar.warp.sync -1;>> {READ}""",
+}
+
+
+@pytest.mark.parametrize("name", SHUFFLED)
+def test_a_shuffle_passes_on(name):
+    assert twins(SHUFFLED[name], LAUNCHES["gpu"]) == [[], GLOBAL_RACE]
 
 
 AWAIT_TWO = poll("ld.acquire.gpu.u32 %r4, [flag]", 2, "LAST")
@@ -210,6 +247,23 @@ def test_a_barrier_across_the_grid_by_the_first_thread_of_each_block():
     assert twins(body, launch_of(64, grid=12)) == [[], GLOBAL_RACE]
 
 
+@pytest.mark.parametrize("grid", [3, 12])
+def test_the_barrier_of_a_cooperative_launch(grid):
+    body = """mov.u32 %r6, %envreg2; mov.u32 %r7, %envreg1; mov.b64 %d5, {%r6, %r7};
+        <<st.global.u32 [%d3], %r1;>> bar.sync 0; @!%p10 bra MET; red.release.gpu.add.u32 [%d5+4], 1;
+        POLL: ld.acquire.gpu.u32 %r4, [%d5+4]; setp.ne.u32 %p0, %r4, %r11; @%p0 bra POLL;
+        MET: bar.sync 0; <<|st.global.u32 [%d3], %r1; bar.sync 0;>>
+        ld.global.u32 %r5, [%d1+256]; st.global.u32 [%d2], %r5;"""
+    assert twins(body, launch_of(64, grid)) == [[], GLOBAL_RACE]
+
+
+@pytest.mark.parametrize(("use", "height"), [("atom.add.u32 %r8, [flag], %r7;", 1), ("st.u32 [%d3], %r7;", 2)])
+def test_an_index_that_only_the_barrier_of_a_grid_reads_is_not_guessed_at(use, height):
+    program = bind(parse_text(threaded(f"mov.u32 %r6, %envreg1; mov.u32 %r7, %ctaid.y; {use}", before=MEMORY)))
+    guesser = ShapeGuesser(program, program.kernels[0])
+    assert guesser.grid(guesser.shapes[0]).y == height
+
+
 def test_a_bulk_copy_of_what_another_block_has_stored():
     consumer = f"""{ACQUIRE} <<fence.proxy.async.global;>> mbarrier.init.shared.b64 [full], 1;
         mbarrier.arrive.expect_tx.shared.b64 _, [full], 16;
@@ -260,6 +314,22 @@ def test_the_blocks_of_a_cluster(name):
     assert twins(PEERS + CLUSTER[name] + MEET, LAUNCHES["cluster"]) == [[], SHARED_RACE]
 
 
+@pytest.mark.parametrize(
+    "start",
+    [MEET, "barrier.cluster.arrive.relaxed; @%p11 barrier.cluster.wait; bar.sync 0; @!%p11 barrier.cluster.wait;"],
+)
+def test_another_block_must_have_started(start):
+    body = f"""<<{start}>> xor.b32 %r15, %r10, 1; mapa.shared::cluster.u32 %r13, %r12, %r15;
+        @%p10 st.shared::cluster.u32 [%r13], 5; {MEET}"""
+    assert twins(body, launch_of(64, grid=2, cluster=[2])) == [[], SHARED_RACE]
+
+
+def test_an_asynchronous_store_needs_a_cluster():
+    body = """@!%p10 ret; mbarrier.init.shared.b64 [full], 1; mbarrier.arrive.expect_tx.shared.b64 _, [full], 4;
+        st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%r12], %r0, [full];"""
+    assert [kinds(body, LAUNCHES[scope]) for scope in ("cluster", "gpu")] == [[], [DefectKind.PRECONDITION]]
+
+
 BULK_LOAD = """@%p10 mbarrier.init.shared.b64 [full], 1; bar.sync 0;
 @%p10 mbarrier.arrive.expect_tx.shared.b64 _, [full], 16;
 @%p10 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [%d0], 16, [full];
@@ -300,6 +370,19 @@ BLOCK = {
         DefectKind.MIXED_PHASES,
         "shr.u32 %r4, %r0, <<6|7>>; bar.sync %r4, 64;",
     ),
+    "two counts at one barrier": (
+        DefectKind.DIVERGENT_BARRIER,
+        "@%p11 bar.arrive 1, <<128|256>>; @!%p11 bar.sync 1, 128;",
+    ),
+    "an mbarrier that is invalidated during a wait": (
+        DefectKind.MBARRIER,
+        f"{BULK_LOAD} WAIT: {TEST} @!%p0 bra WAIT; <<bar.sync 0;>> @%p10 mbarrier.inval.shared.b64 [full];",
+    ),
+    "an mbarrier that expects too few": (
+        DefectKind.SHARED_RACE,
+        f"""@%p10 mbarrier.init.shared.b64 [full], <<128|96>>; bar.sync 0; @%p10 st.shared.u32 [word], 1;
+        mbarrier.arrive.shared.b64 _, [full]; WAIT: {TEST} @!%p0 bra WAIT; ld.shared.u32 %r5, [word];""",
+    ),
     "a store after one arrival and before another": (
         DefectKind.SHARED_RACE,
         """@!%p11 bra LATER; <<@%p10 st.shared.u32 [word], 1;>> bar.arrive 1, 128;
@@ -314,6 +397,18 @@ def test_within_a_block(name):
     kind, body = BLOCK[name]
     right, wrong = twins(body, launch_of(128))
     assert (right, set(wrong)) == ([], {kind})
+
+
+def test_blocks_may_be_at_barriers_of_different_forms():
+    body = "@%p12 bra PLAIN; <<|@%p11 bra PLAIN;>> bar.red.or.pred %p0, 0, %p10; ret; PLAIN: bar.sync 0;"
+    assert twins(body, launch_of(64, grid=2)) == [[], [DefectKind.DIVERGENT_BARRIER]]
+
+
+def test_a_counter_that_is_reset_while_others_poll_it():
+    body = """@!%p10 ret; red.release.gpu.add.u32 [flag], 1;
+        POLL: ld.acquire.gpu.u32 %r4, [flag]; setp.ne.u32 %p0, %r4, %r11; @%p0 bra POLL;
+        <<atom.acq_rel.gpu.inc.u32 %r5, [other], 2; setp.eq.u32 %p12, %r5, 2;>> @%p12 st.relaxed.gpu.u32 [flag], 0;"""
+    assert twins(body, launch_of(32, grid=3)) == [[], [DefectKind.DEADLOCK]]
 
 
 def test_a_product_needs_its_whole_warpgroup():

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from ptxrw.ir.steps import Access, AwaitCopies, CommitCopies, Copy, MemoryStore, Queue
-from ptxrw.ir.types import TypeKind
+from ptxrw.ir.symbols import Special, content
+from ptxrw.ir.types import TYPES, TypeKind
 from ptxrw.isa.accesses import (
     OWN_SHARED,
     PREFETCH_SIZES,
@@ -207,5 +208,7 @@ def mbarrier_beside_target(builder: StepBuilder) -> None:
         return
     if spelling.opcode != "cp":
         builder.require_space(access_at(builder, 0, 0), "shared")
+        blocks = content(Special("%cluster_nctarank", TYPES["u32"]))
+        builder.require(~blocks.equals(1), "its cluster has more than one block")
     target, mbarrier = builder.address(0), builder.address(addresses[-1])
     builder.require(in_one_block(target, mbarrier), "its mbarrier lies in the same block as its target")

@@ -10,11 +10,12 @@ other thread, up to which time that one's accesses happen before its own next ac
 - `synchronisation` turns the events of a run into updates of all three.
 
 Every edge that the ISA gives for the run is there, other than those of the order of `fence.sc` itself, which no thread
-can count on. So two accesses that are unordered here are unordered by the ISA. There are three edges more, on which
+can count on. So two accesses that are unordered here are unordered by the ISA. There are four edges more, on which
 compilers and libraries rely:
 
 - An exit counts as an arrival at a barrier.
 - The fence of a release or acquire pattern may be run by another thread than its flag access, with a barrier between
   them. The ISA grants that to `fence.sc` alone.
+- A shuffle or a vote passes on what its lanes have acquired, though not their own accesses.
 - The bytes that an mbarrier counts are visible to whoever acquires its phase, at any scope.
 """

@@ -318,13 +318,21 @@ class HappensBefore:
             known[is_open] = found
         return known
 
-    def is_observed(self, lane: int, thread: int, time: int) -> bool:
-        """Says whether a fence of the widest scope would let the lane know of that."""
-        clock = self._views[self.current.rows[lane]].observed[ScopeLevel.GRID]
-        cluster, column = divmod(thread, self._per_cluster)
-        near = _widened(clock.times, column + 1)[ClockLayer.CAUSAL, column] if cluster == self._clusters[lane] else 0
-        far = self._releases.times_in(clock, ClockLayer.CAUSAL, np.array([cluster]), np.array([column]))[0]
-        return bool(max(near, far) >= time)
+    def observes(self, lanes: Indices, threads: Integers, times: Integers) -> Flags:
+        """Says whether a fence of the widest scope would let the lanes know what the threads did at those times."""
+        clusters, columns = np.divmod(threads, self._per_cluster)
+        found: Flags = np.zeros(len(lanes), np.bool_)
+        for row, some in grouped(self.current.rows[lanes]):
+            if clock := self._views[row].observed[ScopeLevel.GRID]:
+                near = _widened(clock.times, self._per_cluster)[ClockLayer.CAUSAL, columns[some]]
+                far = self._releases.times_in(clock, ClockLayer.CAUSAL, clusters[some], columns[some])
+                found[some] = np.maximum(near * (clusters[some] == self._clusters[lanes[some]]), far) >= times[some]
+        return found
+
+    def share_acquired(self, lanes: Indices) -> None:
+        """Lets each of the lanes know what any of them has acquired, but not what those have done themselves."""
+        views = [self._views[row] for row in set(self.current.rows[lanes].tolist())]
+        self.acquire(lanes, replace(joined(views), fenced=_NO_CLOCKS))
 
     def view_of(self, lanes: Indices, snapshots: Snapshots | None = None) -> ThreadView:
         """Returns the join of the views and own times of lanes of one cluster, at their snapshots or else now."""

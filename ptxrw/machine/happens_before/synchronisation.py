@@ -49,6 +49,7 @@ from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView, MemoryAccess
 from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.threads import Threads
+from ptxrw.terms.term import Term
 
 _MESSAGE_WORK = 100
 
@@ -59,7 +60,7 @@ class SignalsSeen:
 
     last_read: Operation | None = None
     tests: dict[Operation, ControlFlow] = field(default_factory=dict)  # of mbarriers
-    between_warps: bool = False  # a flag has linked warps of one cluster
+    between_warps: bool = False  # a flag has linked warps of one cluster, or an mbarrier has arrivals to spare
     between_clusters: bool = False
 
 
@@ -205,13 +206,22 @@ class Synchronisation:
         return self._block_arrivals[number].snapshots
 
     def exchange(self, views: Sequence[InstructionView], step: Exchange) -> None:
-        if not step.orders_memory:
+        if not (step.orders_memory or (step.reads and self._has_split_views(views))):
             return
-        threads = self._threads
         lanes = np.concatenate([view.lanes for view in views])
-        masks = np.concatenate([view.integers(step.present, Purpose.LANE) for view in views])
-        for _, members in grouped(threads.warp[lanes] << WARP_SIZE | masks):
-            self.ordering.acquire(lanes[members], self.ordering.view_of(lanes[members]))
+        masks = np.concatenate([view.integers(_present(view), Purpose.LANE) for view in views])
+        for _, members in grouped(self._threads.warp[lanes] << WARP_SIZE | masks):
+            if step.orders_memory:
+                self.ordering.acquire(lanes[members], self.ordering.view_of(lanes[members]))
+            else:
+                self.ordering.share_acquired(lanes[members])
+
+    def _has_split_views(self, views: Sequence[InstructionView]) -> bool:
+        """Says whether a flag or an mbarrier may have told some lanes of a warp more than others."""
+        if self.grid.seen.last_read is None:
+            return False
+        lanes = np.sort(np.concatenate([view.lanes for view in views]))
+        return bool(np.diff(self.ordering.current.rows[lanes])[np.diff(self._threads.warp[lanes]) == 0].any())
 
     def access(self, view: InstructionView, event: MemoryAccess) -> None:
         """A strong write leaves a release at its address, and a strong read that is heeded takes it from there."""
@@ -330,6 +340,12 @@ class Synchronisation:
 
 def _waits(view: InstructionView) -> bool:
     return isinstance(step := view.current_step, Barrier) and step.waits
+
+
+def _present(view: InstructionView) -> Term:
+    step = view.current_step
+    assert isinstance(step, Exchange)
+    return step.present
 
 
 def lanes_among(views: Sequence[InstructionView]) -> Flags:

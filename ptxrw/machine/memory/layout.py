@@ -16,6 +16,8 @@ DYNAMIC_SHARED_ALIGNMENT = 16
 _RESERVED_SIZE = 1024
 RESERVED_NAME = "reserved memory"
 RESERVED_OFFSETS = {"%reserved_smem_offset_0": 0, "%reserved_smem_offset_1": 64}
+_WORKSPACE_SIZE = 8
+WORKSPACE_HALVES = {"%envreg1": 32, "%envreg2": 0}  # where each half of its address starts
 
 
 class Layout:
@@ -80,6 +82,13 @@ class Layout:
     def reserved_shared(self) -> Region:
         """The part of each block's memory that the system reserves. Cooperative groups use it as scratch space."""
         return self.spaces["shared"].allocate(RESERVED_NAME, _RESERVED_SIZE)
+
+    @cached_property
+    def grid_workspace(self) -> Region:
+        """The global memory that the driver gives a cooperative launch, for the counter of the grid's barrier."""
+        region = self.spaces["global"].allocate("grid workspace", _WORKSPACE_SIZE, alignment=_WORKSPACE_SIZE)
+        region.initial = b""
+        return region
 
     def _initialise(self, first: Variable) -> None:
         """Gives a variable its initial contents, and also the variables that its initialiser points to."""

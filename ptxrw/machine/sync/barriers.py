@@ -44,6 +44,7 @@ def _among(arrivals: Sequence[BarrierArrival], chosen: Flags) -> list[BarrierArr
 class _Phase:
     """The warps that have arrived at one barrier of one block since it last completed."""
 
+    count: int = _EVERYONE  # of the threads that the first of them expects
     warps: list[int] = field(default_factory=list)
     passed: list[BarrierArrival] = field(default_factory=list)  # the arrivals that did not wait
 
@@ -113,6 +114,10 @@ class BlockBarriers:
     def _count(self, warp: int, number: int, count: int, *, stays: bool) -> None:
         block = warp // self._threads.warps_per_block
         counted = self._phases[block, number]
+        if not counted.warps:
+            counted.count = count
+        elif count != counted.count:
+            self._check_counts(warp, number, counted.count, count)
         counted.warps.append(warp)
         if stays:
             self._is_counted[warp] = True
@@ -121,6 +126,15 @@ class BlockBarriers:
             counted.passed += passing
             self._released += passing
         self._complete_if_full(block, number, count)
+
+    def _check_counts(self, warp: int, number: int, *counts: int) -> None:
+        """The warps of one phase must expect equally many threads. No count is as good as that of the live ones."""
+        threads = self._threads
+        live_masks = threads.live_masks.reshape(threads.block_count, -1)[warp // threads.warps_per_block]
+        theirs, own = (count or WARP_SIZE * np.count_nonzero(live_masks) for count in counts)
+        if theirs != own:
+            message = f"arrives at barrier {number} for {own} threads, while other warps have arrived for {theirs}"
+            raise _among(self.arrivals, threads.warp == warp)[0].context.fault(FaultKind.BARRIER, 0, message)
 
     def _complete_if_full(self, block: int, number: int, count: int) -> None:
         threads = self._threads

@@ -30,6 +30,8 @@ class Mbarriers:
         if part := active_lanes(context, step.access):
             counts = None if step.count is None else part.integers(step.count, Purpose.COUNT)
             for place, rows in _places(part, step.access):
+                for observer in context.state.observers if place in self.objects else ():
+                    observer.retired(part, self.objects[place], int(part.lanes[rows[-1]]))
                 _make_undefined(part, *place, step.access.size)
                 if counts is None:
                     self.objects.pop(place, None)

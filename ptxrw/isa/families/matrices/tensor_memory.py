@@ -80,10 +80,14 @@ def whole_columns(builder: StepBuilder) -> None:
     builder.require(any_of(map(columns.equals, _COLUMN_COUNTS)), "the number of columns is a power of 2 from 32 to 512")
 
 
+@requires("tcgen05", where=lambda spelling: spelling.choice("alloc|dealloc|ld|st"))
+def whole_warp(builder: StepBuilder) -> None:
+    builder.require_whole_warp()
+
+
 @requires("tcgen05", where=lambda spelling: spelling.choice("ld|st"))
 def uniform_address(builder: StepBuilder) -> None:
     index = next(index for index, role in enumerate(builder.roles) if role.shape is OperandShape.ADDRESS)
-    builder.require_whole_warp()
     builder.require_uniform(builder.address(index), "its address")
 
 
