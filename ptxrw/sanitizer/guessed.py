@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, product, zip_longest
 
+from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.budget import Budget
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.findings import Severity
@@ -318,14 +319,24 @@ class GuessedCheck:
             has_warps = threads > WARP_SIZE if is_cooperation else trial.launch.block == faulty.launch.block
             asked |= Exercise.IN_WARPS if has_warps else Exercise.NONE
             asked |= Exercise.REPEATED | Exercise.REUSED if is_cooperation else Exercise.IN_BLOCKS
+        is_smaller = threads < faulty.launch.block.volume
+        if is_smaller and replace(trial.guess, shape=faulty.guess.shape) == faulty.guess and self._spinning(faulty):
+            asked &= ~Exercise.REPEATED  # the wait repeats because it hangs, and a smaller block has no fewer rounds
         if any(faulty.coverage.of(each) & asked & ~trial.coverage.of(each) for each in _places(defect)):
             return False
-        return not is_cooperation or threads >= faulty.launch.block.volume or self._suits_block(trial, faulty)
+        return not (is_cooperation and is_smaller) or self._suits_block(trial, faulty)
+
+    def _spinning(self, trial: _Trial) -> set[Operation]:
+        """Returns the operations of the loops in which the trial's threads wait on an mbarrier for ever."""
+        flow, stalls = ControlFlow(self.kernel), trial.fault.stalls if trial.fault else ()
+        waits = (each.operation for each in stalls if each.polled and each.operation in self.kernel.operations)
+        loops = (loop for wait in waits for loop in flow.loops_around(flow.block_of(wait))[-1:])
+        return {operation for loop in loops for block in loop.blocks for operation in block.operations}
 
     def _suits_block(self, smaller: _Trial, faulty: _Trial) -> bool:
         """Whether nothing shows that the kernel is written for more threads than the smaller launch has."""
         outcomes = Exercise.RUN | Exercise.SKIPPED
-        for operation in faulty.coverage.exercised:
+        for operation in faulty.coverage.exercised.keys() - self._spinning(faulty):
             is_missed = faulty.coverage.of(operation) & outcomes & ~smaller.coverage.of(operation)
             if is_missed and operation.guard is not None and not self._influences.on_running(operation):
                 return False

@@ -167,3 +167,14 @@ def test_every_command_reads_tritons_metadata(tmp_path, monkeypatch):
         assert [ptxrw(*command).exit_code for command in commands] == [status] * len(commands)
     ptx.with_suffix(".json").write_text(json.dumps({"name": "another", "num_warps": 2, "shared": 128}))
     assert document(*commands[0])["verdict"] == "clean"
+
+
+def test_an_mbarrier_that_a_smaller_block_suits_is_no_warning():
+    body = """setp.eq.u32 %p1, %r0, 0; @%p1 mbarrier.init.shared.b64 [full], 64; bar.sync 0;
+        <<mbarrier.arrive.shared.b64 _, [full];>>
+        WAIT: mbarrier.try_wait.parity.shared.b64 %p0, [full], 0; @!%p0 bra WAIT; st.global.u32 [%d3], %r0;"""
+    texts = (
+        threaded(each, before=".shared .u64 full;", target="sm_90", version="8.0") for each in right_and_wrong(body)
+    )
+    reports = (inspect(Source("k.ptx", text), Options(select=("hazard",), deep=True)) for text in texts)
+    assert [severities(report) for report in reports] == [set(), {Severity.WARNING}]
