@@ -1,7 +1,14 @@
+import signal
+
 import pytest
 
 from ptxrw.errors import UnavailableError
 from ptxrw.gpu.runner import Gpu
+
+
+def pytest_configure():
+    """A shell that runs the tests in the background has them ignore SIGINT, and every child would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

@@ -105,9 +105,7 @@ def test_the_time_limit_leaves_the_best_so_far():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_an_interruption_leaves_the_best_so_far_and_no_process(number):
-    # A shell that runs the tests in the background has told them to ignore SIGINT.
-    script = "import signal; signal.signal(2, signal.default_int_handler); from ptxrw.cli.main import main; main()"
-    command = [sys.executable, "-c", script, "reduce", "k.ptx", "-o", "out", "--test", HANGING]
+    command = [sys.executable, "-m", "ptxrw", "reduce", "k.ptx", "-o", "out", "--test", HANGING]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         wait_until(lambda: Path("pids").exists() and Path("pids").read_text())
         os.kill(process.pid, number)
