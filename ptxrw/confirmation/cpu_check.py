@@ -8,7 +8,7 @@ from functools import cached_property
 
 from ptxrw.budget import SECOND, UNLIMITED, Budget
 from ptxrw.confirmation.degeneracy import why_degenerate
-from ptxrw.findings import Category, Finding, Severity
+from ptxrw.findings import Category, Finding, Report, Severity
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 from ptxrw.launch.differences import has_changes
@@ -16,8 +16,8 @@ from ptxrw.machine.kernels import kernel_named
 from ptxrw.records import record
 from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
-from ptxrw.sanitizer.execution import Execution, KernelRuns
-from ptxrw.sanitizer.undefined_behaviour import KernelFault, RunTooLongError, fault_of_launch
+from ptxrw.sanitizer.execution import Execution
+from ptxrw.sanitizer.undefined_behaviour import KernelFault, RunTooLongError, SanitizedRuns, fault_of_launch
 from ptxrw.undecided import Cause, OutOfBudgetError, UndecidedError
 
 STEP_LIMIT = 1_000_000
@@ -27,7 +27,7 @@ _WORK_FOR_A_RUN = 30 * SECOND
 
 
 @dataclass(frozen=True)
-class Reference(KernelRuns):
+class Reference(SanitizedRuns):
     """The CPU's runs, with which those of the GPU are compared."""
 
     program: PtxProgram
@@ -103,20 +103,24 @@ def check_given_launch(program: PtxProgram, launch: Launch, budget: Budget) -> C
 
 
 def _check_by_lint(reference: Reference, reason: str) -> CpuCheck:
-    return CpuCheck(reference, fault_by_verify(reference), without_executor=reason)
+    return CpuCheck(reference, fault_among(hazards_by_verify(reference).findings), without_executor=reason)
 
 
-def fault_by_verify(reference: Reference) -> KernelFault | None:
-    """Returns the first hazard that `verify` reports under this launch, for any contents that it leaves open."""
+def hazards_by_verify(reference: Reference) -> Report:
+    """Returns the hazards that `verify` reports under this launch, for any contents that it leaves open."""
     options = Options(select=(Category.HAZARD,), deep=True, kernel=reference.kernel.name, launch=reference.launch)
-    return fault_among(lint_findings(reference.program, options, reference.budget))
+    return _without_notes(reference.program, options, reference.budget)
 
 
 def lint_findings(program: PtxProgram, options: Options, budget: Budget) -> list[Finding]:
     """Returns the errors and warnings of the lint."""
+    return list(_without_notes(program, options, budget).findings)
+
+
+def _without_notes(program: PtxProgram, options: Options, budget: Budget) -> Report:
     report = inspect(program.source, replace(options, timeout=budget.timeout))
     budget.check()
-    return [finding for finding in report.findings if finding.severity is not Severity.NOTE]
+    return replace(report, findings=tuple(each for each in report.findings if each.severity is not Severity.NOTE))
 
 
 def fault_among(findings: Iterable[Finding]) -> KernelFault | None:

@@ -7,7 +7,7 @@ from functools import cached_property
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.confirmation.allowances import Allowances
 from ptxrw.confirmation.assemblers import POISONS, GpuRunner, row_if_not_run, unoptimised
-from ptxrw.confirmation.cpu_check import STEP_LIMIT, CpuCheck, Reference, check_on_cpu, fault_by_verify
+from ptxrw.confirmation.cpu_check import STEP_LIMIT, CpuCheck, Reference, check_on_cpu, fault_among, hazards_by_verify
 from ptxrw.confirmation.degeneracy import why_degenerate
 from ptxrw.confirmation.verdicts import Agreement, AssemblerRow, Judgement
 from ptxrw.gpu.images import Assembler
@@ -87,18 +87,28 @@ class MiscompileDetector:
 
 
 def _unless_at_fault(judgement: Judgement, reference: Reference) -> Judgement:
-    """Withdraws the blame if another schedule shows a race, or `verify` a hazard. These checks are the slowest."""
+    """Withdraws the blame if another schedule shows a race, `verify` a hazard, or the sanitizer has left a gap.
+
+    These checks are the slowest. What only `verify` leaves unchecked is named: this very input has been checked.
+    """
     try:
         fault = fault_under_other_schedules(reference)
     except RunTooLongError as error:
         return Judgement(doubt=str(error))
     if fault:
         return Judgement(kernel_fault=fault)
-    if hazard := fault_by_verify(reference):
+    report, gaps = hazards_by_verify(reference), reference.checked.gaps
+    doubt = f"the PTX was only partly checked for faults of its own: {gaps[0].reason}" if gaps else None
+    if hazard := fault_among(report.findings):
         doubt = f"the PTX has a hazard of its own, at {hazard}"
-        rows = (_blame_unless(row, doubt) if row.agreement is Agreement.WRONG else row for row in judgement.rows)
-        return replace(judgement, rows=tuple(rows))
-    return judgement
+
+    def qualified(row: AssemblerRow) -> AssemblerRow:
+        if doubt or not report.not_checked:
+            return _blame_unless(row, doubt)
+        return replace(row, detail=f"{row.detail}; `verify` checked the PTX only in part: {report.not_checked[0]}")
+
+    rows = (qualified(row) if row.agreement is Agreement.WRONG else row for row in judgement.rows)
+    return replace(judgement, rows=tuple(rows))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from ptxrw.confirmation.detector import MiscompileDetector
 from ptxrw.confirmation.verdicts import Agreement, Blame
 from ptxrw.gpu.images import Assembler
 from ptxrw.machine.settings import Choices
+from ptxrw.undecided import Undecided
 
 LEVELS = (Assembler(None, 0), Assembler(None, 3))
 UNWRITTEN = ".shared .u32 word; ld.shared.u32 %r3, [word];"
@@ -244,3 +245,33 @@ def test_the_version_is_lowered_for_an_old_ptxas_where_that_is_legal():
     assert gpu.launched[0].startswith(".version 8.0\n")
     too_new = judged("mov.b32 %r2, %r1; fence.proxy.tensormap::generic.release.gpu;", gpu, assemblers=assemblers)
     assert agreements(too_new) == [Agreement.NOT_RUN]
+
+
+RACE = ".shared .u32 word; st.shared.u32 [word], %r0; ld.shared.u32 %r2, [word];"
+EARLY_ARRIVAL = """.shared .align 8 .b64 gate; setp.eq.u32 %p1, %r0, 0; @%p1 mbarrier.init.shared.b64 [gate], 64;
+    mbarrier.arrive.shared.b64 %d5, [gate]; mov.u32 %r2, %r1;"""
+
+
+@pytest.mark.parametrize(
+    ("body", "is_launched"),
+    [
+        (RACE + "add.u32 %r2, %r2, 1;", True),
+        (EARLY_ARRIVAL, False),
+        (RACE + "AGAIN: add.u32 %r2, %r2, 1; setp.ne.u32 %p1, %r2, 70; @%p1 bra AGAIN;", False),
+        (RACE + "mad.wide.u32 %d4, %r2, 4, %d0; ld.global.u32 %r2, [%d4];", False),
+    ],
+)
+def test_a_race_is_launched_only_if_it_can_neither_hang_nor_fault(body, is_launched):
+    gpu = PretendGpu()
+    assert judged(body, gpu).blame is Blame.PTX
+    assert bool(gpu.launched) == is_launched
+
+
+def test_a_kernel_that_the_sanitizer_checked_in_part_blames_nobody():
+    detector = MiscompileDetector(PretendGpu({"%r1, 3": "%r1, 2"}), LEVELS)
+    buffers = launch(buffer("u32", 64), buffer("u32", 64), block=64)
+    cpu_check = detector.check_on_cpu(program_of(elementwise("add.u32 %r2, %r1, 3;")), buffers)
+    cpu_check.reference.checked.gaps.append(Undecided("the run stopped early"))
+    judgement = detector.compare(cpu_check)
+    assert judgement.blame is Blame.INCONCLUSIVE
+    assert "only partly checked" in judgement.rows[1].detail
