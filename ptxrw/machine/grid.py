@@ -22,7 +22,14 @@ from ptxrw.machine.memory.layout import Layout
 from ptxrw.machine.memory.pages import PagedBytes
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
-from ptxrw.machine.perturbation import fused_operations, with_errors, with_other_bits
+from ptxrw.machine.perturbation import (
+    fused_operations,
+    with_errors,
+    with_other_bits,
+    with_other_division,
+    with_other_leader,
+    with_undefined_nans,
+)
 from ptxrw.machine.runtime import Runtime
 from ptxrw.machine.settings import Order, Settings
 from ptxrw.machine.threads import Geometry
@@ -86,7 +93,7 @@ def _bytes_of(memory: GridMemory, regions: Mapping[str, Region]) -> dict[str, Pa
 
 
 def _decode(choices: Settings, domain: Domain, fused: Sequence[Operation], operation: Operation) -> DecodedOperation:
-    """Builds the choices about float results into the terms. As a method, this would tie the grid into a cycle."""
+    """Builds the choices about results into the terms. As a method, this would tie the grid into a cycle."""
     decoded = DecodedOperation.of(fused[operation.position])
     if decoded.operation is not operation:
         decoded = replace(decoded, operation=operation)
@@ -95,9 +102,13 @@ def _decode(choices: Settings, domain: Domain, fused: Sequence[Operation], opera
     def changed(value: Term) -> Term:
         value = value if choices.error is None else with_errors(value, choices.error)
         value = value if choices.fusion is None else with_other_bits(value, operation, choices.fusion)
+        value = with_undefined_nans(value, operation) if choices.undefined_nans else value
+        value = with_other_leader(value, operation, choices.first_candidate) if choices.first_candidate else value
+        value = with_other_division(value) if choices.other_division else value
         return value if choices.nan_payload is None else with_other_bits(value, operation, choices.nan_payload)
 
-    if decoded.effects is None or not (choices.error or choices.nan_payload or choices.fusion):
+    changes_floats = choices.error or choices.nan_payload or choices.undefined_nans or choices.fusion
+    if decoded.effects is None or not (changes_floats or choices.first_candidate or choices.other_division):
         return decoded
     effects = tuple(
         replace(step, new=with_errors(step.new, choices.error, is_atomic=True))

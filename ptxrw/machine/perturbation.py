@@ -1,6 +1,6 @@
-"""Changes float results in the ways that the ISA leaves open: approximation error, NaN payloads and fusion.
+"""Changes results in the ways that the ISA leaves open: float errors, NaN payloads, fusion, leaders and remainders.
 
-Each change wraps a term in a primitive, so the run then treats it as any other arithmetic.
+Each change rewrites a term, so the run then treats it as any other arithmetic.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from ptxrw.analysis.fusion import ProductFlow
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.ghosts import RoutineRewrite
 from ptxrw.ir.program import Operation, Routine
+from ptxrw.ir.steps import Exchange
 from ptxrw.ir.symbols import content
 from ptxrw.ir.types import Type, lane_type
 from ptxrw.launch.elements import ELEMENT_TYPES, FloatType
@@ -25,8 +26,9 @@ from ptxrw.terms.floats import TF32, Format, is_nan
 from ptxrw.terms.floats.conversion import top_aligned
 from ptxrw.terms.floats.cores import Approximation, Arithmetic
 from ptxrw.terms.floats.lanes import decode, encode
-from ptxrw.terms.term import FALSE, Primitive, Term, any_of, apply, concat, constant, select
-from ptxrw.terms.walk import rebuilt, subterms
+from ptxrw.terms.operators import Operator, mask
+from ptxrw.terms.term import FALSE, Primitive, Term, any_of, apply, concat, constant, select, undefined
+from ptxrw.terms.walk import rebuilt, replaced, subterms
 
 _WORD_BITS = 32
 _SLACK_BITS = 3  # an inexact result moves by this many of its last bits, which is more than the ISA allows
@@ -108,6 +110,36 @@ def with_other_bits(result: Term, operation: Operation, choice: NanPayload | Fus
         return _with_payloads_of_operands(result, operation, element.format)
     other_bits = _OtherBits(element, choice, operation.position if choice is NanPayload.OF_ITS_OWN else 0)
     return concat(apply(other_bits, element.width, lane) for lane in result.split(element.width))
+
+
+def with_undefined_nans(result: Term, operation: Operation) -> Term:
+    """Returns a result of the operation in which each NaN is any NaN."""
+    if Trait.COMPUTES_FLOAT not in operation.traits or (element := _element_of(result, operation.types[0])) is None:
+        return result
+    pairs = zip(result.split(element.width), undefined(result, result.width).split(element.width), strict=True)
+    return concat(select(is_nan(element.format, own) & is_nan(element.format, bits), bits, own) for own, bits in pairs)
+
+
+def with_other_leader(result: Term, operation: Operation, first_candidate: int) -> Term:
+    """Returns a result of the operation as it is if an election passes over the lanes below the first candidate."""
+    if Trait.ELECTS not in operation.traits:
+        return result
+    (present,) = (step.present for step in operation.steps() or () if isinstance(step, Exchange))
+    candidates = present & (mask(present.width) ^ mask(first_candidate))
+    return replaced(result, replacements={present: select(candidates.equals(0), present, candidates)})
+
+
+def with_other_division(result: Term) -> Term:
+    """Returns the result on a machine whose remainders round down, and whose quotients overflow differently."""
+    changed = {}
+    for term in subterms([result]):
+        if term.operator is Operator.SIGNED_REMAINDER:
+            divisor = term.operands[1]
+            changed[term] = select(~term.equals(0) & (term.sign ^ divisor.sign), term + divisor, term)
+        elif term.operator is Operator.SIGNED_DIVIDE:
+            dividend, divisor = term.operands
+            changed[term] = select(dividend.equals(1 << term.width - 1) & divisor.equals(mask(term.width)), ~term, term)
+    return replaced(result, replacements=changed)
 
 
 def nans_in(result: Term, operation: Operation) -> Term:

@@ -54,7 +54,10 @@ class Choices:
     arrangement: Arrangement = Arrangement.APART
     error: ErrorDirection | None = None  # inexact results are off by as much as they may be
     nan_payload: NanPayload | None = None
+    undefined_nans: bool = False  # the sign and payload of each NaN of arithmetic are undefined bits
     fusion: Fusion | None = None
+    first_candidate: int = 0  # an election picks the lowest lane from this one on, if there is any
+    other_division: bool = False  # a signed remainder has the divisor's sign, and a quotient that overflows is inverted
 
 
 @record

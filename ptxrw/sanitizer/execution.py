@@ -9,9 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from ptxrw.budget import Budget
+from ptxrw.budget import SECOND, Budget
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.inputs.sampling import thread_count
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.steps import Atomic, Exchange, MbarrierTest, MemoryStep
 from ptxrw.launch import ElementType, Launch
@@ -31,11 +32,14 @@ from ptxrw.machine.perturbation import ErrorDirection, Fusion, NanPayload
 from ptxrw.machine.settings import Choices, Order, Settings
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.walk import subterms
 
 _DEFAULT_CHOICES = Choices()
 _JUNK_SEEDS = (1, 2)
 _ATOMIC_ORDER_SEEDS = (1, 2, 3)
 _MOST_SERIALISED_THREADS = 1 << 11  # up to this many, another schedule runs one cluster after another
+_WORK_OF_OTHER_LEADERS = 2 * SECOND
 _FEWEST_BATCHES = 16  # of a larger launch, so that its blocks are reordered too
 
 
@@ -202,6 +206,25 @@ class KernelRuns:
     @cached_property
     def with_lanes_apart(self) -> list[Execution]:
         return self._runs(replace(self.choices, lanes_apart=True)) if any(map(needs_convergence, self.reached)) else []
+
+    @cached_property
+    def with_other_leaders(self) -> list[Execution]:
+        """The runs in which elections pick the last lane, and then as many others as a fixed amount of work allows."""
+        if not any(Trait.ELECTS in each.operation.traits for each in self.reached):
+            return []
+        spent, runs = self.budget.spent, []
+        for lane in (WARP_SIZE - 1, *range(1, WARP_SIZE - 1)):
+            runs += self._runs(replace(self.choices, first_candidate=lane))
+            if self.budget.spent - spent > _WORK_OF_OTHER_LEADERS:
+                break
+        return runs
+
+    @cached_property
+    def with_other_division(self) -> list[Execution]:
+        """The run in which signed division does otherwise what the ISA leaves to the machine."""
+        terms = subterms(step.value for each in self.reached for step in each.assignments)
+        divides = any(term.operator in (Operator.SIGNED_DIVIDE, Operator.SIGNED_REMAINDER) for term in terms)
+        return self._runs(replace(self.choices, other_division=True)) if divides else []
 
     @cached_property
     def with_other_addresses(self) -> list[Execution]:

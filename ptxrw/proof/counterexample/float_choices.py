@@ -44,7 +44,7 @@ class FloatChoices:
 
     @cached_property
     def _with_other_nans(self) -> list[list[Execution]]:
-        return [runs.with_other_nans if _computes_a_nan(side, runs) else [] for side, runs in self._sides]
+        return [runs.with_other_nans if computes_a_nan(side, runs) else [] for side, runs in self._sides]
 
     @cached_property
     def _with_fusion(self) -> list[list[Execution]]:
@@ -95,7 +95,7 @@ class FloatChoices:
         return bool(formats := _formats_of(cell)) and all(map(exceeds, formats))
 
 
-def _computes_a_nan(side: Side, runs: KernelRuns) -> bool:
+def computes_a_nan(side: Side, runs: KernelRuns) -> bool:
     detector = _NanDetector()
     if any(has_trait(routine, Trait.COMPUTES_FLOAT) for routine in side.routines):
         runs.run(detector)

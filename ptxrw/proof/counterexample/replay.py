@@ -11,6 +11,7 @@ from ptxrw.proof.counterexample.evidence import DifferenceKind, Evidence, summar
 from ptxrw.proof.counterexample.explanation import Explanation
 from ptxrw.proof.counterexample.shrinking import Shrinker, in_blocks_behind
 from ptxrw.proof.counterexample.validation import (
+    check_independent_of_nans,
     check_independent_of_undefined_bits,
     independent_of_choices,
     valid_cells,
@@ -83,6 +84,7 @@ def _explained(whole: Evidence, part: Evidence, cells: list[Cell]) -> Counterexa
     """Raises unless one of the cells, or else the fault, is independent of all choices in that part of the grid."""
     cell = next(iter(whole.by_gravity(independent_of_choices(part, cells))), None)
     check_independent_of_undefined_bits(part, cell)
+    check_independent_of_nans(part, cell)
     small = Shrinker(part, cell).shrunk(whole)
     if cell is not None:
         return Explanation(small).of_memory(cell, summarise(whole))

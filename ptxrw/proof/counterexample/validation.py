@@ -5,6 +5,7 @@ launch that suits only one of two kernels which divide their work differently (`
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
@@ -13,14 +14,16 @@ from ptxrw.inputs.sampling import thread_count
 from ptxrw.machine.faults import FaultError
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.nondeterminism import Nondeterminism
-from ptxrw.machine.settings import Settings
+from ptxrw.machine.settings import Choices, Settings
 from ptxrw.machine.symbolic.domain import UndefinedBits
 from ptxrw.machine.symbolic.values import TermBytes
 from ptxrw.proof.counterexample.candidates import SideRuns, changed
 from ptxrw.proof.counterexample.evidence import Evidence
-from ptxrw.proof.counterexample.float_choices import FloatChoices
+from ptxrw.proof.counterexample.exchanges import ExchangeWinners
+from ptxrw.proof.counterexample.float_choices import FloatChoices, computes_a_nan
 from ptxrw.proof.counterexample.trials import MOST_THREADS
 from ptxrw.proof.counterexample.work_sharing import independent_of_launch, shares_work_differently
+from ptxrw.proof.outcomes import Outcome, Proved, Refuted
 from ptxrw.proof.problem import NEEDS_TWO_LAUNCHES, Candidate
 from ptxrw.sanitizer.execution import Cell, Execution, Output, region_of
 from ptxrw.sanitizer.sensitivity import ERROR_MARGIN, Sensitivity, distance
@@ -122,6 +125,8 @@ def _check_abort_is_certain(evidence: Evidence) -> None:
         *first.with_lanes_in_turn,
         *first.with_late_phases,
         *first.with_lanes_apart,
+        *first.with_other_leaders,
+        *first.with_other_division,
         *first.with_other_addresses,
         *first.with_errors,
         *first.with_other_nans,
@@ -138,6 +143,8 @@ def _check_fault_is_certain(evidence: Evidence) -> None:
     first, second = evidence.first, evidence.second
     if any(each.fault for each in first.with_errors) or not all(each.fault for each in second.with_errors):
         raise UndecidedError("B faults in one run, but that rests on the last bits of an inexact result")
+    if any(each.fault for each in (*first.with_other_leaders, *first.with_other_division)):
+        raise UndecidedError("B faults in one run, but so may A with another leader or another signed division")
     if not FloatChoices(evidence).keep_the_fault:
         raise UndecidedError("B faults in one run, but that rests on the bits of a NaN or on what ptxas fuses")
     if not all(theirs.fault for _, theirs in _with_other_addresses(evidence)):
@@ -175,6 +182,11 @@ def _choice_tests(evidence: Evidence) -> Iterator[tuple[str, Callable[[Cell], bo
     is_convergent = partial(first.is_stable, others=first.runs.with_lanes_apart)
     yield "what A leaves there depends on which lanes happen to run together", is_convergent
     yield "what is left there depends on the order of the threads", lambda cell: not depends_on_schedule(cell.output)
+    yield "what A leaves there may depend on which thread wins an exchange", ExchangeWinners(first.runs).leave_alone
+    leaders = [each for each in first.runs.with_other_leaders if not each.fault]
+    yield "what A leaves there depends on the lane that `elect` picks", partial(first.is_stable, others=leaders)
+    is_portable = partial(first.is_stable, others=first.runs.with_other_division)
+    yield "that rests on a negative remainder or a quotient that overflows, which are up to the machine", is_portable
     yield "it looks like rounding: `.approx`, tensor cores or float atomics can be that far off", exceeds_errors
     floats = FloatChoices(evidence)
     yield "that rests on the bits of a NaN, which arithmetic leaves open", floats.differs_with_any_nan
@@ -186,34 +198,49 @@ def check_independent_of_undefined_bits(evidence: Evidence, cell: Cell | None) -
 
     With no cell, it shows only that those bits do not steer A.
     """
+    outcome = _search_for_agreement(evidence, cell, Choices())
+    if outcome is not None and not isinstance(outcome, Proved):
+        raise UndecidedError(f"the sides differ at {cell} in one run, but what A stores there rests on undefined bits")
+
+
+def check_independent_of_nans(evidence: Evidence, cell: Cell | None) -> None:
+    """Searches for payloads of A's NaNs that undo the difference. Runs try only a few."""
+    if cell is None or not computes_a_nan(evidence.problem.first, evidence.first):
+        return
+    outcome = None
+    with suppress(UndecidedError):  # a NaN steers A, as it does in any branch on a comparison
+        outcome = _search_for_agreement(evidence, cell, Choices(undefined_nans=True))
+    evidence.problem.budget.check()
+    if isinstance(outcome, Refuted) and not outcome.approximate:
+        raise UndecidedError(f"the sides differ at {cell} in one run, but that rests on the bits of a NaN")
+
+
+def _search_for_agreement(evidence: Evidence, cell: Cell | None, choices: Choices) -> Outcome | None:
+    """Asks for undefined bits with which A leaves what B does. Returns None if no such bits are seen in the cell."""
     runs = evidence.first
     if thread_count(runs.launch) > _MOST_SYMBOLIC_THREADS:
-        return
-    settings = Settings(deadline=runs.budget.part(_WORK_OF_SYMBOLIC_RUN))
+        return None
+    settings = Settings(deadline=runs.budget.part(_WORK_OF_SYMBOLIC_RUN)).choosing(choices)
     grid = Grid(runs.program, runs.kernel, runs.launch, settings, UndefinedBits(runs.launch))
     try:
         grid.run()
     except FaultError:  # A aborts, as in the other runs
-        return
+        return None
     except OutOfBudgetError:
         runs.budget.check()
-        return
+        return None
     except UndecidedError as error:
         raise error.at(path=runs.program.path) from None
     if cell is None:
-        return
+        return None
     storage = grid.memory.storage(region_of(grid, cell.output))
     assert isinstance(storage, TermBytes)
-    value = storage.get(cell.offset, cell.output.type.size)
-    if isinstance(value, Term) and _may_hold(value.equals(evidence.values(cell)[1]), evidence):
-        raise UndecidedError(f"the sides differ at {cell} in one run, but what A stores there rests on undefined bits")
-
-
-def _may_hold(condition: Term, evidence: Evidence) -> bool:
+    if not isinstance(value := storage.get(cell.offset, cell.output.type.size), Term):
+        return None
     from ptxrw.proof.ladder import Prover
-    from ptxrw.proof.outcomes import Proved
 
-    return not isinstance(Prover((), evidence.problem.budget).find_example(condition, effort=3), Proved)
+    budget = runs.budget.part(_WORK_OF_SYMBOLIC_RUN) if choices.undefined_nans else evidence.problem.budget
+    return Prover((), budget).find_example(value.equals(evidence.values(cell)[1]), effort=3)
 
 
 def _stored_by_both(evidence: Evidence, cells: list[Cell]) -> list[Cell]:
