@@ -59,7 +59,8 @@ def leaking_pack(subject: Subject) -> Iterator[Diagnosis]:
     passes through a sign extension, `bfe`, `selp`, a guarded `mov` or 64 bits, where ptxas 13.0 did no harm.
 
     The fix sets the registers to zero where they are declared, or else packs with `bfi`. A register that
-    `undefined-value` reports too is left undefined, since a value for it would hide that fault.
+    `undefined-value` reports too is left undefined, since a value for it would hide that fault. With no launch,
+    so is one whose undefined bits are stored to shared or local memory, from where they may reach a result.
     """
     packs = _packs_by_operation(subject)
     if not packs:

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 from ptxrw.analysis.definedness import early_reads
 from ptxrw.analysis.values import Values
 from ptxrw.findings import Category, Severity
+from ptxrw.ir.effects import Effect
 from ptxrw.ir.program import Operation
 from ptxrw.ir.symbols import Register
+from ptxrw.isa.accesses import space_of
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
 from ptxrw.terms.term import Term
@@ -65,6 +67,8 @@ def undefined_value(subject: Subject) -> Iterator[Diagnosis]:
 def deciding_results(subject: Subject, registers: Sequence[Register]) -> set[Register]:
     """Returns those of the registers whose undefined bits may reach a result. No safe fix gives them a value."""
     deciding = subject.shared(_sources_of_flows).intersection(registers)
+    if own_launch(subject) is None:
+        deciding |= subject.shared(_sources_staged_in_memory).intersection(registers)
     while use := _shown_by_running(subject, [register for register in registers if register not in deciding]):
         deciding.add(use.register)
     return deciding
@@ -72,6 +76,23 @@ def deciding_results(subject: Subject, registers: Sequence[Register]) -> set[Reg
 
 def _sources_of_flows(subject: Subject) -> set[Register]:
     return {found.source.attribute for found in _flows(subject)}
+
+
+def _sources_staged_in_memory(subject: Subject) -> set[Register]:
+    """Returns the registers whose undefined bits are stored to shared or local memory that the routine may read."""
+    operations = subject.flow.operations
+    read = {space_of(each.spelling) for each in operations if Effect.READS_MEMORY in each.effects}
+    if read.isdisjoint(("shared", "local", "generic")):
+        return set()
+    search = UndefinedFlowSearch(
+        subject.definitions, lambda leaf: isinstance(leaf.attribute, Register), [typical_launches], subject.deadline
+    )
+    staged: set[Term] = set()
+    for store in filter(subject.shared(taint).operations.__contains__, operations):
+        if Effect.WRITES_MEMORY in store.effects:
+            for found in search.flows_to(store, partial(sinks_of, operation=store), lambda leaf: leaf not in staged):
+                staged.add(found.source)
+    return set(early_reads(subject.definitions)) if search.undecided else {leaf.attribute for leaf in staged}
 
 
 def _flows(subject: Subject) -> Iterator[UndefinedFlow]:

@@ -166,3 +166,17 @@ def test_the_diagnostic_names_the_source_line():
     (leak,) = findings((CORPUS / "masked_pack.ptx").read_text())
     source = (CORPUS / leak.origin.path).read_text().splitlines()
     assert "|" in source[leak.origin.line - 1]
+
+
+@pytest.mark.parametrize(("staged", "is_zeroed"), [("%r6", False), ("%r7", True)])
+def test_undefined_bits_that_pass_through_shared_memory_are_not_zeroed(staged, is_zeroed):
+    text = packing(
+        ".shared .b32 tile[1024]; mov.u32 %r8, tile; mad.lo.u32 %r8, %r2, 4, %r8;",
+        LOAD,
+        PACK,
+        f"shr.u32 %r7, %r6, 16; st.shared.b32 [%r8], {staged};",
+        "ld.shared.b16 %h7, [%r8]; st.global.b16 [%d2], %h7;",
+    )
+    repaired = fixed(text)
+    assert ("mov.b16 %h2, 0;" in repaired) == is_zeroed
+    assert findings(repaired, "leaking-pack") == []
