@@ -82,6 +82,8 @@ class Contractions:
             if not isinstance(register := leaf.attribute, Register):
                 return leaf
             writer = self._flow.definitions.sole_writer(reader, register) if route else None
+            if writer is not None and Trait.ROUNDED_PRODUCT in writer.traits:
+                writer = None
             if writer is not None and self._flow.residues_after(writer).get(register, _NONE).value is None:
                 value = next(step.value for step in assignments_of(writer) if step.register is register)
                 return self._expanded(writer, value, 0 if Trait.FUSIBLE_PRODUCT in writer.traits else route - 1)

@@ -33,6 +33,7 @@ class Trait(Flag):
     COMPUTES_FLOAT = auto()  # so the payload of a NaN result is open
     FUSIBLE_PRODUCT = auto()  # the assembler may fuse such a product and such a sum into an fma
     FUSIBLE_SUM = auto()
+    ROUNDED_PRODUCT = auto()  # it names a rounding, so no proof may count on a fusion across it
     ENDS_IN_PRODUCT = auto()  # its machine code does, so the assembler may fuse that with such a sum too
     STOPS_PRODUCTS = auto()  # the assembler fuses no product across it, even where it changes no number
     MATRIX_PRODUCT = auto()

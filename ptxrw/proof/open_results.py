@@ -42,6 +42,16 @@ def open_nans(rewrite: RoutineRewrite, routine: Routine) -> None:
         rewrite.change(operation, partial(_with_open_nans, operation.types[0], has_own_nan=operation in apart))
 
 
+def open_nans_of_atomics(rewrite: RoutineRewrite, routine: Routine) -> None:
+    for operation in routine.operations_where(_is_float_atomic):
+        rewrite.change_update(operation, partial(_with_open_nans, operation.types[0], has_own_nan=False))
+
+
+def _is_float_atomic(operation: Operation) -> bool:
+    updates_memory = _OF_MEMORY in operation.effects
+    return updates_memory and any(lane_type(each).name in _FORMATS for each in operation.types[:1])
+
+
 def _combined_as_bits(routine: Routine, origins: Sequence[Operation]) -> set[Operation]:
     """Returns the origins whose bits meet another's in integer arithmetic, where two NaNs could cancel."""
     if not origins:

@@ -229,3 +229,25 @@ def test_kernels_that_ptxas_may_make_the_same_are_not_different(first, second, r
 def test_a_result_that_a_cannot_give_is_a_difference(first, second, element):
     launch = open_launch(16, element=element, count=128)
     assert verdict_on(storing(first), storing(second), launch) is Verdict.DIFFERENT
+
+
+@pytest.mark.parametrize(("rounding", "verdict"), [(".rn", Verdict.UNKNOWN), ("", Verdict.EQUIVALENT)])
+def test_a_rounded_factor_of_minus_one_forbids_the_fusion(rounding, verdict):
+    negation = "mul.rn.f32 %r25, %r25, 0fBF800000;" if rounding else "neg.f32 %r25, %r25;"
+    first = MUL + negation + "neg.f32 %r25, %r25;" + ADD
+    assert verdict_on(storing(first), storing(FMA), open_launch(1, count=8)) is verdict
+
+
+@pytest.mark.parametrize("launches", [(), (open_launch(1, count=8),)])
+def test_the_nan_of_an_atomic_is_open(launches):
+    def summing(body):
+        return LOAD + f"st.shared.b32 [%r19], %r21; {body} ld.shared.b32 %r30, [%r19]; st.global.b32 [%d11], %r30;"
+
+    atomic, plain = "red.shared.add.f32 [%r19], %r22;", "add.rn.f32 %r25, %r21, %r22;"
+    canonical, store = (
+        "testp.notanumber.f32 %p2, %r25; selp.b32 %r25, 0x7fffffff, %r25, %p2;",
+        "st.shared.b32 [%r19], %r25;",
+    )
+    assert verdict_on(summing(plain + canonical + store), summing(atomic), *launches) is Verdict.UNKNOWN
+    commuted = "st.shared.b32 [%r19], %r21; mov.b32 %r26, %r22;" + atomic.replace("%r22", "%r26")
+    assert verdict_on(summing(atomic), summing(commuted), *launches) is Verdict.EQUIVALENT

@@ -102,6 +102,7 @@ def _is_unrounded(spelling: Spelling) -> bool:
 
 
 trait(Trait.FUSIBLE_PRODUCT, "mul", where=_is_unrounded)
+trait(Trait.ROUNDED_PRODUCT, "mul", where=lambda spelling: spelling.choice(ROUNDINGS))
 trait(Trait.FUSIBLE_SUM, "add|sub", where=_is_unrounded)
 trait(Trait.STOPS_PRODUCTS, "add|sub|fma|mad|div", where=gives_float)
 trait(Trait.COMPUTES_FLOAT, "add|sub|mul|fma|mad|div|rcp|sqrt", where=gives_float)
