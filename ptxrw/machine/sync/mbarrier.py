@@ -19,6 +19,9 @@ class Mbarrier:
     # The bytes that each operation has announced, or landed, in this phase.
     announced: dict[Operation, int] = field(default_factory=dict)
     landed: dict[Operation, int] = field(default_factory=dict)
+    # The lanes that have changed the counts in this phase, and in the one before. None stands for asynchronous work.
+    signallers: set[int | None] = field(default_factory=set)
+    last_signallers: set[int | None] = field(default_factory=set)
     unsized_copy: Operation | None = (
         None  # a copy of unknown size, which is taken to bring all the bytes still expected
     )
@@ -31,11 +34,13 @@ class Mbarrier:
         if expected_bytes:
             counts = self.announced if expected_bytes > 0 else self.landed
             counts[operation] = counts.get(operation, 0) + abs(expected_bytes)
+            self.signallers.add(None)
         self.expected -= dropped
         self.pending -= arrivals
         if self.pending == 0 and self.pending_bytes == 0 and (expected_bytes or arrivals):
             self.phase, self.pending = self.phase + 1, self.expected
             self.announced, self.landed = {}, {}
+            self.last_signallers, self.signallers = self.signallers, set()
 
     def land_unsized_copy(self) -> None:
         if self.unsized_copy is not None and self.pending == 0:

@@ -53,7 +53,9 @@ class Mbarriers:
         if part := active_lanes(context, step.access):
             changes = np.stack([_signed(part, term) for term in (step.expected_bytes, step.dropped, step.arrivals)], 1)
             found = np.zeros((len(context.lanes), 2), np.int64)
-            found[np.searchsorted(context.lanes, part.lanes)] = self._change(part, step.access, changes)
+            found[np.searchsorted(context.lanes, part.lanes)] = self._change(
+                part, step.access, changes, step.after_copies
+            )
             for result, numbers in zip((step.phase, step.pending), found.T, strict=True):
                 if result is not None:
                     inverted = context.state.settings.arrangement.inverted_bits(result.width)
@@ -72,7 +74,9 @@ class Mbarriers:
             mbarrier.unsized_copy = context.operation
         return True
 
-    def _change(self, context: InstructionContext, access: Access, changes: Indices) -> Indices:
+    def _change(
+        self, context: InstructionContext, access: Access, changes: Indices, is_deferred: bool = False
+    ) -> Indices:
         """Applies each lane's row of `changes` with `Mbarrier.change`. Returns the phase and count it found."""
         found = np.zeros((len(context.lanes), 2), np.int64)
         for mbarrier, rows in self._addressed(context, access):
@@ -83,6 +87,7 @@ class Mbarriers:
                     observer.signalled(context, mbarrier, context.lanes[group])
                 earlier = np.cumsum(changes[group, 2]) - changes[group, 2]
                 found[group, 0], found[group, 1] = mbarrier.phase, mbarrier.pending - earlier
+                mbarrier.signallers.update([None] if is_deferred else context.lanes[group].tolist())
                 mbarrier.change(context.operation, *changes[group].sum(axis=0).tolist())
                 if mbarrier.pending < 0 or mbarrier.expected < 0:
                     raise context.fault(FaultKind.MBARRIER, group[0], _excess(mbarrier))
@@ -97,7 +102,10 @@ class Mbarriers:
             mbarrier.land_unsized_copy()
             done[rows] = parities[rows] != mbarrier.phase % 2
             if context.state.settings.late_phases and mbarrier.phase:
-                done[rows] &= self._has_tried_enough(context, mbarrier, context.lanes[rows])
+                lanes = context.lanes[rows]
+                # A phase that a thread has completed all by itself cannot be late for that thread.
+                is_own = [mbarrier.last_signallers == {lane} for lane in lanes.tolist()]
+                done[rows] &= self._has_tried_enough(context, mbarrier, lanes) | is_own
             if not done[rows].all():
                 failed.append(mbarrier)
             for observer in context.state.observers if done[rows].any() else ():
