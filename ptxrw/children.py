@@ -3,15 +3,17 @@
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
 from ptxrw.budget import Budget
 from ptxrw.deadline import Deadline
 from ptxrw.undecided import OutOfBudgetError
 
-_LONGEST_WAIT = 10**6  # seconds; the system call takes no more
+_LONGEST_WAIT = 0.5  # seconds; a signal that comes just before a wait begins is handled only after it
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _groups: set[int] = set()  # those of the programs that are running, for whichever thread
 
@@ -30,28 +32,47 @@ def run_child(
     `scratch` takes its temporary files, since a killed program does not remove them. Raises `OutOfBudgetError` at the
     end of the budget or of the command's time limit.
     """
-    seconds = Deadline.after(None if budget is None else budget.timeout).timeout
-    with subprocess.Popen(
-        command,
-        cwd=cwd,
-        env=None if scratch is None else os.environ | {"TMPDIR": scratch},
-        stdin=subprocess.DEVNULL,
-        stdout=stdout,
-        stderr=stderr,
-        encoding="utf-8",
-        errors="replace",
-        process_group=0,
-    ) as process:
-        try:
+    deadline = Deadline.after(None if budget is None else budget.timeout)
+    with ExitStack() as cleanup:
+        with _signals_deferred():
+            process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=None if scratch is None else os.environ | {"TMPDIR": scratch},
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                encoding="utf-8",
+                errors="replace",
+                process_group=0,
+            )
+            cleanup.enter_context(process)
+            cleanup.callback(process.wait)
             _groups.add(process.pid)
-            printed, complaints = process.communicate(timeout=seconds and min(seconds, _LONGEST_WAIT))
-        except subprocess.TimeoutExpired:
-            raise OutOfBudgetError(f"{os.path.basename(command[0])} did not finish within the time limit") from None  # noqa: PTH119
-        finally:
-            _kill(process.pid)
-            _groups.discard(process.pid)
-            process.wait()
-    return subprocess.CompletedProcess(command, process.returncode, printed, complaints)
+            cleanup.callback(_groups.discard, process.pid)
+            cleanup.callback(_kill, process.pid)
+        while deadline.seconds_left:
+            with suppress(subprocess.TimeoutExpired):
+                printed, complaints = process.communicate(timeout=min(deadline.seconds_left, _LONGEST_WAIT))
+                return subprocess.CompletedProcess(command, process.returncode, printed, complaints)
+    raise OutOfBudgetError(f"{os.path.basename(command[0])} did not finish within the time limit")  # noqa: PTH119
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """Delays the handlers that raise, since an exception while a program starts would lose its process number."""
+    numbers = _ENDING_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
+    arrived: list[int] = []
+    try:
+        for number in handlers:
+            signal.signal(number, lambda caught, _: arrived.append(caught))
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for caught in arrived:
+            signal.raise_signal(caught)
 
 
 @contextmanager
