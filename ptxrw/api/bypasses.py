@@ -1,6 +1,6 @@
 """Finds the compilers that no hook reaches, by sampling the processes below a build's command.
 
-A sighting is certain, but a process that ends between two samples is missed.
+What a sample finds is certain, but a process that ends between two samples is missed.
 """
 
 import os
@@ -43,9 +43,15 @@ class BypassSampler:
 
 
 def _route_of(process: Path) -> str | None:
-    if route := _COMPILERS.get((process / "exe").readlink().name):
-        arguments = (process / "cmdline").read_bytes().split(b"\0")[1:-1]
-        environment = (process / "environ").read_bytes()
-        is_wrapped = f"{build_settings.CALLED}=".encode() in environment
-        return route if arguments and _QUESTIONS.isdisjoint(arguments) and not is_wrapped else None
-    return "NVRTC" if has_run_nvrtc(process.name) else None
+    if (process / "exe").readlink().name not in _COMPILERS:
+        return "NVRTC" if has_run_nvrtc(process.name) else None
+    program, arguments, environment = invocation = _invocation_of(process)
+    if not arguments or not _QUESTIONS.isdisjoint(arguments) or f"{build_settings.CALLED}=".encode() in environment:
+        return None
+    # The environment of a process that is starting or ending reads as empty, so a second look must agree.
+    return _COMPILERS.get(program) if _invocation_of(process) == invocation else None
+
+
+def _invocation_of(process: Path) -> tuple[str, list[bytes], bytes]:
+    program = (process / "exe").readlink().name
+    return program, (process / "cmdline").read_bytes().split(b"\0")[1:-1], (process / "environ").read_bytes()
