@@ -89,10 +89,10 @@ class BuildSession:
     def poll(self, process: int | None = None) -> list[str]:
         """Returns the new warnings. Given the command's process, it also looks for compilers that bypass ptxrw."""
         start = time.process_time()
-        sightings = [] if process is None else self._sampler.sample(process)
+        bypasses = [] if process is None else self._sampler.sample(process)
         self._read_journal()
-        for sighting in sightings:
-            self._take({"outcome": "sighted", **sighting})
+        for bypass in bypasses:
+            self._take({"outcome": "detected", **bypass})
         affordable = (time.process_time() - start) * _PAUSE_PER_WORK
         self.pause = max(_SHORTEST_PAUSE, min(affordable, (time.monotonic() - self._start) / 4, _LONGEST_PAUSE))
         warnings, self._warnings = self._warnings, []
@@ -125,7 +125,7 @@ class BuildSession:
 
     def _take(self, event: dict[str, str]) -> None:
         if process := event.get("process"):
-            is_counted = event["outcome"] == "sighted" and process in self._accounted_for
+            is_counted = event["outcome"] == "detected" and process in self._accounted_for
             self._accounted_for.add(process)
             if is_counted or not event["outcome"]:
                 return

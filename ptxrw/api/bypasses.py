@@ -18,22 +18,22 @@ _QUESTIONS = {b"--version", b"-V", b"--help", b"-h"}
 class BypassSampler:
     def __init__(self) -> None:
         self._is_below: dict[str, bool] = {}  # of every process on the machine, so that each is looked up once
-        self._sighted: set[str] = set()
+        self._detected: set[str] = set()
 
     def sample(self, command: int) -> list[dict[str, str]]:
         """Returns the process, its name and its route, for each bypass that was not seen before."""
         running = set(filter(str.isdigit, os.listdir("/proc")))  # noqa: PTH208 - a Path for each is slow
         self._is_below = {process: is_below for process, is_below in self._is_below.items() if process in running}
         self._is_below[str(command)] = True
-        self._sighted &= running
-        sightings = []
-        for process in running - self._sighted:
+        self._detected &= running
+        bypasses = []
+        for process in running - self._detected:
             with suppress(OSError):  # it has ended, or belongs to another user
                 if self._descends(process) and (route := _route_of(Path("/proc", process))):
-                    self._sighted.add(process)
+                    self._detected.add(process)
                     name = Path("/proc", process, "comm").read_text(errors="replace").strip()
-                    sightings.append({"process": process, "name": f"process {process} ({name})", "route": route})
-        return sightings
+                    bypasses.append({"process": process, "name": f"process {process} ({name})", "route": route})
+        return bypasses
 
     def _descends(self, process: str) -> bool:
         if process not in self._is_below:

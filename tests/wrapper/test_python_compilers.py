@@ -150,11 +150,11 @@ def test_nvrtc_is_noticed_whatever_calls_it_but_not_if_it_is_only_loaded(shop):
 
 
 @needs_package("nvidia-cuda-nvrtc")
-def test_nvrtc_is_sighted_in_a_process_with_no_hook():
+def test_nvrtc_is_detected_in_a_process_with_no_hook():
     program = [sys.executable, "-E", "-c", f"{BY_CTYPES}print(flush=True); sys.stdin.read()", "compile"]
     with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
-        assert [sighting["route"] for sighting in BypassSampler().sample(process.pid)] == ["NVRTC"]
+        assert [bypass["route"] for bypass in BypassSampler().sample(process.pid)] == ["NVRTC"]
 
 
 @needs_package("cupy")

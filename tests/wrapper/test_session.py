@@ -164,7 +164,7 @@ def test_an_inner_build_counts_for_the_outer_one(shop):
     assert result.stderr.splitlines() == ["ptxrw: 1 module checked, 1 fixed", "ptxrw: 2 modules checked, 1 fixed"]
 
 
-def test_a_compiler_that_runs_in_a_cleared_environment_is_sighted(shop):
+def test_a_compiler_that_runs_in_a_cleared_environment_is_detected(shop):
     (shop.folder / "tools").mkdir()
     cicc = shutil.copy("/bin/sh", shop.folder / "tools/cicc")
     with shop.start(PTXRW, "exec", "--strict", "env", "-i", "A=1", cicc, "-c", "read line") as process:

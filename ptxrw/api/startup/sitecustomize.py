@@ -71,7 +71,7 @@ def _report_nvrtc() -> None:
     """Catches NVRTC whatever has called it, even in a process that is too brief for the session to sample."""
     try:
         if has_run_nvrtc("self"):
-            _report("sighted", "NVRTC", f"process {os.getpid()} (python)")
+            _report("detected", "NVRTC", f"process {os.getpid()} (python)")
     except OSError:
         return
 
