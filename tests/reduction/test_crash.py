@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 from random import Random
 
@@ -37,11 +38,11 @@ def reproduce(folder, ptxas):
     return subprocess.run(script, env=os.environ | {"PTXAS": str(ptxas.path)}, capture_output=True, text=True)
 
 
-def test_a_real_crash_is_reduced_and_the_script_shows_it(tmp_path):
+def test_the_script_shows_a_real_crash(tmp_path):
     (source := tmp_path / "k.ptx").write_text(ATOMIC)
     folder = tmp_path / "bug report"
-    result = document("reduce", source, "--crash", "--ptxas", old_ptxas().path, "-o", folder, "-j", 1)
-    assert result["instructions"] < result["instructions_before"]
+    # The crash is random, and a good candidate is lost one time in ten, so the size of the result is not asserted.
+    assert document("reduce", source, "--crash", "--ptxas", old_ptxas().path, "-o", folder, "-j", 1)["complete"]
     assert "SIGSEGV" in (folder / "report.md").read_text()
     assert (folder / "reduced.ptx").read_text().startswith(".version 8.0")
     assert "failed with status 139" in reproduce(folder, old_ptxas()).stdout
@@ -49,6 +50,16 @@ def test_a_real_crash_is_reduced_and_the_script_shows_it(tmp_path):
     assert not any(
         str(place) in file.read_text() for file in folder.iterdir() for place in (tmp_path, old_ptxas().path)
     )
+
+
+def test_a_crash_in_every_other_run_is_reduced(tmp_path):
+    (source := tmp_path / "k.ptx").write_text(TWO_FAULTS)
+    toggle = shlex.quote(str(tmp_path / "crashed"))
+    script = f"grep -q brev module.ptx && ! rm {toggle} 2>/dev/null && touch {toggle} && kill -SEGV $$"
+    ptxas = pretend_ptxas(tmp_path, script)
+    result = document("reduce", source, "--crash", "--ptxas", ptxas, "-o", tmp_path / "out", "-j", 1)
+    assert (result["instructions_before"], result["instructions"]) == (5, 1)
+    assert "brev" in (tmp_path / "out/reduced.ptx").read_text()
 
 
 def test_another_crash_does_not_count(tmp_path):
