@@ -4,7 +4,7 @@ import random
 import re
 from collections import Counter
 
-from support.kernels import CORPUS
+from support.kernels import BASIC_KERNELS
 from support.programs import program_of
 
 from ptxrw.deadline import Deadline
@@ -15,7 +15,7 @@ from ptxrw.proof.edit import check_refinement
 from ptxrw.proof.outcomes import Proved
 from ptxrw.undecided import UndecidedError
 
-SMALL_KERNELS = [path for path in sorted(CORPUS.glob("*/*.ptx")) if path.read_text().count(";") < 70]
+SMALL_KERNELS = [path for path in BASIC_KERNELS if path.read_text().count(";") < 70]
 REGISTER = re.compile(r"(%[a-z]+)\d+")
 
 

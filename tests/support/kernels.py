@@ -4,6 +4,7 @@ from pathlib import Path
 from textwrap import dedent
 
 CORPUS = Path(__file__).parents[2] / "corpus"
+BASIC_KERNELS = sorted(path for folder in ("cuda", "llvm", "triton") for path in CORPUS.glob(f"{folder}/*.ptx"))
 
 REGISTERS = (
     ".reg .pred %p<16>; .reg .b8 %b<16>; .reg .b16 %h<32>; .reg .b32 %r<64>; .reg .f32 %f<32>; .reg .b64 %d<32>;"

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from support.kernels import CORPUS
+from support.kernels import BASIC_KERNELS
 
 import ptxrw
 from ptxrw.syntax.parser import parse_text
@@ -17,8 +17,8 @@ _DYNAMIC_SHARED = re.compile(r"^\.extern \.shared .*\n", re.MULTILINE)
 
 
 def corpus_module(lines):
-    """The kernels of corpus/ that call no function, repeated under new names to at least so many lines."""
-    texts = [path.read_text() for path in sorted(CORPUS.glob("*/*.ptx"))]
+    """The basic kernels of corpus/ that call no function, repeated under new names to at least so many lines."""
+    texts = [path.read_text() for path in BASIC_KERNELS]
     texts = [_DEBUG_LINE.sub("", text) for text in texts if ".func" not in text]
     shared = dict.fromkeys(line for text in texts for line in _DYNAMIC_SHARED.findall(text))
     kernels = [body for text in texts for body in _kernels_of(text).values()]
