@@ -9,6 +9,7 @@ from ptxrw.analysis.values import OperationResult, Values
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.spaces import Window
 from ptxrw.ir.steps import Access, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Step
+from ptxrw.ir.structure import flattened
 from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.operands import Address, atoms
@@ -55,7 +56,7 @@ def is_reached_by_launch_alone(values: Values, operation: PtxOperation) -> bool:
 def sinks_of(values: Values, operation: PtxOperation) -> Iterator[ObservableUse]:
     steps = values.steps(operation) or ()
     reached, guard = values.reaches(values.flow.block_of(operation)), values.guard(operation)
-    sinks = [sink for step in steps for sink in _sinks_in(step, reached & guard)]
+    sinks = [sink for step in flattened(steps) for sink in _sinks_in(step, reached & guard)]
     is_decisive = Effect.CONTROL in operation.effects or any(sink.use is Use.GLOBAL_STORE for sink in sinks)
     if steps and is_decisive:
         yield ObservableUse(Use.BRANCH, guard, reached)

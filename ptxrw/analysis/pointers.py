@@ -12,7 +12,7 @@ from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Routine, parameters_of
 from ptxrw.ir.spaces import ADDRESS_WIDTH
 from ptxrw.ir.steps import Assign, Copy, Fence, MemoryLoad, MemoryStore, Precondition, Step
-from ptxrw.ir.structure import accesses_in
+from ptxrw.ir.structure import accesses_in, flattened
 from ptxrw.ir.symbols import Register, Variable
 from ptxrw.ir.types import TYPES, Type, TypeKind, lane_type
 from ptxrw.records import record
@@ -156,7 +156,7 @@ class ParameterUses:
     def _element_type(self, access: Operation) -> Type | None:
         declared, bases = next(iter(access.types), None), self._bases(access)
         if declared is None:  # an asynchronous copy, which in a kernel that multiplies matrices brings their tiles
-            return self._factor if any(isinstance(step, Copy) for step in self._steps(access)) else None
+            return self._factor if any(isinstance(step, Copy) for step in flattened(self._steps(access))) else None
         stored = [source for source in access.sources if source not in bases]
         # An opaque store may take coordinates before its data.
         data = next(iter(access.writes or (stored if self._steps(access) else reversed(stored))), None)

@@ -21,7 +21,7 @@ from ptxrw.analysis.definitions import Definition, Definitions
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Op, Operation
 from ptxrw.ir.steps import Access, Assign, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Result, Step
-from ptxrw.ir.structure import Part, map_terms
+from ptxrw.ir.structure import Part, flattened, map_terms
 from ptxrw.ir.symbols import Register
 from ptxrw.records import record
 from ptxrw.terms.operators import Operator
@@ -90,7 +90,7 @@ class Values(Generic[Op]):
 
     def accesses(self, operation: Operation) -> tuple[Access, ...]:
         """Returns the accesses of the operation's loads, stores and copies, without working out the data."""
-        steps = self._steps_of(operation) or ()
+        steps = list(flattened(self._steps_of(operation)))
         plain = [step.access for step in steps if isinstance(step, MemoryLoad | MemoryStore | Atomic)]
         copying = [access for step in steps if isinstance(step, Copy) for access in (step.source, step.target)]
         return self._instantiate(operation, (*plain, *copying))

@@ -128,17 +128,9 @@ class Fence:
     address: Term | None = None  # of the tensor map that it acquires
 
 
-class Queue(Enum):
-    """The kinds of asynchronous work. Each has its own groups, which a thread commits and waits for."""
-
-    COPY = auto()
-    BULK = auto()  # through the async proxy
-    MATRIX = auto()  # warpgroup products, which read their tiles as a bulk copy would
-
-
 @record
 class Copy:
-    """Starts an asynchronous copy of `copied` bytes, with zeros after them up to `filled` bytes.
+    """Copies `copied` bytes, with zeros after them up to `filled` bytes.
 
     The sizes of the two accesses are zero, as these terms give them.
     """
@@ -147,21 +139,6 @@ class Copy:
     source: Access
     copied: Term
     filled: Term
-    queue: Queue
-    signal: Access | None = None  # the mbarrier that counts its bytes; else it joins the open group
-    reads_tile: bool = False  # its source is the tile of a matrix product or of a tensor store
-
-
-@record
-class CommitCopies:
-    queue: Queue
-
-
-@record
-class AwaitCopies:
-    queue: Queue
-    pending: int  # how many of the newest groups may stay in flight
-    reads_only: bool = False  # waits only until their sources have been read
 
 
 @record
@@ -182,7 +159,6 @@ class MbarrierUpdate:
     dropped: Term  # arrivals no longer expected in later phases
     arrivals: Term  # signed
     phase: Term | None = None  # a 64-bit result: the number of the phase that this arrives in
-    after_copies: bool = False  # happens once the thread's earlier `cp.async` copies have landed
     pending: Term | None = None  # a 32-bit result: the arrivals still awaited before this, which must leave some
 
 
@@ -194,6 +170,59 @@ class MbarrierTest:
     parity: Term
     done: Term
     state: Term | None = None  # that the parity is taken from. It is opaque, so any of its bits may matter
+
+
+class Queue(Enum):
+    """The kinds of asynchronous work. Each has its own groups, which a thread commits and waits for."""
+
+    COPY = auto()
+    BULK = auto()  # bulk and tensor copies
+    REMOTE = auto()  # single stores and reductions
+    MATRIX = auto()  # products by a warpgroup
+    TENSOR_CORE = auto()  # products and copies into tensor memory
+
+    @property
+    def uses_async_proxy(self) -> bool:
+        """Whether only a proxy fence shows ordinary stores to its work."""
+        return self in (Queue.BULK, Queue.MATRIX, Queue.TENSOR_CORE)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether its work takes effect in the order of issue, so that one piece need not wait for another."""
+        return self is Queue.TENSOR_CORE
+
+
+@record
+class Async:
+    """Starts work. Its steps take their operands now, and take effect at some moment before the work completes.
+
+    The work completes at a `Wait` for its group, or with the mbarrier phase that its signal counts towards. Until then
+    it owns the bytes that it accesses. The steps may be any that never wait for other lanes.
+
+    The signal may use their results, such as a number of bytes. Where the `when` of its access is false there is no
+    work, so a multicast is one `Async` for each block that may receive it.
+    """
+
+    queue: Queue
+    steps: tuple["Step", ...]
+    signal: MbarrierUpdate | None = None  # happens when the work is complete; without one it joins the open group
+
+
+@record
+class Commit:
+    """Closes the open group. With a signal it closes none, and sends that once all earlier work is complete."""
+
+    queue: Queue
+    signal: MbarrierUpdate | None = None
+
+
+@record
+class Wait:
+    """Waits until the thread's closed groups are complete."""
+
+    queue: Queue
+    pending: int  # how many of the newest groups may stay in flight
+    reads_only: bool = False  # waits only until their sources have been read
 
 
 @record
@@ -280,7 +309,7 @@ class Require:
 
 
 MemoryStep: TypeAlias = MemoryLoad | MemoryStore | Atomic
-AsynchronousStep: TypeAlias = Copy | CommitCopies | AwaitCopies | MbarrierInit | MbarrierUpdate | MbarrierTest
+AsynchronousStep: TypeAlias = Async | Commit | Wait | Copy | MbarrierInit | MbarrierUpdate | MbarrierTest
 StackStep: TypeAlias = Allocate | SaveStack | RestoreStack
 ControlStep: TypeAlias = Jump | Call | Leave
 Step: TypeAlias = Assign | Sample | MemoryStep | AsynchronousStep | StackStep | ControlStep | Exchange | Barrier | Fence

@@ -1,6 +1,6 @@
 """Walks over steps and operands, whatever their kinds."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar, cast
 
@@ -36,8 +36,18 @@ def terms_in(part: object, name: str = "") -> Iterator[tuple[str, Term]]:
             yield from terms_in(getattr(part, field_name), field_name)
 
 
+def flattened(outer: Iterable[steps.Step] | None) -> Iterator[steps.Step]:
+    """The steps, each followed by the inner steps and the signal that it has."""
+    for step in outer or ():
+        yield step
+        if isinstance(step, steps.Async):
+            yield from step.steps
+        if isinstance(step, steps.Async | steps.Commit) and step.signal is not None:
+            yield step.signal
+
+
 def accesses_in(step: steps.Step) -> list[steps.Access]:
-    parts = (getattr(step, field.name) for field in fields(step))
+    parts = (getattr(each, field.name) for each in flattened([step]) for field in fields(each))
     return [part for part in parts if isinstance(part, steps.Access)]
 
 

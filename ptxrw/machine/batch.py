@@ -1,7 +1,6 @@
 """The interpreter of one batch of blocks. It knows the kinds of step, and no instruction."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from ptxrw.ir import steps
 from ptxrw.ir.program import Routine
 from ptxrw.machine import calls, copies, transfers
+from ptxrw.machine.async_work import AsyncEngine
 from ptxrw.machine.concrete import random_bits
 from ptxrw.machine.context import BatchState, Frame, InstructionContext, Registers
 from ptxrw.machine.decoding import DecodedRoutine
@@ -44,7 +44,7 @@ class Batch:
             steps.MemoryLoad: transfers.load,
             steps.MemoryStore: transfers.store,
             steps.Atomic: transfers.atomic,
-            steps.Copy: partial(copies.copy, mbarriers=self.sync.mbarriers),
+            steps.Copy: copies.copy,
             steps.MbarrierInit: self.sync.mbarriers.initialise,
             steps.MbarrierUpdate: self.sync.mbarriers.update,
             steps.MbarrierTest: self.sync.mbarriers.test,
@@ -57,9 +57,10 @@ class Batch:
             steps.Jump: self._jump,
             steps.Call: self._call,
             steps.Leave: self._leave,
-            # Every access and copy takes effect at once, so these matter only to observers.
-            **dict.fromkeys((steps.Fence, steps.CommitCopies, steps.AwaitCopies), lambda context, step: True),
+            steps.Fence: lambda context, step: True,  # every access takes effect at once, so only observers care
         }
+        engine = AsyncEngine(self.handlers)
+        self.handlers |= {steps.Async: engine.start, steps.Commit: engine.commit, steps.Wait: engine.wait}
         threads = state.threads
         registers = Registers(state.domain, threads.count)
         for register in state.settings.poisoned:

@@ -12,7 +12,7 @@ import numpy as np
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.ir.program import Operation, Program
 from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE, Window
-from ptxrw.ir.steps import Result, Step
+from ptxrw.ir.steps import Async, Queue, Result, Step
 from ptxrw.ir.symbols import Callee, Register, Special, Variable
 from ptxrw.machine.decoding import DecodedOperation, DecodedRoutine
 from ptxrw.machine.domain import Domain, Purpose
@@ -184,6 +184,11 @@ class InstructionContext:
     @property
     def current_step(self) -> Step | None:
         return self.decoded.effects[self.done - 1] if self.decoded.effects and self.done else None
+
+    @property
+    def queue(self) -> Queue | None:
+        """The queue of the asynchronous work whose inner steps are running."""
+        return step.queue if isinstance(step := self.current_step, Async) else None
 
     @property
     def threads(self) -> Threads:

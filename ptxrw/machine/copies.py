@@ -1,4 +1,4 @@
-"""Asynchronous copies. Their bytes land at once, which is one of the moments that the ISA allows."""
+"""Copies of a run of bytes."""
 
 import numpy as np
 
@@ -8,20 +8,19 @@ from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.lanes import Indices, first
 from ptxrw.machine.memory.access import AccessRequest
-from ptxrw.machine.sync.mbarrier_steps import Mbarriers
 from ptxrw.machine.transfers import active_lanes, read, write
 
 _LARGEST_COPY = 1 << 20  # more than any shared memory holds
 
 
-def copy(context: InstructionContext, step: Copy, mbarriers: Mbarriers) -> bool:
+def copy(context: InstructionContext, step: Copy) -> bool:
     if (part := active_lanes(context, step.target)) is None:
         return True
     filled = part.integers(step.filled, Purpose.COUNT)
     copied = np.minimum(part.integers(step.copied, Purpose.COUNT), filled) * part.holds(step.source.when)
     if (excessive := filled > _LARGEST_COPY).any():
         raise part.fault(FaultKind.OUT_OF_BOUNDS, first(excessive), f"copies {filled[first(excessive)]} bytes")
-    if step.queue is Queue.BULK and (ragged := filled % step.target.alignment != 0).any():
+    if context.queue is Queue.BULK and (ragged := filled % step.target.alignment != 0).any():
         message = f"copies {filled[first(ragged)]} bytes, which is no multiple of {step.target.alignment}"
         raise part.fault(FaultKind.MISALIGNED, first(ragged), message)
     unit = 1 if ((copied | filled) & 3).any() else 4
@@ -32,13 +31,11 @@ def copy(context: InstructionContext, step: Copy, mbarriers: Mbarriers) -> bool:
     if (copied < filled).any():
         zeros = context.domain.of_numbers(np.zeros(1, np.uint64), 8 * unit)
         write(*pieces(part, step, step.target, (copied, filled), unit, writes=True), [zeros])
-    if step.signal is not None:
-        mbarriers.land(part, step.signal, filled)
     return True
 
 
 def pieces(
-    context: InstructionContext, step: Copy, access: Access, span: tuple[Indices, Indices], unit: int, *, writes: bool
+    context: InstructionContext, step: Step, access: Access, span: tuple[Indices, Indices], unit: int, *, writes: bool
 ) -> tuple[InstructionContext, Step, Access, AccessRequest]:
     """Cuts each lane's span of bytes into accesses of `unit` bytes. Returns the arguments for `read` or `write`."""
     starts, stops = span

@@ -6,7 +6,7 @@ from enum import StrEnum
 from ptxrw.ir.effects import FUSIBLE, Trait
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic, Sample
-from ptxrw.ir.structure import terms_in
+from ptxrw.ir.structure import flattened, terms_in
 from ptxrw.ir.symbols import Special
 from ptxrw.ir.types import TypeKind
 from ptxrw.machine.decoding import DecodedOperation
@@ -39,7 +39,7 @@ def nondeterminism_in(reached: Iterable[DecodedOperation]) -> dict[Nondeterminis
 
 
 def _sources(decoded: DecodedOperation) -> Iterator[Nondeterminism]:
-    steps = (*(decoded.effects or ()), *decoded.assignments)
+    steps = (*flattened(decoded.effects), *decoded.assignments)
     for step in steps:
         if isinstance(step, Sample):
             yield Nondeterminism.PLACEMENT if step.special.name in PLACEMENT else Nondeterminism.CLOCK

@@ -5,7 +5,7 @@ from typing import Protocol, Self
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.ir.program import Operation, Program
-from ptxrw.ir.steps import Access, Barrier, Exchange, Step
+from ptxrw.ir.steps import Access, Barrier, Exchange, Queue, Step
 from ptxrw.machine.decoding import DecodedOperation
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.lanes import Flags, Indices
@@ -31,7 +31,7 @@ class InstructionView(Protocol):
 
     @property
     def current_step(self) -> Step | None:
-        """The last step that has begun, other than an assignment."""
+        """The last step that has begun, other than an assignment or an inner step of an `Async`."""
 
     @property
     def lanes(self) -> Indices: ...
@@ -76,6 +76,7 @@ class MemoryAccess:
     lanes: Indices
     offsets: Indices  # in the region's storage: the owning block or lane times `region.stride`, plus the offset in it
     size: int
+    queue: Queue | None  # of the asynchronous work that makes the access
     read: tuple[Lanes, ...] = ()  # for each element of the access, from the lowest address, each lane's value
     written: tuple[Lanes, ...] = ()
 
@@ -96,7 +97,7 @@ class Observer:
         """Lanes have reached an operation, whether or not its guard holds for them."""
 
     def stepping(self, view: InstructionView, step: Step) -> None:
-        """Lanes begin a step other than an assignment."""
+        """Lanes begin a step other than an assignment. The inner steps of an `Async` follow it."""
 
     def completed(self, view: InstructionView) -> None:
         """Lanes have written the operation's results, and are about to go on to the next one."""

@@ -9,7 +9,21 @@ from dataclasses import replace
 import numpy as np
 
 from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE
-from ptxrw.ir.steps import TILE_UNIT, Access, Copy, PartialStep, Queue, ReadSource, ReadTiles, Step, TensorLoad, Tile
+from ptxrw.ir.steps import (
+    TILE_UNIT,
+    Access,
+    Async,
+    Copy,
+    MbarrierUpdate,
+    MemoryLoad,
+    PartialStep,
+    Queue,
+    ReadSource,
+    ReadTiles,
+    Step,
+    TensorLoad,
+    Tile,
+)
 from ptxrw.machine import transfers
 from ptxrw.machine.context import InstructionContext
 from ptxrw.machine.copies import pieces
@@ -53,9 +67,9 @@ def run_partial_step(context: InstructionContext, step: Step | PartialStep, mbar
                 if len(leaders) == WARPGROUP_WARPS:
                     _read_tiles(context.narrowed(leaders), tiles)
         case ReadSource(source, size, is_tile):
-            copy = Copy(_UNKNOWN, source, size, size, Queue.BULK, reads_tile=is_tile)
+            copy: Step = MemoryLoad(source, ()) if is_tile else Copy(_UNKNOWN, source, size, size)
             spans = (np.zeros_like(context.lanes), context.integers(size, Purpose.COUNT))
-            transfers.read(*pieces(_begun(context, copy), copy, source, spans, _WORD, writes=False))
+            transfers.read(*pieces(_begun(context, Async(Queue.BULK, ())), copy, source, spans, _WORD, writes=False))
         case TensorLoad(target, signal):
             _load_tensor(context, target, signal, mbarriers)
         case _:
@@ -74,23 +88,26 @@ def _begun(context: InstructionContext, step: Step) -> InstructionContext:
 def _load_tensor(context: InstructionContext, target: Access, signal: Access, mbarriers: Mbarriers) -> None:
     if not mbarriers.defer_landing(context, signal):
         raise UndecidedError("the size of this tensor copy lies in its map, and no `expect_tx` before it gives one")
-    copy = Copy(target, _UNKNOWN, _NO_BYTES, _NO_BYTES, Queue.BULK, signal)
-    context = _begun(context, copy)
+    copy, landing = (
+        Copy(target, _UNKNOWN, _NO_BYTES, _NO_BYTES),
+        MbarrierUpdate(signal, _NO_BYTES, _NO_BYTES, _NO_BYTES),
+    )
+    context = _begun(context, Async(Queue.BULK, (), landing))
     words = [np.array([context.time], np.uint64)] * (TILE_UNIT // _WORD)
     transfers.write(context, copy, target, transfers.request_of(context, target, writes=True), words)
-    mbarriers.land(context, signal, np.zeros_like(context.lanes))
+    mbarriers.update(context, landing)
 
 
 def _read_tiles(leaders: InstructionContext, tiles: tuple[Tile, ...]) -> None:
     """Each warp reads its own rows of the left tile. The first warp reads the right tile for all."""
-    copy = Copy(_UNKNOWN, _UNKNOWN, _NO_BYTES, _NO_BYTES, Queue.MATRIX, reads_tile=True)
-    leaders = _begun(leaders, copy)
+    copy = MemoryLoad(_UNKNOWN, ())
+    leaders = _begun(leaders, Async(Queue.MATRIX, ()))
     for tile in tiles:
         addresses, rows = _units_in_variable(leaders, tile)
         if len(addresses):
             readers = leaders.narrowed(rows * WARPGROUP_WARPS // tile.rows * tile.is_left)
             request = AccessRequest("shared", addresses.view(np.uint64), TILE_UNIT, TILE_UNIT, writes=False)
-            transfers.read(readers, copy, copy.source, request, TILE_UNIT // _WORD)
+            transfers.read(readers, copy, _UNKNOWN, request, TILE_UNIT // _WORD)
 
 
 def _units_in_variable(leaders: InstructionContext, tile: Tile) -> tuple[Indices, Indices]:

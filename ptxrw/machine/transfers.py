@@ -67,7 +67,8 @@ def _account_for(
             context.domain.work += price * (_OBSERVED_ACCESS_WORK + len(target.offsets) * size * _OBSERVED_BYTE_WORK)
         lanes = context.lanes if target.rows is None else context.lanes[target.rows]
         shown = {name: tuple(broadcast(part, len(lanes)) for part in parts) for name, parts in values.items()}
-        event = MemoryAccess(step, access, target.region, lanes, broadcast(target.offsets, len(lanes)), size, **shown)
+        offsets = broadcast(target.offsets, len(lanes))
+        event = MemoryAccess(step, access, target.region, lanes, offsets, size, context.queue, **shown)
         for observer in context.state.observers:
             observer.accessed(context, event)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Atomic, Copy
+from ptxrw.ir.steps import Atomic, Queue
 from ptxrw.machine.happens_before.clocks import ClockLayer
 from ptxrw.machine.happens_before.messages import coherence_order
 from ptxrw.machine.happens_before.synchronisation import Synchronisation
@@ -129,8 +129,8 @@ class AccessHistory:
         lanes, records = event.lanes.repeat(each), np.empty((len(cells), 3), np.int32)
         records[:, THREAD], records[:, STAMP] = lanes + ordering.first, ordering.now
         records[:, ACCESSOR] = accessors if len(accessors) == 1 else accessors.repeat(each)
-        if isinstance(event.step, Copy):
-            records[:, STAMP] = -self.synchronisation.copies.tickets(lanes, writing=kind == "write")
+        if event.queue is not None:
+            records[:, STAMP] = -self.synchronisation.copies.tickets(lanes, writing=kind != "read")
         if event.region.space == "global" and (event.written or event.region.name in self._lasting.widths):
             self._lasting.widths[event.region.name] = shadow.width
         return CellAccesses(shadow, kind, cells, lanes, records, shadow.split(event.written or event.read, event.size))
@@ -224,7 +224,11 @@ class AccessHistory:
 
     def record_remote_accesses(self, operation: Operation, event: MemoryAccess) -> None:
         threads, synchronisation = self._threads, self.synchronisation
-        if event.region.space != "shared" or threads.geometry.cluster.volume == 1 or isinstance(event.step, Copy):
+        if (
+            event.region.space != "shared"
+            or threads.geometry.cluster.volume == 1
+            or event.queue not in (None, Queue.REMOTE)
+        ):
             return
         owners = event.offsets // event.region.stride
         is_remote = owners != threads.block[event.lanes]

@@ -9,7 +9,7 @@ from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.analysis.dataflow import reachable
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.program import Operation, Routine
-from ptxrw.ir.steps import Barrier, Copy, MemoryStep
+from ptxrw.ir.steps import Async, Barrier, MemoryStep
 from ptxrw.machine.lanes import broadcast
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.threads import Threads
@@ -150,4 +150,4 @@ def _cooperates(operation: Operation) -> bool:
     if operation.effects is Effect.NONE:
         return False
     steps = operation.steps()
-    return steps is None or any(isinstance(step, Barrier | Copy) for step in steps) or _accesses(operation, "shared")
+    return steps is None or any(isinstance(step, Barrier | Async) for step in steps) or _accesses(operation, "shared")

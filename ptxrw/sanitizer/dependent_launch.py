@@ -15,6 +15,7 @@ from ptxrw.analysis.definitions import Definitions
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.steps import Copy, MemoryStep, Step
+from ptxrw.ir.structure import flattened
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
 from ptxrw.machine.happens_before.clocks import ClockLayer
@@ -126,7 +127,7 @@ def _steered_by(load: _EarlyLoad) -> Operation | None:
         return None  # functions of floats branch on their arguments, and index tables with them
     derived: set[Register] = {register for operation in computing for register in operation.writes}
     for user in sorted(users, key=lambda operation: operation.position):
-        steps = user.steps() or ()
+        steps = list(flattened(user.steps()))
         addresses = [step.access.address for step in steps if isinstance(step, MemoryStep)]
         addresses += [step.source.address for step in steps if isinstance(step, Copy)]
         if user.targets or any(leaf.attribute in derived for leaf in inputs(addresses)):

@@ -12,7 +12,7 @@ from ptxrw.analysis.dataflow import reachable
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Access, Atomic, Copy, Exchange, MemoryLoad, MemoryStore, Step
+from ptxrw.ir.steps import Access, Atomic, Exchange, MemoryLoad, MemoryStore, Queue, Step
 from ptxrw.ir.symbols import Register
 from ptxrw.machine.happens_before.clocks import ScopeLevel
 from ptxrw.machine.lanes import Flags, Indices
@@ -28,6 +28,7 @@ class Accessor:
     access: Access
     step: Step
     size: int
+    queue: Queue | None  # of the asynchronous work that makes the access
     swapped: int | None = None  # for a compare-and-swap, the mask of the bytes that it changes
 
     @property
@@ -148,7 +149,5 @@ def needs_no_scope(earlier: Accessor, later: Accessor, scopes: Indices, space: s
     Pipelines hand an empty stage of shared memory back to another block at the default scope, where the copy or store
     that refills it has nothing to see.
     """
-    is_refill = (
-        space == "shared" and later.kind == "write" and (earlier.kind == "read" or isinstance(earlier.step, Copy))
-    )
-    return np.asarray(is_refill & (isinstance(later.step, Copy) | (scopes == ScopeLevel.CLUSTER)))
+    is_refill = space == "shared" and later.kind == "write" and (earlier.kind == "read" or earlier.queue is not None)
+    return np.asarray(is_refill & ((later.queue is not None) | (scopes == ScopeLevel.CLUSTER)))

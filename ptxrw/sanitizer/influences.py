@@ -14,6 +14,7 @@ from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.specials import is_steady
 from ptxrw.ir.steps import Assign, Exchange, MbarrierTest, MbarrierUpdate, MemoryStep, MemoryStore, ReadTiles, Result
+from ptxrw.ir.structure import flattened
 from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.idioms import is_plain_write
@@ -131,7 +132,7 @@ class Influences:
 
 
 def _stores(operation: Operation) -> bool:
-    return any(isinstance(step, MemoryStore) for step in operation.steps() or ())
+    return any(isinstance(step, MemoryStore) for step in flattened(operation.steps()))
 
 
 def _loaded_by(operation: Operation, parameters: ParameterUses) -> LaunchInput:

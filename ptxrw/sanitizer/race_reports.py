@@ -22,6 +22,11 @@ from ptxrw.sanitizer.idioms import Accessor, are_volatile
 
 _MOST_RELATED = 8
 _NOUNS = {"read": "read", "write": "write", "update": "atomic"}
+_AGENTS: dict[Queue | None, str] = {
+    Queue.REMOTE: "store",
+    Queue.MATRIX: "wgmma",
+    Queue.TENSOR_CORE: "tcgen05 operation",
+}
 _SCOPES = {Span.CLUSTER: ".cluster", Span.GRID: ".gpu"}  # the narrowest that holds two threads, if not .cta
 
 
@@ -43,8 +48,7 @@ class RacingAccess:
     @property
     def agent_name(self) -> str:
         """What messages call the asynchronous work that makes the access."""
-        step = self.accessor.step
-        return "wgmma" if isinstance(step, Copy) and step.queue is Queue.MATRIX else "copy"
+        return _AGENTS.get(self.accessor.queue, "copy")
 
 
 @record
@@ -87,12 +91,12 @@ def data_race(race: Race, synchronisation: Synchronisation, *, is_signalled: boo
     is_one_operation = earlier.operation is later.operation
     related = [] if is_one_operation else [(earlier.operation, f"{race.describe(earlier)} it here")]
     if earlier.ticket and not is_signalled and not synchronisation.copies.was_waited_for(earlier.ticket):
-        agent, step = earlier.agent_name, earlier.accessor.step
+        agent = earlier.agent_name
         if synchronisation.last_wait and agent == "copy":
             related.append((synchronisation.last_wait, "the last wait, which does not cover that copy"))
         headline = f"this {_NOUNS[later.accessor.kind]} races with an asynchronous {agent} that may still be in flight"
         message = f"{headline}. {race}, and no wait for that {agent} comes between them."
-        kind = DefectKind.TILE_IN_USE if isinstance(step, Copy) and step.reads_tile else DefectKind.COPY_RACE
+        kind = _in_flight_kind(earlier.accessor)
         return Defect(kind, later.operation, message, tuple(related), (race.conflict,))
     order, span = f"{_NOUNS[later.accessor.kind]} after {_NOUNS[earlier.accessor.kind]}", race.conflict.span
     message = f"data race in {race.region.space} memory: {order}. {race}, and nothing orders the two."
@@ -113,6 +117,13 @@ def data_race(race: Race, synchronisation: Synchronisation, *, is_signalled: boo
     is_certain = not (is_volatile and span in _SCOPES)
     conflict = replace(race.conflict, is_signalled=is_signalled)
     return Defect(kind, later.operation, message, tuple(related), (conflict,), is_certain=is_certain)
+
+
+def _in_flight_kind(work: Accessor) -> DefectKind:
+    if work.queue is Queue.REMOTE:
+        return DefectKind.SHARED_RACE
+    reads_tile = work.kind == "read" and not isinstance(work.step, Copy)
+    return DefectKind.TILE_IN_USE if reads_tile else DefectKind.COPY_RACE
 
 
 def _incomplete_pattern(race: Race, synchronisation: Synchronisation, scope: str) -> str:

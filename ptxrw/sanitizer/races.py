@@ -19,7 +19,7 @@ import numpy as np
 
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Atomic, Barrier, Copy, Exchange, Queue, Step
+from ptxrw.ir.steps import Atomic, Barrier, Exchange, Queue, Step
 from ptxrw.machine.happens_before.clocks import PROXY_LAYERS, ClockLayer, ScopeLevel
 from ptxrw.machine.happens_before.copies import CopyCompletions
 from ptxrw.machine.happens_before.synchronisation import GridOrder, Synchronisation
@@ -180,7 +180,7 @@ class RaceDetector(Observer):
         is_heeded = is_strong_read and history.synchronisation.grid.reads.heeds(view.flow, view.operation)
         for pairs in history.conflicts(accesses, among_updates=region.name in self._narrowly_updated):
             self._judge(view, event, pairs, is_heeded=is_heeded)
-        if isinstance(event.step, Copy) and event.step.queue is not Queue.COPY and kind == "read":
+        if event.queue and event.queue.uses_async_proxy and kind == "read" and region.space in PROXY_LAYERS:
             self._check_proxies(view, event, accesses)
         if not event.access.is_coherent:
             self._check_non_coherent_load(view, event, accesses)
@@ -213,7 +213,9 @@ class RaceDetector(Observer):
     def _number_of(self, view: InstructionView, event: MemoryAccess, kind: str, swapped: int | None) -> int:
         if (key := (view.operation, kind, swapped)) not in self._numbers:
             self._numbers[key] = len(self._accessors)
-            accessor = Accessor(view.operation, view.flow, kind, event.access, event.step, event.size, swapped)
+            accessor = Accessor(
+                view.operation, view.flow, kind, event.access, event.step, event.size, event.queue, swapped
+            )
             self._accessors.append(accessor)
         geometry = view.threads.geometry
         users = geometry.launch.grid if event.region.space == "global" else geometry.cluster

@@ -14,6 +14,7 @@ import numpy as np
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access, Atomic, Fence, MbarrierTest, MbarrierUpdate, MemoryStep
+from ptxrw.ir.structure import flattened
 from ptxrw.launch.comparison import steps_apart
 from ptxrw.launch.differences import Difference, Flags, differences, narrowed
 from ptxrw.launch.elements import FloatType
@@ -159,7 +160,7 @@ def distance(cell: Cell, one: Execution, other: Execution) -> float:
 
 
 def _communicates(decoded: DecodedOperation) -> bool:
-    for step in decoded.effects or ():
+    for step in flattened(decoded.effects):
         if isinstance(step, Atomic) or (isinstance(step, Fence) and step.order in ("acquire", "release")):
             return True
         if isinstance(step, MemoryStep | MbarrierUpdate | MbarrierTest) and _names_an_order(step.access):

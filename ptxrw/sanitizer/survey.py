@@ -14,7 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Atomic, Barrier, Copy, Exchange, MbarrierInit, MbarrierTest, MbarrierUpdate, ReadTiles, Step
+from ptxrw.ir.steps import (
+    Async,
+    Atomic,
+    Barrier,
+    Commit,
+    Exchange,
+    MbarrierInit,
+    MbarrierTest,
+    MbarrierUpdate,
+    ReadTiles,
+    Step,
+)
 from ptxrw.machine.happens_before.clocks import ScopeLevel
 from ptxrw.machine.happens_before.messages import FlagReads
 from ptxrw.machine.lanes import Indices, broadcast, collisions, first
@@ -219,8 +230,8 @@ def _shaping_terms(step: Step) -> list[Term]:
             terms = [access.address, expected_bytes, dropped, arrivals]
         case MbarrierTest(access, parity):
             terms = [access.address, parity]
-        case Copy(signal=signal) if signal is not None:
-            terms = [signal.address]
+        case Async(signal=MbarrierUpdate(access)) | Commit(signal=MbarrierUpdate(access)):
+            terms = [access.address, access.when]
         case _:
             terms = []
     return [term for term in terms if term is not None]

@@ -6,7 +6,7 @@ from functools import partial
 from ptxrw.ir.arithmetic import lanewise, maximum, minimum
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.spaces import lies_in
-from ptxrw.ir.steps import Access, Atomic
+from ptxrw.ir.steps import Access, Async, Atomic, Queue
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import (
@@ -19,7 +19,7 @@ from ptxrw.isa.accesses import (
     with_cache_hint,
 )
 from ptxrw.isa.builder import StepBuilder
-from ptxrw.isa.families.copies import COUNTS_BYTES, signal_completion
+from ptxrw.isa.families.copies import COUNTS_BYTES, completion_signal
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.float_modifiers import format_of
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
@@ -106,16 +106,24 @@ def _updated(spelling: Spelling, access: Access, old: Term, operand: Term) -> Te
 
 
 def _reduce_memory(builder: StepBuilder, index: int) -> list[Term]:
-    """Updates the elements at an address with the operand after it, each on its own. Gives what they held."""
+    """Gives what the elements held."""
+    updates = _updates(builder, index)
+    for update in updates:
+        builder.do(update)
+    return [update.old for update in updates]
+
+
+def _updates(builder: StepBuilder, index: int) -> tuple[Atomic, ...]:
+    """Each element at an address is updated on its own, with the operand after the address."""
     spelling, size = builder.spelling, builder.spelling.type.size
     whole = ordered(access_at(builder, index, size * spelling.vector_length), spelling, "relaxed", "gpu")
-    held = []
+    updates = []
     for number, operand in enumerate(builder.read_vector(index + 1)):
         address, alignment = whole.address + number * size, size if number else whole.alignment
         access, old = replace(whole, address=address, size=size, alignment=alignment), builder.result(operand.width)
-        builder.do(Atomic(access, old, _updated(spelling, access, old, operand), spelling.choice(_OPERATIONS) or ""))
-        held.append(old)
-    return held
+        new = _updated(spelling, access, old, operand)
+        updates.append(Atomic(access, old, new, spelling.choice(_OPERATIONS) or ""))
+    return tuple(updates)
 
 
 def _form(opcode: str, operation: str, operands: str) -> Form:
@@ -161,8 +169,7 @@ def update(builder: StepBuilder) -> None:
     )
 )
 def update_and_signal(builder: StepBuilder) -> None:
-    _reduce_memory(builder, 0)
-    signal_completion(builder, builder.spelling.type.size)
+    builder.do(Async(Queue.REMOTE, _updates(builder, 0), completion_signal(builder, builder.spelling.type.size)))
 
 
 def _policy_constraint(operation: BoundInstruction) -> str | None:

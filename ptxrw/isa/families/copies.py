@@ -1,8 +1,9 @@
 """Asynchronous copies and stores that need no tensor map."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from ptxrw.ir.steps import Access, AwaitCopies, CommitCopies, Copy, MemoryStore, Queue
+from ptxrw.ir.steps import Access, Async, Commit, Copy, MbarrierUpdate, MemoryStore, Queue, Wait
 from ptxrw.ir.symbols import Special, content
 from ptxrw.ir.types import TYPES, TypeKind
 from ptxrw.isa.accesses import (
@@ -22,7 +23,7 @@ from ptxrw.isa.forms import BoundInstruction, Form, Spelling, constant_within, l
 from ptxrw.isa.operands import Address, Indexed
 from ptxrw.isa.table import instruction, requires
 from ptxrw.syntax.tree import Integer
-from ptxrw.terms.term import FALSE, constant, select
+from ptxrw.terms.term import FALSE, Term, constant, select
 
 COUNTS_BYTES = "mbarrier::complete_tx::bytes"
 
@@ -78,9 +79,8 @@ _COPY = Form(
 
 @instruction(*with_cache_hint(_COPY))
 def copy(builder: StepBuilder) -> None:
-    builder.do(
-        Copy(*_ends(builder, builder.constant(2)), copied=builder.read(2), filled=builder.read(2), queue=Queue.COPY)
-    )
+    size = builder.read(2)
+    builder.do(Async(Queue.COPY, (Copy(*_ends(builder, builder.constant(2)), size, size),)))
 
 
 @instruction(
@@ -93,7 +93,7 @@ def copy_and_fill(builder: StepBuilder) -> None:
     """The last operand is how many bytes to read, or a predicate that says to read none."""
     size, limit = builder.read(2), builder.read(3)
     copied = select(limit, constant(0, 32), size) if builder.type_of(3).kind is TypeKind.PREDICATE else limit
-    builder.do(Copy(*_ends(builder, builder.constant(2)), copied, filled=size, queue=Queue.COPY))
+    builder.do(Async(Queue.COPY, (Copy(*_ends(builder, builder.constant(2)), copied, filled=size),)))
 
 
 @requires("cp", where=lambda spelling: spelling.choice("ca|cg"))
@@ -125,10 +125,9 @@ def _bulk(spaces: str, operands: str, since: str = _BULK_MINIMUM_VERSION) -> For
     _bulk(f"shared::cluster shared::cta {COUNTS_BYTES}", "[], [], u32, []"),
 )
 def bulk_copy(builder: StepBuilder) -> None:
-    signal = mbarrier_at(builder, 3, "shared") if COUNTS_BYTES in builder.spelling else None
-    builder.do(
-        Copy(*_ends(builder, _BULK_ALIGNMENT), builder.read(2), builder.read(2), queue=Queue.BULK, signal=signal)
-    )
+    size = builder.read(2)
+    signal = bytes_landed(mbarrier_at(builder, 3, "shared"), size) if COUNTS_BYTES in builder.spelling else None
+    builder.do(Async(Queue.BULK, (Copy(*_ends(builder, _BULK_ALIGNMENT), size, size),), signal))
 
 
 @instruction(
@@ -138,14 +137,19 @@ def multicast_copy(builder: StepBuilder) -> None:
     """One copy to each block whose bit is set, signalled at the same place in that block."""
     (target, source), signal = _ends(builder, _BULK_ALIGNMENT), mbarrier_at(builder, 3, "shared")
     size = builder.read(2)
-    for rank, is_chosen in enumerate(builder.read(4).split(1)):
+    for there, mbarrier in in_each_block(builder.read(4), target, signal):
+        builder.do(Async(Queue.BULK, (Copy(there, source, size, size),), bytes_landed(mbarrier, size)))
+
+
+def in_each_block(blocks: Term, *accesses: Access) -> Iterator[tuple[Access, ...]]:
+    """Yields the accesses at the same offsets in each block that the mask may name, to happen only where it does."""
+    for rank, is_chosen in enumerate(blocks.split(1)):
         if is_chosen is not FALSE:
-            there = replace(_at_rank(target, rank), when=is_chosen)
-            builder.do(Copy(there, source, size, size, queue=Queue.BULK, signal=_at_rank(signal, rank)))
-
-
-def _at_rank(access: Access, rank: int) -> Access:
-    return replace(access, address=in_block(access.address, constant(rank, 32)))
+            addresses = (in_block(access.address, constant(rank, 32)) for access in accesses)
+            yield tuple(
+                replace(access, address=address, when=access.when & is_chosen, within_block=False)
+                for access, address in zip(accesses, addresses, strict=True)
+            )
 
 
 def _queue(spelling: Spelling) -> Queue:
@@ -160,18 +164,18 @@ def _grouping(modifiers: str, operands: str = "") -> Form:
 
 @instruction(_grouping("{bulk} commit_group"))
 def commit_group(builder: StepBuilder) -> None:
-    builder.do(CommitCopies(_queue(builder.spelling)))
+    builder.do(Commit(_queue(builder.spelling)))
 
 
 @instruction(_grouping("wait_group", "imm"), _grouping("bulk wait_group {read}", "imm"))
 def wait_for_groups(builder: StepBuilder) -> None:
-    builder.do(AwaitCopies(_queue(builder.spelling), builder.constant(0), reads_only="read" in builder.spelling))
+    builder.do(Wait(_queue(builder.spelling), builder.constant(0), reads_only="read" in builder.spelling))
 
 
 @instruction(_grouping("wait_all"))
 def wait_for_all(builder: StepBuilder) -> None:
-    builder.do(CommitCopies(queue=Queue.COPY))
-    builder.do(AwaitCopies(queue=Queue.COPY, pending=0))
+    builder.do(Commit(queue=Queue.COPY))
+    builder.do(Wait(queue=Queue.COPY, pending=0))
 
 
 @instruction(
@@ -189,14 +193,14 @@ def wait_for_all(builder: StepBuilder) -> None:
 )
 def store_and_signal(builder: StepBuilder) -> None:
     size = builder.spelling.vector_length * builder.spelling.type.size
-    builder.do(MemoryStore(access_at(builder, 0, size), tuple(builder.read_vector(1))))
-    signal_completion(builder, size)
+    store = MemoryStore(access_at(builder, 0, size), tuple(builder.read_vector(1)))
+    builder.do(Async(Queue.REMOTE, (store,), completion_signal(builder, size)))
 
 
-def signal_completion(builder: StepBuilder, size: int) -> None:
+def completion_signal(builder: StepBuilder, size: int) -> MbarrierUpdate:
     """Tells the mbarrier in the last operand that so many bytes have landed, which releases them."""
     mbarrier = replace(mbarrier_at(builder, len(builder.operands) - 1), order="release", scope="cluster")
-    builder.do(bytes_landed(mbarrier, constant(size, 32)))
+    return bytes_landed(mbarrier, constant(size, 32))
 
 
 @requires("cp|st|red", where=lambda spelling: COUNTS_BYTES in spelling or spelling.modifiers[:1] == ("async",))

@@ -6,7 +6,7 @@ from functools import partial
 
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.spaces import Space
-from ptxrw.ir.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate
+from ptxrw.ir.steps import Access, Commit, MbarrierInit, MbarrierTest, MbarrierUpdate, Queue
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.accesses import MEMORY_MINIMUM_VERSIONS, OWN_SHARED, SCOPES, SHARED, access_at, conflict, needs, ordered
 from ptxrw.isa.builder import NoMeaningError, StepBuilder
@@ -70,6 +70,10 @@ def _form(modifiers: str, operands: str | Callable[[Spelling], str], since: str 
 
 def mbarrier_at(builder: StepBuilder, index: int, space: Space | None = None) -> Access:
     return access_at(builder, index, _SIZE, space)
+
+
+def one_arrival(mbarrier: Access) -> MbarrierUpdate:
+    return MbarrierUpdate(mbarrier, expected_bytes=_ZERO, dropped=_ZERO, arrivals=_ONE)
 
 
 def bytes_landed(mbarrier: Access, count: Term) -> MbarrierUpdate:
@@ -166,7 +170,7 @@ def arrive_after_copies(builder: StepBuilder) -> None:
     mbarrier = ordered(mbarrier_at(builder, 0), builder.spelling, "relaxed", "cta")
     if "noinc" not in builder.spelling:
         builder.do(MbarrierUpdate(mbarrier, _ZERO, _ZERO, arrivals=-_ONE))
-    builder.do(MbarrierUpdate(mbarrier, _ZERO, _ZERO, arrivals=_ONE, after_copies=True))
+    builder.do(Commit(Queue.COPY, one_arrival(mbarrier)))
 
 
 def _report_constraint(spelling: Spelling) -> str | None:

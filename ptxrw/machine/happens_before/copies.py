@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import AwaitCopies, Copy, Queue
+from ptxrw.ir.steps import Async, Queue, Wait
 from ptxrw.machine.happens_before.clocks import ClockLayer, HappensBefore, Integers, Times
 from ptxrw.machine.lanes import Flags, Indices
 
 _NEVER = np.iinfo(np.int32).max
-_WAITED_AT, _SIGNAL, _SIGNALLED_AT = range(3)
+_WAITED_AT, _SIGNAL, _SIGNALLED_AT, _ISSUED_AT, _QUEUE = _COLUMNS = range(5)
 
 
 @dataclass(slots=True)
@@ -23,6 +23,7 @@ class _PendingCopies:
     lanes: Indices
     tickets: Indices
     groups: Indices  # how many groups each lane had committed
+    is_signalled: bool = False  # in all lanes
 
 
 class CopyCompletions:
@@ -32,15 +33,15 @@ class CopyCompletions:
     """
 
     def __init__(self) -> None:
-        self.table: Times = np.zeros((2, 3), np.int32)
+        self.table: Times = np.zeros((2, len(_COLUMNS)), np.int32)
         self._issued = 2
 
-    def issue(self, count: int) -> Indices:
+    def issue(self, count: int, queue: Queue, time: int) -> Indices:
         """Returns the tickets of the reads of so many new copies."""
         first, self._issued = self._issued, self._issued + 2 * count
         if self._issued > len(self.table):
-            self.table = np.resize(self.table, (2 * self._issued, 3))
-        self.table[first : self._issued] = (_NEVER, 0, _NEVER)
+            self.table = np.resize(self.table, (2 * self._issued, len(_COLUMNS)))
+        self.table[first : self._issued] = (_NEVER, 0, _NEVER, time, queue.value)
         return np.arange(first, self._issued, 2)
 
 
@@ -53,9 +54,10 @@ class AsyncCopies:
         self._pending: list[_PendingCopies] = []
         self._commits = {queue: np.zeros(thread_count, np.int64) for queue in Queue}
         self._latest = np.zeros(thread_count, np.int64)
+        self.running: Queue | None = None  # that of the work whose accesses are being made
 
-    def start(self, operation: Operation, lanes: Indices, step: Copy) -> None:
-        tickets = self._latest[lanes] = self._completions.issue(len(lanes))
+    def start(self, operation: Operation, lanes: Indices, step: Async) -> None:
+        tickets = self._latest[lanes] = self._completions.issue(len(lanes), step.queue, self._ordering.now)
         if step.signal is None:
             groups = self._commits[step.queue][lanes]
             self._pending.append(_PendingCopies(operation, step.queue, lanes, tickets, groups))
@@ -67,7 +69,7 @@ class AsyncCopies:
     def commit(self, lanes: Indices, queue: Queue) -> None:
         self._commits[queue][lanes] += 1
 
-    def wait(self, lanes: Indices, step: AwaitCopies) -> None:
+    def wait(self, lanes: Indices, step: Wait) -> None:
         finished = np.zeros(len(self._latest), np.int64)
         finished[lanes] = self._commits[step.queue][lanes] - step.pending
         for pending in self._pending:
@@ -86,22 +88,26 @@ class AsyncCopies:
     def signal_latest(self, lanes: Indices, signal: int) -> None:
         self._signal(self._latest[lanes], signal)
 
-    def signal_earlier(self, lanes: Indices, signal: int) -> None:
-        """Makes all the lanes' pending copies, other than bulk ones, complete with the signal."""
+    def signal_earlier(self, lanes: Indices, queue: Queue, signal: int) -> None:
+        """Makes all the lanes' pending work of that queue complete with the signal, unless it has one."""
         for pending in self._pending:
-            if pending.queue is Queue.COPY:
+            if pending.queue is queue and not pending.is_signalled:
                 self._signal(pending.tickets[np.isin(pending.lanes, lanes)], signal)
+                pending.is_signalled = bool((self._completions.table[pending.tickets, _SIGNALLED_AT] != _NEVER).all())
 
     def _signal(self, tickets: Indices, signal: int) -> None:
         fresh = tickets[self._completions.table[tickets, _SIGNALLED_AT] == _NEVER]
-        self._completions.table[np.concatenate([fresh, fresh + 1]), _SIGNAL:] = (signal, self._ordering.now)
+        both = np.concatenate([fresh, fresh + 1])
+        self._completions.table[both, _SIGNAL : _SIGNALLED_AT + 1] = (signal, self._ordering.now)
 
     def completed_for(
         self, lanes: Indices, issuers: Integers, tickets: Integers, *, layer: ClockLayer = ClockLayer.CAUSAL
     ) -> Flags:
         """Says whether the completion of those threads' copies happens before the lanes' next accesses."""
-        waited_at, signals, signalled_at = self._completions.table[tickets].T
+        waited_at, signals, signalled_at, issued_at, queues = self._completions.table[tickets].T
         by_waiting: Flags = (waited_at != _NEVER) & self._ordering.knows(lanes, issuers, waited_at, layer=layer)
+        if self.running is not None and self.running.is_ordered:
+            by_waiting |= (queues == self.running.value) & self._ordering.knows(lanes, issuers, issued_at, layer=layer)
         if np.all(by_waiting | (signalled_at == _NEVER)):
             return by_waiting
         return by_waiting | self._ordering.knows_signals(lanes, issuers, signals, signalled_at, layer)

@@ -12,17 +12,17 @@ from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import (
     Access,
+    Async,
     Atomic,
-    AwaitCopies,
     Barrier,
-    CommitCopies,
-    Copy,
+    Commit,
     Exchange,
     Fence,
     MbarrierTest,
     MbarrierUpdate,
     Queue,
     Step,
+    Wait,
 )
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.happens_before.clocks import (
@@ -112,7 +112,7 @@ class Synchronisation:
         self._exits = _Arrivals(ordering)
         self._flags: dict[Region, dict[int, ReleaseSequence]] = defaultdict(dict)  # in shared memory
         self._phases: dict[Mbarrier, dict[int, ReleaseSequence]] = {}
-        self._signals: dict[tuple[Region, int], int] = {}
+        self._signals: dict[tuple[Region | Queue, int], int] = {}  # columns, by mbarrier or by queue and warp
         self.last_barrier: Operation | None = None
         self.relaxed_arrival: Operation | None = None  # the last arrival at the cluster barrier, if it was relaxed
         self.last_wait: Operation | None = None  # for copies
@@ -123,6 +123,7 @@ class Synchronisation:
 
     def step(self, view: InstructionView, step: Step) -> None:
         self.ordering.now = view.time
+        self.copies.running = outer.queue if isinstance(outer := view.current_step, Async) else None
         match step:
             case Barrier(level="block"):
                 for number, rows in grouped(view.integers(step.number, Purpose.COUNT)):
@@ -133,17 +134,17 @@ class Synchronisation:
                 self.relaxed_arrival = None if step.orders_memory else view.operation
             case Fence():
                 self._fence(view.lanes, step)
-            case Copy():
+            case Async():
                 self.copies.start(view.operation, view.lanes, step)
-            case CommitCopies():
+            case Commit(signal=None):
                 self.copies.commit(view.lanes, step.queue)
-            case AwaitCopies() if step.queue is Queue.MATRIX:
+            case Wait() if step.queue is Queue.MATRIX:
                 self._await_products(view.lanes, step)
-            case AwaitCopies():
+            case Wait():
                 self.copies.wait(view.lanes, step)
                 self.last_wait = view.operation
 
-    def _await_products(self, lanes: Indices, step: AwaitCopies) -> None:
+    def _await_products(self, lanes: Indices, step: Wait) -> None:
         """One thread's wait counts for its whole warpgroup. If the warps have diverged, it completes all their work."""
         threads = self._threads
         for warpgroup, rows in grouped(threads.warpgroup[lanes]):
@@ -314,17 +315,25 @@ class Synchronisation:
             phases[mbarrier.phase] = phases.get(mbarrier.phase - 1, ReleaseSequence()).continued()
             phases.pop(mbarrier.phase - 2, None)
         sequence, (owner, cluster) = phases[mbarrier.phase], self._groups_of(mbarrier.initialised_in)
-        if not isinstance(step, MbarrierUpdate) or step.after_copies:
-            if (place := (mbarrier.region, mbarrier.offset)) not in self._signals:
-                self._signals[place] = self.ordering.new_signal(cluster)
-            attach = self.copies.signal_latest if isinstance(step, Copy) else self.copies.signal_earlier
-            attach(lanes, self._signals[place])
-            sequence.release_to_block(owner, ThreadView(self.ordering.clock_of_signal(self._signals[place])))
-        elif step.arrivals.value == 0 and step.access.order in RELEASING:  # an asynchronous store has landed
-            sequence.release_to_block(owner, self.ordering.view_of(lanes))
-        else:
-            for _, rows in grouped(self._threads.block[lanes]):
-                self._release(lanes[rows], step.access, sequence, mbarrier.region)
+        match step:
+            case Async(signal=MbarrierUpdate(access)):
+                self.copies.signal_latest(lanes, column := self._column((mbarrier.region, mbarrier.offset), cluster))
+                sequence.release_to_block(owner, ThreadView(self.ordering.clock_of_signal(column)))
+                if access.order in RELEASING:
+                    sequence.release_to_block(owner, self.ordering.view_of(lanes))
+            case Commit(queue):
+                # A column for each warp, so that every later signal covers the work too, whichever mbarrier it goes to.
+                for warp, rows in grouped(self._threads.warp[lanes]):
+                    self.copies.signal_earlier(lanes[rows], queue, column := self._column((queue, warp), cluster))
+                    sequence.release_to_block(owner, ThreadView(self.ordering.clock_of_signal(column)))
+            case MbarrierUpdate(access):
+                for _, rows in grouped(self._threads.block[lanes]):
+                    self._release(lanes[rows], access, sequence, mbarrier.region)
+
+    def _column(self, source: tuple[Region | Queue, int], cluster: int) -> int:
+        if source not in self._signals:
+            self._signals[source] = self.ordering.new_signal(cluster)
+        return self._signals[source]
 
     def phase_seen(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
         step, sequence = view.current_step, self._phases.get(mbarrier, {}).get(mbarrier.phase - 1)

@@ -156,7 +156,7 @@ class _SymbolicObserver(PreconditionChecker):
     def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
         super().accessed(view, access)
         symbolic = self.contexts[view.threads]
-        if not isinstance(access.step, steps.Copy) or (history := symbolic.history_of(access.region)) is None:
+        if access.queue is None or (history := symbolic.history_of(access.region)) is None:
             return
         symbolic.requirements.add(view, access.access, access.region)
         tickets = symbolic.order.synchronisation.copies.tickets(access.lanes, writing=bool(access.written))
@@ -407,11 +407,13 @@ def _check_supported(paths: PathConditions, view: InstructionView, step: steps.S
             raise UndecidedError(f"{special.name} is not fixed by the launch")
         case steps.Exchange(members=None):
             raise UndecidedError("which lanes take part here depends on the schedule")
-        case steps.MbarrierInit() | steps.MbarrierUpdate() | steps.MbarrierTest() | steps.Copy(queue=steps.Queue.BULK):
+        case steps.MbarrierInit() | steps.MbarrierUpdate() | steps.MbarrierTest():
+            raise UndecidedError("the proof under a launch does not cover mbarriers and bulk copies")
+        case steps.Async(queue, _, signal) | steps.Commit(queue, signal) if signal or queue is not steps.Queue.COPY:
             raise UndecidedError("the proof under a launch does not cover mbarriers and bulk copies")
         case steps.Call(Callee(name)) if name != "__assertfail" and view.program.routine_called(name) is None:
             raise UndecidedError(f"the proof under a launch does not cover calls to {name}")
-        case steps.Copy() | steps.CommitCopies() | steps.AwaitCopies() if is_forked:
+        case steps.Async() | steps.Commit() | steps.Wait() if is_forked:
             raise UndecidedError("the data decides whether this step of an asynchronous copy happens")
         case steps.Allocate() | steps.SaveStack() | steps.RestoreStack() if is_forked:
             raise UndecidedError("the data decides whether the stack changes here")

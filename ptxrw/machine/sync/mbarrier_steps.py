@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Access, MbarrierInit, MbarrierTest, MbarrierUpdate
+from ptxrw.ir.steps import Access, Async, Commit, MbarrierInit, MbarrierTest, MbarrierUpdate
 from ptxrw.machine.context import InstructionContext
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultKind
@@ -53,18 +53,12 @@ class Mbarriers:
         if part := active_lanes(context, step.access):
             changes = np.stack([_signed(part, term) for term in (step.expected_bytes, step.dropped, step.arrivals)], 1)
             found = np.zeros((len(context.lanes), 2), np.int64)
-            found[np.searchsorted(context.lanes, part.lanes)] = self._change(
-                part, step.access, changes, step.after_copies
-            )
+            found[np.searchsorted(context.lanes, part.lanes)] = self._change(part, step.access, changes)
             for result, numbers in zip((step.phase, step.pending), found.T, strict=True):
                 if result is not None:
                     inverted = context.state.settings.arrangement.inverted_bits(result.width)
                     context.give(result, numbers.astype(np.uint64) ^ np.uint64(inverted))
         return True
-
-    def land(self, context: InstructionContext, signal: Access, sizes: Indices) -> None:
-        """Counts the bytes that each lane's copy has delivered."""
-        self._change(context, signal, np.outer(sizes, [-1, 0, 0]))
 
     def defer_landing(self, context: InstructionContext, signal: Access) -> bool:
         """Notes a copy of unknown size, which lands once it is awaited. Returns whether any bytes are expected."""
@@ -74,11 +68,10 @@ class Mbarriers:
             mbarrier.unsized_copy = context.operation
         return True
 
-    def _change(
-        self, context: InstructionContext, access: Access, changes: Indices, is_deferred: bool = False
-    ) -> Indices:
+    def _change(self, context: InstructionContext, access: Access, changes: Indices) -> Indices:
         """Applies each lane's row of `changes` with `Mbarrier.change`. Returns the phase and count it found."""
         found = np.zeros((len(context.lanes), 2), np.int64)
+        is_deferred = isinstance(context.current_step, Async | Commit)
         for mbarrier, rows in self._addressed(context, access):
             # Lanes that only arrive, and all within one phase, are counted together.
             together = not changes[rows, 0].any() and changes[rows, 2].sum() <= mbarrier.pending

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.steps import AwaitCopies, CommitCopies, PartialMeaning, Queue, ReadTiles, Tile
+from ptxrw.ir.steps import Commit, PartialMeaning, Queue, ReadTiles, Tile, Wait
 from ptxrw.ir.symbols import Register, content
 from ptxrw.ir.types import Type, TypeKind
 from ptxrw.isa.builder import StepBuilder
@@ -113,9 +113,9 @@ trait(Trait.MATRIX_PRODUCT | Trait.HOLDS_REGISTERS, "wgmma")
 def warpgroup_product(builder: StepBuilder) -> PartialMeaning:
     spelling = builder.spelling
     if "commit_group" in spelling:
-        return PartialMeaning((CommitCopies(Queue.MATRIX),))
+        return PartialMeaning((Commit(Queue.MATRIX),))
     if "wait_group" in spelling:
-        return PartialMeaning((AwaitCopies(Queue.MATRIX, builder.constant(0)),))
+        return PartialMeaning((Wait(Queue.MATRIX, builder.constant(0)),))
     if "sp" in spelling:
         return PartialMeaning(unchecked="`wgmma` was passed over, so what it reads is not checked for races")
     if "mma_async" not in spelling:
