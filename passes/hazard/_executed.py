@@ -20,8 +20,8 @@ _WORK_UNDER_GUESSES = 20 * SECOND  # shared by the kernels that are checked
 _LEAST_WORK_UNDER_GUESSES = SECOND  # for each kernel, however many there are
 _ABOUT_SEVERITY = """\
 A deep check runs the kernel on the CPU. Under a given launch, what that shows is an error, unless it rests on contents
-that the launch leaves open. With none, it is a warning, unless a guessed launch that uses the kernel in
-earnest is free of it."""
+that the launch leaves open. With none, it is a warning, unless a guessed launch with the same
+coverage is free of it."""
 
 
 def executed_rule(name: str, *, deep: bool = True) -> Callable[[FunctionCheck], Rule]:

@@ -17,7 +17,7 @@ from ptxrw.proof.problem import Candidate, Equivalent, Problem, RaceFound, expor
 from ptxrw.undecided import Undecided, UndecidedError
 
 
-def objections_to(proof: Equivalent, problem: Problem) -> Iterator[Candidate | RaceFound | Undecided]:
+def failed_checks(proof: Equivalent, problem: Problem) -> Iterator[Candidate | RaceFound | Undecided]:
     """Yields whatever keeps a proof from being a verdict."""
     yield from kernel_mismatches(problem)
     if problem.is_launched or not proof.is_identity:  # the same code has the same defects
@@ -28,7 +28,7 @@ def objections_to(proof: Equivalent, problem: Problem) -> Iterator[Candidate | R
 
 
 def admitted(proof: Equivalent, problem: Problem) -> Report:
-    """Returns the verdict on a proof to which there is no objection."""
+    """Returns the verdict on a proof that has passed the gate."""
     demands = tuple(dict.fromkeys((*declared_demands(problem), *proof.demands)))
     assumptions = (*standing_assumptions(problem), *proof.assumptions, *map(_as_assumption, demands))
     return Report(Verdict.EQUIVALENT, assumptions=assumptions, demands=demands)

@@ -118,8 +118,8 @@ def _run_stage(stage: _Stage, problem: Problem, reasons: list[Undecided]) -> Rep
 def _through_gate(proof: Equivalent, problem: Problem) -> Report:
     """Returns the final report on a proof, since what the gate holds against one it would hold against any."""
     reasons = []
-    for objection in gate.objections_to(proof, problem):
-        if isinstance(outcome := _outcome_of(objection, problem), Report):
+    for failure in gate.failed_checks(proof, problem):
+        if isinstance(outcome := _outcome_of(failure, problem), Report):
             return outcome
         reasons.append(outcome)
     return _unknown(reasons) if reasons else gate.admitted(proof, problem)
@@ -190,6 +190,6 @@ def _is_proved_under(problem: Problem, assumptions: Sequence[str]) -> bool:
         )
         check_assumptions(narrowed)
         proofs = (answer for answer in with_open_floats(prove_quickly)(narrowed) if isinstance(answer, Equivalent))
-        return any(not any(gate.objections_to(proof, replace(narrowed, budget=problem.budget))) for proof in proofs)
+        return any(not any(gate.failed_checks(proof, replace(narrowed, budget=problem.budget))) for proof in proofs)
     except (UndecidedError, UsageError):
         return False

@@ -93,8 +93,8 @@ class FixValidator:
         from ptxrw.proof.edit import check_refinement  # `lint` never pays for the prover
 
         try:
-            if objection := self._objection(after, function, proposals):
-                return FixDecision(False, objection)
+            if reason := self._reason_to_refuse(after, function, proposals):
+                return FixDecision(False, reason)
             if not all(proposal.remedy.safe for proposal in proposals):
                 return FixDecision(True, "it changes behaviour; the finding is gone and no new one appears")
             outcome = check_refinement(self._program, after, function, self._budget)
@@ -104,7 +104,7 @@ class FixValidator:
             return FixDecision(True, "the new code refines the old for every input and launch")
         return FixDecision(False, f"refuted: {outcome.explanation}" if isinstance(outcome, Refuted) else outcome.reason)
 
-    def _objection(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> str | None:
+    def _reason_to_refuse(self, after: PtxProgram, function: str, proposals: Sequence[Proposal]) -> str | None:
         """Returns a reason to refuse an edit that leaves its finding in place, introduces another or hides one."""
         fixed = Counter(proposal.rule for proposal in proposals if proposal.rule.category is not Category.CLEANUP)
         safe = all(proposal.remedy.safe for proposal in proposals)

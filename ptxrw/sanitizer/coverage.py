@@ -1,4 +1,4 @@
-"""Records how much of a kernel a run exercises, which tells a launch that uses it in earnest from one that idles."""
+"""Records how much of a kernel a run exercises, which tells a launch that does real work from one that idles."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable

@@ -1,7 +1,7 @@
 """Checks a kernel that comes without a launch, and rates its defects.
 
 A defect under a guessed launch may be the fault of the guess. So each one starts a search for a launch that is free of
-it and uses the kernel in earnest, which means that it exercises the defect's operations as the faulty launch did. If
+it and has the same coverage, which means that it exercises the defect's operations as the faulty launch did. If
 there is one, the defect is a note. If there is none, it is a warning. Where the search cannot tell, because an address
 comes from made-up values or the budget is spent, the kernel is reported as not checked.
 """
@@ -257,11 +257,11 @@ class GuessedCheck:
             self._report_on(witness)
 
     def _witness(self, defect: Defect, faulty: _Trial) -> _Trial | Undecided | None:
-        """Returns an earnest launch that is free of the defect, or why there may be one, or None if there is none."""
+        """Returns a launch with the same coverage and without the defect, or why there may be one, or else None."""
         doubt = None
         try:
             for trial in self._alternatives(defect, faulty):
-                if trial is faulty or not self._is_earnest(trial, faulty, defect):
+                if trial is faulty or not self._has_same_coverage(trial, faulty, defect):
                     continue
                 if not (trial.fault and trial.fault.operation is defect.operation) and not trial.shows(defect):
                     self.budget.check()  # a checked run that exhausts the budget shows nothing either
@@ -311,7 +311,7 @@ class GuessedCheck:
         is_global = defect.kind is DefectKind.GLOBAL_RACE
         return self._guesser.with_unequal_strides(guess, _places(defect)) if is_global else []
 
-    def _is_earnest(self, trial: _Trial, faulty: _Trial, defect: Defect) -> bool:
+    def _has_same_coverage(self, trial: _Trial, faulty: _Trial, defect: Defect) -> bool:
         is_cooperation, threads = defect.kind in _COOPERATION, trial.launch.block.volume
         asked = Exercise.RUN
         if is_cooperation or defect.conflicts:

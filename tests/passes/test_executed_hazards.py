@@ -441,7 +441,7 @@ def test_a_race_is_found_behind_an_index_that_random_contents_spoil():
         ("setp.gt.u32 %p0, %r2, 1000; @%p0 ret;", ".reqntid 64", Severity.WARNING),
     ],
 )
-def test_with_no_launch_a_race_is_a_warning_unless_an_earnest_launch_is_free_of_it(between, directives, severity):
+def test_with_no_launch_a_race_is_a_warning_unless_a_launch_like_it_is_free_of_it(between, directives, severity):
     text = module(f"st.shared.u32 [%r11], %r0; {between} ld.shared.u32 %r4, [%r12];", directives=directives)
     assert [found.severity for found in findings(text, *RULES, notes=True)] == [severity]
 

@@ -53,8 +53,8 @@ def _validated(evidence: Evidence) -> Counterexample | RaceFound | Undecided:
     stored = [] if evidence.fault else [cell for cell in evidence.cells if any(evidence.writers(cell))]
     gravest = evidence.by_gravity(stored)[:1]
     narrow = in_blocks_behind(evidence, next(iter(gravest), None))
-    if objection := _ill_defined(narrow or evidence):
-        return _in_one_block(problem, evidence.candidate) or objection
+    if ill_defined_side := _ill_defined(narrow or evidence):
+        return _in_one_block(problem, evidence.candidate) or ill_defined_side
     cells = valid_cells(evidence)
     if narrow and (evidence.fault or gravest[0] in cells):
         try:
@@ -64,8 +64,8 @@ def _validated(evidence: Evidence) -> Counterexample | RaceFound | Undecided:
         except UndecidedError:
             if evidence.fault or evidence.is_close(gravest[0]):  # no other difference is more than rounding
                 raise
-    if narrow and (objection := _ill_defined(evidence)):
-        return objection
+    if narrow and (ill_defined_side := _ill_defined(evidence)):
+        return ill_defined_side
     return _explained(evidence, evidence, cells)
 
 
