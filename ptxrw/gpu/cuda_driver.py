@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from ptxrw.errors import UnavailableError
 from ptxrw.gpu.driver import Device, DriverError, LaunchShape
+from ptxrw.gpu.tensor_maps import encoder_call
+from ptxrw.launch.tensor_maps import MAP_SIZE, TensorLayout
 
 _LOG_SIZE = 4096
 _PORTABLE_CLUSTER_SIZE = 8
@@ -74,6 +76,14 @@ class CudaDriver:
         _checked(cuda.cuMemcpyDtoH(content, address, size))
         return content
 
+    def encode_map(self, layout: TensorLayout, address: int) -> bytes:
+        call = encoder_call(layout)
+        before, after = (
+            [_typed(*argument) for argument in arguments] for arguments in (call.before_address, call.after_address)
+        )
+        encoded = _checked(getattr(cuda, call.function)(*before, address, *after))
+        return ctypes.string_at(encoded.getPtr(), MAP_SIZE)
+
     def launch(self, kernel: int, shape: LaunchShape, parameters: Sequence[bytes]) -> None:
         attributes = cuda.CUfunction_attribute
         if shape.shared:
@@ -91,6 +101,11 @@ class CudaDriver:
             return False
         _checked(returned)
         return True
+
+
+def _typed(type_name: str, value: int | tuple[int, ...]) -> Any:
+    convert = int if type_name == "int" else getattr(cuda, type_name)
+    return list(map(convert, value)) if isinstance(value, tuple) else convert(value)
 
 
 def _describe(handle: Any) -> Device:

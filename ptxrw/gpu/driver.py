@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxrw.launch import Dimensions
+from ptxrw.launch.tensor_maps import TensorLayout
 from ptxrw.records import record
 
 
@@ -57,6 +58,9 @@ class Driver(Protocol):
     def write(self, address: int, content: bytes) -> None: ...
 
     def read(self, address: int, size: int) -> NDArray[np.uint8]: ...
+
+    def encode_map(self, layout: TensorLayout, address: int) -> bytes:
+        """Returns the tensor map of a tensor at that address."""
 
     def launch(self, kernel: int, shape: LaunchShape, parameters: Sequence[bytes]) -> None:
         """Starts a kernel after those that were started before, and does not wait."""

@@ -14,7 +14,7 @@ from ptxrw.ir.program import parameters_of
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 from ptxrw.launch.contents import contents_of
-from ptxrw.launch.parameters import fill_globals, fill_parameters
+from ptxrw.launch.parameters import fill_globals, fill_held_maps, fill_parameters
 from ptxrw.launch.results import FinalBuffer
 from ptxrw.machine.kernels import check_shape, kernel_named, settable_variables, slots_of
 
@@ -75,9 +75,9 @@ class Gpu:
         if isinstance(image, Failed):
             return image
         shape = LaunchShape(launch.grid, launch.block, launch.shared, launch.cluster)
-        buffers = contents_of(launch)
+        buffers, held = contents_of(launch), fill_held_maps(launch)
         return self._submit(
-            Job(image, assembler.level, kernel.name, shape, parameters, variables, buffers, poison, seconds)
+            Job(image, assembler.level, kernel.name, shape, parameters, variables, buffers, poison, seconds, held)
         )
 
     def _image(self, text: str, arch: str, assembler: Assembler) -> bytes | Failed:

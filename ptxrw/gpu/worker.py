@@ -42,6 +42,7 @@ class Job:
     buffers: Mapping[str, Contents]
     poison: int
     seconds: float  # the time after which the kernel counts as hung
+    held_maps: tuple[Filled, ...] = ()  # each at the start of the buffer that its slot names
 
     @property
     def is_cubin(self) -> bool:
@@ -102,10 +103,16 @@ def _execute(job: Job, driver: Driver, poisoner: Poisoner) -> dict[str, Chunks] 
 
 def _start(job: Job, module: int, addresses: Mapping[str, int], driver: Driver, poisoner: Poisoner) -> None:
     kernel = driver.kernel(module, job.kernel)
+
+    def image(filled: Filled) -> bytes:
+        return filled.to_bytes(addresses, driver.encode_map)
+
     for variable in job.variables:
-        driver.write(driver.variable(module, variable.slot.name), variable.to_bytes(addresses))
+        driver.write(driver.variable(module, variable.slot.name), image(variable))
+    for held in job.held_maps:
+        driver.write(addresses[held.slot.name], image(held))
     poisoner.fill(job.poison)
-    driver.launch(kernel, job.shape, [parameter.to_bytes(addresses) for parameter in job.parameters])
+    driver.launch(kernel, job.shape, list(map(image, job.parameters)))
 
 
 def _ends_in_time(driver: Driver, seconds: float) -> bool:

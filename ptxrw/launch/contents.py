@@ -1,7 +1,7 @@
 """The bytes that a buffer holds before a run. Any part costs only its own size, and is the same on every device."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
 
@@ -26,6 +26,10 @@ class Contents:
     buffer: Buffer
     seed: int = 0
     random: RandomKind = "moderate"
+    maps: bytes = b""  # the buffer's tensor maps, once a run has encoded them
+
+    def holding(self, maps: bytes) -> "Contents":
+        return replace(self, maps=maps)
 
     def read(self, start: int, stop: int) -> NDArray[np.uint8]:
         """A new array of the bytes from `start` up to `stop`, or to the buffer's end if that is sooner."""
@@ -44,6 +48,8 @@ class Contents:
             low, high = max(start, patch.index), min(stop, patch.index + len(patch.elements))
             if low < high:
                 elements[low - start : high - start] = patch.elements[low - patch.index : high - patch.index]
+        if held := self.maps[start * elements.itemsize : stop * elements.itemsize]:
+            elements[: len(held) // elements.itemsize] = np.frombuffer(held, elements.dtype)
         return elements
 
     def _unpatched(self, start: int, stop: int) -> NDArray[np.unsignedinteger]:

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 from ptxrw.dimensions import Dimensions
 from ptxrw.launch.elements import ElementType, Value
 from ptxrw.launch.origin import LaunchOrigin, Place
+from ptxrw.launch.tensor_maps import MAP_SIZE, TensorLayout
 from ptxrw.records import record
 
 RandomKind: TypeAlias = Literal["moderate", "edges"]
@@ -49,7 +50,7 @@ class Buffer:
     """Global memory whose address is passed.
 
     It holds `repeated` (elements as bits) over and over, or a `file`; with neither it is free.
-    `patches` lie on top, in order of index and without overlap.
+    `patches` lie on top, in order of index and without overlap. Any `maps` lie on top of all, from the start on.
     """
 
     type: ElementType
@@ -57,6 +58,7 @@ class Buffer:
     repeated: tuple[int, ...] = ()
     file: Path | None = None
     patches: tuple[Patch, ...] = ()
+    maps: tuple["TensorMap", ...] = ()
 
     @property
     def size(self) -> int:
@@ -84,7 +86,21 @@ class Pointer:
     byte_offset: int = 0
 
 
-Field: TypeAlias = Scalar | AnyValue | Array | Buffer | Pointer
+@record
+class TensorMap:
+    """The 128 bytes that describe a tensor, which starts `byte_offset` bytes into `memory`."""
+
+    memory: Buffer | Pointer
+    layout: TensorLayout
+    byte_offset: int = 0
+
+    def start(self, name: str) -> Pointer:
+        """Returns the tensor's address, given the map's own name in the launch."""
+        base = self.memory if isinstance(self.memory, Pointer) else Pointer(name)
+        return Pointer(base.buffer, base.byte_offset + self.byte_offset)
+
+
+Field: TypeAlias = Scalar | AnyValue | Array | Buffer | Pointer | TensorMap
 
 
 @record
@@ -117,11 +133,15 @@ class Launch:
         return {name: part for name, _, part in self.fields() if isinstance(part, Buffer)}
 
     def fields(self) -> Iterator[tuple[str, Place, Field]]:
-        """The arguments and globals with structs taken apart, each with its name and its place in the file."""
-        for position, argument in enumerate(self.args):
-            yield from fields_of(argument, argument_name(position), ("args", position))
-        for name, argument in self.globals.items():
-            yield from fields_of(argument, name, ("globals", name))
+        """The arguments and globals with structs taken apart, each with its name and its place in the file.
+
+        A tensor map is followed by its buffer or pointer, and a buffer by the maps that lie in it.
+        """
+        owners = [(each, argument_name(position), ("args", position)) for position, each in enumerate(self.args)]
+        variables = [(each, name, ("globals", name)) for name, each in self.globals.items()]
+        for owner in (*owners, *variables):
+            for name, place, part in fields_of(*owner):
+                yield from _with_inner_fields(name, place, part)
 
 
 def argument_name(position: int) -> str:
@@ -136,14 +156,40 @@ def fields_of(argument: Argument, name: str, place: Place) -> Iterator[tuple[str
         yield name, place, argument
 
 
+def maps_in(buffer: Buffer, name: str) -> dict[str, TensorMap]:
+    """Returns the maps that lie in the buffer of that name, by their own names."""
+    return {f"{name}.{index}": each for index, each in enumerate(buffer.maps)}
+
+
+def _with_inner_fields(name: str, place: Place, part: Field) -> Iterator[tuple[str, Place, Field]]:
+    yield name, place, part
+    if isinstance(part, TensorMap):
+        yield from _with_inner_fields(name, (*place, "tensor_map", "buffer"), part.memory)
+    elif isinstance(part, Buffer):
+        for index, (inner, each) in enumerate(maps_in(part, name).items()):
+            yield from _with_inner_fields(inner, (*place, "holds", index), each)
+
+
 def with_buffers(launch: Launch, change: Callable[[str, Buffer], Buffer]) -> Launch:
     """Returns the launch with every buffer changed. They are named as in `Launch.buffers`."""
 
+    def changed_buffer(name: str, buffer: Buffer) -> Buffer:
+        new = change(name, buffer)
+        if not buffer.maps:
+            return new
+        maps = tuple(changed_map(*each) for each in maps_in(buffer, name).items())
+        return replace(new, count=max(new.count, len(maps) * MAP_SIZE // new.type.size), maps=maps)
+
+    def changed_map(name: str, part: TensorMap) -> TensorMap:
+        return replace(part, memory=changed_buffer(name, part.memory)) if isinstance(part.memory, Buffer) else part
+
+    def changed_field(name: str, part: Field) -> Field:
+        if isinstance(part, TensorMap):
+            return changed_map(name, part)
+        return changed_buffer(name, part) if isinstance(part, Buffer) else part
+
     def changed(argument: Argument, name: str) -> Argument:
-        fields = [
-            change(inner, part) if isinstance(part, Buffer) else part
-            for inner, _, part in fields_of(argument, name, ())
-        ]
+        fields = [changed_field(inner, part) for inner, _, part in fields_of(argument, name, ())]
         return Struct(tuple(fields)) if isinstance(argument, Struct) else fields[0]
 
     arguments = tuple(changed(argument, argument_name(position)) for position, argument in enumerate(launch.args))

@@ -80,6 +80,11 @@ class JsonNode:
             raise self.error(f"'{word[:40]}' is unknown; {suggestion(word, choices)}")
         return word
 
+    def one_of(self, choices: Collection[int]) -> int:
+        if type(self.content) is not int or self.content not in choices:
+            raise self.unexpected(f"one of {', '.join(map(str, choices))}")
+        return self.content
+
     def value(self) -> Value:
         match self.content:
             case float() if math.isnan(self.content):

@@ -1,6 +1,6 @@
 """Matches a launch to what a kernel declares, and lays each argument out in bytes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 from typing import TypeAlias
 
@@ -15,13 +15,18 @@ from ptxrw.launch.model import (
     Pointer,
     Scalar,
     Struct,
+    TensorMap,
     argument_name,
     fields_of,
 )
 from ptxrw.launch.origin import Place, suggestion
+from ptxrw.launch.tensor_maps import MAP_ALIGNMENT, MAP_SIZE, TensorLayout, encode_map
 from ptxrw.records import record
 
 ADDRESS = ELEMENT_TYPES["u64"]
+
+MapEncoder: TypeAlias = Callable[[TensorLayout, int], bytes]
+"""Gives the bytes of a tensor map, from its layout and the tensor's address."""
 
 
 @record
@@ -31,6 +36,7 @@ class ParameterSlot:
     name: str
     type: str
     size: int
+    alignment: int = 1
 
     @property
     def element(self) -> ElementType:
@@ -68,13 +74,24 @@ class Piece:
 
 
 @record
+class PlacedMap:
+    offset: int
+    layout: TensorLayout
+    start: Pointer
+
+
+@record
 class Filled:
-    """A slot with its pieces, in order. Bytes that no piece covers are zero."""
+    """A slot with its pieces, in order. Bytes that no piece covers are zero.
+
+    The pieces hold each of the `maps` in the executor's encoding.
+    """
 
     slot: ParameterSlot
     pieces: tuple[Piece, ...]
+    maps: tuple[PlacedMap, ...] = ()
 
-    def to_bytes(self, addresses: Mapping[str, int]) -> bytes:
+    def to_bytes(self, addresses: Mapping[str, int], encode: MapEncoder = encode_map) -> bytes:
         """The slot's bytes in a run that has put each named buffer at an address."""
         image = bytearray(self.slot.size)
         for piece in self.pieces:
@@ -84,6 +101,9 @@ class Filled:
                 case Pointer(buffer, byte_offset):
                     bits = addresses[buffer] + byte_offset
             image[piece.offset : piece.offset + piece.size] = bits.to_bytes(piece.size, "little")
+        for each in self.maps:
+            address = addresses[each.start.buffer] + each.start.byte_offset
+            image[each.offset : each.offset + MAP_SIZE] = encode(each.layout, address)
         return bytes(image)
 
 
@@ -115,9 +135,22 @@ def fill_globals(launch: Launch, variables: Sequence[ParameterSlot]) -> tuple[Fi
     return tuple(_fill(launch, slots[name], value, name, ("globals", name)) for name, value in launch.globals.items())
 
 
+def fill_held_maps(launch: Launch) -> tuple[Filled, ...]:
+    """One entry for each buffer that holds tensor maps. Its slot has the buffer's name, and covers just the maps."""
+    return tuple(
+        _fill(launch, ParameterSlot(name, "b8", len(buffer.maps) * MAP_SIZE), Struct(buffer.maps), name, ())
+        for name, buffer in launch.buffers.items()
+        if buffer.maps
+    )
+
+
 def _fill(launch: Launch, slot: ParameterSlot, argument: Argument, name: str, place: Place) -> Filled:
-    pieces, end = [], 0
+    pieces, maps, end = [], [], 0
     for field_name, field_place, part in fields_of(argument, name, place):
+        if isinstance(part, TensorMap):
+            # CUDA 13 aligns a map to 128 bytes, which shows in the alignment of the struct around it.
+            end += -end % min(max(slot.alignment, MAP_ALIGNMENT), MAP_SIZE)
+            maps.append(PlacedMap(end, part.layout, part.start(field_name)))
         try:
             for element, content in _contents(part, slot, field_name, launch.seed):
                 offset = end + -end % element.size
@@ -129,7 +162,7 @@ def _fill(launch: Launch, slot: ParameterSlot, argument: Argument, name: str, pl
     if end > slot.size or (end < slot.size and not isinstance(argument, Struct | Array)):
         given = "an address takes" if isinstance(argument, Buffer | Pointer) else "this takes"
         raise launch.origin.error(place, f"{given} {end} bytes, but .{slot.type} {slot.name} has {slot.size}")
-    return Filled(slot, tuple(pieces))
+    return Filled(slot, tuple(pieces), tuple(maps))
 
 
 def _contents(part: Field, slot: ParameterSlot, name: str, seed: int) -> Iterator[tuple[ElementType, Content]]:
@@ -138,6 +171,11 @@ def _contents(part: Field, slot: ParameterSlot, name: str, seed: int) -> Iterato
             yield ADDRESS, Pointer(name)
         case Pointer():
             yield ADDRESS, part
+        case TensorMap():
+            image = encode_map(part.layout, 0)
+            yield ADDRESS, part.start(name)
+            for start in range(ADDRESS.size, MAP_SIZE, ADDRESS.size):
+                yield ADDRESS, Known(int.from_bytes(image[start : start + ADDRESS.size], "little"))
         case Array(values, element):
             element = element or slot.element
             yield from ((element, Known(element.encode(value))) for value in values)

@@ -10,9 +10,34 @@ from typing import Any, TypeAlias
 
 from ptxrw.dimensions import Dimensions
 from ptxrw.launch.elements import ELEMENT_TYPES, ElementType
-from ptxrw.launch.model import AnyValue, Argument, Array, Buffer, Field, Launch, Patch, Pointer, Scalar, Struct
+from ptxrw.launch.model import (
+    AnyValue,
+    Argument,
+    Array,
+    Buffer,
+    Field,
+    Launch,
+    Patch,
+    Pointer,
+    Scalar,
+    Struct,
+    TensorMap,
+)
 from ptxrw.launch.nodes import JsonNode, read_json
 from ptxrw.launch.origin import LaunchOrigin, suggestion
+from ptxrw.launch.tensor_maps import (
+    ATOMICITIES,
+    FILLS,
+    INTERLEAVES,
+    LARGEST_RANK,
+    MAP_SIZE,
+    PROMOTIONS,
+    TENSOR_TYPES,
+    MapKind,
+    TensorLayout,
+    corner_count,
+    violations,
+)
 from ptxrw.project import HOW_TO_TRUST, lies_in, project_of, repository_of, suffix_of
 
 LARGEST_GRID = Dimensions(2**31 - 1, 65535, 65535)
@@ -26,6 +51,9 @@ LaunchInput: TypeAlias = str | os.PathLike[str] | dict[str, Any] | Launch
 """The path of a launch file, its JSON as a dictionary, or a `Launch`."""
 
 _CONTENT_KEYS = ("fill", "values", "file")
+_MAP_CHOICES = {"interleave": INTERLEAVES, "swizzle": (0, 32, 64, 128), "l2_promotion": PROMOTIONS}
+_MAP_WORDS = {"swizzle_atomicity": ATOMICITIES, "oob_fill": FILLS}
+_OPTIONAL_MAP_KEYS = ("strides", "box", "im2col", "element_strides", "byte_offset", *_MAP_CHOICES, *_MAP_WORDS)
 
 
 def load_launch(path: str | os.PathLike[str]) -> Launch:
@@ -120,18 +148,90 @@ def _field(node: JsonNode) -> Field:
     if "buffer" in members:
         return _buffer(node)
     if "pointer" in members:
-        node.members(("pointer",), ("byte_offset",))
-        offset = members["byte_offset"].integer(0, BUFFER_SIZE_LIMIT) if "byte_offset" in members else 0
-        return Pointer(members["pointer"].string(), offset)
+        return _pointer(node)
+    if "tensor_map" in members:
+        return _tensor_map(node)
     if "struct" in members:
         raise node.error("a struct cannot hold a struct; list the inner fields in its place")
     if members.keys() & {"count", *_CONTENT_KEYS}:
         node.members(("buffer",), ("count", "at", *_CONTENT_KEYS))
-    node.members((), ("buffer", "pointer", "struct", *ELEMENT_TYPES))
+    node.members((), ("buffer", "pointer", "struct", "tensor_map", *ELEMENT_TYPES))
     if len(members) != 1:
         raise node.unexpected('one type with its value, such as {"u32": 5}')
     ((type_name, value),) = members.items()
     return _values(value, ELEMENT_TYPES[type_name])
+
+
+def _pointer(node: JsonNode) -> Pointer:
+    members = node.members(("pointer",), ("byte_offset",))
+    return Pointer(members["pointer"].string(), _byte_offset(members))
+
+
+def _byte_offset(members: dict[str, JsonNode]) -> int:
+    return members["byte_offset"].integer(0, BUFFER_SIZE_LIMIT) if "byte_offset" in members else 0
+
+
+def _tensor_map(outer: JsonNode) -> TensorMap:
+    node = outer.members(("tensor_map",))["tensor_map"]
+    members = node.members(("buffer", "type", "shape"), _OPTIONAL_MAP_KEYS)
+    holder = members["buffer"]
+    if "holds" in holder.entries():
+        raise holder.error("the buffer of a tensor map cannot hold maps itself")
+    memory = _pointer(holder) if "pointer" in holder.entries() else _buffer(holder)
+    tensor_map = TensorMap(memory, _tensor_layout(node, members), _byte_offset(members))
+    for key, cause in violations(tensor_map.layout):
+        raise members.get(key, node).error(cause)
+    offset, alignment = tensor_map.start("").byte_offset, tensor_map.layout.alignment
+    if offset % alignment:
+        cause = f"the tensor starts at byte {offset} of its buffer, which is no multiple of {alignment}"
+        raise members.get("byte_offset", holder).error(cause)
+    return tensor_map
+
+
+def _tensor_layout(node: JsonNode, members: dict[str, JsonNode]) -> TensorLayout:
+    rank = len(list(members["shape"].items()))
+    if rank > LARGEST_RANK:
+        raise members["shape"].unexpected(f"at most {LARGEST_RANK} dimensions")
+    if ("box" in members) == ("im2col" in members):
+        raise node.error("a tensor map needs either 'box' or 'im2col'")
+    if rank > 1 and "strides" not in members:
+        raise node.error("the key 'strides' is missing")
+    options: dict[str, Any] = {
+        **{key: members[key].one_of(choices) for key, choices in _MAP_CHOICES.items() if key in members},
+        **{key: members[key].choice(words) for key, words in _MAP_WORDS.items() if key in members},
+        **({"box": _integers(members["box"], rank)} if "box" in members else _im2col(members["im2col"], rank)),
+    }
+    return TensorLayout(
+        type=TENSOR_TYPES[members["type"].choice(TENSOR_TYPES)],
+        shape=_integers(members["shape"], rank),
+        strides=_integers(members["strides"], rank - 1) if "strides" in members else (),
+        element_strides=_integers(members["element_strides"], rank) if "element_strides" in members else (1,) * rank,
+        **options,
+    )
+
+
+def _im2col(node: JsonNode, rank: int) -> dict[str, Any]:
+    corners = ("lower_corner", "upper_corner")
+    members = node.members(("channels", "pixels"), (*corners, "wide"))
+    wide = (MapKind.WIDE.value, MapKind.WIDE_128.value)
+    kind = MapKind(members["wide"].choice(wide)) if "wide" in members else MapKind.IM2COL
+    count = corner_count(kind, rank)
+    return {
+        "kind": kind,
+        "box": tuple(members[key].integer(1, 2**32 - 1) for key in ("channels", "pixels")),
+        **{key: _integers(members[key], count) if key in members else (0,) * count for key in corners},
+    }
+
+
+def _integers(node: JsonNode, count: int) -> tuple[int, ...]:
+    """Reads a list of that many. Their ranges are checked with the whole map."""
+    items = list(node.items(may_be_empty=True))
+    if len(items) != count:
+        raise node.unexpected(f"a list of {count}, to go with the shape")
+    for item in items:
+        if type(item.content) is not int:
+            raise item.unexpected("an integer")
+    return tuple(item.integer(-(2**63), 2**63) for item in items)
 
 
 def _values(node: JsonNode, element: ElementType | None) -> Scalar | AnyValue | Array:
@@ -149,7 +249,7 @@ def _elements(node: JsonNode, element: ElementType) -> tuple[int, ...]:
 
 
 def _buffer(node: JsonNode) -> Buffer:
-    members = node.members(("buffer",), ("count", "at", *_CONTENT_KEYS))
+    members = node.members(("buffer",), ("count", "at", "holds", *_CONTENT_KEYS))
     element = ELEMENT_TYPES[members["buffer"].choice(ELEMENT_TYPES)]
     if len(given := [key for key in _CONTENT_KEYS if key in members]) > 1:
         raise node.error(f"a buffer cannot have both '{given[0]}' and '{given[1]}'")
@@ -165,10 +265,15 @@ def _buffer(node: JsonNode) -> Buffer:
             raise members["values"].error(f"{len(repeated)} values are more than the count of {count}")
     elif "file" in members:
         file, count = _data_file(members["file"], element, count)
+    maps = tuple(map(_tensor_map, members["holds"].items())) if "holds" in members else ()
+    if maps and count is None:
+        count = len(maps) * MAP_SIZE // element.size
     if count is None:
         raise node.error("the key 'count' is missing")
     patches = _patches(members["at"], element, count) if "at" in members else ()
-    return Buffer(element, count, repeated, file, patches)
+    if len(maps) * MAP_SIZE > count * element.size:
+        raise members["holds"].error(f"these take {len(maps) * MAP_SIZE} bytes, of {count * element.size}")
+    return Buffer(element, count, repeated, file, patches, maps)
 
 
 def _data_file(node: JsonNode, element: ElementType, count: int | None) -> tuple[Path, int]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.elements import ElementType
+from ptxrw.launch.tensor_maps import MAP_SIZE
 
 CHUNK_SIZE = 2**18
 LARGEST_SAVED_WHOLE = 2**28
@@ -67,14 +68,24 @@ def chunk_offsets(size: int) -> range:
 def changed_chunks(
     initial: Contents, read: Callable[[int, int], NDArray[np.uint8]], written: Iterable[range]
 ) -> Chunks:
-    """Reads back, from start to stop, the chunks that `written` touches, and keeps those that changed."""
-    size = initial.buffer.size
+    """Reads back, from start to stop, the chunks that `written` touches, and keeps those that changed.
+
+    The tensor maps that the launch puts in a buffer are no part of a result: each device has its own encoding.
+    """
+    size, maps_end = initial.buffer.size, len(initial.buffer.maps) * MAP_SIZE
+
+    def chunk_at(offset: int) -> NDArray[np.uint8]:
+        chunk = read(offset, min(offset + CHUNK_SIZE, size))
+        if offset < maps_end:
+            chunk[: maps_end - offset] = initial.read(offset, min(maps_end, offset + CHUNK_SIZE))
+        return chunk
+
     offsets = {
         offset
         for span in written
         for offset in range(span.start - span.start % CHUNK_SIZE, min(span.stop, size), CHUNK_SIZE)
     }
-    chunks = ((offset, read(offset, min(offset + CHUNK_SIZE, size))) for offset in sorted(offsets))
+    chunks = ((offset, chunk_at(offset)) for offset in sorted(offsets))
     return {
         offset: chunk
         for offset, chunk in chunks

@@ -3,11 +3,13 @@
 import json
 import math
 import os
+from dataclasses import fields
 from pathlib import Path
 
 from ptxrw.files import write_atomically
 from ptxrw.launch.elements import Bits, ElementType, Value
-from ptxrw.launch.model import AnyValue, Argument, Array, Buffer, Launch, Pointer, Scalar, Struct
+from ptxrw.launch.model import AnyValue, Argument, Array, Buffer, Launch, Pointer, Scalar, Struct, TensorMap
+from ptxrw.launch.tensor_maps import MapKind, TensorLayout
 
 
 def save_launch(launch: Launch, path: str | os.PathLike[str]) -> None:
@@ -56,10 +58,27 @@ def _argument(argument: Argument, folder: Path) -> object:
             return _typed([spell(value) for value in values], element)
         case Pointer(buffer, byte_offset):
             return {"pointer": buffer, "byte_offset": byte_offset}
-        case Struct(fields):
-            return {"struct": [_argument(part, folder) for part in fields]}
+        case Struct(parts):
+            return {"struct": [_argument(part, folder) for part in parts]}
+        case TensorMap(memory, layout, byte_offset):
+            start = {"byte_offset": byte_offset} if byte_offset else {}
+            return {"tensor_map": {"buffer": _argument(memory, folder), **start, **_tensor_layout(layout)}}
         case Buffer():
             return _buffer(argument, folder)
+
+
+def _tensor_layout(layout: TensorLayout) -> dict[str, object]:
+    members: dict[str, object] = {"type": layout.type.name, "shape": [*layout.shape], "strides": [*layout.strides]}
+    if layout.kind is MapKind.TILED:
+        members["box"] = [*layout.box]
+    else:
+        corners = {"lower_corner": [*layout.lower_corner], "upper_corner": [*layout.upper_corner]}
+        wide = {} if layout.kind is MapKind.IM2COL else {"wide": layout.kind.value}
+        members["im2col"] = {"channels": layout.box[0], "pixels": layout.box[1], **corners, **wide}
+    if max(layout.element_strides) > 1:
+        members["element_strides"] = [*layout.element_strides]
+    options = (each for each in fields(layout) if isinstance(each.default, int | str))
+    return members | {each.name: value for each in options if (value := getattr(layout, each.name)) != each.default}
 
 
 def _typed(content: object, element: ElementType | None) -> object:
@@ -79,4 +98,6 @@ def _buffer(buffer: Buffer, folder: Path) -> dict[str, object]:
         members["file"] = os.path.relpath(buffer.file.resolve(), folder.resolve())
     if buffer.patches:
         members["at"] = {str(patch.index): spell_all(patch.elements) for patch in buffer.patches}
+    if buffer.maps:
+        members["holds"] = [_argument(each, folder) for each in buffer.maps]
     return members

@@ -27,7 +27,7 @@ def settable_variables(program: Program) -> list[Variable]:
 
 
 def slots_of(variables: Iterable[Variable]) -> list[ParameterSlot]:
-    return [ParameterSlot(variable.name, variable.type.name, variable.size or 0) for variable in variables]
+    return [ParameterSlot(each.name, each.type.name, each.size or 0, each.alignment) for each in variables]
 
 
 def cluster_of(kernel: Routine, launch: Launch) -> Dimensions | None:

@@ -15,7 +15,7 @@ from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import LaunchBounds, Operation, Routine, parameters_of
 from ptxrw.ir.specials import axes, special
 from ptxrw.ir.steps import AsynchronousStep, MemoryStep
-from ptxrw.launch import ELEMENT_TYPES, Array, Buffer, Launch, Pointer, Scalar
+from ptxrw.launch import ELEMENT_TYPES, Array, Buffer, Launch, Pointer, Scalar, TensorMap
 from ptxrw.launch.assumptions import COMPARISONS, Assumption, Parameter, Quantity, resolve
 from ptxrw.launch.elements import FloatType
 from ptxrw.launch.model import Field, argument_name
@@ -240,6 +240,8 @@ def _describe_field(name: str, part: Field) -> str | None:
             return f"{name} has the values given"
         case Pointer(buffer, byte_offset):
             return f"{name} points {byte_offset:,} bytes into {buffer}"
+        case TensorMap(_, layout):
+            return f"{name} is the given map of a tensor of {'x'.join(map(str, layout.shape))}"
         case Buffer(element, count):
             return f"{name} has {count:,} x {element.name}{_describe_contents(part)}"
     return None

@@ -13,7 +13,7 @@ from ptxrw.analysis.definitions import Definitions
 from ptxrw.ir.program import parameters_of
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import PtxProgram
-from ptxrw.launch import Argument, Launch, Pointer, Scalar, Struct
+from ptxrw.launch import Argument, Buffer, Launch, Pointer, Scalar, Struct, TensorMap
 from ptxrw.launch.model import argument_name
 from ptxrw.launch.parameters import fill_globals, fill_parameters
 from ptxrw.machine.kernels import check_shape, kernel_named, settable_variables, slots_of
@@ -185,6 +185,10 @@ def _parameter_names(program: PtxProgram, launch: Launch) -> list[str]:
 def _repointed(argument: _Argument, moved: Mapping[str, str]) -> _Argument:
     if isinstance(argument, Struct):
         return cast("_Argument", Struct(tuple(_repointed(part, moved) for part in argument.fields)))
+    if isinstance(argument, TensorMap):
+        return cast("_Argument", replace(argument, memory=_repointed(argument.memory, moved)))
+    if isinstance(argument, Buffer):
+        return cast("_Argument", replace(argument, maps=tuple(_repointed(each, moved) for each in argument.maps)))
     if isinstance(argument, Pointer):
         owner, dot, field = argument.buffer.partition(".")
         return cast("_Argument", Pointer(moved[owner] + dot + field, argument.byte_offset))

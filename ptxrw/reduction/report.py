@@ -13,13 +13,14 @@ from ptxrw.files import write_atomically
 from ptxrw.gpu.images import Assembler, confined_to
 from ptxrw.gpu.poison import poison_kernel
 from ptxrw.gpu.runner import POISON
+from ptxrw.gpu.tensor_maps import encoder_call
 from ptxrw.ir.program import parameters_of
 from ptxrw.isa.program import PtxProgram
-from ptxrw.launch import Argument, Buffer, Launch, Pointer, Struct, save_launch
+from ptxrw.launch import Buffer, Launch, Pointer, save_launch
 from ptxrw.launch.contents import Contents, contents_of
 from ptxrw.launch.differences import Difference
-from ptxrw.launch.model import argument_name
-from ptxrw.launch.parameters import Filled, fill_globals, fill_parameters
+from ptxrw.launch.model import with_buffers
+from ptxrw.launch.parameters import Filled, fill_globals, fill_held_maps, fill_parameters
 from ptxrw.machine.kernels import cluster_of, kernel_named, settable_variables, slots_of
 from ptxrw.reduction.conditions import Reproduction
 from ptxrw.reduction.testcase import TestCase
@@ -86,15 +87,7 @@ def data_files(launch: Launch) -> list[Path]:
 
 
 def _with_local_files(launch: Launch, folder: Path) -> Launch:
-    def local(argument: Argument, name: str) -> Argument:
-        if isinstance(argument, Struct):
-            fields = enumerate(argument.fields)
-            return Struct(
-                tuple(copied(each, f"{name}.{at}") if isinstance(each, Buffer) else each for at, each in fields)
-            )
-        return copied(argument, name) if isinstance(argument, Buffer) else argument
-
-    def copied(buffer: Buffer, name: str) -> Buffer:
+    def copied(name: str, buffer: Buffer) -> Buffer:
         if buffer.file is None:
             return buffer
         content, file = io.BytesIO(), folder / f"launch-{name}.npy"
@@ -102,11 +95,7 @@ def _with_local_files(launch: Launch, folder: Path) -> Launch:
         write_atomically(file, content.getvalue())
         return replace(buffer, file=file)
 
-    return replace(
-        launch,
-        args=tuple(local(argument, argument_name(position)) for position, argument in enumerate(launch.args)),
-        globals={name: local(value, name) for name, value in launch.globals.items()},
-    )
+    return with_buffers(launch, copied)
 
 
 def _report(testcase: TestCase, evidence: Reproduction) -> str:
@@ -155,16 +144,18 @@ def miscompile_script(
         "BUFFERS": list(launch.buffers),
         "PARAMETERS": _slot_images(fill_parameters(launch, slots_of(parameters_of(kernel)))),
         "VARIABLES": _slot_images(fill_globals(launch, slots_of(settable_variables(program)))),
+        "HELD_MAPS": _slot_images(fill_held_maps(launch)),
     }
     values = {name: repr(value) for name, value in constants.items()}
     return files | _from_template("reproduce.py", {**values, "assembler": assembler, "POISON": hex(POISON)})
 
 
-def _slot_images(slots: Sequence[Filled]) -> dict[str, tuple[str, dict[int, str]]]:
-    images = {}
+def _slot_images(slots: Sequence[Filled]) -> dict[str, tuple[object, ...]]:
+    images: dict[str, tuple[object, ...]] = {}
     for filled in slots:
         pointers = {each.offset: each.content.buffer for each in filled.pieces if isinstance(each.content, Pointer)}
-        images[filled.slot.name] = filled.to_bytes(dict.fromkeys(pointers.values(), 0)).hex(), pointers
+        maps = {each.offset: tuple(encoder_call(each.layout)) for each in filled.maps}
+        images[filled.slot.name] = filled.to_bytes(dict.fromkeys(pointers.values(), 0)).hex(), pointers, maps
     return images
 
 

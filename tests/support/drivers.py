@@ -7,6 +7,7 @@ import numpy as np
 
 from ptxrw.errors import UnavailableError
 from ptxrw.gpu.driver import Device, DriverError
+from ptxrw.launch.tensor_maps import encode_map
 
 
 def no_driver():
@@ -53,6 +54,9 @@ class MockDriver:
 
     def read(self, address, size):
         return self.memory[address : address + size].copy()
+
+    def encode_map(self, layout, address):
+        return encode_map(layout, address)[::-1]  # unlike the executor's
 
     def launch(self, kernel, geometry, parameters):
         run, self.module = kernel

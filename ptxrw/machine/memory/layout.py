@@ -7,7 +7,7 @@ from ptxrw.ir.program import Program, Routine, parameters_of
 from ptxrw.ir.symbols import Relocation, Variable
 from ptxrw.launch import Launch
 from ptxrw.launch.contents import contents_of
-from ptxrw.launch.parameters import Filled, fill_globals, fill_parameters
+from ptxrw.launch.parameters import Filled, fill_globals, fill_held_maps, fill_parameters
 from ptxrw.machine.kernels import settable_variables, slots_of
 from ptxrw.machine.memory.regions import FUNCTIONS, AddressSpace, Arrangement, LaunchValue, Region, windows_of
 from ptxrw.undecided import UndecidedError
@@ -38,6 +38,9 @@ class Layout:
             name: self.spaces["global"].allocate(name, contents.buffer.size, contents)
             for name, contents in contents_of(launch).items()
         }
+        addresses = {name: region.base for name, region in self.buffers.items()}
+        for held in fill_held_maps(launch):
+            self.buffers[held.slot.name].initial = contents_of(launch)[held.slot.name].holding(held.to_bytes(addresses))
         self.arrangement = arrangement
         self.windows = windows_of(arrangement)
         self.has_addresses_in_initialisers = False  # of the variables in use

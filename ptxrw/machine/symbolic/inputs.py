@@ -104,7 +104,7 @@ def elements_of(contents: Contents) -> Callable[[int], Value]:
     patched = _patched_elements(buffer)
 
     def element(index: int) -> Value:
-        if not buffer.is_free:
+        if not buffer.is_free or index * buffer.type.size < len(contents.maps):
             return int(contents.elements(index, index + 1)[0])
         return patched[index] if index in patched else element_at(contents.name, index, buffer.type.width)
 
