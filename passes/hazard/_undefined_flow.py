@@ -19,10 +19,11 @@ from ptxrw.analysis.launch_facts import launch_facts
 from ptxrw.analysis.values import Computation, Values
 from ptxrw.budget import SECOND, Budget
 from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.effects import Effect
 from ptxrw.ir.program import Operation, Routine, parameters_of
 from ptxrw.ir.spaces import ADDRESS_WIDTH
 from ptxrw.ir.specials import axes, special
-from ptxrw.ir.steps import Exchange, MemoryLoad
+from ptxrw.ir.steps import Exchange, MemoryLoad, Step
 from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.isa.lanes import LANE_BITS
 from ptxrw.isa.program import PtxOperation, as_ptx
@@ -38,6 +39,7 @@ from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 from ._executed import own_launch
 from ._sinks import ObservableUse, Use
+from ._tile_reads import with_lane_reads
 from ._undefined import simplified_under
 
 if TYPE_CHECKING:
@@ -78,10 +80,15 @@ class _FirstIteration(Values[PtxOperation]):
         loops_end: bool,
         inject_fault: FaultInjection | None = None,
     ) -> None:
-        super().__init__(definitions)
+        super().__init__(definitions, self._followed_steps)
         self._peeled = peeled
         self._loops_end = loops_end
         self._inject_fault = inject_fault
+
+    def _followed_steps(self, operation: Operation) -> tuple[Step, ...] | None:
+        steps = operation.steps()
+        is_followed = steps and Effect.EXCHANGES in operation.effects and operation in self._tainted
+        return with_lane_reads(steps) if steps and is_followed else steps
 
     def _at_header(self, header: _Block, register: Register) -> Computation[Term]:
         if header in self._peeled:

@@ -16,6 +16,7 @@ from dataclasses import field
 from enum import Enum, auto
 from typing import Literal, TypeAlias
 
+from ptxrw.ir.matrices import MatMul, Redistribute
 from ptxrw.ir.spaces import ADDRESS_WIDTH, Space, lies_in
 from ptxrw.ir.symbols import Callee, Register, Special, Variable
 from ptxrw.records import record
@@ -312,7 +313,10 @@ MemoryStep: TypeAlias = MemoryLoad | MemoryStore | Atomic
 AsynchronousStep: TypeAlias = Async | Commit | Wait | Copy | MbarrierInit | MbarrierUpdate | MbarrierTest
 StackStep: TypeAlias = Allocate | SaveStack | RestoreStack
 ControlStep: TypeAlias = Jump | Call | Leave
-Step: TypeAlias = Assign | Sample | MemoryStep | AsynchronousStep | StackStep | ControlStep | Exchange | Barrier | Fence
+TileStep: TypeAlias = MatMul | Redistribute
+Step: TypeAlias = (
+    Assign | Sample | MemoryStep | AsynchronousStep | StackStep | ControlStep | Exchange | Barrier | Fence | TileStep
+)
 
 
 TILE_UNIT = 16  # bytes, in which matrix descriptors count

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ptxrw.ir import steps
+from ptxrw.ir.matrices import MatMul, Redistribute
 from ptxrw.ir.program import Routine
-from ptxrw.machine import calls, copies, transfers
+from ptxrw.machine import calls, copies, matrices, transfers
 from ptxrw.machine.async_work import AsyncEngine
 from ptxrw.machine.concrete import random_bits
 from ptxrw.machine.context import BatchState, Frame, InstructionContext, Registers
@@ -48,6 +49,8 @@ class Batch:
             steps.MbarrierInit: self.sync.mbarriers.initialise,
             steps.MbarrierUpdate: self.sync.mbarriers.update,
             steps.MbarrierTest: self.sync.mbarriers.test,
+            MatMul: matrices.multiply,
+            Redistribute: matrices.redistribute,
             steps.Allocate: calls.allocate,
             steps.SaveStack: calls.save_stack,
             steps.RestoreStack: calls.restore_stack,

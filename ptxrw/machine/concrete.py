@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from ptxrw.ir.matrices import FmaChain
 from ptxrw.ir.steps import Atomic
 from ptxrw.launch.contents import Contents
 from ptxrw.machine.atomics import update_quickly
@@ -12,7 +13,10 @@ from ptxrw.machine.domain import Domain, NewValues, Purpose, Storage
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.memory.pages import Bytes, PagedBytes
 from ptxrw.machine.memory.regions import LaunchValue, Region
+from ptxrw.machine.perturbation import with_summation_error
+from ptxrw.machine.products import TileProduct, on_numbers, without_signs
 from ptxrw.machine.settings import Choices
+from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.evaluation import WORD, Formula, Lanes, lanes_of
 from ptxrw.terms.operators import Operator, mask
 from ptxrw.terms.term import Term
@@ -22,6 +26,7 @@ from ptxrw.terms.walk import subterms
 _NODE_WORK = 1.5
 _PRIMITIVE_WORK = 40
 _DOUBLING_LANES = 1500
+_PRODUCT_WORK, _MULTIPLICATION_WORK = 100, 0.002
 
 
 class ConcreteDomain(Domain):
@@ -77,6 +82,15 @@ class ConcreteDomain(Domain):
         if self._choices.ones:
             return np.full(stop - start, mask(8), np.uint8)
         return np.frombuffer(self._junk.bytes(stop - start) if self._junk else b"", np.uint8)
+
+    def matmul(self, product: TileProduct) -> Lanes:
+        if isinstance(product.dot, FmaChain):
+            return super().matmul(product)
+        self.work += _PRODUCT_WORK + _MULTIPLICATION_WORK * product.multiplications
+        if self._choices.error is None or not isinstance(product.dot, DotProduct):
+            return on_numbers(product)
+        sizes = on_numbers(without_signs(product))
+        return with_summation_error(on_numbers(product), sizes, product.dot, self._choices.error)
 
     def update(self, storage: Storage, offsets: Indices, step: Atomic, new_values: NewValues) -> Lanes:
         if self._shuffler is None:

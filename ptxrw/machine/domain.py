@@ -13,6 +13,7 @@ import numpy as np
 from ptxrw.ir.steps import Atomic
 from ptxrw.machine.lanes import Indices, broadcast, collisions
 from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.products import TileProduct, as_term
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import Term
 
@@ -75,6 +76,12 @@ class Domain(ABC):
     @abstractmethod
     def storage(self, region: Region, size: int) -> Storage:
         """Makes storage with the region's initial contents. `size` covers every block's or thread's copy."""
+
+    def matmul(self, product: TileProduct) -> Lanes:
+        """Multiplies stacks of tiles, and returns the cells of the results."""
+        element, value_of = as_term(product)
+        addend = product.addend.cells
+        return broadcast(self.evaluate((element,), value_of)[0], addend.size).reshape(addend.shape)
 
     def update(self, storage: Storage, offsets: Indices, step: Atomic, new_values: NewValues) -> Lanes:
         """Performs atomic accesses, one after another where they collide, and returns what each has read."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
 from ptxrw.ir.effects import FUSIBLE, Trait
+from ptxrw.ir.matrices import MatMul
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic, Sample
 from ptxrw.ir.structure import flattened, terms_in
@@ -11,6 +12,7 @@ from ptxrw.ir.symbols import Special
 from ptxrw.ir.types import TypeKind
 from ptxrw.machine.decoding import DecodedOperation
 from ptxrw.machine.specials import PLACEMENT
+from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.walk import subterms
 
@@ -43,6 +45,8 @@ def _sources(decoded: DecodedOperation) -> Iterator[Nondeterminism]:
     for step in steps:
         if isinstance(step, Sample):
             yield Nondeterminism.PLACEMENT if step.special.name in PLACEMENT else Nondeterminism.CLOCK
+        if isinstance(step, MatMul) and isinstance(step.dot, DotProduct):
+            yield Nondeterminism.INEXACT
         if isinstance(step, Atomic) and step.operation == "add" and decoded.operation.types[0].kind is TypeKind.FLOAT:
             yield Nondeterminism.FLOAT_ATOMIC
         if isinstance(step, Atomic) and (decoded.assignments or step.operation in ("exch", "cas")):

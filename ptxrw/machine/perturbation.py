@@ -22,7 +22,7 @@ from ptxrw.ir.types import Type, lane_type
 from ptxrw.launch.elements import ELEMENT_TYPES, FloatType
 from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.evaluation import WORD, Lanes
-from ptxrw.terms.floats import TF32, Format, is_nan
+from ptxrw.terms.floats import Format, is_nan
 from ptxrw.terms.floats.conversion import top_aligned
 from ptxrw.terms.floats.cores import Approximation, Arithmetic
 from ptxrw.terms.floats.lanes import decode, encode
@@ -85,7 +85,7 @@ def with_errors(root: Term, direction: ErrorDirection, *, is_atomic: bool = Fals
     changed: dict[Term, Term] = {}
     for term in subterms([root]):
         primitive, operands = term.attribute, [changed[operand] for operand in term.operands]
-        if isinstance(primitive, Approximation | DotProduct) or (is_atomic and isinstance(primitive, Arithmetic)):
+        if isinstance(primitive, Approximation) or (is_atomic and isinstance(primitive, Arithmetic)):
             changed[term] = apply(_WithError(primitive, direction), term.width, *operands)
         elif isinstance(primitive, Primitive) and not primitive.exact:  # it may be anything
             changed[term] = ~rebuilt(term, operands)
@@ -197,24 +197,16 @@ class _OtherBits(Primitive):
 
 @dataclass(frozen=True)
 class _WithError(Primitive):
-    inner: Approximation | DotProduct | Arithmetic
+    inner: Approximation | Arithmetic
     direction: ErrorDirection
 
-    @np.errstate(all="ignore")
     def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
-        inner, bits = self.inner, self.inner.on_lanes(operands)
-        form = inner.result if isinstance(inner, DotProduct) else inner.format
-        if self.direction is ErrorDirection.LAST_BIT:
-            return np.where(np.isfinite(decode(bits, form)), bits ^ 1, bits)
-        value = decode(bits, form)
-        error = np.maximum(self._scale(operands, value, form), form.decode(form.smallest_normal))
-        error = np.ldexp(error, -self._good_bits(form))
-        upwards = bits & 1 == 1 if self.direction is ErrorDirection.EITHER_WAY else self.direction is ErrorDirection.UP
-        moved = encode(value + np.where(upwards, error, -error), form)
-        return np.where(np.isfinite(value) & np.isfinite(error), moved, bits)
+        bits, form = self.inner.on_lanes(operands), self.inner.format
+        scale = self._scale(operands, decode(bits, form), form)
+        return _moved(bits, form, scale, self._good_bits(form), self.direction)
 
     def _good_bits(self, form: Format) -> int:
-        bits = form.fraction_bits - (_SLACK_BITS if form.width >= _WORD_BITS else _HALF_SLACK_BITS)
+        bits = _good_bits_of_sum(form)
         if not isinstance(self.inner, Approximation):
             return bits
         return min(bits, _GOOD_BITS.get(self.inner.operation, _GOOD_BITS["lg2"]))
@@ -226,12 +218,25 @@ class _WithError(Primitive):
             # The argument of a sine is reduced with a rounded pi, so the error grows with it.
             size = decode(operands[0], form) if inner.operation in ("sin", "cos") else value
             return np.asarray(np.maximum(np.abs(size), float(inner.operation in _WITH_ABSOLUTE_ERROR)))
-        first, *others = operands
-        signs = _sign_bits(inner.left) if isinstance(inner, DotProduct) else form.sign_bit
-        sizes = [first & ~np.uint64(form.sign_bit), *(other & ~np.uint64(signs) for other in others)]
-        return decode(inner.on_lanes(sizes), form)
+        return decode(inner.on_lanes([operand & ~np.uint64(form.sign_bit) for operand in operands]), form)
 
 
-def _sign_bits(packed: Format) -> int:
-    width = _WORD_BITS if packed is TF32 else packed.width
-    return sum(1 << end - 1 for end in range(width, _WORD_BITS + 1, width))
+def with_summation_error(bits: Lanes, sizes: Lanes, dot: DotProduct, direction: ErrorDirection) -> Lanes:
+    """Moves the results of a matrix product. `sizes` are the results that it gives for its operands' magnitudes."""
+    form = dot.result
+    return _moved(bits, form, decode(sizes, form), min(_good_bits_of_sum(form), dot.kept_bits - _SLACK_BITS), direction)
+
+
+def _good_bits_of_sum(form: Format) -> int:
+    return form.fraction_bits - (_SLACK_BITS if form.width >= _WORD_BITS else _HALF_SLACK_BITS)
+
+
+@np.errstate(all="ignore")
+def _moved(bits: Lanes, form: Format, scale: Lanes, good_bits: int, direction: ErrorDirection) -> Lanes:
+    value = decode(bits, form)
+    if direction is ErrorDirection.LAST_BIT:
+        return np.where(np.isfinite(value), bits ^ 1, bits)
+    error = np.ldexp(np.maximum(scale, form.decode(form.smallest_normal)), -good_bits)
+    upwards = bits & 1 == 1 if direction is ErrorDirection.EITHER_WAY else direction is ErrorDirection.UP
+    moved = encode(value + np.where(upwards, error, -error), form)
+    return np.where(np.isfinite(value) & np.isfinite(error), moved, bits)

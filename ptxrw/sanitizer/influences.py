@@ -11,10 +11,11 @@ from functools import cached_property
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.pointers import ParameterUses
 from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.matrices import MatMul, Redistribute
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.specials import is_steady
 from ptxrw.ir.steps import Assign, Exchange, MbarrierTest, MbarrierUpdate, MemoryStep, MemoryStore, ReadTiles, Result
-from ptxrw.ir.structure import flattened
+from ptxrw.ir.structure import flattened, terms_in
 from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.idioms import is_plain_write
@@ -164,7 +165,9 @@ def _placing_symbols(operation: Operation) -> list[object] | None:
             exchanged |= {read.result: read.value for read in step.reads}
         elif isinstance(step, ReadTiles):
             terms += (tile.descriptor for tile in step.tiles)
-        elif not isinstance(step, Assign):
+        elif isinstance(step, MatMul):
+            terms += (term for _, term in terms_in(tuple(step.shared_tiles)))
+        elif not isinstance(step, Assign | Redistribute):
             return None
     # An address may come from another lane, as in a load of a matrix.
     symbols = [leaf.attribute for leaf in inputs(exchanged.get(leaf, leaf) for leaf in inputs(terms))]

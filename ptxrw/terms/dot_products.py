@@ -6,29 +6,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ptxrw.terms.floats import Format
-from ptxrw.terms.term import Primitive
+from ptxrw.terms.dot_formats import USUAL_KEPT_BITS, DotFormats
+from ptxrw.terms.term import Primitive, Term, apply
 
 if TYPE_CHECKING:
     from ptxrw.terms.evaluation import Lanes
 
 
 @dataclass(frozen=True)
-class DotProduct(Primitive):
+class DotProduct(DotFormats, Primitive):
     """Takes an addend, then the 32-bit words of a row, then as many of a column. The ISA leaves its last bits open."""
-
-    result: Format
-    left: Format
-    right: Format
 
     @property
     def exact(self) -> bool:
         return False
 
-    def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
-        from ptxrw.terms.dot_product_lanes import fused_sum
+    def term(self, addend: Term, row: Sequence[Term], column: Sequence[Term]) -> Term:
+        return apply(self, addend.width, addend, *row, *column)
 
-        return fused_sum(self.result, self.left, self.right, operands)
+    def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
+        from ptxrw.terms.dot_product_lanes import on_words
+
+        return on_words(self, operands)
 
     def __str__(self) -> str:
-        return f"dot.{self.result}.{self.left}.{self.right}"
+        precision = "" if self.kept_bits == USUAL_KEPT_BITS else f".{self.kept_bits}"
+        return f"dot.{self.result}.{self.left}.{self.right}{precision}"

@@ -9,10 +9,13 @@ from support.legality.mutants import Generator
 from support.legality.verdicts import Machine
 from support.programs import routine_of
 
+from ptxrw.ir.matrices import MatMul
 from ptxrw.ir.steps import Assign
+from ptxrw.ir.structure import flattened
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.legality.minimum_versions import MinimumVersion
 from ptxrw.isa.table import forms_by_opcode, has_meaning
+from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.walk import subterms
 
@@ -50,7 +53,10 @@ def _share(truths, every="yes", some="some", none="no"):
 
 
 def _is_exact(operation):
-    values = [step.value for step in operation.steps() or () if isinstance(step, Assign)]
+    steps = list(flattened(operation.steps() or ()))
+    if any(isinstance(step, MatMul) and isinstance(step.dot, DotProduct) for step in steps):
+        return False
+    values = [step.value for step in steps if isinstance(step, Assign)]
     return all(term.attribute.exact for term in subterms(values) if term.operator is Operator.APPLY)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.steps import Exchange
-from ptxrw.machine.context import InstructionContext
+from ptxrw.machine.context import Frame, InstructionContext
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.lanes import Flags, Indices, broadcast, first
@@ -72,7 +72,8 @@ class Exchanges:
             self._waiting[kind] = waiting
         if ready := [part for arrival, absent in missing for part in arrival.where(absent == 0)]:
             self._exchange(ready)
-        return [arrival.context for arrival in ready]
+        contexts = [arrival.context for arrival in ready]
+        return _reconverged(contexts) if len(ready) > 1 and ready[0].step.aligned else contexts
 
     def _missing(self, arrivals: Sequence[_Arrival]) -> list[Indices]:
         """Returns, for each lane of each arrival, the live members that have not arrived with the same mask."""
@@ -124,3 +125,19 @@ def _lane_values(arrivals: Sequence[_Arrival]) -> list[Lanes]:
         ]
         lane_values[terms] = np.concatenate(parts)
     return [lane_values[terms] for terms in wanted]
+
+
+def _reconverged(contexts: Sequence[InstructionContext]) -> list[InstructionContext]:
+    """Joins the lanes that have come to one operation apart, since its next steps may need whole warps."""
+    by_frame: dict[Frame, list[InstructionContext]] = {}
+    for context in contexts:
+        by_frame.setdefault(context.frame, []).append(context)
+    joined = []
+    for parts in by_frame.values():
+        lanes, some = np.concatenate([part.lanes for part in parts]), parts[0]
+        whole = InstructionContext(some.state, some.frame, some.decoded, lanes)
+        whole.done = some.done
+        for term in dict.fromkeys(term for part in parts for term in part.results):
+            whole.results[term] = np.concatenate([broadcast(part.value(term), len(part.lanes)) for part in parts])
+        joined.append(whole.narrowed(np.argsort(lanes)))
+    return joined

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.matrices import MatMul, Redistribute
 from ptxrw.ir.program import Operation
 from ptxrw.ir.spaces import lies_in
 from ptxrw.ir.steps import (
@@ -33,7 +34,8 @@ from ptxrw.terms.term import Term, constant, symbol
 from ptxrw.terms.walk import inputs
 from ptxrw.undecided import UndecidedError
 
-_SAID_BY_STEPS = (MemoryLoad, MemoryStore, Atomic, Exchange, Barrier, Fence)  # their kind adds nothing
+# The kind of an operation adds nothing to these.
+_SAID_BY_STEPS = (MemoryLoad, MemoryStore, Atomic, Exchange, Barrier, Fence, MatMul, Redistribute)
 _TOUCHING_MEMORY = Effect.READS_MEMORY | Effect.WRITES_MEMORY | Effect.SYNCHRONISES | Effect.OTHER
 _UNORDERED = ("weak", "volatile", "relaxed")
 
@@ -65,7 +67,8 @@ class Event:
         if not self._steps:
             return bool(self.operation.effects & _TOUCHING_MEMORY)
         return any(
-            step.orders_memory if isinstance(step, Exchange) else not isinstance(step, Sample) for step in self._effects
+            step.orders_memory if isinstance(step, Exchange) else not _stays_in_registers(step)
+            for step in self._effects
         )
 
     def completed(self, state: ThreadState, results: dict[Hashable, Term]) -> Arrival:
@@ -114,7 +117,7 @@ class Event:
             step = replace(
                 step, access=replace(step.access, space="generic", address=constant(0, 64), within_block=False)
             )
-        elif not isinstance(step, Exchange | Sample) and not (isinstance(step, Barrier) and step.level == "block"):
+        elif not _stays_in_registers(step) and not (isinstance(step, Barrier) and step.level == "block"):
             memory_model.note_write(None)
         return target, map_terms(step, self._operand)
 
@@ -166,3 +169,7 @@ class Event:
         if CARRY in operation.sources:
             self._operand(content(CARRY))
         return outline(operation.operands, key_of)
+
+
+def _stays_in_registers(step: Step) -> bool:
+    return not step.shared_tiles if isinstance(step, MatMul) else isinstance(step, Exchange | Sample | Redistribute)

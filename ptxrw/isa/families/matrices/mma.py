@@ -1,22 +1,24 @@
 """`mma.sync`. The dense shapes have a meaning; sparse, block-scaled and six- or four-bit float ones are opaque."""
 
-from ptxrw.ir.arithmetic import chosen
 from ptxrw.ir.effects import Trait
+from ptxrw.ir.matrices import Fragment, FragmentLayout, MatMul
 from ptxrw.ir.steps import PartialMeaning
 from ptxrw.isa.builder import NoMeaningError, StepBuilder
 from ptxrw.isa.families.matrices.fragments import (
     MatrixShape,
-    Multiplier,
+    accumulator_of,
+    dot_of,
     elements_of,
+    fragment_of,
     fragment_role,
     layouts_of,
     registers_of,
+    results_like,
 )
 from ptxrw.isa.float_modifiers import gives_float
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, bit_fields, lane_id
+from ptxrw.isa.lanes import WARP_EFFECTS, converge
 from ptxrw.isa.table import instruction, opaque, partial_meaning, trait
-from ptxrw.terms.term import Term, concat, constant
 
 _TURING, _AMPERE = "6.5 sm_75", "7.0 sm_80"
 _MINIMUM_VERSIONS = {"m16n8k16 e4m3|e5m2": "8.7", "f16 e4m3|e5m2": "8.7", "and": "7.1 sm_80"}
@@ -66,31 +68,28 @@ def _dense(modifiers: str, since: str) -> Form:
     _dense("m16n8k128|m16n8k256 xor|and popc s32 b1 b1 s32", _AMPERE),
 )
 def multiply(builder: StepBuilder) -> None:
-    multiplier, warp = Multiplier(builder.spelling, *builder.spelling.types[:3]), WholeWarp(builder)
-    addends = elements_of(builder.read_vector(3), multiplier.result)
-    results = multiplier.multiply(warp, builder.read_vector(1), builder.read_vector(2), addends)
-    warp.meet()
-    builder.write_vector(0, registers_of(results))
+    shape = MatrixShape.of(builder.spelling)
+    left, right = fragment_of(builder.read_vector(1), shape.rows), fragment_of(builder.read_vector(2), shape.columns)
+    _multiply(builder, left, right, accumulator_of(builder.read_vector(3), builder.spelling.type, shape.rows))
 
 
-def _quad_line(warp: WholeWarp, fragment: list[Term], number: Term, *, held_whole: bool) -> list[Term]:
-    """A row of A or a column of B. Two quads, 16 lanes apart, hold four of them each: whole, or an element a lane."""
-
-    def held_by(member: Term | int) -> Term:
-        return warp.read(concat(fragment), bit_fields((member, 2), (lane_id() >> 2, 2), (number >> 2, 1)))
-
-    if held_whole:
-        return held_by(number).split(32)
-    return concat(chosen(number.bits(0, 2), held_by(member).split(16)) for member in range(4)).split(32)
+def _multiply(
+    builder: StepBuilder, left: Fragment, right: Fragment, addend: Fragment, metadata: Fragment | None = None
+) -> None:
+    dot, result = dot_of(builder.spelling, *builder.spelling.types[:3]), results_like(builder, addend)
+    converge(builder)
+    builder.do(MatMul(dot, left, right, addend, result, metadata=metadata))
+    builder.write_vector(0, registers_of(result.values))
 
 
-def _quad_place(index: int, width: int) -> tuple[Term, Term]:
-    """The row and the column of an element of this lane's accumulator."""
-    lane = lane_id()
-    if width == 16:
-        return bit_fields((lane, 2), (lane >> 4, 1)), constant(index, 3)
-    row = bit_fields((lane, 1), (index >> 1, 1), (lane >> 4, 1))
-    return row, bit_fields((index, 1), (lane >> 1, 1), (index >> 2, 1))
+# In m8n8k4, two quads that lie 16 lanes apart make a product of their own.
+_QUAD_PAIRS = 4
+_WHOLE_LINES = FragmentLayout(8, 4, (4, 8, 32, 64, 16), (0, 1, 2, 3), _QUAD_PAIRS)
+_SHARED_LINES = FragmentLayout(8, 4, (1, 2, 32, 64, 16), (0, 4, 8, 12), _QUAD_PAIRS)
+_QUAD_ACCUMULATORS = {
+    "f16": FragmentLayout(8, 8, (8, 16, 64, 128, 32), tuple(range(8)), _QUAD_PAIRS),
+    "f32": FragmentLayout(8, 8, (8, 2, 64, 128, 32), (0, 1, 16, 17, 4, 5, 20, 21), _QUAD_PAIRS),
+}
 
 
 @instruction(
@@ -102,16 +101,15 @@ def _quad_place(index: int, width: int) -> tuple[Term, Term]:
 def multiply_in_quads(builder: StepBuilder) -> None:
     if _changes_type(builder.spelling):
         raise NoMeaningError
-    multiplier, warp = Multiplier(builder.spelling, *builder.spelling.types[:3]), WholeWarp(builder)
-    layout_of_a, layout_of_b = layouts_of(builder.spelling)
-    results = []
-    for index, addend in enumerate(elements_of(builder.read_vector(3), multiplier.result)):
-        row, column = _quad_place(index, addend.width)
-        a = _quad_line(warp, builder.read_vector(1), row, held_whole=layout_of_a == "row")
-        b = _quad_line(warp, builder.read_vector(2), column, held_whole=layout_of_b == "col")
-        results.append(multiplier.dot(a, b, addend))
-    warp.meet()
-    builder.write_vector(0, registers_of(results))
+    result, factor, *_ = builder.spelling.types
+    left, right = (
+        Fragment(
+            _WHOLE_LINES if layout == whole else _SHARED_LINES, tuple(elements_of(builder.read_vector(at), factor))
+        )
+        for at, layout, whole in zip((1, 2), layouts_of(builder.spelling), ("row", "col"), strict=True)
+    )
+    addend = Fragment(_QUAD_ACCUMULATORS[result.name], tuple(elements_of(builder.read_vector(3), result)))
+    _multiply(builder, left, right, addend)
 
 
 _ELEMENT = "f16|bf16|tf32|u8|s8|u4|s4|e4m3|e5m2|e3m2|e2m3|e2m1"

@@ -4,18 +4,21 @@ Lane `4 * row + pair` holds elements `2 * pair` and `2 * pair + 1` of a row. Lan
 of that row, and is taken to be the one that accesses it.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ptxrw.ir.arithmetic import chosen
 from ptxrw.ir.effects import Effect
+from ptxrw.ir.matrices import Fragment, FragmentLayout, Redistribute
 from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
+from ptxrw.ir.types import TYPES
 from ptxrw.isa.accesses import MEMORY_MINIMUM_VERSIONS, OWN_SHARED, access_at, conflict
 from ptxrw.isa.builder import StepBuilder
+from ptxrw.isa.families.matrices.fragments import accumulator_of, elements_of, fragment_of, registers_of, results_like
 from ptxrw.isa.families.targets import BLACKWELL
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, bit_fields, lane_id
+from ptxrw.isa.lanes import LANE_BITS, WARP_EFFECTS, converge, lane_id
 from ptxrw.isa.table import instruction, opaque, requires
-from ptxrw.terms.term import TRUE, Term, concat, constant
+from ptxrw.terms.term import TRUE, Term
 
 _ROWS = 8
 _ROW_SIZE = 16
@@ -57,57 +60,55 @@ def _row_access(builder: StepBuilder, index: int) -> Access:
     return replace(access_at(builder, index, _ROW_SIZE), when=TRUE if count == 4 else lane_id().less(count * _ROWS))
 
 
-def _element(warp: WholeWarp, fragment: Term, row: Term, column: Term) -> Term:
-    """One element of a matrix that the warp holds."""
-    return chosen(column.bit(0), warp.read(fragment, bit_fields((column >> 1, 2), (row, 3))).split(16))
+def _by_rows(words: Sequence[Term], count: int, *, in_halves: bool) -> Fragment:
+    """Returns the matrices as the lanes hold them that access their rows."""
+    cells = _cells(words, in_halves=in_halves)
+    strides = tuple(len(cells) << bit if 1 << bit < count * _ROWS else 0 for bit in range(LANE_BITS))
+    return Fragment(FragmentLayout(count * _ROWS, len(cells), strides, tuple(range(len(cells)))), cells)
 
 
-def _own_elements() -> list[tuple[Term, Term]]:
-    """The rows and columns of the two elements that this lane holds."""
-    return [(lane_id().bits(2, 3), concat([constant(half, 1), lane_id().bits(0, 2)])) for half in range(2)]
+def _in_registers(registers: Sequence[Term], *, transposed: bool) -> Fragment:
+    if not transposed:
+        return fragment_of(registers, len(registers) * _ROWS)
+    offsets = tuple(matrix * _ROWS * _ROWS + half * _ROWS for matrix in range(len(registers)) for half in range(2))
+    layout = FragmentLayout(len(registers) * _ROWS, _ROWS, (2 * _ROWS, 4 * _ROWS, 1, 2, 4), offsets)
+    return Fragment(layout, _cells(registers, in_halves=True))
+
+
+def _cells(words: Sequence[Term], *, in_halves: bool) -> tuple[Term, ...]:
+    return tuple(elements_of(words, TYPES["b16"]) if in_halves else words)
+
+
+def _redistributed(builder: StepBuilder, source: Fragment, like: Fragment) -> list[Term]:
+    """Returns the words that this lane holds once the tile has the layout of the other fragment."""
+    result = results_like(builder, like)
+    converge(builder)
+    builder.do(Redistribute(source, result))
+    return registers_of(result.values)
 
 
 @instruction(_load_form("m8n8 {trans} b16", "6.5 sm_75"))
 def load_matrices(builder: StepBuilder) -> None:
+    count, transposed = _count(builder.spelling), "trans" in builder.spelling
     words = tuple(builder.result(32) for _ in range(4))
     builder.do(MemoryLoad(_row_access(builder, 1), words))
-    warp = WholeWarp(builder)
-
-    def word(matrix: int, row: Term, column: Term) -> Term:
-        return chosen(column.bits(1, 2), [warp.read(part, bit_fields((row, 3), (matrix, 2))) for part in words])
-
-    def fragment(matrix: int) -> Term:
-        if "trans" not in builder.spelling:
-            return word(matrix, *_own_elements()[0])
-        return concat(chosen(row.bit(0), word(matrix, column, row).split(16)) for row, column in _own_elements())
-
-    fragments = [fragment(matrix) for matrix in range(_count(builder.spelling))]
-    warp.meet()
-    builder.write_vector(0, fragments)
+    rows, held = _by_rows(words, count, in_halves=transposed), _in_registers(words[:count], transposed=transposed)
+    builder.write_vector(0, _redistributed(builder, rows, held))
 
 
 @instruction(_store_form("m8n8 {trans} b16", "7.8 sm_90"))
 def store_matrices(builder: StepBuilder) -> None:
-    warp, row = WholeWarp(builder), lane_id().bits(0, 3)
-
-    def own_row(fragment: Term) -> list[Term]:
-        if "trans" not in builder.spelling:
-            return [warp.read(fragment, bit_fields((pair, 2), (row, 3))) for pair in range(4)]
-        return concat(_element(warp, fragment, constant(column, 3), row) for column in range(_ROWS)).split(32)
-
-    rows = [own_row(fragment) for fragment in builder.read_vector(1)]
-    matrix = lane_id().bits(3, len(rows).bit_length() - 1)
-    words = tuple(chosen(matrix, candidates) for candidates in zip(*rows, strict=True))
-    warp.meet()
-    builder.do(MemoryStore(_row_access(builder, 0), words))
+    registers, transposed = builder.read_vector(1), "trans" in builder.spelling
+    rows = _by_rows(registers[:1] * 4, len(registers), in_halves=transposed)
+    words = _redistributed(builder, _in_registers(registers, transposed=transposed), rows)
+    builder.do(MemoryStore(_row_access(builder, 0), tuple(words)))
 
 
 @instruction(Form("movmatrix sync aligned m8n8 trans b16", "b32 = b32", "7.8 sm_75", effects=WARP_EFFECTS))
 def transpose(builder: StepBuilder) -> None:
-    warp = WholeWarp(builder)
-    fragment = concat(_element(warp, builder.read(1), column, row) for row, column in _own_elements())
-    warp.meet()
-    builder.write(0, fragment)
+    given = [builder.read(1)]
+    source = accumulator_of(given, TYPES["b16"], _ROWS)
+    builder.write_vector(0, _redistributed(builder, source, _in_registers(given, transposed=True)))
 
 
 opaque(

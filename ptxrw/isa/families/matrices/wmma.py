@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.matrices import MatMul
 from ptxrw.ir.spaces import ADDRESS_WIDTH
 from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
 from ptxrw.ir.types import TYPES, Type
@@ -13,15 +14,17 @@ from ptxrw.isa.families.matrices.fragments import (
     GROUP_SIZE,
     TILE,
     MatrixShape,
-    Multiplier,
+    accumulator_of,
+    dot_of,
     elements_of,
+    fragment_of,
     fragment_role,
     layouts_of,
     registers_of,
-    shares_of,
+    results_like,
 )
 from ptxrw.isa.forms import Form, Spelling
-from ptxrw.isa.lanes import WARP_EFFECTS, WholeWarp, lane_id
+from ptxrw.isa.lanes import WARP_EFFECTS, converge, lane_id
 from ptxrw.isa.table import instruction, requires, trait
 from ptxrw.terms.term import Term, constant
 
@@ -143,7 +146,7 @@ def _moved_role(spelling: Spelling) -> str:
     )
 )
 def load_fragment(builder: StepBuilder) -> None:
-    WholeWarp(builder).meet()
+    converge(builder)
     elements = []
     for access in _accesses(builder, 1):
         element = builder.result(builder.spelling.type.width)
@@ -164,7 +167,7 @@ def load_fragment(builder: StepBuilder) -> None:
     )
 )
 def store_fragment(builder: StepBuilder) -> None:
-    WholeWarp(builder).meet()
+    converge(builder)
     elements = elements_of(builder.read_vector(1), builder.spelling.type)
     for access, element in zip(_accesses(builder, 0), elements, strict=True):
         builder.do(MemoryStore(access, (element,)))
@@ -216,14 +219,19 @@ def multiply_fragments(builder: StepBuilder) -> None:
     shape, (result, left, right, addend) = _square_shape(spelling), _types(spelling)
     if result is not addend or ("satfinite" in spelling and not result.signed):
         raise NoMeaningError
-    multiplier, warp = Multiplier(spelling, result, left, right), WholeWarp(builder)
     a, b = (builder.read_vector(index)[:_DISTINCT_REGISTERS] for index in (1, 2))
-    addends, tiles = elements_of(builder.read_vector(3), addend), shape.columns // TILE
-    results = []
-    for b_tile, addend_tile in zip(shares_of(b, tiles), shares_of(addends, tiles), strict=True):
-        results += multiplier.multiply(warp, a, b_tile, addend_tile)
-    warp.meet()
-    builder.write_vector(0, registers_of(results))
+    bands = shape.columns // TILE
+    # B's registers go along the depth first.
+    b = [register for at in range(len(b) // bands) for register in b[at :: len(b) // bands]]
+    dot, total = dot_of(spelling, result, left, right), accumulator_of(builder.read_vector(3), addend, shape.rows)
+    converge(builder)
+    size = len(a) // 2 if left.name == "tf32" else len(a)  # sm_90 takes tf32 in two halves
+    for start in range(0, len(a), size):
+        factors = fragment_of(a[start : start + size], shape.rows), fragment_of(b[start : start + size], shape.columns)
+        product = MatMul(dot, *factors, total, results_like(builder, total))
+        builder.do(product)
+        total = product.result
+    builder.write_vector(0, registers_of(total.values))
 
 
 trait(Trait.FRAGMENT_LAYOUT, "wmma")

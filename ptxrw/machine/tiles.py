@@ -1,0 +1,45 @@
+"""Where the units of a tile lie in shared memory."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from ptxrw.ir.matrices import TILE_UNIT, SharedTile
+from ptxrw.machine.domain import Purpose
+from ptxrw.machine.lanes import Indices
+from ptxrw.machine.observer import InstructionView
+
+_CORE_LINES = 8
+_PATTERN_LINE = 128  # bytes. The number of such a line says how its units are permuted
+_DESCRIPTOR_REACH = 1 << 18
+
+
+def unit_addresses(view: InstructionView, tile: SharedTile) -> Indices:
+    """Returns, for each lane, the addresses of its tile's units from the start of its block's shared memory.
+
+    The last two axes are the row and the unit in it. If the tile is transposed, a unit holds part of a column, and they
+    are the run of rows and the column.
+    """
+    terms = (tile.leading, tile.stride, tile.swizzle, tile.base_offset)
+    leading, stride, swizzle, base = (view.integers(term, Purpose.COUNT)[:, None, None] for term in terms)
+    start = view.integers(tile.start, Purpose.ADDRESS)[:, None, None]
+    is_plain, units_in_line = swizzle == TILE_UNIT, swizzle // TILE_UNIT
+    line, unit = _lines_and_units(tile.rows, tile.row_size, tile.transposed_size)
+    if tile.transposed_size is None:
+        along, across = leading, stride
+    else:
+        along, across = np.where(is_plain, stride, leading), np.where(is_plain, leading, stride)
+    line_starts = start + line // _CORE_LINES * across + line % _CORE_LINES * swizzle
+    if tile.transposed_size is None:  # a swizzled row goes on past the end of its line
+        addresses = line_starts + unit * np.where(is_plain, along, TILE_UNIT)
+    else:
+        addresses = line_starts + (unit // units_in_line * along + unit % units_in_line * TILE_UNIT)
+    swizzled: Indices = addresses ^ (addresses // _PATTERN_LINE - base & units_in_line - 1) * TILE_UNIT
+    return swizzled & _DESCRIPTOR_REACH - 1
+
+
+@lru_cache(maxsize=64)
+def _lines_and_units(rows: int, row_size: int, transposed_size: int | None) -> tuple[Indices, Indices]:
+    if transposed_size is None:
+        return np.arange(rows)[:, None], np.arange(row_size // TILE_UNIT)
+    return np.arange(row_size // transposed_size), np.arange(rows * transposed_size // TILE_UNIT)[:, None]
