@@ -99,14 +99,14 @@ class Batch:
             self._run_off_the_end(group)
             return
         context = InstructionContext(state, group.frame, code.decoded_at(group.position), group.lanes)
-        line, settings, domain = context.operation.line, state.settings, state.domain
+        line, settings, domain = context.decoded.line, state.settings, state.domain
         work, domain.work = domain.work, 0
         settings.deadline.check(line, _ISSUE_WORK + work)
         if state.time > settings.step_limit:
             raise context.fault(FaultKind.STEP_LIMIT, 0, f"still running after {settings.step_limit:,} instructions")
         try:
-            for observer in state.observers:
-                observer.issued(context)
+            for issued in state.listeners.issued:
+                issued(context)
             self.issue(context)
         except UndecidedError as error:
             raise error.at(line) from None
@@ -144,7 +144,7 @@ class Batch:
     def resume(self, context: InstructionContext) -> None:
         """Carries on from the step that the lanes were at."""
         if self.advance(context):
-            self.go_to(context, context.operation.position + 1)
+            self.go_to(context, context.decoded.operation.position + 1)
 
     def resume_all(self, contexts: Iterable[InstructionContext]) -> None:
         for context in contexts:
@@ -152,21 +152,21 @@ class Batch:
 
     def advance(self, context: InstructionContext) -> bool:
         """Runs the steps that are left, and returns whether the lanes came to the end of them."""
-        decoded, observers = context.decoded, self.state.observers
+        decoded, listeners = context.decoded, self.state.listeners
         if decoded.effects is None:
             self._pass_over(context)
         for step in (decoded.effects or ())[context.done :]:
             context.done += 1
-            for observer in observers:
-                observer.stepping(context, step)
+            for stepping in listeners.stepping:
+                stepping(context, step)
             if not self.handlers[type(step)](context, step):
                 return False
         if decoded.assignments:
-            values = context.values([assignment.value for assignment in decoded.assignments])
+            values = context.values(decoded.assigned_values)
             for assignment, value in zip(decoded.assignments, values, strict=True):
                 context.frame.registers.write(assignment.register, context.lanes, value)
-        for observer in observers:
-            observer.completed(context)
+        for completed in listeners.completed:
+            completed(context)
         return True
 
     def _pass_over(self, context: InstructionContext) -> None:
@@ -182,7 +182,7 @@ class Batch:
             context.frame.registers.write(register, context.lanes, undefined)
 
     def go_to(self, context: InstructionContext, position: int) -> None:
-        self.scheduler.move(context.frame, context.operation.position, position, context.lanes)
+        self.scheduler.move(context.frame, context.decoded.operation.position, position, context.lanes)
 
     def _jump(self, context: InstructionContext, step: steps.Jump) -> bool:
         if step.index.value == 0:

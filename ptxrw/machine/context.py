@@ -21,6 +21,7 @@ from ptxrw.machine.lanes import Flags, Indices, broadcast, picked
 from ptxrw.machine.memory.access import AccessError, AccessRequest, GridMemory, Memory, ResolvedAccess
 from ptxrw.machine.memory.layout import RESERVED_OFFSETS, WORKSPACE_HALVES
 from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.observer import Listeners
 from ptxrw.machine.settings import Order, Settings
 from ptxrw.machine.specials import steady_value
 from ptxrw.machine.threads import Threads
@@ -48,7 +49,9 @@ class Registers:
         return self.contents[register]
 
     def read(self, register: Register, lanes: Indices) -> Lanes:
-        values = self._content(register)
+        values = self.contents.get(register)
+        if values is None:
+            values = self._content(register)
         if len(lanes) < len(values):
             return values[lanes]
         self._unshared.discard(register)
@@ -110,6 +113,7 @@ class BatchState:
         self.domain = memory.domain
         self.memory = Memory(memory, threads)
         self.observers = settings.observers
+        self.listeners = Listeners(settings.observers)
         self.lane_order = slice(None, None, -1 if settings.order is Order.BACKWARD else 1)
         self.time = 0  # instructions issued
         self.changes = 0  # to anything that another thread may be waiting for
@@ -236,7 +240,7 @@ class InstructionContext:
         return self.state.domain.evaluate(terms, self._input)
 
     def value(self, term: Term) -> Lanes:
-        return self.values((term,))[0]
+        return self.state.domain.evaluate((term,), self._input)[0]
 
     def numbers(self, term: Term, purpose: Purpose) -> Lanes:
         try:
@@ -263,7 +267,8 @@ class InstructionContext:
             if term not in self.results:
                 self.results[term] = self.state.domain.undefined(term.width, len(self.lanes))
             return self.results[term]
-        return picked(self.state.fixed_value(term, self.frame), self.lanes)
+        values = self.state.fixed_value(term, self.frame)
+        return values if self.lanes is self.state.threads.all else picked(values, self.lanes)
 
     def resolve(self, request: AccessRequest) -> list[ResolvedAccess]:
         try:

@@ -35,6 +35,14 @@ class DecodedOperation:
         return cls(operation, operation.condition(), effects, assignments, diverts)
 
     @cached_property
+    def line(self) -> int:
+        return self.operation.line
+
+    @cached_property
+    def assigned_values(self) -> tuple[Term, ...]:
+        return tuple(assignment.value for assignment in self.assignments)
+
+    @cached_property
     def requirements(self) -> tuple[Require, ...]:
         return self.operation.requirements()
 

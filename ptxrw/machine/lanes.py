@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeAlias
+from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +11,7 @@ from numpy.typing import NDArray
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.terms.evaluation import Lanes
 
-if TYPE_CHECKING:
-    pass
-if TYPE_CHECKING:
-    pass
-
 Indices: TypeAlias = NDArray[np.int64]
-
-
 Flags: TypeAlias = NDArray[np.bool_]
 
 
@@ -30,6 +24,15 @@ def picked(values: Lanes, rows: Indices) -> Lanes:
     return values if len(values) == 1 else values[rows]
 
 
+def lowest(numbers: Lanes) -> int:
+    """Returns the least number. This is several times as quick as `min` for the arrays of a batch."""
+    return int(numbers.item(numbers.argmin()))
+
+
+def highest(numbers: Lanes) -> int:
+    return int(numbers.item(numbers.argmax()))
+
+
 def collisions(keys: Indices) -> tuple[Indices, Indices]:
     """Returns the indices sorted by key, and the places in that order at which each run of equal keys starts."""
     order = np.argsort(keys, kind="stable")
@@ -39,8 +42,11 @@ def collisions(keys: Indices) -> tuple[Indices, Indices]:
 
 def grouped(keys: Lanes) -> list[tuple[int, Indices]]:
     """Returns each distinct key, in order, with the indices that hold it."""
+    if len(keys) and not np.count_nonzero(keys != keys[0]):
+        return [(keys.item(0), np.arange(len(keys)))]
     order, starts = collisions(keys)
-    return list(zip(keys[order[starts]].tolist(), np.split(order, starts[1:]), strict=True))
+    runs = (order[start:stop] for start, stop in pairwise([*starts.tolist(), len(order)]))
+    return list(zip(keys[order[starts]].tolist(), runs, strict=True))
 
 
 def first(flags: Flags) -> int:

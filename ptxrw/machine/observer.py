@@ -1,7 +1,7 @@
 """The interface through which a run is watched. An observer overrides the events that it wants, and changes nothing."""
 
-from collections.abc import Collection, Hashable, Sequence
-from typing import Protocol, Self
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, Protocol, Self
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.ir.program import Operation, Program
@@ -75,6 +75,7 @@ class MemoryAccess:
     region: Region
     lanes: Indices
     offsets: Indices  # in the region's storage: the owning block or lane times `region.stride`, plus the offset in it
+    span: range  # covers the bytes that are accessed, counted from the start of any one copy of the region
     size: int
     queue: Queue | None  # of the asynchronous work that makes the access
     read: tuple[Lanes, ...] = ()  # for each element of the access, from the lowest address, each lane's value
@@ -125,3 +126,19 @@ class Observer:
 
     def exited(self, view: InstructionView) -> None:
         """Lanes have exited."""
+
+
+class Listeners:
+    """The observers' methods for the events of every instruction, less those that are not overridden."""
+
+    def __init__(self, observers: Sequence[Observer]) -> None:
+        self.issued = _overriding(observers, Observer.issued)
+        self.stepping = _overriding(observers, Observer.stepping)
+        self.completed = _overriding(observers, Observer.completed)
+        self.accessed = _overriding(observers, Observer.accessed)
+        self.access_price = max((observer.access_price for observer in observers), default=0.0)
+
+
+def _overriding(observers: Sequence[Observer], event: Callable[..., None]) -> list[Callable[..., None]]:
+    methods: list[Any] = [getattr(observer, event.__name__) for observer in observers]
+    return [method for method in methods if getattr(method, "__func__", None) is not event]

@@ -58,7 +58,9 @@ class Scheduler:
         rank = self._direction and self._direction * int(self._ranks[group.lanes[0]])
         key = (rank, (*group.frame.path, turn), group.frame.serial)
         if waiting := self._ready.get(key):
-            waiting.lanes = np.sort(np.concatenate([waiting.lanes, group.lanes]), kind="stable")
+            is_whole = len(waiting.lanes) + len(group.lanes) == self._threads.count
+            parts = (waiting.lanes, group.lanes)
+            waiting.lanes = self._threads.all if is_whole else np.sort(np.concatenate(parts), kind="stable")
         else:
             self._ready[key] = group
             heapq.heappush(self._queue, key)

@@ -86,9 +86,14 @@ class Threads:
         self.is_live: Flags = np.ones(self.count, np.bool_)
         self.live_masks = self.masks_of(self.all)
 
+    def index(self, lanes: Indices) -> Indices | slice:
+        """Returns an index that selects these lanes from an array over the batch, with no copy if they are all."""
+        return slice(None) if lanes is self.all else lanes
+
     def masks_of(self, lanes: Indices) -> Indices:
         """Returns, for each warp, the mask of its members among these lanes."""
-        return np.bincount(self.warp[lanes], self.bit[lanes], self.warp_count).astype(np.int64)
+        index = self.index(lanes)
+        return np.bincount(self.warp[index], self.bit[index], self.warp_count).astype(np.int64)
 
     def retire(self, lanes: Indices) -> None:
         self.is_live[lanes] = False

@@ -58,31 +58,43 @@ def _account_for(
     access: Access,
     size: int,
     target: ResolvedAccess,
-    **values: Sequence[Lanes],
+    read: Sequence[Lanes] = (),
+    written: Sequence[Lanes] = (),
 ) -> None:
-    context.domain.work += _ACCESS_WORK + len(target.offsets) * size * _BYTE_WORK
-    if context.state.observers:
-        if target.region.space in ("shared", "global"):  # only these are checked for races
-            price = max(observer.access_price for observer in context.state.observers)
-            context.domain.work += price * (_OBSERVED_ACCESS_WORK + len(target.offsets) * size * _OBSERVED_BYTE_WORK)
-        lanes = context.lanes if target.rows is None else context.lanes[target.rows]
-        shown = {name: tuple(broadcast(part, len(lanes)) for part in parts) for name, parts in values.items()}
-        offsets = broadcast(target.offsets, len(lanes))
-        event = MemoryAccess(step, access, target.region, lanes, offsets, size, context.queue, **shown)
-        for observer in context.state.observers:
-            observer.accessed(context, event)
+    state, region, offsets = context.state, target.region, target.offsets
+    state.domain.work += _ACCESS_WORK + len(offsets) * size * _BYTE_WORK
+    if not state.listeners.accessed:
+        return
+    if region.space in ("shared", "global"):  # only these are checked for races
+        observing = _OBSERVED_ACCESS_WORK + len(offsets) * size * _OBSERVED_BYTE_WORK
+        state.domain.work += state.listeners.access_price * observing
+    lanes = context.lanes if target.rows is None else context.lanes[target.rows]
+    if len(offsets) < len(lanes):  # all read one address
+        offsets, read = broadcast(offsets, len(lanes)), [broadcast(part, len(lanes)) for part in read]
+    event = MemoryAccess(
+        step, access, region, lanes, offsets, target.span, size, context.queue, tuple(read), tuple(written)
+    )
+    for accessed in state.listeners.accessed:
+        accessed(context, event)
+
+
+def _elements(target: ResolvedAccess, size: int, count: int) -> list[Lanes]:
+    """Loads that many consecutive elements from each offset, in one gather."""
+    if count == 1:
+        return [target.storage.load(target.offsets, size)]
+    offsets = np.arange(0, count * size, size)[:, None] + target.offsets
+    return list(target.storage.load(offsets.ravel(), size).reshape(count, -1))
 
 
 def read(
     context: InstructionContext, step: Step, access: Access, request: AccessRequest, count: int = 1
 ) -> list[Lanes]:
     """Returns the `count` equally wide elements at each address."""
-    size, resolved = request.size // count, context.resolve(request)
-    parts = []
+    resolved, parts = context.resolve(request), []
     for target in resolved:
-        parts.append([target.storage.load(target.offsets + start, size) for start in range(0, request.size, size)])
+        parts.append(_elements(target, request.size // count, count))
         _account_for(context, step, access, request.size, target, read=parts[-1])
-    return [_joined(resolved, element) for element in zip(*parts, strict=True)]
+    return parts[0] if len(parts) == 1 else [_joined(resolved, element) for element in zip(*parts, strict=True)]
 
 
 def write(

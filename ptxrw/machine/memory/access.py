@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.machine.domain import Domain, Storage
 from ptxrw.machine.faults import FaultKind
-from ptxrw.machine.lanes import Indices, broadcast, first
+from ptxrw.machine.lanes import Indices, broadcast, first, highest, lowest
 from ptxrw.machine.memory.layout import Layout
 from ptxrw.machine.memory.regions import AREAS, LARGEST_CLUSTER, AddressSpace, Region
 from ptxrw.machine.threads import Threads
@@ -32,9 +33,15 @@ class Extent:
         return max(self.read.stop, self.written.stop)
 
     def include(self, span: range, *, writes: bool) -> None:
-        known = self.written if writes else self.read
-        hull = range(min(known.start, span.start), max(known.stop, span.stop)) if known else span
-        self.read, self.written = (self.read, hull) if writes else (hull, self.written)
+        if writes:
+            self.written = hull(self.written, span)
+        else:
+            self.read = hull(self.read, span)
+
+
+def hull(first: range, second: range) -> range:
+    """Returns the least range that covers both. Only the first may be empty."""
+    return range(min(first.start, second.start), max(first.stop, second.stop)) if first else second
 
 
 @dataclass
@@ -63,14 +70,14 @@ class AccessRequest:
     writes: bool
 
 
-@record
-class ResolvedAccess:
+class ResolvedAccess(NamedTuple):
     """The accesses of a request that fall in one region."""
 
     region: Region
     storage: Storage
     rows: Indices | None  # None for all
     offsets: Indices
+    span: range  # covers the bytes that are accessed, counted from the start of any one copy of the region
 
 
 class AccessError(Exception):
@@ -81,8 +88,7 @@ class AccessError(Exception):
         self.kind, self.row, self.message, self.address = kind, row, message, address
 
 
-@record
-class _Place:
+class _Place(NamedTuple):
     space: str
     rank: int  # of the block in its cluster, for shared memory
     address: int  # within that space and block
@@ -99,6 +105,7 @@ class Memory:
         self._spaces = {**grid.layout.spaces, "local": self.stack}
         self._copies = {"shared": threads.block_count, "local": threads.count}
         self._storages: dict[Region, Storage] = {}
+        self._origins: dict[tuple[Region, int], Indices] = {}  # of each lane's copy of a shared region, by rank
 
     def storage(self, region: Region) -> Storage:
         if region.space not in self._copies:
@@ -114,7 +121,7 @@ class Memory:
     def resolve(self, lanes: Indices, request: AccessRequest) -> list[ResolvedAccess]:
         """Checks every access before any happens. Raises `AccessError` for the first that faults."""
         resolved = list(self._by_region(lanes, request))
-        if (misaligned := request.addresses & request.alignment - 1).any():
+        if np.count_nonzero(misaligned := request.addresses & request.alignment - 1):
             row = first(misaligned != 0)
             address = int(request.addresses[row])
             message = f"{self._described(request, address)}, which is no multiple of {request.alignment}"
@@ -124,13 +131,13 @@ class Memory:
     def _by_region(self, lanes: Indices, request: AccessRequest) -> Iterator[ResolvedAccess]:
         addresses, rows = request.addresses, None
         while True:
-            address = int(addresses[0])
+            address = addresses.item(0)
             place = self._decoded(request.space, address)
             region = self._spaces[place.space].nearest(place.address)
             if region is None or not self._allows(region, place, request):
                 raise self._bad_access(0 if rows is None else int(rows[0]), request, address)
             offsets = addresses - np.uint64(address - place.address + region.base)
-            if offsets.max() <= region.size - request.size:
+            if highest(offsets) <= region.size - request.size:
                 yield self._resolved(lanes, request, region, place.rank, rows, offsets)
                 return
             inside = offsets <= region.size - request.size
@@ -165,17 +172,18 @@ class Memory:
     ) -> ResolvedAccess:
         threads, offsets = self._threads, within.view(np.int64)
         lanes = lanes if rows is None else lanes[rows]
+        span = range(lowest(offsets), highest(offsets) + request.size)
         if region.space in ("global", "shared"):
-            span = range(int(offsets.min()), int(offsets.max()) + request.size)
             self.grid.extents.setdefault(region, Extent()).include(span, writes=request.writes)
             self.global_accesses += region.space == "global"
         if region.space == "local":
             offsets = offsets + lanes * region.stride
         elif region.space == "shared" and threads.block_count > 1:
-            offsets = offsets + (threads.cluster[lanes] * threads.geometry.cluster.volume + rank) * region.stride
-        return ResolvedAccess(
-            region, self.storage(region), rows, broadcast(offsets, len(lanes)) if request.writes else offsets
-        )
+            if (region, rank) not in self._origins:
+                self._origins[region, rank] = (threads.cluster * threads.geometry.cluster.volume + rank) * region.stride
+            offsets = offsets + self._origins[region, rank][threads.index(lanes)]
+        offsets = broadcast(offsets, len(lanes)) if request.writes else offsets
+        return ResolvedAccess(region, self.storage(region), rows, offsets, span)
 
     def _bad_access(self, row: int, request: AccessRequest, address: int) -> AccessError:
         place = self._decoded(request.space, address)

@@ -18,6 +18,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 _SMALLEST_PAGE_BITS = 12
 _TABLE_BITS = 22  # pages grow so that there are no more than this many
 _MOST_RESIDENT = 8 << 30
+_MOST_CONTIGUOUS = 8 << 20  # bytes; up to this size the pages lie in their order, and need no translation
 _FILLED_AT_ONCE = 256  # pages
 _WORD_SIZE = WORD // 8
 _WORDS = {size: np.dtype(f"<u{size}") for size in (1, 2, 4, 8)}
@@ -34,15 +35,21 @@ class PagedBytes:
         pages = -(-size >> self._page_bits)
         self._slots = np.zeros(pages, np.int64)  # each page's place in the pool, from 1; 0 until it is touched
         self._written = np.zeros(pages, np.bool_)
-        self._pool: Bytes = np.zeros((1, self._page_size), np.uint8)
+        self._is_contiguous = size <= _MOST_CONTIGUOUS
         self._used = 1
+        self._use(np.zeros((1 + pages * self._is_contiguous, self._page_size), np.uint8))
+
+    def _use(self, pool: Bytes) -> None:
+        self._pool = pool
+        first = pool[1:] if self._is_contiguous else pool
+        self._words = {size: first.ravel().view(word) for size, word in _WORDS.items()}
 
     def load(self, offsets: Indices, size: int) -> Lanes:
         if size > _WORD_SIZE:
             low, high = (self.load(offsets + half, _WORD_SIZE).astype(object) for half in (0, _WORD_SIZE))
             return np.asarray(low | high << WORD)
         places = self._places(offsets, size)
-        return self._pool.view(_WORDS[size]).ravel()[places].astype(np.uint64, copy=False)
+        return self._words[size].take(places).astype(np.uint64, copy=False)
 
     def store(self, offsets: Indices, size: int, values: Lanes) -> None:
         if size > _WORD_SIZE:
@@ -50,17 +57,24 @@ class PagedBytes:
             self.store(offsets + _WORD_SIZE, _WORD_SIZE, values >> WORD)
             return
         places = self._places(offsets, size)
-        self._pool.view(_WORDS[size]).ravel()[places] = values
+        self._words[size][places] = values
         self._written[offsets >> self._page_bits] = True
 
     def _places(self, offsets: Indices, size: int) -> Indices:
+        """Returns the indices among the words of that size, and fills the pages that are touched for the first time."""
+        if not self._is_contiguous:
+            offsets = self._slots_of(offsets) << self._page_bits | offsets & self._page_size - 1
+        elif self._used <= len(self._slots):
+            self._slots_of(offsets)
+        return offsets >> size.bit_length() - 1
+
+    def _slots_of(self, offsets: Indices) -> Indices:
         pages = offsets >> self._page_bits
-        slots = self._slots[pages]
-        if not slots.all():
+        slots: Indices = self._slots.take(pages)
+        if np.count_nonzero(slots) < slots.size:
             self._materialise(np.unique(pages[slots == 0]))
-            slots = self._slots[pages]
-        places: Indices = (slots << self._page_bits | offsets & self._page_size - 1) >> size.bit_length() - 1
-        return places
+            slots = self._slots.take(pages)
+        return slots
 
     def _materialise(self, pages: Indices) -> None:
         needed = self._used + len(pages)
@@ -69,8 +83,8 @@ class PagedBytes:
         if needed > len(self._pool):
             grown = np.zeros((min(2 * needed, len(self._slots) + 1), self._page_size), np.uint8)
             grown[: self._used] = self._pool[: self._used]
-            self._pool = grown
-        self._slots[pages] = np.arange(self._used, needed)
+            self._use(grown)
+        self._slots[pages] = pages + 1 if self._is_contiguous else np.arange(self._used, needed)
         self._used = needed
         for run in _runs(pages):
             for first in run[::_FILLED_AT_ONCE]:

@@ -6,7 +6,8 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING, TypeAlias
+from operator import attrgetter
+from typing import TypeAlias
 
 from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.launch.contents import Contents
@@ -14,12 +15,10 @@ from ptxrw.launch.parameters import Filled
 from ptxrw.records import record
 from ptxrw.undecided import UndecidedError
 
-if TYPE_CHECKING:
-    pass
-
 LARGEST_CLUSTER = 16  # blocks
 _LARGEST_ELEMENT = 16
 _NARROW_GAP = 256
+_BASE = attrgetter("base")
 
 
 class Arrangement(Enum):
@@ -120,11 +119,13 @@ class AddressSpace:
     def nearest(self, address: int) -> Region | None:
         """Returns the region that holds the address, or else the closest."""
         after = self._count_up_to(address)
+        if after and address - (below := self.regions[after - 1]).base < below.size:
+            return below
         neighbours = self.regions[max(after - 1, 0) : after + 1]
         return min(neighbours, key=lambda region: _distance(region, address), default=None)
 
     def _count_up_to(self, address: int) -> int:
-        return bisect_right(self.regions, address, key=lambda region: region.base)
+        return bisect_right(self.regions, address, key=_BASE)
 
 
 def _distance(region: Region, address: int) -> int:

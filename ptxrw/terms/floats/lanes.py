@@ -48,6 +48,8 @@ _APPROXIMATED: dict[str, Callable[..., Floats]] = {
     "div": lambda a, b: np.where(np.abs(b) > 2.0**126, a * np.copysign(0, b), a / b),
 }
 
+_BELOW_HALF_OF_F32 = np.uint64(mask(F64.fraction_bits - F32.fraction_bits - 1))  # as bits of a double
+
 _ignoring_exceptions = np.errstate(all="ignore")
 
 
@@ -102,6 +104,18 @@ def _narrow_sum(a: Floats, b: Floats, rounding: Rounding) -> Floats:
     return -sum_to_odd(-a, -b) if rounding is Rounding.DOWN else sum_to_odd(a, b)
 
 
+def _quick_fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes | None:
+    """Rounds the sum to a double and then to f32. Returns None if any lane is a NaN, or may have been rounded twice.
+
+    The second rounding errs only for a double that lies halfway between two f32 numbers, whose low bits are all zero.
+    """
+    total = _native(a, F32).astype(np.float64) * _native(b, F32) + _native(c, F32)
+    rounded, low_bits = total.astype(np.float32), total.view(np.uint64) & _BELOW_HALF_OF_F32
+    if np.count_nonzero(low_bits) < len(low_bits) and np.count_nonzero((low_bits == 0) & (rounded != total)):
+        return None
+    return rounded.view(np.uint32).astype(np.uint64)
+
+
 def _of_doubles(operation: str, rounding: Rounding, operands: Sequence[Lanes], reference: Reference) -> Lanes:
     result, excess = NEAREST_AND_EXCESS[operation](*(decode(operand, F64) for operand in operands))
     uncertain = ~np.isfinite(excess)
@@ -138,6 +152,8 @@ def arithmetic(
         return encode(_NATIVE_OPERATIONS[operation](*(_native(operand, target) for operand in operands)), target)
     if target is F64:
         return _of_doubles(operation, rounding, operands, reference)
+    if rounding is Rounding.NEAREST_EVEN and target is F32 and (fused := _quick_fma(*operands)) is not None:
+        return fused
     values = [decode(operand, target) for operand in operands]
     if operation in ("add", "fma"):
         first = values[0] * values[1] if operation == "fma" else values[0]
