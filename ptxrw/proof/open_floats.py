@@ -3,8 +3,8 @@
 B must be shown right under all its choices, and A may make whichever suit the proof.
 
 - Each NaN of arithmetic becomes an `OpenNan`: one unknown NaN for each format. A takes the one that B has, or any other
-  where `comparable` meets it in a result. The NaNs of f64 do differ on a GPU, so those whose bits meet in integer
-  arithmetic are unknown each by itself.
+  where `comparable` meets it in a result. NaNs whose bits may meet in integer arithmetic, where they could cancel, are
+  unknown each by itself.
 - Each register that may hold a product gets a ghost for its residue, and a sum that a residue reaches becomes an
   unknown function of its operands and their residues. It equals only the like sum of A, which can be fused alike.
 - A sum of A may instead be left unfused, or become an fma. A *reading* of A makes that choice for each sum. The
@@ -26,7 +26,7 @@ from ptxrw.ir.effects import Trait
 from ptxrw.ir.ghosts import RoutineRewrite
 from ptxrw.ir.program import Operation
 from ptxrw.ir.symbols import Register
-from ptxrw.proof.open_results import Reading, open_nans, open_nans_of_atomics, open_products, open_sums
+from ptxrw.proof.open_results import Reading, open_nans, open_products, open_sums
 from ptxrw.proof.problem import Answer, Equivalent, Problem, Side, Strategy
 from ptxrw.undecided import Undecided, UndecidedError
 
@@ -108,8 +108,7 @@ class _SideFloats:
             if is_brought_back:
                 open_products(rewrite, flow)
         for routine, rewrite in rewrites.items():
-            open_nans(rewrite, routine)
-            open_nans_of_atomics(rewrite, routine)
+            open_nans(rewrite, routine, of_atomics=True)
         routines = {routine.name: rewrite.routine() for routine, rewrite in rewrites.items()}
         program = side.program.with_routines(routines)
         return replace(side, program=program, kernel=routines[side.kernel.name])

@@ -1,13 +1,12 @@
 """Rewrites the results of float operations so that what the ISA leaves open in them is unknown to a proof."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
+from zlib import crc32
 
-from ptxrw.analysis.control_flow import ControlFlow
-from ptxrw.analysis.dataflow import reachable
-from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.fusion import ProductFlow, ProductRead, ResidueOf, cores_in
+from ptxrw.analysis.nan_flow import NanFlow
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.ghosts import RoutineRewrite
 from ptxrw.ir.program import Operation, Routine
@@ -25,6 +24,7 @@ from ptxrw.terms.walk import Substitution, is_input, replaced, subterms
 Reading: TypeAlias = Mapping[Operation, Operation | None]
 
 _FORMATS = {form.name: form for form in (F16, BF16, F32, F64)}
+_MULTIPLIER = 31
 _OF_MEMORY = Effect.READS_MEMORY | Effect.WRITES_MEMORY
 
 
@@ -35,16 +35,13 @@ def may_give_any_nan(operation: Operation) -> bool:
     return operation.types[-1].kind is TypeKind.FLOAT and lane_type(operation.types[0]).name in _FORMATS
 
 
-def open_nans(rewrite: RoutineRewrite, routine: Routine) -> None:
-    operations = list(routine.operations_where(may_give_any_nan))
-    apart = _combined_as_bits(routine, [each for each in operations if _format_of(each.types[0]).keeps_payloads])
+def open_nans(rewrite: RoutineRewrite, routine: Routine, *, of_atomics: bool = False) -> None:
+    operations, atomics = (list(routine.operations_where(test)) for test in (may_give_any_nan, _is_float_atomic))
+    apart = NanFlow(routine, [*operations, *atomics]).meeting if operations or atomics else set()
     for operation in operations:
-        rewrite.change(operation, partial(_with_open_nans, operation.types[0], has_own_nan=operation in apart))
-
-
-def open_nans_of_atomics(rewrite: RoutineRewrite, routine: Routine) -> None:
-    for operation in routine.operations_where(_is_float_atomic):
-        rewrite.change_update(operation, partial(_with_open_nans, operation.types[0], has_own_nan=False))
+        rewrite.change(operation, partial(_with_open_nans, operation, has_own_nan=operation in apart))
+    for operation in atomics if of_atomics else ():
+        rewrite.change_update(operation, partial(_with_open_nans, operation, has_own_nan=operation in apart))
 
 
 def _is_float_atomic(operation: Operation) -> bool:
@@ -52,38 +49,12 @@ def _is_float_atomic(operation: Operation) -> bool:
     return updates_memory and any(lane_type(each).name in _FORMATS for each in operation.types[:1])
 
 
-def _combined_as_bits(routine: Routine, origins: Sequence[Operation]) -> set[Operation]:
-    """Returns the origins whose bits meet another's in integer arithmetic, where two NaNs could cancel."""
-    if not origins:
-        return set()
-    definitions = Definitions(ControlFlow(routine))
-
-    def onward(writer: Operation) -> Iterator[Operation]:
-        users = (user for register in writer.writes for user in definitions.users(writer, register))
-        return filter(_passes_bits_on, users)
-
-    arriving: dict[Operation, set[Operation]] = {}
-    for origin in filter(definitions.flow.is_reachable, origins):
-        for user in filter(_computes_with_bits, reachable(onward(origin), onward)):
-            arriving.setdefault(user, set()).add(origin)
-    return {origin for meeting in arriving.values() if len(meeting) > 1 for origin in meeting}
-
-
-def _passes_bits_on(operation: Operation) -> bool:
-    """Whether a NaN's payload may show in its result. A float instruction that moves no bits treats all NaNs alike."""
-    reads_floats = any(each.kind is TypeKind.FLOAT for each in operation.types[-1:])
-    return Trait.REPACKS in operation.traits or not (reads_floats or operation.effects & _OF_MEMORY)
-
-
-def _computes_with_bits(operation: Operation) -> bool:
-    return len(operation.sources) > 1 and Trait.REPACKS not in operation.traits
-
-
 def _format_of(packed: Type) -> Format:
     return _FORMATS[lane_type(packed).name]
 
 
-def _with_open_nans(packed: Type, result: Term, *, has_own_nan: bool) -> Term:
+def _with_open_nans(operation: Operation, result: Term, *, has_own_nan: bool) -> Term:
+    packed = operation.types[0]
     only_moves_bits = all(term.operator in WIRING or is_input(term) for term in subterms([result]))
     if (only_moves_bits and result.value is None) or result.width < packed.width:
         return result
@@ -91,9 +62,20 @@ def _with_open_nans(packed: Type, result: Term, *, has_own_nan: bool) -> Term:
 
     def opened(lane: Term) -> Term:
         value = without_payloads(form, lane)
-        return OpenPayload(form)(value, lane) if has_own_nan else OpenNan(form)(value)
+        if not has_own_nan:
+            return OpenNan(form)(value)
+        return OpenPayload(form)(value, lane if form.keeps_payloads else _checksum(operation, lane))
 
     return concat(map(opened, result.bits(0, packed.width).split(form.width))).resized(result.width)
+
+
+def _checksum(operation: Operation, lane: Term) -> Term:
+    """Returns bits that tell this result from those of other operations and operands, where the NaN itself does not."""
+    total = constant(crc32(str(operation.kind).encode()), lane.width)
+    for leaf in (term for term in subterms([lane]) if not term.operands):
+        for part in leaf.resized(leaf.width + -leaf.width % lane.width).split(lane.width):
+            total = total * _MULTIPLIER + part
+    return total
 
 
 def open_sums(rewrite: RoutineRewrite, flow: ProductFlow, sums: Sequence[Operation]) -> None:

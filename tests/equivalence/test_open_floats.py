@@ -157,6 +157,39 @@ def test_two_nans_of_f64_do_not_cancel(prover):
     assert not is_proved(prover, "mov.b64 %d30, 0;" + DOUBLE, combined)
 
 
+SUMS = "add.rn.f64 %d25, %d21, %d22; add.rn.f64 %d26, %d22, %d21; .local .align 8 .b64 slot;"
+WIDE_XOR, ZERO = "xor.b64 %d30, %d25, %d26;" + DOUBLE, "mov.b64 %d30, 0;" + DOUBLE
+# Each is zero if all NaNs of a format are alike.
+CANCELLING = {
+    "local memory": SUMS + "st.local.f64 [slot], %d25; ld.local.b64 %d25, [slot];" + WIDE_XOR,
+    "global memory": SUMS + "st.global.f64 [%d11], %d25; ld.global.b64 %d25, [%d11];" + WIDE_XOR,
+    "a generic address": SUMS + "cvta.local.u64 %d9, slot; st.f64 [%d9], %d25; ld.local.b64 %d25, [slot];" + WIDE_XOR,
+    "f32": """mul.rn.f32 %r25, %r21, 0f3F800000; add.rn.f32 %r26, %r21, 0f80000000; sub.u32 %r27, %r25, %r26;
+        cvt.u64.u32 %d30, %r27;"""
+    + DOUBLE,
+    "f16": """cvt.u16.u32 %h1, %r21; mov.b16 %h2, 0x3c00; mov.b16 %h3, 0x8000; mul.rn.f16 %h4, %h1, %h2;
+        add.rn.f16 %h5, %h1, %h3; xor.b16 %h6, %h4, %h5; cvt.u64.u16 %d30, %h6;"""
+    + DOUBLE,
+}
+
+
+@pytest.mark.parametrize("prover", ["thread", "launch"])
+@pytest.mark.parametrize("body", CANCELLING.values(), ids=CANCELLING)
+def test_no_two_nans_cancel_however_they_meet(body, prover):
+    assert is_proved(prover, body, "mov.u32 %r28, 0;" + body)
+    assert not is_proved(prover, ZERO, body)
+
+
+def test_nans_that_meet_in_a_callee_do_not_cancel():
+    combine = """.func (.param .b64 both) combine(.param .b64 one, .param .b64 other) { .reg .b64 %x<3>;
+        ld.param.b64 %x0, [one]; ld.param.b64 %x1, [other]; xor.b64 %x2, %x0, %x1; st.param.b64 [both], %x2; ret; }"""
+    call = """{ .param .b64 a; .param .b64 b; .param .b64 c; st.param.b64 [a], %d25; st.param.b64 [b], %d26;
+        call (c), combine, (a, b); ld.param.b64 %d30, [c]; }"""
+    first, second = (storing(body) for body in (ZERO, SUMS + call + DOUBLE))
+    assert verdict_on(first, second, before=combine) is not Verdict.EQUIVALENT
+    assert verdict_on(second, "mov.u32 %r28, 0;" + second, before=combine) is Verdict.EQUIVALENT
+
+
 TWO_NANS = "mov.b32 %r5, 0x7f800000; sub.f32 %r6, %r5, %r5; mul.f32 %r7, %r5, 0f00000000;"
 PUT_NAN = "st.global.b32 [%d3], 0x7fc00001;"
 

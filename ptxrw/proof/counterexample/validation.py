@@ -19,8 +19,8 @@ from ptxrw.machine.symbolic.domain import UndefinedBits
 from ptxrw.machine.symbolic.values import TermBytes
 from ptxrw.proof.counterexample.candidates import SideRuns, changed
 from ptxrw.proof.counterexample.evidence import Evidence
-from ptxrw.proof.counterexample.exchanges import ExchangeWinners
 from ptxrw.proof.counterexample.float_choices import FloatChoices, computes_a_nan
+from ptxrw.proof.counterexample.thread_order import OrderTaint
 from ptxrw.proof.counterexample.trials import MOST_THREADS
 from ptxrw.proof.counterexample.work_sharing import independent_of_launch, shares_work_differently
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted
@@ -160,18 +160,25 @@ def _with_other_addresses(evidence: Evidence) -> Iterator[tuple[Execution, Execu
 def _choice_tests(evidence: Evidence) -> Iterator[tuple[str, Callable[[Cell], bool]]]:
     """Yields for each open choice the reason to give, and the test that a cell must pass."""
     first, second = Sensitivity(evidence.first), Sensitivity(evidence.second)
+    taints = OrderTaint(evidence.first), OrderTaint(evidence.second)
 
     def differs_at_any_address(cell: Cell) -> bool:
         bits, pairs = first.runs.plain.bits(cell), _with_other_addresses(evidence)
         return all(ours.bits(cell) == bits and (theirs.fault or theirs.bits(cell) != bits) for ours, theirs in pairs)
 
     @cache
-    def depends_on_schedule(output: Output) -> bool:
+    def moves_in_first(output: Output) -> bool:
         further = (each for each in (*first.runs.with_lanes_in_turn, *first.runs.with_late_phases) if not each.fault)
+        return first.depends_on_schedule(output, further)
+
+    @cache
+    def moves_in_second(output: Output) -> bool:
         # The sanitizer has found no race in B, and its other schedules would cost more than all else here.
-        return first.depends_on_schedule(output, further) or (
-            second.communicates and second.depends_on_schedule(output)
-        )
+        return second.communicates and second.depends_on_schedule(output)
+
+    def survives_schedules(cell: Cell) -> bool:
+        sides = zip((moves_in_first, moves_in_second), taints, strict=True)
+        return all(not moves(cell.output) or taint.survives_any_order(cell) for moves, taint in sides)
 
     def exceeds_errors(cell: Cell) -> bool:
         bound = first.error_bound(cell) + second.error_bound(cell)
@@ -181,8 +188,8 @@ def _choice_tests(evidence: Evidence) -> Iterator[tuple[str, Callable[[Cell], bo
     yield f"that rests on {_UNFIXED}", differs_at_any_address
     is_convergent = partial(first.is_stable, others=first.runs.with_lanes_apart)
     yield "what A leaves there depends on which lanes happen to run together", is_convergent
-    yield "what is left there depends on the order of the threads", lambda cell: not depends_on_schedule(cell.output)
-    yield "what A leaves there may depend on which thread wins an exchange", ExchangeWinners(first.runs).leave_alone
+    yield "what is left there depends on the order of the threads", survives_schedules
+    yield "what A leaves there may depend on which thread wins an exchange", taints[0].survives_any_winner
     leaders = [each for each in first.runs.with_other_leaders if not each.fault]
     yield "what A leaves there depends on the lane that `elect` picks", partial(first.is_stable, others=leaders)
     is_portable = partial(first.is_stable, others=first.runs.with_other_division)

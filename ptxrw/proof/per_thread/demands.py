@@ -1,16 +1,17 @@
 """Finds what the accesses of B need of the input and of the other threads, beyond what those of A need."""
 
-import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import combinations, starmap
 
 from ptxrw.proof.assumptions import alignment_demand, read_only_demand
-from ptxrw.proof.per_thread.context import ProofContext
+from ptxrw.proof.per_thread.context import WORK_PER_ACCESS, ProofContext
 from ptxrw.proof.per_thread.coverage import AccessCoverage
 from ptxrw.proof.per_thread.regions import AbstractRegion
 from ptxrw.proof.per_thread.state import Path
 from ptxrw.proof.per_thread.thread import ThreadAccess
 from ptxrw.proof.problem import Side
-from ptxrw.terms.term import Term, all_of
+from ptxrw.terms.term import Term, all_of, any_of
 
 
 def have_same_accesses(context: ProofContext) -> bool:
@@ -28,8 +29,7 @@ def demands_of_accesses(context: ProofContext, second: Side) -> Iterator[str]:
         if _is_noncoherent(theirs) and not _is_noncoherent(ours):
             yield read_only_demand(region.name)
         # Threads may store one value to one address without a race, but not if they read it or store others first.
-        overwrites = _overwritten(context, 1, region, theirs) > _overwritten(context, 0, region, ours)
-        if overwrites or _reads_back(context, second, ours, theirs):
+        if _overwrites_more(context, region, ours, theirs) or _reads_back(context, second, ours, theirs):
             yield f"no two threads store to one element of {region.name} at once, not even the same value"
 
 
@@ -41,18 +41,44 @@ def _is_noncoherent(accesses: Sequence[ThreadAccess]) -> bool:
     return not all(access.step_access.is_coherent for access in accesses)
 
 
-def _overwritten(context: ProofContext, side: int, region: AbstractRegion, accesses: Sequence[ThreadAccess]) -> float:
-    """Counts the bytes that a thread plainly stores to again between two events."""
-    if region in context.stored_in_each_round[side]:
-        return math.inf
-    count, paths = 0, dict[tuple[Term, int, Term], list[Path]]()
-    for write in (access for access in accesses if access.writes):
+def _overwrites_more(
+    context: ProofContext, region: AbstractRegion, ours: Sequence[ThreadAccess], theirs: Sequence[ThreadAccess]
+) -> bool:
+    """Whether a thread of B may store to some byte more often between two events than that of A does."""
+    in_first, in_second = (region in regions for regions in context.stored_in_each_round)
+    if in_second and not in_first:
+        return True
+    ours, theirs = ([each for each in accesses if each.writes] for accesses in (ours, theirs))
+    if _overwritten(theirs) - _overwritten(ours):
+        return True
+    # B stores wherever A does, so it takes more stores to reach one byte through two offsets that look unlike.
+    if sum(each.size for each in theirs) <= sum(each.size for each in ours):
+        return False
+    known = {each.offset.root for each in ours}
+    pairs = [
+        (one, other)
+        for one, other in combinations(theirs, 2)
+        if one.offset.root is not other.offset.root and not {one.offset.root, other.offset.root} <= known
+    ]
+    context.env.budget.charge(WORK_PER_ACCESS * len(pairs))
+    return bool(pairs) and not context.holds(~any_of(starmap(_overlap, pairs)), ())
+
+
+def _overwritten(writes: Sequence[ThreadAccess]) -> Counter[tuple[Term, int]]:
+    """Counts how often a thread plainly stores to each byte again between two events."""
+    counts, paths = Counter[tuple[Term, int]](), dict[tuple[Term, int, Term], list[Path]]()
+    for write in writes:
         excluded = {~literal for literal in write.path}
         for step in range(write.offset.step, write.offset.step + write.size):
             earlier = paths.setdefault((write.offset.root, step, write.epoch), [])
-            count += any(map(excluded.isdisjoint, earlier))
+            counts[write.offset.root, step] += any(map(excluded.isdisjoint, earlier))
             earlier.append(write.path)
-    return count
+    return counts
+
+
+def _overlap(one: ThreadAccess, other: ThreadAccess) -> Term:
+    distance = one.offset.term - other.offset.term + (one.size - 1)
+    return all_of([*one.path, *other.path, one.epoch.equals(other.epoch), distance.less(one.size + other.size - 1)])
 
 
 def _reads_back(

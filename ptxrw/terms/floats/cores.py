@@ -216,7 +216,7 @@ class OpenNan(FloatFunction):
 
 
 class OpenPayload(OpenNan):
-    """An `OpenNan` whose NaN is an unknown function of a second operand, which is the result as sm_90 gives it."""
+    """An `OpenNan` whose NaN is an unknown function of a second operand, which tells it from other results."""
 
     def __repr__(self) -> str:
         return f"open.payload.{self.format}"

@@ -1,0 +1,115 @@
+"""Finds the float results whose NaNs could cancel, because their bits meet in integer arithmetic.
+
+It follows bits through registers by their definitions, and through memory from each store to every load of a state
+space that may be the same. Bits that leave the routine are taken to meet others there.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.dataflow import reachable
+from ptxrw.analysis.definitions import Definitions
+from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.program import Operation, Routine
+from ptxrw.ir.steps import Assign, Atomic, MemoryLoad, MemoryStore
+from ptxrw.ir.symbols import Register
+from ptxrw.ir.types import TypeKind
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import Term
+
+_OF_MEMORY = Effect.READS_MEMORY | Effect.WRITES_MEMORY
+_WRITABLE = frozenset({"global", "shared", "local"})
+_NARROWEST_FLOAT = 16
+
+
+class NanFlow:
+    """Follows the bits of the `origins`, which are operations that may give any NaN."""
+
+    def __init__(self, routine: Routine, origins: Sequence[Operation]) -> None:
+        self._definitions = Definitions(flow := ControlFlow(routine))
+        self._origins = list(filter(flow.is_reachable, origins))
+        self._has_company = not routine.is_kernel or bool(flow.operations_where(_calls))
+        self._carriers: dict[Operation, set[Register]] = defaultdict(set)  # the sources that may hold such bits
+        self._feeders: dict[Operation | str, set[Operation | str]] = defaultdict(set)  # a string is a state space
+
+    @cached_property
+    def meeting(self) -> set[Operation]:
+        """The origins whose bits may meet those of another result, be it one of another lane or iteration."""
+        reached = list(reachable(self._origins, self._onward))  # this fills the carriers and the feeders
+        places = [each for each in reached if self._is_meeting_place(each)]
+        return set(self._origins).intersection(reachable(places, self._feeders.__getitem__))
+
+    def _onward(self, node: Operation | str) -> Iterator[Operation | str]:
+        for successor in self._loads[node] if isinstance(node, str) else self._takers(node):
+            self._feeders[successor].add(node)
+            yield successor
+
+    def _takers(self, operation: Operation) -> Iterator[Operation | str]:
+        for register in operation.writes:
+            for user in self._definitions.users(operation, register):
+                if _passes_bits_on(user):
+                    self._carriers[user].add(register)
+                    yield user
+        if Effect.WRITES_MEMORY in operation.effects:
+            yield from _spaces(operation, MemoryStore)
+
+    @cached_property
+    def _loads(self) -> dict[str, list[Operation]]:
+        loads = defaultdict(list)
+        for operation in self._definitions.flow.operations_where(lambda each: Effect.READS_MEMORY in each.effects):
+            for space in _spaces(operation, MemoryLoad):
+                loads[space].append(operation)
+        return loads
+
+    def _is_meeting_place(self, node: Operation | str) -> bool:
+        if isinstance(node, str):
+            return self._has_company
+        if _calls(node) or (self._has_company and not self._definitions.parameters.isdisjoint(node.writes)):
+            return True
+        if _OF_MEMORY in node.effects:  # an atomic combines its operand with what is there
+            return node in self._carriers and not _reads_floats(node)
+        is_arithmetic = Trait.REPACKS not in node.traits and not node.effects & (_OF_MEMORY | Effect.EXCHANGES)
+        return is_arithmetic and len(self._carriers[node]) > 1 and not self._packs(node)
+
+    def _packs(self, operation: Operation) -> bool:
+        """Whether it only joins two halves, of which one has been shifted out of the other's way."""
+        writers = (self._definitions.sole_writer(operation, each) for each in self._carriers[operation])
+        joins = any(each.operator in (Operator.OR, Operator.ADD) for each in _results(operation))
+        return joins and any(writer and _clears_low_half(writer) for writer in writers)
+
+
+def _calls(operation: Operation) -> bool:
+    return Trait.CALLS in operation.traits
+
+
+def _reads_floats(operation: Operation) -> bool:
+    return any(each.kind is TypeKind.FLOAT for each in operation.types[-1:])
+
+
+def _passes_bits_on(user: Operation) -> bool:
+    """Whether a NaN's payload may show in what it gives. Float arithmetic treats all NaNs alike."""
+    if user.effects & _OF_MEMORY:
+        return Effect.WRITES_MEMORY in user.effects
+    return Trait.REPACKS in user.traits or not (_reads_floats(user) or Trait.MATRIX_PRODUCT in user.traits)
+
+
+def _spaces(operation: Operation, kind: type[MemoryLoad | MemoryStore]) -> set[str]:
+    """Returns the state spaces that it may access in that way. Only loads that can see the kernel's stores count."""
+    steps = operation.steps() or ()
+    accesses = [step.access for step in steps if isinstance(step, kind | Atomic)]
+    if not accesses:  # a copy, or an opaque operation
+        return set(_WRITABLE)
+    spaces = {access.space for access in accesses if access.is_coherent}
+    return {*spaces, *_WRITABLE} if "generic" in spaces else {*spaces}
+
+
+def _results(operation: Operation) -> Iterator[Term]:
+    return (step.value for step in operation.steps() or () if isinstance(step, Assign))
+
+
+def _clears_low_half(operation: Operation) -> bool:
+    return any(
+        each.width > _NARROWEST_FLOAT and each.bits(0, _NARROWEST_FLOAT).value == 0 for each in _results(operation)
+    )
