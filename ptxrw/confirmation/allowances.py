@@ -37,8 +37,9 @@ class Allowances:
     def classify(self, actual: Buffers) -> ClassifiedDifferences:
         """Compares a run with the CPU's, and sets aside the elements that an open choice explains."""
         found, explanations = differences(self.sensitivity.runs.plain.buffers, actual), []
+        timing = "the order of atomics" if self.sensitivity.communicates else "when asynchronous work lands"
         tests = {
-            "the order of atomics": self.sensitivity.exceeds_schedules,
+            timing: self.sensitivity.exceeds_schedules,
             "the last bits of inexact results": self.sensitivity.exceeds_errors,
             "NaN payloads": self.sensitivity.exceeds_nan_payloads,
         }

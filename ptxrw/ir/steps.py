@@ -130,6 +130,14 @@ class Fence:
 
 
 @record
+class ElementUpdate:
+    """How a copy combines each element with the one in its target, in place of overwriting that."""
+
+    element: Term  # a result that stands for the element of the source
+    atomic: Atomic  # on the first element of the target. Its new value is a term over `old` and `element` alone
+
+
+@record
 class Copy:
     """Copies `copied` bytes, with zeros after them up to `filled` bytes.
 
@@ -140,6 +148,9 @@ class Copy:
     source: Access
     copied: Term
     filled: Term
+    update: ElementUpdate | None = None
+    byte_mask: Term | None = None  # with n bits, it says which of every n bytes are written
+    ignored: tuple[Term, Term] | None = None  # so many bytes at each end are not read, and become undefined
 
 
 @record

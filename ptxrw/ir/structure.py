@@ -37,13 +37,27 @@ def terms_in(part: object, name: str = "") -> Iterator[tuple[str, Term]]:
 
 
 def flattened(outer: Iterable[steps.Step] | None) -> Iterator[steps.Step]:
-    """The steps, each followed by the inner steps and the signal that it has."""
+    """The steps, each followed by those inside it: inner steps, a signal, or the atomic of a reduction."""
     for step in outer or ():
         yield step
         if isinstance(step, steps.Async):
-            yield from step.steps
+            yield from flattened(step.steps)
+        if isinstance(update := getattr(step, "update", None), steps.ElementUpdate):
+            yield update.atomic
         if isinstance(step, steps.Async | steps.Commit) and step.signal is not None:
             yield step.signal
+
+
+def map_atomics(part: Part, change: Callable[[steps.Atomic], steps.Atomic]) -> Part:
+    """A step, or a part of one, with every atomic changed."""
+    changed: Any = part
+    if isinstance(part, steps.Atomic):
+        changed = change(part)
+    elif isinstance(part, tuple):
+        changed = tuple(map_atomics(item, change) for item in part)
+    elif _is_step_record(part):
+        changed = type(changed)(*[map_atomics(getattr(part, name), change) for name in changed.__match_args__])
+    return cast("Part", changed)
 
 
 def accesses_in(step: steps.Step) -> list[steps.Access]:

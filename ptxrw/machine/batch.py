@@ -62,7 +62,7 @@ class Batch:
             steps.Leave: self._leave,
             steps.Fence: lambda context, step: True,  # every access takes effect at once, so only observers care
         }
-        engine = AsyncEngine(self.handlers)
+        self._engine = engine = AsyncEngine(state, self.handlers)
         self.handlers |= {steps.Async: engine.start, steps.Commit: engine.commit, steps.Wait: engine.wait}
         threads = state.threads
         registers = Registers(state.domain, threads.count)
@@ -78,7 +78,7 @@ class Batch:
         while True:
             while group := scheduler.take():
                 self._run_group(group)
-            if scheduler.parked and livelock.has_recurred(scheduler.parked):
+            if scheduler.parked and livelock.has_recurred(scheduler.parked) and not self._engine.land_next():
                 self.polls_global_memory = livelock.has_seen_global_accesses
                 return False
             if scheduler.parked and self.state.settings.takes_turns and livelock.has_polled_long():
@@ -86,8 +86,9 @@ class Batch:
                 return False
             for waiting in (sync.exchanges, sync.barriers, sync.cluster_barrier):
                 self.resume_all(waiting.release())
+            has_landed = not scheduler.has_work and self._engine.land_next()
             scheduler.unpark()
-            if not scheduler.has_work:
+            if not (scheduler.has_work or has_landed):
                 return not self.state.threads.is_live.any()
 
     def deadlock(self) -> Fault:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
+from ptxrw.analysis.waiting_loops import only_waits
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.steps import Assign, Barrier, Call, Exchange, Jump, Leave, PartialMeaning, Require, Step
@@ -90,6 +91,12 @@ class DecodedRoutine:
     def repeat_turn(self, header: int) -> int:
         """Returns the turn of lanes that have taken a back edge to this position."""
         return self._repeat_turns.get(header, self.turns[header])
+
+    @cached_property
+    def waiting_loops(self) -> frozenset[int]:
+        """The first positions of the loops that nothing but a change of an mbarrier can end."""
+        polling = (loop for header, loop in self.flow.loops.items() if header.start in self.polling_loops)
+        return frozenset(loop.header.start for loop in polling if only_waits(self.flow, loop))
 
     @cached_property
     def polling_loops(self) -> frozenset[int]:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from ptxrw.ir.program import Operation, Program, Routine
-from ptxrw.ir.steps import Atomic
-from ptxrw.ir.structure import map_terms
+from ptxrw.ir.structure import map_atomics, map_terms
 from ptxrw.launch import Launch
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.results import FinalBuffer, changed_chunks
@@ -110,12 +109,9 @@ def _decode(choices: Settings, domain: Domain, fused: Sequence[Operation], opera
     changes_floats = choices.error or choices.nan_payload or choices.undefined_nans or choices.fusion
     if decoded.effects is None or not (changes_floats or choices.first_candidate or choices.other_division):
         return decoded
-    effects = tuple(
-        replace(step, new=with_errors(step.new, choices.error, is_atomic=True))
-        if isinstance(step, Atomic) and choices.error
-        else step
-        for step in decoded.effects
-    )
+    effects, error = decoded.effects, choices.error
+    if error is not None:
+        effects = map_atomics(effects, lambda step: replace(step, new=with_errors(step.new, error, is_atomic=True)))
     return replace(decoded, effects=effects, assignments=map_terms(decoded.assignments, changed))
 
 

@@ -50,6 +50,7 @@ class Choices:
     takes_turns: bool = False  # a batch that polls global memory lets others run, even if its state never repeats
     lanes_apart: bool = False  # `activemask` finds each lane alone
     late_phases: bool = False  # a thread's first few tests of each phase of an mbarrier fail
+    late_work: bool = False  # asynchronous work lands as late as it may. No race detector can follow such a run
     atomic_order: int | None = None  # seeds the order of the atomics that collide; None is the order of the lanes
     arrangement: Arrangement = Arrangement.APART
     error: ErrorDirection | None = None  # inexact results are off by as much as they may be

@@ -124,11 +124,14 @@ def store(context: InstructionContext, step: MemoryStore) -> bool:
 
 def atomic(context: InstructionContext, step: Atomic) -> bool:
     if part := active_lanes(context, step.access):
-        resolved = part.resolve(request_of(part, step.access, writes=True))
-        _set_results(
-            context, part, [step.old], [_joined(resolved, [_update(part, step, target) for target in resolved])]
-        )
+        _set_results(context, part, [step.old], [update(part, step, request_of(part, step.access, writes=True))])
     return True
+
+
+def update(context: InstructionContext, step: Atomic, request: AccessRequest) -> Lanes:
+    """Runs the atomic at each address, and returns what it found there."""
+    resolved = context.resolve(request)
+    return _joined(resolved, [_update(context, step, target) for target in resolved])
 
 
 def _update(context: InstructionContext, step: Atomic, target: ResolvedAccess) -> Lanes:

@@ -14,7 +14,7 @@ from ptxrw.dimensions import WARP_SIZE
 from ptxrw.inputs.sampling import thread_count
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Program, Routine
-from ptxrw.ir.steps import Atomic, Exchange, MbarrierTest, MemoryStep
+from ptxrw.ir.steps import Async, Atomic, Exchange, MbarrierTest, MemoryStep
 from ptxrw.launch import ElementType, Launch
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.differences import Buffers
@@ -189,7 +189,17 @@ class KernelRuns:
         size = min(threads // _FEWEST_BATCHES, self.choices.batch_threads) if threads > _MOST_SERIALISED_THREADS else 1
         orders = [replace(self.choices, order=order, batch_threads=size) for order in (Order.FORWARD, Order.BACKWARD)]
         seeds = _ATOMIC_ORDER_SEEDS if self.has_ordered_atomics else ()
-        return self._runs(*orders, *(replace(self.choices, atomic_order=seed) for seed in seeds))
+        return [
+            *self._runs(*orders, *(replace(self.choices, atomic_order=seed) for seed in seeds)),
+            *self.with_late_work,
+        ]
+
+    @cached_property
+    def with_late_work(self) -> list[Execution]:
+        """The run in which asynchronous work lands as late as it may."""
+        steps = (step for each in self.reached if not each.assignments for step in each.effects or ())
+        has_work = any(isinstance(step, Async) for step in steps)
+        return self._runs(replace(self.choices, late_work=True)) if has_work else []
 
     @cached_property
     def with_lanes_in_turn(self) -> list[Execution]:

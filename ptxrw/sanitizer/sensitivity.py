@@ -68,8 +68,8 @@ class Sensitivity:
 
     @cached_property
     def schedule_dependent_elements(self) -> dict[str, Indices]:
-        """The elements of each buffer that move with the order in which threads communicate, other than by rounding."""
-        return self._moved_elements(self.runs.with_other_schedules) if self.communicates else {}
+        """The elements of each buffer that move with the order of threads and of their work, other than by rounding."""
+        return self._moved_elements(self.runs.with_other_schedules if self.communicates else self.runs.with_late_work)
 
     @cached_property
     def _further_moved_elements(self) -> dict[str, Indices]:

@@ -128,6 +128,34 @@ def test_a_pipeline_of_bulk_copies_between_specialised_warps(order):
     assert words(run(shared(body), launch_of(64), order=order))[:32] == [2 * lane + 32 for lane in range(32)]
 
 
+BACK_OFF = """
+    setp.eq.u32 %p0, %r0, 0; @%p0 mbarrier.init.shared.b64 [full], 33; bar.sync 0;
+    mbarrier.arrive.shared.b64 %d4, [full]; mov.u32 %r4, 0; mov.u64 %d5, %globaltimer;
+    WAIT: add.u32 %r4, %r4, 1; setp.lt.u32 %p1, %r4, 16; @%p1 bra TEST;
+    mov.u64 %d6, %globaltimer; sub.u64 %d6, %d6, %d5; cvt.u32.u64 %r5, %d6; nanosleep.u32 %r5; {}
+    TEST: mbarrier.try_wait.shared.b64 %p2, [full], %d4; {} @!%p2 bra WAIT;
+"""
+
+
+def test_a_wait_that_counts_reads_a_clock_and_sleeps_is_a_deadlock():
+    fault = run(shared(BACK_OFF.format("", "")), step_limit=1000).fault
+    assert fault.kind is FaultKind.DEADLOCK
+    assert "lacks 1 arrival" in fault.message
+
+
+@pytest.mark.parametrize(
+    "way_out",
+    [
+        ("setp.gt.u32 %p3, %r4, 40; @%p3 ret;", ""),
+        ("setp.gt.u32 %p3, %r4, 40; @%p3 bra END;", ""),
+        ("", "setp.gt.or.u32 %p2, %r4, 40, %p2;"),
+        ("setp.eq.and.u32 %p3, %r4, 40, %p0; @%p3 mbarrier.arrive.shared.b64 _, [full];", ""),
+    ],
+)
+def test_a_wait_that_can_give_up_is_no_deadlock(way_out):
+    assert run(shared(BACK_OFF.format(*way_out) + "END:")).fault is None
+
+
 def test_an_arrival_gives_the_pending_count():
     body = """
         mbarrier.init.shared.b64 [full], 9; mbarrier.arrive.noComplete.shared.b64 %d4, [full], 2;

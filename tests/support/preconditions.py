@@ -19,6 +19,7 @@ setp.eq.u32 %p10, %r0, 0; setp.lt.u32 %p11, %r0, 32; setp.lt.u32 %p12, %r0, 16;
 FRAGMENT = "wmma.load.a.sync.aligned.row.m16n16k16.shared.f16 {%r20, %r21, %r22, %r23, %r24, %r25, %r26, %r27}"
 INIT = "@%p10 mbarrier.init.shared.b64 [full], 1; bar.sync 0;"
 MEET = "barrier.cluster.arrive; barrier.cluster.wait;"
+POLL = "POLL: mbarrier.try_wait.parity.acquire.cluster.shared.b64 %p0, [full], 0; @!%p0 bra POLL;"
 PARTNER = "mov.u32 %r5, %cluster_ctarank; xor.b32 %r6, %r5, 1; mov.u32 %r7, full;"
 CALL = """{ .param .b32 x; .param .b32 y; st.param.b32 [x], 0;
     shape: .callprototype (.param .b32 _) _ (.param .b32 _); listed: .calltargets narrow;
@@ -85,10 +86,24 @@ CASES = {
     ),
     "a store that signals another block": Case(
         "broken-precondition",
-        f"""{INIT} {MEET} {PARTNER} mapa.shared::cluster.u32 %r8, %r10, %r6;
-        mapa.shared::cluster.u32 %r7, %r7, <<%r6|%r5>>;
+        f"""{INIT} @%p10 mbarrier.arrive.expect_tx.shared.b64 _, [full], 4; {MEET} {PARTNER}
+        mapa.shared::cluster.u32 %r8, %r10, %r6; mapa.shared::cluster.u32 %r7, %r7, <<%r6|%r5>>;
         @%p10 st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%r8], 1, [%r7]; // here
-        {MEET}""",
+        {POLL} {MEET}""",
+    ),
+    "a reduction into its own block": Case(
+        "broken-precondition",
+        f"""{INIT} @%p10 mbarrier.arrive.expect_tx.shared.b64 _, [full], 4; {MEET} {PARTNER}
+        mov.u32 %r6, <<%r6|%r5>>; mapa.shared::cluster.u32 %r8, %r10, %r6; mapa.shared::cluster.u32 %r7, %r7, %r6;
+        @%p10 red.async.relaxed.cluster.shared::cluster.mbarrier::complete_tx::bytes.add.u32 [%r8], 1, [%r7]; // here
+        {POLL} {MEET}""",
+    ),
+    "a copy between blocks into its own": Case(
+        "broken-precondition",
+        f"""{INIT} @%p10 mbarrier.arrive.expect_tx.shared.b64 _, [full], 16; {MEET} {PARTNER} add.u32 %r9, %r10, 16;
+        mov.u32 %r6, <<%r6|%r5>>; mapa.shared::cluster.u32 %r8, %r10, %r6; mapa.shared::cluster.u32 %r7, %r7, %r6;
+        @%p10 cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%r8], [%r9], 16, [%r7]; // here
+        {POLL} {MEET}""",
     ),
     "a null function": Case("invalid-target", "mov.u64 %d4, <<narrow|0>>;" + CALL.replace("TARGETS", "shape")),
     "another prototype": Case("invalid-target", "mov.u64 %d4, <<narrow|wide>>;" + CALL.replace("TARGETS", "shape")),

@@ -77,6 +77,11 @@ def in_one_block(first: Term, second: Term) -> Term:
     return _rank(first).equals(_rank(second))
 
 
+def in_own_block(address: Term) -> Term:
+    """Whether an address of shared memory, generic or not, lies in the block of the thread."""
+    return _rank(address).equals(content(Special("%cluster_ctarank", TYPES["u32"])))
+
+
 trait(Trait.CLUSTER_ADDRESS | Trait.REMAPS_ADDRESS, "mapa")
 trait(Trait.CLUSTER_ADDRESS, "getctarank")
 trait(Trait.CLUSTER_ADDRESS, where=lambda spelling: "shared::cluster" in str(spelling))

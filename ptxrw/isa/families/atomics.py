@@ -6,7 +6,7 @@ from functools import partial
 from ptxrw.ir.arithmetic import lanewise, maximum, minimum
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.spaces import lies_in
-from ptxrw.ir.steps import Access, Async, Atomic, Queue
+from ptxrw.ir.steps import Access, Async, Atomic, ElementUpdate, Queue
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
 from ptxrw.isa.accesses import (
@@ -19,7 +19,7 @@ from ptxrw.isa.accesses import (
     with_cache_hint,
 )
 from ptxrw.isa.builder import StepBuilder
-from ptxrw.isa.families.copies import COUNTS_BYTES, completion_signal
+from ptxrw.isa.families.copies import COUNTS_BYTES, completion_signal, mmio_constraint
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.float_modifiers import format_of
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
@@ -126,6 +126,15 @@ def _updates(builder: StepBuilder, index: int) -> tuple[Atomic, ...]:
     return tuple(updates)
 
 
+def element_update(builder: StepBuilder, spelling: Spelling, target: Access) -> ElementUpdate:
+    """Returns how a copy reduces into its target, with the operation and the type of that spelling."""
+    size = spelling.type.size
+    access = replace(target, size=size, alignment=size, order="relaxed", scope="gpu", is_order_implied=True)
+    old, element = builder.result(8 * size), builder.result(8 * size)
+    new = _updated(spelling, access, old, element)
+    return ElementUpdate(element, Atomic(access, old, new, spelling.choice(_OPERATIONS) or ""))
+
+
 def _form(opcode: str, operation: str, operands: str) -> Form:
     orders = "relaxed|release" if opcode == "red" else "relaxed|acquire|release|acq_rel"
     return Form(
@@ -170,6 +179,21 @@ def update(builder: StepBuilder) -> None:
 )
 def update_and_signal(builder: StepBuilder) -> None:
     builder.do(Async(Queue.REMOTE, _updates(builder, 0), completion_signal(builder, builder.spelling.type.size)))
+
+
+@instruction(
+    Form(
+        "red async {mmio} release|relaxed gpu|sys {global} add u32|s32|u64|s64",
+        "[], T",
+        "8.7 sm_100",
+        effects=ASYNCHRONOUS_EFFECTS,
+        constraint=mmio_constraint,
+    )
+)
+def update_and_release(builder: StepBuilder) -> None:
+    is_mmio = "mmio" in builder.spelling
+    updates = (replace(each, access=replace(each.access, is_mmio=is_mmio)) for each in _updates(builder, 0))
+    builder.do(Async(Queue.REMOTE, tuple(updates)))
 
 
 def _policy_constraint(operation: BoundInstruction) -> str | None:

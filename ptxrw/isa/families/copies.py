@@ -1,4 +1,4 @@
-"""Asynchronous copies and stores that need no tensor map."""
+"""Asynchronous copies and stores of a few bytes, the groups of all copies, and what other copies share with these."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,23 +13,23 @@ from ptxrw.isa.accesses import (
     SPACES,
     access_at,
     needs,
+    ordered,
     space_named,
     with_cache_hint,
 )
-from ptxrw.isa.builder import StepBuilder
-from ptxrw.isa.families.addresses import in_block, in_one_block
+from ptxrw.isa.builder import NoMeaningError, StepBuilder
+from ptxrw.isa.families.addresses import in_block, in_one_block, in_own_block
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS, bytes_landed, mbarrier_at
-from ptxrw.isa.forms import BoundInstruction, Form, Spelling, constant_within, limits
+from ptxrw.isa.forms import BoundInstruction, Form, Spelling, constant_within
 from ptxrw.isa.operands import Address, Indexed
 from ptxrw.isa.table import instruction, requires
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import FALSE, Term, constant, select
 
 COUNTS_BYTES = "mbarrier::complete_tx::bytes"
+BULK_MINIMUM_VERSION = "8.0 sm_90"
 
 _COPY_MINIMUM_VERSION = "7.0 sm_80"
-_BULK_MINIMUM_VERSION = "8.0 sm_90"
-_BULK_ALIGNMENT = 16
 _MINIMUM_VERSIONS = {f"{PREFETCH_SIZES}|L2::cache_hint": "7.4"}
 
 
@@ -38,7 +38,7 @@ def _spaces(spelling: Spelling) -> list[str]:
     return [modifier for modifier in spelling.modifiers if modifier in SPACES.split("|")]
 
 
-def _direction_constraint(spelling: Spelling) -> str | None:
+def direction_constraint(spelling: Spelling) -> str | None:
     target, source = _spaces(spelling)
     wanted = "global" if "bulk_group" in spelling else "shared"
     if space_named(target) != wanted or source == "shared::cluster":
@@ -46,7 +46,12 @@ def _direction_constraint(spelling: Spelling) -> str | None:
     return None
 
 
-def _ends(builder: StepBuilder, alignment: int) -> tuple[Access, Access]:
+def mmio_constraint(spelling: Spelling) -> str | None:
+    return needs(spelling, "mmio", "release") or needs(spelling, "mmio", "sys")
+
+
+def ends_of_copy(builder: StepBuilder, alignment: int) -> tuple[Access, Access]:
+    """Returns the target and the source."""
     target, source = (
         replace(access_at(builder, index, 0, space_named(space)), alignment=alignment)
         for index, space in enumerate(_spaces(builder.spelling))
@@ -72,7 +77,7 @@ _COPY = Form(
     _COPY_MINIMUM_VERSION,
     _MINIMUM_VERSIONS,
     ASYNCHRONOUS_EFFECTS,
-    _direction_constraint,
+    direction_constraint,
     _size_constraint,
 )
 
@@ -80,7 +85,7 @@ _COPY = Form(
 @instruction(*with_cache_hint(_COPY))
 def copy(builder: StepBuilder) -> None:
     size = builder.read(2)
-    builder.do(Async(Queue.COPY, (Copy(*_ends(builder, builder.constant(2)), size, size),)))
+    builder.do(Async(Queue.COPY, (Copy(*ends_of_copy(builder, builder.constant(2)), size, size),)))
 
 
 @instruction(
@@ -93,52 +98,13 @@ def copy_and_fill(builder: StepBuilder) -> None:
     """The last operand is how many bytes to read, or a predicate that says to read none."""
     size, limit = builder.read(2), builder.read(3)
     copied = select(limit, constant(0, 32), size) if builder.type_of(3).kind is TypeKind.PREDICATE else limit
-    builder.do(Async(Queue.COPY, (Copy(*_ends(builder, builder.constant(2)), copied, filled=size),)))
+    builder.do(Async(Queue.COPY, (Copy(*ends_of_copy(builder, builder.constant(2)), copied, filled=size),)))
 
 
 @requires("cp", where=lambda spelling: spelling.choice("ca|cg"))
 def source_within_target(builder: StepBuilder) -> None:
     if len(builder.operands) > 3 and builder.type_of(3).name == "u32":
         builder.require(~builder.read(2).less(builder.read(3)), "it reads no more bytes than it writes")
-
-
-def _bulk(spaces: str, operands: str, since: str = _BULK_MINIMUM_VERSION) -> Form:
-    minimum_versions = {**_MINIMUM_VERSIONS, "weak": "9.3"}
-    check = limits({2: ("the size", range(0, 1 << 32, _BULK_ALIGNMENT))})
-    return Form(
-        f"cp async bulk {{weak}} {spaces}",
-        operands,
-        since,
-        minimum_versions,
-        ASYNCHRONOUS_EFFECTS,
-        _direction_constraint,
-        check,
-    )
-
-
-@instruction(
-    *with_cache_hint(
-        _bulk(f"shared::cluster global {COUNTS_BYTES}", "[], [], u32, []"),
-        _bulk(f"shared::cta global {COUNTS_BYTES}", "[], [], u32, []", "8.6 sm_90"),
-        _bulk(f"global {OWN_SHARED} bulk_group", "[], [], u32"),
-    ),
-    _bulk(f"shared::cluster shared::cta {COUNTS_BYTES}", "[], [], u32, []"),
-)
-def bulk_copy(builder: StepBuilder) -> None:
-    size = builder.read(2)
-    signal = bytes_landed(mbarrier_at(builder, 3, "shared"), size) if COUNTS_BYTES in builder.spelling else None
-    builder.do(Async(Queue.BULK, (Copy(*_ends(builder, _BULK_ALIGNMENT), size, size),), signal))
-
-
-@instruction(
-    *with_cache_hint(_bulk(f"shared::cluster global {COUNTS_BYTES} multicast::cluster", "[], [], u32, [], b16"))
-)
-def multicast_copy(builder: StepBuilder) -> None:
-    """One copy to each block whose bit is set, signalled at the same place in that block."""
-    (target, source), signal = _ends(builder, _BULK_ALIGNMENT), mbarrier_at(builder, 3, "shared")
-    size = builder.read(2)
-    for there, mbarrier in in_each_block(builder.read(4), target, signal):
-        builder.do(Async(Queue.BULK, (Copy(there, source, size, size),), bytes_landed(mbarrier, size)))
 
 
 def in_each_block(blocks: Term, *accesses: Access) -> Iterator[tuple[Access, ...]]:
@@ -158,7 +124,7 @@ def _queue(spelling: Spelling) -> Queue:
 
 def _grouping(modifiers: str, operands: str = "") -> Form:
     return Form(
-        f"cp async {modifiers}", operands, _COPY_MINIMUM_VERSION, {"bulk": _BULK_MINIMUM_VERSION}, ASYNCHRONOUS_EFFECTS
+        f"cp async {modifiers}", operands, _COPY_MINIMUM_VERSION, {"bulk": BULK_MINIMUM_VERSION}, ASYNCHRONOUS_EFFECTS
     )
 
 
@@ -197,6 +163,25 @@ def store_and_signal(builder: StepBuilder) -> None:
     builder.do(Async(Queue.REMOTE, (store,), completion_signal(builder, size)))
 
 
+@instruction(
+    Form(
+        "st async {mmio} {release|weak} {gpu|sys} {global} b8|b16|b32|b64|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64",
+        "[], T",
+        "8.1 sm_90",
+        {"release|mmio|gpu|sys|global": "8.7 sm_100"},
+        ASYNCHRONOUS_EFFECTS,
+        mmio_constraint,
+    )
+)
+def store_and_release(builder: StepBuilder) -> None:
+    """Nothing can wait for it. It completes with its block, or is seen by an acquire."""
+    if "release" not in builder.spelling or not builder.spelling.choice("gpu|sys"):
+        raise NoMeaningError
+    access = ordered(access_at(builder, 0, builder.spelling.type.size), builder.spelling)
+    store = MemoryStore(replace(access, is_mmio="mmio" in builder.spelling), (builder.read(1),))
+    builder.do(Async(Queue.REMOTE, (store,)))
+
+
 def completion_signal(builder: StepBuilder, size: int) -> MbarrierUpdate:
     """Tells the mbarrier in the last operand that so many bytes have landed, which releases them."""
     mbarrier = replace(mbarrier_at(builder, len(builder.operands) - 1), order="release", scope="cluster")
@@ -215,4 +200,6 @@ def mbarrier_beside_target(builder: StepBuilder) -> None:
         blocks = content(Special("%cluster_nctarank", TYPES["u32"]))
         builder.require(~blocks.equals(1), "its cluster has more than one block")
     target, mbarrier = builder.address(0), builder.address(addresses[-1])
+    if spelling.opcode == "red":
+        builder.require(~in_own_block(target), "its target lies in another block")
     builder.require(in_one_block(target, mbarrier), "its mbarrier lies in the same block as its target")

@@ -9,7 +9,7 @@ from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.steps import TILE_UNIT, PartialMeaning, PartialStep, ReadSource, TensorLoad
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TYPES
-from ptxrw.isa.accesses import ORDERS, OWN_SHARED, SCOPES, SHARED, access_at, needs, space_named
+from ptxrw.isa.accesses import ORDERS, SCOPES, SHARED, access_at, needs, space_named
 from ptxrw.isa.builder import StepBuilder, value_of
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
@@ -20,7 +20,7 @@ from ptxrw.isa.table import opaque, partial_meaning, requires, trait
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.term import constant
 
-_BULK_UNIT, _FILL_UNIT, _TILE_ALIGNMENT = 16, 8, 128  # in bytes
+_BULK_UNIT, _TILE_ALIGNMENT = 16, 128  # in bytes
 _SPACE = f"global|{SHARED}"
 _ORDER = f"{{{ORDERS}}} {{{SCOPES}}}"
 _REDUCTION = "and|or|xor|add|inc|dec|min|max"
@@ -95,10 +95,6 @@ def _coordinates_constraint(operation: BoundInstruction) -> str | None:
     return None
 
 
-def _device_constraint(spelling: Spelling) -> str | None:
-    return needs(spelling, "mmio", "release") or needs(spelling, "mmio", "sys")
-
-
 def _transfer(pattern: str, since: str, operands: str = _SOURCES) -> Form:
     effects = ASYNCHRONOUS_EFFECTS | Effect.OTHER
     return Form(pattern, operands, since, _MINIMUM_VERSIONS, effects, check=_copy_constraint, approximate=True)
@@ -157,22 +153,6 @@ opaque(
     _transfer("fabric submit commit_group", "9.5 sm_100", ""),
     _transfer("fabric wait sync_restrict::read", "9.5 sm_100", "imm"),
     Form(
-        "st async {mmio} {release|weak} {gpu|sys} {global} b8|b16|b32|b64|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64",
-        "[], T",
-        "8.1 sm_90",
-        {"release|mmio|gpu|sys|global": "8.7 sm_100"},
-        ASYNCHRONOUS_EFFECTS,
-        _device_constraint,
-    ),
-    Form(
-        "red async {mmio} release|relaxed gpu|sys {global} add u32|s32|u64|s64",
-        "[], T",
-        "8.7 sm_100",
-        effects=ASYNCHRONOUS_EFFECTS,
-        constraint=_device_constraint,
-    ),
-    Form(f"st bulk {{weak}} {{{OWN_SHARED}}}", "[], any, imm", "8.6 sm_100", effects=Effect.WRITES_MEMORY),
-    Form(
         "discard {global} L2",
         "[], imm",
         "7.4 sm_80",
@@ -182,12 +162,12 @@ opaque(
 )
 
 
-def _is_opaque_bulk_transfer(spelling: Spelling) -> bool:
+def _is_special_bulk_transfer(spelling: Spelling) -> bool:
     is_special = any(modifier.startswith(("reduce", "prefetch", "cp_mask")) for modifier in spelling.modifiers)
     return "bulk" in spelling and "tensor" not in spelling and is_special
 
 
-@requires("cp", where=_is_opaque_bulk_transfer)
+@requires("cp", where=_is_special_bulk_transfer)
 def whole_units(builder: StepBuilder) -> None:
     spaces = [space_named(modifier) for modifier in builder.spelling.modifiers if modifier in _SPACE.split("|")]
     for index, space in enumerate(spaces[: len(builder.operands)]):
@@ -206,12 +186,6 @@ def aligned_tile(builder: StepBuilder) -> None:
     index = 1 if "bulk_group" in builder.spelling else 0
     if index < len(builder.operands):
         builder.require_alignment(access_at(builder, index, 0, "shared"), _TILE_ALIGNMENT, "its tile")
-
-
-@requires("st", where=lambda spelling: "bulk" in spelling)
-def whole_words_of_shared_memory(builder: StepBuilder) -> None:
-    builder.require_space(access_at(builder, 0, 0), "shared")
-    _require_size(builder, 1, _FILL_UNIT)
 
 
 @requires("multimem", where=lambda spelling: "cp" not in spelling)

@@ -411,6 +411,8 @@ def _check_supported(paths: PathConditions, view: InstructionView, step: steps.S
             raise UndecidedError("the proof under a launch does not cover mbarriers and bulk copies")
         case steps.Async(queue, _, signal) | steps.Commit(queue, signal) if signal or queue is not steps.Queue.COPY:
             raise UndecidedError("the proof under a launch does not cover mbarriers and bulk copies")
+        case steps.Copy() if step is view.current_step or step.update or step.byte_mask is not None or step.ignored:
+            raise UndecidedError(f"the proof under a launch does not cover {view.operation.kind}")
         case steps.Call(Callee(name)) if name != "__assertfail" and view.program.routine_called(name) is None:
             raise UndecidedError(f"the proof under a launch does not cover calls to {name}")
         case steps.Async() | steps.Commit() | steps.Wait() if is_forked:

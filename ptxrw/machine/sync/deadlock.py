@@ -85,6 +85,7 @@ class LivelockDetector:
         self._state, self._sync = state, sync
         self._changes: tuple[int, int] | None = None
         self._idle_rounds = 0
+        self._standstill: tuple[object, ...] | None = None  # of the last round, if all its loops only wait
         self._snapshots: set[Hashable] = set()
         self._global_accesses = 0  # up to the first of the snapshots
         self._poll = (0, -1, 0)  # its rounds so far, and the counts of changes and global accesses at the last
@@ -101,6 +102,9 @@ class LivelockDetector:
         return self._poll[0] >= _LONG_POLL
 
     def has_recurred(self, spinning: list[LaneGroup]) -> bool:
+        if self._only_waits_again(spinning):
+            self._global_accesses = self._state.memory.global_accesses
+            return True
         changes = (self._state.changes, self._state.private_changes)
         self._idle_rounds = self._idle_rounds + 1 if changes == self._changes else 0
         self._changes = changes
@@ -111,6 +115,15 @@ class LivelockDetector:
         known = len(self._snapshots)
         self._snapshots.add(self._snapshot(spinning))
         return len(self._snapshots) == known
+
+    def _only_waits_again(self, spinning: list[LaneGroup]) -> bool:
+        """Says whether a whole round has run only loops that wait for mbarriers, which no clock or counter ends."""
+        last, self._standstill = self._standstill, None
+        if all(group.position in group.frame.code.waiting_loops for group in spinning):
+            places = {(group.frame, group.position, group.lanes.tobytes()) for group in spinning}
+            live = np.count_nonzero(self._state.threads.is_live)
+            self._standstill = (self._state.changes, live, places, list(self._sync.waiting()))
+        return last is not None and last == self._standstill
 
     def _snapshot(self, spinning: list[LaneGroup]) -> Hashable:
         places = [(group.frame, group.position, group.lanes) for group in spinning]
