@@ -1,6 +1,7 @@
 """Live registers: those that may still be read. A set of registers is a bit mask of their indices."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from operator import or_
 from typing import Generic
 
@@ -39,6 +40,16 @@ class Liveness(Generic[Op]):
             index = mask.bit_length() - 1
             yield self._flow.routine.registers[index]
             mask ^= 1 << index
+
+    def live_at(self, position: int) -> set[Register]:
+        """Returns the registers that are live just before the operation at that position."""
+        block = self._flow.block_at(position)
+        if position == block.start or block is self._flow.exit:
+            return self.live_in(block)
+        live = reduce(or_, (self._live_in[each] for each in self._flow.graph.successors(block)), 0)
+        for operation in reversed(block.operations[position - block.start :]):
+            live = _live_before(operation, live)
+        return set(self._registers(live))
 
     def live_in(self, block: Block[Op]) -> set[Register]:
         return set(self._registers(self._live_in[block]))

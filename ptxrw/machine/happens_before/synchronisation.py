@@ -179,16 +179,20 @@ class Synchronisation:
             return
         waiters, self.last_barrier = np.concatenate([view.lanes for view in waiting]), waiting[-1].operation
         if step.level == "block":
-            self._complete_in_blocks(views, step, waiters)
+            self._complete_in_blocks(views, waiters)
         else:
             self._complete_in_clusters(waiters)
         self.met_at["block"][waiters] = self.met_at[step.level][waiters] = self.ordering.now
 
-    def _complete_in_blocks(self, views: Sequence[InstructionView], step: Barrier, waiters: Indices) -> None:
+    def _complete_in_blocks(self, views: Sequence[InstructionView], waiters: Indices) -> None:
         threads = self._threads
-        is_for_all = step.count is None or (step.count.value or threads.per_block) >= threads.per_block
+        is_for_all = np.ones(threads.block_count, np.bool_)
+        for view in filter(_waits, views):
+            if isinstance(step := view.current_step, Barrier) and step.count is not None:
+                counts = view.integers(step.count, Purpose.COUNT)
+                is_for_all[threads.block[view.lanes]] = (counts == 0) | (counts >= threads.per_block)
         has_arrived = lanes_among(views)
-        has_exited, numbers = ~threads.is_live & ~has_arrived & is_for_all, barrier_numbers(views)
+        has_exited, numbers = ~threads.is_live & ~has_arrived & is_for_all[threads.block], barrier_numbers(views)
         for block, rows in grouped(threads.block[waiters]):
             members = threads.all[block * threads.per_block :][: threads.per_block]
             released = [*self._block_arrivals[numbers[block]].released(members[has_arrived[members]])]

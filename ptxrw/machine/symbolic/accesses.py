@@ -13,7 +13,7 @@ import numpy as np
 
 from ptxrw.ir.program import Routine
 from ptxrw.ir.spaces import ADDRESS_WIDTH
-from ptxrw.ir.steps import Access, Atomic, MemoryLoad, MemoryStore
+from ptxrw.ir.steps import Access, Atomic, MbarrierInit, MemoryLoad, MemoryStore
 from ptxrw.ir.symbols import Register, registers_of
 from ptxrw.ir.types import TypeKind
 from ptxrw.launch.contents import Contents
@@ -194,7 +194,7 @@ class SymbolicAccess:
         self._targets = _AddressResolver(symbolic, context, access, self._conditions, writes=writes).targets()
         self._domain.work += _TARGET_WORK * len(self._targets)
         for region in dict.fromkeys(target.region for target in self._targets):
-            symbolic.requirements.add(context, access, region)
+            symbolic.requirements.add(context, access, region, context.current_step, writes=writes)
         for target in self._targets if order_for_other_grids(access) != UNORDERED else ():
             if target.region.space == "global":
                 symbolic.requirements.add_ordered(context, self._lanes[target.row], target.region, target.offset)
@@ -218,6 +218,15 @@ class SymbolicAccess:
                     self._record(target, StoredValue(value, offset, size), condition, offset, size)
                     target.storage.put_if(condition, offset, size, value)
         self._context.note_change()
+
+    def reserve(self, step: MbarrierInit) -> None:
+        """Keeps other accesses off the bytes of an mbarrier, from its initialisation until it is invalidated."""
+        for target in self._targets:
+            if isinstance(target.offset, int) and (history := self._symbolic.history_of(target.region)):
+                history.mbarriers.discard(target.offset)
+                self._record(target, object(), TRUE, target.offset, self._access.size)
+                if step.count is not None:
+                    history.mbarriers.add(target.offset)
 
     def update(self, step: Atomic) -> None:
         context, size, kind = self._context, self._access.size, self._commuting_class(step)
@@ -319,9 +328,9 @@ class SymbolicAccess:
         """Hands the access to the race checker."""
         context, order, lane = self._context, self._symbolic.order, self._lanes[target.row]
         if target.region.space == "shared" and context.threads.block_count > 1:
-            order.note_shared_access(context, self._access, lane, offset // target.region.stride)
+            order.note_shared_access(context, self._access, lane, offset // target.region.stride, context.time)
         if (history := self._symbolic.history_of(target.region)) is not None:
-            is_plain = self._access.order == "weak"
+            is_plain = self._access.order == "weak" and not isinstance(context.current_step, MbarrierInit)
             history.add(
                 AccessRecord(order, lane, context.time, kind, condition, context.operation, is_plain), offset, size
             )

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
+import numpy as np
+
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Access, Atomic, MemoryStore
+from ptxrw.ir.steps import Access, Async, Atomic, Barrier, Fence, MbarrierInit, Queue, Step
 from ptxrw.machine.faults import FaultKind
-from ptxrw.machine.lanes import broadcast
+from ptxrw.machine.lanes import Flags, broadcast
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView
 from ptxrw.machine.symbolic.domain import RelocatableDomain
@@ -61,8 +63,8 @@ class AccessRequirements:
     out_of_order: Operation | None = None
     _last_ordered: dict[Threads, dict[int, tuple[str, int]]] = field(default_factory=dict)  # of each lane
 
-    def add(self, view: InstructionView, access: Access, region: Region) -> None:
-        operation, step = view.operation, view.current_step
+    def add(self, view: InstructionView, access: Access, region: Region, step: Step | None, *, writes: bool) -> None:
+        operation = view.operation
         if access.alignment > region.alignment:
             self.alignments.setdefault((region, access.alignment), operation)
         if region.space != "global":
@@ -72,7 +74,7 @@ class AccessRequirements:
         has_default_scope = isinstance(step, Atomic) and access.scope == "gpu"
         if access.order != "weak" and access.scope not in SCOPES_WITHIN_LAUNCH and not has_default_scope:
             reject_external_synchronisation(operation)
-        if isinstance(step, MemoryStore | Atomic):
+        if writes:
             self.writes.setdefault((region.name, order_for_other_grids(access)), operation)
         elif view.threads in self._last_ordered:
             self.out_of_order = self.out_of_order or operation
@@ -123,6 +125,22 @@ class SymbolicContext:
             histories[region] = RegionHistory(region, self.side_conditions.conflicts, self.domain.normaliser)
         return histories[region]
 
+    def synchronise(self, view: InstructionView, step: Step) -> None:
+        """Adds the edges of a step to happens-before. A fence counts only if it always runs, and orders all memory."""
+        order = self.order
+        match step:
+            case Fence(proxy=None, limit="mbarrier_init") if not self.paths.arms:
+                order.mbarriers.publish(view)
+            case Fence(proxy=proxy, limit=limit) if self.paths.arms or (limit and not proxy):
+                return
+            case Barrier(level="block"):
+                order.barriers.arrive(view, step)
+            case Barrier(orders_memory=False) | MbarrierInit():
+                order.is_complete = False
+            case Async(queue) if queue is not Queue.COPY:
+                order.is_complete = False
+        order.synchronisation.step(view, step)
+
     def conditions(self, view: InstructionView, condition: Term) -> list[Term]:
         """Evaluates a condition in each lane. It is TRUE or FALSE wherever the path or the oracle decides it."""
         if condition is TRUE:
@@ -141,3 +159,7 @@ def values_of(view: InstructionView, term: Term) -> list[Value]:
     """Evaluates a term, and returns one value for each lane even if all agree."""
     values: list[Value] = broadcast(view.value(term), len(view.lanes)).tolist()
     return values
+
+
+def may_hold(guards: Sequence[Term]) -> Flags:
+    return np.array([guard is not FALSE for guard in guards])

@@ -4,7 +4,7 @@ At a branch on data the lanes take each arm in turn, under its condition, up to 
 are merged. A step whose result would depend on the schedule raises `UndecidedError`.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -28,38 +28,37 @@ from ptxrw.machine.decoding import DecodedRoutine
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultError, FaultKind
 from ptxrw.machine.grid import Grid
-from ptxrw.machine.lanes import Flags, Indices, broadcast
+from ptxrw.machine.lanes import Indices, broadcast
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
-from ptxrw.machine.observer import InstructionView, MemoryAccess
-from ptxrw.machine.preconditions import PreconditionChecker
+from ptxrw.machine.observer import InstructionView
 from ptxrw.machine.runtime import Runtime
 from ptxrw.machine.scheduler import Scheduler
 from ptxrw.machine.settings import Settings
 from ptxrw.machine.symbolic.accesses import SymbolicAccess
 from ptxrw.machine.symbolic.context import (
-    SCOPES_WITHIN_LAUNCH,
     AccessRequirements,
     SideConditions,
     SymbolicContext,
-    reject_external_synchronisation,
+    may_hold,
     values_of,
 )
 from ptxrw.machine.symbolic.domain import RelocatableDomain
-from ptxrw.machine.symbolic.paths import CachedOracle, Oracle, PathConditions
-from ptxrw.machine.symbolic.races import READ, AccessRecord, BatchOrder, RegionHistory, StoredValue
-from ptxrw.machine.symbolic.values import as_term, choose, lanes_from
-from ptxrw.machine.sync.mbarrier import Mbarrier
-from ptxrw.machine.threads import Threads
+from ptxrw.machine.symbolic.inputs import OpaqueAddress
+from ptxrw.machine.symbolic.observation import SymbolicObserver
+from ptxrw.machine.symbolic.paths import CachedOracle, Oracle
+from ptxrw.machine.symbolic.races import BatchOrder, RegionHistory
+from ptxrw.machine.symbolic.supported import check_supported
+from ptxrw.machine.symbolic.values import Value, as_term, choose, lanes_from
 from ptxrw.terms.evaluation import Lanes
-from ptxrw.terms.term import FALSE, TRUE, Term, constant, symbol
+from ptxrw.terms.term import FALSE, Term, constant, symbol
 from ptxrw.terms.walk import inputs
 from ptxrw.undecided import UndecidedError
 
 _STEP_LIMIT = 200_000
 _FORKS_PER_FEASIBILITY_CHECK = 8
 _ARM_WORK = 20  # for each lane
-_NESTED_SPACES = (("param", "global"), ("local", "param"))  # where a kernel's parameters lie, and a function's
+_PARITY = symbol(steps.Result(-1), 1)
 
 
 class SymbolicGrid(Grid):
@@ -73,7 +72,7 @@ class SymbolicGrid(Grid):
         self._domain = RelocatableDomain(oracle.inputs, oracle.normaliser, names)
         self._oracle = CachedOracle(oracle)
         self._liveness_of = cache(Liveness)
-        self._observer = _SymbolicObserver()
+        self._observer = SymbolicObserver()
         settings = Settings(deadline=budget, batch_threads=1, step_limit=_STEP_LIMIT, observers=(self._observer,))
         super().__init__(program, kernel, launch, settings, self._domain)
         self._domain.use_layout(self.memory.layout)
@@ -96,75 +95,14 @@ class SymbolicGrid(Grid):
                 raise UndecidedError("whether setmaxnreg ends depends on the assembler", decoded.operation.line)
 
     @property
+    def has_elections(self) -> bool:
+        return any(Trait.ELECTS in decoded.operation.traits for decoded in self.reached)
+
+    @property
     def uses_windows(self) -> bool:
         """Whether some result is computed from the generic address at which a state space begins."""
         values = (step.value for decoded in self.reached for step in decoded.assignments)
         return any(isinstance(leaf.attribute, Window) for leaf in inputs(values))
-
-
-class _SymbolicObserver(PreconditionChecker):
-    """Checks preconditions on unknown values, and tells the race checker of barriers, exits and copies."""
-
-    def __init__(self) -> None:
-        self.contexts: dict[Threads, SymbolicContext] = {}
-
-    def _conditions(self, view: InstructionView, condition: Term) -> list[Term]:
-        return self.contexts[view.threads].conditions(view, condition)
-
-    def guards(self, view: InstructionView) -> Lanes:
-        return lanes_from(self._conditions(view, view.decoded.guard))
-
-    def may_run(self, view: InstructionView) -> Flags:
-        return _may_hold(self._conditions(view, view.decoded.guard))
-
-    def in_spaces(self, view: InstructionView, requirement: steps.Require) -> Flags:
-        """An address lies where the regions do that it is computed from."""
-        domain, addresses = self.contexts[view.threads].domain, values_of(view, requirement.subject)
-        allowed: set[str | None] = {requirement.space, *requirement.spaces}
-        allowed |= {inner for inner, outer in _NESTED_SPACES if outer in allowed}
-        is_met = {each: all(region.space in allowed for region in domain.regions_in(each)) for each in set(addresses)}
-        is_used = _may_hold(self._conditions(view, requirement.access.when if requirement.access else TRUE))
-        return np.asarray(np.array([is_met[address] for address in addresses]) | ~is_used)
-
-    def aligned(self, view: InstructionView, requirement: steps.Require) -> Flags:
-        """Checks the offset within a region, and records what is asked of the region's own alignment."""
-        symbolic, access = self.contexts[view.threads], requirement.access
-        assert access is not None
-        for address in set(values_of(view, access.address)):
-            for region in symbolic.domain.regions_in(address):
-                if access.alignment > region.alignment:
-                    symbolic.requirements.alignments.setdefault((region, access.alignment), view.operation)
-        return np.asarray(view.integers(access.address, Purpose.ADDRESS) % access.alignment == 0)
-
-    def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
-        self.contexts.pop(threads).order.check_owners_outlive_accesses()
-
-    def barrier_completed(self, views: Sequence[InstructionView], step: steps.Barrier) -> None:
-        super().barrier_completed(views, step)
-        self.contexts[views[0].threads].order.synchronisation.barrier(views, step)
-
-    def exchanged(self, views: Sequence[InstructionView], step: steps.Exchange) -> None:
-        symbolic = self.contexts[views[0].threads]
-        if not symbolic.paths.arms:
-            symbolic.order.synchronisation.exchange(views, step)
-
-    def exited(self, view: InstructionView) -> None:
-        synchronisation = self.contexts[view.threads].order.synchronisation
-        synchronisation.ordering.now = view.time
-        synchronisation.exit(view.lanes, ["block"])  # an exit releases nothing to other multiprocessors
-
-    def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
-        super().accessed(view, access)
-        symbolic = self.contexts[view.threads]
-        if access.queue is None or (history := symbolic.history_of(access.region)) is None:
-            return
-        symbolic.requirements.add(view, access.access, access.region)
-        tickets = symbolic.order.synchronisation.copies.tickets(access.lanes, writing=bool(access.written))
-        columns = access.lanes, access.offsets, tickets, (access.written or access.read)[0]
-        for lane, offset, ticket, value in zip(*(column.tolist() for column in columns), strict=True):
-            kind = StoredValue(value, offset, access.size) if access.written else READ
-            copied = AccessRecord(symbolic.order, lane, -ticket, kind, TRUE, view.operation, is_plain=True)
-            history.add(copied, offset, access.size)
 
 
 class _Successor(NamedTuple):
@@ -199,6 +137,7 @@ class _ForkingBatch(Batch):
         self._symbolic, self._paths, self._domain = symbolic, symbolic.paths, symbolic.domain
         self._liveness_of = liveness_of
         self._joins: list[_JoinPoint] = []
+        self._mbarrier_states: dict[Value, tuple[int, int]] = {}  # the address and the phase that each stands for
         self._concrete_handlers = self.handlers
         self.handlers = dict.fromkeys(self.handlers, self._step)
 
@@ -206,7 +145,7 @@ class _ForkingBatch(Batch):
         decoded, following = context.decoded, context.operation.position + 1
         guards = self._symbolic.conditions(context, decoded.guard)
         if all(guard.value is not None for guard in guards):
-            holds = _may_hold(guards)
+            holds = may_hold(guards)
             if active := context.where(holds):
                 self.resume(active)
             if idle := context.where(~holds):
@@ -318,8 +257,8 @@ class _ForkingBatch(Batch):
 
     def _step(self, context: InstructionContext, step: steps.Step) -> bool:
         symbolic = self._symbolic
-        _check_supported(self._paths, context, step)
-        symbolic.order.synchronisation.step(context, step)
+        check_supported(self._paths, context, step)
+        symbolic.synchronise(context, step)
         match step:
             case steps.MemoryLoad():
                 SymbolicAccess(symbolic, context, step.access, writes=False).load(step)
@@ -327,6 +266,14 @@ class _ForkingBatch(Batch):
                 SymbolicAccess(symbolic, context, step.access, writes=True).store(step)
             case steps.Atomic():
                 SymbolicAccess(symbolic, context, step.access, writes=True).update(step)
+            case steps.MbarrierInit():
+                self._concrete_handlers[type(step)](context, step)
+                SymbolicAccess(symbolic, context, step.access, writes=True).reserve(step)
+            case steps.MbarrierUpdate(phase=Term() as state) if context.decoded.assignments:
+                self._concrete_handlers[type(step)](context, step)
+                self._hide_state(context, step, state)
+            case steps.MbarrierTest(state=Term() as state):
+                self._concrete_handlers[type(step)](context, self._with_parity_of(context, step, state))
             case steps.Leave("trap") | steps.Call(Callee("__assertfail")) if self._paths.arms:
                 kind = FaultKind.TRAP if isinstance(step, steps.Leave) else FaultKind.ASSERTION
                 conditions = list(map(self._paths.of, context.lanes.tolist()))
@@ -345,6 +292,21 @@ class _ForkingBatch(Batch):
             case _:
                 return self._concrete_handlers[type(step)](context, step)
         return True
+
+    def _hide_state(self, context: InstructionContext, step: steps.MbarrierUpdate, state: Term) -> None:
+        """The state that an arrival returns is opaque, and depends on the order of the arrivals."""
+        addresses, phases = context.integers(step.access.address, Purpose.ADDRESS), context.results[state]
+        states = [symbol(OpaqueAddress(object()), state.width) for _ in context.lanes]
+        self._mbarrier_states.update(zip(states, zip(addresses.tolist(), phases, strict=True), strict=True))
+        context.results[state] = lanes_from(states)
+
+    def _with_parity_of(self, context: InstructionContext, step: steps.MbarrierTest, state: Term) -> steps.MbarrierTest:
+        addresses = context.integers(step.access.address, Purpose.ADDRESS).tolist()
+        arrivals = [self._mbarrier_states.get(value, (None, 0)) for value in values_of(context, state)]
+        if [address for address, _ in arrivals] != addresses:
+            raise UndecidedError("this may not be a state that an arrival at this mbarrier has given")
+        context.give(_PARITY, np.array([phase % 2 for _, phase in arrivals]))
+        return replace(step, parity=_PARITY)
 
     def _is_unknown(self, context: InstructionContext, term: Term) -> bool:
         return any(isinstance(self._domain.number_of(value, Purpose.TARGET), Term) for value in context.value(term))
@@ -380,16 +342,12 @@ def _terms_of(view: InstructionView, term: Term) -> list[Term]:
     return [as_term(value, term.width) for value in values_of(view, term)]
 
 
-def _may_hold(guards: Sequence[Term]) -> Flags:
-    return np.array([guard is not FALSE for guard in guards])
-
-
 def _active_part(
     context: InstructionContext, guards: Sequence[Term]
 ) -> tuple[InstructionContext | None, dict[int, Term]]:
     """Returns the context of the lanes whose guard may hold, and the guard of each."""
     own = {lane: guard for lane, guard in zip(context.lanes.tolist(), guards, strict=True) if guard is not FALSE}
-    return context.where(_may_hold(guards)), own
+    return context.where(may_hold(guards)), own
 
 
 def _join_of(context: InstructionContext) -> int:
@@ -397,61 +355,3 @@ def _join_of(context: InstructionContext) -> int:
     flow = context.flow
     join = flow.post_dominator_ignoring_traps.get(flow.block_of(context.operation), flow.exit)
     return context.frame.code.end if join is flow.exit else join.start
-
-
-def _check_supported(paths: PathConditions, view: InstructionView, step: steps.Step) -> None:
-    """Rejects a step for which one symbolic run would not stand for every real run."""
-    is_forked = bool(paths.arms)
-    match step:
-        case steps.Sample(special):
-            raise UndecidedError(f"{special.name} is not fixed by the launch")
-        case steps.Exchange(members=None):
-            raise UndecidedError("which lanes take part here depends on the schedule")
-        case steps.MbarrierInit() | steps.MbarrierUpdate() | steps.MbarrierTest():
-            raise UndecidedError("the proof under a launch does not cover mbarriers and bulk copies")
-        case steps.Async(queue, _, signal) | steps.Commit(queue, signal) if signal or queue is not steps.Queue.COPY:
-            raise UndecidedError("the proof under a launch does not cover mbarriers and bulk copies")
-        case steps.Copy() if step is view.current_step or step.update or step.byte_mask is not None or step.ignored:
-            raise UndecidedError(f"the proof under a launch does not cover {view.operation.kind}")
-        case steps.Call(Callee(name)) if name != "__assertfail" and view.program.routine_called(name) is None:
-            raise UndecidedError(f"the proof under a launch does not cover calls to {name}")
-        case steps.Async() | steps.Commit() | steps.Wait() if is_forked:
-            raise UndecidedError("the data decides whether this step of an asynchronous copy happens")
-        case steps.Allocate() | steps.SaveStack() | steps.RestoreStack() if is_forked:
-            raise UndecidedError("the data decides whether the stack changes here")
-        case steps.Fence(scope=scope, proxy=proxy) if proxy or scope not in SCOPES_WITHIN_LAUNCH:
-            reject_external_synchronisation(view.operation)
-        case steps.Barrier():
-            _check_barrier(paths, view, step)
-        case steps.Exchange() if paths.follows_conditional_barrier:
-            raise UndecidedError("lanes may wait here for others that the data holds at a barrier")
-        case steps.Exchange(members) if is_forked and members is not None:
-            _check_warps_converged(paths, view, view.integers(members, Purpose.LANE))
-
-
-def _check_barrier(paths: PathConditions, view: InstructionView, step: steps.Barrier) -> None:
-    # Where only some warps make a barrier complete, the schedule may decide which.
-    whole_block = view.threads.warps_per_block * WARP_SIZE
-    is_partial = step.count is not None and (view.integers(step.count, Purpose.COUNT) != whole_block).any()
-    if step.level == "block" and (is_partial or not step.waits):
-        raise UndecidedError("the proof under a launch covers only barriers at which the whole block waits")
-    if not step.orders_memory:
-        raise UndecidedError("the proof under a launch covers only barriers that order memory")
-    if paths.arms:
-        has_all_lanes = len(paths.arms[-1].path_conditions) == np.count_nonzero(view.threads.is_live)
-        if not has_all_lanes or step.level != "block" or step.tally or paths.follows_conditional_barrier:
-            raise UndecidedError("the data decides which threads come to this barrier")
-        for arm in paths.arms:
-            arm.has_barrier = True
-    elif paths.follows_conditional_barrier:
-        raise UndecidedError("this barrier follows one that is reached only for some data")
-
-
-def _check_warps_converged(paths: PathConditions, view: InstructionView, members: Indices) -> None:
-    """Checks that all members of an exchange are here, and that those of one warp have one path condition."""
-    threads = view.threads
-    warps = threads.warp[view.lanes]
-    conditions = set(zip(warps.tolist(), map(paths.of, view.lanes.tolist()), strict=True))
-    missing = members & threads.live_masks[warps] & ~threads.masks_of(view.lanes)[warps]
-    if missing.any() or len(conditions) > len(np.unique(warps)) or (members != members[0]).any():
-        raise UndecidedError("the data decides which lanes of a warp come here")

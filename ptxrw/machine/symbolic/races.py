@@ -1,7 +1,9 @@
 """The race checker of symbolic execution. It shows that the one schedule that was run stands for all.
 
 The sanitizer's race detector may miss a race but never invents one. This checker misses none: it keeps every access
-that can still matter, compares blocks with each other, and takes happens-before from barriers alone.
+that can still matter, compares blocks with each other, and takes happens-before only from barriers, mbarriers and
+waits, which `phases` shows to be the same under every schedule. Asynchronous work owns its bytes until it is known to
+be complete, and work in the async proxy follows an ordinary write only through a proxy fence.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -12,11 +14,13 @@ import numpy as np
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access
+from ptxrw.machine.happens_before.clocks import ClockLayer
 from ptxrw.machine.happens_before.synchronisation import Synchronisation
-from ptxrw.machine.lanes import Indices
+from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView
 from ptxrw.machine.preconditions import check_remote_access
+from ptxrw.machine.symbolic.phases import BarrierPhases, MbarrierPhases
 from ptxrw.machine.symbolic.values import Value, as_term
 from ptxrw.machine.threads import ThreadId, Threads
 from ptxrw.records import record
@@ -25,6 +29,7 @@ from ptxrw.undecided import UndecidedError
 
 READ = "read"
 _WIDEST_CELL = 16
+_MBARRIER_SIZE = 8
 _MOST_CELLS_OF_A_READ = 1 << 12
 
 
@@ -55,6 +60,7 @@ class SymbolicConflict:
     space: str
     location: str
     values_differ: Term
+    is_unordered: bool  # for certain, and not just for want of an edge that this checker does not take
 
 
 class RaceError(Exception):
@@ -68,48 +74,72 @@ class RaceError(Exception):
 class BatchOrder:
     """Happens-before among the threads of a batch.
 
-    It also checks that a block is running whenever another block of its cluster accesses its shared memory.
+    It also checks that a block is running whenever another block, or asynchronous work, accesses its shared memory.
     """
 
     def __init__(self, threads: Threads) -> None:
         self.threads = threads
         self.synchronisation = Synchronisation(threads)
+        self.barriers = BarrierPhases(threads, self.synchronisation)
+        self.mbarriers = MbarrierPhases(threads, self.synchronisation)
+        self.is_complete = True  # it lacks no edge that the sanitizer grants, so a conflict is certain to be a race
         self._remote_accesses: dict[tuple[int, int], tuple[int, Operation]] = {}  # the last, by lane and owning block
+        self._async_accesses: dict[tuple[int, int, int], Operation] = {}  # by lane, owning block and stamp
+        self._known: set[tuple[int, int, int, ClockLayer]] = set()
+        self._known_at = 0
 
-    def note_shared_access(self, view: InstructionView, access: Access, lane: int, owner: int) -> None:
-        if owner == self.threads.block[lane]:
-            return
-        check_remote_access(view.operation, access)
-        if not self.synchronisation.met_at["cluster"][lane]:
-            raise UndecidedError("this reaches into a block that may not have started")
-        self._remote_accesses[lane, owner] = view.time, view.operation
+    def note_shared_access(self, view: InstructionView, access: Access, lane: int, owner: int, stamp: int) -> None:
+        if is_remote := owner != self.threads.block[lane]:
+            check_remote_access(view.operation, access)
+            if not self.synchronisation.met_at["cluster"][lane]:
+                raise UndecidedError("this reaches into a block that may not have started")
+        if stamp < 0:
+            self._async_accesses[lane, owner, stamp] = view.operation
+        elif is_remote:
+            self._remote_accesses[lane, owner] = stamp, view.operation
 
-    def check_owners_outlive_accesses(self) -> None:
+    def finish(self) -> None:
+        """Checks what must hold once all threads have exited."""
+        self.mbarriers.finish()
         for (lane, owner), (time, operation) in self._remote_accesses.items():
-            owning_lanes = np.flatnonzero(self.threads.block == owner)
-            if not self.synchronisation.ordering.knows(owning_lanes, np.array([lane]), np.array([time])).any():
+            if not self._follow(np.flatnonzero(self.threads.block == owner), lane, time, ClockLayer.CAUSAL).any():
                 raise UndecidedError("this reaches into a block that may have exited", operation.line)
+        for (lane, owner, stamp), operation in self._async_accesses.items():
+            if not self._follow(np.flatnonzero(self.threads.block == owner), lane, stamp, ClockLayer.CAUSAL).any():
+                raise UndecidedError("a block may exit while this still uses its shared memory", operation.line)
+
+    def follows(self, lane: int, other: int, stamp: int, layer: ClockLayer) -> bool:
+        """Says whether the lane's next access happens after that of the other lane with this stamp."""
+        if self._known_at != self.synchronisation.ordering.now:
+            self._known, self._known_at = set(), self.synchronisation.ordering.now
+        if (key := (lane, other, stamp, layer)) not in self._known and self._follow(*_as_indices(lane), *key[1:]):
+            self._known.add(key)
+        return key in self._known
+
+    def _follow(self, lanes: Indices, other: int, stamp: int, layer: ClockLayer) -> Flags:
+        if stamp < 0:
+            return self.synchronisation.copies.completed_for(lanes, *_as_indices(other, -stamp), layer=layer)
+        return self.synchronisation.ordering.knows(lanes, *_as_indices(other, stamp), layer=layer)
 
 
 class AccessRecord(NamedTuple):
     order: BatchOrder
     lane: int
-    stamp: int  # the time, or minus the ticket of an asynchronous copy
+    stamp: int  # the time, or minus the ticket of asynchronous work
     kind: CommutingClass
     condition: Term
     operation: Operation
     is_plain: bool
+    proxy: ClockLayer | None = None  # for an access in the async proxy, the layer of its state space's proxy fences
 
     def happens_after(self, earlier: "AccessRecord") -> bool:
         """Reads the current vector clocks, so the answer is right only while this access is under way."""
         if earlier.order is not self.order:
             return False
-        synchronisation = self.order.synchronisation
-        if earlier.stamp < 0:
-            return bool(synchronisation.copies.completed_for(*_as_indices(self.lane, earlier.lane, -earlier.stamp)))
-        return earlier.lane == self.lane or bool(
-            synchronisation.ordering.knows(*_as_indices(self.lane, earlier.lane, earlier.stamp))
-        )
+        if self.proxy and not earlier.proxy and earlier.kind != READ:
+            return self.order.follows(self.lane, earlier.lane, earlier.stamp, self.proxy)
+        is_own = earlier.lane == self.lane and earlier.stamp > 0
+        return is_own or self.order.follows(self.lane, earlier.lane, earlier.stamp, ClockLayer.CAUSAL)
 
     def described(self) -> ConflictingAccess:
         verb = "reads" if self.kind == READ else "writes" if isinstance(self.kind, StoredValue) else "updates"
@@ -149,8 +179,11 @@ class RegionHistory:
         self._width = _WIDEST_CELL
         self._cells: dict[int, _Cell] = {}
         self._early_reads: list[tuple[AccessRecord, int, int]] = []
+        self.mbarriers: set[int] = set()  # the offsets of those that are valid. `phases` checks their uses
 
     def add(self, access: AccessRecord, offset: int, size: int) -> None:
+        if self.mbarriers and not self.mbarriers.isdisjoint(range(offset & -_MBARRIER_SIZE, offset + size)):
+            raise UndecidedError("this accesses the bytes of an mbarrier that has not been invalidated")
         if access.kind == READ and not self._cells:
             self._early_reads.append((access, offset, size))
             return
@@ -205,9 +238,14 @@ class RegionHistory:
         condition = self._normalised(earlier.condition & later.condition)
         if condition is FALSE or condition in self._conflicts:
             return
+        if later.proxy and later._replace(proxy=None).happens_after(earlier):
+            raise UndecidedError(f"no proxy fence lies between this and the write at line {earlier.operation.line}")
         region, differ = self._region, self._differ(earlier, later)
         location = f"offset {offset % region.stride} of {region}"
-        conflict = SymbolicConflict(earlier.described(), later.described(), region.space, location, differ)
+        is_unordered = earlier.order.is_complete and later.order.is_complete
+        conflict = SymbolicConflict(
+            earlier.described(), later.described(), region.space, location, differ, is_unordered
+        )
         if condition is TRUE:
             raise RaceError(conflict)
         self._conflicts[condition] = conflict

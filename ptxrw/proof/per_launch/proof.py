@@ -238,7 +238,7 @@ class _Proof:
 
     def _answer_to_conflict(self, side: Side, conflict: SymbolicConflict) -> Answer:
         """Answers a conflict that happens on every input. It is a race if an access is plain and values can differ."""
-        is_plain = conflict.earlier.is_plain or conflict.later.is_plain
+        is_plain = conflict.is_unordered and (conflict.earlier.is_plain or conflict.later.is_plain)
         if is_plain and isinstance(self._prover.find_example(conflict.values_differ, effort=2), Refuted):
             return _race(side, conflict)
         return _depends_on_schedule(side, conflict, on_every_input=True)

@@ -63,3 +63,5 @@ def assumptions_of(first: SymbolicGrid, second: SymbolicGrid) -> Iterator[str]:
         yield "no result or fault depends on the value of an address in an initialiser"
     if any(grid.uses_windows for grid in grids):
         yield "no result or fault depends on where a state space lies among generic addresses"
+    if any(grid.has_elections for grid in grids):
+        yield "an election picks the lowest lane, as the hardware does"
