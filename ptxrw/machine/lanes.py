@@ -33,11 +33,25 @@ def highest(numbers: Lanes) -> int:
     return int(numbers.item(numbers.argmax()))
 
 
+def run_starts(*columns: Lanes) -> Flags:
+    """Marks the rows that differ from the row before them in any column."""
+    differs = np.zeros(len(columns[0]), np.bool_)
+    differs[:1] = True
+    for column in columns:
+        differs[1:] |= column[1:] != column[:-1]
+    return differs
+
+
+def distinct(keys: Indices) -> Indices:
+    """Returns each key once, in order. This is several times as quick as `np.unique`, which hashes."""
+    ordered = np.sort(keys)
+    return ordered[run_starts(ordered)]
+
+
 def collisions(keys: Indices) -> tuple[Indices, Indices]:
     """Returns the indices sorted by key, and the places in that order at which each run of equal keys starts."""
     order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
-    return order, np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+    return order, run_starts(keys[order]).nonzero()[0]
 
 
 def grouped(keys: Lanes) -> list[tuple[int, Indices]]:

@@ -81,13 +81,13 @@ class PreconditionChecker(Observer):
         assert_never(requirement.kind)
 
     def completed(self, view: InstructionView) -> None:
-        match view.current_step:
+        match view.decoded.diverts and view.current_step:
             case Call(Callee(name)):
                 if (routine := view.program.routine_called(name)) and not routine.may_return:
                     self.violated(view, f"{routine.name} may return, although it is .noreturn")
 
     def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
-        if access.region.space == "shared" and access.access.within_block:
+        if access.region.space == "shared" and access.access.within_block and view.threads.geometry.cluster.volume > 1:
             self._check_owners(view, access.lanes, access.offsets // access.region.stride)
 
     def signalled(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:

@@ -26,7 +26,7 @@ class Geometry:
     launch: Launch
     explicit_cluster: Dimensions | None
 
-    @property
+    @cached_property
     def cluster(self) -> Dimensions:
         return self.explicit_cluster or Dimensions(1)
 

@@ -1,33 +1,59 @@
-"""The past accesses of a run, and the search among them for those that conflict with a new one and are unordered."""
+"""The past accesses of a run, and the search among them for those that conflict with a new one and are unordered.
+
+Most reads of shared memory are never looked at cell by cell. A barrier for whole blocks *settles* all that they have
+done to it, so a read of bytes with no write since then conflicts with nothing. Nor is it recorded until a write comes
+near it, and if the next such barrier comes first, it never is.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic, Queue
-from ptxrw.machine.happens_before.clocks import ClockLayer
+from ptxrw.machine.happens_before.clocks import ClockLayer, Snapshots
 from ptxrw.machine.happens_before.messages import coherence_order
 from ptxrw.machine.happens_before.synchronisation import Synchronisation
-from ptxrw.machine.lanes import Flags, Indices
+from ptxrw.machine.lanes import Flags, Indices, run_starts
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import MemoryAccess
 from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.threads import Threads
 from ptxrw.records import record
-from ptxrw.sanitizer.shadow_memory import ACCESSOR, SLOTS, STAMP, THREAD, LoggedStore, Records, ShadowMemory
+from ptxrw.sanitizer.shadow_memory import (
+    ACCESSOR,
+    DISPLACED_HIGHEST,
+    DISPLACED_LOWEST,
+    FOREIGN,
+    HIGHEST,
+    LOWEST,
+    STAMP,
+    THREAD,
+    LoggedStore,
+    Records,
+    RecordTable,
+    ShadowMemory,
+    overlap,
+)
 from ptxrw.terms.evaluation import Lanes
 
 _CONFLICTING = {"read": ("write", "update"), "update": ("write", "read"), "write": ("write", "update", "read")}
 _MOST_CELLS = 1 << 21  # of one region of global memory
 _MOST_LOOKUPS = 32
+_MOST_DEFERRED = 1 << 22  # lanes, over the reads of one region
+_FEW_ROWS = 256
+_NO_VALUES = np.zeros(1, np.uint64)
+# Each slot, that for the records which it loses, and the order of the rows that leaves the right lane in it.
+_LANE_SLOTS = ((LOWEST, DISPLACED_LOWEST, slice(None, None, -1)), (HIGHEST, DISPLACED_HIGHEST, slice(None)))
 
 
-@record
+@dataclass(eq=False)
 class CellAccesses:
     """The accesses of one instruction, with a row for each cell that a lane covers."""
 
@@ -36,21 +62,36 @@ class CellAccesses:
     cells: Indices
     lanes: Indices
     records: Records
-    values: Lanes
+    values: Lanes  # none are kept for reads of shared memory
+    span: range
+    settled: int  # the time up to which earlier accesses to the region happen before these
 
     def where(self, rows: Flags | Indices) -> CellAccesses:
-        return replace(
-            self, cells=self.cells[rows], lanes=self.lanes[rows], records=self.records[rows], values=self.values[rows]
+        if rows.dtype == np.bool_ and np.count_nonzero(rows) == len(rows):
+            return self
+        kept = rows.nonzero()[0] if rows.dtype == np.bool_ else rows.astype(np.int64, copy=False)
+        cells, lanes, values = (
+            self.cells[kept],
+            self.lanes[kept],
+            self.values if self.values is _NO_VALUES else self.values[kept],
         )
+        records = _rows_of(self.records, kept)
+        return CellAccesses(self.shadow, self.kind, cells, lanes, records, values, self.span, self.settled)
 
-    @property
+    @cached_property
+    def collides(self) -> bool:
+        """Whether two lanes meet in a cell."""
+        return self.shadow.has_repeats(self.cells)
+
+    @cached_property
     def changes(self) -> Flags:
+        """Which stores change their cell. Like `replicates`, it must be asked before they are recorded."""
         return np.asarray(~self.shadow.has_value[self.cells] | (self.shadow.values[self.cells] != self.values))
 
-    @property
+    @cached_property
     def replicates(self) -> Flags:
         """For stores that change nothing, whether more than one thread will have stored the value."""
-        last = self.shadow.records_of("write")[self.cells, 0]
+        last = self.shadow.records_of("write").get(self.cells)
         by_another = (last[:, STAMP] != 0) & (last[:, THREAD] != self.records[:, THREAD])
         return np.asarray(self.shadow.is_replicated[self.cells] | by_another)
 
@@ -59,7 +100,7 @@ class CellAccesses:
 
         A thread that overwrites its own value with an equal one still races with readers: the equality is chance.
         """
-        if self.kind != "write":
+        if self.kind != "write" or self.changes.all():
             return self
         return self.where(self.changes if kind == "write" else self.changes | ~self.replicates)
 
@@ -77,6 +118,19 @@ class UnorderedPairs:
     @property
     def offsets(self) -> Indices:
         return self.later.shadow.offsets[self.later.cells]
+
+
+@record
+class _DeferredRead:
+    """A read that is not recorded yet, with what its lanes knew when they made it."""
+
+    lanes: Indices
+    offsets: Indices
+    size: int
+    span: range
+    accessors: Indices
+    time: int
+    views: Snapshots
 
 
 @dataclass
@@ -107,6 +161,7 @@ class AccessHistory:
         self._threads = threads
         self._lasting = lasting
         self._shadows: dict[Region, ShadowMemory] = {}
+        self._deferred: dict[Region, deque[_DeferredRead]] = defaultdict(deque)
         # The last phase of the cluster barrier before which each lane used the memory of another block.
         self._remote_accesses: dict[tuple[Operation, int], tuple[Indices, Indices]] = {}
         self._waits: dict[Mbarrier, Indices] = defaultdict(lambda: np.zeros_like(threads.all))  # each lane's last
@@ -122,26 +177,94 @@ class AccessHistory:
             shadows[region] = ShadowMemory(region.stride * (1 if is_global else self._threads.block_count))
         return shadows[region]
 
+    def _settled(self, region: Region) -> int:
+        """Returns the time up to which the accesses to the region happen before all that are yet to come."""
+        return self.synchronisation.settled_at if region.space == "shared" else 0
+
+    def _can_defer(self, event: MemoryAccess) -> bool:
+        """What is known of a ticket has no snapshot, so a read that may displace one is recorded at once."""
+        if event.written or event.queue is not None or event.region.space != "shared":
+            return False
+        reads = self._shadow_of(event.region).records.get("read")
+        return reads is None or not reads.has_tickets
+
+    def is_harmless(self, event: MemoryAccess) -> bool:
+        """Says whether this is a read that conflicts with nothing, and can be deferred."""
+        if not self._can_defer(event):
+            return False
+        tables, settled = self._shadow_of(event.region).records.items(), self._settled(event.region)
+        return not any(kind != "read" and table.may_race(event.span, settled) for kind, table in tables)
+
+    def defer(self, event: MemoryAccess, accessors: Indices) -> None:
+        self._shadow_of(event.region).fit(event.size)
+        reads, ordering = self._unsettled_reads(event.region), self.synchronisation.ordering
+        reads.append(
+            _DeferredRead(event.lanes, event.offsets, event.size, event.span, accessors, ordering.now, ordering.frozen)
+        )
+        if len(reads) * self._threads.count > _MOST_DEFERRED:
+            self._record_deferred(event.region, 1)
+
+    def _unsettled_reads(self, region: Region) -> deque[_DeferredRead]:
+        reads, settled = self._deferred[region], self._settled(region)
+        while reads and reads[0].time <= settled:
+            reads.popleft()
+        return reads
+
+    def _record_deferred(self, region: Region, count: int) -> None:
+        shadow, settled = self._shadow_of(region), self._settled(region)
+        for _ in range(count):
+            read = self._deferred[region].popleft()
+            cells, lanes, records = self._rows(shadow, read, read.accessors, read.time)
+            self._enter(CellAccesses(shadow, "read", cells, lanes, records, _NO_VALUES, read.span, settled), read.views)
+
+    def _rows(
+        self, shadow: ShadowMemory, access: MemoryAccess | _DeferredRead, accessors: Indices, stamps: Indices | int
+    ) -> tuple[Indices, Indices, Records]:
+        """Returns the cell, the lane and the record of each row. `stamps` and `accessors` may be one for all lanes."""
+        cells = shadow.cells(access.offsets, access.size)
+        each, fields = access.size // shadow.width, np.empty((3, len(access.lanes)), np.int32)
+        fields[THREAD], fields[STAMP] = access.lanes + self.synchronisation.ordering.first, stamps
+        fields[ACCESSOR] = accessors
+        if each == 1:
+            return cells, access.lanes, fields.T
+        return cells, access.lanes.repeat(each), fields.repeat(each, axis=1).T
+
     def accesses(self, event: MemoryAccess, kind: str, accessors: Indices) -> CellAccesses:
         """`accessors` has a number for each lane, or one for all."""
-        shadow, ordering = self._shadow_of(event.region), self.synchronisation.ordering
-        cells, each = shadow.cells(event.offsets, event.size), event.size // shadow.width
-        lanes, records = event.lanes.repeat(each), np.empty((len(cells), 3), np.int32)
-        records[:, THREAD], records[:, STAMP] = lanes + ordering.first, ordering.now
-        records[:, ACCESSOR] = accessors if len(accessors) == 1 else accessors.repeat(each)
+        region, shadow = event.region, self._shadow_of(event.region)
+        if self._deferred.get(region) and not self._can_defer(event):
+            reads = enumerate(self._unsettled_reads(region), 1)
+            near = (count for count, read in reads if overlap(read.span, event.span))
+            self._record_deferred(region, max(near, default=0))
+        stamps: Indices | int = self.synchronisation.ordering.now
         if event.queue is not None:
-            records[:, STAMP] = -self.synchronisation.copies.tickets(lanes, writing=kind != "read")
-        if event.region.space == "global" and (event.written or event.region.name in self._lasting.widths):
-            self._lasting.widths[event.region.name] = shadow.width
-        return CellAccesses(shadow, kind, cells, lanes, records, shadow.split(event.written or event.read, event.size))
+            stamps = -self.synchronisation.copies.tickets(event.lanes, writing=kind != "read")
+        cells, lanes, records = self._rows(shadow, event, accessors, stamps)
+        if region.space == "global" and (event.written or region.name in self._lasting.widths):
+            self._lasting.widths[region.name] = shadow.width
+        values = _NO_VALUES
+        if event.written or region.space == "global":
+            values = shadow.split(event.written or event.read, event.size)
+        return CellAccesses(shadow, kind, cells, lanes, records, values, event.span, self._settled(region))
 
     def is_ordered(self, earlier: Records, lanes: Indices, layer: ClockLayer = ClockLayer.CAUSAL) -> Flags:
         """Says whether each recorded access happens before the next access of its lane."""
-        stamps = earlier[:, STAMP]
-        ordered = self.synchronisation.ordering.knows(lanes, earlier[:, THREAD], stamps, layer=layer)
-        if (copied := stamps < 0).any():
-            copies = self.synchronisation.copies
-            ordered[copied] = copies.completed_for(lanes[copied], earlier[copied, THREAD], -stamps[copied], layer=layer)
+        threads, stamps = earlier[:, THREAD], earlier[:, STAMP]
+        if len(lanes) > _FEW_ROWS:  # the cells of a wide access or of a tile mostly ask the same, one after another
+            starts = run_starts(lanes, threads, stamps).nonzero()[0]
+            if 2 * len(starts) <= len(lanes):
+                answers = self._knows(lanes[starts], threads[starts], stamps[starts], layer)
+                return answers.repeat(np.diff(starts, append=len(lanes)))
+        return self._knows(lanes, threads, stamps, layer)
+
+    def _knows(self, lanes: Indices, threads: Records, stamps: Records, layer: ClockLayer) -> Flags:
+        ordering, copies = self.synchronisation.ordering, self.synchronisation.copies
+        tickets = np.count_nonzero(copied := stamps < 0)
+        if tickets and tickets == len(stamps):
+            return copies.completed_for(lanes, threads, -stamps, layer=layer)
+        ordered = ordering.knows(lanes, threads, stamps, layer=layer)
+        if tickets:
+            ordered[copied] = copies.completed_for(lanes[copied], threads[copied], -stamps[copied], layer=layer)
         return ordered
 
     def is_observed(self, earlier: Records, lanes: Indices) -> Flags:
@@ -157,7 +280,7 @@ class AccessHistory:
             yield from _collisions(new, self._threads.block[new.lanes])
             kinds += ("update",)
         for kind in kinds:
-            if kind in new.shadow.records:
+            if kind in new.shadow.records and new.shadow.records[kind].may_race(new.span, new.settled):
                 pairs = self._unordered(new.without_silent_stores(kind), kind)
                 if len(pairs.earlier) and (kind, new.kind) == ("write", "read"):
                     pairs = pairs.where(~self._follows_an_equal_store(pairs.later))
@@ -165,17 +288,39 @@ class AccessHistory:
                     yield pairs
 
     def _unordered(self, accesses: CellAccesses, kind: str) -> UnorderedPairs:
-        earlier = accesses.shadow.records_of(kind).take(accesses.cells, axis=0).reshape(-1, 3)
-        used = np.flatnonzero(earlier[:, STAMP])
-        unordered = used[~self.is_ordered(earlier.take(used, axis=0), accesses.lanes[used // SLOTS])]
-        return UnorderedPairs(earlier[unordered], accesses.where(unordered // SLOTS))
+        table, found = accesses.shadow.records_of(kind), []
+        for slot in sorted(table.slots):
+            rows, earlier = self._unordered_in(table, slot, accesses)
+            found += [(rows, earlier)] if len(rows) else []
+        if not found:
+            return UnorderedPairs(earlier, accesses.where(rows))
+        rows, earlier = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        order = np.argsort(rows, kind="stable")
+        return UnorderedPairs(earlier[order], accesses.where(rows[order]))
+
+    def _unordered_in(
+        self, table: RecordTable, slot: int, accesses: CellAccesses, views: Snapshots | None = None
+    ) -> tuple[Indices, Records]:
+        """Returns the rows whose lanes know nothing of the record in that slot, or did not in `views`, and those."""
+        rows, earlier = table.unsettled(accesses.cells, slot, accesses.settled)
+        if not len(rows):
+            return rows, earlier
+        lanes, ordering = accesses.lanes[rows], self.synchronisation.ordering
+        if views is None:
+            is_ordered = self.is_ordered(earlier, lanes)
+        else:
+            is_ordered = ordering.knows(lanes, earlier[:, THREAD], earlier[:, STAMP], snapshots=views)
+        unordered = (~is_ordered).nonzero()[0]
+        return rows[unordered], _rows_of(earlier, unordered)
 
     def repeated_stores(self, stores: CellAccesses) -> Records | None:
         """Returns the earlier stores, if these ones may be free of races only because they store the same values."""
-        if (is_silent := ~stores.changes).all() and stores.replicates.all():
-            return np.asarray(stores.shadow.records_of("write")[stores.cells, 0])
-        earlier = self._unordered(stores.where(is_silent), "write").earlier if is_silent.any() else None
-        return earlier if earlier is not None and len(earlier) else None
+        if not np.count_nonzero(is_silent := ~stores.changes):
+            return None
+        if is_silent.all() and stores.replicates.all():
+            return stores.shadow.records_of("write").get(stores.cells)
+        earlier = self._unordered(stores.where(is_silent), "write").earlier
+        return earlier if len(earlier) else None
 
     def _follows_an_equal_store(self, reads: CellAccesses) -> Flags:
         """Where many threads store one value, a reader may follow any of them. Without a log, assumes it does."""
@@ -196,8 +341,9 @@ class AccessHistory:
         """
         for kind in ("write", "update"):
             table = pairs.later.shadow.records_of(kind)
-            rows, slots = np.nonzero((table[pairs.later.cells] == pairs.earlier[:, None]).all(axis=2))
-            table[pairs.later.cells[rows], slots] = 0
+            for slot in table.slots:
+                cells = pairs.later.cells[(table.get(pairs.later.cells, slot) == pairs.earlier).all(axis=1)]
+                table.put(cells, slot, np.zeros((1, 3), np.int32))
 
     def record(self, accesses: CellAccesses, event: MemoryAccess, *, is_heeded: bool) -> bool:
         """Returns whether lanes of this access have stored to one cell."""
@@ -211,16 +357,27 @@ class AccessHistory:
         elif event.region.space == "global":  # shared memory holds junk until it is written
             unknown = ~shadow.has_value[cells]
             shadow.values[cells[unknown]], shadow.has_value[cells] = accesses.values[unknown], True
-        table, cells, per_block = shadow.records_of(accesses.kind), accesses.cells, self._threads.per_block
-        for slot, order in enumerate((slice(None, None, -1), slice(None))):
-            displaced = table[cells, slot]
-            if len(kept := np.flatnonzero(displaced[:, STAMP])):
-                kept = kept[~self.is_ordered(displaced[kept], accesses.lanes[kept])]
-                table[cells[kept], slot + 2] = displaced[kept]
-                foreign = kept[displaced[kept, THREAD] // per_block != accesses.records[kept, THREAD] // per_block]
-                table[cells[foreign], SLOTS - 1] = displaced[foreign]
-            table[cells[order], slot] = accesses.records[order]
+        if self._can_defer(event):
+            self.defer(event, accesses.records[:1, ACCESSOR].astype(np.int64))
+        elif len(accesses.cells):
+            self._enter(accesses)
         return collides
+
+    def _enter(self, accesses: CellAccesses, views: Snapshots | None = None) -> None:
+        """Puts the records into their slots. One that they displace is kept, unless their lanes know of it."""
+        table, cells, records = accesses.shadow.records_of(accesses.kind), accesses.cells, accesses.records
+        stamp, per_block = int(records[0, STAMP]), self._threads.per_block
+        table.cover(accesses.span, stamp if stamp > 0 else math.inf, accesses.settled)
+        if HIGHEST not in table.slots and accesses.collides:
+            table.tell_lanes_apart()
+        for slot, spare, order in _LANE_SLOTS if HIGHEST in table.slots else _LANE_SLOTS[:1]:
+            rows, displaced = self._unordered_in(table, slot, accesses, views)
+            if len(rows):
+                table.put(cells[rows], spare, displaced)
+                is_foreign = displaced[:, THREAD] // per_block != records[:, THREAD][rows] // per_block
+                if np.count_nonzero(is_foreign):
+                    table.put(cells[rows[is_foreign]], FOREIGN, displaced[is_foreign])
+            table.put(cells[order], slot, records[order])
 
     def record_remote_accesses(self, operation: Operation, event: MemoryAccess) -> None:
         threads, synchronisation = self._threads, self.synchronisation
@@ -272,25 +429,32 @@ class AccessHistory:
                 yield operation, int(late[unknown][0]), owner
 
 
+def _rows_of(records: Records, rows: Indices) -> Records:
+    """Keeps each field contiguous, as a `RecordTable` has it."""
+    return records.T.take(rows, axis=1).T
+
+
 def _record_values(stores: CellAccesses) -> bool:
-    shadow = stores.shadow
+    shadow, changed = stores.shadow, stores.where(stores.changes)
     shadow.store_count += 1
-    changed = stores.cells[stores.changes]
-    shadow.is_replicated[stores.cells] = stores.replicates
-    for records in shadow.records.values():
-        records[changed] = 0
-    distinct, counts = np.unique(changed, return_counts=True)
-    shadow.is_replicated[distinct], shadow.changed_at[distinct] = counts > 1, shadow.store_count
+    if changed is not stores:
+        shadow.is_replicated[stores.cells] = stores.replicates
+    for table in shadow.records.values():
+        table.clear(changed.cells)
+    shadow.is_replicated[changed.cells], shadow.changed_at[changed.cells] = False, shadow.store_count
+    if changed.collides:
+        ordered = np.sort(changed.cells)
+        shadow.is_replicated[ordered[~run_starts(ordered)]] = True
     shadow.values[stores.cells], shadow.has_value[stores.cells] = stores.values, True
     shadow.stores.append(LoggedStore(shadow.store_count, stores.cells, stores.records))
-    return len(distinct) < len(stores.cells)
+    return changed is not stores or changed.collides
 
 
 def _without_observed_updates(updates: CellAccesses, event: MemoryAccess) -> CellAccesses:
     """Each atomic observes those before it, so whatever follows the last one follows them all."""
     order, rows = coherence_order(event), np.arange(len(updates.cells)).reshape(len(event.lanes), -1)
     is_kept = np.asarray(event.read[0] == event.written[0])
-    updates.shadow.records_of("update")[updates.cells[rows[~is_kept]]] = 0
+    updates.shadow.records_of("update").clear(updates.cells[rows[~is_kept]])
     if order is not None and len(order):
         is_kept[order[np.diff(event.offsets[order], append=-1) != 0]] = True
     return updates.where(rows[is_kept].ravel())
@@ -298,6 +462,8 @@ def _without_observed_updates(updates: CellAccesses, event: MemoryAccess) -> Cel
 
 def _collisions(accesses: CellAccesses, keys: Lanes | Indices) -> Iterator[UnorderedPairs]:
     """Yields the lanes of one instruction that meet in a cell with different keys."""
+    if not accesses.collides:
+        return
     order = np.argsort(accesses.cells, kind="stable")
     before, after = order[:-1], order[1:]
     differ = (accesses.cells[before] == accesses.cells[after]) & (keys[before] != keys[after])

@@ -75,6 +75,13 @@ class ConvergenceChecker(Observer):
 
     def barrier_completed(self, views: Sequence[InstructionView], step: Barrier) -> None:
         threads = views[0].threads
+        if len(views) > 1 or not threads.is_live.all():
+            self._check_barrier(views)
+        for view in views:
+            self._last_writes[threads][threads.index(view.lanes)] = -1
+
+    def _check_barrier(self, views: Sequence[InstructionView]) -> None:
+        threads = views[0].threads
         places: dict[Operation, Indices] = {}
         for view in views:
             places[view.operation] = places.get(view.operation, 0) | threads.masks_of(view.lanes)
@@ -87,8 +94,6 @@ class ConvergenceChecker(Observer):
                 self._check_exited_lanes(view, is_missing, DefectKind.DIVERGENT_BARRIER)
                 if is_for_block:
                     self._check_pairing(view, views, units, DefectKind.DIVERGENT_BARRIER)
-        for view in views:
-            self._last_writes[view.threads][view.lanes] = -1
 
     def _check_aligned(self, view: InstructionView, places: dict[Operation, Indices]) -> None:
         threads = view.threads

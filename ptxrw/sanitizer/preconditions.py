@@ -58,7 +58,7 @@ class PreconditionReporter(PreconditionChecker):
     def issued(self, view: InstructionView) -> None:
         self._failing = None
         super().issued(view)
-        origins = self._origins.get(view.frame)
+        origins = self._origins.get(view.frame) if self._reasons else None
         if origins is None or view.decoded.diverts or (active := view.where(self.may_run(view))) is None:
             return
         for step in view.decoded.effects or ():
@@ -73,7 +73,7 @@ class PreconditionReporter(PreconditionChecker):
 
     def completed(self, view: InstructionView) -> None:
         super().completed(view)
-        if view.decoded.diverts or view.decoded.effects is None:
+        if self._reasons and (view.decoded.diverts or view.decoded.effects is None):
             for register in view.operation.writes:
                 self._origins.get(view.frame, {}).pop(register, None)
 

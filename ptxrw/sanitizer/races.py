@@ -175,7 +175,18 @@ class RaceDetector(Observer):
         if region.space != "shared" and not (region.space == "global" and self.lasting.is_watched(event)):
             return
         kind = "write" if not event.read else "update" if event.written else "read"
-        accesses = history.accesses(event, kind, self._accessors_of(view, event, kind))
+        accessors = self._accessors_of(view, event, kind)
+        if history.is_harmless(event):
+            history.defer(event, accessors)
+        else:
+            self._check(view, event, history.accesses(event, kind, accessors))
+        history.record_remote_accesses(view.operation, event)
+        if self._follows_flags:
+            history.synchronisation.access(view, event)
+
+    def _check(self, view: InstructionView, event: MemoryAccess, accesses: CellAccesses) -> None:
+        """Checks the accesses against those before them, and records them."""
+        region, kind, history = event.region, accesses.kind, self._histories[view.threads]
         is_strong_read = bool(event.read) and event.access.order != "weak"
         is_heeded = is_strong_read and history.synchronisation.grid.reads.heeds(view.flow, view.operation)
         for pairs in history.conflicts(accesses, among_updates=region.name in self._narrowly_updated):
@@ -191,9 +202,6 @@ class RaceDetector(Observer):
             self._last_loads[view.operation] = (accesses.shadow.offsets[accesses.cells], accesses.records)
         if history.record(accesses, event, is_heeded=is_heeded):
             self.colliding_stores.add(view.operation)
-        history.record_remote_accesses(view.operation, event)
-        if self._follows_flags:
-            history.synchronisation.access(view, event)
 
     def _record_writers(self, view: InstructionView, event: MemoryAccess) -> None:
         if view.operation.guard is not None:
@@ -285,7 +293,7 @@ class RaceDetector(Observer):
         """Only stores that are ordered before the load count here, as the others are plain races."""
         if "write" not in accesses.shadow.records:
             return
-        writes = accesses.shadow.records["write"][accesses.cells, 0]
+        writes = accesses.shadow.records["write"].get(accesses.cells)
         is_stale = (writes[:, STAMP] > 0) & self._histories[view.threads].is_ordered(writes, accesses.lanes)
         if is_stale.any():
             race = self._race(view, event, UnorderedPairs(writes, accesses), first(is_stale))
@@ -294,7 +302,7 @@ class RaceDetector(Observer):
     def _check_proxies(self, view: InstructionView, event: MemoryAccess, accesses: CellAccesses) -> None:
         ordering, lanes = self.synchronisation_of(view.threads).ordering, accesses.lanes
         for kind in sorted(accesses.shadow.records.keys() - {"read"}):
-            writes = accesses.shadow.records[kind][accesses.cells, 0]
+            writes = accesses.shadow.records[kind].get(accesses.cells)
             writers, times = writes[:, THREAD], writes[:, STAMP]
             unfenced = (times > 0) & ordering.knows(lanes, writers, times)
             unfenced &= ~ordering.knows(lanes, writers, times, layer=PROXY_LAYERS[event.region.space])

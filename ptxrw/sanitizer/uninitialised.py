@@ -4,6 +4,7 @@ Shadow memory gives the suspects. Most are harmless: padding, or lanes that a ma
 again with junk in the memory that they read, and only a change in its results is a defect.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from itertools import chain
@@ -14,7 +15,7 @@ import numpy as np
 from ptxrw.ir.program import Operation
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.grid import Run
-from ptxrw.machine.lanes import Flags
+from ptxrw.machine.lanes import Flags, lowest
 from ptxrw.machine.memory.layout import RESERVED_NAME
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
@@ -27,6 +28,7 @@ from ptxrw.sanitizer.defects import Defect, DefectKind
 _POISON_BYTES = (0xFF, 0x7B, None)
 _SLOWDOWN, _SPARE_STEPS = 10, 10_000  # junk may send dropped lanes down a slow path, but not for longer than this
 _MOST_RELATED = 4
+_WRITTEN = bytes([True] * 8)  # the flags of the widest word
 
 
 class UninitialisedChecker(Observer):
@@ -57,14 +59,23 @@ class UninitialisedChecker(Observer):
         if view.decoded.partial_meaning is not None:  # how far it writes is unknown, and its results are made up
             is_written |= bool(event.written)
             return
-        places = np.add.outer(event.offsets, np.arange(event.size))
-        if event.read and not (found := is_written[places]).all():
-            row, column = np.argwhere(~found)[0]
-            reader, offset = view.threads.identify(int(event.lanes[row])), places[row, column] % event.region.stride
-            example = f"For one, {reader} reads byte {offset} of {event.region}"
-            self._suspects.setdefault(event.region.name, {}).setdefault(view.operation, example)
+        # The flags of several bytes are taken as one word.
+        unit = math.gcd(event.size, int(np.bitwise_or.reduce(event.offsets)), len(_WRITTEN))
+        words, all_set = is_written.view(f"u{unit}"), int.from_bytes(_WRITTEN[:unit], "little")
+        places = event.offsets >> unit.bit_length() - 1
+        places = places if unit == event.size else np.add.outer(np.arange(event.size // unit), places)
+        if event.read and lowest(words.take(places)) != all_set:
+            self._suspect(view, event, is_written)
         if event.written:
-            is_written[places] = True
+            words[places] = all_set
+
+    def _suspect(self, view: InstructionView, event: MemoryAccess, is_written: Flags) -> None:
+        reads = self._suspects.setdefault(event.region.name, {})
+        if view.operation not in reads:
+            places = np.add.outer(event.offsets, np.arange(event.size))
+            row, column = np.argwhere(~is_written[places])[0]
+            reader, offset = view.threads.identify(int(event.lanes[row])), places[row, column] % event.region.stride
+            reads[view.operation] = f"For one, {reader} reads byte {offset} of {event.region}"
 
     def confirmed(self, run: Callable[[Settings], Run], settings: Settings) -> list[Defect]:
         """Reruns the launch, if there are suspects. Raises `UndecidedError` as `run` does."""

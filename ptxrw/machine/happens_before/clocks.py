@@ -9,13 +9,13 @@ from enum import IntEnum
 from functools import reduce
 from operator import or_
 from typing import Any, TypeAlias
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptxrw.machine.lanes import Flags, Indices, grouped
 from ptxrw.machine.threads import ThreadId, Threads
-from ptxrw.records import record
 from ptxrw.undecided import Cause, UndecidedError
 
 Times: TypeAlias = NDArray[np.int32]
@@ -186,16 +186,16 @@ class GridReleases:
 
     def __init__(self) -> None:
         self.work = 0.0  # of all operations on clocks, since it was last charged for
-        self._count = self._size = 0
+        self.count = self._size = 0
         self._by_cluster: dict[int, _ClusterReleases] = {}
 
     def add(self, cluster: int, clock: VectorClock) -> VectorClock:
         """Returns a clock that stands for this one in any cluster."""
         self._size += clock.times.size
         if self._size > _MOST_RELEASED_TIMES:
-            raise UndecidedError(f"races are not looked for after {self._count:,} releases", kind=Cause.WORK_LIMIT)
-        self._by_cluster.setdefault(cluster, _ClusterReleases()).add(self._count, clock.times)
-        bit, self._count = 1 << self._count, self._count + 1
+            raise UndecidedError(f"races are not looked for after {self.count:,} releases", kind=Cause.WORK_LIMIT)
+        self._by_cluster.setdefault(cluster, _ClusterReleases()).add(self.count, clock.times)
+        bit, self.count = 1 << self.count, self.count + 1
         return VectorClock(_NO_TIMES, clock.releases | bit, clock.unscoped_releases | bit, clock.proxied_releases)
 
     def times_in(self, clock: VectorClock, layer: ClockLayer, clusters: Integers, columns: Integers) -> Times:
@@ -205,7 +205,7 @@ class GridReleases:
             sets.append((clock.proxied_releases, ClockLayer.CAUSAL))
         times = np.zeros(len(columns), np.int32)
         for bits, source in sets:
-            packed = np.frombuffer(bits.to_bytes(self._count // 8 + 1, "little"), np.uint8)
+            packed = np.frombuffer(bits.to_bytes(self.count // 8 + 1, "little"), np.uint8)
             members = np.unpackbits(packed, bitorder="little").view(np.bool_)
             for cluster, rows in grouped(clusters):
                 self.work += _CLOCK_WORK
@@ -214,7 +214,7 @@ class GridReleases:
         return times
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Snapshots:
     """Each lane's view at some moment, as a row of the pool, and the time of that moment. Row 0 is all zero."""
 
@@ -241,7 +241,8 @@ class HappensBefore:
         self._pool: Times = np.zeros((len(self._views), len(ClockLayer), self._per_cluster), np.int32)
         self._has_releases: Flags = np.zeros(len(self._views), np.bool_)
         self._free = list(range(len(self._views) - 1, 0, -1))
-        self._all_snapshots: list[Snapshots] = []
+        self._all_snapshots: WeakSet[Snapshots] = WeakSet()
+        self._frozen: Snapshots | None = None
         # When each lane last ran a proxy fence, and a releasing fence of at least each scope.
         self._proxy_fences = np.zeros((len(ClockLayer), threads.count), np.int64)
         self._fences = np.zeros((len(ScopeLevel), threads.count), np.int64)
@@ -251,8 +252,17 @@ class HappensBefore:
         return int(self._clusters[lane])
 
     def new_snapshots(self) -> Snapshots:
-        self._all_snapshots.append(Snapshots(*np.zeros((2, len(self._columns)), np.int64)))
-        return self._all_snapshots[-1]
+        snapshots = Snapshots(*np.zeros((2, len(self._columns)), np.int64))
+        self._all_snapshots.add(snapshots)
+        return snapshots
+
+    @property
+    def frozen(self) -> Snapshots:
+        """The present views of all lanes, in a snapshot that does not change. It has no times."""
+        if self._frozen is None:
+            self._frozen = self.new_snapshots()
+            self._frozen.rows[:] = self.current.rows
+        return self._frozen
 
     def take_snapshot(self, snapshots: Snapshots, lanes: Indices) -> None:
         snapshots.rows[lanes], snapshots.times[lanes] = self.current.rows[lanes], self.now
@@ -285,7 +295,8 @@ class HappensBefore:
         if layer in PROXY_LAYERS.values():
             is_own = is_own & (self._proxy_fences[layer, lanes] >= times)
         rows = (snapshots or self.current).rows[lanes]
-        return self._has_reached(lanes, rows, *divmod(threads, self._per_cluster), times, layer, is_own)
+        clusters = threads // self._per_cluster  # `divmod` is far slower
+        return self._has_reached(lanes, rows, clusters, threads - clusters * self._per_cluster, times, layer, is_own)
 
     def knows_signals(
         self, lanes: Indices, threads: Integers, signals: Integers, times: Integers, layer: ClockLayer
@@ -306,8 +317,10 @@ class HappensBefore:
         layer: ClockLayer,
         is_given: Flags,
     ) -> Flags:
-        known: Flags = is_given | (self._pool[rows, layer, columns] * (clusters == self._clusters[lanes]) >= times)
-        if (is_open := self._has_releases[rows] & ~known).any():
+        _, layers, width = self._pool.shape
+        latest = self._pool.take(rows * (layers * width) + (columns + layer * width))
+        known: Flags = is_given | (latest * (clusters == self._clusters[lanes]) >= times)
+        if self._releases.count and (is_open := self._has_releases[rows] & ~known).any():
             rows, clusters, columns, times = (
                 np.broadcast_to(each, known.shape)[is_open] for each in (rows, clusters, columns, times)
             )
@@ -360,6 +373,26 @@ class HappensBefore:
         for own, some in self._by_view(lanes):
             self.current.rows[some] = self._store(own | view)
 
+    def join_clusters(self, arrivals: Snapshots) -> bool:
+        """Lets each lane know what all of its cluster have done up to their arrival, for all clusters at once.
+
+        Returns False, and does nothing, unless the lanes of each cluster have one view, with no release pattern begun.
+        """
+        rows = self.current.rows.reshape(-1, self._per_cluster)
+        if np.count_nonzero(self.has_fenced) or np.count_nonzero(rows != rows[:, :1]):
+            return False
+        own = np.minimum(self._proxy_fences, arrivals.times).astype(np.int32)
+        own[ClockLayer.CAUSAL] = own[ClockLayer.UNSCOPED] = arrivals.times
+        times = self._pool[rows[:, 0]]
+        of_threads = times[..., : self._per_cluster]
+        np.maximum(of_threads, own.reshape(len(ClockLayer), *rows.shape).swapaxes(0, 1), out=of_threads)
+        for members, later in zip(rows, times, strict=True):
+            view = self._views[members[0]]
+            old = view.current
+            clock = VectorClock(later, old.releases, old.unscoped_releases, old.proxied_releases)
+            members[:] = self._store(ThreadView(clock, view.fenced, view.observed))
+        return True
+
     def acquire_observed(self, lanes: Indices, scope: ScopeLevel) -> None:
         """Completes the acquire patterns that the lanes' relaxed reads have begun."""
         for own, some in self._by_view(lanes):
@@ -390,6 +423,7 @@ class HappensBefore:
 
     def _store(self, view: ThreadView) -> int:
         self._releases.work += _CLOCK_WORK
+        self._frozen = None
         if not self._free:
             self._collect_garbage()
         row, times = self._free.pop(), view.current.times
@@ -398,9 +432,11 @@ class HappensBefore:
         return row
 
     def _collect_garbage(self) -> None:
-        used = np.unique(np.concatenate([[0], *(snapshots.rows for snapshots in self._all_snapshots)]))
-        if 2 * len(used) > len(self._pool):
+        is_used = np.zeros(2 * len(self._pool), np.bool_)
+        for rows in (0, *(snapshots.rows for snapshots in self._all_snapshots)):
+            is_used[rows] = True
+        if 2 * np.count_nonzero(is_used) > len(self._pool):
             self._pool = np.concatenate([self._pool, np.zeros_like(self._pool)])
             self._has_releases = np.resize(self._has_releases, len(self._pool))
             self._views = self._views * 2
-        self._free = np.setdiff1d(np.arange(len(self._pool)), used)[::-1].tolist()
+        self._free = np.flatnonzero(~is_used[: len(self._pool)])[::-1].tolist()

@@ -44,7 +44,7 @@ from ptxrw.machine.happens_before.messages import (
     coherence_order,
     released_by,
 )
-from ptxrw.machine.lanes import Flags, Indices, grouped
+from ptxrw.machine.lanes import Flags, Indices, grouped, run_starts
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView, MemoryAccess
 from ptxrw.machine.sync.mbarrier import Mbarrier
@@ -113,6 +113,8 @@ class Synchronisation:
         self._flags: dict[Region, dict[int, ReleaseSequence]] = defaultdict(dict)  # in shared memory
         self._phases: dict[Mbarrier, dict[int, ReleaseSequence]] = {}
         self._signals: dict[tuple[Region | Queue, int], int] = {}  # columns, by mbarrier or by queue and warp
+        # All that a cluster has done up to this time, other than asynchronous work, happens before its next accesses.
+        self.settled_at = 0
         self.last_barrier: Operation | None = None
         self.relaxed_arrival: Operation | None = None  # the last arrival at the cluster barrier, if it was relaxed
         self.last_wait: Operation | None = None  # for copies
@@ -193,6 +195,12 @@ class Synchronisation:
                 is_for_all[threads.block[view.lanes]] = (counts == 0) | (counts >= threads.per_block)
         has_arrived = lanes_among(views)
         has_exited, numbers = ~threads.is_live & ~has_arrived & is_for_all[threads.block], barrier_numbers(views)
+        all_wait = len(waiters) == np.count_nonzero(threads.is_live | has_arrived)
+        if all_wait and is_for_all.all() and threads.geometry.cluster.volume == 1:
+            self.settled_at = self.ordering.now
+            is_regular = len(waiters) == threads.count and len(set(numbers.values())) == 1
+            if is_regular and self.ordering.join_clusters(self.arrivals_at(numbers[0])):
+                return
         for block, rows in grouped(threads.block[waiters]):
             members = threads.all[block * threads.per_block :][: threads.per_block]
             released = [*self._block_arrivals[numbers[block]].released(members[has_arrived[members]])]
@@ -377,6 +385,7 @@ def barrier_numbers(views: Sequence[InstructionView]) -> dict[int, int]:
     numbers: dict[int, int] = {}
     for view in [view for view in views if _waits(view)] or views[-1:]:
         if isinstance(step := view.current_step, Barrier):
-            blocks, rows = np.unique(view.threads.block[view.lanes], return_index=True)
-            numbers.update(zip(blocks.tolist(), view.integers(step.number, Purpose.COUNT)[rows].tolist(), strict=True))
+            blocks, own = view.threads.block[view.threads.index(view.lanes)], view.integers(step.number, Purpose.COUNT)
+            is_first = run_starts(blocks)
+            numbers.update(zip(blocks[is_first].tolist(), own[is_first].tolist(), strict=True))
     return numbers

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxrw.machine.lanes import Indices
+from ptxrw.machine.lanes import Indices, distinct
 from ptxrw.terms.evaluation import WORD, Lanes
 from ptxrw.terms.operators import mask
 from ptxrw.undecided import UndecidedError
@@ -72,7 +72,7 @@ class PagedBytes:
         pages = offsets >> self._page_bits
         slots: Indices = self._slots.take(pages)
         if np.count_nonzero(slots) < slots.size:
-            self._materialise(np.unique(pages[slots == 0]))
+            self._materialise(distinct(pages[slots == 0]))
             slots = self._slots.take(pages)
         return slots
 
