@@ -8,7 +8,7 @@ from ptxrw.analysis.byte_flow import stored_bits
 from ptxrw.analysis.values import OperationResult, Values
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.spaces import Window
-from ptxrw.ir.steps import Access, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Step
+from ptxrw.ir.steps import Access, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Step, TensorCopy
 from ptxrw.ir.structure import flattened
 from ptxrw.ir.symbols import Register, Variable
 from ptxrw.isa.accesses import space_of
@@ -69,6 +69,9 @@ def _sinks_in(step: Step, runs: Term) -> Iterator[ObservableUse]:
     elif isinstance(step, Copy):
         yield ObservableUse(Use.ADDRESS, step.source.address, runs & step.source.when & ~step.copied.equals(0))
         yield ObservableUse(Use.ADDRESS, step.target.address, runs & step.target.when)
+    elif isinstance(step, TensorCopy):
+        for place in (step.tile.address, *step.coordinates):
+            yield ObservableUse(Use.ADDRESS, place, runs & step.tile.when)
     elif isinstance(step, MemoryLoad | MemoryStore | Atomic):
         when = runs & step.access.when
         yield ObservableUse(Use.ADDRESS, step.access.address, when)

@@ -20,7 +20,7 @@ from ptxrw.analysis.control_flow import Block
 from ptxrw.analysis.definitions import Definition, Definitions
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Op, Operation
-from ptxrw.ir.steps import Access, Assign, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Result, Step
+from ptxrw.ir.steps import Access, Assign, Atomic, Copy, Jump, MemoryLoad, MemoryStore, Result, Step, TensorCopy
 from ptxrw.ir.structure import Part, flattened, map_terms
 from ptxrw.ir.symbols import Register
 from ptxrw.records import record
@@ -93,7 +93,8 @@ class Values(Generic[Op]):
         steps = list(flattened(self._steps_of(operation)))
         plain = [step.access for step in steps if isinstance(step, MemoryLoad | MemoryStore | Atomic)]
         copying = [access for step in steps if isinstance(step, Copy) for access in (step.source, step.target)]
-        return self._instantiate(operation, (*plain, *copying))
+        tiles = [step.tile for step in steps if isinstance(step, TensorCopy)]
+        return self._instantiate(operation, (*plain, *copying, *tiles))
 
     def precondition(self, operation: Operation) -> Term:
         """Returns what the operation requires of the thread that runs it. What it requires of the warp is left out."""

@@ -12,11 +12,14 @@ from ptxrw.analysis.pointers import ParameterField, ParameterUses
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.inputs.shapes import ShapeGuesser, ThreadLayout
 from ptxrw.inputs.shrinking import fitted
+from ptxrw.inputs.tensor_maps import GuessedMaps
 from ptxrw.ir.program import Operation, Program, Routine, parameters_of
 from ptxrw.ir.symbols import Variable
 from ptxrw.ir.types import Type, TypeKind
-from ptxrw.launch import ELEMENT_TYPES, Argument, Buffer, ElementType, Launch, Scalar, Struct
+from ptxrw.launch import ELEMENT_TYPES, Argument, Buffer, ElementType, Launch, Scalar, Struct, TensorMap
 from ptxrw.launch.elements import FloatType
+from ptxrw.launch.model import argument_name
+from ptxrw.launch.tensor_maps import MAP_SIZE, TensorLayout
 from ptxrw.machine.grid import Run, run_grid
 from ptxrw.machine.settings import Settings, StandIn
 from ptxrw.records import record
@@ -31,6 +34,7 @@ _RAMP_LENGTH = 1 << 16
 # The first sizes leave some lanes masked off: an odd one, then a multiple of 16, which vector accesses may need.
 SIZES = (171, 176, 64, 5, 1)
 _MOST_EXCEPTIONS = 12
+_MOST_HELD_MAPS = 16
 _STRIDES = range((1 << 16) + 16, 1 << 18, 32)
 
 
@@ -72,8 +76,16 @@ class LaunchGuesser(ShapeGuesser):
     def first(self) -> Guess:
         return Guess(self.shapes[0])
 
+    @cached_property
+    def maps(self) -> GuessedMaps:
+        """The launches have no tensor maps until runs have taught this of some."""
+        return GuessedMaps()
+
     def launch(self, guess: Guess) -> Launch:
-        arguments = tuple(self._argument(parameter, guess) for parameter in parameters_of(self.kernel))
+        arguments = tuple(
+            self._holding_maps(argument_name(position), self._argument(parameter, guess), guess)
+            for position, parameter in enumerate(parameters_of(self.kernel))
+        )
         shape, shared = guess.shape, _GUESSED_SHARED_SIZE if self.metadata.shared is None else self.metadata.shared
         return Launch(
             self.grid(shape), shape.block, arguments, self.kernel.name, shape.cluster, shared, seed=guess.seed
@@ -111,27 +123,47 @@ class LaunchGuesser(ShapeGuesser):
             whole = ParameterField(parameter, 0, size)
             return self._field(whole, guess) if whole in types else Scalar(0)
         parts = {part.offset: part for part in types if part.parameter is parameter}
-        fields: list[Scalar | Buffer] = []
-        offset = 0
-        while offset <= max(parts, default=0) and offset < size:
+        fields: list[Scalar | Buffer | TensorMap] = []
+        offset, maps = 0, self.maps.within(parameter.name)
+        while offset <= max([*parts, *maps], default=0) and offset < size:
+            if offset in maps and offset % min(parameter.alignment, MAP_SIZE) == 0:
+                fields.append(_tensor_map(maps[offset], guess))
+                offset += MAP_SIZE
+                continue
             part = parts.get(offset)
             fits = part is not None and offset % part.size == 0 and offset + part.size <= size and part.size <= 8
             fields.append(self._field(part, guess) if part and fits else Scalar(0, ELEMENT_TYPES["b8"]))
             offset += part.size if part and fits else 1
         return Struct(tuple(fields))
 
+    def _holding_maps(self, name: str, argument: Argument, guess: Guess) -> Argument:
+        """Puts into a buffer the maps that lie side by side from its start. One of them stands for any unused ones."""
+        maps = self.maps.within(name)
+        if not (maps and isinstance(argument, Buffer)):
+            return argument
+        offsets = range(0, min(max(maps) + 1, _MOST_HELD_MAPS * MAP_SIZE), MAP_SIZE)
+        held = (maps.get(offset) or maps[max(maps)] for offset in offsets)
+        return replace(argument, maps=tuple(_tensor_map(layout, guess) for layout in held))
+
     def _field(self, part: ParameterField, guess: Guess) -> Scalar | Buffer:
         if part in self._parameters.pointees:
-            element = _likeliest_element(self._parameters.pointees[part])
-            buffer = Buffer(element, _GUESSED_BUFFER_SIZE // element.size)
-            if guess.filling is Filling.RANDOM:
-                return buffer
-            return ramp(buffer) if guess.filling is Filling.COUNTING else zeroed(buffer)
+            return _buffer(_likeliest_element(self._parameters.pointees[part]), guess)
         used = self._parameters.types[part]
         if used.kind is TypeKind.FLOAT and used.size == part.size and used.name in ELEMENT_TYPES:
             return Scalar(_PLAIN_FLOAT, ELEMENT_TYPES[used.name])
         value = dict(guess.exceptions).get(part, guess.size if part.size > 1 else min(guess.size, 1))
         return Scalar(value, ELEMENT_TYPES[f"u{8 * part.size}"])
+
+
+def _buffer(element: ElementType, guess: Guess) -> Buffer:
+    buffer = Buffer(element, _GUESSED_BUFFER_SIZE // element.size)
+    if guess.filling is Filling.RANDOM:
+        return buffer
+    return ramp(buffer) if guess.filling is Filling.COUNTING else zeroed(buffer)
+
+
+def _tensor_map(layout: TensorLayout, guess: Guess) -> TensorMap:
+    return TensorMap(_buffer(ELEMENT_TYPES["u32"], guess), layout)
 
 
 def candidate_launches(

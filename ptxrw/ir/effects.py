@@ -42,6 +42,7 @@ class Trait(Flag):
     RESIZES_REGISTERS = auto()  # it waits for registers, so whether it ends depends on the assembler's allocation
     AWAITS_GRID = auto()  # it waits until the grid before this one has ended, and its stores are visible
     ELECTS = auto()  # the ISA leaves open which lane it picks
+    USES_TENSOR_MAP = auto()
     USES_HANDLE = auto()  # of a texture, a surface or a tensor map, which only the host can make
     USES_CLUSTER = auto()  # it is written for a cluster of several blocks
     CLUSTER_ADDRESS = auto()  # it uses or makes a shared address that may lie in another block

@@ -19,6 +19,7 @@ from typing import Literal, TypeAlias
 from ptxrw.ir.matrices import MatMul, Redistribute
 from ptxrw.ir.spaces import ADDRESS_WIDTH, Space, lies_in
 from ptxrw.ir.symbols import Callee, Register, Special, Variable
+from ptxrw.ir.tensors import TensorMode
 from ptxrw.records import record
 from ptxrw.terms.term import TRUE, Term, any_of
 
@@ -151,6 +152,28 @@ class Copy:
     update: ElementUpdate | None = None
     byte_mask: Term | None = None  # with n bits, it says which of every n bytes are written
     ignored: tuple[Term, Term] | None = None  # so many bytes at each end are not read, and become undefined
+
+
+@record
+class TensorCopy:
+    """Moves a box of a tensor in global memory to or from a tile in shared memory, as a map describes them."""
+
+    map: tuple[Term, ...]  # its 64-bit words. The first is the tensor's address
+    rank: int  # that the map must have
+    mode: TensorMode
+    coordinates: tuple[Term, ...]  # signed, innermost first
+    tile: Access  # its size is zero, as the map gives it
+    is_load: bool
+    offsets: tuple[Term, ...] = ()  # for im2col, the place in the filter; for its wide forms, the halo and the offset
+    reduction: str | None = None  # add, min, ...: a store combines each element atomically with the tensor's
+    size: Term | None = None  # a result: the bytes that a load counts towards its mbarrier
+
+
+@record
+class MapUpdate:
+    """Changes a field of a map. The store is no ordinary one, since it holds only in the executor's encoding."""
+
+    store: MemoryStore
 
 
 @record
@@ -324,7 +347,7 @@ MemoryStep: TypeAlias = MemoryLoad | MemoryStore | Atomic
 AsynchronousStep: TypeAlias = Async | Commit | Wait | Copy | MbarrierInit | MbarrierUpdate | MbarrierTest
 StackStep: TypeAlias = Allocate | SaveStack | RestoreStack
 ControlStep: TypeAlias = Jump | Call | Leave
-TileStep: TypeAlias = MatMul | Redistribute
+TileStep: TypeAlias = MatMul | Redistribute | TensorCopy | MapUpdate
 Step: TypeAlias = (
     Assign | Sample | MemoryStep | AsynchronousStep | StackStep | ControlStep | Exchange | Barrier | Fence | TileStep
 )

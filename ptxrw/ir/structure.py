@@ -44,6 +44,8 @@ def flattened(outer: Iterable[steps.Step] | None) -> Iterator[steps.Step]:
             yield from flattened(step.steps)
         if isinstance(update := getattr(step, "update", None), steps.ElementUpdate):
             yield update.atomic
+        if isinstance(step, steps.MapUpdate):
+            yield step.store
         if isinstance(step, steps.Async | steps.Commit) and step.signal is not None:
             yield step.signal
 

@@ -228,7 +228,9 @@ MAP_FIELDS = {
     "kind": MapField(110, "B"),
     "lower_corner": MapField(112, "h", LARGEST_RANK - 2),
     "upper_corner": MapField(118, "h", LARGEST_RANK - 2),
+    "signature": MapField(124, "I"),
 }
+SIGNATURE = int.from_bytes(b"tmap", "little")  # tells a map from other bytes, such as those of the driver's encoding
 
 
 def corner_count(kind: MapKind, rank: int) -> int:
@@ -252,11 +254,16 @@ def encode_map(layout: TensorLayout, address: int) -> bytes:
         "kind": [list(MapKind).index(layout.kind)],
         "lower_corner": list(layout.lower_corner),
         "upper_corner": list(layout.upper_corner),
+        "signature": [SIGNATURE],
     }
     image = bytearray(MAP_SIZE)
     for name, field in MAP_FIELDS.items():
         field.write(image, values[name])
     return bytes(image)
+
+
+def is_map(image: bytes) -> bool:
+    return MAP_FIELDS["signature"].read(image, 1) == (SIGNATURE,)
 
 
 @lru_cache(maxsize=1024)

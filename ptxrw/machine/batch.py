@@ -21,6 +21,7 @@ from ptxrw.machine.scheduler import LaneGroup, Scheduler
 from ptxrw.machine.specials import clock_value, steady_value
 from ptxrw.machine.stand_ins import run_partial_step
 from ptxrw.machine.sync.deadlock import LivelockDetector, SyncState
+from ptxrw.machine.tensors.copies import copy_tensor, update_map
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import TRUE
 from ptxrw.undecided import UndecidedError
@@ -46,6 +47,8 @@ class Batch:
             steps.MemoryStore: transfers.store,
             steps.Atomic: transfers.atomic,
             steps.Copy: copies.copy,
+            steps.TensorCopy: copy_tensor,
+            steps.MapUpdate: update_map,
             steps.MbarrierInit: self.sync.mbarriers.initialise,
             steps.MbarrierUpdate: self.sync.mbarriers.update,
             steps.MbarrierTest: self.sync.mbarriers.test,

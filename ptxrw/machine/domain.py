@@ -30,6 +30,8 @@ class Purpose(StrEnum):
     TARGET = "branch or call target"
     LANE = "lane or member mask"
     COUNT = "count"
+    COORDINATE = "coordinate of a box"
+    TENSOR_MAP = "tensor map"
     MARK = "stack mark"
 
 

@@ -19,6 +19,7 @@ class FaultKind(StrEnum):
     MEMBER_MASK = "bad member mask"
     BARRIER = "bad barrier"
     MBARRIER = "bad mbarrier operation"
+    TENSOR_COPY = "bad tensor copy"
     BAD_TARGET = "bad branch or call target"
     TRAP = "trap"
     ASSERTION = "failed assertion"

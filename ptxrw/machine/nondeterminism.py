@@ -6,7 +6,7 @@ from enum import StrEnum
 from ptxrw.ir.effects import FUSIBLE, Trait
 from ptxrw.ir.matrices import MatMul
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Atomic, Sample
+from ptxrw.ir.steps import Atomic, Sample, TensorCopy
 from ptxrw.ir.structure import flattened, terms_in
 from ptxrw.ir.symbols import Special
 from ptxrw.ir.types import TypeKind
@@ -49,6 +49,8 @@ def _sources(decoded: DecodedOperation) -> Iterator[Nondeterminism]:
             yield Nondeterminism.INEXACT
         if isinstance(step, Atomic) and step.operation == "add" and decoded.operation.types[0].kind is TypeKind.FLOAT:
             yield Nondeterminism.FLOAT_ATOMIC
+        if isinstance(step, TensorCopy) and step.reduction in ("add", "inc", "dec"):  # only its map has the type
+            yield Nondeterminism.FLOAT_ATOMIC if step.reduction == "add" else Nondeterminism.ATOMIC_ORDER
         if isinstance(step, Atomic) and (decoded.assignments or step.operation in ("exch", "cas")):
             yield Nondeterminism.ATOMIC_ORDER
     for term in subterms(term for _, term in terms_in(steps)):

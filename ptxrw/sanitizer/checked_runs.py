@@ -31,7 +31,7 @@ from ptxrw.machine.threads import Geometry, Threads
 from ptxrw.sanitizer.barrier_phases import BarrierPhaseChecker
 from ptxrw.sanitizer.convergence import ConvergenceChecker
 from ptxrw.sanitizer.defects import Defect
-from ptxrw.sanitizer.dependent_launch import DependentLaunchChecker, awaits_a_grid
+from ptxrw.sanitizer.dependent_launch import DependentLaunchChecker
 from ptxrw.sanitizer.faults import FaultChecker
 from ptxrw.sanitizer.host_flags import HostFlags
 from ptxrw.sanitizer.overflow import OverflowChecker
@@ -39,6 +39,7 @@ from ptxrw.sanitizer.preconditions import PreconditionReporter
 from ptxrw.sanitizer.races import RaceDetector
 from ptxrw.sanitizer.schedules import telling_schedules
 from ptxrw.sanitizer.survey import GridSurvey, SurveyFocus
+from ptxrw.sanitizer.tensor_maps import TensorMapChecker
 from ptxrw.sanitizer.uninitialised import UninitialisedChecker
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 
@@ -182,12 +183,14 @@ class _Runner:
         )
         preconditions, unwritten = PreconditionReporter(), UninitialisedChecker()
         checkers = [races, phases, convergence, faults, preconditions, unwritten]
-        checkers += [early_reads] if self._awaits_a_grid else []
+        checkers += [early_reads] if self._has(Trait.AWAITS_GRID) else []
+        maps = TensorMapChecker()
+        checkers += [maps] if self._has(Trait.USES_TENSOR_MAP) else []
         run = self.run(launch, checked.gaps, *checkers, _OpaqueRecorder(checked.opaque), host=host)
         self._learn_from(races)
         checked.opaque += host.answered
         checked.gaps += races.gaps
-        checked.defects += [*phases.defects, *races.defects, *convergence.defects, *faults.defects]
+        checked.defects += [*phases.defects, *races.defects, *convergence.defects, *faults.defects, *maps.defects]
         checked.defects += early_reads.defects if run and not run.fault else []
         checked.defects = preconditions.merged_with(checked.defects, run.fault if run else None)
         checked.fault = fault = None if run is None else run.fault
@@ -221,12 +224,15 @@ class _Runner:
                 )
         return checked
 
+    def _has(self, trait: Trait) -> bool:
+        return any(routine.signatures_where(lambda each: trait in each.traits) for routine in self._routines)
+
     @cached_property
-    def _awaits_a_grid(self) -> bool:
+    def _routines(self) -> list[Routine]:
         """Binds the module's functions only if the kernel calls any."""
         has_calls = self.kernel.signatures_where(lambda operation: Trait.CALLS in operation.traits)
         functions = (self.program.routine_called(name) for name in (self.program.callees if has_calls else ()))
-        return any(awaits_a_grid(routine) for routine in (self.kernel, *functions) if routine)
+        return [routine for routine in (self.kernel, *functions) if routine]
 
     def _learn_from(self, races: RaceDetector) -> None:
         colliding, repeating = frozenset(races.colliding_stores), frozenset(races.repeating_stores)

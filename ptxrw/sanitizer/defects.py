@@ -27,6 +27,9 @@ class DefectKind(Enum):
     INDEX_OVERFLOW = auto()
     UNINITIALISED_READ = auto()
     BAD_TARGET = auto()
+    BAD_TENSOR_COPY = auto()
+    TENSOR_OVERHANG = auto()  # a store writes past the end of a tensor's row
+    MISSING_MAP_FENCE = auto()
     PRECONDITION = auto()  # one that no other kind covers
 
 

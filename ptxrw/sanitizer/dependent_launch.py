@@ -13,7 +13,7 @@ import numpy as np
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.ir.effects import Trait
-from ptxrw.ir.program import Operation, Routine
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Copy, MemoryStep, Step
 from ptxrw.ir.structure import flattened
 from ptxrw.ir.symbols import Register
@@ -35,10 +35,6 @@ class _EarlyLoad:
     operation: Operation
     flow: ControlFlow
     is_coherent: bool  # if not, the program says that nothing writes the memory while the kernel runs
-
-
-def awaits_a_grid(routine: Routine) -> bool:
-    return bool(routine.signatures_where(lambda operation: Trait.AWAITS_GRID in operation.traits))
 
 
 class DependentLaunchChecker(Observer):

@@ -19,6 +19,7 @@ _DEFECTS = {
     FaultKind.MEMBER_MASK: (DefectKind.MEMBER_MASK, "a lane runs this without being in the member mask"),
     FaultKind.BARRIER: (DefectKind.DIVERGENT_BARRIER, "this use of a barrier is undefined"),
     FaultKind.MBARRIER: (DefectKind.MBARRIER, "this use of an mbarrier is undefined"),
+    FaultKind.TENSOR_COPY: (DefectKind.BAD_TENSOR_COPY, "this tensor copy is undefined"),
     FaultKind.BAD_TARGET: (DefectKind.BAD_TARGET, "this call or branch has no valid target"),
 }
 _MOST_RELATED = 6

@@ -17,6 +17,7 @@ from ptxrw.budget import Budget
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.findings import Severity
 from ptxrw.inputs.guessing import SIZES, Filling, Guess, LaunchGuesser
+from ptxrw.inputs.tensor_maps import MapProbe
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.symbols import Variable
@@ -117,7 +118,8 @@ class GuessedCheck:
             self._search()
         except OutOfBudgetError as error:
             self._gaps.append(Undecided(f"the search among guessed launches stopped early: {error.reason}", error.kind))
-        return SanitizerReport(list(filter(None, self._rated.values())), list(dict.fromkeys(self._gaps)))
+        gaps = [*self._gaps, *self._guesser.maps.gaps]
+        return SanitizerReport(list(filter(None, self._rated.values())), list(dict.fromkeys(gaps)))
 
     def _search(self) -> None:
         first = self._try(self._guesser.first)
@@ -144,16 +146,19 @@ class GuessedCheck:
         self.budget.check()
         steps = self.step_limit if is_long else _SHORT_RUN
         trial = _Trial(guess, launch, lambda: self.run(launch, self.budget, steps))
+        probe = MapProbe()
         settings = Settings(
             deadline=self.budget.share(1 / 3),
             step_limit=steps,
             stand_in=has_partial_meaning,
-            observers=(trial.coverage,),
+            observers=(trial.coverage, probe) if self._uses_maps else (trial.coverage,),
         )
         try:
             trial.fault = run_grid(self.program, launch, settings, self.kernel).fault
         except UndecidedError as error:
             trial.stop = error.undecided
+        if self._guesser.maps.learn(probe, trial.fault):
+            return self._try(guess, is_long=is_long)
         self._trials[launch] = trial
         return trial
 
@@ -353,6 +358,8 @@ class GuessedCheck:
 
     def _blame_on_guess(self, defect: Defect, faulty: _Trial) -> str | None:
         """Says why the defect may be due to a part of the guess for which no search can try enough values."""
+        if self._may_rest_on_maps(defect, faulty):
+            return "which may depend on the tensor maps"
         on_addresses = [self._data_flow.on_operands(each) for each in _places(defect)]
         if self._depends_on_contents(defect, faulty, [LaunchInput.CONTENTS in each for each in on_addresses]):
             return "which depends on the contents of a buffer"
@@ -366,6 +373,20 @@ class GuessedCheck:
             return "which depends on the arguments" if is_global or self._influences.behind(defect) else None
         is_placed = defect.kind not in _COOPERATION and not defect.conflicts and LaunchInput.SCALARS in on_addresses[0]
         return "which depends on the arguments" if is_placed else None
+
+    def _may_rest_on_maps(self, defect: Defect, faulty: _Trial) -> bool:
+        """Only the sizes of tiles can be inferred. If they are certain, what the tiles then meet is no guess."""
+        maps, stalls = self._guesser.maps, faulty.fault.stalls if faulty.fault else ()
+        is_at_copy = any(Trait.USES_TENSOR_MAP in each.traits for each in defect.operations)
+        if defect.kind is DefectKind.BAD_TENSOR_COPY or not maps.layouts:
+            return defect.kind is DefectKind.BAD_TENSOR_COPY
+        lacks_bytes = any(mbarrier.pending_bytes for stall in stalls for mbarrier in stall.polled)
+        is_about_size = defect.kind in (DefectKind.OUT_OF_BOUNDS, DefectKind.GLOBAL_RACE, DefectKind.MBARRIER)
+        return lacks_bytes or not maps.are_exact or (is_at_copy and is_about_size)
+
+    @cached_property
+    def _uses_maps(self) -> bool:
+        return any(Trait.USES_TENSOR_MAP in each.traits for each in self._guesser.operations)
 
     def _depends_on_contents(self, defect: Defect, faulty: _Trial, are_loaded: list[bool]) -> bool:
         """`are_loaded` says for each of the defect's accesses whether its address may come from memory."""

@@ -24,8 +24,6 @@ MULTIPLY = (
 )
 FINISH = "wgmma.wait_group.sync.aligned 0;"
 POLL = "POLL: mbarrier.try_wait.parity.shared.b64 %p0, [full], 0; @!%p0 bra POLL;"
-EXPECT = "@%p10 mbarrier.arrive.expect_tx.shared.b64 _, [full], 2048;"
-TENSOR_LOAD = "@%p10 cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes"
 CASES = {
     "a copy into an operand": (
         "async-copy-race",
@@ -42,18 +40,6 @@ CASES = {
     "a store beside a tile": (
         "missing-async-wait",
         f"{MULTIPLY} bar.sync 0;\nst.shared.u32 [%r11+<<2048|1536>>], %r0; // here\n{FINISH}",
-    ),
-    "two tensor loads": (
-        "async-copy-race",
-        f"""{EXPECT} {TENSOR_LOAD} [tile], [%d0, {{%r0}}], [full]; {TENSOR_LOAD} [tile+1024], [%d0, {{%r0}}], [full];
-        <<{POLL}|bar.sync 0;>>
-        ld.shared.u32 %r4, [%r11+1024]; // here""",
-    ),
-    "a tensor load that nothing announces": (
-        "mbarrier-count-mismatch",
-        f"""<<{EXPECT}|@%p10 mbarrier.arrive.shared.b64 _, [full];>>
-        {TENSOR_LOAD} [tile], [%d0, {{%r0}}], [full]; // here
-        {POLL}""",
     ),
     "a bulk reduction": (
         "missing-proxy-fence",

@@ -1,10 +1,9 @@
 """`atom` and `red`."""
 
 from dataclasses import replace
-from functools import partial
 
-from ptxrw.ir.arithmetic import lanewise, maximum, minimum
 from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.reductions import reduced
 from ptxrw.ir.spaces import lies_in
 from ptxrw.ir.steps import Access, Async, Atomic, ElementUpdate, Queue
 from ptxrw.ir.symbols import Register
@@ -21,7 +20,6 @@ from ptxrw.isa.accesses import (
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.copies import COUNTS_BYTES, completion_signal, mmio_constraint
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
-from ptxrw.isa.float_modifiers import format_of
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.table import instruction, opaque, requires, trait
 from ptxrw.syntax.tree import Integer
@@ -54,35 +52,9 @@ _MINIMUM_VERSIONS = {
 }
 
 
-def _combined_floats(spelling: Spelling, a: Term, b: Term) -> Term:
-    number_format = format_of(spelling.type)
-    if "add" in spelling:
-        return floats.add(number_format, a, b)
-    return floats.minimum(number_format, a, b) if "min" in spelling else floats.maximum(number_format, a, b)
-
-
 def combined(spelling: Spelling, a: Term, b: Term) -> Term:
     """What the spelling's operation makes of the value so far, `a`, and an operand."""
-    if spelling.type.kind is TypeKind.FLOAT:
-        return lanewise(spelling.type, partial(_combined_floats, spelling), a, b)
-    match spelling.choice(_OPERATIONS):
-        case "and":
-            return a & b
-        case "or":
-            return a | b
-        case "xor":
-            return a ^ b
-        case "add":
-            return a + b
-        case "inc":
-            return select(a.less(b), a + 1, 0)
-        case "dec":
-            return select(a.equals(0) | a.greater(b), b, a - 1)
-        case "min":
-            return minimum(a, b, signed=spelling.type.signed)
-        case "max":
-            return maximum(a, b, signed=spelling.type.signed)
-    return b  # an exchange
+    return reduced(spelling.choice(_OPERATIONS) or "", spelling.type, a, b)
 
 
 def _flushes(spelling: Spelling, access: Access) -> Term:

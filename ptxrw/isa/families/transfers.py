@@ -1,29 +1,28 @@
-"""Transfers that are opaque: through tensor maps, to several devices, and with a reduction.
+"""Transfers that are opaque: to several devices, and with a reduction. `tensors` shares their modifiers.
 
 Their forms are wider than what ptxas accepts. They serve to tell which registers are read and written.
 """
 
 from dataclasses import replace
 
-from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.steps import TILE_UNIT, PartialMeaning, PartialStep, ReadSource, TensorLoad
+from ptxrw.ir.effects import Effect
+from ptxrw.ir.steps import PartialMeaning, ReadSource
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TYPES
 from ptxrw.isa.accesses import ORDERS, SCOPES, SHARED, access_at, needs, space_named
 from ptxrw.isa.builder import StepBuilder, value_of
 from ptxrw.isa.families.copies import COUNTS_BYTES
 from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
-from ptxrw.isa.families.targets import BLACKWELL, TENSOR_MEMORY
+from ptxrw.isa.families.targets import TENSOR_MEMORY
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling, limits
 from ptxrw.isa.operands import Address, Indexed, Operand, Vector
-from ptxrw.isa.table import opaque, partial_meaning, requires, trait
+from ptxrw.isa.table import opaque, partial_meaning, requires
 from ptxrw.syntax.tree import Integer
-from ptxrw.terms.term import constant
 
-_BULK_UNIT, _TILE_ALIGNMENT = 16, 128  # in bytes
-_SPACE = f"global|{SHARED}"
+_BULK_UNIT = 16  # in bytes
+SPACE = f"global|{SHARED}"
 _ORDER = f"{{{ORDERS}}} {{{SCOPES}}}"
-_REDUCTION = "and|or|xor|add|inc|dec|min|max"
+REDUCTION = "and|or|xor|add|inc|dec|min|max"
 _TYPE = "b8|b16|b32|b64|b128|u8|u16|u32|u64|s8|s16|s32|s64|f16|f16x2|bf16|bf16x2|f32|f64"
 _ANY_TYPE = f"{_TYPE}|e4m3|e5m2|e4m3x2|e5m2x2|e4m3x4|e5m2x4"
 _ACCUMULATOR = "{acc::f16|acc::f32}"
@@ -31,19 +30,15 @@ _COMPLETION = f"{{{COUNTS_BYTES}|mbarrier::complete_tx::16B|bulk_group}}"
 _REPORTS = ["disabled", "fabric", "validity::per_element::ff"]
 _REPORTS += [f"validity::per_16bytes::{pattern}" for pattern in ("8", "80", "8000", "80000000")]
 _REPORT = "{" + "|".join(f"mbarrier::report::{report}" for report in _REPORTS) + "}"
-_CACHE = "{L2::cache_hint} {L2::evict_last|L2::evict_normal}"
-_MULTICAST = "{multicast::cluster|multicast::cluster::16b|multicast::cluster::32b}"
-_ROUTE = f"{_ORDER} {_SPACE} {_SPACE} {_COMPLETION} {_REPORT} {_CACHE}"
+CACHE = "{L2::cache_hint} {L2::evict_last|L2::evict_normal}"
+MULTICAST = "{multicast::cluster|multicast::cluster::16b|multicast::cluster::32b}"
+ROUTE = f"{_ORDER} {SPACE} {SPACE} {_COMPLETION} {_REPORT} {CACHE}"
 _OVERRIDES = "{override::global_address} {override::global_dim|override::global_dim_stride}"
-_RANKS = "1d|2d|3d|4d|5d"
-_TENSOR = (
-    f"tensor {_RANKS} {{cta_group::1|cta_group::2}} "
+RANKS = "1d|2d|3d|4d|5d"
+TENSOR = (
+    f"tensor {RANKS} {{cta_group::1|cta_group::2}} "
     "{tile|tile::gather4|tile::scatter4|im2col|im2col::w|im2col::w::128|im2col_no_offs|im2col_no_offs::w} "
     f"{_OVERRIDES}"
-)
-_MAP_FIELDS = (
-    "global_address|rank|box_dim|global_dim|global_stride|element_stride|elemtype|interleave_layout|swizzle_mode"
-    "|swizzle_atomicity|fill_mode"
 )
 _ALLOCATION_CLASSES = " | ".join(f"9.5 sm_{name}" for name in ("90a", "100f", "110f", "120f"))
 _MINIMUM_VERSIONS = {
@@ -85,7 +80,7 @@ def _may_be_mask(operand: Operand) -> bool:
 
 def _coordinates_constraint(operation: BoundInstruction) -> str | None:
     spelling = operation.spelling
-    count = 5 if spelling.choice("tile::gather4|tile::scatter4") else int((spelling.choice(_RANKS) or "1d")[0])
+    count = 5 if spelling.choice("tile::gather4|tile::scatter4") else int((spelling.choice(RANKS) or "1d")[0])
     match [operand.rest for operand in operation.operands if isinstance(operand, Address) and operand.rest]:
         case [(Vector(coordinates),)]:
             if len(coordinates) != count:
@@ -95,14 +90,14 @@ def _coordinates_constraint(operation: BoundInstruction) -> str | None:
     return None
 
 
-def _transfer(pattern: str, since: str, operands: str = _SOURCES) -> Form:
+def loose_form(pattern: str, since: str, operands: str = _SOURCES) -> Form:
     effects = ASYNCHRONOUS_EFFECTS | Effect.OTHER
     return Form(pattern, operands, since, _MINIMUM_VERSIONS, effects, check=_copy_constraint, approximate=True)
 
 
 opaque(
     Form(
-        f"cp async bulk {_ROUTE} {_MULTICAST} {{ignore_oob}} {{cp_mask}} {{b128}}",
+        f"cp async bulk {ROUTE} {MULTICAST} {{ignore_oob}} {{cp_mask}} {{b128}}",
         "[], [], u32" + ", any?" * 4,
         "8.0 sm_90",
         _MINIMUM_VERSIONS,
@@ -110,48 +105,36 @@ opaque(
         _plain_copy_constraint,
         _copy_constraint,
     ),
-    _transfer(f"cp reduce async bulk {_ROUTE} {_REDUCTION} {{noftz}} {_TYPE}", "8.0 sm_90"),
-    _transfer(f"cp async bulk {_TENSOR} {_ROUTE} {_MULTICAST}", "8.0 sm_90"),
-    _transfer(f"cp reduce async bulk {_TENSOR} {_ROUTE} {_REDUCTION}", "8.0 sm_90"),
-    _transfer(f"cp async bulk prefetch {_TENSOR} L2 global {_CACHE}", "8.0 sm_90"),
-    _transfer(f"applypriority async bulk {{global}} {_COMPLETION} {_CACHE}", "9.4 sm_107f"),
-    _transfer(f"applypriority async bulk {{global}} {_COMPLETION} {_CACHE} {_TENSOR}", "9.4 sm_107f"),
-    _transfer(
-        f"tensormap replace tile {_MAP_FIELDS} {{{_SPACE}}} b1024 b32|b64",
-        f"8.3 sm_90a | {BLACKWELL}",
-    ),
-    _transfer(
-        f"tensormap replace tile global_address alloc_small|alloc_large|alloc_same {{{_SPACE}}} b1024 b64",
+    loose_form(f"cp reduce async bulk {ROUTE} {REDUCTION} {{noftz}} {_TYPE}", "8.0 sm_90"),
+    loose_form(f"applypriority async bulk {{global}} {_COMPLETION} {CACHE}", "9.4 sm_107f"),
+    loose_form(f"applypriority async bulk {{global}} {_COMPLETION} {CACHE} {TENSOR}", "9.4 sm_107f"),
+    loose_form(
+        f"tensormap replace tile global_address alloc_small|alloc_large|alloc_same {{{SPACE}}} b1024 b64",
         _ALLOCATION_CLASSES,
     ),
-    _transfer(f"tensormap query alloc_class_large {{{_SPACE}}} b1024", _ALLOCATION_CLASSES, "pred = []"),
-    _transfer(
-        f"tensormap cp_fenceproxy global {SHARED} tensormap::generic release {SCOPES} sync aligned",
-        "8.3 sm_90",
-        "[], [], imm",
+    loose_form(f"tensormap query alloc_class_large {{{SPACE}}} b1024", _ALLOCATION_CLASSES, "pred = []"),
+    loose_form(
+        f"multimem cp {{reduce}} async bulk {ROUTE} {{cp_mask}} {{{REDUCTION}}} {{noftz}} {{{_TYPE}}}", "9.1 sm_90"
     ),
-    _transfer(
-        f"multimem cp {{reduce}} async bulk {_ROUTE} {{cp_mask}} {{{_REDUCTION}}} {{noftz}} {{{_TYPE}}}", "9.1 sm_90"
-    ),
-    _transfer(
-        f"multimem ld_reduce {_ORDER} {{global}} {_REDUCTION} {_ACCUMULATOR} {{v2|v4|v8}} {_ANY_TYPE}",
+    loose_form(
+        f"multimem ld_reduce {_ORDER} {{global}} {REDUCTION} {_ACCUMULATOR} {{v2|v4|v8}} {_ANY_TYPE}",
         "8.1 sm_90",
         "any = []",
     ),
-    _transfer(
-        f"multimem st|red {{async}} {_ORDER} {{global}} {{{_REDUCTION}}} {{v2|v4|v8}} {_ANY_TYPE}",
+    loose_form(
+        f"multimem st|red {{async}} {_ORDER} {{global}} {{{REDUCTION}}} {{v2|v4|v8}} {_ANY_TYPE}",
         "8.1 sm_90",
         "[], any",
     ),
-    _transfer(
-        f"fabric try_get|try_put|try_red|try_pullred|try_atom async {{multimem}} {{tensor}} {{{_RANKS}}} {{tile}} "
-        f"{_CACHE} {_OVERRIDES} {{{SHARED}}} {_COMPLETION} {_REPORT} {{counted::bytes}} {{cp_mask}} "
-        f"{_ORDER} {{{_REDUCTION}|cas|exch}} {_ACCUMULATOR} {{{_ANY_TYPE}}} {{sync}}",
+    loose_form(
+        f"fabric try_get|try_put|try_red|try_pullred|try_atom async {{multimem}} {{tensor}} {{{RANKS}}} {{tile}} "
+        f"{CACHE} {_OVERRIDES} {{{SHARED}}} {_COMPLETION} {_REPORT} {{counted::bytes}} {{cp_mask}} "
+        f"{_ORDER} {{{REDUCTION}|cas|exch}} {_ACCUMULATOR} {{{_ANY_TYPE}}} {{sync}}",
         "9.3 sm_100",
     ),
-    _transfer("fabric submit|wait {op_restrict::fetching|sync_restrict::reads}", "9.3 sm_100", ""),
-    _transfer("fabric submit commit_group", "9.5 sm_100", ""),
-    _transfer("fabric wait sync_restrict::read", "9.5 sm_100", "imm"),
+    loose_form("fabric submit|wait {op_restrict::fetching|sync_restrict::reads}", "9.3 sm_100", ""),
+    loose_form("fabric submit commit_group", "9.5 sm_100", ""),
+    loose_form("fabric wait sync_restrict::read", "9.5 sm_100", "imm"),
     Form(
         "discard {global} L2",
         "[], imm",
@@ -169,7 +152,7 @@ def _is_special_bulk_transfer(spelling: Spelling) -> bool:
 
 @requires("cp", where=_is_special_bulk_transfer)
 def whole_units(builder: StepBuilder) -> None:
-    spaces = [space_named(modifier) for modifier in builder.spelling.modifiers if modifier in _SPACE.split("|")]
+    spaces = [space_named(modifier) for modifier in builder.spelling.modifiers if modifier in SPACE.split("|")]
     for index, space in enumerate(spaces[: len(builder.operands)]):
         builder.require_alignment(access_at(builder, index, 0, space), _BULK_UNIT)
     _require_size(builder, len(spaces), _BULK_UNIT)
@@ -181,50 +164,23 @@ def _require_size(builder: StepBuilder, index: int, unit: int) -> None:
         builder.require((size & unit - 1).equals(0), f"its size is a multiple of {unit}")
 
 
-@requires("cp", where=lambda spelling: "tensor" in spelling and "prefetch" not in spelling)
-def aligned_tile(builder: StepBuilder) -> None:
-    index = 1 if "bulk_group" in builder.spelling else 0
-    if index < len(builder.operands):
-        builder.require_alignment(access_at(builder, index, 0, "shared"), _TILE_ALIGNMENT, "its tile")
-
-
 @requires("multimem", where=lambda spelling: "cp" not in spelling)
 @requires("st|red", where=lambda spelling: "async" in spelling and spelling.choice("gpu|sys"))
 def global_address(builder: StepBuilder) -> None:
     builder.require_space(access_at(builder, 1 if "ld_reduce" in builder.spelling else 0, 0), "global")
 
 
-@requires("tensormap", where=lambda spelling: "replace" in spelling)
-def map_in_memory(builder: StepBuilder) -> None:
-    builder.require_space(access_at(builder, 0, 0), "global", "shared")
-
-
-trait(Trait.USES_HANDLE, "tensormap")
-trait(Trait.USES_HANDLE, where=lambda spelling: "tensor" in spelling)
-
-
-@partial_meaning("tensormap")
-def change_map(_: StepBuilder) -> PartialMeaning:
-    return PartialMeaning(unchecked="`tensormap` was passed over, so its effect is not checked", writes_memory=True)
-
-
 @partial_meaning("cp")
 def transfer(builder: StepBuilder) -> PartialMeaning | None:
-    """A tensor map says how far a copy reaches. The first unit of its shared memory is accessed in any case."""
+    """A bulk reduction reads its source as a copy does."""
     spelling = builder.spelling
     if "prefetch" in spelling:
         return PartialMeaning()
-    if any(modifier.startswith(("multicast", "cp_mask", "cta_group")) for modifier in spelling.modifiers):
-        return None
-    is_tensor = "tensor" in spelling
-    step: PartialStep
     match builder.operands:
-        case (Address(), Address(), *others) if "bulk_group" in spelling and (is_tensor or others):
-            size = constant(TILE_UNIT, 32) if is_tensor else value_of(others[0], TYPES["u32"])
-            step = ReadSource(replace(access_at(builder, 1, 0, "shared"), alignment=TILE_UNIT), size, is_tensor)
-        case (Address(), Address(), Address(), *_) if COUNTS_BYTES in spelling and is_tensor:
-            step = TensorLoad(access_at(builder, 0, TILE_UNIT, "shared"), access_at(builder, 2, 8, "shared"))
-        case _:
-            return None
-    checked = f"the first {TILE_UNIT} bytes of a tensor copy's tile" if is_tensor else "the reads of a bulk reduction"
-    return PartialMeaning((step,), f"only {checked} are checked for races", writes_memory=True)
+        case (Address(), Address(), size, *_) if "bulk_group" in spelling and not spelling.choice("tensor|cp_mask"):
+            source = replace(access_at(builder, 1, 0, "shared"), alignment=_BULK_UNIT)
+            step = ReadSource(source, value_of(size, TYPES["u32"]), is_tile=False)
+            return PartialMeaning(
+                (step,), "only the reads of a bulk reduction are checked for races", writes_memory=True
+            )
+    return None
