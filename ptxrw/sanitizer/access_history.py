@@ -8,7 +8,7 @@ near it, and if the next such barrier comes first, it never is.
 from __future__ import annotations
 
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -47,6 +47,7 @@ _CONFLICTING = {"read": ("write", "update"), "update": ("write", "read"), "write
 _MOST_CELLS = 1 << 21  # of one region of global memory
 _MOST_LOOKUPS = 32
 _MOST_DEFERRED = 1 << 22  # lanes, over the reads of one region
+_MANY_BYTES = 1 << 15
 _FEW_ROWS = 256
 _NO_VALUES = np.zeros(1, np.uint64)
 # Each slot, that for the records which it loses, and the order of the rows that leaves the right lane in it.
@@ -133,11 +134,17 @@ class _DeferredRead:
     views: Snapshots
 
 
+class SpeculationError(Exception):
+    """A region that was taken for read-only is written. The run must be repeated, with all reads recorded."""
+
+
 @dataclass
 class GlobalHistory:
     """The shadows of the regions of global memory that outlive a batch.
 
-    `sharing` says, for each region that the grid writes, whether two clusters meet in it. Without it, any may.
+    `sharing` says, for each region that the grid writes, whether two clusters meet in it. Without it, any may. A
+    history that `speculates` then takes a region for read-only once a load comes back to it after many reads and no
+    write. It stops recording them, and raises `SpeculationError` if a write comes after all.
     """
 
     sharing: Mapping[str, bool] | None = None
@@ -145,9 +152,26 @@ class GlobalHistory:
     widths: dict[str, int] = field(default_factory=dict)  # of the cells of each region that has been written
     forgotten: set[Region] = field(default_factory=set)  # their shadows grew too large, and were started afresh
 
-    def is_watched(self, event: MemoryAccess) -> bool:
-        name = event.region.name
-        return self.sharing is None or name in self.sharing or name in self.widths or bool(event.written)
+    speculates: bool = False
+    _loads: set[tuple[Operation, Region]] = field(default_factory=set)
+    _bytes_read: Counter[Region] = field(default_factory=Counter)
+    _read_only: set[Region] = field(default_factory=set)
+
+    def is_watched(self, operation: Operation, event: MemoryAccess) -> bool:
+        region = event.region
+        if event.written and region in self._read_only:
+            raise SpeculationError
+        if event.written or region.name in self.widths:
+            return True
+        if self.sharing is not None:
+            return region.name in self.sharing
+        if not self.speculates or event.access.order != "weak":
+            return True
+        if self._bytes_read[region] >= _MANY_BYTES and (operation, region) in self._loads:
+            self._read_only.add(region)
+        self._loads.add((operation, region))
+        self._bytes_read[region] += len(event.lanes) * event.size
+        return region not in self._read_only
 
     def outlives_batch(self, region: Region) -> bool:
         return self.sharing is None or self.sharing.get(region.name, True)

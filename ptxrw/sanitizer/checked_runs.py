@@ -28,6 +28,7 @@ from ptxrw.machine.kernels import cluster_of
 from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.machine.settings import Choices, Settings, StandIn
 from ptxrw.machine.threads import Geometry, Threads
+from ptxrw.sanitizer.access_history import SpeculationError
 from ptxrw.sanitizer.barrier_phases import BarrierPhaseChecker
 from ptxrw.sanitizer.convergence import ConvergenceChecker
 from ptxrw.sanitizer.defects import Defect
@@ -144,6 +145,7 @@ class _Runner:
     focus: SurveyFocus = field(default_factory=SurveyFocus)
     signals: list[SignalsSeen] = field(default_factory=list)
     has_lacked_blocks: bool = False  # a run of some blocks has stalled, so only a run of all can check them
+    speculates: bool = True  # as `GlobalHistory` does, until that has failed once
 
     @cached_property
     def _batch_threads(self) -> int:
@@ -175,8 +177,16 @@ class _Runner:
     def check(
         self, launch: Launch, sharing: Mapping[str, bool] | None = None, *, follows_flags: bool = True
     ) -> CheckedRun:
+        try:
+            return self._check(launch, sharing, follows_flags=follows_flags)
+        except SpeculationError:
+            self.speculates = False
+            return self._check(launch, sharing, follows_flags=follows_flags)
+
+    def _check(self, launch: Launch, sharing: Mapping[str, bool] | None, *, follows_flags: bool) -> CheckedRun:
         checked, convergence, faults, host = CheckedRun(), ConvergenceChecker(), FaultChecker(), HostFlags()
         races = RaceDetector(self.settings.deadline, sharing, follows_flags=follows_flags)
+        races.lasting.speculates = self.speculates
         phases, early_reads = (
             BarrierPhaseChecker(races.synchronisation_of),
             DependentLaunchChecker(races.synchronisation_of),

@@ -172,7 +172,9 @@ class RaceDetector(Observer):
         region, history = event.region, self._histories[view.threads]
         if event.written:
             self._record_writers(view, event)
-        if region.space != "shared" and not (region.space == "global" and self.lasting.is_watched(event)):
+        if region.space != "shared" and not (
+            region.space == "global" and self.lasting.is_watched(view.operation, event)
+        ):
             return
         kind = "write" if not event.read else "update" if event.written else "read"
         accessors = self._accessors_of(view, event, kind)
