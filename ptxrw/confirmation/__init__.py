@@ -2,7 +2,7 @@
 
 For each launch (`launches`), the kernel first runs on the CPU (`cpu_check`). The code of each assembler then runs on
 the GPU (`assemblers`), and the `detector` compares the results. `confirmation` drives all this, and `matching` compares
-the results with those of a second kernel or with saved arrays.
+the results with those of a second kernel or with saved arrays. Last comes a grid that fills the GPU (`large_grids`).
 
 An assembler is blamed only if all of these hold:
 

@@ -12,6 +12,7 @@ from ptxrw.gpu.outcomes import Failed, GpuFailure, RunOutcome
 from ptxrw.gpu.runner import POISON, Gpu
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
+from ptxrw.launch.differences import Buffers
 from ptxrw.rewrite.variants import with_version_at_most
 from ptxrw.toolchain import Ptxas
 
@@ -39,6 +40,24 @@ class GpuRunner:
             self._newest_versions[assembler.ptxas] = newest
             return self.run(program, launch, assembler, poison)
         return outcome
+
+
+class SamplingRunner(GpuRunner):
+    """Runs a whole launch where it is asked for some of its blocks, and keeps only the elements that those change."""
+
+    def __init__(self, runner: GpuRunner, whole: Launch, sampled: Buffers) -> None:
+        self._runner, self._whole, self._sampled = runner, whole, sampled
+
+    def run(self, program: PtxProgram, launch: Launch, assembler: Assembler, poison: int = POISON) -> RunOutcome:
+        return within_sample(self._runner.run(program, self._whole, assembler, poison), self._sampled)
+
+
+def within_sample(outcome: RunOutcome, sampled: Buffers) -> RunOutcome:
+    """Returns the outcome of a whole grid, less the elements that a run of some of its blocks has not changed."""
+    if isinstance(outcome, Failed):
+        return outcome
+    buffers = {name: each.where_changed_in(sampled[name]) for name, each in outcome.buffers.items()}
+    return replace(outcome, buffers=buffers)
 
 
 def unoptimised(assembler: Assembler) -> Assembler:

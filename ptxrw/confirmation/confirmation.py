@@ -7,6 +7,7 @@ from ptxrw.budget import Budget
 from ptxrw.confirmation.assemblers import GpuRunner, count_crashes
 from ptxrw.confirmation.cpu_check import CpuCheck, check_given_launch, fault_among, lint_findings
 from ptxrw.confirmation.detector import MiscompileDetector
+from ptxrw.confirmation.large_grids import check_filling_grid, check_if_large, fills
 from ptxrw.confirmation.launches import LaunchInference, with_variations
 from ptxrw.confirmation.matching import OutputComparison
 from ptxrw.confirmation.verdicts import (
@@ -124,22 +125,50 @@ class KernelTester:
         detector = MiscompileDetector(gpu, working, self.budget)
         base_origin = LaunchSource.GIVEN if side.launch else LaunchSource.INFERRED
         self.progress(f"running {record.report.path} on the CPU")
-        for cpu_check, origin in with_variations(self._bases(side, bases, record), base_origin):
-            launch = cpu_check.reference.launch
-            self.progress(f"running {record.report.path}, launch {len(record.report.attempts) + 1}")
-            attempt = LaunchResult(launch, origin, detector.compare(cpu_check))
-            record.report = replace(record.report, attempts=(*record.report.attempts, attempt))
+        passed = []
+        for cpu_check, origin in with_variations(self._bases(side, bases, gpu, record), base_origin):
+            self._attempt(detector, cpu_check, origin, record)
             if self.keeps_results and cpu_check.is_safe_to_launch:
-                record.results.append((launch, dict(_results(cpu_check, gpu, working))))
+                record.results.append((cpu_check.launch, dict(_results(cpu_check, gpu, working))))
             if not cpu_check.is_safe_to_launch or cpu_check.kernel_fault:
                 return
+            if not (cpu_check.doubt or cpu_check.without_executor or cpu_check.launch.only_blocks):
+                passed.append(cpu_check)
+        if gpu and working and passed and record.report.blame is Blame.NOBODY:
+            self._fill_gpu(detector, passed, gpu.device, record)
         if side.launch is None and (fault := fault_among(record.report.findings)):
             doubt = f"no inferred launch shows the fault that the lint finds at line {fault.line}"
             record.report = replace(record.report, doubts=(*record.report.doubts, doubt))
 
-    def _bases(self, side: KernelUnderTest, borrowed: Sequence[Launch], record: KernelResults) -> Iterator[CpuCheck]:
+    def _attempt(
+        self, detector: MiscompileDetector, cpu_check: CpuCheck, origin: LaunchSource, record: KernelResults
+    ) -> None:
+        self.progress(f"running {record.report.path}, launch {len(record.report.attempts) + 1}")
+        compared = cpu_check.reference.launch.only_blocks if cpu_check.whole_launch else None
+        attempt = LaunchResult(cpu_check.launch, origin, detector.compare(cpu_check), compared)
+        record.report = replace(record.report, attempts=(*record.report.attempts, attempt))
+
+    def _fill_gpu(
+        self, detector: MiscompileDetector, passed: Sequence[CpuCheck], device: Device, record: KernelResults
+    ) -> None:
+        """Enlarges the largest of the launches that have passed: if possible one with random, moderate contents."""
+        base = max(reversed(passed), key=lambda each: (each.launch.grid.volume, each.launch.random == "moderate"))
+        if fills(device, base.launch):
+            return
+        try:
+            cpu_check = check_filling_grid(base.reference, device)
+        except UndecidedError as error:
+            self.budget.check()
+            record.report = replace(record.report, why_not_enlarged=str(error))
+        else:
+            self._attempt(detector, cpu_check, LaunchSource.ENLARGED, record)
+
+    def _bases(
+        self, side: KernelUnderTest, borrowed: Sequence[Launch], gpu: Gpu | None, record: KernelResults
+    ) -> Iterator[CpuCheck]:
         if side.launch:
-            yield check_given_launch(side.program, side.launch, self.budget)
+            sampled = check_if_large(side.program, side.launch, self.budget) if gpu else None
+            yield sampled or check_given_launch(side.program, side.launch, self.budget)
             return
         inference = LaunchInference(side.program, side.kernel, record.report.findings, self.budget)
         for cpu_check in inference.launches(borrowed):
@@ -165,10 +194,10 @@ def _illegality(findings: Iterable[Finding], assemblies: Sequence[AssemblerRow])
 
 def _results(cpu_check: CpuCheck, gpu: Gpu | None, assemblers: Sequence[Assembler]) -> Iterator[tuple[str, Buffers]]:
     reference = cpu_check.reference
-    if not cpu_check.without_executor:
+    if not (cpu_check.without_executor or cpu_check.whole_launch):
         yield ON_THE_CPU, reference.plain.buffers
     for assembler in assemblers:
         if gpu and assembler.level:
-            outcome = GpuRunner(gpu, SECONDS_PER_KERNEL).run(reference.program, reference.launch, assembler)
+            outcome = GpuRunner(gpu, SECONDS_PER_KERNEL).run(reference.program, cpu_check.launch, assembler)
             if isinstance(outcome, Finished):
                 yield f"the GPU with {assembler}", outcome.buffers

@@ -52,6 +52,11 @@ class CpuCheck:
     doubt: str | None = None  # why a run on the GPU would show nothing
     without_executor: str | None = None  # why the executor cannot run it, in which case only the lint has checked it
     is_too_long: bool = False
+    whole_launch: Launch | None = None  # for the GPU, if the reference has only some of its blocks
+
+    @property
+    def launch(self) -> Launch:
+        return self.whole_launch or self.reference.launch
 
     @property
     def has_passed(self) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.confirmation.allowances import Allowances
-from ptxrw.confirmation.assemblers import POISONS, GpuRunner, row_if_not_run, unoptimised
+from ptxrw.confirmation.assemblers import POISONS, GpuRunner, SamplingRunner, row_if_not_run, unoptimised
 from ptxrw.confirmation.cpu_check import STEP_LIMIT, CpuCheck, Reference, check_on_cpu, fault_among, hazards_by_verify
 from ptxrw.confirmation.degeneracy import why_degenerate
 from ptxrw.confirmation.verdicts import Agreement, AssemblerRow, Judgement
@@ -67,6 +67,8 @@ class MiscompileDetector:
             return replace(compared, without_executor=cpu_check.without_executor)
         if cpu_check.kernel_fault:
             return replace(on_cpu, rows=self._effects_of_fault(runner, reference))
+        if cpu_check.whole_launch:
+            runner = SamplingRunner(runner, cpu_check.whole_launch, reference.plain.buffers)
         judgement = replace(on_cpu, rows=self._rows(runner, reference))
         return _unless_at_fault(judgement, reference) if judgement.culprits else judgement
 

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from ptxrw.findings import Finding
 from ptxrw.gpu.images import Assembler
-from ptxrw.launch import Launch
+from ptxrw.launch import Dimensions, Launch
 from ptxrw.launch.comparison import BufferComparison
 from ptxrw.launch.differences import Buffers
 from ptxrw.records import record
@@ -86,6 +86,7 @@ class LaunchSource(StrEnum):
     GIVEN = "given"
     VARIED = "varied"  # the given one with other contents
     INFERRED = "inferred"
+    ENLARGED = "enlarged"  # one of those, with blocks enough to share the multiprocessors
 
 
 @record
@@ -93,6 +94,7 @@ class LaunchResult:
     launch: Launch
     origin: LaunchSource
     judgement: Judgement
+    compared_blocks: tuple[Dimensions, ...] | None = None  # the first of each cluster, if the CPU has not computed all
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ class KernelReport:
     attempts: tuple[LaunchResult, ...] = ()
     known_fault: KernelFault | None = None  # one that was found without a run
     doubts: tuple[str, ...] = ()  # why agreement would be inconclusive
+    why_not_enlarged: str | None = None  # why no grid was tried on which blocks share a multiprocessor
 
     @property
     def rows(self) -> list[AssemblerRow]:

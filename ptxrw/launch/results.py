@@ -60,6 +60,14 @@ class FinalBuffer:
             values.append(after[differing])
         return np.concatenate(indices), np.concatenate(values).view(self.type.dtype)
 
+    def where_changed_in(self, other: "FinalBuffer") -> "FinalBuffer":
+        """Returns this buffer, with its initial elements wherever the other one has not changed."""
+        chunks = {}
+        for offset in other.changed:
+            initial = self.initial.read(offset, offset + CHUNK_SIZE).view(self.type.bits_dtype)
+            chunks[offset] = np.where(other.chunk(offset) != initial, self.chunk(offset), initial).view(np.uint8)
+        return FinalBuffer(self.initial, chunks)
+
 
 def chunk_offsets(size: int) -> range:
     return range(0, size, CHUNK_SIZE)

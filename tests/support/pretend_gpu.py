@@ -11,12 +11,16 @@ from ptxrw.machine.settings import Choices, Settings
 
 
 class PretendGpu:
-    """`optimised` and `always` map pieces of text to what the assembler makes of them: above -O0, and at any level."""
+    """`optimised` and `always` map pieces of text to what the assembler makes of them: above -O0, and at any level.
+
+    `crowded` is like `optimised`, but shows only in a grid with more than two blocks for each multiprocessor.
+    """
 
     device = MockDriver.device
 
-    def __init__(self, optimised=None, always=None, choices=Choices):
+    def __init__(self, optimised=None, always=None, choices=Choices, crowded=None):
         self.optimised, self.always, self.choices = optimised or {}, always or {}, choices
+        self.crowded = crowded or {}
         self.launched = []
         self._images = {}
 
@@ -33,7 +37,8 @@ class PretendGpu:
         if isinstance(image := self._images[assembler, text], Failed):
             return image
         self.launched.append(text)
-        for old, new in (self.always | (self.optimised if assembler.level else {})).items():
+        optimised = self.optimised | (self.crowded if launch.grid.volume > 2 * self.device.processors else {})
+        for old, new in (self.always | (optimised if assembler.level else {})).items():
             text = text.replace(old, new)
         run = run_grid(program_of(text), launch, Settings().choosing(self.choices(junk=poison)))
         return Failed(GpuFailure.FAULT, str(run.fault)) if run.fault else Finished(buffers_after(run, launch))

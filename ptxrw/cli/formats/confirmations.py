@@ -12,14 +12,17 @@ from ptxrw.confirmation.confirmation import Confirmation
 from ptxrw.confirmation.matching import OutputComparison
 from ptxrw.confirmation.verdicts import Agreement, AssemblerRow, Blame, KernelReport, LaunchSource
 from ptxrw.launch import format_launch, launch_to_json
+from ptxrw.machine.threads import index_text
 from ptxrw.wording import counted
 
 _MOST_FINDINGS = 3
+_MOST_BLOCKS = 6
 _AGREEMENT_WIDTH = max(map(len, Agreement))
 _COLOURS = {Blame.NOBODY: "green", Blame.INCONCLUSIVE: "yellow"}
 _LAUNCH_TITLES = {
     LaunchSource.INFERRED: "inferred launch",
     LaunchSource.VARIED: "the given launch with other inputs",
+    LaunchSource.ENLARGED: "a launch that fills the GPU",
 }
 
 
@@ -53,6 +56,13 @@ def _kernel_text(report: KernelReport, device: str) -> Iterator[str]:
     width = max((len(str(row.assembler)) for row in report.rows), default=0)
     for row in report.rows:
         yield from _row_text(row, width, "expected" if reason else "CPU")
+    for attempt in report.attempts:
+        if blocks := attempt.compared_blocks:
+            listed = ", ".join([*map(index_text, blocks[:_MOST_BLOCKS]), *["..."] * (len(blocks) > _MOST_BLOCKS)])
+            scope = f"Of {attempt.launch.grid.volume:,} blocks, the results of {len(blocks):,} were compared"
+            yield from wrapped(f"{scope}, each with its cluster if it has one: {listed}", "  ", "  ")
+    if report.why_not_enlarged:
+        yield from wrapped(f"No grid that fills the GPU was tried: {inert(report.why_not_enlarged)}", "  ", "  ")
     yield ""
 
 
@@ -104,6 +114,12 @@ def _kernel_document(report: KernelReport) -> dict[str, object]:
         "launches": len(report.attempts),
         "launch": decisive and launch_to_json(decisive.launch),
         "launch_is": decisive and decisive.origin,
+        "samples": [
+            {"grid": list(each.launch.grid), "compared_blocks": list(map(list, each.compared_blocks))}
+            for each in report.attempts
+            if each.compared_blocks
+        ],
+        "why_not_enlarged": report.why_not_enlarged,
     }
 
 

@@ -13,9 +13,10 @@ from typing import TypeAlias
 
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.confirmation.allowances import Allowances
-from ptxrw.confirmation.assemblers import POISONS, unoptimised
-from ptxrw.confirmation.cpu_check import STEP_LIMIT, Reference, check_on_cpu
+from ptxrw.confirmation.assemblers import POISONS, unoptimised, within_sample
+from ptxrw.confirmation.cpu_check import STEP_LIMIT, CpuCheck, Reference, check_on_cpu
 from ptxrw.confirmation.detector import MiscompileDetector
+from ptxrw.confirmation.large_grids import check_if_large
 from ptxrw.confirmation.verdicts import AssemblerRow, Blame, Judgement
 from ptxrw.gpu.images import Assembler, architecture
 from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
@@ -36,24 +37,40 @@ _STEP_MARGIN = 64  # over the original's steps in lock step: the warps of a bloc
 
 
 @record
+class CpuResults:
+    launch: Launch  # of a large grid, it has only the blocks that were computed
+    buffers: Buffers
+
+    @classmethod
+    def of(cls, reference: Reference) -> CpuResults:
+        return cls(reference.launch, reference.plain.buffers)
+
+
+@record
 class CpuFilter:
     """Rejects on the CPU the candidates that are not safe to launch."""
 
     step_limit: int = STEP_LIMIT
     undefined_values: int = 0  # how many findings of `undefined-value` are tolerated
+    may_sample: bool = True  # whether a grid can be too large for the CPU to compute every block
 
     @classmethod
-    def calibrated_on(cls, original: Reference) -> CpuFilter:
-        original.run(counter := _StepCounter())
-        return cls(min(_STEP_MARGIN * counter.steps, STEP_LIMIT), _undefined_values(original))
+    def calibrated_on(cls, original: CpuCheck) -> CpuFilter:
+        original.reference.run(counter := _StepCounter())
+        step_limit = min(_STEP_MARGIN * counter.steps, STEP_LIMIT)
+        return cls(step_limit, _undefined_values(original.reference), original.whole_launch is not None)
 
-    def results_of(self, text: str, launch: Launch, budget: Budget) -> Buffers | None:
-        """Returns the final buffers, if the kernel ends and is well defined."""
-        cpu_check = check_on_cpu(TestCase(text).program, launch, budget, self.step_limit)
+    def check(self, program: PtxProgram, launch: Launch, budget: Budget) -> CpuCheck:
+        sampled = check_if_large(program, launch, budget) if self.may_sample else None
+        return sampled or check_on_cpu(program, launch, budget, self.step_limit)
+
+    def results_of(self, text: str, launch: Launch, budget: Budget) -> CpuResults | None:
+        """Returns None unless the kernel ends and is well defined."""
+        cpu_check = self.check(TestCase(text).program, launch, budget)
         if cpu_check.kernel_fault or cpu_check.is_too_long or cpu_check.without_executor:
             return None
         reference = cpu_check.reference
-        return reference.plain.buffers if _undefined_values(reference) <= self.undefined_values else None
+        return CpuResults.of(reference) if _undefined_values(reference) <= self.undefined_values else None
 
 
 def _undefined_values(reference: Reference) -> int:
@@ -80,15 +97,15 @@ class GpuRuns:
     assembler: Assembler
     program: PtxProgram
     launch: Launch
-    expected: Buffers
+    expected: CpuResults
 
     @cached_property
     def outcome(self) -> RunOutcome:
-        return self.gpu.run(self.program, self.launch, self.assembler)
+        return self._run(self.assembler)
 
     @cached_property
     def control(self) -> RunOutcome:
-        return self.gpu.run(self.program, self.launch, unoptimised(self.assembler))
+        return self._run(unoptimised(self.assembler))
 
     @property
     def failure(self) -> GpuFailure | None:
@@ -107,17 +124,21 @@ class GpuRuns:
         """Whether the results change with what an earlier kernel left in the registers."""
         if isinstance(self.outcome, Failed):
             return False
-        other = self.gpu.run(self.program, self.launch, self.assembler, poison=POISONS[1])
+        other = self._run(self.assembler, POISONS[1])
         return isinstance(other, Failed) or bool(differences(self.outcome.buffers, other.buffers))
 
+    def _run(self, assembler: Assembler, poison: int = POISONS[0]) -> RunOutcome:
+        outcome = self.gpu.run(self.program, self.launch, assembler, poison=poison)
+        return outcome if self.expected.launch == self.launch else within_sample(outcome, self.expected.buffers)
+
     def _is_expected(self, outcome: RunOutcome) -> bool:
-        return isinstance(outcome, Finished) and not differences(self.expected, outcome.buffers)
+        return isinstance(outcome, Finished) and not differences(self.expected.buffers, outcome.buffers)
 
     def elements_to_check(self) -> list[Difference]:
         """Returns the wrong elements, preferring those that are exact at -O0, since the script compares bits."""
         if isinstance(self.outcome, Failed):
             return []
-        allowances = Allowances(Sensitivity(Reference.of(self.program, self.launch, UNLIMITED)))
+        allowances = Allowances(Sensitivity(Reference.of(self.program, self.expected.launch, UNLIMITED)))
         wrong, control = allowances.classify(self.outcome.buffers).unexplained, self.control
         if isinstance(control, Failed):
             return wrong
@@ -146,7 +167,7 @@ class Symptoms:
         )
 
 
-Offload: TypeAlias = Callable[[Callable[[], Buffers | None]], Buffers | None]
+Offload: TypeAlias = Callable[[Callable[[], CpuResults | None]], CpuResults | None]
 """Runs a picklable task, in another process if there is one to spare."""
 
 
@@ -172,23 +193,23 @@ class Miscompile:
 
     def calibrate(self, testcase: TestCase, budget: Budget) -> Reproduction:
         detector = self._detector(self._assembler)
-        cpu_check = detector.check_on_cpu(testcase.program, _launch_of(testcase))
+        cpu_check = self._filter.check(testcase.program, _launch_of(testcase), self._budget)
         if (judgement := detector.compare(cpu_check)).blame is not Blame.MISCOMPILE:
             raise ConditionError(f"{self._assembler} is not shown to miscompile it: {_why_not_blamed(judgement)}")
         reference = cpu_check.reference
-        runs = GpuRuns(self._gpu, self._assembler, reference.program, reference.launch, reference.plain.buffers)
+        runs = GpuRuns(self._gpu, self._assembler, reference.program, cpu_check.launch, CpuResults.of(reference))
         if runs.is_right:
             raise ConditionError(f"{self._assembler} miscompiles it, but that shows only in some runs")
         depends_on_poison = runs.depends_on_poison and not Allowances(Sensitivity(reference)).depends_on_schedule
         self._symptoms = Symptoms(runs.failure, depends_on_poison, runs.is_right_unoptimised)
-        self._filter = CpuFilter.calibrated_on(reference)
+        self._filter = CpuFilter.calibrated_on(cpu_check)
         return _reproduction(runs, judgement.rows[0])
 
     def check(self, candidate: TestCase, limit: CancellableBudget) -> SerialCheck | None:
         text, launch, level = candidate.text, _launch_of(candidate), self._assembler.level
         limit.check()
         expected = self._offload(partial(self._filter.results_of, text, launch, limit.budget))
-        if expected is None or not (has_changes(expected) or self._symptoms.failure):
+        if expected is None or not (has_changes(expected.buffers) or self._symptoms.failure):
             return None
         limit.check()
         image = self._assembler.build(text, architecture(candidate.program, self._gpu.device), limit.budget)
@@ -201,7 +222,7 @@ class Miscompile:
         """Rejects in one run the many candidates that agree with the CPU, and runs the full detector on the rest."""
         if not self._symptoms.are_shown_by(runs):
             return None
-        judgement = self._detector(runs.assembler).judge(runs.program, runs.launch)
+        judgement = self._detector(runs.assembler).compare(self._filter.check(runs.program, runs.launch, self._budget))
         return _reproduction(runs, judgement.rows[0]) if judgement.blame is Blame.MISCOMPILE else None
 
     def _detector(self, assembler: Assembler) -> MiscompileDetector:
