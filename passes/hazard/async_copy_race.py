@@ -22,8 +22,11 @@ def async_copy_race(subject: Subject) -> Iterator[Diagnosis]:
     A copy is over only once its own thread has committed it and waited for its group, or once the phase of its
     mbarrier has been seen to complete. `cp.async.wait_group N` leaves the newest N groups in flight, and never waits
     for a copy that was not committed. Other threads need a barrier after the wait, and so does a `wgmma` that
-    reads the tile. A `try_wait` counts only if the thread goes no further when it fails. A block that exits while a
-    bulk store may still be reading its shared memory is a warning.
+    reads the tile. A `try_wait` counts only if the thread goes no further when it fails. `wait_group.read` frees a bulk
+    store's source, but not its target.
+
+    Before a block exits, one of its threads must know that every bulk copy to or from its shared memory is over. No
+    barrier waits for those. That is an error for what another block sends, and otherwise a warning.
 
     The unsafe fix inserts a wait for all copies.
     """

@@ -24,6 +24,10 @@ def missing_proxy_fence(subject: Subject) -> Iterator[Diagnosis]:
     Bulk copies go through the async proxy, which a barrier alone does not order with the generic one, so the copy
     may read stale bytes. A `fence.proxy.async` must lie on the way from each store to the copy.
 
+    A copy that overwrites such stores without a fence is a warning, as the stores may land after it. Two things that
+    CUTLASS and Triton rely on need no fence: a copy into memory that ordinary loads have read, and a `wgmma` on a tile
+    that `cp.async` has brought.
+
     The unsafe fix inserts the fence.
 
     `lint` warns of a `wgmma` or a tensor store whose tile is stored to, with no fence on any path between them.

@@ -19,7 +19,8 @@ def shared_race(subject: Subject) -> Iterator[Diagnosis]:
     The result then depends on timing. The usual causes are a missing barrier before a read, a missing one before
     the next iteration overwrites a tile, code that counts on a warp running in step (`volatile` does not help on
     sm_70 and later), and `barrier.cluster.arrive.relaxed` where the data needs a release. A block that may
-    exit while another still uses its shared memory is reported here too.
+    exit while another still uses its shared memory or its mbarriers is reported here too, and so is a copy that
+    refills a stage before its readers have released it.
 
     Order comes from barriers and `bar.warp.sync`, and from an mbarrier or a flag that one thread releases and another
     waits for and acquires. A fence can do either for a relaxed or `volatile` access, but `red` never acquires. Between

@@ -1,5 +1,7 @@
 """The faults that end a run."""
 
+from collections.abc import Mapping
+from dataclasses import field
 from enum import StrEnum
 
 from ptxrw.dimensions import Dimensions
@@ -36,7 +38,8 @@ class Stall:
     count: int
     reason: str  # what they are doing, such as "waiting at barrier 1"
     step: Step | None = None  # the barrier or exchange that they wait at; None if they are spinning
-    polled: tuple[Mbarrier, ...] = ()  # the mbarriers that the operation last found incomplete
+    # The mbarriers that the operation last found incomplete, each with a lane that tested it.
+    polled: Mapping[Mbarrier, int] = field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
         return f"{counted(self.count, 'thread')} {'is' if self.count == 1 else 'are'} {self.reason}"

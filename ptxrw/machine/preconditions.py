@@ -94,14 +94,14 @@ class PreconditionChecker(Observer):
         if not isinstance(step := view.current_step, MbarrierUpdate):
             return
         if step.access.within_block:
-            self._check_owners(view, lanes, mbarrier.offset // mbarrier.region.stride)
+            self._check_owners(view, lanes, mbarrier.block)
         if step.pending is not None and (arriving := view.where(np.isin(view.lanes, lanes))):
             arrivals = arriving.integers(step.arrivals, Purpose.COUNT).sum()
             if arrivals == mbarrier.pending and not mbarrier.pending_bytes:
                 self.violated(arriving, f"{view.operation.kind} requires that it does not complete the phase")
 
     def awaited(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
-        owner = mbarrier.offset // mbarrier.region.stride
+        owner = mbarrier.block
         self._check_owners(view, lanes, owner, "waits on an mbarrier of another block")
 
     def _check_owners(

@@ -11,12 +11,19 @@ _RACE_RULES = {
     DefectKind.SHARED_RACE: "shared-race",
     DefectKind.GLOBAL_RACE: "global-race",
     DefectKind.COPY_RACE: "async-copy-race",
+    DefectKind.TILE_IN_USE: "missing-async-wait",
     DefectKind.MISSING_PROXY_FENCE: "missing-proxy-fence",
 }
+# These are races only where they name the accesses. Otherwise they are hangs.
+_CAUSE_RULES = {DefectKind.MBARRIER: "mbarrier-count-mismatch", DefectKind.MBARRIER_PARITY: "wrong-mbarrier-parity"}
 
 
 def races_among(defects: Iterable[Defect]) -> list[Defect]:
-    return [defect for defect in defects if defect.is_certain and defect.kind in _RACE_RULES]
+    return [defect for defect in defects if defect.is_certain and (defect.kind in _RACE_RULES or _is_cause(defect))]
+
+
+def _is_cause(defect: Defect) -> bool:
+    return defect.kind in _CAUSE_RULES and bool(defect.conflicts)
 
 
 def ill_defined(side: Side, defects: Sequence[Defect]) -> RaceFound | Undecided:
@@ -39,7 +46,7 @@ def racing(side: Side, races: Iterable[Defect]) -> RaceFound:
 def _finding(side: Side, defect: Defect) -> Finding:
     program, operation = side.program, defect.operation
     return Finding(
-        _RACE_RULES[defect.kind],
+        (_RACE_RULES | _CAUSE_RULES)[defect.kind],
         Category.HAZARD,
         Severity.ERROR,
         program.path,

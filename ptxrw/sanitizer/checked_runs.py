@@ -33,8 +33,10 @@ from ptxrw.sanitizer.barrier_phases import BarrierPhaseChecker
 from ptxrw.sanitizer.convergence import ConvergenceChecker
 from ptxrw.sanitizer.defects import Defect
 from ptxrw.sanitizer.dependent_launch import DependentLaunchChecker
-from ptxrw.sanitizer.faults import FaultChecker
+from ptxrw.sanitizer.faults import defect_of
 from ptxrw.sanitizer.host_flags import HostFlags
+from ptxrw.sanitizer.lifetimes import LifetimeChecker
+from ptxrw.sanitizer.mbarriers import MbarrierChecker
 from ptxrw.sanitizer.overflow import OverflowChecker
 from ptxrw.sanitizer.preconditions import PreconditionReporter
 from ptxrw.sanitizer.races import RaceDetector
@@ -184,7 +186,7 @@ class _Runner:
             return self._check(launch, sharing, follows_flags=follows_flags)
 
     def _check(self, launch: Launch, sharing: Mapping[str, bool] | None, *, follows_flags: bool) -> CheckedRun:
-        checked, convergence, faults, host = CheckedRun(), ConvergenceChecker(), FaultChecker(), HostFlags()
+        checked, convergence, mbarriers, host = CheckedRun(), ConvergenceChecker(), MbarrierChecker(), HostFlags()
         races = RaceDetector(self.settings.deadline, sharing, follows_flags=follows_flags)
         races.lasting.speculates = self.speculates
         phases, early_reads = (
@@ -192,7 +194,8 @@ class _Runner:
             DependentLaunchChecker(races.synchronisation_of),
         )
         preconditions, unwritten = PreconditionReporter(), UninitialisedChecker()
-        checkers = [races, phases, convergence, faults, preconditions, unwritten]
+        lifetimes = LifetimeChecker(races.synchronisation_of)
+        checkers = [races, phases, convergence, mbarriers, lifetimes, preconditions, unwritten]
         checkers += [early_reads] if self._has(Trait.AWAITS_GRID) else []
         maps = TensorMapChecker()
         checkers += [maps] if self._has(Trait.USES_TENSOR_MAP) else []
@@ -200,7 +203,7 @@ class _Runner:
         self._learn_from(races)
         checked.opaque += host.answered
         checked.gaps += races.gaps
-        checked.defects += [*phases.defects, *races.defects, *convergence.defects, *faults.defects, *maps.defects]
+        checked.defects += [*phases.defects, *races.defects, *convergence.defects, *maps.defects]
         checked.defects += early_reads.defects if run and not run.fault else []
         checked.defects = preconditions.merged_with(checked.defects, run.fault if run else None)
         checked.fault = fault = None if run is None else run.fault
@@ -214,7 +217,7 @@ class _Runner:
         if fault and host.unanswered:
             reason = "the kernel waits here for the host, and no value that was tried ends the wait"
             checked.gaps.append(Undecided(reason, Cause.NEEDS_INPUT, host.unanswered.line))
-        elif fault and (defect := faults.defect_of(fault)):
+        elif fault and (defect := defect_of(fault, mbarriers)):
             checked.defects.append(defect)
         elif fault:
             checked.gaps.append(_gap(f"{_STOPPED_EARLY}:", fault))
@@ -222,6 +225,8 @@ class _Runner:
             first, *others = convergence.absent_reads.values()
             related = tuple((other.operation, "this reads such a lane too") for other in others)
             checked.defects.append(replace(first, related=related))
+        checked.defects = mbarriers.explained(checked.defects)
+        checked.defects += lifetimes.beside(checked.defects)
         # A read that races with the first write is better reported as the race.
         if run and not fault and not any(defect.conflicts for defect in checked.defects):
             try:
@@ -254,11 +259,11 @@ class _Runner:
         checked = CheckedRun()
         for choices in telling_schedules(self.signals, self._batch_threads):
             races = RaceDetector(self.settings.deadline, dict.fromkeys(self.focus.widths, True))
-            faults, host = FaultChecker(), HostFlags()
-            run = self.run(launch, checked.gaps, races, faults, choices=choices, host=host)
-            checked.defects += races.defects
+            mbarriers, host = MbarrierChecker(), HostFlags()
+            run = self.run(launch, checked.gaps, races, mbarriers, choices=choices, host=host)
+            checked.defects += mbarriers.explained(races.defects)
             if run and run.fault and not checked.defects:
-                if not host.unanswered and (defect := faults.defect_of(run.fault)):
+                if not host.unanswered and (defect := defect_of(run.fault, mbarriers)):
                     checked.defects.append(replace(defect, message=f"{defect.message} {_IN_ANOTHER_ORDER}"))
                 else:
                     checked.gaps.append(_gap("a run under another schedule stopped early:", run.fault))

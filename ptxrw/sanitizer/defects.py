@@ -8,6 +8,8 @@ from ptxrw.ir.program import Operation
 from ptxrw.records import record
 from ptxrw.undecided import Undecided
 
+MOST_RELATED = 6  # places that one defect names
+
 
 class DefectKind(Enum):
     SHARED_RACE = auto()
@@ -20,6 +22,7 @@ class DefectKind(Enum):
     DIVERGENT_BARRIER = auto()
     MEMBER_MASK = auto()
     MBARRIER = auto()
+    MBARRIER_PARITY = auto()
     DEADLOCK = auto()
     OUT_OF_BOUNDS = auto()
     MISALIGNED = auto()

@@ -43,6 +43,7 @@ _SMALL_SIZE = 5
 _COOPERATION = (
     *(DefectKind.SHARED_RACE, DefectKind.COPY_RACE, DefectKind.TILE_IN_USE, DefectKind.MISSING_PROXY_FENCE),
     *(DefectKind.DIVERGENT_BARRIER, DefectKind.MEMBER_MASK, DefectKind.MBARRIER, DefectKind.DEADLOCK),
+    DefectKind.MBARRIER_PARITY,
 )
 
 

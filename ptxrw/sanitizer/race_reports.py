@@ -27,6 +27,7 @@ _AGENTS: dict[Queue | None, str] = {
     Queue.MATRIX: "wgmma",
     Queue.TENSOR_CORE: "tcgen05 operation",
 }
+_COPIES = (Queue.COPY, Queue.BULK)
 _SCOPES = {Span.CLUSTER: ".cluster", Span.GRID: ".gpu"}  # the narrowest that holds two threads, if not .cta
 
 
@@ -91,15 +92,13 @@ def data_race(race: Race, synchronisation: Synchronisation, *, is_signalled: boo
     is_one_operation = earlier.operation is later.operation
     related = [] if is_one_operation else [(earlier.operation, f"{race.describe(earlier)} it here")]
     if earlier.ticket and not is_signalled and not synchronisation.copies.was_waited_for(earlier.ticket):
-        agent = earlier.agent_name
-        if synchronisation.last_wait and agent == "copy":
-            related.append((synchronisation.last_wait, "the last wait, which does not cover that copy"))
-        headline = f"this {_NOUNS[later.accessor.kind]} races with an asynchronous {agent} that may still be in flight"
-        message = f"{headline}. {race}, and no wait for that {agent} comes between them."
-        kind = _in_flight_kind(earlier.accessor)
-        return Defect(kind, later.operation, message, tuple(related), (race.conflict,))
+        cause, wait = _why_in_flight(earlier, synchronisation)
+        subject = f"this {_NOUNS[later.accessor.kind]} races with an asynchronous {earlier.agent_name}"
+        message = f"{_refill(race) or f'{subject} that may still be in flight'}. {race}, and {cause}."
+        return Defect(_in_flight_kind(earlier.accessor), later.operation, message, (*related, *wait), (race.conflict,))
     order, span = f"{_NOUNS[later.accessor.kind]} after {_NOUNS[earlier.accessor.kind]}", race.conflict.span
-    message = f"data race in {race.region.space} memory: {order}. {race}, and nothing orders the two."
+    headline = _refill(race) or f"data race in {race.region.space} memory: {order}"
+    message = f"{headline}. {race}, and nothing orders the two."
     scope, is_volatile = _SCOPES.get(span, ".cta"), are_volatile(earlier.accessor, later.accessor)
     if earlier.accessor.is_strong and later.accessor.is_strong and not is_volatile:
         message += f" They would be atomic for each other if both had at least the scope {scope}."
@@ -107,6 +106,8 @@ def data_race(race: Race, synchronisation: Synchronisation, *, is_signalled: boo
         message += f" {_incomplete_pattern(race, synchronisation, scope)}"
         if (read := synchronisation.grid.seen.last_read) and read is not later.operation:
             related.append((read, "the last read that has found a release"))
+    elif _refill(race) and synchronisation.grid.seen.tests:
+        message += " The copy must wait until every reader has released the stage, after the last of its reads."
     elif span is Span.GRID:
         message += f" Only a release and an acquire at {scope} scope can order threads of different blocks."
     else:
@@ -117,6 +118,37 @@ def data_race(race: Race, synchronisation: Synchronisation, *, is_signalled: boo
     is_certain = not (is_volatile and span in _SCOPES)
     conflict = replace(race.conflict, is_signalled=is_signalled)
     return Defect(kind, later.operation, message, tuple(related), (conflict,), is_certain=is_certain)
+
+
+def _refill(race: Race) -> str | None:
+    """Returns the headline for a copy that overwrites shared memory which is still to be read."""
+    copy, reader = race.later.accessor, race.earlier.accessor
+    if race.region.space != "shared" or (reader.kind, copy.kind) != ("read", "write") or copy.queue not in _COPIES:
+        return None
+    if race.conflict.span is Span.CLUSTER:
+        return "this copy may reach another block before that is ready for it"
+    return "this copy refills shared memory that may still be in use"
+
+
+def _why_in_flight(work: RacingAccess, synchronisation: Synchronisation) -> tuple[str, list[tuple[Operation, str]]]:
+    """Says what the wait for the work lacks, and names that wait if there is one."""
+    agent, copies, queue = work.agent_name, synchronisation.copies, work.accessor.queue
+    later_groups, missing = copies.later_groups(work.ticket), f"no wait for that {agent} comes between them"
+    if copies.has_signal(work.ticket):
+        return f"{missing}. It is complete only for threads that have seen its mbarrier's phase end", []
+    if later_groups is None or queue not in synchronisation.last_waits:
+        return missing, []
+    operation, wait = synchronisation.last_waits[queue]
+    if later_groups < 0:
+        note = f"the last wait, which does not cover that {agent}: it has not been committed"
+    elif wait.reads_only and work.accessor.kind != "read":
+        note = f"the last wait, which is .read: it does not wait for what that {agent} writes"
+    elif later_groups < wait.pending:
+        newest = "the newest group" if wait.pending == 1 else f"the newest {wait.pending} groups"
+        note = f"the last wait, which leaves {newest} in flight; that {agent} needs a count of {later_groups}"
+    else:
+        note = f"the last wait, which does not cover that {agent}"
+    return missing, [(operation, note)]
 
 
 def _in_flight_kind(work: Accessor) -> DefectKind:
@@ -151,13 +183,17 @@ def with_conflict(defect: Defect, race: Race) -> Defect:
 
 
 def unfenced_copy(race: Race) -> Defect:
+    """An overwrite is only a warning, since compilers have long reused memory so without a fence."""
+    agent, is_read = race.later.agent_name, race.later.accessor.kind != "write"
+    headline = f"this {agent} may {'not see' if is_read else 'be overtaken by'} ordinary stores before it"
     message = (
-        f"this {race.later.agent_name} may not see ordinary stores before it. It reads {race.place} through the async "
-        f"proxy; {race.describe(race.earlier)} that at line {race.earlier.operation.line}, and no `fence.proxy.async` "
+        f"{headline}. It {race.later.accessor.kind}s {race.place} through the async proxy; "
+        f"{race.describe(race.earlier)} that at line {race.earlier.operation.line}, and no `fence.proxy.async` "
         f"for {race.region.space} memory lies between them."
     )
     related = ((race.earlier.operation, "stored here, through the generic proxy"),)
-    return Defect(DefectKind.MISSING_PROXY_FENCE, race.later.operation, message, related, (race.conflict,))
+    kind, conflicts = DefectKind.MISSING_PROXY_FENCE, (race.conflict,)
+    return Defect(kind, race.later.operation, message, related, conflicts, is_certain=is_read)
 
 
 def stale_read(race: Race) -> Defect:

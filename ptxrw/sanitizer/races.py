@@ -193,7 +193,7 @@ class RaceDetector(Observer):
         is_heeded = is_strong_read and history.synchronisation.grid.reads.heeds(view.flow, view.operation)
         for pairs in history.conflicts(accesses, among_updates=region.name in self._narrowly_updated):
             self._judge(view, event, pairs, is_heeded=is_heeded)
-        if event.queue and event.queue.uses_async_proxy and kind == "read" and region.space in PROXY_LAYERS:
+        if event.queue and event.queue.uses_async_proxy and region.space in PROXY_LAYERS:
             self._check_proxies(view, event, accesses)
         if not event.access.is_coherent:
             self._check_non_coherent_load(view, event, accesses)
@@ -310,7 +310,8 @@ class RaceDetector(Observer):
             unfenced &= ~ordering.knows(lanes, writers, times, layer=PROXY_LAYERS[event.region.space])
             if (unfenced := unfenced & ~accesses.shadow.is_replicated[accesses.cells]).any():
                 race = self._race(view, event, UnorderedPairs(writes, accesses), first(unfenced))
-                self._found.setdefault((DefectKind.MISSING_PROXY_FENCE, event.region.name), unfenced_copy(race))
+                cause = (DefectKind.MISSING_PROXY_FENCE, event.region.name, accesses.kind == "write")
+                self._found.setdefault(cause, unfenced_copy(race))
 
 
 def _add(found: dict[Hashable, Defect], cause: Hashable, race: Race, defect: Defect) -> None:

@@ -20,6 +20,7 @@ RULES = (
     *(
         "member-mask-mismatch",
         "mbarrier-count-mismatch",
+        "wrong-mbarrier-parity",
         "index-overflow",
         "mixed-barrier-phases",
         "read-before-grid-wait",
@@ -197,11 +198,11 @@ OTHERS = {
         ld.shared.u32 %r4, [%r12]; // here""",
     ),
     "a wait for the wrong phase": (
-        "shared-race",
+        "wrong-mbarrier-parity",
         f"""@%p10 mbarrier.init.shared.b64 [full], 1; @%p10 mbarrier.arrive.expect_tx.shared.b64 _, [full], 256;
-        bar.sync 0; POLL: mbarrier.try_wait.parity.shared.b64 %p0, [full], <<0|1>>; @%p10 bra SEND; @!%p0 bra POLL;
-        ld.shared.u32 %r4, [%r11]; ret;
-        SEND: {BULK_LOAD} [tile], [%d0], 256, [full]; // here""",
+        bar.sync 0; POLL: mbarrier.try_wait.parity.shared.b64 %p0, [full], <<0|1>>; // here
+        @%p10 bra SEND; @!%p0 bra POLL; ld.shared.u32 %r4, [%r11]; ret;
+        SEND: {BULK_LOAD} [tile], [%d0], 256, [full];""",
     ),
     **{
         f"{count} bytes expected": (

@@ -326,7 +326,8 @@ def test_another_block_must_have_started(start):
 
 def test_an_asynchronous_store_needs_a_cluster():
     body = """@!%p10 ret; mbarrier.init.shared.b64 [full], 1; mbarrier.arrive.expect_tx.shared.b64 _, [full], 4;
-        st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%r12], %r0, [full];"""
+        st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%r12], %r0, [full];
+        POLL: mbarrier.try_wait.parity.shared.b64 %p0, [full], 0; @!%p0 bra POLL;"""
     assert [kinds(body, LAUNCHES[scope]) for scope in ("cluster", "gpu")] == [[], [DefectKind.PRECONDITION]]
 
 

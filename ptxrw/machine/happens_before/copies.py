@@ -112,6 +112,16 @@ class AsyncCopies:
             return by_waiting
         return by_waiting | self._ordering.knows_signals(lanes, issuers, signals, signalled_at, layer)
 
+    def later_groups(self, ticket: int) -> int | None:
+        """Returns how many groups were committed after that of the work: -1 if its own is open, None if it has none."""
+        for pending in self._pending:
+            if len(rows := np.flatnonzero(pending.tickets == ticket & ~1)):
+                return int(self._commits[pending.queue][pending.lanes[rows[0]]] - pending.groups[rows[0]]) - 1
+        return None
+
+    def has_signal(self, ticket: int) -> bool:
+        return bool(self._completions.table[ticket, _SIGNALLED_AT] != _NEVER)
+
     def was_waited_for(self, ticket: int) -> bool:
         """Says whether the thread that issued the copy has waited for it."""
         return bool(self._completions.table[ticket, _WAITED_AT] != _NEVER)

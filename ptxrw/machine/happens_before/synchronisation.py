@@ -117,7 +117,7 @@ class Synchronisation:
         self.settled_at = 0
         self.last_barrier: Operation | None = None
         self.relaxed_arrival: Operation | None = None  # the last arrival at the cluster barrier, if it was relaxed
-        self.last_wait: Operation | None = None  # for copies
+        self.last_waits: dict[Queue, tuple[Operation, Wait]] = {}
         # When each lane last passed a barrier of that level or a wider one, even a relaxed barrier.
         self.met_at = {level: np.zeros(threads.count, np.int64) for level in ("block", "cluster")}
         # The last phase of the cluster barrier in which each lane has arrived, and for which it has waited.
@@ -140,11 +140,9 @@ class Synchronisation:
                 self.copies.start(view.operation, view.lanes, step)
             case Commit(signal=None):
                 self.copies.commit(view.lanes, step.queue)
-            case Wait() if step.queue is Queue.MATRIX:
-                self._await_products(view.lanes, step)
             case Wait():
-                self.copies.wait(view.lanes, step)
-                self.last_wait = view.operation
+                (self._await_products if step.queue is Queue.MATRIX else self.copies.wait)(view.lanes, step)
+                self.last_waits[step.queue] = view.operation, step
 
     def _await_products(self, lanes: Indices, step: Wait) -> None:
         """One thread's wait counts for its whole warpgroup. If the warps have diverged, it completes all their work."""

@@ -12,6 +12,7 @@ from ptxrw.machine.lanes import Indices, lane_list
 from ptxrw.machine.scheduler import LaneGroup
 from ptxrw.machine.sync.barriers import BlockBarriers, ClusterBarrier
 from ptxrw.machine.sync.exchanges import Exchanges
+from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.sync.mbarrier_steps import Mbarriers
 from ptxrw.wording import counted
 
@@ -38,12 +39,13 @@ class SyncState:
     def deadlock(self, spinning: list[LaneGroup]) -> Fault:
         """Describes the first cluster that is stuck. The likeliest cause comes first."""
         threads = self._threads
+        cluster = int(threads.cluster[threads.is_live][0])
         places: dict[tuple[Operation, Step | None, str], list[Indices]] = {}
-        for operation, step, reason, lanes in self._stuck(spinning, threads.cluster[threads.is_live][0]):
+        for operation, step, reason, lanes in self._stuck(spinning, cluster):
             places.setdefault((operation, step, reason), []).append(lanes)
         stalls = []
         for (operation, step, reason), parts in places.items():
-            lanes, polled = np.concatenate(parts), tuple(self.mbarriers.last_failed.get(operation, ()))
+            lanes, polled = np.concatenate(parts), self._polled(operation, cluster)
             stalls.append(Stall(operation, threads.identify(int(lanes.min())), len(lanes), reason, step, polled))
         message = "; ".join(f"at line {stall.operation.line}, {stall}" for stall in stalls[:4])
         return Fault(FaultKind.DEADLOCK, stalls[0].operation, stalls[0].first, message, stalls=tuple(stalls))
@@ -65,13 +67,16 @@ class SyncState:
                 reason = self.barriers.describe(int(lanes[0])) if is_block else "waiting for the rest of the cluster"
                 yield arrival.context.operation, arrival.step, reason, lanes
 
+    def _polled(self, test: Operation, cluster: int) -> dict[Mbarrier, int]:
+        failed = self.mbarriers.last_failed.get(test, {})
+        return {mbarrier: lane for mbarrier, lane in failed.items() if self._threads.cluster[lane] == cluster}
+
     def _spin(self, group: LaneGroup, cluster: int) -> tuple[Operation, str]:
         code = group.frame.code
         body = range(code.turns[group.position], code.repeat_turn(group.position) + 1)
-        ranks = self._threads.geometry.cluster.volume
-        for test, failed in self.mbarriers.last_failed.items():
+        for test in self.mbarriers.last_failed:
             is_in_loop = test in code.routine.operations and code.turns[test.position] in body
-            own = [each for each in failed if each.offset // each.region.stride // ranks == cluster]
+            own = list(self._polled(test, cluster))
             if is_in_loop and own:
                 lacking = f"{counted(own[0].pending, 'arrival')} and {counted(own[0].pending_bytes, 'byte')}"
                 return test, f"polling {own[0]}, whose phase {own[0].phase} still lacks {lacking}"

@@ -27,6 +27,11 @@ class Mbarrier:
     )
 
     @property
+    def block(self) -> int:
+        """The number, within the batch, of the block whose memory it lies in."""
+        return self.offset // self.region.stride
+
+    @property
     def pending_bytes(self) -> int:
         return sum(self.announced.values()) - sum(self.landed.values())
 

@@ -23,7 +23,8 @@ _LATE_TESTS = 4
 class Mbarriers:
     def __init__(self) -> None:
         self.objects: dict[tuple[Region, int], Mbarrier] = {}
-        self.last_failed: dict[Operation, list[Mbarrier]] = {}  # the mbarriers that each test last found incomplete
+        # The mbarriers that each test last found incomplete, each with a lane that tested it.
+        self.last_failed: dict[Operation, dict[Mbarrier, int]] = {}
         self._tries: dict[Mbarrier, tuple[int, Indices]] = {}
 
     def initialise(self, context: InstructionContext, step: MbarrierInit) -> bool:
@@ -90,7 +91,7 @@ class Mbarriers:
     def test(self, context: InstructionContext, step: MbarrierTest) -> bool:
         parities = context.integers(step.parity, Purpose.COUNT)
         done = np.zeros(len(context.lanes), np.bool_)
-        failed = self.last_failed[context.operation] = []
+        failed = self.last_failed[context.operation] = {}
         for mbarrier, rows in self._addressed(context, step.access):
             mbarrier.land_unsized_copy()
             done[rows] = parities[rows] != mbarrier.phase % 2
@@ -100,7 +101,7 @@ class Mbarriers:
                 is_own = [mbarrier.last_signallers == {lane} for lane in lanes.tolist()]
                 done[rows] &= self._has_tried_enough(context, mbarrier, lanes) | is_own
             if not done[rows].all():
-                failed.append(mbarrier)
+                failed[mbarrier] = int(context.lanes[rows[~done[rows]][0]])
             for observer in context.state.observers if done[rows].any() else ():
                 observer.awaited(context, mbarrier, context.lanes[rows[done[rows]]])
         context.give(step.done, done)
