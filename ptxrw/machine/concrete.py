@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,15 +19,17 @@ from ptxrw.machine.products import TileProduct, on_numbers, without_signs
 from ptxrw.machine.settings import Choices
 from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.evaluation import WORD, Formula, Lanes, lanes_of
-from ptxrw.terms.operators import Operator, mask
+from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term
-from ptxrw.terms.walk import subterms
 
 # The work of evaluating one node in one lane. Each is doubled by so many more lanes.
 _NODE_WORK = 1.5
 _PRIMITIVE_WORK = 40
 _DOUBLING_LANES = 1500
 _PRODUCT_WORK, _MULTIPLICATION_WORK = 100, 0.002
+
+# Later runs use these again. A formula refers to its inputs alone, so it does not keep its term alive.
+_formulas: WeakKeyDictionary[Term, Formula] = WeakKeyDictionary()
 
 
 class ConcreteDomain(Domain):
@@ -108,5 +111,9 @@ def random_bits(generator: np.random.Generator, width: int, count: int) -> Lanes
 
 
 def _compiled(roots: tuple[Term, ...]) -> tuple[Formula, float]:
-    work = sum(_PRIMITIVE_WORK if term.operator is Operator.APPLY else _NODE_WORK for term in subterms(roots))
-    return Formula(roots), work
+    """Returns the formula and the work of evaluating it."""
+    if len(roots) == 1 and roots[0].operands:
+        formula = _formulas.get(roots[0]) or _formulas.setdefault(roots[0], Formula(roots))
+    else:
+        formula = Formula(roots)
+    return formula, _NODE_WORK * (len(formula.inputs) + formula.step_count) + _PRIMITIVE_WORK * formula.primitive_count

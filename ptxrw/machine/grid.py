@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from weakref import WeakKeyDictionary
 
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.structure import map_atomics, map_terms
@@ -37,6 +38,9 @@ from ptxrw.undecided import UndecidedError
 
 _DECODING_WORK = 100
 _MOST_WAITING_THREADS = 1 << 19  # more than any GPU holds at once
+
+# A check runs a kernel many times, and each operation is decoded for the first run alone.
+_decoded: WeakKeyDictionary[Routine, dict[Operation, DecodedOperation]] = WeakKeyDictionary()
 
 
 class MissingBlocksError(UndecidedError):
@@ -91,11 +95,18 @@ def _bytes_of(memory: GridMemory, regions: Mapping[str, Region]) -> dict[str, Pa
     return {name: storage for name, storage in storages.items() if isinstance(storage, PagedBytes)}
 
 
-def _decode(choices: Settings, domain: Domain, fused: Sequence[Operation], operation: Operation) -> DecodedOperation:
+def _decode(
+    choices: Settings,
+    domain: Domain,
+    fused: Sequence[Operation],
+    known: dict[Operation, DecodedOperation],
+    operation: Operation,
+) -> DecodedOperation:
     """Builds the choices about results into the terms. As a method, this would tie the grid into a cycle."""
-    decoded = DecodedOperation.of(fused[operation.position])
-    if decoded.operation is not operation:
-        decoded = replace(decoded, operation=operation)
+    if fused[operation.position] is operation:
+        decoded = known.get(operation) or known.setdefault(operation, DecodedOperation.of(operation))
+    else:
+        decoded = replace(DecodedOperation.of(fused[operation.position]), operation=operation)
     domain.work += _DECODING_WORK
 
     def changed(value: Term) -> Term:
@@ -136,7 +147,8 @@ class Grid:
     def decoded_routine(self, routine: Routine) -> DecodedRoutine:
         if routine not in self._routines:
             fused = fused_operations(routine, self.settings.fusion)
-            self._routines[routine] = DecodedRoutine(routine, partial(_decode, self.settings, self.domain, fused))
+            decode = partial(_decode, self.settings, self.domain, fused, _decoded.setdefault(routine, {}))
+            self._routines[routine] = DecodedRoutine(routine, decode)
         return self._routines[routine]
 
     @property

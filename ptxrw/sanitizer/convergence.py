@@ -17,11 +17,12 @@ from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Barrier, Exchange
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.happens_before.synchronisation import lanes_among
-from ptxrw.machine.lanes import Flags, Indices, first, lane_list
+from ptxrw.machine.lanes import Flags, Indices, first, lane_list, lowest
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.threads import WARPGROUP_WARPS, Threads
 from ptxrw.sanitizer.defects import Defect, DefectKind
+from ptxrw.terms.operators import mask
 
 _WARPGROUP_PRODUCT = Trait.MATRIX_PRODUCT | Trait.HOLDS_REGISTERS
 _WARPGROUP_SIZE = WARPGROUP_WARPS * WARP_SIZE
@@ -159,8 +160,10 @@ class ConvergenceChecker(Observer):
     def _check_sources(self, view: InstructionView, step: Exchange) -> None:
         if len(step.reads) != 1 or view.operation in self.absent_reads:
             return
-        sources = view.integers(step.reads[0].lane, Purpose.LANE)
         present = view.integers(step.present, Purpose.LANE)
+        if lowest(present) == mask(WARP_SIZE):
+            return
+        sources = view.integers(step.reads[0].lane, Purpose.LANE)
         if (absent := present >> sources & 1 == 0).any():
             row = first(absent)
             message = (

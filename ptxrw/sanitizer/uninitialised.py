@@ -33,7 +33,8 @@ _WRITTEN = bytes([True] * 8)  # the flags of the widest word
 
 class UninitialisedChecker(Observer):
     def __init__(self) -> None:
-        self._is_written: dict[Threads, WeakKeyDictionary[Region, Flags]] = {}  # for each byte of a region's storage
+        # A flag for each byte of a region's storage, or None once all are set.
+        self._is_written: dict[Threads, WeakKeyDictionary[Region, Flags | None]] = {}
         self._suspects: dict[str, dict[Operation, str]] = {}  # by region: the reads, each with an example
         self._steps = 0
 
@@ -54,8 +55,9 @@ class UninitialisedChecker(Observer):
         shadows = self._is_written[threads]
         if region not in shadows:
             copies = threads.block_count if region.space == "shared" else threads.count
-            shadows[region] = np.zeros(copies * region.stride, np.bool_)
-        is_written = shadows[region]
+            shadows[region] = np.tile(np.arange(region.stride) >= region.size, copies)
+        if (is_written := shadows[region]) is None:
+            return
         if view.decoded.partial_meaning is not None:  # how far it writes is unknown, and its results are made up
             is_written |= bool(event.written)
             return
@@ -68,6 +70,8 @@ class UninitialisedChecker(Observer):
             self._suspect(view, event, is_written)
         if event.written:
             words[places] = all_set
+            if lowest(is_written):
+                shadows[region] = None
 
     def _suspect(self, view: InstructionView, event: MemoryAccess, is_written: Flags) -> None:
         reads = self._suspects.setdefault(event.region.name, {})

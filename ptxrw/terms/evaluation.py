@@ -1,7 +1,8 @@
 """Evaluates terms on many inputs at once, one in each numpy lane."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -48,23 +49,25 @@ def _signed_divide(a: Lanes, b: Lanes, width: int) -> Lanes:
     return np.where((a ^ b) >> (width - 1), -magnitude, magnitude)
 
 
+_UFUNCS: dict[Operator, Computation] = {
+    Operator.AND: np.bitwise_and,
+    Operator.OR: np.bitwise_or,
+    Operator.XOR: np.bitwise_xor,
+    Operator.ADD: np.add,
+    Operator.SUBTRACT: np.subtract,
+    Operator.MULTIPLY: np.multiply,
+    Operator.SHIFT_LEFT: np.left_shift,
+    Operator.SHIFT_RIGHT: np.right_shift,
+}
 _ON_WORDS: dict[Operator, Callable[[Lanes, Lanes, int], Lanes]] = {
-    Operator.AND: lambda a, b, _: a & b,
-    Operator.OR: lambda a, b, _: a | b,
-    Operator.XOR: lambda a, b, _: a ^ b,
-    Operator.ADD: lambda a, b, _: a + b,
-    Operator.SUBTRACT: lambda a, b, _: a - b,
-    Operator.MULTIPLY: lambda a, b, _: a * b,
     Operator.DIVIDE: _divide,
     Operator.SIGNED_DIVIDE: _signed_divide,
     Operator.REMAINDER: lambda a, b, width: a - _divide(a, b, width) * b,
     Operator.SIGNED_REMAINDER: lambda a, b, width: a - _signed_divide(a, b, width) * b,
-    Operator.SHIFT_LEFT: lambda a, b, _: a << b,
-    Operator.SHIFT_RIGHT: lambda a, b, _: a >> b,
     Operator.SIGNED_SHIFT_RIGHT: lambda a, b, width: signed_lanes(a, width) >> np.minimum(b, WORD - 1).view(np.int64),
     Operator.EQUAL: lambda a, b, _: a == b,
     Operator.LESS: lambda a, b, _: a < b,
-    Operator.SIGNED_LESS: lambda a, b, width: signed_lanes(a, width) < signed_lanes(b, width),
+    Operator.SIGNED_LESS: lambda a, b, width: (a << WORD - width).view(np.int64) < (b << WORD - width).view(np.int64),
 }
 
 
@@ -76,6 +79,8 @@ _STAYING_IN_RANGE = frozenset(
 
 
 def _binary(operator: Operator, width: int) -> Computation:
+    if width <= WORD and operator in _UFUNCS:
+        return _UFUNCS[operator]
     if width <= WORD:
         on_words = _ON_WORDS[operator]
         return lambda a, b: on_words(a, b, width).astype(np.uint64, copy=False)
@@ -129,8 +134,14 @@ def _computation(term: Term) -> Computation:
     is_top_slice = term.operator is Operator.EXTRACT and term.attribute + term.width == term.operands[0].width
     if term.width == WORD or term.operator in _STAYING_IN_RANGE or is_top_slice:
         return compute
-    word_of_ones = np.uint64(ones)
+    word_of_ones = np.array(ones, np.uint64)
     return lambda *operands: compute(*operands) & word_of_ones
+
+
+def _only_widens(term: Term) -> bool:
+    """Whether the term extends its first operand with zeros, so that both have the same lanes."""
+    is_concat = term.operator is Operator.CONCAT and term.width <= WORD
+    return is_concat and all(part.value == 0 for part in term.operands[1:])
 
 
 class Formula:
@@ -140,18 +151,32 @@ class Formula:
         roots = list(roots)
         terms = subterms(roots)
         self.inputs = tuple(filter(is_input, terms))
+        self.primitive_count = sum(term.operator is Operator.APPLY for term in terms)
         constants = [term for term in terms if term.operator is Operator.CONSTANT]
-        computed = [term for term in terms if term.operands or term.operator is Operator.APPLY]
-        slots = {term: slot for slot, term in enumerate((*self.inputs, *constants, *computed))}
+        slots = {term: slot for slot, term in enumerate((*self.inputs, *constants))}
         self._constants = [lanes_of([term.attribute], term.width) for term in constants]
-        self._steps = [(_computation(term), [slots[operand] for operand in term.operands]) for term in computed]
-        self._results = [slots[root] for root in roots]
+        self._steps: list[tuple[Computation, Callable[[list[Lanes]], Sequence[Lanes]]]] = []
+        for term in terms:
+            if _only_widens(term):
+                slots[term] = slots[term.operands[0]]
+            elif term not in slots:
+                slots[term] = len(self.inputs) + len(constants) + len(self._steps)
+                self._steps.append((_computation(term), _picker([slots[operand] for operand in term.operands])))
+        self.step_count = len(self._steps)
+        self._results = _picker([slots[root] for root in roots])
 
     def __call__(self, input_values: Iterable[Lanes]) -> list[Lanes]:
         values = [*input_values, *self._constants]
-        for compute, slots in self._steps:
-            values.append(compute(*[values[slot] for slot in slots]))
-        return [values[slot] for slot in self._results]
+        for compute, operands_in in self._steps:
+            values.append(compute(*operands_in(values)))
+        return list(self._results(values))
+
+
+def _picker(slots: list[int]) -> Callable[[list[Lanes]], Sequence[Lanes]]:
+    """Returns a function that picks those items of a list, which `itemgetter` does only for two or more."""
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
 
 def _computed(term: Term, operands: list[Lanes]) -> Lanes:

@@ -22,6 +22,8 @@ from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term
 
+_FULL_MASK = mask(WARP_SIZE)
+
 
 @record
 class _Arrival:
@@ -48,6 +50,9 @@ class Exchanges:
             active = threads.bit[lanes] if is_alone else threads.masks_of(lanes)[threads.warp[lanes]]
             self._exchange([_Arrival(context, step, active)])
             return [context]
+        if self._are_whole_warps(context, step.members):
+            self._exchange_in_whole_warps(context, step)
+            return [context]
         members = context.integers(step.members, Purpose.LANE)
         if (outside := members & threads.bit[context.lanes] == 0).any():
             row = first(outside)
@@ -60,6 +65,28 @@ class Exchanges:
         kind = context.operation if step.aligned else (context.operation.kind, len(step.reads))
         self._waiting.setdefault(kind, []).append(arrival)
         return self._release(kind)
+
+    def _are_whole_warps(self, context: InstructionContext, members: Term) -> bool:
+        """Says whether the lanes make up full warps, and each names all of its own. That is the usual case."""
+        lanes = context.lanes
+        if len(lanes) % WARP_SIZE or np.count_nonzero(context.numbers(members, Purpose.LANE) != _FULL_MASK):
+            return False
+        # Lanes ascend, so a run of them is a warp if it starts one and has no gap.
+        firsts, lasts = lanes[::WARP_SIZE], lanes[WARP_SIZE - 1 :: WARP_SIZE]
+        is_warp = (lasts - firsts == WARP_SIZE - 1) & (self._threads.in_warp[lasts] == WARP_SIZE - 1)
+        return np.count_nonzero(is_warp) == len(is_warp)
+
+    def _exchange_in_whole_warps(self, context: InstructionContext, step: Exchange) -> None:
+        context.give(step.present, np.array([_FULL_MASK]))
+        if step.reads:
+            warp_starts = np.arange(len(context.lanes)) & -WARP_SIZE
+            offered = {term: context.value(term) for term in dict.fromkeys(read.value for read in step.reads)}
+            for read in step.reads:
+                sources = context.numbers(read.lane, Purpose.LANE).view(np.int64)
+                values = broadcast(offered[read.value], len(context.lanes))
+                context.results[read.result] = values[warp_starts + sources]
+        for observer in context.state.observers:
+            observer.exchanged([context], step)
 
     def release(self) -> list[InstructionContext]:
         """Completes the exchanges whose missing members have exited, and returns the lanes that may go on."""
@@ -98,7 +125,7 @@ class Exchanges:
             present = arrival.members & threads.live_masks[threads.warp[context.lanes]]
             context.give(arrival.step.present, present)
             warp_starts = context.lanes - threads.in_warp[context.lanes]
-            is_full = bool((present == mask(WARP_SIZE)).all())
+            is_full = bool((present == _FULL_MASK).all())
             for read, offered in zip(arrival.step.reads, lane_values, strict=True):
                 sources = context.numbers(read.lane, Purpose.LANE).view(np.int64)
                 values = offered[row_of[warp_starts + sources]]
