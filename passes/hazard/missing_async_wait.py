@@ -40,7 +40,12 @@ def missing_async_wait(subject: Subject) -> Iterator[Diagnosis]:
     the tile. A deep check also runs the kernel, which shows a store to any part of a `wgmma`'s tiles. The unsafe fix
     inserts the wait.
     """
-    return beyond(subject, _on_every_path(subject), diagnoses(subject, DefectKind.TILE_IN_USE))
+    return beyond(subject, _on_every_path(subject), _executed(subject))
+
+
+def _executed(subject: Subject) -> Iterator[Diagnosis]:
+    yield from diagnoses(subject, DefectKind.TILE_IN_USE)
+    yield from diagnoses(subject, DefectKind.REGISTER_IN_USE)
 
 
 def _on_every_path(subject: Subject) -> Iterator[Diagnosis]:

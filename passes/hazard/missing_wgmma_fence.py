@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from ptxrw.findings import Category, Severity
-from ptxrw.isa.program import PtxOperation
+from ptxrw.isa.program import PtxOperation, as_ptx
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject, rule
+from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.syntax.edits import insert_before
 
 from ._async_work import (
@@ -17,6 +18,7 @@ from ._async_work import (
     pending_work,
     until,
 )
+from ._executed import beyond, diagnoses
 
 _FENCE = "wgmma.fence.sync.aligned;"
 _INLINE_ASSEMBLY = "// begin inline asm"
@@ -35,7 +37,14 @@ def missing_wgmma_fence(subject: Subject) -> Iterator[Diagnosis]:
     It is a warning when no fence lies on any path from the kernel's start, or from a wait after which the registers
     were changed, and when the fence comes before the change. But compilers move arithmetic down past a fence in inline
     assembly, and ptxas copes, so there only a load counts. The unsafe fix inserts the fence.
+
+    A deep check also runs the kernel, which shows a path with no fence, and products of different shapes that share an
+    accumulator.
     """
+    return beyond(subject, _on_every_path(subject), diagnoses(subject, DefectKind.MISSING_REGISTER_FENCE, _insertion))
+
+
+def _on_every_path(subject: Subject) -> Iterator[Diagnosis]:
     multiplications = [operation for operation in subject.shared(async_readers) if multiplies(operation)]
     if not multiplications or not subject.routine.is_kernel:
         return
@@ -77,5 +86,12 @@ def _waits(operation: PtxOperation) -> bool:
 def _diagnosis(subject: Subject, work: PtxOperation, causes: list[PtxOperation]) -> Diagnosis:
     message = "no wgmma.fence comes between this wgmma and the writes of its registers, so it may read them too early."
     related = tuple((cause, "one of its registers is written here") for cause in causes[-1:])
-    remedy = Remedy(f"insert `{_FENCE}`", (insert_before(subject.source, work.instruction, _FENCE),), safe=False)
-    return Diagnosis(Severity.WARNING, work, message, related, (remedy,))
+    return Diagnosis(Severity.WARNING, work, message, related, (_fence_before(subject, work),))
+
+
+def _insertion(subject: Subject, defect: Defect) -> Iterator[Remedy]:
+    yield _fence_before(subject, as_ptx(defect.operation))
+
+
+def _fence_before(subject: Subject, work: PtxOperation) -> Remedy:
+    return Remedy(f"insert `{_FENCE}`", (insert_before(subject.source, work.instruction, _FENCE),), safe=False)

@@ -39,6 +39,7 @@ class Trait(Flag):
     MATRIX_PRODUCT = auto()
     FRAGMENT_LAYOUT = auto()  # its meaning rests on a layout of matrix fragments that the ISA leaves to the device
     HOLDS_REGISTERS = auto()  # it goes on using its `held_registers` until a later operation waits for it
+    USES_DESCRIPTOR = auto()  # of a tile in shared memory, which holds only the low 18 bits of its address
     RESIZES_REGISTERS = auto()  # it waits for registers, so whether it ends depends on the assembler's allocation
     AWAITS_GRID = auto()  # it waits until the grid before this one has ended, and its stores are visible
     ELECTS = auto()  # the ISA leaves open which lane it picks

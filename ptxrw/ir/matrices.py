@@ -16,6 +16,7 @@ from ptxrw.terms.floats import Integers, Rounding
 from ptxrw.terms.term import TRUE, Term
 
 TILE_UNIT = 16  # bytes, in which a tile in shared memory is laid out and swizzled
+DESCRIPTOR_REACH = 1 << 18  # the shared addresses that a matrix descriptor can name
 
 
 @record
@@ -63,7 +64,7 @@ class FragmentLayout:
     """Where the values of a group of threads lie among the cells of its tiles, which are numbered row by row.
 
     Value `v` of thread `t` is the cell `offsets[v]`, plus `strides[i]` for each bit `i` that is set in `t`. Where
-    a stride is zero, threads share their cells, and the values of the first one count.
+    a stride is zero, threads share their cells, and the values count of the one whose such bits are those of `owner`.
     """
 
     rows: int
@@ -71,6 +72,7 @@ class FragmentLayout:
     strides: tuple[int, ...]
     offsets: tuple[int, ...]
     tiles: int = 1  # of one group, if it makes several products
+    owner: int = 0
 
     @property
     def threads(self) -> int:
@@ -107,10 +109,9 @@ Factor: TypeAlias = Fragment | SharedTile
 
 @record
 class MatMul:
-    """Each group of threads computes `left * right + addend`. The lanes of a warp must have met before it.
+    """Each group of threads computes `left * right + addend`. Its threads must have met before this.
 
-    A group is a warp or a warpgroup, as the layout of the result says. A warp of a warpgroup need not wait for the
-    others, since its own rows of the result depend on none of their registers.
+    A group is a warp or a warpgroup, as the layout of the result says. What an absent thread holds is undefined.
 
     If the left factor is sparse, it has only two of every four *pieces* of a row. A piece is an element, but at least
     8 and at most 16 bits. A cell of the metadata has two bits for each piece that is there: its place among the four.

@@ -146,6 +146,7 @@ class LaunchBounds(NamedTuple):
     largest_cluster: int | None = None  # in blocks
     needs_cluster: bool = False  # the launch must name a cluster shape
     blocks_are_clusters: bool = False  # the launch's grid counts clusters
+    registers_at_entry: int | None = None  # of each thread, if the bounds fix it for a kernel that resizes them
 
     @property
     def most_threads(self) -> int:
@@ -261,6 +262,11 @@ class Program(Generic[Fn]):
         """A copy in which those routines stand for their namesakes."""
         routines: Any = ChainMap(dict(changed), self.routines)  # type: ignore[arg-type]  # it is only read
         return replace(self, routines=routines)
+
+    def routines_of(self, kernel: Routine) -> list[Routine]:
+        """The kernel, and every function that it may call. It binds the functions only if there is a call."""
+        has_calls = kernel.signatures_where(lambda operation: Trait.CALLS in operation.traits)
+        return [kernel, *filter(None, map(self.routine_called, self.callees if has_calls else ()))]
 
     def routine_called(self, name: str) -> Fn | None:
         """The body that a call to that name runs, or None if the module has none."""

@@ -98,6 +98,7 @@ class Exchange:
     reads: tuple[LaneRead, ...] = ()
     orders_memory: bool = False
     aligned: bool = False  # all lanes must run this very operation, and not just one of the same kind
+    spans_warpgroup: bool = False  # they also wait for the other warps of their warpgroup
 
 
 @record
@@ -261,6 +262,19 @@ class Wait:
 
 
 @record
+class RegisterFence:
+    """Orders the thread's earlier accesses to registers before those of the products that it starts later."""
+
+
+@record
+class ResizeRegisters:
+    """Gives registers back to the block's pool, or waits for more from it, until each thread has `count`."""
+
+    count: int
+    grows: bool
+
+
+@record
 class Allocate:
     """Gives the local address of new memory, which lasts until the function returns or the stack is restored."""
 
@@ -347,28 +361,10 @@ MemoryStep: TypeAlias = MemoryLoad | MemoryStore | Atomic
 AsynchronousStep: TypeAlias = Async | Commit | Wait | Copy | MbarrierInit | MbarrierUpdate | MbarrierTest
 StackStep: TypeAlias = Allocate | SaveStack | RestoreStack
 ControlStep: TypeAlias = Jump | Call | Leave
-TileStep: TypeAlias = MatMul | Redistribute | TensorCopy | MapUpdate
+TileStep: TypeAlias = MatMul | Redistribute | RegisterFence | ResizeRegisters | TensorCopy | MapUpdate
 Step: TypeAlias = (
     Assign | Sample | MemoryStep | AsynchronousStep | StackStep | ControlStep | Exchange | Barrier | Fence | TileStep
 )
-
-
-TILE_UNIT = 16  # bytes, in which matrix descriptors count
-
-
-@record
-class Tile:
-    """A factor of a product in shared memory. Its rows are those of the left factor, or the right one's columns."""
-
-    descriptor: Term
-    rows: int
-    is_left: bool
-    is_transposed: bool
-
-
-@record
-class ReadTiles:
-    tiles: tuple[Tile, ...]
 
 
 @record
@@ -388,7 +384,7 @@ class TensorLoad:
     signal: Access
 
 
-PartialStep: TypeAlias = ReadTiles | ReadSource | TensorLoad
+PartialStep: TypeAlias = ReadSource | TensorLoad
 
 
 @record

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import suppress
 from itertools import pairwise
 
-from ptxrw.dimensions import Dimensions
+from ptxrw.dimensions import WARP_SIZE, Dimensions
 from ptxrw.errors import InputError
 from ptxrw.ir.program import LaunchBounds
 from ptxrw.ir.symbols import Formal, Register, Target, Variable
@@ -272,11 +272,25 @@ def _expanded(members: Iterable[str]) -> Iterator[str]:
             yield member
 
 
+_REGISTER_FILES, _REGISTERS_IN_FILE = 4, 512  # for each lane
+_MOST_REGISTERS = 255
+
+
 def _launch_bounds(directives: Mapping[str, tree.Directive]) -> LaunchBounds:
     names = ("reqntid", "maxntid", "reqnctapercluster", "maxclusterrank")
     required, largest, cluster, rank = (_shape(directives[name]) if name in directives else None for name in names)
     flags = "explicitcluster" in directives, "blocksareclusters" in directives
-    return LaunchBounds(required, largest, cluster, rank.volume if rank else None, *flags)
+    registers = _registers_at_entry(directives, required or largest)
+    return LaunchBounds(required, largest, cluster, rank.volume if rank else None, *flags, registers)
+
+
+def _registers_at_entry(directives: Mapping[str, tree.Directive], block: Dimensions | None) -> int | None:
+    """A multiprocessor deals its warps out to four register files."""
+    most, blocks = (_shape(directives[name]) if name in directives else None for name in ("maxnreg", "minnctapersm"))
+    if most or not (block and blocks):
+        return most.volume if most else None
+    warps_in_file = -(-blocks.volume * -(-block.volume // WARP_SIZE) // _REGISTER_FILES)
+    return min(_REGISTERS_IN_FILE // warps_in_file // 8 * 8, _MOST_REGISTERS)
 
 
 def _shape(directive: tree.Directive) -> Dimensions | None:

@@ -16,6 +16,7 @@ def lane_id() -> Term:
     return content(Special("%laneid", TYPES["u32"])).bits(0, LANE_BITS)
 
 
-def converge(builder: StepBuilder) -> None:
+def converge(builder: StepBuilder, *, spans_warpgroup: bool = False) -> None:
     """Makes all lanes of a warp meet at this very instruction, so that they take its next steps together."""
-    builder.do(Exchange(constant(-1, WARP_SIZE), builder.result(WARP_SIZE), aligned=True))
+    everyone, present = constant(-1, WARP_SIZE), builder.result(WARP_SIZE)
+    builder.do(Exchange(everyone, present, aligned=True, spans_warpgroup=spans_warpgroup))

@@ -54,6 +54,8 @@ class Batch:
             steps.MbarrierTest: self.sync.mbarriers.test,
             MatMul: matrices.multiply,
             Redistribute: matrices.redistribute,
+            steps.RegisterFence: lambda context, step: True,
+            steps.ResizeRegisters: self.sync.register_pools.resize,
             steps.Allocate: calls.allocate,
             steps.SaveStack: calls.save_stack,
             steps.RestoreStack: calls.restore_stack,
@@ -87,7 +89,7 @@ class Batch:
             if scheduler.parked and self.state.settings.takes_turns and livelock.has_polled_long():
                 self.polls_global_memory = self.has_yielded = True
                 return False
-            for waiting in (sync.exchanges, sync.barriers, sync.cluster_barrier):
+            for waiting in (sync.exchanges, sync.barriers, sync.cluster_barrier, sync.register_pools):
                 self.resume_all(waiting.release())
             has_landed = not scheduler.has_work and self._engine.land_next()
             scheduler.unpark()

@@ -11,7 +11,7 @@ from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
 from ptxrw.analysis.waiting_loops import only_waits
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Routine
-from ptxrw.ir.steps import Assign, Barrier, Call, Exchange, Jump, Leave, PartialMeaning, Require, Step
+from ptxrw.ir.steps import Assign, Barrier, Call, Exchange, Jump, Leave, PartialMeaning, Require, ResizeRegisters, Step
 from ptxrw.terms.term import Term
 
 
@@ -32,7 +32,7 @@ class DecodedOperation:
             return cls(operation, operation.condition(), None, (), diverts=False)
         effects = tuple(step for step in steps if not isinstance(step, Assign))
         assignments = tuple(step for step in steps if isinstance(step, Assign))
-        diverts = any(isinstance(step, Exchange | Barrier | Jump | Call | Leave) for step in effects)
+        diverts = any(isinstance(step, Exchange | Barrier | ResizeRegisters | Jump | Call | Leave) for step in effects)
         return cls(operation, operation.condition(), effects, assignments, diverts)
 
     @cached_property

@@ -23,6 +23,7 @@ class FaultKind(StrEnum):
     MBARRIER = "bad mbarrier operation"
     TENSOR_COPY = "bad tensor copy"
     BAD_TARGET = "bad branch or call target"
+    REGISTERS = "bad change of the number of registers"
     TRAP = "trap"
     ASSERTION = "failed assertion"
     DEADLOCK = "deadlock"

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.matrices import TILE_UNIT, Factor, Fragment, FragmentLayout, MatMul, Redistribute, SharedTile
 from ptxrw.ir.spaces import ADDRESS_WIDTH, BLOCK_SHARED_STRIDE
 from ptxrw.ir.steps import Access, Step
@@ -32,8 +33,8 @@ class ThreadGroups:
         is_leader = np.concatenate([[True], firsts[1:] != firsts[:-1]])
         self.leaders: Indices = np.flatnonzero(is_leader)  # the first row of each group
         self.count = len(self.leaders)
-        is_whole = self.count * size == len(lanes)
-        self._places = None if is_whole else (np.cumsum(is_leader) - 1) * size + members
+        self.are_whole = self.count * size == len(lanes)
+        self._places = None if self.are_whole else (np.cumsum(is_leader) - 1) * size + members
 
     def gather(self, fragment: Fragment) -> Tiles:
         context, layout, width = self.context, fragment.layout, fragment.values[0].width
@@ -71,27 +72,35 @@ def _cells(layout: FragmentLayout, groups: int) -> Indices:
 @lru_cache(maxsize=32)
 def _sources(layout: FragmentLayout, groups: int) -> Indices:
     """Inverts `_cells`."""
-    sources: Indices = np.unique(_cells(layout, groups), return_index=True)[1]
+    cells = _cells(layout, groups)
+    shared_bits = sum(1 << bit for bit, stride in enumerate(layout.strides) if not stride)
+    owned = np.flatnonzero(np.arange(cells.size) & shared_bits == layout.owner)
+    sources = np.empty_like(owned)
+    sources[cells.ravel()[owned]] = owned
     return sources
 
 
-def read_tiles(leaders: InstructionContext, step: Step, tile: SharedTile) -> Tiles:
-    """Reads a tile for each lane."""
+def read_tiles(leaders: InstructionContext, step: Step, tile: SharedTile, readers: Indices | None = None) -> Tiles:
+    """Reads a tile for each lane. If there are `readers`, those lanes of the batch share its rows equally instead."""
     addresses = unit_addresses(leaders, tile)
     count, outer, inner = addresses.shape
     addresses += leaders.threads.rank[leaders.lanes][:, None, None] * BLOCK_SHARED_STRIDE
-    readers = leaders.narrowed(np.arange(count).repeat(outer * inner))
+    reading = leaders.narrowed(np.arange(count).repeat(outer * inner))
+    if readers is not None:
+        reading.lanes = readers.repeat(addresses.size // len(readers))
     request = AccessRequest("shared", addresses.ravel().view(np.uint64), TILE_UNIT, TILE_UNIT, writes=False)
     size = tile.transposed_size or _WORD_SIZE
-    parts = transfers.read(readers, step, TILE_ACCESS, request, TILE_UNIT // size)
+    parts = transfers.read(reading, step, TILE_ACCESS, request, TILE_UNIT // size)
     cells = np.stack(parts, axis=-1).reshape(count, outer, inner, -1)
     return Tiles((cells.swapaxes(2, 3) if tile.transposed_size else cells).reshape(count, tile.rows, -1), 8 * size)
 
 
-def _factor(groups: ThreadGroups, step: MatMul, factor: Factor) -> Tiles:
+def _factor(groups: ThreadGroups, step: MatMul, factor: Factor, *, is_left: bool) -> Tiles:
+    """Each warp reads its own rows of the left factor. The first warp reads the right one for all."""
     if isinstance(factor, Fragment):
         return groups.gather(factor)
-    return read_tiles(groups.context.narrowed(groups.leaders), step, factor)
+    readers = groups.context.lanes[::WARP_SIZE] if is_left and groups.are_whole else None
+    return read_tiles(groups.context.narrowed(groups.leaders), step, factor, readers)
 
 
 def _addend(groups: ThreadGroups, step: MatMul) -> Tiles:
@@ -105,7 +114,7 @@ def _addend(groups: ThreadGroups, step: MatMul) -> Tiles:
 
 def multiply(context: InstructionContext, step: MatMul) -> bool:
     groups = ThreadGroups(context, step.result.layout.threads)
-    left, right = _factor(groups, step, step.left), _factor(groups, step, step.right)
+    left, right = _factor(groups, step, step.left, is_left=True), _factor(groups, step, step.right, is_left=False)
     metadata = None if step.metadata is None else groups.gather(step.metadata)
     product = TileProduct(step.dot, left, right, _addend(groups, step), step.negates, metadata)
     groups.scatter(context.domain.matmul(product), step.result)

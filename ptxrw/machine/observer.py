@@ -86,7 +86,6 @@ class Observer:
     """Lanes are numbered within their batch, and `view.threads.identify(lane)` names one."""
 
     access_price = 1.0  # the work of watching an access, as a fraction of what the race detector takes
-    watches_tiles = True  # if no observer does, the reads of an opaque matrix product are not worked out
 
     def started(self, threads: Threads) -> None:
         """A batch is about to run. If it waits for later blocks, it is resumed after them."""

@@ -4,14 +4,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from ptxrw.ir.matrices import TILE_UNIT, SharedTile
+from ptxrw.ir.matrices import DESCRIPTOR_REACH, TILE_UNIT, SharedTile
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.observer import InstructionView
 
 _CORE_LINES = 8
 _PATTERN_LINE = 128  # bytes. The number of such a line says how its units are permuted
-_DESCRIPTOR_REACH = 1 << 18
 
 
 def unit_addresses(view: InstructionView, tile: SharedTile) -> Indices:
@@ -35,7 +34,7 @@ def unit_addresses(view: InstructionView, tile: SharedTile) -> Indices:
     else:
         addresses = line_starts + (unit // units_in_line * along + unit % units_in_line * TILE_UNIT)
     swizzled: Indices = addresses ^ (addresses // _PATTERN_LINE - base & units_in_line - 1) * TILE_UNIT
-    return swizzled & _DESCRIPTOR_REACH - 1
+    return swizzled & DESCRIPTOR_REACH - 1
 
 
 @lru_cache(maxsize=64)

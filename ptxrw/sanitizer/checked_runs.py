@@ -34,6 +34,7 @@ from ptxrw.sanitizer.convergence import ConvergenceChecker
 from ptxrw.sanitizer.defects import Defect
 from ptxrw.sanitizer.dependent_launch import DependentLaunchChecker
 from ptxrw.sanitizer.faults import defect_of
+from ptxrw.sanitizer.held_registers import HeldRegisterChecker
 from ptxrw.sanitizer.host_flags import HostFlags
 from ptxrw.sanitizer.lifetimes import LifetimeChecker
 from ptxrw.sanitizer.mbarriers import MbarrierChecker
@@ -44,6 +45,7 @@ from ptxrw.sanitizer.schedules import telling_schedules
 from ptxrw.sanitizer.survey import GridSurvey, SurveyFocus
 from ptxrw.sanitizer.tensor_maps import TensorMapChecker
 from ptxrw.sanitizer.uninitialised import UninitialisedChecker
+from ptxrw.sanitizer.warpgroups import WarpgroupChecker
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 LAUNCH_STEP_LIMIT = 1_000_000
@@ -121,7 +123,7 @@ class _OpaqueRecorder(Observer):
 class _Forecast(Observer):
     """Stops a run of many batches as soon as it is plain that the budget will not last."""
 
-    access_price, watches_tiles = 0.0, False
+    access_price = 0.0
 
     def __init__(self, budget: Budget) -> None:
         self._budget, self._spent = budget, budget.spent
@@ -199,11 +201,14 @@ class _Runner:
         checkers += [early_reads] if self._has(Trait.AWAITS_GRID) else []
         maps = TensorMapChecker()
         checkers += [maps] if self._has(Trait.USES_TENSOR_MAP) else []
+        warpgroups, held = WarpgroupChecker(), HeldRegisterChecker()
+        checkers += [warpgroups, held] if self._has(Trait.HOLDS_REGISTERS | Trait.RESIZES_REGISTERS) else []
         run = self.run(launch, checked.gaps, *checkers, _OpaqueRecorder(checked.opaque), host=host)
         self._learn_from(races)
         checked.opaque += host.answered
         checked.gaps += races.gaps
         checked.defects += [*phases.defects, *races.defects, *convergence.defects, *maps.defects]
+        checked.defects += [*warpgroups.defects, *held.defects]
         checked.defects += early_reads.defects if run and not run.fault else []
         checked.defects = preconditions.merged_with(checked.defects, run.fault if run else None)
         checked.fault = fault = None if run is None else run.fault
@@ -239,15 +244,10 @@ class _Runner:
                 )
         return checked
 
-    def _has(self, trait: Trait) -> bool:
-        return any(routine.signatures_where(lambda each: trait in each.traits) for routine in self._routines)
-
-    @cached_property
-    def _routines(self) -> list[Routine]:
-        """Binds the module's functions only if the kernel calls any."""
-        has_calls = self.kernel.signatures_where(lambda operation: Trait.CALLS in operation.traits)
-        functions = (self.program.routine_called(name) for name in (self.program.callees if has_calls else ()))
-        return [routine for routine in (self.kernel, *functions) if routine]
+    def _has(self, traits: Trait) -> bool:
+        """Says whether the kernel may run an operation with any of these traits."""
+        routines = self.program.routines_of(self.kernel)
+        return any(routine.signatures_where(lambda operation: operation.traits & traits) for routine in routines)
 
     def _learn_from(self, races: RaceDetector) -> None:
         colliding, repeating = frozenset(races.colliding_stores), frozenset(races.repeating_stores)

@@ -11,8 +11,6 @@ import networkx as nx
 import numpy as np
 
 from ptxrw.analysis.control_flow import ControlFlow
-from ptxrw.dimensions import WARP_SIZE
-from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Barrier, Exchange
 from ptxrw.machine.domain import Purpose
@@ -20,12 +18,9 @@ from ptxrw.machine.happens_before.synchronisation import lanes_among
 from ptxrw.machine.lanes import Flags, Indices, first, lane_list, lowest
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.sync.mbarrier import Mbarrier
-from ptxrw.machine.threads import WARPGROUP_WARPS, Threads
+from ptxrw.machine.threads import Threads
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.terms.operators import mask
-
-_WARPGROUP_PRODUCT = Trait.MATRIX_PRODUCT | Trait.HOLDS_REGISTERS
-_WARPGROUP_SIZE = WARPGROUP_WARPS * WARP_SIZE
 
 
 class ConvergenceChecker(Observer):
@@ -33,7 +28,6 @@ class ConvergenceChecker(Observer):
         self._found: dict[Operation, Defect] = {}
         self._writers: list[Operation] = []
         self._last_writes: dict[Threads, Indices] = {}  # each lane's last write since its last barrier, in `_writers`
-        self._products: dict[Threads, dict[Operation, Indices]] = {}  # how often each lane has run each
         self._reaches = cache(_reaches)
         self.absent_reads: dict[Operation, Defect] = {}  # harmless, unless what was read is used
 
@@ -43,31 +37,9 @@ class ConvergenceChecker(Observer):
 
     def started(self, threads: Threads) -> None:
         self._last_writes[threads] = np.full(threads.count, -1)
-        self._products[threads] = {}
 
     def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
         del self._last_writes[threads]
-        for operation, counts in self._products.pop(threads).items():
-            self._check_warpgroups(threads, operation, counts)
-
-    def completed(self, view: InstructionView) -> None:
-        operation = view.operation
-        if view.decoded.partial_meaning and operation.writes and _WARPGROUP_PRODUCT in operation.traits:
-            products = self._products[view.threads]
-            products.setdefault(operation, np.zeros_like(view.threads.all))[view.lanes] += 1
-
-    def _check_warpgroups(self, threads: Threads, operation: Operation, counts: Indices) -> None:
-        most = np.zeros(threads.warp_count, np.int64)
-        np.maximum.at(most, threads.warpgroup, counts)
-        taking_part = np.bincount(threads.warpgroup[counts == most[threads.warpgroup]], minlength=len(most))
-        if (is_partial := (most > 0) & (taking_part < _WARPGROUP_SIZE)).any():
-            group = first(is_partial)
-            leader = threads.identify(first(threads.warp == group))
-            message = (
-                f"only part of a warpgroup runs this product. In the one that starts at {leader}, {taking_part[group]} "
-                f"of {_WARPGROUP_SIZE} threads do, and it is undefined unless all four warps run the same instruction."
-            )
-            self._found.setdefault(operation, Defect(DefectKind.DIVERGENT_BARRIER, operation, message))
 
     def accessed(self, view: InstructionView, event: MemoryAccess) -> None:
         if event.written and event.region.space != "local":

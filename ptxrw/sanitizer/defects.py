@@ -16,6 +16,9 @@ class DefectKind(Enum):
     GLOBAL_RACE = auto()
     COPY_RACE = auto()
     TILE_IN_USE = auto()  # by a `wgmma` or a tensor store
+    REGISTER_IN_USE = auto()  # by a `wgmma`
+    MISSING_REGISTER_FENCE = auto()
+    REGISTER_POOL = auto()
     MISSING_PROXY_FENCE = auto()
     EARLY_READ = auto()  # before the wait for the previous grid
     MIXED_PHASES = auto()  # of a named barrier

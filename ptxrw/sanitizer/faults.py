@@ -1,6 +1,6 @@
 """Turns the fault that ends a run into a defect."""
 
-from ptxrw.ir.steps import Barrier, Exchange, Step
+from ptxrw.ir.steps import Barrier, Exchange, ResizeRegisters, Step
 from ptxrw.machine.faults import Fault, FaultKind
 from ptxrw.machine.threads import index_text
 from ptxrw.sanitizer.defects import MOST_RELATED, Defect, DefectKind
@@ -14,6 +14,7 @@ _DEFECTS = {
     FaultKind.BARRIER: (DefectKind.DIVERGENT_BARRIER, "this use of a barrier is undefined"),
     FaultKind.MBARRIER: (DefectKind.MBARRIER, "this use of an mbarrier is undefined"),
     FaultKind.TENSOR_COPY: (DefectKind.BAD_TENSOR_COPY, "this tensor copy is undefined"),
+    FaultKind.REGISTERS: (DefectKind.REGISTER_POOL, "this changes the number of registers in the wrong direction"),
     FaultKind.BAD_TARGET: (DefectKind.BAD_TARGET, "this call or branch has no valid target"),
 }
 
@@ -34,7 +35,7 @@ def defect_of(fault: Fault, mbarriers: MbarrierChecker) -> Defect | None:
 
 def _deadlock(fault: Fault, mbarriers: MbarrierChecker) -> Defect:
     details = f"In block {index_text(fault.culprit.block)}, {fault.message}."
-    if any(stall.polled for stall in fault.stalls):
+    if any(stall.polled for stall in fault.stalls) and not isinstance(fault.stalls[0].step, ResizeRegisters):
         return mbarriers.hang(fault, details)
     kind, headline = _deadlock_cause(fault.stalls[0].step)
     related = tuple((stall.operation, str(stall)) for stall in fault.stalls[1:])
@@ -43,6 +44,10 @@ def _deadlock(fault: Fault, mbarriers: MbarrierChecker) -> Defect:
 
 def _deadlock_cause(awaited: Step | None) -> tuple[DefectKind, str]:
     match awaited:
+        case ResizeRegisters():
+            return DefectKind.REGISTER_POOL, "this waits for ever, as the other warps give too few registers back"
+        case Exchange(spans_warpgroup=True):
+            return DefectKind.DIVERGENT_BARRIER, "only part of a warpgroup reaches this product"
         case Exchange():
             return DefectKind.MEMBER_MASK, "the member mask names lanes that never reach this instruction"
         case Barrier():

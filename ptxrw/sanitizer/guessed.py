@@ -44,6 +44,7 @@ _COOPERATION = (
     *(DefectKind.SHARED_RACE, DefectKind.COPY_RACE, DefectKind.TILE_IN_USE, DefectKind.MISSING_PROXY_FENCE),
     *(DefectKind.DIVERGENT_BARRIER, DefectKind.MEMBER_MASK, DefectKind.MBARRIER, DefectKind.DEADLOCK),
     DefectKind.MBARRIER_PARITY,
+    *(DefectKind.REGISTER_IN_USE, DefectKind.MISSING_REGISTER_FENCE, DefectKind.REGISTER_POOL),
 )
 
 

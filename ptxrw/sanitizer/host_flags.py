@@ -38,7 +38,7 @@ class _Poll:
 class HostFlags(Observer):
     """Watches one run, whose `Settings.host` is `store`."""
 
-    access_price, watches_tiles = 0.0, False
+    access_price = 0.0
 
     def __init__(self) -> None:
         self.answered: list[Operation] = []  # the reads that have been given a made-up value

@@ -14,7 +14,7 @@ from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.matrices import MatMul, Redistribute
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.specials import is_steady
-from ptxrw.ir.steps import Assign, Exchange, MbarrierTest, MbarrierUpdate, MemoryStep, MemoryStore, ReadTiles, Result
+from ptxrw.ir.steps import Assign, Exchange, MbarrierTest, MbarrierUpdate, MemoryStep, MemoryStore, Result
 from ptxrw.ir.structure import flattened, terms_in
 from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.sanitizer.defects import Defect, DefectKind
@@ -163,8 +163,6 @@ def _placing_symbols(operation: Operation) -> list[object] | None:
             terms += (read.lane for read in step.reads)
             terms += () if step.members is None else (step.members,)
             exchanged |= {read.result: read.value for read in step.reads}
-        elif isinstance(step, ReadTiles):
-            terms += (tile.descriptor for tile in step.tiles)
         elif isinstance(step, MatMul):
             terms += (term for _, term in terms_in(tuple(step.shared_tiles)))
         elif not isinstance(step, Assign | Redistribute):

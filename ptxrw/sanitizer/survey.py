@@ -23,7 +23,6 @@ from ptxrw.ir.steps import (
     MbarrierInit,
     MbarrierTest,
     MbarrierUpdate,
-    ReadTiles,
     Step,
 )
 from ptxrw.machine.happens_before.clocks import ScopeLevel
@@ -112,7 +111,7 @@ def _mixed(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 class GridSurvey(Observer):
-    access_price, watches_tiles = 0.15, False
+    access_price = 0.15
 
     def __init__(self, focus: SurveyFocus) -> None:
         self.widths = dict(focus.widths)
@@ -154,12 +153,6 @@ class GridSurvey(Observer):
         for term in _shaping_terms(step):
             if term.value is None:
                 traces.add(view.lanes, broadcast(view.value(term), len(view.lanes)))
-
-    def completed(self, view: InstructionView) -> None:
-        """A product's descriptors stand for the addresses that it reads."""
-        if view.decoded.effects is None and (meaning := view.decoded.partial_meaning):
-            for tile in (tile for step in meaning.steps if isinstance(step, ReadTiles) for tile in step.tiles):
-                self._traces[view.threads].add(view.lanes, broadcast(view.value(tile.descriptor), len(view.lanes)))
 
     def exchanged(self, views: Sequence[InstructionView], step: Exchange) -> None:
         for view in views:

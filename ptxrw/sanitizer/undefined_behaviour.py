@@ -31,6 +31,7 @@ from ptxrw.undecided import UndecidedError
 _CORRUPTING = (
     *(DefectKind.SHARED_RACE, DefectKind.GLOBAL_RACE, DefectKind.COPY_RACE, DefectKind.TILE_IN_USE),
     *(DefectKind.MISSING_PROXY_FENCE, DefectKind.UNINITIALISED_READ),
+    *(DefectKind.REGISTER_IN_USE, DefectKind.MISSING_REGISTER_FENCE),
 )
 
 

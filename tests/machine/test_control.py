@@ -159,11 +159,11 @@ def test_a_function_of_another_module_is_refused():
 
 
 def test_an_opaque_instruction_is_refused_only_where_it_runs():
-    text = threaded("setp.lt.u32 %p0, %r0, %r2;\n@%p0 wgmma.fence.sync.aligned;", target="sm_90a")
+    text = threaded("setp.lt.u32 %p0, %r0, %r2;\n@%p0 suq.width.b32 %r3, [%d0];")
     assert run(text).fault is None
-    with pytest.raises(UndecidedError, match="cannot run `wgmma") as refusal:
+    with pytest.raises(UndecidedError, match="cannot run `suq") as refusal:
         run(text, launch_of(n=1))
-    assert refusal.value.line == line_of(text, "wgmma")
+    assert refusal.value.line == line_of(text, "suq")
 
 
 COUNTING = "AGAIN: add.u32 %r2, %r2, 1; setp.ne.u32 %p0, %r2, 0; @%p0 bra AGAIN;"

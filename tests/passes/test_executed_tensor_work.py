@@ -5,8 +5,6 @@ from support.kernels import line_of
 from support.running import launch_of, threaded
 from support.twins import right_and_wrong
 
-from ptxrw.ir.steps import Tile
-from ptxrw.machine.stand_ins import units_of
 from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.source import Source
@@ -61,22 +59,3 @@ def test_the_fault_is_found_and_its_twin_is_clean(name):
     good, bad = (threaded(SETUP + side, target="sm_90a") for side in right_and_wrong(body))
     assert found_in(good) == []
     assert found_in(bad) == [(rule, line_of(bad, "// here"))]
-
-
-@pytest.mark.parametrize(
-    ("is_transposed", "swizzle", "leading", "stride", "steps"),
-    [
-        (False, 0, 128, 256, [0]),
-        (False, 3, 16, 256, [0]),
-        (False, 2, 16, 512, [0, 32]),
-        (False, 1, 16, 1024, [0, 32, 64, 96]),
-        (True, 0, 128, 256, [0]),
-        (True, 2, 1024, 512, [0]),
-        (True, 1, 2048, 1024, [0]),
-    ],
-)
-def test_the_steps_along_a_dense_tile_cover_it_once(is_transposed, swizzle, leading, stride, steps):
-    tile = Tile(descriptor=None, rows=64, is_left=True, is_transposed=is_transposed)
-    descriptors = [swizzle << 62 | stride // 16 << 32 | leading // 16 << 16 | start // 16 for start in steps]
-    covered = [address for descriptor in descriptors for address in units_of(tile, descriptor)[0].tolist()]
-    assert sorted(covered) == list(range(0, 2048 * len(steps), 16))

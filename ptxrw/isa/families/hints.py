@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.steps import Fence
+from ptxrw.ir.steps import Fence, ResizeRegisters
 from ptxrw.isa.accesses import access_at
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.targets import BLACKWELL, HOPPER
@@ -46,12 +46,6 @@ def _hint(pattern: str, operands: str, since: str = "", check: Check | None = No
     _hint("nanosleep u32", "u32", "6.2 sm_70"),
     _hint("pmevent", "imm", check=limits({0: ("the event", range(16))})),
     _hint("pmevent mask", "imm"),
-    _hint(
-        "setmaxnreg inc|dec sync aligned u32",
-        "imm",
-        f"{HOPPER} | {BLACKWELL}",
-        limits({0: ("the number of registers", range(24, 257, 8))}),
-    ),
 )
 def nothing(_: StepBuilder) -> None:
     pass
@@ -97,6 +91,18 @@ def range_policy(builder: StepBuilder) -> None:
 def grid_dependency(builder: StepBuilder) -> None:
     """Within one grid, it orders nothing."""
     builder.do(Fence("relaxed", None, limit=str(builder.spelling)))
+
+
+@instruction(
+    _hint(
+        "setmaxnreg inc|dec sync aligned u32",
+        "imm",
+        f"{HOPPER} | {BLACKWELL}",
+        limits({0: ("the number of registers", range(24, 257, 8))}),
+    )
+)
+def resize_registers(builder: StepBuilder) -> None:
+    builder.do(ResizeRegisters(builder.constant(0), grows="inc" in builder.spelling))
 
 
 trait(Trait.MAY_POLL, "nanosleep")

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from functools import cached_property
 
+from ptxrw.ir.effects import Trait
+from ptxrw.ir.matrices import DESCRIPTOR_REACH
 from ptxrw.ir.program import Program, Routine, parameters_of
 from ptxrw.ir.symbols import Relocation, Variable
 from ptxrw.launch import Launch
@@ -13,6 +15,8 @@ from ptxrw.machine.memory.regions import FUNCTIONS, AddressSpace, Arrangement, L
 from ptxrw.undecided import UndecidedError
 
 DYNAMIC_SHARED_ALIGNMENT = 16
+_TILING = Trait.USES_DESCRIPTOR | Trait.USES_TENSOR_MAP
+_SWIZZLE_ALIGNMENT = 1024
 _RESERVED_SIZE = 1024
 RESERVED_NAME = "reserved memory"
 RESERVED_OFFSETS = {"%reserved_smem_offset_0": 0, "%reserved_smem_offset_1": 64}
@@ -46,11 +50,30 @@ class Layout:
         self.has_addresses_in_initialisers = False  # of the variables in use
         for space in self.spaces.values():
             space.arrangement = arrangement
+        self._dynamic_alignment = DYNAMIC_SHARED_ALIGNMENT
+        routines = program.routines_of(kernel)
+        if any(each.signatures_where(lambda operation: operation.traits & _TILING) for each in routines):
+            self._make_room_for_tiles(routines)
         parameters, variables = parameters_of(kernel), settable_variables(program)
         self._allocate([*parameters, *variables])
         self.variables = {variable.name: self._regions[variable] for variable in variables}
         self._give(parameters, fill_parameters(launch, slots_of(parameters)))
         self._give(map(program.variables.__getitem__, launch.globals), fill_globals(launch, slots_of(variables)))
+
+    def _make_room_for_tiles(self, routines: list[Routine]) -> None:
+        """Puts shared memory where a matrix descriptor can name it.
+
+        With no static variable before it, a device aligns dynamic shared memory for every swizzle. Compilers count on
+        that, and declare less.
+        """
+        named = {symbol for routine in routines for each in routine.operations for symbol in each.symbols()}
+        variables = [each for each in named if isinstance(each, Variable) and each.space == "shared"]
+        static = [(each.size or 0, each.alignment) for each in variables if not each.is_dynamic_shared]
+        if not static:
+            self._dynamic_alignment = _SWIZZLE_ALIGNMENT
+        alignment = max([self._dynamic_alignment, *(each.alignment for each in variables if each.is_dynamic_shared)])
+        others = (self._dynamic_size, alignment), (_RESERVED_SIZE, DYNAMIC_SHARED_ALIGNMENT)
+        self.spaces["shared"].confine(DESCRIPTOR_REACH, [*static, *others])
 
     def _allocate(self, variables: list[Variable]) -> None:
         for variable in variables:
@@ -72,7 +95,7 @@ class Layout:
         """A variable is given its initial contents when it is first named, so only those in use cost anything."""
         if variable.is_dynamic_shared:
             self.dynamic_shared = self.dynamic_shared or self.spaces["shared"].allocate(
-                variable.name, self._dynamic_size, alignment=max(variable.alignment, DYNAMIC_SHARED_ALIGNMENT)
+                variable.name, self._dynamic_size, alignment=max(variable.alignment, self._dynamic_alignment)
             )
             return self.dynamic_shared
         if variable not in self._regions:

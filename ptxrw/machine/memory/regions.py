@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from operator import attrgetter
@@ -94,6 +94,15 @@ class AddressSpace:
         self.arrangement = arrangement  # applies to the regions that are allocated from now on
         self.regions: list[Region] = []  # in order of address
 
+    def confine(self, end: int, requests: Sequence[tuple[int, int]]) -> None:
+        """Keeps regions of these sizes and alignments below an address, with the widest gaps that allow it."""
+        gap = self.area.gap
+        while gap >= _LARGEST_ELEMENT:
+            if sum(size + 2 * max(gap, alignment) + alignment for size, alignment in requests) < end:
+                self.area = AddressRange(range(end), gap)
+                return
+            gap //= 2
+
     def allocate(self, name: str, size: int, initial: Initial = None, alignment: int = _LARGEST_ELEMENT) -> Region:
         region = Region(name, self.space, self._next_base(size, alignment), size, initial, alignment)
         if region.base not in self.area.addresses or region.base + size not in self.area.addresses:
@@ -103,9 +112,10 @@ class AddressSpace:
 
     def _next_base(self, size: int, alignment: int) -> int:
         addresses = self.area.addresses
-        gap = max(_NARROW_GAP if self.arrangement is Arrangement.LOW else self.area.gap, alignment)
+        gap = max(min(_NARROW_GAP, self.area.gap) if self.arrangement is Arrangement.LOW else self.area.gap, alignment)
         if self.arrangement is Arrangement.HIGH:
-            above = self.regions[self._count_up_to((addresses.start + addresses.stop) // 2) :]
+            middle = (addresses.start + addresses.stop) // 2  # only buffers stay below it
+            above = self.regions[self._count_up_to(middle) :] if self.space == "global" else self.regions
             start = (above[0].base if above else addresses.stop) - size - gap
             return start - start % gap - alignment
         if self.arrangement is Arrangement.LOW and not self.regions:

@@ -174,10 +174,12 @@ class _AddressResolver:
 
     def _is_isolated(self, region: Region, offset: Term) -> bool:
         """Says whether an access that leaves the variable can only fault, and cannot reach another."""
-        bounds, gap = self._domain.normaliser.bounds(offset).signed, AREAS[region.space].gap
+        shared = self._context.memory.grid.layout.spaces["shared"]
+        bounds = self._domain.normaliser.bounds(offset).signed
+        gap = (shared.area if region.space == "shared" else AREAS[region.space]).gap
         if -gap < bounds.low and bounds.high + self._access.size < region.size + gap:
             return True
-        is_alone = self._context.memory.grid.layout.spaces["shared"].regions == [region]
+        is_alone = shared.regions == [region]
         return is_alone and self._access.space == "shared" and self._context.threads.block_count == 1
 
 

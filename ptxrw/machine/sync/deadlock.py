@@ -11,9 +11,10 @@ from ptxrw.machine.faults import Fault, FaultKind, Stall
 from ptxrw.machine.lanes import Indices, lane_list
 from ptxrw.machine.scheduler import LaneGroup
 from ptxrw.machine.sync.barriers import BlockBarriers, ClusterBarrier
-from ptxrw.machine.sync.exchanges import Exchanges
+from ptxrw.machine.sync.exchanges import OTHER_WARPS, Exchanges
 from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.sync.mbarrier_steps import Mbarriers
+from ptxrw.machine.sync.register_pool import RegisterPools
 from ptxrw.wording import counted
 
 # Of so many idle rounds, so many are compared: a long loop that ends should not pay much for the search.
@@ -31,8 +32,10 @@ class SyncState:
         self.barriers = BlockBarriers(state.threads)
         self.cluster_barrier = ClusterBarrier(state.threads)
         self.mbarriers = Mbarriers()
+        self.register_pools = RegisterPools(state.threads)
 
     def waiting(self) -> Iterator[InstructionContext]:
+        yield from (context for context, _ in self.register_pools.waiting)
         yield from (context for context, _ in self.exchanges.waiting_lanes())
         yield from (arrival.context for arrival in (*self.barriers.arrivals, *self.cluster_barrier.arrivals))
 
@@ -52,10 +55,16 @@ class SyncState:
 
     def _stuck(self, spinning: list[LaneGroup], cluster: int) -> Iterator[tuple[Operation, Step | None, str, Indices]]:
         is_inside = self._threads.cluster == cluster
+        for context, resize in self.register_pools.waiting:
+            if len(lanes := context.lanes[is_inside[context.lanes]]):
+                yield context.operation, resize, self.register_pools.describe(int(lanes[0]), resize), lanes
         for context, missing in sorted(self.exchanges.waiting_lanes(), key=lambda entry: entry[0].operation.line):
             if (inside := is_inside[context.lanes]).any():
-                reason = f"waiting for lanes {lane_list(int(missing[inside][0]))} of the warp"
-                yield context.operation, context.current_step, reason, context.lanes[inside]
+                absent = int(missing[inside][0])
+                others = (
+                    "the rest of the warpgroup" if absent == OTHER_WARPS else f"lanes {lane_list(absent)} of the warp"
+                )
+                yield context.operation, context.current_step, f"waiting for {others}", context.lanes[inside]
         for group in spinning:
             if len(lanes := group.lanes[is_inside[group.lanes]]):
                 operation, reason = self._spin(group, cluster)

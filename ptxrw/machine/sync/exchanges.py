@@ -16,13 +16,14 @@ from ptxrw.machine.context import Frame, InstructionContext
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.lanes import Flags, Indices, broadcast, first
-from ptxrw.machine.threads import Threads
+from ptxrw.machine.threads import WARPGROUP_WARPS, Threads
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term
 
 _FULL_MASK = mask(WARP_SIZE)
+OTHER_WARPS = 1 << WARP_SIZE  # stands for them in a mask of missing lanes
 
 
 @record
@@ -50,7 +51,7 @@ class Exchanges:
             active = threads.bit[lanes] if is_alone else threads.masks_of(lanes)[threads.warp[lanes]]
             self._exchange([_Arrival(context, step, active)])
             return [context]
-        if self._are_whole_warps(context, step.members):
+        if self._are_whole_warps(context, step.members, WARPGROUP_WARPS if step.spans_warpgroup else 1):
             self._exchange_in_whole_warps(context, step)
             return [context]
         members = context.integers(step.members, Purpose.LANE)
@@ -66,15 +67,15 @@ class Exchanges:
         self._waiting.setdefault(kind, []).append(arrival)
         return self._release(kind)
 
-    def _are_whole_warps(self, context: InstructionContext, members: Term) -> bool:
-        """Says whether the lanes make up full warps, and each names all of its own. That is the usual case."""
-        lanes = context.lanes
-        if len(lanes) % WARP_SIZE or np.count_nonzero(context.numbers(members, Purpose.LANE) != _FULL_MASK):
+    def _are_whole_warps(self, context: InstructionContext, members: Term, warps: int) -> bool:
+        """Says whether the lanes make up groups of so many full warps, and each names all of its own warp."""
+        lanes, size = context.lanes, warps * WARP_SIZE
+        if len(lanes) % size or np.count_nonzero(context.numbers(members, Purpose.LANE) != _FULL_MASK):
             return False
-        # Lanes ascend, so a run of them is a warp if it starts one and has no gap.
-        firsts, lasts = lanes[::WARP_SIZE], lanes[WARP_SIZE - 1 :: WARP_SIZE]
-        is_warp = (lasts - firsts == WARP_SIZE - 1) & (self._threads.in_warp[lasts] == WARP_SIZE - 1)
-        return np.count_nonzero(is_warp) == len(is_warp)
+        # Lanes ascend, so a run of them is a group if it ends one and has no gap.
+        firsts, lasts = lanes[::size], lanes[size - 1 :: size]
+        is_whole = (lasts - firsts == size - 1) & (self._threads.in_block[lasts] & size - 1 == size - 1)
+        return np.count_nonzero(is_whole) == len(is_whole)
 
     def _exchange_in_whole_warps(self, context: InstructionContext, step: Exchange) -> None:
         context.give(step.present, np.array([_FULL_MASK]))
@@ -112,6 +113,10 @@ class Exchanges:
             groups = np.unique(warps << WARP_SIZE | members, return_inverse=True)[1]
         arrived = np.bincount(groups, threads.bit[lanes]).astype(np.int64)[groups]
         missing = members & threads.live_masks[warps] & ~arrived
+        if arrivals[0].step.spans_warpgroup:
+            warpgroups = threads.warpgroup[lanes]
+            is_short = np.bincount(warpgroups)[warpgroups] < np.bincount(threads.warpgroup, threads.is_live)[warpgroups]
+            missing[is_short & (missing == 0)] = OTHER_WARPS
         return np.split(missing, np.cumsum([len(arrival.members) for arrival in arrivals[:-1]], dtype=np.int64))
 
     def _exchange(self, arrivals: Sequence[_Arrival]) -> None:

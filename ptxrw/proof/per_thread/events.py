@@ -46,6 +46,9 @@ class Event:
     def __init__(self, thread: SymbolicThread, point: ProgramPoint, state: ThreadState) -> None:
         operation = thread.slot_at(point)
         assert isinstance(operation, Operation)
+        if Trait.HOLDS_REGISTERS in operation.traits:
+            reason = f"{operation.kind} uses registers asynchronously, so both kernels must be alike around it"
+            raise UndecidedError(reason)
         self.operation = operation
         self.operands: list[Term] = []
         self.facts: list[Term] = []  # what holds wherever it runs
@@ -139,10 +142,6 @@ class Event:
         operation = self.operation
         if not operation.is_known or Effect.CONTROL in operation.effects:
             raise UndecidedError(f"{operation.kind} is not modelled in this form")
-        if Trait.HOLDS_REGISTERS in operation.traits:
-            raise UndecidedError(
-                f"{operation.kind} uses registers asynchronously, so both kernels must be alike around it"
-            )
         if self.orders_memory:
             self._thread.env.memory_model.note_write(None)
         operands = self._outline_of_operands()

@@ -128,7 +128,7 @@ class SymbolicThread:
             return False
         steps = self.code_at(point).steps(slot)
         if not steps:
-            return steps is None or Trait.RESIZES_REGISTERS in slot.traits or bool(slot.requirements())
+            return steps is None or bool(slot.requirements())
         return not all(map(_is_thread_local, steps))
 
     def run(self, point: ProgramPoint, state: ThreadState, log: ThreadLog) -> list[Arrival]:

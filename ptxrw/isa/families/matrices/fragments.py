@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.matrices import Dot, FmaChain, Fragment, FragmentLayout, IntegerDot
 from ptxrw.ir.types import TYPES, Type, TypeKind
-from ptxrw.isa.builder import StepBuilder
+from ptxrw.isa.builder import StepBuilder, value_of
 from ptxrw.isa.float_modifiers import format_of, rounding_of
 from ptxrw.isa.forms import Spelling
 from ptxrw.terms.dot_products import DotProduct
@@ -45,6 +45,11 @@ def fragment_role(element: Type, count: int) -> str:
     """The operand in which a warp holds so many elements."""
     register = element if element.name in ("f32", "f64") else TYPES["b32"]
     return f"{{{register.name}*{count * element.width // (WARP_SIZE * register.width)}}}"
+
+
+def words_of(builder: StepBuilder, index: int) -> list[Term]:
+    """Reads a fragment whose form leaves its type open."""
+    return [value_of(element, TYPES["b32"]) for element in builder.elements(index)]
 
 
 def elements_of(registers: Sequence[Term], element: Type) -> list[Term]:

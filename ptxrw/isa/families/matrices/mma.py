@@ -1,5 +1,6 @@
-"""`mma.sync`. The dense shapes have a meaning; sparse, block-scaled and six- or four-bit float ones are opaque."""
+"""`mma.sync`. Block-scaled forms, and those that take six- or four-bit floats, are opaque."""
 
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.matrices import Fragment, FragmentLayout, MatMul
 from ptxrw.ir.steps import PartialMeaning
@@ -14,11 +15,13 @@ from ptxrw.isa.families.matrices.fragments import (
     layouts_of,
     registers_of,
     results_like,
+    words_of,
 )
+from ptxrw.isa.families.matrices.sparsity import metadata_of, require_valid_metadata
 from ptxrw.isa.float_modifiers import gives_float
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, converge
-from ptxrw.isa.table import instruction, opaque, partial_meaning, trait
+from ptxrw.isa.table import instruction, opaque, partial_meaning, requires, trait
 
 _TURING, _AMPERE = "6.5 sm_75", "7.0 sm_80"
 _MINIMUM_VERSIONS = {"m16n8k16 e4m3|e5m2": "8.7", "f16 e4m3|e5m2": "8.7", "and": "7.1 sm_80"}
@@ -114,6 +117,11 @@ def multiply_in_quads(builder: StepBuilder) -> None:
 
 _ELEMENT = "f16|bf16|tf32|u8|s8|u4|s4|e4m3|e5m2|e3m2|e2m3|e2m1"
 _SPARSE = "sp|sp::ordered_metadata"
+_SPARSE_SUMS = {
+    "f16": ("f16", "f32"),
+    **dict.fromkeys(("bf16", "tf32", "e4m3", "e5m2"), ("f32",)),
+    **dict.fromkeys(("u8", "s8", "u4", "s4"), ("s32",)),
+}
 _KIND = "kind::f8f6f4|kind::mxf8f6f4|kind::mxf4|kind::mxf4nvf4"
 _PRODUCT = (
     "sync aligned m16n8k8|m16n8k16|m16n8k32|m16n8k64|m16n8k128 row col {satfinite} {block_scale} "
@@ -121,22 +129,43 @@ _PRODUCT = (
 )
 
 
-def _opaque_operands(spelling: Spelling) -> str:
+def _outlined_operands(spelling: Spelling) -> str:
     metadata = ", b32, imm" if spelling.choice(_SPARSE) else ""
     scales = ", any, any, any, any" if "block_scale" in spelling else ""
     return f"{{b32*}} = any, any, any{metadata}{scales}"
 
 
-opaque(
+@instruction(
     Form(
         f"mma {_SPARSE} {{{_KIND}}} {_PRODUCT}",
-        _opaque_operands,
+        _outlined_operands,
         "7.1 sm_80",
         {"sp::ordered_metadata": "8.5"},
         WARP_EFFECTS,
-    ),
-    Form(f"mma {_KIND} {_PRODUCT}", _opaque_operands, "8.6 sm_100", effects=WARP_EFFECTS),
+    )
 )
+def multiply_sparse(builder: StepBuilder) -> None:
+    spelling, shape = builder.spelling, MatrixShape.of(builder.spelling)
+    if spelling.choice(_KIND) or len(spelling.types) != 4 or _changes_type(spelling):
+        raise NoMeaningError
+    result, left, right, _ = spelling.types
+    a, b, c = (words_of(builder, index) for index in (1, 2, 3))
+    bits = (shape.rows * shape.depth // 2 * left.width, shape.depth * shape.columns * right.width)
+    fits = [len(each) * 32 * WARP_SIZE for each in (a, b, c)] == [*bits, shape.rows * shape.columns * result.width]
+    if not fits or len(a) not in (2, 4) or _SPARSE_SUMS.get(left.name, ()) != _SPARSE_SUMS.get(right.name):
+        raise NoMeaningError
+    if result.name not in _SPARSE_SUMS[left.name] or left.width != right.width:
+        raise NoMeaningError
+    factors = fragment_of(a, shape.rows), fragment_of(b, shape.columns)
+    _multiply(builder, *factors, accumulator_of(c, result, shape.rows), metadata_of(builder, 4))
+
+
+@requires("mma", where=lambda spelling: spelling.choice(_SPARSE) and not spelling.choice(_KIND))
+def valid_metadata(builder: StepBuilder) -> None:
+    require_valid_metadata(builder, 4)
+
+
+opaque(Form(f"mma {_KIND} {_PRODUCT}", _outlined_operands, "8.6 sm_100", effects=WARP_EFFECTS))
 
 
 trait(Trait.MATRIX_PRODUCT, "mma")

@@ -91,4 +91,4 @@ def uniform_address(builder: StepBuilder) -> None:
     builder.require_uniform(builder.address(index), "its address")
 
 
-trait(Trait.HOLDS_REGISTERS, "tcgen05")
+trait(Trait.HOLDS_REGISTERS | Trait.USES_DESCRIPTOR, "tcgen05")

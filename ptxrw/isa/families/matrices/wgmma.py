@@ -1,20 +1,34 @@
-"""`wgmma`: asynchronous products of four warps. All are opaque."""
+"""`wgmma`: asynchronous products of four warps."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 
+from ptxrw.ir.arithmetic import chosen
 from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.steps import Commit, PartialMeaning, Queue, ReadTiles, Tile, Wait
+from ptxrw.ir.matrices import TILE_UNIT, Dot, Factor, MatMul, SharedTile
+from ptxrw.ir.steps import Async, Commit, Queue, RegisterFence, Wait
 from ptxrw.ir.symbols import Register, content
-from ptxrw.ir.types import Type, TypeKind
-from ptxrw.isa.builder import StepBuilder
-from ptxrw.isa.families.matrices.fragments import MatrixShape, fragment_role
+from ptxrw.ir.types import TYPES, Type, TypeKind
+from ptxrw.isa.builder import NoMeaningError, StepBuilder, value_of
+from ptxrw.isa.families.matrices.fragments import (
+    MatrixShape,
+    accumulator_of,
+    dot_of,
+    fragment_of,
+    fragment_role,
+    registers_of,
+    results_like,
+    words_of,
+)
+from ptxrw.isa.families.matrices.sparsity import metadata_of, require_valid_metadata
 from ptxrw.isa.families.targets import HOPPER
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
-from ptxrw.isa.lanes import WARP_EFFECTS
+from ptxrw.isa.lanes import WARP_EFFECTS, converge
 from ptxrw.isa.operands import Operand, Vector
-from ptxrw.isa.table import opaque, partial_meaning, requires, trait
+from ptxrw.isa.table import instruction, requires, trait
 from ptxrw.syntax.tree import Integer
+from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.operators import mask, to_signed
+from ptxrw.terms.term import constant
 
 _WARPS = 4
 _ROW_BITS = 256
@@ -27,6 +41,8 @@ _ACCUMULATORS = {
 }
 _FACTORS = "|".join(_ACCUMULATORS)
 _LEFT_REGISTERS = 4
+_KEPT_BITS_OF_BYTES = 13
+_LINE_SIZES = (TILE_UNIT, 128, 64, 32)  # by the swizzle mode of a descriptor
 _SCALE = ("a scale", (1, -1))
 _TRANSPOSITION = ("a flag for transposing", (0, 1))
 
@@ -83,7 +99,11 @@ def _constraint(spelling: Spelling) -> str | None:
     return None if MatrixShape.of(spelling).depth == depth else f"the shape for {left} ends in k{depth}"
 
 
-opaque(
+def _form(modifiers: str, operands: str = "") -> Form:
+    return Form(f"wgmma {modifiers} sync {{aligned}}", operands, HOPPER, effects=_EFFECTS)
+
+
+@instruction(
     Form(
         f"wgmma mma_async {{sp}} sync {{aligned}} {_SHAPES} {{satfinite}} {{and}} {{popc}} "
         f"f16|f32|s32 {_FACTORS} {_FACTORS}",
@@ -93,42 +113,76 @@ opaque(
         _EFFECTS,
         _constraint,
         _operand_constraint,
-    ),
-    Form("wgmma fence|commit_group sync {aligned}", "", HOPPER, effects=_EFFECTS),
-    Form("wgmma wait_group sync {aligned}", "imm", HOPPER, effects=_EFFECTS),
+    )
 )
+def multiply(builder: StepBuilder) -> None:
+    spelling, shape = builder.spelling, MatrixShape.of(builder.spelling)
+    element, factor, _ = spelling.types
+    is_sparse, left_in_registers = "sp" in spelling, isinstance(builder.operands[1], Vector)
+    flag_at = 5 if is_sparse else 3
+    constants = [builder.constant(index) & mask(32) for index in range(flag_at + 1, len(builder.operands))]
+    if len(constants) != len(_last_constants(factor, left_in_registers=left_in_registers)):
+        raise NoMeaningError
+    scales, transpositions = constants[:2], [0, 0, *constants[2:]][-2:]
+    if left_in_registers:
+        left: Factor = fragment_of(words_of(builder, 1), shape.rows, 1, _WARPS)
+    else:
+        left = _tile(builder.operands[1], shape.rows, _ROW_BITS, transposed=transpositions[0] != 0)
+    right = _tile(builder.operands[2], shape.columns, shape.depth * factor.width, transposed=transpositions[1] != 0)
+    addend = accumulator_of(builder.read_vector(0), element, shape.rows, _WARPS)
+    product = MatMul(
+        _dot(spelling),
+        left,
+        right,
+        addend,
+        results_like(builder, addend),
+        accumulates=value_of(builder.operands[flag_at], TYPES["pred"]),
+        negates=len(set(scales)) > 1,
+        metadata=metadata_of(builder, 3, _WARPS) if is_sparse else None,
+    )
+    converge(builder, spans_warpgroup=True)
+    builder.do(Async(Queue.MATRIX, (product,)))
+    builder.write_vector(0, registers_of(product.result.values))
+
+
+def _dot(spelling: Spelling) -> Dot:
+    dot = dot_of(spelling, *spelling.types)
+    if isinstance(dot, DotProduct) and dot.left.width == 8:
+        return replace(dot, kept_bits=_KEPT_BITS_OF_BYTES, widens_bytes=False)
+    return dot
+
+
+def _tile(operand: Operand, rows: int, row_bits: int, *, transposed: bool) -> SharedTile:
+    """Decodes a matrix descriptor. Only 16-bit elements can be transposed."""
+    descriptor = value_of(operand, TYPES["b64"])
+    start, leading, stride = (descriptor.bits(low, 14).resized(32) * TILE_UNIT for low in (0, 16, 32))
+    swizzle = chosen(descriptor.bits(62, 2), [constant(size, 32) for size in _LINE_SIZES])
+    base_offset = descriptor.bits(49, 3).resized(32)
+    return SharedTile(rows, row_bits // 8, start, leading, stride, swizzle, base_offset, 2 if transposed else None)
+
+
+@instruction(_form("fence"))
+def fence(builder: StepBuilder) -> None:
+    builder.do(RegisterFence())
+
+
+@instruction(_form("commit_group"))
+def commit(builder: StepBuilder) -> None:
+    builder.do(Commit(Queue.MATRIX))
+
+
+@instruction(_form("wait_group", "imm"))
+def wait(builder: StepBuilder) -> None:
+    builder.do(Wait(Queue.MATRIX, builder.constant(0)))
 
 
 @requires("wgmma", where=lambda spelling: "mma_async" in spelling)
-def uniform_descriptors(builder: StepBuilder) -> None:
+def well_formed_factors(builder: StepBuilder) -> None:
     for descriptor in builder.operands[1:3]:
         if isinstance(descriptor, Register):
             builder.require_uniform(content(descriptor), "its descriptors")
+    if "sp" in builder.spelling:
+        require_valid_metadata(builder, 3)
 
 
-trait(Trait.MATRIX_PRODUCT | Trait.HOLDS_REGISTERS, "wgmma")
-
-
-@partial_meaning("wgmma")
-def warpgroup_product(builder: StepBuilder) -> PartialMeaning:
-    spelling = builder.spelling
-    if "commit_group" in spelling:
-        return PartialMeaning((Commit(Queue.MATRIX),))
-    if "wait_group" in spelling:
-        return PartialMeaning((Wait(Queue.MATRIX, builder.constant(0)),))
-    if "sp" in spelling:
-        return PartialMeaning(unchecked="`wgmma` was passed over, so what it reads is not checked for races")
-    if "mma_async" not in spelling:
-        return PartialMeaning()
-    unchecked = "`wgmma` is checked only for races on its tiles, and not for the rest of its protocol"
-    return PartialMeaning((ReadTiles(tuple(_tiles(spelling, builder.operands))),), unchecked)
-
-
-def _tiles(spelling: Spelling, operands: tuple[Operand, ...]) -> Iterator[Tile]:
-    """A product of 16-bit elements ends in a flag for each tile, which says whether it is transposed."""
-    shape = MatrixShape.of(spelling)
-    factors = zip(operands[1:3], (shape.rows, shape.columns), (True, False), operands[-2:], strict=True)
-    for descriptor, rows, is_left, flag in factors:
-        if isinstance(descriptor, Register):
-            is_transposed = spelling.types[-1].width == 16 and isinstance(flag, Integer) and flag.value != 0
-            yield Tile(content(descriptor), rows, is_left, is_transposed)
+trait(Trait.MATRIX_PRODUCT | Trait.HOLDS_REGISTERS | Trait.USES_DESCRIPTOR, "wgmma")

@@ -1,0 +1,56 @@
+"""The metadata of a sparse product, which says where the elements of A lie in its rows.
+
+A register of it describes four words of two rows, eight apart, if the elements have 16 or 32 bits. Otherwise it
+describes four words of one row. So one, two or all of a group's four lanes give theirs, and the selector says which.
+"""
+
+from ptxrw.ir.matrices import Fragment, FragmentLayout
+from ptxrw.isa.builder import NoMeaningError, StepBuilder
+from ptxrw.isa.families.matrices.fragments import GROUP_SIZE, TILE, MatrixShape, warp_strides
+from ptxrw.isa.lanes import lane_id
+from ptxrw.terms.term import Term, all_of
+
+_DESCRIBED_BITS = 256  # of a dense row, by one cell
+
+
+def _cells_in_row(builder: StepBuilder) -> int:
+    return MatrixShape.of(builder.spelling).depth * builder.spelling.types[1].width // _DESCRIBED_BITS
+
+
+def _givers(builder: StepBuilder, index: int) -> range:
+    """Returns the lanes of each group whose metadata counts."""
+    count = _cells_in_row(builder) * (1 if builder.spelling.types[1].width >= 16 else 2)
+    first = builder.constant(index + 1) * count
+    if not 0 <= first < first + count <= GROUP_SIZE:
+        raise NoMeaningError
+    return range(first, first + count)
+
+
+def metadata_of(builder: StepBuilder, index: int, warps: int = 1) -> Fragment:
+    """Reads the metadata at that operand, and the selector at the next."""
+    cells, metadata = _cells_in_row(builder), builder.read(index)
+    lower_band, further = TILE * cells, cells - 1
+    if builder.spelling.types[1].width >= 16:
+        members, offsets, values = (further, 0), (0, lower_band), metadata.split(16)
+    else:
+        members, offsets, values = (lower_band, further), (0,), [metadata]
+    strides = (*members, cells, 2 * cells, 4 * cells, *warp_strides(warps, 2 * lower_band))
+    layout = FragmentLayout(2 * TILE * warps, cells, strides, offsets, owner=_givers(builder, index).start)
+    return Fragment(layout, tuple(values))
+
+
+def require_valid_metadata(builder: StepBuilder, index: int) -> None:
+    givers, member = _givers(builder, index), lane_id().bits(0, 2).resized(32)
+    is_ordered, is_tf32 = "sp::ordered_metadata" in builder.spelling, "tf32" in builder.spelling
+
+    def is_valid(pair: Term) -> Term:
+        low, high = pair.split(2)
+        if is_tf32:
+            return pair.equals(0b0100) | pair.equals(0b1110)
+        return low.less(high) if is_ordered else ~low.equals(high)
+
+    rule = "0b0100 or 0b1110" if is_tf32 else "two ascending indices" if is_ordered else "two different indices"
+    is_giver = (member - givers.start).less(len(givers))
+    builder.require(
+        ~is_giver | all_of(map(is_valid, builder.read(index).split(4))), f"each four bits of its metadata are {rule}"
+    )
