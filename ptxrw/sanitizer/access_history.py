@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Atomic, Queue
+from ptxrw.ir.steps import Atomic
 from ptxrw.machine.happens_before.clocks import ClockLayer, Snapshots
 from ptxrw.machine.happens_before.messages import coherence_order
 from ptxrw.machine.happens_before.synchronisation import Synchronisation
@@ -405,11 +405,7 @@ class AccessHistory:
 
     def record_remote_accesses(self, operation: Operation, event: MemoryAccess) -> None:
         threads, synchronisation = self._threads, self.synchronisation
-        if (
-            event.region.space != "shared"
-            or threads.geometry.cluster.volume == 1
-            or event.queue not in (None, Queue.REMOTE)
-        ):
+        if event.region.space != "shared" or threads.geometry.cluster.volume == 1 or event.queue is not None:
             return
         owners = event.offsets // event.region.stride
         is_remote = owners != threads.block[event.lanes]

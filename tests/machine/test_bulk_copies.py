@@ -18,7 +18,7 @@ SHOW = "bar.sync 0; ld.shared.u32 %r5, [%r11]; st.global.u32 [%d3], %r5;"
 
 
 def staged(body):
-    return threaded(STAGE + body, before=SHARED, target="sm_100a", version="9.2")
+    return threaded(STAGE + body, before=SHARED, target="sm_100a", version="9.4")
 
 
 def holding(values):
@@ -35,6 +35,7 @@ def holding(values):
         ("max.s64", np.int64, lambda a, b: np.maximum(0, np.maximum(a, b))),
         ("xor.b32", np.uint32, np.bitwise_xor),
         ("add.f32", np.float32, np.add),
+        ("relaxed.sys.add.noftz.f32", np.float32, np.add),
         ("add.f64", np.float64, np.add),
         ("add.noftz.f16", np.float16, np.add),
         ("max.f16", np.float16, lambda a, b: np.maximum(0, np.maximum(a, b))),

@@ -101,7 +101,7 @@ def _updates(builder: StepBuilder, index: int) -> tuple[Atomic, ...]:
 def element_update(builder: StepBuilder, spelling: Spelling, target: Access) -> ElementUpdate:
     """Returns how a copy reduces into its target, with the operation and the type of that spelling."""
     size = spelling.type.size
-    access = replace(target, size=size, alignment=size, order="relaxed", scope="gpu", is_order_implied=True)
+    access = ordered(replace(target, size=size, alignment=size), spelling, "relaxed", "gpu")
     old, element = builder.result(8 * size), builder.result(8 * size)
     new = _updated(spelling, access, old, element)
     return ElementUpdate(element, Atomic(access, old, new, spelling.choice(_OPERATIONS) or ""))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.steps import Access, Async, Copy, Queue
 from ptxrw.ir.types import TYPES
-from ptxrw.isa.accesses import OWN_SHARED, access_at, with_cache_hint
+from ptxrw.isa.accesses import OWN_SHARED, SCOPES, access_at, with_cache_hint
 from ptxrw.isa.builder import NoMeaningError, StepBuilder, value_of
 from ptxrw.isa.families.addresses import in_own_block
 from ptxrw.isa.families.atomics import element_update
@@ -29,11 +29,13 @@ _TO_BLOCK = f"shared::cta global {COUNTS_BYTES}"
 _BETWEEN_BLOCKS = f"shared::cluster shared::cta {COUNTS_BYTES}"
 _TO_GLOBAL = f"global {OWN_SHARED} bulk_group"
 
+_MINIMUM_VERSIONS = {"weak|relaxed": "9.3", "multicast::cluster::16b": "9.4", "noftz f32": "9.4"}
+
 _SHARED_REDUCTIONS = ("and|or|xor b32", "add u32|s32|u64", "inc|dec u32", "min|max u32|s32")
 _GLOBAL_REDUCTIONS = (
     "and|or|xor b32|b64",
     "add u32|s32|u64|f32|f64",
-    "add noftz f16|bf16",
+    "add noftz f16|bf16|f32",
     "inc|dec u32",
     "min|max u32|s32|u64|s64|f16|bf16",
 )
@@ -41,7 +43,7 @@ _GLOBAL_REDUCTIONS = (
 
 def _form(pattern: str, operands: str, since: str = BULK_MINIMUM_VERSION) -> Form:
     check = limits({2: ("the size", range(0, 1 << 32, _ALIGNMENT))})
-    return Form(pattern, operands, since, {"weak": "9.3"}, ASYNCHRONOUS_EFFECTS, direction_constraint, check)
+    return Form(pattern, operands, since, _MINIMUM_VERSIONS, ASYNCHRONOUS_EFFECTS, direction_constraint, check)
 
 
 def _copy_form(route: str, operands: str, since: str = BULK_MINIMUM_VERSION) -> Form:
@@ -71,7 +73,9 @@ def bulk_copy(builder: StepBuilder) -> None:
     _start(builder, _plain_copy(builder))
 
 
-@instruction(*with_cache_hint(_copy_form(f"{_TO_CLUSTER} multicast::cluster", "[], [], u32, [], b16")))
+@instruction(
+    *with_cache_hint(_copy_form(f"{_TO_CLUSTER} multicast::cluster|multicast::cluster::16b", "[], [], u32, [], b16"))
+)
 def multicast_copy(builder: StepBuilder) -> None:
     """One copy to each block whose bit is set, signalled at the same place in that block."""
     copy = _plain_copy(builder)
@@ -95,7 +99,11 @@ def copy_without_ends(builder: StepBuilder) -> None:
 @instruction(
     *(_form(f"cp reduce async bulk {_BETWEEN_BLOCKS} {each}", "[], [], u32, []") for each in _SHARED_REDUCTIONS),
     *with_cache_hint(
-        *(_form(f"cp reduce async bulk {_TO_GLOBAL} {each}", "[], [], u32") for each in _GLOBAL_REDUCTIONS)
+        *(
+            _form(f"cp reduce async bulk {order} {_TO_GLOBAL} {each}", "[], [], u32")
+            for order in ("", f"relaxed {SCOPES}")
+            for each in _GLOBAL_REDUCTIONS
+        )
     ),
 )
 def bulk_reduction(builder: StepBuilder) -> None:
