@@ -188,7 +188,7 @@ class _Runner:
             return self._check(launch, sharing, follows_flags=follows_flags)
 
     def _check(self, launch: Launch, sharing: Mapping[str, bool] | None, *, follows_flags: bool) -> CheckedRun:
-        checked, convergence, mbarriers, host = CheckedRun(), ConvergenceChecker(), MbarrierChecker(), HostFlags()
+        checked, convergence, host = CheckedRun(), ConvergenceChecker(), HostFlags()
         races = RaceDetector(self.settings.deadline, sharing, follows_flags=follows_flags)
         races.lasting.speculates = self.speculates
         phases, early_reads = (
@@ -196,7 +196,7 @@ class _Runner:
             DependentLaunchChecker(races.synchronisation_of),
         )
         preconditions, unwritten = PreconditionReporter(), UninitialisedChecker()
-        lifetimes = LifetimeChecker(races.synchronisation_of)
+        mbarriers, lifetimes = MbarrierChecker(races.synchronisation_of), LifetimeChecker(races.synchronisation_of)
         checkers = [races, phases, convergence, mbarriers, lifetimes, preconditions, unwritten]
         checkers += [early_reads] if self._has(Trait.AWAITS_GRID) else []
         maps = TensorMapChecker()
@@ -259,7 +259,7 @@ class _Runner:
         checked = CheckedRun()
         for choices in telling_schedules(self.signals, self._batch_threads):
             races = RaceDetector(self.settings.deadline, dict.fromkeys(self.focus.widths, True))
-            mbarriers, host = MbarrierChecker(), HostFlags()
+            mbarriers, host = MbarrierChecker(races.synchronisation_of), HostFlags()
             run = self.run(launch, checked.gaps, races, mbarriers, choices=choices, host=host)
             checked.defects += mbarriers.explained(races.defects)
             if run and run.fault and not checked.defects:

@@ -8,7 +8,7 @@ A wait is *stale* if it passes on a phase that its thread has seen before, or be
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,6 +19,8 @@ from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Async, Barrier, Commit, Exchange, Jump, MbarrierTest, MbarrierUpdate, Queue, Sample, Step
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import Fault
+from ptxrw.machine.happens_before.clocks import ClockLayer
+from ptxrw.machine.happens_before.synchronisation import Synchronisation
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.machine.sync.mbarrier import Mbarrier
@@ -78,7 +80,8 @@ class _Lanes:
 class MbarrierChecker(Observer):
     access_price = 0.0
 
-    def __init__(self) -> None:
+    def __init__(self, synchronisation_of: Callable[[Threads], Synchronisation]) -> None:
+        self._synchronisation_of = synchronisation_of
         self._uses: dict[Mbarrier, _Uses] = {}
         self._lanes: dict[Threads, _Lanes] = {}  # of the batches that use mbarriers
         self._flows: dict[Operation, ControlFlow] = {}  # of the waits
@@ -99,6 +102,8 @@ class MbarrierChecker(Observer):
 
     def awaited(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
         uses, batch = self._state_of(view, mbarrier)
+        if mbarrier.phase > 1 and len(skipping := lanes[uses.seen[lanes] < mbarrier.phase - 1]):
+            self._note_skipped_phase(view.threads, mbarrier, skipping)
         is_old = uses.seen[lanes] == mbarrier.phase
         repeating = lanes[is_old & (batch.worked_at[lanes] > uses.seen_at[lanes])]
         batch.stale_wait[lanes[~is_old]] = _NONE
@@ -111,6 +116,14 @@ class MbarrierChecker(Observer):
                 batch.stale_wait[repeating] = number
             uses.stale = uses.stale or wait
         uses.seen[lanes], uses.seen_at[lanes], batch.synchronised_at[lanes] = mbarrier.phase, view.time, view.time
+
+    def _note_skipped_phase(self, threads: Threads, mbarrier: Mbarrier, lanes: Indices) -> None:
+        """Unless the lanes know that the phase before has ended, their wait passes too soon under another schedule."""
+        uses, synchronisation = self._uses[mbarrier], self._synchronisation_of(threads)
+        ordering, witnesses = synchronisation.ordering, np.flatnonzero(uses.seen >= mbarrier.phase - 1)
+        times = uses.seen_at[witnesses]
+        is_known = ordering.knows(lanes[:, None], witnesses + ordering.first, times, layer=ClockLayer.UNSCOPED)
+        synchronisation.grid.seen.between_warps |= not is_known.any(axis=1).all()
 
     def signalled(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
         (uses, batch), step, phase = self._state_of(view, mbarrier), view.current_step, mbarrier.phase

@@ -179,3 +179,15 @@ def test_every_later_signal_covers_earlier_copies():
     body = f"""@%p10 mbarrier.init.shared.b64 [full], 64; @%p10 mbarrier.init.shared.b64 [empty], 64; bar.sync 0;
         {COPY} {arrive} [empty]; {arrive} [full]; {poll("full", 0)} {USE}"""
     assert defects(body, BLOCK)[1] == []
+
+
+def test_a_wait_that_skips_a_phase_must_know_it_to_be_over():
+    load = f"{EXPECT} @%p10 {BULK} [tile], [%d0], 128, [full];"
+    body = f"""{INIT} bar.sync 0; setp.ge.u32 %p1, %r0, 32; @%p1 bra READER;
+        {load} {poll("full", 0, "FIRST")} <<bar.sync 0;>> {load} {poll("full", 1, "SECOND")} ret;
+        READER: <<bar.sync 0;>> {poll("full", 1)} // here
+        ld.shared.u32 %r4, [tile]; st.global.u32 [%d3], %r4;"""
+    right, wrong = right_and_wrong(body)
+    assert defects(right, BLOCK)[1] == []
+    text, found = defects(wrong, BLOCK)
+    assert [(each.kind, each.operation.line) for each in found] == [(PARITY, line_of(text, "// here"))]

@@ -60,7 +60,7 @@ class SignalsSeen:
 
     last_read: Operation | None = None
     tests: dict[Operation, ControlFlow] = field(default_factory=dict)  # of mbarriers
-    between_warps: bool = False  # a flag has linked warps of one cluster, or an mbarrier has arrivals to spare
+    between_warps: bool = False  # a flag has linked warps of one cluster, or an mbarrier's phases may shift
     between_clusters: bool = False
 
 
