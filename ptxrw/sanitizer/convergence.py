@@ -11,6 +11,7 @@ import networkx as nx
 import numpy as np
 
 from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Barrier, Exchange
 from ptxrw.machine.domain import Purpose
