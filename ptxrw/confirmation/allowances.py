@@ -39,6 +39,7 @@ class Allowances:
         found, explanations = differences(self.sensitivity.runs.plain.buffers, actual), []
         timing = "the order of atomics" if self.sensitivity.communicates else "when asynchronous work lands"
         tests = {
+            "the encoding of tensor maps": self.sensitivity.lies_outside_maps,
             timing: self.sensitivity.exceeds_schedules,
             "the last bits of inexact results": self.sensitivity.exceeds_errors,
             "NaN payloads": self.sensitivity.exceeds_nan_payloads,

@@ -45,7 +45,7 @@ class MapProbe(Observer):
         self.unfinished: tuple[MapPlace, TensorCopy] | None = None  # the copy at which the run has stopped
         self.stores: dict[MapPlace, Operation] = {}
         self.tiles: dict[MapPlace, set[int]] = defaultdict(set)  # their offsets in shared memory
-        self.mbarriers: set[int] = set()  # likewise
+        self.bounds: set[int] = set()  # likewise, of mbarriers and of the ends of variables
         self.loads: dict[tuple[Mbarrier, int], Counter[MapPlace]] = defaultdict(Counter)  # by phase
         self._places: dict[int, MapPlace] = {}  # by lane, of the copy that is under way
         self._written: set[str] = set()
@@ -59,13 +59,15 @@ class MapProbe(Observer):
     def accessed(self, view: InstructionView, event: MemoryAccess) -> None:
         if event.written:
             self._written.add(event.region.name)
+            if event.region.space == "shared":
+                self.bounds.add(event.region.base + event.region.size)
         elif fetches_map(view, event) and event.region.name not in self._written:
             lanes, offsets = event.lanes.tolist(), event.offsets.tolist()
             self._places |= {lane: MapPlace(event.region.name, at) for lane, at in zip(lanes, offsets, strict=True)}
 
     def stepping(self, view: InstructionView, step: Step) -> None:
         if isinstance(step, MbarrierInit):
-            self.mbarriers.update((view.integers(step.access.address, Purpose.ADDRESS) % BLOCK_SHARED_STRIDE).tolist())
+            self.bounds.update((view.integers(step.access.address, Purpose.ADDRESS) % BLOCK_SHARED_STRIDE).tolist())
         elif isinstance(step, TensorCopy):
             starts = view.integers(step.tile.address, Purpose.ADDRESS) % BLOCK_SHARED_STRIDE
             for lane, start in zip(view.lanes.tolist(), starts.tolist(), strict=True):
@@ -81,8 +83,8 @@ class MapProbe(Observer):
             self.loads[mbarrier, mbarrier.phase].update(places)
 
     def room(self, place: MapPlace) -> int:
-        """Returns the most bytes that a tile of this map can have without reaching another tile or an mbarrier."""
-        starts = self.mbarriers.union(*self.tiles.values())
+        """Returns the most bytes that a tile of this map can have without reaching another tile or a bound."""
+        starts = self.bounds.union(*self.tiles.values())
         gaps = (other - own for own in self.tiles[place] for other in starts if other > own)
         return min(gaps, default=BLOCK_SHARED_STRIDE)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -137,11 +138,10 @@ class Launch:
 
         A tensor map is followed by its buffer or pointer, and a buffer by the maps that lie in it.
         """
-        owners = [(each, argument_name(position), ("args", position)) for position, each in enumerate(self.args)]
-        variables = [(each, name, ("globals", name)) for name, each in self.globals.items()]
-        for owner in (*owners, *variables):
-            for name, place, part in fields_of(*owner):
-                yield from _with_inner_fields(name, place, part)
+        arguments = (fields_of(each, argument_name(index), ("args", index)) for index, each in enumerate(self.args))
+        variables = (fields_of(each, name, ("globals", name)) for name, each in self.globals.items())
+        for name, place, part in chain(*arguments, *variables):
+            yield from _with_inner_fields(name, place, part)
 
 
 def argument_name(position: int) -> str:

@@ -5,6 +5,7 @@ only likely to be.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,11 +14,12 @@ from itertools import chain
 import numpy as np
 
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Access, Atomic, Fence, MbarrierTest, MbarrierUpdate, MemoryStep
+from ptxrw.ir.steps import Access, Atomic, Fence, MapUpdate, MbarrierTest, MbarrierUpdate, MemoryStep
 from ptxrw.ir.structure import flattened
 from ptxrw.launch.comparison import steps_apart
 from ptxrw.launch.differences import Difference, Flags, differences, narrowed
 from ptxrw.launch.elements import FloatType
+from ptxrw.launch.tensor_maps import MAP_ALIGNMENT
 from ptxrw.machine.decoding import DecodedOperation
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.nondeterminism import Nondeterminism
@@ -133,6 +135,18 @@ class Sensitivity:
             exceeds &= steps_apart(element, *sides) > 1
         return exceeds
 
+    def lies_outside_maps(self, difference: Difference) -> Flags:
+        """Flags the elements outside the tensor maps that the kernel makes, which each device encodes its own way."""
+        halves = difference.indices * difference.expected.type.size // MAP_ALIGNMENT
+        return np.isin(halves, list(self._made_maps.halves[difference.name]), invert=True)
+
+    @cached_property
+    def _made_maps(self) -> "_MapWrites":
+        writes = _MapWrites()
+        if any(isinstance(step, MapUpdate) for each in self.runs.reached for step in each.effects or ()):
+            self.runs.run(writes)
+        return writes
+
     def exceeds_nan_payloads(self, difference: Difference) -> Flags:
         """Flags the elements that do not depend on the payload of a NaN."""
         return ~difference.spread(other.buffers for other in self.runs.with_other_nans).astype(bool)
@@ -148,6 +162,17 @@ class _Writes(Observer):
         if access.written and access.region.space == "global" and access.region.name in self.offsets:
             offsets = np.add.outer(access.offsets, np.arange(access.size)).ravel()
             self.offsets[access.region.name].setdefault(view.operation, []).append(offsets)
+
+
+class _MapWrites(Observer):
+    """Records the halves of tensor maps that the kernel writes, by buffer and by their number in it."""
+
+    def __init__(self) -> None:
+        self.halves: dict[str, set[int]] = defaultdict(set)
+
+    def accessed(self, view: InstructionView, access: MemoryAccess) -> None:
+        if isinstance(view.current_step, MapUpdate) and access.region.space == "global":
+            self.halves[access.region.name].update((access.offsets // MAP_ALIGNMENT).tolist())
 
 
 def distance(cell: Cell, one: Execution, other: Execution) -> float:

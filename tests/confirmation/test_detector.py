@@ -1,6 +1,7 @@
 import itertools
 
 import pytest
+from support import tensor_kernels as tk
 from support.kernels import elementwise, line_of
 from support.launches import buffer, launch
 from support.pretend_gpu import PretendGpu
@@ -37,6 +38,18 @@ def test_a_wrong_integer_is_blamed_on_its_level(quick):
     judgement = judged("add.u32 %r2, %r1, 3;", PretendGpu({"%r1, 3": "%r1, 2"}), quick=quick)
     assert (judgement.blame, judgement.culprits) == (Blame.MISCOMPILE, LEVELS[1:])
     assert judgement.rows[1].detail == "64 of 64 elements of arg1"
+
+
+def test_a_map_that_the_kernel_makes_may_have_other_bytes_on_the_gpu():
+    building = f"add.u64 %d3, %d0, 128; {tk.built_map(tk.PLAIN_FIELDS)} {tk.PUBLISH} {tk.ACQUIRE}"
+    text = tk.tensor_kernel(f"{building} {tk.expect()} {tk.load()} {tk.WAIT} {tk.SHOW}", "u64 map", tk.BY_ADDRESS)
+    other_bytes = {"[draft], 1, 32;": "[draft], 1, 31;"}
+
+    def judged_on(gpu):
+        return MiscompileDetector(gpu, LEVELS).judge(program_of(text), tk.tensor_launch(buffer("u32", 1056)))
+
+    assert agreements(judged_on(PretendGpu(always=other_bytes))) == [Agreement.AGREES] * 2
+    assert judged_on(PretendGpu({"[draft], 1, 32;": "[draft], 1, 7;"})).culprits == LEVELS[1:]
 
 
 def test_exact_code_can_be_wrong_at_every_level():

@@ -8,6 +8,7 @@ from support.drivers import MockDriver, no_driver
 from support.kernels import CORPUS, kernel, line_of
 from support.launches import buffer, launch
 from support.programs import program_of
+from support.tensor_kernels import tensor_map
 from support.toolchain import assert_assembles, new_ptxas, old_ptxas
 
 from ptxrw.api.fix_on_gpu import try_fix
@@ -19,6 +20,7 @@ from ptxrw.gpu.outcomes import GpuFailure
 from ptxrw.gpu.poison import poison_kernel
 from ptxrw.gpu.runner import POISON, Gpu
 from ptxrw.launch import Dimensions
+from ptxrw.launch.tensor_maps import decode_layout
 from ptxrw.undecided import OutOfBudgetError
 
 JIT = Assembler()
@@ -52,6 +54,14 @@ def test_buffers_go_there_and_back(mock):
     source, copy = mock.run(program("copy", COPY), arguments, JIT).buffers.values()
     assert not source.changed
     assert copy.to_array().tolist() == [*source.to_array()[:-1].tolist(), 7]
+
+
+def test_the_driver_encodes_the_maps_that_a_buffer_holds(mock):
+    holder = {"buffer": "u8", "holds": [tensor_map()]}
+    outcome = mock.run(program("copy", COPY), launch(holder, buffer("u8", 128, fill=0), 128), JIT)
+    assert not outcome.buffers["arg0"].changed
+    seen = outcome.buffers["arg1"].to_array().tobytes()
+    assert decode_layout(seen[::-1]) == launch(tensor_map()).args[0].layout
 
 
 def test_the_kernel_sees_poison_globals_and_its_assembler(mock):

@@ -123,6 +123,13 @@ def test_without_a_launch_the_sizes_of_tiles_are_inferred(parameter, find):
     assert (both.findings, both.not_checked) == ((), ())
 
 
+def test_without_a_launch_a_tile_may_fill_its_variable():
+    loads = TWO_LOADS.replace("tile+512", "second").replace("1536", "2304")
+    text = tk.tensor_kernel(f".shared .align 128 .b8 second[256]; {loads} {tk.WAIT}", "align 64 .b8 map[256]")
+    report = report_on(text)
+    assert (report.findings, report.not_checked) == ((), ())
+
+
 def test_without_a_launch_a_store_is_said_to_be_checked_only_in_part():
     report = report_on(tk.tensor_kernel(f"shl.b32 %r10, %r3, 4; {STORE}"))
     assert not report.findings

@@ -1,9 +1,11 @@
 import runpy
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from support import tensor_kernels as tk
 from support.kernels import CORPUS, kernel
 from support.launches import buffer, launch
 from support.pretend_cuda import PretendCuda
@@ -13,7 +15,10 @@ from support.toolchain import new_ptxas
 
 import ptxrw
 from ptxrw.budget import UNLIMITED
+from ptxrw.gpu.images import Assembler
+from ptxrw.launch import save_launch
 from ptxrw.reduction.conditions.miscompile import CpuFilter
+from ptxrw.reduction.report import miscompile_script
 
 START = """
     ld.param.u64 %d1, [src]; ld.param.u64 %d2, [dst]; ld.param.u32 %r1, [n];
@@ -65,6 +70,16 @@ def test_a_miscompile_is_reduced_and_the_script_shows_it(reduce_on, tmp_path, mo
     assert "ptxrw" not in (tmp_path / "reproduce.py").read_text()
     assert status_of_script(tmp_path, PretendGpu(FAULT), monkeypatch) == 1
     assert capsys.readouterr().out.startswith("-O0: right\n-O3: 1 wrong\n  arg1[0] is 0x0, not 0x")
+    assert status_of_script(tmp_path, PretendGpu(), monkeypatch) == 0
+
+
+def test_the_script_has_the_driver_encode_a_tensor_map(tmp_path, monkeypatch):
+    text = tk.tensor_kernel(f"{tk.expect()} {tk.load()} {tk.WAIT} {tk.SHOW}")
+    given = replace(tk.tensor_launch(), kernel="k")
+    save_launch(given, tmp_path / "launch.json")
+    files = miscompile_script(program_of(text), given, Assembler(None, 3), "sm_90a", [])
+    for name, content in {"reduced.ptx": text.encode(), **files}.items():
+        (tmp_path / name).write_bytes(content)
     assert status_of_script(tmp_path, PretendGpu(), monkeypatch) == 0
 
 

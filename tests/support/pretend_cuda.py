@@ -18,6 +18,14 @@ SUCCESS = (0,)
 ALLOCATION_SIZE = 2**18
 
 
+def _pretend_map(shape, box, address):
+    return repr((*shape, *box, address)).encode().ljust(128)
+
+
+def _encode(layout, address):
+    return _pretend_map(layout.shape, layout.box, address)
+
+
 class AnyName:
     def __getattr__(self, name):
         return name
@@ -40,6 +48,8 @@ class PretendCuda:
             "cuMemcpyHtoD": self.write,
             "cuMemcpyDtoH": self.read,
             "cuLaunchKernelEx": self.start,
+            "cuTensorMapEncodeTiled": self.encode,
+            **dict.fromkeys(("cuuint32_t", "cuuint64_t", "CUtensorMapDataType"), int),
         }
 
     def __getattr__(self, name):
@@ -57,6 +67,10 @@ class PretendCuda:
         content[:] = self.memory[address : address + size]
         return SUCCESS
 
+    def encode(self, element, rank, address, shape, strides, box, *_):
+        self.encoded = ctypes.create_string_buffer(_pretend_map(shape, box, address))
+        return 0, SimpleNamespace(getPtr=lambda: ctypes.addressof(self.encoded))
+
     def start(self, config, kernel, parameters, extra):
         name, level = kernel
         if name == "poison":
@@ -67,7 +81,7 @@ class PretendCuda:
         addresses = {buffer: start + 2**16 for buffer, start in starts}
         slots = fill_parameters(launch, slots_of(parameters_of(kernel_named(self.program, name))))
         for pointer, filled in zip((ctypes.c_void_p * len(slots)).from_address(parameters), slots, strict=True):
-            assert ctypes.string_at(pointer, filled.slot.size) == filled.to_bytes(addresses)
+            assert ctypes.string_at(pointer, filled.slot.size) == filled.to_bytes(addresses, _encode)
         results = self.gpu.run(self.program, launch, Assembler(None, level)).buffers
         for buffer, contents in contents_of(launch).items():
             place = self.memory[addresses[buffer] :][: contents.buffer.size]

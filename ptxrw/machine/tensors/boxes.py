@@ -104,19 +104,23 @@ def _pixels(layout: TensorLayout, coordinates: Indices, offsets: Indices, count:
 
 def tile_addresses(layout: TensorLayout, starts: Indices, units: Units) -> Indices:
     """Returns the shared address of each unit. A swizzle goes by the address, and not by the offset in the tile."""
-    addresses = starts[:, None] + _tile_offsets(units.offsets.shape[1], units.per_row, layout.swizzle)
+    addresses: Indices = starts[:, None] + _tile_offsets(units.offsets.shape[1], units.per_row, layout.swizzle)
     if not layout.swizzle:
         return addresses
-    atom = _ATOM_SIZES[layout.swizzle_atomicity]
-    period = 2 if layout.swizzle == 96 else layout.swizzle // atom
-    return addresses ^ addresses // _LINE % period * atom
+    return addresses ^ addresses % swizzle_period(layout) // _LINE * _ATOM_SIZES[layout.swizzle_atomicity]
+
+
+def swizzle_period(layout: TensorLayout) -> int:
+    """Returns the bytes of shared memory after which the pattern repeats."""
+    lines = 2 if layout.swizzle == 96 else layout.swizzle // _ATOM_SIZES[layout.swizzle_atomicity]
+    return max(lines, 1) * _LINE
 
 
 @lru_cache(maxsize=64)
 def _tile_offsets(count: int, per_row: int, swizzle: int) -> Indices:
     """A row that is narrower than the swizzle is padded to its width."""
-    rows, columns = np.divmod(np.arange(count), per_row)
-    return rows * max(per_row * UNIT, swizzle) + columns * UNIT
+    units = np.arange(count)
+    return units // per_row * max(per_row * UNIT, swizzle) + units % per_row * UNIT
 
 
 def flipped_units(layout: TensorLayout, addresses: Indices) -> Flags | None:

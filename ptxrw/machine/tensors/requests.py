@@ -127,11 +127,11 @@ def _objections(request: TensorRequest, step: TensorCopy) -> Iterator[Objection]
         is_ragged = coordinates[:, 0] * layout.type.width % (8 * packed_size(layout)) != 0
         yield is_ragged, f"starts within a row at no multiple of {UNIT} bytes"
     if not step.is_load and step.mode is TensorMode.TILED:
-        yield (coordinates < 0).any(axis=1), "has a negative coordinate, which only a load may have"
+        yield coordinates.min(axis=1) < 0, "has a negative coordinate, which only a load may have"
     for axis, bounds in enumerate(bounding_box(layout), 1):
         # The wide forms may start to the left of the bounding box.
         is_before = (coordinates[:, axis] < bounds.start) & (step.mode is TensorMode.IM2COL)
         yield is_before | (coordinates[:, axis] >= bounds.stop), "starts outside the bounding box of its map"
     if step.offsets:
         limits = np.array(_WIDE_LIMITS.get(step.mode) or _OFFSET_LIMITS[layout.rank])
-        yield (request.offsets >= limits).any(axis=1), "has an im2col offset that is too large"
+        yield (request.offsets - limits).max(axis=1) >= 0, "has an im2col offset that is too large"
