@@ -13,6 +13,7 @@ from ptxrw.launch.results import FinalBuffer, changed_chunks
 from ptxrw.machine.batch import Batch
 from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.context import BatchState
+from ptxrw.machine.data_free import without_data
 from ptxrw.machine.decoding import DecodedOperation, DecodedRoutine
 from ptxrw.machine.domain import Domain
 from ptxrw.machine.faults import Fault, FaultError
@@ -108,6 +109,8 @@ def _decode(
     else:
         decoded = replace(DecodedOperation.of(fused[operation.position]), operation=operation)
     domain.work += _DECODING_WORK
+    if choices.access_slice:
+        decoded = without_data(decoded, choices.access_slice)
 
     def changed(value: Term) -> Term:
         value = value if choices.error is None else with_errors(value, choices.error)

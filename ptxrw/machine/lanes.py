@@ -14,6 +14,8 @@ from ptxrw.terms.evaluation import Lanes
 Indices: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 
+_ODD, _HALF_WORD = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+
 
 def broadcast(values: Lanes, count: int) -> Lanes:
     """Returns an array with one entry for each of `count` lanes."""
@@ -61,6 +63,12 @@ def grouped(keys: Lanes) -> list[tuple[int, Indices]]:
     order, starts = collisions(keys)
     runs = (order[start:stop] for start, stop in pairwise([*starts.tolist(), len(order)]))
     return list(zip(keys[order[starts]].tolist(), runs, strict=True))
+
+
+def hashed(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Mixes the bits of each value. Values that differ still do."""
+    values = values * _ODD
+    return (values ^ values >> _HALF_WORD) * _ODD
 
 
 def first(flags: Flags) -> int:

@@ -114,6 +114,10 @@ def _addend(groups: ThreadGroups, step: MatMul) -> Tiles:
 
 def multiply(context: InstructionContext, step: MatMul) -> bool:
     groups = ThreadGroups(context, step.result.layout.threads)
+    if context.state.settings.access_slice:  # only its reads matter
+        for tile in step.shared_tiles:
+            _factor(groups, step, tile, is_left=tile is step.left)
+        return True
     left, right = _factor(groups, step, step.left, is_left=True), _factor(groups, step, step.right, is_left=False)
     metadata = None if step.metadata is None else groups.gather(step.metadata)
     product = TileProduct(step.dot, left, right, _addend(groups, step), step.negates, metadata)

@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from enum import Enum, auto
 from typing import Self, TypeAlias
 
+from ptxrw.analysis.slicing import AccessSlice
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.ir.symbols import Register
 from ptxrw.machine.memory.access import GridMemory
@@ -70,6 +71,7 @@ class Settings(Choices):
     stand_in: StandIn | None = None
     host: HostAction | None = None
     observers: tuple[Observer, ...] = ()
+    access_slice: AccessSlice | None = None  # if there is one, nothing outside it is computed
 
     def choosing(self, choices: Choices) -> Self:
         return replace(self, **{field.name: getattr(choices, field.name) for field in fields(Choices)})

@@ -253,8 +253,8 @@ class AccessHistory:
             return cells, access.lanes, fields.T
         return cells, access.lanes.repeat(each), fields.repeat(each, axis=1).T
 
-    def accesses(self, event: MemoryAccess, kind: str, accessors: Indices) -> CellAccesses:
-        """`accessors` has a number for each lane, or one for all."""
+    def accesses(self, event: MemoryAccess, kind: str, accessors: Indices, numbers: Lanes | None) -> CellAccesses:
+        """`accessors` has a number for each lane, or one for all. Any `numbers` stand for the lanes' values."""
         region, shadow = event.region, self._shadow_of(event.region)
         if self._deferred.get(region) and not self._can_defer(event):
             reads = enumerate(self._unsettled_reads(region), 1)
@@ -267,7 +267,9 @@ class AccessHistory:
         if region.space == "global" and (event.written or region.name in self._lasting.widths):
             self._lasting.widths[region.name] = shadow.width
         values = _NO_VALUES
-        if event.written or region.space == "global":
+        if numbers is not None:
+            values = numbers.repeat(event.size // shadow.width)
+        elif event.written or region.space == "global":
             values = shadow.split(event.written or event.read, event.size)
         return CellAccesses(shadow, kind, cells, lanes, records, values, event.span, self._settled(region))
 

@@ -1,7 +1,12 @@
 """Runs a kernel under every checker for one launch, and gathers the defects that the run shows.
 
 A run of some of the blocks is the start of a run of all, as they may be the first to be scheduled. So its defects are
-real, and a sample of the blocks comes first. The rest are then covered in one of three ways:
+real. A large grid is sorted into classes by `machine.symmetry`, and one cluster of each runs. That run computes no
+data, and takes all stored values to differ, so it shows every defect that any data could. Only what it suspects is run
+again with the data.
+
+Where accesses depend on what the kernel stores, or clusters meet, or only equal values excuse a race, classes are of no
+use. Then a sample of the blocks comes first, and the rest are covered in one of three ways:
 
 - If they are cheap, all of them run under the checkers.
 - Otherwise a `survey` of the whole grid sorts the clusters by their behaviour, and one of each kind runs.
@@ -12,7 +17,7 @@ Whatever the budget does not reach is a gap. Last, some of the blocks run under 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
@@ -27,6 +32,7 @@ from ptxrw.machine.happens_before.synchronisation import SignalsSeen
 from ptxrw.machine.kernels import cluster_of
 from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.machine.settings import Choices, Settings, StandIn
+from ptxrw.machine.symmetry.classes import ClusterClasses, classify
 from ptxrw.machine.threads import Geometry, Threads
 from ptxrw.sanitizer.access_history import SpeculationError
 from ptxrw.sanitizer.barrier_phases import BarrierPhaseChecker
@@ -42,15 +48,18 @@ from ptxrw.sanitizer.overflow import OverflowChecker
 from ptxrw.sanitizer.preconditions import PreconditionReporter
 from ptxrw.sanitizer.races import RaceDetector
 from ptxrw.sanitizer.schedules import telling_schedules
+from ptxrw.sanitizer.store_numbers import StoreNumbers
 from ptxrw.sanitizer.survey import GridSurvey, SurveyFocus
 from ptxrw.sanitizer.tensor_maps import TensorMapChecker
 from ptxrw.sanitizer.uninitialised import UninitialisedChecker
 from ptxrw.sanitizer.warpgroups import WarpgroupChecker
 from ptxrw.undecided import Cause, Undecided, UndecidedError
+from ptxrw.wording import counted
 
 LAUNCH_STEP_LIMIT = 1_000_000
 _MOST_UNSAMPLED_BLOCKS = 8
 _CHEAP_GRID = SECOND
+_SHARE_OF_CLASSES = 1 / 3  # of the budget, to find them
 _HOPELESS = 2  # times the work that is left
 _CHECKED_THREADS, _CHECKED_SHARED_BYTES = 1 << 12, 1 << 20  # in one batch
 _LARGE_BUFFER = 1 << 31
@@ -66,6 +75,7 @@ class CheckedRun:
     gaps: list[Undecided] = field(default_factory=list)
     fault: Fault | None = None
     opaque: list[Operation] = field(default_factory=list)  # whose results were made up, by a stand-in or for the host
+    needs_data: bool = False  # a run without data has read undefined bits, which may or may not matter
 
     def shows(self, defect: Defect) -> bool:
         return any(other.key == defect.key for other in self.defects)
@@ -81,6 +91,15 @@ class CheckedRun:
         self.gaps += [gap for gap in other.gaps if gap not in self.gaps]
         self.opaque += [operation for operation in other.opaque if operation not in self.opaque]
         self.fault = self.fault or other.fault
+        self.needs_data |= other.needs_data
+
+    @property
+    def has_stopped(self) -> bool:
+        return bool(self.fault or self.gaps)
+
+    @property
+    def has_races(self) -> bool:
+        return any(defect.conflicts for defect in self.defects)
 
 
 def run_checked(
@@ -96,12 +115,16 @@ def run_checked(
     The defects hold for the very values that this run used. A run that cannot finish is a gap, and raises nothing.
     """
     runner = _Runner(program, kernel, launch, Settings(deadline=budget, step_limit=step_limit, stand_in=stand_in))
-    sample, spent = sample_blocks(launch), budget.spent
+    sample, by_class = sample_blocks(launch), _ClassCheck(runner)
+    if sample is not launch and by_class.covers():
+        return by_class.checked
+    spent = budget.spent
     checked = runner.check(sample)
-    if sample is not launch and not (checked.fault or checked.gaps):
+    if sample is not launch and not checked.has_stopped:
         sample = _GridCheck(runner, checked, sample).cover(budget.spent - spent)
-    if not (checked.fault or checked.gaps or any(defect.conflicts for defect in checked.defects)):
+    if not (checked.has_stopped or checked.has_races):
         checked.include(runner.check_other_schedules(sample))
+    checked.include(CheckedRun(by_class.checked.defects))
     return checked
 
 
@@ -146,10 +169,29 @@ class _Runner:
     kernel: Routine
     whole: Launch
     settings: Settings
+    replicated_stores: frozenset[Operation] = frozenset()  # for runs without data
     focus: SurveyFocus = field(default_factory=SurveyFocus)
     signals: list[SignalsSeen] = field(default_factory=list)
     has_lacked_blocks: bool = False  # a run of some blocks has stalled, so only a run of all can check them
     speculates: bool = True  # as `GlobalHistory` does, until that has failed once
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        return Geometry(self.whole, cluster_of(self.kernel, self.whole))
+
+    @property
+    def has_data(self) -> bool:
+        return self.settings.access_slice is None
+
+    @property
+    def has_large_buffer(self) -> bool:
+        return any(buffer.size > _LARGE_BUFFER for buffer in self.whole.buffers.values())
+
+    def only(self, clusters: Iterable[int]) -> Launch:
+        return replace(self.whole, only_blocks=self.geometry.first_blocks(sorted(clusters)))
+
+    def clusters_of(self, launch: Launch) -> set[int]:
+        return set(replace(self.geometry, launch=launch).cluster_numbers)
 
     @cached_property
     def _batch_threads(self) -> int:
@@ -189,7 +231,9 @@ class _Runner:
 
     def _check(self, launch: Launch, sharing: Mapping[str, bool] | None, *, follows_flags: bool) -> CheckedRun:
         checked, convergence, host = CheckedRun(), ConvergenceChecker(), HostFlags()
-        races = RaceDetector(self.settings.deadline, sharing, follows_flags=follows_flags)
+        races = RaceDetector(
+            self.settings.deadline, sharing, follows_flags=follows_flags, store_numbers=self._store_numbers()
+        )
         races.lasting.speculates = self.speculates
         phases, early_reads = (
             BarrierPhaseChecker(races.synchronisation_of),
@@ -213,8 +257,7 @@ class _Runner:
         checked.defects = preconditions.merged_with(checked.defects, run.fault if run else None)
         checked.fault = fault = None if run is None else run.fault
         # An index that wraps either leaves its buffer, or needs one so large that it can wrap within it.
-        is_large = any(buffer.size > _LARGE_BUFFER for buffer in launch.buffers.values())
-        if is_large or (fault and fault.kind is FaultKind.OUT_OF_BOUNDS):
+        if self.has_large_buffer or (fault and fault.kind is FaultKind.OUT_OF_BOUNDS):
             self.run(launch, [], overflows := OverflowChecker())
             checked.defects += overflows.defects
             if fault and any(fault.operation in defect.operations for defect in overflows.defects):
@@ -226,6 +269,8 @@ class _Runner:
             checked.defects.append(defect)
         elif fault:
             checked.gaps.append(_gap(f"{_STOPPED_EARLY}:", fault))
+        elif not self.has_data:
+            checked.needs_data = bool(convergence.absent_reads) or unwritten.has_suspects
         elif convergence.absent_reads and not checked.defects and self._depends_on_absent_lanes(launch, checked.gaps):
             first, *others = convergence.absent_reads.values()
             related = tuple((other.operation, "this reads such a lane too") for other in others)
@@ -233,7 +278,7 @@ class _Runner:
         checked.defects = mbarriers.explained(checked.defects)
         checked.defects += lifetimes.beside(checked.defects)
         # A read that races with the first write is better reported as the race.
-        if run and not fault and not any(defect.conflicts for defect in checked.defects):
+        if run and self.has_data and not (fault or checked.has_races):
             try:
                 checked.defects += unwritten.confirmed(
                     partial(run_grid, self.program, launch, kernel=self.kernel), self.settings
@@ -249,6 +294,9 @@ class _Runner:
         routines = self.program.routines_of(self.kernel)
         return any(routine.signatures_where(lambda operation: operation.traits & traits) for routine in routines)
 
+    def _store_numbers(self) -> StoreNumbers | None:
+        return None if self.has_data else StoreNumbers(self.replicated_stores)
+
     def _learn_from(self, races: RaceDetector) -> None:
         colliding, repeating = frozenset(races.colliding_stores), frozenset(races.repeating_stores)
         self.focus |= SurveyFocus(races.lasting.widths, colliding, repeating)
@@ -258,7 +306,9 @@ class _Runner:
         """Looks only for races and faults, and stops at the first schedule that shows one."""
         checked = CheckedRun()
         for choices in telling_schedules(self.signals, self._batch_threads):
-            races = RaceDetector(self.settings.deadline, dict.fromkeys(self.focus.widths, True))
+            races = RaceDetector(
+                self.settings.deadline, dict.fromkeys(self.focus.widths, True), store_numbers=self._store_numbers()
+            )
             mbarriers, host = MbarrierChecker(races.synchronisation_of), HostFlags()
             run = self.run(launch, checked.gaps, races, mbarriers, choices=choices, host=host)
             checked.defects += mbarriers.explained(races.defects)
@@ -278,13 +328,88 @@ class _Runner:
         return any(len(plain.buffers[name].differences(poisoned.buffers[name])) for name in plain.buffers)
 
 
+class _ClassCheck:
+    """Checks a grid through one cluster of each class."""
+
+    def __init__(self, runner: _Runner) -> None:
+        self.checked = CheckedRun()  # by runs with data, so its defects are real even if it does not cover the grid
+        self._runner, self._budget = runner, runner.settings.deadline
+
+    def covers(self) -> bool:
+        """Says whether `checked` is the result for the whole grid."""
+        runner = self._runner
+        try:
+            settings = replace(runner.settings, deadline=self._budget.share(_SHARE_OF_CLASSES))
+            classes = classify(runner.program, runner.kernel, runner.whole, settings)
+        except UndecidedError:
+            return False
+        if classes.faulting is not None:
+            self.checked = runner.check(runner.only({0, classes.faulting}))
+            return self.checked.has_stopped
+        if classes.meetings:
+            return self._shows_a_race_between(classes) and self._covers_classes(classes)
+        return self._covers_classes(classes)
+
+    def _shows_a_race_between(self, classes: ClusterClasses) -> bool:
+        """Says whether clusters that meet do race, in a grid that is too large to be searched for further races."""
+        witnesses, spent = {cluster for pair in classes.meetings.values() for cluster in pair}, self._budget.spent
+        checked = self._runner.check(self._runner.only(witnesses), dict.fromkeys(classes.written, True))
+        if not checked.has_races or self._work_of_grid(spent, len(witnesses)) <= self._budget.work_left / 2:
+            return False
+        reason = "only the first blocks that meet in each buffer were checked for races with each other"
+        self.checked = replace(checked, gaps=[*checked.gaps, Undecided(reason, Cause.WORK_LIMIT)])
+        return True
+
+    def _covers_classes(self, classes: ClusterClasses) -> bool:
+        runner, spent, clusters = self._runner, self._budget.spent, classes.representatives
+        # Where an index wraps, and what undefined bits go on to do, is not the same throughout a class.
+        sampled = sorted(runner.clusters_of(sample_blocks(runner.whole)).difference(clusters))
+        clusters += sampled if runner.has_large_buffer else []
+        settings = replace(runner.settings, access_slice=classes.access_slice)
+        without_data = _Runner(runner.program, runner.kernel, runner.whole, settings, classes.replicated_stores)
+        suspected = self._check(without_data, clusters, classes)
+        if not (suspected.defects or suspected.fault or suspected.needs_data):
+            self.checked.include(suspected)
+            return True
+        if self._work_of_grid(spent, len(clusters)) <= _CHEAP_GRID:
+            return False
+        gaps = len(self.checked.gaps)
+        for part in _doubling(list(dict.fromkeys(clusters + sampled)) if suspected.needs_data else clusters):
+            self.checked.include(self._check(runner, part, classes))
+            is_explained = not (suspected.has_stopped or suspected.needs_data)
+            if (
+                self.checked.fault
+                or self.checked.gaps[gaps:]
+                or (is_explained and all(map(self.checked.shows, suspected.defects)))
+            ):
+                return True
+        return not any(runner.focus.stores)
+
+    def _check(self, runner: _Runner, clusters: Sequence[int], classes: ClusterClasses) -> CheckedRun:
+        checked = runner.check(runner.only(clusters), dict.fromkeys(classes.written, False))
+        if not (checked.has_stopped or checked.has_races):
+            checked.include(runner.check_other_schedules(runner.only(clusters[:_MOST_UNSAMPLED_BLOCKS])))
+        kinds = counted(len(classes.members), "class", "classes")
+        preamble = f"the launch's {runner.whole.grid.volume:,} blocks fall into {kinds}, of which not all were checked"
+        return replace(checked, gaps=[replace(gap, reason=f"{preamble}; {gap.reason}") for gap in checked.gaps])
+
+    def _work_of_grid(self, spent_before: float, clusters: int) -> float:
+        """Estimates the work for all clusters from what that many have just taken."""
+        return (self._budget.spent - spent_before) * self._runner.geometry.clusters.volume / clusters
+
+
+def _doubling(clusters: list[int]) -> Iterator[list[int]]:
+    """Yields the first cluster, the next two, the next four, and so on."""
+    return (clusters[(1 << power) - 1 : (2 << power) - 1] for power in range(len(clusters).bit_length()))
+
+
 class _GridCheck:
     """Extends the check of a sample to the whole grid."""
 
     def __init__(self, runner: _Runner, checked: CheckedRun, sample: Launch) -> None:
         self._runner, self._checked, self._launch = runner, checked, runner.whole
-        self._geometry = Geometry(self._launch, cluster_of(runner.kernel, self._launch))
-        self._clusters = set(replace(self._geometry, launch=sample).cluster_numbers)  # that have been checked
+        self._geometry, self._only = runner.geometry, runner.only
+        self._clusters = runner.clusters_of(sample)  # that have been checked
 
     def cover(self, work_of_sample: float) -> Launch:
         """Returns the blocks that are worth running under other schedules."""
@@ -340,9 +465,6 @@ class _GridCheck:
         if survey.meets_only_in_atomics and checked.defects:
             checked = self._runner.check(self._launch, survey.sharing)
         self._include(checked)
-
-    def _only(self, clusters: Iterable[int]) -> Launch:
-        return replace(self._launch, only_blocks=self._geometry.first_blocks(sorted(clusters)))
 
     def _include(self, checked: CheckedRun) -> None:
         count = len(self._clusters) * self._geometry.cluster.volume

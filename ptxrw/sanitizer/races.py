@@ -44,6 +44,7 @@ from ptxrw.sanitizer.race_reports import (
     with_conflict,
 )
 from ptxrw.sanitizer.shadow_memory import ACCESSOR, STAMP, THREAD, Records
+from ptxrw.sanitizer.store_numbers import StoreNumbers
 from ptxrw.undecided import Cause, Undecided
 
 _ONE_ACCESSOR = np.zeros(1, np.int64)
@@ -61,10 +62,18 @@ class _PendingRace:
 
 
 class RaceDetector(Observer):
-    """Watches one run. `sharing` is that of `GlobalHistory`. Without `follows_flags`, a flag orders nothing."""
+    """Watches one run. `sharing` is that of `GlobalHistory`. Without `follows_flags`, a flag orders nothing.
+
+    A run without data has `store_numbers`, which stand for the stored values.
+    """
 
     def __init__(
-        self, budget: Budget = UNLIMITED, sharing: Mapping[str, bool] | None = None, *, follows_flags: bool = True
+        self,
+        budget: Budget = UNLIMITED,
+        sharing: Mapping[str, bool] | None = None,
+        *,
+        follows_flags: bool = True,
+        store_numbers: StoreNumbers | None = None,
     ) -> None:
         self.order: GridOrder | None = None
         self.lasting = GlobalHistory(sharing)
@@ -74,6 +83,7 @@ class RaceDetector(Observer):
         self.repeating_stores: set[Operation] = set()
         self._budget = budget
         self._follows_flags = follows_flags
+        self._store_numbers = store_numbers
         self._histories: dict[Threads, AccessHistory] = {}
         self._found: dict[Hashable, Defect] = {}
         self._pending: dict[tuple[int, int], _PendingRace] = {}
@@ -181,7 +191,8 @@ class RaceDetector(Observer):
         if history.is_harmless(event):
             history.defer(event, accessors)
         else:
-            self._check(view, event, history.accesses(event, kind, accessors))
+            numbers = self._store_numbers(view, event) if self._store_numbers and kind == "write" else None
+            self._check(view, event, history.accesses(event, kind, accessors, numbers))
         history.record_remote_accesses(view.operation, event)
         if self._follows_flags:
             history.synchronisation.access(view, event)

@@ -27,7 +27,7 @@ from ptxrw.ir.steps import (
 )
 from ptxrw.machine.happens_before.clocks import ScopeLevel
 from ptxrw.machine.happens_before.messages import FlagReads
-from ptxrw.machine.lanes import Indices, broadcast, collisions, first
+from ptxrw.machine.lanes import Indices, broadcast, collisions, first, hashed
 from ptxrw.machine.memory.pages import PagedBytes
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
@@ -38,7 +38,6 @@ from ptxrw.terms.evaluation import WORD, Lanes
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 _OWNER_SIZE = 4
 _NOBODY, _SEVERAL = 0, mask(8 * _OWNER_SIZE)  # any other owner is a cluster's number plus one
 _WIDEST_CELL = 4
@@ -102,12 +101,7 @@ class _Traces:
     origins: dict[Region, Indices] = field(default_factory=dict)  # each cluster's first offset in a region, or -1
 
     def add(self, lanes: Indices, details: Lanes | Indices) -> None:
-        np.add.at(self.details, lanes, _mixed(self.steps[lanes] + details.astype(np.uint64)))
-
-
-def _mixed(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    values = values * _ODD
-    return (values ^ values >> np.uint64(WORD // 2)) * _ODD
+        np.add.at(self.details, lanes, hashed(self.steps[lanes] + details.astype(np.uint64)))
 
 
 class GridSurvey(Observer):
@@ -143,13 +137,13 @@ class GridSurvey(Observer):
     def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
         traces = self._traces.pop(threads)
         lanes = (traces.steps + traces.details).reshape(len(threads.cluster_numbers), -1)
-        hashes = _mixed(lanes + _mixed(np.arange(lanes.shape[1], dtype=np.uint64))).sum(axis=1)
+        hashes = hashed(lanes + hashed(np.arange(lanes.shape[1], dtype=np.uint64))).sum(axis=1)
         self.behaviours.update(zip(threads.cluster_numbers.tolist(), hashes.tolist(), strict=True))
 
     def stepping(self, view: InstructionView, step: Step) -> None:
         traces = self._traces[view.threads]
         lanes = slice(None) if len(view.lanes) == view.threads.count else view.lanes
-        traces.steps[lanes] = _mixed(traces.steps[lanes] + np.uint64(self._operations[view.operation]))
+        traces.steps[lanes] = hashed(traces.steps[lanes] + np.uint64(self._operations[view.operation]))
         for term in _shaping_terms(step):
             if term.value is None:
                 traces.add(view.lanes, broadcast(view.value(term), len(view.lanes)))
@@ -235,5 +229,5 @@ def _digests(elements: Sequence[Lanes]) -> NDArray[np.uint64]:
     digests = np.zeros(len(elements[0]), np.uint64)
     for element in elements:
         words = (element ^ element >> WORD) & mask(WORD) if element.dtype == object else element
-        digests = _mixed(digests + words.astype(np.uint64))
+        digests = hashed(digests + words.astype(np.uint64))
     return digests

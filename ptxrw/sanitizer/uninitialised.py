@@ -38,6 +38,10 @@ class UninitialisedChecker(Observer):
         self._suspects: dict[str, dict[Operation, str]] = {}  # by region: the reads, each with an example
         self._steps = 0
 
+    @property
+    def has_suspects(self) -> bool:
+        return bool(self._suspects)
+
     def started(self, threads: Threads) -> None:
         self._is_written[threads] = WeakKeyDictionary()
 

@@ -349,9 +349,10 @@ def test_idioms_are_no_races(body):
 
 
 @pytest.mark.parametrize(
-    ("widening", "count", "stride"), [("cvt.s64.s32", 1 << 32, 1 << 25), ("cvt.u64.u32", 1 << 33, 1 << 26)]
+    ("widening", "count", "stride", "block"),
+    [("cvt.s64.s32", 1 << 32, 1 << 25, 64), ("cvt.u64.u32", 1 << 33, 1 << 26, 99)],
 )
-def test_an_index_that_wraps_in_the_last_blocks(widening, count, stride):
+def test_an_index_that_wraps_in_the_last_blocks(widening, count, stride, block):
     good, bad = twins(f"""
         mov.u32 %r4, %ctaid.x;
         <<mul.wide.u32 %d4, %r4, %r2;|mul.lo.s32 %r5, %r4, %r2; // here>>
@@ -361,7 +362,7 @@ def test_an_index_that_wraps_in_the_last_blocks(widening, count, stride):
     assert findings(good, *RULES, launch=launch) == []
     (found,) = findings(bad, *RULES, launch=launch)
     assert (found.rule, found.line) == ("index-overflow", line_of(bad, "// here"))
-    assert f"block 99 it should come to {99 * stride + 1:,}" in found.message
+    assert f"block {block} it should come to {block * stride + 1:,}" in found.message
 
 
 @pytest.mark.parametrize(("stride", "notes"), [("%r2", 1), ("%r3", 0)])
