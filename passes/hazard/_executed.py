@@ -49,12 +49,17 @@ def diagnoses(
 
 
 def beyond(subject: Subject, certain: Iterable[Diagnosis], executed: Iterable[Diagnosis]) -> Iterator[Diagnosis]:
-    """Yields the static diagnoses. In a deep check or under a launch, those of a run at other places follow."""
+    """Yields the static diagnoses. In a deep check or under a launch, those of a run at other places follow.
+
+    A static diagnosis becomes an error if the run shows one at any of its places.
+    """
     known = list(certain)
-    yield from known
+    shown = list(executed) if subject.options.deep or subject.options.launch is not None else []
+    errors = {place for each in shown if each.severity is Severity.ERROR for place in _places(each)}
+    for diagnosis in known:
+        yield diagnosis if errors.isdisjoint(_places(diagnosis)) else replace(diagnosis, severity=Severity.ERROR)
     places = {place for diagnosis in known for place in _places(diagnosis)}
-    if subject.options.deep or subject.options.launch is not None:
-        yield from (diagnosis for diagnosis in executed if places.isdisjoint(_places(diagnosis)))
+    yield from (diagnosis for diagnosis in shown if places.isdisjoint(_places(diagnosis)))
 
 
 def _places(diagnosis: Diagnosis) -> list[PtxOperation]:

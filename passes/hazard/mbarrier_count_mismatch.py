@@ -25,7 +25,7 @@ def mbarrier_count_mismatch(subject: Subject) -> Iterator[Diagnosis]:
 
 
 def _unannounced_tensor_loads(subject: Subject) -> Iterator[Diagnosis]:
-    """Reports tensor loads with no `expect_tx`. A run cannot, since only their maps give their sizes."""
+    """Reports tensor loads with no `expect_tx`. A run can only with a launch, whose maps give their sizes."""
     copies = (operation for operation in subject.routine.operations if operation.opcode == "cp")
     loads = [copy for copy in copies if "tensor" in copy.spelling and COUNTS_BYTES in copy.spelling]
     if loads and subject.routine.is_kernel and "expect_tx" not in subject.source.text:

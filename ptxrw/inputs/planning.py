@@ -12,7 +12,7 @@ from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Program, Routine, parameters_of
 from ptxrw.launch import ELEMENT_TYPES, Argument, Dimensions, Launch, Scalar
 from ptxrw.launch.elements import FloatType
-from ptxrw.machine.stand_ins import writes_no_memory
+from ptxrw.machine.settings import only_writes_registers
 from ptxrw.undecided import UndecidedError
 
 _WIDE_GRID = 67  # blocks, so that the stale registers of many processors take part
@@ -66,7 +66,7 @@ class LaunchPlanner:
         candidates = [replace(each, grid=plan.grid) for each in self._guesser.candidates(plan.shape, plan.scalars)]
         if candidates[0].grid.volume * candidates[0].block.volume > _MOST_THREADS:
             return
-        for launch in fitted_launches(self.program, candidates, budget, writes_no_memory, plan.step_limit):
+        for launch in fitted_launches(self.program, candidates, budget, only_writes_registers, plan.step_limit):
             if sum(buffer.size for buffer in launch.buffers.values()) <= _MOST_BYTES:
                 yield replace(launch, shared=max(launch.shared, self._guesser.metadata.shared or 0))
 

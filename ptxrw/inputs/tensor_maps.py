@@ -39,7 +39,7 @@ class MapPlace(NamedTuple):
 class MapProbe(Observer):
     """Notes, in one run, where each copy finds its map, where it puts its tile, and which phase counts it."""
 
-    access_price, watches_tiles = 0.0, False
+    access_price = 0.0
 
     def __init__(self) -> None:
         self.unfinished: tuple[MapPlace, TensorCopy] | None = None  # the copy at which the run has stopped

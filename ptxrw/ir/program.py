@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self
 from ptxrw.dimensions import MAX_BLOCK_THREADS, Dimensions
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.spaces import Space
-from ptxrw.ir.steps import PartialMeaning, Require, Step
+from ptxrw.ir.steps import Require, Step
 from ptxrw.ir.symbols import Callee, Formal, Register, Symbol, Target, Variable
 from ptxrw.ir.types import Type
 from ptxrw.terms.term import Term
@@ -117,10 +117,6 @@ class Operation:
     @abstractmethod
     def requirements(self) -> tuple[Require, ...]:
         """The preconditions without which its behaviour is undefined. An opaque operation may have some too."""
-
-    @abstractmethod
-    def partial_meaning(self) -> PartialMeaning | None:
-        """What an opaque operation is certain to do, if that is enough for a search for hazards to go on."""
 
     @property
     def targets(self) -> list[int]:

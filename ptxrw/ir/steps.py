@@ -365,32 +365,3 @@ TileStep: TypeAlias = MatMul | Redistribute | RegisterFence | ResizeRegisters | 
 Step: TypeAlias = (
     Assign | Sample | MemoryStep | AsynchronousStep | StackStep | ControlStep | Exchange | Barrier | Fence | TileStep
 )
-
-
-@record
-class ReadSource:
-    """Starts a bulk copy of which only the source is known."""
-
-    source: Access
-    size: Term
-    is_tile: bool
-
-
-@record
-class TensorLoad:
-    """Starts a copy of unknown size, of which only the first bytes of the target are known."""
-
-    target: Access
-    signal: Access
-
-
-PartialStep: TypeAlias = ReadSource | TensorLoad
-
-
-@record
-class PartialMeaning:
-    """The accesses and waits that an opaque operation is certain to make. Its results stay unknown."""
-
-    steps: tuple[Step | PartialStep, ...] = ()
-    unchecked: str | None = None  # what a search for hazards misses by running only these
-    writes_memory: bool = False  # beyond what the steps say

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Header, Operation, Program, Routine
-from ptxrw.ir.steps import PartialMeaning, Require, Step
+from ptxrw.ir.steps import Require, Step
 from ptxrw.ir.symbols import Register, Symbol, Variable
 from ptxrw.ir.types import TYPES, Type
 from ptxrw.isa.builder import NoMeaningError, StepBuilder, guard_value
@@ -18,7 +18,7 @@ from ptxrw.isa.forms import Form, Role, Spelling
 from ptxrw.isa.headers import header_of_function, header_of_variable, module_directives
 from ptxrw.isa.matching import Plan, registers_in
 from ptxrw.isa.operands import Group, Operand, PtxVariable, Unresolved, Vector, atoms
-from ptxrw.isa.table import build, build_partially, preconditions_of
+from ptxrw.isa.table import build, preconditions_of
 from ptxrw.syntax import tree
 from ptxrw.syntax.source import Source
 from ptxrw.terms.term import TRUE, Term, undefined
@@ -116,9 +116,6 @@ class PtxOperation(Operation):
             with suppress(NoMeaningError):
                 preconditions(builder)
         return tuple(builder.requirements)
-
-    def partial_meaning(self) -> PartialMeaning | None:
-        return build_partially(self._builder()) if self.form else None
 
     def _builder(self) -> StepBuilder:
         return StepBuilder(self.spelling, self.guard, self.operands, self.roles, self.used_bytes)

@@ -8,20 +8,17 @@ from functools import cache, lru_cache
 from typing import TypeAlias, TypeVar
 
 from ptxrw.ir.effects import Trait
-from ptxrw.ir.steps import PartialMeaning
 from ptxrw.isa import families
 from ptxrw.isa.builder import NoMeaningError, StepBuilder
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.terms.term import Term
 
 Meaning: TypeAlias = Callable[[StepBuilder], None]
-PartialMeaningBuilder: TypeAlias = Callable[[StepBuilder], PartialMeaning | None]
 Formula = TypeVar("Formula", bound=Callable[..., Term])
 
 _forms: dict[str, list[Form]] = defaultdict(list)
 _meanings: dict[Form, Meaning] = {}
 _preconditions: dict[str | None, list[tuple[Meaning, Callable[[Spelling], object]]]] = defaultdict(list)
-_partial_meanings: dict[str, PartialMeaningBuilder] = {}
 _traits: dict[str | None, list[tuple[Trait, Callable[[Spelling], object]]]] = defaultdict(list)
 
 
@@ -74,16 +71,6 @@ def requires(
     return add
 
 
-def partial_meaning(opcodes: str) -> Callable[[PartialMeaningBuilder], PartialMeaningBuilder]:
-    """Says what the opaque forms of the opcodes `a|b` are certain to do."""
-
-    def add(meaning: PartialMeaningBuilder) -> PartialMeaningBuilder:
-        _partial_meanings.update(dict.fromkeys(opcodes.split("|"), meaning))
-        return meaning
-
-    return add
-
-
 @cache
 def forms_by_opcode() -> Mapping[str, Sequence[Form]]:
     for module in pkgutil.walk_packages(families.__path__, f"{families.__name__}."):
@@ -120,11 +107,3 @@ def build(form: Form, builder: StepBuilder) -> bool:
     except NoMeaningError:
         return False
     return True
-
-
-def build_partially(builder: StepBuilder) -> PartialMeaning | None:
-    meaning = _partial_meanings.get(builder.spelling.opcode)
-    try:
-        return meaning(builder) if meaning else None
-    except NoMeaningError:
-        return None

@@ -19,7 +19,6 @@ from ptxrw.machine.lanes import grouped, picked
 from ptxrw.machine.runtime import Runtime
 from ptxrw.machine.scheduler import LaneGroup, Scheduler
 from ptxrw.machine.specials import clock_value, steady_value
-from ptxrw.machine.stand_ins import run_partial_step
 from ptxrw.machine.sync.deadlock import LivelockDetector, SyncState
 from ptxrw.machine.tensors.copies import copy_tensor, update_map
 from ptxrw.terms.operators import mask
@@ -180,9 +179,6 @@ class Batch:
         if not operation.is_known or stand_in is None or not stand_in(context):
             cause = "has no meaning in ptxrw" if operation.is_known else "is no instruction that ptxrw knows"
             raise UndecidedError(f"the executor cannot run `{operation.kind}`: it {cause}", operation.line)
-        meaning = context.decoded.partial_meaning
-        for step in meaning.steps if meaning else ():
-            run_partial_step(context, step, self.sync.mbarriers)
         for register in operation.writes:
             undefined = context.domain.undefined(register.type.width, len(context.lanes))
             context.frame.registers.write(register, context.lanes, undefined)

@@ -11,7 +11,7 @@ from ptxrw.analysis.control_flow import Block, ControlFlow, Loop
 from ptxrw.analysis.waiting_loops import only_waits
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Routine
-from ptxrw.ir.steps import Assign, Barrier, Call, Exchange, Jump, Leave, PartialMeaning, Require, ResizeRegisters, Step
+from ptxrw.ir.steps import Assign, Barrier, Call, Exchange, Jump, Leave, Require, ResizeRegisters, Step
 from ptxrw.terms.term import Term
 
 
@@ -46,10 +46,6 @@ class DecodedOperation:
     @cached_property
     def requirements(self) -> tuple[Require, ...]:
         return self.operation.requirements()
-
-    @cached_property
-    def partial_meaning(self) -> PartialMeaning | None:
-        return self.operation.partial_meaning()
 
 
 class DecodedRoutine:

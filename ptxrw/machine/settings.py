@@ -7,6 +7,7 @@ from typing import Self, TypeAlias
 
 from ptxrw.analysis.slicing import AccessSlice
 from ptxrw.budget import UNLIMITED, Budget
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.symbols import Register
 from ptxrw.machine.memory.access import GridMemory
 from ptxrw.machine.memory.regions import Arrangement
@@ -15,10 +16,15 @@ from ptxrw.machine.perturbation import ErrorDirection, Fusion, NanPayload
 from ptxrw.records import record
 
 StandIn: TypeAlias = Callable[[InstructionView], bool]
-"""Says whether the run may go on past an opaque operation, with its partial meaning and undefined results."""
+"""Says whether the run may go on past an opaque operation, whose results are then undefined."""
 
 HostAction: TypeAlias = Callable[[GridMemory], bool]
 """Acts for the host when the whole grid waits for global memory to change. Says whether it has stored anything."""
+
+
+def only_writes_registers(view: InstructionView) -> bool:
+    """The `StandIn` of a search for hazards: it accepts the operations that change no memory and order nothing."""
+    return Trait.ONLY_WRITES_REGISTERS in view.operation.traits
 
 
 class Order(Enum):

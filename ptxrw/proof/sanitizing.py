@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ptxrw.budget import SECOND
 from ptxrw.launch import Launch
-from ptxrw.machine.stand_ins import has_partial_meaning
+from ptxrw.machine.settings import only_writes_registers
 from ptxrw.proof.counterexample.trials import GUESSED_STEP_LIMIT, TrialInputs
 from ptxrw.proof.definedness import ill_defined, races_among
 from ptxrw.proof.problem import Candidate, Problem, RaceFound, Side
@@ -54,6 +54,6 @@ def _inputs(problem: Problem) -> Iterator[Candidate]:
 def _checked(problem: Problem, side: Side, launch: Launch) -> CheckedRun:
     step_limit = LAUNCH_STEP_LIMIT if problem.is_launched else GUESSED_STEP_LIMIT
     budget = problem.budget.part(_WORK_FOR_A_RUN)
-    run = run_checked(side.program, side.kernel, launch, budget, step_limit, has_partial_meaning)
+    run = run_checked(side.program, side.kernel, launch, budget, step_limit, only_writes_registers)
     problem.budget.check()
     return run

@@ -11,10 +11,11 @@ from functools import cached_property
 from ptxrw.budget import Budget
 from ptxrw.findings import Severity
 from ptxrw.inputs.guessing import ramp, zeroed
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Program, Routine
 from ptxrw.launch import AnyValue, Buffer, Launch
 from ptxrw.launch.model import with_buffers
-from ptxrw.machine.stand_ins import has_partial_meaning
+from ptxrw.machine.settings import only_writes_registers
 from ptxrw.sanitizer.checked_runs import (
     LAUNCH_STEP_LIMIT,
     CheckedRun,
@@ -77,11 +78,10 @@ class _Sanitizer:
         return self._check(launch, self.budget.share(share), self._step_limit)
 
     def _check(self, launch: Launch, budget: Budget, step_limit: int) -> CheckedRun:
-        run = run_checked(self.program, self.kernel, launch, budget, step_limit, has_partial_meaning)
-        for operation in run.opaque:
-            if (meaning := operation.partial_meaning()) and meaning.unchecked:
-                run.gaps.append(Undecided(meaning.unchecked, line=operation.line))
-                break
+        run = run_checked(self.program, self.kernel, launch, budget, step_limit, only_writes_registers)
+        for fetch in [operation for operation in run.opaque if Trait.READS_TEXTURE in operation.traits][:1]:
+            reason = f"`{fetch.kind}` was passed over, so what it reads is not checked for races"
+            run.gaps.append(Undecided(reason, line=fetch.line))
         return run
 
     @cached_property

@@ -25,8 +25,7 @@ from ptxrw.launch import Launch
 from ptxrw.machine.faults import Fault, FaultKind
 from ptxrw.machine.grid import run_grid
 from ptxrw.machine.memory.regions import AREAS
-from ptxrw.machine.settings import Settings
-from ptxrw.machine.stand_ins import has_partial_meaning
+from ptxrw.machine.settings import Settings, only_writes_registers
 from ptxrw.sanitizer.checked_runs import CheckedRun
 from ptxrw.sanitizer.coverage import Coverage, CoverageGoals, Exercise, live_operations
 from ptxrw.sanitizer.defects import Defect, DefectKind, RatedDefect, SanitizerReport
@@ -152,7 +151,7 @@ class GuessedCheck:
         settings = Settings(
             deadline=self.budget.share(1 / 3),
             step_limit=steps,
-            stand_in=has_partial_meaning,
+            stand_in=only_writes_registers,
             observers=(trial.coverage, probe) if self._uses_maps else (trial.coverage,),
         )
         try:

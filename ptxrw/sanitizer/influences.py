@@ -151,10 +151,9 @@ def _loaded_by(operation: Operation, parameters: ParameterUses) -> LaunchInput:
 
 def _placing_symbols(operation: Operation) -> list[object] | None:
     """Returns the symbols in its addresses, masks, lanes and counts, or None if any source may matter."""
-    steps, meaning = operation.steps(), operation.partial_meaning()
     terms: list[Term] = []
     exchanged: dict[Term, Term] = {}
-    for step in meaning.steps if steps is None and meaning else steps or ():
+    for step in operation.steps() or ():
         if isinstance(step, MemoryStep):
             terms += (step.access.address, step.access.when)
         elif isinstance(step, MbarrierUpdate):

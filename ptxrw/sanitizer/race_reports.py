@@ -121,10 +121,12 @@ def data_race(race: Race, synchronisation: Synchronisation, *, is_signalled: boo
 
 
 def _refill(race: Race) -> str | None:
-    """Returns the headline for a copy that overwrites shared memory which is still to be read."""
-    copy, reader = race.later.accessor, race.earlier.accessor
-    if race.region.space != "shared" or (reader.kind, copy.kind) != ("read", "write") or copy.queue not in _COPIES:
+    """Returns the headline for a copy that overwrites shared memory which is still in use."""
+    copy, earlier = race.later.accessor, race.earlier.accessor
+    if race.region.space != "shared" or copy.kind != "write" or copy.queue not in _COPIES:
         return None
+    if earlier.kind != "read":
+        return "this copy refills shared memory that another may still be filling" if earlier.queue else None
     if race.conflict.span is Span.CLUSTER:
         return "this copy may reach another block before that is ready for it"
     return "this copy refills shared memory that may still be in use"

@@ -62,9 +62,6 @@ class UninitialisedChecker(Observer):
             shadows[region] = np.tile(np.arange(region.stride) >= region.size, copies)
         if (is_written := shadows[region]) is None:
             return
-        if view.decoded.partial_meaning is not None:  # how far it writes is unknown, and its results are made up
-            is_written |= bool(event.written)
-            return
         # The flags of several bytes are taken as one word.
         unit = math.gcd(event.size, int(np.bitwise_or.reduce(event.offsets)), len(_WRITTEN))
         words, all_set = is_written.view(f"u{unit}"), int.from_bytes(_WRITTEN[:unit], "little")

@@ -9,7 +9,7 @@ from support.twins import right_and_wrong
 from ptxrw.budget import UNLIMITED
 from ptxrw.inputs.shapes import ShapeGuesser
 from ptxrw.isa.binding import bind
-from ptxrw.machine.stand_ins import has_partial_meaning
+from ptxrw.machine.settings import only_writes_registers
 from ptxrw.sanitizer.checked_runs import run_checked
 from ptxrw.sanitizer.defects import DefectKind
 from ptxrw.syntax.parser import parse_text
@@ -32,7 +32,7 @@ GLOBAL_RACE, SHARED_RACE = [DefectKind.GLOBAL_RACE], [DefectKind.SHARED_RACE]
 
 def checked(body, launch):
     program = bind(parse_text(threaded(SETUP + body, before=MEMORY, target="sm_90a", version="8.7")))
-    return run_checked(program, program.kernels[0], launch, UNLIMITED, stand_in=has_partial_meaning)
+    return run_checked(program, program.kernels[0], launch, UNLIMITED, stand_in=only_writes_registers)
 
 
 def kinds(body, launch):

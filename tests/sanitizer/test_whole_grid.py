@@ -6,7 +6,7 @@ from support.twins import right_and_wrong
 
 from ptxrw.budget import SECOND, Budget
 from ptxrw.isa.binding import bind
-from ptxrw.machine.stand_ins import has_partial_meaning
+from ptxrw.machine.settings import only_writes_registers
 from ptxrw.sanitizer.checked_runs import run_checked
 from ptxrw.sanitizer.defects import DefectKind
 from ptxrw.syntax.parser import parse_text
@@ -82,7 +82,7 @@ CASES = {
 
 def checked(body, launch, budget):
     program = bind(parse_text(threaded(SETUP + body, before=MEMORY, target="sm_90a")))
-    return run_checked(program, program.kernels[0], launch, budget, stand_in=has_partial_meaning)
+    return run_checked(program, program.kernels[0], launch, budget, stand_in=only_writes_registers)
 
 
 @pytest.mark.parametrize("name", CASES)

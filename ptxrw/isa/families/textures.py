@@ -1,10 +1,8 @@
 """Textures and surfaces. All are opaque."""
 
 from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.steps import PartialMeaning
-from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import Form
-from ptxrw.isa.table import opaque, partial_meaning, trait
+from ptxrw.isa.table import opaque, trait
 
 _READS = Effect.READS_MEMORY | Effect.OTHER
 _WRITES = Effect.WRITES_MEMORY | Effect.OTHER
@@ -38,10 +36,5 @@ opaque(
 
 
 trait(Trait.USES_HANDLE, "tex|tld4|txq|suld|sust|sured|suq")
-
-
-@partial_meaning("tex|tld4|suld|txq|suq")
-def fetch(builder: StepBuilder) -> PartialMeaning:
-    opcode = builder.spelling.opcode
-    unchecked = f"`{opcode}` was passed over, so what it reads is not checked for races"
-    return PartialMeaning(unchecked=None if opcode in ("txq", "suq") else unchecked)
+trait(Trait.ONLY_WRITES_REGISTERS, "tex|tld4|suld|txq|suq")
+trait(Trait.READS_TEXTURE, "tex|tld4|suld")

@@ -3,10 +3,7 @@
 Their forms are wider than what ptxas accepts. They serve to tell which registers are read and written.
 """
 
-from dataclasses import replace
-
-from ptxrw.ir.effects import Effect
-from ptxrw.ir.steps import PartialMeaning, ReadSource
+from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TYPES
 from ptxrw.isa.accesses import ORDERS, SCOPES, SHARED, access_at, needs, space_named
@@ -16,7 +13,7 @@ from ptxrw.isa.families.mbarriers import ASYNCHRONOUS_EFFECTS
 from ptxrw.isa.families.targets import TENSOR_MEMORY
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling, limits
 from ptxrw.isa.operands import Address, Indexed, Operand, Vector
-from ptxrw.isa.table import opaque, partial_meaning, requires
+from ptxrw.isa.table import opaque, requires, trait
 from ptxrw.syntax.tree import Integer
 
 _BULK_UNIT = 16  # in bytes
@@ -170,17 +167,4 @@ def global_address(builder: StepBuilder) -> None:
     builder.require_space(access_at(builder, 1 if "ld_reduce" in builder.spelling else 0, 0), "global")
 
 
-@partial_meaning("cp")
-def transfer(builder: StepBuilder) -> PartialMeaning | None:
-    """A bulk reduction reads its source as a copy does."""
-    spelling = builder.spelling
-    if "prefetch" in spelling:
-        return PartialMeaning()
-    match builder.operands:
-        case (Address(), Address(), size, *_) if "bulk_group" in spelling and not spelling.choice("tensor|cp_mask"):
-            source = replace(access_at(builder, 1, 0, "shared"), alignment=_BULK_UNIT)
-            step = ReadSource(source, value_of(size, TYPES["u32"]), is_tile=False)
-            return PartialMeaning(
-                (step,), "only the reads of a bulk reduction are checked for races", writes_memory=True
-            )
-    return None
+trait(Trait.ONLY_WRITES_REGISTERS, "cp", where=lambda spelling: "prefetch" in spelling)

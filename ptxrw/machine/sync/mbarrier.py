@@ -22,9 +22,6 @@ class Mbarrier:
     # The lanes that have changed the counts in this phase, and in the one before. None stands for asynchronous work.
     signallers: set[int | None] = field(default_factory=set)
     last_signallers: set[int | None] = field(default_factory=set)
-    unsized_copy: Operation | None = (
-        None  # a copy of unknown size, which is taken to bring all the bytes still expected
-    )
 
     @property
     def block(self) -> int:
@@ -46,11 +43,6 @@ class Mbarrier:
             self.phase, self.pending = self.phase + 1, self.expected
             self.announced, self.landed = {}, {}
             self.last_signallers, self.signallers = self.signallers, set()
-
-    def land_unsized_copy(self) -> None:
-        if self.unsized_copy is not None and self.pending == 0:
-            unsized_copy, self.unsized_copy = self.unsized_copy, None
-            self.change(unsized_copy, -self.pending_bytes, dropped=0, arrivals=0)
 
     def __str__(self) -> str:
         offset = self.offset % self.region.stride

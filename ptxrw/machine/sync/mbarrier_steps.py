@@ -61,14 +61,6 @@ class Mbarriers:
                     context.give(result, numbers.astype(np.uint64) ^ np.uint64(inverted))
         return True
 
-    def defer_landing(self, context: InstructionContext, signal: Access) -> bool:
-        """Notes a copy of unknown size, which lands once it is awaited. Returns whether any bytes are expected."""
-        for mbarrier, _ in self._addressed(context, signal):
-            if mbarrier.pending_bytes <= 0:
-                return False
-            mbarrier.unsized_copy = context.operation
-        return True
-
     def _change(self, context: InstructionContext, access: Access, changes: Indices) -> Indices:
         """Applies each lane's row of `changes` with `Mbarrier.change`. Returns the phase and count it found."""
         found = np.zeros((len(context.lanes), 2), np.int64)
@@ -93,7 +85,6 @@ class Mbarriers:
         done = np.zeros(len(context.lanes), np.bool_)
         failed = self.last_failed[context.operation] = {}
         for mbarrier, rows in self._addressed(context, step.access):
-            mbarrier.land_unsized_copy()
             done[rows] = parities[rows] != mbarrier.phase % 2
             if context.state.settings.late_phases and mbarrier.phase:
                 lanes = context.lanes[rows]

@@ -3,7 +3,6 @@
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.matrices import Fragment, FragmentLayout, MatMul
-from ptxrw.ir.steps import PartialMeaning
 from ptxrw.isa.builder import NoMeaningError, StepBuilder
 from ptxrw.isa.families.matrices.fragments import (
     MatrixShape,
@@ -21,7 +20,7 @@ from ptxrw.isa.families.matrices.sparsity import metadata_of, require_valid_meta
 from ptxrw.isa.float_modifiers import gives_float
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.lanes import WARP_EFFECTS, converge
-from ptxrw.isa.table import instruction, opaque, partial_meaning, requires, trait
+from ptxrw.isa.table import instruction, opaque, requires, trait
 
 _TURING, _AMPERE = "6.5 sm_75", "7.0 sm_80"
 _MINIMUM_VERSIONS = {"m16n8k16 e4m3|e5m2": "8.7", "f16 e4m3|e5m2": "8.7", "and": "7.1 sm_80"}
@@ -170,8 +169,4 @@ opaque(Form(f"mma {_KIND} {_PRODUCT}", _outlined_operands, "8.6 sm_100", effects
 
 trait(Trait.MATRIX_PRODUCT, "mma")
 trait(Trait.COMPUTES_FLOAT, "mma", where=gives_float)
-
-
-@partial_meaning("mma")
-def unknown_product(_: StepBuilder) -> PartialMeaning:
-    return PartialMeaning()
+trait(Trait.ONLY_WRITES_REGISTERS, "mma")
