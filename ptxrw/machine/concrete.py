@@ -24,8 +24,8 @@ from ptxrw.terms.term import Term
 
 # The work of evaluating one node in one lane. Each is doubled by so many more lanes.
 _NODE_WORK = 1.5
-_PRIMITIVE_WORK = 40
-_DOUBLING_LANES = 1500
+_PRIMITIVE_WORK = 30
+_DOUBLING_LANES = 2500
 _PRODUCT_WORK, _MULTIPLICATION_WORK = 100, 0.002
 
 # Later runs use these again. A formula refers to its inputs alone, so it does not keep its term alive.

@@ -85,7 +85,7 @@ class MemoryAccess:
 class Observer:
     """Lanes are numbered within their batch, and `view.threads.identify(lane)` names one."""
 
-    access_price = 1.0  # the work of watching an access, as a fraction of what the race detector takes
+    access_price = 1.0  # the work of watching an access, as a multiple of the usual
 
     def started(self, threads: Threads) -> None:
         """A batch is about to run. If it waits for later blocks, it is resumed after them."""

@@ -13,9 +13,10 @@ from ptxrw.machine.observer import MemoryAccess
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import TRUE, Term
 
-# The work of an access to one region, and of each of its bytes. Observers add far more.
-_ACCESS_WORK, _BYTE_WORK = 50, 0.006
-_OBSERVED_ACCESS_WORK, _OBSERVED_BYTE_WORK = 200, 0.08
+# The work of an access to one region, and of each of its bytes. Observers add to it, and the race detector
+# charges by itself for what it must look at cell by cell.
+_ACCESS_WORK, _BYTE_WORK = 40, 0.003
+_OBSERVED_ACCESS_WORK, _OBSERVED_BYTE_WORK = 30, 0.004
 
 
 def request_of(context: InstructionContext, access: Access, *, writes: bool) -> AccessRequest:

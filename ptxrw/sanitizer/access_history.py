@@ -48,6 +48,7 @@ _MOST_CELLS = 1 << 21  # of one region of global memory
 _MOST_LOOKUPS = 32
 _MOST_DEFERRED = 1 << 22  # lanes, over the reads of one region
 _MANY_BYTES = 1 << 15
+_ROWS_WORK, _ROW_WORK = 150, 0.06  # of checking or recording an access, and of each of its cells
 _FEW_ROWS = 256
 _NO_VALUES = np.zeros(1, np.uint64)
 # Each slot, that for the records which it loses, and the order of the rows that leaves the right lane in it.
@@ -182,6 +183,7 @@ class AccessHistory:
 
     def __init__(self, threads: Threads, synchronisation: Synchronisation, lasting: GlobalHistory) -> None:
         self.synchronisation = synchronisation
+        self.work = 0.0  # since it was last charged for
         self._threads = threads
         self._lasting = lasting
         self._shadows: dict[Region, ShadowMemory] = {}
@@ -246,6 +248,7 @@ class AccessHistory:
     ) -> tuple[Indices, Indices, Records]:
         """Returns the cell, the lane and the record of each row. `stamps` and `accessors` may be one for all lanes."""
         cells = shadow.cells(access.offsets, access.size)
+        self.work += _ROWS_WORK + len(cells) * _ROW_WORK
         each, fields = access.size // shadow.width, np.empty((3, len(access.lanes)), np.int32)
         fields[THREAD], fields[STAMP] = access.lanes + self.synchronisation.ordering.first, stamps
         fields[ACCESSOR] = accessors

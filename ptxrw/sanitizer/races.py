@@ -194,6 +194,9 @@ class RaceDetector(Observer):
             numbers = self._store_numbers(view, event) if self._store_numbers and kind == "write" else None
             self._check(view, event, history.accesses(event, kind, accessors, numbers))
         history.record_remote_accesses(view.operation, event)
+        if history.work:
+            self._budget.charge(history.work)
+            history.work = 0
         if self._follows_flags:
             history.synchronisation.access(view, event)
 

@@ -105,8 +105,6 @@ class _Traces:
 
 
 class GridSurvey(Observer):
-    access_price = 0.15
-
     def __init__(self, focus: SurveyFocus) -> None:
         self.widths = dict(focus.widths)
         self.is_complete = True  # if not, a region was found to be written only after reads of it had been passed over

@@ -106,7 +106,7 @@ def test_the_tile_of_one_block():
 
 
 def test_blocks_that_behave_alike_cost_far_less_than_blocks_that_do_not():
-    body = "{} st.shared.u32 [%r11], %r0; bar.sync 0;" + "ld.shared.v4.u32 {{%r4, %r5, %r6, %r7}}, [%r10];" * 8
+    body = "{}" + "st.shared.u32 [%r11], %r0; bar.sync 0; ld.shared.u32 %r4, [%r10]; bar.sync 0;" * 8
     shuffled = "xor.b32 %r4, %r13, %r0; mul.lo.u32 %r4, %r4, %r13; shr.u32 %r4, %r4, 4; and.b32 %r4, %r4, 0xf0;"
     alike, unlike = Budget(), Budget()
     assert checked(body.format(""), LARGE, alike).gaps == []
