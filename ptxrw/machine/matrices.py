@@ -1,5 +1,6 @@
 """The steps on whole tiles. Their handlers gather the tiles of all groups of threads, and scatter the results."""
 
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -19,7 +20,8 @@ from ptxrw.terms.term import TRUE, constant
 
 TILE_ACCESS = Access("shared", constant(0, ADDRESS_WIDTH), 0, TILE_UNIT, within_block=True)
 _WORD_SIZE = 4
-_GATHERING_WORK, _CELL_WORK = 15, 0.004
+_CACHED_CELLS = 1 << 16
+_GATHERING_WORK, _VALUE_WORK, _CELL_WORK = 15, 0.5, 0.003
 
 
 class ThreadGroups:
@@ -36,28 +38,42 @@ class ThreadGroups:
         self.are_whole = self.count * size == len(lanes)
         self._places = None if self.are_whole else (np.cumsum(is_leader) - 1) * size + members
 
-    def gather(self, fragment: Fragment) -> Tiles:
-        context, layout, width = self.context, fragment.layout, fragment.values[0].width
-        values = context.values(fragment.values)
-        held = np.empty((len(values), self.count * self.size), values[0].dtype)
-        for index, value in enumerate(values):
-            held[index] = value if self._places is None else self._padded(value, width)
-        context.domain.work += _GATHERING_WORK + _CELL_WORK * held.size
-        cells = held.ravel().take(_sources(layout, self.count))
-        return Tiles(cells.reshape(-1, layout.rows, layout.columns), width)
-
-    def _padded(self, values: Lanes, width: int) -> Lanes:
-        count = self.count * self.size
-        padded = broadcast(self.context.domain.absent(width, count), count).copy()
-        padded[self._places] = values
+    def held(self, fragment: Fragment) -> list[Lanes]:
+        """Returns each of the fragment's values in every thread of every group."""
+        values, count = self.context.values(fragment.values), self.count * self.size
+        self.context.domain.work += _GATHERING_WORK + (_VALUE_WORK + _CELL_WORK * count) * len(values)
+        if self._places is None:
+            return [broadcast(value, count) for value in values]
+        padded = [broadcast(self.context.domain.absent(each.width, count), count).copy() for each in fragment.values]
+        for whole, value in zip(padded, values, strict=True):
+            whole[self._places] = value
         return padded
 
-    def scatter(self, cells: Lanes, fragment: Fragment) -> None:
-        """Gives the fragment's results their values."""
-        held = cells.ravel().take(_cells(fragment.layout, self.count))
+    def gather(self, fragment: Fragment) -> Tiles:
+        return _as_tiles(self.held(fragment), fragment)
+
+    def give(self, held: Lanes, fragment: Fragment) -> None:
+        """Sets the fragment's results. There is a row of `held` for each."""
         self.context.domain.work += _GATHERING_WORK + _CELL_WORK * held.size
-        held = held if self._places is None else held[:, self._places]
-        self.context.results.update(zip(fragment.values, held, strict=True))
+        rows = held if self._places is None else held[:, self._places]
+        self.context.results.update(zip(fragment.values, rows, strict=True))
+
+    def parts(self, layout: FragmentLayout) -> Iterator[tuple[slice, slice]]:
+        """Yields runs of groups whose cells fit in the cache, as slices of their tiles and of their threads."""
+        step = max(_CACHED_CELLS // (layout.tiles * layout.rows * layout.columns), 1)
+        for start in range(0, self.count, step):
+            stop = start + step
+            yield slice(start * layout.tiles, stop * layout.tiles), slice(start * self.size, stop * self.size)
+
+
+def _as_tiles(held: Sequence[Lanes], fragment: Fragment) -> Tiles:
+    layout = fragment.layout
+    cells = np.concatenate(held).take(_sources(layout, len(held[0]) // layout.threads))
+    return Tiles(cells.reshape(-1, layout.rows, layout.columns), fragment.values[0].width)
+
+
+def _as_held(cells: Lanes, layout: FragmentLayout) -> Lanes:
+    return cells.take(_cells(layout, len(cells) // layout.tiles))
 
 
 @lru_cache(maxsize=32)
@@ -103,29 +119,33 @@ def _factor(groups: ThreadGroups, step: MatMul, factor: Factor, *, is_left: bool
     return read_tiles(groups.context.narrowed(groups.leaders), step, factor, readers)
 
 
-def _addend(groups: ThreadGroups, step: MatMul) -> Tiles:
-    context, addend = groups.context, groups.gather(step.addend)
+def _addends(groups: ThreadGroups, step: MatMul) -> list[Lanes]:
+    context, addends = groups.context, groups.held(step.addend)
     if step.accumulates is TRUE or (accumulates := context.holds(step.accumulates)).all():
-        return addend
-    zero = context.domain.of_numbers(np.zeros(1, np.uint64), addend.width)
-    is_kept = broadcast(accumulates, len(context.lanes))[groups.leaders]
-    return Tiles(np.where(is_kept[:, None, None], addend.cells, zero), addend.width)
+        return addends
+    zero = context.domain.of_numbers(np.zeros(1, np.uint64), step.addend.values[0].width)
+    is_kept = broadcast(accumulates, len(context.lanes))[groups.leaders].repeat(groups.size)
+    return [np.where(is_kept, addend, zero) for addend in addends]
 
 
 def multiply(context: InstructionContext, step: MatMul) -> bool:
-    groups = ThreadGroups(context, step.result.layout.threads)
-    if context.state.settings.access_slice:  # only its reads matter
-        for tile in step.shared_tiles:
-            _factor(groups, step, tile, is_left=tile is step.left)
-        return True
+    layout = step.result.layout
+    groups = ThreadGroups(context, layout.threads)
     left, right = _factor(groups, step, step.left, is_left=True), _factor(groups, step, step.right, is_left=False)
     metadata = None if step.metadata is None else groups.gather(step.metadata)
-    product = TileProduct(step.dot, left, right, _addend(groups, step), step.negates, metadata)
-    groups.scatter(context.domain.matmul(product), step.result)
+    addends = _addends(groups, step)
+    results = np.empty((len(addends), len(addends[0])), addends[0].dtype)
+    for tiles, threads in groups.parts(layout):
+        addend = _as_tiles([each[threads] for each in addends], step.addend)
+        product = TileProduct(
+            step.dot, left.part(tiles), right.part(tiles), addend, step.negates, metadata and metadata.part(tiles)
+        )
+        results[:, threads] = _as_held(context.domain.matmul(product), layout)
+    groups.give(results, step.result)
     return True
 
 
 def redistribute(context: InstructionContext, step: Redistribute) -> bool:
     groups = ThreadGroups(context, step.result.layout.threads)
-    groups.scatter(groups.gather(step.source).cells, step.result)
+    groups.give(_as_held(groups.gather(step.source).cells, step.result.layout), step.result)
     return True

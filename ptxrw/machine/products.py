@@ -27,6 +27,9 @@ class Tiles(NamedTuple):
     cells: Lanes
     width: int  # of a cell
 
+    def part(self, tiles: slice) -> "Tiles":
+        return Tiles(self.cells[tiles], self.width)
+
 
 @record
 class TileProduct:

@@ -10,7 +10,8 @@ last.
 The elements of a row or a column lie along the first axis of an array, and the other axes broadcast.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -23,8 +24,9 @@ from ptxrw.terms.floats.doubles import Floats
 from ptxrw.terms.floats.lanes import decode, encode
 from ptxrw.terms.operators import mask
 
-_OF_ZERO = -1000  # stands for the exponent of a zero, and is below all others even when another is added
-_SINGLE_RANGE = 45  # factors with exponents within this of zero have products, and scales, that are normal in f32
+# These stand for exponents. Each stays beyond all true ones when another is added, and the second prevails.
+_OF_ZERO, _OF_NON_NUMBER = -1000, 2000
+_SINGLE_RANGE = 100  # a sum whose largest exponent lies within this of zero can be scaled in f32
 _SMALLEST_SINGLE = 2.0 ** (1 - F32.bias)
 _CACHED_PRODUCTS = 1 << 16  # so many are computed at once
 
@@ -55,9 +57,14 @@ def elements_of(encodings: Lanes, source: Format, widened: Format | None = None)
     bits = encodings.astype(np.uint32, order="C")
     if source is TF32:
         bits &= ~np.uint32(mask(F32.width - TF32.width))
-    exponents = np.maximum((bits >> F32.fraction_bits).astype(np.int16) & mask(F32.exponent_bits), 1) - F32.bias
+    exponents = (bits >> F32.fraction_bits).astype(np.int16)
+    exponents &= mask(F32.exponent_bits)
     values = bits.view(np.float32)
-    exponents[values == 0] = _OF_ZERO
+    if exponents.max() == mask(F32.exponent_bits):
+        exponents[~np.isfinite(values)] = _OF_NON_NUMBER
+    if not exponents.min():
+        exponents = np.where(values == 0, np.int16(_OF_ZERO), np.maximum(exponents, 1))
+    exponents -= F32.bias
     return Elements(values, exponents)
 
 
@@ -66,6 +73,7 @@ def elements_of(encodings: Lanes, source: Format, widened: Format | None = None)
 def _table(source: Format, widened: Format) -> Elements:
     values = decode(np.arange(1 << stored_width(source), dtype=np.uint64), source)
     exponents = np.where(values == 0, _OF_ZERO, np.maximum(np.frexp(values)[1] - 1, 1 - widened.bias))
+    exponents[~np.isfinite(values)] = _OF_NON_NUMBER
     return Elements(values.astype(np.float32), exponents.astype(np.int16))
 
 
@@ -89,55 +97,85 @@ def on_elements(dot: DotFormats, rows: Lanes, columns: Lanes, addend: Lanes) -> 
 
 
 def _fused(dot: DotFormats, rows: Elements, columns: Elements, encoded_addend: Lanes) -> Lanes:
-    addend, depth = elements_of(encoded_addend, dot.result), len(rows.values)
-    fits_singles = _is_moderate(rows) and _is_moderate(columns) and depth << dot.kept_bits + 2 <= 1 << 31
-    total = np.empty(encoded_addend.shape)
-    step = max(_CACHED_PRODUCTS * len(total) // max(total.size * depth, 1), 1)
-    for start in range(0, len(total), step):
+    addend = elements_of(encoded_addend, dot.result)
+    largest = np.empty_like(addend.exponents)
+    for part, row, column in _parts(rows, columns, largest):
+        np.maximum((row.exponents + column.exponents).max(axis=0), addend.exponents[part], out=largest[part])
+    if largest.min() < -_SINGLE_RANGE:
+        largest[largest < _OF_ZERO // 2] = 0  # every term is zero, so any scale will do
+    if largest.min() >= -_SINGLE_RANGE and largest.max() <= _SINGLE_RANGE:
+        return _sum_in_singles(dot, rows, columns, addend.values, largest)
+    scales = np.ldexp(1.0, dot.kept_bits - largest.clip(max=-_OF_ZERO // 2))
+    units = np.trunc(addend.values * scales)
+    for part, row, column in _parts(rows, columns, units):
+        units[part] += np.trunc(row.values.astype(np.float64) * column.values * scales[part]).sum(axis=0)
+    return _rounded(units / scales, dot)
+
+
+def _parts(rows: Elements, columns: Elements, results: Lanes) -> Iterator[tuple[slice, Elements, Elements]]:
+    """Cuts the results along their first axis, so that the products of each part stay in the cache."""
+    step = max(_CACHED_PRODUCTS * len(results) // (results.size * len(rows.values)), 1)
+    for start in range(0, len(results), step):
         part = slice(start, start + step)
         row, column = (each.at((slice(None), part)) if each.values.shape[1] > 1 else each for each in (rows, columns))
-        total[part] = _aligned_sum(row, column, addend.at(part), dot.kept_bits, fits_singles=fits_singles)
-    return _rounded(total, dot)
+        yield part, row, column
 
 
-def _is_moderate(factors: Elements) -> bool:
-    """Says whether all are finite, and neither huge nor tiny."""
-    is_tiny = (factors.exponents < -_SINGLE_RANGE) & (factors.exponents != _OF_ZERO)
-    return bool(np.abs(factors.values).max(initial=0) < 2.0**_SINGLE_RANGE) and not is_tiny.any()
-
-
-def _aligned_sum(row: Elements, column: Elements, addend: Elements, kept_bits: int, *, fits_singles: bool) -> Floats:
-    largest = np.maximum((row.exponents + column.exponents).max(axis=0), addend.exponents)
-    # Where every term is zero, any scale will do.
-    shifts = kept_bits - np.maximum(largest, -2 * F32.bias).astype(np.int64)
-    scales = (shifts + F64.bias << F64.fraction_bits).view(np.float64)
-    if fits_singles:
+def _sum_in_singles(dot: DotFormats, rows: Elements, columns: Elements, addend: Floats, largest: Lanes) -> Lanes:
+    """f32 holds each product exactly, unless it is so small that the alignment leaves nothing of it."""
+    scales = ((dot.kept_bits + F32.bias - largest).astype(np.int32) << F32.fraction_bits).view(np.float32)
+    units = np.trunc(addend * scales).astype(np.float64)
+    summed_as = np.int32 if len(rows.values) << dot.kept_bits + 2 <= 1 << 31 else np.int64
+    for part, row, column in _parts(rows, columns, units):
         products = row.values * column.values
-        # A scale beyond f32 belongs to products that are all zero.
-        products *= np.minimum(scales, 2.0**F32.bias).astype(np.float32)
-        units = products.astype(np.int32).sum(axis=0, dtype=np.int32)
-    else:
-        units = np.trunc(row.values.astype(np.float64) * column.values * scales).sum(axis=0)
-    total: Floats = (units + np.trunc(addend.values * scales)) / scales
-    return total
+        products *= scales[part]
+        units[part] += products.astype(np.int32).sum(axis=0, dtype=summed_as)
+    if dot.result is not F32:
+        return _rounded(units / scales, dot)
+    total = _cut(units, dot).astype(np.float32)
+    total /= scales
+    return total.view(np.uint32).astype(np.uint64)
 
 
 @np.errstate(all="ignore")
 def exact_product(dot: DotFormats, rows: Lanes, columns: Lanes, encoded_addend: Lanes) -> Lanes | None:
-    """Multiplies stacks of matrices through BLAS, if the alignment cuts no bit off. Their depth is the last axis."""
+    """Multiplies stacks of matrices through BLAS, if no bit is lost on the way. Their depth is the last axis.
+
+    That is so if all terms are multiples of a unit, and no sum of them has more of those units than a result can hold.
+    """
     if (dot.left.width <= 8 and dot.widens_bytes) or not _has_few_bits(rows[0, 0], dot.left):
         return None
     left, right = elements_of(rows, dot.left), elements_of(columns, dot.right)
-    addend = elements_of(encoded_addend, dot.result)
-    left_top, right_top = (max(int(each.exponents.max()), -F32.bias) for each in (left, right))
-    spare = dot.kept_bits - max(int(addend.exponents.max()) - left_top - right_top, 0)
-    # Each product is a multiple of the largest unit to which any sum is aligned, if its factors share the spare bits.
-    left_shift, right_shift = spare // 2 - left_top, spare - spare // 2 - right_top
-    shifts = ((left, left_shift), (right, right_shift), (addend, left_shift + right_shift))
-    a, b, c = scaled = [np.ldexp(each.values.astype(np.float64), shift) for each, shift in shifts]
-    if any((each - np.trunc(each) != 0).any() for each in scaled):
+    tops = [max(int(each.exponents.max()), -_SINGLE_RANGE // 2) for each in (left, right)]
+    if sum(map(abs, tops)) > _SINGLE_RANGE:
         return None
-    return _rounded(np.ldexp(a @ b.swapaxes(-1, -2) + c, -left_shift - right_shift), dot)
+    if dot.result is F32:
+        addend = encoded_addend.astype(np.uint32).view(np.float32)
+    else:
+        addend = elements_of(encoded_addend, dot.result).values
+    bound = rows.shape[-1] * 2.0 ** (sum(tops) + 2) + float(np.abs(addend).max())
+    bound = max(bound, dot.result.decode(dot.result.smallest_normal))  # the exponent of a subnormal addend
+    if not bound < 2.0**_SINGLE_RANGE:
+        return None
+    unit = 2.0 ** (math.frexp(bound)[1] - min(dot.kept_bits, F32.fraction_bits) - 1)
+    if _common_unit(left.values, tops[0]) * _common_unit(right.values, tops[1]) < unit:
+        return None
+    if not np.array_equal(np.trunc(addend * np.float32(1 / unit)) * np.float32(unit), addend):
+        return None
+    total = left.values @ right.values.swapaxes(-1, -2)
+    total += addend
+    total += 0  # which turns minus zero into zero
+    return total.view(np.uint32).astype(np.uint64) if dot.result is F32 else _rounded(total, dot)
+
+
+def _common_unit(values: Floats, top: int) -> float:
+    """Returns the largest power of two that divides all the values, or zero if it lies far below their top exponent."""
+    unit = 2.0 ** (top - F32.fraction_bits)
+    multiples = (values * np.float32(1 / unit)).astype(np.int32)
+    if not np.array_equal(multiples.astype(np.float32) * np.float32(unit), values):
+        return 0
+    bits = int(np.bitwise_or.reduce(multiples, axis=None))
+    return (bits & -bits) * unit if bits else 2.0**top
 
 
 def _has_few_bits(sample: Lanes, source: Format) -> bool:
@@ -146,12 +184,17 @@ def _has_few_bits(sample: Lanes, source: Format) -> bool:
     return source.width <= 8 or not (sample & last_bit).any()
 
 
+def _cut(total: Floats, dot: DotFormats) -> Floats:
+    """Cuts doubles to the bits that an f32 result keeps."""
+    dropped = F64.fraction_bits - min(dot.kept_bits, F32.fraction_bits)
+    return (total.view(np.int64) & ~mask(dropped)).view(np.float64)
+
+
 def _rounded(total: Floats, dot: DotFormats) -> Lanes:
     if dot.result is not F32:
         rounded = encode(total, dot.result)
     else:
-        dropped = F64.fraction_bits - min(dot.kept_bits, F32.fraction_bits)
-        cut = (total.view(np.int64) & ~mask(dropped)).view(np.float64)
+        cut = _cut(total, dot)
         rounded = encode(cut, F32)  # this is exact, or overflows, except for subnormals
         if (is_tiny := (np.abs(cut) < _SMALLEST_SINGLE) & (cut != 0)).any():
             rounded[is_tiny] = encode(cut[is_tiny], F32, Rounding.TOWARD_ZERO)
