@@ -243,7 +243,8 @@ class MbarrierChecker(Observer):
         if unseen > 1:
             advice = "Either it expects too few arrivals, or they come without a wait for these threads. "
             yield 2, endless(DefectKind.MBARRIER, f"the mbarrier has run {unseen} phases ahead of it", advice)
-        if is_untouched and mbarrier.phase == 0 and _guards_a_refill(wait, self._flows[wait]):
+        is_first = mbarrier.phase == 0 and (uses is None or uses.seen[lane] == _NONE)
+        if is_untouched and is_first and _guards_a_refill(wait, self._flows[wait]):
             advice = (
                 "It asks for parity 0, and so for the release of a stage that has never been filled. A producer's "
                 "first wait for an empty stage takes parity 1, which passes at once. "
@@ -293,12 +294,12 @@ def _early_wait(wait: _StaleWait, consequence: str, related: dict[Operation, str
 
 
 def _guards_a_refill(wait: Operation, flow: ControlFlow) -> bool:
-    """Says whether bytes may be announced or sent after the wait, before anything else synchronises."""
+    """Says whether bytes may be announced or sent after the wait, before any other work, arrival or barrier."""
     operations, refills = flow.routine.operations, []
 
     def successors(operation: Operation) -> list[Operation]:
-        for step in operation.steps() or () if operation is not wait else ():
-            if isinstance(step, Async | MbarrierUpdate | MbarrierTest | Barrier):
+        for step in operation.steps() or ():
+            if isinstance(step, Async | MbarrierUpdate | Barrier):
                 refills.append(_is_refill(step))
                 return []
         positions = [*operation.targets, *([operation.position + 1] if operation.falls_through else [])]

@@ -106,6 +106,10 @@ def data_race(race: Race, synchronisation: Synchronisation, *, is_signalled: boo
         message += f" {_incomplete_pattern(race, synchronisation, scope)}"
         if (read := synchronisation.grid.seen.last_read) and read is not later.operation:
             related.append((read, "the last read that has found a release"))
+    elif earlier.ticket and earlier.accessor.queue in synchronisation.last_waits:
+        agent = earlier.agent_name
+        message += f" The {agent} is waited for, but only after its thread's last barrier or release that counts here."
+        related.append((synchronisation.last_waits[earlier.accessor.queue][0], f"the last wait for a {agent}"))
     elif _refill(race) and synchronisation.grid.seen.tests:
         message += " The copy must wait until every reader has released the stage, after the last of its reads."
     elif span is Span.GRID:

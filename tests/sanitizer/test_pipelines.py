@@ -69,6 +69,7 @@ RING_FAULTS = {
     "too many bytes": ("[%r7], 128", "[%r7], 256", COUNT, "// expect", "expect 256 bytes, and 128 are sent"),
     "no bytes": (".expect_tx.shared.b64 _, [%r7], 128", ".shared.b64 _, [%r7]", COUNT, "// first", "expect 0 bytes"),
     "too many readers": ("[empty], 32", "[empty], 33", COUNT, "// empty", "lacks 1 arrival"),
+    "no release": (RELEASE, "", COUNT, "// full", "arrivals do not add up"),
     "an early release": (f"{READ} {RELEASE}", f"{RELEASE} {READ}", DefectKind.SHARED_RACE, "// first", "refills"),
 }
 
@@ -101,6 +102,11 @@ FILL = "st.shared.u32 [%r11], %r1; fence.proxy.async; bar.sync 0;"
 TWINS = {
     "a lax wait": (f"{COPY} {COMMIT} {COMMIT} cp.async.wait_group <<1|2>>; {USE}", BLOCK, "needs a count of 1"),
     "no commit": (f"{COPY} <<{COMMIT}>> cp.async.wait_group 0; {USE}", BLOCK, "has not been committed"),
+    "a barrier before the wait": (
+        f"{COPY} <<cp.async.wait_all; bar.sync 0;|bar.sync 0; cp.async.wait_all;>> xor.b32 %r11, %r11, 4; {USE}",
+        BLOCK,
+        "is waited for, but only after",
+    ),
     "a wait for the reads alone": (
         f"""{FILL} @!%p10 ret; cp.async.bulk.global.shared::cta.bulk_group [%d1], [tile], 256;
         cp.async.bulk.commit_group; cp.async.bulk.wait_group<<|.read>> 0;
