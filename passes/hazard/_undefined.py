@@ -8,18 +8,34 @@ from ptxrw.analysis.definedness import Taint, taint_of
 from ptxrw.analysis.values import LoopPhi, OperationResult, Values
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.symbols import CARRY, Register
-from ptxrw.isa.operands import atoms
+from ptxrw.isa.operands import Negated, atoms
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Remedy, Subject
 from ptxrw.syntax import tree
 from ptxrw.syntax.edits import insert_after
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import TRUE, Term
+from ptxrw.terms.term import FALSE, TRUE, Term, constant
 from ptxrw.terms.walk import rebuilt, subterms
+
+from ._async_work import multiplies
 
 
 def taint(subject: Subject) -> Taint[PtxOperation]:
     return taint_of(subject.definitions)
+
+
+def accumulates(values: Values[PtxOperation], product: PtxOperation) -> Term:
+    """Returns the condition under which a product adds to its accumulator."""
+    match product.operands[5 if "sp" in product.spelling else 3] if multiplies(product) else None:
+        case None:
+            return TRUE
+        case tree.Integer(value):
+            return constant(value != 0, 1)
+        case Register() as flag:
+            return values.before(product, flag)
+        case Negated(Register() as flag):
+            return ~values.before(product, flag)
+    return FALSE
 
 
 def zeroing_remedies(subject: Subject, registers: Iterable[Register], *, safe: bool) -> tuple[Remedy, ...]:

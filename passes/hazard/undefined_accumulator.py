@@ -9,16 +9,14 @@ from ptxrw.findings import Category, Severity
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.matching import registers_in
-from ptxrw.isa.operands import Negated
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
-from ptxrw.syntax.tree import Integer
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import FALSE, TRUE, Term, constant
+from ptxrw.terms.term import TRUE, Term
 from ptxrw.terms.walk import Substitution, inputs
 
 from ._async_work import multiplies
-from ._undefined import taint
+from ._undefined import accumulates, taint
 
 
 @rule("undefined-accumulator", Category.HAZARD)
@@ -55,19 +53,6 @@ def _accumulators(product: PtxOperation) -> list[tuple[Register, Register]]:
     return list(zip(addends, results, strict=True)) if len(addends) == len(results) else []
 
 
-def _accumulates(values: Values[PtxOperation], product: PtxOperation) -> Term:
-    match product.operands[5 if "sp" in product.spelling else 3] if multiplies(product) else None:
-        case None:
-            return TRUE
-        case Integer(value):
-            return constant(value != 0, 1)
-        case Register() as flag:
-            return values.before(product, flag)
-        case Negated(Register() as flag):
-            return ~values.before(product, flag)
-    return FALSE
-
-
 def _adds_undefined(values: Values[PtxOperation], product: PtxOperation, addend: Register) -> bool:
     """Whether that is so in the first iteration of each loop around the product, and no loop can skip it then."""
     headers = {loop.header for loop in values.flow.loops_around(values.flow.block_of(product))}
@@ -83,7 +68,7 @@ def _adds_undefined(values: Values[PtxOperation], product: PtxOperation, addend:
         return False
     conjuncts = reachable([values.runs(product)], lambda term: term.operands if term.operator is Operator.AND else ())
     tests = (term for term in conjuncts if term.operator is not Operator.AND and any(map(is_carried, inputs([term]))))
-    return all(at_first(test) is TRUE for test in (*tests, _accumulates(values, product)))
+    return all(at_first(test) is TRUE for test in (*tests, accumulates(values, product)))
 
 
 def _is_stored(subject: Subject, result: Register) -> bool:

@@ -16,11 +16,12 @@ from ptxrw.ir.symbols import Register
 from ptxrw.isa.accesses import space_of
 from ptxrw.isa.program import PtxOperation
 from ptxrw.rewrite.passes import Diagnosis, Subject, rule
-from ptxrw.terms.term import Term
+from ptxrw.terms.term import FALSE, Term
 
+from ._async_work import multiplies
 from ._executed import budget_of_a_launch, own_launch
 from ._sinks import ObservableUse, Use, is_reached_by_launch_alone, may_be_sink, observed_registers, sinks_of
-from ._undefined import GuardedDefinedness, taint, zeroing_remedies
+from ._undefined import GuardedDefinedness, accumulates, taint, zeroing_remedies
 from ._undefined_flow import UndefinedFlow, UndefinedFlowSearch, typical_launches, users_launch
 
 if TYPE_CHECKING:
@@ -119,13 +120,25 @@ def _flows(subject: Subject) -> Iterator[UndefinedFlow]:
 
 def _shown_by_running(subject: Subject, among: Sequence[Register] | None = None) -> UndefinedRegisterUse | None:
     launch = own_launch(subject)
-    if launch is None or not (suspects := list(early_reads(subject.definitions) if among is None else among)):
+    if launch is None or not (suspects := list(_read_early(subject) if among is None else among)):
         return None
     # Only now is numpy needed.
     from ptxrw.sanitizer.undefined_registers import UndefinedRegisterSearch
 
     search = UndefinedRegisterSearch(subject.program, subject.routine, launch, budget_of_a_launch(subject))
     return search.among(suspects)
+
+
+def _read_early(subject: Subject) -> Iterator[Register]:
+    """Leaves out the accumulators that a product names only to overwrite them."""
+
+    def overwrites(reader: PtxOperation, register: Register) -> bool:
+        is_accumulator = multiplies(reader) and register in reader.writes and subject.flow.is_reducible
+        return is_accumulator and accumulates(subject.values, reader) is FALSE
+
+    for register, readers in early_reads(subject.definitions).items():
+        if not all(overwrites(reader, register) for reader in readers):
+            yield register
 
 
 def _suspect_sinks(subject: Subject) -> Iterator[PtxOperation]:
