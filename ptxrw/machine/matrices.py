@@ -99,24 +99,32 @@ def _sources(layout: FragmentLayout, groups: int) -> Indices:
 def read_tiles(leaders: InstructionContext, step: Step, tile: SharedTile, readers: Indices | None = None) -> Tiles:
     """Reads a tile for each lane. If there are `readers`, those lanes of the batch share its rows equally instead."""
     addresses = unit_addresses(leaders, tile)
-    count, outer, inner = addresses.shape
-    addresses += leaders.threads.rank[leaders.lanes][:, None, None] * BLOCK_SHARED_STRIDE
-    reading = leaders.narrowed(np.arange(count).repeat(outer * inner))
-    if readers is not None:
-        reading.lanes = readers.repeat(addresses.size // len(readers))
-    request = AccessRequest("shared", addresses.ravel().view(np.uint64), TILE_UNIT, TILE_UNIT, writes=False)
-    size = tile.transposed_size or _WORD_SIZE
-    parts = transfers.read(reading, step, TILE_ACCESS, request, TILE_UNIT // size)
-    cells = np.stack(parts, axis=-1).reshape(count, outer, inner, -1)
+    size, count = tile.transposed_size or _WORD_SIZE, len(addresses)
+    cells = np.stack(_read_units(leaders, step, addresses, readers, size), axis=-1).reshape(*addresses.shape, -1)
     return Tiles((cells.swapaxes(2, 3) if tile.transposed_size else cells).reshape(count, tile.rows, -1), 8 * size)
 
 
-def _factor(groups: ThreadGroups, step: MatMul, factor: Factor, *, is_left: bool) -> Tiles:
+def _read_units(
+    leaders: InstructionContext, step: Step, addresses: Indices, readers: Indices | None, size: int
+) -> list[Lanes]:
+    """Returns the parts of that size of every unit."""
+    addresses = addresses + leaders.threads.rank[leaders.lanes][:, None, None] * BLOCK_SHARED_STRIDE
+    reading = leaders.narrowed(np.arange(len(addresses)).repeat(addresses[0].size))
+    if readers is not None:
+        reading.lanes = readers.repeat(addresses.size // len(readers))
+    request = AccessRequest("shared", addresses.ravel().view(np.uint64), TILE_UNIT, TILE_UNIT, writes=False)
+    return transfers.read(reading, step, TILE_ACCESS, request, TILE_UNIT // size)
+
+
+def _readers(groups: ThreadGroups, *, is_left: bool) -> Indices | None:
     """Each warp reads its own rows of the left factor. The first warp reads the right one for all."""
+    return groups.context.lanes[::WARP_SIZE] if is_left and groups.are_whole else None
+
+
+def _factor(groups: ThreadGroups, step: MatMul, factor: Factor, *, is_left: bool) -> Tiles:
     if isinstance(factor, Fragment):
         return groups.gather(factor)
-    readers = groups.context.lanes[::WARP_SIZE] if is_left and groups.are_whole else None
-    return read_tiles(groups.context.narrowed(groups.leaders), step, factor, readers)
+    return read_tiles(groups.context.narrowed(groups.leaders), step, factor, _readers(groups, is_left=is_left))
 
 
 def _addends(groups: ThreadGroups, step: MatMul) -> list[Lanes]:
@@ -131,6 +139,11 @@ def _addends(groups: ThreadGroups, step: MatMul) -> list[Lanes]:
 def multiply(context: InstructionContext, step: MatMul) -> bool:
     layout = step.result.layout
     groups = ThreadGroups(context, layout.threads)
+    if context.state.settings.access_slice:  # in a run without data, only its reads matter
+        for tile in step.shared_tiles:
+            leaders, readers = context.narrowed(groups.leaders), _readers(groups, is_left=tile is step.left)
+            _read_units(leaders, step, unit_addresses(leaders, tile), readers, TILE_UNIT // 2)
+        return True
     left, right = _factor(groups, step, step.left, is_left=True), _factor(groups, step, step.right, is_left=False)
     metadata = None if step.metadata is None else groups.gather(step.metadata)
     addends = _addends(groups, step)

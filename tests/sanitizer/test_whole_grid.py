@@ -6,8 +6,9 @@ from support.twins import right_and_wrong
 
 from ptxrw.budget import SECOND, Budget
 from ptxrw.isa.binding import bind
+from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.settings import only_writes_registers
-from ptxrw.sanitizer.checked_runs import run_checked
+from ptxrw.sanitizer.checked_runs import CheckedRun, run_checked
 from ptxrw.sanitizer.defects import DefectKind
 from ptxrw.syntax.parser import parse_text
 from ptxrw.undecided import Cause
@@ -119,3 +120,14 @@ def test_a_grid_beyond_the_budget_is_a_gap():
     (gap,) = checked(COPY, launch, Budget(work=SECOND)).gaps
     assert gap.kind is Cause.WORK_LIMIT
     assert "only 4 of the launch's 4,194,304 blocks were checked" in gap.reason
+
+
+def test_no_product_is_computed_for_a_grid_without_suspects(monkeypatch):
+    products = []
+    monkeypatch.setattr(ConcreteDomain, "matmul", lambda _, product: products.append(product) or product.addend.cells)
+    body = """mov.b32 %r4, 0; mov.b32 %f0, 0; mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32
+        {%f0, %f1, %f2, %f3}, {%r4, %r4}, {%r4}, {%f0, %f0, %f0, %f0}; st.global.f32 [%d3], %f0;"""
+    assert checked(body, LARGE, Budget()) == CheckedRun()
+    assert not products
+    assert checked(body, launch_of(64, grid=2), Budget()) == CheckedRun()
+    assert products

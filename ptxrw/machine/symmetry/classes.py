@@ -28,7 +28,7 @@ from ptxrw.undecided import Cause, UndecidedError
 _LARGEST_GROUP = 1 << 20  # clusters
 _MOST_PARTS = 256  # of one group; with more there is too little symmetry to gain from
 _PERIOD = 256  # back edges, after which the state is compared with that at the next
-_OPERATION_WORK, _EFFECT_WORK, _NODE_WORK, _ENTRY_WORK, _REGISTER_WORK = 8, 25, 3, 0.004, 4
+_OPERATION_WORK, _EFFECT_WORK, _NODE_WORK, _ENTRY_WORK, _REGISTER_WORK = 15, 50, 5, 0.006, 8
 
 
 @record
@@ -54,45 +54,50 @@ def classify(program: Program, kernel: Routine, launch: Launch, settings: Settin
     access_slice = AccessSlice(flow)
     written: set[Region] = set()
     colliding: set[Operation] = set()
-    # A pass lacks the reads of a region, and the values of a store, that it did not know to matter when it began.
     while True:
         replicas = ReplicatedStores(flow, access_slice, colliding)
         sliced = SlicedKernel(grid, access_slice, replicas.operations)
         sliced.written |= written
-        classes = _Pass(sliced, replicas, settings).over(grid.geometry.cluster_numbers, access_slice)
-        if sliced.written & sliced.consulted:
-            raise UndecidedError("the kernel's accesses depend on memory that it writes")
-        is_complete = not sliced.written & sliced.passed_over and replicas.colliding <= colliding
-        if is_complete or classes.faulting is not None:
+        if classes := _Pass(sliced, replicas, settings).over(grid.geometry.cluster_numbers):
             return classes
         written, colliding = sliced.written, colliding | replicas.colliding
 
 
 class _Pass:
+    """One attempt. It lacks the reads of a region, and the values of a store, that it did not know to matter."""
+
     def __init__(self, kernel: SlicedKernel, replicas: ReplicatedStores, settings: Settings) -> None:
         self._kernel, self._code, self._replicas = kernel, kernel.code, replicas
         self._budget, self._step_limit = settings.deadline, settings.step_limit
         self._members: dict[bytes, list[Indices]] = defaultdict(list)
         self._footprints: dict[Region, Footprints] = defaultdict(Footprints)
 
-    def over(self, numbers: range | list[int], access_slice: AccessSlice) -> ClusterClasses:
-        lanes = np.ones(self._kernel.threads.count, np.bool_)
+    def over(self, numbers: range | list[int]) -> ClusterClasses | None:
+        """Returns None as soon as a group shows that it lacks something."""
+        kernel, examined = self._kernel, self._replicas.proved
         for start in range(0, len(numbers), _LARGEST_GROUP):
-            chunk = numbers[start : start + _LARGEST_GROUP]
-            clusters = np.arange(chunk.start, chunk.stop) if isinstance(chunk, range) else np.array(chunk)
-            pending = [ClusterGroup(clusters, {self._code.turns[0]: (0, lanes)})]
+            pending = [self._new_group(numbers[start : start + _LARGEST_GROUP])]
             while pending:
                 group = pending.pop()
                 try:
                     self._finish(group)
                 except GroupSplit as split:
                     pending += self._parts(group, split)
+                    continue
                 except ClusterFaultError:
-                    return ClusterClasses(access_slice, faulting=int(group.clusters[0]))
+                    return ClusterClasses(kernel.access_slice, faulting=int(group.clusters[0]))
+                if kernel.written & kernel.consulted:
+                    raise UndecidedError("the kernel's accesses depend on memory that it writes")
+                if kernel.written & kernel.passed_over or not self._replicas.colliding <= examined:
+                    return None
         members = sorted((np.sort(np.concatenate(parts)) for parts in self._members.values()), key=len)
         meetings = {region.name: each.meeting(self._budget) for region, each in self._footprints.items()}
         met = {name: pair for name, pair in meetings.items() if pair}
-        return ClusterClasses(access_slice, tuple(members), frozenset(meetings), met, self._replicas.proved)
+        return ClusterClasses(kernel.access_slice, tuple(members), frozenset(meetings), met, self._replicas.proved)
+
+    def _new_group(self, numbers: range | list[int]) -> ClusterGroup:
+        clusters = np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else np.array(numbers)
+        return ClusterGroup(clusters, {self._code.turns[0]: (0, np.ones(self._kernel.threads.count, np.bool_))})
 
     def _parts(self, group: ClusterGroup, split: GroupSplit) -> list[ClusterGroup]:
         if len(np.unique(split.labels)) > _MOST_PARTS:

@@ -21,7 +21,7 @@ from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation
 from ptxrw.ir.specials import Varies, entry_of
-from ptxrw.ir.steps import Barrier, Exchange, MemoryLoad, MemoryStore, Result
+from ptxrw.ir.steps import Assign, Barrier, Exchange, MemoryLoad, MemoryStore, Result
 from ptxrw.ir.symbols import Register, Special, content
 from ptxrw.machine.lanes import broadcast, collisions, hashed, picked
 from ptxrw.machine.symmetry.interpreter import GroupStep
@@ -55,7 +55,7 @@ class ReplicatedStores:
         self._writers = writers
         self._serials = itertools.count(1)
         self._operators: dict[Hashable, Lanes] = {}
-        self._plan = cache(_plan)
+        self._plan, self._guarded = cache(_plan), cache(_guarded)
 
     def follow(self, step: GroupStep) -> None:
         """Takes a step that is prepared and not yet committed."""
@@ -72,7 +72,8 @@ class ReplicatedStores:
     def _assigned(self, step: GroupStep) -> dict[Register, Lanes]:
         decoded = step.kernel.code.decoded_at(step.sliced.operation.position)
         guard = decoded.guard if step.sliced.guard is TRUE else TRUE  # the interpreter has applied any other
-        values = {each.register: select(guard, each.value, content(each.register)) for each in decoded.assignments}
+        assignments = () if Trait.MATRIX_PRODUCT in decoded.operation.traits else decoded.assignments
+        values = {each.register: self._guarded(guard, each) for each in assignments}
         return {
             register: self._number(step, values[register]) if register in values else self._distinct(step)
             for register in decoded.operation.writes
@@ -178,6 +179,10 @@ class ReplicatedStores:
 
     def _new(self) -> Lanes:
         return hashed(np.array([-next(self._serials)]).view(np.uint64))
+
+
+def _guarded(guard: Term, assignment: Assign) -> Term:
+    return select(guard, assignment.value, content(assignment.register))
 
 
 def _is_whole_warp(exchange: Exchange) -> bool:

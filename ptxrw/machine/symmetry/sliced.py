@@ -52,7 +52,7 @@ class SlicedKernel:
         self.written: set[Region] = set()
         self.passed_over: set[Region] = set()  # they were read while they were not known to be written
         self.consulted: set[Region] = set()  # their contents have entered the slice
-        self._slice, self._watched = access_slice, watched
+        self.access_slice, self._watched = access_slice, watched
         self._frame = Frame(self.code, Registers(grid.domain, self.threads.count), self.threads.count)
         self._sliced: dict[int, SlicedOperation | None] = {}
         self._next_kept: dict[int, int] = {}
@@ -61,10 +61,10 @@ class SlicedKernel:
         """Returns None for an operation that may be skipped."""
         if position not in self._sliced:
             operation = self.code.routine.operations[position]
-            if operation in self._slice.operations:
+            if operation in self.access_slice.operations:
                 self._sliced[position] = self._cut(operation)
             elif operation.targets or operation in self._watched:
-                self._sliced[position] = SlicedOperation(operation, self._slice.successor(operation))
+                self._sliced[position] = SlicedOperation(operation, self.access_slice.successor(operation))
             else:
                 self._sliced[position] = None
         return self._sliced[position]
@@ -88,7 +88,7 @@ class SlicedKernel:
             operation.position + 1,
             decoded.guard,
             decoded.effects,
-            tuple(each for each in decoded.assignments if each.register in self._slice.registers),
+            tuple(each for each in decoded.assignments if each.register in self.access_slice.registers),
             tuple(each for each in decoded.requirements if each.access not in checked and subject_of(each) is not TRUE),
         )
 
