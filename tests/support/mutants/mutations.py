@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.errors import InputError
@@ -21,6 +22,22 @@ OPTIONAL = (".ftz", ".sat", ".NaN", ".volatile")
 REGISTER = re.compile(r"%[A-Za-z_]+\d+")
 NUMBER = re.compile(r"(?<![\w%$.])(?:0[fdx][0-9A-Fa-f]+|\d+)\b")
 PARTS = re.compile(r"(?P<guard>@\S+\s+)?(?P<spelling>[\w.:]+)(?P<operands>.*)", re.DOTALL)
+ASYNCHRONOUS = ("cp", "mbarrier", "wgmma", "tcgen05")
+ORDERING = re.compile(r"bar\.|barrier\.|fence|wait|commit|mbarrier\.(arrive|init)")
+# For each kind, the spellings that it changes, and the operand's width and pattern. The operand is the first group.
+LAST = r"[ ,]\s*(%?\w+)\s*;"
+PROTOCOL_OPERANDS = {
+    "pending groups": (r"wait_group", 0, LAST),
+    "parity": (r"wait\.parity", 32, LAST),
+    "count": (r"expect_tx|mbarrier\.init", 32, LAST),
+    "descriptor": (r"mma_async|tcgen05\.mma", 64, r"(%rd\d+)"),
+}
+CHANGES = {
+    "parity": ("xor.b32 changed, {}, 1", "mov.b32 changed, 0", "mov.b32 changed, 1"),
+    "count": ("shr.u32 changed, {}, 1", "add.u32 changed, {}, 1", "sub.u32 changed, {}, 16", "shl.b32 changed, {}, 1"),
+    # The address, each offset, and the swizzle.
+    "descriptor": tuple(f"xor.b64 changed, {{}}, {1 << bit:#x}" for bit in (0, 1, 6, 19, 20, 36, 37, 62, 63)),
+}
 
 
 @dataclass(frozen=True)
@@ -32,7 +49,7 @@ class Mutant:
 
 
 class Mutator:
-    def __init__(self, text, random):
+    def __init__(self, text, random, *, only_protocol=False):
         self._text, self._random = text, random
         self._program = bind(parse_text(text))
         self._routines = list(self._program.routines.values())
@@ -45,6 +62,10 @@ class Mutator:
             "reordered": self._reordered,
             "loop bound": self._loop_bound,
         }
+        if any(operation.opcode in ASYNCHRONOUS for operation in self._program.operations()):
+            protocol = {kind: partial(self._protocol_operand, kind) for kind in PROTOCOL_OPERANDS}
+            protocol |= {"dropped order": self._dropped_order, "moved order": self._moved_order}
+            self._kinds = protocol if only_protocol else self._kinds | protocol
 
     def mutant(self):
         """Each kind is as likely as another, among those that the kernel has room for."""
@@ -140,6 +161,37 @@ class Mutator:
             return []
         changes = (self._constant, self._modifier) if operation.opcode == "setp" else (self._constant,)
         return self._random.choice(changes)(routine, operation)
+
+    def _protocol_operand(self, kind, routine, operation):
+        spelling, width, pattern = PROTOCOL_OPERANDS[kind]
+        text = self._source(operation)
+        matches = list(re.finditer(pattern, text)) if re.search(spelling, PARTS.match(text)["spelling"]) else []
+        if not matches:
+            return []
+        start, end = self._random.choice(matches).span(1)
+        if not width:
+            return [(operation, text[:start] + str(int(text[start:end]) + self._random.choice((1, 1, 2))) + text[end:])]
+        change = self._random.choice(CHANGES[kind]).format(text[start:end])
+        return [(operation, f"{{ .reg .b{width} changed; {change}; {text[:start]}changed{text[end:]} }}")]
+
+    def _dropped_order(self, routine, operation):
+        """A wait, fence, commit, arrival or barrier goes. A test of an mbarrier succeeds at once."""
+        parts = PARTS.match(self._source(operation))
+        if re.search("(try|test)_wait", parts["spelling"]):
+            return [(operation, f"setp.eq.u32 {parts['operands'].split(',')[0]}, 0, 0;")]
+        return [(operation, "")] if ORDERING.search(parts["spelling"]) else []
+
+    def _moved_order(self, routine, operation):
+        """Such a statement changes places with a nearby one that also has an effect."""
+        if not ORDERING.search(PARTS.match(self._source(operation))["spelling"]):
+            return []
+        block = ControlFlow(routine).block_of(operation)
+        others = [each for each in block.operations if each.effects and each is not operation and not each.targets]
+        others = sorted(others, key=lambda each: abs(each.position - operation.position))[:4]
+        if not others:
+            return []
+        first, second = sorted((operation, self._random.choice(others)), key=lambda each: each.position)
+        return [(first, self._source(second)), (second, self._source(first))]
 
 
 def _is_legal(text):
