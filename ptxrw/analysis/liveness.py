@@ -1,7 +1,7 @@
 """Live registers: those that may still be read. A set of registers is a bit mask of their indices."""
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
 from typing import Generic
 
@@ -53,3 +53,8 @@ class Liveness(Generic[Op]):
 
     def live_in(self, block: Block[Op]) -> set[Register]:
         return set(self._registers(self._live_in[block]))
+
+
+@lru_cache(maxsize=8)
+def liveness_of(flow: ControlFlow) -> Liveness:
+    return Liveness(flow)

@@ -216,6 +216,8 @@ def standing_assumptions(problem: Problem) -> Iterator[str]:
         yield f"the launch is the one given: {shapes}"
         if fixed := [words for name, _, part in first.fields() if (words := _describe_field(name, part))]:
             yield f"as the launch has it, {'; '.join(fixed)}"
+        if any(isinstance(theirs, TensorMap) and theirs not in first.args for theirs in second.args):
+            yield "B has the tensor maps of its own launch"
     yield from (f"{assumption}{_signedness(assumption, problem)}" for assumption in problem.assumptions)
     yield "A ends without a fault or a data race"
     yield from (words for trait, words in _DEVICE_ASSUMPTIONS.items() if problem.has_trait(trait))

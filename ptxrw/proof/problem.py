@@ -13,7 +13,7 @@ from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Program, Routine, parameters_of
 from ptxrw.ir.steps import Call, MemoryLoad
 from ptxrw.ir.symbols import Callee, Special, Variable
-from ptxrw.launch import Launch
+from ptxrw.launch import Buffer, Launch, TensorMap
 from ptxrw.launch.assumptions import Assumption
 from ptxrw.launch.model import AnyValue, Argument, Array, Scalar, argument_name
 from ptxrw.launch.parameters import ParameterSlot
@@ -80,8 +80,9 @@ class Side:
 class Problem:
     """Asks whether the second side is equivalent to the first.
 
-    Both sides have a launch, or neither has. Two launches differ at most in their shapes and shared memory. The
-    kernels' parameters agree by position as far as the shorter list goes, and any beyond it are unused.
+    Both sides have a launch, or neither has. Two launches differ at most in their shapes, their shared memory, and the
+    tensor maps through which they pass a buffer. Otherwise the kernels' parameters agree by position as far as the
+    shorter list goes, and any beyond it are unused.
     """
 
     first: Side
@@ -104,12 +105,12 @@ class Problem:
 
     @property
     def has_one_shape(self) -> bool:
-        """Whether each thread of one side has a thread with the same indices on the other."""
+        """Whether each thread of one side has a thread with the same indices and arguments on the other."""
         first, second = self.first.launch, self.second.launch
         if first is None or second is None:
             return True
         ours, theirs = ((each.grid, each.block, each.cluster, each.only_blocks) for each in (first, second))
-        return ours == theirs
+        return ours == theirs and not _passed_differently(*self.sides)
 
 
 @record
@@ -196,7 +197,7 @@ def check_sides(first: Side, second: Side) -> None:
             check_shape(side.kernel, side.launch)
     if first.launch and second.launch and not _have_same_input(first.launch, second.launch, (first, second)):
         raise UsageError(
-            "the two launches may differ in grid, block, cluster and shared memory, but not in their input"
+            "the two launches may differ in grid, block, cluster, shared memory and tensor maps, but not in their input"
         )
 
 
@@ -204,9 +205,33 @@ def _have_same_input(ours: Launch, theirs: Launch, sides: Sequence[Side]) -> boo
     """Compares the arguments. A zero, a `null` and no argument are equal for a parameter that neither kernel uses."""
     for position, pair in enumerate(zip_longest(ours.args, theirs.args, fillvalue=Scalar(0))):
         uses = (_is_used(side.kernel, each) for side in sides for each in parameters_of(side.kernel)[position:][:1])
-        if pair[0] != pair[1] and (any(each not in (Scalar(0), AnyValue()) for each in pair) or any(uses)):
+        is_same = _memory_of(pair[0]) == _memory_of(pair[1])
+        if not is_same and (any(each not in (Scalar(0), AnyValue()) for each in pair) or any(uses)):
             return False
     return dict(ours.globals) == dict(theirs.globals)
+
+
+def _memory_of(argument: Argument) -> Argument:
+    """Returns the buffer of a tensor map that has its own, and any other argument as it is."""
+    return argument.memory if isinstance(argument, TensorMap) and isinstance(argument.memory, Buffer) else argument
+
+
+def _passed_differently(first: Side, second: Side) -> list[int]:
+    """Returns the positions at which the launches have one buffer, but not the same map of it."""
+    pairs = zip(first.launch.args, second.launch.args, strict=False) if first.launch and second.launch else ()
+    return [at for at, (ours, theirs) in enumerate(pairs) if ours != theirs and _memory_of(ours) == _memory_of(theirs)]
+
+
+def arguments_for_second(arguments: Sequence[Argument], first: Side, second: Side) -> list[Argument]:
+    """Returns arguments of the first side, with each buffer passed as the second side's launch passes it."""
+    passed = list(arguments)
+    for position in _passed_differently(first, second):
+        assert second.launch is not None
+        memory, own = _memory_of(passed[position]), second.launch.args[position]
+        passed[position] = (
+            replace(own, memory=memory) if isinstance(own, TensorMap) and isinstance(memory, Buffer) else memory
+        )
+    return passed
 
 
 def with_bits_of_first(launch: Launch, first: Side, second: Side) -> Launch:
@@ -233,7 +258,7 @@ def _typed(argument: Argument, ours: ParameterSlot, theirs: ParameterSlot) -> Ar
 def _check_parameters(first: Side, second: Side) -> None:
     ours, theirs = parameters_of(first.kernel), parameters_of(second.kernel)
     for position, (one, other) in enumerate(zip(ours, theirs, strict=False)):
-        if one.size != other.size:
+        if one.size != other.size and position not in _passed_differently(first, second):
             sizes = f"{other.size} bytes here and {one.size} in {first.program.path}"
             raise _mismatch_error(second, other, f"{argument_name(position)} ({other.name}) has {sizes}")
     longer, shorter = (first, second) if len(ours) > len(theirs) else (second, first)

@@ -48,6 +48,8 @@ EXACT = {
     "cuda/nibble_counts": lambda values, _: [np.bincount(values & 15)],
     "cuda/row_hash": row_hash,
     "cuda/warp_scan": warp_scan,
+    "hopper/cp_async_sum": lambda tiles, _: [tiles.reshape(2, 5, 256).sum(axis=1, dtype=np.uint32)],
+    "hopper/tma_transpose": lambda matrix, _: [matrix.reshape(20, 12).T],
     "llvm/gcd": lambda left, right, _: [np.gcd(left, right)],
     "triton/eviction_hints": lambda left, right, _: [left + right],
     "triton/float_truncation": float_truncation,
@@ -70,11 +72,46 @@ SUMMED = {
     "triton/dot_tf32": lambda left, right, out: matrix_product(cut_to_tf32(left), cut_to_tf32(right), out),
     "triton/sum_axis0": lambda matrix, _: [matrix.reshape(16, 32).sum(axis=0, dtype=np.float64)],
 }
-ANSWERS = EXACT | SUMMED
+
+
+def softmax(rows):
+    weights = np.exp(rows.astype(np.float64) - rows.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def layer_norm(rows, weights, biases, _):
+    rows = rows.reshape(3, 200).astype(np.float64)
+    centred = rows - rows.mean(axis=1, keepdims=True)
+    return [centred / np.sqrt(rows.var(axis=1, keepdims=True) + 1e-5) * weights + biases]
+
+
+def by_transposed(depth):
+    return lambda left, right, _: [left.reshape(-1, depth).astype(np.float64) @ right.reshape(-1, depth).T]
+
+
+def by_row_major(left, right, _):
+    return [left.reshape(64, 128).astype(np.float64) @ right.reshape(128, 128)]
+
+
+def attention(*buffers):
+    queries, keys, values = (each.reshape(128, 64).astype(np.float64) for each in buffers[:3])
+    return [softmax(queries @ keys.T / 8) @ values]
+
+
+SUMMED |= {
+    "hopper/layer_norm": layer_norm,
+    "hopper/softmax": lambda rows, _: [softmax(rows.reshape(3, 200))],
+    "hopper/wgmma_cp_async": by_transposed(48),
+    "hopper/wgmma_specialised": by_transposed(152),
+    "hopper/wgmma_specialised_deep": by_transposed(152),
+}
+# These round their results to f16, and attention its weights too.
+HALVES = {"hopper/attention": attention, "hopper/matmul_mma": by_row_major, "hopper/matmul_wgmma": by_row_major}
+ANSWERS = EXACT | SUMMED | HALVES
 
 
 def test_every_kernel_has_an_answer():
-    kernels = [path for folder in ("cuda", "llvm", "triton") for path in CORPUS.glob(f"{folder}/*.ptx")]
+    kernels = [path for folder in ("cuda", "hopper", "llvm", "triton") for path in CORPUS.glob(f"{folder}/*.ptx")]
     assert {f"{path.parent.name}/{path.stem}" for path in kernels} == ANSWERS.keys()
 
 
@@ -90,5 +127,6 @@ def test_the_answer(name, device):
     before = [each.read(0, each.buffer.size).view(each.buffer.type.dtype) for each in contents_of(launch).values()]
     outputs = [output.ravel() for output in ANSWERS[name](*before)]
     after = ptxrw.run(CORPUS / f"{name}.ptx", launch, device=device).values()
+    relative, absolute = (1e-3, 2e-3) if name in HALVES else (1e-6, TOLERANCE) if name in SUMMED else (0, 0)
     for found, expected in zip(after, [*before[: -len(outputs)], *outputs], strict=True):
-        np.testing.assert_allclose(found, expected, rtol=0, atol=TOLERANCE if name in SUMMED else 0)
+        np.testing.assert_allclose(found, expected, rtol=relative, atol=absolute)

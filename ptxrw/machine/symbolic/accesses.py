@@ -11,17 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Routine
 from ptxrw.ir.spaces import ADDRESS_WIDTH
 from ptxrw.ir.steps import Access, Atomic, MbarrierInit, MemoryLoad, MemoryStore
 from ptxrw.ir.symbols import Register, registers_of
 from ptxrw.ir.types import TypeKind
 from ptxrw.launch.contents import Contents
+from ptxrw.launch.tensor_maps import MAP_SIZE
 from ptxrw.machine.context import InstructionContext
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultError
 from ptxrw.machine.memory.access import AccessRequest, ResolvedAccess
-from ptxrw.machine.memory.regions import AREAS, Region
+from ptxrw.machine.memory.regions import AREAS, LaunchValue, Region
 from ptxrw.machine.symbolic.context import UNORDERED, SymbolicContext, order_for_other_grids, values_of
 from ptxrw.machine.symbolic.inputs import element_at
 from ptxrw.machine.symbolic.races import READ, AccessRecord, CommutingClass, StoredValue
@@ -205,10 +207,23 @@ class SymbolicAccess:
         size = self._access.size // len(step.results)
         loaded: list[list[Value | None]] = [[None] * len(self._lanes) for _ in step.results]
         for target in self._targets:
+            self._check_maps(target)
             for values, value in zip(loaded, self._read(target, size), strict=True):
                 _add_case(values, target, self._symbolic.paths.simplified(self._lanes[target.row], value), 8 * size)
         for result, values in zip(step.results, loaded, strict=True):
             self._set_result(result, values)
+
+    def _check_maps(self, target: _Target) -> None:
+        """The bytes of a tensor map are opaque, so only a copy may load them, and it may load no others."""
+        region, offset = target.region, target.offset
+        starts = [each.offset for each in region.initial.filled.maps] if isinstance(region.initial, LaunchValue) else []
+        if Trait.USES_TENSOR_MAP in self._context.operation.traits:
+            if offset not in starts or region.space == "global":
+                raise UndecidedError("the proof under a launch covers only tensor maps in parameters and constants")
+        elif any(isinstance(offset, Term) or -self._access.size < offset - start < MAP_SIZE for start in starts):
+            raise UndecidedError("this may read the bytes of a tensor map, which are opaque")
+        elif isinstance(region.initial, Contents) and region.initial.buffer.maps:
+            raise UndecidedError("this reads a buffer that holds tensor maps, whose bytes are opaque")
 
     def store(self, step: MemoryStore) -> None:
         size = self._access.size // len(step.values)

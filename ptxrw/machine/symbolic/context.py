@@ -7,7 +7,20 @@ from typing import NoReturn
 import numpy as np
 
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Access, Async, Atomic, Barrier, Fence, MbarrierInit, Queue, Step
+from ptxrw.ir.steps import (
+    Access,
+    Async,
+    Atomic,
+    Barrier,
+    Commit,
+    Fence,
+    MbarrierInit,
+    Queue,
+    RegisterFence,
+    ResizeRegisters,
+    Step,
+    Wait,
+)
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.lanes import Flags, broadcast
 from ptxrw.machine.memory.regions import Region
@@ -16,6 +29,7 @@ from ptxrw.machine.symbolic.domain import RelocatableDomain
 from ptxrw.machine.symbolic.paths import CachedOracle, PathConditions
 from ptxrw.machine.symbolic.races import BatchOrder, RegionHistory, SymbolicConflict
 from ptxrw.machine.symbolic.values import Value
+from ptxrw.machine.symbolic.warpgroups import WarpgroupProtocol
 from ptxrw.machine.threads import Threads
 from ptxrw.terms.term import FALSE, TRUE, Term, any_of
 from ptxrw.undecided import UndecidedError
@@ -111,13 +125,16 @@ class SymbolicContext:
     global_histories: dict[Region, RegionHistory]
 
     order: BatchOrder
+    products: WarpgroupProtocol
     paths: PathConditions = field(default_factory=PathConditions)
     _shared_histories: dict[Region, RegionHistory] = field(default_factory=dict)
 
     def history_of(self, region: Region) -> RegionHistory | None:
         """Returns the region's history, or None if its state space cannot have races."""
-        if region.space not in ("shared", "global"):
+        if region.space in ("local", "param", "const"):
             return None
+        if region.space not in ("shared", "global"):
+            raise UndecidedError(f"the proof under a launch does not cover {region.space} memory")
         if self.paths.follows_conditional_barrier:
             raise UndecidedError("this access follows a barrier that is reached only for some data")
         histories = self._shared_histories if region.space == "shared" else self.global_histories
@@ -139,7 +156,19 @@ class SymbolicContext:
                 order.is_complete = False
             case Async(queue) if queue is not Queue.COPY:
                 order.is_complete = False
+            case RegisterFence():
+                self.products.fence(view)
+            case ResizeRegisters():
+                self.products.resize(view, step)
+            case Commit(Queue.MATRIX):
+                self.products.commit(view)
+            case Wait(Queue.MATRIX, pending):
+                order.await_products(view, step, self.products.wait(view, pending))
+                return
         order.synchronisation.step(view, step)
+        if isinstance(step, Async) and step.queue is Queue.MATRIX:
+            self.products.multiply(view)
+            order.note_products(view.lanes)
 
     def conditions(self, view: InstructionView, condition: Term) -> list[Term]:
         """Evaluates a condition in each lane. It is TRUE or FALSE wherever the path or the oracle decides it."""

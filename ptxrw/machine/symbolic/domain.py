@@ -42,7 +42,7 @@ from ptxrw.terms.free import is_unknown
 from ptxrw.terms.normal import Normaliser
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, concat, constant, symbol, undefined
-from ptxrw.terms.walk import is_input, rebuilt, subterms
+from ptxrw.terms.walk import is_input, rebuilt, replaced, subterms
 from ptxrw.undecided import UndecidedError
 
 _MOST_TERMS = 600_000  # that one run may build; with its normal form, each takes about 1 kB
@@ -254,10 +254,19 @@ class RelocatableDomain(SymbolicDomain):
             self._regions[address], self._bases[layout.buffers[name]] = layout.buffers[name], address
 
     def addresses(self, region: Region, offsets: Indices, width: int) -> Lanes:
+        base = self.base_of(region).resized(width)
+        return lanes_from(base + offset for offset in offsets.tolist())
+
+    def base_of(self, region: Region) -> Term:
         if region not in self._bases:
             self._bases[region] = self._new_base(region)
-        base = self._bases[region].resized(width)
-        return lanes_from(base + offset for offset in offsets.tolist())
+        return self._bases[region]
+
+    def in_layout(self, term: Term, region: Region) -> Term:
+        """Returns the term as it is where the executor has put that variable."""
+        (free_bits,) = self.inputs.addresses_in(self.base_of(region))
+        placed = region.base >> _FREE_BITS[region.space] - free_bits.width
+        return self.normaliser(replaced(term, {free_bits: constant(placed, free_bits.width)}))
 
     def _new_base(self, region: Region) -> Term:
         # A variable that the host can name has the same address in both modules.

@@ -6,17 +6,17 @@ are merged. A step whose result would depend on the schedule raises `UndecidedEr
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ptxrw.analysis.control_flow import ControlFlow
-from ptxrw.analysis.liveness import Liveness
+from ptxrw.analysis.liveness import liveness_of
 from ptxrw.budget import Budget
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir import steps
 from ptxrw.ir.effects import Trait
+from ptxrw.ir.matrices import MatMul
 from ptxrw.ir.program import Program, Routine, parameters_of
 from ptxrw.ir.spaces import Window
 from ptxrw.ir.symbols import Callee, Register
@@ -49,7 +49,9 @@ from ptxrw.machine.symbolic.observation import SymbolicObserver
 from ptxrw.machine.symbolic.paths import CachedOracle, Oracle
 from ptxrw.machine.symbolic.races import BatchOrder, RegionHistory
 from ptxrw.machine.symbolic.supported import check_supported
+from ptxrw.machine.symbolic.tiles import TilePlacement
 from ptxrw.machine.symbolic.values import Value, as_term, choose, lanes_from
+from ptxrw.machine.symbolic.warpgroups import WarpgroupProtocol
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import FALSE, Term, constant, symbol
 from ptxrw.terms.walk import inputs
@@ -71,7 +73,7 @@ class SymbolicGrid(Grid):
         self.global_histories: dict[Region, RegionHistory] = {}
         self._domain = RelocatableDomain(oracle.inputs, oracle.normaliser, names)
         self._oracle = CachedOracle(oracle)
-        self._liveness_of = cache(Liveness)
+        self._tiles = TilePlacement(self._domain, self._oracle)
         self._observer = SymbolicObserver()
         settings = Settings(deadline=budget, batch_threads=1, step_limit=_STEP_LIMIT, observers=(self._observer,))
         super().__init__(program, kernel, launch, settings, self._domain)
@@ -80,19 +82,22 @@ class SymbolicGrid(Grid):
     def new_batch(self, state: BatchState) -> Batch:
         order = BatchOrder(state.threads)
         symbolic = SymbolicContext(
-            self._domain, self._oracle, self.side_conditions, self.requirements, self.global_histories, order
+            self._domain,
+            self._oracle,
+            self.side_conditions,
+            self.requirements,
+            self.global_histories,
+            order,
+            WarpgroupProtocol(state.threads),
         )
         self._domain.paths = symbolic.paths
         self._observer.contexts[state.threads] = symbolic
-        return _ForkingBatch(state, self.kernel, self.decoded_routine, self.runtime, symbolic, self._liveness_of)
+        return _ForkingBatch(state, self.kernel, self.decoded_routine, self.runtime, symbolic, self._tiles)
 
     def run(self) -> None:
         super().run()
         if operation := nondeterminism_in(self.reached).get(Nondeterminism.PLACEMENT):
             raise UndecidedError("where a thread runs is not fixed by the launch", operation.line)
-        for decoded in self.reached:
-            if Trait.RESIZES_REGISTERS in decoded.operation.traits:
-                raise UndecidedError("whether setmaxnreg ends depends on the assembler", decoded.operation.line)
 
     @property
     def has_elections(self) -> bool:
@@ -131,18 +136,19 @@ class _ForkingBatch(Batch):
         decode: Callable[[Routine], DecodedRoutine],
         runtime: Runtime,
         symbolic: SymbolicContext,
-        liveness_of: Callable[[ControlFlow], Liveness],
+        tiles: TilePlacement,
     ) -> None:
         super().__init__(state, kernel, decode, runtime)
         self._symbolic, self._paths, self._domain = symbolic, symbolic.paths, symbolic.domain
-        self._liveness_of = liveness_of
         self._joins: list[_JoinPoint] = []
         self._mbarrier_states: dict[Value, tuple[int, int]] = {}  # the address and the phase that each stands for
-        self._concrete_handlers = self.handlers
+        self._concrete_handlers = self.handlers  # which also run the inner steps of asynchronous work
+        self._concrete_handlers |= {MatMul: tiles.multiply, steps.TensorCopy: tiles.copy}
         self.handlers = dict.fromkeys(self.handlers, self._step)
 
     def issue(self, context: InstructionContext) -> None:
         decoded, following = context.decoded, context.operation.position + 1
+        self._symbolic.products.access(context)
         guards = self._symbolic.conditions(context, decoded.guard)
         if all(guard.value is not None for guard in guards):
             holds = may_hold(guards)
@@ -230,7 +236,7 @@ class _ForkingBatch(Batch):
         block = frame.code.flow.block_at(position)
         if position == frame.code.end or position != block.start:
             return lambda _: position != frame.code.end or frame.caller is not None
-        return self._liveness_of(frame.code.flow).live_in(block).__contains__
+        return liveness_of(frame.code.flow).live_in(block).__contains__
 
     def _merged(self, original: Registers, results: list[_ArmResult], is_live: Callable[[Register], bool]) -> Registers:
         merged = self._copy_of(original)

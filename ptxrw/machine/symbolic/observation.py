@@ -60,8 +60,15 @@ class SymbolicObserver(PreconditionChecker):
                     symbolic.requirements.alignments.setdefault((region, access.alignment), view.operation)
         return np.asarray(view.integers(access.address, Purpose.ADDRESS) % access.alignment == 0)
 
+    def completed(self, view: InstructionView) -> None:
+        super().completed(view)
+        if isinstance(step := view.current_step, steps.ResizeRegisters) and step.grows:
+            self.contexts[view.threads].products.has_grown = True
+
     def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
-        self.contexts.pop(threads).order.finish()
+        symbolic = self.contexts.pop(threads)
+        symbolic.products.finish()
+        symbolic.order.finish()
 
     def barrier_completed(self, views: Sequence[InstructionView], step: steps.Barrier) -> None:
         super().barrier_completed(views, step)

@@ -6,9 +6,10 @@ run. (For named barriers, this is the *well-synchronised* property of Sharma, Ba
 that no schedule deadlocks, since this one has not. Where a condition fails, `UndecidedError` is raised.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NoReturn
 
 import numpy as np
@@ -24,6 +25,8 @@ from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.threads import Threads
 from ptxrw.terms.term import Term, constant
 from ptxrw.undecided import UndecidedError
+
+_PRODUCTS_KEPT = 16
 
 
 class _Events:
@@ -137,6 +140,7 @@ class MbarrierPhases:
     def __init__(self, threads: Threads, synchronisation: Synchronisation) -> None:
         self._threads, self._synchronisation = threads, synchronisation
         self._protocols: dict[Mbarrier, _Protocol] = {}
+        self._products: deque[_Phase] = deque(maxlen=_PRODUCTS_KEPT)
         self._publications: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
     def publish(self, view: InstructionView) -> None:
@@ -180,6 +184,11 @@ class MbarrierPhases:
         for protocol in self._protocols.values():
             if protocol.unseen_waits:
                 protocol.converged.times[lanes[protocol.converged.times[lanes] == 0]] = time
+
+    def relay(self, is_issuer: Flags, issued_at: int, waiters: Indices, time: int) -> None:
+        """Notes that lanes have seen the end of a product, which is a signal from all the lanes that began it."""
+        self._products.append(product := _Phase(self._threads))
+        product.signals.times[is_issuer], product.waits.times[waiters] = issued_at, time
 
     def retire(self, view: InstructionView, mbarrier: Mbarrier, lane: int) -> None:
         lanes = np.array([lane])
@@ -252,7 +261,7 @@ class MbarrierPhases:
         Such a signal releases none of the waiter's accesses, so happens-before lacks this edge.
         """
         is_relayed = np.zeros((len(lanes), len(waits.lanes)), np.bool_)
-        for phase in (phase for protocol in self._protocols.values() for phase in protocol.phases):
+        for phase in chain(self._products, *(protocol.phases for protocol in self._protocols.values())):
             if (is_later := (phase.signals.times > waits.times)[waits.lanes]).any():
                 is_relayed |= phase.waits.known_to(lanes, self._synchronisation).any(axis=1)[:, None] & is_later
         return is_relayed

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ptxrw.analysis.control_flow import ControlFlow
-from ptxrw.analysis.liveness import Liveness
+from ptxrw.analysis.liveness import liveness_of
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Assign, Jump, MbarrierTest, Result
 from ptxrw.ir.structure import map_terms, terms_in
@@ -20,8 +20,6 @@ from ptxrw.terms.term import FALSE, TRUE, Term, select, symbol
 from ptxrw.terms.walk import Substitution, inputs
 
 _MOST_RETRIES = 4  # after which the registers must have come to repeat
-
-_liveness_of = lru_cache(maxsize=8)(Liveness)
 
 
 @lru_cache(maxsize=256)
@@ -80,7 +78,7 @@ class _Thread:
 
     def state(self) -> Hashable:
         """Returns the position, with the contents of the live registers."""
-        live = _liveness_of(self._flow).live_at(self._position)
+        live = liveness_of(self._flow).live_at(self._position)
         return self._position, frozenset((register, self._value(content(register))) for register in live)
 
     def _step(self) -> bool:

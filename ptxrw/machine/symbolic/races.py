@@ -13,10 +13,10 @@ from typing import NamedTuple, TypeAlias, cast
 import numpy as np
 
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Access
+from ptxrw.ir.steps import Access, Wait
 from ptxrw.machine.happens_before.clocks import ClockLayer
 from ptxrw.machine.happens_before.synchronisation import Synchronisation
-from ptxrw.machine.lanes import Flags, Indices
+from ptxrw.machine.lanes import Flags, Indices, grouped
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView
 from ptxrw.machine.preconditions import check_remote_access
@@ -85,7 +85,8 @@ class BatchOrder:
         self.is_complete = True  # it lacks no edge that the sanitizer grants, so a conflict is certain to be a race
         self._remote_accesses: dict[tuple[int, int], tuple[int, Operation]] = {}  # the last, by lane and owning block
         self._async_accesses: dict[tuple[int, int, int], Operation] = {}  # by lane, owning block and stamp
-        self._known: set[tuple[int, int, int, ClockLayer]] = set()
+        self._products: dict[int, tuple[Indices, Indices]] = {}  # a warpgroup's lanes and tickets, by its first stamp
+        self._known: set[tuple[int, int, int, int, ClockLayer]] = set()
         self._known_at = 0
 
     def note_shared_access(self, view: InstructionView, access: Access, lane: int, owner: int, stamp: int) -> None:
@@ -108,15 +109,35 @@ class BatchOrder:
             if not self._follow(np.flatnonzero(self.threads.block == owner), lane, stamp, ClockLayer.CAUSAL).any():
                 raise UndecidedError("a block may exit while this still uses its shared memory", operation.line)
 
-    def follows(self, lane: int, other: int, stamp: int, layer: ClockLayer) -> bool:
-        """Says whether the lane's next access happens after that of the other lane with this stamp."""
+    def note_products(self, lanes: Indices) -> None:
+        """Notes that warpgroups have begun a product. Its reads have the stamp of the first lane of each."""
+        for _, rows in grouped(self.threads.warpgroup[lanes]):
+            tickets = self.synchronisation.copies.tickets(lanes[rows], writing=False)
+            self._products[-int(tickets[0])] = lanes[rows], tickets
+
+    def await_products(self, view: InstructionView, step: Wait, completed: Iterable[tuple[Indices, int]]) -> None:
+        """Completes the lanes' own groups. Unlike the sanitizer, it lets the wait order no other access."""
+        self.synchronisation.ordering.now = view.time
+        self.synchronisation.copies.wait(view.lanes, step)
+        for lanes, issued_at in completed:
+            is_member = self.threads.warpgroup == self.threads.warpgroup[lanes[0]]
+            self.mbarriers.relay(is_member, issued_at, lanes, view.time)
+
+    def follows(self, later: "AccessRecord", earlier: "AccessRecord", layer: ClockLayer) -> bool:
+        """Says whether an access that is under way happens after another. A product must do so in all its lanes."""
         if self._known_at != self.synchronisation.ordering.now:
             self._known, self._known_at = set(), self.synchronisation.ordering.now
-        if (key := (lane, other, stamp, layer)) not in self._known and self._follow(*_as_indices(lane), *key[1:]):
+        if (key := (later.lane, later.stamp, earlier.lane, earlier.stamp, layer)) not in self._known:
+            lanes = self._products[later.stamp][0] if later.stamp in self._products else _as_indices(later.lane)[0]
+            if not np.all(self._follow(lanes, earlier.lane, earlier.stamp, layer)):
+                return False
             self._known.add(key)
-        return key in self._known
+        return True
 
     def _follow(self, lanes: Indices, other: int, stamp: int, layer: ClockLayer) -> Flags:
+        if stamp in self._products:  # it is one operation, so any of its lanes can wait for it
+            is_complete = self.synchronisation.copies.completed_for(np.reshape(lanes, (-1, 1)), *self._products[stamp])
+            return np.asarray(is_complete.any(axis=1))
         if stamp < 0:
             return self.synchronisation.copies.completed_for(lanes, *_as_indices(other, -stamp), layer=layer)
         return self.synchronisation.ordering.knows(lanes, *_as_indices(other, stamp), layer=layer)
@@ -137,9 +158,9 @@ class AccessRecord(NamedTuple):
         if earlier.order is not self.order:
             return False
         if self.proxy and not earlier.proxy and earlier.kind != READ:
-            return self.order.follows(self.lane, earlier.lane, earlier.stamp, self.proxy)
+            return self.order.follows(self, earlier, self.proxy)
         is_own = earlier.lane == self.lane and earlier.stamp > 0
-        return is_own or self.order.follows(self.lane, earlier.lane, earlier.stamp, ClockLayer.CAUSAL)
+        return is_own or self.order.follows(self, earlier, ClockLayer.CAUSAL)
 
     def described(self) -> ConflictingAccess:
         verb = "reads" if self.kind == READ else "writes" if isinstance(self.kind, StoredValue) else "updates"

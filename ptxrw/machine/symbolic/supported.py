@@ -4,6 +4,7 @@ import numpy as np
 
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir import steps
+from ptxrw.ir.matrices import MatMul, Redistribute
 from ptxrw.ir.symbols import Callee
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.lanes import Indices
@@ -17,7 +18,12 @@ from ptxrw.machine.symbolic.polling import only_delays
 from ptxrw.terms.term import Term
 from ptxrw.undecided import UndecidedError
 
-_QUEUES = (steps.Queue.COPY, steps.Queue.BULK, steps.Queue.REMOTE)
+_QUEUES = (steps.Queue.COPY, steps.Queue.BULK, steps.Queue.REMOTE, steps.Queue.MATRIX)
+_STEPS = (
+    steps.MemoryStep | steps.AsynchronousStep | steps.StackStep | steps.ControlStep
+    | steps.Exchange | steps.Barrier | steps.Fence | steps.RegisterFence | steps.ResizeRegisters
+    | MatMul | Redistribute
+)  # fmt: skip
 
 
 def check_supported(paths: PathConditions, view: InstructionView, step: steps.Step) -> None:
@@ -27,7 +33,9 @@ def check_supported(paths: PathConditions, view: InstructionView, step: steps.St
             raise UndecidedError(f"{special.name} is not fixed by the launch")
         case steps.Exchange(members=None):
             raise UndecidedError("which lanes take part here depends on the schedule")
-        case _ if isinstance(step, steps.AsynchronousStep):
+        case _ if not isinstance(step, _STEPS):
+            raise UndecidedError(f"the proof under a launch does not cover {view.operation.kind}")
+        case _ if isinstance(step, steps.AsynchronousStep | steps.RegisterFence | steps.ResizeRegisters):
             _check_asynchronous(paths, view, step)
         case steps.Call(Callee(name)) if name != "__assertfail" and view.program.routine_called(name) is None:
             raise UndecidedError(f"the proof under a launch does not cover calls to {name}")
@@ -45,7 +53,7 @@ def check_supported(paths: PathConditions, view: InstructionView, step: steps.St
 
 def _check_asynchronous(paths: PathConditions, view: InstructionView, step: steps.Step) -> None:
     if paths.arms or paths.follows_conditional_barrier:
-        raise UndecidedError("the data decides whether this asynchronous step happens")
+        raise UndecidedError("the data decides whether this step of a protocol happens")
     match step:
         case steps.MbarrierUpdate(pending=Term()):
             raise UndecidedError("the count that this arrival finds depends on the schedule")

@@ -15,7 +15,7 @@ from ptxrw.machine.kernels import settable_variables, slots_of
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.observer import Observer
 from ptxrw.machine.settings import Choices
-from ptxrw.proof.problem import Candidate, Problem, with_bits_of_first
+from ptxrw.proof.problem import Candidate, Problem, arguments_for_second, with_bits_of_first
 from ptxrw.sanitizer.defects import Defect
 from ptxrw.sanitizer.execution import Execution, KernelRuns, Output
 from ptxrw.sanitizer.undefined_behaviour import certain_defects
@@ -63,7 +63,8 @@ def on_both_sides(problem: Problem, launch: Launch) -> Candidate:
     """Gives B the input of a launch of A, in the shape of B's own launch."""
     other = problem.second.launch or replace(launch, kernel=problem.second.kernel.name)
     blocks = launch.only_blocks if problem.has_one_shape else other.only_blocks
-    other = replace(other, args=(*launch.args, *other.args[len(launch.args) :]), globals=launch.globals)
+    args = arguments_for_second(launch.args, *problem.sides)
+    other = replace(other, args=(*args, *other.args[len(args) :]), globals=launch.globals)
     if len(launch.args) > len(parameters_of(problem.second.kernel)):  # unused, so B's list ends before them
         other = replace(other, args=other.args[: len(parameters_of(problem.second.kernel))])
     other = with_bits_of_first(other, *problem.sides)

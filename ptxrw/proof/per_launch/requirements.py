@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ptxrw.machine.memory.layout import DYNAMIC_SHARED_ALIGNMENT
 from ptxrw.machine.symbolic.context import UNORDERED, AccessRequirements
 from ptxrw.machine.symbolic.execution import SymbolicGrid
 from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT
@@ -65,3 +66,6 @@ def assumptions_of(first: SymbolicGrid, second: SymbolicGrid) -> Iterator[str]:
         yield "no result or fault depends on where a state space lies among generic addresses"
     if any(grid.has_elections for grid in grids):
         yield "an election picks the lowest lane, as the hardware does"
+    dynamic = (grid.memory.layout.dynamic_shared for grid in grids)
+    if (alignment := max((region.alignment for region in dynamic if region), default=0)) > DYNAMIC_SHARED_ALIGNMENT:
+        yield f"dynamic shared memory is aligned to {alignment:,} bytes, as it is with no static variable before it"
