@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import tensor_kernels as tk
 from support.kernels import CORPUS, kernel
 from support.launches import buffer, launch
 from support.programs import program_of
@@ -39,6 +40,18 @@ def run(gpu, assembler):
 
 def words(outcome):
     return outcome.buffers["arg0"].to_array().tolist()
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_tensor_map_is_encoded(gpu, assembler, is_held):
+    if gpu.device.capability < 90:
+        pytest.skip("tensor maps need sm_90")
+    body = f"{tk.FILL} {tk.store()} {tk.DRAIN}"
+    header = ("u64 map", tk.BY_ADDRESS) if is_held else ()
+    given = tk.tensor_launch({"buffer": "u8", "holds": [tk.tensor_map()]} if is_held else None)
+    outcome = gpu.run(program_of(tk.tensor_kernel(body, *header, target="sm_90")), given, assembler)
+    tensor = outcome.buffers["arg0.0" if is_held else "arg0"].to_array().reshape(32, 32)
+    assert tensor[:8, :16].ravel().tolist() == list(range(128))
 
 
 def test_globals_and_a_struct(run):

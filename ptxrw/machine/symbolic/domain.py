@@ -24,6 +24,7 @@ from ptxrw.machine.symbolic.inputs import (
     elements_of,
     is_input_slice,
     pieces_of,
+    tensors_named_in,
 )
 from ptxrw.machine.symbolic.paths import PathConditions
 from ptxrw.machine.symbolic.values import (
@@ -174,7 +175,10 @@ class SymbolicDomain(Domain):
             case None:
                 return TermBytes(_UNKNOWN_UNIT, self._undefined_unit)
             case Contents() as contents:
-                return TermBytes(contents.buffer.type.size, elements_of(contents))
+                storage = TermBytes(contents.buffer.type.size, elements_of(contents))
+                for offset, address in tensors_named_in(contents):
+                    storage.put(offset, address.width // 8, address)
+                return storage
             case LaunchValue(filled):
                 storage = TermBytes(1, lambda _: 0)
                 owner = self._argument_names[region.name] if region.space == "param" else region.name

@@ -8,8 +8,9 @@ from ptxrw.ir.program import Program, Routine, parameters_of
 from ptxrw.ir.spaces import ADDRESS_WIDTH
 from ptxrw.launch import AnyValue, Argument, Array, Bits, Buffer, Launch, Patch, Pointer, Scalar, Struct
 from ptxrw.launch.contents import Contents
-from ptxrw.launch.model import argument_name, with_buffers
+from ptxrw.launch.model import argument_name, maps_in, with_buffers
 from ptxrw.launch.parameters import Filled, Free, Known, fill_globals, fill_parameters
+from ptxrw.launch.tensor_maps import MAP_SIZE
 from ptxrw.machine.kernels import settable_variables, slots_of
 from ptxrw.machine.memory.regions import AREAS
 from ptxrw.machine.symbolic.values import Value, as_term
@@ -111,6 +112,16 @@ def elements_of(contents: Contents) -> Callable[[int], Value]:
     return element
 
 
+def tensors_named_in(contents: Contents) -> Iterator[tuple[int, Term]]:
+    """Yields the offset of each tensor map that the buffer holds, and the address with which that map starts."""
+    for index, (name, held) in enumerate(maps_in(contents.buffer, contents.name).items()):
+        yield index * MAP_SIZE, _address_of(held.start(name))
+
+
+def _address_of(pointer: Pointer) -> Term:
+    return symbol(BufferAddress(pointer.buffer), ADDRESS_WIDTH) + pointer.byte_offset
+
+
 def _patched_elements(buffer: Buffer) -> dict[int, int]:
     return {patch.index + step: bits for patch in buffer.patches for step, bits in enumerate(patch.elements)}
 
@@ -123,8 +134,8 @@ def pieces_of(owner: str, filled: Filled) -> Iterator[tuple[int, Term]]:
                 yield piece.offset, constant(bits, 8 * piece.size)
             case Free():
                 yield piece.offset, symbol(FreeScalar(owner, piece.offset), 8 * piece.size)
-            case Pointer(buffer, byte_offset):
-                yield piece.offset, symbol(BufferAddress(buffer), ADDRESS_WIDTH) + byte_offset
+            case Pointer() as pointer:
+                yield piece.offset, _address_of(pointer)
 
 
 def scalar_of(owner: str, filled: Filled) -> Term:
