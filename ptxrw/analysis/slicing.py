@@ -31,6 +31,7 @@ from ptxrw.ir.steps import (
 )
 from ptxrw.ir.structure import accesses_in, flattened, terms_in
 from ptxrw.ir.symbols import Register, content
+from ptxrw.ir.tensor_memory import TmemLoad, TmemStep, TmemStore
 from ptxrw.terms.term import FALSE, Term
 from ptxrw.terms.walk import Substitution, inputs
 
@@ -144,6 +145,10 @@ def shaping_terms(step: Step) -> list[Term]:
             terms = [index]
         case Allocate(size=size):
             terms = [size]
+        case TmemLoad(address) | TmemStore(address):
+            terms = [address]
+        case _ if isinstance(step, TmemStep):
+            terms = [term for _, term in terms_in(step)]
         case _:
             terms = []
     return [term for term in terms if term is not None]

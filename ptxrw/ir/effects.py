@@ -47,6 +47,8 @@ class Trait(Flag):
     USES_HANDLE = auto()  # of a texture, a surface or a tensor map, which only the host can make
     READS_TEXTURE = auto()  # or a surface, which may lie in any buffer
     ONLY_WRITES_REGISTERS = auto()  # even where it is opaque, so a search for hazards can go on past it
+    USES_TMEM = auto()  # tensor memory
+    FENCES_TMEM = auto()  # it orders work on tensor memory with the synchronisation of threads
     USES_CLUSTER = auto()  # it is written for a cluster of several blocks
     CLUSTER_ADDRESS = auto()  # it uses or makes a shared address that may lie in another block
     REMAPS_ADDRESS = auto()  # it makes one

@@ -8,15 +8,16 @@ an accumulator is one element.
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from ptxrw.ir.arithmetic import ones_in, saturated
+from ptxrw.ir.arithmetic import chosen, ones_in, saturated
 from ptxrw.records import record
 from ptxrw.terms import floats
 from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.floats import Integers, Rounding
-from ptxrw.terms.term import TRUE, Term
+from ptxrw.terms.term import TRUE, Term, constant
 
 TILE_UNIT = 16  # bytes, in which a tile in shared memory is laid out and swizzled
 DESCRIPTOR_REACH = 1 << 18  # the shared addresses that a matrix descriptor can name
+_LINE_SIZES = (TILE_UNIT, 128, 64, 32)  # by the swizzle mode of a descriptor
 
 
 @record
@@ -102,6 +103,14 @@ class SharedTile:
     swizzle: Term  # the length of a line: 32, 64 or 128, or `TILE_UNIT` for no swizzle
     base_offset: Term  # the line of the swizzle's pattern at which the tile starts, which is a count of lines
     transposed_size: int | None = None  # of an element, if neighbours in memory are neighbours in a column
+    swizzled_units: int = 1  # that stay together. With two, a core matrix has only four lines
+
+    @classmethod
+    def described_by(cls, descriptor: Term, rows: int, row_size: int, transposed_size: int | None) -> "SharedTile":
+        """Decodes the fields that the matrix descriptors of Hopper and of Blackwell have in common."""
+        start, leading, stride = (descriptor.bits(low, 14).resized(32) * TILE_UNIT for low in (0, 16, 32))
+        swizzle = chosen(descriptor.bits(62, 2), [constant(size, 32) for size in _LINE_SIZES])
+        return cls(rows, row_size, start, leading, stride, swizzle, descriptor.bits(49, 3).resized(32), transposed_size)
 
 
 Factor: TypeAlias = Fragment | SharedTile

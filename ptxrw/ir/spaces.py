@@ -22,7 +22,7 @@ WINDOW_SIZE = 1 << 32
 BLOCK_SHARED_STRIDE = 1 << 24
 
 
-Space: TypeAlias = Literal["generic", "global", "shared", "local", "const", "param"]
+Space: TypeAlias = Literal["generic", "global", "shared", "local", "const", "param", "tensor"]
 
 
 ADDRESS_WIDTH = 64

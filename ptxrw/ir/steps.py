@@ -19,6 +19,7 @@ from typing import Literal, TypeAlias
 from ptxrw.ir.matrices import MatMul, Redistribute
 from ptxrw.ir.spaces import ADDRESS_WIDTH, Space, lies_in
 from ptxrw.ir.symbols import Callee, Register, Special, Variable
+from ptxrw.ir.tensor_memory import TmemStep
 from ptxrw.ir.tensors import TensorMode
 from ptxrw.records import record
 from ptxrw.terms.term import TRUE, Term, any_of
@@ -216,6 +217,8 @@ class Queue(Enum):
     REMOTE = auto()  # single stores and reductions
     MATRIX = auto()  # products by a warpgroup
     TENSOR_CORE = auto()  # products and copies into tensor memory
+    TMEM_LOAD = auto()
+    TMEM_STORE = auto()
 
     @property
     def uses_async_proxy(self) -> bool:
@@ -363,5 +366,15 @@ StackStep: TypeAlias = Allocate | SaveStack | RestoreStack
 ControlStep: TypeAlias = Jump | Call | Leave
 TileStep: TypeAlias = MatMul | Redistribute | RegisterFence | ResizeRegisters | TensorCopy | MapUpdate
 Step: TypeAlias = (
-    Assign | Sample | MemoryStep | AsynchronousStep | StackStep | ControlStep | Exchange | Barrier | Fence | TileStep
+    Assign
+    | Sample
+    | MemoryStep
+    | AsynchronousStep
+    | StackStep
+    | ControlStep
+    | Exchange
+    | Barrier
+    | Fence
+    | TileStep
+    | TmemStep
 )

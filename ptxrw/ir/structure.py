@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar, cast
 
-from ptxrw.ir import matrices, steps
+from ptxrw.ir import matrices, steps, tensor_memory
 from ptxrw.ir.symbols import Symbol
 from ptxrw.ir.types import Type
 from ptxrw.terms.term import Term
@@ -68,7 +68,9 @@ def accesses_in(step: steps.Step) -> list[steps.Access]:
 
 
 def _is_step_record(part: object) -> bool:
-    return type(part).__module__ in (steps.__name__, matrices.__name__) and hasattr(part, "__match_args__")
+    return type(part).__module__ in (steps.__name__, matrices.__name__, tensor_memory.__name__) and hasattr(
+        part, "__match_args__"
+    )
 
 
 def outline(part: object, key_of: Callable[[Symbol | Term], Hashable]) -> Hashable:

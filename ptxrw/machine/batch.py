@@ -20,6 +20,7 @@ from ptxrw.machine.runtime import Runtime
 from ptxrw.machine.scheduler import LaneGroup, Scheduler
 from ptxrw.machine.specials import clock_value, steady_value
 from ptxrw.machine.sync.deadlock import LivelockDetector, SyncState
+from ptxrw.machine.tensor_memory.handlers import tensor_memory_handlers
 from ptxrw.machine.tensors.copies import copy_tensor, update_map
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import TRUE
@@ -66,6 +67,7 @@ class Batch:
             steps.Leave: self._leave,
             steps.Fence: lambda context, step: True,  # every access takes effect at once, so only observers care
         }
+        self.handlers |= tensor_memory_handlers(self.sync.columns)
         self._engine = engine = AsyncEngine(state, self.handlers)
         self.handlers |= {steps.Async: engine.start, steps.Commit: engine.commit, steps.Wait: engine.wait}
         threads = state.threads
@@ -88,7 +90,7 @@ class Batch:
             if scheduler.parked and self.state.settings.takes_turns and livelock.has_polled_long():
                 self.polls_global_memory = self.has_yielded = True
                 return False
-            for waiting in (sync.exchanges, sync.barriers, sync.cluster_barrier, sync.register_pools):
+            for waiting in (sync.exchanges, sync.barriers, sync.cluster_barrier, sync.register_pools, sync.columns):
                 self.resume_all(waiting.release())
             has_landed = not scheduler.has_work and self._engine.land_next()
             scheduler.unpark()

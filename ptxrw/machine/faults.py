@@ -22,6 +22,7 @@ class FaultKind(StrEnum):
     BARRIER = "bad barrier"
     MBARRIER = "bad mbarrier operation"
     TENSOR_COPY = "bad tensor copy"
+    TENSOR_MEMORY = "bad use of tensor memory"
     BAD_TARGET = "bad branch or call target"
     REGISTERS = "bad change of the number of registers"
     TRAP = "trap"

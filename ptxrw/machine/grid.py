@@ -187,6 +187,7 @@ class Grid:
 
     def _finishes(self, batch: Batch) -> bool:
         if batch.run():
+            batch.sync.columns.check_at_exit()
             for observer in self.settings.observers:
                 observer.ended(batch.state.threads, batch.sync.mbarriers.objects.values())
             batch.handlers.clear()  # they refer to the batch, and the cycle would keep its registers in memory

@@ -1,6 +1,7 @@
 """The steps on whole tiles. Their handlers gather the tiles of all groups of threads, and scatter the results."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -19,6 +20,7 @@ from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import TRUE, constant
 
 TILE_ACCESS = Access("shared", constant(0, ADDRESS_WIDTH), 0, TILE_UNIT, within_block=True)
+_PEER_ACCESS = replace(TILE_ACCESS, within_block=False)
 _WORD_SIZE = 4
 _CACHED_CELLS = 1 << 16
 _GATHERING_WORK, _VALUE_WORK, _CELL_WORK = 15, 0.5, 0.003
@@ -96,24 +98,39 @@ def _sources(layout: FragmentLayout, groups: int) -> Indices:
     return sources
 
 
-def read_tiles(leaders: InstructionContext, step: Step, tile: SharedTile, readers: Indices | None = None) -> Tiles:
-    """Reads a tile for each lane. If there are `readers`, those lanes of the batch share its rows equally instead."""
+def read_tiles(
+    leaders: InstructionContext,
+    step: Step,
+    tile: SharedTile,
+    readers: Indices | None = None,
+    ranks: Indices | None = None,
+) -> Tiles:
+    """Reads a tile for each lane. If there are `readers`, those lanes of the batch share its rows equally instead.
+
+    Each tile lies in its lane's own block, unless there are `ranks`.
+    """
     addresses = unit_addresses(leaders, tile)
     size, count = tile.transposed_size or _WORD_SIZE, len(addresses)
-    cells = np.stack(_read_units(leaders, step, addresses, readers, size), axis=-1).reshape(*addresses.shape, -1)
+    cells = np.stack(_read_units(leaders, step, addresses, readers, size, ranks), axis=-1).reshape(*addresses.shape, -1)
     return Tiles((cells.swapaxes(2, 3) if tile.transposed_size else cells).reshape(count, tile.rows, -1), 8 * size)
 
 
 def _read_units(
-    leaders: InstructionContext, step: Step, addresses: Indices, readers: Indices | None, size: int
+    leaders: InstructionContext,
+    step: Step,
+    addresses: Indices,
+    readers: Indices | None,
+    size: int,
+    ranks: Indices | None = None,
 ) -> list[Lanes]:
     """Returns the parts of that size of every unit."""
-    addresses = addresses + leaders.threads.rank[leaders.lanes][:, None, None] * BLOCK_SHARED_STRIDE
+    access, ranks = (TILE_ACCESS, leaders.threads.rank[leaders.lanes]) if ranks is None else (_PEER_ACCESS, ranks)
+    addresses = addresses + ranks[:, None, None] * BLOCK_SHARED_STRIDE
     reading = leaders.narrowed(np.arange(len(addresses)).repeat(addresses[0].size))
     if readers is not None:
         reading.lanes = readers.repeat(addresses.size // len(readers))
     request = AccessRequest("shared", addresses.ravel().view(np.uint64), TILE_UNIT, TILE_UNIT, writes=False)
-    return transfers.read(reading, step, TILE_ACCESS, request, TILE_UNIT // size)
+    return transfers.read(reading, step, access, request, TILE_UNIT // size)
 
 
 def _readers(groups: ThreadGroups, *, is_left: bool) -> Indices | None:

@@ -41,6 +41,7 @@ class TileProduct:
     addend: Tiles
     negates: bool = False
     metadata: Tiles | None = None
+    scales: tuple[Tiles, ...] = ()  # those of the left factor and of the right one, if the dot product has any
 
     @property
     def multiplications(self) -> int:
@@ -59,16 +60,16 @@ def _piece_width(dot: Dot) -> int:
 
 def as_term(product: TileProduct) -> tuple[Term, Callable[[Term], Lanes]]:
     """Returns the term for an element of the result, and the values of its inputs with a lane for each element."""
-    factors = (product.left, product.right, *([product.metadata] if product.metadata else []))
+    factors = (product.left, product.right, *product.scales, *([product.metadata] if product.metadata else []))
     sizes = tuple((each.cells.shape[-1], each.width) for each in factors)
-    shape = product.addend.cells.shape
+    shape, of_columns = product.addend.cells.shape, (1, 3) if product.scales else (1,)
 
     def value_of(term: Term) -> Lanes:
         if term.attribute == "addend":
             return product.addend.cells.ravel()
         factor, index = term.attribute
         cells = factors[factor].cells[:, :, index]
-        return np.broadcast_to(cells[:, None] if factor == 1 else cells[:, :, None], shape).ravel()
+        return np.broadcast_to(cells[:, None] if factor in of_columns else cells[:, :, None], shape).ravel()
 
     return _element(product.dot, product.addend.width, sizes, negates=product.negates), value_of
 
@@ -80,6 +81,9 @@ def _element(dot: Dot, width: int, sizes: tuple[tuple[int, int], ...], *, negate
         _joined([symbol((factor, index), cell) for index in range(count)], word)
         for factor, (count, cell) in enumerate(sizes)
     )
+    scales: list[list[Term]] = [[], []]
+    if isinstance(dot, DotProduct) and dot.scale is not None:
+        scales, metadata = [[each.resized(word)] for (each,) in metadata[:2]], metadata[2:]
     if metadata:
         pieces = [piece for each in column for piece in each.split(_piece_width(dot))]
         indices = enumerate(concat(metadata[0]).split(_INDEX_BITS))
@@ -87,7 +91,7 @@ def _element(dot: Dot, width: int, sizes: tuple[tuple[int, int], ...], *, negate
     if negates:
         assert isinstance(dot, DotProduct)
         row = [each ^ sign_bits(dot.left, word) for each in row]
-    return dot.term(symbol("addend", width), row, column)
+    return dot.term(symbol("addend", width), row + scales[0], column + scales[1])
 
 
 def _joined(cells: list[Term], width: int) -> list[Term]:
@@ -103,16 +107,24 @@ def on_numbers(product: TileProduct) -> Lanes:
         assert isinstance(dot, DotProduct)
         left = Tiles(left.cells ^ np.uint64(sign_bits(dot.left, left.width)), left.width)
     rows = unpacked(*left, _element_width(dot))
+    scales = []
+    if product.scales:
+        of_rows, of_columns = (each.cells.transpose(2, 0, 1) for each in product.scales)
+        scales = [of_rows[..., None], of_columns[:, :, None]]
     if product.metadata is not None:
         columns = _selected(right, product.metadata, dot)
         if isinstance(dot, IntegerDot):
             return _accumulated(
                 dot, (_integers(rows, dot.left)[:, :, None] * _integers(columns, dot.right)).sum(-1), addend
             )
-        return on_elements(dot, rows.transpose(2, 0, 1)[..., None], columns.transpose(3, 0, 1, 2), addend)
+        return on_elements(dot, rows.transpose(2, 0, 1)[..., None], columns.transpose(3, 0, 1, 2), addend, scales)
     columns = unpacked(*right, _element_width(dot))
     if isinstance(dot, IntegerDot):
         return _accumulated(dot, _integer_product(dot, rows, columns), addend)
+    if scales:
+        return on_elements(
+            dot, rows.transpose(2, 0, 1)[..., None], columns.transpose(2, 0, 1)[:, :, None], addend, scales
+        )
     exact = exact_product(dot, rows, columns, addend)
     return _float_product(dot, rows, columns, addend) if exact is None else exact
 
@@ -125,7 +137,7 @@ def without_signs(product: TileProduct) -> TileProduct:
         Tiles(tiles.cells & ~np.uint64(sign_bits(element, tiles.width)), tiles.width)
         for tiles, element in ((product.left, dot.left), (product.right, dot.right), (product.addend, dot.result))
     )
-    return TileProduct(dot, left, right, addend, metadata=product.metadata)
+    return TileProduct(dot, left, right, addend, metadata=product.metadata, scales=product.scales)
 
 
 def _float_product(dot: DotProduct, rows: Lanes, columns: Lanes, addend: Lanes) -> Lanes:

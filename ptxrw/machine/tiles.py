@@ -28,12 +28,14 @@ def unit_addresses(view: InstructionView, tile: SharedTile) -> Indices:
         along, across = leading, stride
     else:
         along, across = np.where(is_plain, stride, leading), np.where(is_plain, leading, stride)
-    line_starts = start + line // _CORE_LINES * across + line % _CORE_LINES * swizzle
+    together, core_lines = tile.swizzled_units, _CORE_LINES // tile.swizzled_units
+    line_starts = start + line // core_lines * across + line % core_lines * swizzle
     if tile.transposed_size is None:  # a swizzled row goes on past the end of its line
         addresses = line_starts + unit * np.where(is_plain, along, TILE_UNIT)
     else:
         addresses = line_starts + (unit // units_in_line * along + unit % units_in_line * TILE_UNIT)
-    swizzled: Indices = addresses ^ (addresses // _PATTERN_LINE - base & units_in_line - 1) * TILE_UNIT
+    pattern_line = addresses // _PATTERN_LINE - base & units_in_line // together - 1
+    swizzled: Indices = addresses ^ pattern_line * (together * TILE_UNIT)
     return swizzled & DESCRIPTOR_REACH - 1
 
 

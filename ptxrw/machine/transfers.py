@@ -53,7 +53,7 @@ def _part_for(values: Lanes, target: ResolvedAccess) -> Lanes:
     return broadcast(values if target.rows is None else picked(values, target.rows), len(target.offsets))
 
 
-def _account_for(
+def account_for(
     context: InstructionContext,
     step: Step,
     access: Access,
@@ -66,7 +66,7 @@ def _account_for(
     state.domain.work += _ACCESS_WORK + len(offsets) * size * _BYTE_WORK
     if not state.listeners.accessed:
         return
-    if region.space in ("shared", "global"):  # only these are checked for races
+    if region.space in ("shared", "global", "tensor"):  # only these are checked for races
         observing = _OBSERVED_ACCESS_WORK + len(offsets) * size * _OBSERVED_BYTE_WORK
         state.domain.work += state.listeners.access_price * observing
     lanes = context.lanes if target.rows is None else context.lanes[target.rows]
@@ -94,7 +94,7 @@ def read(
     resolved, parts = context.resolve(request), []
     for target in resolved:
         parts.append(_elements(target, request.size // count, count))
-        _account_for(context, step, access, request.size, target, read=parts[-1])
+        account_for(context, step, access, request.size, target, read=parts[-1])
     return parts[0] if len(parts) == 1 else [_joined(resolved, element) for element in zip(*parts, strict=True)]
 
 
@@ -107,7 +107,7 @@ def write(
         for index, part in enumerate(parts):
             target.storage.store(target.offsets[order] + index * size, size, part[order])
         context.note_change(private=target.region.space == "local")
-        _account_for(context, step, access, request.size, target, written=parts)
+        account_for(context, step, access, request.size, target, written=parts)
 
 
 def load(context: InstructionContext, step: MemoryLoad) -> bool:
@@ -149,7 +149,5 @@ def _update(context: InstructionContext, step: Atomic, target: ResolvedAccess) -
     new = new_values(np.arange(len(rows)), old)
     if (target.storage.load(target.offsets[state.lane_order], size) != old).any():
         context.note_change()
-    _account_for(
-        context, step, step.access, size, target, read=[old[state.lane_order]], written=[new[state.lane_order]]
-    )
+    account_for(context, step, step.access, size, target, read=[old[state.lane_order]], written=[new[state.lane_order]])
     return old[state.lane_order]

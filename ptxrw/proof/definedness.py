@@ -12,6 +12,7 @@ _RACE_RULES = {
     DefectKind.GLOBAL_RACE: "global-race",
     DefectKind.COPY_RACE: "async-copy-race",
     DefectKind.TILE_IN_USE: "missing-async-wait",
+    DefectKind.TENSOR_MEMORY_RACE: "tensor-memory-race",
     DefectKind.MISSING_PROXY_FENCE: "missing-proxy-fence",
 }
 # These are races only where they name the accesses. Otherwise they are hangs.

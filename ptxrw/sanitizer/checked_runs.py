@@ -51,6 +51,7 @@ from ptxrw.sanitizer.schedules import telling_schedules
 from ptxrw.sanitizer.store_numbers import StoreNumbers
 from ptxrw.sanitizer.survey import GridSurvey, SurveyFocus
 from ptxrw.sanitizer.tensor_maps import TensorMapChecker
+from ptxrw.sanitizer.tensor_memory import TensorMemoryChecker
 from ptxrw.sanitizer.uninitialised import UninitialisedChecker
 from ptxrw.sanitizer.warpgroups import WarpgroupChecker
 from ptxrw.undecided import Cause, Undecided, UndecidedError
@@ -246,13 +247,17 @@ class _Runner:
         maps = TensorMapChecker()
         checkers += [maps] if self._has(Trait.USES_TENSOR_MAP) else []
         warpgroups, held = WarpgroupChecker(), HeldRegisterChecker()
-        checkers += [warpgroups, held] if self._has(Trait.HOLDS_REGISTERS | Trait.RESIZES_REGISTERS) else []
+        checkers += [warpgroups] if self._has(Trait.HOLDS_REGISTERS | Trait.RESIZES_REGISTERS) else []
+        checkers += [held] if self._has(Trait.HOLDS_REGISTERS) and self._has(Trait.MATRIX_PRODUCT) else []
+        tensor_memory = TensorMemoryChecker()
+        checkers += [tensor_memory] if self._has(Trait.USES_TMEM) else []
         run = self.run(launch, checked.gaps, *checkers, _OpaqueRecorder(checked.opaque), host=host)
         self._learn_from(races)
         checked.opaque += host.answered
         checked.gaps += races.gaps
         checked.defects += [*phases.defects, *races.defects, *convergence.defects, *maps.defects]
         checked.defects += [*warpgroups.defects, *held.defects]
+        checked.defects += tensor_memory.defects
         checked.defects += early_reads.defects if run and not run.fault else []
         checked.defects = preconditions.merged_with(checked.defects, run.fault if run else None)
         checked.fault = fault = None if run is None else run.fault

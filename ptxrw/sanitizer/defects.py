@@ -36,6 +36,9 @@ class DefectKind(Enum):
     BAD_TENSOR_COPY = auto()
     TENSOR_OVERHANG = auto()  # a store writes past the end of a tensor's row
     MISSING_MAP_FENCE = auto()
+    TENSOR_MEMORY = auto()  # it is leaked, not allocated or out of reach
+    TENSOR_MEMORY_RACE = auto()
+    MISSING_TMEM_FENCE = auto()
     PRECONDITION = auto()  # one that no other kind covers
 
 

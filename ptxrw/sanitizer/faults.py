@@ -1,6 +1,7 @@
 """Turns the fault that ends a run into a defect."""
 
 from ptxrw.ir.steps import Barrier, Exchange, ResizeRegisters, Step
+from ptxrw.ir.tensor_memory import TmemAllocate
 from ptxrw.machine.faults import Fault, FaultKind
 from ptxrw.machine.threads import index_text
 from ptxrw.sanitizer.defects import MOST_RELATED, Defect, DefectKind
@@ -15,6 +16,7 @@ _DEFECTS = {
     FaultKind.MBARRIER: (DefectKind.MBARRIER, "this use of an mbarrier is undefined"),
     FaultKind.TENSOR_COPY: (DefectKind.BAD_TENSOR_COPY, "this tensor copy is undefined"),
     FaultKind.REGISTERS: (DefectKind.REGISTER_POOL, "this changes the number of registers in the wrong direction"),
+    FaultKind.TENSOR_MEMORY: (DefectKind.TENSOR_MEMORY, "this misuses tensor memory"),
     FaultKind.BAD_TARGET: (DefectKind.BAD_TARGET, "this call or branch has no valid target"),
 }
 
@@ -28,7 +30,8 @@ def defect_of(fault: Fault, mbarriers: MbarrierChecker) -> Defect | None:
     kind, headline = _DEFECTS[fault.kind]
     counting = (place for mbarrier in mbarriers.overfull for place in mbarriers.contributors(mbarrier))
     related = [(operation, note) for operation, note in counting if operation is not fault.operation]
-    subject = "it " if fault.message.startswith(("reads", "writes", "copies", "frees", "arrives", "calls")) else ""
+    has_verb = fault.message.startswith(("reads", "writes", "copies", "frees", "arrives", "calls"))
+    subject = "it " if has_verb or fault.kind is FaultKind.TENSOR_MEMORY else ""
     message = f"{headline}. In {fault.culprit}, {subject}{fault.message}."
     return Defect(kind, fault.operation, message, tuple(related[:MOST_RELATED]), address=fault.address)
 
@@ -50,6 +53,8 @@ def _deadlock_cause(awaited: Step | None) -> tuple[DefectKind, str]:
             return DefectKind.DIVERGENT_BARRIER, "only part of a warpgroup reaches this product"
         case Exchange():
             return DefectKind.MEMBER_MASK, "the member mask names lanes that never reach this instruction"
+        case TmemAllocate():
+            return DefectKind.TENSOR_MEMORY, "this allocation of tensor memory waits for ever"
         case Barrier():
             return DefectKind.DIVERGENT_BARRIER, "not all the threads that this barrier waits for reach it"
     return DefectKind.DEADLOCK, "this loop never ends"

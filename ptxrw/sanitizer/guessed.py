@@ -42,6 +42,7 @@ _SMALL_SIZE = 5
 _COOPERATION = (
     *(DefectKind.SHARED_RACE, DefectKind.COPY_RACE, DefectKind.TILE_IN_USE, DefectKind.MISSING_PROXY_FENCE),
     *(DefectKind.DIVERGENT_BARRIER, DefectKind.MEMBER_MASK, DefectKind.MBARRIER, DefectKind.DEADLOCK),
+    *(DefectKind.TENSOR_MEMORY, DefectKind.TENSOR_MEMORY_RACE, DefectKind.MISSING_TMEM_FENCE),
     DefectKind.MBARRIER_PARITY,
     *(DefectKind.REGISTER_IN_USE, DefectKind.MISSING_REGISTER_FENCE, DefectKind.REGISTER_POOL),
 )

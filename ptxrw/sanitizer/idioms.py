@@ -147,7 +147,9 @@ def needs_no_scope(earlier: Accessor, later: Accessor, scopes: Indices, space: s
     """Says for which pairs a release that is heeded is order enough, whatever its scope, and though none acquires it.
 
     Pipelines hand an empty stage of shared memory back to another block at the default scope, where the copy or store
-    that refills it has nothing to see.
+    that refills it has nothing to see. Tensor memory has no caches, and needs only an order of execution.
     """
+    if space == "tensor":
+        return np.ones(len(scopes), np.bool_)
     is_refill = space == "shared" and later.kind == "write" and (earlier.kind == "read" or earlier.queue is not None)
     return np.asarray(is_refill & ((later.queue is not None) | (scopes == ScopeLevel.CLUSTER)))

@@ -10,11 +10,13 @@ import numpy as np
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Copy, Queue
+from ptxrw.ir.tensor_memory import TmemFree
 from ptxrw.machine.happens_before.clocks import ThreadNumbering
 from ptxrw.machine.happens_before.synchronisation import Synchronisation
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView
 from ptxrw.machine.sync.mbarrier import Mbarrier
+from ptxrw.machine.tensor_memory.cells import cell_name
 from ptxrw.machine.threads import ThreadId, Threads, index_text
 from ptxrw.records import record
 from ptxrw.sanitizer.defects import Defect, DefectKind, RacingPair, Span
@@ -26,6 +28,8 @@ _AGENTS: dict[Queue | None, str] = {
     Queue.REMOTE: "store",
     Queue.MATRIX: "wgmma",
     Queue.TENSOR_CORE: "tcgen05 operation",
+    Queue.TMEM_LOAD: "load",
+    Queue.TMEM_STORE: "store",
 }
 _COPIES = (Queue.COPY, Queue.BULK)
 _SCOPES = {Span.CLUSTER: ".cluster", Span.GRID: ".gpu"}  # the narrowest that holds two threads, if not .cta
@@ -62,6 +66,8 @@ class Race:
 
     @property
     def place(self) -> str:
+        if self.region.space == "tensor":
+            return cell_name(self.offset)
         return f"offset {self.offset % self.region.stride} of {self.region}"
 
     @property
@@ -71,6 +77,8 @@ class Race:
 
     def describe(self, access: RacingAccess) -> str:
         agent = f"a {access.agent_name} of " if access.ticket else ""
+        if isinstance(access.accessor.step, TmemFree):
+            return f"{self.threads.identify(access.thread)} frees"
         return f"{agent}{self.threads.identify(access.thread)} {access.accessor.kind}s"
 
     def __str__(self) -> str:

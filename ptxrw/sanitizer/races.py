@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -45,6 +46,7 @@ from ptxrw.sanitizer.race_reports import (
 )
 from ptxrw.sanitizer.shadow_memory import ACCESSOR, STAMP, THREAD, Records
 from ptxrw.sanitizer.store_numbers import StoreNumbers
+from ptxrw.sanitizer.tensor_memory import has_tmem_fences, missing_fence, tensor_memory_race, unfenced_pairs
 from ptxrw.undecided import Cause, Undecided
 
 _ONE_ACCESSOR = np.zeros(1, np.int64)
@@ -82,6 +84,7 @@ class RaceDetector(Observer):
         self.colliding_stores: set[Operation] = set()
         self.repeating_stores: set[Operation] = set()
         self._budget = budget
+        self._has_tmem_fences = cache(has_tmem_fences)
         self._follows_flags = follows_flags
         self._store_numbers = store_numbers
         self._histories: dict[Threads, AccessHistory] = {}
@@ -182,7 +185,7 @@ class RaceDetector(Observer):
         region, history = event.region, self._histories[view.threads]
         if event.written:
             self._record_writers(view, event)
-        if region.space != "shared" and not (
+        if region.space not in ("shared", "tensor") and not (
             region.space == "global" and self.lasting.is_watched(view.operation, event)
         ):
             return
@@ -209,6 +212,8 @@ class RaceDetector(Observer):
             self._judge(view, event, pairs, is_heeded=is_heeded)
         if event.queue and event.queue.uses_async_proxy and region.space in PROXY_LAYERS:
             self._check_proxies(view, event, accesses)
+        if event.queue and region.space == "tensor" and self._has_tmem_fences(view.flow.routine):
+            self._check_tmem_fences(view, event, accesses, event.queue)
         if not event.access.is_coherent:
             self._check_non_coherent_load(view, event, accesses)
         if kind == "write" and (repeated := history.repeated_stores(accesses)) is not None:
@@ -287,8 +292,11 @@ class RaceDetector(Observer):
         row = int(np.where(pairs.earlier[:, THREAD] // per_block == threads // per_block, distances, -1).argmax())
         race = self._race(view, event, pairs, row)
         is_signalled = history.is_ordered(pairs.earlier[[row]], pairs.later.lanes[[row]], ClockLayer.UNSCOPED)[0]
-        defect = data_race(race, synchronisation, is_signalled=bool(is_signalled))
-        cause = (defect.kind, event.region.name, synchronisation.last_barrier)
+        if event.region.space == "tensor":
+            defect = tensor_memory_race(race, synchronisation)
+        else:
+            defect = data_race(race, synchronisation, is_signalled=bool(is_signalled))
+        cause = (defect.kind, defect.is_certain, event.region.name, synchronisation.last_barrier)
         reader = race.later if race.later.accessor.kind == "read" else race.earlier
         if event.region.space == "global" and (uses := reader.accessor.guarded_uses):
             readers = threads if reader is race.later else self._unordered_readers(history, reader.operation, pairs)
@@ -314,6 +322,13 @@ class RaceDetector(Observer):
         if is_stale.any():
             race = self._race(view, event, UnorderedPairs(writes, accesses), first(is_stale))
             self._found.setdefault(view.operation, stale_read(race))
+
+    def _check_tmem_fences(
+        self, view: InstructionView, event: MemoryAccess, accesses: CellAccesses, queue: Queue
+    ) -> None:
+        for pairs, side in unfenced_pairs(accesses, queue, view.threads, self.synchronisation_of(view.threads)):
+            if (cause := (DefectKind.MISSING_TMEM_FENCE, side)) not in self._found:
+                self._found[cause] = missing_fence(self._race(view, event, pairs, 0), side)
 
     def _check_proxies(self, view: InstructionView, event: MemoryAccess, accesses: CellAccesses) -> None:
         ordering, lanes = self.synchronisation_of(view.threads).ordering, accesses.lanes

@@ -156,7 +156,7 @@ class GridSurvey(Observer):
         if region.space == "global" and self._is_written(event):
             self._find_meetings(view, event)
             traces.add(event.lanes, event.offsets - self._origins(threads, event))
-        elif region.space == "shared":
+        elif region.space in ("shared", "tensor"):
             blocks_before = threads.block[event.lanes] - threads.rank[event.lanes]
             traces.add(event.lanes, event.offsets - blocks_before * region.stride)
         elif region.space == "local":

@@ -30,8 +30,8 @@ from ptxrw.undecided import UndecidedError
 # Like a race, these corrupt values. What becomes of those decides whether a GPU can hang or fault.
 _CORRUPTING = (
     *(DefectKind.SHARED_RACE, DefectKind.GLOBAL_RACE, DefectKind.COPY_RACE, DefectKind.TILE_IN_USE),
-    *(DefectKind.MISSING_PROXY_FENCE, DefectKind.UNINITIALISED_READ),
     *(DefectKind.REGISTER_IN_USE, DefectKind.MISSING_REGISTER_FENCE),
+    *(DefectKind.MISSING_PROXY_FENCE, DefectKind.UNINITIALISED_READ, DefectKind.TENSOR_MEMORY_RACE),
 )
 
 

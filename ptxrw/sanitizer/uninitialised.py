@@ -1,4 +1,4 @@
-"""Finds reads of shared and local memory that was never written, whose bits change what the kernel does.
+"""Finds reads of shared, local and tensor memory that was never written, whose bits change what the kernel does.
 
 Shadow memory gives the suspects. Most are harmless: padding, or lanes that a mask drops later. So the launch is run
 again with junk in the memory that they read, and only a change in its results is a defect.
@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ptxrw.ir.program import Operation
+from ptxrw.ir.tensor_memory import TmemFree
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.grid import Run
 from ptxrw.machine.lanes import Flags, lowest
@@ -21,12 +22,14 @@ from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.settings import Settings
 from ptxrw.machine.sync.mbarrier import Mbarrier
+from ptxrw.machine.tensor_memory.cells import cell_name
 from ptxrw.machine.threads import Threads
 from ptxrw.sanitizer.defects import Defect, DefectKind
 
 # A NaN survives a product with zero, and a large number survives a maximum. Random bits do not cancel.
 _POISON_BYTES = (0xFF, 0x7B, None)
 _SLOWDOWN, _SPARE_STEPS = 10, 10_000  # junk may send dropped lanes down a slow path, but not for longer than this
+_UNDEFINED_SPACES = ("shared", "local", "tensor")
 _MOST_RELATED = 4
 _WRITTEN = bytes([True] * 8)  # the flags of the widest word
 
@@ -54,11 +57,11 @@ class UninitialisedChecker(Observer):
     def accessed(self, view: InstructionView, event: MemoryAccess) -> None:
         region, threads = event.region, view.threads
         # A call writes `.param` variables unobserved, and the system sets up its reserved memory.
-        if region.space not in ("shared", "local") or event.access.space == "param" or region.name == RESERVED_NAME:
+        if region.space not in _UNDEFINED_SPACES or event.access.space == "param" or region.name == RESERVED_NAME:
             return
         shadows = self._is_written[threads]
         if region not in shadows:
-            copies = threads.block_count if region.space == "shared" else threads.count
+            copies = threads.count if region.space == "local" else threads.block_count
             shadows[region] = np.tile(np.arange(region.stride) >= region.size, copies)
         if (is_written := shadows[region]) is None:
             return
@@ -70,8 +73,8 @@ class UninitialisedChecker(Observer):
         if event.read and lowest(words.take(places)) != all_set:
             self._suspect(view, event, is_written)
         if event.written:
-            words[places] = all_set
-            if lowest(is_written):
+            words[places] = 0 if isinstance(event.step, TmemFree) else all_set
+            if region.space != "tensor" and lowest(is_written):
                 shadows[region] = None
 
     def _suspect(self, view: InstructionView, event: MemoryAccess, is_written: Flags) -> None:
@@ -80,7 +83,8 @@ class UninitialisedChecker(Observer):
             places = np.add.outer(event.offsets, np.arange(event.size))
             row, column = np.argwhere(~is_written[places])[0]
             reader, offset = view.threads.identify(int(event.lanes[row])), places[row, column] % event.region.stride
-            reads[view.operation] = f"For one, {reader} reads byte {offset} of {event.region}"
+            place = cell_name(offset) if event.region.space == "tensor" else f"byte {offset} of {event.region}"
+            reads[view.operation] = f"For one, {reader} reads {place}"
 
     def confirmed(self, run: Callable[[Settings], Run], settings: Settings) -> list[Defect]:
         """Reruns the launch, if there are suspects. Raises `UndecidedError` as `run` does."""

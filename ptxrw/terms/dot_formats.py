@@ -14,6 +14,8 @@ class DotFormats:
     right: Format
     kept_bits: int = USUAL_KEPT_BITS  # after the point, when the products are aligned
     widens_bytes: bool = True  # eight-bit factors are multiplied as f16, in two rounds
+    scale: Format | None = None  # of the numbers by which the equal parts of a row or a column are multiplied
+    scale_count: int = 0  # of those parts
 
 
 def stored_width(element: Format) -> int:

@@ -80,13 +80,20 @@ def _table(source: Format, widened: Format) -> Elements:
 def on_words(dot: DotFormats, operands: Sequence[Lanes]) -> Lanes:
     addend, *words = np.broadcast_arrays(*operands)
     row, column = np.split(np.stack(words, axis=-1), 2, axis=-1)
+    scales = []
+    if dot.scale is not None:
+        scales = [np.moveaxis(unpacked(each[..., -1:], 32, 8), -1, 0)[: dot.scale_count] for each in (row, column)]
+        row, column = row[..., :-1], column[..., :-1]
     row, column = unpacked(row, 32, stored_width(dot.left)), unpacked(column, 32, stored_width(dot.right))
-    return on_elements(dot, np.moveaxis(row, -1, 0), np.moveaxis(column, -1, 0), addend)
+    return on_elements(dot, np.moveaxis(row, -1, 0), np.moveaxis(column, -1, 0), addend, scales)
 
 
 @np.errstate(all="ignore")
-def on_elements(dot: DotFormats, rows: Lanes, columns: Lanes, addend: Lanes) -> Lanes:
-    """Takes and gives encodings. The addend has the shape of the result."""
+def on_elements(dot: DotFormats, rows: Lanes, columns: Lanes, addend: Lanes, scales: Sequence[Lanes] = ()) -> Lanes:
+    """Takes and gives encodings. The addend has the shape of the result, and the scales lie as their factors do."""
+    if dot.scale is not None:
+        left, right = elements_of(rows, dot.left), elements_of(columns, dot.right)
+        return _fused(dot, _scaled(left, scales[0], dot.scale), _scaled(right, scales[1], dot.scale), addend)
     if dot.left.width > 8 or not dot.widens_bytes:
         return _fused(dot, elements_of(rows, dot.left), elements_of(columns, dot.right), addend)
     left, right, total = elements_of(rows, dot.left, F16), elements_of(columns, dot.right, F16), np.zeros_like(addend)
@@ -96,6 +103,13 @@ def on_elements(dot: DotFormats, rows: Lanes, columns: Lanes, addend: Lanes) -> 
     return encode(decode(total, dot.result) + decode(addend, dot.result), dot.result)
 
 
+def _scaled(factors: Elements, encodings: Lanes, source: Format) -> Elements:
+    """The values become doubles, since they may leave the range of f32."""
+    scales = elements_of(encodings.repeat(len(factors.values) // len(encodings), axis=0), source)
+    values = factors.values.astype(np.float64) * scales.values
+    return Elements(values, np.where(values == 0, np.int16(_OF_ZERO), factors.exponents + scales.exponents))
+
+
 def _fused(dot: DotFormats, rows: Elements, columns: Elements, encoded_addend: Lanes) -> Lanes:
     addend = elements_of(encoded_addend, dot.result)
     largest = np.empty_like(addend.exponents)
@@ -103,7 +117,7 @@ def _fused(dot: DotFormats, rows: Elements, columns: Elements, encoded_addend: L
         np.maximum((row.exponents + column.exponents).max(axis=0), addend.exponents[part], out=largest[part])
     if largest.min() < -_SINGLE_RANGE:
         largest[largest < _OF_ZERO // 2] = 0  # every term is zero, so any scale will do
-    if largest.min() >= -_SINGLE_RANGE and largest.max() <= _SINGLE_RANGE:
+    if dot.scale is None and largest.min() >= -_SINGLE_RANGE and largest.max() <= _SINGLE_RANGE:
         return _sum_in_singles(dot, rows, columns, addend.values, largest)
     scales = np.ldexp(1.0, dot.kept_bits - largest.clip(max=-_OF_ZERO // 2))
     units = np.trunc(addend.values * scales)

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DotProduct(DotFormats, Primitive):
-    """Takes an addend, then the 32-bit words of a row, then as many of a column. The ISA leaves its last bits open."""
+    """Takes an addend, then the 32-bit words of a row, then as many of a column. The ISA leaves its last bits open.
+
+    If there are scales, the last word of the row and of the column has one in each of its lowest bytes.
+    """
 
     @property
     def exact(self) -> bool:
@@ -31,4 +34,5 @@ class DotProduct(DotFormats, Primitive):
 
     def __str__(self) -> str:
         precision = "" if self.kept_bits == USUAL_KEPT_BITS else f".{self.kept_bits}"
-        return f"dot.{self.result}.{self.left}.{self.right}{precision}"
+        scales = "" if self.scale is None else f".{self.scale}x{self.scale_count}"
+        return f"dot.{self.result}.{self.left}.{self.right}{scales}{precision}"

@@ -63,6 +63,7 @@ def routine_problems(program: PtxProgram, routine: PtxRoutine) -> Iterator[Viola
     if program not in _checkers:
         _checkers[program] = InstructionChecker(program)
     yield from _checkers[program].problems(routine)
+    yield from _mixed_groups(routine)
     for clash in routine.clashes:
         message = f"{quoted(clash.name)} is declared twice in one scope. Rename one, or give each its own braces"
         yield Violation(ViolationKind.DUPLICATE, clash.second, message, ((clash.first, "it is first declared here"),))
@@ -95,6 +96,15 @@ def lowest_version(program: PtxProgram) -> Version:
 
 def _unknown_word(program: PtxProgram, node: tree.Node, cause: str) -> Violation:
     return Violation(ViolationKind.BEYOND_TABLE if is_beyond_table(program) else ViolationKind.DECLARATION, node, cause)
+
+
+def _mixed_groups(routine: PtxRoutine) -> Iterator[Violation]:
+    groups = "cta_group::1|cta_group::2"
+    users = routine.operations_where(lambda each: each.opcode == "tcgen05" and each.spelling.choice(groups))
+    if other := next((each for each in users if each.spelling.choice(groups) not in users[0].spelling.modifiers), None):
+        message = "all `tcgen05` instructions of a kernel must have the same .cta_group"
+        related = ((users[0].instruction, f"this one has .{users[0].spelling.choice(groups)}"),)
+        yield Violation(ViolationKind.SPELLING, other.instruction, message, related)
 
 
 def _declaration_problems(

@@ -299,10 +299,16 @@ class HappensBefore:
         return self._has_reached(lanes, rows, clusters, threads - clusters * self._per_cluster, times, layer, is_own)
 
     def knows_signals(
-        self, lanes: Indices, threads: Integers, signals: Integers, times: Integers, layer: ClockLayer
+        self,
+        lanes: Indices,
+        threads: Integers,
+        signals: Integers,
+        times: Integers,
+        layer: ClockLayer,
+        snapshots: Snapshots | None = None,
     ) -> Flags:
         """Says the same of signals, each in the cluster of its thread."""
-        rows, columns = self.current.rows[lanes], self._pool.shape[-1]
+        rows, columns = (snapshots or self.current).rows[lanes], self._pool.shape[-1]
         if np.max(signals, initial=0) >= columns:  # of another batch, which has more signals
             self._pool = _widened(self._pool, int(signals.max()) + 1)
         return self._has_reached(lanes, rows, threads // self._per_cluster, signals, times, layer, times == 0)

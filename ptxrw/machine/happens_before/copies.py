@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Async, Queue, Wait
-from ptxrw.machine.happens_before.clocks import ClockLayer, HappensBefore, Integers, Times
+from ptxrw.machine.happens_before.clocks import ClockLayer, HappensBefore, Integers, Snapshots, Times
 from ptxrw.machine.lanes import Flags, Indices
 
 _NEVER = np.iinfo(np.int32).max
@@ -101,16 +102,34 @@ class AsyncCopies:
         self._completions.table[both, _SIGNAL : _SIGNALLED_AT + 1] = (signal, self._ordering.now)
 
     def completed_for(
-        self, lanes: Indices, issuers: Integers, tickets: Integers, *, layer: ClockLayer = ClockLayer.CAUSAL
+        self,
+        lanes: Indices,
+        issuers: Integers,
+        tickets: Integers,
+        *,
+        layer: ClockLayer = ClockLayer.CAUSAL,
+        snapshots: Snapshots | None = None,
     ) -> Flags:
-        """Says whether the completion of those threads' copies happens before the lanes' next accesses."""
+        """Says whether the completion of those threads' copies happens before the lanes' next accesses or snapshots."""
+        knows = partial(self._ordering.knows, lanes, issuers, layer=layer, snapshots=snapshots)
         waited_at, signals, signalled_at, issued_at, queues = self._completions.table[tickets].T
-        by_waiting: Flags = (waited_at != _NEVER) & self._ordering.knows(lanes, issuers, waited_at, layer=layer)
+        by_waiting: Flags = (waited_at != _NEVER) & knows(waited_at)
         if self.running is not None and self.running.is_ordered:
-            by_waiting |= (queues == self.running.value) & self._ordering.knows(lanes, issuers, issued_at, layer=layer)
+            by_waiting |= (queues == self.running.value) & knows(issued_at)
         if np.all(by_waiting | (signalled_at == _NEVER)):
             return by_waiting
-        return by_waiting | self._ordering.knows_signals(lanes, issuers, signals, signalled_at, layer)
+        return by_waiting | self._ordering.knows_signals(lanes, issuers, signals, signalled_at, layer, snapshots)
+
+    def were_signalled_for(self, lanes: Indices, issuers: Integers, tickets: Integers, *, layer: ClockLayer) -> Flags:
+        """Says the same of their signals alone."""
+        signals, signalled_at = self._completions.table[tickets, _SIGNAL : _SIGNALLED_AT + 1].T
+        return self._ordering.knows_signals(lanes, issuers, signals, signalled_at, layer)
+
+    def issued_at(self, tickets: Integers) -> Times:
+        return self._completions.table[tickets, _ISSUED_AT]
+
+    def are_of(self, queue: Queue, tickets: Integers) -> Flags:
+        return np.asarray(self._completions.table[tickets, _QUEUE] == queue.value)
 
     def later_groups(self, ticket: int) -> int | None:
         """Returns how many groups were committed after that of the work: -1 if its own is open, None if it has none."""

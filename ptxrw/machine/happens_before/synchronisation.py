@@ -24,6 +24,7 @@ from ptxrw.ir.steps import (
     Step,
     Wait,
 )
+from ptxrw.ir.tensor_memory import TmemFence
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.happens_before.clocks import (
     PROXY_LAYERS,
@@ -44,6 +45,7 @@ from ptxrw.machine.happens_before.messages import (
     coherence_order,
     released_by,
 )
+from ptxrw.machine.happens_before.tmem_fences import TmemFences
 from ptxrw.machine.lanes import Flags, Indices, grouped, run_starts
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView, MemoryAccess
@@ -105,6 +107,7 @@ class Synchronisation:
         self.grid = grid = grid or GridOrder(threads)
         self.ordering = ordering = HappensBefore(threads, grid.numbering, grid.releases)
         self.copies = AsyncCopies(ordering, grid.completions, threads.count)
+        self.tmem_fences = TmemFences(ordering, threads)
         # A lane that does not wait may arrive again before the first barrier completes: at a block's barrier of another
         # number, or in the next phase of the cluster's. So each number, and each parity, has its own views.
         self._block_arrivals: dict[int, _Arrivals] = defaultdict(lambda: _Arrivals(ordering))
@@ -136,6 +139,8 @@ class Synchronisation:
                 self.relaxed_arrival = None if step.orders_memory else view.operation
             case Fence():
                 self._fence(view.lanes, step)
+            case TmemFence(releases):
+                (self.tmem_fences.release if releases else self.tmem_fences.acquire)(view.lanes)
             case Async():
                 self.copies.start(view.operation, view.lanes, step)
             case Commit(signal=None):
@@ -331,11 +336,13 @@ class Synchronisation:
                 sequence.release_to_block(owner, ThreadView(self.ordering.clock_of_signal(column)))
                 if access.order in RELEASING:
                     sequence.release_to_block(owner, self.ordering.view_of(lanes))
-            case Commit(queue):
+            case Commit(queue, MbarrierUpdate(access)):
                 # A column for each warp, so that every later signal covers the work too, whichever mbarrier it goes to.
                 for warp, rows in grouped(self._threads.warp[lanes]):
                     self.copies.signal_earlier(lanes[rows], queue, column := self._column((queue, warp), cluster))
                     sequence.release_to_block(owner, ThreadView(self.ordering.clock_of_signal(column)))
+                if access.order in RELEASING:
+                    sequence.release_to_block(owner, self.ordering.view_of(lanes))
             case MbarrierUpdate(access):
                 for _, rows in grouped(self._threads.block[lanes]):
                     self._release(lanes[rows], access, sequence, mbarrier.region)

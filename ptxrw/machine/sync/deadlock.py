@@ -15,6 +15,7 @@ from ptxrw.machine.sync.exchanges import OTHER_WARPS, Exchanges
 from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.sync.mbarrier_steps import Mbarriers
 from ptxrw.machine.sync.register_pool import RegisterPools
+from ptxrw.machine.tensor_memory.allocation import ColumnAllocator
 from ptxrw.wording import counted
 
 # Of so many idle rounds, so many are compared: a long loop that ends should not pay much for the search.
@@ -33,11 +34,13 @@ class SyncState:
         self.cluster_barrier = ClusterBarrier(state.threads)
         self.mbarriers = Mbarriers()
         self.register_pools = RegisterPools(state.threads)
+        self.columns = ColumnAllocator(state)
 
     def waiting(self) -> Iterator[InstructionContext]:
         yield from (context for context, _ in self.register_pools.waiting)
         yield from (context for context, _ in self.exchanges.waiting_lanes())
         yield from (arrival.context for arrival in (*self.barriers.arrivals, *self.cluster_barrier.arrivals))
+        yield from self.columns.waiting
 
     def deadlock(self, spinning: list[LaneGroup]) -> Fault:
         """Describes the first cluster that is stuck. The likeliest cause comes first."""
@@ -65,6 +68,9 @@ class SyncState:
                     "the rest of the warpgroup" if absent == OTHER_WARPS else f"lanes {lane_list(absent)} of the warp"
                 )
                 yield context.operation, context.current_step, f"waiting for {others}", context.lanes[inside]
+        for warp in self.columns.waiting:
+            if is_inside[warp.lanes[0]]:
+                yield warp.operation, warp.current_step, self.columns.describe(warp), warp.lanes
         for group in spinning:
             if len(lanes := group.lanes[is_inside[group.lanes]]):
                 operation, reason = self._spin(group, cluster)

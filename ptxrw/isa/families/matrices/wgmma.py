@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from ptxrw.ir.arithmetic import chosen
 from ptxrw.ir.effects import Effect, Trait
-from ptxrw.ir.matrices import TILE_UNIT, Dot, Factor, MatMul, SharedTile
+from ptxrw.ir.matrices import Dot, Factor, MatMul, SharedTile
 from ptxrw.ir.steps import Async, Commit, Queue, RegisterFence, Wait
 from ptxrw.ir.symbols import Register, content
 from ptxrw.ir.types import TYPES, Type, TypeKind
@@ -28,7 +27,6 @@ from ptxrw.isa.table import instruction, requires, trait
 from ptxrw.syntax.tree import Integer
 from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.operators import mask, to_signed
-from ptxrw.terms.term import constant
 
 _WARPS = 4
 _ROW_BITS = 256
@@ -42,7 +40,6 @@ _ACCUMULATORS = {
 _FACTORS = "|".join(_ACCUMULATORS)
 _LEFT_REGISTERS = 4
 _KEPT_BITS_OF_BYTES = 13
-_LINE_SIZES = (TILE_UNIT, 128, 64, 32)  # by the swizzle mode of a descriptor
 _SCALE = ("a scale", (1, -1))
 _TRANSPOSITION = ("a flag for transposing", (0, 1))
 
@@ -154,11 +151,7 @@ def _dot(spelling: Spelling) -> Dot:
 
 def _tile(operand: Operand, rows: int, row_bits: int, *, transposed: bool) -> SharedTile:
     """Decodes a matrix descriptor. Only 16-bit elements can be transposed."""
-    descriptor = value_of(operand, TYPES["b64"])
-    start, leading, stride = (descriptor.bits(low, 14).resized(32) * TILE_UNIT for low in (0, 16, 32))
-    swizzle = chosen(descriptor.bits(62, 2), [constant(size, 32) for size in _LINE_SIZES])
-    base_offset = descriptor.bits(49, 3).resized(32)
-    return SharedTile(rows, row_bits // 8, start, leading, stride, swizzle, base_offset, 2 if transposed else None)
+    return SharedTile.described_by(value_of(operand, TYPES["b64"]), rows, row_bits // 8, 2 if transposed else None)
 
 
 @instruction(_form("fence"))
