@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from functools import lru_cache
+from math import prod
 from typing import TypeAlias, TypeVar
 
 from ptxrw.records import record
@@ -78,7 +79,10 @@ class MapKind(Enum):
 
 @record
 class TensorLayout:
-    """All that a tensor map holds but the tensor's address. Dimensions go innermost first."""
+    """All that a tensor map holds but the tensor's address. Dimensions go innermost first.
+
+    The first dimension of an interleaved tensor counts slices of channels, of `interleave` bytes each.
+    """
 
     type: TensorType
     shape: tuple[int, ...]
@@ -105,8 +109,8 @@ class TensorLayout:
 
     @property
     def row_size(self) -> int:
-        """The bytes of the tensor's innermost dimension. An interleaved one counts in slices."""
-        return self.shape[0] * self.interleave or -(-self.shape[0] * self.type.width // 8)
+        """The bytes of the tensor's innermost dimension."""
+        return -(-self.shape[0] * self.type.width // 8)
 
     @property
     def size(self) -> int:
@@ -117,11 +121,16 @@ class TensorLayout:
 Violation: TypeAlias = tuple[str, str]
 """The key of a launch file's map that is at fault, and the cause."""
 
+_LARGEST_TILE = 228 << 10
 _CORNER_WIDTHS = {3: 16, 4: 8, 5: 5}  # by rank
 
 
 def violations(layout: TensorLayout) -> Iterator[Violation]:
-    """Yields the reasons for which `cuTensorMapEncodeTiled` and its im2col forms refuse the layout."""
+    """Yields the reasons for which `cuTensorMapEncodeTiled` and its im2col forms refuse the layout.
+
+    The driver departs from its manual in two ways: an interleaved box, too, has rows of whole units, and any interleave
+    goes with any swizzle.
+    """
     is_tiled = layout.kind is MapKind.TILED
     if layout.rank < 3 and (layout.interleave or not is_tiled):
         yield "shape", f"an {'interleaved' if is_tiled else 'im2col'} map needs at least 3 dimensions"
@@ -136,7 +145,7 @@ def violations(layout: TensorLayout) -> Iterator[Violation]:
         yield from _outside("box", "an extent of the box", layout.box, range(1, 257))
     else:
         yield from _im2col_violations(layout)
-    yield from _row_violations(layout, "box" if is_tiled else "im2col")
+    yield from _tile_violations(layout, "box" if is_tiled else "im2col")
     if layout.oob_fill == "nan" and not layout.type.is_float:
         yield "oob_fill", f"{layout.type.name} has no NaN to fill with"
     if layout.type.width < 8:
@@ -149,14 +158,16 @@ def _outside(key: str, noun: str, numbers: Sequence[int], allowed: range) -> Ite
             yield key, f"{noun} must be from {allowed[0]} to {allowed[-1]}, not {number}"
 
 
-def _row_violations(layout: TensorLayout, key: str) -> Iterator[Violation]:
+def _tile_violations(layout: TensorLayout, key: str) -> Iterator[Violation]:
     width, swizzle = layout.box[0] * layout.type.tile_width, layout.swizzle
-    if not layout.interleave and width % (8 * UNIT):
+    if width % (8 * UNIT):
         yield key, f"a row of the box has {width / 8:g} bytes, which is no multiple of {UNIT}"
     if not layout.interleave and swizzle and width > 8 * swizzle:
         yield key, f"a row of the box has {width // 8} bytes, which is more than the swizzle's {swizzle}"
-    if layout.interleave == 2 * UNIT and swizzle != layout.interleave:
-        yield "swizzle", f"an interleave of {layout.interleave} bytes needs a swizzle of as many"
+    steps = layout.element_strides if layout.kind is MapKind.TILED else (1, 1)
+    counts = (-(-extent // max(step, 1)) for extent, step in zip(layout.box, steps, strict=True))
+    if (size := prod(counts) * layout.type.tile_width // 8) > _LARGEST_TILE:
+        yield key, f"the box has {size} bytes, which is more than the {_LARGEST_TILE} of shared memory"
     if layout.swizzle_atomicity != ATOMICITIES[0] and swizzle != 128:
         yield "swizzle_atomicity", f"only a swizzle of 128 bytes can have an atomicity of {layout.swizzle_atomicity}"
 

@@ -14,7 +14,7 @@ from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Copy, MemoryStep, Step
+from ptxrw.ir.steps import Copy, MemoryStep, Step, TensorCopy
 from ptxrw.ir.structure import flattened
 from ptxrw.ir.symbols import Register
 from ptxrw.ir.types import TypeKind
@@ -126,6 +126,7 @@ def _steered_by(load: _EarlyLoad) -> Operation | None:
         steps = list(flattened(user.steps()))
         addresses = [step.access.address for step in steps if isinstance(step, MemoryStep)]
         addresses += [step.source.address for step in steps if isinstance(step, Copy)]
+        addresses += [each for step in steps if isinstance(step, TensorCopy) for each in step.coordinates]
         if user.targets or any(leaf.attribute in derived for leaf in inputs(addresses)):
             return user
     return None

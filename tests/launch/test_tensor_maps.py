@@ -25,7 +25,7 @@ def tensor_map(**changes):
         {},
         {"shape": [2**32], "strides": None, "box": [256]},
         {"swizzle": 128, "swizzle_atomicity": "32B", "oob_fill": "nan", "l2_promotion": 256, "byte_offset": 16},
-        {**CUBE, "box": [2, 2, 2], "interleave": 32, "swizzle": 32, "element_strides": [2, 1, 8]},
+        {**CUBE, "box": [8, 2, 2], "interleave": 32, "swizzle": 32, "element_strides": [2, 1, 8]},
         {"type": "b6x16_p32", "shape": [128, 4], "strides": [96], "box": [128, 2]},
         IM2COL,
         {**IM2COL, "swizzle": 64, "im2col": {"channels": 16, "pixels": 8, "wide": "w128"}},

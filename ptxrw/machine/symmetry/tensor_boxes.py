@@ -22,8 +22,8 @@ class TensorBox:
             self._layout = layout = decode_layout(words.tobytes())
         except ValueError as error:
             raise UndecidedError(f"the tensor map is not valid: {error}") from None
-        if (step.mode, layout.kind, layout.rank) != (TensorMode.TILED, MapKind.TILED, step.rank):
-            raise UndecidedError("only the boxes of tiled copies are compared")
+        if layout.interleave or (step.mode, layout.kind, layout.rank) != (TensorMode.TILED, MapKind.TILED, step.rank):
+            raise UndecidedError("only the boxes of tiled copies without an interleave are compared")
         self._step, self._address = step, words[:1]
         columns = np.broadcast_arrays(*(signed_lanes(each.table()[:, 0], each.width) for each in coordinates))
         self._corners: Indices = np.stack(columns, axis=1)  # a row for each cluster, or one for all

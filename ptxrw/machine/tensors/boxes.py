@@ -3,13 +3,14 @@
 Arrays have a row for each copy. A *row of the box* runs along the innermost dimension; in im2col it is one pixel.
 """
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
 
 from ptxrw.ir.tensors import TensorMode
-from ptxrw.launch.tensor_maps import UNIT, TensorLayout
+from ptxrw.launch.tensor_maps import UNIT, MapKind, TensorLayout
 from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.records import record
 from ptxrw.undecided import UndecidedError
@@ -31,6 +32,22 @@ class Units:
     per_row: int
 
 
+def unfolded(layout: TensorLayout) -> TensorLayout:
+    """Returns an interleaved layout with one more dimension, the slice, in front. The rest of this module needs that.
+
+    A copy moves one slice of each pixel, whatever the box says of the last dimension but one, which counts the slices.
+    """
+    channels = 8 * layout.interleave // layout.type.width
+    box = (*layout.box[:-2], 1, layout.box[-1]) if layout.kind is MapKind.TILED else layout.box[1:]
+    return replace(
+        layout,
+        shape=(channels, *layout.shape),
+        strides=(layout.interleave, *layout.strides),
+        box=(channels, *box),
+        element_strides=(1, *layout.element_strides),
+    )
+
+
 def packed_size(layout: TensorLayout) -> int:
     """Returns the bytes of global memory that make one unit of a tile. Only a padded type has fewer than a unit."""
     return UNIT * layout.type.width // layout.type.tile_width
@@ -38,8 +55,6 @@ def packed_size(layout: TensorLayout) -> int:
 
 def units_of(layout: TensorLayout, mode: TensorMode, coordinates: Indices, offsets: Indices) -> Units:
     size, per_row = packed_size(layout), layout.box[0] * layout.type.tile_width // (8 * UNIT)
-    if layout.interleave:
-        raise UndecidedError("the executor does not know how an interleaved tensor is traversed")
     columns = coordinates[:, :1] * layout.type.width // 8 + size * np.arange(per_row)
     column_sizes = np.clip(layout.row_size - columns, 0, size) * (columns >= 0)
     starts, is_inside = _located(layout, _rows(layout, mode, coordinates, offsets), len(coordinates))
@@ -104,7 +119,8 @@ def _pixels(layout: TensorLayout, coordinates: Indices, offsets: Indices, count:
 
 def tile_addresses(layout: TensorLayout, starts: Indices, units: Units) -> Indices:
     """Returns the shared address of each unit. A swizzle goes by the address, and not by the offset in the tile."""
-    addresses: Indices = starts[:, None] + _tile_offsets(units.offsets.shape[1], units.per_row, layout.swizzle)
+    least_pitch = 0 if layout.interleave else layout.swizzle  # a narrower row is padded to the swizzle's width
+    addresses: Indices = starts[:, None] + _tile_offsets(units.offsets.shape[1], units.per_row, least_pitch)
     if not layout.swizzle:
         return addresses
     return addresses ^ addresses % swizzle_period(layout) // _LINE * _ATOM_SIZES[layout.swizzle_atomicity]
@@ -117,10 +133,9 @@ def swizzle_period(layout: TensorLayout) -> int:
 
 
 @lru_cache(maxsize=64)
-def _tile_offsets(count: int, per_row: int, swizzle: int) -> Indices:
-    """A row that is narrower than the swizzle is padded to its width."""
+def _tile_offsets(count: int, per_row: int, least_pitch: int) -> Indices:
     units = np.arange(count)
-    return units // per_row * max(per_row * UNIT, swizzle) + units % per_row * UNIT
+    return units // per_row * max(per_row * UNIT, least_pitch) + units % per_row * UNIT
 
 
 def flipped_units(layout: TensorLayout, addresses: Indices) -> Flags | None:

@@ -165,16 +165,15 @@ def _unit(layout: TensorLayout, size: int) -> tuple[Term, ...]:
     """Returns the words of a unit that a load makes of that many bytes of the tensor."""
     parts = [_pieces(size)] if size else []
     if size and layout.type.is_tf32:
-        parts = [_as_tf32(each, flushes=layout.type.flushes) for each in parts[0].split(F32.width)]
+        parts = list(map(_as_tf32, parts[0].split(F32.width)))
     if rest := 8 * (UNIT - size):
         fill = constant(_NAN_FILL if layout.oob_fill == "nan" else 0, 8 * UNIT).bits(0, rest)
         parts.append(undefined(None, rest) if size and layout.type.is_padded else fill)
     return tuple(concat(parts).split(WORD))
 
 
-def _as_tf32(value: Term, *, flushes: bool) -> Term:
-    rounded = convert(F32, TF32, floats.flush(F32, value) if flushes else value)
-    return concat([constant(0, F32.width - TF32.width), rounded])
+def _as_tf32(value: Term) -> Term:
+    return concat([constant(0, F32.width - TF32.width), convert(F32, TF32, value)])
 
 
 @cache

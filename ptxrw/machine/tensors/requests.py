@@ -1,6 +1,7 @@
 """Decodes the maps and operands of a tensor copy, and refuses those for which it is undefined."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.lanes import Flags, Indices, first, grouped
 from ptxrw.machine.observer import InstructionView, MemoryAccess
-from ptxrw.machine.tensors.boxes import bounding_box, packed_size
+from ptxrw.machine.tensors.boxes import bounding_box, packed_size, unfolded
 from ptxrw.records import record
 from ptxrw.terms.term import Term
 from ptxrw.undecided import Cause, UndecidedError
@@ -27,12 +28,11 @@ _MAP_KINDS = {
 }
 _OFFSET_LIMITS = {3: 1 << 16, 4: 1 << 8, 5: 1 << 5}  # of im2col, by rank
 _WIDE_LIMITS = {TensorMode.WIDE: (512, 32), TensorMode.WIDE_128: (32, 32)}  # of the halo and the offset
-_BITS = ("u32", "s32", "u64", "s64")
 _REDUCIBLE = {
     "add": ("u32", "s32", "u64", "f16", "bf16", "f32", "f64"),
-    **dict.fromkeys(("min", "max"), (*_BITS, "f16", "bf16")),
+    **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64", "f16", "bf16")),
     **dict.fromkeys(("inc", "dec"), ("u32",)),
-    **dict.fromkeys(("and", "or", "xor"), _BITS),
+    **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64")),
 }
 
 Objection: TypeAlias = tuple[Flags, str]
@@ -76,12 +76,14 @@ def requests_of(view: InstructionView, step: TensorCopy) -> Iterator[TensorReque
             raise InvalidCopyError(rows[0], cause)
         tensors, tiles = (view.integers(each, Purpose.ADDRESS)[rows] for each in (step.map[0], step.tile.address))
         request = TensorRequest(layout, rows, tensors, tiles, coordinates[rows], offsets[rows])
+        if layout.interleave:
+            request = replace(request, layout=unfolded(layout), coordinates=np.pad(coordinates[rows], ((0, 0), (1, 0))))
         if (is_misaligned := tiles % TILE_ALIGNMENT != 0).any():
             cause = f"its tile is not aligned to {TILE_ALIGNMENT} bytes"
             raise InvalidCopyError(rows[first(is_misaligned)], cause, FaultKind.MISALIGNED)
         for breaks, cause in _objections(request, step):
             if breaks.any():
-                at = ", ".join(map(str, request.coordinates[first(breaks)]))
+                at = ", ".join(map(str, coordinates[rows[first(breaks)]]))
                 raise InvalidCopyError(rows[first(breaks)], f"the box at ({at}) {cause}")
         yield request
 
@@ -112,6 +114,10 @@ def _mismatches(layout: TensorLayout, step: TensorCopy) -> Iterator[str]:
         yield f"the tensor map was not made for the {step.mode.value} mode"
     if step.mode is TensorMode.FOUR_ROWS and layout.box[1] != 1:
         yield f"a copy of four rows needs a box that is one row high, not {layout.box[1]}"
+    if layout.interleave and step.mode not in (TensorMode.TILED, TensorMode.IM2COL):
+        yield f"the {step.mode.value} mode cannot use an interleaved map"
+    if not step.is_load and (min(layout.lower_corner, default=0) < 0 or max(layout.upper_corner, default=0) > 0):
+        yield "the bounding box of the map reaches outside its tensor, which it may only for a load"
     if step.reduction and layout.type.arithmetic not in _REDUCIBLE[step.reduction]:
         yield f"the tensor map holds {layout.type.name}, for which there is no reduction by {step.reduction}"
     if not step.is_load and layout.swizzle_atomicity == "32B_flip_8B":
@@ -123,15 +129,14 @@ def _mismatches(layout: TensorLayout, step: TensorCopy) -> Iterator[str]:
 def _objections(request: TensorRequest, step: TensorCopy) -> Iterator[Objection]:
     layout, coordinates = request.layout, request.coordinates
     yield request.tensors % layout.alignment != 0, f"is in a tensor that is not aligned to {layout.alignment} bytes"
-    if not layout.interleave:
-        is_ragged = coordinates[:, 0] * layout.type.width % (8 * packed_size(layout)) != 0
-        yield is_ragged, f"starts within a row at no multiple of {UNIT} bytes"
-    if not step.is_load and step.mode is TensorMode.TILED:
+    is_ragged = coordinates[:, 0] * layout.type.width % (8 * packed_size(layout)) != 0
+    yield is_ragged, f"starts within a row at no multiple of {UNIT} bytes"
+    if not step.is_load:
         yield coordinates.min(axis=1) < 0, "has a negative coordinate, which only a load may have"
     for axis, bounds in enumerate(bounding_box(layout), 1):
         # The wide forms may start to the left of the bounding box.
         is_before = (coordinates[:, axis] < bounds.start) & (step.mode is TensorMode.IM2COL)
         yield is_before | (coordinates[:, axis] >= bounds.stop), "starts outside the bounding box of its map"
     if step.offsets:
-        limits = np.array(_WIDE_LIMITS.get(step.mode) or _OFFSET_LIMITS[layout.rank])
+        limits = np.array(_WIDE_LIMITS.get(step.mode) or _OFFSET_LIMITS[step.rank])
         yield (request.offsets - limits).max(axis=1) >= 0, "has an im2col offset that is too large"

@@ -6,6 +6,7 @@ phase completed, and the operands. Its wait is bounded, so a wrong count of byte
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import numpy as np
 from support.kernels import CORPUS, kernel
@@ -18,6 +19,11 @@ from ptxrw.syntax.parser import parse_text
 RECORDING = CORPUS / "hardware" / "sm_90_tensor_copies.npz"
 SHARED_SIZE = 4096
 MOST_TRIES = 64  # of a wait, 16 microseconds apart
+# Ties, subnormals, the largest numbers, and NaNs whose payloads rounding to tf32 would lose or carry out of.
+_ROUNDING_EDGES = (
+    *(0x3F801000, 0x3F803000, 0xBF801000, 0x3F801001, 0x00001000, 0x00003000, 0x80400000, 0x00123456),
+    *(0x7F7FEFFF, 0x7F7FF000, 0x7F800001, 0xFF800001, 0x7FC00000, 0xFFC12345, 0x7FA00000, 0xFFFFFFFF),
+)
 
 _BODY = """
 .shared .align 1024 .b8 tile[{shared}]; .shared .u64 full;
@@ -56,6 +62,7 @@ class Case:
     offsets: tuple = ()
     tile_offset: int = 0
     data: str | None = None  # the type of random elements with edge values; if None, the halves of words count upwards
+    bits: tuple = ()  # the first elements of such data
     size: int | None = None  # the bytes that a load is expected to count, if not those of its box
     mode: str | None = None
 
@@ -78,7 +85,8 @@ class Case:
     def _contents(self, size, start):
         if self.data is None:
             return {"buffer": "u16", "values": list(range(start, start + size // 2))}
-        return {"buffer": self.data, "count": 8 * size // TENSOR_TYPES[self.data].width}
+        given = {"at": {"0": list(map(hex, self.bits))}} if self.bits else {}
+        return {"buffer": self.data, "count": 8 * size // TENSOR_TYPES[self.data].width, **given}
 
     @property
     def _tensor_size(self):
@@ -88,11 +96,13 @@ class Case:
 
     @property
     def _box_size(self):
-        element = self.map.get("interleave") or TENSOR_TYPES[self.map["type"]].width / 8
-        if "im2col" in self.map:
-            return int(element * self.map["im2col"]["channels"] * self.map["im2col"]["pixels"])
-        box, strides = self.map["box"], self.map.get("element_strides", 1)
-        return int(element * np.prod(-(-np.array(box) // strides)))
+        element, interleave = TENSOR_TYPES[self.map["type"]].width / 8, self.map.get("interleave")
+        if window := self.map.get("im2col"):
+            return int((interleave or element * window["channels"]) * window["pixels"])
+        counts = -(-np.array(self.map["box"]) // self.map.get("element_strides", 1))
+        if interleave:
+            return int(interleave * np.delete(counts, -2).prod())
+        return int(element * self.map["box"][0] * counts[1:].prod())
 
 
 @cache
@@ -149,28 +159,28 @@ def _moves():
     yield "negative row", tiled("u16", [20, 4], [16, 3]), (0, -1)
     for size in (16, 32):
         options = {"interleave": size, "swizzle": 32 * (size == 32), "pad": 32}
-        yield f"interleave {size}", tiled("u16", [9, 4, 3], [4, 2, 2], **options), (0, 0, 0)
         yield f"interleave {size} inside", tiled("u16", [9, 4, 3], [8, 3, 2], **options), (2, 2, 1)
-        yield f"interleave {size} of words", tiled("u32", [9, 4, 3, 2], [3, 2, 2, 2], **options), (7, 1, 0, 0)
-        yield f"interleave {size} 5d", tiled("u8", [5, 3, 3, 2, 2], [4, 2, 2, 2, 2], **options), (1, 1, 1, 0, 0)
-        strided = tiled("u16", [9, 4, 3], [7, 4, 2], element_strides=[2, 2, 1], **options)
-        yield f"interleave {size} strided", strided, (1, 0, 1)
+        yield f"interleave {size} 4d", tiled("u32", [9, 4, 3, 2], [4, 3, 2, 2], **options), (7, 1, 1, 0)
+        yield f"interleave {size} 5d", tiled("u64", [5, 3, 3, 2, 2], [4, 2, 3, 2, 2], **options), (1, 1, 1, 0, 0)
+        strided = tiled("u16", [9, 4, 3, 3], [8, 4, 2, 3], element_strides=[3, 2, 1, 2], **options)
+        yield f"interleave {size} strided", strided, (1, 0, 1, 0)
         for rank in (3, 4):
             window = im2col([5, 4, 3, 2][:rank], 12, [0] * (rank - 2), [-1] * (rank - 2), size // 2, **options)
             yield f"interleave {size} im2col {rank}d", window, (1, 1, 0, 0)[:rank]
-    for swizzle in (32, 64, 128):
-        yield (
-            f"interleave swizzle {swizzle}",
-            tiled("u16", [9, 4, 3], [5, 3, 2], interleave=16, swizzle=swizzle),
-            (0,) * 3,
-        )
+        window = im2col([7, 4, 3, 2], 12, [0, 1], [-1, 0], 24, element_strides=[2, 1, 1, 1], **options)
+        yield f"interleave {size} im2col of more channels", window, (1, 1, 1, 0)
+    for size, swizzle in ((16, 32), (16, 64), (16, 128), (32, 0), (32, 64), (32, 128)):
+        tensor = tiled("u64", [9, 4, 2, 3], [6 if size == 16 else 2, 3, 1, 3], interleave=size, swizzle=swizzle, pad=32)
+        yield f"interleave {size} swizzle {swizzle}", tensor, (0, 0, 0, 0)
     yield "im2col 3d", im2col([16, 7, 3], 16, [0], [-2]), (8, 3, 0)
     yield "im2col 4d", im2col([12, 5, 4, 2], 40, [0, 0], [-1, -2]), (8, 2, 1, 0)
     yield "im2col 5d", im2col([8, 3, 4, 3, 2], 48, [0, 1, 0], [-1, 0, -1]), (0, 1, 2, 1, 0)
     yield "im2col strided", im2col([8, 7, 6, 3], 24, [0, 0], [0, -1], element_strides=[1, 2, 3, 1]), (0, 1, 1, 0)
     yield "im2col strided images", im2col([8, 4, 5], 12, [0], [0], element_strides=[1, 1, 2]), (0, 1, 0)
     yield "im2col swizzled", im2col([32, 5, 4, 2], 20, [0, 0], [0, 0], 32, swizzle=64), (0, 3, 2, 0)
-    yield "im2col padded", im2col([8, 4, 3, 2], 32, [-1, -2], [1, 0]), (0, 0, 0, 0)
+    yield "im2col padded before", im2col([8, 4, 3, 2], 32, [0, -2], [0, 0]), (0, 0, 0, 0)
+    yield "im2col padded after", im2col([8, 4, 3, 2], 32, [0, 0], [1, 0]), (0, 0, 0, 0)
+    yield "im2col negative image", im2col([8, 4, 3, 2], 32, [0, 0], [0, 0]), (0, 0, 0, -1)
 
 
 def _loads():
@@ -182,7 +192,7 @@ def _loads():
     yield "im2col 5d with offsets", Case("load", cube, (0, 0, 0, -1, 0), (1, 0, 2))
     yield "im2col before the corner", Case("load", padded, (0, -2, 0, 0), (0, 0))
     yield "im2col after the corner", Case("load", padded, (0, 4, 0, 0), (0, 0))
-    yield "im2col negative image", Case("load", padded, (-8, 0, 0, -1), (0, 0))
+    yield "im2col negative channel", Case("load", padded, (-8, 0, 0, -1), (0, 0))
     for swizzle in (32, 64, 128):
         swizzled = tiled("u8", [200, 20], [swizzle, 12], swizzle=swizzle)
         yield f"swizzle {swizzle} off its period", Case("load", swizzled, (0, 0), tile_offset=384)
@@ -207,6 +217,18 @@ def _arithmetic():
             rows, columns = 16 if kind.is_float else 2, 1024 // kind.width
             tensor = tiled(element, [columns - 1, rows], [columns, rows], pad=0)
             yield f"{action} {element}", Case(action, tensor, (0, 0), data=kind.arithmetic)
+    for action, element in product(("load", "store", "add"), ("f32_ftz", "tf32", "tf32_ftz")):
+        row = tiled(element, [len(_ROUNDING_EDGES)], [len(_ROUNDING_EDGES)])
+        yield f"{action} edges of {element}", Case(action, row, (0,), data="f32", bits=_ROUNDING_EDGES)
+    for action, element in (
+        ("or", "s32"),
+        ("xor", "s64"),
+        ("add", "s64"),
+        ("inc", "s32"),
+        ("min", "f32"),
+        ("or", "f32"),
+    ):
+        yield f"{action} {element}", Case(action, tiled(element, [8], [8]), (0,), data=element)
     yield "add im2col", Case("add", im2col([8, 5, 4, 2], 20, [0, 0], [-1, 0]), (0, 1, 1, 0), data="f16")
     yield "add swizzled", Case("add", tiled("u32", [20, 9], [16, 8], swizzle=64), (8, 3))
 

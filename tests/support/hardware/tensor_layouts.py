@@ -35,8 +35,13 @@ def layouts():
     yield from (replace(_TILED, box=box) for box in (*_BOXES, *_LARGE_BOXES))
     yield from (replace(_TILED, box=box, element_strides=(1, 2, 1)) for box in _LARGE_BOXES)
     yield from (replace(_im2col(4), box=box) for box in _COLUMNS)
+    yield from (replace(_TILED, box=(256, rows, 2), element_strides=(2, 1, 1)) for rows in (228, 229))
+    yield from (replace(_TILED, box=(256, rows, 4), element_strides=(1, 2, 1)) for rows in (228, 229, 230))
+    yield from (replace(_TILED, box=(256, rows, 2), interleave=16) for rows in (1, 228, 229))
     yield TensorLayout(_TILED.type, (64, 8), (128,), (16, 4), (1, 1), interleave=16)
     yield TensorLayout(_TILED.type, (64,), (), (16,), (1,))
+    for shape in ((4, 8, 8), (8, 4, 8)):
+        yield replace(_im2col(3, 2, -3), shape=shape, interleave=16)
     for rank, reach in ((3, 2**15), (4, 2**7), (5, 2**4)):
         for corners in ((-reach, reach - 1), (-reach - 1, 0), (0, reach), (3, -4), (4, -4), (5, -4), (0, -8), (8, 1)):
             yield _im2col(rank, *corners)
