@@ -23,7 +23,8 @@ def global_race(subject: Subject) -> Iterator[Diagnosis]:
     or `.cluster` within a cluster. Atomics of a narrower scope race with each other.
 
     A load is no finding in a thread that stores nothing of it. An `ld.global.nc` of what the kernel itself has stored
-    is a warning, even after a barrier, and so is `volatile` data that passes between blocks with no release.
+    is a warning, even after a barrier, and so is `volatile` data that passes between blocks with no release,
+    and a strong load and store that two threads both get through, as in `if (!*lock) *lock = 1`.
 
     The unsafe fix inserts a barrier or a fence at a place where a second run shows it to end the race.
     """

@@ -55,6 +55,7 @@ class Guess:
     filling: Filling = Filling.RANDOM
     exceptions: tuple[tuple[ParameterField, int], ...] = ()
     seed: int = 0
+    blocks: int | None = None  # along x, in place of the usual number; whole clusters, if there are any
 
 
 def ramp(buffer: Buffer) -> Buffer:
@@ -87,9 +88,10 @@ class LaunchGuesser(ShapeGuesser):
             for position, parameter in enumerate(parameters_of(self.kernel))
         )
         shape, shared = guess.shape, _GUESSED_SHARED_SIZE if self.metadata.shared is None else self.metadata.shared
-        return Launch(
-            self.grid(shape), shape.block, arguments, self.kernel.name, shape.cluster, shared, seed=guess.seed
-        )
+        grid = self.grid(shape)
+        if guess.blocks is not None:
+            grid = grid._replace(x=guess.blocks * self.cluster_of(shape).x)
+        return Launch(grid, shape.block, arguments, self.kernel.name, shape.cluster, shared, seed=guess.seed)
 
     def candidates(self, shape: ThreadLayout, scalars: Mapping[int, Argument] | None = None) -> Iterator[Launch]:
         """Yields distinct launches of one shape, the likeliest first. `scalars` fixes arguments by position."""

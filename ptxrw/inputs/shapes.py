@@ -64,14 +64,16 @@ class ShapeGuesser:
 
     def grid(self, shape: ThreadLayout, width: int = 2) -> Dimensions:
         """Returns whole clusters, and several blocks only along axes whose index is read. Equal blocks would race."""
-        cluster = shape.cluster or self.kernel.bounds.required_cluster or Dimensions(1)
         sides = []
-        for axis, wanted, step in zip("xyz", (width, 2, 2), cluster, strict=True):
+        for axis, wanted, step in zip("xyz", (width, 2, 2), self.cluster_of(shape), strict=True):
             blocks = (
                 wanted * step if self.reads(f"%clusterid.{axis}") else wanted if self._indexes(f"%ctaid.{axis}") else 1
             )
             sides.append(blocks + -blocks % step)
         return Dimensions(*sides)
+
+    def cluster_of(self, shape: ThreadLayout) -> Dimensions:
+        return shape.cluster or self.kernel.bounds.required_cluster or Dimensions(1)
 
     def reads(self, *specials: str) -> bool:
         return any(isinstance(symbol, Special) and symbol.name in specials for symbol in self.symbols)

@@ -212,6 +212,10 @@ def save_stack(context: InstructionContext, step: SaveStack) -> bool:
 def restore_stack(context: InstructionContext, step: RestoreStack) -> bool:
     inverted = np.uint64(context.state.settings.arrangement.inverted_bits(step.mark.width))
     marks, allocations = context.integers(step.mark, Purpose.MARK).view(np.uint64) ^ inverted, context.frame.allocations
+    if (marks > context.frame.allocations_made).any():
+        raise UndecidedError(
+            "the stack is restored to a value that no `stacksave` of this call gave", context.operation.line
+        )
     for allocation in allocations:
         allocation.lanes = np.setdiff1d(allocation.lanes, context.lanes[marks <= allocation.number])
         if not len(allocation.lanes):

@@ -77,8 +77,8 @@ class ConcreteDomain(Domain):
         return PagedBytes(size, lambda start, stop: np.frombuffer(image[start:stop], np.uint8))
 
     def _poisoned_bytes(self, start: int, stop: int) -> Bytes:
-        if (byte := self._choices.poison_byte) is not None:
-            return np.full(stop - start, byte, np.uint8)
+        if (pattern := self._choices.poison) is not None:
+            return np.resize(np.roll(np.frombuffer(pattern, np.uint8), -start), stop - start)
         return np.frombuffer(np.random.default_rng(start).bytes(stop - start), np.uint8)
 
     def _undefined_bytes(self, start: int, stop: int) -> Bytes:

@@ -80,6 +80,7 @@ class MemoryAccess:
     queue: Queue | None  # of the asynchronous work that makes the access
     read: tuple[Lanes, ...] = ()  # for each element of the access, from the lowest address, each lane's value
     written: tuple[Lanes, ...] = ()
+    overwritten: tuple[Lanes, ...] = ()  # what a strong store has replaced, in a run with stale loads
 
 
 class Observer:

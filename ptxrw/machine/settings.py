@@ -8,18 +8,24 @@ from typing import Self, TypeAlias
 from ptxrw.analysis.slicing import AccessSlice
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.ir.effects import Trait
+from ptxrw.ir.steps import MemoryLoad
 from ptxrw.ir.symbols import Register
+from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.machine.memory.access import GridMemory
-from ptxrw.machine.memory.regions import Arrangement
+from ptxrw.machine.memory.regions import Arrangement, Region
 from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.machine.perturbation import ErrorDirection, Fusion, NanPayload
 from ptxrw.records import record
+from ptxrw.terms.evaluation import Lanes
 
 StandIn: TypeAlias = Callable[[InstructionView], bool]
 """Says whether the run may go on past an opaque operation, whose results are then undefined."""
 
 HostAction: TypeAlias = Callable[[GridMemory], bool]
 """Acts for the host when the whole grid waits for global memory to change. Says whether it has stored anything."""
+
+StaleValues: TypeAlias = Callable[[InstructionView, MemoryLoad, Region, Indices], tuple[Flags, Lanes]]
+"""Says which lanes of a strong load get an older value than memory holds at their offsets, and gives those values."""
 
 
 def only_writes_registers(view: InstructionView) -> bool:
@@ -50,7 +56,7 @@ class Choices:
     poisoned: frozenset[Register] = frozenset()  # these registers of the kernel start as junk in any case
     poisons_absent_lanes: bool = False  # so does a value that is read from a lane which takes no part in an exchange
     poisoned_memory: frozenset[str] = frozenset()  # and so do the shared and local regions with these names
-    poison_byte: int | None = None  # that fills those regions; None is random bits
+    poison: bytes | None = None  # that is repeated to fill those regions; None is random bits
     order: Order = Order.LOCK_STEP
     batch_threads: int = 1 << 15  # about how many threads run side by side; 1 runs one cluster after another
     last_cluster_first: bool = False  # the batches run in reverse, as they do under `Order.BACKWARD` anyway
@@ -76,6 +82,7 @@ class Settings(Choices):
     step_limit: int = 5_000_000  # instructions issued to one batch
     stand_in: StandIn | None = None
     host: HostAction | None = None
+    stale_loads: StaleValues | None = None
     observers: tuple[Observer, ...] = ()
     access_slice: AccessSlice | None = None  # if there is one, nothing outside it is computed
 

@@ -61,6 +61,7 @@ def account_for(
     target: ResolvedAccess,
     read: Sequence[Lanes] = (),
     written: Sequence[Lanes] = (),
+    overwritten: Sequence[Lanes] = (),
 ) -> None:
     state, region, offsets = context.state, target.region, target.offsets
     state.domain.work += _ACCESS_WORK + len(offsets) * size * _BYTE_WORK
@@ -73,7 +74,17 @@ def account_for(
     if len(offsets) < len(lanes):  # all read one address
         offsets, read = broadcast(offsets, len(lanes)), [broadcast(part, len(lanes)) for part in read]
     event = MemoryAccess(
-        step, access, region, lanes, offsets, target.span, size, context.queue, tuple(read), tuple(written)
+        step,
+        access,
+        region,
+        lanes,
+        offsets,
+        target.span,
+        size,
+        context.queue,
+        tuple(read),
+        tuple(written),
+        tuple(overwritten),
     )
     for accessed in state.listeners.accessed:
         accessed(context, event)
@@ -104,14 +115,35 @@ def write(
     size, order = request.size // len(elements), context.state.lane_order
     for target in context.resolve(request):
         parts = [_part_for(element, target) for element in elements]
+        before = _elements(target, size, len(elements)) if _may_be_stale(context, access) else ()
         for index, part in enumerate(parts):
             target.storage.store(target.offsets[order] + index * size, size, part[order])
         context.note_change(private=target.region.space == "local")
-        account_for(context, step, access, request.size, target, written=parts)
+        account_for(context, step, access, request.size, target, written=parts, overwritten=before)
+
+
+def _may_be_stale(context: InstructionContext, access: Access) -> bool:
+    return access.order != "weak" and context.state.settings.stale_loads is not None
+
+
+def _load_stale(context: InstructionContext, part: InstructionContext, step: MemoryLoad) -> InstructionContext | None:
+    """Serves the lanes that get a stale value, which no observer is told of. Returns the other lanes."""
+    target, *others = part.resolve(request_of(part, step.access, writes=False))
+    stale_values = context.state.settings.stale_loads
+    if others or len(step.results) > 1 or stale_values is None:
+        return part
+    is_stale, values = stale_values(part, step, target.region, broadcast(target.offsets, len(part.lanes)))
+    if stale := part.where(is_stale):
+        _set_results(context, stale, step.results, [values[is_stale]])
+        context.note_change()  # a loop that polls will get another value
+    return part.where(~is_stale)
 
 
 def load(context: InstructionContext, step: MemoryLoad) -> bool:
-    if part := active_lanes(context, step.access):
+    part = active_lanes(context, step.access)
+    if part and _may_be_stale(context, step.access):
+        part = _load_stale(context, part, step)
+    if part:
         request = request_of(part, step.access, writes=False)
         _set_results(context, part, step.results, read(part, step, step.access, request, len(step.results)))
     return True

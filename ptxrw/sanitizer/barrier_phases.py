@@ -1,4 +1,4 @@
-"""Finds arrivals at a named barrier that may be counted in the wrong phase.
+"""Finds arrivals at a named barrier or the cluster's that may be counted in the wrong phase.
 
 A barrier counts warps and does not ask which. So the warps that meet at it are the same under every schedule only if
 each arrival of one phase happens after the completion of the phase before.
@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Barrier
+from ptxrw.ir.steps import Barrier, Step
 from ptxrw.machine.happens_before.clocks import ClockLayer
 from ptxrw.machine.happens_before.synchronisation import Synchronisation, barrier_numbers
 from ptxrw.machine.lanes import Flags, Indices, first
@@ -34,7 +35,7 @@ class BarrierPhaseChecker(Observer):
     def __init__(self, synchronisation_of: Callable[[Threads], Synchronisation]) -> None:
         self._synchronisation_of = synchronisation_of
         self._last_phases: dict[Threads, dict[tuple[int, int], _Phase]] = defaultdict(dict)  # by block and number
-        self._found: dict[int, Defect] = {}  # by number
+        self._found: dict[int | None, Defect] = {}  # by number, or None for the cluster's barrier
 
     @property
     def defects(self) -> list[Defect]:
@@ -42,6 +43,29 @@ class BarrierPhaseChecker(Observer):
 
     def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
         self._last_phases.pop(threads, None)
+
+    def stepping(self, view: InstructionView, step: Step) -> None:
+        """A thread may arrive at the cluster's barrier again only once it knows that some thread has got past it."""
+        if not (isinstance(step, Barrier) and step.level == "cluster" and step.arrives):
+            return
+        threads, synchronisation = view.threads, self._synchronisation_of(view.threads)
+        if threads.per_block * threads.geometry.cluster.volume <= WARP_SIZE:
+            return
+        ordering, waited_for = synchronisation.ordering, synchronisation.waited_for
+        previous = synchronisation.arrived_in - 1  # this arrival is counted already
+        unsure = view.lanes[waited_for[view.lanes] < previous[view.lanes]]
+        for lane in unsure[np.unique(threads.warp[unsure], return_index=True)[1]].tolist():
+            past = np.flatnonzero((threads.cluster == threads.cluster[lane]) & (waited_for >= previous[lane]))
+            times = synchronisation.met_at["cluster"][past]
+            if not ordering.knows(
+                np.full_like(past, lane), past + ordering.first, times, layer=ClockLayer.UNSCOPED
+            ).any():
+                message = (
+                    "a thread may arrive twice in one phase of the cluster's barrier. "
+                    f"Nothing makes {threads.identify(lane)} wait for the phase of its last arrival to complete."
+                )
+                self._found.setdefault(None, Defect(DefectKind.MIXED_PHASES, view.operation, message))
+                return
 
     def barrier_completed(self, views: Sequence[InstructionView], step: Barrier) -> None:
         threads = views[0].threads

@@ -43,11 +43,13 @@ from ptxrw.sanitizer.faults import defect_of
 from ptxrw.sanitizer.held_registers import HeldRegisterChecker
 from ptxrw.sanitizer.host_flags import HostFlags
 from ptxrw.sanitizer.lifetimes import LifetimeChecker
+from ptxrw.sanitizer.lost_updates import LostUpdateChecker
 from ptxrw.sanitizer.mbarriers import MbarrierChecker
 from ptxrw.sanitizer.overflow import OverflowChecker
 from ptxrw.sanitizer.preconditions import PreconditionReporter
 from ptxrw.sanitizer.races import RaceDetector
 from ptxrw.sanitizer.schedules import telling_schedules
+from ptxrw.sanitizer.stale_loads import StaleLoads
 from ptxrw.sanitizer.store_numbers import StoreNumbers
 from ptxrw.sanitizer.survey import GridSurvey, SurveyFocus
 from ptxrw.sanitizer.tensor_maps import TensorMapChecker
@@ -64,7 +66,6 @@ _SHARE_OF_CLASSES = 1 / 3  # of the budget, to find them
 _HOPELESS = 2  # times the work that is left
 _CHECKED_THREADS, _CHECKED_SHARED_BYTES = 1 << 14, 1 << 20  # in one batch
 _LARGE_BUFFER = 1 << 31
-_IN_ANOTHER_ORDER = "It takes a schedule in which some threads run ahead of the others."
 _STOPPED_EARLY = "the run that looks for races and faults stopped early"
 
 
@@ -127,6 +128,10 @@ def run_checked(
         checked.include(runner.check_other_schedules(sample))
     checked.include(CheckedRun(by_class.checked.defects))
     return checked
+
+
+def _under(condition: str, defect: Defect) -> Defect:
+    return replace(defect, message=f"{defect.message} It takes {condition}.")
 
 
 def _gap(preamble: str, fault: Fault) -> Undecided:
@@ -207,11 +212,14 @@ class _Runner:
         *observers: Observer,
         choices: Choices | None = None,
         host: HostFlags | None = None,
+        stale: StaleLoads | None = None,
     ) -> Run | None:
         """Returns None if the run cannot finish. That is a gap, unless it only lacks blocks that will be run later."""
         host, choices = host or HostFlags(), choices or Choices(batch_threads=self._batch_threads)
         watching = (*observers, host, _Forecast(self.settings.deadline))
         settings = replace(self.settings.choosing(choices), observers=watching, host=host.store, takes_turns=True)
+        if stale:
+            settings = replace(settings, observers=(*watching, stale), stale_loads=stale.stale_values)
         try:
             return run_grid(self.program, launch, settings, self.kernel)
         except UndecidedError as error:
@@ -242,7 +250,8 @@ class _Runner:
         )
         preconditions, unwritten = PreconditionReporter(), UninitialisedChecker()
         mbarriers, lifetimes = MbarrierChecker(races.synchronisation_of), LifetimeChecker(races.synchronisation_of)
-        checkers = [races, phases, convergence, mbarriers, lifetimes, preconditions, unwritten]
+        lost_updates = LostUpdateChecker(races.synchronisation_of)
+        checkers = [races, phases, convergence, mbarriers, lifetimes, preconditions, unwritten, lost_updates]
         checkers += [early_reads] if self._has(Trait.AWAITS_GRID) else []
         maps = TensorMapChecker()
         checkers += [maps] if self._has(Trait.USES_TENSOR_MAP) else []
@@ -258,6 +267,7 @@ class _Runner:
         checked.defects += [*phases.defects, *races.defects, *convergence.defects, *maps.defects]
         checked.defects += [*warpgroups.defects, *held.defects]
         checked.defects += tensor_memory.defects
+        checked.defects += [] if races.defects else lost_updates.defects
         checked.defects += early_reads.defects if run and not run.fault else []
         checked.defects = preconditions.merged_with(checked.defects, run.fault if run else None)
         checked.fault = fault = None if run is None else run.fault
@@ -310,18 +320,19 @@ class _Runner:
     def check_other_schedules(self, launch: Launch) -> CheckedRun:
         """Looks only for races and faults, and stops at the first schedule that shows one."""
         checked = CheckedRun()
-        for choices in telling_schedules(self.signals, self._batch_threads):
+        for choices, stale_regions, condition in telling_schedules(self.signals, self._batch_threads):
             races = RaceDetector(
                 self.settings.deadline, dict.fromkeys(self.focus.widths, True), store_numbers=self._store_numbers()
             )
             mbarriers, host = MbarrierChecker(races.synchronisation_of), HostFlags()
-            run = self.run(launch, checked.gaps, races, mbarriers, choices=choices, host=host)
-            checked.defects += mbarriers.explained(races.defects)
+            stale = StaleLoads(races.synchronisation_of, stale_regions) if stale_regions else None
+            run = self.run(launch, checked.gaps, races, mbarriers, choices=choices, host=host, stale=stale)
+            checked.defects += (_under(condition, defect) for defect in mbarriers.explained(races.defects))
             if run and run.fault and not checked.defects:
                 if not host.unanswered and (defect := defect_of(run.fault, mbarriers)):
-                    checked.defects.append(replace(defect, message=f"{defect.message} {_IN_ANOTHER_ORDER}"))
+                    checked.defects.append(_under(condition, defect))
                 else:
-                    checked.gaps.append(_gap("a run under another schedule stopped early:", run.fault))
+                    checked.gaps.append(_gap(f"a run with {condition} stopped early:", run.fault))
             if checked.defects or checked.gaps:
                 break
         return checked

@@ -7,9 +7,10 @@ from typing import Self
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.analysis.dataflow import reachable
-from ptxrw.ir.effects import Effect
+from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.steps import Async, Barrier, MemoryStep
+from ptxrw.machine.happens_before.messages import FlagReads
 from ptxrw.machine.lanes import broadcast
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.threads import Threads
@@ -37,7 +38,9 @@ class Coverage(Observer):
         self.spaces: dict[Operation, set[str]] = defaultdict(set)  # those that it accessed
         self.shared_ends: Counter[Hashable] = Counter()  # for each shared region, where its last used byte ends
         self.checksums: Counter[Operation] = Counter()  # of the addresses of each operation
+        self.heeded: set[Operation] = set()  # the strong reads whose values can have an effect
         self.writes_global_memory = False
+        self._reads = FlagReads()
         self._lanes: dict[Operation, set[int]] = defaultdict(set)
         self._offsets: dict[Operation, set[int]] = defaultdict(set)
 
@@ -75,6 +78,8 @@ class Coverage(Observer):
         self.spaces[operation].add(region.space)
         self.checksums[operation] += int(access.offsets.sum()) + len(access.offsets)
         self.writes_global_memory |= region.space == "global" and bool(access.written)
+        if access.read and Trait.MAY_POLL in operation.traits and self._reads.heeds(view.flow, operation):
+            self.heeded.add(operation)
         if region.space != "shared" or not len(access.offsets):
             return
         end = int((access.offsets % region.stride).max()) + access.size

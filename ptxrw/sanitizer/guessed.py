@@ -18,7 +18,7 @@ from ptxrw.dimensions import WARP_SIZE
 from ptxrw.findings import Severity
 from ptxrw.inputs.guessing import SIZES, Filling, Guess, LaunchGuesser
 from ptxrw.inputs.tensor_maps import MapProbe
-from ptxrw.ir.effects import Trait
+from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.symbols import Variable
 from ptxrw.launch import Launch
@@ -38,6 +38,8 @@ _LARGE_SIZES = (1024, 256)
 _EXPLORED_SIZES = (64, 176, 1040)  # the last takes most loops over tiles round several times, with a partial tile
 _EXPLORING_SHARE = 1 / 8  # of the budget; the rest is kept for rating what the last guess shows
 _SMALL_SIZE = 5
+_SEVERAL_BLOCKS, _MORE_BLOCKS = 3, 9  # the second is past the first few powers of two
+_BETWEEN_BLOCKS = (DefectKind.GLOBAL_RACE, DefectKind.DEADLOCK, DefectKind.SHARED_RACE, DefectKind.OUT_OF_BOUNDS)
 # How threads cooperate does not show in a launch with fewer of them, or with fewer rounds of a loop.
 _COOPERATION = (
     *(DefectKind.SHARED_RACE, DefectKind.COPY_RACE, DefectKind.TILE_IN_USE, DefectKind.MISSING_PROXY_FENCE),
@@ -84,6 +86,17 @@ class _Trial:
             if Trait.MAY_POLL in each.traits and "global" in spaces
         )
         return any(Exercise.REPEATED in self.coverage.of(each) for each in polls)
+
+    @property
+    def global_stores(self) -> list[Operation]:
+        used = (each for each, spaces in self.coverage.spaces.items() if "global" in spaces)
+        return [each for each in used if Effect.WRITES_MEMORY in each.effects]
+
+    @property
+    def signals(self) -> list[Operation]:
+        """The strong reads of global memory, through which blocks may learn of each other."""
+        used = (each for each, spaces in self.coverage.spaces.items() if "global" in spaces)
+        return [each for each in used if each in self.coverage.heeded]
 
     def shows(self, defect: Defect) -> bool:
         """Another launch may turn a defect into one of another kind, or put it at the other access of a race."""
@@ -134,6 +147,7 @@ class GuessedCheck:
         elif sound := self._first_without_defects(base):
             self._gaps += sound.checked.gaps
             self._explore(sound)
+            self._try_more_blocks(sound)
         elif base.fault and not base.is_too_long:
             reason = f"give a launch: with a guessed one, the run ends at {base.fault}"
             self._gaps = [Undecided(reason, Cause.NEEDS_INPUT)]
@@ -225,6 +239,52 @@ class GuessedCheck:
         if unreached := [each for each in goals.unreached if each in live]:
             reason = "give a launch: no guessed one that runs to its end reaches this instruction"
             self._gaps.append(Undecided(reason, Cause.NEEDS_INPUT, unreached[0].line))
+
+    def _try_more_blocks(self, sound: _Trial) -> None:
+        """Looks for defects that take more blocks than the usual guess has, which is two, or one if none is told apart.
+
+        The kernel may be written for the smaller grid, so they are warnings only if it shows that it is not.
+        """
+        if self._gaps or any(map(_is_warning, self._rated.values())):
+            return
+        signals = sound.signals
+        is_indexed = sound.launch.grid.x > self._guesser.cluster_of(sound.guess.shape).x
+        reads_size = self._guesser.reads("%nctaid.x")
+        if not (
+            signals or (any(map(self._is_placed_by_grid_alone, sound.global_stores)) if is_indexed else reads_size)
+        ):
+            return
+        guess = replace(sound.guess, blocks=_MORE_BLOCKS if is_indexed else _SEVERAL_BLOCKS)
+        if is_indexed and not ControlFlow(self.kernel).loops:  # so that a mask leaves work for every block
+            guess = replace(guess, size=max(guess.size, _MORE_BLOCKS * sound.launch.block.volume))
+        if self.budget.work_left < _MORE_BLOCKS * self.budget.spent and not signals:
+            return
+        trial = self._try(guess)
+        # A kernel that reads the size of the grid, or whose signals no other thread of a block takes, is for any grid.
+        is_for_any = reads_size or not (
+            is_indexed or any(Exercise.IN_THREADS in sound.coverage.of(each) for each in signals)
+        )
+        self._gaps += trial.checked.gaps if signals and not trial.fault else []
+        for defect in trial.checked.defects:
+            if (key := (defect.kind, defect.operation)) in self._rated or defect.kind not in _BETWEEN_BLOCKS:
+                continue
+            doubt = self._blame_on_guess(defect, trial)
+            is_placed = any(LaunchInput.SCALARS in self._data_flow.on_operands(each) for each in _places(defect))
+            if not signals and (doubt or is_placed):
+                continue  # the arguments say how large the grid may be
+            count = trial.launch.grid.volume
+            remark = f"This is under a guessed launch with {count} {trial}, and one with fewer blocks is free of it."
+            if is_for_any and not (doubt or is_placed) and defect.conflicts:
+                self._rated[key] = RatedDefect(defect, Severity.WARNING, remark)
+            else:
+                self._rated[key] = RatedDefect(defect, Severity.NOTE, remark)
+                reason = (
+                    f"give a launch: a guessed one with {count} blocks shows a fault here, and one with fewer does not"
+                )
+                self._gaps.append(Undecided(reason, Cause.NEEDS_INPUT, defect.operation.line))
+
+    def _is_placed_by_grid_alone(self, store: Operation) -> bool:
+        return self._data_flow.on_operands(store) in LaunchInput.GRID
 
     def _is_fixed(self, branch: Operation) -> bool:
         """Whether the declared size of the block alone decides the branch, as for the remainder of an unrolled loop."""

@@ -165,6 +165,17 @@ def _why_in_flight(work: RacingAccess, synchronisation: Synchronisation) -> tupl
     return missing, [(operation, note)]
 
 
+def lost_update(race: Race, check: Operation) -> Defect:
+    """The race is that of two stores, each made on the strength of an earlier load."""
+    message = (
+        f"this check and set is not atomic. {race}, although both loaded it before either stored. "
+        "Only an atomic, such as `atom.cas` or `atom.max`, keeps another thread from coming in between."
+    )
+    kind = DefectKind.SHARED_RACE if race.region.space == "shared" else DefectKind.GLOBAL_RACE
+    related = ((check, "the value is checked here"),)
+    return Defect(kind, race.later.operation, message, related, (race.conflict,), is_certain=False)
+
+
 def _in_flight_kind(work: Accessor) -> DefectKind:
     if work.queue is Queue.REMOTE:
         return DefectKind.SHARED_RACE

@@ -30,7 +30,7 @@ from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.threads import Threads
 from ptxrw.sanitizer.access_history import AccessHistory, CellAccesses, GlobalHistory, UnorderedPairs
 from ptxrw.sanitizer.defects import Defect, DefectKind
-from ptxrw.sanitizer.idioms import Accessor, are_volatile, intended_pairs, needs_no_scope
+from ptxrw.sanitizer.idioms import Accessor, SignalOrder, are_volatile, calls_atomics, intended_pairs, needs_no_scope
 from ptxrw.sanitizer.race_reports import (
     Race,
     RacingAccess,
@@ -91,6 +91,7 @@ class RaceDetector(Observer):
         self._found: dict[Hashable, Defect] = {}
         self._pending: dict[tuple[int, int], _PendingRace] = {}
         self._accessors: list[Accessor] = []
+        self._signals = SignalOrder()
         self._numbers: dict[tuple[Operation, str, int | None], int] = {}
         self._reported: set[tuple[int, int]] = set()  # pairs of accessors
         self._narrowly_updated: set[str] = set()  # the regions with an atomic whose scope leaves out some that use them
@@ -243,9 +244,20 @@ class RaceDetector(Observer):
         if (key := (view.operation, kind, swapped)) not in self._numbers:
             self._numbers[key] = len(self._accessors)
             accessor = Accessor(
-                view.operation, view.flow, kind, event.access, event.step, event.size, event.queue, swapped
+                view.operation,
+                view.flow,
+                kind,
+                event.access,
+                event.step,
+                event.size,
+                event.queue,
+                swapped,
+                self._signals.signalled,
+                kind == "read" and calls_atomics(view.program, view.flow, view.operation),
             )
             self._accessors.append(accessor)
+        if event.access.order != "weak" and event.region.space == "global":
+            self._signals.note(self._accessors[self._numbers[key]], event.region.name)
         geometry = view.threads.geometry
         users = geometry.launch.grid if event.region.space == "global" else geometry.cluster
         if kind == "update" and ScopeLevel.of(event.access.scope) < ScopeLevel.GRID and users.volume > 1:
@@ -265,6 +277,8 @@ class RaceDetector(Observer):
             is_intended = intended_pairs(earlier, later, scopes, pairs.offsets)
             if is_heeded and earlier.kind != "read" and earlier.access.order != "weak":
                 history.forget_observed(pairs.where(is_intended))
+                if later.kind == "read":
+                    history.synchronisation.grid.seen.unordered.add(event.region.name)
             if (is_lenient := needs_no_scope(earlier, later, scopes, event.region.space) & ~is_intended).any():
                 is_intended |= is_lenient & history.is_ordered(pairs.earlier, pairs.later.lanes, ClockLayer.UNSCOPED)
             # A volatile load is served by no cache that an acquire would refresh, so the release is enough.

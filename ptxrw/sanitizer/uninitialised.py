@@ -5,14 +5,16 @@ again with junk in the memory that they read, and only a change in its results i
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ptxrw.ir.program import Operation
+from ptxrw.ir.steps import MemoryLoad
 from ptxrw.ir.tensor_memory import TmemFree
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.grid import Run
@@ -24,10 +26,15 @@ from ptxrw.machine.settings import Settings
 from ptxrw.machine.sync.mbarrier import Mbarrier
 from ptxrw.machine.tensor_memory.cells import cell_name
 from ptxrw.machine.threads import Threads
+from ptxrw.sanitizer.comparisons import ComparisonLog, Site, is_test_for_equality
 from ptxrw.sanitizer.defects import Defect, DefectKind
+from ptxrw.terms.operators import mask
+from ptxrw.undecided import UndecidedError
 
 # A NaN survives a product with zero, and a large number survives a maximum. Random bits do not cancel.
-_POISON_BYTES = (0xFF, 0x7B, None)
+_POISONS = (b"\xff", b"\x7b", None)
+_MOST_COMPARED_VALUES = 12
+_WORD_SIZE = 4
 _SLOWDOWN, _SPARE_STEPS = 10, 10_000  # junk may send dropped lanes down a slow path, but not for longer than this
 _UNDEFINED_SPACES = ("shared", "local", "tensor")
 _MOST_RELATED = 4
@@ -88,20 +95,60 @@ class UninitialisedChecker(Observer):
 
     def confirmed(self, run: Callable[[Settings], Run], settings: Settings) -> list[Defect]:
         """Reruns the launch, if there are suspects. Raises `UndecidedError` as `run` does."""
-        if not self._suspects or (plain := run(settings)).fault:
+        if not self._suspects or (plain := _logged(run, settings)).run.fault:
             return []
         limited = replace(settings, step_limit=_SLOWDOWN * self._steps + _SPARE_STEPS)
 
-        def effect_of(names: Iterable[str]) -> str | None:
+        def effect_of(names: Collection[str]) -> str | None:
             poisoned = replace(limited, poisoned_memory=frozenset(names))
-            changes = (_change(plain, run(replace(poisoned, poison_byte=byte))) for byte in _POISON_BYTES)
-            return next(filter(None, changes), None)
+            sizes = {size for name in names for read in self._suspects[name] for size in _element_sizes(read)}
+            others = _with_junk(lambda poison: _logged(run, replace(poisoned, poison=poison)), plain.log, sizes)
+            return next(filter(None, (_change(plain.run, other) for other in others)), None)
 
         if (joint := effect_of(self._suspects)) is None:
             return []
         apart = {name: effect_of([name]) for name in self._suspects} if len(self._suspects) > 1 else {}
         defects = [_defect(self._suspects[name], effect) for name, effect in apart.items() if effect]
         return defects or [_defect(dict(chain(*(reads.items() for reads in self._suspects.values()))), joint)]
+
+
+class _LoggedRun(NamedTuple):
+    run: Run
+    log: ComparisonLog
+
+
+def _logged(run: Callable[[Settings], Run], settings: Settings) -> _LoggedRun:
+    log = ComparisonLog()
+    return _LoggedRun(run(replace(settings, observers=(*settings.observers, log))), log)
+
+
+def _element_sizes(read: Operation) -> list[int]:
+    loads = (step for step in read.steps() or () if isinstance(step, MemoryLoad))
+    return [step.results[0].width // 8 for step in loads] or [_WORD_SIZE]
+
+
+def _with_junk(run: Callable[[bytes | None], _LoggedRun], plain: ComparisonLog, sizes: set[int]) -> Iterator[Run]:
+    """Yields runs with the usual junk, and then with values that the kernel compares the junk with.
+
+    Raises `UndecidedError` if none of those has passed some test for equality.
+    """
+    logs, values = [plain], dict[int, None]()
+    moved: dict[Site, int] = {}
+    for poison in _POISONS:
+        yield (other := run(poison)).run
+        logs.append(other.log)
+        for site, lane in plain.moved_in(other.log):
+            if moved.setdefault(site, lane) == lane:
+                values |= dict.fromkeys(plain.turning_values(other.log, site, lane))
+    patterns = dict.fromkeys(
+        (value & mask(8 * size)).to_bytes(size, "little") for value in values for size in sorted(sizes)
+    )
+    for poison in islice(filter(any, patterns), _MOST_COMPARED_VALUES):
+        yield (other := run(poison)).run
+        logs.append(other.log)
+    for site, lane in moved.items():
+        if is_test_for_equality(site) and not any(log.has_met(site, lane) for log in logs):
+            raise UndecidedError(f"no junk that was tried passes the test at line {site.operation.line}")
 
 
 def _change(plain: Run, poisoned: Run) -> str | None:

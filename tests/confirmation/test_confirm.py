@@ -9,10 +9,13 @@ from support.drivers import no_driver
 from support.kernels import elementwise, kernel
 from support.launches import buffer
 from support.pretend_gpu import PretendGpu
+from support.programs import program_of
 from support.toolchain import new_ptxas, old_ptxas
 
 from ptxrw import Blame, Tolerance, confirm, load_launch, run
 from ptxrw.confirmation.verdicts import Agreement
+from ptxrw.inputs.guessing import candidate_launches, fitted_launches
+from ptxrw.machine.grid import run_grid
 
 ADD = elementwise("add.u32 %r2, %r1, 3;", directives=".reqntid 32")
 LAUNCH = {"grid": 1, "block": 32, "args": [buffer("u32", 32, fill=1), buffer("u32", 32)]}
@@ -299,3 +302,39 @@ def test_inputs_that_make_every_result_nan_are_replaced(tmp_path):
         (path := tmp_path / "k.ptx").write_text(elementwise(body + "mov.b32 %r2, %f1;", directives=".reqntid 32"))
         verdicts.append(document("confirm", path, "--launch", given, "--device", "cpu")["verdict"])
     assert verdicts == ["agree", "inconclusive"]
+
+
+# Online softmax over 8 keys, one query a thread. Each word of src packs a key and its value as halves. They are
+# staged in shared memory as integers, so a guessed launch gives random bits, and a score's logarithmic bias is NaN.
+RESCALE = "fma.rn.f32 %f7, %f7, %f5, %f9;"
+FLASH_ATTENTION = f"""
+.shared .align 4 .b32 tile[64]; ld.param.u64 %d0, [src]; ld.param.u64 %d1, [dst]; mov.u32 %r0, %tid.x;
+mad.wide.u32 %d2, %r0, 4, %d0; ld.global.u32 %r1, [%d2]; mov.u32 %r2, tile; mad.lo.u32 %r3, %r0, 4, %r2;
+st.shared.u32 [%r3], %r1; bar.sync 0;
+cvt.rn.f32.u32 %f0, %r0; mov.f32 %f3, 0fFF800000; mov.f32 %f6, 0.0; mov.f32 %f7, 0.0; mov.u32 %r4, 0;
+KEY: mad.lo.u32 %r5, %r4, 4, %r2; ld.shared.u32 %r6, [%r5]; mov.b32 {{%h0, %h1}}, %r6;
+cvt.f32.f16 %f1, %h0; cvt.f32.f16 %f8, %h1; lg2.approx.f32 %f2, %f1; fma.rn.f32 %f2, %f0, %f1, %f2; MASK
+max.f32 %f4, %f3, %f2; sub.rn.f32 %f5, %f3, %f4; ex2.approx.f32 %f5, %f5; mov.f32 %f3, %f4;
+sub.rn.f32 %f2, %f2, %f4; ex2.approx.f32 %f2, %f2; fma.rn.f32 %f6, %f6, %f5, %f2; mul.rn.f32 %f9, %f2, %f8; {RESCALE}
+add.u32 %r4, %r4, 1; setp.lt.u32 %p0, %r4, 8; @%p0 bra KEY;
+div.rn.f32 %f7, %f7, %f6; mad.wide.u32 %d3, %r0, 4, %d1; st.global.f32 [%d3], %f7;
+"""
+# Only one value of n, which no guess has, leaves any key unmasked.
+MASKED = "ld.param.u32 %r7, [n]; setp.eq.u32 %p1, %r7, 0x5eed; selp.f32 %f2, %f2, 0fFF800000, %p1;"
+
+
+@pytest.mark.parametrize(
+    ("mask", "is_broken", "verdict"),
+    [("", True, "miscompile"), ("", False, "agree"), (MASKED, True, "inconclusive")],
+    ids=["broken", "right", "broken and always masked"],
+)
+def test_a_lost_rescale_does_not_pass_because_guessed_inputs_give_only_nans(
+    pretend, monkeypatch, mask, is_broken, verdict
+):
+    monkeypatch.setattr("ptxrw.confirmation.launches._SECONDS_FOR_FURTHER_LAUNCHES", 0)
+    pretend({RESCALE: "add.rn.f32 %f7, %f7, %f9;"} if is_broken else {})
+    text = kernel(FLASH_ATTENTION.replace("MASK", mask), directives=".reqntid 64")
+    program = program_of(text)
+    guessed = next(fitted_launches(program, candidate_launches(program, program.kernels[0])))
+    assert np.isnan(run_grid(program, guessed).buffers["arg1"].read(0, 256).view(np.float32)).all()
+    assert confirm(text, jit=True).verdict == verdict

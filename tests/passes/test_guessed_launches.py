@@ -178,3 +178,27 @@ def test_an_mbarrier_that_a_smaller_block_suits_is_no_warning():
     )
     reports = (inspect(Source("k.ptx", text), Options(select=("hazard",), deep=True)) for text in texts)
     assert [severities(report) for report in reports] == [set(), {Severity.WARNING}]
+
+
+LOCKED = """setp.ne.u32 %p0, %r4, 0; @%p0 ret;
+LOCK: atom.<<acquire|relaxed>>.gpu.cas.b32 %r5, [lock], 0, 1; setp.ne.u32 %p1, %r5, 0; @%p1 bra LOCK;
+ld.global.u32 %r6, [total]; add.u32 %r6, %r6, 1; st.global.u32 [total], %r6; st.release.gpu.u32 [lock], 0;"""
+SLOT = """mov.u32 %r5, %ctaid.x; <<|and.b32 %r5, %r5, 3;>> mad.lo.u32 %r5, %r5, %r3, %r0; mad.wide.u32 %d5, %r5, 4, %d1;
+st.global.u32 [%d5], %r1;"""
+MORE_BLOCKS = {
+    "a lock in a kernel that reads no block index": (kernel, "mov.u32 %r4, %tid.x;" + LOCKED, Verdict.FINDINGS),
+    "slots that wrap, in a grid of any size": (threaded, "mov.u32 %r9, %nctaid.x;" + SLOT, Verdict.FINDINGS),
+    "slots that wrap, in a grid that may be small": (threaded, SLOT, Verdict.UNKNOWN),
+}
+
+
+@pytest.mark.parametrize(("wrap", "body", "verdict"), MORE_BLOCKS.values(), ids=MORE_BLOCKS)
+def test_a_race_that_takes_more_blocks_is_not_called_clean(wrap, body, verdict):
+    texts = (wrap(side, before=".global .u32 lock; .global .u32 total;") for side in right_and_wrong(body))
+    assert [inspect(Source("k.ptx", text), Options(select=RULES)).verdict for text in texts] == [Verdict.CLEAN, verdict]
+
+
+def test_a_kernel_for_one_block_is_not_run_in_several():
+    body = """ld.param.u64 %d1, [dst]; mov.u32 %r0, %tid.x; mad.wide.u32 %d3, %r0, 4, %d1;
+        ld.global.u32 %r4, [%d3]; add.u32 %r4, %r4, 1; st.global.u32 [%d3], %r4;"""
+    assert inspect(Source("k.ptx", kernel(body)), Options(select=RULES)).verdict is Verdict.CLEAN

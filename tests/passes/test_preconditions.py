@@ -4,9 +4,11 @@ import pytest
 from support.kernels import line_of
 from support.preconditions import CASES, INIT, SETUP, SHARED, twins
 from support.rules import findings
-from support.running import launch_of, threaded
+from support.running import launch_of, run, threaded
+from support.twins import right_and_wrong
 
 from ptxrw.findings import Severity
+from ptxrw.undecided import UndecidedError
 
 RULES = (
     *("broken-precondition", "invalid-target", "wrong-state-space", "misaligned-access", "divergent-barrier"),
@@ -41,3 +43,10 @@ def test_an_index_into_shared_memory_may_wrap():
         st.global.u32 [%d3+4096], 1;"""
     found = findings(threaded(body, before=SHARED), *RULES, launch=launch_of())
     assert [each.rule for each in found] == ["out-of-bounds-access"]
+
+
+def test_no_run_goes_past_a_stack_mark_that_was_made_up():
+    right, wrong = right_and_wrong("<<stacksave.u64 %d4|mov.u64 %d4, 77>>; alloca.u64 %d5, 8; stackrestore.u64 %d4;")
+    assert run(threaded(right)).fault is None
+    with pytest.raises(UndecidedError, match="no `stacksave`"):
+        run(threaded(wrong))

@@ -8,6 +8,9 @@ from support.twins import right_and_wrong
 from support.verdicts import WARP, verdict_on
 
 from ptxrw.findings import Severity, Verdict
+from ptxrw.rewrite.inspection import inspect
+from ptxrw.rewrite.options import Options
+from ptxrw.syntax.source import Source
 
 SHARED = ".shared .align 16 .u32 tile[64]; .shared .align 16 .u32 three[3];"
 SETUP = (
@@ -15,12 +18,21 @@ SETUP = (
 )
 HALF = "@%p1 st.shared.u32 [%r11], %r0;\nld.shared.u32 %r4, [%r11]; // here\n"
 STORE = "st.global.u32 [%d3], %r4;"
+MARK = "@%p2 st.global.u32 [%d3], 1;"
 
 READS = {
     "a store": HALF + "<<@%p1>> " + STORE,
     "a choice": HALF + "selp.u32 %r4, <<%r4, 0|0, %r4>>, %p1;" + STORE,
     "an address": HALF + "<<and.b32 %r4, %r4, 15;>> mad.wide.u32 %d4, %r4, 4, %d0; ld.global.u32 %r5, [%d4];",
     "a branch": HALF + "setp.eq.u32 %p2, %r4, 0; @%p2 bra ON; <<mov.u32 %r5, 1;|st.global.u32 [%d3], 1;>> ON:",
+    "a test for one value": HALF + "setp.eq.u32 %p2, %r4, 0x12345678; <<and.pred %p2, %p2, %p1;>>" + MARK,
+    "a test for a narrow range": HALF
+    + "add.u32 %r4, %r4, -1000; setp.lt.u32 %p2, %r4, 3; <<and.pred %p2, %p2, %p1;>>"
+    + MARK,
+    "a test for an argument": HALF
+    + "add.u32 %r5, %r2, 77; setp.eq.u32 %p2, %r4, %r5; <<and.pred %p2, %p2, %p1;>>"
+    + MARK,
+    "a test for one float": HALF + "setp.eq.f32 %p2, %r4, 2.5; <<and.pred %p2, %p2, %p1;>>" + MARK,
     "a product with zero": HALF + "selp.f32 %f0, 1.0, 0.0, %p1; mul.f32 %r4, %r4, %f0; <<@%p1>> " + STORE,
     "a maximum": HALF + "<<selp.b32 %r4, %r4, 0, %p1;>> max.f32 %r4, %r4, 1.0;" + STORE,
     "a counter": "<<st.shared.u32 [%r11], 0;>>\nred.shared.add.u32 [%r11], 1; // here\nld.shared.u32 %r4, [%r11];"
@@ -41,6 +53,14 @@ def test_unwritten_bytes_are_an_error_only_where_they_matter(name):
     assert findings(right, "uninitialised-read", notes=True, launch=launch_of()) == []
     (found,) = findings(wrong, "uninitialised-read", launch=launch_of())
     assert (found.severity, found.line) == (Severity.ERROR, line_of(wrong, "// here"))
+
+
+def test_a_test_that_no_junk_passes_leaves_the_kernel_unchecked():
+    body = HALF + "<<selp.u32 %r4, %r4, 0, %p1;>> mul.lo.u32 %r4, %r4, %r4; setp.eq.u32 %p2, %r4, 1234321;" + MARK
+    options = Options(select=("uninitialised-read",), launch=launch_of())
+    right, wrong = (inspect(Source("k.ptx", side), options) for side in twins(body))
+    assert (right.verdict, wrong.verdict) == (Verdict.CLEAN, Verdict.UNKNOWN)
+    assert "no junk that was tried passes the test" in wrong.not_checked[0]
 
 
 def test_each_block_has_its_own_memory_to_fill():

@@ -30,8 +30,8 @@ SCOPES = ("cta", "cluster", "gpu", "sys")
 GLOBAL_RACE, SHARED_RACE = [DefectKind.GLOBAL_RACE], [DefectKind.SHARED_RACE]
 
 
-def checked(body, launch):
-    program = bind(parse_text(threaded(SETUP + body, before=MEMORY, target="sm_90a", version="8.7")))
+def checked(body, launch, functions=""):
+    program = bind(parse_text(threaded(SETUP + body, before=MEMORY + functions, target="sm_90a", version="8.7")))
     return run_checked(program, program.kernels[0], launch, UNLIMITED, stand_in=only_writes_registers)
 
 
@@ -464,3 +464,108 @@ def test_a_wait_for_the_host_that_no_value_ends_is_a_gap():
         launch_of(),
     )
     assert (run.defects, ["waits here for the host" in gap.reason for gap in run.gaps]) == ([], [True])
+
+
+def dekker(first, second):
+    """Each agent raises its flag, and enters only if that of the other is down."""
+    entry = """st.relaxed.gpu.u32 [{0}], 1; {2} ld.relaxed.gpu.u32 %r4, [{1}]; setp.ne.u32 %p0, %r4, 0; @%p0 ret;"""
+    return agents(entry.format("flag", "other", first) + CRITICAL, entry.format("other", "flag", second) + CRITICAL)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "distance", "is_right"),
+    [
+        ("fence.sc.gpu;", "membar.gl;", "gpu", True),
+        ("fence.sc.cta;", "fence.sc.cta;", "cta", True),
+        ("fence.sc.cta;", "fence.sc.cta;", "gpu", False),
+        ("fence.acq_rel.gpu;", "fence.acq_rel.gpu;", "gpu", False),
+        ("fence.sc.gpu;", "fence.acq_rel.gpu;", "gpu", False),
+        ("", "fence.sc.gpu;", "cta", False),
+    ],
+)
+def test_dekkers_lock_needs_a_sequentially_consistent_fence_on_both_sides(first, second, distance, is_right):
+    run = checked(dekker(first, second), LAUNCHES[distance])
+    assert (run.gaps, [defect.kind for defect in run.defects]) == ([], [] if is_right else GLOBAL_RACE)
+    assert all("misses another thread's store" in defect.message for defect in run.defects)
+
+
+def test_a_stale_load_can_make_an_access_fault():
+    index = "ld.relaxed.gpu.u32 %r5, [other]; sub.u32 %r5, %r5, 1; mad.wide.u32 %d5, %r5, 4, %d1; st.u32 [%d5], 7;"
+    body = agents("st.relaxed.gpu.u32 [other], 1; st.<<release|relaxed>>.gpu.u32 [flag], 1;", ACQUIRE + index)
+    assert twins(body, LAUNCHES["gpu"]) == [[], [DefectKind.OUT_OF_BOUNDS]]
+
+
+def test_blocks_that_wait_for_each_others_flags_need_no_such_fence():
+    body = agents(
+        WRITE + "st.release.gpu.u32 [flag], 1;" + poll("ld.acquire.gpu.u32 %r4, [other]", label="FIRST"),
+        "st.release.gpu.u32 [other], 1;" + ACQUIRE + READ,
+    )
+    assert kinds(body, LAUNCHES["gpu"]) == []
+
+
+LEADERS = "@!%p10 ret;"
+CHECKS_AND_SETS = {
+    "run once": LEADERS
+    + """<<atom.exch.b32 %r4, [flag], 1|ld.volatile.u32 %r4, [flag]>>; setp.ne.u32 %p0, %r4, 0; @%p0 bra DONE;
+    <<|st.volatile.u32 [flag], 1;>> red.add.u32 [other], 1; DONE:""",
+    "a maximum": LEADERS
+    + """add.u32 %r5, %r10, 1; ld.volatile.u32 %r4, [flag]; setp.gt.u32 %p0, %r5, %r4;
+    @%p0 <<red.max|st.volatile>>.u32 [flag], %r5;""",
+    "a relaxed counter": LEADERS
+    + "<<red.add.u32 [flag], 1;|ld.relaxed.gpu.u32 %r4, [flag]; add.u32 %r4, %r4, 1; st.relaxed.gpu.u32 [flag], %r4;>>",
+    "a flag that guards nothing": LEADERS
+    + """ld.volatile.u32 %r4, [flag]; setp.ne.u32 %p0, %r4, 0; @%p0 bra DONE;
+    st.volatile.u32 [flag], 1; <<|red.add.u32 [other], 1;>> DONE:""",
+    "a turn that is passed on": LEADERS
+    + poll("ld.volatile.u32 %r4, [flag]", "<<%r10|0>>")
+    + "add.u32 %r5, %r10, 1; st.volatile.u32 [flag], %r5;",
+}
+
+
+@pytest.mark.parametrize("body", CHECKS_AND_SETS.values(), ids=CHECKS_AND_SETS)
+def test_a_strong_load_and_a_strong_store_make_no_atomic(body):
+    assert twins(body, LAUNCHES["gpu"]) == [[], GLOBAL_RACE]
+
+
+def test_a_warp_barrier_on_the_active_mask_orders_only_lanes_that_happen_to_be_converged():
+    body = """mad.lo.u32 %r5, %r0, 4, %r12; xor.b32 %r6, %r5, 4; st.shared.u32 [%r5], %r0;
+        <<mov.b32 %r7, -1|activemask.b32 %r7>>; bar.warp.sync %r7; ld.shared.u32 %r4, [%r6]; st.u32 [%d3], %r4;"""
+    assert twins(body, launch_of(32)) == [[], SHARED_RACE]
+
+
+def test_lanes_that_share_data_only_within_the_active_mask_are_ordered():
+    body = """mad.lo.u32 %r5, %r0, 4, %r12; st.shared.u32 [%r5], %r0; activemask.b32 %r7; bar.warp.sync %r7;
+        bfind.u32 %r8, %r7; mad.lo.u32 %r6, %r8, 4, %r12; ld.shared.u32 %r4, [%r6]; st.u32 [%d3], %r4;"""
+    assert kinds(body, launch_of(32)) == []
+
+
+VOLATILE_PARTS = (
+    LEADERS
+    + """mov.u64 %d5, data; mad.wide.u32 %d6, %r10, 4, %d5; add.u32 %r5, %r10, 1; st.volatile.global.u32 [%d6], %r5;
+    <<membar.gl;>> atom.inc.u32 %r4, [flag], 9; setp.ne.u32 %p0, %r4, 1; @%p0 ret;
+    PART: ld.volatile.global.u32 %r6, [%d5];"""
+)
+
+
+@pytest.mark.parametrize("loop", ["", "add.u32 %r2, %r2, 1; setp.lt.u32 %p1, %r2, 2; @%p1 bra PART;"])
+def test_volatile_data_behind_a_counter_needs_a_release_even_if_it_decides_a_branch(loop):
+    body = VOLATILE_PARTS + "setp.eq.u32 %p0, %r6, 0; @%p0 bra SKIP; st.u32 [%d3], %r6; SKIP:" + loop
+    assert twins(body, LAUNCHES["gpu"]) == [[], GLOBAL_RACE]
+
+
+def test_a_read_before_a_call_prepares_an_atomic_only_if_the_callee_has_one():
+    functions = """.func put(.reg .b64 %a, .reg .b32 %v) { .reg .b32 %o; atom.global.exch.b32 %o, [%a], %v; ret; }
+        .func idle(.reg .b64 %a, .reg .b32 %v) { ret; }"""
+    body = "mov.u64 %d5, data;" + agents(
+        "call put, (%d5, %r1);", "ld.global.u32 %r6, [%d5]; call <<put|idle>>, (%d5, %r6); st.u32 [%d3], %r6;"
+    )
+    found = [
+        [each.kind for each in checked(side, LAUNCHES["gpu"], functions).defects] for side in right_and_wrong(body)
+    ]
+    assert found == [[], GLOBAL_RACE]
+
+
+@pytest.mark.parametrize("between", ["<<barrier.cluster.wait;>>", "@%p11 barrier.cluster.wait; <<bar.sync 0;>>"])
+def test_a_second_arrival_at_the_clusters_barrier_follows_some_wait_for_the_first(between):
+    body = f"barrier.cluster.arrive.relaxed; {between} barrier.cluster.arrive; barrier.cluster.wait;"
+    assert twins(body, launch_of(64, grid=2, cluster=[2])) == [[], [DefectKind.MIXED_PHASES]]

@@ -105,6 +105,24 @@ CASES = {
         @%p10 cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%r8], [%r9], 16, [%r7]; // here
         {POLL} {MEET}""",
     ),
+    "a count from an ordinary arrival": Case(
+        "broken-precondition",
+        """@%p10 mbarrier.init.shared.b64 [full], 3; @%p10 mbarrier.arrive<<.noComplete>>.shared.b64 %d4, [full], 1;
+        @%p10 mbarrier.pending_count.b64 %r4, %d4; // here""",
+    ),
+    "a policy for shared memory": Case(
+        "wrong-state-space", "createpolicy.range.L2::evict_last.b64 %d4, [<<%d0|%d10>>], 64, 128; // here"
+    ),
+    "a policy whose part exceeds the whole": Case(
+        "broken-precondition",
+        "mov.u32 %r4, <<128|129>>;\ncreatepolicy.range.L2::evict_last.b64 %d4, [%d0], %r4, 128; // here",
+    ),
+    "a policy for no accesses": Case(
+        "broken-precondition", "mov.f32 %f0, <<1.0|0.0>>;\ncreatepolicy.fractional.L2::evict_last.b64 %d4, %f0; // here"
+    ),
+    "a fence for a tensor map in shared memory": Case(
+        "wrong-state-space", "fence.proxy.tensormap::generic.acquire.gpu [<<%d0|%d10>>], 128; // here"
+    ),
     "a null function": Case("invalid-target", "mov.u64 %d4, <<narrow|0>>;" + CALL.replace("TARGETS", "shape")),
     "another prototype": Case("invalid-target", "mov.u64 %d4, <<narrow|wide>>;" + CALL.replace("TARGETS", "shape")),
     "an unlisted function": Case(

@@ -6,7 +6,7 @@ from functools import partial
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.steps import Barrier, BarrierReduction, Exchange, Fence
-from ptxrw.isa.accesses import CLUSTER_MINIMUM_VERSION, SCOPES, conflict
+from ptxrw.isa.accesses import CLUSTER_MINIMUM_VERSION, SCOPES, access_at, conflict
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling, constant_within, limits
 from ptxrw.isa.table import instruction, requires
@@ -145,3 +145,9 @@ def fence(builder: StepBuilder) -> None:
     limit = spelling.choice(f"mbarrier_init|{RESTRICTIONS}|{_ASYNC_SPACES}")
     address = builder.address(0) if builder.operands else None
     builder.do(Fence(order, scope, spelling.choice(_PROXIES), limit, address))
+
+
+@requires("fence", where=lambda spelling: "tensormap::generic" in spelling and "acquire" in spelling)
+def tensor_map_in_device_memory(builder: StepBuilder) -> None:
+    """The ISA names only global memory here, but a tensor copy takes its map from constant memory too."""
+    builder.require_space(access_at(builder, 0, 0), "global", "const")

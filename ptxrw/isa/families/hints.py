@@ -13,6 +13,7 @@ from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.targets import BLACKWELL, HOPPER
 from ptxrw.isa.forms import Check, Form, Spelling, limits
 from ptxrw.isa.table import computes, instruction, requires, trait
+from ptxrw.terms.floats.formats import F32
 from ptxrw.terms.term import Primitive, Term, apply
 
 if TYPE_CHECKING:
@@ -85,6 +86,15 @@ def cache_policy(spelling: Spelling, *operands: Term) -> Term:
 @instruction(Form(f"createpolicy range {{global}} {_PRIORITIES} b64", "T = [], u32, u32", _POLICY_MINIMUM_VERSION))
 def range_policy(builder: StepBuilder) -> None:
     builder.write(0, cache_policy(builder.spelling, builder.address(1), builder.read(2), builder.read(3)))
+
+
+@requires("createpolicy")
+def policy_in_range(builder: StepBuilder) -> None:
+    if "range" in builder.spelling:
+        builder.require_space(access_at(builder, 1, 0), "global")
+        builder.require(~builder.read(3).less(builder.read(2)), "its primary size is at most its total size")
+    elif "fractional" in builder.spelling and len(builder.operands) > 1:
+        builder.require((builder.read(1) - 1).less(F32.one), "its fraction is above 0 and at most 1")
 
 
 @instruction(Form("griddepcontrol launch_dependents|wait", "", "7.8 sm_90", effects=Effect.SYNCHRONISES))

@@ -130,6 +130,13 @@ def pending_count(_: Spelling, arrival: Term) -> Term:
     return _decoded(arrival).bits(32, 32)
 
 
+@requires("mbarrier", where=lambda spelling: "pending_count" in spelling)
+def state_has_a_count(builder: StepBuilder) -> None:
+    """An arrival that does not complete the phase has found some pending, and the others record none."""
+    count = pending_count(builder.spelling, builder.read(1))
+    builder.require(~count.equals(0), "its state comes from an arrival with .noComplete")
+
+
 def _wait_operands(spelling: Spelling, report: str = "") -> str:
     outcome = "pred|pred" if "phase_type::primary" in spelling else "pred"
     phase = "u32" if "parity" in spelling else "b64"

@@ -64,6 +64,8 @@ class SignalsSeen:
     tests: dict[Operation, ControlFlow] = field(default_factory=dict)  # of mbarriers
     between_warps: bool = False  # a flag has linked warps of one cluster, or an mbarrier's phases may shift
     between_clusters: bool = False
+    by_convergence: bool = False  # a warp barrier has had a mask that may come from `activemask`
+    unordered: set[str] = field(default_factory=set)  # the regions where a load has found a write that it may miss
 
 
 class GridOrder:
@@ -118,6 +120,7 @@ class Synchronisation:
         self._signals: dict[tuple[Region | Queue, int], int] = {}  # columns, by mbarrier or by queue and warp
         # All that a cluster has done up to this time, other than asynchronous work, happens before its next accesses.
         self.settled_at = 0
+        self._has_read_active_lanes = False
         self.last_barrier: Operation | None = None
         self.relaxed_arrival: Operation | None = None  # the last arrival at the cluster barrier, if it was relaxed
         self.last_waits: dict[Queue, tuple[Operation, Wait]] = {}
@@ -222,6 +225,9 @@ class Synchronisation:
         return self._block_arrivals[number].snapshots
 
     def exchange(self, views: Sequence[InstructionView], step: Exchange) -> None:
+        self._has_read_active_lanes |= step.members is None
+        if step.orders_memory and step.members is not None and step.members.value is None:
+            self.grid.seen.by_convergence |= self._has_read_active_lanes
         if not (step.orders_memory or (step.reads and self._has_split_views(views))):
             return
         lanes = np.concatenate([view.lanes for view in views])

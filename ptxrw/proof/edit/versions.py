@@ -123,7 +123,9 @@ class RoutineVersion:
         if operation.signature not in self._is_computation:
             steps = None if operation.effects & ~CARRY_EFFECTS else operation.steps()
             self._is_computation[operation.signature] = steps is not None and not _effects_in(steps)
-        return not self._is_computation[operation.signature]
+        # A computation that can be undefined must keep its operands, even if nothing uses its result.
+        requirements = operation.requirements() if self._is_computation[operation.signature] else None
+        return requirements is None or any(each.kind is not Precondition.STATE_SPACE for each in requirements)
 
     def _shape(self, operation: Operation, steps: tuple[Step, ...] | None) -> Hashable:
         """Returns all that must agree between two events, other than the values of their terms."""
