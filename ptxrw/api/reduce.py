@@ -19,13 +19,12 @@ from ptxrw.gpu.runner import Gpu
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
-from ptxrw.launch.differences import Buffers
 from ptxrw.launch.reading import LaunchInput, as_launch
 from ptxrw.records import record
 from ptxrw.reduction.conditions import Condition, ConditionError, Reproduction
 from ptxrw.reduction.conditions.command import Command
 from ptxrw.reduction.conditions.crash import Crash
-from ptxrw.reduction.conditions.miscompile import Miscompile, Offload
+from ptxrw.reduction.conditions.miscompile import CpuResults, Miscompile, Offload
 from ptxrw.reduction.report import ReportFolder, data_files
 from ptxrw.reduction.search import Reducer, ReductionState
 from ptxrw.reduction.start import initial_testcase, launches_to_try, with_supported_version
@@ -157,7 +156,7 @@ def _shared_between_threads(workers: Workers) -> Offload:
     """Lets several threads share the workers."""
     lock = Lock()
 
-    def offload(task: Callable[[], Buffers | None]) -> Buffers | None:
+    def offload(task: Callable[[], CpuResults | None]) -> CpuResults | None:
         with lock:
             wait = workers.start(task, "a candidate")
         return wait()

@@ -16,10 +16,12 @@ from ptxrw.confirmation.cpu_check import STEP_LIMIT, CpuCheck, Reference, check_
 from ptxrw.confirmation.degeneracy import why_degenerate
 from ptxrw.gpu.driver import Device
 from ptxrw.ir.program import Program
+from ptxrw.ir.steps import TensorCopy
 from ptxrw.ir.structure import accesses_in, flattened
 from ptxrw.ir.symbols import Special
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Buffer, Dimensions, Launch
+from ptxrw.launch.differences import differences
 from ptxrw.launch.model import with_buffers
 from ptxrw.machine.kernels import cluster_of, kernel_named
 from ptxrw.machine.threads import Geometry
@@ -125,6 +127,8 @@ def _check_repeated(base: Reference, axis: str, factor: int) -> CpuCheck:
     check = _passed(base.program, twice, base.budget)
     for gap in check.reference.checked.gaps:
         raise UndecidedError(gap.reason, gap.line)
+    if differences(base.plain.buffers, check.reference.plain.buffers):
+        raise UndecidedError("a second copy of the grid changes the results")
     return replace(check, reference=check.reference.under(replace(launch, only_blocks=blocks)), whole_launch=launch)
 
 
@@ -165,6 +169,8 @@ def _specials_in(program: Program) -> Iterator[str]:
 def _reject_communication(program: Program) -> None:
     """Blocks that meet in global memory may change each other's results, or wait for one that has not started."""
     for operation in program.operations():
-        accesses = (access for step in flattened(operation.steps()) for access in accesses_in(step))
-        if any(access.space in ("global", "generic") and access.order != "weak" for access in accesses):
+        steps = list(flattened(operation.steps()))
+        accesses = (access for step in steps for access in accesses_in(step))
+        reduces = any(isinstance(step, TensorCopy) and step.reduction for step in steps)
+        if reduces or any(access.space in ("global", "generic") and access.order != "weak" for access in accesses):
             raise UndecidedError("blocks may communicate through this access", operation.line)

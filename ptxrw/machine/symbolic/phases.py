@@ -8,7 +8,6 @@ that no schedule deadlocks, since this one has not. Where a condition fails, `Un
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import NoReturn
 
@@ -114,17 +113,17 @@ class _Phase:
         self.waits = _Events(threads)  # the first of each lane that has found the phase complete
 
 
-@dataclass
 class _Protocol:
     """All that has happened to one mbarrier and can still matter."""
 
-    uses: _Events  # the last of each lane
-    unseen_waits: _Events  # for the previous phase, that no update of the current one has happened after yet
-    converged: _Events  # when the warp of such a wait has next met, for each of its lanes
-    phases: list[_Phase] = field(default_factory=list)  # the last three
-    number: int = 0  # of the last of them
-    last_wait: Operation | None = None
-    in_flight: tuple[int, Operation] | None = None  # the phase of an asynchronous update that nobody has waited for
+    def __init__(self, threads: Threads) -> None:
+        self.phases = [_Phase(threads)]  # the last three
+        self.number = 0  # of the last of them
+        self.uses = _Events(threads)  # the last of each lane
+        self.unseen_waits = _Events(threads)  # for the previous phase, which no update of the current one follows yet
+        self.converged = _Events(threads)  # when the warp of such a wait has next met, for each of its lanes
+        self.last_wait: Operation | None = None
+        self.in_flight: tuple[int, Operation] | None = None  # the phase of a signal that nobody has waited for
 
 
 class MbarrierPhases:
@@ -140,8 +139,9 @@ class MbarrierPhases:
     def __init__(self, threads: Threads, synchronisation: Synchronisation) -> None:
         self._threads, self._synchronisation = threads, synchronisation
         self._protocols: dict[Mbarrier, _Protocol] = {}
+        self._committers = np.zeros(threads.warp_count, np.int64)  # the lanes that have signalled their earlier work
         self._products: deque[_Phase] = deque(maxlen=_PRODUCTS_KEPT)
-        self._publications: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._publications: dict[int, list[tuple[int, int]]] = defaultdict(list)  # a time and a phase, by lane
 
     def publish(self, view: InstructionView) -> None:
         """Notes a fence that lets the next arrival at the cluster barrier release the lanes' initialisations."""
@@ -160,6 +160,8 @@ class MbarrierPhases:
         expected_bytes, arrivals = (_signs(view, lanes, term) for term in (counts.expected_bytes, counts.arrivals))
         if not (expected_bytes | arrivals).all():
             _reject(f"towards which phase of {mbarrier} this counts, as it changes no count", view.operation)
+        if isinstance(step, Commit):
+            self._check_committers(lanes)
         if counts is not step:
             phase.signals.times[lanes], protocol.in_flight = view.time, (mbarrier.phase, view.operation)
             return
@@ -209,6 +211,13 @@ class MbarrierPhases:
         if mbarrier.pending_bytes and (last := protocol.phases[-1].last_update):
             _reject(f"whether the last phase of {mbarrier} completes, as its bytes do not add up", last)
 
+    def _check_committers(self, lanes: Indices) -> None:
+        """Happens-before lets such a signal cover the earlier ones of its warp, so it needs all their lanes."""
+        masks = self._threads.masks_of(lanes)
+        if ((masks != 0) & (self._committers & ~masks != 0)).any():
+            raise UndecidedError("the lanes of a warp signal the end of their copies separately")
+        self._committers |= masks
+
     def _use(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> _Protocol:
         protocol = self._current(mbarrier)
         if not self._follow_initialisation(mbarrier, lanes[protocol.uses.times[lanes] == 0]):
@@ -227,7 +236,7 @@ class MbarrierPhases:
         """Returns the mbarrier's protocol, once the phase that its last update may have completed is checked."""
         threads = self._threads
         if mbarrier not in self._protocols:
-            self._protocols[mbarrier] = _Protocol(*(_Events(threads) for _ in range(3)), [_Phase(threads)])
+            self._protocols[mbarrier] = _Protocol(threads)
         protocol = self._protocols[mbarrier]
         if protocol.number < mbarrier.phase:
             phase = protocol.phases[-1]
@@ -263,7 +272,7 @@ class MbarrierPhases:
         is_relayed = np.zeros((len(lanes), len(waits.lanes)), np.bool_)
         for phase in chain(self._products, *(protocol.phases for protocol in self._protocols.values())):
             if (is_later := (phase.signals.times > waits.times)[waits.lanes]).any():
-                is_relayed |= phase.waits.known_to(lanes, self._synchronisation).any(axis=1)[:, None] & is_later
+                is_relayed |= phase.waits.known_to(lanes, self._synchronisation).any(axis=1, keepdims=True) & is_later
         return is_relayed
 
 

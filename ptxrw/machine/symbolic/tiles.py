@@ -29,7 +29,6 @@ from ptxrw.undecided import UndecidedError
 
 _LINES_PER_PERIOD = 8
 _STARTS = symbol(Result(-1), ADDRESS_WIDTH), symbol(Result(-2), ADDRESS_WIDTH)
-_FIELDS = ("leading", "stride", "swizzle", "base_offset")
 
 
 class TilePlacement:
@@ -64,13 +63,14 @@ class TilePlacement:
             return tile
         start = _only_value(context, tile.start)
         region = self._region_of(start)
-        fields = {
-            name: self._placed(_only_value(context, getattr(tile, name)), region, moves=False) for name in _FIELDS
-        }
+        leading, stride, swizzle, base_offset = (
+            self._placed(_only_value(context, field), region, moves=False)
+            for field in (tile.leading, tile.stride, tile.swizzle, tile.base_offset)
+        )
         distance = self._placed(start, region, moves=True) - region.base
         context.results[result] = lanes_from([self._domain.base_of(region) + distance.resized(ADDRESS_WIDTH)])
-        placed = replace(tile, start=result, **fields)
-        _check_swizzle(region, fields["swizzle"].value or 0)
+        placed = replace(tile, start=result, leading=leading, stride=stride, swizzle=swizzle, base_offset=base_offset)
+        _check_swizzle(region, swizzle.value or 0)
         offsets = unit_addresses(context.narrowed(np.zeros(1, np.int64)), placed) - region.base
         if offsets.min() < 0 or offsets.max() + TILE_UNIT > region.size:
             raise UndecidedError(f"this tile reaches out of {region}")

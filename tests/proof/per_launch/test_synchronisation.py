@@ -247,3 +247,10 @@ def test_a_multicast_is_a_copy_once_the_mbarriers_are_published():
     first, pair = "mad.wide.u32 %d2, %r0, 4, %d0;" + COPY, open_launch(block=32, grid=2, cluster=[2])
     assert isinstance(outcome(first, MULTICAST, pair), Equivalent)
     assert "is initialised" in reason(first, changed(MULTICAST, PUBLISH, ""), pair)
+
+
+def test_one_lane_signals_nothing_about_the_copies_of_another():
+    arrive = "cp.async.mbarrier.arrive.noinc.shared.b64"
+    start = initialised(full=31, empty=1) + "cp.async.ca.shared.global [%r11], [%d2], 4;"
+    start += f"@%p1 {arrive} [%r13]; @!%p1 {arrive} [%r12];" + WAIT
+    assert "separately" in reason(COPY, start + GET + STORE + wait("%r13", 0))

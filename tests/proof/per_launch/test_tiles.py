@@ -12,6 +12,8 @@ from support.running import threaded
 import ptxrw
 from ptxrw.budget import UNLIMITED
 from ptxrw.launch import Scalar, load_launch
+from ptxrw.proof.edit import check_refinement
+from ptxrw.proof.outcomes import Proved, Refuted
 from ptxrw.proof.per_launch.proof import prove_launched
 from ptxrw.proof.problem import Equivalent, Problem, Side
 from ptxrw.undecided import Undecided
@@ -100,3 +102,10 @@ def test_registers_may_be_resized_if_every_schedule_finds_enough(shrunk, directi
     text = threaded(body, target="sm_90a", directives=directives)
     answer = outcome(text, text, open_launch(block=256))
     assert cause in answer.reason if cause else isinstance(answer, Equivalent)
+
+
+def test_an_edit_beside_products_and_tensor_copies_is_proved_for_every_launch():
+    before = program_of(SPECIALISED)
+    for factor, outcome_type in ((64, Proved), (32, Refuted)):
+        after = program_of(changed(SPECIALISED, r"shl.b32\s+(%r5, %r62), 6", rf"mul.lo.u32 \1, {factor}"))
+        assert isinstance(check_refinement(before, after, "wgmma_specialised", UNLIMITED), outcome_type)

@@ -73,7 +73,9 @@ class Mutator:
             kind = self._random.choice(list(self._kinds))
             for _ in range(50):
                 routine = self._random.choices(self._routines, [len(each.operations) for each in self._routines])[0]
-                operation = self._random.choice(routine.operations)
+                is_about_order = kind in PROTOCOL_OPERANDS or kind.endswith(" order")
+                with_effects = [each for each in routine.operations if each.effects] if is_about_order else []
+                operation = self._random.choice(with_effects or routine.operations)
                 edits = self._kinds[kind](routine, operation)
                 if any(self._source(old) != new for old, new in edits) and _is_legal(text := self._edited(edits)):
                     change = "; ".join(f"`{self._source(old)}` -> `{' '.join(new.split())}`" for old, new in edits)
