@@ -265,7 +265,7 @@ class AccessHistory:
             self._record_deferred(region, max(near, default=0))
         stamps: Indices | int = self.synchronisation.ordering.now
         if event.queue is not None:
-            stamps = -self.synchronisation.copies.tickets(event.lanes, writing=kind != "read")
+            stamps = -self.synchronisation.work.tickets(event.lanes, writing=kind != "read")
         cells, lanes, records = self._rows(shadow, event, accessors, stamps)
         if region.space == "global" and (event.written or region.name in self._lasting.widths):
             self._lasting.widths[region.name] = shadow.width
@@ -287,13 +287,13 @@ class AccessHistory:
         return self._knows(lanes, threads, stamps, layer)
 
     def _knows(self, lanes: Indices, threads: Records, stamps: Records, layer: ClockLayer) -> Flags:
-        ordering, copies = self.synchronisation.ordering, self.synchronisation.copies
+        ordering, work = self.synchronisation.ordering, self.synchronisation.work
         tickets = np.count_nonzero(copied := stamps < 0)
         if tickets and tickets == len(stamps):
-            return copies.completed_for(lanes, threads, -stamps, layer=layer)
+            return work.completed_for(lanes, threads, -stamps, layer=layer)
         ordered = ordering.knows(lanes, threads, stamps, layer=layer)
         if tickets:
-            ordered[copied] = copies.completed_for(lanes[copied], threads[copied], -stamps[copied], layer=layer)
+            ordered[copied] = work.completed_for(lanes[copied], threads[copied], -stamps[copied], layer=layer)
         return ordered
 
     def is_observed(self, earlier: Records, lanes: Indices) -> Flags:

@@ -73,7 +73,7 @@ class LifetimeChecker(Observer):
             self._check_initialisation(view, mbarrier, lanes)
         ticket, reads_own_block = 0, False
         if isinstance(step, Async):
-            ticket = int(synchronisation.copies.tickets(lanes[-1:], writing=False)[0])
+            ticket = int(synchronisation.work.tickets(lanes[-1:], writing=False)[0])
             reads_own_block = any(isinstance(each, Copy) and each.source.space == "shared" for each in step.steps)
         if ticket or block != mbarrier.block:
             cluster_phase = int(synchronisation.arrived_in[lane]) + 1
@@ -127,7 +127,7 @@ def _outliving(
         yield Defect(DefectKind.COPY_RACE, operation, message, conflicts=conflicts, is_certain=bool(is_remote))
     elif signal.reads_own_block:
         ticket = np.array([signal.ticket])
-        if not synchronisation.copies.completed_for(own, issuer, ticket, layer=ClockLayer.UNSCOPED).any():
+        if not synchronisation.work.completed_for(own, issuer, ticket, layer=ClockLayer.UNSCOPED).any():
             message = (
                 f"this copy may still be reading shared memory when its block exits. Only block {receiver} learns that "
                 f"the copy of {sender} is complete. A cluster barrier after its wait would tell the sender."

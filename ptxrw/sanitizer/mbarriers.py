@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -34,6 +35,18 @@ _ENDS_EARLY = "A wait on it can end before they have all landed."
 _WORD_MASK = (1 << 32) - 1
 
 
+class _Evidence(IntEnum):
+    """How well a reason explains a hang, from the best to the worst."""
+
+    DIRECT = auto()  # only bytes are missing, or a stale wait has led to it
+    MISSED_PHASE = auto()
+    OVERTAKEN = auto()
+    SOME_ARRIVALS = auto()
+    SOME_BYTES = auto()
+    FIRST_REFILL = auto()
+    NONE = auto()  # nothing has reached the mbarrier, so its threads are likely to wait for others that are stuck
+
+
 @record
 class _StaleWait:
     operation: Operation
@@ -54,8 +67,9 @@ class _ByteCounts:
 
 @dataclass
 class _Uses:
-    """What has been done with one mbarrier. The arrays are over the lanes of its batch."""
+    """What has been done with one mbarrier. The arrays are over the lanes of its cluster."""
 
+    first: int  # the lane with which that cluster starts
     seen: Indices  # how many phases had completed at each lane's last wait, or `_NONE`
     seen_at: Indices
     signalled_in: Indices  # the phase
@@ -68,6 +82,12 @@ class _Uses:
     overflow: _ByteCounts | None = None  # of the first phase that completed before its thread had sent all bytes
     stale: _StaleWait | None = None  # the first
     repeated: dict[Operation, int] = field(default_factory=dict)  # the number of each wait that has seen a phase again
+
+    def phases_seen_by(self, lane: int) -> int:
+        return int(self.seen[lane - self.first])
+
+    def forget_lanes(self) -> None:
+        self.seen = self.seen_at = self.signalled_in = self.signalled_at = np.zeros(0, np.int64)
 
 
 class _Lanes:
@@ -102,10 +122,11 @@ class MbarrierChecker(Observer):
 
     def awaited(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
         uses, batch = self._state_of(view, mbarrier)
-        if mbarrier.phase > 1 and len(skipping := lanes[uses.seen[lanes] < mbarrier.phase - 1]):
+        rows = lanes - uses.first
+        if mbarrier.phase > 1 and len(skipping := lanes[uses.seen[rows] < mbarrier.phase - 1]):
             self._note_skipped_phase(view.threads, mbarrier, skipping)
-        is_old = uses.seen[lanes] == mbarrier.phase
-        repeating = lanes[is_old & (batch.worked_at[lanes] > uses.seen_at[lanes])]
+        is_old = uses.seen[rows] == mbarrier.phase
+        repeating = lanes[is_old & (batch.worked_at[lanes] > uses.seen_at[rows])]
         batch.stale_wait[lanes[~is_old]] = _NONE
         if len(repeating) or (mbarrier.phase == 0 and uses.stale is None):
             lane = int(repeating[0] if len(repeating) else lanes[0])
@@ -115,14 +136,14 @@ class MbarrierChecker(Observer):
                     self._repeated.append(wait)
                 batch.stale_wait[repeating] = number
             uses.stale = uses.stale or wait
-        uses.seen[lanes], uses.seen_at[lanes], batch.synchronised_at[lanes] = mbarrier.phase, view.time, view.time
+        uses.seen[rows], uses.seen_at[rows], batch.synchronised_at[lanes] = mbarrier.phase, view.time, view.time
 
     def _note_skipped_phase(self, threads: Threads, mbarrier: Mbarrier, lanes: Indices) -> None:
         """Unless the lanes know that the phase before has ended, their wait passes too soon under another schedule."""
         uses, synchronisation = self._uses[mbarrier], self._synchronisation_of(threads)
         ordering, witnesses = synchronisation.ordering, np.flatnonzero(uses.seen >= mbarrier.phase - 1)
-        times = uses.seen_at[witnesses]
-        is_known = ordering.knows(lanes[:, None], witnesses + ordering.first, times, layer=ClockLayer.UNSCOPED)
+        numbers, times = witnesses + uses.first + ordering.first, uses.seen_at[witnesses]
+        is_known = ordering.knows(lanes[:, None], numbers, times, layer=ClockLayer.UNSCOPED)
         synchronisation.grid.seen.between_warps |= not is_known.any(axis=1).all()
 
     def signalled(self, view: InstructionView, mbarrier: Mbarrier, lanes: Indices) -> None:
@@ -141,13 +162,13 @@ class MbarrierChecker(Observer):
                 return
         else:
             batch.synchronised_at[lanes] = view.time
-        uses.signalled_in[lanes], uses.signalled_at[lanes] = phase, view.time
+        uses.signalled_in[lanes - uses.first], uses.signalled_at[lanes - uses.first] = phase, view.time
 
     def _overflows(self, view: InstructionView, step: Async, mbarrier: Mbarrier, lane: int) -> bool:
         """Notes bytes that nothing has announced. Says whether they are meant for the phase that has just ended."""
         uses, batch = self._state_of(view, mbarrier)
-        is_same_run = uses.signalled_at[lane] >= batch.synchronised_at[lane]
-        if uses.sends_first or not (is_same_run and uses.signalled_in[lane] == mbarrier.phase - 1 >= 0):
+        is_same_run = uses.signalled_at[lane - uses.first] >= batch.synchronised_at[lane]
+        if uses.sends_first or not (is_same_run and uses.signalled_in[lane - uses.first] == mbarrier.phase - 1 >= 0):
             uses.sends_first |= mbarrier.block == view.threads.block[lane]
             return False
         counts = uses.counts[mbarrier.phase - 1]
@@ -161,7 +182,8 @@ class MbarrierChecker(Observer):
         if view.threads not in self._lanes:
             self._lanes[view.threads] = _Lanes(view.threads.count)
         if mbarrier not in self._uses:
-            self._uses[mbarrier] = _Uses(*np.full((4, view.threads.count), _NONE))
+            size = view.threads.per_block * view.threads.geometry.cluster.volume
+            self._uses[mbarrier] = _Uses(mbarrier.initialised_in // size * size, *np.full((4, size), _NONE))
         return self._uses[mbarrier], self._lanes[view.threads]
 
     def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
@@ -169,7 +191,11 @@ class MbarrierChecker(Observer):
         self._left_over += [mbarrier for mbarrier in mbarriers if mbarrier.pending_bytes < 0]
         for mbarrier in mbarriers:
             if uses := self._uses.get(mbarrier):
-                uses.seen = uses.seen_at = uses.signalled_in = uses.signalled_at = np.zeros(0, np.int64)
+                uses.forget_lanes()
+
+    def retired(self, view: InstructionView, mbarrier: Mbarrier, lane: int) -> None:
+        if uses := self._uses.get(mbarrier):
+            uses.forget_lanes()
 
     def explained(self, defects: Sequence[Defect]) -> list[Defect]:
         """Replaces the races that a wrong count or parity explains by that cause, and adds the bytes left over."""
@@ -185,7 +211,7 @@ class MbarrierChecker(Observer):
         for mbarrier, uses in signalled:
             if uses.overflow:
                 cause = self._byte_mismatch(mbarrier)
-                return replace(cause, conflicts=race.conflicts)
+                return replace(cause, conflicts=race.conflicts, is_certain=race.is_certain)
         waits = [uses.stale for _, uses in signalled if uses.stale and (uses.stale.phases or uses.is_filled)]
         waits += [self._after_repeated[each] for each in pair if each in self._after_repeated]
         # A wait is early only if there was a further phase to wait for.
@@ -193,7 +219,7 @@ class MbarrierChecker(Observer):
             other = "an earlier run of itself" if pair[0] is pair[1] else f"line {pair[0].line}"
             consequence = f"So line {pair[1].line} races with {other}."
             cause = _early_wait(wait, consequence, dict.fromkeys(pair, "one of the accesses that race"))
-            return replace(cause, conflicts=race.conflicts)
+            return replace(cause, conflicts=race.conflicts, is_certain=race.is_certain)
         return None
 
     def contributors(self, mbarrier: Mbarrier) -> Iterator[tuple[Operation, str]]:
@@ -217,10 +243,10 @@ class MbarrierChecker(Observer):
 
     def _reasons_to_hang(
         self, wait: Operation, mbarrier: Mbarrier, lane: int, details: str
-    ) -> Iterator[tuple[int, Defect]]:
-        """Yields the possible causes, each with a rank that is lowest for the surest."""
+    ) -> Iterator[tuple[_Evidence, Defect]]:
+        """Yields the possible causes, each with the evidence for it."""
         uses, related = self._uses.get(mbarrier), tuple(self.contributors(mbarrier))
-        unseen = mbarrier.phase - (max(int(uses.seen[lane]), 0) if uses else 0)
+        unseen = mbarrier.phase - (max(uses.phases_seen_by(lane), 0) if uses else 0)
         is_untouched = mbarrier.pending == mbarrier.expected and not (mbarrier.announced or mbarrier.landed)
 
         def endless(kind: DefectKind, cause: str, advice: str = "") -> Defect:
@@ -228,10 +254,10 @@ class MbarrierChecker(Observer):
 
         if mbarrier.pending_bytes:
             mismatch = self._byte_mismatch(mbarrier, wait)
-            yield (4 if mbarrier.pending else 0), mismatch
+            yield (_Evidence.SOME_BYTES if mbarrier.pending else _Evidence.DIRECT), mismatch
         for early in self._waits_behind(wait, mbarrier, lane, unseen) if uses else ():
             consequence = f"So {mbarrier} runs ahead of the wait at line {wait.line}, which never ends."
-            yield 0, _early_wait(early, consequence, {wait: "threads wait here for ever"})
+            yield _Evidence.DIRECT, _early_wait(early, consequence, {wait: "threads wait here for ever"})
         if unseen == 1 and is_untouched:
             parity = mbarrier.phase % 2
             advice = (
@@ -239,26 +265,27 @@ class MbarrierChecker(Observer):
                 f"have not waited for that phase, but ask for parity {parity}. The parity starts at 0, and flips each "
                 "time that the same mbarrier is used again. "
             )
-            yield 1, endless(DefectKind.MBARRIER_PARITY, "it has the wrong parity", advice)
+            yield _Evidence.MISSED_PHASE, endless(DefectKind.MBARRIER_PARITY, "it has the wrong parity", advice)
         if unseen > 1:
             advice = "Either it expects too few arrivals, or they come without a wait for these threads. "
-            yield 2, endless(DefectKind.MBARRIER, f"the mbarrier has run {unseen} phases ahead of it", advice)
-        is_first = mbarrier.phase == 0 and (uses is None or uses.seen[lane] == _NONE)
+            cause = f"the mbarrier has run {unseen} phases ahead of it"
+            yield _Evidence.OVERTAKEN, endless(DefectKind.MBARRIER, cause, advice)
+        is_first = mbarrier.phase == 0 and (uses is None or uses.phases_seen_by(lane) == _NONE)
         if is_untouched and is_first and _guards_a_refill(wait, self._flows[wait]):
             advice = (
                 "It asks for parity 0, and so for the release of a stage that has never been filled. A producer's "
                 "first wait for an empty stage takes parity 1, which passes at once. "
             )
-            yield 5, endless(DefectKind.MBARRIER_PARITY, "it has the wrong parity", advice)
-        rank = 6 if is_untouched else 3 if mbarrier.pending < mbarrier.expected else 5
-        yield rank, endless(DefectKind.MBARRIER, "the mbarrier's arrivals do not add up")
+            yield _Evidence.FIRST_REFILL, endless(DefectKind.MBARRIER_PARITY, "it has the wrong parity", advice)
+        evidence = _Evidence.SOME_ARRIVALS if mbarrier.pending < mbarrier.expected else _Evidence.NONE
+        yield evidence, endless(DefectKind.MBARRIER, "the mbarrier's arrivals do not add up")
 
     def _waits_behind(self, wait: Operation, mbarrier: Mbarrier, lane: int, unseen: int) -> Iterator[_StaleWait]:
         """Yields the stale waits that have let threads signal the mbarrier before the lane could see its phase."""
         uses = self._uses[mbarrier]
         repeated = (self._after_repeated[each] for each in uses.signallers if each in self._after_repeated)
         yield from (each for each in repeated if unseen or _goes_on(each.mbarrier, each.phases))
-        if unseen and uses.seen[lane] == _NONE and _guards_a_refill(wait, self._flows[wait]):
+        if unseen and uses.phases_seen_by(lane) == _NONE and _guards_a_refill(wait, self._flows[wait]):
             stale = (each.stale for each in self._uses.values() if each.stale)
             yield from (each for each in stale if not _guards_a_refill(each.operation, self._flows[each.operation]))
 

@@ -43,7 +43,7 @@ class RacingAccess:
 
     @property
     def ticket(self) -> int:
-        """The ticket of an asynchronous copy, and 0 for any other access."""
+        """The ticket of asynchronous work, and 0 for any other access."""
         return max(-self.stamp, 0)
 
     @property
@@ -99,7 +99,7 @@ def data_race(race: Race, synchronisation: Synchronisation, *, is_signalled: boo
     earlier, later = race.earlier, race.later
     is_one_operation = earlier.operation is later.operation
     related = [] if is_one_operation else [(earlier.operation, f"{race.describe(earlier)} it here")]
-    if earlier.ticket and not is_signalled and not synchronisation.copies.was_waited_for(earlier.ticket):
+    if earlier.ticket and not is_signalled and not synchronisation.work.was_waited_for(earlier.ticket):
         cause, wait = _why_in_flight(earlier, synchronisation)
         subject = f"this {_NOUNS[later.accessor.kind]} races with an asynchronous {earlier.agent_name}"
         message = f"{_refill(race) or f'{subject} that may still be in flight'}. {race}, and {cause}."
@@ -146,9 +146,9 @@ def _refill(race: Race) -> str | None:
 
 def _why_in_flight(work: RacingAccess, synchronisation: Synchronisation) -> tuple[str, list[tuple[Operation, str]]]:
     """Says what the wait for the work lacks, and names that wait if there is one."""
-    agent, copies, queue = work.agent_name, synchronisation.copies, work.accessor.queue
-    later_groups, missing = copies.later_groups(work.ticket), f"no wait for that {agent} comes between them"
-    if copies.has_signal(work.ticket):
+    agent, in_flight, queue = work.agent_name, synchronisation.work, work.accessor.queue
+    later_groups, missing = in_flight.later_groups(work.ticket), f"no wait for that {agent} comes between them"
+    if in_flight.has_signal(work.ticket):
         return f"{missing}. It is complete only for threads that have seen its mbarrier's phase end", []
     if later_groups is None or queue not in synchronisation.last_waits:
         return missing, []

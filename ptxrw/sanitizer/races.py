@@ -22,7 +22,7 @@ from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic, Barrier, Exchange, Queue, Step
 from ptxrw.machine.happens_before.clocks import PROXY_LAYERS, ClockLayer, ScopeLevel
-from ptxrw.machine.happens_before.copies import CopyCompletions
+from ptxrw.machine.happens_before.completions import WorkCompletions
 from ptxrw.machine.happens_before.synchronisation import GridOrder, Synchronisation
 from ptxrw.machine.lanes import Flags, Indices, first, grouped
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
@@ -124,7 +124,7 @@ class RaceDetector(Observer):
     def started(self, threads: Threads) -> None:
         self.order = self.order or GridOrder(threads)
         if not (self._histories or self.lasting.shadows):
-            self.order.completions = CopyCompletions()  # no record is left that names a ticket
+            self.order.completions = WorkCompletions()  # no record is left that names a ticket
         self._histories[threads] = AccessHistory(threads, Synchronisation(threads, self.order), self.lasting)
 
     def ended(self, threads: Threads, mbarriers: Collection[Mbarrier]) -> None:
@@ -138,7 +138,7 @@ class RaceDetector(Observer):
         for operation, (lane, block) in history.accesses_to_unstarted_blocks.items():
             if not any(operation in defect.operations for defect in self._found.values()):
                 self._found[operation] = unstarted_owner(operation, threads, lane, block)
-        for operation, lane in history.synchronisation.copies.still_reading(Queue.BULK):
+        for operation, lane in history.synchronisation.work.still_reading(Queue.BULK):
             if not any(operation in defect.operations for defect in self._found.values()):
                 self._found[operation] = unfinished_store(operation, threads.identify(lane))
 

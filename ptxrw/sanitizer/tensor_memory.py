@@ -94,7 +94,7 @@ class TensorMemoryChecker(Observer):
 
 def tensor_memory_race(race: Race, synchronisation: Synchronisation) -> Defect:
     """Names what is missing: the order of the two issues, or else the completion of the earlier work."""
-    earlier, later, copies, ordering = race.earlier, race.later, synchronisation.copies, synchronisation.ordering
+    earlier, later, copies, ordering = race.earlier, race.later, synchronisation.work, synchronisation.ordering
     lane, thread, ticket = np.array([[later.thread - ordering.first], [earlier.thread], [earlier.ticket]])
     queue = earlier.accessor.queue
     follows_issue = queue and ordering.knows(lane, thread, copies.issued_at(ticket), layer=ClockLayer.UNSCOPED)[0]
@@ -134,7 +134,7 @@ def unfenced_pairs(
 
     A commit is its own fence, and a warp's waits need none. Each pair of a thread and some earlier work comes once.
     """
-    copies, fences = synchronisation.copies, synchronisation.tmem_fences
+    copies, fences = synchronisation.work, synchronisation.tmem_fences
     for kind in accesses.shadow.records.keys() - ({"read"} if accesses.kind == "read" else set()):
         records = accesses.shadow.records[kind].get(accesses.cells)
         _, rows = np.unique(records[:, STAMP].astype(np.int64) * threads.count + accesses.lanes, return_index=True)

@@ -78,6 +78,13 @@ def test_the_ring_is_clean():
     assert defects(RING, BLOCK)[1] == []
 
 
+def test_a_wrong_parity_in_a_later_block_alone_is_blamed():
+    flips = "mov.u32 %r14, %ctaid.x; setp.eq.u32 %p3, %r14, 2; selp.u32 %r6, 0, %r6, %p3; FULL:"
+    text, found = defects(RING.replace("FULL:", flips), launch_of(64, grid=3))
+    assert [(each.kind, each.operation.line) for each in found] == [(PARITY, line_of(text, "// full"))]
+    assert "block 2" in found[0].message
+
+
 @pytest.mark.parametrize("name", RING_FAULTS)
 def test_a_fault_in_the_ring_is_blamed_on_its_cause(name):
     right, wrong, kind, place, words = RING_FAULTS[name]

@@ -6,7 +6,7 @@ other thread, up to which time that one's accesses happen before its own next ac
 - `clocks` holds the clocks. One has an entry for each thread of its own cluster, and names the releases of other
   clusters that it has acquired. So its size does not grow with the threads of the grid.
 - `messages` carries clocks from a release pattern to an acquire pattern, where the scopes of both reach far enough.
-- `copies` tracks asynchronous work in flight.
+- `completions` tracks asynchronous work in flight.
 - `synchronisation` turns the events of a run into updates of all three.
 
 Every edge that the ISA gives for the run is there, other than those of the order of `fence.sc` itself, which no thread

@@ -36,7 +36,7 @@ from ptxrw.machine.happens_before.clocks import (
     ThreadView,
     joined,
 )
-from ptxrw.machine.happens_before.copies import AsyncCopies, CopyCompletions
+from ptxrw.machine.happens_before.completions import WorkCompletions, WorkInFlight
 from ptxrw.machine.happens_before.messages import (
     ACQUIRING,
     RELEASING,
@@ -74,7 +74,7 @@ class GridOrder:
     def __init__(self, threads: Threads) -> None:
         self.numbering = ThreadNumbering(threads)
         self.releases = GridReleases()
-        self.completions = CopyCompletions()
+        self.completions = WorkCompletions()
         self.flags: dict[Region, dict[int, ReleaseSequence]] = defaultdict(dict)  # in global memory, by offset
         self.seen = SignalsSeen()
         self.reads = FlagReads()
@@ -108,7 +108,7 @@ class Synchronisation:
         self._threads = threads
         self.grid = grid = grid or GridOrder(threads)
         self.ordering = ordering = HappensBefore(threads, grid.numbering, grid.releases)
-        self.copies = AsyncCopies(ordering, grid.completions, threads.count)
+        self.work = WorkInFlight(ordering, grid.completions, threads.count)
         self.tmem_fences = TmemFences(ordering, threads)
         # A lane that does not wait may arrive again before the first barrier completes: at a block's barrier of another
         # number, or in the next phase of the cluster's. So each number, and each parity, has its own views.
@@ -131,7 +131,7 @@ class Synchronisation:
 
     def step(self, view: InstructionView, step: Step) -> None:
         self.ordering.now = view.time
-        self.copies.running = outer.queue if isinstance(outer := view.current_step, Async) else None
+        self.work.running = outer.queue if isinstance(outer := view.current_step, Async) else None
         match step:
             case Barrier(level="block"):
                 for number, rows in grouped(view.integers(step.number, Purpose.COUNT)):
@@ -145,11 +145,11 @@ class Synchronisation:
             case TmemFence(releases):
                 (self.tmem_fences.release if releases else self.tmem_fences.acquire)(view.lanes)
             case Async():
-                self.copies.start(view.operation, view.lanes, step)
+                self.work.start(view.operation, view.lanes, step)
             case Commit(signal=None):
-                self.copies.commit(view.lanes, step.queue)
+                self.work.commit(view.lanes, step.queue)
             case Wait():
-                (self._await_products if step.queue is Queue.MATRIX else self.copies.wait)(view.lanes, step)
+                (self._await_products if step.queue is Queue.MATRIX else self.work.wait)(view.lanes, step)
                 self.last_waits[step.queue] = view.operation, step
 
     def _await_products(self, lanes: Indices, step: Wait) -> None:
@@ -157,7 +157,7 @@ class Synchronisation:
         threads = self._threads
         for warpgroup, rows in grouped(threads.warpgroup[lanes]):
             members = np.flatnonzero(threads.warpgroup == warpgroup)
-            self.copies.wait(members, step if len(rows) == len(members) else replace(step, pending=-1))
+            self.work.wait(members, step if len(rows) == len(members) else replace(step, pending=-1))
             self.ordering.acquire(lanes[rows], self.ordering.view_of(members[::WARP_SIZE]))
 
     def _fence(self, lanes: Indices, step: Fence) -> None:
@@ -338,14 +338,14 @@ class Synchronisation:
         sequence, (owner, cluster) = phases[mbarrier.phase], self._groups_of(mbarrier.initialised_in)
         match step:
             case Async(signal=MbarrierUpdate(access)):
-                self.copies.signal_latest(lanes, column := self._column((mbarrier.region, mbarrier.offset), cluster))
+                self.work.signal_latest(lanes, column := self._column((mbarrier.region, mbarrier.offset), cluster))
                 sequence.release_to_block(owner, ThreadView(self.ordering.clock_of_signal(column)))
                 if access.order in RELEASING:
                     sequence.release_to_block(owner, self.ordering.view_of(lanes))
             case Commit(queue, MbarrierUpdate(access)):
                 # A column for each warp, so that every later signal covers the work too, whichever mbarrier it goes to.
                 for warp, rows in grouped(self._threads.warp[lanes]):
-                    self.copies.signal_earlier(lanes[rows], queue, column := self._column((queue, warp), cluster))
+                    self.work.signal_earlier(lanes[rows], queue, column := self._column((queue, warp), cluster))
                     sequence.release_to_block(owner, ThreadView(self.ordering.clock_of_signal(column)))
                 if access.order in RELEASING:
                     sequence.release_to_block(owner, self.ordering.view_of(lanes))

@@ -120,7 +120,7 @@ class SymbolicObserver(PreconditionChecker):
         order, region, writes = symbolic.order, access.region, bool(access.written)
         symbolic.requirements.add(view, access.access, region, access.step, writes=writes)
         symbolic.domain.work += _RECORD_WORK * len(access.lanes)
-        tickets = order.synchronisation.copies.tickets(access.lanes, writing=writes)
+        tickets = order.synchronisation.work.tickets(access.lanes, writing=writes)
         stamps = -tickets if access.queue else np.full_like(tickets, view.time)
         if region.space == "shared" and access.queue is not steps.Queue.COPY:
             owners = access.offsets // region.stride

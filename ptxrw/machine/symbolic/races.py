@@ -112,13 +112,13 @@ class BatchOrder:
     def note_products(self, lanes: Indices) -> None:
         """Notes that warpgroups have begun a product. Its reads have the stamp of the first lane of each."""
         for _, rows in grouped(self.threads.warpgroup[lanes]):
-            tickets = self.synchronisation.copies.tickets(lanes[rows], writing=False)
+            tickets = self.synchronisation.work.tickets(lanes[rows], writing=False)
             self._products[-int(tickets[0])] = lanes[rows], tickets
 
     def await_products(self, view: InstructionView, step: Wait, completed: Iterable[tuple[Indices, int]]) -> None:
         """Completes the lanes' own groups. Unlike the sanitizer, it lets the wait order no other access."""
         self.synchronisation.ordering.now = view.time
-        self.synchronisation.copies.wait(view.lanes, step)
+        self.synchronisation.work.wait(view.lanes, step)
         for lanes, issued_at in completed:
             is_member = self.threads.warpgroup == self.threads.warpgroup[lanes[0]]
             self.mbarriers.relay(is_member, issued_at, lanes, view.time)
@@ -136,10 +136,10 @@ class BatchOrder:
 
     def _follow(self, lanes: Indices, other: int, stamp: int, layer: ClockLayer) -> Flags:
         if stamp in self._products:  # it is one operation, so any of its lanes can wait for it
-            is_complete = self.synchronisation.copies.completed_for(np.reshape(lanes, (-1, 1)), *self._products[stamp])
+            is_complete = self.synchronisation.work.completed_for(np.reshape(lanes, (-1, 1)), *self._products[stamp])
             return np.asarray(is_complete.any(axis=1))
         if stamp < 0:
-            return self.synchronisation.copies.completed_for(lanes, *_as_indices(other, -stamp), layer=layer)
+            return self.synchronisation.work.completed_for(lanes, *_as_indices(other, -stamp), layer=layer)
         return self.synchronisation.ordering.knows(lanes, *_as_indices(other, stamp), layer=layer)
 
 
