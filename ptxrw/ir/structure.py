@@ -10,17 +10,22 @@ from ptxrw.ir.types import Type
 from ptxrw.terms.term import Term
 
 Part = TypeVar("Part")
+Leaf = TypeVar("Leaf")
 
 
 def map_terms(part: Part, change: Callable[[Term], Term]) -> Part:
     """A step, or a part of one, with every term changed."""
+    return _mapped(part, Term, change)
+
+
+def _mapped(part: Part, kind: type[Leaf], change: Callable[[Leaf], Leaf]) -> Part:
     changed: Any = part
-    if isinstance(part, Term):
+    if isinstance(part, kind):
         changed = change(part)
     elif isinstance(part, tuple):
-        changed = tuple(map_terms(item, change) for item in part)
+        changed = tuple(_mapped(item, kind, change) for item in part)
     elif _is_step_record(part):
-        changed = type(changed)(*[map_terms(getattr(part, name), change) for name in changed.__match_args__])
+        changed = type(changed)(*[_mapped(getattr(part, name), kind, change) for name in changed.__match_args__])
     return cast("Part", changed)
 
 
@@ -52,14 +57,7 @@ def flattened(outer: Iterable[steps.Step] | None) -> Iterator[steps.Step]:
 
 def map_atomics(part: Part, change: Callable[[steps.Atomic], steps.Atomic]) -> Part:
     """A step, or a part of one, with every atomic changed."""
-    changed: Any = part
-    if isinstance(part, steps.Atomic):
-        changed = change(part)
-    elif isinstance(part, tuple):
-        changed = tuple(map_atomics(item, change) for item in part)
-    elif _is_step_record(part):
-        changed = type(changed)(*[map_atomics(getattr(part, name), change) for name in changed.__match_args__])
-    return cast("Part", changed)
+    return _mapped(part, steps.Atomic, change)
 
 
 def accesses_in(step: steps.Step) -> list[steps.Access]:

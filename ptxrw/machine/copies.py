@@ -28,10 +28,10 @@ def copy(context: InstructionContext, step: Copy) -> bool:
     _move(part, step, (start, stop), unit if step.update is None else step.update.atomic.access.size)
     if (copied < filled).any():
         zeros = context.domain.of_numbers(np.zeros(1, np.uint64), 8 * unit)
-        write(*pieces(part, step, step.target, (copied, filled), unit, writes=True), [zeros])
+        write(*_pieces(part, step, step.target, (copied, filled), unit, writes=True), [zeros])
     for span in ((nothing, start), (stop, copied)) if step.ignored else ():
         if count := int((span[1] - span[0]).sum()) // unit:
-            write(*pieces(part, step, step.target, span, unit, writes=True), [part.domain.undefined(8 * unit, count)])
+            write(*_pieces(part, step, step.target, span, unit, writes=True), [part.domain.undefined(8 * unit, count)])
     return True
 
 
@@ -48,10 +48,10 @@ def _checked_size(context: InstructionContext, step: Copy) -> Indices:
 def _move(context: InstructionContext, step: Copy, span: tuple[Indices, Indices], unit: int) -> None:
     if (span[0] == span[1]).all():
         return
-    (values,) = read(*pieces(context, step, step.source, span, unit, writes=False))
-    writers, _, _, request = pieces(context, step, step.target, span, unit, writes=True)
+    (values,) = read(*_pieces(context, step, step.source, span, unit, writes=False))
+    writers, _, _, request = _pieces(context, step, step.target, span, unit, writes=True)
     if step.update is not None:
-        reduce_into(writers, step.update, request, values)
+        _reduce_into(writers, step.update, request, values)
     elif step.byte_mask is None:
         write(writers, step, step.target, request, [values])
     else:
@@ -61,13 +61,13 @@ def _move(context: InstructionContext, step: Copy, span: tuple[Indices, Indices]
             write(writers.narrowed(kept), step, step.target, chosen, [values[kept]])
 
 
-def reduce_into(context: InstructionContext, how: ElementUpdate, request: AccessRequest, elements: Lanes) -> None:
+def _reduce_into(context: InstructionContext, how: ElementUpdate, request: AccessRequest, elements: Lanes) -> None:
     """Combines each element with memory. The context has a row for each address, so it may name a lane many times."""
     context.results[how.element] = elements
     update(context, how.atomic, request)
 
 
-def pieces(
+def _pieces(
     context: InstructionContext, step: Step, access: Access, span: tuple[Indices, Indices], unit: int, *, writes: bool
 ) -> tuple[InstructionContext, Step, Access, AccessRequest]:
     """Cuts each lane's span of bytes into accesses of `unit` bytes. Returns the arguments for `read` or `write`."""

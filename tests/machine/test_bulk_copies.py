@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 from support.running import launch_of, run, threaded, words
 
+from ptxrw.budget import UNLIMITED
+from ptxrw.isa.binding import bind
 from ptxrw.machine.faults import FaultKind
+from ptxrw.sanitizer.execution import KernelRuns
+from ptxrw.sanitizer.sensitivity import Sensitivity
+from ptxrw.syntax.parser import parse_text
 
 SHARED = ".shared .align 16 .b8 tile[256]; .shared .align 16 .b8 inbox[256]; .shared .u64 full;"
 # Each thread's word of `tile` holds its word of src.
@@ -124,3 +129,11 @@ def test_late_work_that_nobody_waits_for_lands_in_the_end():
     body = "@%p10 cp.async.bulk.global.shared::cta.bulk_group [%d1], [tile], 16; bar.sync 0; st.shared.u32 [%r11], 9;"
     assert words(run(staged(body), launch_of(4))) == [0, 1, 2, 3]
     assert words(run(staged(body), launch_of(4), late_work=True)) == [9] * 4
+
+
+@pytest.mark.parametrize(("pending", "moved"), [(0, {}), (1, {"arg1": [0, 1, 2, 3]})])
+def test_sensitivity_sees_a_result_that_depends_on_when_a_copy_lands(pending, moved):
+    program = bind(parse_text(staged(f"{COPY} cp.async.wait_group {pending}; {SHOW}")))
+    launch = launch_of(4, src=holding(np.arange(8, dtype=np.uint32)))
+    sensitivity = Sensitivity(KernelRuns(program, program.kernels[0], launch, UNLIMITED, step_limit=1000))
+    assert {name: each.tolist() for name, each in sensitivity.schedule_dependent_elements.items()} == moved

@@ -8,6 +8,11 @@ from support.running import launch_of, run, threaded
 from support.twins import right_and_wrong
 
 from ptxrw.findings import Severity
+from ptxrw.isa.binding import bind
+from ptxrw.machine.grid import run_grid
+from ptxrw.machine.preconditions import PreconditionChecker, PreconditionError
+from ptxrw.machine.settings import Settings
+from ptxrw.syntax.parser import parse_text
 from ptxrw.undecided import UndecidedError
 
 RULES = (
@@ -50,3 +55,11 @@ def test_no_run_goes_past_a_stack_mark_that_was_made_up():
     assert run(threaded(right)).fault is None
     with pytest.raises(UndecidedError, match="no `stacksave`"):
         run(threaded(wrong))
+
+
+@pytest.mark.parametrize(("size", "demand"), [(12, "a multiple of 8"), (1 << 25, "at most 16,777,216")])
+def test_the_size_of_a_bulk_store_is_bounded(size, demand):
+    body = f".shared .align 8 .b8 tile[64]; mov.u64 %d4, {size}; st.bulk.shared::cta [tile], %d4, 0;"
+    program = bind(parse_text(threaded(body, target="sm_100a", version="8.7")))
+    with pytest.raises(PreconditionError, match=demand):
+        run_grid(program, launch_of(1), Settings(observers=(PreconditionChecker(),)))
