@@ -23,9 +23,9 @@ from ptxrw.machine.context import InstructionContext
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultError
 from ptxrw.machine.memory.access import AccessRequest, ResolvedAccess
-from ptxrw.machine.memory.regions import AREAS, LaunchValue, Region
+from ptxrw.machine.memory.regions import AREAS, Region
 from ptxrw.machine.symbolic.context import UNORDERED, SymbolicContext, order_for_other_grids, values_of
-from ptxrw.machine.symbolic.inputs import element_at
+from ptxrw.machine.symbolic.inputs import element_at, maps_held_by
 from ptxrw.machine.symbolic.races import READ, AccessRecord, CommutingClass, StoredValue
 from ptxrw.machine.symbolic.values import TermBytes, Value, as_term, as_value, choose, lanes_from
 from ptxrw.terms.evaluation import Evaluation, lanes_of
@@ -215,15 +215,12 @@ class SymbolicAccess:
 
     def _check_maps(self, target: _Target) -> None:
         """The bytes of a tensor map are opaque, so only a copy may load them, and it may load no others."""
-        region, offset = target.region, target.offset
-        starts = [each.offset for each in region.initial.filled.maps] if isinstance(region.initial, LaunchValue) else []
+        offset, starts = target.offset, maps_held_by(target.region)
         if Trait.USES_TENSOR_MAP in self._context.operation.traits:
-            if offset not in starts or region.space == "global":
-                raise UndecidedError("the proof under a launch covers only tensor maps in parameters and constants")
+            if offset not in starts:
+                raise UndecidedError("the proof under a launch covers only the tensor maps that the launch gives")
         elif any(isinstance(offset, Term) or -self._access.size < offset - start < MAP_SIZE for start in starts):
             raise UndecidedError("this may read the bytes of a tensor map, which are opaque")
-        elif isinstance(region.initial, Contents) and region.initial.buffer.maps:
-            raise UndecidedError("this reads a buffer that holds tensor maps, whose bytes are opaque")
 
     def store(self, step: MemoryStore) -> None:
         size = self._access.size // len(step.values)

@@ -178,6 +178,7 @@ class SymbolicDomain(Domain):
                 storage = TermBytes(contents.buffer.type.size, elements_of(contents))
                 for offset, address in tensors_named_in(contents):
                     storage.put(offset, address.width // 8, address)
+                storage.written.clear()
                 return storage
             case LaunchValue(filled):
                 storage = TermBytes(1, lambda _: 0)

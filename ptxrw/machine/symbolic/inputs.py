@@ -12,7 +12,7 @@ from ptxrw.launch.model import argument_name, maps_in, with_buffers
 from ptxrw.launch.parameters import Filled, Free, Known, fill_globals, fill_parameters
 from ptxrw.launch.tensor_maps import MAP_SIZE
 from ptxrw.machine.kernels import settable_variables, slots_of
-from ptxrw.machine.memory.regions import AREAS
+from ptxrw.machine.memory.regions import AREAS, LaunchValue, Region
 from ptxrw.machine.symbolic.values import Value, as_term
 from ptxrw.records import record
 from ptxrw.terms.free import is_free_application, memory_read
@@ -110,6 +110,16 @@ def elements_of(contents: Contents) -> Callable[[int], Value]:
         return patched[index] if index in patched else element_at(contents.name, index, buffer.type.width)
 
     return element
+
+
+def maps_held_by(region: Region) -> list[int]:
+    """Returns the offsets of the tensor maps that the launch puts in a region."""
+    match region.initial:
+        case LaunchValue(filled):
+            return [each.offset for each in filled.maps]
+        case Contents() as contents:
+            return [offset for offset, _ in tensors_named_in(contents)]
+    return []
 
 
 def tensors_named_in(contents: Contents) -> Iterator[tuple[int, Term]]:

@@ -14,12 +14,14 @@ import numpy as np
 
 from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Access, Wait
+from ptxrw.launch.tensor_maps import MAP_SIZE
 from ptxrw.machine.happens_before.clocks import ClockLayer
 from ptxrw.machine.happens_before.synchronisation import Synchronisation
 from ptxrw.machine.lanes import Flags, Indices, grouped
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.observer import InstructionView
 from ptxrw.machine.preconditions import check_remote_access
+from ptxrw.machine.symbolic.inputs import maps_held_by
 from ptxrw.machine.symbolic.phases import BarrierPhases, MbarrierPhases
 from ptxrw.machine.symbolic.values import Value, as_term
 from ptxrw.machine.threads import ThreadId, Threads
@@ -195,6 +197,7 @@ class RegionHistory:
         self, region: Region, conflicts: dict[Term, SymbolicConflict], normalised: Callable[[Term], Term]
     ) -> None:
         self._region = region
+        self._maps = maps_held_by(region)
         self._conflicts = conflicts
         self._normalised = normalised
         self._width = _WIDEST_CELL
@@ -205,6 +208,8 @@ class RegionHistory:
     def add(self, access: AccessRecord, offset: int, size: int) -> None:
         if self.mbarriers and not self.mbarriers.isdisjoint(range(offset & -_MBARRIER_SIZE, offset + size)):
             raise UndecidedError("this accesses the bytes of an mbarrier that has not been invalidated")
+        if self._maps and access.kind != READ and any(-size < offset - start < MAP_SIZE for start in self._maps):
+            raise UndecidedError("this writes the bytes of a tensor map, which are opaque")
         if access.kind == READ and not self._cells:
             self._early_reads.append((access, offset, size))
             return
