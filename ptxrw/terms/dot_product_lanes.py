@@ -10,10 +10,11 @@ last.
 The elements of a row or a column lie along the first axis of an array, and the other axes broadcast.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -28,7 +29,9 @@ from ptxrw.terms.operators import mask
 _OF_ZERO, _OF_NON_NUMBER = -1000, 2000
 _SINGLE_RANGE = 100  # a sum whose largest exponent lies within this of zero can be scaled in f32
 _SMALLEST_SINGLE = 2.0 ** (1 - F32.bias)
+_ALL = slice(None)
 _CACHED_PRODUCTS = 1 << 16  # so many are computed at once
+_UFUNC_BUFFER = 256  # elements; with its default, numpy would copy the broadcast operands into a buffer first
 
 
 class Elements(NamedTuple):
@@ -39,6 +42,14 @@ class Elements(NamedTuple):
 
     def at(self, index: slice | Lanes | tuple[slice | None, ...]) -> "Elements":
         return Elements(self.values[index], self.exponents[index])
+
+    def behind(self, part: tuple[slice, ...]) -> "Elements":
+        """Returns those that a part of the results is made of."""
+        lengths = self.values.shape[1:]
+        return self.at((_ALL, *[cut if length > 1 else _ALL for cut, length in zip(part, lengths, strict=True)]))
+
+
+_Part: TypeAlias = tuple[tuple[slice, ...], Elements, Elements]  # of the results, with its rows and its columns
 
 
 def unpacked(cells: Lanes, width: int, element_width: int) -> Lanes:
@@ -53,7 +64,8 @@ def elements_of(encodings: Lanes, source: Format, widened: Format | None = None)
     """Decodes numbers. They get the exponents that they have in the `widened` format, if there is one."""
     if source.width <= F16.width:
         values, exponents = _table(source, widened or source)
-        return Elements(values.take(encodings), exponents.take(encodings))
+        indices = encodings.astype(np.intp, order="C")
+        return Elements(values.take(indices), exponents.take(indices))
     bits = encodings.astype(np.uint32, order="C")
     if source is TF32:
         bits &= ~np.uint32(mask(F32.width - TF32.width))
@@ -110,37 +122,45 @@ def _scaled(factors: Elements, encodings: Lanes, source: Format) -> Elements:
     return Elements(values, np.where(values == 0, np.int16(_OF_ZERO), factors.exponents + scales.exponents))
 
 
+@np.errstate()  # which also restores the size of the buffer
 def _fused(dot: DotFormats, rows: Elements, columns: Elements, encoded_addend: Lanes) -> Lanes:
+    np.setbufsize(_UFUNC_BUFFER)
     addend = elements_of(encoded_addend, dot.result)
     largest = np.empty_like(addend.exponents)
-    for part, row, column in _parts(rows, columns, largest):
+    parts = list(_parts(rows, columns, largest))
+    for part, row, column in parts:
         np.maximum((row.exponents + column.exponents).max(axis=0), addend.exponents[part], out=largest[part])
     if largest.min() < -_SINGLE_RANGE:
         largest[largest < _OF_ZERO // 2] = 0  # every term is zero, so any scale will do
     if dot.scale is None and largest.min() >= -_SINGLE_RANGE and largest.max() <= _SINGLE_RANGE:
-        return _sum_in_singles(dot, rows, columns, addend.values, largest)
+        return _sum_in_singles(dot, parts, addend.values, largest)
     scales = np.ldexp(1.0, dot.kept_bits - largest.clip(max=-_OF_ZERO // 2))
     units = np.trunc(addend.values * scales)
-    for part, row, column in _parts(rows, columns, units):
+    for part, row, column in parts:
         units[part] += np.trunc(row.values.astype(np.float64) * column.values * scales[part]).sum(axis=0)
     return _rounded(units / scales, dot)
 
 
-def _parts(rows: Elements, columns: Elements, results: Lanes) -> Iterator[tuple[slice, Elements, Elements]]:
-    """Cuts the results along their first axis, so that the products of each part stay in the cache."""
-    step = max(_CACHED_PRODUCTS * len(results) // (results.size * len(rows.values)), 1)
-    for start in range(0, len(results), step):
-        part = slice(start, start + step)
-        row, column = (each.at((slice(None), part)) if each.values.shape[1] > 1 else each for each in (rows, columns))
-        yield part, row, column
+def _parts(rows: Elements, columns: Elements, results: Lanes) -> Iterator[_Part]:
+    """Cuts the results along their first axes, so that the products of each part stay in the cache."""
+    products, steps = len(rows.values), []
+    for length in reversed(results.shape):
+        steps.append(min(max(_CACHED_PRODUCTS // products, 1), length))
+        products *= length
+    cuts = (
+        [slice(at, at + step) for at in range(0, length, step)]
+        for length, step in zip(results.shape, steps[::-1], strict=True)
+    )
+    for part in itertools.product(*cuts):
+        yield part, rows.behind(part), columns.behind(part)
 
 
-def _sum_in_singles(dot: DotFormats, rows: Elements, columns: Elements, addend: Floats, largest: Lanes) -> Lanes:
+def _sum_in_singles(dot: DotFormats, parts: Sequence[_Part], addend: Floats, largest: Lanes) -> Lanes:
     """f32 holds each product exactly, unless it is so small that the alignment leaves nothing of it."""
     scales = ((dot.kept_bits + F32.bias - largest).astype(np.int32) << F32.fraction_bits).view(np.float32)
     units = np.trunc(addend * scales).astype(np.float64)
-    summed_as = np.int32 if len(rows.values) << dot.kept_bits + 2 <= 1 << 31 else np.int64
-    for part, row, column in _parts(rows, columns, units):
+    for part, row, column in parts:
+        summed_as = np.int32 if len(row.values) << dot.kept_bits + 2 <= 1 << 31 else np.int64
         products = row.values * column.values
         products *= scales[part]
         units[part] += products.astype(np.int32).sum(axis=0, dtype=summed_as)
