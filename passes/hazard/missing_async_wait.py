@@ -37,7 +37,10 @@ def missing_async_wait(subject: Subject) -> Iterator[Diagnosis]:
 
     It is a warning when no path from the work to the access has such a wait. A plain copy between registers is no
     access, since ptxas gives both one register. A store counts when the thread ids alone show it to hit the start of
-    the tile. A deep check also runs the kernel, which shows a store to any part of a `wgmma`'s tiles. The unsafe fix
+    the tile. A deep check also runs the kernel, which shows a store to any part of a `wgmma`'s tiles, a use of its
+    registers on any path that is taken, and an exit with a product in flight.
+
+    The unsafe fix
     inserts the wait.
     """
     return beyond(subject, _on_every_path(subject), _executed(subject))

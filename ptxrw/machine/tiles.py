@@ -22,18 +22,14 @@ def unit_addresses(view: InstructionView, tile: SharedTile) -> Indices:
     terms = (tile.leading, tile.stride, tile.swizzle, tile.base_offset)
     leading, stride, swizzle, base = (view.integers(term, Purpose.COUNT)[:, None, None] for term in terms)
     start = view.integers(tile.start, Purpose.ADDRESS)[:, None, None]
-    is_plain, units_in_line = swizzle == TILE_UNIT, swizzle // TILE_UNIT
+    units_in_line = swizzle // TILE_UNIT
     line, unit = _lines_and_units(tile.rows, tile.row_size, tile.transposed_size)
-    if tile.transposed_size is None:
-        along, across = leading, stride
-    else:
-        along, across = np.where(is_plain, stride, leading), np.where(is_plain, leading, stride)
+    # Core matrices lie `along` apart in the direction of their lines, and `across` apart in the other.
+    is_swapped = (swizzle == TILE_UNIT) & (tile.transposed_size is not None)
+    along, across = np.where(is_swapped, stride, leading), np.where(is_swapped, leading, stride)
     together, core_lines = tile.swizzled_units, _CORE_LINES // tile.swizzled_units
     line_starts = start + line // core_lines * across + line % core_lines * swizzle
-    if tile.transposed_size is None:  # a swizzled row goes on past the end of its line
-        addresses = line_starts + unit * np.where(is_plain, along, TILE_UNIT)
-    else:
-        addresses = line_starts + (unit // units_in_line * along + unit % units_in_line * TILE_UNIT)
+    addresses = line_starts + (unit // units_in_line * along + unit % units_in_line * TILE_UNIT)
     pattern_line = addresses // _PATTERN_LINE - base & units_in_line // together - 1
     swizzled: Indices = addresses ^ pattern_line * (together * TILE_UNIT)
     return swizzled & DESCRIPTOR_REACH - 1

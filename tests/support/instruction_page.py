@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 from random import Random
 
-from support.hardware import recording
+from support.hardware import products, recording
 from support.legality.mutants import Generator
 from support.legality.verdicts import Machine
 from support.programs import routine_of
@@ -34,8 +34,8 @@ How far ptxrw knows each opcode of PTX 9.5. *Some* means some of its forms.
   effects, and a run stops at it.
 - **Provable**: proofs see its exact bits. Of an *uninterpreted* form they know only that equal operands give equal
   results, and a run gives a close value. An opaque instruction is only ever matched with its like.
-- **Held against hardware**: the number of statements whose results on an {device} are in
-  `corpus/hardware/`, which the tests replay. Only register-to-register instructions are recorded there.
+- **Held against hardware**: the number of statements whose results are in `corpus/hardware/`, which the tests
+  replay: register-to-register instructions from an {device}, and matrix products from an H100.
 - **ISA text only**: forms for Blackwell and later. No GPU has run these for ptxrw, so they follow the text of the ISA.
 
 Integer division by zero gives undefined bits. Where sm_90 departs from the ISA, the meaning follows the hardware: the
@@ -83,6 +83,7 @@ def instruction_page():
     recorded = recording.load()
     statements = (statement for group in recorded["groups"] for statement in group["results"])
     held = Counter(Spelling.of(statement.split()[0]).opcode for statement in statements)
+    held += Counter(Spelling.of(case.spelling).opcode for case in products.cases().values())
     generator = Generator(Random(0))
     rows = [
         (
