@@ -24,14 +24,14 @@ from ptxrw.undecided import UndecidedError
 NEGATED = {"1, 1, 1, 0, 0;": "1, -1, 1, 0, 0;"}
 TEXT = (CORPUS / "hopper/wgmma_specialised.ptx").read_text()
 LAUNCH = load_launch(CORPUS / "hopper/wgmma_specialised.json")
-ONE_STEP = replace(LAUNCH, args=(*LAUNCH.args[:-1], Scalar(32)))
+ONE_STEP = replace(LAUNCH, args=(*LAUNCH.args[:2], replace(LAUNCH.args[2], repeated=()), Scalar(16), Scalar(32)))
 
 
 def test_a_product_that_is_wrong_only_on_a_full_gpu_is_blamed(monkeypatch):
     monkeypatch.setattr("ptxrw.inputs.variation._MOST_SEEDS", 0)
     monkeypatch.setattr("ptxrw.api.confirm.Gpu", lambda _: PretendGpu(crowded=NEGATED))
     (report,) = confirm(TEXT.replace(".version 9.0", ".version 8.5"), launches=[ONE_STEP], jit=True).kernels
-    assert [attempt.judgement.blame for attempt in report.attempts] == [Blame.NOBODY, Blame.NOBODY, Blame.MISCOMPILE]
+    assert [attempt.judgement.blame for attempt in report.attempts] == [Blame.NOBODY, Blame.MISCOMPILE]
     assert report.judgement.without_executor is None
 
 
