@@ -10,7 +10,7 @@ from ._executed import diagnoses, executed_rule
 
 @executed_rule("uninitialised-read")
 def uninitialised_read(subject: Subject) -> Iterator[Diagnosis]:
-    """Shared or local memory is read before anything wrote it, and the bits matter.
+    """Shared, local or tensor memory is read before anything wrote it, and the bits matter.
 
         @%p1 st.shared.u32 [%r1], %r2;  // only half the tile is filled
         bar.sync 0;

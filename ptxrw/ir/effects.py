@@ -49,6 +49,7 @@ class Trait(Flag):
     ONLY_WRITES_REGISTERS = auto()  # even where it is opaque, so a search for hazards can go on past it
     USES_TMEM = auto()  # tensor memory
     FENCES_TMEM = auto()  # it orders work on tensor memory with the synchronisation of threads
+    CANCELS_CLUSTER = auto()  # it may take over the work of one that has not started
     USES_CLUSTER = auto()  # it is written for a cluster of several blocks
     CLUSTER_ADDRESS = auto()  # it uses or makes a shared address that may lie in another block
     REMAPS_ADDRESS = auto()  # it makes one

@@ -60,6 +60,14 @@ class Sample:
 
 
 @record
+class CancelCluster:
+    """Tries to keep a cluster from starting. Both fields are results."""
+
+    first_block: tuple[Term, ...]  # the index of that cluster's first block
+    succeeds: Term  # one or zero
+
+
+@record
 class MemoryLoad:
     access: Access
     results: tuple[Term, ...]  # equally wide, from the lowest address up
@@ -368,6 +376,7 @@ TileStep: TypeAlias = MatMul | Redistribute | RegisterFence | ResizeRegisters | 
 Step: TypeAlias = (
     Assign
     | Sample
+    | CancelCluster
     | MemoryStep
     | AsynchronousStep
     | StackStep

@@ -106,7 +106,7 @@ class TmemMatMul:
 
     kind: ProductKind
     blocks: int
-    instruction: Term  # the instruction descriptor
+    descriptor: Term  # the instruction descriptor
     accumulator: Term  # its address
     left: Term  # a shared memory descriptor of 64 bits, or an address of 32
     right: Term  # a shared memory descriptor

@@ -60,6 +60,7 @@ class Batch:
             steps.SaveStack: calls.save_stack,
             steps.RestoreStack: calls.restore_stack,
             steps.Sample: _sample,
+            steps.CancelCluster: runtime.pending.cancel,
             steps.Exchange: self._exchange,
             steps.Barrier: self._barrier,
             steps.Jump: self._jump,

@@ -166,7 +166,10 @@ class Grid:
         """Raises `FaultError`. A batch that spins on global memory is suspended: it may await later blocks."""
         waiting: list[Batch] = []
         backwards = self.settings.last_cluster_first or self.settings.order is Order.BACKWARD
-        for threads in self.geometry.batches(self.settings.batch_threads, backwards=backwards):
+        batches = self.geometry.batches(self.settings.batch_threads, backwards=backwards)
+        if self.settings.cancels_clusters:
+            batches = self.runtime.pending.batches = self.geometry.batches(1, backwards=backwards)
+        for threads in batches:
             batch = self.new_batch(BatchState(self.program, self.settings, self.memory, threads))
             for observer in self.settings.observers:
                 observer.started(threads)

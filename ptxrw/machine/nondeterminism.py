@@ -9,6 +9,7 @@ from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic, Sample, TensorCopy
 from ptxrw.ir.structure import flattened, terms_in
 from ptxrw.ir.symbols import Special
+from ptxrw.ir.tensor_memory import ProductKind, TmemMatMul
 from ptxrw.ir.types import TypeKind
 from ptxrw.machine.decoding import DecodedOperation
 from ptxrw.machine.specials import PLACEMENT
@@ -46,6 +47,8 @@ def _sources(decoded: DecodedOperation) -> Iterator[Nondeterminism]:
         if isinstance(step, Sample):
             yield Nondeterminism.PLACEMENT if step.special.name in PLACEMENT else Nondeterminism.CLOCK
         if isinstance(step, MatMul) and isinstance(step.dot, DotProduct):
+            yield Nondeterminism.INEXACT
+        if isinstance(step, TmemMatMul) and step.kind is not ProductKind.I8:
             yield Nondeterminism.INEXACT
         if isinstance(step, Atomic) and step.operation == "add" and decoded.operation.types[0].kind is TypeKind.FLOAT:
             yield Nondeterminism.FLOAT_ATOMIC

@@ -10,6 +10,7 @@ from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.memory.access import AccessRequest
 from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.pending_clusters import PendingClusters
 from ptxrw.machine.printf import formatted
 from ptxrw.terms.operators import mask
 
@@ -20,6 +21,7 @@ _LONGEST_TEXT = 4096
 class Runtime:
     def __init__(self) -> None:
         self.printed: list[str] = []
+        self.pending = PendingClusters()
         self._heap: dict[int, Region] = {}
         # Each with the number of its arguments.
         self.functions: dict[str, tuple[int, Callable[[InstructionContext, Sequence[int]], int]]] = {

@@ -60,6 +60,7 @@ class Choices:
     order: Order = Order.LOCK_STEP
     batch_threads: int = 1 << 15  # about how many threads run side by side; 1 runs one cluster after another
     last_cluster_first: bool = False  # the batches run in reverse, as they do under `Order.BACKWARD` anyway
+    cancels_clusters: bool = False  # clusters run one at a time, and can cancel the later ones. Otherwise that fails
     takes_turns: bool = False  # a batch that polls global memory lets others run, even if its state never repeats
     lanes_apart: bool = False  # `activemask` finds each lane alone
     late_phases: bool = False  # a thread's first few tests of each phase of an mbarrier fail

@@ -36,6 +36,7 @@ from ptxrw.machine.symmetry.classes import ClusterClasses, classify
 from ptxrw.machine.threads import Geometry, Threads
 from ptxrw.sanitizer.access_history import SpeculationError
 from ptxrw.sanitizer.barrier_phases import BarrierPhaseChecker
+from ptxrw.sanitizer.cancelled_work import lost_work
 from ptxrw.sanitizer.convergence import ConvergenceChecker
 from ptxrw.sanitizer.defects import Defect
 from ptxrw.sanitizer.dependent_launch import DependentLaunchChecker
@@ -49,6 +50,7 @@ from ptxrw.sanitizer.overflow import OverflowChecker
 from ptxrw.sanitizer.preconditions import PreconditionReporter
 from ptxrw.sanitizer.races import RaceDetector
 from ptxrw.sanitizer.schedules import telling_schedules
+from ptxrw.sanitizer.sensitivity import BufferWrites
 from ptxrw.sanitizer.stale_loads import StaleLoads
 from ptxrw.sanitizer.store_numbers import StoreNumbers
 from ptxrw.sanitizer.survey import GridSurvey, SurveyFocus
@@ -318,9 +320,11 @@ class _Runner:
         self.signals += [races.order.seen] if races.order else []
 
     def check_other_schedules(self, launch: Launch) -> CheckedRun:
-        """Looks only for races and faults, and stops at the first schedule that shows one."""
+        """Looks only for races, faults and lost work, and stops at the first schedule that shows one."""
         checked = CheckedRun()
-        for choices, stale_regions, condition in telling_schedules(self.signals, self._batch_threads):
+        cancels = self._has(Trait.CANCELS_CLUSTER)
+        schedules = telling_schedules(self.signals, self._batch_threads, cancels_clusters=cancels)
+        for choices, stale_regions, condition in schedules:
             races = RaceDetector(
                 self.settings.deadline, dict.fromkeys(self.focus.widths, True), store_numbers=self._store_numbers()
             )
@@ -334,7 +338,12 @@ class _Runner:
                 else:
                     checked.gaps.append(_gap(f"a run with {condition} stopped early:", run.fault))
             if checked.defects or checked.gaps:
-                break
+                return checked
+        if cancels:
+            if_cancelled, if_all_run = BufferWrites(launch.buffers), BufferWrites(launch.buffers)
+            run = self.run(launch, checked.gaps, if_cancelled, choices=Choices(cancels_clusters=True))
+            if run and self.run(launch, checked.gaps, if_all_run):
+                checked.defects += lost_work(run, if_cancelled, if_all_run)
         return checked
 
     def _depends_on_absent_lanes(self, launch: Launch, gaps: list[Undecided]) -> bool:

@@ -39,6 +39,7 @@ class DefectKind(Enum):
     TENSOR_MEMORY = auto()  # it is leaked, not allocated or out of reach
     TENSOR_MEMORY_RACE = auto()
     MISSING_TMEM_FENCE = auto()
+    LOST_WORK = auto()  # of a cluster that is cancelled
     PRECONDITION = auto()  # one that no other kind covers
 
 

@@ -189,6 +189,8 @@ class KernelRuns:
         size = min(threads // _FEWEST_BATCHES, self.choices.batch_threads) if threads > _MOST_SERIALISED_THREADS else 1
         orders = [replace(self.choices, order=order, batch_threads=size) for order in (Order.FORWARD, Order.BACKWARD)]
         seeds = _ATOMIC_ORDER_SEEDS if self.has_ordered_atomics else ()
+        if any(each.operation.traits & Trait.CANCELS_CLUSTER for each in self.reached):
+            orders.append(replace(self.choices, cancels_clusters=True))
         return [
             *self._runs(*orders, *(replace(self.choices, atomic_order=seed) for seed in seeds)),
             *self.with_late_work,

@@ -22,9 +22,13 @@ class Schedule(NamedTuple):
     condition: str = "a schedule in which some threads run ahead of the others"
 
 
-def telling_schedules(signals: Sequence[SignalsSeen], batch_threads: int) -> Iterator[Schedule]:
+def telling_schedules(
+    signals: Sequence[SignalsSeen], batch_threads: int, *, cancels_clusters: bool
+) -> Iterator[Schedule]:
     """`signals` is what the runs in lock step have seen."""
     plain = Choices(batch_threads=batch_threads)
+    if cancels_clusters:
+        yield Schedule(replace(plain, cancels_clusters=True), condition="a cluster that cancels all the others")
     if not all(spins_until_done(test, flow) for seen in signals for test, flow in seen.tests.items()):
         yield Schedule(replace(plain, late_phases=True))
     if any(seen.between_warps for seen in signals):

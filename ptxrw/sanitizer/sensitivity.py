@@ -14,7 +14,7 @@ from itertools import chain
 import numpy as np
 
 from ptxrw.ir.program import Operation
-from ptxrw.ir.steps import Access, Atomic, Fence, MapUpdate, MbarrierTest, MbarrierUpdate, MemoryStep
+from ptxrw.ir.steps import Access, Atomic, CancelCluster, Fence, MapUpdate, MbarrierTest, MbarrierUpdate, MemoryStep
 from ptxrw.ir.structure import flattened
 from ptxrw.launch.comparison import steps_apart
 from ptxrw.launch.differences import Difference, Flags, differences, narrowed
@@ -89,8 +89,8 @@ class Sensitivity:
         return elements
 
     @cached_property
-    def _writes(self) -> "_Writes":
-        self.runs.run(writes := _Writes(self.schedule_dependent_elements))
+    def _writes(self) -> "BufferWrites":
+        self.runs.run(writes := BufferWrites(self.schedule_dependent_elements))
         return writes
 
     @cached_property
@@ -152,7 +152,7 @@ class Sensitivity:
         return ~difference.spread(other.buffers for other in self.runs.with_other_nans).astype(bool)
 
 
-class _Writes(Observer):
+class BufferWrites(Observer):
     """Records the offsets of the bytes that each operation writes in the named buffers."""
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -186,7 +186,9 @@ def distance(cell: Cell, one: Execution, other: Execution) -> float:
 
 def _communicates(decoded: DecodedOperation) -> bool:
     for step in flattened(decoded.effects):
-        if isinstance(step, Atomic) or (isinstance(step, Fence) and step.order in ("acquire", "release")):
+        if isinstance(step, Fence) and step.order in ("acquire", "release"):
+            return True
+        if isinstance(step, Atomic | CancelCluster):
             return True
         if isinstance(step, MemoryStep | MbarrierUpdate | MbarrierTest) and _names_an_order(step.access):
             return True

@@ -10,8 +10,9 @@ from support.legality.verdicts import Machine
 from support.programs import routine_of
 
 from ptxrw.ir.matrices import MatMul
-from ptxrw.ir.steps import Assign
+from ptxrw.ir.steps import Assign, CancelCluster
 from ptxrw.ir.structure import flattened
+from ptxrw.ir.tensor_memory import TmemStep
 from ptxrw.isa.forms import Spelling
 from ptxrw.isa.legality.minimum_versions import MinimumVersion
 from ptxrw.isa.table import forms_by_opcode, has_meaning
@@ -65,7 +66,10 @@ def _provable(forms, generator):
     if not with_meaning:
         return "no"
     text, _ = Machine("sm_90", "9.5").module([generator.statement_of(form) for form in with_meaning])
-    exact = map(_is_exact, routine_of(text).operations[: len(with_meaning)])
+    operations = routine_of(text).operations[: len(with_meaning)]
+    if any(isinstance(step, TmemStep | CancelCluster) for each in operations for step in flattened(each.steps() or ())):
+        return "no"
+    exact = map(_is_exact, operations)
     whole = "yes" if len(with_meaning) == len(forms) else "some"
     return _share(exact, whole, f"{whole}, partly uninterpreted", "uninterpreted")
 

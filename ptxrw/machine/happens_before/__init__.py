@@ -7,7 +7,8 @@ other thread, up to which time that one's accesses happen before its own next ac
   clusters that it has acquired. So its size does not grow with the threads of the grid.
 - `messages` carries clocks from a release pattern to an acquire pattern, where the scopes of both reach far enough.
 - `completions` tracks asynchronous work in flight.
-- `synchronisation` turns the events of a run into updates of all three.
+- `tmem_fences` tells which orders on tensor memory lack a `tcgen05.fence`.
+- `synchronisation` turns the events of a run into updates of all these.
 
 Every edge that the ISA gives for the run is there, other than those of the order of `fence.sc` itself, which no thread
 can count on. So two accesses that are unordered here are unordered by the ISA. There are four edges more, on which

@@ -40,7 +40,7 @@ _SCALE_ADDRESSES = 1 << 30  # CUTLASS leaves the byte of the first scale in the 
 
 def multiply(memory: TensorMemory, context: InstructionContext, step: TmemMatMul) -> bool:
     """The threads that agree on their descriptors are served together."""
-    keys = context.integers(step.instruction, Purpose.COUNT) << 1 | context.holds(step.accumulates)
+    keys = context.integers(step.descriptor, Purpose.COUNT) << 1 | context.holds(step.accumulates)
     for key, rows in grouped(keys):
         alike = context.narrowed(rows)
         try:
