@@ -3,8 +3,8 @@
 `driver.sanitize` is the way in, and `checked_runs` gives the defects of one launch, unrated. Each checker is an
 `Observer` of the executor: `races` (happens-before by vector clocks, over shadow memory), `barrier_phases`,
 `mbarriers`, `lifetimes`, `dependent_launch`, `convergence`, `preconditions`, `uninitialised` and `overflow`. `faults`
-words what ends a run. `survey` extends the checkers to a large grid, and `schedules` to other orders. This module and
-`defects` can be imported without numpy.
+words what ends a run. The classes of `machine.symmetry`, or else a `survey`, extend the checkers to a large grid, and
+`schedules` to other orders. This module and `defects` can be imported without numpy.
 
 `execution` reruns a launch with each choice that the ISA leaves open made differently, `sensitivity` says which outputs
 then move, and `undefined_behaviour` finds the first fault of a launch whose inputs are taken as they are.

@@ -84,14 +84,17 @@ class CheckedRun:
     def shows(self, defect: Defect) -> bool:
         return any(other.key == defect.key for other in self.defects)
 
+    def explains(self, defect: Defect) -> bool:
+        """Says whether it has this defect of another run, whose schedule may have swapped the accesses of a race."""
+        racing = (
+            {pair.earlier, pair.later} for each in self.defects if each.kind is defect.kind for pair in each.conflicts
+        )
+        theirs = [{pair.earlier, pair.later} for pair in defect.conflicts]
+        return self.shows(defect) or any(pair in theirs for pair in racing)
+
     def include(self, other: CheckedRun) -> None:
-        """Adds what another run of the launch has shown. Its schedule may have swapped the accesses of a race."""
-        racing = {(each.kind, pair.earlier, pair.later) for each in self.defects for pair in each.conflicts}
-        racing |= {(kind, later, earlier) for kind, earlier, later in racing}
-        for defect in other.defects:
-            pairs = ((defect.kind, pair.earlier, pair.later) for pair in defect.conflicts)
-            if not self.shows(defect) and racing.isdisjoint(pairs):
-                self.defects.append(defect)
+        """Adds what another run of the launch has shown."""
+        self.defects += [defect for defect in other.defects if not self.explains(defect)]
         self.gaps += [gap for gap in other.gaps if gap not in self.gaps]
         self.opaque += [operation for operation in other.opaque if operation not in self.opaque]
         self.fault = self.fault or other.fault
@@ -386,29 +389,39 @@ class _ClassCheck:
         return True
 
     def _covers_classes(self, classes: ClusterClasses) -> bool:
-        runner, spent, clusters = self._runner, self._budget.spent, classes.representatives
-        # Where an index wraps, and what undefined bits go on to do, is not the same throughout a class.
-        sampled = sorted(runner.clusters_of(sample_blocks(runner.whole)).difference(clusters))
-        clusters += sampled if runner.has_large_buffer else []
+        """The small classes run apart from the others, since a fault of a few blocks is then confirmed in those."""
+        usual = len(classes.members[len(classes.members) // 2])
+        rare = [int(each[0]) for each in classes.members if len(each) < usual]
+        common = classes.representatives[len(rare) :]
+        # Where an index wraps is not the same throughout a class.
+        common += self._sampled_beside(classes) if self._runner.has_large_buffer else []
+        return all(
+            self._covers(clusters, classes) for clusters in (rare, common) if clusters and not self.checked.fault
+        )
+
+    def _covers(self, clusters: list[int], classes: ClusterClasses) -> bool:
+        runner, spent = self._runner, self._budget.spent
         settings = replace(runner.settings, access_slice=classes.access_slice)
         without_data = _Runner(runner.program, runner.kernel, runner.whole, settings, classes.replicated_stores)
         suspected = self._check(without_data, clusters, classes)
-        if not (suspected.defects or suspected.fault or suspected.needs_data):
+        is_plain = not (suspected.fault or suspected.needs_data)
+        if is_plain and all(map(self.checked.explains, suspected.defects)):
             self.checked.include(suspected)
             return True
         if self._work_of_grid(spent, len(clusters)) <= _CHEAP_GRID:
             return False
-        gaps = len(self.checked.gaps)
-        for part in _doubling(list(dict.fromkeys(clusters + sampled)) if suspected.needs_data else clusters):
-            self.checked.include(self._check(runner, part, classes))
-            is_explained = not (suspected.has_stopped or suspected.needs_data)
-            if (
-                self.checked.fault
-                or self.checked.gaps[gaps:]
-                or (is_explained and all(map(self.checked.shows, suspected.defects)))
-            ):
+        # What undefined bits go on to do is not the same throughout a class.
+        further = [each for each in self._sampled_beside(classes) if suspected.needs_data and each not in clusters]
+        for part in _doubling(clusters + further):
+            self.checked.include(confirmed := self._check(runner, part, classes))
+            if confirmed.has_stopped or (is_plain and all(map(self.checked.explains, suspected.defects))):
+                self.checked.include(CheckedRun(gaps=suspected.gaps))
                 return True
         return not any(runner.focus.stores)
+
+    def _sampled_beside(self, classes: ClusterClasses) -> list[int]:
+        runner = self._runner
+        return sorted(runner.clusters_of(sample_blocks(runner.whole)).difference(classes.representatives))
 
     def _check(self, runner: _Runner, clusters: Sequence[int], classes: ClusterClasses) -> CheckedRun:
         checked = runner.check(runner.only(clusters), dict.fromkeys(classes.written, False))

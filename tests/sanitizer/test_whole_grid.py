@@ -6,8 +6,10 @@ from support.twins import right_and_wrong
 
 from ptxrw.budget import SECOND, Budget
 from ptxrw.isa.binding import bind
+from ptxrw.launch import launch_from_json
 from ptxrw.machine.concrete import ConcreteDomain
-from ptxrw.machine.settings import only_writes_registers
+from ptxrw.machine.settings import Settings, only_writes_registers
+from ptxrw.machine.symmetry.classes import classify
 from ptxrw.sanitizer.checked_runs import CheckedRun, run_checked
 from ptxrw.sanitizer.defects import DefectKind
 from ptxrw.syntax.parser import parse_text
@@ -20,6 +22,7 @@ mov.u32 %r13, %ctaid.x; setp.eq.u32 %p10, %r13, 7; setp.eq.u32 %p11, %r13, 613; 
 """
 LARGE = launch_of(64, grid=900, src={"buffer": "u32", "count": 64 * 900, "fill": 1})
 COPY = "ld.global.u32 %r4, [%d2]; st.global.u32 [%d3], %r4;"
+READS_A_CLOCK = "mov.u32 %r4, %clock; setp.eq.u32 %p0, %r4, 1; @%p0 ret;"
 CASES = {
     "a barrier that one block skips": (
         DefectKind.SHARED_RACE,
@@ -86,9 +89,13 @@ def checked(body, launch, budget):
     return run_checked(program, program.kernels[0], launch, budget, stand_in=only_writes_registers)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_fault_outside_the_sample(name):
+@pytest.mark.parametrize(
+    ("name", "has_classes"), [(name, True) for name in CASES] + [(name, False) for name in list(CASES)[:9]]
+)
+def test_a_fault_outside_the_sample(name, has_classes):
+    """Without classes the survey finds it. The later cases have none anyway."""
     kind, body = CASES[name]
+    body = body if has_classes else READS_A_CLOCK + body
     right, wrong = (checked(side, LARGE, Budget(work=SECOND)) for side in right_and_wrong(body))
     assert (right.defects, right.gaps) == ([], [])
     assert [defect.kind for defect in wrong.defects] == [kind]
@@ -131,3 +138,51 @@ def test_no_product_is_computed_for_a_grid_without_suspects(monkeypatch):
     assert not products
     assert checked(body, launch_of(64, grid=2), Budget()) == CheckedRun()
     assert products
+
+
+# Block x takes x % 8 + 1 rounds, as in causal attention. %p13 holds in one round of one block.
+ROUNDS = """mov.u32 %r14, %ctaid.y; mad.lo.u32 %r15, %r14, 32, %r13; mad.lo.u32 %r1, %r15, 64, %r0;
+    mad.wide.u32 %d2, %r1, 4, %d0; mad.wide.u32 %d3, %r1, 4, %d1; mov.u32 %r5, 0; mov.f32 %f0, 0.0;
+    ROUND: setp.eq.u32 %p13, %r15, 517; setp.eq.and.u32 %p13, %r5, 3, %p13; mov.u64 %d4, %d2; {load}
+    ld.global.f32 %f1, [%d4]; st.shared.f32 [%r11], %f1; bar.sync 0; ld.shared.f32 %f1, [%r12]; add.f32 %f0, %f0, %f1;
+    {barrier} bar.sync 0; add.u32 %r5, %r5, 1; and.b32 %r6, %r13, 7; setp.le.u32 %p0, %r5, %r6; @%p0 bra ROUND;
+    shfl.sync.bfly.b32 %f1, %f0, 1, 31, -1; {combine} %f0, %f0, %f1; and.b64 %d3, %d3, -8;
+    setp.eq.u32 %p13, %r1, 200000; {store} st.global.f32 [%d3], %f0;"""
+
+
+@pytest.mark.parametrize(
+    ("change", "kinds"),
+    [
+        ({}, []),
+        ({"load": "@%p13 add.u64 %d4, %d4, 1048576;"}, [DefectKind.OUT_OF_BOUNDS]),
+        ({"barrier": "@!%p13"}, [DefectKind.SHARED_RACE]),
+        ({"store": "@%p13 sub.u64 %d3, %d3, 8;"}, [DefectKind.GLOBAL_RACE]),
+        ({"combine": "sub.f32"}, [DefectKind.GLOBAL_RACE]),
+    ],
+)
+def test_one_round_of_one_block_in_a_grid_that_is_too_large_to_run(change, kinds):
+    body = ROUNDS.format(**{"load": "", "barrier": "", "store": "", "combine": "add.f32"} | change)
+    buffer = {"buffer": "f32", "count": 64 * 32 * 128}
+    launch = launch_from_json({"grid": [32, 128], "block": [64], "args": [buffer, buffer, 0]})
+    run = checked(body, launch, Budget(work=SECOND))
+    assert [defect.kind for defect in run.defects] == kinds
+    assert kinds or not run.gaps
+
+
+@pytest.mark.parametrize(
+    ("row", "kinds"), [("%r13", []), ("%r14", [DefectKind.COPY_RACE]), ("%r15", [DefectKind.BAD_TENSOR_COPY])]
+)
+def test_the_box_of_one_block(row, kinds):
+    body = f"""selp.u32 %r14, 7, %r13, %p11; selp.u32 %r15, -1, %r13, %p11; mov.u64 %d4, map; cvta.param.u64 %d4, %d4;
+        st.shared.u32 [%r11], %r1; fence.proxy.async; bar.sync 0; @!%p12 ret; mov.u32 %r4, 0;
+        cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%d4, {{%r4, {row}}}], [tile];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+    text = threaded(SETUP + body, before=MEMORY, target="sm_90a")
+    program = bind(parse_text(text.replace(" n)", " n, .param .align 64 .b8 map[128])")))
+    buffer = {"buffer": "u32", "count": 64 * 900}
+    tensor = {"buffer": buffer, "type": "u32", "shape": [64, 900], "strides": [256], "box": [64, 1]}
+    launch = launch_from_json({"grid": [900], "block": [64], "args": [buffer, buffer, 0, {"tensor_map": tensor}]})
+    classes = classify(program, program.kernels[0], launch, Settings())
+    assert (len(classes.members), bool(classes.meetings)) == (1 + (row == "%r15"), row == "%r14")
+    run = run_checked(program, program.kernels[0], launch, Budget(work=SECOND))
+    assert [defect.kind for defect in run.defects] == kinds
