@@ -50,8 +50,8 @@ class AccessSlice:
         self._writers: dict[Register, list[Operation]] = defaultdict(list)
         self._pending: list[tuple[Operation, Register | None]] = []
         for operation in flow.operations:
-            for register in operation.writes:
-                self._writers[register].append(operation)
+            for written in operation.writes:
+                self._writers[written].append(operation)
         self._pending += ((each, None) for each in flow.operations if self._is_criterion(each))
         while self._pending:
             operation, register = self._pending.pop()
