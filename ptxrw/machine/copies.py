@@ -73,11 +73,11 @@ def _pieces(
     """Cuts each lane's span of bytes into accesses of `unit` bytes. Returns the arguments for `read` or `write`."""
     starts, stops = span
     bases = context.integers(access.address, Purpose.ADDRESS)
-    if (misaligned := (bases % access.alignment != 0) & (starts < stops)).any():
+    if (misaligned := (bases & access.alignment - 1 != 0) & (starts < stops)).any():
         stray = context.narrowed(np.flatnonzero(misaligned))
         stray.resolve(AccessRequest(access.space, bases[misaligned].view(np.uint64), unit, access.alignment, writes))
     counts = (stops - starts) // unit
-    rows = np.repeat(np.arange(len(counts)), counts)
-    numbers = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
-    addresses = ((bases + starts)[rows] + numbers * unit).view(np.uint64)
+    rows = np.arange(len(counts)).repeat(counts)
+    origins = bases + starts - (counts.cumsum() - counts) * unit  # as if each lane's pieces began at row 0
+    addresses = (origins.repeat(counts) + np.arange(0, len(rows) * unit, unit)).view(np.uint64)
     return context.narrowed(rows), step, access, AccessRequest(access.space, addresses, unit, unit, writes)

@@ -47,7 +47,7 @@ _CONFLICTING = {"read": ("write", "update"), "update": ("write", "read"), "write
 _MOST_CELLS = 1 << 21  # of one region of global memory
 _MOST_LOOKUPS = 32
 _MOST_DEFERRED = 1 << 22  # lanes, over the reads of one region
-_MANY_BYTES = 1 << 15
+_MANY_BYTES = 1 << 15  # of reads, before which a region is not taken for read-only
 _ROWS_WORK, _ROW_WORK = 150, 0.06  # of checking or recording an access, and of each of its cells
 _FEW_ROWS = 256
 _NO_VALUES = np.zeros(1, np.uint64)
@@ -72,12 +72,8 @@ class CellAccesses:
         if rows.dtype == np.bool_ and np.count_nonzero(rows) == len(rows):
             return self
         kept = rows.nonzero()[0] if rows.dtype == np.bool_ else rows.astype(np.int64, copy=False)
-        cells, lanes, values = (
-            self.cells[kept],
-            self.lanes[kept],
-            self.values if self.values is _NO_VALUES else self.values[kept],
-        )
-        records = _rows_of(self.records, kept)
+        cells, lanes, records = self.cells[kept], self.lanes[kept], _rows_of(self.records, kept)
+        values = self.values if self.values is _NO_VALUES else self.values[kept]
         return CellAccesses(self.shadow, self.kind, cells, lanes, records, values, self.span, self.settled)
 
     @cached_property
@@ -152,13 +148,13 @@ class GlobalHistory:
     shadows: dict[Region, ShadowMemory] = field(default_factory=dict)
     widths: dict[str, int] = field(default_factory=dict)  # of the cells of each region that has been written
     forgotten: set[Region] = field(default_factory=set)  # their shadows grew too large, and were started afresh
-
     speculates: bool = False
     _loads: set[tuple[Operation, Region]] = field(default_factory=set)
     _bytes_read: Counter[Region] = field(default_factory=Counter)
     _read_only: set[Region] = field(default_factory=set)
 
     def is_watched(self, operation: Operation, event: MemoryAccess) -> bool:
+        """Says whether the access must be checked and recorded. It is asked once of each."""
         region = event.region
         if event.written and region in self._read_only:
             raise SpeculationError
@@ -222,21 +218,25 @@ class AccessHistory:
         return not any(kind != "read" and table.may_race(event.span, settled) for kind, table in tables)
 
     def defer(self, event: MemoryAccess, accessors: Indices) -> None:
+        """Keeps a read that has been checked, to record it only if that turns out to be needed."""
         self._shadow_of(event.region).fit(event.size)
         reads, ordering = self._unsettled_reads(event.region), self.synchronisation.ordering
         reads.append(
             _DeferredRead(event.lanes, event.offsets, event.size, event.span, accessors, ordering.now, ordering.frozen)
         )
-        if len(reads) * self._threads.count > _MOST_DEFERRED:
+        # A snapshot keeps all its clocks in memory, so the reads that hold an older one are recorded.
+        while reads[0].views is not reads[-1].views or len(reads) > 1 + _MOST_DEFERRED // self._threads.count:
             self._record_deferred(event.region, 1)
 
     def _unsettled_reads(self, region: Region) -> deque[_DeferredRead]:
+        """Drops the deferred reads that a barrier has settled, and returns the others."""
         reads, settled = self._deferred[region], self._settled(region)
         while reads and reads[0].time <= settled:
             reads.popleft()
         return reads
 
     def _record_deferred(self, region: Region, count: int) -> None:
+        """Records that many of the oldest."""
         shadow, settled = self._shadow_of(region), self._settled(region)
         for _ in range(count):
             read = self._deferred[region].popleft()

@@ -5,13 +5,15 @@ from collections.abc import Callable, Hashable, Iterable
 from enum import Flag, auto
 from typing import Self
 
+import numpy as np
+
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.analysis.dataflow import reachable
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Routine
-from ptxrw.ir.steps import Async, Barrier, MemoryStep
+from ptxrw.ir.steps import Async, Barrier, MemoryStep, Step
 from ptxrw.machine.happens_before.messages import FlagReads
-from ptxrw.machine.lanes import broadcast
+from ptxrw.machine.lanes import Flags, Indices, broadcast, run_starts
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.threads import Threads
 from ptxrw.records import record
@@ -30,6 +32,9 @@ class Exercise(Flag):
     REUSED = auto()  # it came back to shared memory that it had accessed before, as a loop over tiles does
 
 
+_WIDESPREAD = Exercise.REPEATED | Exercise.IN_WARPS | Exercise.IN_BLOCKS
+
+
 class Coverage(Observer):
     """It follows the operations that have a guard or an effect."""
 
@@ -41,7 +46,7 @@ class Coverage(Observer):
         self.heeded: set[Operation] = set()  # the strong reads whose values can have an effect
         self.writes_global_memory = False
         self._reads = FlagReads()
-        self._lanes: dict[Operation, set[int]] = defaultdict(set)
+        self._lanes: dict[tuple[Operation, Threads], Flags] = {}  # those that have run it
         self._offsets: dict[Operation, set[int]] = defaultdict(set)
 
     def started(self, threads: Threads) -> None:
@@ -58,17 +63,21 @@ class Coverage(Observer):
             found |= Exercise.SKIPPED if len(lanes) < len(view.lanes) else Exercise.NONE
         if len(lanes):
             found |= Exercise.RUN
-            if Exercise.REPEATED | Exercise.IN_WARPS | Exercise.IN_BLOCKS not in found:
-                found |= self._spread(view, lanes.tolist())
+            if _WIDESPREAD not in found:
+                found |= self._spread(view, lanes)
         self.exercised[operation] = found
 
-    def _spread(self, view: InstructionView, lanes: list[int]) -> Exercise:
-        seen, threads = self._lanes[view.operation], view.threads
-        found = Exercise.NONE if seen.isdisjoint(lanes) else Exercise.REPEATED
-        if not seen.issuperset(lanes):
-            seen.update(lanes)
-            blocks, warps = (len(set(group[list(seen)].tolist())) for group in (threads.block, threads.warp))
-            found |= Exercise.IN_THREADS if len(seen) > 1 else Exercise.NONE
+    def _spread(self, view: InstructionView, lanes: Indices) -> Exercise:
+        threads = view.threads
+        if (key := (view.operation, threads)) not in self._lanes:
+            self._lanes[key] = np.zeros(threads.count, np.bool_)
+        is_seen = self._lanes[key]
+        repeats = np.count_nonzero(is_seen[lanes])
+        found = Exercise.REPEATED if repeats else Exercise.NONE
+        if repeats < len(lanes):
+            is_seen[lanes] = True
+            blocks, warps = (np.count_nonzero(run_starts(group[is_seen])) for group in (threads.block, threads.warp))
+            found |= Exercise.IN_THREADS if np.count_nonzero(is_seen) > 1 else Exercise.NONE
             found |= Exercise.IN_WARPS if warps > blocks else Exercise.NONE
             found |= Exercise.IN_BLOCKS if blocks > 1 else Exercise.NONE
         return found
@@ -82,8 +91,7 @@ class Coverage(Observer):
             self.heeded.add(operation)
         if region.space != "shared" or not len(access.offsets):
             return
-        end = int((access.offsets % region.stride).max()) + access.size
-        self.shared_ends[region.name] = max(self.shared_ends[region.name], end)
+        self.shared_ends[region.name] = max(self.shared_ends[region.name], access.span.stop)
         if Exercise.REUSED not in self.exercised[operation]:
             offsets = access.offsets.tolist()
             if Exercise.REPEATED in self.exercised[operation] and not self._offsets[operation].isdisjoint(offsets):
@@ -110,7 +118,9 @@ class CoverageGoals:
         cooperating = tuple(filter(_cooperates, flow.operations))
         looping = tuple(each for each in cooperating if flow.is_reducible and flow.loops_around(flow.block_of(each)))
         stores = (
-            each for each in flow.operations if Effect.WRITES_MEMORY in each.effects and _accesses(each, "global")
+            each
+            for each in flow.operations
+            if Effect.WRITES_MEMORY in each.effects and _accesses(each.steps(), "global")
         )
         return cls(cooperating, looping, next(stores, None))
 
@@ -144,10 +154,8 @@ def live_operations(kernel: Routine, coverage: Coverage, is_fixed: Callable[[Ope
     return {operation for block in reachable([flow.entry], successors) for operation in block.operations}
 
 
-def _accesses(operation: Operation, space: str) -> bool:
-    if not operation.effects & (Effect.READS_MEMORY | Effect.WRITES_MEMORY):
-        return False
-    return any(isinstance(step, MemoryStep) and step.access.space == space for step in operation.steps() or ())
+def _accesses(steps: Iterable[Step] | None, space: str) -> bool:
+    return any(isinstance(step, MemoryStep) and step.access.space == space for step in steps or ())
 
 
 def _cooperates(operation: Operation) -> bool:
@@ -155,4 +163,4 @@ def _cooperates(operation: Operation) -> bool:
     if operation.effects is Effect.NONE:
         return False
     steps = operation.steps()
-    return steps is None or any(isinstance(step, Barrier | Async) for step in steps) or _accesses(operation, "shared")
+    return steps is None or any(isinstance(step, Barrier | Async) for step in steps) or _accesses(steps, "shared")

@@ -110,3 +110,18 @@ def test_widening_and_narrowing_again_changes_no_number(half):
     for single in with_signs_changed(F32, floats.convert(half, F32, value)):
         wanted = narrowing.on_lanes([values_of(single, [value], columns)])
         assert (values_of(narrowing(single), [value], columns) == wanted).all()
+
+
+@pytest.mark.parametrize(
+    "operands",
+    [
+        (1 + 2**-12, 1 + 2**-12, 2**-60),
+        (1 + 2**-12, 1 + 3 * 2**-12, -(2**-60)),
+        (2**-75 + 2**-98, 2**-75 - 2**-98, 2**-127 + 2**-149),
+    ],
+)
+def test_a_single_fma_that_lands_halfway_as_a_double_is_rounded_once(operands):
+    core, row = Arithmetic("fma", F32, Rounding.NEAREST_EVEN), np.float32(operands).view(np.uint32).tolist()
+    a, b, c = operands
+    assert core.fold(row) != np.float32(a * b + c).view(np.uint32)
+    assert core.on_lanes([lanes_of([bits], 32) for bits in row]).tolist() == [core.fold(row)]

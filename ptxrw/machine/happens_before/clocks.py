@@ -439,8 +439,9 @@ class HappensBefore:
 
     def _collect_garbage(self) -> None:
         is_used = np.zeros(2 * len(self._pool), np.bool_)
-        for rows in (0, *(snapshots.rows for snapshots in self._all_snapshots)):
-            is_used[rows] = True
+        is_used[0] = True
+        for snapshots in self._all_snapshots:
+            is_used[snapshots.rows] = True
         if 2 * np.count_nonzero(is_used) > len(self._pool):
             self._pool = np.concatenate([self._pool, np.zeros_like(self._pool)])
             self._has_releases = np.resize(self._has_releases, len(self._pool))

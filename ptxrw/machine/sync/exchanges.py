@@ -75,7 +75,7 @@ class Exchanges:
         # Lanes ascend, so a run of them is a group if it ends one and has no gap.
         firsts, lasts = lanes[::size], lanes[size - 1 :: size]
         is_whole = (lasts - firsts == size - 1) & (self._threads.in_block[lasts] & size - 1 == size - 1)
-        return np.count_nonzero(is_whole) == len(is_whole)
+        return bool(is_whole.all())
 
     def _exchange_in_whole_warps(self, context: InstructionContext, step: Exchange) -> None:
         context.give(step.present, np.array([_FULL_MASK]))
