@@ -1,11 +1,13 @@
 """Prints how long ptxrw takes, as ratios to yardsticks that run in turn with it. It fails if one is over its limit."""
 
 import argparse
+import json
 import os
 import re
 import statistics
 import subprocess
 import sys
+import tarfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -13,13 +15,13 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from support.bench import modules
+from support.bench import launches, modules
 from support.kernels import CORPUS
 
 from ptxrw.toolchain import require_ptxas
 
 PROGRAMS = Path(sys.executable).parent
-PARTS = ("lint", "start", "wrapper", "build", "growth")
+PARTS = ("lint", "start", "wrapper", "build", "growth", "executor")
 SHORT_FUNCTION = 10_000
 LINES_OF_SMALL_KERNELS = 30_000
 FEW_FINDINGS = 16
@@ -28,7 +30,9 @@ TRITON_KERNELS = 50
 MOST_GROWTH = 1.5  # of the cost of a line; quadratic work would show as 10
 MOST_KB_PER_LINE = 1.0
 LEAST_QUICK_RUNS = 21  # a run of milliseconds is noisy, and cheap to repeat
-CLEAN, FINDINGS = 0, 1
+CLEAN, FINDINGS, UNKNOWN = 0, 1, 3
+RELEASE = "efe8f65"
+MOST_SECONDS, MOST_GB = 30, 2  # for a kernel at its real size
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Cost:
     wall: float
     cpu: float
     peak_kb: float
+    status: int
 
 
 def cost_of(command, statuses=(CLEAN,), environment=None):
@@ -45,7 +50,8 @@ def cost_of(command, statuses=(CLEAN,), environment=None):
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in statuses:
         sys.exit(f"bench: {' '.join(map(str, command))} ended with status {process.returncode}")
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1.024)
+    seconds = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return Cost(*seconds, usage.ru_maxrss * 1.024, process.returncode)
 
 
 def ptxrw(command, path, *options):
@@ -120,6 +126,49 @@ class Bench:
         self._growth("one straight function", idle, modules.straight_function, SHORT_FUNCTION)
         self._growth("one branching function", idle, modules.branching_function, SHORT_FUNCTION)
         self._growth_of_fixes()
+
+    def executor(self):
+        """Both versions run the same instructions, so the ratio of their times is that of their speeds."""
+        release = self._release()
+        sgemm = self._launched(self._saved(launches.sgemm_module, None), launches.sgemm(128))
+        self._speed("SGEMM 128^3 under the sanitizer", 1 / 10, "checked", sgemm, release)
+        matmul = self._launched(CORPUS / "hopper/matmul_mma.ptx", launches.matmul("matmul_mma", 256))
+        self._speed("Triton's mma matmul 256^3", 1 / 5, "plain", matmul, release)
+        self._real_size("wgmma matmul 4096^3", "matmul_wgmma", launches.matmul("matmul_wgmma", 4096), release)
+        self._real_size("attention, 32 heads of 4,096", "attention", launches.attention(32, 4096), release)
+
+    def _release(self):
+        """Returns an environment in which Python imports the release."""
+        archive, tree = self._folder / "release.tar", self._folder / "release"
+        cost_of(["git", "-C", CORPUS.parent, "archive", "-o", archive, RELEASE, "ptxrw", "passes"])
+        with tarfile.open(archive) as files:
+            files.extractall(tree, filter="data")
+        (tree / "passes").rename(tree / "ptxrw/passes")  # as in a wheel
+        return os.environ | {"PYTHONPATH": str(tree)}
+
+    def _launched(self, path, launch):
+        (saved := self._folder / "launch.json").write_text(json.dumps(launch))
+        return path, saved
+
+    def _speed(self, title, limit, mode, files, release):
+        def measured(what, environment=None):
+            command = [sys.executable, Path(__file__).with_name("one_run.py"), what, *files]
+            return float(subprocess.check_output(command, env=environment))
+
+        title = f"{title}, {measured('count') / 1e6:.1f} M thread-instructions, to the release"
+        self._ratio(title, limit, lambda: measured(mode), lambda: measured(mode, release))
+
+    def _real_size(self, title, kernel, launch, release):
+        """Runs each version once. The release's time is for as much as it checks."""
+        path, saved = self._launched(CORPUS / f"hopper/{kernel}.ptx", launch)
+        command = [sys.executable, "-P", "-m", "ptxrw", "verify", path, "--launch", saved, "--strict"]
+        command += ["--ignore", "ptxas", "--no-cache", "--no-config"]
+        ours, theirs = (cost_of(command, (CLEAN, FINDINGS, UNKNOWN), each) for each in (None, release))
+        outcomes = " to ".join(f"{self._time(cost):.1f} s and status {cost.status}" for cost in (ours, theirs))
+        self._judge(f"verify of {title}, to the release ({outcomes})", self._time(ours) / self._time(theirs), None)
+        self._judge("  status", ours.status, CLEAN)
+        self._judge("  seconds", self._time(ours), MOST_SECONDS)
+        self._judge("  GB", ours.peak_kb / 1e6, MOST_GB)
 
     def _growth_of_fixes(self):
         def seconds(findings):
