@@ -136,6 +136,7 @@ def test_the_sizes_of_the_classes(body, sizes):
         "mbarrier.try_wait.parity.shared.b64 %p0, [bar], 1; @!%p0 st.global.u32 [%d3], 1;",
         """mov.u32 %r4, 0; WAIT: add.u32 %r4, %r4, 1; mbarrier.try_wait.parity.shared.b64 %p0, [bar], 1; @!%p0 bra WAIT;
         setp.eq.u32 %p1, %r4, 2; @%p1 st.global.u32 [%d3], 1;""",
+        "ld.volatile.shared.u32 %r4, [tile]; add.u32 %r4, %r4, %r0; st.volatile.shared.u32 [tile], %r4;",
         "FOREVER: st.global.u32 [%d3], 1; bra FOREVER;",
     ],
 )

@@ -12,6 +12,7 @@ addresses must differ by one constant. Every global access of every cluster is c
 `footprints` finds the clusters that meet in one.
 
 This holds under every schedule and for all data, because the slice may depend only on the launch, on memory that the
-grid never writes, and on exchanges at which all members are present. With anything else in it there is no result. So
-if no clusters meet, the accesses and the happens-before order of one cluster are those of its whole class.
+grid never writes, and on exchanges at which all members are present. With anything else in it there is no result, nor
+if a thread uses what a strong read gives. So if no clusters meet, the accesses and the happens-before order of one
+cluster are those of its whole class. `replicas` shows which stores collide only with equal values.
 """

@@ -108,12 +108,14 @@ class GroupStep:
 
     def _account_for(self, step: steps.Step) -> None:
         match step:
+            case steps.MemoryLoad(access) | steps.Atomic(access) if self._may_be_signalled(access):
+                raise self._unknown()
             case steps.MemoryLoad(access):
                 self._access(access, self.active, access.size, AccessKind.READ)
             case steps.MemoryStore(access):
                 self._access(access, self.active, access.size, AccessKind.WRITE)
             case steps.Atomic(access):
-                self._access(access, self.active, access.size, self._kind_of(step))
+                self._access(access, self.active, access.size, _kind_of(step))
             case steps.Copy():
                 self._copy(step)
             case steps.TensorCopy():
@@ -129,7 +131,7 @@ class GroupStep:
         if not len(lanes := np.flatnonzero(self.where(step.target.when, self.active))):
             return
         filled, copied = (self.value(term).alike(lanes) for term in (step.filled, step.copied))
-        change = AccessKind.WRITE if step.update is None else self._kind_of(step.update.atomic)
+        change = AccessKind.WRITE if step.update is None else _kind_of(step.update.atomic)
         sides = (step.source, np.minimum(copied, filled), AccessKind.READ), (step.target, filled, change)
         for access, sizes, kind in sides:
             for size, rows in grouped(broadcast(sizes, len(lanes))):
@@ -152,10 +154,10 @@ class GroupStep:
                     raise ClusterFaultError
                 self._note(target.region, self._offsets(target, addresses, size, 1), size, kind)
 
-    def _kind_of(self, atomic: steps.Atomic) -> AccessKind:
-        is_heeded = self.kernel.flag_reads.heeds(self.kernel.code.flow, self.sliced.operation)
-        is_reduction = ScopeLevel.of(atomic.access.scope) is ScopeLevel.GRID and not is_heeded
-        return AccessKind.REDUCTION if is_reduction else AccessKind.WRITE
+    def _may_be_signalled(self, read: steps.Access) -> bool:
+        """What a strong read synchronises with, and whether an update is lost, depends on the values."""
+        is_strong = read.order != "weak" and read.space != "local"
+        return is_strong and self.kernel.flag_reads.heeds(self.kernel.code.flow, self.sliced.operation)
 
     def _access(self, access: steps.Access, active: Flags, size: int, kind: AccessKind) -> None:
         active = self.where(access.when, active)
@@ -275,8 +277,7 @@ class GroupStep:
 
     def _loaded(self, step: steps.MemoryLoad) -> Iterator[GridValue]:
         access, lanes = step.access, np.flatnonzero(self.active)
-        is_plain = access.order == "weak" and self.where(access.when, self.active) is self.active
-        if not is_plain or access.space in _PRIVATE_SPACES:
+        if self.where(access.when, self.active) is not self.active or access.space in _PRIVATE_SPACES:
             raise self._unknown()
         # The idle lanes repeat the load of another, as their own addresses may be stray.
         address = self.value(access.address).in_lanes(np.where(self.active, self.kernel.threads.all, lanes[0]))
@@ -306,6 +307,10 @@ class GroupStep:
 
     def _unknown(self) -> UndecidedError:
         return UndecidedError("what this does may depend on data or on the schedule", self.sliced.operation.line)
+
+
+def _kind_of(atomic: steps.Atomic) -> AccessKind:
+    return AccessKind.REDUCTION if ScopeLevel.of(atomic.access.scope) is ScopeLevel.GRID else AccessKind.WRITE
 
 
 def _load(storage: Storage, start: int, size: int, offsets: Sequence[Lanes]) -> Lanes:
