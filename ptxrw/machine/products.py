@@ -45,7 +45,8 @@ class TileProduct:
 
     @property
     def multiplications(self) -> int:
-        return self.addend.cells.size * self.left.cells.shape[-1] * self.left.width // _element_width(self.dot)
+        depth: int = self.left.cells.shape[-1] * self.left.width // _element_width(self.dot)
+        return self.addend.cells.size * depth
 
 
 def _element_width(dot: Dot) -> int:

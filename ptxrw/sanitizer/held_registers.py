@@ -10,6 +10,7 @@ write that comes after a fence, with no wait between them, counts only if it is 
 
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -34,6 +35,20 @@ _NONE = -1
 # A register's state has a column for each warp. It gives the group in which a product writes the register, and that in
 # which one reads it, each with the product's position. Then come the last other write, and the fences before it.
 _WRITTEN_IN, _WRITER, _READ_IN, _READER, _CHANGER, _FENCES_BEFORE = _ROWS = range(6)
+_Changes: TypeAlias = dict[int, Indices | int]  # by row
+
+
+class _Use(NamedTuple):
+    """A use of a register, and the rows that say which product it must wait for."""
+
+    action: str
+    group_row: int
+    product_row: int
+
+
+_READING = _Use("reads the accumulator", _WRITTEN_IN, _WRITER)
+_OVERWRITING_SUM = _Use("overwrites the accumulator", _WRITTEN_IN, _WRITER)
+_OVERWRITING_FACTOR = _Use("overwrites the operand", _READ_IN, _READER)
 
 
 @dataclass
@@ -103,8 +118,8 @@ class HeldRegisterChecker(Observer):
         if state is None:
             held = (register for each in view.flow.routine.operations for register in each.held_registers)
             state = self._frames[view.frame] = _FrameState(frozenset(held))
-        is_known = state.registers.keys()
-        if is_known.isdisjoint((*operation.reads, *operation.writes)) and state.watched.isdisjoint(operation.writes):
+        followed = state.registers.keys()
+        if followed.isdisjoint((*operation.reads, *operation.writes)) and state.watched.isdisjoint(operation.writes):
             return
         if operation not in self._meanings:
             self._meanings[operation] = _product_in(view.decoded), _copied_by(view.decoded)
@@ -129,12 +144,12 @@ class HeldRegisterChecker(Observer):
     def _access(self, view: InstructionView, state: _FrameState) -> None:
         operation, warps, progress = view.operation, _warps(view), self._progress[view.threads]
         held = [register for register in operation.writes if register in state.watched]
-        self._check_idle(view, state, operation.reads, _WRITTEN_IN, "reads the accumulator")
-        self._check_idle(view, state, held, _WRITTEN_IN, "overwrites the accumulator")
-        self._check_idle(view, state, held, _READ_IN, "overwrites the operand")
+        self._check_idle(view, state, operation.reads, _READING)
+        self._check_idle(view, state, held, _OVERWRITING_SUM)
+        self._check_idle(view, state, held, _OVERWRITING_FACTOR)
         is_harmless = progress.is_armed[warps] & (Effect.READS_MEMORY not in operation.effects)
         fences = np.where(is_harmless, _NONE, progress.fences[warps])
-        changes = {
+        changes: _Changes = {
             _WRITTEN_IN: _NONE,
             _WRITER: _NONE,
             _READ_IN: _NONE,
@@ -147,35 +162,29 @@ class HeldRegisterChecker(Observer):
         operation, warps, progress = view.operation, _warps(view), self._progress[view.threads]
         cells = product.left.values if isinstance(product.left, Fragment) else ()
         factors = [leaf.attribute for leaf in inputs(cells) if isinstance(leaf.attribute, Register)]
-        self._check_idle(view, state, factors, _WRITTEN_IN, "reads the accumulator")
-        self._check_idle(view, state, operation.writes, _READ_IN, "overwrites the operand")
+        self._check_idle(view, state, factors, _READING)
+        self._check_idle(view, state, operation.writes, _OVERWRITING_FACTOR)
         self._check_fenced(view, state, factors)
         group = progress.last_group[warps] = progress.commits[warps]
         progress.last_products.update(dict.fromkeys(warps.tolist(), operation))
         _update(view, state, factors, {_READ_IN: group, _READER: operation.position})
-        written = {_WRITTEN_IN: group, _WRITER: operation.position, _FENCES_BEFORE: progress.fences[warps]}
+        written: _Changes = {_WRITTEN_IN: group, _WRITER: operation.position, _FENCES_BEFORE: progress.fences[warps]}
         _update(view, state, operation.writes, written | {_CHANGER: operation.position})
 
-    def _check_idle(
-        self, view: InstructionView, state: _FrameState, registers: Iterable[Register], row: int, action: str
-    ) -> None:
-        """Reports a use of registers that a product is still writing or reading, as the row says."""
+    def _check_idle(self, view: InstructionView, state: _FrameState, registers: Iterable[Register], use: _Use) -> None:
         warps, progress = _warps(view), self._progress[view.threads]
         for register, known in _distinct(state, registers):
-            if (is_busy := known[row, warps] >= progress.completed[warps]).any():
+            if (is_busy := known[use.group_row, warps] >= progress.completed[warps]).any():
                 warp = warps[first(is_busy)]
-                product = view.flow.routine.operations[known[row + 1, warp]]
-                is_committed = known[row, warp] < progress.commits[warp]
-                cause = (
-                    "no wait has covered its group"
-                    if is_committed
-                    else "it has not been committed, so no wait covers it"
-                )
-                message = (
-                    f"this {action} {register} of a wgmma that may still be running. In {_thread(view, warp)}, {cause}."
-                )
-                defect = Defect(DefectKind.REGISTER_IN_USE, view.operation, message, ((product, "started here"),))
-                self._found.setdefault(product, defect)
+                product = view.flow.routine.operations[known[use.product_row, warp]]
+                # A copy may be overwritten, since ptxas then gives it a register of its own.
+                if use is _READING or register in product.held_registers:
+                    is_committed = known[use.group_row, warp] < progress.commits[warp]
+                    cause = "no wait has covered its group" if is_committed else "it has not even been committed"
+                    message = f"this {use.action} {register} of a wgmma that may still be running."
+                    message += f" In {_thread(view, warp)}, {cause}."
+                    defect = Defect(DefectKind.REGISTER_IN_USE, view.operation, message, ((product, "started here"),))
+                    self._found.setdefault(product, defect)
 
     def _check_fenced(self, view: InstructionView, state: _FrameState, factors: list[Register]) -> None:
         warps, operations = _warps(view), view.flow.routine.operations
@@ -200,7 +209,7 @@ class HeldRegisterChecker(Observer):
 
 def _warps(view: InstructionView) -> Indices:
     warps = view.threads.warp[view.lanes]
-    return warps[np.concatenate([[True], warps[1:] != warps[:-1]])]
+    return warps[np.flatnonzero(np.diff(warps, prepend=_NONE))]
 
 
 def _thread(view: InstructionView, warp: int) -> str:
@@ -211,16 +220,14 @@ def _blank(view: InstructionView) -> Indices:
     return np.full((len(_ROWS), view.threads.warp_count), _NONE)
 
 
-def _with(known: Indices, warps: Indices, changes: dict[int, Indices | int]) -> Indices:
+def _with(known: Indices, warps: Indices, changes: _Changes) -> Indices:
     changed = known.copy()
     for row, values in changes.items():
         changed[row, warps] = values
     return changed
 
 
-def _update(
-    view: InstructionView, state: _FrameState, registers: Iterable[Register], changes: dict[int, Indices | int]
-) -> None:
+def _update(view: InstructionView, state: _FrameState, registers: Iterable[Register], changes: _Changes) -> None:
     warps, blank = _warps(view), _blank(view)
     before = {register: state.registers.get(register, blank) for register in registers}
     distinct = {id(known): known for known in before.values()}

@@ -140,6 +140,11 @@ def test_what_compilers_write_is_clean():
     assert found_in(threaded(f"{SETUP} {loop} {WAIT} {STORE}", target="sm_90a")) == []
 
 
+def test_a_copy_of_an_accumulator_may_be_overwritten_while_the_product_runs():
+    second = f"mov.f32 %f4, %f0; mov.f32 %f4, 0.0; {FENCE} {product(4)} {COMMIT}"
+    assert found_in(threaded(f"{SETUP} {START} @%p2 bra SKIP; {second} SKIP: {WAIT} {STORE}", target="sm_90a")) == []
+
+
 def roles(producer, consumers):
     """The first warpgroup does one thing, and the other two another. Then all meet."""
     branch = "setp.lt.u32 %p0, %r0, 128; @%p0 bra PRODUCER;"

@@ -30,13 +30,11 @@ def metadata_of(builder: StepBuilder, index: int, warps: int = 1) -> Fragment:
     """Reads the metadata at that operand, and the selector at the next."""
     cells, metadata = _cells_in_row(builder), builder.read(index)
     lower_band, further = TILE * cells, cells - 1
-    if builder.spelling.types[1].width >= 16:
-        members, offsets, values = (further, 0), (0, lower_band), metadata.split(16)
-    else:
-        members, offsets, values = (lower_band, further), (0,), [metadata]
+    has_two_rows = builder.spelling.types[1].width >= 16
+    members, offsets = ((further, 0), (0, lower_band)) if has_two_rows else ((lower_band, further), (0,))
     strides = (*members, cells, 2 * cells, 4 * cells, *warp_strides(warps, 2 * lower_band))
     layout = FragmentLayout(2 * TILE * warps, cells, strides, offsets, owner=_givers(builder, index).start)
-    return Fragment(layout, tuple(values))
+    return Fragment(layout, tuple(metadata.split(32 // len(offsets))))
 
 
 def require_valid_metadata(builder: StepBuilder, index: int) -> None:
