@@ -29,7 +29,7 @@ class NanFlow:
 
     def __init__(self, routine: Routine, origins: Sequence[Operation]) -> None:
         self._definitions = Definitions(flow := ControlFlow(routine))
-        self._origins = list(filter(flow.is_reachable, origins))
+        self._origins: list[Operation | str] = list(filter(flow.is_reachable, origins))
         self._has_company = not routine.is_kernel or bool(flow.operations_where(_calls))
         self._carriers: dict[Operation, set[Register]] = defaultdict(set)  # the sources that may hold such bits
         self._feeders: dict[Operation | str, set[Operation | str]] = defaultdict(set)  # a string is a state space
@@ -39,7 +39,8 @@ class NanFlow:
         """The origins whose bits may meet those of another result, be it one of another lane or iteration."""
         reached = list(reachable(self._origins, self._onward))  # this fills the carriers and the feeders
         places = [each for each in reached if self._is_meeting_place(each)]
-        return set(self._origins).intersection(reachable(places, self._feeders.__getitem__))
+        feeders = set(reachable(places, self._feeders.__getitem__))
+        return {each for each in self._origins if isinstance(each, Operation) and each in feeders}
 
     def _onward(self, node: Operation | str) -> Iterator[Operation | str]:
         for successor in self._loads[node] if isinstance(node, str) else self._takers(node):

@@ -328,9 +328,9 @@ class _Runner:
         cancels = self._has(Trait.CANCELS_CLUSTER)
         schedules = telling_schedules(self.signals, self._batch_threads, cancels_clusters=cancels)
         for choices, stale_regions, condition in schedules:
-            races = RaceDetector(
-                self.settings.deadline, dict.fromkeys(self.focus.widths, True), store_numbers=self._store_numbers()
-            )
+            # A stale load may lead to stores that no other run has made.
+            sharing = None if stale_regions else dict.fromkeys(self.focus.widths, True)
+            races = RaceDetector(self.settings.deadline, sharing, store_numbers=self._store_numbers())
             mbarriers, host = MbarrierChecker(races.synchronisation_of), HostFlags()
             stale = StaleLoads(races.synchronisation_of, stale_regions) if stale_regions else None
             run = self.run(launch, checked.gaps, races, mbarriers, choices=choices, host=host, stale=stale)

@@ -121,10 +121,12 @@ class Accessor:
         return self.calls_atomics
 
     def decides_on(self, store: Accessor) -> bool:
-        """Says whether this read comes before the store on every path, and may decide whether or what that stores."""
-        if self.flow is not store.flow or not self.flow.always_precedes(self.operation, store.operation):
+        """Says whether this read comes before the store, and may decide whether or what that stores."""
+        flow, operations = self.flow, (self.operation, store.operation)
+        if flow is not store.flow:
             return False
-        return self._polls or self._steers(store.operation)
+        own, other = ((flow.rank[flow.block_of(each)], each.position) for each in operations)
+        return own < other and (self._steers(store.operation) or (self._polls and flow.always_precedes(*operations)))
 
     def claims_by(self, store: Accessor) -> bool:
         """Says whether it matters that only one thread stores, even if all store the same value.

@@ -78,7 +78,7 @@ class StaleLoads(Observer):
                 if start in locations and start + locations[start].size > offset:
                     del locations[start]
             # The lanes of an atomic find each other's values, of which only the first was there before.
-            olds = np.unique(before[0][rows]) if is_buffered else ()
+            olds = np.unique(before[0][rows]) if is_buffered else rows[:0]
             if len(olds) == 1 and (not event.read or (event.written[0][rows] != olds[0]).any()):
                 earlier = own.writes[1 - _MOST_BUFFERED :] if own and own.size == event.size else []
                 write = _Write(threads[rows], view.time, int(olds[0]), len(self._fences))

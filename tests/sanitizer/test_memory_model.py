@@ -489,6 +489,13 @@ def test_dekkers_lock_needs_a_sequentially_consistent_fence_on_both_sides(first,
     assert all("misses another thread's store" in defect.message for defect in run.defects)
 
 
+def test_a_section_that_only_stale_loads_enter_is_checked_too():
+    body = """@!%p10 ret; mov.u64 %d5, data; mad.wide.u32 %d6, %r10, 4, %d5; xor.b64 %d7, %d6, 4;
+        st.volatile.global.u32 [%d6], 1; fence.<<sc|acq_rel>>.gpu; ld.volatile.global.u32 %r4, [%d7];
+        setp.ne.u32 %p0, %r4, 0; @%p0 ret; ld.global.u32 %r5, [flag]; add.u32 %r5, %r5, 1; st.global.u32 [flag], %r5;"""
+    assert twins(body, LAUNCHES["gpu"]) == [[], GLOBAL_RACE]
+
+
 def test_a_stale_load_can_make_an_access_fault():
     index = "ld.relaxed.gpu.u32 %r5, [other]; sub.u32 %r5, %r5, 1; mad.wide.u32 %d5, %r5, 4, %d1; st.u32 [%d5], 7;"
     body = agents("st.relaxed.gpu.u32 [other], 1; st.<<release|relaxed>>.gpu.u32 [flag], 1;", ACQUIRE + index)
@@ -508,6 +515,8 @@ CHECKS_AND_SETS = {
     "run once": LEADERS
     + """<<atom.exch.b32 %r4, [flag], 1|ld.volatile.u32 %r4, [flag]>>; setp.ne.u32 %p0, %r4, 0; @%p0 bra DONE;
     <<|st.volatile.u32 [flag], 1;>> red.add.u32 [other], 1; DONE:""",
+    "a check that is joined with another": """mov.pred %p0, 0; @!%p10 bra JOIN; add.u32 %r5, %r10, 1;
+    ld.volatile.u32 %r4, [flag]; setp.gt.u32 %p0, %r5, %r4; JOIN: @%p0 <<red.max|st.volatile>>.u32 [flag], %r5;""",
     "a maximum": LEADERS
     + """add.u32 %r5, %r10, 1; ld.volatile.u32 %r4, [flag]; setp.gt.u32 %p0, %r5, %r4;
     @%p0 <<red.max|st.volatile>>.u32 [flag], %r5;""",
