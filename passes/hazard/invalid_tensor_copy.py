@@ -16,8 +16,8 @@ def invalid_tensor_copy(subject: Subject) -> Iterator[Diagnosis]:
         cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%rd1, {%r1, %r2}], [tile];
 
     A map that the kernel builds must obey the rules of `cuTensorMapEncodeTiled`. Its rank and its mode must be the
-    instruction's, and its type must have the reduction. A box must start at a multiple of 16 bytes within its row, a
-    store's coordinates cannot be negative, and an im2col copy starts within its bounding box.
+    instruction's, and its type must have the reduction. A box must start at a multiple of 16 bytes within its row, and
+    an im2col copy within its bounding box. Only a load may have negative coordinates, or a bounding box that is padded.
 
     The GPU ends the kernel with an illegal instruction, or copies something else.
     """

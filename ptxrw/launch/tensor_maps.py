@@ -128,8 +128,8 @@ _CORNER_WIDTHS = {3: 16, 4: 8, 5: 5}  # by rank
 def violations(layout: TensorLayout) -> Iterator[Violation]:
     """Yields the reasons for which `cuTensorMapEncodeTiled` and its im2col forms refuse the layout.
 
-    The driver departs from its manual in two ways: an interleaved box, too, has rows of whole units, and any interleave
-    goes with any swizzle.
+    The driver departs from its manual: a box must fit in shared memory, an interleaved box too has rows of whole units,
+    and any interleave goes with any swizzle.
     """
     is_tiled = layout.kind is MapKind.TILED
     if layout.rank < 3 and (layout.interleave or not is_tiled):
@@ -165,7 +165,7 @@ def _tile_violations(layout: TensorLayout, key: str) -> Iterator[Violation]:
     if not layout.interleave and swizzle and width > 8 * swizzle:
         yield key, f"a row of the box has {width // 8} bytes, which is more than the swizzle's {swizzle}"
     steps = layout.element_strides if layout.kind is MapKind.TILED else (1, 1)
-    counts = (-(-extent // max(step, 1)) for extent, step in zip(layout.box, steps, strict=True))
+    counts = (extent // max(step, 1) for extent, step in zip(layout.box, steps, strict=True))  # the driver rounds down
     if (size := prod(counts) * layout.type.tile_width // 8) > _LARGEST_TILE:
         yield key, f"the box has {size} bytes, which is more than the {_LARGEST_TILE} of shared memory"
     if layout.swizzle_atomicity != ATOMICITIES[0] and swizzle != 128:

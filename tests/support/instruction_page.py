@@ -37,6 +37,7 @@ How far ptxrw knows each opcode of PTX 9.5. *Some* means some of its forms.
   results, and a run gives a close value. An opaque instruction is only ever matched with its like.
 - **Held against hardware**: the number of statements whose results are in `corpus/hardware/`, which the tests
   replay: register-to-register instructions from an {device}, and matrix products from an H100.
+  [Tensor copies](warps-and-memory.md#tensor-copies) are recorded too, and are not counted here.
 - **ISA text only**: forms for Blackwell and later. No GPU has run these for ptxrw, so they follow the text of the ISA.
 
 Integer division by zero gives undefined bits. Where sm_90 departs from the ISA, the meaning follows the hardware: the

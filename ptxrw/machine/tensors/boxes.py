@@ -123,10 +123,10 @@ def tile_addresses(layout: TensorLayout, starts: Indices, units: Units) -> Indic
     addresses: Indices = starts[:, None] + _tile_offsets(units.offsets.shape[1], units.per_row, least_pitch)
     if not layout.swizzle:
         return addresses
-    return addresses ^ addresses % swizzle_period(layout) // _LINE * _ATOM_SIZES[layout.swizzle_atomicity]
+    return addresses ^ addresses % _swizzle_period(layout) // _LINE * _ATOM_SIZES[layout.swizzle_atomicity]
 
 
-def swizzle_period(layout: TensorLayout) -> int:
+def _swizzle_period(layout: TensorLayout) -> int:
     """Returns the bytes of shared memory after which the pattern repeats."""
     lines = 2 if layout.swizzle == 96 else layout.swizzle // _ATOM_SIZES[layout.swizzle_atomicity]
     return max(lines, 1) * _LINE

@@ -17,7 +17,7 @@ from ptxrw.machine.faults import FaultError, FaultKind
 from ptxrw.machine.lanes import Flags, Indices, broadcast
 from ptxrw.machine.memory.access import AccessRequest
 from ptxrw.machine.perturbation import with_errors
-from ptxrw.machine.tensors.boxes import flipped_units, packed_size, swizzle_period, tile_addresses, units_of
+from ptxrw.machine.tensors.boxes import flipped_units, packed_size, tile_addresses, units_of
 from ptxrw.machine.tensors.requests import InvalidCopyError, TensorRequest, requests_of
 from ptxrw.terms import floats
 from ptxrw.terms.evaluation import WORD, Lanes
@@ -56,8 +56,6 @@ class _Transfer:
         self._context = context.narrowed(request.rows)
         self._context.results = {}  # or else each unit would get its own copy of the map
         self._step, self._layout = step, request.layout
-        # The result holds only where the tile's variable is aligned as it is here, so a proof must assume that.
-        self._tile = replace(step.tile, alignment=swizzle_period(request.layout))
         units = units_of(request.layout, step.mode, request.coordinates, request.offsets)
         self._per_tile: int = units.offsets.shape[1]
         self._owners = np.arange(len(request.rows)).repeat(self._per_tile)
@@ -99,7 +97,7 @@ class _Transfer:
                     word[chosen] = values
         if (is_flipped := flipped_units(self._layout, self._in_tile)) is not None:
             words = [np.where(is_flipped, other, own) for own, other in zip(words, words[::-1], strict=True)]
-        self._write(self._tile, self._owners, self._in_tile, words, UNIT)
+        self._write(self._step.tile, self._owners, self._in_tile, words, UNIT)
 
     def _loaded(self, chosen: Flags | slice, size: int) -> list[Lanes]:
         """Returns the words of the units of which that many bytes come from the tensor."""
@@ -116,7 +114,7 @@ class _Transfer:
         if not (chosen := self._sizes > 0).any():
             return
         owners, addresses = self._owners[chosen], self._in_tensor[chosen]
-        words = self._read(self._tile, owners, self._in_tile[chosen], UNIT)
+        words = self._read(self._step.tile, owners, self._in_tile[chosen], UNIT)
         if self._step.reduction is not None:
             self._reduce(self._step.reduction, owners, addresses, words)
         elif self._layout.type.is_padded:
