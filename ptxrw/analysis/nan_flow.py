@@ -1,11 +1,11 @@
 """Finds the float results whose NaNs could cancel, because their bits meet in integer arithmetic.
 
 It follows bits through registers by their definitions, and through memory from each store to every load of a state
-space that may be the same. Bits that leave the routine are taken to meet others there.
+space that may be the same.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from ptxrw.analysis.control_flow import ControlFlow
@@ -14,23 +14,30 @@ from ptxrw.analysis.definitions import Definitions
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.steps import Assign, Atomic, MemoryLoad, MemoryStore
-from ptxrw.ir.symbols import Register
+from ptxrw.ir.symbols import CARRY, Register
 from ptxrw.ir.types import TypeKind
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term
 
 _OF_MEMORY = Effect.READS_MEMORY | Effect.WRITES_MEMORY
 _WRITABLE = frozenset({"global", "shared", "local"})
+_PASSED = "param"  # arguments and results count as this state space, even in registers
 _NARROWEST_FLOAT = 16
 
 
 class NanFlow:
-    """Follows the bits of the `origins`, which are operations that may give any NaN."""
+    """Follows the bits of the `origins`, which are operations that may give any NaN.
 
-    def __init__(self, routine: Routine, origins: Sequence[Operation]) -> None:
-        self._definitions = Definitions(flow := ControlFlow(routine))
-        self._origins: list[Operation | str] = list(filter(flow.is_reachable, origins))
-        self._has_company = not routine.is_kernel or bool(flow.operations_where(_calls))
+    Unless the routines are all that a kernel reaches, bits that leave them are taken to meet others.
+    """
+
+    def __init__(self, routines: Sequence[Routine], origins: Sequence[Operation], *, is_whole: bool) -> None:
+        self._all_definitions = [Definitions(ControlFlow(routine)) for routine in routines]
+        self._definitions = {each: own for own in self._all_definitions for each in own.flow.operations}
+        self._origins: list[Operation | str] = [each for each in origins if each in self._definitions]
+        self._has_company = not is_whole and any(
+            not own.flow.routine.is_kernel or own.flow.operations_where(_calls) for own in self._all_definitions
+        )
         self._carriers: dict[Operation, set[Register]] = defaultdict(set)  # the sources that may hold such bits
         self._feeders: dict[Operation | str, set[Operation | str]] = defaultdict(set)  # a string is a state space
 
@@ -43,32 +50,42 @@ class NanFlow:
         return {each for each in self._origins if isinstance(each, Operation) and each in feeders}
 
     def _onward(self, node: Operation | str) -> Iterator[Operation | str]:
-        for successor in self._loads[node] if isinstance(node, str) else self._takers(node):
+        for successor in self._loads_from(node) if isinstance(node, str) else self._takers(node):
             self._feeders[successor].add(node)
             yield successor
 
     def _takers(self, operation: Operation) -> Iterator[Operation | str]:
+        definitions = self._definitions[operation]
         for register in operation.writes:
-            for user in self._definitions.users(operation, register):
-                if _passes_bits_on(user):
-                    self._carriers[user].add(register)
-                    yield user
-        if Effect.WRITES_MEMORY in operation.effects:
+            yield from self._taking(definitions.users(operation, register), register)
+        if _calls(operation) or not set(definitions.flow.routine.results).isdisjoint(operation.writes):
+            yield _PASSED
+        elif Effect.WRITES_MEMORY in operation.effects:
             yield from _spaces(operation, MemoryStore)
 
-    @cached_property
-    def _loads(self) -> dict[str, list[Operation]]:
-        loads = defaultdict(list)
-        for operation in self._definitions.flow.operations_where(lambda each: Effect.READS_MEMORY in each.effects):
-            for space in _spaces(operation, MemoryLoad):
-                loads[space].append(operation)
-        return loads
+    def _taking(self, users: Iterable[Operation], register: Register) -> Iterator[Operation]:
+        for user in filter(_passes_bits_on, users):
+            self._carriers[user].add(register)
+            yield user
+
+    def _loads_from(self, space: str) -> Iterator[Operation]:
+        """Yields the operations that may take bits from that state space. A kernel's own parameters hold none."""
+        for definitions in self._all_definitions:
+            routine = definitions.flow.routine
+            arguments = set(routine.parameters if routine.is_kernel else ())
+            for operation in definitions.flow.operations_where(lambda each: Effect.READS_MEMORY in each.effects):
+                if _calls(operation):
+                    yield from [operation] if space == _PASSED and set(operation.writes) - {CARRY} else ()
+                elif space in _spaces(operation, MemoryLoad) and arguments.isdisjoint(operation.symbols()):
+                    yield operation
+            for register in definitions.parameters if space == _PASSED else ():
+                yield from self._taking(definitions.readers[register], register)
 
     def _is_meeting_place(self, node: Operation | str) -> bool:
         if isinstance(node, str):
             return self._has_company
-        if _calls(node) or (self._has_company and not self._definitions.parameters.isdisjoint(node.writes)):
-            return True
+        if _calls(node):
+            return False
         if _OF_MEMORY in node.effects:  # an atomic combines its operand with what is there
             return node in self._carriers and not _reads_floats(node)
         is_arithmetic = Trait.REPACKS not in node.traits and not node.effects & (_OF_MEMORY | Effect.EXCHANGES)
@@ -76,7 +93,7 @@ class NanFlow:
 
     def _packs(self, operation: Operation) -> bool:
         """Whether it only joins two halves, of which one has been shifted out of the other's way."""
-        writers = (self._definitions.sole_writer(operation, each) for each in self._carriers[operation])
+        writers = (self._definitions[operation].sole_writer(operation, each) for each in self._carriers[operation])
         joins = any(each.operator in (Operator.OR, Operator.ADD) for each in _results(operation))
         return joins and any(writer and _clears_low_half(writer) for writer in writers)
 

@@ -26,7 +26,7 @@ from ptxrw.ir.effects import Trait
 from ptxrw.ir.ghosts import RoutineRewrite
 from ptxrw.ir.program import Operation
 from ptxrw.ir.symbols import Register
-from ptxrw.proof.open_results import Reading, open_nans, open_products, open_sums
+from ptxrw.proof.open_results import Reading, open_all_nans, open_products, open_sums
 from ptxrw.proof.problem import Answer, Equivalent, Problem, Side, Strategy
 from ptxrw.undecided import Undecided, UndecidedError
 
@@ -107,8 +107,7 @@ class _SideFloats:
             open_sums(rewrite, flow, [total for total in flow.open_sums if total not in reading])
             if is_brought_back:
                 open_products(rewrite, flow)
-        for routine, rewrite in rewrites.items():
-            open_nans(rewrite, routine, of_atomics=True)
+        open_all_nans(rewrites)
         routines = {routine.name: rewrite.routine() for routine, rewrite in rewrites.items()}
         program = side.program.with_routines(routines)
         return replace(side, program=program, kernel=routines[side.kernel.name])

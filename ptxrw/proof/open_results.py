@@ -35,13 +35,29 @@ def may_give_any_nan(operation: Operation) -> bool:
     return operation.types[-1].kind is TypeKind.FLOAT and lane_type(operation.types[0]).name in _FORMATS
 
 
-def open_nans(rewrite: RoutineRewrite, routine: Routine, *, of_atomics: bool = False) -> None:
-    operations, atomics = (list(routine.operations_where(test)) for test in (may_give_any_nan, _is_float_atomic))
-    apart = NanFlow(routine, [*operations, *atomics]).meeting if operations or atomics else set()
-    for operation in operations:
+def open_nans(rewrite: RoutineRewrite, routine: Routine) -> None:
+    """Opens the NaNs of one routine, of whose callers and callees nothing is known."""
+    _open_results(rewrite, routine, _meeting_nans([routine], is_whole=False))
+
+
+def open_all_nans(rewrites: Mapping[Routine, RoutineRewrite]) -> None:
+    """Opens the NaNs of a kernel and of all that it calls, those of atomics too."""
+    apart = _meeting_nans(list(rewrites), is_whole=True)
+    for routine, rewrite in rewrites.items():
+        _open_results(rewrite, routine, apart)
+        for operation in routine.operations_where(_is_float_atomic):
+            rewrite.change_update(operation, partial(_with_open_nans, operation, has_own_nan=operation in apart))
+
+
+def _meeting_nans(routines: Sequence[Routine], *, is_whole: bool) -> set[Operation]:
+    tests = may_give_any_nan, _is_float_atomic
+    origins = [each for routine in routines for test in tests for each in routine.operations_where(test)]
+    return NanFlow(routines, origins, is_whole=is_whole).meeting if origins else set()
+
+
+def _open_results(rewrite: RoutineRewrite, routine: Routine, apart: set[Operation]) -> None:
+    for operation in routine.operations_where(may_give_any_nan):
         rewrite.change(operation, partial(_with_open_nans, operation, has_own_nan=operation in apart))
-    for operation in atomics if of_atomics else ():
-        rewrite.change_update(operation, partial(_with_open_nans, operation, has_own_nan=operation in apart))
 
 
 def _is_float_atomic(operation: Operation) -> bool:
@@ -71,9 +87,12 @@ def _with_open_nans(operation: Operation, result: Term, *, has_own_nan: bool) ->
 
 def _checksum(operation: Operation, lane: Term) -> Term:
     """Returns bits that tell this result from those of other operations and operands, where the NaN itself does not."""
-    total = constant(crc32(str(operation.kind).encode()), lane.width)
-    for leaf in (term for term in subterms([lane]) if not term.operands):
-        for part in leaf.resized(leaf.width + -leaf.width % lane.width).split(lane.width):
+    leaves = [term for term in subterms([lane]) if not term.operands]
+    # The order of the leaves is not fixed, so constants are summed, and registers are taken as the operation has them.
+    literals = sum(leaf.value or 0 for leaf in leaves)
+    total = constant(crc32(f"{operation.kind} {literals}".encode()), lane.width)
+    for value in (each for each in map(content, operation.sources) if each in leaves):
+        for part in value.resized(value.width + -value.width % lane.width).split(lane.width):
             total = total * _MULTIPLIER + part
     return total
 

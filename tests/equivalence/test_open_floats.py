@@ -4,12 +4,15 @@ from itertools import cycle, product
 
 import pytest
 from support.launched import open_launch, outcome_of, problem_of
+from support.programs import program_of
 from support.running import threaded
 from support.verdicts import assert_unknown, report_on, verdict_on
 
+from ptxrw.analysis.nan_flow import NanFlow
 from ptxrw.findings import Verdict
 from ptxrw.proof.counterexample.search import search_by_running
 from ptxrw.proof.open_floats import with_open_floats
+from ptxrw.proof.open_results import may_give_any_nan
 from ptxrw.proof.per_launch.proof import prove_launched
 from ptxrw.proof.per_thread.proof import prove_quickly
 from ptxrw.proof.problem import Equivalent
@@ -187,6 +190,12 @@ def test_nans_that_meet_in_a_callee_do_not_cancel():
         call (c), combine, (a, b); ld.param.b64 %d30, [c]; }"""
     first, second = (storing(body) for body in (ZERO, SUMS + call + DOUBLE))
     assert verdict_on(first, second, before=combine) is not Verdict.EQUIVALENT
+    routines = list(program_of(threaded(second, before=combine)).routines.values())
+    sums = [each for routine in routines for each in routine.operations_where(may_give_any_nan)]
+    assert NanFlow(routines, sums, is_whole=True).meeting == set(sums)
+    routines = list(program_of(threaded(second, before=combine.replace("xor.b64", "min.f64"))).routines.values())
+    origins = [each for routine in routines for each in routine.operations_where(may_give_any_nan)]
+    assert NanFlow(routines, origins, is_whole=True).meeting == set()
     assert verdict_on(second, "mov.u32 %r28, 0;" + second, before=combine) is Verdict.EQUIVALENT
 
 
