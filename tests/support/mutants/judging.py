@@ -11,6 +11,7 @@ from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError
 from ptxrw.isa.binding import bind
 from ptxrw.launch import Dimensions, Pointer, load_launch
+from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.machine.settings import Choices, Order
 from ptxrw.proof.counterexample.candidates import SideRuns, outputs_of
@@ -111,8 +112,9 @@ class Subject:
         """Only a kernel with asynchronous work is asked, since the others may meet in atomics."""
         if not any(operation.opcode in ASYNCHRONOUS for operation in problem.first.kernel.operations):
             return False
-        first, *others = (_runs(problem.second, self.launch, _STEP_LIMIT).run(choices=each) for each in _SCHEDULES)
-        return any(each.fault or mismatches(first, each, outputs_of(problem, self.launch)) for each in others)
+        runs = (_runs(problem.second, self.launch, _STEP_LIMIT).run(choices=each) for each in _SCHEDULES)
+        ended = [each for each in runs if not each.fault or each.fault.kind is not FaultKind.STEP_LIMIT]
+        return any(each.fault or mismatches(ended[0], each, outputs_of(problem, self.launch)) for each in ended)
 
     def _differs(self, problem):
         """The kernels of the corpus have one result for each input, so any other result of the mutant counts."""
