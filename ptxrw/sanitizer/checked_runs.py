@@ -65,6 +65,7 @@ LAUNCH_STEP_LIMIT = 1_000_000
 _MOST_UNSAMPLED_BLOCKS = 8
 _CHEAP_GRID = SECOND
 _SHARE_OF_CLASSES = 1 / 3  # of the budget, to find them
+_WORK_OF_A_START, _BLOCKS_OF_A_START = SECOND // 2, 2
 _HOPELESS = 2  # times the work that is left
 _CHECKED_THREADS, _CHECKED_SHARED_BYTES = 1 << 14, 1 << 20  # in one batch
 _LARGE_BUFFER = 1 << 31
@@ -410,6 +411,8 @@ class _ClassCheck:
             return True
         if self._work_of_grid(spent, len(clusters)) <= _CHEAP_GRID:
             return False
+        if is_plain and self._confirms_soon(suspected, clusters, classes):
+            return True
         # What undefined bits go on to do is not the same throughout a class.
         further = [each for each in self._sampled_beside(classes) if suspected.needs_data and each not in clusters]
         for part in _doubling(clusters + further):
@@ -418,6 +421,17 @@ class _ClassCheck:
                 self.checked.include(CheckedRun(gaps=suspected.gaps))
                 return True
         return not any(runner.focus.stores)
+
+    def _confirms_soon(self, suspected: CheckedRun, clusters: list[int], classes: ClusterClasses) -> bool:
+        """A defect in a long loop mostly shows in its first rounds, and the run without data has checked the rest."""
+        runner = self._runner
+        settings = replace(runner.settings, deadline=self._budget.part(_WORK_OF_A_START))
+        start = _Runner(runner.program, runner.kernel, runner.whole, settings).check(
+            runner.only(clusters[:_BLOCKS_OF_A_START]), dict.fromkeys(classes.written, False)
+        )
+        if is_confirmed := all(map(start.explains, suspected.defects)):
+            self.checked.include(replace(start, gaps=suspected.gaps))
+        return is_confirmed
 
     def _sampled_beside(self, classes: ClusterClasses) -> list[int]:
         runner = self._runner
