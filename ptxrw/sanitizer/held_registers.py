@@ -208,7 +208,7 @@ class HeldRegisterChecker(Observer):
 
 
 def _warps(view: InstructionView) -> Indices:
-    warps = view.threads.warp[view.lanes]
+    warps: Indices = view.threads.warp[view.lanes]
     return warps[np.flatnonzero(np.diff(warps, prepend=_NONE))]
 
 
