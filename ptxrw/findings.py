@@ -99,6 +99,9 @@ class Report:
     undecided: tuple[Undecided, ...] = ()  # what was not checked, and what makes a verdict unknown
     counterexample: Counterexample | None = None
     demands: tuple[str, ...] = field(default=(), kw_only=True)  # of an equivalence: the assumptions of B alone
+    outputs: tuple[str, ...] | None = field(default=None, kw_only=True)  # of a comparison of only these buffers
+    reals: bool = field(default=False, kw_only=True)  # the verdict of a comparison is about real numbers
+    over_reals: Verdict | None = field(default=None, kw_only=True)  # where bits differ, the verdict without rounding
 
     def __post_init__(self) -> None:
         """Clean means checked, so a report that lists an unfinished check is unknown, whoever has put it together."""

@@ -1,4 +1,4 @@
-"""`ptxrw verify A B`: is B equivalent to A, bit for bit?"""
+"""`ptxrw verify A B`: is B equivalent to A, bit for bit or over the reals?"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from ptxrw.deadline import Deadline
 from ptxrw.errors import UsageError
 from ptxrw.findings import Report
 from ptxrw.inputs.triton import with_triton_metadata
-from ptxrw.ir.program import Program, Routine
+from ptxrw.ir.program import Program, Routine, parameters_of
 from ptxrw.isa.binding import bind
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import parse_assumptions
@@ -28,6 +28,8 @@ def compare(
     launches: LaunchInput | Sequence[LaunchInput] = (),
     assumptions: Sequence[str] = (),
     may_alias: bool = False,
+    reals: bool = False,
+    outputs: Sequence[str] | None = None,
     timeout: float | None = None,
     progress: Callable[[str], None] = lambda stage: None,
 ) -> Report:
@@ -35,10 +37,12 @@ def compare(
 
     `kernel` is one name, or one for each module with a comma between them; without it, namesakes are compared,
     and so is all else that `first` exports. One launch serves both modules. With none, the verdict covers every launch.
+    With `reals`, floats are real numbers, so rounding is no difference. `outputs` names the only buffers to compare.
     """
     loaded = list(map(as_launch, listed_launches(launches)))
     if len(loaded) > 2:
         raise UsageError("a comparison takes one launch, or one for each module")
+    chosen = None if outputs is None else _output_names(outputs)
     budget, parsed = Deadline.after(timeout), parse_assumptions(assumptions)
     given = (loaded[0], loaded[-1]) if loaded else (None, None)
     programs = bind(parse(as_source(first))), bind(parse(as_source(second)))
@@ -48,13 +52,24 @@ def compare(
     problems = []
     for pair in pairs:
         sides = list(map(_side, "AB", programs, pair, given))
-        check_sides(*sides)
+        if chosen and len(loaded) == 1:
+            sides = _with_own_arguments(sides)
+        check_sides(sides[0], sides[1], chosen)
         shown = progress if len(pairs) == 1 else partial(_show_with_name, progress, pair[0].name)
-        problems.append(Problem(sides[0], sides[1], resolve_assumptions(parsed, pair[0]), may_alias, budget, shown))
+        assumed = resolve_assumptions(parsed, pair[0])
+        problems.append(Problem(sides[0], sides[1], assumed, may_alias, budget, shown, reals, chosen))
     has_several = any(len(program.kernel_names) > 1 for program in programs)
-    if kernel is not None or (has_several and any(launch.kernel for launch in loaded)):
-        return decide_kernel(problems[0])
-    return decide_modules(problems, missing)
+    is_picked = kernel is not None or (has_several and any(launch.kernel for launch in loaded))
+    report = decide_kernel(problems[0]) if is_picked else decide_modules(problems, missing)
+    return replace(report, outputs=chosen, reals=reals)
+
+
+def _output_names(outputs: Sequence[str]) -> tuple[str, ...]:
+    """One string may name several, with commas between them."""
+    names = tuple(dict.fromkeys(map(str.strip, outputs.split(",") if isinstance(outputs, str) else outputs)))
+    if not names or "" in names:
+        raise UsageError("--outputs needs the names of buffers, such as arg2,arg3")
+    return names
 
 
 def _wanted_names(kernel: str | None, launches: tuple[Launch | None, Launch | None]) -> tuple[str | None, str | None]:
@@ -68,6 +83,17 @@ def _wanted_names(kernel: str | None, launches: tuple[Launch | None, Launch | No
 def _side(label: str, program: Program, kernel: Routine, launch: Launch | None) -> Side:
     launch = launch and with_triton_metadata(replace(launch, kernel=kernel.name), program.path, kernel.name)
     return Side(label, program, kernel, launch)
+
+
+def _with_own_arguments(sides: Sequence[Side]) -> list[Side]:
+    """Cuts a launch that serves both kernels to the parameters of the one that has fewer."""
+    counts = [len(parameters_of(side.kernel)) for side in sides]
+    return [
+        replace(side, launch=replace(side.launch, args=side.launch.args[:count]))
+        if side.launch and count < max(counts)
+        else side
+        for side, count in zip(sides, counts, strict=True)
+    ]
 
 
 def _show_with_name(progress: Callable[[str], None], name: str, stage: str) -> None:

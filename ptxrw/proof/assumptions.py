@@ -23,7 +23,7 @@ from ptxrw.launch.parameters import ParameterSlot, fill_parameters
 from ptxrw.machine.kernels import slots_of
 from ptxrw.proof.ladder import Prover, find_example
 from ptxrw.proof.outcomes import Outcome, Proved
-from ptxrw.proof.problem import Problem, Side
+from ptxrw.proof.problem import Problem, Side, own_positions
 from ptxrw.records import record
 from ptxrw.terms import floats
 from ptxrw.terms.floats import bits as float_bits
@@ -218,6 +218,8 @@ def standing_assumptions(problem: Problem) -> Iterator[str]:
             yield f"as the launch has it, {'; '.join(fixed)}"
         if any(isinstance(theirs, TensorMap) and theirs not in first.args for theirs in second.args):
             yield "B has the tensor maps of its own launch"
+        if own := own_positions(*problem.sides):
+            yield f"B has {', '.join(map(argument_name, own))} as its own launch has it, if at all"
     yield from (f"{assumption}{_signedness(assumption, problem)}" for assumption in problem.assumptions)
     yield "A ends without a fault or a data race"
     yield from (words for trait, words in _DEVICE_ASSUMPTIONS.items() if problem.has_trait(trait))

@@ -16,7 +16,7 @@ from ptxrw.ir.symbols import Callee, Special, Variable
 from ptxrw.launch import Buffer, Launch, TensorMap
 from ptxrw.launch.assumptions import Assumption
 from ptxrw.launch.model import AnyValue, Argument, Array, Scalar, argument_name
-from ptxrw.launch.parameters import ParameterSlot
+from ptxrw.launch.parameters import ADDRESS, ParameterSlot
 from ptxrw.machine.kernels import check_shape, kernel_named, settable_variables, slots_of
 from ptxrw.records import record
 from ptxrw.terms.walk import inputs
@@ -82,7 +82,8 @@ class Problem:
 
     Both sides have a launch, or neither has. Two launches differ at most in their shapes, their shared memory, and the
     tensor maps through which they pass a buffer. Otherwise the kernels' parameters agree by position as far as the
-    shorter list goes, and any beyond it are unused.
+    shorter list goes, and any beyond it are unused. Only where `outputs` are chosen may a side have arguments of its
+    own, such as scratch buffers.
     """
 
     first: Side
@@ -91,6 +92,8 @@ class Problem:
     may_alias: bool = False
     budget: Budget = UNLIMITED
     progress: Callable[[str], None] = lambda stage: None
+    reals: bool = False  # floats stand for real numbers, so rounding is no difference
+    outputs: tuple[str, ...] | None = None  # the buffers and variables to compare; None compares all
 
     @property
     def sides(self) -> tuple[Side, Side]:
@@ -99,6 +102,10 @@ class Problem:
     @property
     def is_launched(self) -> bool:
         return self.first.launch is not None
+
+    def compares(self, name: str) -> bool:
+        """Says whether what is left in a buffer or a variable counts."""
+        return self.outputs is None or name in self.outputs
 
     def has_trait(self, trait: Trait) -> bool:
         return any(side.has_operation(lambda operation: trait in operation.traits) for side in self.sides)
@@ -110,7 +117,7 @@ class Problem:
         if first is None or second is None:
             return True
         ours, theirs = ((each.grid, each.block, each.cluster, each.only_blocks) for each in (first, second))
-        return ours == theirs and not _passed_differently(*self.sides)
+        return ours == theirs and not (_passed_differently(*self.sides) or own_positions(*self.sides))
 
 
 @record
@@ -189,26 +196,73 @@ def paired_kernels(
     return [(kernel_named(first, wanted[0]), kernel_named(second, wanted[1]))], []
 
 
-def check_sides(first: Side, second: Side) -> None:
-    """Refuses two sides that cannot be given the same input."""
-    _check_parameters(first, second)
+def check_sides(first: Side, second: Side, outputs: Sequence[str] | None = None) -> None:
+    """Refuses two sides that cannot be given the same input, or that lack one of the chosen outputs."""
+    own = [] if outputs is None else own_positions(first, second)
+    _check_parameters(first, second, own)
+    for name in outputs or ():
+        _check_output(name, first, second, own)
     for side in (first, second):
         if side.launch is not None:
             check_shape(side.kernel, side.launch)
-    if first.launch and second.launch and not _have_same_input(first.launch, second.launch, (first, second)):
+    if not _have_same_input(first, second, own):
         raise UsageError(
             "the two launches may differ in grid, block, cluster, shared memory and tensor maps, but not in their input"
         )
 
 
-def _have_same_input(ours: Launch, theirs: Launch, sides: Sequence[Side]) -> bool:
+def _check_output(name: str, first: Side, second: Side, own: Sequence[int]) -> None:
+    for side in (first, second):
+        variables = [each.name for each in settable_variables(side.program) if each.space == "global"]
+        addresses = (at for at, each in enumerate(parameters_of(side.kernel)) if each.size == ADDRESS.size)
+        known = [*(side.launch.buffers if side.launch else map(argument_name, addresses)), *variables]
+        if name not in known:
+            raise UsageError(f"--outputs: {side.label} has no buffer {name!r}; it has {', '.join(known) or 'none'}")
+    if first.launch and second.launch and name.partition(".")[0] in map(argument_name, own):
+        ours, theirs = first.launch.buffers[name], second.launch.buffers[name]
+        if ours != theirs:
+            raise UsageError(f"--outputs: the two launches must give the same buffer for {name}")
+
+
+def _have_same_input(first: Side, second: Side, own: Sequence[int]) -> bool:
+    if first.launch is None or second.launch is None:
+        return True
+    return set(_unequal_positions(first, second)) <= set(own) and first.launch.globals == second.launch.globals
+
+
+def _unequal_positions(first: Side, second: Side) -> dict[int, tuple[Argument, Argument]]:
     """Compares the arguments. A zero, a `null` and no argument are equal for a parameter that neither kernel uses."""
-    for position, pair in enumerate(zip_longest(ours.args, theirs.args, fillvalue=Scalar(0))):
-        uses = (_is_used(side.kernel, each) for side in sides for each in parameters_of(side.kernel)[position:][:1])
-        is_same = _memory_of(pair[0]) == _memory_of(pair[1])
-        if not is_same and (any(each not in (Scalar(0), AnyValue()) for each in pair) or any(uses)):
-            return False
-    return dict(ours.globals) == dict(theirs.globals)
+    if first.launch is None or second.launch is None:
+        return {}
+    unequal = {}
+    for position, pair in enumerate(zip_longest(first.launch.args, second.launch.args, fillvalue=Scalar(0))):
+        is_shared = position < min(len(parameters_of(side.kernel)) for side in (first, second))
+        if _memory_of(pair[0]) == _memory_of(pair[1]) and is_shared:
+            continue
+        is_blank = pair[0] == pair[1] or all(each in (Scalar(0), AnyValue()) for each in pair)
+        if not is_blank or _uses(first, position) or _uses(second, position):
+            unequal[position] = pair
+    return unequal
+
+
+def own_positions(first: Side, second: Side) -> list[int]:
+    """Returns the positions at which the launches differ, though the kernels still get the same input.
+
+    One of the kernels makes no use of such an argument, or it is a buffer that differs in its size alone.
+    """
+    return [
+        position
+        for position, pair in _unequal_positions(first, second).items()
+        if _differ_in_size(*pair) or not (_uses(first, position) and _uses(second, position))
+    ]
+
+
+def _differ_in_size(ours: Argument, theirs: Argument) -> bool:
+    return isinstance(ours, Buffer) and isinstance(theirs, Buffer) and replace(ours, count=theirs.count) == theirs
+
+
+def _uses(side: Side, position: int) -> bool:
+    return any(_is_used(side.kernel, each) for each in parameters_of(side.kernel)[position:][:1])
 
 
 def _memory_of(argument: Argument) -> Argument:
@@ -223,8 +277,13 @@ def _passed_differently(first: Side, second: Side) -> list[int]:
 
 
 def arguments_for_second(arguments: Sequence[Argument], first: Side, second: Side) -> list[Argument]:
-    """Returns arguments of the first side, with each buffer passed as the second side's launch passes it."""
+    """Returns arguments of the first side as the second side's launch passes them, and with that side's own ones."""
     passed = list(arguments)
+    for position in own_positions(first, second):
+        if first.launch and second.launch and position < min(len(passed), len(second.launch.args)):
+            given, own = passed[position], second.launch.args[position]
+            is_resized = _differ_in_size(first.launch.args[position], own)
+            passed[position] = _resized(given, own) if is_resized else own
     for position in _passed_differently(first, second):
         assert second.launch is not None
         memory, own = _memory_of(passed[position]), second.launch.args[position]
@@ -234,10 +293,21 @@ def arguments_for_second(arguments: Sequence[Argument], first: Side, second: Sid
     return passed
 
 
+def _resized(buffer: Argument, model: Argument) -> Buffer:
+    assert isinstance(buffer, Buffer)
+    assert isinstance(model, Buffer)
+    inside = (patch for patch in buffer.patches if patch.index < model.count)
+    patches = tuple(replace(patch, elements=patch.elements[: model.count - patch.index]) for patch in inside)
+    return replace(buffer, count=model.count, repeated=buffer.repeated[: model.count], patches=patches)
+
+
 def with_bits_of_first(launch: Launch, first: Side, second: Side) -> Launch:
     """Returns a launch for the second side, in which untyped numbers have the types that the first side declares."""
     parameters = (slots_of(parameters_of(side.kernel)) for side in (first, second))
-    args = tuple(map(_typed, launch.args, *parameters))
+    own = own_positions(first, second)
+    args = tuple(
+        launch.args[at] if at in own else each for at, each in enumerate(map(_typed, launch.args, *parameters))
+    )
     ours, theirs = (
         {each.name: each for each in slots_of(settable_variables(side.program))} for side in (first, second)
     )
@@ -255,16 +325,16 @@ def _typed(argument: Argument, ours: ParameterSlot, theirs: ParameterSlot) -> Ar
     return replace(argument, type=own)
 
 
-def _check_parameters(first: Side, second: Side) -> None:
+def _check_parameters(first: Side, second: Side, own: Sequence[int]) -> None:
     ours, theirs = parameters_of(first.kernel), parameters_of(second.kernel)
     for position, (one, other) in enumerate(zip(ours, theirs, strict=False)):
-        if one.size != other.size and position not in _passed_differently(first, second):
+        if one.size != other.size and position not in (*_passed_differently(first, second), *own):
             sizes = f"{other.size} bytes here and {one.size} in {first.program.path}"
             raise _mismatch_error(second, other, f"{argument_name(position)} ({other.name}) has {sizes}")
     longer, shorter = (first, second) if len(ours) > len(theirs) else (second, first)
     common = min(len(ours), len(theirs))
     for position, parameter in enumerate(parameters_of(longer.kernel)[common:], common):
-        if _is_used(longer.kernel, parameter):
+        if position not in own and _is_used(longer.kernel, parameter):
             lack = f"the kernel in {shorter.program.path} takes only {common} parameters"
             raise _mismatch_error(
                 longer, parameter, f"{argument_name(position)} ({parameter.name}) is used, but {lack}"
@@ -289,4 +359,7 @@ def _is_load(operation: Operation) -> bool:
 
 def _mismatch_error(side: Side, parameter: Variable, cause: str) -> InputError:
     line = side.program.declaration_line(parameter)
-    return InputError(side.program.path, f"{cause}, so the two kernels cannot be given the same arguments", line)
+    remedy = "with --outputs and a launch for each, one may have arguments that the other does not use"
+    return InputError(
+        side.program.path, f"{cause}, so the two kernels cannot be given the same arguments; {remedy}", line
+    )

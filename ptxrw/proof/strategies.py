@@ -127,6 +127,8 @@ def _through_gate(proof: Equivalent, problem: Problem) -> Report:
 
 def _outcome_of(answer: Candidate | RaceFound | Undecided, problem: Problem) -> Report | Undecided:
     outcome = _replay(problem, answer) if isinstance(answer, Candidate) else answer
+    if isinstance(outcome, Counterexample) and problem.reals:
+        return Undecided("the bits differ, and that may be rounding alone", Cause.NOT_PROVED)
     if isinstance(outcome, Counterexample):
         return Report(Verdict.DIFFERENT, counterexample=_with_remedy_proved(problem, outcome))
     if isinstance(outcome, RaceFound):

@@ -22,7 +22,7 @@ from ptxrw.syntax.source import Source
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 _FOR_ONE_MODULE = ("gpu", "select", "ignore", "rule_files")
-_FOR_TWO_MODULES = ("may_alias", "save_counterexample")
+_FOR_TWO_MODULES = ("may_alias", "reals", "outputs", "save_counterexample")
 
 
 @click.command()
@@ -31,6 +31,8 @@ _FOR_TWO_MODULES = ("may_alias", "save_counterexample")
 @options.launches
 @click.option("--gpu", is_flag=True, help="Also run A on the GPU, before and after its fixes.")
 @click.option("--may-alias", is_flag=True, help="Let the pointer arguments of A and B overlap.")
+@click.option("--reals", is_flag=True, help="Compare A and B over the real numbers, so that rounding does not count.")
+@click.option("--outputs", metavar="NAMES", help="Compare only these buffers of A and B, such as arg3,arg4.")
 @click.option(
     "--save-counterexample", type=options.PATH, metavar="FILE", help="Write the launch that tells A and B apart."
 )
@@ -42,6 +44,8 @@ def command(
     launches: tuple[Path, ...],
     gpu: bool,
     may_alias: bool,
+    reals: bool,
+    outputs: str | None,
     save_counterexample: Path | None,
     fail_on: str,
     **shared: Any,
@@ -71,6 +75,8 @@ def command(
             launches=[load_launch(path) for path in launches],
             assumptions=given.assume,
             may_alias=may_alias,
+            reals=reals,
+            outputs=outputs,
             timeout=given.timeout,
             progress=bar.describe,
         )

@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 _MOST_LISTED = 20
 _MOST_NAMED = 3
 _COLOURS = {Verdict.CLEAN: "green", Verdict.EQUIVALENT: "green", Verdict.UNKNOWN: "yellow"}
+_OVER_REALS = {
+    Verdict.EQUIVALENT: "; it differs only in rounding: proved equal over the reals",
+    Verdict.DIFFERENT: ", by more than rounding",
+    Verdict.UNKNOWN: "; whether only in rounding is not known",
+}
 
 
 def module_text(report: Report, shown: Sequence[Finding], name: str, observations: Sequence[str] = ()) -> Iterator[str]:
@@ -57,7 +62,12 @@ def comparison_text(report: Report, shown: Sequence[Finding], first: str, second
     conditions = " under the assumptions above" if report.verdict is Verdict.EQUIVALENT and report.assumptions else ""
     if report.demands:
         conditions += f", but only B requires that {inert('; and that '.join(report.demands))}"
-    yield f"{_verdict(report.verdict)}: {inert(second)} {relation} {inert(first)}{conditions}"
+    scope = f" in {inert(', '.join(report.outputs))}" if report.outputs else ""
+    if report.reals:
+        scope += " over the reals"
+    elif report.over_reals is not None:
+        scope += _OVER_REALS[report.over_reals]
+    yield f"{_verdict(report.verdict)}: {inert(second)} {relation} {inert(first)}{scope}{conditions}"
 
 
 def listed(title: str, items: Sequence[str]) -> Iterator[str]:

@@ -256,7 +256,8 @@ class RelocatableDomain(SymbolicDomain):
     def use_layout(self, layout: Layout) -> None:
         self._layout = layout
         for address, name in self.inputs.buffer_addresses.items():
-            self._regions[address], self._bases[layout.buffers[name]] = layout.buffers[name], address
+            if name in layout.buffers:  # the other kernel may have more
+                self._regions[address], self._bases[layout.buffers[name]] = layout.buffers[name], address
 
     def addresses(self, region: Region, offsets: Indices, width: int) -> Lanes:
         base = self.base_of(region).resized(width)

@@ -57,8 +57,9 @@ class _InitialElements:
 class SymbolicInputs:
     """The unknowns of a launch. Runs that share this object have the same ones, so their results can be compared."""
 
-    def __init__(self, launch: Launch) -> None:
-        self.buffer_addresses = {symbol(BufferAddress(name), ADDRESS_WIDTH): name for name in launch.buffers}
+    def __init__(self, *launches: Launch) -> None:
+        names = (name for launch in launches for name in launch.buffers)
+        self.buffer_addresses = {symbol(BufferAddress(name), ADDRESS_WIDTH): name for name in names}
         self._addresses_in: dict[Term, frozenset[Term]] = {}
         self._tables: dict[tuple[Value, ...], int] = {}
 

@@ -72,7 +72,7 @@ def on_both_sides(problem: Problem, launch: Launch) -> Candidate:
 
 
 def outputs_of(problem: Problem, launch: Launch) -> list[Output]:
-    """Returns the buffers, and the `.global` variables that both modules have."""
+    """Returns the buffers, and the `.global` variables that both modules have, as far as they are compared."""
     first, second = (
         slots_of(
             variable
@@ -83,10 +83,11 @@ def outputs_of(problem: Problem, launch: Launch) -> list[Output]:
     )
     sizes = {slot.name: slot.size for slot in second}
     common = [slot for slot in first if sizes.get(slot.name) == slot.size and slot.name not in launch.buffers]
-    return [
+    outputs = [
         *(Output(name, buffer.type) for name, buffer in launch.buffers.items()),
         *(Output(slot.name, ELEMENT_TYPES.get(slot.type, ELEMENT_TYPES["b8"])) for slot in common),
     ]
+    return [output for output in outputs if problem.compares(output.name)]
 
 
 def thinned(indices: Indices, most: int) -> Indices:

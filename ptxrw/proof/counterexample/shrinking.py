@@ -84,8 +84,9 @@ class Shrinker:
 
     def shrunk(self, whole: Evidence) -> Evidence:
         """Returns a smaller input. `whole` has the blocks that `in_blocks_behind` has left out."""
-        kernel, original = self._problem.first.kernel, self._original
-        self._attempt(changed(original.candidate, lambda launch: with_explicit_scalars(launch, kernel)))
+        original = self._original
+        sides = original.first, original.second
+        self._attempt(Candidate(*(with_explicit_scalars(runs.launch, runs.kernel) for runs in sides)))
         self._drop_blocks()
         steps = [self._best]
         self._drop_elements()
@@ -172,5 +173,8 @@ class Shrinker:
         return sorted(element for element in elements if self._is_free(element[0]))
 
     def _is_free(self, name: str) -> bool:
-        given = self._best.problem.first.launch
-        return given is None or not given.buffers[name].given_ranges
+        """Says whether the launches leave a buffer's contents open, and both have the same buffer."""
+        ours, theirs = (side.launch for side in self._problem.sides)
+        if ours is None or theirs is None:
+            return True
+        return ours.buffers[name] == theirs.buffers.get(name) and not ours.buffers[name].given_ranges

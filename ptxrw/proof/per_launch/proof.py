@@ -73,7 +73,7 @@ class _LaunchOracle:
     """Answers the queries of symbolic execution, under the facts about the inputs and the user's assumptions."""
 
     def __init__(self, problem: Problem, launch: Launch) -> None:
-        self.inputs = SymbolicInputs(launch)
+        self.inputs = SymbolicInputs(launch, problem.second.launch or launch)
         self.prover = Prover([*self.inputs.facts, *_assumed(problem, launch)], problem.budget)
         self.normaliser = self.prover.normaliser()
 
@@ -189,7 +189,7 @@ class _Proof:
             raise _StopError(_depends_on_schedule(side, conflict[0], on_every_input=False))
         compared = {region_of(grid, output) for output in self._outputs}
         for region in grid.global_histories.keys() - compared:
-            if _storage(grid, region).written:
+            if self._problem.outputs is None and _storage(grid, region).written:
                 raise _StopError(Undecided(f"{side.label} writes {region}, which the other module does not have"))
 
     def _equations(self, first: SymbolicGrid, second: SymbolicGrid) -> dict[Term, Cell]:
