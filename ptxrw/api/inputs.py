@@ -19,6 +19,7 @@ PtxInput: TypeAlias = str | os.PathLike[str] | Source
 
 _ELF, _ARCHIVE, _FAT_BINARY = b"\x7fELF", b"!<arch>\n", b"\x50\xed\x55\xba"
 _ELF_MACHINE, _CUDA_MACHINE = slice(18, 20), b"\xbe\x00"
+_WAYS_WITH_A_CUBIN = "`nvcc -ptx` makes the PTX, and `ptxrw run` and `ptxrw verify` take a cubin"
 
 
 def as_source(ptx: PtxInput, target: str | None = None, nvcc_flags: Sequence[str] = ()) -> Source:
@@ -74,6 +75,13 @@ def is_ptx_text(path: Path) -> bool:
     return path.suffix not in (".cu", ".ttir") and not _header(path).startswith((_ELF, _ARCHIVE, _FAT_BINARY))
 
 
+def cubin_path(ptx: PtxInput) -> Path | None:
+    """Returns the path of an input that is a cubin, even one that is cut short."""
+    if isinstance(path := path_or_source(ptx), Source) or not (header := _header(path)).startswith(_ELF):
+        return None
+    return path if header[_ELF_MACHINE] == _CUDA_MACHINE or path.suffix == ".cubin" else None
+
+
 def _converted(
     path: Path, target: str | None, nvcc_flags: Sequence[str], on_gap: Callable[[Undecided], None]
 ) -> Iterator[Source]:
@@ -87,7 +95,7 @@ def _converted(
     elif path.suffix == ".ttir":
         yield lower_ttir(path, target)
     elif header.startswith(_ELF) and header[_ELF_MACHINE] == _CUDA_MACHINE:
-        raise InputError(str(path), "is a cubin, which holds machine code and no PTX; `nvcc -ptx` makes the PTX", 1)
+        raise InputError(str(path), f"is a cubin, which holds machine code and no PTX; {_WAYS_WITH_A_CUBIN}", 1)
     else:
         yield from extract_ptx(path, on_gap)
 

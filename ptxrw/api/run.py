@@ -9,12 +9,15 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from ptxrw.api.artefacts import flags_for, ptxas_for
-from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.api.inputs import PtxInput, as_source, cubin_path
+from ptxrw.api.machine_code import load_cubin
 from ptxrw.budget import Budget
+from ptxrw.cache import Store
 from ptxrw.deadline import Deadline
 from ptxrw.errors import InputError, PtxrwError, UsageError
 from ptxrw.files import write_atomically
 from ptxrw.inputs.triton import with_triton_metadata
+from ptxrw.ir.program import Program
 from ptxrw.isa.binding import bind
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
@@ -24,6 +27,7 @@ from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.grid import buffers_after, run_grid
 from ptxrw.machine.kernels import kernel_named
 from ptxrw.machine.settings import Settings
+from ptxrw.sass.program import SassProgram
 from ptxrw.syntax.parser import parse
 from ptxrw.toolchain import Ptxas
 from ptxrw.toolchain.flags import PtxasFlags
@@ -78,11 +82,13 @@ def run(
     level: int | None = None,
     ptxas_options: Sequence[str] = (),
     timeout: float | None = None,
+    cache: Store | None = None,
 ) -> RunResult:
     """Executes a kernel. Raises `RunError` if it faults.
 
     For the GPU it is assembled at `level`: by `ptxas` or the one that is found, and else, or with `jit`, by the driver.
     A module from a binary or from Triton's cache has the ptxas, level and options that built it as its defaults.
+    A cubin runs as it is on either device, and `cache` keeps its disassembly.
     """
     if device not in ("cpu", "gpu"):
         raise UsageError(f"the device is 'cpu' or 'gpu', not '{device}'")
@@ -94,6 +100,14 @@ def run(
         raise UsageError("--jit and --ptxas each choose the assembler; give one of them")
     budget = Deadline.after(timeout)
     chosen = as_launch(launch, kernel)
+    if path := cubin_path(ptx):
+        if jit or ptxas is not None or level is not None or ptxas_options:
+            raise UsageError("a cubin is assembled already, so --jit, --ptxas, -O and --ptxas-option do not apply")
+        cubin = load_cubin(path, cache, budget)
+        chosen = with_triton_metadata(chosen, cubin.path, kernel_named(cubin, chosen.kernel).name)
+        if device == "cpu":
+            return _run_on_cpu(cubin, chosen, budget)
+        return _run_on_gpu(cubin, chosen, None, PtxasFlags(), budget)
     source = as_source(ptx)
     program = bind(parse(source))
     chosen = with_triton_metadata(chosen, program.path, kernel_named(program, chosen.kernel).name)
@@ -103,33 +117,34 @@ def run(
     return _run_on_gpu(program, chosen, assembler, flags_for(source, assembler, ptxas_options, level), budget)
 
 
-def _run_on_cpu(program: PtxProgram, launch: Launch, budget: Budget) -> RunResult:
+def _run_on_cpu(program: Program, launch: Launch, budget: Budget) -> RunResult:
     finished = run_grid(program, launch, Settings(deadline=budget))
     if fault := finished.fault:
         cause = f"{fault.kind} in {fault.culprit}: {fault.message}"
         if fault.kind is FaultKind.STEP_LIMIT:
             raise UndecidedError(cause, fault.line)
-        raise RunError(f"{program.source.path}:{fault.line}: {cause}", fault.line, finished.printed)
+        raise RunError(f"{program.path}:{fault.line}: {cause}", fault.line, finished.printed)
     return RunResult("the CPU", buffers_after(finished, launch), finished.printed)
 
 
 def _run_on_gpu(
-    program: PtxProgram, launch: Launch, ptxas: Ptxas | None, flags: PtxasFlags, budget: Budget
+    program: PtxProgram | SassProgram, launch: Launch, ptxas: Ptxas | None, flags: PtxasFlags, budget: Budget
 ) -> RunResult:
     from ptxrw.gpu.images import Assembler
     from ptxrw.gpu.outcomes import Finished, GpuFailure
     from ptxrw.gpu.runner import SECONDS_PER_KERNEL, Gpu
 
     assembler = Assembler(ptxas, flags.effective_level, flags.words)
+    means = "its machine code" if isinstance(program, SassProgram) else str(assembler)
     with Gpu(budget) as gpu:
         seconds = SECONDS_PER_KERNEL if budget.timeout is None else budget.seconds_left
         outcome = gpu.run(program, launch, assembler, seconds=seconds)
     if isinstance(outcome, Finished):
-        return RunResult(f"{gpu.device} with {assembler}", outcome.buffers)
+        return RunResult(f"{gpu.device} with {means}", outcome.buffers)
     match outcome.failure:
         case GpuFailure.REFUSED | GpuFailure.NOT_STARTED:
-            raise InputError(program.source.path, f"with {assembler}, {outcome}", outcome.line)
+            raise InputError(program.path, f"with {means}, {outcome}", outcome.line)
         case GpuFailure.HANG:
             raise OutOfBudgetError(f"{outcome}; --timeout gives it longer")
         case _:
-            raise RunError(f"{program.source.path}: with {assembler}, {outcome}")
+            raise RunError(f"{program.path}: with {means}, {outcome}")

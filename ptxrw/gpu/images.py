@@ -8,8 +8,9 @@ from ptxrw.errors import UnavailableError
 from ptxrw.gpu.driver import Device
 from ptxrw.gpu.outcomes import Failed, GpuFailure
 from ptxrw.isa.program import PtxProgram, PtxRoutine
-from ptxrw.launch import Dimensions
+from ptxrw.launch import Dimensions, Launch
 from ptxrw.records import record
+from ptxrw.sass.program import SassProgram
 from ptxrw.toolchain import AssemblyOutcome, Ptxas
 from ptxrw.toolchain.flags import DEFAULT_LEVEL
 from ptxrw.toolchain.ptxas import as_ascii
@@ -58,6 +59,17 @@ def architecture(program: PtxProgram, device: Device) -> str:
     if not runs[suffix]:
         raise UnavailableError(f"{program.source.path} is for {program.target}, which {device} cannot run")
     return own + suffix
+
+
+def loadable(program: SassProgram, launch: Launch, device: Device) -> bytes:
+    """Returns the cubin, if the device can run it. Machine code runs only within its own generation."""
+    capability = int(program.target.removeprefix("sm_").rstrip("af"))
+    is_later = capability < device.capability and capability // 10 == device.capability // 10
+    if capability != device.capability and (program.target.endswith("a") or not is_later):
+        raise UnavailableError(f"{program.path} is for {program.target}, which {device} cannot run")
+    if launch.only_blocks:
+        raise launch.origin.error(("only_blocks",), "a GPU runs every block of a cubin; use --device cpu")
+    return program.image
 
 
 def confined_to(blocks: Sequence[Dimensions], program: PtxProgram, kernel: PtxRoutine) -> str:

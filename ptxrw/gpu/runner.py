@@ -7,16 +7,17 @@ from typing import Any, Self
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.errors import UnavailableError
 from ptxrw.gpu.driver import Device, Driver, LaunchShape
-from ptxrw.gpu.images import Assembler, architecture, confined_to
+from ptxrw.gpu.images import Assembler, architecture, confined_to, loadable
 from ptxrw.gpu.outcomes import Failed, Finished, GpuFailure, RunOutcome
 from ptxrw.gpu.worker import Job, Worker, WorkerDiedError
-from ptxrw.ir.program import parameters_of
+from ptxrw.ir.program import Routine, parameters_of
 from ptxrw.isa.program import PtxProgram
 from ptxrw.launch import Launch
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.parameters import fill_globals, fill_held_maps, fill_parameters
 from ptxrw.launch.results import FinalBuffer
 from ptxrw.machine.kernels import check_shape, kernel_named, settable_variables, slots_of
+from ptxrw.sass.program import SassProgram
 
 # All ones would act as -1 in a sum, which moves a float by one ulp and passes for rounding.
 POISON = 0xDEADBEEF
@@ -58,20 +59,27 @@ class Gpu:
 
     def run(
         self,
-        program: PtxProgram,
+        program: PtxProgram | SassProgram,
         launch: Launch,
         assembler: Assembler,
         *,
         poison: int = POISON,
         seconds: float = SECONDS_PER_KERNEL,
     ) -> RunOutcome:
-        """Runs a kernel after filling registers and shared memory with `poison`. After `seconds` it counts as hung."""
-        kernel = kernel_named(program, launch.kernel)
+        """Runs a kernel after filling registers and shared memory with `poison`. After `seconds` it counts as hung.
+
+        A cubin is loaded as it is, whatever the assembler.
+        """
+        kernel: Routine = kernel_named(program, launch.kernel)
         check_shape(kernel, launch)
         parameters = fill_parameters(launch, slots_of(parameters_of(kernel)))
         variables = fill_globals(launch, slots_of(settable_variables(program)))
-        text = confined_to(launch.only_blocks, program, kernel) if launch.only_blocks else program.source.text
-        image = self._image(text, architecture(program, self.device), assembler)
+        if isinstance(program, SassProgram):
+            image: bytes | Failed = loadable(program, launch, self.device)
+        else:
+            blocks = launch.only_blocks
+            text = confined_to(blocks, program, program.routines[kernel.name]) if blocks else program.source.text
+            image = self._image(text, architecture(program, self.device), assembler)
         if isinstance(image, Failed):
             return image
         shape = LaunchShape(launch.grid, launch.block, launch.shared, launch.cluster)

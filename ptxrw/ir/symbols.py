@@ -85,6 +85,11 @@ class Variable:
         return None
 
     @property
+    def fixed_address(self) -> int | None:
+        """Where it lies in its state space, if the code reaches it by number and not by name, as machine code does."""
+        return None
+
+    @property
     def pointee_alignment(self) -> int:
         """What a parameter's declaration promises about the address that it holds."""
         return 1

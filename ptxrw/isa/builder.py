@@ -1,23 +1,19 @@
 """The interface that meanings are written against. It records what they do as steps."""
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
-from ptxrw.ir.spaces import ADDRESS_WIDTH, Space
+from ptxrw.ir.recorder import NoMeaningError as NoMeaningError
+from ptxrw.ir.recorder import StepRecorder
+from ptxrw.ir.spaces import ADDRESS_WIDTH
 from ptxrw.ir.specials import is_steady
-from ptxrw.ir.steps import Access, Assign, Precondition, Require, Result, Sample, Step
+from ptxrw.ir.steps import Assign, Precondition, Require, Sample
 from ptxrw.ir.symbols import CARRY, Callee, Register, Special, Variable, content
 from ptxrw.ir.types import TYPES, Type, TypeKind
 from ptxrw.isa.forms import Role, Spelling
 from ptxrw.isa.initialisers import float_bits
 from ptxrw.isa.operands import Address, Displaced, Indexed, Negated, Operand, Pair, Sink, Vector
 from ptxrw.syntax.tree import Float, Integer
-from ptxrw.terms.term import TRUE, Term, constant, symbol, undefined
-
-
-class NoMeaningError(Exception):
-    """Raised for operands or modifiers that a meaning does not cover. The operation is then opaque."""
+from ptxrw.terms.term import Term, constant, symbol
 
 
 def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
@@ -44,7 +40,7 @@ def value_of(operand: Operand, wanted: Type, *, relaxed: bool = False) -> Term:
     raise NoMeaningError
 
 
-class StepBuilder:
+class StepBuilder(StepRecorder):
     """Records the steps of one operation. Operands are named by their index in the instruction."""
 
     def __init__(
@@ -55,14 +51,12 @@ class StepBuilder:
         roles: tuple[Role, ...],
         used_bytes: int | None = None,
     ) -> None:
+        super().__init__()
         self.spelling = spelling
         self.guard = guard
         self.operands = operands
         self.roles = roles
         self.used_bytes = used_bytes  # the mask that a pragma gives a load
-        self.steps: list[Step] = []
-        self.requirements: list[Require] = []
-        self._numbers = itertools.count()
 
     def type_of(self, index: int) -> Type:
         wanted = self.roles[index].type_in(self.spelling)
@@ -142,47 +136,10 @@ class StepBuilder:
     def set_carry(self, value: Term) -> None:
         self.assign(CARRY, value)
 
-    def result(self, width: int) -> Term:
-        """Returns a fresh symbol for the result of a step."""
-        return symbol(Result(next(self._numbers)), width)
-
-    def undefined(self, width: int) -> Term:
-        return undefined(Result(next(self._numbers)), width)
-
-    def do(self, step: Step) -> None:
-        self.steps.append(step)
-
-    def require(self, condition: Term, demand: str) -> None:
-        """Requires something of the operands. `demand` completes "the instruction requires that"."""
-        if condition is not TRUE:
-            self.requirements.append(Require(Precondition.OPERAND, condition, demand))
-
-    def require_uniform(self, value: Term, noun: str) -> None:
-        if value.value is None:
-            self.requirements.append(Require(Precondition.UNIFORM, value, f"the lanes of a warp agree on {noun}"))
-
     def require_uniform_guard(self) -> None:
         if self.guard is not None:
             guard, demand = value_of(self.guard, TYPES["pred"]), "the lanes of a warp agree on its guard"
             self.requirements.append(Require(Precondition.UNIFORM_GUARD, guard, demand))
-
-    def require_whole_warp(self) -> None:
-        self.requirements.append(Require(Precondition.WHOLE_WARP, TRUE, "all 32 lanes of a warp take part"))
-
-    def require_convertible(self, generic: Term, space: Space) -> None:
-        demand = f"its address is of no other state space than .{space}"
-        self.requirements.append(Require(Precondition.STATE_SPACE, generic, demand, space))
-
-    def require_space(self, access: Access, *spaces: Space) -> None:
-        """Confines a generic access to some state spaces. The forms confine an access that names its own."""
-        if access.space not in spaces:
-            demand = f"its address lies in {' or '.join(f'.{space}' for space in spaces)} memory"
-            self.requirements.append(Require(Precondition.ACCESSED_SPACE, access.address, demand, None, access, spaces))
-
-    def require_alignment(self, access: Access, alignment: int, noun: str = "its address") -> None:
-        """Requires an alignment that no step asks for."""
-        aligned, demand = replace(access, alignment=alignment), f"{noun} is aligned to {alignment} bytes"
-        self.requirements.append(Require(Precondition.ALIGNMENT, access.address, demand, access=aligned))
 
 
 def guard_value(guard: Operand) -> Term | None:

@@ -11,7 +11,12 @@ from ptxrw.programs import installed, named_ptxas
 from ptxrw.toolchain.ptxas import Ptxas
 from ptxrw.toolchain.release import Release
 
-_WHEELS = {"ptxas": "nvidia-cuda-nvcc", "nvcc": "nvidia-cuda-nvcc", "cuobjdump": "nvidia-cuda-cuobjdump"}
+_WHEELS = {
+    "ptxas": "nvidia-cuda-nvcc",
+    "nvcc": "nvidia-cuda-nvcc",
+    "cuobjdump": "nvidia-cuda-cuobjdump",
+    "nvdisasm": "nvidia-cuda-nvdisasm",
+}
 
 
 def find_ptxas(named: str | os.PathLike[str] | None = None) -> Ptxas | None:
@@ -55,6 +60,11 @@ def require_program(name: str) -> Path:
     for path in _installed(name):
         return path
     raise UnavailableError(f"{name} was not found; put it on PATH, set CUDA_HOME or run `pip install {_WHEELS[name]}`")
+
+
+def require_nvdisasm() -> list[Path]:
+    """Every nvdisasm on this machine. An old one may refuse a cubin that a newer one reads."""
+    return list(dict.fromkeys(_installed("nvdisasm"))) or [require_program("nvdisasm")]
 
 
 def _installed(name: str) -> Iterator[Path]:

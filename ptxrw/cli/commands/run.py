@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 import ptxrw
-from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.api.inputs import PtxInput, as_source, cubin_path
+from ptxrw.cache import Store
 from ptxrw.cli import options
 from ptxrw.cli.status import Status
 from ptxrw.cli.terminal import complain, inert, say, write_output
@@ -43,7 +44,7 @@ def command(
 ) -> Status:
     """Execute a kernel on the CPU or the GPU."""
     options.refuse_overwriting(output, ptx, launch)
-    source = as_source(ptx, target)
+    source = cubin_path(ptx) or as_source(ptx, target)
     try:
         result = ptxrw.run(
             source,
@@ -55,6 +56,7 @@ def command(
             level=level,
             ptxas_options=ptxas_options,
             timeout=timeout,
+            cache=Store(),
         )
     except ptxrw.RunError as error:
         _echo(error.printed)

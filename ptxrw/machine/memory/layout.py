@@ -54,6 +54,7 @@ class Layout:
         routines = program.routines_of(kernel)
         if any(each.signatures_where(lambda operation: operation.traits & _TILING) for each in routines):
             self._make_room_for_tiles(routines)
+        self._place(kernel.variables)
         parameters, variables = parameters_of(kernel), settable_variables(program)
         self._allocate([*parameters, *variables])
         self.variables = {variable.name: self._regions[variable] for variable in variables}
@@ -74,6 +75,15 @@ class Layout:
         alignment = max([self._dynamic_alignment, *(each.alignment for each in variables if each.is_dynamic_shared)])
         others = (self._dynamic_size, alignment), (_RESERVED_SIZE, DYNAMIC_SHARED_ALIGNMENT)
         self.spaces["shared"].confine(DESCRIPTOR_REACH, [*static, *others])
+
+    def _place(self, variables: Iterable[Variable]) -> None:
+        """No term need name a variable with a fixed address, so it cannot wait for its first use."""
+        for variable in variables:
+            if variable.fixed_address is not None:
+                size = self._dynamic_size if variable.is_dynamic_shared else variable.size or 0
+                self._regions[variable] = self.spaces[variable.space].place(variable.name, variable.fixed_address, size)
+                if variable.is_dynamic_shared:
+                    self.dynamic_shared = self._regions[variable]
 
     def _allocate(self, variables: list[Variable]) -> None:
         for variable in variables:

@@ -110,6 +110,12 @@ class AddressSpace:
         self.regions.insert(self._count_up_to(region.base), region)
         return region
 
+    def place(self, name: str, base: int, size: int) -> Region:
+        """Adds a region whose address is given, whatever the arrangement."""
+        region = Region(name, self.space, base, size)
+        self.regions.insert(self._count_up_to(base), region)
+        return region
+
     def _next_base(self, size: int, alignment: int) -> int:
         addresses = self.area.addresses
         gap = max(min(_NARROW_GAP, self.area.gap) if self.arrangement is Arrangement.LOW else self.area.gap, alignment)

@@ -1,0 +1,125 @@
+"""The constant banks of a kernel: what an operand such as `c[0x0][0x210]` stands for.
+
+Bank 0 has the driver's values and then the parameters, bank 2 the assembler's own constants, bank 3 the module's
+`.const` variables, and bank 4 the addresses of its `.global` variables and of the functions that it imports.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
+
+from ptxrw.ir.recorder import NoMeaningError, StepRecorder
+from ptxrw.ir.spaces import ADDRESS_WIDTH, Space, window
+from ptxrw.ir.specials import axes, special
+from ptxrw.ir.steps import Access, MemoryLoad
+from ptxrw.ir.symbols import Callee, Variable
+from ptxrw.ir.types import TYPES
+from ptxrw.sass.declarations import SassVariable, contents_of
+from ptxrw.sass.elf import CubinFile
+from ptxrw.terms.term import TRUE, Term, concat, constant, select, symbol
+
+_DRIVER_BANK, _ASSEMBLER_BANK, _USER_BANK, _ADDRESS_BANK = 0, 2, 3, 4
+_WIDEST_SCALAR = 8
+
+
+def address_of(named: Variable | Callee) -> Term:
+    return symbol(named, ADDRESS_WIDTH)
+
+
+def _driver_values(architecture: int, stack: Variable) -> dict[int, Term]:
+    """Returns what the driver puts before the parameters, by offset."""
+    shape = concat([*axes("%ntid"), *axes("%nctaid")])
+    stack_top = (address_of(stack) + (stack.size or 0)).resized(32)
+    policy = constant(0, 64)  # the default cache policy, which no access depends on
+    if architecture >= 100:
+        return {0x358: policy, 0x360: shape, 0x37C: stack_top, 0x2F8: window("local")}
+    common = {0x0: shape, 0x18: window("shared"), 0x20: window("local"), 0x28: stack_top}
+    common[0x2C] = special("%dynamic_smem_size")
+    return common | {0x208 if architecture >= 90 else 0x118: policy}
+
+
+class ConstantBanks:
+    def __init__(
+        self,
+        cubin: CubinFile,
+        kernel: str,
+        architecture: int,
+        parameters: Sequence[SassVariable],
+        variables: Mapping[str, SassVariable],
+        stack: Variable,
+    ) -> None:
+        self._variables: dict[int, Sequence[SassVariable]] = {
+            _DRIVER_BANK: parameters,
+            _USER_BANK: [each for each in variables.values() if each.space == "const"],
+        }
+        self._values: dict[int, dict[int, Term]] = {
+            _DRIVER_BANK: _driver_values(architecture, stack),
+            _ADDRESS_BANK: dict(_addresses(cubin, variables)),
+        }
+        name = f".nv.constant{_ASSEMBLER_BANK}.{kernel}"
+        if (section := cubin.sections.get(name)) and (contents := contents_of(cubin, name, 0, section.size)):
+            table = SassVariable("constants", "const", TYPES["b8"], section.size, 16, contents=contents)
+            self._variables[_ASSEMBLER_BANK] = [table]
+            if not contents.may_hold_addresses:
+                self._values[_ASSEMBLER_BANK] = {
+                    0: constant(int.from_bytes(contents.image, "little"), 8 * section.size)
+                }
+
+    def read(self, recorder: StepRecorder, bank: int, offset: Term, size: int) -> Term:
+        """Returns the bytes at an offset, and records the loads that fetch them."""
+        if offset.value is None:
+            return self._indexed(recorder, bank, offset, size)
+        parts, start, end = [], offset.value, offset.value + size
+        while start < end:
+            parts.append(self._piece(recorder, bank, start, end))
+            start += parts[-1].width // 8
+        return concat(parts)
+
+    def _piece(self, recorder: StepRecorder, bank: int, start: int, end: int) -> Term:
+        """Returns as many of these bytes as belong to one thing."""
+        for offset, value in self._values.get(bank, {}).items():
+            if 0 <= (low := 8 * (start - offset)) < value.width:
+                return value.bits(low, min(8 * (end - start), value.width - low))
+        variables = self._variables.get(bank, ())
+        for variable in variables:
+            if 0 <= (within := start - variable.offset) < (size := variable.size or 0):
+                length = min(end - start, size - within)
+                if variable.type.size == size:  # loaded whole, so that the halves of a pointer are those of one value
+                    return _load(recorder, variable, constant(0, 32), size).bits(8 * within, 8 * length)
+                length = min(1 << length.bit_length() - 1, within & -within or _WIDEST_SCALAR, variable.alignment)
+                return _load(recorder, variable, constant(within, 32), length)
+        if variables and start > min(each.offset for each in variables):
+            return recorder.undefined(8)  # padding
+        raise NoMeaningError
+
+    def _indexed(self, recorder: StepRecorder, bank: int, offset: Term, size: int) -> Term:
+        """An offset at which nothing lies gives undefined bits, since the device does not fault on it."""
+        if bank not in self._variables and bank != _ADDRESS_BANK:
+            raise NoMeaningError
+        value = recorder.undefined(8 * size)
+        if bank == _ADDRESS_BANK:
+            for start, address in self._values[bank].items():
+                for number, part in enumerate(address.split(8 * size)):
+                    value = select(offset.equals(start + number * size), part, value)
+        for variable in self._variables.get(bank, ()):
+            if (room := (variable.size or 0) - size) >= 0:
+                inside = (offset - variable.offset).less(room + 1)
+                value = select(inside, _load(recorder, variable, offset - variable.offset, size, inside), value)
+        return value
+
+
+def _load(recorder: StepRecorder, variable: Variable, offset: Term, size: int, when: Term = TRUE) -> Term:
+    address, value = address_of(variable) + offset.resized(ADDRESS_WIDTH), recorder.result(8 * size)
+    access = Access(cast("Space", variable.space), address, size, min(size, variable.alignment), when=when)
+    recorder.do(MemoryLoad(access, (value,)))
+    return value
+
+
+def _addresses(cubin: CubinFile, variables: Mapping[str, Variable]) -> Iterator[tuple[int, Term]]:
+    name = f".nv.constant{_ADDRESS_BANK}"
+    contents = contents_of(cubin, name, 0, cubin.sections[name].size) if name in cubin.sections else None
+    imported = {each.name for each in cubin.symbols if each.is_function and each.section is None}
+    for each in contents.relocations if contents else ():
+        if each.name in imported:
+            yield each.offset, address_of(Callee(each.name))
+        elif (variable := variables.get(each.name)) and variable.space == "global":
+            yield each.offset, address_of(variable) + each.addend

@@ -1,0 +1,1 @@
+"""The entries of the table of machine instructions, a family in each file."""

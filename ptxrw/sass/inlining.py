@@ -1,0 +1,120 @@
+"""Lays a kernel and the functions that it calls out as one list of instructions.
+
+A call in machine code is a jump: the caller leaves the return address in a register. If all calls shared one copy of
+a function, the control flow graph would join them, and have loops that no thread can take. So each call gets a copy
+of its own. A recursive call, or one past the limit on size, shares a copy, whose return then picks among the callers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ptxrw.ir.recorder import NoMeaningError
+from ptxrw.sass.declarations import indirect_targets
+from ptxrw.sass.disassembly import INSTRUCTION_SIZE, Listing, MachineInstruction
+from ptxrw.sass.elf import CubinFile
+from ptxrw.sass.operands import CodeLabel, parse_operands
+
+_MOST_INSTRUCTIONS = 200_000  # after which functions are no longer copied
+_SECTION_STRIDE = 1 << 32
+
+
+@dataclass(eq=False)
+class MachineFunction:
+    name: str
+    section: str
+    section_address: int  # made up, since the code only ever jumps to it
+    start: int  # its offset in the section
+    instructions: list[MachineInstruction]
+    is_kernel: bool
+
+    @property
+    def address(self) -> int:
+        return self.section_address + self.start
+
+
+class ModuleCode:
+    """The functions of a cubin. ptxas puts those that only one kernel calls in that kernel's section."""
+
+    def __init__(self, cubin: CubinFile, listing: Listing) -> None:
+        self.cubin, self.listing = cubin, listing
+        self.functions: dict[str, MachineFunction] = {}
+        for number, (name, section) in enumerate(listing.sections.items(), 1):
+            symbols = [each for each in cubin.symbols if each.is_function and each.section == name]
+            for symbol in symbols:
+                end = min((each.offset for each in symbols if each.offset > symbol.offset), default=_SECTION_STRIDE)
+                code = section.instructions[symbol.offset // INSTRUCTION_SIZE : end // INSTRUCTION_SIZE]
+                while code and code[-1].mnemonic == "NOP":
+                    code.pop()
+                self.functions[symbol.name] = MachineFunction(
+                    symbol.name, name, number * _SECTION_STRIDE, symbol.offset, code, symbol.is_kernel
+                )
+
+
+@dataclass(eq=False)
+class FunctionCopy:
+    module: ModuleCode
+    function: MachineFunction
+    position: int  # of its first instruction
+    caller: FunctionCopy | None
+    callees: dict[int, list[FunctionCopy]] = field(default_factory=dict)  # by the offset of the call
+    returns: list[tuple[FunctionCopy, int]] = field(default_factory=list)  # the offsets after the calls to it
+
+    def position_of(self, offset: int) -> int:
+        index, misalignment = divmod(offset - self.function.start, INSTRUCTION_SIZE)
+        if misalignment or not 0 <= index < len(self.function.instructions):
+            raise NoMeaningError
+        return self.position + index
+
+    def offset_of(self, label: str) -> int:
+        labels = self.module.listing.sections[self.function.section].labels
+        if label not in labels:
+            raise NoMeaningError
+        return labels[label]
+
+    def encoding_at(self, offset: int) -> int:
+        content = self.module.cubin.sections[self.function.section].content
+        return int.from_bytes(content[offset : offset + INSTRUCTION_SIZE], "little")
+
+    @cached_property
+    def indirect_targets(self) -> dict[int, tuple[int, ...]]:
+        return indirect_targets(self.module.cubin, self.function.section.removeprefix(".text."))
+
+    def with_callers(self) -> Iterator[FunctionCopy]:
+        copy: FunctionCopy | None = self
+        while copy:
+            yield copy
+            copy = copy.caller
+
+
+def inlined(module: ModuleCode, kernel: str) -> list[FunctionCopy]:
+    """Returns the kernel and then the copies of the functions, in the order of their positions."""
+    copies = [FunctionCopy(module, module.functions[kernel], 0, None)]
+    for caller in copies:  # it grows meanwhile
+        for call in caller.function.instructions:
+            for function in _called(module, caller.function, call):
+                end = copies[-1].position + len(copies[-1].function.instructions)
+                shareable = copies if end > _MOST_INSTRUCTIONS else caller.with_callers()
+                callee = next((each for each in shareable if each.function is function), None)
+                if callee is None:
+                    copies.append(callee := FunctionCopy(module, function, end, caller))
+                caller.callees.setdefault(call.offset, []).append(callee)
+                callee.returns.append((caller, call.offset + INSTRUCTION_SIZE))
+    return copies
+
+
+def _called(module: ModuleCode, caller: MachineFunction, call: MachineInstruction) -> list[MachineFunction]:
+    """A call through a register may reach any function that it can address."""
+    if not call.mnemonic.startswith("CALL"):
+        return []
+    functions = [each for each in module.functions.values() if not each.is_kernel]
+    match [operand.core for operand in parse_operands(call.operands)]:
+        case [CodeLabel(name)] | [_, CodeLabel(name)] if name != caller.section.removeprefix(".text.") or (
+            len(parse_operands(call.operands)) == 1
+        ):
+            return [each for each in functions if each.name == name]
+        case [_, CodeLabel()]:
+            return [each for each in functions if each.section == caller.section]
+    return []
