@@ -28,6 +28,7 @@ class Trait(Flag):
     LEAVES = auto()  # the routine: by a return, an exit or a trap
     TRAPS = auto()
     CALLS = auto()
+    RECONVERGES = auto()  # lanes wait at it for those of their warp that are still on their way
     MAY_POLL = auto()  # a loop around it may be waiting for another thread
     REPACKS = auto()  # it copies, selects or permutes bits, whatever type it names
     COMPUTES_FLOAT = auto()  # so the payload of a NaN result is open

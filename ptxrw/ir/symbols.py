@@ -86,7 +86,7 @@ class Variable:
 
     @property
     def fixed_address(self) -> int | None:
-        """Where it lies in its state space, if the code reaches it by number and not by name, as machine code does."""
+        """Its offset from the start of its state space, if the code counts on that, as machine code does."""
         return None
 
     @property

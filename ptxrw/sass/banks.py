@@ -11,14 +11,15 @@ from ptxrw.ir.recorder import NoMeaningError, StepRecorder
 from ptxrw.ir.spaces import ADDRESS_WIDTH, Space, window
 from ptxrw.ir.specials import axes, special
 from ptxrw.ir.steps import Access, MemoryLoad
-from ptxrw.ir.symbols import Callee, Variable
+from ptxrw.ir.symbols import Callee, Special, Variable, content
 from ptxrw.ir.types import TYPES
-from ptxrw.sass.declarations import SassVariable, contents_of
+from ptxrw.sass.declarations import ASSEMBLER_CONSTANTS, RESERVED_SHARED_SIZE, SassVariable, contents_of
 from ptxrw.sass.elf import CubinFile
 from ptxrw.terms.term import TRUE, Term, concat, constant, select, symbol
 
 _DRIVER_BANK, _ASSEMBLER_BANK, _USER_BANK, _ADDRESS_BANK = 0, 2, 3, 4
 _WIDEST_SCALAR = 8
+_LARGEST_CLUSTER = 16
 
 
 def address_of(named: Variable | Callee) -> Term:
@@ -34,7 +35,41 @@ def _driver_values(architecture: int, stack: Variable) -> dict[int, Term]:
         return {0x358: policy, 0x360: shape, 0x37C: stack_top, 0x2F8: window("local")}
     common = {0x0: shape, 0x18: window("shared"), 0x20: window("local"), 0x28: stack_top}
     common[0x2C] = special("%dynamic_smem_size")
-    return common | {0x208 if architecture >= 90 else 0x118: policy}
+    if architecture < 90:
+        return common | {0x118: policy}
+    return common | {
+        0x30: content(Special("%gridid", TYPES["u64"])),
+        0x44: concat(content(Special(name, TYPES["b32"])) for name in ("%envreg1", "%envreg2")),
+        0x68: concat([constant(0, 32), constant(64, 32)]),  # `%reserved_smem_offset_0` and `_1`
+        0x10C: special("%nsmid"),
+        0x114: constant(RESERVED_SHARED_SIZE, 32),
+        0x140: content(Special("%is_explicit_cluster", TYPES["pred"])).resized(32),
+        0x144: concat(axes("%cluster_nctaid")),
+        0x150: concat(map(_reciprocal, axes("%cluster_nctaid"))),
+        0x15C: concat(axes("%nclusterid")),
+        0x188: special("%cluster_nctarank"),
+        0x208: policy,
+    }
+
+
+def _reciprocal(side: Term) -> Term:
+    """Returns the float by which code multiplies to divide by a side of a cluster. It is rounded up."""
+    value = constant(0, 32)
+    for number in range(1, _LARGEST_CLUSTER + 1):
+        exponent = (number - 1).bit_length()
+        significand = -(-(1 << 23 + exponent) // number)
+        value = select(side.equals(number), constant((126 - exponent << 23) + significand, 32), value)
+    return value
+
+
+def _bank_starts(
+    architecture: int, parameters: Sequence[SassVariable], constants: Sequence[SassVariable]
+) -> dict[int, Term]:
+    """Returns the generic addresses of the parameters and of the user's bank, by their offsets in bank 0."""
+    if architecture != 90:
+        return {}
+    starts = {0xD0: window("const") + (address_of(constants[0]) - constants[0].offset if constants else 0)}
+    return starts | {0x198: window("param") + address_of(parameters[0])} if parameters else starts
 
 
 class ConstantBanks:
@@ -47,22 +82,25 @@ class ConstantBanks:
         variables: Mapping[str, SassVariable],
         stack: Variable,
     ) -> None:
-        self._variables: dict[int, Sequence[SassVariable]] = {
-            _DRIVER_BANK: parameters,
-            _USER_BANK: [each for each in variables.values() if each.space == "const"],
-        }
+        constants = [each for each in variables.values() if each.space == "const"]
+        self._variables: dict[int, Sequence[SassVariable]] = {_DRIVER_BANK: parameters, _USER_BANK: constants}
         self._values: dict[int, dict[int, Term]] = {
-            _DRIVER_BANK: _driver_values(architecture, stack),
+            _DRIVER_BANK: _driver_values(architecture, stack) | _bank_starts(architecture, parameters, constants),
             _ADDRESS_BANK: dict(_addresses(cubin, variables)),
         }
         name = f".nv.constant{_ASSEMBLER_BANK}.{kernel}"
         if (section := cubin.sections.get(name)) and (contents := contents_of(cubin, name, 0, section.size)):
-            table = SassVariable("constants", "const", TYPES["b8"], section.size, 16, contents=contents)
+            table = SassVariable(ASSEMBLER_CONSTANTS, "const", TYPES["b8"], section.size, 16, contents=contents)
             self._variables[_ASSEMBLER_BANK] = [table]
             if not contents.may_hold_addresses:
                 self._values[_ASSEMBLER_BANK] = {
                     0: constant(int.from_bytes(contents.image, "little"), 8 * section.size)
                 }
+
+    def imported_at(self, offset: int) -> Callee | None:
+        """Returns the function whose address lies there in the bank of addresses."""
+        address = self._values[_ADDRESS_BANK].get(offset)
+        return address.attribute if address is not None and isinstance(address.attribute, Callee) else None
 
     def read(self, recorder: StepRecorder, bank: int, offset: Term, size: int) -> Term:
         """Returns the bytes at an offset, and records the loads that fetch them."""

@@ -27,7 +27,7 @@ from ptxrw.sass.disassembly import INSTRUCTION_SIZE, Listing, MachineInstruction
 from ptxrw.sass.elf import CubinFile
 from ptxrw.sass.forms import Mnemonic
 from ptxrw.sass.inlining import FunctionCopy, ModuleCode, inlined
-from ptxrw.sass.operands import RegisterName, parse_operand, parse_operands
+from ptxrw.sass.operands import RegisterName, parse_operands
 from ptxrw.sass.program import SassOperation, SassProgram, SassRoutine, Semantics
 from ptxrw.sass.table import entries_for
 from ptxrw.terms.term import TRUE, Term
@@ -71,7 +71,7 @@ def bind_listing(cubin: CubinFile, listing: Listing, image: bytes, path: str) ->
         raise InputError(path, "is relocatable code, whose addresses are still open; link it with `nvcc -dlink -cubin`")
     for name, section in listing.sections.items():
         offsets = range(0, cubin.sections[name].size if name in cubin.sections else 0, INSTRUCTION_SIZE)
-        if [each.offset for each in section.instructions] != list(offsets):
+        if name not in cubin.sections or [each.offset for each in section.instructions] != list(offsets):
             raise InputError(path, f"is a cubin of whose section {name} nvdisasm does not list every instruction")
     variables = module_variables(cubin)
     kernels = _Kernels(ModuleCode(cubin, listing), architecture, variables, path)
@@ -110,7 +110,7 @@ class _Kernels(Mapping[str, SassRoutine]):
             raise InputError(self._path, f"is a damaged cubin: the attributes of {name} are cut short") from None
         stack = stack_of(cubin, name, may_grow=any(len(copy.returns) > 1 for copy in copies))
         banks = ConstantBanks(cubin, name, architecture, parameters, self._variables, stack)
-        scope = KernelScope(architecture, banks, self._variables)
+        scope = KernelScope(architecture, banks, self._variables, stack)
         operations = tuple(_operations(scope, copies))
         variables = (*shared_memory(cubin, name, architecture), stack)
         registers = tuple(scope.registers.values())
@@ -125,8 +125,7 @@ def _operations(scope: KernelScope, copies: Iterable[FunctionCopy]) -> Iterator[
             semantics = known.get(key) or _semantics(scope, code, instruction)
             if Effect.CONTROL not in semantics.effects:  # where it goes depends on the copy
                 known[key] = semantics
-            condition = scope.predicate(parse_operand(instruction.guard)) if instruction.guard else TRUE
-            condition &= semantics.condition
+            condition = semantics.condition
             guard = None if condition is TRUE else condition
             yield SassOperation(
                 position,
@@ -160,7 +159,7 @@ def _semantics(scope: KernelScope, code: FunctionCopy, instruction: MachineInstr
                 meaning(builder)
                 return _recorded(builder)
     named = _registers(scope.named(each.core) for each in operands if isinstance(each.core, RegisterName))
-    return Semantics(None, (), named, named, named, _ALL_EFFECTS)
+    return Semantics(None, (), named, named, named, _ALL_EFFECTS, condition=scope.guard_of(instruction))
 
 
 def _recorded(builder: SassBuilder) -> Semantics:

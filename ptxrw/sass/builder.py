@@ -16,7 +16,16 @@ from ptxrw.sass.banks import ConstantBanks, address_of
 from ptxrw.sass.disassembly import MachineInstruction
 from ptxrw.sass.forms import Mnemonic, SassForm
 from ptxrw.sass.inlining import FunctionCopy
-from ptxrw.sass.operands import AddressHalf, Core, Immediate, Keyword, Location, RegisterName, SassOperand
+from ptxrw.sass.operands import (
+    AddressHalf,
+    Core,
+    Immediate,
+    Keyword,
+    Location,
+    RegisterName,
+    SassOperand,
+    parse_operand,
+)
 from ptxrw.terms.term import TRUE, Term, concat, constant
 
 REGISTER_WIDTH = 32
@@ -31,6 +40,7 @@ class KernelScope:
     architecture: int  # 90 for sm_90a
     banks: ConstantBanks
     variables: Mapping[str, Variable]
+    stack: Variable
     registers: dict[str, Register] = field(default_factory=lambda: {CARRY.name: CARRY})
 
     def register(self, name: str, type_name: str = "b32") -> Register:
@@ -44,6 +54,9 @@ class KernelScope:
         if name.number is None:
             return None
         return self.register(f"{name.file}{name.number + later}", "pred" if name.is_predicate else "b32")
+
+    def guard_of(self, instruction: MachineInstruction) -> Term:
+        return self.predicate(parse_operand(instruction.guard)) if instruction.guard else TRUE
 
     def predicate(self, operand: SassOperand) -> Term:
         if not (isinstance(operand.core, RegisterName) and operand.core.is_predicate) or operand.suffixes:
@@ -74,7 +87,7 @@ class SassBuilder(StepRecorder):
         self.traits = Trait.NONE
         self.types: tuple[Type, ...] = ()  # as `Operation.types`
         self.held_registers: tuple[Register, ...] = ()  # as `Operation.held_registers`
-        self.condition = TRUE  # a second guard, such as the predicate operand of a branch
+        self.condition = scope.guard_of(instruction)  # under which the steps happen; a meaning may change it
 
     def has(self, index: int) -> bool:
         return self.operands[index] is not None

@@ -8,7 +8,9 @@ from ptxrw.ir.program import LaunchBounds
 from ptxrw.ir.symbols import Initialiser, Relocation, Variable
 from ptxrw.ir.types import TYPES
 from ptxrw.sass.elf import Attribute, CubinFile, ElfSymbol
+from ptxrw.terms.operators import mask
 
+ASSEMBLER_CONSTANTS = "constants of the assembler"
 USER_BANK = ".nv.constant3"
 RESERVED_SHARED_SIZE = 1024  # from sm_90 on, the system has the first bytes of each block's shared memory
 
@@ -30,7 +32,7 @@ class SassVariable(Variable):
 
     @property
     def fixed_address(self) -> int | None:
-        return self.offset if self.space == "shared" else None
+        return None if self.space in ("global", "local") or self.name == ASSEMBLER_CONSTANTS else self.offset
 
 
 def _alignment(offset: int, most: int) -> int:
@@ -53,17 +55,21 @@ def _variable(cubin: CubinFile, symbol: ElfSymbol) -> SassVariable:
 
 
 def contents_of(cubin: CubinFile, section: str, start: int, size: int) -> Initialiser | None:
-    image = cubin.sections[section].content[start : start + size]
+    image = bytearray(cubin.sections[section].content[start : start + size])
     relocations, unreadable = [], []
     for each in cubin.relocations.get(section, ()):
         if not 0 <= (offset := each.offset - start) < size:
             continue
         if each.type in _ADDRESS_RELOCATIONS:
             addend = int.from_bytes(image[offset : offset + 8], "little") if each.addend is None else each.addend
-            relocations.append(Relocation(offset, 8, each.symbol.name, addend, _ADDRESS_RELOCATIONS[each.type]))
+            if each.symbol.is_function and each.symbol.section:
+                address = cubin.sections[each.symbol.section].address + each.symbol.offset + addend
+                image[offset : offset + 8] = (address & mask(64)).to_bytes(8, "little")
+            else:
+                relocations.append(Relocation(offset, 8, each.symbol.name, addend, _ADDRESS_RELOCATIONS[each.type]))
         else:
             unreadable.append((offset, each.type, each.symbol.name))
-    return Initialiser(image, tuple(relocations), tuple(unreadable)) if image else None
+    return Initialiser(bytes(image), tuple(relocations), tuple(unreadable)) if image else None
 
 
 def kernel_parameters(cubin: CubinFile, kernel: str) -> tuple[SassVariable, ...]:

@@ -30,6 +30,7 @@ class Attribute(IntEnum):
     FRAME_SIZE = 0x11
     MIN_STACK_SIZE = 0x12
     KPARAM_INFO = 0x17
+    COOP_GROUP_INSTR_OFFSETS = 0x28
     REGCOUNT = 0x2F
     INDIRECT_BRANCH_TARGETS = 0x34
     CTA_PER_CLUSTER = 0x3D
@@ -40,6 +41,7 @@ class Attribute(IntEnum):
 
 
 class ElfSection(NamedTuple):
+    address: int  # made up, for code, which only ever jumps to it
     size: int
     alignment: int
     content: bytes  # empty if it is all zero or undefined
@@ -83,13 +85,13 @@ class CubinFile:
     def _read(self, elf: ELFFile, image: bytes) -> None:
         sections = list(elf.iter_sections())
         names = [section.name for section in sections]
-        for section in sections:
+        for number, section in enumerate(sections):
             start, size = section["sh_offset"], section["sh_size"]
             is_empty = section["sh_type"] == "SHT_NOBITS" or section.name.startswith(_WITHOUT_CONTENT)
             content = b"" if is_empty or section.name == ".nv.global" else image[start : start + size]
             if content and len(content) < size:
                 raise ValueError(f"the section {section.name} ends after the file")
-            self.sections[section.name] = ElfSection(size, max(section["sh_addralign"], 1), content)
+            self.sections[section.name] = ElfSection(number << 32, size, max(section["sh_addralign"], 1), content)
             if isinstance(section, SymbolTableSection) and section.name == ".symtab":
                 self.symbols = list(_symbols(section, content, names))
         for section in sections:

@@ -2,7 +2,8 @@
 
 A call in machine code is a jump: the caller leaves the return address in a register. If all calls shared one copy of
 a function, the control flow graph would join them, and have loops that no thread can take. So each call gets a copy
-of its own. A recursive call, or one past the limit on size, shares a copy, whose return then picks among the callers.
+of its own. A call that is recursive, indirect or past the limit on size shares a copy, whose return then picks
+among the callers.
 """
 
 from __future__ import annotations
@@ -14,18 +15,18 @@ from functools import cached_property
 from ptxrw.ir.recorder import NoMeaningError
 from ptxrw.sass.declarations import indirect_targets
 from ptxrw.sass.disassembly import INSTRUCTION_SIZE, Listing, MachineInstruction
-from ptxrw.sass.elf import CubinFile
-from ptxrw.sass.operands import CodeLabel, parse_operands
+from ptxrw.sass.elf import Attribute, CubinFile
+from ptxrw.sass.operands import CodeLabel, RegisterName, parse_operands
+from ptxrw.sass.signals import signalling_accesses
 
 _MOST_INSTRUCTIONS = 200_000  # after which functions are no longer copied
-_SECTION_STRIDE = 1 << 32
 
 
 @dataclass(eq=False)
 class MachineFunction:
     name: str
     section: str
-    section_address: int  # made up, since the code only ever jumps to it
+    section_address: int
     start: int  # its offset in the section
     instructions: list[MachineInstruction]
     is_kernel: bool
@@ -41,15 +42,16 @@ class ModuleCode:
     def __init__(self, cubin: CubinFile, listing: Listing) -> None:
         self.cubin, self.listing = cubin, listing
         self.functions: dict[str, MachineFunction] = {}
-        for number, (name, section) in enumerate(listing.sections.items(), 1):
+        for name, section in listing.sections.items():
+            address, size, *_ = cubin.sections[name]
             symbols = [each for each in cubin.symbols if each.is_function and each.section == name]
             for symbol in symbols:
-                end = min((each.offset for each in symbols if each.offset > symbol.offset), default=_SECTION_STRIDE)
+                end = min((each.offset for each in symbols if each.offset > symbol.offset), default=size)
                 code = section.instructions[symbol.offset // INSTRUCTION_SIZE : end // INSTRUCTION_SIZE]
                 while code and code[-1].mnemonic == "NOP":
                     code.pop()
                 self.functions[symbol.name] = MachineFunction(
-                    symbol.name, name, number * _SECTION_STRIDE, symbol.offset, code, symbol.is_kernel
+                    symbol.name, name, address, symbol.offset, code, symbol.is_kernel
                 )
 
 
@@ -82,6 +84,23 @@ class FunctionCopy:
     def indirect_targets(self) -> dict[int, tuple[int, ...]]:
         return indirect_targets(self.module.cubin, self.function.section.removeprefix(".text."))
 
+    @cached_property
+    def signals(self) -> set[int]:
+        """The offsets of the plain loads and stores that count as strong."""
+        labels = self.module.listing.sections[self.function.section].labels
+        return signalling_accesses(self.function.instructions, labels)
+
+    @cached_property
+    def warp_barriers(self) -> set[int]:
+        """The offsets of the instructions that stand for a `.sync` of the PTX, though some are a mere NOP."""
+        owner = self.function.section.removeprefix(".text.")
+        return set(self.module.cubin.attribute(owner, Attribute.COOP_GROUP_INSTR_OFFSETS))
+
+    def before(self, instruction: MachineInstruction) -> Iterator[MachineInstruction]:
+        """Yields the instructions above this one, the nearest first."""
+        index = (instruction.offset - self.function.start) // INSTRUCTION_SIZE
+        return (self.function.instructions[each] for each in reversed(range(index)))
+
     def with_callers(self) -> Iterator[FunctionCopy]:
         copy: FunctionCopy | None = self
         while copy:
@@ -94,9 +113,10 @@ def inlined(module: ModuleCode, kernel: str) -> list[FunctionCopy]:
     copies = [FunctionCopy(module, module.functions[kernel], 0, None)]
     for caller in copies:  # it grows meanwhile
         for call in caller.function.instructions:
-            for function in _called(module, caller.function, call):
+            functions = _called(module, caller.function, call)
+            for function in functions:
                 end = copies[-1].position + len(copies[-1].function.instructions)
-                shareable = copies if end > _MOST_INSTRUCTIONS else caller.with_callers()
+                shareable = copies if end > _MOST_INSTRUCTIONS or len(functions) > 1 else caller.with_callers()
                 callee = next((each for each in shareable if each.function is function), None)
                 if callee is None:
                     copies.append(callee := FunctionCopy(module, function, end, caller))
@@ -111,10 +131,10 @@ def _called(module: ModuleCode, caller: MachineFunction, call: MachineInstructio
         return []
     functions = [each for each in module.functions.values() if not each.is_kernel]
     match [operand.core for operand in parse_operands(call.operands)]:
-        case [CodeLabel(name)] | [_, CodeLabel(name)] if name != caller.section.removeprefix(".text.") or (
-            len(parse_operands(call.operands)) == 1
-        ):
+        case [CodeLabel(name)]:
             return [each for each in functions if each.name == name]
-        case [_, CodeLabel()]:
+        case [RegisterName(), CodeLabel()]:
             return [each for each in functions if each.section == caller.section]
+        case [RegisterName(), *_]:
+            return [each for each in functions if each.start == 0]
     return []

@@ -25,7 +25,7 @@ class Semantics(NamedTuple):
     traits: Trait = Trait.NONE
     types: tuple[Type, ...] = ()
     held_registers: tuple[Register, ...] = ()
-    condition: Term = TRUE  # it joins the guard
+    condition: Term = TRUE
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -1,6 +1,17 @@
 """Counting, finding, extracting and rearranging bits. With constant positions, each is plain slices."""
 
-from ptxrw.ir.arithmetic import absolute, at_most, chosen, leading_zeros, low_bits, ones_in
+from ptxrw.ir.arithmetic import (
+    PERMUTATION_MODES,
+    absolute,
+    at_most,
+    highest_bit,
+    leading_zeros,
+    low_bits,
+    ones_in,
+    permuted,
+    permuted_by_mode,
+    reversed_bits,
+)
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import Check, Form, Spelling, limits
 from ptxrw.isa.table import computes, instruction
@@ -22,10 +33,7 @@ def count_leading_zeros(_: Spelling, a: Term) -> Term:
 
 @computes(Form("bfind {shiftamt} u32|u64|s32|s64", "u32 = T", _FERMI))
 def find_highest_bit(spelling: Spelling, a: Term) -> Term:
-    significant = select(a.sign, ~a, a) if spelling.type.signed else a
-    zeros = leading_zeros(significant)
-    found = zeros if "shiftamt" in spelling else constant(a.width - 1, 32) - zeros
-    return select(significant.equals(0), _NOT_FOUND, found)
+    return highest_bit(a, signed=spelling.type.signed, from_the_top="shiftamt" in spelling)
 
 
 @instruction(Form("fns b32", "T = T, T, T", "6.0 sm_30"))
@@ -33,7 +41,7 @@ def find_nth_bit(builder: StepBuilder) -> None:
     bits, base, offset = builder.sources()
     wanted = select(offset.equals(0), constant(1, 32), absolute(offset))
     from_base = select(offset.equals(0), bits >> base & 1, bits >> base)
-    ahead = select(offset.sign, _reversed(bits << constant(31, 32) - base), from_base)
+    ahead = select(offset.sign, reversed_bits(bits << constant(31, 32) - base), from_base)
     distance = _place_of_one(ahead, wanted)
     found = select(ones_in(ahead).less(wanted), _NOT_FOUND, select(offset.sign, base - distance, base + distance))
     found = select(offset.equals(1 << 31), constant(0, 32), found)  # as on hardware, where its magnitude overflows
@@ -52,13 +60,9 @@ def _place_of_one(bits: Term, ordinal: Term) -> Term:
     return concat(reversed(place_bits)).resized(32)
 
 
-def _reversed(value: Term) -> Term:
-    return concat(reversed(value.split(1)))
-
-
 @computes(Form("brev b32|b64", "T = T", _FERMI))
 def reverse_bits(_: Spelling, a: Term) -> Term:
-    return _reversed(a)
+    return reversed_bits(a)
 
 
 def _field_bound(value: Term, width: int) -> Term:
@@ -103,24 +107,9 @@ def make_mask(spelling: Spelling, start: Term, length: Term) -> Term:
 
 @computes(Form("prmt b32", "T = T, T, T", _FERMI))
 def permute(_: Spelling, a: Term, b: Term, c: Term) -> Term:
-    """Each nibble of `c` picks a byte, or with its top bit that byte's sign."""
-    source_bytes = [*a.split(8), *b.split(8)]
-    picks = [(chosen(nibble.bits(0, 3), source_bytes), nibble.sign) for nibble in c.bits(0, 16).split(4)]
-    return concat(select(wants_sign, byte.sign.resized(8, signed=True), byte) for byte, wants_sign in picks)
+    return permuted(a, b, c)
 
 
-# What each mode makes of the two lowest bits of `c`, as selectors of the plain `prmt`.
-_MODES = {
-    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
-    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
-    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
-    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
-    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
-    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
-}
-
-
-@computes(Form(f"prmt b32 {'|'.join(_MODES)}", "T = T, T, T", _FERMI))
+@computes(Form(f"prmt b32 {'|'.join(PERMUTATION_MODES)}", "T = T, T, T", _FERMI))
 def permute_by_mode(spelling: Spelling, a: Term, b: Term, c: Term) -> Term:
-    (selectors,) = (selectors for mode, selectors in _MODES.items() if mode in spelling)
-    return chosen(c.bits(0, 2), [permute(spelling, a, b, constant(selector, 32)) for selector in selectors])
+    return permuted_by_mode(next(mode for mode in PERMUTATION_MODES if mode in spelling), a, b, c)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
-from ptxrw.ir.arithmetic import absolute, lanewise, maximum, minimum, saturated
+from ptxrw.ir.arithmetic import absolute, distance, lane_products, lanewise, maximum, minimum, saturated
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import Form, Spelling
 from ptxrw.isa.table import computes, instruction
@@ -84,7 +84,7 @@ def carryless_multiply_add(spelling: Spelling, a: Term, b: Term, c: Term) -> Ter
 
 @computes(Form(f"sad {_INTEGERS}", "T = T, T, T"))
 def add_distance(spelling: Spelling, a: Term, b: Term, c: Term) -> Term:
-    return c + select(a.less(b, signed=spelling.type.signed), b - a, a - b)
+    return c + distance(a, b, signed=spelling.type.signed)
 
 
 @instruction(Form(f"div {_INTEGERS}", "T = T, T"), Form(f"rem {_INTEGERS}", "T = T, T"))
@@ -134,6 +134,4 @@ def dot_product(spelling: Spelling, a: Term, b: Term, c: Term) -> Term:
     a_type, b_type = spelling.types
     a_lanes = a.split(8 if spelling.opcode == "dp4a" else 16)
     b_lanes = b.split(8)[2 if "hi" in spelling else 0 :]
-    for a_lane, b_lane in zip(a_lanes, b_lanes, strict=False):
-        c += a_lane.resized(32, signed=a_type.signed) * b_lane.resized(32, signed=b_type.signed)
-    return c
+    return lane_products(a_lanes, b_lanes, c, signed=(a_type.signed, b_type.signed))

@@ -1,12 +1,12 @@
 """Logic and shifts."""
 
-from ptxrw.ir.arithmetic import at_most
+from ptxrw.ir.arithmetic import at_most, looked_up
 from ptxrw.ir.symbols import Register
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.operands import Pair
 from ptxrw.isa.table import computes, instruction
-from ptxrw.terms.term import Term, concat, constant
+from ptxrw.terms.term import Term, concat
 
 _BITS = "b16|b32|b64"
 
@@ -36,23 +36,6 @@ def logical_not(_: Spelling, a: Term) -> Term:
     return a.equals(0).resized(a.width)
 
 
-def _looked_up(table: Term, inputs: list[Term], width: int) -> Term:
-    """The function with this truth table, bit by bit. The first input chooses the table's half."""
-    if not inputs:
-        return table.resized(width, signed=True)
-    first, *rest = inputs
-    if_clear, if_set = (_looked_up(half, rest, width) for half in table.split(table.width // 2))
-    if if_set is if_clear:
-        return if_set
-    if if_set is ~if_clear:
-        return first ^ if_clear
-    if if_set is constant(-1, width):
-        return first | if_clear
-    if if_clear is constant(-1, width):
-        return ~first | if_set
-    return first & if_set | ~first & if_clear
-
-
 def _check_predicate_result(operation: BoundInstruction) -> str | None:
     match operation.operands[0]:
         case Pair((_, Register())):
@@ -66,7 +49,7 @@ def _check_predicate_result(operation: BoundInstruction) -> str | None:
 )
 def any_logic(builder: StepBuilder) -> None:
     a, b, c, table, *other = builder.sources()
-    value = _looked_up(table.bits(0, 8), [a, b, c], a.width)
+    value = looked_up(table.bits(0, 8), [a, b, c], a.width)
     nonzero = ~value.equals(0)
     builder.write(0, value, *(nonzero & truth if "and" in builder.spelling else nonzero | truth for truth in other))
 

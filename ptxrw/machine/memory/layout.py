@@ -54,10 +54,14 @@ class Layout:
         routines = program.routines_of(kernel)
         if any(each.signatures_where(lambda operation: operation.traits & _TILING) for each in routines):
             self._make_room_for_tiles(routines)
-        self._place(kernel.variables)
+        # No term need name a variable with a fixed address, so it cannot wait for its first use.
+        self._allocate([each for each in kernel.variables if each.fixed_address is not None])
         parameters, variables = parameters_of(kernel), settable_variables(program)
         self._allocate([*parameters, *variables])
         self.variables = {variable.name: self._regions[variable] for variable in variables}
+        for variable in variables:
+            if variable.fixed_address is not None:
+                self._initialise(variable)
         self._give(parameters, fill_parameters(launch, slots_of(parameters)))
         self._give(map(program.variables.__getitem__, launch.globals), fill_globals(launch, slots_of(variables)))
 
@@ -76,21 +80,18 @@ class Layout:
         others = (self._dynamic_size, alignment), (_RESERVED_SIZE, DYNAMIC_SHARED_ALIGNMENT)
         self.spaces["shared"].confine(DESCRIPTOR_REACH, [*static, *others])
 
-    def _place(self, variables: Iterable[Variable]) -> None:
-        """No term need name a variable with a fixed address, so it cannot wait for its first use."""
-        for variable in variables:
-            if variable.fixed_address is not None:
-                size = self._dynamic_size if variable.is_dynamic_shared else variable.size or 0
-                self._regions[variable] = self.spaces[variable.space].place(variable.name, variable.fixed_address, size)
-                if variable.is_dynamic_shared:
-                    self.dynamic_shared = self._regions[variable]
-
     def _allocate(self, variables: list[Variable]) -> None:
         for variable in variables:
             if variable.space not in self.spaces:
                 raise UndecidedError(f"the executor has no .{variable.space} memory for {variable.name}")
             space = self.spaces[variable.space]
-            self._regions[variable] = space.allocate(variable.name, variable.size or 0, alignment=variable.alignment)
+            name, size, offset = variable.name, variable.size or 0, variable.fixed_address
+            if offset is None:
+                self._regions[variable] = space.allocate(name, size, alignment=variable.alignment)
+            elif variable.is_dynamic_shared:
+                self.dynamic_shared = space.place(name, offset, self._dynamic_size, variable.alignment)
+            else:
+                self._regions[variable] = space.place(name, offset, size, variable.alignment)
 
     def _give(self, variables: Iterable[Variable], values: Iterable[Filled]) -> None:
         addresses = {name: region.base for name, region in self.buffers.items()}

@@ -110,10 +110,10 @@ class AddressSpace:
         self.regions.insert(self._count_up_to(region.base), region)
         return region
 
-    def place(self, name: str, base: int, size: int) -> Region:
-        """Adds a region whose address is given, whatever the arrangement."""
-        region = Region(name, self.space, base, size)
-        self.regions.insert(self._count_up_to(base), region)
+    def place(self, name: str, offset: int, size: int, alignment: int) -> Region:
+        """Adds a region at this offset in the area, whatever the arrangement."""
+        region = Region(name, self.space, self.area.addresses.start + offset, size, None, alignment)
+        self.regions.insert(self._count_up_to(region.base), region)
         return region
 
     def _next_base(self, size: int, alignment: int) -> int:
