@@ -12,8 +12,9 @@ from ptxrw.machine.settings import only_writes_registers
 from ptxrw.proof.counterexample.trials import GUESSED_STEP_LIMIT, TrialInputs
 from ptxrw.proof.definedness import ill_defined, races_among
 from ptxrw.proof.problem import Candidate, Problem, RaceFound, Side
-from ptxrw.sanitizer.checked_runs import LAUNCH_STEP_LIMIT, CheckedRun, run_checked
+from ptxrw.sanitizer.checked_runs import LAUNCH_STEP_LIMIT, run_checked
 from ptxrw.sanitizer.defects import DefectKind
+from ptxrw.sanitizer.runner import CheckedRun
 from ptxrw.undecided import Undecided, UndecidedError
 
 _WORK_FOR_A_RUN = 3 * SECOND

@@ -16,14 +16,11 @@ from ptxrw.ir.program import Program, Routine
 from ptxrw.launch import AnyValue, Buffer, Launch
 from ptxrw.launch.model import with_buffers
 from ptxrw.machine.settings import only_writes_registers
-from ptxrw.sanitizer.checked_runs import (
-    LAUNCH_STEP_LIMIT,
-    CheckedRun,
-    run_checked,
-)
+from ptxrw.sanitizer.checked_runs import LAUNCH_STEP_LIMIT, run_checked
 from ptxrw.sanitizer.defects import Defect, DefectKind, RatedDefect, SanitizerReport
 from ptxrw.sanitizer.guessed import GuessedCheck
 from ptxrw.sanitizer.influences import DIVERGENCES, Influences, LaunchInput
+from ptxrw.sanitizer.runner import CheckedRun
 from ptxrw.undecided import Cause, Undecided
 
 

@@ -26,10 +26,10 @@ from ptxrw.machine.faults import Fault, FaultKind
 from ptxrw.machine.grid import run_grid
 from ptxrw.machine.memory.regions import AREAS
 from ptxrw.machine.settings import Settings, only_writes_registers
-from ptxrw.sanitizer.checked_runs import CheckedRun
 from ptxrw.sanitizer.coverage import Coverage, CoverageGoals, Exercise, live_operations
 from ptxrw.sanitizer.defects import Defect, DefectKind, RatedDefect, SanitizerReport
 from ptxrw.sanitizer.influences import Influences, LaunchInput
+from ptxrw.sanitizer.runner import CheckedRun
 from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
 
 # A guess that runs longer is put aside for a smaller one. Only if there is none does it get the rest of the budget.

@@ -20,9 +20,10 @@ from ptxrw.machine.lanes import Indices
 from ptxrw.machine.nondeterminism import Nondeterminism
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.records import record
-from ptxrw.sanitizer.checked_runs import CheckedRun, run_checked
+from ptxrw.sanitizer.checked_runs import run_checked
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.execution import Execution, KernelRuns
+from ptxrw.sanitizer.runner import CheckedRun
 from ptxrw.sanitizer.sensitivity import Sensitivity
 from ptxrw.terms.walk import inputs
 from ptxrw.undecided import UndecidedError

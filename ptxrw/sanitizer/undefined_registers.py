@@ -15,8 +15,9 @@ from ptxrw.machine.grid import Run, run_grid
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.settings import Settings
 from ptxrw.records import record
-from ptxrw.sanitizer.checked_runs import LAUNCH_STEP_LIMIT, sample_blocks
+from ptxrw.sanitizer.checked_runs import LAUNCH_STEP_LIMIT
 from ptxrw.sanitizer.driver import with_other_contents
+from ptxrw.sanitizer.runner import sample_blocks
 from ptxrw.undecided import UndecidedError
 
 

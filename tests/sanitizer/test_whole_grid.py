@@ -10,8 +10,9 @@ from ptxrw.launch import launch_from_json
 from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.settings import Settings, only_writes_registers
 from ptxrw.machine.symmetry.classes import classify
-from ptxrw.sanitizer.checked_runs import CheckedRun, run_checked
+from ptxrw.sanitizer.checked_runs import run_checked
 from ptxrw.sanitizer.defects import DefectKind
+from ptxrw.sanitizer.runner import CheckedRun
 from ptxrw.syntax.parser import parse_text
 from ptxrw.undecided import Cause
 

@@ -46,7 +46,8 @@ def checked(program, launch):
 
         return lambda: Trial(*arguments, Deadline(math.inf), sys.maxsize).watch() == Outcome()
     from ptxrw.budget import Budget
-    from ptxrw.sanitizer.checked_runs import CheckedRun, run_checked
+    from ptxrw.sanitizer.checked_runs import run_checked
+    from ptxrw.sanitizer.runner import CheckedRun
 
     return lambda: run_checked(*arguments, Budget()) == CheckedRun()
 
