@@ -40,16 +40,22 @@ def _store(register, place):
     return f"st.global.b{register.type.width} {place}, {register};"
 
 
-def harness(statements, rows):
-    """Each operand and each result is a column of 64-bit words."""
+def harness_body(statements, rows, first_columns):
+    """Each operand and each result is a column of 64-bit words. A statement's operands start at its first column."""
     lines, stored = [_PROLOGUE.format(block_size=BLOCK_SIZE)], 0
-    for statement, operation in zip(statements, operations_of(statements), strict=True):
-        lines += [_load(source, f"[%in+{8 * rows * index}]") for index, source in enumerate(sources_of(operation))]
+    for statement, operation, first in zip(statements, operations_of(statements), first_columns, strict=True):
+        sources = enumerate(sources_of(operation), first)
+        lines += [_load(source, f"[%in+{8 * rows * index}]") for index, source in sources]
         lines.append(statement)
         for destination in destinations_of(operation):
             lines.append(_store(destination, f"[%out+{8 * rows * stored}]"))
             stored += 1
-    return kernel("\n".join(lines), "u64 src, u64 dst", target=TARGET, version=VERSION)
+    return "\n".join(lines)
+
+
+def harness(statements, rows):
+    body = harness_body(statements, rows, [0] * len(statements))
+    return kernel(body, "u64 src, u64 dst", target=TARGET, version=VERSION)
 
 
 def results_on(gpu, assembler, statements, operands):
