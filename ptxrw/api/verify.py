@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ptxrw.api.checking import Checker, as_built, assembler_gaps, assumed_build, with_installed_ptxas
-from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.api.inputs import PtxInput, as_source, cubin_path
 from ptxrw.api.results import ResultCache
 from ptxrw.api.workers import Workers
 from ptxrw.cache import Store
+from ptxrw.deadline import Deadline
 from ptxrw.findings import Report
 from ptxrw.limits import unenforced
 from ptxrw.rewrite.options import Options
@@ -26,7 +28,12 @@ def verify(
     executor: Executor | None = None,
     cache: Store | None = None,
 ) -> Report:
-    """Runs the quick checks and the deep ones, and builds and proves the fix of each finding. Nothing is written."""
+    """Runs the quick checks and the deep ones, and builds and proves the fix of each finding. Nothing is written.
+
+    A cubin gets the checks that run the kernel, and no fixes.
+    """
+    if path := cubin_path(ptx):
+        return _verify_cubin(path, replace(options or Options(), deep=True), cache)
     source = as_source(ptx)
     given = replace(options or Options(), deep=True)
     options = with_installed_ptxas(as_built(given, source))
@@ -34,3 +41,11 @@ def verify(
         report = Checker(options, ResultCache(cache, options), workers, builds_fixes=True).start(source)()
     assumptions = (*assumed_build(given, source), *report.assumptions)
     return replace(report, assumptions=assumptions, undecided=(*assembler_gaps(options), *report.undecided))
+
+
+def _verify_cubin(path: Path, options: Options, cache: Store | None) -> Report:
+    from ptxrw.api.machine_code import load_cubin  # both are slow to import
+    from ptxrw.rewrite.cubin_inspection import inspect_cubin
+
+    budget = Deadline.after(options.timeout)
+    return inspect_cubin(load_cubin(path, cache, budget), options, budget)

@@ -73,6 +73,11 @@ class Operation:
     def line(self) -> int: ...
 
     @property
+    def ptx_line(self) -> int | None:
+        """For machine code with line tables, the line of the PTX that it comes from."""
+        return None
+
+    @property
     @abstractmethod
     def column(self) -> int: ...
 
@@ -221,6 +226,11 @@ class Program(Generic[Fn]):
     @property
     @abstractmethod
     def path(self) -> str: ...
+
+    @property
+    def is_machine_code(self) -> bool:
+        """Whether an assembler has made every choice that is open to it, and has dropped what only it needs."""
+        return False
 
     @property
     @abstractmethod

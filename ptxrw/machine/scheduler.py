@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ptxrw.ir.effects import Trait
 from ptxrw.machine.context import BatchState, Frame
 from ptxrw.machine.lanes import Indices, grouped
 from ptxrw.machine.settings import Order
@@ -25,17 +26,24 @@ class LaneGroup:
 
 
 class Scheduler:
-    """A loop that may be polling is *parked* after an iteration that changed nothing, until all others have run."""
+    """A loop that may be polling is *parked* after an iteration that changed nothing, until all others have run.
+
+    Machine code counts on the convergence that it has arranged. So its lanes are never parted on purpose, and those
+    that come to a convergence barrier are *held* while others of their warp have only run out of their time slice.
+    """
 
     def __init__(self, state: BatchState) -> None:
         self._state, self._threads = state, state.threads
         order = state.settings.order
         self._direction = _DIRECTIONS.get(order, 0)
-        self._ranks = state.threads.in_warp if order.parts_lanes else state.threads.warp_in_block
+        parts_lanes = order.parts_lanes and not state.program.is_machine_code
+        self._ranks = state.threads.in_warp if parts_lanes else state.threads.warp_in_block
         self._ready: dict[_Key, LaneGroup] = {}
         self._queue: list[_Key] = []
         self._changes_at_last_iteration: dict[tuple[int, int], int] = {}
         self._slice_end = _SLICE
+        self._preempted: list[Indices] = []  # the warps of the lanes whose time slice has ended
+        self._held: list[LaneGroup] = []
         self.parked: list[LaneGroup] = []
 
     def start(self, frame: Frame) -> None:
@@ -68,15 +76,32 @@ class Scheduler:
     def take(self) -> LaneGroup | None:
         while self._queue:
             group = self._ready.pop(heapq.heappop(self._queue))
-            if group.back_edge is None or not self._yields(group):
+            if group.back_edge is not None and self._yields(group):
+                self.parked.append(group)
+            elif not self._preempted or self._passes(group):
                 self._state.time += 1
                 return group
-            self.parked.append(group)
         return None
 
-    def _yields(self, group: LaneGroup) -> bool:
-        if self._state.time >= self._slice_end:
+    def _passes(self, group: LaneGroup) -> bool:
+        """Holds back the lanes that must wait at a convergence barrier, and says whether any others are left."""
+        operations = group.frame.code.routine.operations
+        if group.position == len(operations) or Trait.RECONVERGES not in operations[group.position].traits:
             return True
+        waits = np.isin(self._threads.warp[group.lanes], np.concatenate(self._preempted))
+        if waits.any():
+            self._held.append(LaneGroup(group.frame, group.position, group.lanes[waits]))
+            group.lanes = group.lanes[~waits]
+        return len(group.lanes) > 0
+
+    def _yields(self, group: LaneGroup) -> bool:
+        if self._state.time < self._slice_end:
+            return self._is_idle(group)
+        if self._state.program.is_machine_code and not self._is_idle(group):
+            self._preempted.append(self._threads.warp[group.lanes])
+        return True
+
+    def _is_idle(self, group: LaneGroup) -> bool:
         if group.position not in group.frame.code.polling_loops:
             return False
         loop = (group.frame.serial, group.position)
@@ -85,11 +110,11 @@ class Scheduler:
         return was_idle
 
     def unpark(self) -> None:
-        for group in self.parked:
+        for group in (*self.parked, *self._held):
             self.enter(group.frame, group.position, group.lanes)
         if self.parked:
             self._slice_end = self._state.time + _SLICE
-        self.parked = []
+        self.parked, self._held, self._preempted = [], [], []
 
     @property
     def has_work(self) -> bool:

@@ -123,6 +123,10 @@ class SassProgram(Program[SassRoutine]):
         return self.name
 
     @property
+    def is_machine_code(self) -> bool:
+        return True
+
+    @property
     def has_legacy_floats(self) -> bool:
         return False
 

@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 import ptxrw
-from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.api.inputs import PtxInput, as_source, cubin_path
 from ptxrw.cli import options, settings
 from ptxrw.cli.formats.text import comparison_text, module_text
 from ptxrw.cli.progress import progress
@@ -60,6 +60,8 @@ def command(
     given = settings.CommandSettings(**shared)
     given.check_nvcc_flags(first, second)
     tighten(given.timeout)
+    if second is None and (cubin := cubin_path(first)):
+        return _verify_cubin(cubin, given, launches, fail_on)
     sources = [as_source(ptx, given.target, given.nvcc_flags) for ptx in (first, second) if ptx is not None]
     if len(launches) > len(sources):
         raise UsageError("--launch is given more often than there are modules")
@@ -115,6 +117,17 @@ def _verify_one(
         )
     as_text = partial(module_text, report, name=source.path, observations=trial.describe() if trial else ())
     return given.reporting(chosen, fail_on).deliver(report, as_text, gpu=trial and trial.to_json())
+
+
+def _verify_cubin(path: Path, given: settings.CommandSettings, launches: Sequence[Path], fail_on: str) -> Status:
+    _refuse(_FOR_TWO_MODULES, "needs two modules to compare")
+    _refuse(("gpu",), "tries fixes, and a cubin gets none")
+    if len(launches) > 1:
+        raise UsageError("--launch is given more often than there are modules")
+    chosen = given.options(launches[0] if launches else None)
+    with progress("verifying"):
+        report = ptxrw.verify(path, options=chosen, cache=given.store)
+    return given.reporting(chosen, fail_on).deliver(report, partial(module_text, report, name=str(path)), gpu=None)
 
 
 def _save(counterexample: Counterexample | None, path: Path) -> None:

@@ -46,7 +46,7 @@ class Exchanges:
         """Returns the lanes that may go on. That is `[context]` itself if it need not wait."""
         threads = self._threads
         if step.members is None:
-            is_alone = context.state.settings.lanes_apart and not step.reads
+            is_alone = context.state.settings.lanes_apart and not step.reads and not context.program.is_machine_code
             lanes = context.lanes
             active = threads.bit[lanes] if is_alone else threads.masks_of(lanes)[threads.warp[lanes]]
             self._exchange([_Arrival(context, step, active)])
