@@ -43,6 +43,13 @@ class Registers:
         self.contents: dict[Register, Lanes] = {}
         self._unshared: set[Register] = set()  # whose arrays nobody else holds, so that they may be changed in place
 
+    def copy(self) -> Registers:
+        """Returns registers that share the arrays until either is written."""
+        copy = Registers(self._domain, self._lane_count)
+        copy.contents = dict(self.contents)
+        self._unshared.clear()
+        return copy
+
     def _content(self, register: Register) -> Lanes:
         if register not in self.contents:
             self.contents[register] = self._domain.undefined(register.type.width, self._lane_count)

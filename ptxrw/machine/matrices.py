@@ -164,7 +164,7 @@ def multiply(context: InstructionContext, step: MatMul) -> bool:
     left, right = _factor(groups, step, step.left, is_left=True), _factor(groups, step, step.right, is_left=False)
     metadata = None if step.metadata is None else groups.gather(step.metadata)
     addends = _addends(groups, step)
-    results = np.empty((len(addends), len(addends[0])), addends[0].dtype)
+    results = np.empty_like(addends[0], shape=(len(addends), len(addends[0])))
     for tiles, threads in groups.parts(layout):
         addend = _as_tiles([each[threads] for each in addends], step.addend)
         product = TileProduct(

@@ -33,8 +33,8 @@ def absolute(_: Spelling, form: Format, a: Term) -> Term:
 
 
 @computes(Form("copysign f32|f64", "T = T, T"))
-def copy_sign(_: Spelling, a: Term, b: Term) -> Term:
-    return bits.with_sign(a.sign, b)
+def copy_sign(spelling: Spelling, a: Term, b: Term) -> Term:
+    return bits.copy_sign(format_of(spelling.type), a, b)
 
 
 def _xorsign_constraint(spelling: Spelling) -> str | None:

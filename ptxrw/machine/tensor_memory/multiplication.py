@@ -67,7 +67,7 @@ class _Product:
         cells = self._cells(self._start(step.accumulator), self._rows_of(spec.columns // spec.parts))
         is_enabled = self._enabled(cells)
         enabled = cells if is_enabled.all() else cells.where(is_enabled)
-        addend = np.full(is_enabled.shape, self._zero(spec.result_width))
+        addend = self._zero(spec.result_width).repeat(is_enabled.size).reshape(is_enabled.shape)
         if accumulates and is_enabled.any():
             addend[is_enabled] = self._halved(self.memory.read(context, step, enabled, spec.result_width // 8).ravel())
         product = TileProduct(

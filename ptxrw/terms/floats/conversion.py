@@ -7,6 +7,7 @@ from ptxrw.terms.floats.arithmetic import NEAREST, multiply
 from ptxrw.terms.floats.bits import exponent, is_finite, is_infinite, is_nan, magnitude, with_sign
 from ptxrw.terms.floats.cores import Conversion
 from ptxrw.terms.floats.formats import BF16, F16, F32, F64, TF32, UE8M0, Format, Integers, Rounding
+from ptxrw.terms.floats.operations import float_operation
 from ptxrw.terms.operators import mask
 from ptxrw.terms.term import FALSE, Term, concat, constant, select
 
@@ -44,6 +45,12 @@ def _as_single(source: Format, value: Term) -> Term:
         return Conversion(F16, F32, NEAREST)(value)
     if source is BF16 or source is TF32:
         return top_aligned(top_aligned(value, source.width), F32.width)
+    return widen_minifloat(source, value)
+
+
+@float_operation
+def widen_minifloat(source: Format, value: Term) -> Term:
+    """Converts to f32 from a format of at most eight bits."""
     sign = value.bit(source.magnitude_bits) if source.signed else FALSE
     number = select(is_infinite(source, value), constant(F32.infinity, F32.width), _single_magnitude(source, value))
     return select(~is_nan(source, value), with_sign(sign, number), F32.nan)
@@ -72,6 +79,7 @@ def to_integer(source: Format, target: Integers, value: Term, rounding: Rounding
     return converted
 
 
+@float_operation
 def narrow(source: Format, target: Format, value: Term, rounding: Rounding | Term, *, finite: bool = False) -> Term:
     """Rounds an f32 or f64 to a narrower format, in bit logic.
 
@@ -95,6 +103,21 @@ def narrow(source: Format, target: Format, value: Term, rounding: Rounding | Ter
         overflow = select(truncates & is_finite(source, value), overflow, target.infinity)
     number = select(rounded.greater(target.largest), overflow, rounded.resized(target.magnitude_bits))
     return select(~is_nan(source, value), concat([number, sign]).resized(target.width), target.nan)
+
+
+@float_operation
+def round_to_tf32(value: Term, rounding: Rounding | None, *, finite: bool) -> Term:
+    """Rounds an f32 in place. With no `rounding`, ties go away from zero.
+
+    ptxas spells that in integers, which cut a NaN's payload short and let `.satfinite` take one off it.
+    """
+    dropped = F32.width - TF32.width
+    if rounding is not None:
+        return concat([constant(0, dropped), narrow(F32, TF32, value, rounding, finite=finite)])
+    rounded = select(is_finite(F32, value), value + (1 << dropped - 1), value).bits(dropped, TF32.width)
+    if finite:
+        rounded = select(is_finite(TF32, rounded), rounded, rounded - 1)
+    return concat([constant(0, dropped), rounded])
 
 
 def _truncates(rounding: Rounding, *, negative: bool) -> Term:

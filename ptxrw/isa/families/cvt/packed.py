@@ -15,7 +15,7 @@ from ptxrw.isa.float_modifiers import BF16_ARITHMETIC, BF16_STORAGE, RUBIN, clam
 from ptxrw.isa.forms import BoundInstruction, Form, Spelling
 from ptxrw.isa.table import computes, instruction, opaque
 from ptxrw.terms.floats import arithmetic, bits
-from ptxrw.terms.floats.conversion import convert, from_integer, narrow, to_integer
+from ptxrw.terms.floats.conversion import convert, from_integer, narrow, round_to_tf32, to_integer
 from ptxrw.terms.floats.formats import BF16, F16, F32, F64, TF32, UE8M0, Format, Integers
 from ptxrw.terms.floats.stochastic import shared_random_bits
 from ptxrw.terms.term import Term, concat, constant, select
@@ -31,8 +31,8 @@ def narrowed(spelling: Spelling, value: Term, scale: Term | None = None) -> Term
     if spelling.type.name == _FIXED_POINT_TYPE:
         return _to_fixed_point(spelling, _divided(source, value, scale))
     target, rounding, finite = format_of(spelling.type), rounding_of(spelling), "satfinite" in spelling
-    if "rna" in spelling:
-        return _to_tf32_ties_away(value, finite=finite)
+    if target is TF32 and "relu" not in spelling and "pzo" not in spelling:
+        return round_to_tf32(value, None if "rna" in spelling else rounding, finite=finite)
     if target is F16 or target is BF16:
         result = convert(source, target, value, rounding)
         result = bits.clamp_to_finite(target, result) if finite else result
@@ -52,15 +52,6 @@ def _filling_lane(spelling: Spelling, result: Term) -> Term:
     target = format_of(spelling.type)
     lane = clamped(spelling, target, result).resized(spelling.type.lane_width)
     return lane << lane.width - target.width if target is TF32 else lane
-
-
-def _to_tf32_ties_away(value: Term, *, finite: bool) -> Term:
-    """ptxas spells this in integers, which cut a NaN's payload short and let `.satfinite` take one off it."""
-    dropped = F32.width - TF32.width
-    rounded = select(bits.is_finite(F32, value), value + (1 << dropped - 1), value).bits(dropped, TF32.width)
-    if finite:
-        rounded = select(bits.is_finite(TF32, rounded), rounded, rounded - 1)
-    return concat([constant(0, dropped), rounded])
 
 
 def _divided(source: Format, value: Term, scale: Term | None) -> Term:

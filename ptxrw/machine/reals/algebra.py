@@ -1,0 +1,280 @@
+"""Real numbers as residues: how they are read from pieces and put back, and the arithmetic on them."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxrw.machine.lanes import Flags, distinct
+from ptxrw.machine.reals.bounds import INPUT, NOTHING, Complexity, PolynomialBounds, ValueBounds, joined
+from ptxrw.machine.reals.constants import constants_of
+from ptxrw.machine.reals.field import Residues, Trial
+from ptxrw.machine.reals.values import BOUNDS_SHIFT, EXPONENT, KIND_MASK, KIND_OF, RESIDUE, TAG, Kind, Pieces
+from ptxrw.terms.evaluation import WORD
+from ptxrw.terms.floats import BF16, F32, Format
+from ptxrw.undecided import UndecidedError
+
+_BYTE_MASK = 7  # the bits of a tag that say at which byte a piece starts
+_UPPER_HALF = 2
+
+
+class Reals(NamedTuple):
+    """A real number in each lane."""
+
+    residues: Residues
+    exponents: Residues | None  # the residues modulo q, if the value may be an exponent
+    bounds: ValueBounds
+    known: Flags | None = None  # the lanes that were read from known bits, if there are any
+    unreal: Flags | None = None  # the lanes that hold no real number, if there are any. Their residues mean nothing
+
+
+class Algebra:
+    """The arithmetic of one run. A result is the image of the exact one, so equal expressions get equal residues."""
+
+    def __init__(self, trial: Trial, *, has_exponentials: bool) -> None:
+        self.trial = trial
+        self.fields = EXPONENT + has_exponentials
+        self.complexity = Complexity()
+        self.reciprocals: set[int] = set()  # each n for which a constant was read as 1/n
+        self._p, self._q = trial.values, trial.exponents
+        self._bounds = [NOTHING]
+        self._numbers = {NOTHING: 0}
+        self._constant = lru_cache(1 << 12)(lambda form, bits: self._constants(form, np.array([bits])))
+
+    # Tags
+
+    def tag(self, kind: int, bounds: ValueBounds) -> int:
+        number = self._numbers.setdefault(bounds, len(self._bounds))
+        if number == len(self._bounds):
+            self._bounds.append(bounds)
+        return number << BOUNDS_SHIFT | kind
+
+    def bounds_of(self, tags: Residues) -> ValueBounds:
+        numbers = tags.ravel() >> BOUNDS_SHIFT
+        highest = int(numbers.max(initial=0))
+        others = numbers[(numbers != highest) & (numbers != 0)]
+        return joined(self._bounds[number] for number in (highest, *distinct(others).tolist()))
+
+    def unknowns(self, residues: Residues, kind: int, width: int, bounds: ValueBounds = INPUT) -> Pieces:
+        """Returns the values that have these hashes, and of which nothing else is known."""
+        return self.pieces(self.variables(residues, bounds), kind, width)
+
+    def variables(self, residues: Residues, bounds: ValueBounds) -> Reals:
+        exponents = self._q.reduced(self.trial.hash("exponent", residues)) if self.fields > EXPONENT else None
+        return Reals(residues, exponents, bounds)
+
+    def undefined(self, width: int) -> Pieces:
+        data = np.zeros((-(-width // WORD), self.fields, 1), np.int64)
+        data[:, TAG] = Kind.UNDEFINED
+        return Pieces(data, width)
+
+    # Pieces
+
+    def pieces(self, reals: Reals, kind: int, width: int) -> Pieces:
+        data = np.empty((1, self.fields, *reals.residues.shape), np.int64)
+        data[0, RESIDUE], data[0, TAG] = reals.residues, self.tag(kind, reals.bounds)
+        if self.fields > EXPONENT:
+            data[0, EXPONENT] = 0 if reals.exponents is None else reals.exponents
+        if reals.unreal is not None:
+            np.copyto(data[0, TAG], Kind.UNDEFINED, where=reals.unreal)
+        return Pieces(data, width)
+
+    def whole(self, value: Pieces) -> Residues:
+        """Returns the fields of the value as one piece. Pieces that do not belong together give an opaque one."""
+        data = value.data
+        if value.width > WORD:
+            raise UndecidedError(f"arithmetic on {value.width} bits of data is not modelled over the reals")
+        if len(data) == 1:
+            return value.cut(value.width, self.fields)[0]  # type: ignore[no-any-return]
+        data = value.cut(value.grain, self.fields)
+        residues, tags = data[:, RESIDUE], data[:, TAG]
+        steps = np.arange(0, value.width // 8, value.grain // 8).reshape(-1, *[1] * len(value.shape))
+        belong = ((tags == tags[0] + steps) & (residues == residues[0])).all(axis=0) & (tags[0] != 0)
+        if belong.all():
+            return data[0]  # type: ignore[no-any-return]
+        whole: Residues = data[0].copy()
+        is_known, is_lost = ~tags.any(axis=0), is_undefined(tags).any(axis=0)
+        np.copyto(whole[RESIDUE], value.known_bits().view(np.int64), where=is_known)
+        np.copyto(whole[TAG], Kind.UNDEFINED, where=is_lost)
+        is_mixed = ~(belong | is_known | is_lost)
+        if is_mixed.any() and value.width == F32.width:
+            is_mixed &= ~self._widen_bf16(value, whole)
+        if is_mixed.any():
+            np.copyto(whole, self.opaque(("pieces", value.grain), list(data), Kind.OPAQUE), where=is_mixed)
+        return whole
+
+    def _widen_bf16(self, value: Pieces, whole: Residues) -> Flags:
+        """Puts in the f32 of each lane that has zeros below a bf16 or the upper half of an f32. Returns those lanes."""
+        low, high = (self.whole(value.bits(start, BF16.width)) for start in (0, BF16.width))
+        kinds = high[TAG] & KIND_MASK
+        is_widened: Flags = ~low[:EXPONENT].any(axis=0) & np.isin(kinds, (KIND_OF[BF16], KIND_OF[F32] + _UPPER_HALF))
+        np.copyto(whole, high, where=is_widened)
+        np.copyto(whole[TAG], high[TAG] - kinds + KIND_OF[F32], where=is_widened)
+        return is_widened
+
+    def identity(self, whole: Residues) -> Residues:
+        """Returns a word that tells a piece from all others of its width."""
+        return whole[RESIDUE] ^ self.trial.hash("kind", whole[TAG] & KIND_MASK)  # type: ignore[no-any-return]
+
+    def opaque(self, name: object, wholes: list[Residues], kind: int, *, commutes: bool = False) -> Residues:
+        """Returns the fields of what a random function makes of whole pieces."""
+        words = [self.identity(whole) for whole in wholes]
+        if commutes:
+            words[:2] = np.minimum(words[0], words[1]), np.maximum(words[0], words[1])
+        hashes = self.trial.hash(name, *words)
+        bounds = joined(self.hashed(whole[TAG]) for whole in wholes)
+        result: Residues = self.unknowns(hashes, kind, 0, bounds).data[0]
+        for whole in wholes:
+            np.copyto(result[TAG], Kind.UNDEFINED, where=is_undefined(whole[TAG]))
+        return result
+
+    def hashed(self, tags: Residues) -> ValueBounds:
+        """Returns the bounds of a hash of pieces. A chain of hashes adds no depth, since it has no terms to cancel."""
+        bounds, kinds = self.bounds_of(tags), tags & KIND_MASK
+        if (is_real := kinds >= Kind.CONDITION).any():
+            atom = self.complexity.atom(self.bounds_of(tags[is_real]), tags.size)
+            return atom._replace(depth=max(atom.depth, bounds.depth))
+        self.complexity.hashes += 1
+        return ValueBounds(INPUT.numerator, atoms=1, depth=bounds.depth)
+
+    def read(self, form: Format, value: Pieces) -> Reals:
+        """Reads the bits as floats of that format."""
+        if (numbers := value.numbers()) is not None:
+            is_scalar = numbers.shape == (1,)
+            return self._constant(form, numbers.item()) if is_scalar else self._constants(form, numbers)
+        whole = self.whole(value)
+        tags, wanted = whole[TAG], KIND_OF[form]
+        first = tags.item(0)
+        if first & KIND_MASK == wanted and (tags.size == 1 or not np.count_nonzero(tags != first)):
+            return self._held(whole, self._bounds[first >> BOUNDS_SHIFT])
+        kinds = tags & KIND_MASK
+        is_real = kinds == wanted
+        if form is F32 or form is BF16:
+            is_real |= kinds == (Kind.SCALE if form is F32 else KIND_OF[F32] + _UPPER_HALF)
+        reals = self._held(whole, self.bounds_of(tags))
+        if (is_finite := kinds & ~_BYTE_MASK == Kind.FINITE).any():
+            self.complexity.hashes += 1
+            reals = chosen(is_finite, self.variables(self.trial.hash(form, whole[RESIDUE], kinds), reals.bounds), reals)
+        known = kinds == Kind.KNOWN
+        unreal = ~(is_real | is_finite | known)
+        if not known.any():
+            return reals._replace(unreal=_if_any(unreal))
+        bits = whole[RESIDUE] * known
+        constants = self._constants(form, bits.view(np.uint64)) if bits.any() else self._constant(form, 0)
+        unreal = unreal if constants.unreal is None else unreal | constants.unreal
+        return chosen(known, constants, reals)._replace(known=known, unreal=_if_any(unreal))
+
+    def condition(self, value: Pieces) -> Reals:
+        """Reads a predicate as a number."""
+        whole = self.whole(value)
+        known, reals = whole[TAG] == 0, self._held(whole, self.bounds_of(whole[TAG]))
+        exponents = None if reals.exponents is None else np.where(known, reals.residues, reals.exponents)
+        return Reals(reals.residues, exponents, reals.bounds, _if_any(known), _if_any(is_undefined(whole[TAG])))
+
+    def _held(self, whole: Residues, bounds: ValueBounds) -> Reals:
+        has_exponents = self.fields > EXPONENT and not bounds.has_exponential
+        return Reals(whole[RESIDUE], whole[EXPONENT] if has_exponents else None, bounds)
+
+    def _constants(self, form: Format, bits: Residues) -> Reals:
+        constants = constants_of(form, bits)
+        self.reciprocals |= constants.reciprocals
+        self.complexity.divisors |= constants.reciprocals
+        exponents = constants.residues(self._q) if self.fields > EXPONENT else None
+        known = np.ones(bits.shape, np.bool_)
+        return Reals(constants.residues(self._p), exponents, constants.bounds, known, _if_any(~constants.is_finite))
+
+    def number(self, value: float) -> Reals:
+        """Returns a number that an f32 holds exactly."""
+        return self._constant(F32, F32.nearest(abs(value)) | F32.sign_bit * (value < 0))
+
+    # Arithmetic
+
+    def add(self, a: Reals, b: Reals) -> Reals:
+        exponents = None if a.exponents is None or b.exponents is None else self._q.reduced(a.exponents + b.exponents)
+        return Reals(self._p.reduced(a.residues + b.residues), exponents, a.bounds.plus(b.bounds))
+
+    def negate(self, a: Reals) -> Reals:
+        exponents = None if a.exponents is None else self._q.reduced(-a.exponents)
+        return Reals(self._p.reduced(-a.residues), exponents, a.bounds._replace(extreme="", is_positive=False))
+
+    def subtract(self, a: Reals, b: Reals) -> Reals:
+        return self.add(a, self.negate(b))
+
+    def multiply(self, a: Reals, b: Reals) -> Reals:
+        exponents = None if a.exponents is None or b.exponents is None else self._q.multiply(a.exponents, b.exponents)
+        return Reals(self._p.multiply(a.residues, b.residues), exponents, a.bounds.times(b.bounds))
+
+    def fma(self, a: Reals, b: Reals, c: Reals) -> Reals:
+        exponents = None
+        if a.exponents is not None and b.exponents is not None and c.exponents is not None:
+            exponents = self._q.multiply(a.exponents, b.exponents, c.exponents)
+        residues = self._p.multiply(a.residues, b.residues, c.residues)
+        return Reals(residues, exponents, a.bounds.times(b.bounds).plus(c.bounds))
+
+    def matmul(self, rows: Reals, columns: Reals, addend: Reals) -> Reals:
+        exponents = None
+        if rows.exponents is not None and columns.exponents is not None and addend.exponents is not None:
+            exponents = self._q.matmul(rows.exponents, columns.exponents, addend.exponents)
+        bounds = rows.bounds.times(columns.bounds).summed(rows.residues.shape[-1]).plus(addend.bounds)
+        residues = self._p.matmul(rows.residues, columns.residues, addend.residues)
+        return Reals(residues, exponents, bounds._replace(is_positive=False))
+
+    def inverse(self, a: Reals) -> Reals:
+        """The lanes that are zero come out as no real number."""
+        residues = self._p.inverse(a.residues)
+        exponents = None if a.exponents is None else self._q.inverse(a.exponents)
+        is_zero = residues == 0 if exponents is None else (residues == 0) | (exponents == 0)
+        return Reals(residues, exponents, a.bounds.inverse(), unreal=_if_any(is_zero))
+
+    def atom(self, name: object, *operands: Reals) -> Reals:
+        """Applies a function of which nothing is known."""
+        hashes = self.trial.hash(name, *(operand.residues for operand in operands))
+        return self.variables(hashes, self.complexity.atom(joined(each.bounds for each in operands), hashes.size))
+
+    def exp2(self, a: Reals) -> Reals:
+        if a.exponents is None:
+            atom = self.atom("exp2", a)
+            return atom._replace(bounds=atom.bounds._replace(is_positive=True))
+        self.complexity.exponents = self.complexity.exponents.join(a.bounds)
+        degree = 1 + a.bounds.numerator.degree + a.bounds.denominator.degree
+        bounds = ValueBounds(PolynomialBounds(degree), atoms=a.bounds.atoms, depth=a.bounds.depth)
+        return Reals(self.trial.exp2(a.exponents), None, bounds._replace(has_exponential=True, is_positive=True))
+
+    def extreme(self, name: str, a: Reals, b: Reals) -> Reals:
+        """Returns the "max" or the "min". The latter is the negated maximum of the negated operands."""
+        ours, theirs = (each.residues if name == "max" else self._p.reduced(-each.residues) for each in (a, b))
+        maximum = self.variables(self.trial.union(ours, theirs), NOTHING)
+        result = maximum if name == "max" else self.negate(maximum)
+        lanes = result.residues.size
+        bounds = joined(self.as_extreme(name, each.bounds, lanes) for each in (a, b))
+        bounds = bounds._replace(members=a.bounds.members + b.bounds.members)
+        if (are_equal := ours == theirs).any():
+            result = chosen(are_equal, a._replace(bounds=bounds), result._replace(bounds=bounds))
+        return result._replace(bounds=bounds)
+
+    def as_extreme(self, name: str, operand: ValueBounds, lanes: int) -> ValueBounds:
+        """Returns bounds that hold for an operand of a "max" or a "min", and for the result too."""
+        if operand.extreme == name:
+            self.complexity.atoms += lanes
+            return operand
+        return self.complexity.atom(operand, lanes).join(operand)._replace(extreme=name, is_positive=False)
+
+
+def chosen(holds: Flags, if_true: Reals, otherwise: Reals) -> Reals:
+    exponents = None
+    if if_true.exponents is not None and otherwise.exponents is not None:
+        exponents = np.where(holds, if_true.exponents, otherwise.exponents)
+    return Reals(
+        np.where(holds, if_true.residues, otherwise.residues), exponents, if_true.bounds.join(otherwise.bounds)
+    )
+
+
+def is_undefined(tags: Residues) -> Flags:
+    flags: Flags = tags & KIND_MASK & ~_BYTE_MASK == Kind.UNDEFINED
+    return flags
+
+
+def _if_any(flags: Flags) -> Flags | None:
+    return flags if flags.any() else None

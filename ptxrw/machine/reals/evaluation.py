@@ -1,0 +1,309 @@
+"""Evaluates the nodes of a formula on pieces, lane by lane.
+
+A lane whose operands are all known gets known bits, unless those would be rounded. A float operation on real numbers
+gets the exact result. Whatever only moves bytes moves pieces. All else is a random function of its operands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from math import gcd
+
+import numpy as np
+
+from ptxrw.machine.lanes import Flags
+from ptxrw.machine.reals.algebra import Algebra, Reals
+from ptxrw.machine.reals.constants import constants_of
+from ptxrw.machine.reals.field import Residues
+from ptxrw.machine.reals.formulas import FormulaNode, selection, sign_change
+from ptxrw.machine.reals.functions import Law, RealFunction, interpolate
+from ptxrw.machine.reals.values import FORMAT_OF, KIND_MASK, KIND_OF, RESIDUE, TAG, Kind, Pieces, side_by_side, where
+from ptxrw.terms.evaluation import WORD, Lanes, lanes_of
+from ptxrw.terms.floats import BF16, F16, F32, F64, Format, Integers
+from ptxrw.terms.floats.cores import Conversion
+from ptxrw.terms.operators import Operator, mask
+
+_BITWISE = (Operator.AND, Operator.OR, Operator.XOR)
+_FORMATS_OF_WIDTH = {16: (F16, BF16), 32: (F32,), 64: (F64,)}
+_YES, _NO = np.ones(1, np.bool_), np.zeros(1, np.bool_)
+
+
+def known(number: int, width: int) -> Pieces:
+    return Pieces.known(lanes_of([number], width), width)
+
+
+class BitEvaluator:
+    """Knows no law of floats, so values that it finds equal have the same bits."""
+
+    def __init__(self, algebra: Algebra) -> None:
+        self.algebra = algebra
+
+    def __call__(self, node: FormulaNode, operands: Sequence[Pieces]) -> Pieces:
+        template = node.template
+        numbers = [operand.numbers() for operand in operands]
+        if _is_exact(node) and all(each is not None for each in numbers):
+            return Pieces.known(node.on_bits(numbers), node.width)  # type: ignore[arg-type]
+        if node.is_operator:
+            match template.operator:
+                case Operator.EXTRACT if not (template.attribute | node.width | operands[0].width) % 8:
+                    return operands[0].bits(template.attribute, node.width)
+                case Operator.CONCAT if not any(operand.width % 8 for operand in operands):
+                    return side_by_side(operands)
+                case Operator.SIGN_EXTEND if not (node.width | operands[0].width) % 8:
+                    own = operands[0].width
+                    return side_by_side([operands[0], self.uninterpreted(node, operands).bits(own, node.width - own)])
+                case Operator.SELECT:
+                    return self._select(node, *operands)
+                case operator if node.width == 1 == operands[0].width and operator in (Operator.NOT, *_BITWISE):
+                    return self._logic(node, operands)
+                case operator if operator in _BITWISE and not node.width % 8:
+                    return self._bitwise(node, *operands)
+        return self.uninterpreted(node, operands)
+
+    def uninterpreted(self, node: FormulaNode, operands: Sequence[Pieces], kind: int = Kind.OPAQUE) -> Pieces:
+        algebra = self.algebra
+        wholes = [algebra.whole(operand) for operand in operands]
+        if node.width > WORD:
+            return algebra.undefined(node.width)
+        data = algebra.opaque(node.name, wholes, Kind.CONDITION if node.width == 1 else kind, commutes=node.commutes)
+        result, is_known = Pieces(data[None], node.width), _all([whole[TAG] == 0 for whole in wholes])
+        return where(is_known, _on_known(node, wholes), result) if _is_exact(node) and is_known.any() else result
+
+    def _select(self, node: FormulaNode, condition: Pieces, if_true: Pieces, otherwise: Pieces) -> Pieces:
+        if (numbers := condition.numbers()) is not None:
+            if len(numbers) == 1:
+                return if_true if numbers.item() else otherwise
+            return where(numbers != 0, if_true, otherwise)
+        whole, mixture = self.algebra.whole(condition), self.mixture(node, condition, if_true, otherwise)
+        is_settled = (whole[TAG] == 0) | ~(if_true != otherwise)
+        return where(is_settled, where(whole[RESIDUE] != 0, if_true, otherwise), mixture)
+
+    def mixture(self, node: FormulaNode, condition: Pieces, if_true: Pieces, otherwise: Pieces) -> Pieces:
+        """Returns the result of a select, for the lanes whose condition is not known."""
+        return self.uninterpreted(node, (condition, if_true, otherwise))
+
+    def _logic(self, node: FormulaNode, operands: Sequence[Pieces]) -> Pieces:
+        """Computes with predicates as with the numbers 0 and 1."""
+        algebra, operator = self.algebra, node.template.operator
+        conditions = [algebra.condition(operand) for operand in operands]
+        if operator is Operator.NOT:
+            result = algebra.subtract(algebra.number(1), conditions[0])
+        else:
+            result = both = algebra.multiply(*conditions)
+            if operator is not Operator.AND:
+                result = algebra.fma(
+                    both, algebra.number(-1 if operator is Operator.OR else -2), algebra.add(*conditions)
+                )
+        is_undefined = _any([each.unreal for each in conditions])
+        value = algebra.pieces(result._replace(unreal=is_undefined), Kind.CONDITION, 1)
+        settles = {Operator.AND: 0, Operator.OR: 1}.get(operator, -1)
+        is_known = _all([each.known for each in conditions])
+        is_known = is_known | _any([_all([each.known, each.residues == settles]) for each in conditions])
+        return where(is_known, Pieces.known(result.residues.view(np.uint64), 1), value)
+
+    def _bitwise(self, node: FormulaNode, a: Pieces, b: Pieces) -> Pieces:
+        """Masks whole pieces in or out."""
+        operator, grain = node.template.operator, gcd(a.grain, b.grain, 16)
+        ours, theirs = np.broadcast_arrays(*(each.cut(grain, self.algebra.fields) for each in (a, b)))
+        neutral = mask(grain) if operator is Operator.AND else 0
+        absorbing = -1 if operator is Operator.XOR else neutral ^ mask(grain)
+
+        def holds(data: Residues, bits: int) -> Flags:
+            return (data[:, TAG] == 0) & (data[:, RESIDUE] == bits)  # type: ignore[no-any-return]
+
+        keeps_ours = holds(theirs, neutral) | holds(ours, absorbing)
+        is_settled = (keeps_ours | holds(ours, neutral) | holds(theirs, absorbing)).all(axis=0)
+        masked = Pieces(np.where(keeps_ours[:, None], ours, theirs), node.width)
+        return masked if is_settled.all() else where(is_settled, masked, self.masked(node, a, b))
+
+    def masked(self, node: FormulaNode, a: Pieces, b: Pieces) -> Pieces:
+        """Returns the result of bit logic that cuts through pieces."""
+        return self.uninterpreted(node, (a, b))
+
+
+class RealEvaluator(BitEvaluator):
+    """Takes floats for real numbers."""
+
+    def __init__(self, algebra: Algebra) -> None:
+        super().__init__(algebra)
+        self.line = 0  # of the instruction that runs
+        self.rounded: dict[Format, int] = {}  # the formats that hold intermediate results, each with a first line
+        self.functions: set[str] = set()  # the names of those that were applied to data
+
+    def __call__(self, node: FormulaNode, operands: Sequence[Pieces]) -> Pieces:
+        if node.function is not None:
+            return self._apply(node, node.function, operands)
+        core = node.template.attribute
+        if isinstance(core, Conversion) and isinstance(core.source, Integers) and operands[0].numbers() is None:
+            return self.uninterpreted(node, operands, KIND_OF[core.target])  # type: ignore[index]
+        return super().__call__(node, operands)
+
+    def read(self, form: Format, value: Pieces) -> Reals:
+        reals = self.algebra.read(form, value)
+        if not reals.bounds.is_input and form not in self.rounded:
+            self.rounded[form] = self.line
+        return reals
+
+    def _apply(self, node: FormulaNode, function: RealFunction, values: Sequence[Pieces]) -> Pieces:
+        algebra, law = self.algebra, function.law
+        operands = [self.read(function.source, value) for value in values]
+        is_known = _all([each.known for each in operands])
+        is_constant = is_known is not _NO and is_known.all()
+        if is_constant and law not in (Law.ROUNDED, Law.PRODUCT, Law.SQUARE_ROOT):
+            return Pieces.known(node.on_bits([value.known_bits() for value in values]), node.width)
+        self.functions.add(function.name)
+        if function.name in ("div", "div.full", "rcp") and (divisors := values[-1].numbers()) is not None:
+            bounds = constants_of(function.source, divisors).inverse_bounds(algebra.complexity.divisors)
+            operands[-1] = operands[-1]._replace(bounds=bounds.inverse())
+        reals = function.compute(algebra, *operands)
+        result = algebra.pieces(reals, function.kind, node.width)
+        if law is Law.PRODUCT and any(each.known is not None for each in operands):
+            is_zero = reals.residues == 0 if reals.unreal is None else (reals.residues == 0) & ~reals.unreal
+            result = where(is_zero, known(0, node.width), result) if is_zero.any() else result
+        is_unreal = _any([each.unreal for each in operands])
+        if law is Law.COMPARISON or law is Law.CLASS:
+            result = self._decided(node, function, values, operands, result)
+        if is_unreal is not _NO:
+            result = where(is_unreal, self._beyond_reals(node, function, values, operands), result)
+        if is_known is not _NO and is_known.any():
+            bits = _on_known(node, [algebra.whole(value) for value in values])
+            result = where(is_known & (is_unreal | self._are_right(function, bits, operands, reals)), bits, result)
+        return result
+
+    def _are_right(self, function: RealFunction, bits: Pieces, operands: Sequence[Reals], exact: Reals) -> Flags:
+        """Says in which lanes the bits that the function gives for constants are the exact result."""
+        if function.law not in (Law.ROUNDED, Law.PRODUCT, Law.SQUARE_ROOT):
+            return _YES
+        algebra = self.algebra
+        rounded = algebra.read(FORMAT_OF[function.kind], bits)
+        if function.law is Law.SQUARE_ROOT:
+            root = rounded if function.name == "sqrt" else algebra.inverse(rounded)
+            return _any([algebra.multiply(root, root).residues == operands[0].residues, rounded.unreal])
+        return (rounded.residues == exact.residues) & ~_any([rounded.unreal, exact.unreal])  # type: ignore[no-any-return]
+
+    def _probed(
+        self, node: FormulaNode, function: RealFunction, values: Sequence[Pieces], probes: Sequence[int]
+    ) -> Pieces:
+        """Returns the bits that the function gives if each operand is its probe wherever it is not known."""
+        wholes = [self.algebra.whole(value) for value in values]
+        operands = [
+            np.where(whole[TAG] == 0, whole[RESIDUE], probe) for whole, probe in zip(wholes, probes, strict=True)
+        ]
+        return Pieces.known(node.on_bits([each.view(np.uint64) for each in operands]), node.width)
+
+    def _decided(
+        self,
+        node: FormulaNode,
+        function: RealFunction,
+        values: Sequence[Pieces],
+        operands: Sequence[Reals],
+        result: Pieces,
+    ) -> Pieces:
+        """Gives known bits to the tests whose outcome is the same for all data."""
+        one = function.source.one
+        if function.law is Law.CLASS:
+            return self._probed(node, function, values, [one])
+        a, b = operands
+        is_decided = a.residues == b.residues
+        result = where(is_decided, Pieces.known(node.on_bits([lanes_of([one], WORD)] * 2), 1), result)
+        for data, other in ((a, b), (b, a)):
+            if data.bounds.is_positive and other.known is not None:
+                probed = self._probed(node, function, values, [one, one])
+                result = where(other.known & (other.residues == 0), probed, result)
+        return result
+
+    def _beyond_reals(
+        self, node: FormulaNode, function: RealFunction, values: Sequence[Pieces], operands: Sequence[Reals]
+    ) -> Pieces:
+        """Returns the result for the lanes in which some operand is an infinity, a NaN or opaque."""
+        algebra, form = self.algebra, function.source
+        is_opaque = _any([_all([each.unreal, ~_all([each.known])]) for each in operands])
+        minus_one = np.uint64(form.one | form.sign_bit).view(np.int64).item()
+        result = self._probed(node, function, values, [form.one] * len(values))
+        opposite = [form.one if each.bounds.is_positive else minus_one for each in operands]
+        differences = result.known_bits() ^ self._probed(node, function, values, opposite).known_bits()
+        if function.name.startswith("div"):  # the two zeros are one number
+            differences = np.where(result.known_bits() & form.sign_bit - 1 == 0, 0, differences)
+        is_settled = (differences == 0) & ~is_opaque
+        if function.law is Law.EXTREME:
+            gives_way = result.known_bits() == form.one
+            for reals in operands:
+                bounds = algebra.as_extreme(function.name, reals.bounds, reals.residues.size)
+                prevails = gives_way & ~_any([reals.known, reals.unreal])
+                result = where(prevails, algebra.pieces(Reals(*reals[:2], bounds), function.kind, node.width), result)
+            is_settled = ~is_opaque
+        if (is_settled | ~_any([each.unreal for each in operands])).all():
+            return result
+        return where(is_settled, result, self.uninterpreted(node, values))
+
+    def mixture(self, node: FormulaNode, condition: Pieces, if_true: Pieces, otherwise: Pieces) -> Pieces:
+        algebra, width = self.algebra, node.width
+        if width == 1:
+            kind, arms = int(Kind.CONDITION), [algebra.condition(arm) for arm in (if_true, otherwise)]
+        elif form := self._format_of(if_true) or self._format_of(otherwise):
+            kind, arms = KIND_OF[form], [algebra.read(form, arm) for arm in (if_true, otherwise)]
+        elif width == F32.width and self._format_of(if_true.bits(0, 16)):
+            arms_of = ((if_true.bits(low, 16), otherwise.bits(low, 16)) for low in (0, 16))
+            return side_by_side([self.mixture(selection(16), condition, *pair) for pair in arms_of])
+        else:
+            return self._mixture_of_bits(node, condition, if_true, otherwise)
+        holds = algebra.condition(condition)
+        result = algebra.pieces(interpolate(algebra, holds, *arms), kind, width)
+        if (is_unreal := _any([holds.unreal, *(arm.unreal for arm in arms)])) is _NO:
+            return result
+        if (is_unreal & ~_all([holds.known])).any():
+            return where(is_unreal, super().mixture(node, condition, if_true, otherwise), result)
+        return result
+
+    def _mixture_of_bits(self, node: FormulaNode, condition: Pieces, *arms: Pieces) -> Pieces:
+        """A choice between constants is a real number if they are finite, in whichever format they are read."""
+        numbers, forms = [arm.numbers() for arm in arms], _FORMATS_OF_WIDTH.get(node.width, ())
+        are_finite = bool(forms) and all(
+            each is not None and constants_of(form, each).is_finite.all() for each in numbers for form in forms
+        )
+        return self.uninterpreted(node, (condition, *arms), Kind.FINITE if are_finite else Kind.OPAQUE)
+
+    def _format_of(self, value: Pieces) -> Format | None:
+        """Returns the format of the real numbers that fill some lanes of the value."""
+        kinds = value.cut(value.grain, self.algebra.fields)[-1, TAG] & KIND_MASK
+        last_byte = (value.width - value.grain) // 8
+        forms = _FORMATS_OF_WIDTH.get(value.width, ())
+        if value.width == F32.width and value.grain == BF16.width and (kinds == KIND_OF[BF16]).any():
+            return F32 if value.bits(0, BF16.width).numbers() is not None else None
+        return next((form for form in forms if (kinds == KIND_OF[form] + last_byte).any()), None)
+
+    def masked(self, node: FormulaNode, a: Pieces, b: Pieces) -> Pieces:
+        """Knows the masks by which compilers flip or clear the sign of a float, or of each in a pair."""
+        value, other = (b, a) if b.numbers() is None else (a, b)
+        masks, operator = other.numbers(), node.template.operator
+        if masks is None or (masks != masks[0]).any() or operator is Operator.OR:
+            return super().masked(node, a, b)
+        for width in (node.width, min(node.width, 16)):
+            parts = [value.bits(low, width) for low in range(0, node.width, width)]
+            form = self._format_of(parts[0])
+            signs = sum(1 << low + width - 1 for low in range(0, node.width, width))
+            if form and masks[0] == (signs if operator is Operator.XOR else signs ^ mask(node.width)):
+                sign_node = sign_change(form, clears=operator is Operator.AND)
+                return side_by_side([self(sign_node, [part]) for part in parts])
+        return super().masked(node, a, b)
+
+
+def _is_exact(node: FormulaNode) -> bool:
+    return node.template.operator is not Operator.APPLY or node.template.attribute.exact
+
+
+def _on_known(node: FormulaNode, wholes: Sequence[Residues]) -> Pieces:
+    """Returns the node's bits, which mean something in the lanes where all operands are known."""
+    operands: list[Lanes] = [(whole[RESIDUE] * (whole[TAG] == 0)).view(np.uint64) for whole in wholes]
+    return Pieces.known(node.on_bits(operands), node.width)
+
+
+def _all(flags: Sequence[Flags | None]) -> Flags:
+    """None stands for flags that are set in no lane."""
+    return _NO if any(each is None for each in flags) else reduce(np.logical_and, flags)  # type: ignore[arg-type,return-value]
+
+
+def _any(flags: Sequence[Flags | None]) -> Flags:
+    present = [each for each in flags if each is not None]
+    return reduce(np.logical_or, present) if present else _NO

@@ -1,0 +1,196 @@
+"""Runs a launch over the reals, and gives the fingerprint of each element that it leaves in memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptxrw.budget import UNLIMITED, Budget
+from ptxrw.ir.program import Operation, Program, Routine, parameters_of
+from ptxrw.ir.steps import CancelCluster, Exchange, MemoryLoad
+from ptxrw.ir.structure import flattened, terms_in
+from ptxrw.launch import Launch
+from ptxrw.launch.contents import Contents
+from ptxrw.launch.elements import FloatType
+from ptxrw.launch.model import argument_name
+from ptxrw.machine.batch import Batch
+from ptxrw.machine.context import BatchState
+from ptxrw.machine.decoding import DecodedOperation
+from ptxrw.machine.faults import FaultError
+from ptxrw.machine.grid import Grid
+from ptxrw.machine.lanes import Flags, Indices
+from ptxrw.machine.memory.regions import Region
+from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
+from ptxrw.machine.reals import bounds
+from ptxrw.machine.reals.algebra import Algebra, is_undefined
+from ptxrw.machine.reals.branches import RealBatch
+from ptxrw.machine.reals.domain import RealDomain
+from ptxrw.machine.reals.field import HASH_BITS, Residues, Trial
+from ptxrw.machine.reals.storage import PieceStorage
+from ptxrw.machine.reals.values import TAG
+from ptxrw.machine.settings import Settings
+from ptxrw.terms.floats import Format
+from ptxrw.terms.floats.cores import Approximation
+from ptxrw.terms.walk import subterms
+from ptxrw.undecided import Cause, UndecidedError
+
+GREATEST_CHANCE = 2.0**-40  # of error, that a proof may have
+UNDEFINED = -1  # the fingerprint of an element that may hold anything
+
+_MOST_TRIALS = 8
+_BATCH_THREADS = 1 << 13  # the arrays of larger batches do not fit in the cache
+_UNREAL = 1 << HASH_BITS + 1  # is set in the fingerprint of what is no real number
+_CHUNK = 1 << 16  # elements that are read at once
+
+
+class Fingerprints:
+    """The final contents of a buffer or a variable. The elements of a variable are words."""
+
+    def __init__(self, domain: RealDomain, storage: PieceStorage, form: Format | None) -> None:
+        self._algebra, self._storage, self._format = domain.algebra, storage, form
+
+    @property
+    def written(self) -> Indices:
+        """The indices of the elements that were stored to, in order."""
+        return self._storage.written
+
+    def at(self, indices: Indices) -> Residues:
+        """Returns the fingerprints of some elements. Equal ones stand for equal values, unless they are `UNDEFINED`."""
+        chunks = [self._of(indices[start : start + _CHUNK]) for start in range(0, len(indices), _CHUNK)]
+        return np.concatenate([np.zeros(0, np.int64), *chunks])
+
+    def _of(self, indices: Indices) -> Residues:
+        algebra, size = self._algebra, self._storage.element_size
+        value = self._storage.load(indices * size, size)
+        whole = algebra.whole(value)
+        complexity, bounds = algebra.complexity, algebra.bounds_of(whole[TAG])
+        fingerprints = algebra.trial.hash("element", algebra.identity(whole)) | _UNREAL
+        if self._format is not None:
+            reals = algebra.read(self._format, value)
+            bounds = bounds.join(reals.bounds)
+            fingerprints = (
+                reals.residues if reals.unreal is None else np.where(reals.unreal, fingerprints, reals.residues)
+            )
+        complexity.results = complexity.results.join(bounds)
+        return np.where(is_undefined(whole[TAG]), UNDEFINED, fingerprints)
+
+    def differences(self, other: Fingerprints) -> Indices:
+        """Returns the indices of the elements that either run has written, and that are not shown to be equal."""
+        indices = np.union1d(self.written, other.written)
+        ours = self.at(indices)
+        differs: Flags = (ours != other.at(indices)) | (ours == UNDEFINED)
+        return indices[differs]
+
+
+@dataclass(frozen=True)
+class RealRun:
+    buffers: Mapping[str, Fingerprints]  # by their names in `Launch.buffers`
+    variables: Mapping[str, Fingerprints]  # those of the module that were written
+    rounded: Mapping[Format, int]  # the formats that hold intermediate results, each with a line that uses one
+    exact: tuple[str, ...]  # what was taken as exact, beyond arithmetic and conversions, in words
+    complexity: bounds.Complexity  # it covers the fingerprints that have been asked for
+
+    @property
+    def narrowest(self) -> Format | None:
+        """The least precise format that holds an intermediate result."""
+        return min(self.rounded, key=lambda form: form.fraction_bits, default=None)
+
+
+def run_over_reals(
+    program: Program,
+    kernel: Routine,
+    launch: Launch,
+    trial: Trial,
+    budget: Budget = UNLIMITED,
+    *,
+    names: Mapping[str, str] | None = None,
+    bit_exact: bool = False,
+) -> RealRun:
+    """Runs the launch, or its `only_blocks`, for all values that it leaves free. It must have no race.
+
+    Inputs are the same in two runs if they have the same names, and `names` renames buffers and arguments to that end.
+    With `bit_exact`, every float operation is uninterpreted; whether ptxas fuses a `mul` and an `add` is not modelled.
+    Raises `UndecidedError` if the run cannot stand for all inputs and schedules.
+    """
+    names = dict(names or {})
+    for position, parameter in enumerate(parameters_of(kernel)):
+        names[parameter.name] = names.get(argument_name(position), argument_name(position))
+    routines = program.routines_of(kernel)
+    has_exponentials = not bit_exact and any(routine.signatures_where(_is_exponential) for routine in routines)
+    domain = RealDomain(Algebra(trial, has_exponentials=has_exponentials), names, bit_exact=bit_exact)
+    grid = _RealGrid(program, kernel, launch, Settings(deadline=budget, batch_threads=_BATCH_THREADS), domain)
+    try:
+        grid.run()
+    except FaultError as error:
+        raise UndecidedError(f"a run may fault: {error.fault.message}", error.fault.line) from None
+    _check_schedule(grid.reached)
+
+    def fingerprints(region: Region) -> Fingerprints:
+        storage, element = (
+            grid.memory.storage(region),
+            isinstance(region.initial, Contents) and region.initial.buffer.type,
+        )
+        assert isinstance(storage, PieceStorage)
+        return Fingerprints(
+            domain, storage, element.format if isinstance(element, FloatType) and not bit_exact else None
+        )
+
+    layout, extents = grid.memory.layout, grid.memory.extents
+    written = {
+        name: region for name, region in layout.variables.items() if region in extents and extents[region].written
+    }
+    return RealRun(
+        buffers={name: fingerprints(region) for name, region in layout.buffers.items()},
+        variables={name: fingerprints(region) for name, region in written.items()},
+        rounded=domain.reals.rounded,
+        exact=_taken_as_exact(domain),
+        complexity=domain.algebra.complexity,
+    )
+
+
+def chance_of_error(runs: Iterable[RealRun]) -> float:
+    """ValueBounds the chance that one trial gives equal fingerprints to elements that differ. Ask after comparing them."""
+    return bounds.chance_of_error(run.complexity for run in runs)
+
+
+def trials_needed(chance: float) -> int:
+    """Returns how many trials, each with that chance of error, bring it below `GREATEST_CHANCE`."""
+    if chance**_MOST_TRIALS >= GREATEST_CHANCE:
+        reason = "the results are too deeply nested to bound the chance that a random test errs"
+        raise UndecidedError(reason, kind=Cause.NOT_PROVED)
+    return math.floor(math.log(GREATEST_CHANCE, chance)) + 1
+
+
+class _RealGrid(Grid):
+    def new_batch(self, state: BatchState) -> Batch:
+        return RealBatch(state, self.kernel, self.decoded_routine, self.runtime)
+
+
+def _is_exponential(operation: Operation) -> bool:
+    terms = subterms(term for _, term in terms_in(operation.steps()))
+    return any(isinstance(term.attribute, Approximation) and term.attribute.operation == "ex2" for term in terms)
+
+
+def _check_schedule(reached: tuple[DecodedOperation, ...]) -> None:
+    """Refuses what may go otherwise under another schedule, though it is no race."""
+    for source, operation in nondeterminism_in(each for each in reached if each.effects or each.assignments).items():
+        if source in (Nondeterminism.CLOCK, Nondeterminism.PLACEMENT):
+            raise UndecidedError(f"one run does not stand for all, as {source}", operation.line)
+    for decoded in reached:
+        for step in flattened(decoded.effects):
+            is_polling = isinstance(step, MemoryLoad) and step.access.order != "weak" and step.access.space != "shared"
+            if is_polling or isinstance(step, CancelCluster) or (isinstance(step, Exchange) and step.members is None):
+                raise UndecidedError("what this instruction gives depends on the schedule", decoded.line)
+
+
+def _taken_as_exact(domain: RealDomain) -> tuple[str, ...]:
+    notes = []
+    if names := sorted(domain.reals.functions & {"ex2", "rcp", "sqrt", "rsqrt", "div.full"}):
+        notes.append(f"the results of {', '.join(names)}")
+    if divisors := sorted(domain.algebra.reciprocals):
+        listed = ", ".join(f"1/{divisor}" for divisor in divisors[:3])
+        notes.append(f"the floats nearest to {listed}{' and others' if divisors[3:] else ''}, as those fractions")
+    return tuple(notes)
