@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from ptxrw.api.fmt import fmt as fmt
     from ptxrw.api.graph import graph as graph
     from ptxrw.api.inputs import as_source as as_source
-    from ptxrw.api.lint import LintReport as LintReport
     from ptxrw.api.lint import lint as lint
     from ptxrw.api.prove import ProofReport as ProofReport
     from ptxrw.api.prove import prove as prove
     from ptxrw.api.reduce import Reduction as Reduction
     from ptxrw.api.reduce import reduce as reduce
+    from ptxrw.api.reports import LintReport as LintReport
     from ptxrw.api.rules import explain as explain
     from ptxrw.api.rules import rules as rules
     from ptxrw.api.run import RunError as RunError
@@ -75,7 +75,7 @@ _HOMES = {
     "fmt": "api.fmt",
     "graph": "api.graph",
     "as_source": "api.inputs",
-    "LintReport": "api.lint",
+    "LintReport": "api.reports",
     "lint": "api.lint",
     "ProofReport": "api.prove",
     "prove": "api.prove",

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.api.reports import ComparisonReport
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UsageError
 from ptxrw.findings import Report
@@ -61,7 +62,7 @@ def compare(
     has_several = any(len(program.kernel_names) > 1 for program in programs)
     is_picked = kernel is not None or (has_several and any(launch.kernel for launch in loaded))
     report = decide_kernel(problems[0]) if is_picked else decide_modules(problems, missing)
-    return replace(report, outputs=chosen, reals=reals)
+    return ComparisonReport.of(replace(report, outputs=chosen, reals=reals), *(each.path for each in programs))
 
 
 def _output_names(outputs: Sequence[str]) -> tuple[str, ...]:

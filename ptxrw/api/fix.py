@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ptxrw.api.checking import as_built, assembler_gaps, with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.api.reports import ModuleReport
 from ptxrw.api.results import ResultCache, content_key, is_decided
 from ptxrw.cache import Store
 from ptxrw.rewrite.options import Options
@@ -23,4 +24,4 @@ def fix(ptx: PtxInput, *, options: Options | None = None, cache: Store | None = 
         if is_decided(done.remaining):
             results.put(done, *subject)
     gaps = (*assembler_gaps(options), *done.remaining.undecided)
-    return replace(done, remaining=replace(done.remaining, undecided=gaps))
+    return replace(done, remaining=ModuleReport.of(replace(done.remaining, undecided=gaps), source.path))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 from ptxrw.api.artefacts import provenance_of
 from ptxrw.api.checking import Checker, as_built, assembler_gaps, assumed_build, with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, expand_folders, is_ptx_text, modules_of
+from ptxrw.api.reports import LintReport
 from ptxrw.api.results import ResultCache
 from ptxrw.api.workers import Workers, contained
 from ptxrw.cache import Store, key_of
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Report, Severity, Verdict
 from ptxrw.limits import current_limits, unenforced
-from ptxrw.records import record
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.source import Source
 from ptxrw.toolchain.provenance import Provenance
@@ -29,16 +29,6 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from ptxrw.api.baseline import Baseline
-
-
-@record
-class LintReport(Report):
-    """The report on any number of modules. With no finding, an input that could not be used makes it `unknown`."""
-
-    modules: tuple[str, ...] = ()  # those that were checked
-    duplicates: Mapping[str, str] = field(default_factory=dict)  # each of the others, and the module that it equals
-    errors: tuple[InputError, ...] = ()
-    baselined: int = 0  # how many errors and warnings the baseline hid
 
 
 def lint(

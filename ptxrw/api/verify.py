@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ptxrw.api.checking import Checker, as_built, assembler_gaps, assumed_build, with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, as_source, cubin_path
+from ptxrw.api.reports import ModuleReport
 from ptxrw.api.results import ResultCache
 from ptxrw.api.workers import Workers
 from ptxrw.cache import Store
@@ -33,14 +34,15 @@ def verify(
     A cubin gets the checks that run the kernel, and no fixes.
     """
     if path := cubin_path(ptx):
-        return _verify_cubin(path, replace(options or Options(), deep=True), cache)
+        return ModuleReport.of(_verify_cubin(path, replace(options or Options(), deep=True), cache), str(path))
     source = as_source(ptx)
     given = replace(options or Options(), deep=True)
     options = with_installed_ptxas(as_built(given, source))
     with unenforced(), Workers(jobs, executor) as workers:
         report = Checker(options, ResultCache(cache, options), workers, builds_fixes=True).start(source)()
     assumptions = (*assumed_build(given, source), *report.assumptions)
-    return replace(report, assumptions=assumptions, undecided=(*assembler_gaps(options), *report.undecided))
+    report = replace(report, assumptions=assumptions, undecided=(*assembler_gaps(options), *report.undecided))
+    return ModuleReport.of(report, source.path)
 
 
 def _verify_cubin(path: Path, options: Options, cache: Store | None) -> Report:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ptxrw.cli.terminal import inert
+from ptxrw.api.printing.escaping import inert
 
 _QUIET_SECONDS = 0.5  # quicker work shows nothing, and does not pay for importing rich
 _REDRAW_SECONDS = 0.1

@@ -2,23 +2,15 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
+from ptxrw.api.printing.escaping import inert
 from ptxrw.files import write_atomically
 from ptxrw.limits import lift_limits
-
-# Control characters, bytes that were not UTF-8, and marks that hide or reorder text.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
-
-
-def inert(text: str) -> str:
-    """Replaces the control characters in a user's text, so that it prints as one harmless line."""
-    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def say(lines: Iterable[str], *, to_stderr: bool = False) -> None:

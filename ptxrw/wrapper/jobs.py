@@ -15,10 +15,10 @@ import click
 
 from ptxrw.api.config import Config, find_config_file, load_config
 from ptxrw.api.exec import build_options
+from ptxrw.api.printing.diagnostics import diagnostic
+from ptxrw.api.printing.escaping import inert
 from ptxrw.api.results import is_decided
-from ptxrw.cli.formats.diagnostics import diagnostic
 from ptxrw.cli.status import explained
-from ptxrw.cli.terminal import inert
 from ptxrw.errors import UnavailableError
 from ptxrw.findings import Category, Finding, Severity
 from ptxrw.limits import default_memory_limit

@@ -14,15 +14,16 @@ import ptxrw
 from ptxrw.api.artefacts import provenance_of
 from ptxrw.api.checking import with_installed_ptxas
 from ptxrw.api.inputs import PtxInput, as_source, expand_folders, is_ptx_text
+from ptxrw.api.printing.escaping import inert
+from ptxrw.api.printing.text import module_text
 from ptxrw.api.triton_cache import update_cached_cubin
 from ptxrw.api.workers import Workers
 from ptxrw.cli import options, settings
 from ptxrw.cli.formats.documents import error_entry
-from ptxrw.cli.formats.text import module_text
 from ptxrw.cli.progress import progress
 from ptxrw.cli.reporting import Reporting
 from ptxrw.cli.status import Status, status_of_errors
-from ptxrw.cli.terminal import complain, inert, say, say_json, write_output
+from ptxrw.cli.terminal import complain, say, say_json, write_output
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Report, Verdict
 from ptxrw.limits import lift_limits, unenforced

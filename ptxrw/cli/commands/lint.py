@@ -1,7 +1,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ import click
 import ptxrw
 from ptxrw.api.inputs import PtxInput
 from ptxrw.cli import options, settings
-from ptxrw.cli.formats.text import lint_text
 from ptxrw.cli.progress import progress
 from ptxrw.cli.reporting import Reporting
 from ptxrw.cli.status import Status
@@ -66,7 +64,7 @@ def command(
             progress=bar.count,
         )
     if write_baseline is None:
-        return reporting.deliver(report, partial(lint_text, report))
+        return reporting.deliver(report, report.lines)
     return _accept(report, reporting, write_baseline)
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 import click
 
 import ptxrw
+from ptxrw.api.printing.escaping import inert
 from ptxrw.cli import options
 from ptxrw.cli.formats.documents import report_document
 from ptxrw.cli.progress import progress
 from ptxrw.cli.status import Status, status_of
-from ptxrw.cli.terminal import inert, say, say_json
+from ptxrw.cli.terminal import say, say_json
 from ptxrw.wording import counted
 
 _COLOURS = {"proved": "green", "unknown": "yellow"}

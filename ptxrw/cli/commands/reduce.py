@@ -8,11 +8,12 @@ import click
 
 import ptxrw
 from ptxrw.api.inputs import PtxInput
+from ptxrw.api.printing.escaping import inert
 from ptxrw.api.workers import default_jobs
 from ptxrw.cli import options
 from ptxrw.cli.progress import progress
 from ptxrw.cli.status import Status
-from ptxrw.cli.terminal import complain, inert, say, say_json
+from ptxrw.cli.terminal import complain, say, say_json
 from ptxrw.wording import counted
 
 if TYPE_CHECKING:

@@ -3,8 +3,9 @@ from pathlib import Path
 import click
 
 import ptxrw
+from ptxrw.api.printing.escaping import inert
 from ptxrw.cli import options, settings
-from ptxrw.cli.terminal import inert, say, say_json
+from ptxrw.cli.terminal import say, say_json
 
 _JSON_FIELDS = ("name", "category", "deep", "summary", "page")
 

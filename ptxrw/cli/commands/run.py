@@ -5,10 +5,11 @@ import click
 
 import ptxrw
 from ptxrw.api.inputs import PtxInput, as_source, cubin_path
+from ptxrw.api.printing.escaping import inert
 from ptxrw.cache import Store
 from ptxrw.cli import options
 from ptxrw.cli.status import Status
-from ptxrw.cli.terminal import complain, inert, say, write_output
+from ptxrw.cli.terminal import complain, say, write_output
 from ptxrw.limits import lift_limits
 
 if TYPE_CHECKING:

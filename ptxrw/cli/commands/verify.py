@@ -9,8 +9,8 @@ from click.core import ParameterSource
 
 import ptxrw
 from ptxrw.api.inputs import PtxInput, as_source, cubin_path
+from ptxrw.api.printing.text import comparison_text, module_text
 from ptxrw.cli import options, settings
-from ptxrw.cli.formats.text import comparison_text, module_text
 from ptxrw.cli.progress import progress
 from ptxrw.cli.status import Status
 from ptxrw.cli.terminal import complain

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from click import style
 
-from ptxrw.cli.formats.diagnostics import clipped, diagnostic, wrapped
-from ptxrw.cli.terminal import inert
+from ptxrw.api.printing.diagnostics import clipped, diagnostic, wrapped
+from ptxrw.api.printing.escaping import inert
 from ptxrw.confirmation.confirmation import Confirmation
 from ptxrw.confirmation.matching import OutputComparison
 from ptxrw.confirmation.verdicts import Agreement, AssemblerRow, Blame, KernelReport, LaunchSource

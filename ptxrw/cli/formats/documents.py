@@ -8,7 +8,8 @@ from ptxrw.findings import Report
 
 def report_document(report: Report) -> dict[str, object]:
     """Every field of the report, those of a subclass too, and `errors` whether or not it has any."""
-    document: dict[str, object] = {field.name: getattr(report, field.name) for field in fields(report)}
+    names = (field.name for field in fields(report) if field.name != "subjects")
+    document: dict[str, object] = {name: getattr(report, name) for name in names}
     del document["undecided"]
     return document | {
         "not_checked": report.not_checked,

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from ptxrw.api.printing.escaping import inert
+from ptxrw.api.printing.places import in_ptx, in_source, shortened
 from ptxrw.cli.formats.documents import errors_in
-from ptxrw.cli.formats.places import in_ptx, in_source, shortened
-from ptxrw.cli.terminal import inert
 from ptxrw.findings import Finding, Report, Severity, Verdict
 
 _LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.NOTE: "notice"}

@@ -7,8 +7,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ptxrw.api.baseline import Identity
+from ptxrw.api.printing.places import ReportedLocation, in_ptx, in_source, shortened
 from ptxrw.cache import key_of
-from ptxrw.cli.formats.places import ReportedLocation, in_ptx, in_source, shortened
 from ptxrw.errors import InputError
 from ptxrw.findings import Counterexample, Finding, Report
 from ptxrw.rewrite.passes import Rule

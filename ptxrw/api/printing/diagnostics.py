@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from click import style
 
-from ptxrw.cli.formats.places import in_ptx, in_source, text_at
-from ptxrw.cli.terminal import inert
+from ptxrw.api.printing.escaping import inert
+from ptxrw.api.printing.places import in_ptx, in_source, text_at
 from ptxrw.findings import Finding, Fix, Severity
 from ptxrw.wording import counted
 

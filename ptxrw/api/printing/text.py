@@ -1,21 +1,15 @@
 """A whole report as text."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from click import style
 
-from ptxrw.cli.formats.diagnostics import diagnostic, wrapped
-from ptxrw.cli.formats.places import shortened
-from ptxrw.cli.terminal import inert
+from ptxrw.api.printing.diagnostics import diagnostic, wrapped
+from ptxrw.api.printing.escaping import inert
+from ptxrw.api.printing.places import shortened
 from ptxrw.findings import Finding, Report, Severity, Verdict
 from ptxrw.wording import counted
-
-if TYPE_CHECKING:
-    from ptxrw.api.lint import LintReport
 
 _MOST_LISTED = 20
 _MOST_NAMED = 3
@@ -37,17 +31,13 @@ def module_text(report: Report, shown: Sequence[Finding], name: str, observation
         yield f"`ptxrw fix` applies the {counted(proved, 'proved fix', 'proved fixes')}."
 
 
-def lint_text(report: LintReport, shown: Sequence[Finding]) -> Iterator[str]:
+def lint_text(report: Report, shown: Sequence[Finding], modules: Sequence[str], asides: Sequence[str]) -> Iterator[str]:
+    """The report on any number of modules. `asides` end its summary."""
     yield from _body(report, shown)
-    if len(report.modules) > 1 and shown:
+    if len(modules) > 1 and shown:
         yield from _by_rule(shown)
-    asides = [
-        (len(report.duplicates), f"{counted(len(report.duplicates), 'duplicate')} folded"),
-        (report.baselined, f"{counted(report.baselined, 'finding')} in the baseline"),
-        (len(report.errors), f"{counted(len(report.errors), 'input')} could not be checked"),
-    ]
-    subject = report.modules[0] if len(report.modules) == 1 else counted(len(report.modules), "module")
-    yield "; ".join([f"{inert(subject)}: {_outcome(report, shown)}", *(text for count, text in asides if count)])
+    subject = modules[0] if len(modules) == 1 else counted(len(modules), "module")
+    yield "; ".join([f"{inert(subject)}: {_outcome(report, shown)}", *asides])
     if faults := [finding for finding in shown if finding.severity is not Severity.NOTE]:
         yield f"`ptxrw explain {inert(faults[0].rule)}` says more, and `ptxrw verify` builds and proves fixes."
 

@@ -1,0 +1,1 @@
+"""Reports as text, for the command line, `print` and notebooks alike."""
