@@ -32,6 +32,10 @@ class Budget:
         """At most that much of the work that is left."""
         return Budget(self.moment, min(work, self.work_left), self)
 
+    def unless_timed(self, work: float) -> "Budget":
+        """At most that much work. A user who has given a time limit gets all that fits into it."""
+        return self.part(work if self.timeout is None else math.inf)
+
     def share(self, fraction: float) -> "Budget":
         """That fraction of the work and of the time that are left."""
         return Budget(time.monotonic() + fraction * self.seconds_left, fraction * self.work_left, self)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 from ptxrw.budget import SECOND
@@ -37,6 +38,7 @@ class _Stage(NamedTuple):
     name: str
     strategy: Strategy
     work: int | None = None  # a stage with a limit of its own is a short cut, whose failure is not reported
+    by_class: bool = True  # it is given only the blocks that stand for all
 
 
 def decide_modules(problems: Sequence[Problem], missing: Sequence[str]) -> Report:
@@ -60,12 +62,14 @@ def decide(problem: Problem) -> Report:
         if side.program.has_legacy_floats:
             return _unknown([Undecided("the floats of sm_1x targets are not modelled", path=side.program.path)])
     reasons: list[Undecided] = []
-    name = "checking the assumptions"
+    name, representatives = "checking the assumptions", cache(partial(_with_representatives, problem))
     try:
         check_assumptions(problem)
         for stage in _plan(problem):
-            problem.progress(name := stage.name)
-            if (report := _run_stage(stage, problem, reasons)) is not None:
+            name = stage.name
+            subject = representatives() if stage.by_class else problem
+            problem.progress(name)
+            if (report := _run_stage(stage, subject, problem, reasons)) is not None:
                 return report
     except UndecidedError as error:
         reasons.insert(0, Undecided(f"{error.reason} while {name}", error.kind))
@@ -75,15 +79,15 @@ def decide(problem: Problem) -> Report:
 def _plan(problem: Problem) -> Iterator[_Stage]:
     """Yields the stages in order, and imports each only when it is due."""
     if problem.has_one_shape:
-        yield _Stage("comparing the instructions", prove_same)
-    from ptxrw.proof.counterexample.search import search_by_running, search_whole_grid
+        yield _Stage("comparing the instructions", prove_same, by_class=False)
+    from ptxrw.proof.counterexample.search import is_searched_by_class, search_by_running, search_whole_grid
 
-    yield _Stage("running both kernels", search_by_running)
+    yield _Stage("running both kernels", search_by_running, by_class=is_searched_by_class(problem))
     from ptxrw.proof.per_thread.proof import prove_per_thread, prove_quickly
 
     if problem.has_one_shape:
-        yield _Stage("proving the edits", with_open_floats(prove_edit))
-        yield _Stage("proving thread by thread", with_open_floats(prove_quickly), _WORK_OF_A_FIRST_TRY)
+        yield _Stage("proving the edits", with_open_floats(prove_edit), by_class=False)
+        yield _Stage("proving thread by thread", with_open_floats(prove_quickly), _WORK_OF_A_FIRST_TRY, by_class=False)
     if problem.is_launched:
         from ptxrw.proof.per_launch.proof import prove_launched
 
@@ -93,21 +97,32 @@ def _plan(problem: Problem) -> Iterator[_Stage]:
 
         yield _Stage("comparing how the work is shared out", ask_for_launches)
     if problem.has_one_shape:
-        yield _Stage("proving thread by thread", with_open_floats(prove_per_thread))
+        yield _Stage("proving thread by thread", with_open_floats(prove_per_thread), by_class=False)
     yield _Stage("comparing the chances to fuse", unmatched_fusion)
     from ptxrw.proof.sanitizing import defects_of_pair
 
     yield _Stage("running both kernels under the sanitizer", defects_of_pair)  # a defect of B is why no proof works
     if problem.is_launched:
-        yield _Stage("running the whole grid", search_whole_grid, _WORK_OF_A_WHOLE_GRID)
+        yield _Stage("running the whole grid", search_whole_grid, _WORK_OF_A_WHOLE_GRID, by_class=False)
 
 
-def _run_stage(stage: _Stage, problem: Problem, reasons: list[Undecided]) -> Report | None:
-    """Returns a report if the stage reaches a verdict. Otherwise it adds the stage's reasons to the list."""
+def _with_representatives(problem: Problem) -> Problem:
+    if not problem.is_launched:
+        return problem
+    from ptxrw.proof.representatives import with_representatives
+
+    return with_representatives(problem)
+
+
+def _run_stage(stage: _Stage, problem: Problem, asked: Problem, reasons: list[Undecided]) -> Report | None:
+    """Returns a report if the stage reaches a verdict. Otherwise it adds the stage's reasons to the list.
+
+    The stage works on `problem`, which may have fewer blocks than the one that was `asked`.
+    """
     unconfirmed: list[Undecided] = []
     for answer in _answers(stage, problem):
         if isinstance(answer, Equivalent):
-            return _through_gate(answer, problem)
+            return _through_gate(answer, problem, asked)
         if isinstance(outcome := _outcome_of(answer, problem), Report):
             return outcome
         (reasons if outcome is answer else unconfirmed).append(outcome)
@@ -115,14 +130,14 @@ def _run_stage(stage: _Stage, problem: Problem, reasons: list[Undecided]) -> Rep
     return None
 
 
-def _through_gate(proof: Equivalent, problem: Problem) -> Report:
+def _through_gate(proof: Equivalent, problem: Problem, asked: Problem) -> Report:
     """Returns the final report on a proof, since what the gate holds against one it would hold against any."""
     reasons = []
     for failure in gate.failed_checks(proof, problem):
         if isinstance(outcome := _outcome_of(failure, problem), Report):
             return outcome
         reasons.append(outcome)
-    return _unknown(reasons) if reasons else gate.admitted(proof, problem)
+    return _unknown(reasons) if reasons else gate.admitted(proof, asked)
 
 
 def _outcome_of(answer: Candidate | RaceFound | Undecided, problem: Problem) -> Report | Undecided:

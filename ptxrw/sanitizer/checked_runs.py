@@ -12,7 +12,7 @@ from ptxrw.ir.program import Program, Routine
 from ptxrw.launch import Launch
 from ptxrw.machine.settings import Settings, StandIn
 from ptxrw.sanitizer.class_check import ClassCheck
-from ptxrw.sanitizer.runner import CheckedRun, CheckedRunner, sample_blocks
+from ptxrw.sanitizer.runner import MOST_UNSAMPLED_BLOCKS, CheckedRun, CheckedRunner, sample_blocks
 from ptxrw.sanitizer.survey_check import SurveyCheck
 
 LAUNCH_STEP_LIMIT = 1_000_000
@@ -32,7 +32,7 @@ def run_checked(
     """
     runner = CheckedRunner(program, kernel, launch, Settings(deadline=budget, step_limit=step_limit, stand_in=stand_in))
     sample, by_class = sample_blocks(launch), ClassCheck(runner)
-    if sample is not launch and by_class.covers():
+    if (sample is not launch or len(launch.only_blocks or ()) > MOST_UNSAMPLED_BLOCKS) and by_class.covers():
         return by_class.checked
     spent = budget.spent
     checked = runner.check(sample)

@@ -36,7 +36,7 @@ class ClassCheck:
         except UndecidedError:
             return False
         if classes.faulting is not None:
-            self.checked = runner.check(runner.only({0, classes.faulting}))
+            self.checked = runner.check(runner.only({runner.geometry.cluster_numbers[0], classes.faulting}))
             return self.checked.has_stopped
         if classes.meetings:
             return self._shows_a_race_between(classes) and self._covers_classes(classes)
@@ -110,7 +110,7 @@ class ClassCheck:
 
     def _work_of_grid(self, spent_before: float, clusters: int) -> float:
         """Estimates the work for all clusters from what that many have just taken."""
-        return (self._budget.spent - spent_before) * self._runner.geometry.clusters.volume / clusters
+        return (self._budget.spent - spent_before) * len(self._runner.geometry.cluster_numbers) / clusters
 
 
 def _doubling(clusters: list[int]) -> Iterator[list[int]]:

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
 
-from ptxrw.budget import SECOND, Budget
+from ptxrw.budget import SECOND
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.launch import Dimensions, Launch
 from ptxrw.machine.faults import Fault, FaultKind
+from ptxrw.machine.forecast import BudgetForecast
 from ptxrw.machine.grid import MissingBlocksError, Run, run_grid
 from ptxrw.machine.happens_before.synchronisation import SignalsSeen
 from ptxrw.machine.kernels import cluster_of
 from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.machine.settings import Choices, Settings
-from ptxrw.machine.threads import Geometry, Threads
+from ptxrw.machine.threads import Geometry
 from ptxrw.sanitizer.access_history import SpeculationError
 from ptxrw.sanitizer.barrier_phases import BarrierPhaseChecker
 from ptxrw.sanitizer.cancelled_work import lost_work
@@ -46,7 +47,6 @@ from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 MOST_UNSAMPLED_BLOCKS = 8
 CHEAP_GRID = SECOND  # the work up to which all blocks simply run
-_MOST_OVERRUN = 2  # times the work that is left
 _CHECKED_THREADS, _CHECKED_SHARED_BYTES = 1 << 14, 1 << 20  # in one batch
 _LARGE_BUFFER = 1 << 31
 _STOPPED_EARLY = "the run that looks for races and faults stopped early"
@@ -109,24 +109,6 @@ class _OpaqueRecorder(Observer):
             self.operations.append(view.operation)
 
 
-class _BudgetForecast(Observer):
-    """Stops a run of many batches as soon as it is plain that the budget will not last."""
-
-    access_price = 0.0
-
-    def __init__(self, budget: Budget) -> None:
-        self._budget, self._spent = budget, budget.spent
-        self._clusters = 0
-
-    def started(self, threads: Threads) -> None:
-        left = len(threads.geometry.cluster_numbers) - self._clusters
-        if (self._budget.spent - self._spent) * left > _MOST_OVERRUN * self._budget.work_left * self._clusters > 0:
-            raise UndecidedError(
-                "the rest of the grid would exceed the work limit; --timeout allows more", kind=Cause.WORK_LIMIT
-            )
-        self._clusters += len(threads.cluster_numbers)
-
-
 @dataclass
 class CheckedRunner:
     """Runs some or all of the blocks of a launch, and remembers what the runs say about further ones."""
@@ -176,7 +158,7 @@ class CheckedRunner:
     ) -> Run | None:
         """Returns None if the run cannot finish. That is a gap, unless it only lacks blocks that will be run later."""
         host, choices = host or HostFlags(), choices or Choices(batch_threads=self._batch_threads)
-        watching = (*observers, host, _BudgetForecast(self.settings.deadline))
+        watching = (*observers, host, BudgetForecast(self.settings.deadline))
         settings = replace(self.settings.choosing(choices), observers=watching, host=host.store, takes_turns=True)
         if stale:
             settings = replace(settings, observers=(*watching, stale), stale_loads=stale.stale_values)

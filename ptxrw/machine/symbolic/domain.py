@@ -46,12 +46,11 @@ from ptxrw.terms.term import Term, concat, constant, symbol, undefined
 from ptxrw.terms.walk import is_input, rebuilt, replaced, subterms
 from ptxrw.undecided import UndecidedError
 
-_MOST_TERMS = 600_000  # that one run may build; with its normal form, each takes about 1 kB
 _LONGEST_SELECT_CHAIN = 16  # a lookup in a longer table becomes an uninterpreted function
 _UNKNOWN_UNIT = 4  # memory of no known type has one unknown for this many bytes
 _CONCRETE_UNIT = 8  # bytes that are fetched at once from concrete storage
 _NODE_WORK = 6  # for one node of an operation's terms, in all lanes
-_TERM_WORK = 10  # for building one term
+_TERM_WORK = 10  # for building one term; with its normal form, each takes about 1 kB
 
 _FREE_BITS = {"shared": 23, "global": 61, "const": 31, "param": 31, "local": 31}  # of a variable's address
 _PERIODS = {"shared": BLOCK_SHARED_STRIDE, "global": 1 << ADDRESS_WIDTH}  # above which only ranks and windows are added
@@ -85,14 +84,9 @@ class SymbolicDomain(Domain):
         self._argument_names = argument_names
         self._compiled = cache(_CompiledTerms)
         self._serials = itertools.count()
-        self._term_count = 0
 
-    def charge_terms(self, count: int, *, are_shared: bool = False) -> None:
-        """Charges for building terms. Shared ones take no new memory, so they do not count towards the limit."""
+    def charge_terms(self, count: int) -> None:
         self.work += _TERM_WORK * count
-        self._term_count += 0 if are_shared else count
-        if self._term_count > _MOST_TERMS:
-            raise UndecidedError(f"symbolic execution of the launch builds more than {_MOST_TERMS:,} terms")
 
     def evaluate(self, terms: Sequence[Term], value_of: Callable[[Term], Lanes]) -> list[Lanes]:
         compiled = self._compiled(tuple(terms))
@@ -121,11 +115,8 @@ class SymbolicDomain(Domain):
         rows = list(zip(*(broadcast(operand, count).tolist() for operand in operands), strict=True)) or [()]
         build = _sum if term.operator is Operator.ADD else rebuilt
         built = {row: as_value(build(term, list(map(as_term, row, widths)))) for row in dict.fromkeys(rows)}
-        self.charge_terms(len(built), are_shared=self._is_shared(built[rows[0]]))
+        self.charge_terms(len(built))
         return lanes_from(map(built.__getitem__, rows))
-
-    def _is_shared(self, sample: Value) -> bool:
-        return False
 
     def entry(self, table: tuple[Value, ...], index: Term, width: int) -> Value:
         """Returns `table[index]`, for an index that lies within the table."""
@@ -300,10 +291,6 @@ class RelocatableDomain(SymbolicDomain):
             is_data = is_unknown(term) and not isinstance(term.attribute, OpaqueAddress)
             known[term] = is_data or any(known[operand] for operand in term.operands)
         return known[root]
-
-    def _is_shared(self, sample: Value) -> bool:
-        # The same few addresses of variables are built again and again.
-        return not (isinstance(sample, Term) and self.depends_on_data(sample))
 
     def _region_and_offset(self, address: Term) -> tuple[Region | None, Term]:
         """Splits an address into the region that it is relative to, if any, and the rest."""

@@ -4,6 +4,7 @@ At a branch on data the lanes take each arm in turn, under its condition, up to 
 are merged. A step whose result would depend on the schedule raises `UndecidedError`.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,6 +28,7 @@ from ptxrw.machine.context import BatchState, Frame, InstructionContext, Registe
 from ptxrw.machine.decoding import DecodedRoutine
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultError, FaultKind
+from ptxrw.machine.forecast import BudgetForecast
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.lanes import Indices, broadcast
 from ptxrw.machine.memory.regions import Region
@@ -57,7 +59,6 @@ from ptxrw.terms.term import FALSE, Term, constant, symbol
 from ptxrw.terms.walk import inputs
 from ptxrw.undecided import UndecidedError
 
-_STEP_LIMIT = 200_000
 _FORKS_PER_FEASIBILITY_CHECK = 8
 _ARM_WORK = 20  # for each lane
 _PARITY = symbol(steps.Result(-1), 1)
@@ -75,7 +76,8 @@ class SymbolicGrid(Grid):
         self._oracle = CachedOracle(oracle)
         self._tiles = TilePlacement(self._domain, self._oracle)
         self._observer = SymbolicObserver()
-        settings = Settings(deadline=budget, batch_threads=1, step_limit=_STEP_LIMIT, observers=(self._observer,))
+        observers = self._observer, BudgetForecast(budget)
+        settings = Settings(deadline=budget, batch_threads=1, step_limit=sys.maxsize, observers=observers)
         super().__init__(program, kernel, launch, settings, self._domain)
         self._domain.use_layout(self.memory.layout)
 

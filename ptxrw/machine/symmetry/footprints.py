@@ -35,7 +35,7 @@ class Intervals(NamedTuple):
         return cls(starts[np.append(True, is_gap)], stops[np.append(is_gap, True)])
 
 
-class _Owned(NamedTuple):
+class OwnedIntervals(NamedTuple):
     """Intervals in the order of their starts, each with its cluster. Those of one cluster are disjoint."""
 
     starts: Indices
@@ -57,6 +57,11 @@ class Footprints:
         """Returns two clusters that may conflict. They are one and the same if it reads what it reduces into."""
         return next(self._meetings(budget), None)
 
+    @property
+    def changes(self) -> list[OwnedIntervals]:
+        """What the clusters write, and what they reduce into."""
+        return [self._listed(kind) for kind in self._patterns if kind is not AccessKind.READ]
+
     def _meetings(self, budget: Budget) -> Iterator[tuple[int, int]]:
         if self._patterns.keys() == {AccessKind.REDUCTION}:
             return
@@ -74,17 +79,17 @@ class Footprints:
         if len(kinds) > 1:
             yield from _overlaps(kinds[AccessKind.READ], kinds[AccessKind.REDUCTION])
 
-    def _listed(self, kind: AccessKind) -> _Owned:
+    def _listed(self, kind: AccessKind) -> OwnedIntervals:
         parts = [
             (*(np.add.outer(origins, ends).ravel() for ends in pattern), clusters.repeat(len(pattern.starts)))
             for clusters, origins, pattern in self._patterns[kind]
         ]
         starts, stops, owners = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(starts, kind="stable")
-        return _Owned(starts[order], stops[order], owners[order])
+        return OwnedIntervals(starts[order], stops[order], owners[order])
 
 
-def _foreign_overlaps(disjoint: _Owned, others: _Owned) -> Iterator[tuple[int, int]]:
+def _foreign_overlaps(disjoint: OwnedIntervals, others: OwnedIntervals) -> Iterator[tuple[int, int]]:
     """Yields the owners of two intervals that overlap, if there are any with different owners."""
     begins, ends = (
         np.searchsorted(disjoint.stops, others.starts, "right"),
@@ -98,7 +103,7 @@ def _foreign_overlaps(disjoint: _Owned, others: _Owned) -> Iterator[tuple[int, i
         yield int(owners[row]), int(met[first(met != owners[row])])
 
 
-def _overlaps(ones: _Owned, others: _Owned) -> Iterator[tuple[int, int]]:
+def _overlaps(ones: OwnedIntervals, others: OwnedIntervals) -> Iterator[tuple[int, int]]:
     """Yields the owners of two intervals that overlap, if there are any."""
     reach = np.append(-1, np.maximum.accumulate(ones.stops))[np.searchsorted(ones.starts, others.stops)]
     if (is_met := reach > others.starts).any():

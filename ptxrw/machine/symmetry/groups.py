@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from hashlib import blake2b
@@ -13,7 +13,7 @@ from ptxrw.ir.program import Operation
 from ptxrw.ir.symbols import Register
 from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.machine.memory.regions import Region
-from ptxrw.machine.symmetry.footprints import AccessKind, Intervals
+from ptxrw.machine.symmetry.footprints import AccessKind, Footprints, Intervals
 from ptxrw.machine.symmetry.values import Elementwise, GridArithmetic, GridValue
 from ptxrw.terms.evaluation import Formula, Lanes, lanes_of
 from ptxrw.terms.term import Term, select, symbol
@@ -30,7 +30,9 @@ class ClusterGroup:
     ready: dict[int, tuple[int, Flags]]  # by turn, a position and the lanes that are there
     # Each with the lanes that have written it, or None for all. In the others its value means nothing.
     registers: dict[Register, tuple[GridValue, Flags | None]] = field(default_factory=dict)
-    origins: dict[Region, GridValue] = field(default_factory=dict)  # the first offset used in each written region
+    origins: dict[Region, GridValue] = field(
+        default_factory=dict
+    )  # the first offset used in each region that is followed
     # What has been accessed there, counted from the origin.
     footprints: dict[tuple[Region, AccessKind], tuple[Intervals, ...]] = field(default_factory=dict)
     value_numbers: dict[Register, Lanes] = field(default_factory=dict)
@@ -75,6 +77,10 @@ class ClusterGroup:
         value, written = self.registers.get(register, (zero, None))
         return value if written is None or not (lanes & ~written).any() else self._merged(written, value, zero)
 
+    def has_written(self, register: Register, lanes: Flags) -> bool:
+        _, written = self.registers.get(register, (None, ~lanes))
+        return written is None or not (lanes & ~written).any()
+
     def after_write(self, register: Register, lanes: Flags, value: GridValue) -> tuple[GridValue, Flags | None]:
         """Returns what `registers` is to hold once these lanes have written the value."""
         if lanes.all():
@@ -92,6 +98,13 @@ class ClusterGroup:
     def add_footprint(self, region: Region, kind: AccessKind, intervals: Intervals) -> None:
         parts = (*self.footprints.get((region, kind), ()), intervals)
         self.footprints[region, kind] = parts if len(parts) < _MOST_LOOSE_INTERVALS else (Intervals.union(parts),)
+
+    def origins_in(self, region: Region) -> Indices:
+        return np.broadcast_to(self.origins[region].table()[:, 0], len(self.clusters)).view(np.int64)
+
+    def add_footprints_to(self, footprints: Mapping[Region, Footprints]) -> None:
+        for (region, kind), parts in self.footprints.items():
+            footprints[region].add(kind, self.clusters, self.origins_in(region), Intervals.union(parts))
 
 
 def scalar(number: int, width: int) -> GridValue:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -30,7 +30,8 @@ from ptxrw.machine.symmetry.tensor_boxes import TensorBox
 from ptxrw.machine.symmetry.values import GridValue, GroupSplit
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.operators import Operator
-from ptxrw.terms.term import TRUE, Term, symbol
+from ptxrw.terms.term import FALSE, TRUE, Term, any_of, select, symbol
+from ptxrw.terms.walk import subterms
 from ptxrw.undecided import UndecidedError
 
 _PRIVATE_SPACES = ("shared", "local")
@@ -45,6 +46,9 @@ _SHAPED_STEPS = (
 
 class ClusterFaultError(Exception):
     """The first cluster of the group makes a stray access, or traps."""
+
+    def __init__(self, group: ClusterGroup) -> None:
+        self.cluster = int(group.clusters[0])
 
 
 @dataclass
@@ -96,11 +100,11 @@ class GroupStep:
     def _targets(self, step: steps.Jump | steps.Leave, shapes: list[Lanes]) -> Iterable[tuple[int, Flags]]:
         if isinstance(step, steps.Leave):
             if step.how == "trap":
-                raise ClusterFaultError
+                raise ClusterFaultError(self.group)
             return []
         (indices,) = shapes
         if indices.max() >= len(step.positions):
-            raise ClusterFaultError
+            raise ClusterFaultError(self.group)
         if len(indices) == 1:
             return [(step.positions[int(indices[0])], self.active)]
         lanes = np.flatnonzero(self.active)
@@ -151,7 +155,7 @@ class GroupStep:
                 request = AccessRequest("global", addresses.lanes, size, 1, writes=not step.is_load)
                 target, *others = self._resolved(lane.repeat(len(addresses.lanes)), request)
                 if others:
-                    raise ClusterFaultError
+                    raise ClusterFaultError(self.group)
                 self._note(target.region, self._offsets(target, addresses, size, 1), size, kind)
 
     def _may_be_signalled(self, read: steps.Access) -> bool:
@@ -188,7 +192,7 @@ class GroupStep:
         try:
             return self.kernel.state.memory.resolve(lanes, request)
         except AccessError:
-            raise ClusterFaultError from None
+            raise ClusterFaultError(self.group) from None
 
     def _offsets(self, target: ResolvedAccess, address: GridValue, size: int, alignment: int) -> GridValue:
         """Splits off the clusters whose accesses do not lie, aligned, in the same region as those of the first."""
@@ -212,13 +216,22 @@ class GroupStep:
             self.kernel.written.add(region)
         if region not in self.kernel.written:
             self.kernel.passed_over.add(region)
-            return
+            if not self.kernel.for_proof:
+                return
         if region not in self.group.origins:
             self.group.origins[region] = offsets.in_lanes(np.zeros(1, np.int64)).factored()
         operands = (offsets, self.group.origins[region])
         distances = self.group.evaluate(_DIFFERENCE, lambda leaf: operands[leaf.attribute])
         starts = self._shape(distances, np.arange(distances.lanes.shape[-1])).view(np.int64)
-        self._footprints.append((region, kind, Intervals(starts, starts + size)))
+        if region in self.kernel.written:
+            self._footprints.append((region, kind, Intervals(starts, starts + size)))
+
+    def require_alike(self, terms: Iterable[Term]) -> None:
+        """Makes the values of these terms in the active lanes part of the group's behaviour."""
+        self._shapes += [self.sliced.operation.position.to_bytes(4), self.active.tobytes()]
+        if len(lanes := np.flatnonzero(self.active)):
+            for term in terms:
+                self._shape(self.value(term), lanes)
 
     def _shape(self, value: GridValue, lanes: Indices) -> Lanes:
         """Makes the value in these lanes part of the group's behaviour, and returns it."""
@@ -240,11 +253,18 @@ class GroupStep:
         return flags
 
     def value(self, term: Term) -> GridValue:
+        if self.kernel.for_proof and (undefined := _undefined_when(term)) is not FALSE and self._may_hold(undefined):
+            raise self._unknown()
         return self.group.evaluate(term, self._input)
+
+    def _may_hold(self, condition: Term) -> bool:
+        return bool(self.group.evaluate(condition, self._input).in_lanes(np.flatnonzero(self.active)).table().any())
 
     def _input(self, leaf: Term) -> GridValue:
         key = leaf.attribute
         if type(key) is Register:
+            if self.kernel.for_proof and not self.group.has_written(key, self.active):
+                raise self._unknown()
             return self.group.read(key, self.active)
         if leaf.operator is Operator.UNDEFINED:
             return scalar(0, leaf.width)
@@ -307,6 +327,18 @@ class GroupStep:
 
     def _unknown(self) -> UndecidedError:
         return UndecidedError("what this does may depend on data or on the schedule", self.sliced.operation.line)
+
+
+@lru_cache(1 << 14)
+def _undefined_when(root: Term) -> Term:
+    """Returns a condition that holds wherever the term's value may have undefined bits."""
+    when: dict[Term, Term] = {}
+    for term in subterms([root]):
+        operands = [when[each] for each in term.operands]
+        if term.operator is Operator.SELECT:
+            operands[1:] = [select(term.operands[0], *operands[1:])]
+        when[term] = TRUE if term.operator is Operator.UNDEFINED else any_of(operands)
+    return when[root]
 
 
 def _kind_of(atomic: steps.Atomic) -> AccessKind:

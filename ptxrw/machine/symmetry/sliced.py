@@ -41,9 +41,15 @@ class SlicedOperation:
 
 
 class SlicedKernel:
-    """All that the groups have in common. Lanes stop at the `watched` operations too, though nothing is run."""
+    """All that the groups have in common. Lanes stop at the `watched` operations too, though nothing is run.
 
-    def __init__(self, grid: Grid, access_slice: AccessSlice, watched: Collection[Operation]) -> None:
+    In a walk that is `for_proof`, the reads of every region must move as one, and no undefined bits enter the slice.
+    """
+
+    def __init__(
+        self, grid: Grid, access_slice: AccessSlice, watched: Collection[Operation], *, for_proof: bool = False
+    ) -> None:
+        self.for_proof = for_proof
         self.code = grid.decoded_routine(grid.kernel)
         self.threads = Threads(grid.geometry, np.zeros(1, np.int64))
         self.state = BatchState(grid.program, grid.settings, grid.memory, self.threads)
@@ -56,6 +62,11 @@ class SlicedKernel:
         self._frame = Frame(self.code, Registers(grid.domain, self.threads.count), self.threads.count)
         self._sliced: dict[int, SlicedOperation | None] = {}
         self._next_kept: dict[int, int] = {}
+
+    @property
+    def lacks_reads(self) -> bool:
+        """Whether the walk must be made again, as it has passed over reads of a region that is written."""
+        return bool(self.written & self.passed_over)
 
     def at(self, position: int) -> SlicedOperation | None:
         """Returns None for an operation that may be skipped."""

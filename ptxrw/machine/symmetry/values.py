@@ -163,6 +163,8 @@ class GridArithmetic:
             return self._tabulated(term.width, compute, operands)
         if term.operator is Operator.SELECT and operands[0].is_scalar:
             return operands[1 if operands[0].lanes[0] else 2]
+        if term.operator is Operator.SUBTRACT and _have_equal_shifts(*operands):
+            return GridValue(term.width, compute([each.lanes for each in operands]))
         if (shifts := _kept_shifts(term, operands)) is not None:
             return GridValue(term.width, compute([each.lanes for each in operands]), shifts)
         is_affine = all(len(each.lanes) == 1 for each in operands) or _is_affine(term, operands)

@@ -35,6 +35,11 @@ def search_by_running(problem: Problem) -> Iterator[Answer]:
     return islice(_Search(problem).candidates(), _MOST_CANDIDATES)
 
 
+def is_searched_by_class(problem: Problem) -> bool:
+    """Says whether the search needs the classes to know which blocks of two large launches do the same work."""
+    return not problem.has_one_shape and TrialInputs(problem).given_threads > RUN_IN_FULL
+
+
 def search_whole_grid(problem: Problem) -> Iterator[Answer]:
     """Runs every block of a launch of which `search_by_running` has run only some."""
     trials, launch = TrialInputs(problem), problem.first.launch

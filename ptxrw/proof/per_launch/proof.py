@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
-from ptxrw.inputs.sampling import thread_count
+from ptxrw.budget import SECOND
 from ptxrw.ir.program import Operation, parameters_of
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import Parameter, Quantity, SpecialQuantity
 from ptxrw.launch.model import argument_name
 from ptxrw.launch.parameters import fill_parameters
-from ptxrw.machine.faults import FaultError, FaultKind
+from ptxrw.machine.faults import FaultError
 from ptxrw.machine.kernels import slots_of
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.symbolic.execution import SymbolicGrid
@@ -41,7 +41,7 @@ from ptxrw.terms.term import TRUE, Term, all_of, any_of
 from ptxrw.terms.walk import subterms
 from ptxrw.undecided import Undecided, UndecidedError
 
-_MOST_THREADS = 1 << 14
+_WORK_OF_A_RUN = 15 * SECOND
 _PORTION_GROWTH = 8
 _DEPENDS_ON_LAYOUT = Undecided("that may depend on the address of a variable or on a stack mark, which are not fixed")
 
@@ -49,11 +49,8 @@ Subject = TypeVar("Subject")
 
 
 def prove_launched(problem: Problem) -> Iterator[Answer]:
-    threads = max(thread_count(side.launch) for side in problem.sides if side.launch)
     if problem.may_alias:
         yield Undecided("a launch gives each argument a buffer of its own, so it does not cover --may-alias")
-    elif threads > _MOST_THREADS:
-        yield Undecided(f"the launch has {threads:,} threads, and symbolic execution runs at most {_MOST_THREADS:,}")
     else:
         try:
             yield _Proof(problem).answer()
@@ -129,8 +126,9 @@ class _Proof:
         assert side.launch is not None
         launch = with_bits_of_first(side.launch, self._problem.first, side)
         self._problem.progress(f"running {side.label} symbolically")
+        budget = self._problem.budget.unless_timed(_WORK_OF_A_RUN)
         try:
-            grid = SymbolicGrid(side.program, side.kernel, launch, self._oracle, self._problem.budget)
+            grid = SymbolicGrid(side.program, side.kernel, launch, self._oracle, budget)
             if side is self._problem.second:
                 grid.side_conditions.on_fault = self._probe_fault
             grid.run()
@@ -139,7 +137,7 @@ class _Proof:
         except RaceError as error:
             raise _StopError(self._answer_to_conflict(side, error.conflict)) from None
         except FaultError as error:
-            if side is self._problem.second and error.fault.kind is not FaultKind.STEP_LIMIT:
+            if side is self._problem.second:
                 raise _StopError(self._answer_to(self._valid_input(), "B does not fault")) from None
             reason = f"{side.label} does not end well under this launch: {error.fault.message}"
             raise _StopError(side.undecided(reason, error.fault.line)) from None

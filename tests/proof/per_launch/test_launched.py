@@ -313,8 +313,10 @@ def test_building_terms_is_charged_to_the_budget():
     assert outcome_of(prove_launched, problem).kind is Cause.WORK_LIMIT
 
 
-def test_a_large_launch_is_refused_with_the_limit():
-    assert "16,384" in proved(COPY, COPY, open_launch(1024, grid=17)).reason
+def test_a_launch_that_the_budget_does_not_cover_is_given_up_after_a_block():
+    problem = replace(problem_of(COPY, COPY, open_launch(32, grid=4096)), budget=Budget())
+    assert outcome_of(prove_launched, problem).kind is Cause.WORK_LIMIT
+    assert problem.budget.spent < SECOND / 10
 
 
 ODD = "and.b32 %r9, %r0, 1; setp.eq.u32 %p1, %r9, 1;"
