@@ -100,7 +100,11 @@ class LaneRead:
 
 @record
 class Exchange:
-    """The lanes in `members` that have not exited meet; `present` is their mask. With None, nobody waits."""
+    """The lanes in `members` that have not exited meet; `present` is their mask. With None, nobody waits.
+
+    The lanes that then take part are those that happen to be together, unless it is aligned: then the code itself has
+    brought them together, as machine code does.
+    """
 
     members: Term | None
     present: Term
@@ -108,6 +112,10 @@ class Exchange:
     orders_memory: bool = False
     aligned: bool = False  # all lanes must run this very operation, and not just one of the same kind
     spans_warpgroup: bool = False  # they also wait for the other warps of their warpgroup
+
+    @property
+    def depends_on_schedule(self) -> bool:
+        return self.members is None and not self.aligned
 
 
 @record
@@ -177,6 +185,7 @@ class TensorCopy:
     offsets: tuple[Term, ...] = ()  # for im2col, the place in the filter; for its wide forms, the halo and the offset
     reduction: str | None = None  # add, min, ...: a store combines each element atomically with the tensor's
     size: Term | None = None  # a result: the bytes that a load counts towards its mbarrier
+    is_native: bool = False  # the map may be in the hardware's encoding
 
 
 @record

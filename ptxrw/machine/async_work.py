@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ptxrw.ir.steps import Async, Commit, MbarrierUpdate, Queue, Wait
+from ptxrw.ir.steps import Async, Commit, MbarrierUpdate, Queue, TensorCopy, Wait
 from ptxrw.machine.context import BatchState, InstructionContext, Registers
 from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.machine.transfers import active_lanes
@@ -36,7 +36,7 @@ class AsyncEngine:
         self._commits = dict.fromkeys(Queue, np.zeros(state.threads.count * self._is_late, np.int64))
 
     def start(self, context: InstructionContext, step: Async | Commit) -> bool:
-        if part := context if step.signal is None else active_lanes(context, step.signal.access):
+        if part := _issuing_lanes(context, step):
             if self._is_late and not context.decoded.assignments:
                 self._held.append(_HeldWork(_frozen(part), step, self._commits[step.queue]))
             else:
@@ -91,6 +91,15 @@ class AsyncEngine:
             self._handlers[type(inner)](context, inner)
         if step.signal is not None:
             self._handlers[MbarrierUpdate](context, step.signal)
+
+
+def _issuing_lanes(context: InstructionContext, step: Async | Commit) -> InstructionContext | None:
+    match step:
+        case Async(signal=MbarrierUpdate(access)) | Commit(signal=MbarrierUpdate(access)):
+            return active_lanes(context, access)
+        case Async(steps=(TensorCopy(tile=tile),)):
+            return active_lanes(context, tile)
+    return context
 
 
 def _frozen(context: InstructionContext) -> InstructionContext:

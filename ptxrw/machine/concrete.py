@@ -70,8 +70,8 @@ class ConcreteDomain(Domain):
                 return PagedBytes(size, self._undefined_bytes)
             case Contents() as contents:
                 return PagedBytes(size, contents.read)
-            case LaunchValue(filled, addresses):
-                image = filled.to_bytes(addresses)
+            case LaunchValue(filled, addresses, encode):
+                image = filled.to_bytes(addresses, encode)
             case image:
                 pass
         return PagedBytes(size, lambda start, stop: np.frombuffer(image[start:stop], np.uint8))

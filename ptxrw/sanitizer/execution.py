@@ -267,4 +267,4 @@ def _may_see_order(decoded: DecodedOperation) -> bool:
 
 def needs_convergence(decoded: DecodedOperation) -> bool:
     """Whether an operation's result depends on which lanes happen to run it together, as that of `activemask` does."""
-    return any(isinstance(step, Exchange) and step.members is None for step in decoded.effects or ())
+    return any(isinstance(step, Exchange) and step.depends_on_schedule for step in decoded.effects or ())

@@ -5,7 +5,8 @@ other write of those registers and the product.
 
 Compilers copy such registers freely, and ptxas gives both ends of the copy one register. So a copy is no access, and
 its target takes over the state of its source. Compilers also move arithmetic down past a fence, and ptxas copes. So a
-write that comes after a fence, with no wait between them, counts only if it is a load.
+write that comes after a fence, with no wait between them, counts only if it is a load. In machine code a
+copy is an access like any other.
 """
 
 from collections.abc import Collection, Hashable, Iterable
@@ -74,7 +75,8 @@ class _FrameState:
 class HeldRegisterChecker(Observer):
     access_price = 0.0
 
-    def __init__(self) -> None:
+    def __init__(self, *, follows_copies: bool) -> None:
+        self._follows_copies = follows_copies
         self._found: dict[Hashable, Defect] = {}
         self._progress: dict[Threads, _Progress] = {}
         self._frames: WeakKeyDictionary[Hashable, _FrameState] = WeakKeyDictionary()
@@ -106,6 +108,9 @@ class HeldRegisterChecker(Observer):
                 warps = _warps(view)
                 progress.fences[warps] += 1
                 progress.is_armed[warps] = True
+            case Async(Queue.MATRIX):
+                warps = _warps(view)
+                progress.last_group[warps] = progress.commits[warps]
             case Commit(Queue.MATRIX):
                 progress.commits[_warps(view)] += 1
             case Wait(Queue.MATRIX, pending):
@@ -126,7 +131,7 @@ class HeldRegisterChecker(Observer):
         product, copies = self._meanings[operation]
         if product is not None:
             self._issue(view, state, product)
-        elif copies is not None:
+        elif copies is not None and self._follows_copies:
             self._copy(view, state, copies)
         else:
             self._access(view, state)
@@ -165,7 +170,7 @@ class HeldRegisterChecker(Observer):
         self._check_idle(view, state, factors, _READING)
         self._check_idle(view, state, operation.writes, _OVERWRITING_FACTOR)
         self._check_fenced(view, state, factors)
-        group = progress.last_group[warps] = progress.commits[warps]
+        group = progress.last_group[warps]
         progress.last_products.update(dict.fromkeys(warps.tolist(), operation))
         _update(view, state, factors, {_READ_IN: group, _READER: operation.position})
         written: _Changes = {_WRITTEN_IN: group, _WRITER: operation.position, _FENCES_BEFORE: progress.fences[warps]}

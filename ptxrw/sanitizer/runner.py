@@ -197,7 +197,7 @@ class CheckedRunner:
         checkers += [early_reads] if self._has(Trait.AWAITS_GRID) else []
         maps = TensorMapChecker()
         checkers += [maps] if self._has(Trait.USES_TENSOR_MAP) else []
-        warpgroups, held = WarpgroupChecker(), HeldRegisterChecker()
+        warpgroups, held = WarpgroupChecker(), HeldRegisterChecker(follows_copies=not self.program.is_machine_code)
         checkers += [warpgroups] if self._has(Trait.HOLDS_REGISTERS | Trait.RESIZES_REGISTERS) else []
         checkers += [held] if self._has(Trait.HOLDS_REGISTERS) and self._has(Trait.MATRIX_PRODUCT) else []
         tensor_memory = TensorMemoryChecker()

@@ -19,6 +19,7 @@ from ptxrw.terms.term import TRUE, Term, concat, constant, select, symbol
 
 _DRIVER_BANK, _ASSEMBLER_BANK, _USER_BANK, _ADDRESS_BANK = 0, 2, 3, 4
 _WIDEST_SCALAR = 8
+_HOPPER_PARAMETERS = 0x210  # where they start
 _LARGEST_CLUSTER = 16
 
 
@@ -69,7 +70,9 @@ def _bank_starts(
     if architecture != 90:
         return {}
     starts = {0xD0: window("const") + (address_of(constants[0]) - constants[0].offset if constants else 0)}
-    return starts | {0x198: window("param") + address_of(parameters[0])} if parameters else starts
+    if parameters:  # the first may lie after padding
+        starts[0x198] = window("param") + address_of(parameters[0]) - (parameters[0].offset - _HOPPER_PARAMETERS)
+    return starts
 
 
 class ConstantBanks:

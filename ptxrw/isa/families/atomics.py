@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.recorder import StepRecorder
 from ptxrw.ir.reductions import reduced
 from ptxrw.ir.spaces import lies_in
 from ptxrw.ir.steps import Access, Async, Atomic, ElementUpdate, Queue
@@ -98,7 +99,7 @@ def _updates(builder: StepBuilder, index: int) -> tuple[Atomic, ...]:
     return tuple(updates)
 
 
-def element_update(builder: StepBuilder, spelling: Spelling, target: Access) -> ElementUpdate:
+def element_update(builder: StepRecorder, spelling: Spelling, target: Access) -> ElementUpdate:
     """Returns how a copy reduces into its target, with the operation and the type of that spelling."""
     size = spelling.type.size
     access = ordered(replace(target, size=size, alignment=size), spelling, "relaxed", "gpu")

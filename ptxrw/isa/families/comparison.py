@@ -85,7 +85,7 @@ def _compare_floats(form: Format, relation: str, a: Term, b: Term) -> Term:
     return ordered
 
 
-def _outcomes(spelling: Spelling, a: Term, b: Term) -> list[Term]:
+def outcomes_of(spelling: Spelling, a: Term, b: Term) -> list[Term]:
     """Returns the outcome of the comparison in each lane."""
     compared, relation = spelling.types[-1], str(spelling.choice(_RELATIONS))
     pairs = zip(lanes_of(compared, a), lanes_of(compared, b), strict=True)
@@ -95,7 +95,7 @@ def _outcomes(spelling: Spelling, a: Term, b: Term) -> list[Term]:
     return [_compare_floats(form, relation, *(flushed(spelling, form, lane) for lane in pair)) for pair in pairs]
 
 
-def _combined(spelling: Spelling, outcome: Term, c: Term = FALSE) -> Term:
+def combined_outcome(spelling: Spelling, outcome: Term, c: Term = FALSE) -> Term:
     return _COMBINATIONS.get(spelling.choice("and|or|xor"), operator.or_)(outcome, c)
 
 
@@ -109,9 +109,9 @@ def _combined(spelling: Spelling, outcome: Term, c: Term = FALSE) -> Term:
 def set_predicate(builder: StepBuilder) -> None:
     """The second destination takes the high lane's outcome or, where there is one lane, the opposite outcome."""
     a, b, *c = builder.sources()
-    first, *high = _outcomes(builder.spelling, a, b)
+    first, *high = outcomes_of(builder.spelling, a, b)
     second = high[0] if high else ~first
-    builder.write(0, _combined(builder.spelling, first, *c), _combined(builder.spelling, second, *c))
+    builder.write(0, combined_outcome(builder.spelling, first, *c), combined_outcome(builder.spelling, second, *c))
 
 
 def _truth(result: Type, width: int) -> Term:
@@ -130,9 +130,9 @@ def _truth(result: Type, width: int) -> Term:
     Form(f"set {_OF_UNSIGNED} u8x4|s8x4|u16x2|s16x2", "T = T, T", RUBIN, constraint=_constraint),
 )
 def set_value(spelling: Spelling, a: Term, b: Term, *c: Term) -> Term:
-    outcomes = _outcomes(spelling, a, b)
+    outcomes = outcomes_of(spelling, a, b)
     truth = _truth(spelling.type, spelling.type.width // len(outcomes))
-    return concat(select(_combined(spelling, outcome, *c), truth, 0) for outcome in outcomes)
+    return concat(select(combined_outcome(spelling, outcome, *c), truth, 0) for outcome in outcomes)
 
 
 @computes(Form(f"selp {_PLAIN_TYPES}", "T = T, T, pred"))

@@ -125,6 +125,10 @@ def _decoded(arrival: Term) -> Term:
     return select(arrival.bit(31), ~arrival, arrival)
 
 
+def phase_parity(arrival: Term) -> Term:
+    return _decoded(arrival).bit(0)
+
+
 @computes(Form("mbarrier pending_count {layout::v0} b64", "u32 = b64", "7.0 sm_80", _MINIMUM_VERSIONS))
 def pending_count(_: Spelling, arrival: Term) -> Term:
     return _decoded(arrival).bits(32, 32)
@@ -160,7 +164,7 @@ def test_phase(builder: StepBuilder) -> None:
     if "parity" in builder.spelling:
         builder.do(MbarrierTest(mbarrier, builder.read(2).bit(0), done))
     else:
-        builder.do(MbarrierTest(mbarrier, _decoded(builder.read(2)).bit(0), done, builder.read(2)))
+        builder.do(MbarrierTest(mbarrier, phase_parity(builder.read(2)), done, builder.read(2)))
     builder.write(0, done)
 
 

@@ -4,6 +4,7 @@ from functools import reduce
 
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.effects import Effect, Trait
+from ptxrw.ir.recorder import StepRecorder
 from ptxrw.ir.steps import Exchange, LaneRead
 from ptxrw.isa.builder import StepBuilder
 from ptxrw.isa.families.atomics import combined
@@ -23,15 +24,18 @@ def _members(builder: StepBuilder) -> Term | None:
     return builder.read(len(builder.operands) - 1) if "sync" in builder.spelling else None
 
 
+def reads_of_all_lanes(builder: StepRecorder, value: Term) -> tuple[LaneRead, ...]:
+    return tuple(LaneRead(builder.result(value.width), value, constant(lane, LANE_BITS)) for lane in range(WARP_SIZE))
+
+
 def _gather(builder: StepBuilder, value: Term) -> tuple[Term, list[Term]]:
     """The mask of the lanes that take part, and `value` as each lane of the warp has it."""
-    reads = tuple(LaneRead(builder.result(value.width), value, constant(lane, LANE_BITS)) for lane in range(WARP_SIZE))
-    present = builder.result(WARP_SIZE)
+    reads, present = reads_of_all_lanes(builder, value), builder.result(WARP_SIZE)
     builder.do(Exchange(_members(builder), present, reads))
     return present, [read.result for read in reads]
 
 
-def _ballot(present: Term, votes: list[Term]) -> Term:
+def ballot(present: Term, votes: list[Term]) -> Term:
     return concat(select(present.bit(lane), vote, FALSE) for lane, vote in enumerate(votes))
 
 
@@ -49,13 +53,18 @@ def _shuffle_source(spelling: Spelling, b: Term, c: Term) -> tuple[Term, Term]:
     return source, ~source.greater(bound)
 
 
+def shuffled(builder: StepRecorder, spelling: Spelling, a: Term, b: Term, c: Term) -> tuple[LaneRead, Term]:
+    """Returns what a shuffle reads, and whether the lane that it asks for lies within the segment."""
+    source, in_range = _shuffle_source(spelling, b, c)
+    return LaneRead(builder.result(32), a, select(in_range, source.bits(0, LANE_BITS), lane_id())), in_range
+
+
 @instruction(
     Form("shfl sync up|down|bfly|idx b32", "T|pred = T, b32, b32, u32", _SYNC_MINIMUM_VERSION, effects=WARP_EFFECTS),
     Form("shfl up|down|bfly|idx b32", "T|pred = T, b32, b32", "3.0 sm_30", effects=Effect.EXCHANGES),
 )
 def shuffle(builder: StepBuilder) -> None:
-    source, in_range = _shuffle_source(builder.spelling, builder.read(2), builder.read(3))
-    read = LaneRead(builder.result(32), builder.read(1), select(in_range, source.bits(0, LANE_BITS), lane_id()))
+    read, in_range = shuffled(builder, builder.spelling, builder.read(1), builder.read(2), builder.read(3))
     builder.do(Exchange(_members(builder), builder.result(WARP_SIZE), (read,)))
     builder.write(0, read.result, in_range)
 
@@ -67,11 +76,14 @@ def shuffle(builder: StepBuilder) -> None:
     Form("vote ballot b32", "T = pred", effects=Effect.EXCHANGES),
 )
 def vote(builder: StepBuilder) -> None:
-    present, votes = _gather(builder, builder.read(1))
-    ayes = _ballot(present, votes)
-    everyone, nobody = ayes.equals(present), ayes.equals(0)
-    outcomes = {"ballot": ayes, "all": everyone, "any": ~nobody, "uni": everyone | nobody}
+    outcomes = vote_outcomes(*_gather(builder, builder.read(1)))
     builder.write(0, next(outcome for mode, outcome in outcomes.items() if mode in builder.spelling))
+
+
+def vote_outcomes(present: Term, votes: list[Term]) -> dict[str, Term]:
+    ayes = ballot(present, votes)
+    everyone, nobody = ayes.equals(present), ayes.equals(0)
+    return {"ballot": ayes, "all": everyone, "any": ~nobody, "uni": everyone | nobody}
 
 
 @instruction(Form("activemask b32", "T =", "6.2 sm_30", effects=Effect.EXCHANGES))
@@ -88,7 +100,7 @@ def active_mask(builder: StepBuilder) -> None:
 def match_values(builder: StepBuilder) -> None:
     own = builder.read(1)
     present, values = _gather(builder, own)
-    alike = _ballot(present, [value.equals(own) for value in values])
+    alike = ballot(present, [value.equals(own) for value in values])
     if "any" in builder.spelling:
         builder.write(0, alike)
     else:
@@ -104,10 +116,15 @@ def elect(builder: StepBuilder) -> None:
     """The ISA promises only the same leader for the same mask; the hardware takes the lowest lane."""
     present = builder.result(WARP_SIZE)
     builder.do(Exchange(_members(builder), present))
+    leader = lowest_lane(present)
+    builder.write(0, leader.resized(32), leader.equals(lane_id()))
+
+
+def lowest_lane(present: Term) -> Term:
     leader = constant(WARP_SIZE - 1, LANE_BITS)
     for lane in reversed(range(WARP_SIZE - 1)):
         leader = select(present.bit(lane), constant(lane, LANE_BITS), leader)
-    builder.write(0, leader.resized(32), leader.equals(lane_id()))
+    return leader
 
 
 def _neutral(spelling: Spelling) -> int:
@@ -121,9 +138,12 @@ def _neutral(spelling: Spelling) -> int:
     Form("redux sync and|or|xor b32", "T = T, u32", "7.0 sm_80", effects=WARP_EFFECTS),
 )
 def reduce_integers(builder: StepBuilder) -> None:
-    present, values = _gather(builder, builder.read(1))
-    given = (select(present.bit(lane), value, _neutral(builder.spelling)) for lane, value in enumerate(values))
-    builder.write(0, reduce(lambda a, b: combined(builder.spelling, a, b), given))
+    builder.write(0, reduced_integers(builder.spelling, *_gather(builder, builder.read(1))))
+
+
+def reduced_integers(spelling: Spelling, present: Term, values: list[Term]) -> Term:
+    given = (select(present.bit(lane), value, _neutral(spelling)) for lane, value in enumerate(values))
+    return reduce(lambda a, b: combined(spelling, a, b), given)
 
 
 @instruction(
@@ -132,12 +152,16 @@ def reduce_integers(builder: StepBuilder) -> None:
 def reduce_floats(builder: StepBuilder) -> None:
     spelling, own = builder.spelling, builder.read(1)
     present, values = _gather(builder, floats.absolute(floats.F32, own) if "abs" in spelling else own)
+    builder.write(0, reduced_floats(spelling, present, values))
+
+
+def reduced_floats(spelling: Spelling, present: Term, values: list[Term]) -> Term:
     given = (select(present.bit(lane), value, floats.F32.nan) for lane, value in enumerate(values))
     extreme = reduce(lambda a, b: combined(spelling, a, b), given)
     if "NaN" in spelling:
-        is_nan = _ballot(present, [floats.is_nan(floats.F32, value) for value in values])
+        is_nan = ballot(present, [floats.is_nan(floats.F32, value) for value in values])
         extreme = select(is_nan.equals(0), extreme, floats.F32.nan)
-    builder.write(0, extreme)
+    return extreme
 
 
 @requires(where=lambda spelling: "aligned" in spelling or spelling.opcode in ("wmma", "wgmma"))

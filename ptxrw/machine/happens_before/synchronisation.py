@@ -225,7 +225,7 @@ class Synchronisation:
         return self._block_arrivals[number].snapshots
 
     def exchange(self, views: Sequence[InstructionView], step: Exchange) -> None:
-        self._has_read_active_lanes |= step.members is None
+        self._has_read_active_lanes |= step.depends_on_schedule
         if step.orders_memory and step.members is not None and step.members.value is None:
             self.grid.seen.by_convergence |= self._has_read_active_lanes
         if not (step.orders_memory or (step.reads and self._has_split_views(views))):

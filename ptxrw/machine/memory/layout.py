@@ -9,7 +9,9 @@ from ptxrw.ir.program import Program, Routine, parameters_of
 from ptxrw.ir.symbols import Relocation, Variable
 from ptxrw.launch import Launch
 from ptxrw.launch.contents import contents_of
+from ptxrw.launch.native_maps import encode_native_map
 from ptxrw.launch.parameters import Filled, fill_globals, fill_held_maps, fill_parameters
+from ptxrw.launch.tensor_maps import encode_map
 from ptxrw.machine.kernels import settable_variables, slots_of
 from ptxrw.machine.memory.regions import FUNCTIONS, AddressSpace, Arrangement, LaunchValue, Region, windows_of
 from ptxrw.undecided import UndecidedError
@@ -32,6 +34,7 @@ class Layout:
     ) -> None:
         self._program = program
         self._dynamic_size = launch.shared
+        self._encode_map = encode_native_map if program.is_machine_code else encode_map
         self.dynamic_shared: Region | None = None
         entries = reversed(FUNCTIONS) if arrangement is Arrangement.HIGH else FUNCTIONS
         self._functions = dict(zip(entries, program.callees, strict=False))
@@ -44,7 +47,8 @@ class Layout:
         }
         addresses = {name: region.base for name, region in self.buffers.items()}
         for held in fill_held_maps(launch):
-            self.buffers[held.slot.name].initial = contents_of(launch)[held.slot.name].holding(held.to_bytes(addresses))
+            maps = held.to_bytes(addresses, self._encode_map)
+            self.buffers[held.slot.name].initial = contents_of(launch)[held.slot.name].holding(maps)
         self.arrangement = arrangement
         self.windows = windows_of(arrangement)
         self.has_addresses_in_initialisers = False  # of the variables in use
@@ -96,7 +100,7 @@ class Layout:
     def _give(self, variables: Iterable[Variable], values: Iterable[Filled]) -> None:
         addresses = {name: region.base for name, region in self.buffers.items()}
         for variable, filled in zip(variables, values, strict=True):
-            self._regions[variable].initial = LaunchValue(filled, addresses)
+            self._regions[variable].initial = LaunchValue(filled, addresses, self._encode_map)
 
     def is_private(self, variable: Variable) -> bool:
         """Whether each thread has its own copy of the variable."""

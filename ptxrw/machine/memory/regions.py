@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from ptxrw.ir.spaces import BLOCK_SHARED_STRIDE, WINDOW_SIZE
 from ptxrw.launch.contents import Contents
-from ptxrw.launch.parameters import Filled
+from ptxrw.launch.parameters import Filled, MapEncoder
 from ptxrw.records import record
 from ptxrw.undecided import UndecidedError
 
@@ -39,6 +39,7 @@ class LaunchValue:
 
     filled: Filled
     addresses: Mapping[str, int]
+    encode: MapEncoder
 
 
 # Bytes are followed by zeros. None is undefined.

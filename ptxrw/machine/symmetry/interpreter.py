@@ -311,9 +311,9 @@ class GroupStep:
 
     def present(self, step: steps.Exchange) -> Indices | None:
         """Returns each lane's mask of those that take part, or None if that may depend on the schedule."""
-        if step.members is None:
-            return None
         threads, lanes = self.kernel.threads, np.flatnonzero(self.active)
+        if step.members is None:
+            return threads.masks_of(lanes)[threads.warp] if step.aligned else None
         present, warps = np.zeros(threads.count, np.int64), threads.warp[lanes]
         present[lanes] = self.value(step.members).alike(lanes).view(np.int64) & threads.live_masks[warps]
         return None if (present[lanes] & ~threads.masks_of(lanes)[warps]).any() else present

@@ -6,6 +6,7 @@ import numpy as np
 
 from ptxrw.ir.steps import TensorCopy
 from ptxrw.ir.tensors import TensorMode
+from ptxrw.launch.native_maps import from_native
 from ptxrw.launch.tensor_maps import MapKind, decode_layout
 from ptxrw.machine.lanes import Indices, grouped
 from ptxrw.machine.symmetry.values import GridValue
@@ -19,7 +20,7 @@ class TensorBox:
 
     def __init__(self, step: TensorCopy, words: Lanes, coordinates: Sequence[GridValue]) -> None:
         try:
-            self._layout = layout = decode_layout(words.tobytes())
+            self._layout = layout = decode_layout(from_native(words.tobytes()) if step.is_native else words.tobytes())
         except ValueError as error:
             raise UndecidedError(f"the tensor map is not valid: {error}") from None
         if layout.interleave or (step.mode, layout.kind, layout.rank) != (TensorMode.TILED, MapKind.TILED, step.rank):

@@ -9,6 +9,7 @@ import numpy as np
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.steps import TensorCopy
 from ptxrw.ir.tensors import TILE_ALIGNMENT, TensorMode
+from ptxrw.launch.native_maps import from_native
 from ptxrw.launch.tensor_maps import MAP_SIZE, UNIT, MapKind, TensorLayout, decode_layout, is_map
 from ptxrw.machine.domain import Purpose
 from ptxrw.machine.faults import FaultKind
@@ -65,7 +66,8 @@ def requests_of(view: InstructionView, step: TensorCopy) -> Iterator[TensorReque
     coordinates = _columns(view, step.coordinates, Purpose.COORDINATE).astype(np.int32).astype(np.int64)
     halos = offsets[:, : step.mode in _WIDE_LIMITS]
     for rows in _equal_rows(np.hstack([words, halos])):
-        if not is_map(image := bytes(words.itemsize) + words[rows[0]].tobytes()):
+        image = bytes(words.itemsize) + words[rows[0]].tobytes()
+        if not is_map(image := from_native(image) if step.is_native else image):
             reason = "give a `tensor_map` in the launch: neither it nor the kernel has put a map where this copy looks"
             raise UndecidedError(reason, view.operation.line, kind=Cause.NEEDS_INPUT)
         try:

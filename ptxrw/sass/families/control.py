@@ -6,7 +6,7 @@ from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.recorder import NoMeaningError
 from ptxrw.ir.spaces import ADDRESS_WIDTH
-from ptxrw.ir.steps import Assign, Call, Exchange, Jump, LaneRead, Leave
+from ptxrw.ir.steps import Assign, Call, Exchange, Jump, Leave
 from ptxrw.ir.symbols import Callee
 from ptxrw.sass.banks import address_of
 from ptxrw.sass.builder import SassBuilder
@@ -14,7 +14,7 @@ from ptxrw.sass.disassembly import INSTRUCTION_SIZE
 from ptxrw.sass.forms import SassForm
 from ptxrw.sass.operands import CodeLabel, Core, Immediate, Location, RegisterName, parse_operands
 from ptxrw.sass.table import instruction
-from ptxrw.terms.term import FALSE, TRUE, Term, any_of, constant, select
+from ptxrw.terms.term import Term, constant, select
 
 # The first register and the width of each argument of the driver's functions, and the width of the result.
 _DRIVER_FUNCTIONS = {
@@ -67,12 +67,12 @@ def branch(builder: SassBuilder) -> None:
 
 @instruction(SassForm("BRA U ANY", "label"), traits=Trait.BRANCHES)
 def branch_together(builder: SassBuilder) -> None:
-    """All active lanes branch if the guard holds in any of them."""
-    vote, builder.condition = builder.condition, TRUE
-    present = builder.result(WARP_SIZE)
-    reads = tuple(LaneRead(builder.result(1), vote, constant(lane, 5)) for lane in range(WARP_SIZE))
-    builder.do(Exchange(None, present, reads))
-    _branch_if(builder, any_of(select(present.bit(lane), read.result, FALSE) for lane, read in enumerate(reads)), 0)
+    """All active lanes branch if the guard holds in any of them.
+
+    ptxas loops with it until an instruction of the uniform datapath has served each lane, and a lane that has been
+    served does nothing more in the loop. So here it leaves, and the first lane of each round is the one being served.
+    """
+    builder.do(Jump((_position(builder, 0),), constant(0, 32)))
 
 
 @instruction(SassForm("BRA DIV|CONV", "p?, r?, label"), traits=Trait.BRANCHES)

@@ -103,7 +103,7 @@ def unordered(form: Format, a: Term, b: Term) -> Term:
     return is_nan(form, a) | is_nan(form, b)
 
 
-def _precedes(a: Term, b: Term) -> Term:
+def precedes(a: Term, b: Term) -> Term:
     """The order of numbers, with -0 before +0."""
     return select(a.sign | b.sign, b.less(a), a.less(b))
 
@@ -114,7 +114,7 @@ def _both_zero(form: Format, a: Term, b: Term) -> Term:
 
 @float_operation
 def less(form: Format, a: Term, b: Term) -> Term:
-    return _precedes(a, b) & ~(unordered(form, a, b) | _both_zero(form, a, b))
+    return precedes(a, b) & ~(unordered(form, a, b) | _both_zero(form, a, b))
 
 
 @float_operation

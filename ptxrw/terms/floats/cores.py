@@ -169,7 +169,7 @@ class Conversion(FloatFunction):
 class Approximation(_InOneFormat):
     """A result that the ISA only bounds. With and without `.ftz` it comes from different code, hence `flushes`."""
 
-    operation: str  # ex2, lg2, sin, cos, tanh, rcp, sqrt, rsqrt, div or div.full
+    operation: str  # ex2, lg2, sin, cos, tanh, rcp, sqrt, rsqrt, div, div.full; sin.2pi and cos.2pi take whole turns
     flushes: bool
 
     def __repr__(self) -> str:

@@ -39,6 +39,8 @@ _APPROXIMATED: dict[str, Callable[..., Floats]] = {
     "lg2": np.log2,
     "sin": np.sin,
     "cos": np.cos,
+    "sin.2pi": lambda turns: np.sin(2 * np.pi * np.fmod(turns, 1)),
+    "cos.2pi": lambda turns: np.cos(2 * np.pi * np.fmod(turns, 1)),
     "tanh": np.tanh,
     "rcp": np.reciprocal,
     "sqrt": np.sqrt,

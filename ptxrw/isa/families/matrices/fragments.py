@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.matrices import Dot, FmaChain, Fragment, FragmentLayout, IntegerDot
+from ptxrw.ir.recorder import StepRecorder
 from ptxrw.ir.types import TYPES, Type, TypeKind
 from ptxrw.isa.builder import StepBuilder, value_of
 from ptxrw.isa.float_modifiers import format_of, rounding_of
@@ -88,5 +89,5 @@ def accumulator_of(registers: Sequence[Term], element: Type, rows: int, warps: i
     return fragment_of(elements_of(registers, element), rows, 2, warps)
 
 
-def results_like(builder: StepBuilder, fragment: Fragment) -> Fragment:
+def results_like(builder: StepRecorder, fragment: Fragment) -> Fragment:
     return Fragment(fragment.layout, tuple(builder.result(value.width) for value in fragment.values))

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.matrices import Fragment, FragmentLayout, Redistribute
+from ptxrw.ir.recorder import StepRecorder
 from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
 from ptxrw.ir.types import TYPES
 from ptxrw.isa.accesses import MEMORY_MINIMUM_VERSIONS, OWN_SHARED, access_at, conflict
@@ -21,7 +22,7 @@ from ptxrw.isa.table import instruction, opaque, requires
 from ptxrw.terms.term import TRUE, Term
 
 _ROWS = 8
-_ROW_SIZE = 16
+ROW_SIZE = 16
 
 
 def _count(spelling: Spelling) -> int:
@@ -55,9 +56,12 @@ def _store_form(modifiers: str, since: str) -> Form:
 
 
 def _row_access(builder: StepBuilder, index: int) -> Access:
-    """Returns the access to a row, which only the lanes that give its address make."""
-    count = _count(builder.spelling)
-    return replace(access_at(builder, index, _ROW_SIZE), when=TRUE if count == 4 else lane_id().less(count * _ROWS))
+    return in_lanes_of_rows(access_at(builder, index, ROW_SIZE), _count(builder.spelling))
+
+
+def in_lanes_of_rows(row: Access, count: int) -> Access:
+    """Confines the access to the lanes that give the address of a row, in so many matrices."""
+    return replace(row, when=TRUE if count == 4 else lane_id().less(count * _ROWS))
 
 
 def _by_rows(words: Sequence[Term], count: int, *, in_halves: bool) -> Fragment:
@@ -79,7 +83,7 @@ def _cells(words: Sequence[Term], *, in_halves: bool) -> tuple[Term, ...]:
     return tuple(elements_of(words, TYPES["b16"]) if in_halves else words)
 
 
-def _redistributed(builder: StepBuilder, source: Fragment, like: Fragment) -> list[Term]:
+def _redistributed(builder: StepRecorder, source: Fragment, like: Fragment) -> list[Term]:
     """Returns the words that this lane holds once the tile has the layout of the other fragment."""
     result = results_like(builder, like)
     converge(builder)
@@ -90,25 +94,35 @@ def _redistributed(builder: StepBuilder, source: Fragment, like: Fragment) -> li
 @instruction(_load_form("m8n8 {trans} b16", "6.5 sm_75"))
 def load_matrices(builder: StepBuilder) -> None:
     count, transposed = _count(builder.spelling), "trans" in builder.spelling
+    builder.write_vector(0, loaded(builder, _row_access(builder, 1), count, transposed=transposed))
+
+
+def loaded(builder: StepRecorder, row: Access, count: int, *, transposed: bool) -> list[Term]:
     words = tuple(builder.result(32) for _ in range(4))
-    builder.do(MemoryLoad(_row_access(builder, 1), words))
+    builder.do(MemoryLoad(row, words))
     rows, held = _by_rows(words, count, in_halves=transposed), _in_registers(words[:count], transposed=transposed)
-    builder.write_vector(0, _redistributed(builder, rows, held))
+    return _redistributed(builder, rows, held)
 
 
 @instruction(_store_form("m8n8 {trans} b16", "7.8 sm_90"))
 def store_matrices(builder: StepBuilder) -> None:
-    registers, transposed = builder.read_vector(1), "trans" in builder.spelling
+    store(builder, _row_access(builder, 0), builder.read_vector(1), transposed="trans" in builder.spelling)
+
+
+def store(builder: StepRecorder, row: Access, registers: list[Term], *, transposed: bool) -> None:
     rows = _by_rows(registers[:1] * 4, len(registers), in_halves=transposed)
     words = _redistributed(builder, _in_registers(registers, transposed=transposed), rows)
-    builder.do(MemoryStore(_row_access(builder, 0), tuple(words)))
+    builder.do(MemoryStore(row, tuple(words)))
 
 
 @instruction(Form("movmatrix sync aligned m8n8 trans b16", "b32 = b32", "7.8 sm_75", effects=WARP_EFFECTS))
 def transpose(builder: StepBuilder) -> None:
-    given = [builder.read(1)]
-    source = accumulator_of(given, TYPES["b16"], _ROWS)
-    builder.write_vector(0, _redistributed(builder, source, _in_registers(given, transposed=True)))
+    builder.write(0, transposed_matrix(builder, builder.read(1)))
+
+
+def transposed_matrix(builder: StepRecorder, register: Term) -> Term:
+    source = accumulator_of([register], TYPES["b16"], _ROWS)
+    return _redistributed(builder, source, _in_registers([register], transposed=True))[0]
 
 
 opaque(

@@ -28,8 +28,8 @@ from ptxrw.syntax.tree import Integer
 from ptxrw.terms.dot_products import DotProduct
 from ptxrw.terms.operators import mask, to_signed
 
-_WARPS = 4
-_ROW_BITS = 256
+WARPS = 4
+ROW_BITS = 256
 _EFFECTS = WARP_EFFECTS | Effect.READS_MEMORY | Effect.OTHER
 _SHAPES = "|".join(f"m64n{columns}k{depth}" for depth in (8, 16, 32, 64, 256) for columns in range(8, 257, 8))
 _ACCUMULATORS = {
@@ -38,7 +38,7 @@ _ACCUMULATORS = {
     **dict.fromkeys(("s8", "u8", "b1"), ("s32",)),
 }
 _FACTORS = "|".join(_ACCUMULATORS)
-_LEFT_REGISTERS = 4
+LEFT_REGISTERS = 4
 _KEPT_BITS_OF_BYTES = 13
 _SCALE = ("a scale", (1, -1))
 _TRANSPOSITION = ("a flag for transposing", (0, 1))
@@ -47,7 +47,7 @@ _TRANSPOSITION = ("a flag for transposing", (0, 1))
 def _operands(spelling: Spelling) -> str:
     """A is a descriptor or a fragment. After B come the sparsity, whether to accumulate, the scales and the layouts."""
     shape = MatrixShape.of(spelling)
-    accumulator = fragment_role(spelling.type, shape.rows * shape.columns // _WARPS)
+    accumulator = fragment_role(spelling.type, shape.rows * shape.columns // WARPS)
     sparsity = ", b32, imm" if "sp" in spelling else ""
     return f"+{accumulator} = any, b64{sparsity}, any, imm?, imm?, imm?, imm?"
 
@@ -56,8 +56,8 @@ def _left_constraint(left: Operand) -> str | None:
     match left:
         case Register() if left.type.width != 64:
             return f"the descriptor of A has 64 bits, and `{left}` has {left.type.width}"
-        case Vector(items) if len(items) != _LEFT_REGISTERS:
-            return f"the fragment of A has {_LEFT_REGISTERS} registers, not {len(items)}"
+        case Vector(items) if len(items) != LEFT_REGISTERS:
+            return f"the fragment of A has {LEFT_REGISTERS} registers, not {len(items)}"
     return None
 
 
@@ -88,7 +88,7 @@ def _operand_constraint(operation: BoundInstruction) -> str | None:
 
 def _constraint(spelling: Spelling) -> str | None:
     result, left, right = spelling.types
-    depth = _ROW_BITS // left.width * (2 if "sp" in spelling else 1)
+    depth = ROW_BITS // left.width * (2 if "sp" in spelling else 1)
     if _ACCUMULATORS[left.name] != _ACCUMULATORS[right.name] or left.width != right.width:
         return f"{left} cannot be multiplied by {right}"
     if result.name not in _ACCUMULATORS[left.name]:
@@ -122,27 +122,27 @@ def multiply(builder: StepBuilder) -> None:
         raise NoMeaningError
     scales, transpositions = constants[:2], [0, 0, *constants[2:]][-2:]
     if left_in_registers:
-        left: Factor = fragment_of(words_of(builder, 1), shape.rows, 1, _WARPS)
+        left: Factor = fragment_of(words_of(builder, 1), shape.rows, 1, WARPS)
     else:
-        left = _tile(builder.operands[1], shape.rows, _ROW_BITS, transposed=transpositions[0] != 0)
+        left = _tile(builder.operands[1], shape.rows, ROW_BITS, transposed=transpositions[0] != 0)
     right = _tile(builder.operands[2], shape.columns, shape.depth * factor.width, transposed=transpositions[1] != 0)
-    addend = accumulator_of(builder.read_vector(0), element, shape.rows, _WARPS)
+    addend = accumulator_of(builder.read_vector(0), element, shape.rows, WARPS)
     product = MatMul(
-        _dot(spelling),
+        warpgroup_dot(spelling),
         left,
         right,
         addend,
         results_like(builder, addend),
         accumulates=value_of(builder.operands[flag_at], TYPES["pred"]),
         negates=len(set(scales)) > 1,
-        metadata=metadata_of(builder, 3, _WARPS) if is_sparse else None,
+        metadata=metadata_of(builder, 3, WARPS) if is_sparse else None,
     )
     converge(builder, spans_warpgroup=True)
     builder.do(Async(Queue.MATRIX, (product,)))
     builder.write_vector(0, registers_of(product.result.values))
 
 
-def _dot(spelling: Spelling) -> Dot:
+def warpgroup_dot(spelling: Spelling) -> Dot:
     dot = dot_of(spelling, *spelling.types)
     if isinstance(dot, DotProduct) and dot.left.width == 8:
         return replace(dot, kept_bits=_KEPT_BITS_OF_BYTES, widens_bytes=False)
