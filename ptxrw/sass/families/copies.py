@@ -39,10 +39,7 @@ def copy(builder: SassBuilder) -> None:
     filled = copied = constant(size, 32)
     if builder.mnemonic.has("ZFILL"):
         address, copied = address & -size, filled - (address.resized(32) & size - 1)
-    target, source = (
-        Access("shared", builder.address(0), 0, size, within_block=True),
-        Access("global", address, 0, size),
-    )
+    target = Access("shared", builder.address(0), 0, size, within_block=True)
     copied = select(~builder.read(2), constant(0, 32), copied) if builder.has(2) else copied
     builder.do(Async(Queue.COPY, (Copy(target, Access("global", address, 0, size), copied, filled),)))
 
@@ -141,9 +138,6 @@ def store_and_signal(builder: SassBuilder) -> None:
         spelling, old = _reduction(builder.mnemonic), builder.result(value.width)
         strong = replace(target, order="relaxed", scope="cluster")
         step = Atomic(strong, old, combined(spelling, old, value), spelling.modifiers[0])
-            combined(spelling, old, value),
-            spelling.modifiers[0],
-        )
     signal = bytes_landed(replace(mbarrier_at(mbarrier, "release"), scope="cluster"), constant(target.size, 32))
     builder.traits |= Trait.USES_CLUSTER
     builder.do(Async(Queue.REMOTE, (step,), signal))

@@ -46,8 +46,6 @@ def load_box(builder: SassBuilder) -> None:
     copy = _copy(builder, tile, coordinates, is_load=True)
     has_extras = builder.mnemonic.choice("IM2COL|MULTICAST")
     offsets, blocks = (builder.read(2) if has_extras else constant(0, 32)).split(_OFFSET_BITS)
-        builder.read(2).split(_OFFSET_BITS) if builder.mnemonic.choice("IM2COL|MULTICAST") else (tile, tile)
-    )
     if copy.mode is TensorMode.IM2COL:
         count = copy.rank - 2
         width = _OFFSET_BITS // count
