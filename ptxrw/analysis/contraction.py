@@ -47,6 +47,14 @@ class Contractions:
             cores = {core: saved(fma) for core, fma in self._fused(total)[product].items()}
             rewrite.change(total, partial(replaced, replacements=cores))
 
+    def alternatives(self, rewrite: RoutineRewrite, total: Operation) -> dict[Term, dict[Operation, Term]]:
+        """Returns for each core of a sum its fma with each product, over ghost registers that keep the factors."""
+        saved, found = Substitution(partial(_saved_factor, rewrite)), dict[Term, dict[Operation, Term]]()
+        for product, cores in self._fused(total).items():
+            for core, fma in cores.items():
+                found.setdefault(core, {})[product] = saved(fma)
+        return found
+
     def _fused_cores(self, total: Operation) -> dict[Operation, dict[Term, Term]]:
         found: dict[Operation, dict[Term, Term]] = {}
         for register in total.sources:

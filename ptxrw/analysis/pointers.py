@@ -90,8 +90,9 @@ class ParameterUses:
         start = Substitution(lambda base: constant(0, base.width))(step.access.address).value
         if parameter is None or start is None:
             return
-        loaded = load.types[0]
-        holders = {inputs([each.value])[0]: each.register for each in self._steps(load) if isinstance(each, Assign)}
+        loaded = load.types[0] if load.types else TYPES[f"b{step.results[0].width}"]
+        assignments = [each for each in self._steps(load) if isinstance(each, Assign)]
+        holders = {leaf: each.register for each in assignments for leaf in inputs([each.value])[:1]}
         for index, result in enumerate(step.results):
             size = result.width // 8
             field = ParameterField(parameter, to_signed(start, bases[0].width) + index * size, size)
@@ -131,7 +132,12 @@ class ParameterUses:
                     yield step.register
 
     def _is_certain_pointer(self, field: ParameterField) -> bool:
-        """Whether the field is declared to be a pointer, or is converted between state spaces."""
+        """Whether the field is declared to be a pointer, or is converted between state spaces.
+
+        Machine code holds it in halves, and tells nothing more, so there each field of 64 bits is taken for one.
+        """
+        if any(holder.type.width < ADDRESS_WIDTH for holder in self._holders[field]):
+            return True
         required = (each.kind for reader in self._reading(self._holders[field]) for each in reader.requirements())
         return field.parameter.is_pointer or Precondition.STATE_SPACE in required
 

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ptxrw.api.inputs import PtxInput, as_source
+from ptxrw.api.inputs import PtxInput, as_source, cubin_path
 from ptxrw.api.reports import ComparisonReport
+from ptxrw.budget import Budget
+from ptxrw.cache import Store
 from ptxrw.deadline import Deadline
 from ptxrw.errors import UsageError
 from ptxrw.findings import Report
@@ -33,12 +35,14 @@ def compare(
     outputs: Sequence[str] | None = None,
     timeout: float | None = None,
     progress: Callable[[str], None] = lambda stage: None,
+    cache: Store | None = None,
 ) -> Report:
     """Proves that `second` leaves the same bits in memory as `first`, or finds an input on which it does not.
 
     `kernel` is one name, or one for each module with a comma between them; without it, namesakes are compared,
     and so is all else that `first` exports. One launch serves both modules. With none, the verdict covers every launch.
     With `reals`, floats are real numbers, so rounding is no difference. `outputs` names the only buffers to compare.
+    Either side may be a cubin, whose disassembly `cache` keeps.
     """
     loaded = list(map(as_launch, listed_launches(launches)))
     if len(loaded) > 2:
@@ -46,7 +50,7 @@ def compare(
     chosen = None if outputs is None else _output_names(outputs)
     budget, parsed = Deadline.after(timeout), parse_assumptions(assumptions)
     given = (loaded[0], loaded[-1]) if loaded else (None, None)
-    programs = bind(parse(as_source(first))), bind(parse(as_source(second)))
+    programs = _program(first, cache, budget), _program(second, cache, budget)
     pairs, missing = paired_kernels(*programs, _wanted_names(kernel, given))
     if loaded and len(pairs) > 1:
         raise UsageError("a launch is for one kernel; name it in the launch file or with --kernel")
@@ -63,6 +67,14 @@ def compare(
     is_picked = kernel is not None or (has_several and any(launch.kernel for launch in loaded))
     report = decide_kernel(problems[0]) if is_picked else decide_modules(problems, missing)
     return ComparisonReport.of(replace(report, outputs=chosen, reals=reals), *(each.path for each in programs))
+
+
+def _program(given: PtxInput, cache: Store | None, budget: Budget) -> Program:
+    if (path := cubin_path(given)) is None:
+        return bind(parse(as_source(given)))
+    from ptxrw.api.machine_code import load_cubin
+
+    return load_cubin(path, cache, budget)
 
 
 def _output_names(outputs: Sequence[str]) -> tuple[str, ...]:

@@ -1,14 +1,13 @@
 """Results in the cache: what their keys cover, and how they are written down."""
 
 import json
-from dataclasses import asdict, is_dataclass, replace
-from enum import Enum
-from types import UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
 
 from ptxrw.cache import Store, code_key, key_of
 from ptxrw.files import read_bytes
 from ptxrw.findings import Report
+from ptxrw.restoring import from_json
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.source import Source
 
@@ -29,7 +28,7 @@ class ResultCache:
     def get(self, kind: type[_Result], *subject: str) -> _Result | None:
         if self._store is None or (entry := self._store.get(key_of(self._conditions, *subject))) is None:
             return None
-        result: _Result = _from_json(kind, json.loads(entry))
+        result: _Result = from_json(kind, json.loads(entry))
         return result
 
     def put(self, result: Any, *subject: str) -> None:
@@ -56,17 +55,3 @@ def content_key(source: Source, options: Options) -> tuple[str, ...]:
 def conditions_key(options: Options) -> str:
     rule_texts = (read_bytes(path, _MAX_DEPENDENCY_BYTES) for path in options.rule_files)
     return key_of(code_key(), repr(replace(options, timeout=None)), *rule_texts)
-
-
-def _from_json(kind: Any, value: Any) -> Any:
-    """Undoes `asdict` and JSON. Unlike a pickle, an entry in a shared cache cannot run code."""
-    if value is None:
-        return None
-    if get_origin(kind) is UnionType:
-        return _from_json(get_args(kind)[0], value)
-    if get_origin(kind) is tuple:
-        return tuple(_from_json(get_args(kind)[0], item) for item in value)
-    if isinstance(kind, type) and is_dataclass(kind):
-        kinds = get_type_hints(kind)
-        return kind(**{name: _from_json(kinds[name], item) for name, item in value.items()})
-    return kind(value) if isinstance(kind, type) and issubclass(kind, Enum) else value

@@ -222,6 +222,8 @@ def standing_assumptions(problem: Problem) -> Iterator[str]:
             yield f"B has {', '.join(map(argument_name, own))} as its own launch has it, if at all"
     yield from (f"{assumption}{_signedness(assumption, problem)}" for assumption in problem.assumptions)
     yield "A ends without a fault or a data race"
+    if problem.has_machine_code:
+        yield "machine code does what nvdisasm lists; the bits that schedule its instructions are not checked"
     yield from (words for trait, words in _DEVICE_ASSUMPTIONS.items() if problem.has_trait(trait))
 
 
@@ -296,7 +298,7 @@ def _needs_two_launches(cause: str) -> UndecidedError:
 def declared_demands(problem: Problem) -> Iterator[str]:
     """Yields what the declarations of B ask of a launch or of a GPU, and those of A do not."""
     first, second = problem.sides
-    if not _runs_wherever(second.program.target, first.program.target):
+    if not (problem.is_translation or _runs_wherever(second.program.target, first.program.target)):
         yield f"the GPU runs {second.program.target}"
     is_older = _architecture(second.program.target) < _INDEPENDENT_LANES <= _architecture(first.program.target)
     if is_older and second.has_operation(

@@ -1,10 +1,11 @@
 """Compares what two modules export and initialise, which no proof about a pair of kernels covers.
 
 B must keep each variable and function that the host or another module can name, with its linkage, its directives and
-its first contents, and with all that those contents point to. It may export more.
+its first contents, and with all that those contents point to. It may export more. Machine code has no directives, and
+its functions are inlined, so beside a cubin only the variables count.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from ptxrw.budget import Budget
 from ptxrw.ir.program import Header, Program
@@ -14,23 +15,33 @@ from ptxrw.proof.problem import Problem, Side, exported_names
 from ptxrw.proof.syntactic import are_edits, are_same
 from ptxrw.undecided import Cause, Undecided
 
+_SPACES_IN_A_CUBIN = ("global", "const")
+
 
 def kernel_mismatches(problem: Problem) -> Iterator[Undecided]:
     """Compares the directives that bear on the two kernels, and the exported variables that A's kernel names."""
     first, second = problem.sides
-    if directives := first.program.directives ^ second.program.directives:
-        yield Undecided(f"only one of the modules has `{min(directives)}`")
-    if reached := _directives_reached(first) ^ _directives_reached(second):
-        line = second.program.header_of(second.kernel.name).line
-        yield second.undecided(f"only one of the kernels has `{min(reached)}`", line, Cause.UNSUPPORTED)
+    if not problem.has_machine_code:
+        yield from _directive_mismatches(first, second)
     named = (symbol for routine in first.routines for each in routine.operations for symbol in each.symbols())
     variables = {each.name for each in named if isinstance(each, Variable) and _is_exported(each, first.program)}
     yield from _Exports(first.program, second.program, problem.budget).mismatches(sorted(variables))
 
 
+def _directive_mismatches(first: Side, second: Side) -> Iterator[Undecided]:
+    if directives := first.program.directives ^ second.program.directives:
+        yield Undecided(f"only one of the modules has `{min(directives)}`")
+    if reached := _directives_reached(first) ^ _directives_reached(second):
+        line = second.program.header_of(second.kernel.name).line
+        yield second.undecided(f"only one of the kernels has `{min(reached)}`", line, Cause.UNSUPPORTED)
+
+
 def module_mismatches(first: Program, second: Program, budget: Budget) -> Iterator[Undecided]:
     """Compares all that the first module exports, but for the bodies of its kernels."""
     exports = _Exports(first, second, budget)
+    if first.is_machine_code or second.is_machine_code:
+        yield from exports.mismatches(name for name in exported_names(first) if name in first.variables)
+        return
     for name in first.kernel_names:
         if name in second.kernel_names and (change := _linkage_change(first.header_of(name), second.header_of(name))):
             yield exports.undecided(name, change)
@@ -40,7 +51,7 @@ def module_mismatches(first: Program, second: Program, budget: Budget) -> Iterat
 
 def dropped_functions(first: Program, second: Program) -> list[str]:
     """Names the functions that the first module exports only incidentally, and the second does not export."""
-    kept = set(exported_names(second))
+    kept = set(exported_names(first if second.is_machine_code else second))
     return [name for name in exported_names(first) if first.header_of(name).is_incidental and name not in kept]
 
 
@@ -64,6 +75,9 @@ class _Exports:
         )
 
     def mismatches(self, names: Iterable[str]) -> Iterator[Undecided]:
+        if any(program.is_machine_code for program in self._programs):
+            yield from self._mismatches_in_memory(names)
+            return
         with_code = []
         for name in names:
             if not self._is_kept(name):
@@ -76,6 +90,17 @@ class _Exports:
             name = next((each for each in with_code if not are_same(self._programs, [each])), with_code[-1])
             subject = "what it points to is" if name in self._first.variables else "it is"
             yield self.undecided(name, f"{subject} not proved to be the same in B; --kernel compares a kernel alone")
+
+    def _mismatches_in_memory(self, names: Iterable[str]) -> Iterator[Undecided]:
+        for name in names:
+            if (ours := self._first.variables[name]).space not in _SPACES_IN_A_CUBIN or ours.is_extern:
+                continue
+            if ours.type.kind is TypeKind.OPAQUE:
+                continue  # a reference to a texture has no memory
+            if not self._is_kept(name):
+                yield self.undecided(name, "B does not define it")
+            elif _image_of(ours) != _image_of(self._second.variables[name]):
+                yield self.undecided(name, "it has another size, state space or first contents in B")
 
     def _is_kept(self, name: str) -> bool:
         if name in self._first.variables:
@@ -106,6 +131,12 @@ def _storage_change(ours: Variable, theirs: Variable) -> str | None:
     if _first_bytes(ours) != _first_bytes(theirs) or _holds_addresses(ours) != _holds_addresses(theirs):
         return "it starts with other contents in B"
     return None
+
+
+def _image_of(variable: Variable) -> Hashable:
+    addresses = variable.initialiser.relocations if variable.initialiser else ()
+    pointees = {(each.offset, each.name, each.addend) for each in addresses}
+    return variable.space, variable.size, _first_bytes(variable), frozenset(pointees)
 
 
 def _first_bytes(variable: Variable) -> bytes:

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import islice, product
+from itertools import chain, islice, product
 
 from ptxrw.analysis.contraction import Contractions
 from ptxrw.analysis.control_flow import ControlFlow
@@ -39,9 +39,9 @@ def with_open_floats(strategy: Strategy) -> Strategy:
 
 
 def _answers(strategy: Strategy, problem: Problem) -> Iterator[Answer]:
-    first, second = map(_SideFloats, problem.sides)
+    first, second = (_SideFloats(side, has_canonical_nans=problem.is_translation) for side in problem.sides)
     opened = replace(problem, second=second.opened({}))
-    readings = _distinct(_readings(first, second))
+    readings = _distinct(chain(_observed_readings(problem, first), _readings(first, second)))
     yield from strategy(replace(opened, first=first.opened(next(readings))))
     budget = problem.budget.part(_WORK_OF_OTHER_READINGS)
     with suppress(UndecidedError):
@@ -68,8 +68,9 @@ def unmatched_fusion(problem: Problem) -> Iterator[Undecided]:
 class _SideFloats:
     """Knows the sums of a side that may be fused, in all the routines that it reaches."""
 
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: Side, *, has_canonical_nans: bool = False) -> None:
         self._side = side
+        self._has_canonical_nans = has_canonical_nans
         self._flows = self._flows_of_products()
         self._contractions = {flow: Contractions(flow) for flow in self._flows}
         self.sums = {total: self._contractions[flow] for flow in self._flows for total in flow.open_sums}
@@ -85,6 +86,10 @@ class _SideFloats:
 
     def products_of(self, total: Operation) -> list[Operation]:
         return self.sums[total].products_of(total)
+
+    @cached_property
+    def products(self) -> dict[Operation, list[Operation]]:
+        return {total: self.products_of(total) for total in self.sums}
 
     @cached_property
     def additions(self) -> list[Operation]:
@@ -107,7 +112,7 @@ class _SideFloats:
             open_sums(rewrite, flow, [total for total in flow.open_sums if total not in reading])
             if is_brought_back:
                 open_products(rewrite, flow)
-        open_all_nans(rewrites)
+        open_all_nans(rewrites, are_canonical=self._has_canonical_nans)
         routines = {routine.name: rewrite.routine() for routine, rewrite in rewrites.items()}
         program = side.program.with_routines(routines)
         return replace(side, program=program, kernel=routines[side.kernel.name])
@@ -129,6 +134,19 @@ def _distinct(readings: Iterator[Reading]) -> Iterator[Reading]:
             yield reading
 
 
+def _observed_readings(problem: Problem, first: _SideFloats) -> Iterator[Reading]:
+    """Yields the fusion that a run of machine code shows, with the sums that it says nothing of fused and unfused."""
+    if problem.is_translation and first.sums:
+        from ptxrw.proof.machine_code.fusion import observed_reading
+
+        seen = observed_reading(problem)
+        for place in (0, None, -1):
+            guessed = {
+                total: own[place] if own and place is not None else None for total, own in first.products.items()
+            }
+            yield guessed | {total: product for total, product in seen.items() if total in guessed}
+
+
 def _readings(first: _SideFloats, second: _SideFloats) -> Iterator[Reading]:
     """Yields the readings of A, from the likeliest down."""
     unfused: Reading = dict.fromkeys(first.sums)
@@ -141,7 +159,7 @@ def _readings(first: _SideFloats, second: _SideFloats) -> Iterator[Reading]:
         yield from (_like_partners(first, second, partners, place) for place in (0, -1))
     if fmas[1] <= fmas[0]:
         yield like_second
-    products = {total: own for total in first.sums if (own := first.products_of(total))}
+    products = {total: own for total, own in first.products.items() if own}
     if fmas[1]:
         yield from ({**like_second, **{total: own[place] for total, own in products.items()}} for place in (0, -1))
     yield like_second

@@ -16,7 +16,7 @@ from ptxrw.terms.floats.arithmetic import without_payloads
 from ptxrw.terms.floats.cores import OpenNan, OpenPayload
 from ptxrw.terms.floats.formats import BF16, F16, F32, F64, Format
 from ptxrw.terms.floats.fusion import OpenProduct, open_sum
-from ptxrw.terms.operators import WIRING
+from ptxrw.terms.operators import WIRING, Operator
 from ptxrw.terms.term import Term, concat, constant
 from ptxrw.terms.walk import Substitution, is_input, replaced, subterms
 
@@ -40,9 +40,14 @@ def open_nans(rewrite: RoutineRewrite, routine: Routine) -> None:
     _open_results(rewrite, routine, _meeting_nans([routine], is_whole=False))
 
 
-def open_all_nans(rewrites: Mapping[Routine, RoutineRewrite]) -> None:
-    """Opens the NaNs of a kernel and of all that it calls, those of atomics too."""
+def open_all_nans(rewrites: Mapping[Routine, RoutineRewrite], *, are_canonical: bool = False) -> None:
+    """Opens the NaNs of a kernel and of all that it calls, those of atomics too.
+
+    They `are_canonical` where B is machine code, which has one NaN for each format that keeps no payloads.
+    """
     apart = _meeting_nans(list(rewrites), is_whole=True)
+    if are_canonical:
+        apart = {operation for operation in apart if _format_of(operation.types[0]).keeps_payloads}
     for routine, rewrite in rewrites.items():
         _open_results(rewrite, routine, apart)
         for operation in routine.operations_where(_is_float_atomic):
@@ -71,6 +76,9 @@ def _format_of(packed: Type) -> Format:
 
 def _with_open_nans(operation: Operation, result: Term, *, has_own_nan: bool) -> Term:
     packed = operation.types[0]
+    if result.operator is Operator.EXTRACT and result.operands[0].width == packed.width:  # one of a pair of registers
+        whole = _with_open_nans(operation, result.operands[0], has_own_nan=has_own_nan)
+        return whole.bits(result.attribute, result.width)
     only_moves_bits = all(term.operator in WIRING or is_input(term) for term in subterms([result]))
     if (only_moves_bits and result.value is None) or result.width < packed.width:
         return result

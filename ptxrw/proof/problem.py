@@ -103,6 +103,15 @@ class Problem:
     def is_launched(self) -> bool:
         return self.first.launch is not None
 
+    @property
+    def has_machine_code(self) -> bool:
+        return any(side.program.is_machine_code for side in self.sides)
+
+    @property
+    def is_translation(self) -> bool:
+        """Whether A is PTX and B is machine code."""
+        return self.second.program.is_machine_code and not self.first.program.is_machine_code
+
     def compares(self, name: str) -> bool:
         """Says whether what is left in a buffer or a variable counts."""
         return self.outputs is None or name in self.outputs

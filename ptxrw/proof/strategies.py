@@ -85,25 +85,37 @@ def _plan(problem: Problem) -> Iterator[_Stage]:
     yield _Stage("running both kernels", search_by_running, by_class=is_searched_by_class(problem))
     from ptxrw.proof.per_thread.proof import prove_per_thread, prove_quickly
 
-    if problem.has_one_shape:
+    if problem.has_one_shape and not problem.has_machine_code:
         yield _Stage("proving the edits", with_open_floats(prove_edit), by_class=False)
-        yield _Stage("proving thread by thread", with_open_floats(prove_quickly), _WORK_OF_A_FIRST_TRY, by_class=False)
+    if problem.has_one_shape:
+        yield _Stage(
+            "proving thread by thread", _with_choices(prove_quickly, problem), _WORK_OF_A_FIRST_TRY, by_class=False
+        )
     if problem.is_launched:
         from ptxrw.proof.per_launch.proof import prove_launched
 
-        yield _Stage("proving the launch", with_open_floats(prove_launched))
+        yield _Stage("proving the launch", _with_choices(prove_launched, problem))
     else:
         from ptxrw.proof.counterexample.work_sharing import ask_for_launches
 
         yield _Stage("comparing how the work is shared out", ask_for_launches)
     if problem.has_one_shape:
-        yield _Stage("proving thread by thread", with_open_floats(prove_per_thread), by_class=False)
+        yield _Stage("proving thread by thread", _with_choices(prove_per_thread, problem), by_class=False)
     yield _Stage("comparing the chances to fuse", unmatched_fusion)
     from ptxrw.proof.sanitizing import defects_of_pair
 
     yield _Stage("running both kernels under the sanitizer", defects_of_pair)  # a defect of B is why no proof works
     if problem.is_launched:
         yield _Stage("running the whole grid", search_whole_grid, _WORK_OF_A_WHOLE_GRID, by_class=False)
+
+
+def _with_choices(prover: Strategy, problem: Problem) -> Strategy:
+    """Wraps a prover so that A makes the choices that the ISA leaves to it."""
+    if not problem.is_translation:
+        return with_open_floats(prover)
+    from ptxrw.proof.machine_code.sequences import with_sequences_summarised
+
+    return with_sequences_summarised(with_open_floats(prover))
 
 
 def _with_representatives(problem: Problem) -> Problem:

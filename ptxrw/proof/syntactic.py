@@ -27,7 +27,7 @@ def prove_same(problem: Problem) -> Iterator[Answer]:
     """Succeeds if the kernels are alpha-equivalent: they differ only in private names, comments and layout."""
     if _are_equal(*(_Listing(side.program, side.kernel).lines() for side in problem.sides)):
         check_shapes(problem)
-        yield Equivalent(is_identity=True)
+        yield Equivalent(is_identity=not problem.has_machine_code)  # whose instructions do not name its memory
 
 
 def are_same(programs: tuple[Program, Program], names: Sequence[str]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from operator import attrgetter
 
+from ptxrw.terms.carries import with_carries_joined
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, apply, binary, concat, extract, select, sign_extend
 
@@ -38,7 +39,7 @@ def rebuilt(term: Term, operands: Sequence[Term]) -> Term:
         case Operator.APPLY:
             return apply(term.attribute, term.width, *operands)
         case Operator.CONCAT:
-            return concat(operands)
+            return with_carries_joined(concat(operands))
         case Operator.SIGN_EXTEND:
             return sign_extend(operands[0], term.width)
         case Operator.SELECT:

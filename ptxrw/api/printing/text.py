@@ -1,11 +1,11 @@
 """A whole report as text."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from click import style
 
-from ptxrw.api.printing.diagnostics import diagnostic, wrapped
+from ptxrw.api.printing.diagnostics import clipped, diagnostic, wrapped
 from ptxrw.api.printing.escaping import inert
 from ptxrw.api.printing.places import shortened
 from ptxrw.findings import Finding, Report, Severity, Verdict
@@ -13,6 +13,7 @@ from ptxrw.wording import counted
 
 _MOST_LISTED = 20
 _MOST_NAMED = 3
+_WIDEST_INSTRUCTION = 44
 _COLOURS = {Verdict.CLEAN: "green", Verdict.EQUIVALENT: "green", Verdict.UNKNOWN: "yellow"}
 _OVER_REALS = {
     Verdict.EQUIVALENT: "; it differs only in rounding: proved equal over the reals",
@@ -84,8 +85,25 @@ def _body(report: Report, shown: Sequence[Finding], gaps_title: str = "not check
         for line in counterexample.explanation:
             yield from wrapped(line, "  - ", "    ")
         yield ""
+        if isinstance(rows := counterexample.details.get("side_by_side"), list):
+            yield from _side_by_side(rows)
     yield from listed("assuming", report.assumptions)
     yield from listed(gaps_title, report.not_checked)
+
+
+def _side_by_side(rows: Sequence[Sequence[Mapping[str, object] | None]]) -> Iterator[str]:
+    """The instructions of A and of B that lead up to a difference, each with its result. `>` marks the divergence."""
+    cells = [["A", "B"], *([_listed_instruction(entry) for entry in row] for row in rows)]
+    width = max(len(left) for left, _ in cells)
+    yield from (f"  {left:{width}} | {right}".rstrip() for left, right in cells)
+    yield ""
+
+
+def _listed_instruction(entry: Mapping[str, object] | None) -> str:
+    if entry is None:
+        return ""
+    text = clipped(inert(str(entry["text"])), _WIDEST_INSTRUCTION)
+    return f"{'>' if entry['diverges'] else ' '}{entry['line']:>4} {text} = {entry['value']}"
 
 
 def _folded(findings: Sequence[Finding]) -> list[tuple[Finding, list[str]]]:

@@ -54,7 +54,8 @@ def command(
 
     With A alone: run every check, and build and prove the fix of each finding. Nothing is written.
 
-    With A and B: prove that B leaves the same bits in memory as A, or show an input on which it does not.
+    With A and B: prove that B leaves the same bits in memory as A, or show an input on which it does not. Either may
+    be a cubin, so `verify K.ptx K.cubin` checks what ptxas has made of a module.
     """
     options.refuse_overwriting(save_counterexample, first, second, *launches)
     given = settings.CommandSettings(**shared)
@@ -62,13 +63,15 @@ def command(
     tighten(given.timeout)
     if second is None and (cubin := cubin_path(first)):
         return _verify_cubin(cubin, given, launches, fail_on)
-    sources = [as_source(ptx, given.target, given.nvcc_flags) for ptx in (first, second) if ptx is not None]
-    if len(launches) > len(sources):
+    if len(launches) > (1 if second is None else 2):
         raise UsageError("--launch is given more often than there are modules")
     if second is None:
         _refuse(_FOR_TWO_MODULES, "needs two modules to compare")
-        return _verify_one(sources[0], given, given.options(launches[0] if launches else None), fail_on, gpu)
+        source = as_source(first, given.target, given.nvcc_flags)
+        return _verify_one(source, given, given.options(launches[0] if launches else None), fail_on, gpu)
     _refuse(_FOR_ONE_MODULE, "is for checking one module, not for comparing two")
+    sources = [cubin_path(each) or as_source(each, given.target, given.nvcc_flags) for each in (first, second)]
+    paths = [each.path if isinstance(each, Source) else str(each) for each in sources]
     with progress("proving") as bar:
         report = ptxrw.compare(
             sources[0],
@@ -81,11 +84,12 @@ def command(
             outputs=outputs,
             timeout=given.timeout,
             progress=bar.describe,
+            cache=given.store,
         )
-    as_text = partial(comparison_text, report, first=sources[0].path, second=sources[1].path)
+    as_text = partial(comparison_text, report, first=paths[0], second=paths[1])
     if save_counterexample is not None:
         _save(report.counterexample, save_counterexample)
-    return replace(given.reporting(given.options(None), fail_on), compared=(sources[0].path, sources[1].path)).deliver(
+    return replace(given.reporting(given.options(None), fail_on), compared=(paths[0], paths[1])).deliver(
         report, as_text
     )
 

@@ -12,6 +12,7 @@ from ptxrw.launch.elements import FloatType
 from ptxrw.machine.faults import Fault
 from ptxrw.proof.counterexample.evidence import DifferenceSummary, Evidence
 from ptxrw.proof.counterexample.first_divergence import BlockTrace, TracedValue, first_divergence
+from ptxrw.proof.counterexample.side_by_side import side_by_side
 from ptxrw.proof.problem import Side
 from ptxrw.records import record
 from ptxrw.sanitizer.execution import Cell
@@ -83,6 +84,8 @@ class Explanation:
                 for side, each in zip(self._sides, values, strict=True)
             ]
             self._lines.append(f"first divergence: {parts[0]}, and {parts[1]}")
+            if self._evidence.problem.has_machine_code:
+                self._details["side_by_side"] = side_by_side(traces, values, _value_text)
         elif len(operations := [trace.decision for trace in traces if trace.decision]) == len(traces):
             parts = list(map(_cited, self._sides, operations))
             self._lines.append(f"that thread's last guards are {parts[0]} and {parts[1]}")

@@ -129,16 +129,16 @@ class BlockTrace(Observer):
 
     def history(self, is_followed: Callable[[TracedValue], bool]) -> list[TracedValue]:
         """Returns the values that went into the store, nearest first."""
-        found = dict.fromkeys(self._sources(self.store) if self.store else ())
+        found = dict.fromkeys(self.sources(self.store) if self.store else ())
         pending = list(found)
         for value in pending:
-            for source in self._sources(value) if len(found) < _MOST_FOLLOWED else ():
+            for source in self.sources(value) if len(found) < _MOST_FOLLOWED else ():
                 if source not in found and is_followed(source):
                     found[source] = None
                     pending.append(source)
         return pending
 
-    def _sources(self, value: TracedValue) -> Iterator[TracedValue]:
+    def sources(self, value: TracedValue) -> Iterator[TracedValue]:
         """Yields a value's inputs. For a load or a shuffle, that is the latest store or nearest lane with its bits."""
         event, lane = value.event, int(value.event.lanes[value.row])
         if event.load:

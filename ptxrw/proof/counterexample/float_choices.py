@@ -16,6 +16,7 @@ from ptxrw.launch.elements import FloatType
 from ptxrw.machine.observer import InstructionView, Observer
 from ptxrw.machine.perturbation import nans_in
 from ptxrw.proof.counterexample.evidence import Evidence
+from ptxrw.proof.machine_code.fusion import ObservedFusion
 from ptxrw.proof.open_floats import may_fuse
 from ptxrw.proof.problem import Side
 from ptxrw.sanitizer.execution import Cell, Execution, KernelRuns
@@ -48,7 +49,10 @@ class FloatChoices:
 
     @cached_property
     def _with_fusion(self) -> list[list[Execution]]:
-        return [runs.with_fusion if may_fuse(side) else [] for side, runs in self._sides]
+        ours, theirs = (runs.with_fusion if may_fuse(side) else [] for side, runs in self._sides)
+        if ours and self._evidence.problem.is_translation:
+            ours = [*ours, ObservedFusion(self._evidence.first, self._evidence.second).execution]
+        return [ours, theirs]
 
     @property
     def keep_the_fault(self) -> bool:

@@ -81,7 +81,9 @@ class TrialInputs:
         """Yields guessed launches, each also with one block, for kernels that ignore their block's index."""
         first, second = (side.kernel for side in self._problem.sides)
         count = min(len(parameters_of(first)), len(parameters_of(second)))
-        guessed = [candidate_launches(side.program, side.kernel) for side in self._problem.sides]
+        # PTX says more about its parameters than machine code does.
+        typed = [side for side in self._problem.sides if not side.program.is_machine_code] or self._problem.sides
+        guessed = [candidate_launches(side.program, side.kernel) for side in (typed[0], typed[-1])]
         for own, other in zip(*guessed, strict=False):
             # A parameter that one side does not use may still be a pointer to the other.
             pairs = zip(own.args[:count], other.args[:count], strict=True)

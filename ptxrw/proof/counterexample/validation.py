@@ -14,6 +14,7 @@ from ptxrw.inputs.sampling import thread_count
 from ptxrw.machine.faults import FaultError
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.nondeterminism import Nondeterminism
+from ptxrw.machine.perturbation import ErrorDirection
 from ptxrw.machine.settings import Choices, Settings
 from ptxrw.machine.symbolic.domain import UndefinedBits
 from ptxrw.machine.symbolic.values import TermBytes
@@ -180,8 +181,15 @@ def _choice_tests(evidence: Evidence) -> Iterator[tuple[str, Callable[[Cell], bo
         sides = zip((moves_in_first, moves_in_second), taints, strict=True)
         return all(not moves(cell.output) or taint.survives_any_order(cell) for moves, taint in sides)
 
+    @cache
+    def errors_of_second() -> list[Execution]:
+        # Machine code corrects an estimate that is an ulp off to an exact quotient, and A's errors cover the rest.
+        if evidence.problem.is_translation and second.runs.is_inexact:
+            return [second.runs.run(choices=replace(second.runs.choices, error=ErrorDirection.LAST_BIT))]
+        return second.runs.with_errors
+
     def exceeds_errors(cell: Cell) -> bool:
-        bound = first.error_bound(cell) + second.error_bound(cell)
+        bound = first.error_bound(cell) + second.spread(cell, errors_of_second())
         return bound == 0 or distance(cell, first.runs.plain, second.runs.plain) > ERROR_MARGIN * bound
 
     yield "A stores undefined bits there", partial(first.is_stable, others=first.runs.with_other_undefined_bits)

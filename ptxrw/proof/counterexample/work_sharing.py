@@ -60,7 +60,7 @@ def independent_of_launch(evidence: Evidence, cells: list[Cell]) -> list[Cell]:
         if is_one_sided:
             raise NEEDS_TWO_LAUNCHES.as_error()
         cells = stored_by_both
-    elif _cooperation(problem.first) == _cooperation(problem.second):
+    elif problem.has_machine_code or _cooperation(problem.first) == _cooperation(problem.second):
         return cells
     if any(map(_agrees, _with_other_block_shapes(whole))):
         raise NEEDS_TWO_LAUNCHES.as_error()

@@ -1,0 +1,1 @@
+"""Random kernels for `bin/random-kernels`: each is assembled, and its machine code is validated."""
