@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
-from typing import Generic, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias
 
 import networkx as nx
 
@@ -15,6 +15,7 @@ from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.analysis.dataflow import reachable
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.program import Op, Operation
+from ptxrw.ir.steps import MemoryLoad
 from ptxrw.ir.symbols import Register, registers_of
 
 # Where a register's content comes from: a write, a join block (a phi node), or the entry block.
@@ -90,6 +91,8 @@ class Definitions(Generic[Op]):
 
     def downstream(self, writers: Iterable[Operation]) -> set[Op]:
         """Returns a cheap superset of the operations that the writers' results flow to, not through memory."""
+        if self.flow.routine.reuses_registers:
+            return self._downstream_by_definition(writers)
         reached: set[Op] = set()
         followed: set[Register] = set()
         reading_memory = self.flow.routine.signatures_reading_memory
@@ -102,6 +105,12 @@ class Definitions(Generic[Op]):
                         reached.add(reader)
                         pending += () if reader.signature in reading_memory else reader.writes
         return reached
+
+    def _downstream_by_definition(self, writers: Iterable[Operation]) -> set[Op]:
+        """Where each register holds many values in turn, following its name would reach nearly everything."""
+        graph: nx.DiGraph[Any] = self.graph
+        users = [user for writer in writers if writer in graph for user in graph.successors(writer)]
+        return set(reachable(users, lambda each: () if _loads_its_result(each) else graph.successors(each)))
 
     def upstream(self, readers: Iterable[Operation]) -> set[Op]:
         """Returns the operations whose results flow to the readers, not through memory."""
@@ -162,3 +171,11 @@ class Definitions(Generic[Op]):
                 parent = sites[parent].parent
             sites.append(_Site(block, flow.dominated[block].start, parent, tuple(writes[block]), block in joins))
         return tuple(sites)
+
+
+def _loads_its_result(operation: Operation) -> bool:
+    """Machine code also reads memory for an operand in a constant bank, and then computes with its registers."""
+    if Effect.READS_MEMORY not in operation.effects:
+        return False
+    loads = [step for step in operation.steps() or () if isinstance(step, MemoryLoad)]
+    return not loads or any(step.access.space not in ("param", "const") for step in loads)

@@ -83,19 +83,24 @@ class ParameterUses:
             return next(named, None)
         return base if isinstance(base, Variable) and base in self._parameters else None
 
-    def _add_fields(self, load: Operation, step: MemoryLoad) -> None:
+    def _fields_loaded(self, step: MemoryLoad) -> Iterator[ParameterField]:
+        """Yields a field for each result, if the step loads from a fixed place in a parameter."""
         if len(bases := inputs([step.access.address])) != 1:
             return
         parameter = self._parameter_named_by(bases[0].attribute)
         start = Substitution(lambda base: constant(0, base.width))(step.access.address).value
-        if parameter is None or start is None:
+        if parameter is not None and start is not None:
+            size = step.results[0].width // 8
+            for index in range(len(step.results)):
+                yield ParameterField(parameter, to_signed(start, bases[0].width) + index * size, size)
+
+    def _add_fields(self, load: Operation, step: MemoryLoad) -> None:
+        if not (fields := list(self._fields_loaded(step))):
             return
-        loaded = load.types[0] if load.types else TYPES[f"b{step.results[0].width}"]
-        assignments = [each for each in self._steps(load) if isinstance(each, Assign)]
-        holders = {leaf: each.register for each in assignments for leaf in inputs([each.value])[:1]}
-        for index, result in enumerate(step.results):
-            size = result.width // 8
-            field = ParameterField(parameter, to_signed(start, bases[0].width) + index * size, size)
+        loaded = load.types[0]
+        holders = {inputs([each.value])[0]: each.register for each in self._steps(load) if isinstance(each, Assign)}
+        for field, result in zip(fields, step.results, strict=True):
+            size = field.size
             self.reads[load].append(field)
             self.types[field] = loaded if size == loaded.size else TYPES[f"b{result.width}"]
             if size == loaded.size and (holder := holders.get(result)):
@@ -132,12 +137,7 @@ class ParameterUses:
                     yield step.register
 
     def _is_certain_pointer(self, field: ParameterField) -> bool:
-        """Whether the field is declared to be a pointer, or is converted between state spaces.
-
-        Machine code holds it in halves, and tells nothing more, so there each field of 64 bits is taken for one.
-        """
-        if any(holder.type.width < ADDRESS_WIDTH for holder in self._holders[field]):
-            return True
+        """Whether the field is declared to be a pointer, or is converted between state spaces."""
         required = (each.kind for reader in self._reading(self._holders[field]) for each in reader.requirements())
         return field.parameter.is_pointer or Precondition.STATE_SPACE in required
 

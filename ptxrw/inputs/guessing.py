@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import islice, product
 from random import Random
 
+from ptxrw.analysis.machine_pointers import parameter_uses
 from ptxrw.analysis.pointers import ParameterField, ParameterUses
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.inputs.shapes import ShapeGuesser, ThreadLayout
@@ -117,7 +118,7 @@ class LaunchGuesser(ShapeGuesser):
 
     @cached_property
     def _parameters(self) -> ParameterUses:
-        return ParameterUses(self.kernel)
+        return parameter_uses(self.kernel)
 
     def _argument(self, parameter: Variable, guess: Guess) -> Argument:
         size, types = parameter.size or 0, self._parameters.types

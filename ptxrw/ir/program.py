@@ -180,6 +180,11 @@ class Routine(Generic[Op]):
     may_return: bool
     attributes: Hashable  # all else that its header says, for comparing two routines
 
+    @property
+    def reuses_registers(self) -> bool:
+        """Whether its registers have been allocated, so that one holds many unrelated values in turn."""
+        return False
+
     def signatures_where(self, test: Callable[[Op], object]) -> set[Hashable]:
         """`test` is asked of one operation for each signature, so it may look only at what a signature fixes."""
         return {signature for signature, alike in self._by_signature.items() if test(alike[0])}

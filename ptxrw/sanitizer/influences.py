@@ -9,6 +9,7 @@ from enum import Flag, auto
 from functools import cached_property
 
 from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.machine_pointers import parameter_uses
 from ptxrw.analysis.pointers import ParameterUses
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.matrices import MatMul, Redistribute
@@ -42,7 +43,7 @@ class Influences:
     def __init__(self, kernel: Routine, *, follows_control: bool = True) -> None:
         self._follows_control = follows_control
         self._flow = ControlFlow(kernel)
-        parameters = ParameterUses(kernel)
+        parameters = parameter_uses(kernel)
         self._loaded = {operation: _loaded_by(operation, parameters) for operation in self._flow.operations}
         self._on_registers: dict[Register, LaunchInput] = defaultdict(lambda: LaunchInput.NONE)
         self._on_blocks = dict.fromkeys(self._flow.order, LaunchInput.NONE)

@@ -109,6 +109,10 @@ class SassOperation(Operation):
 class SassRoutine(Routine[SassOperation]):
     """A kernel, with the functions that it calls."""
 
+    @property
+    def reuses_registers(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True, eq=False)
 class SassProgram(Program[SassRoutine]):

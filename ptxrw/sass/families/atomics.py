@@ -32,6 +32,7 @@ def _elements(mnemonic: Mnemonic) -> tuple[Type, int]:
 
 
 def _access(builder: SassBuilder, index: int, size: int) -> Access:
+    builder.types = (_elements(builder.mnemonic)[0],)
     access = access_at(builder, index, size, _SPACES.get(builder.mnemonic.opcode[-1], "generic"))
     access = replace(access, order="relaxed", scope=access.scope or "gpu")
     return access if builder.mnemonic.startswith("RED") else reading(builder, access)

@@ -81,8 +81,11 @@ def fetch_reduction(builder: SassBuilder) -> None:
 
 @instruction(SassForm("UCGABAR_ARV|UCGABAR_WAIT"))
 def cluster_barrier(builder: SassBuilder) -> None:
+    """An arrival releases only by the fence before it."""
     arrives = builder.mnemonic == "UCGABAR_ARV"
-    builder.do(Barrier("cluster", constant(0, 32), None, arrives, waits=not arrives, aligned=False))
+    above = (each.mnemonic for each in builder.code.before(builder.instruction) if "ERRBAR" not in each.mnemonic)
+    orders = not arrives or next(above, "").startswith("MEMBAR")
+    builder.do(Barrier("cluster", constant(0, 32), None, arrives, not arrives, aligned=False, orders_memory=orders))
 
 
 @instruction(SassForm(f"MEMBAR SC|ALL {'|'.join(SCOPES)}"))

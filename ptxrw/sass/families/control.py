@@ -10,9 +10,9 @@ from ptxrw.ir.steps import Assign, Call, Exchange, Jump, Leave
 from ptxrw.ir.symbols import Callee
 from ptxrw.sass.banks import address_of
 from ptxrw.sass.builder import SassBuilder
-from ptxrw.sass.disassembly import INSTRUCTION_SIZE
+from ptxrw.sass.disassembly import INSTRUCTION_SIZE, MachineInstruction
 from ptxrw.sass.forms import SassForm
-from ptxrw.sass.operands import CodeLabel, Core, Immediate, Location, RegisterName, parse_operands
+from ptxrw.sass.operands import CodeLabel, Core, Immediate, Location, RegisterName, SassOperand, parse_operands
 from ptxrw.sass.table import instruction
 from ptxrw.terms.term import Term, constant, select
 
@@ -160,22 +160,30 @@ def call_indirectly(builder: SassBuilder) -> None:
     _jump_through(builder, address, [(each.function.address, each.position) for each in callees])
 
 
-def _last_source(builder: SassBuilder, register: Core, opcodes: tuple[str, ...]) -> Core | None:
-    """Returns the last operand of the nearest instruction above that has one of these opcodes and sets the register."""
-    for above in builder.code.before(builder.instruction):
-        operands = parse_operands(above.operands)
-        if above.mnemonic.startswith(opcodes) and operands[0].core == register:
-            return operands[-1].core
+def _imported_function(builder: SassBuilder) -> Callee | None:
+    """Guesses which of the driver's functions is called: the one whose address was last loaded.
+
+    A load before an earlier call counts only if it is into the very register of this one.
+    """
+    is_beyond_a_call = False
+    for above in builder.code.before(builder.instruction) if builder.mnemonic.has("ABS") else ():
+        is_beyond_a_call |= above.mnemonic.startswith("CALL")
+        match [each.core for each in parse_operands(above.operands)]:
+            case [register, Location(indices, offset, "c", SassOperand(Immediate(4)))]:
+                offset += sum(_last_constant(builder, above, each.core) for each in indices)
+                is_relevant = not is_beyond_a_call or register == builder.operand(0).core
+                if is_relevant and (callee := builder.scope.banks.imported_at(offset)):
+                    return callee
     return None
 
 
-def _imported_function(builder: SassBuilder) -> Callee | None:
-    """Guesses which of the driver's functions is called, from the slot of the bank that its address was loaded from."""
-    slot = _last_source(builder, builder.operand(0).core, ("LD",))
-    if not (isinstance(slot, Location) and slot.prefix == "c" and builder.mnemonic.has("ABS")):
-        return None
-    indices = [_last_source(builder, each.core, ("MOV", "IMAD.MOV")) for each in slot.registers]
-    return builder.scope.banks.imported_at(slot.offset + sum(each.value for each in indices if type(each) is Immediate))
+def _last_constant(builder: SassBuilder, reader: MachineInstruction, register: Core) -> int:
+    """Returns the constant that was last moved into a register, above an instruction."""
+    for above in builder.code.before(reader):
+        match [each.core for each in parse_operands(above.operands)]:
+            case [written, *_, Immediate(value)] if written == register and "MOV" in above.mnemonic:
+                return value
+    return 0
 
 
 def _call_driver(builder: SassBuilder, callee: Callee) -> None:

@@ -6,6 +6,7 @@ from ptxrw.ir.recorder import NoMeaningError
 from ptxrw.ir.spaces import ADDRESS_WIDTH, BLOCK_SHARED_STRIDE, Space, lies_in
 from ptxrw.ir.specials import special
 from ptxrw.ir.steps import Access, MemoryLoad, MemoryStore
+from ptxrw.ir.types import TYPES
 from ptxrw.sass.accesses import EVICTION, STRENGTH, WIDTHS, access_at, data_width, extended, reading
 from ptxrw.sass.builder import REGISTER_WIDTH, SassBuilder
 from ptxrw.sass.forms import SassForm
@@ -19,6 +20,7 @@ _PREFETCH = "{LTC64B|LTC128B|LTC256B}"
 
 def _access(builder: SassBuilder, index: int) -> Access:
     access = access_at(builder, index, data_width(builder.mnemonic) // 8, _SPACES[builder.mnemonic.opcode[2:]])
+    builder.types = (TYPES[(builder.mnemonic.choice("[US]8|[US]16") or "U32").lower()],)
     if access.order == "weak" and builder.instruction.offset in builder.code.signals:
         return replace(access, order="relaxed", scope="gpu")
     return access
