@@ -102,6 +102,8 @@ class Report:
     outputs: tuple[str, ...] | None = field(default=None, kw_only=True)  # of a comparison of only these buffers
     reals: bool = field(default=False, kw_only=True)  # the verdict of a comparison is about real numbers
     over_reals: Verdict | None = field(default=None, kw_only=True)  # where bits differ, the verdict without rounding
+    chance_of_error: float | None = field(default=None, kw_only=True)  # of a randomised proof over the reals
+    narrowing: tuple[str, ...] = field(default=(), kw_only=True)  # where such a proof finds one side less precise
 
     def __post_init__(self) -> None:
         """Clean means checked, so a report that lists an unfinished check is unknown, whoever has put it together."""

@@ -11,6 +11,7 @@ from ptxrw.records import record
 class Cause(StrEnum):
     UNSUPPORTED = "unsupported"  # the code, or the question, lies outside what an engine models
     NOT_PROVED = "not-proved"  # a prover has tried, and has neither a proof nor a counterexample
+    OPEN_RESULT = "open-result"  # two kernels differ in a run, in a result that the ISA may leave open
     NEEDS_INPUT = "needs-input"  # a launch or the contents of a buffer would settle it
     UNAVAILABLE = "unavailable"  # the check never started, as this machine has no ptxas or no GPU
     WORK_LIMIT = "work-limit"

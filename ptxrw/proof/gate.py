@@ -3,7 +3,8 @@
 A prover speaks of two kernels, in a model of its own. The gate holds its proof to what the verdict promises:
 
 1. B keeps the directives of A, and all that A's module exports and initialises (`exports`).
-2. Where the sanitizer finds A well defined, it finds B so too (`sanitizing`).
+2. Where the sanitizer finds A well defined, it finds B so too (`sanitizing`). A proof over the reals has run one
+   schedule, so there the sanitizer must check both sides to the end, and find nothing.
 3. The report lists all that the proof assumes, and sets apart what only B demands (`assumptions`).
 """
 
@@ -21,17 +22,18 @@ def failed_checks(proof: Equivalent, problem: Problem) -> Iterator[Candidate | R
     """Yields whatever keeps a proof from being a verdict."""
     yield from kernel_mismatches(problem)
     if problem.is_launched or not proof.is_identity:  # the same code has the same defects
-        from ptxrw.proof.sanitizing import defects_of_pair
+        from ptxrw.proof.sanitizing import defects_of_either, defects_of_pair
 
         problem.progress("running both kernels under the sanitizer")
-        yield from defects_of_pair(problem)
+        yield from defects_of_pair(problem) if proof.chance_of_error is None else defects_of_either(problem)
 
 
 def admitted(proof: Equivalent, problem: Problem) -> Report:
     """Returns the verdict on a proof that has passed the gate."""
     demands = tuple(dict.fromkeys((*declared_demands(problem), *proof.demands)))
     assumptions = (*standing_assumptions(problem), *proof.assumptions, *map(_as_assumption, demands))
-    return Report(Verdict.EQUIVALENT, assumptions=assumptions, demands=demands)
+    report = Report(Verdict.EQUIVALENT, assumptions=assumptions, demands=demands)
+    return replace(report, chance_of_error=proof.chance_of_error, narrowing=proof.narrowing)
 
 
 def _as_assumption(demand: str) -> str:
@@ -50,6 +52,7 @@ def verdict_on_kernel(report: Report, problem: Problem) -> Report:
 def verdict_on_modules(reports: Mapping[str, Report], missing: Sequence[str], problem: Problem) -> Report:
     """Joins the reports on the kernels of two modules, none of which differ. `problem` is that of any pair."""
     first, second = (side.program for side in problem.sides)
+    first_report = next(iter(reports.values()))  # one that speaks of the reals has a launch, and is the only one
     is_alone = len(reports) == 1 and not missing
     reasons = [
         *(Undecided(f"{name}: {second.path} has no kernel of this name") for name in missing),
@@ -62,12 +65,13 @@ def verdict_on_modules(reports: Mapping[str, Report], missing: Sequence[str], pr
         mismatches = [Undecided(f"{error.reason} while comparing what the modules export", error.kind)]
     findings = tuple(finding for report in reports.values() for finding in report.findings)
     if mismatches or not is_proved:
-        return Report(Verdict.UNKNOWN, findings, undecided=(*reasons, *mismatches))
+        own = first_report if is_alone and not is_proved else Report(Verdict.UNKNOWN)
+        return replace(own, findings=findings, undecided=(*reasons, *mismatches))
     assumptions = _gathered({name: report.assumptions for name, report in reports.items()})
     if dropped := dropped_functions(first, second):
         assumptions += (f"no other module counts on A for these weak or debug functions: {', '.join(dropped)}",)
     demands = _gathered({name: report.demands for name, report in reports.items()})
-    return Report(Verdict.EQUIVALENT, findings, assumptions, tuple(reasons), demands=demands)
+    return replace(first_report, findings=findings, assumptions=assumptions, undecided=tuple(reasons), demands=demands)
 
 
 def _gathered(sentences: Mapping[str, Iterable[str]]) -> tuple[str, ...]:

@@ -8,13 +8,15 @@ from typing import TypeAlias
 
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.errors import InputError, UsageError
-from ptxrw.findings import Finding
+from ptxrw.findings import Counterexample, Finding
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Program, Routine, parameters_of
 from ptxrw.ir.steps import Call, MemoryLoad
 from ptxrw.ir.symbols import Callee, Special, Variable
+from ptxrw.ir.types import TypeKind
 from ptxrw.launch import Buffer, Launch, TensorMap
 from ptxrw.launch.assumptions import Assumption
+from ptxrw.launch.elements import FloatType
 from ptxrw.launch.model import AnyValue, Argument, Array, Scalar, argument_name
 from ptxrw.launch.parameters import ADDRESS, ParameterSlot
 from ptxrw.machine.kernels import check_shape, kernel_named, settable_variables, slots_of
@@ -64,6 +66,11 @@ class Side:
         traps = self.has_operation(lambda operation: Trait.TRAPS in operation.traits)
         return traps or FAILED_ASSERT in self.program.callees
 
+    @cached_property
+    def has_floats(self) -> bool:
+        buffers = self.launch.buffers.values() if self.launch else ()
+        return any(isinstance(each.type, FloatType) for each in buffers) or self.has_operation(_is_on_floats)
+
     def has_operation(self, test: Callable[[Operation], object]) -> bool:
         """Says whether a reachable operation passes the test, which may look only at what a signature fixes."""
         return any(routine.signatures_where(test) for routine in self.routines)
@@ -112,6 +119,10 @@ class Problem:
         """Whether A is PTX and B is machine code."""
         return self.second.program.is_machine_code and not self.first.program.is_machine_code
 
+    @property
+    def has_floats(self) -> bool:
+        return self.first.has_floats or self.second.has_floats
+
     def compares(self, name: str) -> bool:
         """Says whether what is left in a buffer or a variable counts."""
         return self.outputs is None or name in self.outputs
@@ -136,6 +147,8 @@ class Equivalent:
     assumptions: tuple[str, ...] = ()  # beyond the `standing_assumptions` of every proof
     demands: tuple[str, ...] = ()  # what B needs of its inputs and A does not, beyond the `declared_demands`
     is_identity: bool = False  # the kernels have the same instructions
+    chance_of_error: float | None = None  # of a randomised proof over the reals, which runs only one schedule
+    narrowing: tuple[str, ...] = ()  # where one side is less precise, which such a proof does not count
 
 
 @record
@@ -154,10 +167,14 @@ class RaceFound:
     findings: tuple[Finding, ...]
 
 
-Answer: TypeAlias = Equivalent | Candidate | RaceFound | Undecided
+Answer: TypeAlias = Equivalent | Candidate | Counterexample | RaceFound | Undecided
 
 Strategy: TypeAlias = Callable[[Problem], Iterator[Answer]]
 """A strategy yields answers, and is resumed when a candidate does not replay. It may raise `UndecidedError`."""
+
+
+def _is_on_floats(operation: Operation) -> bool:
+    return Trait.COMPUTES_FLOAT in operation.traits or any(each.kind is TypeKind.FLOAT for each in operation.types)
 
 
 def may_call_indirectly(operation: Operation) -> bool:

@@ -5,13 +5,14 @@ model of `verify B` itself, as far as a fixed amount of work allows.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ptxrw.budget import SECOND
 from ptxrw.launch import Launch
 from ptxrw.machine.settings import only_writes_registers
 from ptxrw.proof.counterexample.trials import GUESSED_STEP_LIMIT, TrialInputs
 from ptxrw.proof.definedness import ill_defined, races_among
-from ptxrw.proof.problem import Candidate, Problem, RaceFound, Side
+from ptxrw.proof.problem import Candidate, Problem, RaceFound, Side, with_bits_of_first
 from ptxrw.sanitizer.checked_runs import LAUNCH_STEP_LIMIT, run_checked
 from ptxrw.sanitizer.defects import DefectKind
 from ptxrw.sanitizer.runner import CheckedRun
@@ -20,6 +21,8 @@ from ptxrw.undecided import Undecided, UndecidedError
 _WORK_FOR_A_RUN = 3 * SECOND
 _WORK = 2 * SECOND  # after which no further input is begun
 _GOOD_GUESSES = 2
+_WORK_TO_THE_END = 120 * SECOND
+_MOST_STEPS = 20_000_000
 
 
 def defects_of_pair(problem: Problem) -> Iterator[Candidate | RaceFound | Undecided]:
@@ -41,6 +44,19 @@ def defects_of_pair(problem: Problem) -> Iterator[Candidate | RaceFound | Undeci
             wanted -= 1
         if not wanted or problem.budget.spent > end:
             return
+
+
+def defects_of_either(problem: Problem) -> Iterator[RaceFound | Undecided]:
+    """Yields whatever keeps the sanitizer from calling both sides well defined under their launches."""
+    for side in problem.sides:
+        assert side.launch is not None
+        launch, budget = with_bits_of_first(side.launch, problem.first, side), problem.budget
+        run = run_checked(side.program, side.kernel, launch, budget.unless_timed(_WORK_TO_THE_END), _MOST_STEPS)
+        budget.check()
+        if defects := [each for each in run.defects if each.is_certain or each.kind is not DefectKind.INDEX_OVERFLOW]:
+            yield ill_defined(side, defects)
+            return
+        yield from (replace(gap, path=side.program.path) for gap in run.gaps)
 
 
 def _inputs(problem: Problem) -> Iterator[Candidate]:

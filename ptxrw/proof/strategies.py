@@ -1,6 +1,6 @@
 """Decides equivalence: tries the strategies in turn, from the cheapest up, and turns their answers into a report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -31,6 +31,7 @@ from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
 _WORK_OF_A_FIRST_TRY = 5 * SECOND
 _WORK_OF_A_REMEDY = 3 * SECOND
 _WORK_OF_A_WHOLE_GRID = 20 * SECOND
+_WORK_BEYOND_ROUNDING = 90 * SECOND
 _SIZE_TYPES = ("u32", "s32")
 
 
@@ -58,6 +59,17 @@ def decide_kernel(problem: Problem) -> Report:
 
 
 def decide(problem: Problem) -> Report:
+    if problem.reals and not problem.has_floats:
+        problem = replace(problem, reals=False)
+    report = _decide_by(_plan(problem), problem)
+    may_differ = problem.is_launched and any(reason.kind is Cause.OPEN_RESULT for reason in report.undecided)
+    goes_on = not (problem.reals or problem.is_translation)  # for an assembler, other rounding is a fault like any
+    if (report.verdict is Verdict.DIFFERENT or may_differ) and goes_on and problem.has_floats:
+        return _with_verdict_over_reals(report, problem)
+    return report
+
+
+def _decide_by(stages: Iterable[_Stage], problem: Problem) -> Report:
     for side in problem.sides:
         if side.program.has_legacy_floats:
             return _unknown([Undecided("the floats of sm_1x targets are not modelled", path=side.program.path)])
@@ -65,7 +77,7 @@ def decide(problem: Problem) -> Report:
     name, representatives = "checking the assumptions", cache(partial(_with_representatives, problem))
     try:
         check_assumptions(problem)
-        for stage in _plan(problem):
+        for stage in stages:
             name = stage.name
             subject = representatives() if stage.by_class else problem
             problem.progress(name)
@@ -82,7 +94,10 @@ def _plan(problem: Problem) -> Iterator[_Stage]:
         yield _Stage("comparing the instructions", prove_same, by_class=False)
     from ptxrw.proof.counterexample.search import is_searched_by_class, search_by_running, search_whole_grid
 
-    yield _Stage("running both kernels", search_by_running, by_class=is_searched_by_class(problem))
+    if problem.reals:
+        yield from _plan_over_reals(problem)
+    else:
+        yield _Stage("running both kernels", search_by_running, by_class=is_searched_by_class(problem))
     from ptxrw.proof.per_thread.proof import prove_per_thread, prove_quickly
 
     if problem.has_one_shape and not problem.has_machine_code:
@@ -105,7 +120,7 @@ def _plan(problem: Problem) -> Iterator[_Stage]:
     from ptxrw.proof.sanitizing import defects_of_pair
 
     yield _Stage("running both kernels under the sanitizer", defects_of_pair)  # a defect of B is why no proof works
-    if problem.is_launched:
+    if problem.is_launched and not problem.reals:
         yield _Stage("running the whole grid", search_whole_grid, _WORK_OF_A_WHOLE_GRID, by_class=False)
 
 
@@ -116,6 +131,40 @@ def _with_choices(prover: Strategy, problem: Problem) -> Strategy:
     from ptxrw.proof.machine_code.sequences import with_sequences_summarised
 
     return with_sequences_summarised(with_open_floats(prover))
+
+
+def _plan_over_reals(problem: Problem) -> Iterator[_Stage]:
+    """Yields the stages that look past rounding. Those for equal bits may follow, since that implies equal reals."""
+    from ptxrw.proof.reals.proof import decide_over_reals
+    from ptxrw.proof.reals.search import look_at_last_blocks
+
+    if problem.is_launched:
+        yield _Stage("running the last blocks", look_at_last_blocks, by_class=False)
+    yield _Stage("proving over the reals", decide_over_reals)
+
+
+def _with_verdict_over_reals(report: Report, problem: Problem) -> Report:
+    """Says whether a difference in bits is rounding alone. If it is not, the counterexample shows more than that."""
+    from ptxrw.proof.reals.replay import candidate_of, exceeds_rounding
+
+    budget = problem.budget.share(1 / 2).unless_timed(_WORK_BEYOND_ROUNDING)
+    exact = replace(problem, reals=True, budget=budget)
+    if report.counterexample and exceeds_rounding(exact, report.counterexample):
+        return replace(report, over_reals=Verdict.DIFFERENT)
+    real = _decide_by(_plan_over_reals(exact), exact)
+    if (example := real.counterexample) is not None:
+        if report.verdict is Verdict.UNKNOWN:  # only a replay shows that the ISA does not allow A that result
+            replayed = _Stage("replaying", lambda _: iter([candidate_of(example)]), by_class=False)
+            if not _decide_by([replayed], replace(exact, reals=False)).counterexample:
+                return replace(report, counterexample=example, over_reals=real.verdict)
+        return replace(real, over_reals=real.verdict)
+    return replace(
+        real,
+        verdict=report.verdict,
+        undecided=(*report.undecided, *(reason.within("over the reals") for reason in real.undecided)),
+        counterexample=report.counterexample,
+        over_reals=real.verdict,
+    )
 
 
 def _with_representatives(problem: Problem) -> Problem:
@@ -152,10 +201,8 @@ def _through_gate(proof: Equivalent, problem: Problem, asked: Problem) -> Report
     return _unknown(reasons) if reasons else gate.admitted(proof, asked)
 
 
-def _outcome_of(answer: Candidate | RaceFound | Undecided, problem: Problem) -> Report | Undecided:
+def _outcome_of(answer: Candidate | Counterexample | RaceFound | Undecided, problem: Problem) -> Report | Undecided:
     outcome = _replay(problem, answer) if isinstance(answer, Candidate) else answer
-    if isinstance(outcome, Counterexample) and problem.reals:
-        return Undecided("the bits differ, and that may be rounding alone", Cause.NOT_PROVED)
     if isinstance(outcome, Counterexample):
         return Report(Verdict.DIFFERENT, counterexample=_with_remedy_proved(problem, outcome))
     if isinstance(outcome, RaceFound):
@@ -176,9 +223,10 @@ def _answers(stage: _Stage, problem: Problem) -> Iterator[Answer]:
 
 def _replay(problem: Problem, candidate: Candidate) -> Counterexample | RaceFound | Undecided:
     from ptxrw.proof.counterexample.replay import replay
+    from ptxrw.proof.reals.replay import replay_over_reals
 
     try:
-        return replay(problem, candidate)
+        return replay_over_reals(problem, candidate) if problem.reals else replay(problem, candidate)
     except UndecidedError as error:
         problem.budget.check()
         return error.undecided

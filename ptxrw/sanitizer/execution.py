@@ -206,7 +206,7 @@ class KernelRuns:
     @cached_property
     def with_lanes_in_turn(self) -> list[Execution]:
         """The runs in which the lanes of a warp overtake each other. Only strong accesses can tell without a race."""
-        orders = (Order.LANES_FORWARD, Order.LANES_BACKWARD) if any(map(_may_see_order, self.reached)) else ()
+        orders = (Order.LANES_FORWARD, Order.LANES_BACKWARD) if any(map(may_see_order, self.reached)) else ()
         return self._runs(*(replace(self.choices, order=order) for order in orders))
 
     @cached_property
@@ -259,7 +259,7 @@ class KernelRuns:
         return [self.run(choices=choices) for choices in variants]
 
 
-def _may_see_order(decoded: DecodedOperation) -> bool:
+def may_see_order(decoded: DecodedOperation) -> bool:
     """Whether an operation makes a strong access, other than a reduction that returns nothing."""
     steps = (step for step in decoded.effects or () if isinstance(step, MemoryStep) and step.access.order != "weak")
     return any(decoded.assignments or not isinstance(step, Atomic) for step in steps)

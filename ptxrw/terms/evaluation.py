@@ -126,7 +126,7 @@ def _unwrapped(term: Term) -> Computation:
     return _binary(term.operator, term.operands[0].width)
 
 
-def _computation(term: Term) -> Computation:
+def computation(term: Term) -> Computation:
     """How a term's lanes follow from those of its operands, which it never changes."""
     compute, ones, storage = _unwrapped(term), mask(term.width), _storage(term.width)
     if term.operator is Operator.APPLY or any(part.width > WORD for part in (term, *term.operands)):
@@ -161,7 +161,7 @@ class Formula:
                 slots[term] = slots[term.operands[0]]
             elif term not in slots:
                 slots[term] = len(self.inputs) + len(constants) + len(self._steps)
-                self._steps.append((_computation(term), _picker([slots[operand] for operand in term.operands])))
+                self._steps.append((computation(term), _picker([slots[operand] for operand in term.operands])))
         self.step_count = len(self._steps)
         self._results = _picker([slots[root] for root in roots])
 
@@ -180,7 +180,7 @@ def _picker(slots: list[int]) -> Callable[[list[Lanes]], Sequence[Lanes]]:
 
 
 def _computed(term: Term, operands: list[Lanes]) -> Lanes:
-    return _computation(term)(*operands)
+    return computation(term)(*operands)
 
 
 class Evaluation:

@@ -50,9 +50,12 @@ def comparison_text(report: Report, shown: Sequence[Finding], first: str, second
         Verdict.EQUIVALENT: "is proved equivalent to",
         Verdict.DIFFERENT: "differs from",
     }.get(report.verdict, "was neither proved equivalent to nor shown to differ from")
-    conditions = " under the assumptions above" if report.verdict is Verdict.EQUIVALENT and report.assumptions else ""
+    is_proved = Verdict.EQUIVALENT in (report.verdict, report.over_reals)
+    conditions = " under the assumptions above" if is_proved and report.assumptions else ""
     if report.demands:
         conditions += f", but only B requires that {inert('; and that '.join(report.demands))}"
+    if report.narrowing:
+        conditions += f"; but {inert('; and '.join(report.narrowing))}"
     scope = f" in {inert(', '.join(report.outputs))}" if report.outputs else ""
     if report.reals:
         scope += " over the reals"

@@ -1,7 +1,7 @@
 """Describes a difference in words, and as the details of its JSON report."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -57,6 +57,25 @@ class Explanation:
         self._lines.append(f"before the input was made small, {summary}")
         return self._finished(f"A leaves {shown[0]} in {cell}, and B leaves {shown[1]}")
 
+    def of_real_gap(
+        self, cell: Cell, bounds: Sequence[tuple[float, float]], differing: int, contents: Mapping[str, str]
+    ) -> Counterexample:
+        """Each side's exact result lies within its `bounds`. `contents` says in words what some of the buffers hold."""
+        values, candidate = self._evidence.values(cell), self._evidence.candidate
+        shown = [_shown(bits, cell.output.type) for bits in values]
+        self._details |= {"cause": "value", "buffer": cell.output.name, "index": cell.index}
+        self._details |= {"values": list(map(hex, values)), "differing": differing}
+        self._describe_stores(cell)
+        if bounds:
+            ours, theirs = (
+                f"{low:.7g}" if low == high else f"between {low:.7g} and {high:.7g}" for low, high in bounds
+            )
+            self._lines.append(f"that is not rounding: in exact arithmetic A leaves {ours}, and B {theirs}")
+        self._lines.append(f"input: {'; '.join(_input_of(candidate.first, contents))}")
+        launches = (launch_to_json(candidate.first), launch_to_json(candidate.second))
+        summary = f"A leaves {shown[0]} in {cell}, and B leaves {shown[1]}"
+        return Counterexample(summary, tuple(self._lines), launches, self._details)
+
     def _describe_stores(self, cell: Cell) -> None:
         writers = self._evidence.writers(cell)
         self._details["store_lines"] = [writer and writer.operation.line for writer in writers]
@@ -101,7 +120,7 @@ class Explanation:
         if self._evidence.needs_ones:
             self._details["undefined_bits"] = "ones"
             self._lines.append("B uses undefined bits: this shows when they are ones, and `run` makes them zero")
-        self._lines.append(f"input: {'; '.join(_input_of(candidate.first))}")
+        self._lines.append(f"input: {'; '.join(_input_of(candidate.first, {}))}")
         launches = (launch_to_json(candidate.first), launch_to_json(candidate.second))
         return Counterexample(summary, tuple(self._lines), launches, self._details)
 
@@ -130,7 +149,7 @@ def _value_text(value: TracedValue) -> str:
     return f"{value.bits:#x}" if element is None else _shown(value.bits, element)
 
 
-def _input_of(launch: Launch) -> Iterator[str]:
+def _input_of(launch: Launch, described: Mapping[str, str]) -> Iterator[str]:
     yield f"grid {list(launch.grid)}, block {list(launch.block)}"
     if launch.only_blocks:
         yield f"only block {' and '.join(str(list(block)) for block in launch.only_blocks[:_MOST_LISTED])}"
@@ -138,7 +157,7 @@ def _input_of(launch: Launch) -> Iterator[str]:
         if isinstance(part, Scalar):
             yield f"{name} = {part.value}"
         elif isinstance(part, Buffer):
-            yield from _contents(name, part, launch)
+            yield from [f"{name} holds {described[name]}"] if name in described else _contents(name, part, launch)
 
 
 def _contents(name: str, buffer: Buffer, launch: Launch) -> Iterator[str]:

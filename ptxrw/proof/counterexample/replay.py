@@ -44,7 +44,8 @@ def replay(problem: Problem, candidate: Candidate) -> Counterexample | RaceFound
         distance = (
             f" (at most {seen.largest_ulp:,} ulp were seen)" if seen and seen.kind is DifferenceKind.ROUNDING else ""
         )
-        return replace(error.undecided, reason=f"{error.reason}{distance}")
+        kind = Cause.OPEN_RESULT if seen and error.kind is Cause.UNSUPPORTED else error.kind
+        return replace(error.undecided, reason=f"{error.reason}{distance}", kind=kind)
 
 
 def _validated(evidence: Evidence) -> Counterexample | RaceFound | Undecided:
@@ -53,8 +54,8 @@ def _validated(evidence: Evidence) -> Counterexample | RaceFound | Undecided:
     stored = [] if evidence.fault else [cell for cell in evidence.cells if any(evidence.writers(cell))]
     gravest = evidence.by_gravity(stored)[:1]
     narrow = in_blocks_behind(evidence, next(iter(gravest), None))
-    if ill_defined_side := _ill_defined(narrow or evidence):
-        return _in_one_block(problem, evidence.candidate) or ill_defined_side
+    if defect := ill_defined_side(narrow or evidence):
+        return _in_one_block(problem, evidence.candidate) or defect
     cells = valid_cells(evidence)
     if narrow and (evidence.fault or gravest[0] in cells):
         try:
@@ -64,12 +65,12 @@ def _validated(evidence: Evidence) -> Counterexample | RaceFound | Undecided:
         except UndecidedError:
             if evidence.fault or evidence.is_close(gravest[0]):  # no other difference is more than rounding
                 raise
-    if narrow and (ill_defined_side := _ill_defined(evidence)):
-        return ill_defined_side
+    if narrow and (defect := ill_defined_side(evidence)):
+        return defect
     return _explained(evidence, evidence, cells)
 
 
-def _ill_defined(evidence: Evidence) -> RaceFound | Undecided | None:
+def ill_defined_side(evidence: Evidence) -> RaceFound | Undecided | None:
     """Puts both sides to the sanitizer. Of B's defects only a race counts: with any other, B may rightly differ."""
     first, second = evidence.problem.sides
     if defects := evidence.first.defects:

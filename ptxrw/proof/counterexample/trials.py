@@ -70,7 +70,7 @@ class TrialInputs:
     def patterned(self, template: Launch, patterns: Iterable[Pattern]) -> Iterator[Candidate]:
         """Yields the launch with each pattern in its free buffers of floats."""
         for pattern in patterns:
-            if (launch := with_buffers(template, partial(_with_pattern, pattern))) != template:
+            if (launch := with_buffers(template, partial(with_pattern, pattern))) != template:
                 yield from self._within_assumptions(launch)
 
     def _within_assumptions(self, launch: Launch) -> Iterator[Candidate]:
@@ -104,7 +104,7 @@ class TrialInputs:
         return thread_count(launch) <= RUN_IN_FULL
 
 
-def _with_pattern(pattern: Pattern, name: str, buffer: Buffer) -> Buffer:
+def with_pattern(pattern: Pattern, name: str, buffer: Buffer) -> Buffer:
     if not (buffer.is_free and isinstance(buffer.type, FloatType)):
         return buffer
     random, largest = Random(name), buffer.type.decode(buffer.type.largest)

@@ -11,6 +11,7 @@ from functools import cache, partial
 
 from ptxrw.budget import SECOND
 from ptxrw.inputs.sampling import thread_count
+from ptxrw.launch.elements import FloatType
 from ptxrw.machine.faults import FaultError
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.nondeterminism import Nondeterminism
@@ -26,7 +27,7 @@ from ptxrw.proof.counterexample.trials import MOST_THREADS
 from ptxrw.proof.counterexample.work_sharing import independent_of_launch, shares_work_differently
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted
 from ptxrw.proof.problem import NEEDS_TWO_LAUNCHES, Candidate
-from ptxrw.sanitizer.execution import Cell, Execution, Output, region_of
+from ptxrw.sanitizer.execution import Cell, Execution, Output, may_see_order, needs_convergence, region_of
 from ptxrw.sanitizer.sensitivity import ERROR_MARGIN, Sensitivity, distance
 from ptxrw.terms.term import Term
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
@@ -101,6 +102,24 @@ def independent_of_choices(evidence: Evidence, cells: list[Cell]) -> list[Cell]:
             raise UndecidedError(f"the sides differ at {cells[0]} in one run, but {reason}")
         cells = kept
     return cells
+
+
+def check_repeatable(evidence: Evidence, cell: Cell) -> None:
+    """Checks a difference that intervals have shown, which leaves the choices about floats and undefined bits out.
+
+    Without a race, the schedule can show only through a strong access or a question about the warp.
+    """
+    sides = evidence.first, evidence.second
+    is_open = any(
+        runs.has(Nondeterminism.CLOCK, Nondeterminism.PLACEMENT)
+        or any(may_see_order(each) or needs_convergence(each) for each in runs.reached)
+        for runs in sides
+    )
+    if is_open or not isinstance(cell.output.type, FloatType):  # an integer may be an address
+        independent_of_choices(evidence, [cell])
+    others = (*evidence.first.with_other_leaders, *evidence.first.with_other_division)
+    if not Sensitivity(evidence.first).is_stable(cell, others=[each for each in others if not each.fault]):
+        raise UndecidedError(f"the sides differ at {cell} in one run, but that rests on a choice of the machine")
 
 
 def _check_well_defined(first: SideRuns) -> None:
