@@ -9,6 +9,7 @@ from typing import TypeAlias
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.errors import InputError, UsageError
 from ptxrw.findings import Counterexample, Finding
+from ptxrw.inputs.sampling import thread_count
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Program, Routine, parameters_of
 from ptxrw.ir.steps import Call, MemoryLoad
@@ -34,6 +35,7 @@ NEEDS_TWO_LAUNCHES = Undecided(
     Cause.NEEDS_INPUT,
 )
 FAILED_ASSERT = "__assertfail"  # the driver's function that a failed `assert` calls
+_FEW_THREADS = 1 << 10
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,11 @@ class Problem:
     @property
     def has_floats(self) -> bool:
         return self.first.has_floats or self.second.has_floats
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a launch has so many threads that it pays to look for those which do the same."""
+        return any(thread_count(side.launch) > _FEW_THREADS for side in self.sides if side.launch)
 
     def compares(self, name: str) -> bool:
         """Says whether what is left in a buffer or a variable counts."""

@@ -17,7 +17,6 @@ from itertools import pairwise
 import numpy as np
 
 from ptxrw.budget import SECOND, Budget
-from ptxrw.inputs.sampling import thread_count
 from ptxrw.launch.contents import Contents
 from ptxrw.machine.lanes import Flags, Indices, run_starts
 from ptxrw.machine.memory.regions import Region
@@ -26,7 +25,6 @@ from ptxrw.machine.symmetry.congruence import NOT_ACCESSED, Congruence, check_la
 from ptxrw.proof.problem import Problem, Side, with_bits_of_first
 from ptxrw.undecided import UndecidedError
 
-_FEW_THREADS = 1 << 10  # that are run as they are
 _SHARE_OF_TIME = 1 / 2
 _WORK_FOR_A_SIDE = 20 * SECOND
 _LINK_WORK, _COMPONENT_WORK = 0.03, 1
@@ -34,8 +32,7 @@ _LINK_WORK, _COMPONENT_WORK = 0.03, 1
 
 def with_representatives(problem: Problem) -> Problem:
     """Returns a problem with the same answer. That is the given one, unless blocks are shown to stand for others."""
-    launches = [side.launch for side in problem.sides if side.launch]
-    if problem.may_alias or max(map(thread_count, launches), default=0) <= _FEW_THREADS:
+    if problem.may_alias or not problem.is_launched:
         return problem
     problem.progress("sorting the blocks into classes")
     budget = problem.budget.share(_SHARE_OF_TIME)

@@ -107,8 +107,11 @@ def _plan(problem: Problem) -> Iterator[_Stage]:
             "proving thread by thread", _with_choices(prove_quickly, problem), _WORK_OF_A_FIRST_TRY, by_class=False
         )
     if problem.is_launched:
+        from ptxrw.proof.per_launch.by_templates import prove_by_templates
         from ptxrw.proof.per_launch.proof import prove_launched
 
+        if problem.is_large:
+            yield _Stage("proving the launch by templates", _with_choices(prove_by_templates, problem))
         yield _Stage("proving the launch", _with_choices(prove_launched, problem))
     else:
         from ptxrw.proof.counterexample.work_sharing import ask_for_launches
@@ -168,7 +171,7 @@ def _with_verdict_over_reals(report: Report, problem: Problem) -> Report:
 
 
 def _with_representatives(problem: Problem) -> Problem:
-    if not problem.is_launched:
+    if not problem.is_large:
         return problem
     from ptxrw.proof.representatives import with_representatives
 

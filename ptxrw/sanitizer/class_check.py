@@ -10,7 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ptxrw.budget import SECOND
+from ptxrw.budget import SECOND, Budget
+from ptxrw.ir.program import Program, Routine
+from ptxrw.launch import Launch
+from ptxrw.machine.settings import Settings
 from ptxrw.machine.symmetry.classes import ClusterClasses, classify
 from ptxrw.sanitizer.runner import CHEAP_GRID, MOST_UNSAMPLED_BLOCKS, CheckedRun, CheckedRunner, sample_blocks
 from ptxrw.undecided import Cause, Undecided, UndecidedError
@@ -18,6 +21,22 @@ from ptxrw.wording import counted
 
 _SHARE_OF_CLASSES = 1 / 3  # of the budget, to find them
 _WORK_OF_A_START, _BLOCKS_OF_A_START = SECOND // 2, 2
+
+
+def is_clean_for_all_data(program: Program, kernel: Routine, launch: Launch, budget: Budget) -> bool:
+    """Says whether no block is even suspected of a defect. The data must decide no access and no precondition."""
+    settings = Settings(deadline=budget)
+    classes = classify(program, kernel, launch, settings)
+    if classes.faulting is not None or classes.meetings:
+        return False
+    runner = _without_data(CheckedRunner(program, kernel, launch, settings), classes)
+    checked = runner.check(runner.only(classes.representatives), dict.fromkeys(classes.written, False))
+    return not (checked.has_stopped or checked.defects)
+
+
+def _without_data(runner: CheckedRunner, classes: ClusterClasses) -> CheckedRunner:
+    settings = replace(runner.settings, access_slice=classes.access_slice)
+    return CheckedRunner(runner.program, runner.kernel, runner.whole, settings, classes.replicated_stores)
 
 
 class ClassCheck:
@@ -65,9 +84,7 @@ class ClassCheck:
 
     def _covers(self, clusters: list[int], classes: ClusterClasses) -> bool:
         runner, spent = self._runner, self._budget.spent
-        settings = replace(runner.settings, access_slice=classes.access_slice)
-        without_data = CheckedRunner(runner.program, runner.kernel, runner.whole, settings, classes.replicated_stores)
-        suspected = self._check(without_data, clusters, classes)
+        suspected = self._check(_without_data(runner, classes), clusters, classes)
         is_plain = not (suspected.fault or suspected.needs_data)
         if is_plain and all(map(self.checked.explains, suspected.defects)):
             self.checked.include(suspected)

@@ -64,15 +64,40 @@ _ARM_WORK = 20  # for each lane
 _PARITY = symbol(steps.Result(-1), 1)
 
 
-class SymbolicGrid(Grid):
+class AbstractGrid(Grid):
+    """A run that stands for many, and knows what it has taken for granted."""
+
+    requirements: AccessRequirements
+
+    def run(self) -> None:
+        super().run()
+        if operation := nondeterminism_in(self.reached).get(Nondeterminism.PLACEMENT):
+            raise UndecidedError("where a thread runs is not fixed by the launch", operation.line)
+
+    @property
+    def has_elections(self) -> bool:
+        return any(Trait.ELECTS in decoded.operation.traits for decoded in self.reached)
+
+    @property
+    def uses_windows(self) -> bool:
+        """Whether some result is computed from the generic address at which a state space begins."""
+        values = (step.value for decoded in self.reached for step in decoded.assignments)
+        return any(isinstance(leaf.attribute, Window) for leaf in inputs(values))
+
+
+def argument_names(kernel: Routine) -> dict[str, str]:
+    """Maps each parameter to its name in a launch."""
+    return {parameter.name: argument_name(position) for position, parameter in enumerate(parameters_of(kernel))}
+
+
+class SymbolicGrid(AbstractGrid):
     """After `run`, memory is right for all inputs on which none of the `side_conditions` holds."""
 
     def __init__(self, program: Program, kernel: Routine, launch: Launch, oracle: Oracle, budget: Budget) -> None:
-        names = {parameter.name: argument_name(position) for position, parameter in enumerate(parameters_of(kernel))}
         self.side_conditions = SideConditions()
         self.requirements = AccessRequirements()
         self.global_histories: dict[Region, RegionHistory] = {}
-        self._domain = RelocatableDomain(oracle.inputs, oracle.normaliser, names)
+        self._domain = RelocatableDomain(oracle.inputs, oracle.normaliser, argument_names(kernel))
         self._oracle = CachedOracle(oracle)
         self._tiles = TilePlacement(self._domain, self._oracle)
         self._observer = SymbolicObserver()
@@ -95,21 +120,6 @@ class SymbolicGrid(Grid):
         self._domain.paths = symbolic.paths
         self._observer.contexts[state.threads] = symbolic
         return _ForkingBatch(state, self.kernel, self.decoded_routine, self.runtime, symbolic, self._tiles)
-
-    def run(self) -> None:
-        super().run()
-        if operation := nondeterminism_in(self.reached).get(Nondeterminism.PLACEMENT):
-            raise UndecidedError("where a thread runs is not fixed by the launch", operation.line)
-
-    @property
-    def has_elections(self) -> bool:
-        return any(Trait.ELECTS in decoded.operation.traits for decoded in self.reached)
-
-    @property
-    def uses_windows(self) -> bool:
-        """Whether some result is computed from the generic address at which a state space begins."""
-        values = (step.value for decoded in self.reached for step in decoded.assignments)
-        return any(isinstance(leaf.attribute, Window) for leaf in inputs(values))
 
 
 class _Successor(NamedTuple):

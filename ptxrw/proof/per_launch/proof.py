@@ -31,8 +31,8 @@ from ptxrw.proof.definedness import racing
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.model import Model
 from ptxrw.proof.outcomes import Proved, Refuted
-from ptxrw.proof.per_launch.requirements import assumptions_of, demands_of, unmet_requirements
-from ptxrw.proof.problem import Answer, Candidate, Equivalent, Problem, RaceFound, Side, with_bits_of_first
+from ptxrw.proof.per_launch.requirements import answer_to_equal_results
+from ptxrw.proof.problem import Answer, Candidate, Problem, RaceFound, Side, with_bits_of_first
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.execution import Cell, Output, region_of
 from ptxrw.terms.floats.open_nans import comparable
@@ -66,7 +66,7 @@ class _StopError(Exception):
         self.answer = answer
 
 
-class _LaunchOracle:
+class LaunchOracle:
     """Answers the queries of symbolic execution, under the facts about the inputs and the user's assumptions."""
 
     def __init__(self, problem: Problem, launch: Launch) -> None:
@@ -97,7 +97,7 @@ class _Proof:
         assert problem.first.launch is not None
         self._problem = problem
         self._launch = problem.first.launch
-        self._oracle = _LaunchOracle(problem, self._launch)
+        self._oracle = LaunchOracle(problem, self._launch)
         self._prover = self._oracle.prover
         self._outputs = outputs_of(problem, self._launch)
         self._premises: list[Term] = []  # that A does not fault, and later that it does not abort
@@ -119,8 +119,7 @@ class _Proof:
         if mismatch := self._first_unproved(self._equations(first, second)):
             cell, outcome = mismatch
             return self._answer_to(outcome, f"both leave the same in {cell}")
-        unmet = unmet_requirements(problem, first.requirements, second.requirements)
-        return next(unmet, Equivalent(tuple(assumptions_of(first, second)), tuple(demands_of(first, second))))
+        return answer_to_equal_results(problem, first, second)
 
     def _run(self, side: Side) -> SymbolicGrid:
         assert side.launch is not None
@@ -149,7 +148,7 @@ class _Proof:
             self._probed.add(operation)
             outcome = self._prover.find_example(fault, given=self._premises, effort=1)
             if isinstance(outcome, Refuted):
-                raise _StopError(self._candidate(outcome.model))
+                raise _StopError(candidate_of(self._problem, outcome.model))
 
     def _valid_input(self) -> Refuted | Undecided:
         """Looks for an input on which A does not fault."""
@@ -230,7 +229,7 @@ class _Proof:
 
     def _answer_to(self, outcome: Refuted | Undecided, claim: str, line_of_second: int | None = None) -> Answer:
         if isinstance(outcome, Refuted):
-            return self._candidate(outcome.model)
+            return candidate_of(self._problem, outcome.model)
         path = None if line_of_second is None else self._problem.second.program.path
         return Undecided(f"it is not proved that {claim}: {outcome.reason}", outcome.kind, line_of_second, path)
 
@@ -241,11 +240,13 @@ class _Proof:
             return _race(side, conflict)
         return _depends_on_schedule(side, conflict, on_every_input=True)
 
-    def _candidate(self, model: Model) -> Candidate:
-        side = self._problem.first
-        launch = with_model_scalars(self._launch, side.program, side.kernel, model.value)
-        entries = ((entry.function.key, entry.address, entry.value) for entry in model.entries)
-        return on_both_sides(self._problem, with_model_elements(launch, entries))
+
+def candidate_of(problem: Problem, model: Model) -> Candidate:
+    side = problem.first
+    assert side.launch is not None
+    launch = with_model_scalars(side.launch, side.program, side.kernel, model.value)
+    entries = ((entry.function.key, entry.address, entry.value) for entry in model.entries)
+    return on_both_sides(problem, with_model_elements(launch, entries))
 
 
 def _storage(grid: SymbolicGrid, region: Region) -> TermBytes:

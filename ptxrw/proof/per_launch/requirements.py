@@ -4,14 +4,20 @@ from collections.abc import Iterator
 
 from ptxrw.machine.memory.layout import DYNAMIC_SHARED_ALIGNMENT
 from ptxrw.machine.symbolic.context import UNORDERED, AccessRequirements
-from ptxrw.machine.symbolic.execution import SymbolicGrid
+from ptxrw.machine.symbolic.execution import AbstractGrid
 from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT
 from ptxrw.proof.assumptions import alignment_demand, read_only_demand
-from ptxrw.proof.problem import Problem
+from ptxrw.proof.problem import Equivalent, Problem
 from ptxrw.undecided import Undecided
 
 
-def unmet_requirements(problem: Problem, first: AccessRequirements, second: AccessRequirements) -> Iterator[Undecided]:
+def answer_to_equal_results(problem: Problem, first: AbstractGrid, second: AbstractGrid) -> Equivalent | Undecided:
+    """Returns the proof, unless B's accesses require more than A's."""
+    unmet = _unmet_requirements(problem, first.requirements, second.requirements)
+    return next(unmet, Equivalent(tuple(_assumptions_of(first, second)), tuple(_demands_of(first, second))))
+
+
+def _unmet_requirements(problem: Problem, first: AccessRequirements, second: AccessRequirements) -> Iterator[Undecided]:
     """Yields each way in which B orders less than A does, or requires more."""
     yield from _lost_orderings(problem, first, second)
     written = {region for region, _ in second.writes}
@@ -41,7 +47,7 @@ def _lost_orderings(problem: Problem, first: AccessRequirements, second: AccessR
             yield problem.first.undecided(reason, operation.line)
 
 
-def demands_of(first: SymbolicGrid, second: SymbolicGrid) -> Iterator[str]:
+def _demands_of(first: AbstractGrid, second: AbstractGrid) -> Iterator[str]:
     """Yields what B needs of the buffers and A does not. The launch grants it, and another one may not."""
     ours, theirs = first.requirements, second.requirements
     for name in second.memory.layout.buffers:
@@ -51,7 +57,7 @@ def demands_of(first: SymbolicGrid, second: SymbolicGrid) -> Iterator[str]:
             yield read_only_demand(name)
 
 
-def assumptions_of(first: SymbolicGrid, second: SymbolicGrid) -> Iterator[str]:
+def _assumptions_of(first: AbstractGrid, second: AbstractGrid) -> Iterator[str]:
     grids = first, second
     yield f"each buffer is aligned to {BUFFER_ALIGNMENT} bytes, and is reached only through its own pointer"
     yield "nothing outside the launch touches its memory while it runs"

@@ -45,11 +45,9 @@ def checked(program, launch):
         from ptxrw.machine.hazards.trial_runs import Outcome, Trial  # isort: skip
 
         return lambda: Trial(*arguments, Deadline(math.inf), sys.maxsize).watch() == Outcome()
-    from ptxrw.budget import Budget
-    from ptxrw.sanitizer.checked_runs import run_checked
-    from ptxrw.sanitizer.runner import CheckedRun
+    from ptxrw.sanitizer.runner import CheckedRun, CheckedRunner
 
-    return lambda: run_checked(*arguments, Budget()) == CheckedRun()
+    return lambda: CheckedRunner(*arguments, Settings()).check(arguments[2]) == CheckedRun()
 
 
 def main(mode, module, launch_file):

@@ -1,0 +1,132 @@
+"""Anti-unification: turns the traced values of many elements into terms of which each element is an instance.
+
+A *parameter* of such a template is a symbol that stands for another number or unknown in each element. Two places
+share a parameter only if they hold the same in every element. So what is proved for all values of the parameters holds
+of all the elements. For a single element nothing is generalised.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxrw.budget import Budget
+from ptxrw.machine.lanes import Indices, grouped, hashed, picked
+from ptxrw.machine.traced.values import NUMBER, Column, Computation, Trace, Unknowns
+from ptxrw.records import record
+from ptxrw.terms.evaluation import Lanes
+from ptxrw.terms.term import Term, constant, symbol
+from ptxrw.terms.walk import Substitution
+from ptxrw.undecided import UndecidedError
+
+_USE_WORK, _ROW_WORK = 15, 0.004
+
+
+class Use(NamedTuple):
+    """One node's rows, or else numbers: one for each element, or one for all. They are bytes so as to be a key."""
+
+    node: int
+    rows: bytes
+    width: int
+
+    @property
+    def numbers(self) -> Indices:
+        return np.frombuffer(self.rows, np.int64)
+
+
+@record
+class _Parameter:
+    number: int
+
+
+class _MixedError(Exception):
+    """The elements have no common template. Those with equal labels may."""
+
+    def __init__(self, labels: Lanes) -> None:
+        self.labels = labels
+
+
+class Template:
+    """The `terms` are those of each column, in the rows that are `elements`."""
+
+    def __init__(self, trace: Trace, columns: Sequence[Column], width: int, elements: Indices, budget: Budget) -> None:
+        self.elements = elements
+        self.parameters: dict[Term, Use] = {}
+        self._trace, self._budget = trace, budget
+        self._terms: dict[Use, Term] = {}
+        rows = elements.tobytes()
+        self.terms = [self._term_of(self._use(column, rows, width)) for column in columns]
+
+    def finer_parts(self) -> list[Indices]:
+        """Cuts several elements into parts that have a more specific template.
+
+        Those in which the same parameters coincide stay together, and failing that those that agree in one number.
+        """
+        labels = np.zeros(len(self.elements), np.uint64)
+        for one, other in combinations(self.parameters.values(), 2):
+            if one.node == other.node:
+                self._budget.check(work=_USE_WORK + _ROW_WORK * len(labels))
+                labels = hashed(labels + (one.numbers == other.numbers))
+        numbers = (use.numbers for use in self.parameters.values() if use.node == NUMBER)
+        parts = grouped(labels)
+        if len(parts) == 1:
+            parts = min(map(grouped, numbers), key=len, default=grouped(self.elements))
+        return [self.elements[rows] for _, rows in parts]
+
+    def _use(self, column: Column, rows: bytes, width: int) -> Use:
+        indices = np.frombuffer(rows, np.int64)
+        nodes = picked(column.nodes, indices)
+        self._budget.check(work=_USE_WORK + (0 if column.bits is None else _ROW_WORK * len(indices)))
+        if (nodes != nodes[0]).any():
+            raise _MixedError(nodes)
+        if column.bits is not None:
+            bits = picked(column.bits, indices)
+            is_uniform = (bits == bits[0]).all()
+            if nodes[0] == NUMBER and width == 1 and not is_uniform:  # a condition decides too much to be generalised
+                raise _MixedError(bits)
+            rows = (bits[:1] if is_uniform else bits).tobytes()
+        return Use(int(nodes[0]), rows, width)
+
+    def _term_of(self, root: Use) -> Term:
+        operands: dict[Use, dict[Term, Use]] = {}
+        pending = [root]
+        while pending:
+            use = pending.pop()
+            if use in self._terms:
+                continue
+            if not isinstance(node := self._trace.nodes.get(use.node), Computation):
+                self._terms[use] = self._leaf(use, node)
+            elif use in operands:
+                terms = {leaf: self._terms[each] for leaf, each in operands[use].items()}
+                self._terms[use] = Substitution(terms.__getitem__)(node.term)
+            else:
+                operands[use] = {leaf: self._use(each, use.rows, leaf.width) for leaf, each in node.columns.items()}
+                pending += use, *operands[use].values()
+        return self._terms[root]
+
+    def _leaf(self, use: Use, node: Unknowns | Term | None) -> Term:
+        if use.node < NUMBER:
+            raise UndecidedError("a result depends on an address")
+        if isinstance(node, Term):
+            return node
+        if use.node == NUMBER and len(use.numbers) == 1:
+            return constant(int(use.numbers[0]), use.width)
+        parameter = symbol(_Parameter(len(self.parameters)), use.width)
+        self.parameters[parameter] = use
+        return parameter
+
+
+def templates_of(
+    trace: Trace, columns: Sequence[Column], width: int, parts: Sequence[Indices], budget: Budget
+) -> Iterator[Template]:
+    """Yields templates that have, between them, each element of those parts once."""
+    pending = list(parts[::-1])
+    while pending:
+        elements = pending.pop()
+        try:
+            yield Template(trace, columns, width, elements, budget)
+        except _MixedError as mixed:
+            pending += (elements[rows] for _, rows in grouped(mixed.labels)[::-1])
