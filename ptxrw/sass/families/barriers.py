@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ptxrw.dimensions import WARP_SIZE
+from ptxrw.ir.effects import Trait
 from ptxrw.ir.steps import Assign, Barrier, BarrierReduction, Exchange, Fence
 from ptxrw.ir.symbols import content
 from ptxrw.sass.accesses import SCOPES
@@ -103,3 +104,11 @@ def invalidate_cache(builder: SassBuilder) -> None:
 @instruction(SassForm("ERRBAR|CGAERRBAR|ENDCOLLECTIVE|YIELD"), SassForm("NANOSLEEP", "v"))
 def delay(builder: SassBuilder) -> None:
     """These change only when later instructions run."""
+
+
+@instruction(SassForm("ACQBULK"), traits=Trait.AWAITS_GRID)
+@instruction(SassForm("PREEXIT"))
+def grid_dependency(builder: SassBuilder) -> None:
+    """These are `griddepcontrol`. Within one grid, they order nothing."""
+    action = "wait" if builder.mnemonic == "ACQBULK" else "launch_dependents"
+    builder.do(Fence("relaxed", None, limit=f"griddepcontrol.{action}"))

@@ -59,7 +59,8 @@ def _metadata(builder: SassBuilder, spelling: Spelling, index: int, warps: int =
         raise NoMeaningError
     if not builder.has(index):
         return None
-    return metadata_fragment(spelling, builder.read(index), builder.constant(index + 1), warps)
+    selector = builder.constant(index + 1) if builder.has(index + 1) else 0  # it is left out where it has no choice
+    return metadata_fragment(spelling, builder.read(index), selector, warps)
 
 
 _BY_WARP = "r = r, r, r, r?, i?"
