@@ -10,9 +10,14 @@ if TYPE_CHECKING:
     from ptxrw.api.baseline import Baseline as Baseline
     from ptxrw.api.build_session import BuildSession as BuildSession
     from ptxrw.api.build_session import BuildSummary as BuildSummary
+    from ptxrw.api.calls import Call as Call
+    from ptxrw.api.capture import capture as capture
+    from ptxrw.api.capture import tensor_descriptor as tensor_descriptor
     from ptxrw.api.config import Config as Config
     from ptxrw.api.config import find_config as find_config
     from ptxrw.api.config import load_config as load_config
+    from ptxrw.api.configs import ConfigsReport as ConfigsReport
+    from ptxrw.api.configs import compare_configs as compare_configs
     from ptxrw.api.confirm import confirm as confirm
     from ptxrw.api.equivalence import compare as compare
     from ptxrw.api.exec import Build as Build
@@ -63,6 +68,11 @@ _HOMES = {
     "Baseline": "api.baseline",
     "BuildSession": "api.build_session",
     "BuildSummary": "api.build_session",
+    "Call": "api.calls",
+    "capture": "api.capture",
+    "tensor_descriptor": "api.capture",
+    "compare_configs": "api.configs",
+    "ConfigsReport": "api.configs",
     "Config": "api.config",
     "find_config": "api.config",
     "load_config": "api.config",

@@ -51,6 +51,7 @@ class Related:
     line: int
     message: str
     excerpt: str = ""
+    origin: Origin | None = None
 
 
 @record
@@ -75,10 +76,23 @@ class Finding:
     message: str
     excerpt: str = ""  # the text of the line
     function: str | None = None
-    origin: Origin | None = None
+    origin: Origin | None = None  # the innermost of the `frames` that is not in a library
     related: tuple[Related, ...] = ()
     fix: Fix | None = None
     witness: tuple[tuple[str, int], ...] = ()  # ids and arguments, by name, on which the fault shows
+    frames: tuple[Origin, ...] = ()  # the calls that the line was inlined through, from the outermost in
+
+
+@record
+class Citation:
+    """A line of one of two modules that takes part in their difference. `origin` and `frames` are as in a finding."""
+
+    side: str  # "A" or "B"
+    role: str  # "fault", "divergence" or "store"
+    path: str
+    line: int
+    origin: Origin | None = None
+    frames: tuple[Origin, ...] = ()
 
 
 @record
@@ -89,6 +103,7 @@ class Counterexample:
     explanation: tuple[str, ...] = ()
     launches: tuple[Mapping[str, object], ...] = ()  # launch files, as JSON objects, that `run` replays
     details: Mapping[str, object] = field(default_factory=dict)  # the explanation's facts, for programs
+    citations: tuple[Citation, ...] = ()  # the first is the nearest to the cause
 
 
 @record

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Literal
 
 from ptxrw.api.artefacts import flags_for, ptxas_for
+from ptxrw.api.calls import KernelCall, launches_of, module_of, named_apart
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.budget import Budget
 from ptxrw.confirmation.assemblers import TRIES
@@ -29,8 +30,8 @@ from ptxrw.toolchain import find_ptxas
 
 
 def confirm(
-    ptx: PtxInput,
-    other: PtxInput | None = None,
+    ptx: PtxInput | KernelCall,
+    other: PtxInput | KernelCall | None = None,
     *,
     launches: LaunchInput | Sequence[LaunchInput] = (),
     kernel: str | None = None,
@@ -50,7 +51,8 @@ def confirm(
     them inferred. With no `device`, the GPU is used if there is one. If `ptx` is from a binary or from Triton's cache,
     the ptxas and the options that built it are the defaults for both.
     """
-    sides = _sides([each for each in (ptx, other) if each is not None], listed_launches(launches), kernel)
+    modules = [module_of(ptx)] if other is None else named_apart(ptx, other)
+    sides = _sides(modules, listed_launches(launches) or launches_of(ptx, other), kernel)
     _check_usage(sides, device, bool(ptxas or jit or ptxas_options), expect is not None, tolerance is not None)
     expected = load_expected(expect, sides[0].launch) if expect is not None and sides[0].launch else None
     budget, is_comparison = Deadline.after(timeout), expect is not None or tolerance is not None

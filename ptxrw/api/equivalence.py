@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ptxrw.api.calls import KernelCall, launches_of, named_apart
+from ptxrw.api.citations import with_citations
 from ptxrw.api.inputs import PtxInput, as_source, cubin_path
 from ptxrw.api.reports import ComparisonReport
 from ptxrw.budget import Budget
@@ -16,6 +18,7 @@ from ptxrw.ir.program import Program, Routine, parameters_of
 from ptxrw.isa.binding import bind
 from ptxrw.launch import Launch
 from ptxrw.launch.assumptions import parse_assumptions
+from ptxrw.launch.model import without_samples
 from ptxrw.launch.reading import LaunchInput, as_launch, listed_launches
 from ptxrw.proof.assumptions import resolve_assumptions
 from ptxrw.proof.problem import Problem, Side, check_sides, paired_kernels
@@ -24,8 +27,8 @@ from ptxrw.syntax.parser import parse
 
 
 def compare(
-    first: PtxInput,
-    second: PtxInput,
+    first: PtxInput | KernelCall,
+    second: PtxInput | KernelCall,
     *,
     kernel: str | None = None,
     launches: LaunchInput | Sequence[LaunchInput] = (),
@@ -44,10 +47,11 @@ def compare(
     With `reals`, floats are real numbers, so rounding is no difference. `outputs` names the only buffers to compare.
     Either side may be a cubin, whose disassembly `cache` keeps.
     """
-    loaded = list(map(as_launch, listed_launches(launches)))
+    loaded = [without_samples(as_launch(each)) for each in listed_launches(launches) or launches_of(first, second)]
+    first, second = named_apart(first, second)
     if len(loaded) > 2:
         raise UsageError("a comparison takes one launch, or one for each module")
-    chosen = None if outputs is None else _output_names(outputs)
+    chosen = None if outputs is None else _output_names(outputs, loaded)
     budget, parsed = Deadline.after(timeout), parse_assumptions(assumptions)
     given = (loaded[0], loaded[-1]) if loaded else (None, None)
     programs = _program(first, cache, budget), _program(second, cache, budget)
@@ -66,7 +70,8 @@ def compare(
     has_several = any(len(program.kernel_names) > 1 for program in programs)
     is_picked = kernel is not None or (has_several and any(launch.kernel for launch in loaded))
     report = decide_kernel(problems[0]) if is_picked else decide_modules(problems, missing)
-    return ComparisonReport.of(replace(report, outputs=chosen, reals=reals), *(each.path for each in programs))
+    report = with_citations(replace(report, outputs=chosen, reals=reals), programs)
+    return ComparisonReport.of(report, *(each.path for each in programs))
 
 
 def _program(given: PtxInput, cache: Store | None, budget: Budget) -> Program:
@@ -77,12 +82,13 @@ def _program(given: PtxInput, cache: Store | None, budget: Budget) -> Program:
     return load_cubin(path, cache, budget)
 
 
-def _output_names(outputs: Sequence[str]) -> tuple[str, ...]:
-    """One string may name several, with commas between them."""
+def _output_names(outputs: Sequence[str], launches: Sequence[Launch]) -> tuple[str, ...]:
+    """One string may name several, with commas between them. A tensor's name stands for its whole buffer."""
     names = tuple(dict.fromkeys(map(str.strip, outputs.split(",") if isinstance(outputs, str) else outputs)))
     if not names or "" in names:
         raise UsageError("--outputs needs the names of buffers, such as arg2,arg3")
-    return names
+    homes = {view.name: name for launch in launches[:1] for name in launch.buffers for view in launch.views_of(name)}
+    return tuple(dict.fromkeys(homes.get(name, name) for name in names))
 
 
 def _wanted_names(kernel: str | None, launches: tuple[Launch | None, Launch | None]) -> tuple[str | None, str | None]:

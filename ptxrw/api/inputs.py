@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
+from ptxrw.api.saved_calls import cubins_of_calls
 from ptxrw.api.triton_cache import with_cache_entry
 from ptxrw.errors import InputError
 from ptxrw.project import HOW_TO_TRUST, TRUSTED, is_escaping_link, lies_in, project_of, suffix_of
@@ -20,6 +21,13 @@ PtxInput: TypeAlias = str | os.PathLike[str] | Source
 _ELF, _ARCHIVE, _FAT_BINARY = b"\x7fELF", b"!<arch>\n", b"\x50\xed\x55\xba"
 _ELF_MACHINE, _CUDA_MACHINE = slice(18, 20), b"\xbe\x00"
 _WAYS_WITH_A_CUBIN = "`nvcc -ptx` makes the PTX, and `ptxrw run` and `ptxrw verify` take a cubin"
+
+
+class CubinImage(Source):
+    """A cubin that lies in no file, as that of a `Call`. `to_bytes` gives it."""
+
+    def __str__(self) -> str:
+        return self.path
 
 
 def as_source(ptx: PtxInput, target: str | None = None, nvcc_flags: Sequence[str] = ()) -> Source:
@@ -42,6 +50,8 @@ def modules_of(
     `on_gap` is told of a binary's device code that has no PTX.
     """
     given = path_or_source(ptx)
+    if isinstance(given, CubinImage):
+        raise InputError(given.path, f"is a cubin, which holds machine code and no PTX; {_WAYS_WITH_A_CUBIN}")
     if isinstance(given, Source):
         yield given
         return
@@ -75,8 +85,10 @@ def is_ptx_text(path: Path) -> bool:
     return path.suffix not in (".cu", ".ttir") and not _header(path).startswith((_ELF, _ARCHIVE, _FAT_BINARY))
 
 
-def cubin_path(ptx: PtxInput) -> Path | None:
-    """Returns the path of an input that is a cubin, even one that is cut short."""
+def cubin_path(ptx: PtxInput) -> Path | CubinImage | None:
+    """Returns what `load_cubin` takes for an input that is a cubin, even one that is cut short."""
+    if isinstance(ptx, CubinImage):
+        return ptx
     if isinstance(path := path_or_source(ptx), Source) or not (header := _header(path)).startswith(_ELF):
         return None
     return path if header[_ELF_MACHINE] == _CUDA_MACHINE or path.suffix == ".cubin" else None
@@ -109,11 +121,12 @@ def _header(path: Path) -> bytes:
 
 
 def expand_folders(
-    inputs: Sequence[PtxInput], exclude: Sequence[str] = (), *, for_writing: bool = False
+    inputs: Sequence[PtxInput], exclude: Sequence[str] = (), *, for_writing: bool = False, with_calls: bool = False
 ) -> tuple[list[Path | Source], list[InputError]]:
     """The inputs with each folder replaced by the `.ptx` files under it, and what could not be used.
 
     A link in a folder is not followed out of the project, nor for writing out of the folder.
+    `with_calls` adds the cubin of each saved call that has no PTX.
     """
     files: list[Path | Source] = []
     errors: list[InputError] = []
@@ -122,7 +135,7 @@ def expand_folders(
             errors.append(InputError(str(given), f"lies behind a link that leads out of the project; {HOW_TO_TRUST}"))
         elif isinstance(given, Source) or not os.path.isdir(given):  # noqa: PTH112 - Path.is_dir can raise
             files.append(given)
-        elif found := list(_ptx_files_under(given, exclude, errors)):
+        elif found := list(_ptx_files_under(given, exclude, errors, with_calls)):
             bounds = [str(given)] if for_writing else [str(given), project_of()]
             escaping = {path for path in found if os.path.islink(path) and not lies_in(path, *bounds)}  # noqa: PTH114
             errors += (
@@ -134,7 +147,7 @@ def expand_folders(
     return list(dict.fromkeys(files)), errors
 
 
-def _ptx_files_under(top: Path, exclude: Sequence[str], errors: list[InputError]) -> Iterator[Path]:
+def _ptx_files_under(top: Path, exclude: Sequence[str], errors: list[InputError], with_calls: bool) -> Iterator[Path]:
     """Finds `.ptx` files only, since compilers keep other stages of the same kernel beside its PTX."""
 
     def note(error: OSError) -> None:
@@ -147,7 +160,8 @@ def _ptx_files_under(top: Path, exclude: Sequence[str], errors: list[InputError]
         if "pyvenv.cfg" in names and Path(folder) != top:
             subfolders.clear()
         subfolders[:] = sorted(name for name in subfolders if is_wanted(Path(folder, name)))
-        paths = (Path(folder, name) for name in sorted(names) if name.lower().endswith(".ptx"))
+        cubins = cubins_of_calls(names) if with_calls else set()
+        paths = (Path(folder, name) for name in sorted(names) if name.lower().endswith(".ptx") or name in cubins)
         yield from (path for path in paths if is_wanted(path) and not path.is_fifo())
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ptxrw.api.artefacts import provenance_of
 from ptxrw.api.checking import Checker, as_built, assembler_gaps, assumed_build, with_installed_ptxas
-from ptxrw.api.inputs import PtxInput, expand_folders, is_ptx_text, modules_of
+from ptxrw.api.inputs import CubinImage, PtxInput, expand_folders, is_ptx_text, modules_of, path_or_source
 from ptxrw.api.reports import LintReport
 from ptxrw.api.results import ResultCache
+from ptxrw.api.saved_calls import launch_beside
 from ptxrw.api.workers import Workers, contained
 from ptxrw.cache import Store, key_of
 from ptxrw.errors import InputError, UsageError
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from ptxrw.api.baseline import Baseline
+    from ptxrw.launch import Launch
 
 
 def lint(
@@ -41,21 +43,29 @@ def lint(
     jobs: int | None = None,
     executor: Executor | None = None,
     cache: Store | None = None,
+    fixes: bool = False,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> LintReport:
-    """Checks files, folders and texts. A bad one goes into `errors`, or is raised if it is the only one."""
+    """Checks files, folders and texts. A bad one goes into `errors`, or is raised if it is the only one.
+
+    The deep checks take the launch `k.json` for a folder's `k.ptx`, unless the options have one. With `fixes`, the fix
+    of each finding is built and proved.
+    """
     if not inputs:
         raise UsageError("there is nothing to check")
     options = options or Options()
-    files, errors = expand_folders(inputs, exclude)
-    batch = _Batch(errors)
+    takes_launches = options.deep and options.launch is None
+    files, errors = expand_folders(inputs, exclude, with_calls=takes_launches)
+    batch = _Batch(errors, set(files) - set(map(path_or_source, inputs)) if takes_launches else set())
     with unenforced(), Workers(jobs, executor) as workers:
-        checkers, done = _Checkers(options, cache, workers), 0
+        checkers, done = _Checkers(options, cache, workers, fixes), 0
         for group in _quick_to_read_first(files):
             started = (
-                (position, source.path, checkers.start(source))
+                (position, source.path, checkers.start(source, launch))
                 for position, file in enumerate(group, done)
-                for source in batch.distinct(file, partial(modules_of, file, target, nvcc_flags), options.timeout)
+                for source, launch in batch.distinct(
+                    file, partial(modules_of, file, target, nvcc_flags), options.timeout
+                )
             )
             for position, path, wait in workers.ahead(started):
                 progress(position, len(files))
@@ -82,15 +92,25 @@ class _Checkers:
     options: Options
     cache: Store | None
     workers: Workers
+    builds_fixes: bool
     assumptions: list[str] = field(default_factory=list)
     _by_build: dict[Provenance, Checker] = field(default_factory=dict)
 
-    def start(self, source: Source) -> Callable[[], Report]:
+    def start(self, source: Source, launch: Launch | None) -> Callable[[], Report]:
+        if isinstance(source, CubinImage):
+            from ptxrw.api.verify import verify_cubin
+
+            task = partial(verify_cubin, source, replace(self.options, launch=launch), self.cache)
+            return self.workers.start(task, source.path, self.options.timeout)
         if (build := provenance_of(source)) not in self._by_build:
             options = with_installed_ptxas(as_built(self.options, source))
-            self._by_build[build] = Checker(options, ResultCache(self.cache, options), self.workers)
+            self._by_build[build] = Checker(options, ResultCache(self.cache, options), self.workers, self.builds_fixes)
             self.assumptions += assumed_build(self.options, source)
-        return self._by_build[build].start(source)
+        checker = self._by_build[build]
+        if launch is not None:
+            options = replace(checker.options, launch=launch)
+            checker = checker._replace(options=options, cache=ResultCache(self.cache, options))
+        return checker.start(source)
 
     @property
     def gaps(self) -> list[Undecided]:
@@ -100,6 +120,8 @@ class _Checkers:
 @dataclass
 class _Batch:
     errors: list[InputError]
+    may_have_launches: set[Path | Source]
+    launched: list[str] = field(default_factory=list)
     without_ptx: list[Undecided] = field(default_factory=list)
     reports: list[tuple[str, Report]] = field(default_factory=list)
     duplicates: dict[str, str] = field(default_factory=dict)
@@ -107,17 +129,24 @@ class _Batch:
 
     def distinct(
         self, file: Path | Source, read: Callable[..., Iterator[Source]], seconds: float | None
-    ) -> Iterator[Source]:
+    ) -> Iterator[tuple[Source, Launch | None]]:
         name = file.path if isinstance(file, Source) else str(file)
         modules = read(on_gap=lambda gap: self.without_ptx.append(gap.within(name)))
         try:
+            if isinstance(file, Path) and file in self.may_have_launches and (launch := launch_beside(file)):
+                # The same code under another launch is no duplicate.
+                is_cubin = file.suffix == ".cubin"
+                code = contained(lambda: CubinImage.read(file) if is_cubin else next(modules), name, seconds)
+                self.launched.append(code.path)
+                yield code, launch
+                return
             while source := contained(lambda: next(modules, None), name, seconds):
                 build = provenance_of(source)
                 if (content := key_of(source.text, repr((build.release, build.archs)))) in self.path_by_content:
                     self.duplicates[source.path] = self.path_by_content[content]
                 else:
                     self.path_by_content[content] = source.path
-                    yield source
+                    yield source, None
         except InputError as error:
             self.errors.append(error)
         except UndecidedError as error:
@@ -152,4 +181,5 @@ class _Batch:
             duplicates=self.duplicates,
             errors=tuple(sorted(self.errors, key=lambda error: error.path)),
             baselined=faults - new_faults,
+            launched=tuple(self.launched),
         )

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ptxrw.api.inputs import CubinImage
 from ptxrw.budget import Budget
 from ptxrw.cache import Store
 from ptxrw.errors import InputError
@@ -10,7 +11,9 @@ from ptxrw.sass.program import SassProgram
 from ptxrw.toolchain.cubins import MAX_CUBIN_BYTES
 
 
-def load_cubin(path: Path, cache: Store | None = None, budget: Budget | None = None) -> SassProgram:
+def load_cubin(path: Path | CubinImage, cache: Store | None = None, budget: Budget | None = None) -> SassProgram:
+    if isinstance(path, CubinImage):
+        return read_cubin(path.to_bytes(), path.path, cache, budget)
     try:
         if path.stat().st_size > MAX_CUBIN_BYTES:
             raise InputError(str(path), f"is larger than the limit of {MAX_CUBIN_BYTES:,} bytes for a cubin")

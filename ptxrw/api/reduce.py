@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Lock
 
 from ptxrw.api.artefacts import flags_for, provenance_of, ptxas_for
+from ptxrw.api.calls import KernelCall, launch_for, module_of
 from ptxrw.api.inputs import PtxInput, as_source
 from ptxrw.api.workers import Workers
 from ptxrw.budget import Budget
@@ -52,7 +53,7 @@ class Reduction:
 
 
 def reduce(
-    ptx: PtxInput,
+    ptx: PtxInput | KernelCall,
     output: str | os.PathLike[str],
     *,
     crash: bool = False,
@@ -76,6 +77,7 @@ def reduce(
     Raises `InputError` if the module does not meet the condition to begin with.
     """
     request = _Request(crash, miscompile, test, kernel, ptxas, jit, level, target, ptxas_options, jobs)
+    ptx, launch = module_of(ptx), launch if crash else launch_for(ptx, launch)
     request.check(has_launch=launch is not None)
     budget, began = Deadline.after(timeout), time.monotonic()
     program = bind(parse(as_source(ptx, target)))

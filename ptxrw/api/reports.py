@@ -76,11 +76,13 @@ class LintReport(PrintableReport):
     duplicates: Mapping[str, str] = field(default_factory=dict)  # each of the others, and the module that it equals
     errors: tuple[InputError, ...] = ()
     baselined: int = 0  # how many errors and warnings the baseline hid
+    launched: tuple[str, ...] = ()  # the modules that were checked under the launch that lies beside them
 
     def lines(self, shown: Sequence[Finding]) -> Iterator[str]:
         from ptxrw.api.printing.text import lint_text
 
         asides = [
+            (len(self.launched), f"{counted(len(self.launched), 'saved launch', 'saved launches')} used"),
             (len(self.duplicates), f"{counted(len(self.duplicates), 'duplicate')} folded"),
             (self.baselined, f"{counted(self.baselined, 'finding')} in the baseline"),
             (len(self.errors), f"{counted(len(self.errors), 'input')} could not be checked"),

@@ -20,8 +20,8 @@ class ResultCache:
     """Results under one set of options. With no store, everything is a miss."""
 
     def __init__(self, store: Store | None, options: Options) -> None:
-        # A launch's data files can hold gigabytes, which are not worth hashing.
-        reads_data = options.launch is not None and any(buffer.file for buffer in options.launch.buffers.values())
+        # A launch's arrays can hold gigabytes, which are not worth hashing.
+        reads_data = options.launch is not None and any(each.holds_array for each in options.launch.buffers.values())
         self._store = None if reads_data else store
         self._conditions = "" if self._store is None else conditions_key(options)
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from ptxrw.api.artefacts import flags_for, ptxas_for
+from ptxrw.api.calls import KernelCall, launch_for, module_of
 from ptxrw.api.inputs import PtxInput, as_source, cubin_path
 from ptxrw.api.machine_code import load_cubin
 from ptxrw.budget import Budget
@@ -45,17 +46,28 @@ class RunError(PtxrwError):
 
 @dataclass(frozen=True, eq=False)
 class RunResult(Mapping[str, NDArray[Any]]):
-    """The buffers after a run: `result["arg0"]` builds the array of the first argument."""
+    """The buffers after a run: `result["arg0"]` builds the array of the first argument.
+
+    If the launch names its tensors, `result["out"]` is that tensor, in its shape.
+    """
 
     ran_on: str
     buffers: Mapping[str, FinalBuffer]
     printed: str = ""  # by `printf` on the CPU; the GPU's driver writes it straight to standard error
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        return self.buffers[name].to_array()
+        if name in self.buffers:
+            return self.buffers[name].to_array()
+        for buffer in self.buffers.values():
+            for view in buffer.initial.views:
+                if view.name == name:
+                    return buffer.to_tensor(view)
+        raise KeyError(name)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.buffers
+        return name in self.buffers or any(
+            view.name == name for buffer in self.buffers.values() for view in buffer.initial.views
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.buffers)
@@ -72,8 +84,8 @@ class RunResult(Mapping[str, NDArray[Any]]):
 
 
 def run(
-    ptx: PtxInput,
-    launch: LaunchInput,
+    ptx: PtxInput | KernelCall,
+    launch: LaunchInput | None = None,
     *,
     device: Literal["cpu", "gpu"] = "cpu",
     kernel: str | None = None,
@@ -99,7 +111,9 @@ def run(
     if jit and ptxas is not None:
         raise UsageError("--jit and --ptxas each choose the assembler; give one of them")
     budget = Deadline.after(timeout)
-    chosen = as_launch(launch, kernel)
+    if (launch := launch_for(ptx, launch)) is None:
+        raise UsageError("a run needs a launch")
+    ptx, chosen = module_of(ptx), as_launch(launch, kernel)
     if path := cubin_path(ptx):
         if jit or ptxas is not None or level is not None or ptxas_options:
             raise UsageError("a cubin is assembled already, so --jit, --ptxas, -O and --ptxas-option do not apply")

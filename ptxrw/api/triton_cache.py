@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ptxrw.api.artefacts import BuiltSource, flags_for
+from ptxrw.api.saved_calls import assembler_beside
 from ptxrw.errors import InputError
 from ptxrw.files import read_bytes, write_atomically
 from ptxrw.syntax.source import Source
@@ -22,20 +23,22 @@ _FIRST_WITH_ALLOCATION_FLAG = (3, 6)
 
 
 def with_cache_entry(source: Source) -> Source:
-    """Adds how the module was assembled, if its file belongs to an entry of the cache."""
+    """Adds how the module was assembled, if its file belongs to an entry of the cache or to a saved call."""
     path = Path(os.path.realpath(source.path))
+    if path.suffix == ".ptx" and (assembler := assembler_beside(path)):
+        return BuiltSource(source.path, source.text, assembler)
     match _json_in(path.with_suffix(".json")) if path.suffix == ".ptx" else None:
         case {"target": {"backend": "cuda", "arch": int(number)}, "hash": str(), **settings}:
             cubin = path.with_suffix(".cubin")
-            return BuiltSource(source.path, source.text, _provenance(number, settings, cubin), cubin)
+            return BuiltSource(source.path, source.text, triton_provenance(number, settings, _cubin_in(cubin)), cubin)
     return source
 
 
-def _provenance(number: int, settings: dict[Any, Any], cubin: Path) -> Provenance:
+def triton_provenance(number: int, settings: dict[Any, Any], cubin: bytes) -> Provenance:
     """Combines the two records. An older cubin holds no flags, and no cubin holds the undocumented ones."""
     from ptxrw.toolchain.cubins import provenance_of_cubin  # slow to import
 
-    built = provenance_of_cubin(_cubin_in(cubin))
+    built = provenance_of_cubin(cubin)
     words = ["-lineinfo", *built.flags.words, str(settings.get("ptx_options") or "")]
     if built.flags.level is not None:
         words.append(f"-O{built.flags.level}")

@@ -24,6 +24,7 @@ class Reporting:
     strict: bool
     configuration: Path | None = None
     compared: tuple[str, str] | None = None  # the paths of A and B, if the report is not about one module
+    has_saved_launches: bool = False
 
     def deliver(self, report: Report, as_text: Callable[[Sequence[Finding]], Iterable[str]], **extra: object) -> Status:
         """`as_text` is given the findings to show, and `extra` is added to JSON."""
@@ -60,7 +61,7 @@ class Reporting:
         status = status_of(report, self.fail_on)
         if status is Status.FOUND or (self.compared and status is Status.UNDECIDED):
             return status
-        is_launched = self.options.launch is not None
+        is_launched = self.options.launch is not None or self.has_saved_launches
         fails = any(self.strict or (is_launched and gap.kind is not Cause.UNAVAILABLE) for gap in report.undecided)
         return Status.UNDECIDED if fails else Status.OK
 

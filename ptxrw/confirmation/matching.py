@@ -72,7 +72,7 @@ def match_arrays(
     def compared(name: str, actual: Buffers) -> BufferComparison:
         element = actual[name].type
         sides = expected[name].astype(element.bits_dtype), actual[name].to_array().view(element.bits_dtype)
-        return compare_elements(name, element, *sides, tolerance)
+        return replace(compare_elements(name, element, *sides, tolerance), views=actual[name].initial.views)
 
     return [
         OutputComparison(record.report.path, path, ran_on, launch, tuple(compared(name, buffers) for name in expected))

@@ -44,6 +44,6 @@ def zeroed_except(launch: Launch, kept: Mapping[str, Sequence[int]]) -> Launch:
         groups = groupby(enumerate(kept[name]), lambda pair: pair[1] - pair[0])
         runs = ([index for _, index in group] for _, group in groups)
         patches = (Patch(run[0], tuple(contents[name].elements(run[0], run[-1] + 1).tolist())) for run in runs)
-        return Buffer(buffer.type, buffer.count, repeated=(0,), patches=tuple(patches))
+        return Buffer(buffer.type, buffer.count, repeated=(0,), patches=tuple(patches), byte_offset=buffer.byte_offset)
 
     return with_buffers(launch, sparse)

@@ -5,6 +5,7 @@ Only `contents`, `datafiles` and `results` import numpy, and nothing here import
 
 from ptxrw.dimensions import Dimensions
 from ptxrw.launch.elements import ELEMENT_TYPES, Bits, ElementType, Value
+from ptxrw.launch.labels import ArgumentLabel
 from ptxrw.launch.model import AnyValue, Argument, Array, Buffer, Launch, Patch, Pointer, Scalar, Struct, TensorMap
 from ptxrw.launch.reading import launch_from_json, load_launch
 from ptxrw.launch.writing import format_launch, launch_to_json, save_launch
@@ -18,6 +19,7 @@ __all__ = [
     "Buffer",
     "Dimensions",
     "ElementType",
+    "ArgumentLabel",
     "Launch",
     "Patch",
     "Pointer",

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ptxrw.errors import UsageError
 from ptxrw.launch.elements import Bits, ElementType, FloatType
+from ptxrw.launch.labels import TensorView, element_name
 from ptxrw.launch.results import FinalBuffer, chunk_offsets
 from ptxrw.records import record
 from ptxrw.terms.floats.lanes import decode
@@ -51,6 +52,7 @@ class BufferComparison:
     nan_payloads: int = 0  # NaN on both sides
     largest_ulp: int = 0  # between finite floats
     examples: tuple[Mismatch, ...] = ()  # the first few elements that differ
+    views: tuple[TensorView, ...] = ()
 
     @property
     def agrees(self) -> bool:
@@ -64,13 +66,17 @@ class BufferComparison:
         if self.nan_payloads:
             summary += f"; {self.nan_payloads:,} are NaNs with other bits"
         examples = [
-            f"  [{example.index}] {expected} {self.show(example.expected)}, {actual} {self.show(example.actual)}"
-            for example in self.examples
+            f"  {element_name('', self.views, each.index)} "
+            f"{expected} {self.show(each.expected)}, {actual} {self.show(each.actual)}"
+            for each in self.examples
         ]
         return [f"{self.name}: {summary}", *examples]
 
     def to_json(self) -> dict[str, object]:
-        return asdict(self) | {"type": self.type.name}
+        return {key: value for key, value in asdict(self).items() if key != "views"} | {"type": self.type.name}
+
+    def element(self, index: int) -> str:
+        return element_name(self.name, self.views, index)
 
     def show(self, bits: int) -> str:
         value = self.type.value_of(bits)
@@ -86,7 +92,7 @@ def compare_runs(
         raise UsageError("the runs cannot be compared: their buffers differ in name, type or count")
     return tuple(
         _compare(
-            BufferComparison(name, buffer.type, buffer.initial.buffer.count),
+            BufferComparison(name, buffer.type, buffer.initial.buffer.count, views=buffer.initial.views),
             _chunk_pairs(buffer, actual[name]),
             tolerance,
         )

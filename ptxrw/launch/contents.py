@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ptxrw.errors import InputError
 from ptxrw.launch.datafiles import open_elements
 from ptxrw.launch.elements import ElementType, FloatType
+from ptxrw.launch.labels import TensorView, element_name
 from ptxrw.launch.model import Buffer, Launch, RandomKind
 
 # Saved launches replay these very numbers, so nothing below may change the random contents.
@@ -27,6 +28,15 @@ class Contents:
     seed: int = 0
     random: RandomKind = "moderate"
     maps: bytes = b""  # the buffer's tensor maps, once a run has encoded them
+    views: tuple[TensorView, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.views[0].name if self.views else self.name
+
+    def element_name(self, index: int) -> str:
+        """Names an element in the terms of the kernel's author, if the launch has them."""
+        return element_name(self.name, self.views, index)
 
     def holding(self, maps: bytes) -> "Contents":
         return replace(self, maps=maps)
@@ -63,6 +73,8 @@ class Contents:
 
     @cached_property
     def _given(self) -> NDArray[np.unsignedinteger]:
+        if self.buffer.data is not None:
+            return np.frombuffer(self.buffer.data, self.buffer.type.bits_dtype)
         if self.buffer.file is None:
             return np.array(self.buffer.repeated, self.buffer.type.bits_dtype)
         try:
@@ -84,7 +96,10 @@ class Contents:
 
 def contents_of(launch: Launch) -> dict[str, Contents]:
     """The contents of every buffer, by its name in `Launch.buffers`."""
-    return {name: Contents(name, buffer, launch.seed, launch.random) for name, buffer in launch.buffers.items()}
+    return {
+        name: Contents(name, buffer, launch.seed, launch.random, views=launch.views_of(name))
+        for name, buffer in launch.buffers.items()
+    }
 
 
 def edge_values(element: ElementType) -> list[int]:

@@ -47,7 +47,8 @@ class Difference:
         sides = (self.expected.at(self.indices), self.actual.at(self.indices))
         compared = compare_elements(self.name, self.expected.type, *sides)
         examples = tuple(replace(each, index=int(self.indices[each.index])) for each in compared.examples)
-        return replace(compared, count=self.expected.initial.buffer.count, examples=examples)
+        initial = self.expected.initial
+        return replace(compared, count=initial.buffer.count, examples=examples, views=initial.views)
 
 
 def differences(expected: Buffers, actual: Buffers) -> list[Difference]:

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 from ptxrw.dimensions import Dimensions
 from ptxrw.launch.elements import ElementType, Value
+from ptxrw.launch.labels import ArgumentLabel, TensorView
 from ptxrw.launch.origin import LaunchOrigin, Place
 from ptxrw.launch.tensor_maps import MAP_SIZE, TensorLayout
 from ptxrw.records import record
@@ -50,7 +51,7 @@ class Patch:
 class Buffer:
     """Global memory whose address is passed.
 
-    It holds `repeated` (elements as bits) over and over, or a `file`; with neither it is free.
+    It holds `repeated` (elements as bits) over and over, or a `file`, or the bytes of `data`; with none it is free.
     `patches` lie on top, in order of index and without overlap. Any `maps` lie on top of all, from the start on.
     """
 
@@ -60,6 +61,9 @@ class Buffer:
     file: Path | None = None
     patches: tuple[Patch, ...] = ()
     maps: tuple["TensorMap", ...] = ()
+    data: bytes | None = field(default=None, repr=False)
+    is_sample: bool = False  # a run uses the contents, and a proof covers all others too
+    byte_offset: int = 0  # of the address that is passed
 
     @property
     def size(self) -> int:
@@ -68,7 +72,11 @@ class Buffer:
     @property
     def is_free(self) -> bool:
         """Whether a proof must cover all contents, outside the patches."""
-        return not self.repeated and self.file is None
+        return not self.repeated and not self.holds_array
+
+    @property
+    def holds_array(self) -> bool:
+        return self.file is not None or self.data is not None
 
     @property
     def given_ranges(self) -> tuple[range, ...]:
@@ -127,11 +135,28 @@ class Launch:
     seed: int = 0
     random: RandomKind = "moderate"
     origin: LaunchOrigin = field(default=LaunchOrigin(), compare=False, repr=False)
+    labels: Mapping[str, ArgumentLabel] = field(default_factory=dict, hash=False)  # of the arguments `arg0`, `arg1`...
 
     @property
     def buffers(self) -> dict[str, Buffer]:
         """Every buffer by name: `arg0`, `arg2.1` for a struct's field, or the name of the global that points to it."""
         return {name: part for name, _, part in self.fields() if isinstance(part, Buffer)}
+
+    def label_of(self, name: str) -> str:
+        """Returns what the kernel's author calls an argument or its buffer, if the launch knows."""
+        return self.labels[name].name if name in self.labels else name
+
+    def views_of(self, buffer: str) -> tuple[TensorView, ...]:
+        """Returns the labelled tensors that lie in a buffer. One with no shape runs to the buffer's end."""
+        views = []
+        for position, argument in enumerate(self.args):
+            name = argument_name(position)
+            if (label := self.labels.get(name)) and (start := address_in(argument, name)) and start.buffer == buffer:
+                whole = self.buffers[buffer]
+                first, rest = divmod(start.byte_offset, whole.type.size)
+                shape, strides = ((whole.count - first,), (1,)) if label.shape is None else (label.shape, label.strides)
+                views += [] if rest else [TensorView(label.name, shape, strides, first)]
+        return tuple(views)
 
     def fields(self) -> Iterator[tuple[str, Place, Field]]:
         """The arguments and globals with structs taken apart, each with its name and its place in the file.
@@ -146,6 +171,16 @@ class Launch:
 
 def argument_name(position: int) -> str:
     return f"arg{position}"
+
+
+def address_in(argument: Argument, name: str) -> Pointer | None:
+    """Returns the address that the argument of that name passes, or that its tensor map holds."""
+    match argument:
+        case Buffer():
+            return Pointer(name, argument.byte_offset)
+        case TensorMap():
+            return argument.start(name)
+    return argument if isinstance(argument, Pointer) else None
 
 
 def fields_of(argument: Argument, name: str, place: Place) -> Iterator[tuple[str, Place, Field]]:
@@ -194,3 +229,12 @@ def with_buffers(launch: Launch, change: Callable[[str, Buffer], Buffer]) -> Lau
 
     arguments = tuple(changed(argument, argument_name(position)) for position, argument in enumerate(launch.args))
     return replace(launch, args=arguments, globals={name: changed(each, name) for name, each in launch.globals.items()})
+
+
+def without_samples(launch: Launch) -> Launch:
+    """Returns the launch as a proof takes it: a buffer whose contents are only a sample is free."""
+
+    def freed(_: str, buffer: Buffer) -> Buffer:
+        return replace(buffer, repeated=(), file=None, data=None, is_sample=False) if buffer.is_sample else buffer
+
+    return with_buffers(launch, freed)

@@ -70,6 +70,11 @@ class JsonNode:
             raise self.unexpected(f"an integer from {least} to {most}")
         return self.content
 
+    def boolean(self) -> bool:
+        if not isinstance(self.content, bool):
+            raise self.unexpected("true or false")
+        return self.content
+
     def string(self) -> str:
         if not isinstance(self.content, str) or not self.content or not self.content.isprintable():
             raise self.unexpected("a name")

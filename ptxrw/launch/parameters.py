@@ -66,7 +66,7 @@ Content: TypeAlias = Known | Free | Pointer
 
 @record
 class Piece:
-    """`size` bytes at `offset` in a slot. A buffer argument is a `Pointer` to the buffer's start."""
+    """`size` bytes at `offset` in a slot. A buffer argument is a `Pointer` into the buffer."""
 
     offset: int
     size: int
@@ -168,7 +168,7 @@ def _fill(launch: Launch, slot: ParameterSlot, argument: Argument, name: str, pl
 def _contents(part: Field, slot: ParameterSlot, name: str, seed: int) -> Iterator[tuple[ElementType, Content]]:
     match part:
         case Buffer():
-            yield ADDRESS, Pointer(name)
+            yield ADDRESS, Pointer(name, part.byte_offset)
         case Pointer():
             yield ADDRESS, part
         case TensorMap():

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from ptxrw.dimensions import Dimensions
 from ptxrw.launch.elements import ELEMENT_TYPES, ElementType
+from ptxrw.launch.labels import ArgumentLabel, dense_strides
 from ptxrw.launch.model import (
     AnyValue,
     Argument,
@@ -22,6 +23,7 @@ from ptxrw.launch.model import (
     Scalar,
     Struct,
     TensorMap,
+    argument_name,
 )
 from ptxrw.launch.nodes import JsonNode, read_json
 from ptxrw.launch.origin import LaunchOrigin, suggestion
@@ -45,12 +47,15 @@ LARGEST_BLOCK = Dimensions(1024, 1024, 64)
 LARGEST_CLUSTER = Dimensions(16, 16, 16)
 SHARED_SIZE_LIMIT = 2**20
 BUFFER_SIZE_LIMIT = 2**40
+_LARGEST_LABELLED_RANK = 64  # as in numpy
 
 _OPTIONAL_KEYS = ("kernel", "cluster", "shared", "globals", "only_blocks", "seed", "random")
 LaunchInput: TypeAlias = str | os.PathLike[str] | dict[str, Any] | Launch
 """The path of a launch file, its JSON as a dictionary, or a `Launch`."""
 
 _CONTENT_KEYS = ("fill", "values", "file")
+_BUFFER_KEYS = ("count", "at", "holds", "sample", "byte_offset", *_CONTENT_KEYS)
+_LABEL_KEYS = ("name", "shape", "strides")
 _MAP_CHOICES = {"interleave": INTERLEAVES, "swizzle": (0, 32, 64, 128), "l2_promotion": PROMOTIONS}
 _MAP_WORDS = {"swizzle_atomicity": ATOMICITIES, "oob_fill": FILLS}
 _OPTIONAL_MAP_KEYS = ("strides", "box", "im2col", "element_strides", "byte_offset", *_MAP_CHOICES, *_MAP_WORDS)
@@ -84,10 +89,11 @@ def _launch(node: JsonNode) -> Launch:
     grid = _shape(members["grid"], LARGEST_GRID)
     variables = members["globals"].entries() if "globals" in members else {}
     has_edges = "random" in members and members["random"].choice(("moderate", "edges")) == "edges"
+    arguments = [_labelled(item) for item in members["args"].items(may_be_empty=True)]
     launch = Launch(
         grid=grid,
         block=_bounded_shape(members["block"], LARGEST_BLOCK, "threads"),
-        args=tuple(_argument(item) for item in members["args"].items(may_be_empty=True)),
+        args=tuple(argument for argument, _ in arguments),
         kernel=members["kernel"].string() if "kernel" in members else None,
         cluster=_cluster(members["cluster"], grid) if "cluster" in members else None,
         shared=members["shared"].integer(0, SHARED_SIZE_LIMIT) if "shared" in members else 0,
@@ -96,6 +102,7 @@ def _launch(node: JsonNode) -> Launch:
         seed=members["seed"].integer(0, 2**64 - 1) if "seed" in members else 0,
         random="edges" if has_edges else "moderate",
         origin=node.origin,
+        labels={argument_name(position): label for position, (_, label) in enumerate(arguments) if label},
     )
     _check_buffer_names(launch)
     return launch
@@ -131,6 +138,25 @@ def _cluster(node: JsonNode, grid: Dimensions) -> Dimensions:
 def _block_indices(node: JsonNode, grid: Dimensions) -> tuple[Dimensions, ...]:
     last = Dimensions(*(extent - 1 for extent in grid))
     return tuple(dict.fromkeys(_coordinates(item, 0, last) for item in node.items()))
+
+
+def _labelled(node: JsonNode) -> tuple[Argument, ArgumentLabel | None]:
+    """Reads an entry of `args`, which may have a name, a shape and strides beside its own keys."""
+    if not isinstance(node.content, dict) or node.content.keys().isdisjoint(_LABEL_KEYS):
+        return _argument(node), None
+    given = {key: member for key, member in node.entries().items() if key in _LABEL_KEYS}
+    argument = _argument(replace(node, content={key: each for key, each in node.content.items() if key not in given}))
+    if "name" not in given or ("strides" in given and "shape" not in given):
+        raise node.error(f"the key '{'shape' if 'name' in given else 'name'}' is missing")
+    if "shape" not in given:
+        return argument, ArgumentLabel(given["name"].string())
+    if not isinstance(argument, Buffer | Pointer | TensorMap):
+        raise given["shape"].error("only a buffer, a pointer or a tensor map has a shape")
+    shape = tuple(item.integer(0, BUFFER_SIZE_LIMIT) for item in given["shape"].items(may_be_empty=True))
+    if len(shape) > _LARGEST_LABELLED_RANK:
+        raise given["shape"].unexpected(f"at most {_LARGEST_LABELLED_RANK} dimensions")
+    strides = _integers(given["strides"], len(shape)) if "strides" in given else dense_strides(shape)
+    return argument, ArgumentLabel(given["name"].string(), shape, strides)
 
 
 def _argument(node: JsonNode) -> Argument:
@@ -178,6 +204,8 @@ def _tensor_map(outer: JsonNode) -> TensorMap:
     if "holds" in holder.entries():
         raise holder.error("the buffer of a tensor map cannot hold maps itself")
     memory = _pointer(holder) if "pointer" in holder.entries() else _buffer(holder)
+    if isinstance(memory, Buffer) and memory.byte_offset:
+        raise holder.error("give the 'byte_offset' to the tensor map, and not to its buffer")
     tensor_map = TensorMap(memory, _tensor_layout(node, members), _byte_offset(members))
     for key, cause in violations(tensor_map.layout):
         raise members.get(key, node).error(cause)
@@ -249,7 +277,7 @@ def _elements(node: JsonNode, element: ElementType) -> tuple[int, ...]:
 
 
 def _buffer(node: JsonNode) -> Buffer:
-    members = node.members(("buffer",), ("count", "at", "holds", *_CONTENT_KEYS))
+    members = node.members(("buffer",), _BUFFER_KEYS)
     element = ELEMENT_TYPES[members["buffer"].choice(ELEMENT_TYPES)]
     if len(given := [key for key in _CONTENT_KEYS if key in members]) > 1:
         raise node.error(f"a buffer cannot have both '{given[0]}' and '{given[1]}'")
@@ -273,7 +301,10 @@ def _buffer(node: JsonNode) -> Buffer:
     patches = _patches(members["at"], element, count) if "at" in members else ()
     if len(maps) * MAP_SIZE > count * element.size:
         raise members["holds"].error(f"these take {len(maps) * MAP_SIZE} bytes, of {count * element.size}")
-    return Buffer(element, count, repeated, file, patches, maps)
+    if (byte_offset := _byte_offset(members)) > count * element.size:
+        raise members["byte_offset"].error(f"points past the buffer's {count * element.size} bytes")
+    is_sample = "sample" in members and members["sample"].boolean()
+    return Buffer(element, count, repeated, file, patches, maps, is_sample=is_sample, byte_offset=byte_offset)
 
 
 def _data_file(node: JsonNode, element: ElementType, count: int | None) -> tuple[Path, int]:

@@ -9,8 +9,10 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxrw.errors import UsageError
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.elements import ElementType
+from ptxrw.launch.labels import TensorView, reach
 from ptxrw.launch.tensor_maps import MAP_SIZE
 
 CHUNK_SIZE = 2**18
@@ -49,6 +51,13 @@ class FinalBuffer:
     def to_array(self) -> NDArray[Any]:
         chunks = [self.chunk(offset) for offset in chunk_offsets(self.size)]
         return np.concatenate([np.empty(0, self.type.bits_dtype), *chunks]).view(self.type.dtype)
+
+    def to_tensor(self, view: TensorView) -> NDArray[Any]:
+        whole, span = self.to_array(), reach(view.shape, view.strides)
+        if span and (view.start + span.start < 0 or view.start + span.stop > len(whole)):
+            raise UsageError(f"{view.name}, with its shape of {view.shape}, does not lie inside its buffer")
+        strides = [stride * whole.itemsize for stride in view.strides]
+        return np.ndarray(view.shape, whole.dtype, whole, view.start * whole.itemsize, strides)
 
     def changes(self) -> tuple[NDArray[np.intp], NDArray[Any]]:
         """The indices of the elements whose bits changed, and their new values."""

@@ -1,15 +1,33 @@
 """From a `Launch` to the JSON that reads back as the same launch."""
 
+import io
 import json
 import math
 import os
-from dataclasses import fields
+from collections.abc import Iterator
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Literal
 
 from ptxrw.files import write_atomically
 from ptxrw.launch.elements import Bits, ElementType, Value
-from ptxrw.launch.model import AnyValue, Argument, Array, Buffer, Launch, Pointer, Scalar, Struct, TensorMap
+from ptxrw.launch.labels import ArgumentLabel, dense_strides
+from ptxrw.launch.model import (
+    AnyValue,
+    Argument,
+    Array,
+    Buffer,
+    Launch,
+    Pointer,
+    Scalar,
+    Struct,
+    TensorMap,
+    argument_name,
+    with_buffers,
+)
 from ptxrw.launch.tensor_maps import MapKind, TensorLayout
+
+_UNSIGNED_CODES: dict[int, Literal["B", "H", "I", "Q"]] = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
 def save_launch(launch: Launch, path: str | os.PathLike[str]) -> None:
@@ -21,7 +39,7 @@ def format_launch(launch: Launch, folder: Path = Path()) -> str:
     document = launch_to_json(launch, folder)
     del document["args"]
     settings = "".join(f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in document.items())
-    arguments = ",".join(f"\n    {json.dumps(_argument(argument, folder))}" for argument in launch.args)
+    arguments = ",".join(f"\n    {json.dumps(argument)}" for argument in _arguments(launch, folder))
     return f'{{\n{settings}  "args": [{arguments}\n  ]\n}}\n'
 
 
@@ -39,13 +57,44 @@ def launch_to_json(launch: Launch, folder: Path = Path()) -> dict[str, object]:
         "globals": {name: _argument(value, folder) for name, value in launch.globals.items()},
     }
     given = {key: value for key, value in settings.items() if value}
-    return given | {"args": [_argument(argument, folder) for argument in launch.args]}
+    return given | {"args": list(_arguments(launch, folder))}
+
+
+def with_saved_arrays(launch: Launch, prefix: Path) -> Launch:
+    """Writes the array of each buffer that holds one to the prefix plus `NAME.npy`, and has the launch read that."""
+    import numpy as np
+
+    from ptxrw.launch.contents import Contents
+
+    def saved(name: str, buffer: Buffer) -> Buffer:
+        if not buffer.holds_array:
+            return buffer
+        content, file = io.BytesIO(), prefix.with_name(f"{prefix.name}{name}.npy")
+        np.save(content, Contents(name, buffer).elements(0, buffer.count).view(buffer.type.dtype))
+        write_atomically(file, content.getvalue())
+        return replace(buffer, file=file, data=None)
+
+    return with_buffers(launch, saved)
 
 
 def spell(value: Value) -> int | float | str:
     """A value as JSON, which has no NaN, infinity or hexadecimal of its own."""
     is_special = isinstance(value, float) and not math.isfinite(value)
     return str(value) if is_special or isinstance(value, Bits) else value
+
+
+def _arguments(launch: Launch, folder: Path) -> Iterator[object]:
+    """A bare number has no room for a label."""
+    for position, argument in enumerate(launch.args):
+        entry, label = _argument(argument, folder), launch.labels.get(argument_name(position))
+        yield _label(label) | entry if label and isinstance(entry, dict) else entry
+
+
+def _label(label: ArgumentLabel) -> dict[str, object]:
+    if label.shape is None:
+        return {"name": label.name}
+    strides = {} if label.strides == dense_strides(label.shape) else {"strides": [*label.strides]}
+    return {"name": label.name, "shape": [*label.shape], **strides}
 
 
 def _argument(argument: Argument, folder: Path) -> object:
@@ -96,6 +145,13 @@ def _buffer(buffer: Buffer, folder: Path) -> dict[str, object]:
         members["values"] = spell_all(buffer.repeated)
     elif buffer.file is not None:
         members["file"] = os.path.relpath(buffer.file.resolve(), folder.resolve())
+    elif buffer.data:
+        bits = memoryview(buffer.data)[: buffer.size].cast(_UNSIGNED_CODES[buffer.type.size])
+        members["values"] = spell_all(tuple(bits))
+    if buffer.is_sample:
+        members["sample"] = True
+    if buffer.byte_offset:
+        members["byte_offset"] = buffer.byte_offset
     if buffer.patches:
         members["at"] = {str(patch.index): spell_all(patch.elements) for patch in buffer.patches}
     if buffer.maps:

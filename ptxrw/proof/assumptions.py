@@ -214,7 +214,7 @@ def standing_assumptions(problem: Problem) -> Iterator[str]:
             else f"{_describe_shape(first)} for A, and {_describe_shape(second)} for B"
         )
         yield f"the launch is the one given: {shapes}"
-        if fixed := [words for name, _, part in first.fields() if (words := _describe_field(name, part))]:
+        if fixed := [words for name, _, part in first.fields() if (words := _describe_field(first, name, part))]:
             yield f"as the launch has it, {'; '.join(fixed)}"
         if any(isinstance(theirs, TensorMap) and theirs not in first.args for theirs in second.args):
             yield "B has the tensor maps of its own launch"
@@ -237,19 +237,21 @@ def _describe_shape(launch: Launch) -> str:
     return f"a grid of {grid} and blocks of {block}{chosen}{cluster}{shared}"
 
 
-def _describe_field(name: str, part: Field) -> str | None:
+def _describe_field(launch: Launch, key: str, part: Field) -> str | None:
     """Says what a launch fixes of an argument or a variable, if anything."""
+    name = launch.label_of(key)
     match part:
         case Scalar(value):
             return f"{name} = {value}"
         case Array():
             return f"{name} has the values given"
         case Pointer(buffer, byte_offset):
-            return f"{name} points {byte_offset:,} bytes into {buffer}"
+            return f"{name} points {byte_offset:,} bytes into {launch.label_of(buffer)}"
         case TensorMap(_, layout):
             return f"{name} is the given map of a tensor of {'x'.join(map(str, layout.shape))}"
         case Buffer(element, count):
-            return f"{name} has {count:,} x {element.name}{_describe_contents(part)}"
+            where = f" points {part.byte_offset:,} bytes into a buffer that" if part.byte_offset else ""
+            return f"{name}{where} has {count:,} x {element.name}{_describe_contents(part)}"
     return None
 
 

@@ -150,7 +150,8 @@ def explicit_launch(program: PtxProgram, launch: Launch) -> Launch:
     check_shape(kernel, launch)
     fill_parameters(launch, slots_of(parameters_of(kernel)))
     fill_globals(launch, slots_of(settable_variables(program)))
-    return replace(launch, kernel=kernel.name, args=tuple(_arguments_by_name(program, launch).values()))
+    # A reduction moves arguments and cuts buffers, which would make their labels wrong.
+    return replace(launch, kernel=kernel.name, args=tuple(_arguments_by_name(program, launch).values()), labels={})
 
 
 def _arguments_by_name(program: PtxProgram, launch: Launch) -> dict[str, Argument]:

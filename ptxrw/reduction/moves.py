@@ -381,7 +381,8 @@ def _smaller_arguments(argument: Argument) -> Iterator[Argument]:
         case Scalar(int(value)) if value > 1:
             yield from (replace(argument, value=smaller) for smaller in _fractions(value))
         case Buffer(count=count):
-            yield from (_truncated(argument, shorter) for shorter in _fractions(count) if shorter < count)
+            least = -(-argument.byte_offset // argument.type.size)
+            yield from (_truncated(argument, shorter) for shorter in _fractions(count) if least <= shorter < count)
 
 
 def _truncated(buffer: Buffer, count: int) -> Buffer:

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from string import Template
 
@@ -16,11 +15,11 @@ from ptxrw.gpu.runner import POISON
 from ptxrw.gpu.tensor_maps import encoder_call
 from ptxrw.ir.program import parameters_of
 from ptxrw.isa.program import PtxProgram
-from ptxrw.launch import Buffer, Launch, Pointer, save_launch
-from ptxrw.launch.contents import Contents, contents_of
+from ptxrw.launch import Launch, Pointer, save_launch
+from ptxrw.launch.contents import contents_of
 from ptxrw.launch.differences import Difference
-from ptxrw.launch.model import with_buffers
 from ptxrw.launch.parameters import Filled, fill_globals, fill_held_maps, fill_parameters
+from ptxrw.launch.writing import with_saved_arrays
 from ptxrw.machine.kernels import cluster_of, kernel_named, settable_variables, slots_of
 from ptxrw.reduction.conditions import Reproduction
 from ptxrw.reduction.testcase import TestCase
@@ -77,25 +76,13 @@ def write_testcase(testcase: TestCase, folder: Path) -> set[Path]:
     write_atomically(folder / PTX_FILE, as_ascii(testcase.text))
     if testcase.launch is None:
         return {folder / PTX_FILE}
-    launch = _with_local_files(testcase.launch, folder)
+    launch = with_saved_arrays(testcase.launch, folder / "launch-")
     save_launch(launch, folder / LAUNCH_FILE)
     return {folder / PTX_FILE, folder / LAUNCH_FILE, *data_files(launch)}
 
 
 def data_files(launch: Launch) -> list[Path]:
     return [buffer.file for buffer in launch.buffers.values() if buffer.file is not None]
-
-
-def _with_local_files(launch: Launch, folder: Path) -> Launch:
-    def copied(name: str, buffer: Buffer) -> Buffer:
-        if buffer.file is None:
-            return buffer
-        content, file = io.BytesIO(), folder / f"launch-{name}.npy"
-        np.save(content, Contents(name, buffer).elements(0, buffer.count))
-        write_atomically(file, content.getvalue())
-        return replace(buffer, file=file)
-
-    return with_buffers(launch, copied)
 
 
 def _report(testcase: TestCase, evidence: Reproduction) -> str:

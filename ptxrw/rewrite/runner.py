@@ -10,10 +10,10 @@ from ptxrw.budget import TIME_IS_UP, Budget
 from ptxrw.errors import UsageError
 from ptxrw.findings import Finding, Fix, Origin, Related, Report, Severity, Verdict
 from ptxrw.isa.program import PtxOperation, PtxProgram
+from ptxrw.isa.source_map import SourceMap, authors_line
 from ptxrw.rewrite.options import Options
 from ptxrw.rewrite.passes import Diagnosis, ModuleSubject, Place, Rule, Subject, node_at
 from ptxrw.syntax.source import Source
-from ptxrw.syntax.tree import Directive
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 
 
@@ -96,7 +96,7 @@ class Reporter:
 
     def finding(self, detection: Detection, fix: Fix | None = None) -> Finding:
         diagnosis = detection.diagnosis
-        line = self._line(diagnosis.place)
+        line, frames = self._line(diagnosis.place), self._frames(diagnosis.place)
         return Finding(
             rule=detection.rule.name,
             category=detection.rule.category,
@@ -107,10 +107,11 @@ class Reporter:
             message=diagnosis.message,
             excerpt=self._excerpt(line),
             function=detection.function,
-            origin=self._origin(diagnosis.place),
+            origin=authors_line(frames),
             related=tuple(self._related(place, message) for place, message in diagnosis.related),
             fix=fix,
             witness=diagnosis.witness,
+            frames=frames,
         )
 
     def _line(self, place: Place) -> int:
@@ -120,20 +121,16 @@ class Reporter:
         return self._source.line_text(line)[:_EXCERPT_LENGTH]
 
     def _related(self, place: Place, message: str) -> Related:
-        return Related(self._line(place), message, self._excerpt(self._line(place)))
+        return Related(self._line(place), message, self._excerpt(self._line(place)), authors_line(self._frames(place)))
 
-    def _origin(self, place: Place) -> Origin | None:
-        match place.location.arguments[:3] if isinstance(place, PtxOperation) and place.location else ():
-            # Line 0 marks code that no source line stands behind.
-            case (file, line, column) if file in self._files and line.isdecimal() and column.isdecimal() and int(line):
-                return Origin(self._files[file], int(line), int(column))
-        return None
+    def _frames(self, place: Place) -> tuple[Origin, ...]:
+        if not (isinstance(place, PtxOperation) and place.location):
+            return ()
+        return self._source_map.frames_at(node_at(place).start)
 
     @cached_property
-    def _files(self) -> dict[str, str]:
-        directives = (statement for statement in self._program.module.statements if isinstance(statement, Directive))
-        entries = (directive.arguments for directive in directives if directive.name == "file")
-        return {entry[0]: entry[1].strip('"').replace("\\\\", "\\") for entry in entries if len(entry) > 1}
+    def _source_map(self) -> SourceMap:
+        return SourceMap(self._source, self._program.module)
 
 
 def report_of(findings: Iterable[Finding], results: RuleResults) -> Report:

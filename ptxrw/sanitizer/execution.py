@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -18,6 +18,7 @@ from ptxrw.ir.steps import Async, Atomic, Exchange, MbarrierTest, MemoryStep
 from ptxrw.launch import ElementType, Launch
 from ptxrw.launch.contents import contents_of
 from ptxrw.launch.differences import Buffers
+from ptxrw.launch.labels import TensorView, element_name
 from ptxrw.launch.results import FinalBuffer, changed_chunks
 from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.decoding import DecodedOperation
@@ -49,6 +50,7 @@ class Output:
 
     name: str
     type: ElementType
+    views: tuple[TensorView, ...] = field(default=(), compare=False)
 
 
 @record
@@ -63,7 +65,7 @@ class Cell:
         return self.index * self.output.type.size
 
     def __str__(self) -> str:
-        return f"{self.output.name}[{self.index}]"
+        return element_name(self.output.name, self.output.views, self.index)
 
 
 def region_of(grid: Grid, output: Output) -> Region:

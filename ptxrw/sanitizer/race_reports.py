@@ -68,7 +68,7 @@ class Race:
     def place(self) -> str:
         if self.region.space == "tensor":
             return cell_name(self.offset)
-        return f"offset {self.offset % self.region.stride} of {self.region}"
+        return self.region.place(self.offset % self.region.stride)
 
     @property
     def conflict(self) -> RacingPair:

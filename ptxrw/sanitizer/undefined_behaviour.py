@@ -152,7 +152,9 @@ def _undefined_result(runs: KernelRuns) -> KernelFault | None:
 
 
 def _first_moved(runs: KernelRuns, others: Iterable[Execution]) -> str | None:
-    return next((f"{each.name}[{each.indices[0]}]" for each in Sensitivity(runs).moved_by(others)), None)
+    return next(
+        (each.expected.initial.element_name(int(each.indices[0])) for each in Sensitivity(runs).moved_by(others)), None
+    )
 
 
 class _Footprints(Observer):

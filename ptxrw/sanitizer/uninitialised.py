@@ -90,7 +90,7 @@ class UninitialisedChecker(Observer):
             places = np.add.outer(event.offsets, np.arange(event.size))
             row, column = np.argwhere(~is_written[places])[0]
             reader, offset = view.threads.identify(int(event.lanes[row])), places[row, column] % event.region.stride
-            place = cell_name(offset) if event.region.space == "tensor" else f"byte {offset} of {event.region}"
+            place = cell_name(offset) if event.region.space == "tensor" else event.region.place(int(offset), "byte")
             reads[view.operation] = f"For one, {reader} reads {place}"
 
     def confirmed(self, run: Callable[[Settings], Run], settings: Settings) -> list[Defect]:

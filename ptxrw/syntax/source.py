@@ -36,6 +36,9 @@ class Source:
     def line_of(self, offset: int) -> int:
         return bisect_right(self._line_starts, offset)
 
+    def offset_of(self, line: int) -> int:
+        return self._line_starts[line - 1]
+
     def column_of(self, offset: int) -> int:
         return offset - self._line_starts[self.line_of(offset) - 1] + 1
 

@@ -1,5 +1,6 @@
 """`lint` over folders, binaries and CUDA source."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -108,3 +109,25 @@ def test_exclude_holds_for_the_files_that_pre_commit_names(write, monkeypatch, h
     assert document("lint", *forced, *skipped, write("build/k.ptx"))["modules"] == ["build/k.ptx"]
     outcome = ptxrw("fix", "--in-place", *forced, *skipped)
     assert (outcome.exit_code, "every file is excluded" in outcome.stderr) == (0, True)
+
+
+def test_the_deep_checks_take_the_launch_beside_each_kernel(write):
+    store = (
+        "ld.param.u64 %d0, [dst];",
+        "ld.param.u32 %r0, [n];",
+        "mad.wide.u32 %d1, %r0, 4, %d0;",
+        "red.global.add.u32 [%d1], 1;",
+    )
+    for name, index in (("inside", 3), ("outside", 4)):
+        arguments = [0, {"buffer": "u32", "count": 4}, index]
+        write(f"k/{name}.ptx", *store).with_suffix(".json").write_text(
+            json.dumps({"grid": 1, "block": 1, "args": arguments})
+        )
+    write("k/cached.ptx", *store).with_suffix(".json").write_text('{"name": "k", "num_warps": 4}')
+    for command in (("lint", "--deep"), ("verify",)):
+        report = document(*command, "k")
+        assert report["launched"] == ["k/inside.ptx", "k/outside.ptx"]
+        assert [each["path"] for each in report["findings"] if each["severity"] == "error"] == ["k/outside.ptx"]
+    assert document("lint", "k")["launched"] == []
+    Path("k/inside.json").write_text('{"grid": 1}')
+    assert "k/inside.json:1: the key 'block' is missing" in ptxrw("verify", "k").stderr

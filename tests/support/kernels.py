@@ -1,23 +1,12 @@
 """Wraps a few lines of PTX in a module, so that a test shows only what it is about."""
 
 from pathlib import Path
-from textwrap import dedent
+
+from ptxrw.testing import REGISTERS as REGISTERS
+from ptxrw.testing import kernel
 
 CORPUS = Path(__file__).parents[2] / "corpus"
 BASIC_KERNELS = sorted(path for folder in ("cuda", "llvm", "triton") for path in CORPUS.glob(f"{folder}/*.ptx"))
-
-REGISTERS = (
-    ".reg .pred %p<16>; .reg .b8 %b<16>; .reg .b16 %h<32>; .reg .b32 %r<64>; .reg .f32 %f<32>; .reg .b64 %d<32>;"
-)
-
-
-def kernel(body, parameters="u64 src, u64 dst, u32 n", *, target="sm_90", version="8.5", directives="", before=""):
-    """A module with one kernel, `k`. `before` stands at module scope."""
-    declared = ", ".join(f".param .{parameter.strip()}" for parameter in parameters.split(",") if parameter)
-    return (
-        f".version {version}\n.target {target}\n.address_size 64\n{before}\n"
-        f".visible .entry k({declared}) {directives}\n{{\n{REGISTERS}\n{dedent(body).strip()}\nret;\n}}\n"
-    )
 
 
 def line_of(text, fragment):

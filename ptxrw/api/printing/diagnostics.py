@@ -2,13 +2,14 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from click import style
 
 from ptxrw.api.printing.escaping import inert
-from ptxrw.api.printing.places import in_ptx, in_source, text_at
-from ptxrw.findings import Finding, Fix, Severity
+from ptxrw.api.printing.places import ReportedLocation, in_ptx, in_source, other_frames, other_sources, text_at
+from ptxrw.findings import Citation, Finding, Fix, Severity
 from ptxrw.wording import counted
 
 PROSE_WIDTH = 110
@@ -36,13 +37,32 @@ def diagnostic(finding: Finding) -> Iterator[str]:
     yield f"{margin}{_frame('-->')} {inert(str(in_ptx(finding)))}{function}"
     yield from _snippet(finding, margin)
     if (origin := in_source(finding)) is not None:
-        yield f"{margin} {_frame('=')} {style('source', bold=True)}: {clipped(str(origin), _PROSE_LIMIT)}"
-        if text := text_at(origin, finding.path):
-            yield f"{margin}       {clipped(text)}"
+        yield from _source(f"{margin} {_frame('=')} {style('source', bold=True)}:", origin, finding.path, margin)
+    for role, place in islice(other_sources(finding), _MOST_RELATED):
+        yield from _source(f"{margin}     {role}", place, finding.path, margin)
     for text in cause:
         yield from _remark(margin, "cause", text)
     if finding.fix is not None:
         yield from _fix(finding.fix, margin)
+
+
+def cited_sources(citations: Sequence[Citation]) -> Iterator[str]:
+    """The source lines of a difference. One that has several roles is shown once."""
+    roles: dict[ReportedLocation, list[Citation]] = {}
+    for citation in citations:
+        if (place := in_source(citation)) is not None:
+            roles.setdefault(place, []).append(citation)
+    for place, cited in roles.items():
+        named = ", ".join(f"{each.side}'s {each.role}" for each in cited)
+        yield from _source(f"  - source of {named}:", place, cited[0].path)
+        for role, frame in islice(other_frames(cited[0]), _MOST_RELATED):
+            yield from _source(f"     {role}", frame, cited[0].path)
+
+
+def _source(lead: str, place: ReportedLocation, module: str, margin: str = "") -> Iterator[str]:
+    yield f"{lead} {clipped(str(place), _PROSE_LIMIT)}"
+    if text := text_at(place, module):
+        yield f"{margin}       {clipped(text)}"
 
 
 def clipped(text: str, width: int = _CODE_WIDTH) -> str:

@@ -1,12 +1,13 @@
 """Where a finding lies in the kernel's own source, as seen from this machine."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ptxrw.errors import InputError
 from ptxrw.files import read_bytes
-from ptxrw.findings import Finding
+from ptxrw.findings import Citation, Finding, Origin
 from ptxrw.project import path_within, project_of
 
 _MAX_ORIGIN_BYTES = 16 * 2**20
@@ -27,12 +28,30 @@ def in_ptx(finding: Finding) -> ReportedLocation:
     return ReportedLocation(shortened(finding.path), finding.line, finding.column)
 
 
-def in_source(finding: Finding) -> ReportedLocation | None:
-    if (origin := finding.origin) is None:
-        return None
-    return ReportedLocation(
-        shortened(_located(origin.path, Path(finding.path).parent)), origin.line, max(origin.column, 1)
-    )
+def in_source(subject: Finding | Citation) -> ReportedLocation | None:
+    return subject.origin and located(subject.origin, subject.path)
+
+
+def located(origin: Origin, module: str) -> ReportedLocation:
+    return ReportedLocation(shortened(_located(origin.path, Path(module).parent)), origin.line, max(origin.column, 1))
+
+
+def other_frames(subject: Finding | Citation) -> Iterator[tuple[str, ReportedLocation]]:
+    """Yields the frames that are inlined at the source line and then those that call it, each with that relation."""
+    if subject.origin is not None and subject.origin in subject.frames:
+        at = len(subject.frames) - subject.frames[::-1].index(subject.origin)
+        yield from (("inlined from", located(each, subject.path)) for each in subject.frames[at:])
+        yield from (("called from", located(each, subject.path)) for each in subject.frames[: at - 1][::-1])
+
+
+def other_sources(finding: Finding) -> Iterator[tuple[str, ReportedLocation]]:
+    """Yields the other source lines that take part in a finding, each with its role."""
+    yield from other_frames(finding)
+    seen = {(finding.origin.path, finding.origin.line)} if finding.origin else set()
+    for related in finding.related:
+        if (origin := related.origin) is not None and (origin.path, origin.line) not in seen:
+            seen.add((origin.path, origin.line))
+            yield f"line {related.line} of the PTX is from", located(origin, finding.path)
 
 
 def text_at(place: ReportedLocation, module: str) -> str | None:

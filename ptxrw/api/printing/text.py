@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from click import style
 
-from ptxrw.api.printing.diagnostics import clipped, diagnostic, wrapped
+from ptxrw.api.printing.diagnostics import cited_sources, clipped, diagnostic, wrapped
 from ptxrw.api.printing.escaping import inert
 from ptxrw.api.printing.places import shortened
 from ptxrw.findings import Finding, Report, Severity, Verdict
@@ -40,7 +40,8 @@ def lint_text(report: Report, shown: Sequence[Finding], modules: Sequence[str], 
     subject = modules[0] if len(modules) == 1 else counted(len(modules), "module")
     yield "; ".join([f"{inert(subject)}: {_outcome(report, shown)}", *asides])
     if faults := [finding for finding in shown if finding.severity is not Severity.NOTE]:
-        yield f"`ptxrw explain {inert(faults[0].rule)}` says more, and `ptxrw verify` builds and proves fixes."
+        advice = "" if any(each.fix for each in faults) else ", and `ptxrw verify` builds and proves fixes"
+        yield f"`ptxrw explain {inert(faults[0].rule)}` says more{advice}."
 
 
 def comparison_text(report: Report, shown: Sequence[Finding], first: str, second: str) -> Iterator[str]:
@@ -87,6 +88,7 @@ def _body(report: Report, shown: Sequence[Finding], gaps_title: str = "not check
         yield from wrapped(counterexample.summary, style("counterexample: ", fg="red", bold=True), "  ")
         for line in counterexample.explanation:
             yield from wrapped(line, "  - ", "    ")
+        yield from cited_sources(counterexample.citations)
         yield ""
         if isinstance(rows := counterexample.details.get("side_by_side"), list):
             yield from _side_by_side(rows)

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -53,6 +54,7 @@ def command(
     """Check a module in depth, or prove two equivalent.
 
     With A alone: run every check, and build and prove the fix of each finding. Nothing is written.
+    A may be a folder, whose kernels are each checked under the launch that lies beside them.
 
     With A and B: prove that B leaves the same bits in memory as A, or show an input on which it does not. Either may
     be a cubin, so `verify K.ptx K.cubin` checks what ptxas has made of a module.
@@ -61,6 +63,8 @@ def command(
     given = settings.CommandSettings(**shared)
     given.check_nvcc_flags(first, second)
     tighten(given.timeout)
+    if second is None and isinstance(first, Path) and os.path.isdir(first):  # noqa: PTH112 - Path.is_dir can raise
+        return _verify_folder(first, given, fail_on)
     if second is None and (cubin := cubin_path(first)):
         return _verify_cubin(cubin, given, launches, fail_on)
     if len(launches) > (1 if second is None else 2):
@@ -123,7 +127,19 @@ def _verify_one(
     return given.reporting(chosen, fail_on).deliver(report, as_text, gpu=trial and trial.to_json())
 
 
-def _verify_cubin(path: Path, given: settings.CommandSettings, launches: Sequence[Path], fail_on: str) -> Status:
+def _verify_folder(folder: Path, given: settings.CommandSettings, fail_on: str) -> Status:
+    _refuse(_FOR_TWO_MODULES, "needs two modules to compare")
+    _refuse(("gpu", "launches"), "is for one module, not for a folder")
+    chosen = given.options(None, deep=True)
+    with progress("verifying") as bar:
+        report = ptxrw.lint(
+            folder, options=chosen, jobs=given.processes, cache=given.store, fixes=True, progress=bar.count
+        )
+    reporting = replace(given.reporting(chosen, fail_on), has_saved_launches=bool(report.launched))
+    return reporting.deliver(report, report.lines)
+
+
+def _verify_cubin(path: PtxInput, given: settings.CommandSettings, launches: Sequence[Path], fail_on: str) -> Status:
     _refuse(_FOR_TWO_MODULES, "needs two modules to compare")
     _refuse(("gpu",), "tries fixes, and a cubin gets none")
     if len(launches) > 1:

@@ -74,7 +74,7 @@ def _row_text(row: AssemblerRow, width: int, baseline: str) -> Iterator[str]:
     for buffer in row.buffers:
         for example in buffer.examples:
             values = f"{baseline} {buffer.show(example.expected)}, GPU {buffer.show(example.actual)}"
-            yield inert(f"      {buffer.name}[{example.index}]: {values}")
+            yield inert(f"      {buffer.element(example.index)}: {values}")
 
 
 def _match_text(match: OutputComparison) -> Iterator[str]:

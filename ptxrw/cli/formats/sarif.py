@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ptxrw.api.baseline import Identity
-from ptxrw.api.printing.places import ReportedLocation, in_ptx, in_source, shortened
+from ptxrw.api.printing.places import ReportedLocation, in_ptx, in_source, other_frames, other_sources, shortened
 from ptxrw.cache import key_of
 from ptxrw.errors import InputError
 from ptxrw.findings import Counterexample, Finding, Report
@@ -79,7 +79,7 @@ def _results(findings: Sequence[Finding]) -> Iterator[dict[str, object]]:
 
 
 def _difference(counterexample: Counterexample, first: str, second: str) -> dict[str, object]:
-    """Places a difference on B's line of the first divergence, or else of the fault or the store."""
+    """Places a difference on B's line of the first divergence, or else of the fault or the store, or on its source."""
     match counterexample.details:
         case {"parting_lines": [int(line_in_a), int(line_in_b)]}:
             lines = line_in_a, line_in_b
@@ -92,12 +92,18 @@ def _difference(counterexample: Counterexample, first: str, second: str) -> dict
     in_a, in_b = (
         _location(ReportedLocation(shortened(path), line, 1)) for path, line in zip((first, second), lines, strict=True)
     )
+    related = [in_a | {"message": _message("the module that it is compared with")}]
+    sources = [(each, place) for each in counterexample.citations if (place := in_source(each))]
+    if sources:
+        related.append(in_b | {"message": _message("the PTX")})
+        related += (_noted(f"{each.side}'s {each.role}", place) for each, place in sources)
+        related += (_noted(f"{role} here", place) for role, place in other_frames(sources[0][0]))
     return {
         "ruleId": _DIFFERENCE["id"],
         "level": "error",
         "message": _message("\n".join([counterexample.summary, *counterexample.explanation])),
-        "locations": [in_b],
-        "relatedLocations": [{"id": 1, **in_a, "message": _message("the module that it is compared with")}],
+        "locations": [_location(sources[0][1]) if sources else in_b],
+        "relatedLocations": [{"id": number, **each} for number, each in enumerate(related, 1)],
         "partialFingerprints": {"ptxrw/v1": key_of(Path(first).name, Path(second).name)},
     }
 
@@ -108,6 +114,11 @@ def _related(finding: Finding) -> Iterator[dict[str, object]]:
         yield _location(ptx) | {"message": _message(f"the PTX: {finding.excerpt.strip()}")}
     for related in finding.related:
         yield _location(ReportedLocation(ptx.path, related.line, 1)) | {"message": _message(related.message)}
+    yield from (_noted(f"{role} here", place) for role, place in other_sources(finding))
+
+
+def _noted(text: str, place: ReportedLocation) -> dict[str, object]:
+    return _location(place) | {"message": _message(text)}
 
 
 def _notifications(report: Report, errors: Sequence[InputError]) -> Iterator[dict[str, object]]:

@@ -215,4 +215,9 @@ class Memory:
         region = self._spaces[place.space].nearest(to_signed(place.address, WORD))
         if region is None or place.address not in AREAS[place.space].addresses:
             return f"{decoded} at the {request.space} address {address:#x}, where nothing lies"
-        return f"{decoded} at offset {place.address - region.base} of {region} ({region.size} bytes)"
+        offset = place.address - region.base
+        # Of a vector that starts inside, the first element that is outside is the one to name.
+        is_cut = 0 <= offset < region.size < offset + request.size
+        if element := region.element_at(region.size if is_cut else offset):
+            return f"{decoded} {'that reach' if is_cut else 'at'} {element}"
+        return f"{decoded} at offset {offset} of {region} ({region.size} bytes)"

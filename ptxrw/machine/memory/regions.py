@@ -60,8 +60,17 @@ class Region:
         """The distance in storage between two blocks' copies of a shared region, or two threads' of a local one."""
         return self.size + -self.size % _LARGEST_ELEMENT
 
+    def element_at(self, offset: int) -> str | None:
+        """Names the element that has this byte, if the launch says which tensors lie here."""
+        if isinstance(self.initial, Contents) and self.initial.views:
+            return self.initial.element_name(offset // self.initial.buffer.type.size)
+        return None
+
+    def place(self, offset: int, unit: str = "offset") -> str:
+        return self.element_at(offset) or f"{unit} {offset} of {self}"
+
     def __str__(self) -> str:
-        return f"buffer {self.name}" if isinstance(self.initial, Contents) else f".{self.space} {self.name}"
+        return f"buffer {self.initial.label}" if isinstance(self.initial, Contents) else f".{self.space} {self.name}"
 
 
 @record

@@ -267,7 +267,7 @@ class RegionHistory:
         if later.proxy and later._replace(proxy=None).happens_after(earlier):
             raise UndecidedError(f"no proxy fence lies between this and the write at line {earlier.operation.line}")
         region, differ = self._region, self._differ(earlier, later)
-        location = f"offset {offset % region.stride} of {region}"
+        location = region.place(offset % region.stride)
         is_unordered = earlier.order.is_complete and later.order.is_complete
         conflict = SymbolicConflict(
             earlier.described(), later.described(), region.space, location, differ, is_unordered

@@ -84,7 +84,7 @@ def outputs_of(problem: Problem, launch: Launch) -> list[Output]:
     sizes = {slot.name: slot.size for slot in second}
     common = [slot for slot in first if sizes.get(slot.name) == slot.size and slot.name not in launch.buffers]
     outputs = [
-        *(Output(name, buffer.type) for name, buffer in launch.buffers.items()),
+        *(Output(name, buffer.type, launch.views_of(name)) for name, buffer in launch.buffers.items()),
         *(Output(slot.name, ELEMENT_TYPES.get(slot.type, ELEMENT_TYPES["b8"])) for slot in common),
     ]
     return [output for output in outputs if problem.compares(output.name)]

@@ -9,6 +9,7 @@ from ptxrw.findings import Counterexample
 from ptxrw.ir.program import Operation
 from ptxrw.launch import ELEMENT_TYPES, Bits, Buffer, ElementType, Launch, Scalar, launch_to_json
 from ptxrw.launch.elements import FloatType
+from ptxrw.launch.labels import element_name
 from ptxrw.machine.faults import Fault
 from ptxrw.proof.counterexample.evidence import DifferenceSummary, Evidence
 from ptxrw.proof.counterexample.first_divergence import BlockTrace, TracedValue, first_divergence
@@ -155,21 +156,22 @@ def _input_of(launch: Launch, described: Mapping[str, str]) -> Iterator[str]:
         yield f"only block {' and '.join(str(list(block)) for block in launch.only_blocks[:_MOST_LISTED])}"
     for name, _, part in launch.fields():
         if isinstance(part, Scalar):
-            yield f"{name} = {part.value}"
+            yield f"{launch.label_of(name)} = {part.value}"
         elif isinstance(part, Buffer):
             yield from [f"{name} holds {described[name]}"] if name in described else _contents(name, part, launch)
 
 
 def _contents(name: str, buffer: Buffer, launch: Launch) -> Iterator[str]:
+    label, views = launch.label_of(name), launch.views_of(name)
     if buffer.repeated != (0,):
-        yield f"{name} is random (seed {launch.seed}, {launch.random})" if buffer.is_free else f"{name} is as given"
+        yield f"{label} is random (seed {launch.seed}, {launch.random})" if buffer.is_free else f"{label} is as given"
         return
     elements = [
         (patch.index + step, bits) for patch in buffer.patches for step, bits in enumerate(patch.elements) if bits
     ]
-    listed = [f"{name}[{index}] = {_shown(bits, buffer.type)}" for index, bits in elements[:_MOST_LISTED]]
+    listed = [f"{element_name(name, views, at)} = {_shown(bits, buffer.type)}" for at, bits in elements[:_MOST_LISTED]]
     rest = f"{len(elements) - len(listed):,} more are not zero" if len(elements) > len(listed) else "zero elsewhere"
-    yield ", ".join([*listed, rest]) if listed else f"{name} is zero"
+    yield ", ".join([*listed, rest]) if listed else f"{label} is zero"
 
 
 @record
