@@ -63,7 +63,7 @@ def read_cubin(image: bytes, path: str, cache: Store | None = None, budget: Budg
 
 def bind_listing(cubin: CubinFile, listing: Listing, image: bytes, path: str) -> SassProgram:
     printed = (match[1] for line in listing.lines[:8] if (match := _TARGET.match(line)))
-    target = next(printed, None) or next(iter(provenance_of_cubin(image).targets), "sm_0")
+    target = next(printed, None) or next(iter(provenance_of_cubin(image).archs), "sm_0")
     architecture = int(target.removeprefix("sm_").rstrip("af"))
     if architecture < _OLDEST_ARCHITECTURE:
         raise InputError(path, f"is a cubin for {target}; ptxrw reads machine code from sm_{_OLDEST_ARCHITECTURE} on")
