@@ -13,7 +13,7 @@ from ptxrw.capturing.compiling import CompiledCall
 from ptxrw.capturing.memory import MemorySnapshot
 from ptxrw.dimensions import WARP_SIZE, Dimensions
 from ptxrw.errors import UnavailableError, UsageError
-from ptxrw.launch import ELEMENT_TYPES, Argument, Buffer, ArgumentLabel, Launch, Scalar, TensorMap
+from ptxrw.launch import ELEMENT_TYPES, Argument, ArgumentLabel, Buffer, Launch, Scalar, TensorMap
 from ptxrw.launch.labels import reach
 from ptxrw.launch.model import argument_name
 from ptxrw.launch.reading import LARGEST_GRID

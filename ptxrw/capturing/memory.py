@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ptxrw.capturing.arrays import ArrayStorage, ArrayView
-from ptxrw.launch import ELEMENT_TYPES, Buffer, ElementType, ArgumentLabel, Pointer
+from ptxrw.launch import ELEMENT_TYPES, ArgumentLabel, Buffer, ElementType, Pointer
 from ptxrw.launch.elements import FloatType
 
 _ALIGNMENT = 16  # Triton specialises on this, so a buffer keeps its addresses modulo it

@@ -163,6 +163,19 @@ def test_configurations_that_agree():
     assert "CompileTimeAssertionFailure" in str(report)
 
 
+def test_a_configuration_that_drops_elements():
+    report = compared_configs(kernels.tuned(kernels.with_heuristic(kernels.increment), 32, 16, 64), most=32)
+    assert [each.verdict for each in report.reports.values()] == [Verdict.EQUIVALENT, Verdict.DIFFERENT]
+    assert report.verdict is Verdict.DIFFERENT
+    assert "in out[" in report.counterexample.summary
+
+
+def test_configurations_that_round_differently():
+    kernel = kernels.tuned(kernels.sum_in_steps, 32, 64)
+    report = ptxrw.compare_configs(kernel, (1,), numbers(128), numbers(1), 128, target="sm_90")
+    assert (report.verdict, report.reals) == (Verdict.EQUIVALENT, True)
+
+
 def test_a_hook_that_one_configuration_lacks_is_not_passed_over():
     kernel = kernels.tuned(kernels.with_heuristic(kernels.increment), 32, 64)
     kernel.configs[1].pre_hook = lambda named: named["x"].zero_()
