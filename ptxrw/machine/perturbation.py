@@ -33,8 +33,8 @@ from ptxrw.terms.walk import rebuilt, replaced, subterms
 _WORD_BITS = 32
 _SLACK_BITS = 3  # an inexact result moves by this many of its last bits, which is more than the ISA allows
 _HALF_SLACK_BITS = 1
-_GOOD_BITS = {"tanh": 10, "sin": 19, "cos": 19, "lg2": 20}  # where the ISA promises fewer
-_WITH_ABSOLUTE_ERROR = ("sin", "cos", "lg2")
+_GOOD_BITS = {"tanh": 10, "sin": 19, "cos": 19, "sin.2pi": 19, "cos.2pi": 19, "lg2": 20}  # where fewer are promised
+_WITH_ABSOLUTE_ERROR = ("sin", "cos", "sin.2pi", "cos.2pi", "lg2")
 
 
 class ErrorDirection(Enum):

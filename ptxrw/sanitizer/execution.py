@@ -20,6 +20,7 @@ from ptxrw.launch.contents import contents_of
 from ptxrw.launch.differences import Buffers
 from ptxrw.launch.labels import TensorView, element_name
 from ptxrw.launch.results import FinalBuffer, changed_chunks
+from ptxrw.launch.tensor_maps import MAP_ALIGNMENT, MAP_SIZE, is_map
 from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.decoding import DecodedOperation
 from ptxrw.machine.faults import Fault, FaultError
@@ -83,6 +84,12 @@ class Execution:
 
     def elements(self, output: Output, indices: Indices) -> Lanes:
         return self._memory(output).load(indices * output.type.size, output.type.size)
+
+    def lies_in_map(self, cell: Cell) -> bool:
+        """Says whether the cell is part of a tensor map in the executor's encoding."""
+        memory, half = self._memory(cell.output), cell.offset - cell.offset % MAP_ALIGNMENT
+        starts = (start for start in (half - MAP_ALIGNMENT, half) if 0 <= start <= memory.size - MAP_SIZE)
+        return any(is_map(memory.read(start, start + MAP_SIZE).tobytes()) for start in starts)
 
     def bits(self, cell: Cell) -> int:
         return int(self.elements(cell.output, np.array([cell.index]))[0])

@@ -108,6 +108,8 @@ def calculated(operation: str, form: Format, operands: Sequence[Range]) -> Range
         case "ex2", (a,):
             power = _inexact(Range(*map(np.exp2, a)), may_underflow=a.high > -np.inf)
             return Range(np.clip(power.low, 0, np.finfo(np.float64).max), power.high)
+        case "sin.2pi" | "cos.2pi", (a,):
+            return calculated(operation.removesuffix(".2pi"), form, [Range(*(2 * np.pi * end for end in a)).padded()])
         case "sin" | "cos", (a,):
             centre, radius = _WAVES[operation](a.low), a.high - a.low + _ERROR_OF_DOUBLES
             return Range(centre - radius, centre + radius)

@@ -211,6 +211,9 @@ def _choice_tests(evidence: Evidence) -> Iterator[tuple[str, Callable[[Cell], bo
         bound = first.error_bound(cell) + second.spread(cell, errors_of_second())
         return bound == 0 or distance(cell, first.runs.plain, second.runs.plain) > ERROR_MARGIN * bound
 
+    if first.runs.program.is_machine_code != second.runs.program.is_machine_code:
+        ptx = second.runs.plain if first.runs.program.is_machine_code else first.runs.plain
+        yield "that is in a tensor map, which machine code encodes its own way", lambda cell: not ptx.lies_in_map(cell)
     yield "A stores undefined bits there", partial(first.is_stable, others=first.runs.with_other_undefined_bits)
     yield f"that rests on {_UNFIXED}", differs_at_any_address
     is_convergent = partial(first.is_stable, others=first.runs.with_lanes_apart)

@@ -37,7 +37,7 @@ def replay_faults(cases, level=3, target="sm_90"):
         starts[operands] = len(columns)
         columns += (recording.from_text(column)[0] for column in operands)
     body = harness_body([case[0] for case in cases], ROWS, [starts[tuple(case[1])] for case in cases])
-    program = machine_program(kernel(body, "u64 src, u64 dst", target=target), level)
+    program = machine_program(kernel(body, "u64 src, u64 dst", target=target, version="8.8"), level)
     with TemporaryDirectory() as folder:
         np.save(path := Path(folder, "operands.npy"), np.concatenate(columns))
         count = ROWS * sum(len(operation.writes) for operation in operations)
