@@ -244,10 +244,10 @@ class InstructionContext:
         return self.narrowed(np.flatnonzero(holds)) if count else None
 
     def values(self, terms: Sequence[Term]) -> list[Lanes]:
-        return self.state.domain.evaluate(terms, self._input)
+        return self.state.domain.evaluate(terms, self.input)
 
     def value(self, term: Term) -> Lanes:
-        return self.state.domain.evaluate((term,), self._input)[0]
+        return self.state.domain.evaluate((term,), self.input)[0]
 
     def numbers(self, term: Term, purpose: Purpose) -> Lanes:
         try:
@@ -266,7 +266,8 @@ class InstructionContext:
         """Sets a result of the current step."""
         self.results[result] = self.state.domain.of_numbers(numbers.astype(np.uint64), result.width)
 
-    def _input(self, term: Term) -> Lanes:
+    def input(self, term: Term) -> Lanes:
+        """Returns the value of a symbol, or of undefined bits."""
         key = term.attribute
         if type(key) is Register:
             return self.frame.registers.read(key, self.lanes)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ptxrw.machine.lanes import Flags, distinct
 from ptxrw.machine.reals.bounds import INPUT, NOTHING, Complexity, PolynomialBounds, ValueBounds, joined
 from ptxrw.machine.reals.constants import constants_of
-from ptxrw.machine.reals.field import Residues, Trial
+from ptxrw.machine.reals.field import PrimeField, Residues, Trial
 from ptxrw.machine.reals.values import BOUNDS_SHIFT, EXPONENT, KIND_MASK, KIND_OF, RESIDUE, TAG, Kind, Pieces
 from ptxrw.terms.evaluation import WORD
 from ptxrw.terms.floats import BF16, F32, Format
@@ -18,6 +20,10 @@ from ptxrw.undecided import UndecidedError
 
 _BYTE_MASK = 7  # the bits of a tag that say at which byte a piece starts
 _UPPER_HALF = 2
+_REMEMBERED_EXPONENTS = 8  # instructions
+
+
+Contraction: TypeAlias = Callable[[PrimeField, Residues, Residues, Residues], Residues]
 
 
 class Reals(NamedTuple):
@@ -35,10 +41,12 @@ class Algebra:
 
     def __init__(self, trial: Trial, *, has_exponentials: bool) -> None:
         self.trial = trial
+        self.has_exponentials = has_exponentials
         self.fields = EXPONENT + has_exponentials
         self.complexity = Complexity()
         self.reciprocals: set[int] = set()  # each n for which a constant was read as 1/n
         self._p, self._q = trial.values, trial.exponents
+        self.recent_exponents: deque[Reals] = deque(maxlen=_REMEMBERED_EXPONENTS)
         self._bounds = [NOTHING]
         self._numbers = {NOTHING: 0}
         self._constant = lru_cache(1 << 12)(lambda form, bits: self._constants(form, np.array([bits])))
@@ -51,18 +59,27 @@ class Algebra:
             self._bounds.append(bounds)
         return number << BOUNDS_SHIFT | kind
 
-    def bounds_of(self, tags: Residues) -> ValueBounds:
+    def _all_bounds(self, tags: Residues) -> list[ValueBounds]:
         numbers = tags.ravel() >> BOUNDS_SHIFT
         highest = int(numbers.max(initial=0))
         others = numbers[(numbers != highest) & (numbers != 0)]
-        return joined(self._bounds[number] for number in (highest, *distinct(others).tolist()))
+        return [self._bounds[number] for number in (highest, *(distinct(others).tolist() if len(others) else ()))]
+
+    def bounds_of(self, tags: Residues) -> ValueBounds:
+        return joined(self._all_bounds(tags))
+
+    def are_alike(self, rows: Pieces) -> bool:
+        """Says whether the rows have the same constants, or one bound for all of them loses nothing that matters."""
+        if rows.data.shape[1] == 1:
+            return not np.count_nonzero(rows.data != rows.data[:, :, :1])
+        return len({bounds.character for bounds in self._all_bounds(rows.data[:, TAG])}) == 1
 
     def unknowns(self, residues: Residues, kind: int, width: int, bounds: ValueBounds = INPUT) -> Pieces:
         """Returns the values that have these hashes, and of which nothing else is known."""
         return self.pieces(self.variables(residues, bounds), kind, width)
 
     def variables(self, residues: Residues, bounds: ValueBounds) -> Reals:
-        exponents = self._q.reduced(self.trial.hash("exponent", residues)) if self.fields > EXPONENT else None
+        exponents = self._q.reduced(self.trial.hash("exponent", residues)) if self.has_exponentials else None
         return Reals(residues, exponents, bounds)
 
     def undefined(self, width: int) -> Pieces:
@@ -75,7 +92,7 @@ class Algebra:
     def pieces(self, reals: Reals, kind: int, width: int) -> Pieces:
         data = np.empty((1, self.fields, *reals.residues.shape), np.int64)
         data[0, RESIDUE], data[0, TAG] = reals.residues, self.tag(kind, reals.bounds)
-        if self.fields > EXPONENT:
+        if self.has_exponentials:
             data[0, EXPONENT] = 0 if reals.exponents is None else reals.exponents
         if reals.unreal is not None:
             np.copyto(data[0, TAG], Kind.UNDEFINED, where=reals.unreal)
@@ -151,8 +168,13 @@ class Algebra:
             return self._held(whole, self._bounds[first >> BOUNDS_SHIFT])
         kinds = tags & KIND_MASK
         is_real = kinds == wanted
+        is_zero = (tags | whole[RESIDUE]) == 0
+        if (is_real | is_zero).all():
+            return self._held(whole, self.bounds_of(tags))._replace(known=_if_any(is_zero))
         if form is F32 or form is BF16:
-            is_real |= kinds == (Kind.SCALE if form is F32 else KIND_OF[F32] + _UPPER_HALF)
+            is_real |= (
+                (kinds == Kind.UNIT) | (kinds == Kind.SCALE) if form is F32 else kinds == KIND_OF[F32] + _UPPER_HALF
+            )
         reals = self._held(whole, self.bounds_of(tags))
         if (is_finite := kinds & ~_BYTE_MASK == Kind.FINITE).any():
             self.complexity.hashes += 1
@@ -174,14 +196,14 @@ class Algebra:
         return Reals(reals.residues, exponents, reals.bounds, _if_any(known), _if_any(is_undefined(whole[TAG])))
 
     def _held(self, whole: Residues, bounds: ValueBounds) -> Reals:
-        has_exponents = self.fields > EXPONENT and not bounds.has_exponential
+        has_exponents = self.has_exponentials and not bounds.has_exponential
         return Reals(whole[RESIDUE], whole[EXPONENT] if has_exponents else None, bounds)
 
     def _constants(self, form: Format, bits: Residues) -> Reals:
         constants = constants_of(form, bits)
         self.reciprocals |= constants.reciprocals
         self.complexity.divisors |= constants.reciprocals
-        exponents = constants.residues(self._q) if self.fields > EXPONENT else None
+        exponents = constants.residues(self._q) if self.has_exponentials else None
         known = np.ones(bits.shape, np.bool_)
         return Reals(constants.residues(self._p), exponents, constants.bounds, known, _if_any(~constants.is_finite))
 
@@ -213,13 +235,14 @@ class Algebra:
         residues = self._p.multiply(a.residues, b.residues, c.residues)
         return Reals(residues, exponents, a.bounds.times(b.bounds).plus(c.bounds))
 
-    def matmul(self, rows: Reals, columns: Reals, addend: Reals) -> Reals:
+    def sum_of_products(self, how: Contraction, depth: int, left: Reals, right: Reals, addend: Reals) -> Reals:
         exponents = None
-        if rows.exponents is not None and columns.exponents is not None and addend.exponents is not None:
-            exponents = self._q.matmul(rows.exponents, columns.exponents, addend.exponents)
-        bounds = rows.bounds.times(columns.bounds).summed(rows.residues.shape[-1]).plus(addend.bounds)
-        residues = self._p.matmul(rows.residues, columns.residues, addend.residues)
-        return Reals(residues, exponents, bounds._replace(is_positive=False))
+        if left.exponents is not None and right.exponents is not None and addend.exponents is not None:
+            exponents = how(self._q, left.exponents, right.exponents, addend.exponents)
+        bounds = left.bounds.times(right.bounds).summed(depth).plus(addend.bounds)
+        residues = how(self._p, left.residues, right.residues, addend.residues)
+        may_be_zero = left.known is not None or right.known is not None
+        return Reals(residues, exponents, bounds._replace(is_positive=False) if may_be_zero else bounds)
 
     def inverse(self, a: Reals) -> Reals:
         """The lanes that are zero come out as no real number."""
@@ -239,8 +262,26 @@ class Algebra:
             return atom._replace(bounds=atom.bounds._replace(is_positive=True))
         self.complexity.exponents = self.complexity.exponents.join(a.bounds)
         degree = 1 + a.bounds.numerator.degree + a.bounds.denominator.degree
-        bounds = ValueBounds(PolynomialBounds(degree), atoms=a.bounds.atoms, depth=a.bounds.depth)
+        bounds = ValueBounds(
+            PolynomialBounds(degree), atoms=a.bounds.atoms, depth=a.bounds.depth, members=a.bounds.members
+        )
         return Reals(self.trial.exp2(a.exponents), None, bounds._replace(has_exponential=True, is_positive=True))
+
+    def logarithm(self, power: Reals, lanes: Flags) -> Reals | None:
+        """Returns the exponents, if in those lanes the values are powers of two with `recent_exponents`."""
+        found, exponent = ~np.broadcast_to(lanes, power.residues.shape), self.number(0)
+        for operand in reversed(self.recent_exponents):
+            if operand.exponents is None:
+                continue
+            powers = self.trial.exp2(operand.exponents)
+            order = np.argsort(powers, axis=None)
+            places = order.take(np.searchsorted(powers.take(order), power.residues), mode="clip")
+            if (matches := (powers.take(places) == power.residues) & ~found).any():
+                match = Reals(operand.residues.take(places), operand.exponents.take(places), operand.bounds)
+                found, exponent = found | matches, chosen(matches, match, exponent)
+            if found.all():
+                return exponent
+        return None
 
     def extreme(self, name: str, a: Reals, b: Reals) -> Reals:
         """Returns the "max" or the "min". The latter is the negated maximum of the negated operands."""
@@ -248,7 +289,7 @@ class Algebra:
         maximum = self.variables(self.trial.union(ours, theirs), NOTHING)
         result = maximum if name == "max" else self.negate(maximum)
         lanes = result.residues.size
-        bounds = joined(self.as_extreme(name, each.bounds, lanes) for each in (a, b))
+        bounds = self.as_extreme(name, a.bounds, lanes).join(self.as_extreme(name, b.bounds, 0))
         bounds = bounds._replace(members=a.bounds.members + b.bounds.members)
         if (are_equal := ours == theirs).any():
             result = chosen(are_equal, a._replace(bounds=bounds), result._replace(bounds=bounds))
@@ -257,7 +298,7 @@ class Algebra:
     def as_extreme(self, name: str, operand: ValueBounds, lanes: int) -> ValueBounds:
         """Returns bounds that hold for an operand of a "max" or a "min", and for the result too."""
         if operand.extreme == name:
-            self.complexity.atoms += lanes
+            self.complexity.count(lanes)
             return operand
         return self.complexity.atom(operand, lanes).join(operand)._replace(extreme=name, is_positive=False)
 

@@ -1,4 +1,4 @@
-"""ValueBounds on the size of the expression behind a value, and the chance of error that follows from them.
+"""Bounds on the size of the expression behind a value, and the chance of error that follows from them.
 
 The package's docstring derives the formulas. One bound covers all lanes of an instruction, so it costs little.
 """
@@ -48,12 +48,18 @@ class ValueBounds(NamedTuple):
     denominator: PolynomialBounds = _ONE
     atoms: float = 0  # how often one occurs, not counting those within another's operands
     depth: int = 0  # to which atoms are nested
-    members: float = 1  # of the multiset, if the value is a maximum
+    members: float = 1.0  # of any maximum among its atoms
     extreme: str = ""  # "max" or "min" if the value is one, so that a further one of that kind adds no depth
     is_input: bool = False  # so it is held exactly
     has_exponential: bool = False  # outside its atoms. If so, it has no residue modulo q
     is_positive: bool = False  # in the lanes that are no constants; and those are not negative
-    is_reduced: bool = False  # it is the operand of `expf`, less the integer that is split off
+    is_reduced: bool = False  # it is a sum with the integer that `expf` splits off its operand
+
+    @property
+    def character(self) -> tuple[object, ...]:
+        """All but the counts, which a `join` hardly changes."""
+        laws = (self.extreme, self.is_input, self.has_exponential, self.is_positive, self.is_reduced)
+        return self.numerator.degree, self.denominator.degree, self.depth, *laws
 
     def plus(self, other: ValueBounds) -> ValueBounds:
         numerator = self.numerator.times(other.denominator).plus(other.numerator.times(self.denominator))
@@ -81,6 +87,7 @@ class ValueBounds(NamedTuple):
             max(self.members, other.members),
             has_exponential=self.has_exponential or other.has_exponential,
             is_positive=self.is_positive and other.is_positive,
+            is_reduced=self.is_reduced or other.is_reduced,
         )
 
     def join(self, other: ValueBounds) -> ValueBounds:
@@ -92,11 +99,10 @@ class ValueBounds(NamedTuple):
             atoms=max(self.atoms, other.atoms),
             extreme=self.extreme if self.extreme == other.extreme else "",
             is_input=self.is_input and other.is_input,
-            is_reduced=self.is_reduced and other.is_reduced,
         )
 
 
-INPUT = ValueBounds(PolynomialBounds(degree=1), is_input=True)
+INPUT = ValueBounds(PolynomialBounds(degree=1.0), is_input=True)
 NOTHING = ValueBounds(is_input=True, is_positive=True)  # the bounds of zero, and the unit of `join`
 
 
@@ -111,20 +117,27 @@ class Complexity:
     results: ValueBounds = NOTHING
     exponents: ValueBounds = NOTHING
     operands: dict[int, ValueBounds] = field(default_factory=dict)  # of the atoms, by their own depth
-    atoms: int = 0  # made in all lanes together
+    atoms: float = 0  # that any one result may depend on
+    cluster_atoms: float = 0  # that any one cluster of the running batch has made
+    cluster_share: float = 1  # the most of the running lanes that belong to one cluster, as a fraction
     hashes: int = 0  # instructions that hash, which bounds the length of any chain of them
     divisors: set[int] = field(default_factory=set)  # the odd constants that something is divided by
+
+    def count(self, lanes: int) -> None:
+        """Records that so many lanes each make an atom."""
+        self.atoms += lanes
+        self.cluster_atoms += lanes * self.cluster_share
 
     def atom(self, operands: ValueBounds, lanes: int) -> ValueBounds:
         """Records that a random function is applied, and returns the bounds of its result."""
         self.operands[operands.depth] = self.operands.get(operands.depth, NOTHING).join(operands)
-        self.atoms += lanes
+        self.count(lanes)
         self.hashes += 1
-        return ValueBounds(INPUT.numerator, atoms=1, depth=operands.depth + 1)
+        return ValueBounds(INPUT.numerator, atoms=1.0, depth=operands.depth + 1)
 
 
 def chance_of_error(runs: Iterable[Complexity]) -> float:
-    """ValueBounds the chance that two of the runs, in one trial, give equal fingerprints to results that differ."""
+    """Bounds the chance that two of the runs, in one trial, give equal fingerprints to results that differ."""
     runs = list(runs)
     divisor_bits = sum(map(math.log2, set().union(*(run.divisors for run in runs))))
     hashing = (1 + sum(run.hashes for run in runs)) / 2.0**HASH_BITS
@@ -138,13 +151,13 @@ def chance_of_error(runs: Iterable[Complexity]) -> float:
         return degree / _SAMPLE_SPACE + large_factors / SAFE_PRIMES
 
     def collides(bounds: ValueBounds, atoms_collide: float) -> float:
-        pairs = difference(bounds).degree * 2 * bounds.atoms
+        pairs = difference(bounds).degree * 2 * bounds.atoms * 2 * bounds.members
         return vanishes(bounds) + (pairs * atoms_collide if atoms_collide else 0)
 
     results, operands, atoms_collide = joined(run.results for run in runs), NOTHING, 0.0
     for depth in range(results.depth):
         operands = joined([operands, *(run.operands.get(depth, NOTHING) for run in runs)])
-        atoms_collide = min(2 * operands.members * collides(operands, atoms_collide) + hashing, 1)
+        atoms_collide = min(collides(operands, atoms_collide) + hashing, 1)
     any_pair = sum(run.atoms for run in runs) ** 2 / 2 * (vanishes(operands) + 2.0**-HASH_BITS)
     chance = min(collides(results, atoms_collide), vanishes(results) + any_pair)
     chance += hashing + vanishes(joined(run.exponents for run in runs))

@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 
+from ptxrw.analysis.liveness import liveness_of
 from ptxrw.ir.steps import Jump, MemoryLoad
 from ptxrw.machine.batch import Batch
 from ptxrw.machine.context import InstructionContext, Registers
@@ -43,18 +44,7 @@ class _Way:
     registers: Registers
 
 
-class RealBatch(Batch):
-    def issue(self, context: InstructionContext) -> None:
-        domain, guard = context.domain, context.decoded.guard
-        assert isinstance(domain, RealDomain)
-        domain.reals.line = context.decoded.line
-        if guard is TRUE or as_pieces(context.value(guard)).numbers() is not None:
-            super().issue(context)
-        else:
-            self.go_to(context, _Conversion(self, domain, context).run())
-
-
-class _Conversion:
+class IfConversion:
     """Follows the ways from one guarded operation, the earliest first, until they are one again."""
 
     def __init__(self, batch: Batch, domain: RealDomain, start: InstructionContext) -> None:
@@ -110,7 +100,8 @@ class _Conversion:
         if (other := self._ways.setdefault(position, way)) is way:
             return
         ours, theirs = way.registers.contents, other.registers.contents
-        for register in [each for each in ours | theirs if ours.get(each) is not theirs.get(each)]:
+        live = liveness_of(self._frame.code.flow).live_at(position)
+        for register in [each for each in ours | theirs if each in live and ours.get(each) is not theirs.get(each)]:
             arms = (each.registers.read(register, self._lanes) for each in (way, other))
             merged = _evaluated(self._domain, _selection(register.type.width), way.condition, *arms)
             other.registers.write(register, self._lanes, merged)

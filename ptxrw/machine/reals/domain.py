@@ -37,14 +37,18 @@ class RealDomain(Domain):
         self.algebra = algebra
         self.reals = RealEvaluator(algebra)
         self.evaluator = BitEvaluator(algebra) if bit_exact else self.reals
-        self._is_bit_exact = bit_exact
+        self.is_bit_exact = bit_exact
         self._names = names
-        self._formula = cache(RealFormula)
+        self.formula = cache(RealFormula)
         self._constant = cache(known)
         self._atomic_operations: dict[Storage, str] = {}
 
+    @property
+    def has_atomics(self) -> bool:
+        return bool(self._atomic_operations)
+
     def evaluate(self, terms: Sequence[Term], value_of: Callable[[Term], Lanes]) -> list[Lanes]:
-        formula = self._formula(tuple(terms))
+        formula = self.formula(tuple(terms))
         values = [as_pieces(value_of(term)) for term in formula.inputs]
         on_bits = formula.on_bits
         if on_bits.step_count and not on_bits.primitive_count:
@@ -56,11 +60,25 @@ class RealDomain(Domain):
         slots = formula.results
         for step, operands in formula.steps:
             if isinstance(step, FormulaNode):
-                values.append(self.evaluator(step, [values[slot] for slot in operands]))
-                self.work += _NODE_WORK * (1 + len(values[-1]) / _DOUBLING_LANES)
+                values.append(self.computed(step, [values[slot] for slot in operands]))
             else:
                 values.append(self._constant(step.attribute, step.width))
         return [as_lanes(values[slot]) for slot in slots]
+
+    def computed(self, node: FormulaNode, operands: Sequence[Pieces]) -> Pieces:
+        result = self.evaluator(node, operands)
+        self.work += _NODE_WORK * (1 + len(result) / _DOUBLING_LANES)
+        return result
+
+    def dot(self, fma: FormulaNode, left: Pieces, right: Pieces, addend: Pieces) -> Pieces:
+        """Runs chains of `fma`. The axes of the factors are the chain, the place in it and the lane."""
+        if (total := self.reals.dot(fma, left, right, addend)) is not None:
+            self.work += _NODE_WORK * (1 + left.size / _DOUBLING_LANES)
+            return total
+        total = addend.ravel()
+        for place in range(left.shape[1]):
+            total = self.computed(fma, [left[:, place].ravel(), right[:, place].ravel(), total])
+        return total
 
     def of_numbers(self, numbers: Lanes, width: int) -> Lanes:
         return as_lanes(Pieces.known(numbers, width))
@@ -80,15 +98,13 @@ class RealDomain(Domain):
         if (formats := formats_of(product)) is None:
             return super().matmul(product)
         self.work += _PRODUCT_WORK + _CELL_WORK * product.addend.cells.size
-        if self._is_bit_exact:
+        if self.is_bit_exact:
             return as_lanes(opaque_product(self.algebra, product, formats))
         return as_lanes(real_product(self.reals, product, formats))
 
     def update(self, storage: Storage, offsets: Indices, step: Atomic, new_values: NewValues) -> Lanes:
         """What is left in memory must not depend on the order. What each access reads does, so that is undefined."""
-        is_rounded = (
-            self._is_bit_exact and step.operation == "add" and self._formula((step.new,)).on_bits.primitive_count
-        )
+        is_rounded = self.is_bit_exact and step.operation == "add" and self.formula((step.new,)).on_bits.primitive_count
         is_mixed = self._atomic_operations.setdefault(storage, step.operation) != step.operation
         if is_rounded or is_mixed or step.operation in ("exch", "cas", "inc", "dec"):
             raise UndecidedError("what this atomic leaves in memory depends on the order of the threads")
@@ -116,7 +132,7 @@ class RealDomain(Domain):
 
     def _inputs(self, name: object, kind: int, width: int, indices: Indices) -> Pieces:
         hashes = self.algebra.trial.hash(name, indices)
-        return self.algebra.unknowns(hashes, Kind.OPAQUE if self._is_bit_exact else kind, width)
+        return self.algebra.unknowns(hashes, Kind.OPAQUE if self.is_bit_exact else kind, width)
 
     def _elements(self, name: str, contents: Contents, indices: Indices) -> Pieces:
         buffer, element = contents.buffer, contents.buffer.type

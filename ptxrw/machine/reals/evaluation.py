@@ -12,20 +12,24 @@ from math import gcd
 
 import numpy as np
 
-from ptxrw.machine.lanes import Flags
+from ptxrw.machine.lanes import Flags, distinct
 from ptxrw.machine.reals.algebra import Algebra, Reals
 from ptxrw.machine.reals.constants import constants_of
-from ptxrw.machine.reals.field import Residues
-from ptxrw.machine.reals.formulas import FormulaNode, selection, sign_change
+from ptxrw.machine.reals.field import PrimeField, Residues
+from ptxrw.machine.reals.formulas import EXPONENT_SHIFT, FormulaNode, selection, sign_change
 from ptxrw.machine.reals.functions import Law, RealFunction, interpolate
 from ptxrw.machine.reals.values import FORMAT_OF, KIND_MASK, KIND_OF, RESIDUE, TAG, Kind, Pieces, side_by_side, where
 from ptxrw.terms.evaluation import WORD, Lanes, lanes_of
-from ptxrw.terms.floats import BF16, F16, F32, F64, Format, Integers
+from ptxrw.terms.floats import BF16, F16, F32, F64, Format, Integers, Rounding
 from ptxrw.terms.floats.cores import Conversion
 from ptxrw.terms.operators import Operator, mask
 
 _BITWISE = (Operator.AND, Operator.OR, Operator.XOR)
 _FORMATS_OF_WIDTH = {16: (F16, BF16), 32: (F32,), 64: (F64,)}
+_USED_BY_LOGF = (Operator.SUBTRACT, Operator.LESS)
+_LOG2E_BESIDE: dict[int | None, int] = {0x32A57060: 0x3FB8AA3B, 0xB2A57060: 0xBFB8AA3B}  # by what each f32 lacks
+_EXPF_STEPS, _EXPF_OFFSET = F32.nearest(252), F32.nearest(12582913)
+_EXPF_BIAS = 12583039  # the f32 whose last nine bits are the exponent of 1
 _YES, _NO = np.ones(1, np.bool_), np.zeros(1, np.bool_)
 
 
@@ -132,12 +136,80 @@ class RealEvaluator(BitEvaluator):
         self.functions: set[str] = set()  # the names of those that were applied to data
 
     def __call__(self, node: FormulaNode, operands: Sequence[Pieces]) -> Pieces:
-        if node.function is not None:
-            return self._apply(node, node.function, operands)
         core = node.template.attribute
+        if node.function is not None:
+            if node.function.name == "fma" and (step := self._step_of_expf(node, operands)) is not None:
+                return step
+            return self._apply(node, node.function, operands)
+        if node is EXPONENT_SHIFT and self._kinds(operands[0]) - {Kind.KNOWN} == {Kind.SCALE}:
+            return self._power_of_two(node, operands[0])
+        if node.is_operator and node.template.operator in _USED_BY_LOGF and operands[0].width == F32.width:
+            return self._on_encodings(node, operands)
         if isinstance(core, Conversion) and isinstance(core.source, Integers) and operands[0].numbers() is None:
             return self.uninterpreted(node, operands, KIND_OF[core.target])  # type: ignore[index]
         return super().__call__(node, operands)
+
+    def _kinds(self, value: Pieces) -> set[int]:
+        if value.numbers() is not None:
+            return {Kind.KNOWN}
+        return set(distinct((self.algebra.whole(value)[TAG] & KIND_MASK).ravel()).tolist())
+
+    def _unless_known(self, node: FormulaNode, operands: Sequence[Pieces], result: Pieces) -> Pieces:
+        wholes = [self.algebra.whole(operand) for operand in operands]
+        is_known = _all([whole[TAG] == 0 for whole in wholes])
+        return where(is_known, _on_known(node, wholes), result) if is_known.any() else result
+
+    def _step_of_expf(self, node: FormulaNode, operands: Sequence[Pieces]) -> Pieces | None:
+        """`expf(x)` is ex2(x log2(e) - n) 2^n, where an `fma` that rounds down picks the integer n within a range.
+
+        That n becomes an atom, which cancels. A second `fma`, for the part of log2(e) that an f32 lacks, is dropped.
+        """
+        algebra, core = self.algebra, node.template.attribute
+        constants = [_uniform(each) for each in operands] if core.format is F32 else ()
+        if len({*constants[:2]} & _LOG2E_BESIDE.keys()) == 1:
+            factor = algebra.read(F32, operands[constants[0] in _LOG2E_BESIDE])
+            addend = algebra.read(F32, operands[2])
+            if addend.bounds.is_reduced and not (_any([factor.unreal]) & ~_any([addend.unreal])).any():
+                log2e = _LOG2E_BESIDE[constants[constants[0] not in _LOG2E_BESIDE]]
+                algebra.recent_exponents.append(algebra.multiply(factor, algebra.read(F32, known(log2e, F32.width))))
+                return operands[2]
+        if _EXPF_STEPS in constants[:2] and constants[2] == _EXPF_OFFSET and core.rounding is Rounding.DOWN:
+            unit = operands[constants[0] == _EXPF_STEPS]
+            if self._kinds(unit) - {Kind.KNOWN} == {Kind.UNIT}:
+                reals = algebra.read(F32, unit)
+                floor = algebra.variables(
+                    algebra.trial.hash("floor", reals.residues),
+                    reals.bounds._replace(is_reduced=True, is_positive=False),
+                )
+                return self._unless_known(node, operands, algebra.pieces(floor, Kind.SCALE, F32.width))
+        return None
+
+    def _power_of_two(self, node: FormulaNode, scale: Pieces) -> Pieces:
+        algebra = self.algebra
+        power = algebra.exp2(algebra.subtract(algebra.read(F32, scale), algebra.number(_EXPF_BIAS)))
+        return self._unless_known(node, [scale], algebra.pieces(power, KIND_OF[F32], F32.width))
+
+    def _on_encodings(self, node: FormulaNode, operands: Sequence[Pieces]) -> Pieces:
+        """Knows how `logf` takes a float apart: it tests for an infinity, and adjusts the exponent as an integer."""
+        if self._kinds(operands[0]) - {Kind.KNOWN} == {KIND_OF[F32]}:
+            if node.template.operator is Operator.SUBTRACT:
+                return self.uninterpreted(node, operands, Kind.FINITE)
+            if self.algebra.read(F32, operands[0]).bounds.is_positive and _uniform(operands[1]) == F32.infinity:
+                return self._unless_known(node, operands, known(1, 1))
+        return super().__call__(node, operands)
+
+    def dot(self, fma: FormulaNode, *values: Pieces) -> Pieces | None:
+        """Returns the results of chains of `fma`, unless some step of them needs more than arithmetic."""
+        assert fma.function is not None
+        if any(value.numbers() is not None for value in values[:2]):
+            return None
+        left, right, addend = operands = [self.read(fma.function.source, value) for value in values]
+        if addend.bounds.is_reduced or any(each.unreal is not None for each in operands):
+            return None
+        self.rounded.setdefault(fma.function.source, self.line)
+        total = self.algebra.sum_of_products(PrimeField.dot, values[0].shape[1], left, right, addend)
+        result = self.algebra.pieces(total, fma.function.kind, fma.width)
+        return result if addend.known is None else where(total.residues == 0, known(0, fma.width), result)
 
     def read(self, form: Format, value: Pieces) -> Reals:
         reals = self.algebra.read(form, value)
@@ -158,10 +230,13 @@ class RealEvaluator(BitEvaluator):
             operands[-1] = operands[-1]._replace(bounds=bounds.inverse())
         reals = function.compute(algebra, *operands)
         result = algebra.pieces(reals, function.kind, node.width)
-        if law is Law.PRODUCT and any(each.known is not None for each in operands):
-            is_zero = reals.residues == 0 if reals.unreal is None else (reals.residues == 0) & ~reals.unreal
-            result = where(is_zero, known(0, node.width), result) if is_zero.any() else result
         is_unreal = _any([each.unreal for each in operands])
+        if (law is Law.PRODUCT and any(each.known is not None for each in operands)) or (
+            is_known is not _NO and function.name in ("add", "cvt")
+        ):
+            is_zero = (reals.residues == 0) & ~_any([reals.unreal, is_unreal])
+            if (is_zero := is_zero if law is Law.PRODUCT else is_zero & is_known).any():
+                result, is_known = where(is_zero, known(0, node.width), result), is_known & ~is_zero
         if law is Law.COMPARISON or law is Law.CLASS:
             result = self._decided(node, function, values, operands, result)
         if is_unreal is not _NO:
@@ -271,22 +346,30 @@ class RealEvaluator(BitEvaluator):
         forms = _FORMATS_OF_WIDTH.get(value.width, ())
         if value.width == F32.width and value.grain == BF16.width and (kinds == KIND_OF[BF16]).any():
             return F32 if value.bits(0, BF16.width).numbers() is not None else None
+        if value.width == F32.width and (kinds == Kind.UNIT + last_byte).any():
+            return F32
         return next((form for form in forms if (kinds == KIND_OF[form] + last_byte).any()), None)
 
     def masked(self, node: FormulaNode, a: Pieces, b: Pieces) -> Pieces:
         """Knows the masks by which compilers flip or clear the sign of a float, or of each in a pair."""
         value, other = (b, a) if b.numbers() is None else (a, b)
-        masks, operator = other.numbers(), node.template.operator
-        if masks is None or (masks != masks[0]).any() or operator is Operator.OR:
+        bits, operator = _uniform(other), node.template.operator
+        if operator is Operator.OR:
             return super().masked(node, a, b)
         for width in (node.width, min(node.width, 16)):
             parts = [value.bits(low, width) for low in range(0, node.width, width)]
             form = self._format_of(parts[0])
             signs = sum(1 << low + width - 1 for low in range(0, node.width, width))
-            if form and masks[0] == (signs if operator is Operator.XOR else signs ^ mask(node.width)):
+            if form and bits == (signs if operator is Operator.XOR else signs ^ mask(node.width)):
                 sign_node = sign_change(form, clears=operator is Operator.AND)
                 return side_by_side([self(sign_node, [part]) for part in parts])
         return super().masked(node, a, b)
+
+
+def _uniform(value: Pieces) -> int | None:
+    """Returns the bits, if they are known and the same in all lanes."""
+    numbers = value.numbers()
+    return None if numbers is None or np.count_nonzero(numbers != numbers.flat[0]) else int(numbers.flat[0])
 
 
 def _is_exact(node: FormulaNode) -> bool:

@@ -16,6 +16,7 @@ SAFE_PRIMES = 2.0**43  # there are more than this many to choose p from
 
 _HASH_MASK = (1 << HASH_BITS) - 1
 _LIMB_BITS, _LIMBS = 19, 3  # a double holds the sum of 2^15 products of limbs exactly
+_UNREDUCED = 64  # residues, whose sum fits in an int64
 _WINDOW_BITS = 11
 _FEW = 128  # lanes, for which the number of numpy calls matters more than their speed
 _WITNESSES = (2, 3, 5, 7, 11, 13, 17, 19, 23)  # they decide Miller and Rabin's test below 2^61
@@ -39,6 +40,13 @@ class PrimeField:
         """A quotient in doubles is off by less than 64, so the remainder fits in the 64 bits that wrap."""
         remainder = a * b - (a * self._reciprocal * b).astype(np.int64) * self._modulus
         return self.reduced(remainder if addend is None else remainder + addend)
+
+    def dot(self, left: Residues, right: Residues, addend: Residues) -> Residues:
+        """Sums the products along the second axis."""
+        for start in range(0, left.shape[1], _UNREDUCED):
+            part = slice(start, start + _UNREDUCED)
+            addend = self.reduced(addend + self.multiply(left[:, part], right[:, part]).sum(axis=1))
+        return addend
 
     def inverse(self, values: Residues) -> Residues:
         """Returns the inverses, and zero for zero."""

@@ -16,18 +16,15 @@ from ptxrw.launch import Launch
 from ptxrw.launch.contents import Contents
 from ptxrw.launch.elements import FloatType
 from ptxrw.launch.model import argument_name
-from ptxrw.machine.batch import Batch
-from ptxrw.machine.context import BatchState
 from ptxrw.machine.decoding import DecodedOperation
 from ptxrw.machine.faults import FaultError
-from ptxrw.machine.grid import Grid
 from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
 from ptxrw.machine.reals import bounds
 from ptxrw.machine.reals.algebra import Algebra, is_undefined
-from ptxrw.machine.reals.branches import RealBatch
 from ptxrw.machine.reals.domain import RealDomain
+from ptxrw.machine.reals.execution import RealGrid
 from ptxrw.machine.reals.field import HASH_BITS, Residues, Trial
 from ptxrw.machine.reals.storage import PieceStorage
 from ptxrw.machine.reals.values import TAG
@@ -40,7 +37,7 @@ from ptxrw.undecided import Cause, UndecidedError
 GREATEST_CHANCE = 2.0**-40  # of error, that a proof may have
 UNDEFINED = -1  # the fingerprint of an element that may hold anything
 
-_MOST_TRIALS = 8
+_MOST_TRIALS = 12
 _BATCH_THREADS = 1 << 13  # the arrays of larger batches do not fit in the cache
 _UNREAL = 1 << HASH_BITS + 1  # is set in the fingerprint of what is no real number
 _CHUNK = 1 << 16  # elements that are read at once
@@ -121,12 +118,13 @@ def run_over_reals(
     routines = program.routines_of(kernel)
     has_exponentials = not bit_exact and any(routine.signatures_where(_is_exponential) for routine in routines)
     domain = RealDomain(Algebra(trial, has_exponentials=has_exponentials), names, bit_exact=bit_exact)
-    grid = _RealGrid(program, kernel, launch, Settings(deadline=budget, batch_threads=_BATCH_THREADS), domain)
+    grid = RealGrid(program, kernel, launch, Settings(deadline=budget, batch_threads=_BATCH_THREADS), domain)
     try:
         grid.run()
     except FaultError as error:
         raise UndecidedError(f"a run may fault: {error.fault.message}", error.fault.line) from None
     _check_schedule(grid.reached)
+    grid.count_atoms()
 
     def fingerprints(region: Region) -> Fingerprints:
         storage, element = (
@@ -152,7 +150,7 @@ def run_over_reals(
 
 
 def chance_of_error(runs: Iterable[RealRun]) -> float:
-    """ValueBounds the chance that one trial gives equal fingerprints to elements that differ. Ask after comparing them."""
+    """Bounds the chance that one trial gives equal fingerprints to elements that differ. Ask after comparing them."""
     return bounds.chance_of_error(run.complexity for run in runs)
 
 
@@ -162,11 +160,6 @@ def trials_needed(chance: float) -> int:
         reason = "the results are too deeply nested to bound the chance that a random test errs"
         raise UndecidedError(reason, kind=Cause.NOT_PROVED)
     return math.floor(math.log(GREATEST_CHANCE, chance)) + 1
-
-
-class _RealGrid(Grid):
-    def new_batch(self, state: BatchState) -> Batch:
-        return RealBatch(state, self.kernel, self.decoded_routine, self.runtime)
 
 
 def _is_exponential(operation: Operation) -> bool:

@@ -8,7 +8,7 @@ from functools import cache
 
 from ptxrw.machine.reals.functions import RealFunction, function_of_core, function_of_operation
 from ptxrw.terms.evaluation import Formula, Lanes
-from ptxrw.terms.floats import FloatFunction, Format, bits
+from ptxrw.terms.floats import F32, FloatFunction, Format, bits
 from ptxrw.terms.floats.cores import split_sign_flip
 from ptxrw.terms.floats.operations import FloatOperation, operation_of
 from ptxrw.terms.operators import COMMUTATIVE, Operator
@@ -16,9 +16,9 @@ from ptxrw.terms.term import Term, select, symbol
 from ptxrw.terms.walk import is_input, rebuilt
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FormulaNode:
-    """An operator, a core or a float operation, apart from its operands."""
+    """An operator, a core or a float operation, apart from its operands. Equal nodes are one object."""
 
     name: Hashable  # tells it from every other
     template: Term  # the node, on operands that are symbols with their indices as keys
@@ -69,10 +69,21 @@ def selection(width: int) -> FormulaNode:
 
 
 def _node_of(term: Term) -> FormulaNode:
-    widths, core = [each.width for each in term.operands], term.attribute
-    commutes = core.commutative if term.operator is Operator.APPLY else term.operator in COMMUTATIVE
-    name = (term.operator.name, core, term.width, *widths)
-    return FormulaNode(name, rebuilt(term, _placeholders(widths)), function_of_core(core), commutes, is_operator=True)
+    widths = [each.width for each in term.operands]
+    return _operator_node(
+        rebuilt(term, _placeholders(widths)), (term.operator.name, term.attribute, term.width, *widths)
+    )
+
+
+@cache
+def _operator_node(template: Term, name: Hashable) -> FormulaNode:
+    core = template.attribute
+    commutes = core.commutative if template.operator is Operator.APPLY else template.operator in COMMUTATIVE
+    return FormulaNode(name, template, function_of_core(core), commutes, is_operator=True)
+
+
+EXPONENT_SHIFT = FormulaNode("exponent shift", symbol(0, F32.width) << F32.fraction_bits)
+"""Moves the last bits of a word into the exponent of an f32."""
 
 
 class RealFormula:
@@ -111,5 +122,9 @@ class RealFormula:
             return node, tuple(self._slot(each, node.function and node.function.source) for each in operands)
         if isinstance(form, Format) and term.width == form.width and split_sign_flip(form, term)[1]:
             return sign_change(form), (self._slot(term.operands[0], form),)
+        if term.operator is Operator.CONCAT and term.width == F32.width:
+            for source in term.operands[-1].operands[:1]:
+                if source.width == F32.width and term is source << F32.fraction_bits:
+                    return EXPONENT_SHIFT, (self._slot(source),)
         form = term.attribute.operand_formats[0] if isinstance(term.attribute, FloatFunction) else None
         return _node_of(term), tuple(self._slot(each, form) for each in term.operands)

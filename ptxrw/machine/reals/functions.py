@@ -10,6 +10,8 @@ from ptxrw.terms.floats import F32, TF32, Format, Integers, Rounding, bits, conv
 from ptxrw.terms.floats.cores import Approximation, Arithmetic, Conversion, Extreme
 from ptxrw.terms.floats.operations import FloatOperation
 
+_NEGATIVE = "is negative"
+
 
 class Law(Enum):
     """What the evaluation must know of a function, beyond its residues."""
@@ -37,6 +39,11 @@ def _divide(algebra: Algebra, a: Reals, b: Reals) -> Reals:
     return algebra.multiply(a, inverse)._replace(unreal=inverse.unreal)
 
 
+def _exp2(algebra: Algebra, a: Reals) -> Reals:
+    algebra.recent_exponents.append(a)
+    return algebra.exp2(a)
+
+
 def _square_root(algebra: Algebra, a: Reals) -> Reals:
     root = algebra.atom("sqrt", a)
     return root._replace(bounds=root.bounds._replace(is_positive=a.bounds.is_positive))
@@ -50,12 +57,8 @@ def _rectify(algebra: Algebra, a: Reals) -> Reals:
     return algebra.extreme("max", a, algebra.number(0))
 
 
-def _saturate(algebra: Algebra, a: Reals) -> Reals:
-    return algebra.extreme("min", _rectify(algebra, a), algebra.number(1))
-
-
-def less(algebra: Algebra, a: Reals, b: Reals) -> Reals:
-    return algebra.atom("negative", algebra.subtract(a, b))
+def _less(algebra: Algebra, a: Reals, b: Reals) -> Reals:
+    return algebra.atom(_NEGATIVE, algebra.subtract(a, b))
 
 
 def _equal(algebra: Algebra, a: Reals, b: Reals) -> Reals:
@@ -76,15 +79,36 @@ def _uninterpreted(name: str) -> Callable[..., Reals]:
 
 
 def interpolate(algebra: Algebra, condition: Reals, if_true: Reals, otherwise: Reals) -> Reals:
-    """Returns a select as a polynomial in its condition, or as the maximum or minimum that it spells out."""
-    ascends, descends = (less(algebra, *pair).residues for pair in ((if_true, otherwise), (otherwise, if_true)))
-    opposite, is_known = algebra.subtract(algebra.number(1), condition), condition.residues <= 1
-    for name, holds, fails in (("min", ascends, descends), ("max", descends, ascends)):
-        if ((condition.residues == holds) | (opposite.residues == fails) | is_known).all():
-            return algebra.extreme(name, if_true, otherwise)
+    """Returns a select as a polynomial in its condition, or as the maximum or minimum that it spells out.
+
+    It is right in the lanes whose condition is not known.
+    """
+    opposite = algebra.subtract(algebra.number(1), condition)
+    # A running maximum that steers a rescaling must stay a polynomial in the condition, or the two would not cancel.
+    may_rescale = algebra.has_exponentials and if_true.known is None and otherwise.known is None
+    if not may_rescale:
+        difference = algebra.subtract(if_true, otherwise)
+        ascends, descends = (
+            algebra.trial.hash(_NEGATIVE, each.residues) for each in (difference, algebra.negate(difference))
+        )
+        for name, holds, fails in (("min", ascends, descends), ("max", descends, ascends)):
+            if ((condition.residues == holds) | (opposite.residues == fails) | (condition.residues <= 1)).all():
+                return algebra.extreme(name, if_true, otherwise)
+    for base, scaled, scales in ((otherwise, if_true, condition), (if_true, otherwise, opposite)):
+        if scaled.bounds.has_exponential and (result := _rescaled(algebra, base, scaled, scales)) is not None:
+            return result
     result = algebra.fma(condition, algebra.subtract(if_true, otherwise), otherwise)
     is_positive = all(arm.bounds.is_positive and arm.known is None for arm in (if_true, otherwise))
     return result._replace(bounds=result.bounds._replace(is_positive=is_positive))
+
+
+def _rescaled(algebra: Algebra, base: Reals, scaled: Reals, condition: Reals) -> Reals | None:
+    """A choice between b exp2(e) and b is b exp2(c e). In that form it cancels against a choice within an exponent."""
+    is_open = (condition.residues > 1) & (base.residues != scaled.residues)
+    ratio = _divide(algebra, scaled, base)
+    if ratio.residues.shape != is_open.shape or (exponent := algebra.logarithm(ratio, is_open)) is None:
+        return None
+    return algebra.multiply(base, algebra.exp2(algebra.multiply(condition, exponent)))
 
 
 _ARITHMETIC: dict[str, tuple[Callable[..., Reals], Law]] = {
@@ -96,7 +120,7 @@ _ARITHMETIC: dict[str, tuple[Callable[..., Reals], Law]] = {
     "rcp": (Algebra.inverse, Law.ROUNDED),
     "sqrt": (_square_root, Law.SQUARE_ROOT),
     "rsqrt": (lambda algebra, a: algebra.inverse(_square_root(algebra, a)), Law.SQUARE_ROOT),
-    "ex2": (Algebra.exp2, Law.ROUNDED),
+    "ex2": (_exp2, Law.ROUNDED),
 }
 
 
@@ -124,12 +148,11 @@ def _conversion(source: Format, target: Format) -> RealFunction:
 _ON_ONE_FORMAT: dict[object, Callable[..., Reals]] = {
     bits.negate: Algebra.negate,
     bits.absolute: _absolute,
-    bits.saturate: _saturate,
     bits.rectify: _rectify,
     bits.copy_sign: _uninterpreted("copysign"),
     **dict.fromkeys((bits.canonical, bits.flush, bits.clamp_to_finite, bits.without_negative_zero), _same),
 }
-_COMPARISONS: dict[object, Callable[..., Reals]] = {bits.less: less, bits.equal: _equal}
+_COMPARISONS: dict[object, Callable[..., Reals]] = {bits.less: _less, bits.equal: _equal}
 
 
 def function_of_operation(operation: FloatOperation) -> RealFunction | None:
@@ -143,6 +166,8 @@ def function_of_operation(operation: FloatOperation) -> RealFunction | None:
         return _conversion(form, rest[0]) if isinstance(rest[2], Rounding) and rest[0].signed else None
     if builder is conversion.widen_minifloat:
         return _conversion(form, F32)
+    if builder is bits.saturate:
+        return RealFunction(name, form, Kind.UNIT if form is F32 else KIND_OF[form], _uninterpreted(name), Law.EXACT)
     if builder in _COMPARISONS:
         return RealFunction(name, form, Kind.CONDITION, _COMPARISONS[builder], Law.COMPARISON)
     if builder in _ON_ONE_FORMAT:

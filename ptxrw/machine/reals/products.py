@@ -6,7 +6,7 @@ from ptxrw.ir.matrices import FmaChain
 from ptxrw.machine.products import TileProduct, Tiles
 from ptxrw.machine.reals.algebra import Algebra, is_undefined
 from ptxrw.machine.reals.evaluation import RealEvaluator
-from ptxrw.machine.reals.field import Residues
+from ptxrw.machine.reals.field import PrimeField, Residues
 from ptxrw.machine.reals.values import KIND_OF, TAG, Kind, Pieces, as_pieces, where
 from ptxrw.terms.dot_formats import stored_width
 from ptxrw.terms.dot_products import DotProduct
@@ -36,7 +36,8 @@ def real_product(evaluator: RealEvaluator, product: TileProduct, formats: tuple[
         for tiles, form in zip((product.left, product.right, product.addend), formats, strict=True)
     )
     evaluator.rounded.setdefault(result_format, evaluator.line)
-    reals = algebra.matmul(algebra.negate(rows) if product.negates else rows, columns, addend)
+    left = algebra.negate(rows) if product.negates else rows
+    reals = algebra.sum_of_products(PrimeField.matmul, rows.residues.shape[-1], left, columns, addend)
     result = algebra.pieces(reals, KIND_OF[result_format], result_format.width)
     if rows.unreal is None and columns.unreal is None and addend.unreal is None:
         return result

@@ -36,7 +36,8 @@ class Kind(IntEnum):
     OPAQUE = 16  # any bits, an infinity or a NaN too, so no law of arithmetic holds for it
     FINITE = 24  # bits that are a real number in whichever format they are read
     CONDITION = 32  # a real number that is 0 or 1
-    SCALE = 40  # the f32 in whose last bits `expf` keeps the power of two that it splits off
+    UNIT = 40  # an f32 that lies between 0 and 1
+    SCALE = 48  # the f32 in whose last bits `expf` keeps the power of two that it splits off
 
 
 KIND_OF: dict[Format, int] = {form: Kind.SCALE + 8 * place for place, form in enumerate(FORMATS.values(), 1)}
