@@ -25,12 +25,13 @@ degree d, the bits b of its coefficients once they are made integers, and the nu
 1. A coefficient has at most b / 54 prime factors as large as p or q, and there are over 2^43 primes to draw from. If
    none is drawn, F vanishes at a random point with a chance of at most d / 2^53. Call the sum of the two v(F).
 2. That takes distinct atoms to be distinct variables. It is enough that the at most d atoms of one term of F stay apart
-   from all a. So e(F) <= v(F) + d a e', where e' is the chance that two atoms collide.
-3. Atoms collide if their operands do, or their hashes. Maxima of m members each differ in some member, which must stay
-   apart from 2m others. So e' <= 2m e(G) + n / 2^55, where G is a difference of operands, whose atoms are nested less
-   deeply, and n bounds the length of a chain of hashes. This recursion ends at the inputs.
-4. Also e(F) <= v(F) + N^2 / 2 v(G), where N counts all atoms of both runs: the first collision has none below it. The
-   lesser bound is taken.
+   from all a. Two maxima of up to m members differ in some member, which must stay apart from 2m others. So the chance
+   e(F) that F comes out as zero is at most v(F) + 2 d a m e(G), where G is a difference of operands of atoms. The atoms
+   in G are nested less deeply, so this recursion ends at the inputs.
+3. Also e(F) <= v(F) + N^2 / 2 v(G), where N counts the atoms that the results may depend on, since the first collision
+   has none below it. The lesser of the two bounds is taken.
+4. An atom is keyed by both residues of its operands where they have both. Then G must vanish at two independent
+   points, and d / 2^53 is squared. A chain of n hashes adds n / 2^55.
 
 One element that differs is enough to refuse a pair, so the number of elements does not enter. Trials are independent.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -74,13 +74,10 @@ class Algebra:
             return not np.count_nonzero(rows.data != rows.data[:, :, :1])
         return len({bounds.character for bounds in self._all_bounds(rows.data[:, TAG])}) == 1
 
-    def unknowns(self, residues: Residues, kind: int, width: int, bounds: ValueBounds = INPUT) -> Pieces:
-        """Returns the values that have these hashes, and of which nothing else is known."""
-        return self.pieces(self.variables(residues, bounds), kind, width)
-
-    def variables(self, residues: Residues, bounds: ValueBounds) -> Reals:
-        exponents = self._q.reduced(self.trial.hash("exponent", residues)) if self.has_exponentials else None
-        return Reals(residues, exponents, bounds)
+    def variables(self, name: Hashable, words: Sequence[Residues], bounds: ValueBounds) -> Reals:
+        """Returns the results of a random function of some words."""
+        exponents = self._q.reduced(self.trial.hash((name, "modulo q"), *words)) if self.has_exponentials else None
+        return Reals(self.trial.hash(name, *words), exponents, bounds)
 
     def undefined(self, width: int) -> Pieces:
         data = np.zeros((-(-width // WORD), self.fields, 1), np.int64)
@@ -135,14 +132,13 @@ class Algebra:
         """Returns a word that tells a piece from all others of its width."""
         return whole[RESIDUE] ^ self.trial.hash("kind", whole[TAG] & KIND_MASK)  # type: ignore[no-any-return]
 
-    def opaque(self, name: object, wholes: list[Residues], kind: int, *, commutes: bool = False) -> Residues:
+    def opaque(self, name: Hashable, wholes: list[Residues], kind: int, *, commutes: bool = False) -> Residues:
         """Returns the fields of what a random function makes of whole pieces."""
         words = [self.identity(whole) for whole in wholes]
         if commutes:
             words[:2] = np.minimum(words[0], words[1]), np.maximum(words[0], words[1])
-        hashes = self.trial.hash(name, *words)
         bounds = joined(self.hashed(whole[TAG]) for whole in wholes)
-        result: Residues = self.unknowns(hashes, kind, 0, bounds).data[0]
+        result: Residues = self.pieces(self.variables(name, words, bounds), kind, WORD).data[0]
         for whole in wholes:
             np.copyto(result[TAG], Kind.UNDEFINED, where=is_undefined(whole[TAG]))
         return result
@@ -151,10 +147,10 @@ class Algebra:
         """Returns the bounds of a hash of pieces. A chain of hashes adds no depth, since it has no terms to cancel."""
         bounds, kinds = self.bounds_of(tags), tags & KIND_MASK
         if (is_real := kinds >= Kind.CONDITION).any():
-            atom = self.complexity.atom(self.bounds_of(tags[is_real]), tags.size)
+            atom = self.complexity.atom(self.bounds_of(tags[is_real]), tags.size, is_hashed_once=True)
             return atom._replace(depth=max(atom.depth, bounds.depth))
         self.complexity.hashes += 1
-        return ValueBounds(INPUT.numerator, atoms=1, depth=bounds.depth)
+        return ValueBounds(INPUT.numerator, atoms=1.0, depth=bounds.depth, is_hashed_once=True)
 
     def read(self, form: Format, value: Pieces) -> Reals:
         """Reads the bits as floats of that format."""
@@ -178,7 +174,8 @@ class Algebra:
         reals = self._held(whole, self.bounds_of(tags))
         if (is_finite := kinds & ~_BYTE_MASK == Kind.FINITE).any():
             self.complexity.hashes += 1
-            reals = chosen(is_finite, self.variables(self.trial.hash(form, whole[RESIDUE], kinds), reals.bounds), reals)
+            words = [whole[RESIDUE], kinds, *whole[EXPONENT:]]
+            reals = chosen(is_finite, self.variables(form, words, reals.bounds), reals)
         known = kinds == Kind.KNOWN
         unreal = ~(is_real | is_finite | known)
         if not known.any():
@@ -253,8 +250,11 @@ class Algebra:
 
     def atom(self, name: object, *operands: Reals) -> Reals:
         """Applies a function of which nothing is known."""
-        hashes = self.trial.hash(name, *(operand.residues for operand in operands))
-        return self.variables(hashes, self.complexity.atom(joined(each.bounds for each in operands), hashes.size))
+        words, bounds = words_of(operands), joined(each.bounds for each in operands)
+        lanes = max(word.size for word in words)
+        return self.variables(
+            name, words, self.complexity.atom(bounds, lanes, is_hashed_once=len(words) == len(operands))
+        )
 
     def exp2(self, a: Reals) -> Reals:
         if a.exponents is None:
@@ -263,7 +263,11 @@ class Algebra:
         self.complexity.exponents = self.complexity.exponents.join(a.bounds)
         degree = 1 + a.bounds.numerator.degree + a.bounds.denominator.degree
         bounds = ValueBounds(
-            PolynomialBounds(degree), atoms=a.bounds.atoms, depth=a.bounds.depth, members=a.bounds.members
+            PolynomialBounds(degree),
+            atoms=a.bounds.atoms,
+            depth=a.bounds.depth,
+            members=a.bounds.members,
+            is_hashed_once=a.bounds.is_hashed_once,
         )
         return Reals(self.trial.exp2(a.exponents), None, bounds._replace(has_exponential=True, is_positive=True))
 
@@ -285,22 +289,37 @@ class Algebra:
 
     def extreme(self, name: str, a: Reals, b: Reals) -> Reals:
         """Returns the "max" or the "min". The latter is the negated maximum of the negated operands."""
-        ours, theirs = (each.residues if name == "max" else self._p.reduced(-each.residues) for each in (a, b))
-        maximum = self.variables(self.trial.union(ours, theirs), NOTHING)
-        result = maximum if name == "max" else self.negate(maximum)
-        lanes = result.residues.size
-        bounds = self.as_extreme(name, a.bounds, lanes).join(self.as_extreme(name, b.bounds, 0))
-        bounds = bounds._replace(members=a.bounds.members + b.bounds.members)
-        if (are_equal := ours == theirs).any():
-            result = chosen(are_equal, a._replace(bounds=bounds), result._replace(bounds=bounds))
-        return result._replace(bounds=bounds)
+        words = words_of([a, b] if name == "max" else [self.negate(a), self.negate(b)])
+        ours, theirs, is_hashed_once = words[::2], words[1::2], len(words) == 2
+        residues, *exponents = self.trial.union(ours, theirs)
+        if is_hashed_once and self.has_exponentials:
+            exponents = [self._q.reduced(self.trial.hash("maximum modulo q", residues))]
+        bounds = self.as_extreme(name, a.bounds, residues.size, is_hashed_once=is_hashed_once)
+        bounds = bounds.join(self.as_extreme(name, b.bounds, 0, is_hashed_once=is_hashed_once))
+        result = Reals(residues, exponents[0] if exponents else None, bounds)
+        result = result if name == "max" else self.negate(result)
+        if (are_same := are_equal(a, b)).any():
+            result = chosen(are_same, a, result)
+        return result._replace(bounds=bounds._replace(members=a.bounds.members + b.bounds.members))
 
-    def as_extreme(self, name: str, operand: ValueBounds, lanes: int) -> ValueBounds:
+    def as_extreme(self, name: str, operand: ValueBounds, lanes: int, *, is_hashed_once: bool) -> ValueBounds:
         """Returns bounds that hold for an operand of a "max" or a "min", and for the result too."""
-        if operand.extreme == name:
+        if operand.extreme == name and operand.is_hashed_once == is_hashed_once:
             self.complexity.count(lanes)
             return operand
-        return self.complexity.atom(operand, lanes).join(operand)._replace(extreme=name, is_positive=False)
+        atom = self.complexity.atom(operand, lanes, is_hashed_once=is_hashed_once)
+        return atom.join(operand)._replace(extreme=name, is_positive=False)
+
+
+def words_of(operands: Sequence[Reals]) -> list[Residues]:
+    """Returns what an atom is keyed by: the residues modulo p, then those modulo q if they are a second test."""
+    exponents = [each.exponents for each in operands if each.exponents is not None and not each.bounds.is_hashed_once]
+    return [*(each.residues for each in operands), *(exponents if len(exponents) == len(operands) else ())]
+
+
+def are_equal(a: Reals, b: Reals) -> Flags:
+    equal: Flags = a.residues == b.residues
+    return equal if a.exponents is None or b.exponents is None else equal & (a.exponents == b.exponents)
 
 
 def chosen(holds: Flags, if_true: Reals, otherwise: Reals) -> Reals:

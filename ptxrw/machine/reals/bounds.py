@@ -50,6 +50,7 @@ class ValueBounds(NamedTuple):
     depth: int = 0  # to which atoms are nested
     members: float = 1.0  # of any maximum among its atoms
     extreme: str = ""  # "max" or "min" if the value is one, so that a further one of that kind adds no depth
+    is_hashed_once: bool = False  # some atom in it is keyed by residues modulo p alone
     is_input: bool = False  # so it is held exactly
     has_exponential: bool = False  # outside its atoms. If so, it has no residue modulo q
     is_positive: bool = False  # in the lanes that are no constants; and those are not negative
@@ -59,7 +60,7 @@ class ValueBounds(NamedTuple):
     def character(self) -> tuple[object, ...]:
         """All but the counts, which a `join` hardly changes."""
         laws = (self.extreme, self.is_input, self.has_exponential, self.is_positive, self.is_reduced)
-        return self.numerator.degree, self.denominator.degree, self.depth, *laws
+        return self.numerator.degree, self.denominator.degree, self.depth, self.is_hashed_once, *laws
 
     def plus(self, other: ValueBounds) -> ValueBounds:
         numerator = self.numerator.times(other.denominator).plus(other.numerator.times(self.denominator))
@@ -85,6 +86,7 @@ class ValueBounds(NamedTuple):
             self.atoms + other.atoms,
             max(self.depth, other.depth),
             max(self.members, other.members),
+            is_hashed_once=self.is_hashed_once or other.is_hashed_once,
             has_exponential=self.has_exponential or other.has_exponential,
             is_positive=self.is_positive and other.is_positive,
             is_reduced=self.is_reduced or other.is_reduced,
@@ -128,12 +130,13 @@ class Complexity:
         self.atoms += lanes
         self.cluster_atoms += lanes * self.cluster_share
 
-    def atom(self, operands: ValueBounds, lanes: int) -> ValueBounds:
+    def atom(self, operands: ValueBounds, lanes: int, *, is_hashed_once: bool) -> ValueBounds:
         """Records that a random function is applied, and returns the bounds of its result."""
+        operands = operands._replace(is_hashed_once=is_hashed_once)
         self.operands[operands.depth] = self.operands.get(operands.depth, NOTHING).join(operands)
         self.count(lanes)
         self.hashes += 1
-        return ValueBounds(INPUT.numerator, atoms=1.0, depth=operands.depth + 1)
+        return ValueBounds(INPUT.numerator, atoms=1.0, depth=operands.depth + 1, is_hashed_once=is_hashed_once)
 
 
 def chance_of_error(runs: Iterable[Complexity]) -> float:
@@ -142,23 +145,23 @@ def chance_of_error(runs: Iterable[Complexity]) -> float:
     divisor_bits = sum(map(math.log2, set().union(*(run.divisors for run in runs))))
     hashing = (1 + sum(run.hashes for run in runs)) / 2.0**HASH_BITS
 
-    def difference(bounds: ValueBounds) -> PolynomialBounds:
-        return bounds.plus(bounds).numerator
-
-    def vanishes(bounds: ValueBounds) -> float:
-        degree, magnitude, scale, divisions = difference(bounds)
+    def vanishes(bounds: ValueBounds, points: int = 1) -> float:
+        degree, magnitude, scale, divisions = bounds.plus(bounds).numerator
         large_factors = (magnitude + scale + divisions * divisor_bits) // (HASH_BITS - 1)
-        return degree / _SAMPLE_SPACE + large_factors / SAFE_PRIMES
+        return min((degree + 1) / _SAMPLE_SPACE, 1) ** points + large_factors / SAFE_PRIMES
 
-    def collides(bounds: ValueBounds, atoms_collide: float) -> float:
-        pairs = difference(bounds).degree * 2 * bounds.atoms * 2 * bounds.members
-        return vanishes(bounds) + (pairs * atoms_collide if atoms_collide else 0)
+    def pairs(bounds: ValueBounds) -> float:
+        return bounds.plus(bounds).numerator.degree * 2 * bounds.atoms * 2 * bounds.members
+
+    def operands_vanish(bounds: ValueBounds) -> float:
+        return vanishes(bounds, points=1 if bounds.is_hashed_once else 2)
 
     results, operands, atoms_collide = joined(run.results for run in runs), NOTHING, 0.0
     for depth in range(results.depth):
         operands = joined([operands, *(run.operands.get(depth, NOTHING) for run in runs)])
-        atoms_collide = min(collides(operands, atoms_collide) + hashing, 1)
-    any_pair = sum(run.atoms for run in runs) ** 2 / 2 * (vanishes(operands) + 2.0**-HASH_BITS)
-    chance = min(collides(results, atoms_collide), vanishes(results) + any_pair)
-    chance += hashing + vanishes(joined(run.exponents for run in runs))
+        chains = hashing if operands.is_hashed_once else 0
+        atoms_collide = min(operands_vanish(operands) + chains + pairs(operands) * atoms_collide, 1)
+    any_pair = sum(run.atoms for run in runs) ** 2 / 2 * operands_vanish(operands)
+    chance = vanishes(results) + min(any_pair, pairs(results) * atoms_collide) + hashing
+    chance += vanishes(joined(run.exponents for run in runs))
     return chance if chance < 1 else 1.0  # a bound that has overflowed is no number

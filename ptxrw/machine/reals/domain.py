@@ -1,6 +1,6 @@
 """The domain that joins the evaluators, the products and the storage to the executor."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
 from typing import cast
 
@@ -15,6 +15,7 @@ from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.machine.memory.regions import LaunchValue, Region
 from ptxrw.machine.products import TileProduct
 from ptxrw.machine.reals.algebra import Algebra, is_undefined
+from ptxrw.machine.reals.bounds import INPUT
 from ptxrw.machine.reals.evaluation import BitEvaluator, RealEvaluator, known
 from ptxrw.machine.reals.formulas import FormulaNode, RealFormula
 from ptxrw.machine.reals.products import formats_of, opaque_product, real_product
@@ -130,9 +131,9 @@ class RealDomain(Domain):
     def _undefined_words(self, indices: Indices) -> Pieces:
         return self.algebra.undefined(8 * _WORD_SIZE).repeat(len(indices))
 
-    def _inputs(self, name: object, kind: int, width: int, indices: Indices) -> Pieces:
-        hashes = self.algebra.trial.hash(name, indices)
-        return self.algebra.unknowns(hashes, Kind.OPAQUE if self.is_bit_exact else kind, width)
+    def _inputs(self, name: Hashable, kind: int, width: int, indices: Indices) -> Pieces:
+        inputs = self.algebra.variables(name, [indices], INPUT)
+        return self.algebra.pieces(inputs, Kind.OPAQUE if self.is_bit_exact else kind, width)
 
     def _elements(self, name: str, contents: Contents, indices: Indices) -> Pieces:
         buffer, element = contents.buffer, contents.buffer.type

@@ -13,7 +13,7 @@ from math import gcd
 import numpy as np
 
 from ptxrw.machine.lanes import Flags, distinct
-from ptxrw.machine.reals.algebra import Algebra, Reals
+from ptxrw.machine.reals.algebra import Algebra, Reals, are_equal, words_of
 from ptxrw.machine.reals.constants import constants_of
 from ptxrw.machine.reals.field import PrimeField, Residues
 from ptxrw.machine.reals.formulas import EXPONENT_SHIFT, FormulaNode, selection, sign_change
@@ -177,10 +177,8 @@ class RealEvaluator(BitEvaluator):
             unit = operands[constants[0] == _EXPF_STEPS]
             if self._kinds(unit) - {Kind.KNOWN} == {Kind.UNIT}:
                 reals = algebra.read(F32, unit)
-                floor = algebra.variables(
-                    algebra.trial.hash("floor", reals.residues),
-                    reals.bounds._replace(is_reduced=True, is_positive=False),
-                )
+                bounds = reals.bounds._replace(is_reduced=True, is_positive=False)
+                floor = algebra.variables("floor", words_of([reals]), bounds)
                 return self._unless_known(node, operands, algebra.pieces(floor, Kind.SCALE, F32.width))
         return None
 
@@ -280,8 +278,7 @@ class RealEvaluator(BitEvaluator):
         if function.law is Law.CLASS:
             return self._probed(node, function, values, [one])
         a, b = operands
-        is_decided = a.residues == b.residues
-        result = where(is_decided, Pieces.known(node.on_bits([lanes_of([one], WORD)] * 2), 1), result)
+        result = where(are_equal(a, b), Pieces.known(node.on_bits([lanes_of([one], WORD)] * 2), 1), result)
         for data, other in ((a, b), (b, a)):
             if data.bounds.is_positive and other.known is not None:
                 probed = self._probed(node, function, values, [one, one])
@@ -304,7 +301,8 @@ class RealEvaluator(BitEvaluator):
         if function.law is Law.EXTREME:
             gives_way = result.known_bits() == form.one
             for reals in operands:
-                bounds = algebra.as_extreme(function.name, reals.bounds, reals.residues.size)
+                is_hashed_once = len(words_of([reals])) == 1
+                bounds = algebra.as_extreme(function.name, reals.bounds, 0, is_hashed_once=is_hashed_once)
                 prevails = gives_way & ~_any([reals.known, reals.unreal])
                 result = where(prevails, algebra.pieces(Reals(*reals[:2], bounds), function.kind, node.width), result)
             is_settled = ~is_opaque
@@ -333,9 +331,9 @@ class RealEvaluator(BitEvaluator):
 
     def _mixture_of_bits(self, node: FormulaNode, condition: Pieces, *arms: Pieces) -> Pieces:
         """A choice between constants is a real number if they are finite, in whichever format they are read."""
-        numbers, forms = [arm.numbers() for arm in arms], _FORMATS_OF_WIDTH.get(node.width, ())
+        forms = _FORMATS_OF_WIDTH.get(node.width, ())
         are_finite = bool(forms) and all(
-            each is not None and constants_of(form, each).is_finite.all() for each in numbers for form in forms
+            arm.numbers() is not None and self.algebra.read(form, arm).unreal is None for arm in arms for form in forms
         )
         return self.uninterpreted(node, (condition, *arms), Kind.FINITE if are_finite else Kind.OPAQUE)
 

@@ -1,6 +1,6 @@
 """Arithmetic modulo a prime on arrays of int64, and the random choices of one trial."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, cached_property
 from hashlib import blake2b
 from random import Random
@@ -14,13 +14,15 @@ Residues: TypeAlias = NDArray[np.int64]
 HASH_BITS = 55  # p has one bit more, and q as many
 SAFE_PRIMES = 2.0**43  # there are more than this many to choose p from
 
-_HASH_MASK = (1 << HASH_BITS) - 1
+_UNION_BITS = HASH_BITS - 1  # so that the hash of a multiset is a residue modulo q
+_UNION_MASK = (1 << _UNION_BITS) - 1
 _LIMB_BITS, _LIMBS = 19, 3  # a double holds the sum of 2^15 products of limbs exactly
 _UNREDUCED = 64  # residues, whose sum fits in an int64
 _WINDOW_BITS = 11
 _FEW = 128  # lanes, for which the number of numpy calls matters more than their speed
 _WITNESSES = (2, 3, 5, 7, 11, 13, 17, 19, 23)  # they decide Miller and Rabin's test below 2^61
 _MULTIPLIERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0x9E3779B97F4A7C15)
+_ROUNDS = [(each & _UNION_MASK, pow(each, -1, 1 << _UNION_BITS)) for each in _MULTIPLIERS]
 
 
 class PrimeField:
@@ -109,8 +111,8 @@ class Trial:
         q = _drawn(random, 1 << HASH_BITS - 1, 1 << HASH_BITS, lambda n: _is_prime(n) and _is_prime(2 * n + 1))
         self.values, self.exponents = PrimeField(2 * q + 1), PrimeField(q)
         self._root = pow(random.randrange(2, 2 * q), 2, 2 * q + 1)
-        self._union_modulus = _drawn(random, _HASH_MASK - (1 << 20), _HASH_MASK, _is_prime)
-        self._round_keys = [random.getrandbits(HASH_BITS) for _ in range(len(_MULTIPLIERS) + 1)]
+        self._union_modulus = _drawn(random, _UNION_MASK - (1 << 16), _UNION_MASK, _is_prime)
+        self._round_keys = [random.getrandbits(_UNION_BITS) for _ in range(len(_MULTIPLIERS) + 1)]
         secret = random.randbytes(16)
         self._key_of = cache(lambda name: np.frombuffer(blake2b(repr(name).encode(), key=secret).digest(), np.uint64))
 
@@ -138,20 +140,36 @@ class Trial:
         bases = (pow(self._root, 1 << low, self.values.prime) for low in range(0, HASH_BITS, _WINDOW_BITS))
         return [self.values.powers(base, 1 << _WINDOW_BITS) for base in bases]
 
-    def union(self, a: Residues, b: Residues) -> Residues:
-        """Hashes the union of two multisets: it adds, as seen through a random permutation."""
-        total = self._permuted(a) + self._permuted(b)
-        state = np.where(total < self._union_modulus, total, total - self._union_modulus)
-        for key, multiplier in reversed(list(zip(self._round_keys, _MULTIPLIERS, strict=False))):
-            state = ((state ^ state >> 28) * pow(multiplier, -1, 1 << HASH_BITS) & _HASH_MASK) ^ key
-        return state
+    def union(self, a: Sequence[Residues], b: Sequence[Residues]) -> list[Residues]:
+        """Hashes the union of two multisets: it adds, as seen through a random permutation of one word or two."""
+        totals = (ours + theirs for ours, theirs in zip(self._permuted(a), self._permuted(b), strict=True))
+        first, *rest = (total - self._union_modulus * (total >= self._union_modulus) for total in totals)
+        if not rest:
+            return [self._unscrambled(first)]
+        first = self._unscrambled(first) ^ rest[0]
+        second = self._unscrambled(rest[0]) ^ first
+        return [self._unscrambled(first), second]
 
-    def _permuted(self, values: Residues) -> Residues:
-        state = values & _HASH_MASK ^ (values >> HASH_BITS) * self._round_keys[-1]
-        for key, multiplier in zip(self._round_keys, _MULTIPLIERS, strict=False):
-            state = (state ^ key) * (multiplier & _HASH_MASK) & _HASH_MASK
-            state ^= state >> 28
-        return state
+    def _permuted(self, words: Sequence[Residues]) -> list[Residues]:
+        first, *rest = (
+            word & _UNION_MASK ^ (word >> _UNION_BITS) * self._round_keys[-1] & _UNION_MASK for word in words
+        )
+        first = self._scrambled(first)
+        if not rest:
+            return [first]
+        second = self._scrambled(rest[0] ^ first)
+        return [self._scrambled(first ^ second), second]
+
+    def _scrambled(self, word: Residues) -> Residues:
+        for key, (multiplier, _) in zip(self._round_keys, _ROUNDS, strict=False):
+            word = (word ^ key) * multiplier & _UNION_MASK
+            word ^= word >> _UNION_BITS // 2
+        return word
+
+    def _unscrambled(self, word: Residues) -> Residues:
+        for key, (_, inverse) in reversed(list(zip(self._round_keys, _ROUNDS, strict=False))):
+            word = ((word ^ word >> _UNION_BITS // 2) * inverse & _UNION_MASK) ^ key
+        return word
 
 
 def _mixed(words: NDArray[np.uint64]) -> NDArray[np.uint64]:

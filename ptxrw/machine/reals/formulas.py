@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from ptxrw.machine.reals.functions import RealFunction, function_of_core, function_of_operation
 from ptxrw.terms.evaluation import Formula, Lanes
@@ -30,14 +30,18 @@ class FormulaNode:
     def width(self) -> int:
         return self.template.width
 
+    @cached_property
+    def is_integer(self) -> bool:
+        """Whether it is one operator, whose result on known bits is known."""
+        return self.is_operator and self.template.operator is not Operator.APPLY
+
     def on_bits(self, operands: Sequence[Lanes]) -> Lanes:
-        formula = _formula(self.template)
-        return formula(operands[each.attribute] for each in formula.inputs)[0]
+        formula = self._formula
+        return formula([operands[each.attribute] for each in formula.inputs])[0]
 
-
-@cache
-def _formula(template: Term) -> Formula:
-    return Formula([template])
+    @cached_property
+    def _formula(self) -> Formula:
+        return Formula([self.template])
 
 
 def _placeholders(widths: Sequence[int]) -> list[Term]:

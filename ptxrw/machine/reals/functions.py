@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from enum import Enum, auto
 
-from ptxrw.machine.reals.algebra import Algebra, Reals
+from ptxrw.machine.reals.algebra import Algebra, Reals, words_of
 from ptxrw.machine.reals.values import KIND_OF, Kind
 from ptxrw.records import record
 from ptxrw.terms.floats import F32, TF32, Format, Integers, Rounding, bits, conversion
@@ -89,7 +89,7 @@ def interpolate(algebra: Algebra, condition: Reals, if_true: Reals, otherwise: R
     if not may_rescale:
         difference = algebra.subtract(if_true, otherwise)
         ascends, descends = (
-            algebra.trial.hash(_NEGATIVE, each.residues) for each in (difference, algebra.negate(difference))
+            algebra.trial.hash(_NEGATIVE, *words_of([each])) for each in (difference, algebra.negate(difference))
         )
         for name, holds, fails in (("min", ascends, descends), ("max", descends, ascends)):
             if ((condition.residues == holds) | (opposite.residues == fails) | (condition.residues <= 1)).all():

@@ -4,12 +4,13 @@ import numpy as np
 
 from ptxrw.ir.matrices import FmaChain
 from ptxrw.machine.products import TileProduct, Tiles
-from ptxrw.machine.reals.algebra import Algebra, is_undefined
+from ptxrw.machine.reals.algebra import Algebra, Reals, is_undefined
 from ptxrw.machine.reals.evaluation import RealEvaluator
 from ptxrw.machine.reals.field import PrimeField, Residues
 from ptxrw.machine.reals.values import KIND_OF, TAG, Kind, Pieces, as_pieces, where
 from ptxrw.terms.dot_formats import stored_width
 from ptxrw.terms.dot_products import DotProduct
+from ptxrw.terms.evaluation import WORD
 from ptxrw.terms.floats import F32, F64, TF32, Format
 
 
@@ -61,6 +62,6 @@ def _lines(algebra: Algebra, elements: Pieces) -> Residues:
     """Hashes each row of a factor into one piece."""
     whole = algebra.whole(elements)
     hashes = algebra.trial.hash("line", algebra.identity(whole), np.arange(elements.shape[-1])).sum(axis=-1)
-    lines: Residues = algebra.unknowns(hashes, Kind.OPAQUE, 0, algebra.hashed(whole[TAG])).data[0]
+    lines: Residues = algebra.pieces(Reals(hashes, None, algebra.hashed(whole[TAG])), Kind.OPAQUE, WORD).data[0]
     np.copyto(lines[TAG], Kind.UNDEFINED, where=is_undefined(whole[TAG]).any(axis=-1))
     return lines

@@ -32,6 +32,7 @@ from ptxrw.terms.term import TRUE, Term
 from ptxrw.terms.walk import inputs
 
 _LONGEST_RUN = 1024  # operations
+_INTEGER_WORK = 10
 _LEAST_GAIN = 2  # operations for each pack
 
 
@@ -52,7 +53,7 @@ class _Gather(NamedTuple):
     """Picks rows from the concatenation of earlier results."""
 
     sources: tuple[int, ...]
-    rows: Indices
+    rows: Indices | None  # None for all, in order
 
 
 class _Pack(NamedTuple):
@@ -219,23 +220,30 @@ class SuperwordRun:
         places = [self._places[value] for value in values]
         sources = tuple(dict.fromkeys(source for source, _ in places))
         starts = dict(zip(sources, np.cumsum([0, *(self._sizes[each] for each in sources)]).tolist(), strict=False))
-        return _Gather(sources, np.array([starts[source] + row for source, row in places]))
+        rows = [starts[source] + row for source, row in places]
+        is_whole = rows == list(range(sum(self._sizes[each] for each in sources)))
+        return _Gather(sources, None if is_whole else np.array(rows))
 
     def run(self, context: InstructionContext) -> None:
         """Changes nothing if it raises."""
         count = len(context.lanes)
-        results = [_stacked([as_pieces(context.input(term)) for term in terms], count) for terms in self._inputs]
+        results = [
+            _stacked([as_pieces(context.input(term)) for term in terms], count).trimmed() for terms in self._inputs
+        ]
         results += [each.repeat(count, axis=1) for each in self._constants]
         for pack in self._packs:
             operands = [_gathered(results, each) for each in pack.operands]
             self._domain.reals.line = pack.line
             if isinstance(pack.action, MemoryLoad):
-                values = self._loaded(context, pack.action, operands[0])
+                results += [each.reshape(pack.size, count) for each in self._loaded(context, pack.action, operands[0])]
+            elif pack.action.is_integer and all(each.data.shape[1] == 1 for each in operands):
+                self._domain.work += _INTEGER_WORK
+                bits = pack.action.on_bits([each.known_bits() for each in operands])
+                results.append(Pieces.known(bits, pack.action.width))
             else:
-                values = [self._computed(pack.action, pack.size, operands)]
-            results += [each.reshape(pack.size, count) for each in values]
+                results.append(self._computed(pack.action, pack.size, operands).reshape(pack.size, count))
         for register, result, row in self._outputs:
-            context.frame.registers.write(register, context.lanes, as_lanes(results[result][row]))
+            context.frame.registers.write(register, context.lanes, as_lanes(results[result].row(row)))
 
     def _loaded(self, context: InstructionContext, step: MemoryLoad, addresses: Pieces) -> list[Pieces]:
         access, numbers = step.access, self._domain.numbers(as_lanes(addresses.ravel()), Purpose.ADDRESS)
@@ -245,7 +253,7 @@ class SuperwordRun:
 
     def _computed(self, node: FormulaNode, size: int, operands: list[Pieces]) -> Pieces:
         domain = self._domain
-        members = [each.reshape(size, -1, each.shape[1]) for each in operands]
+        members = [each.reshape(size, -1, each.data.shape[-1]) for each in operands]
         if size > 1 and node.function is not None and not all(map(domain.algebra.are_alike, members)):
             results = [self._computed(node, 1, [each[row] for each in members]).ravel() for row in range(size)]
             return _stacked(results, operands[-1].shape[1])
@@ -256,11 +264,11 @@ class SuperwordRun:
 
 
 def _stacked(values: Sequence[Pieces], count: int) -> Pieces:
-    data = aligned([each if len(each) == count else each.repeat(count) for each in values])
+    data = aligned([each if each.data.shape[2] == count else each.repeat(count) for each in values])
     return Pieces(np.concatenate(data, axis=2), values[0].width).reshape(len(values), count)
 
 
 def _gathered(results: Sequence[Pieces], gather: _Gather) -> Pieces:
     sources = [results[each] for each in gather.sources]
     whole = sources[0] if len(sources) == 1 else Pieces(np.concatenate(aligned(sources), axis=2), sources[0].width)
-    return whole[gather.rows]
+    return whole if gather.rows is None else Pieces(whole.data.take(gather.rows, axis=2), whole.width)

@@ -85,6 +85,14 @@ class Pieces:
             bits = bits | parts[index] << index * self.grain
         return bits
 
+    def trimmed(self) -> Pieces:
+        """Returns the value in its cheapest form."""
+        numbers = None if self.data.shape[1] == 1 else self.numbers()
+        return self if numbers is None else Pieces.known(numbers, self.width)
+
+    def row(self, index: int) -> Pieces:
+        return Pieces(self.data[:, :, index], self.width)
+
     def cut(self, grain: int, fields: int = 1) -> NDArray[np.int64]:
         """Returns the data with pieces of that width, which divides the present one, and with at least those fields."""
         data, own = self.data, self.grain
@@ -138,7 +146,7 @@ class Pieces:
         return self.data.dtype
 
     def __len__(self) -> int:
-        return int(self.data.shape[2])
+        return self.data.shape[2]  # type: ignore[no-any-return]
 
     def __getitem__(self, index: Any) -> Pieces:
         if isinstance(index, np.ndarray) and index.dtype != np.bool_:
@@ -150,7 +158,7 @@ class Pieces:
         self.data[:, :, *(index if isinstance(index, tuple) else (index,))] = given
 
     def __iter__(self) -> Any:
-        return (Pieces(self.data[:, :, row], self.width) for row in range(len(self)))
+        return map(self.row, range(len(self)))
 
     def __ne__(self, other: Pieces) -> Flags:  # type: ignore[override]
         ours, theirs = aligned([self, other])
