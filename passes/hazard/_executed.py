@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _WORK_UNDER_A_LAUNCH = 60 * SECOND
 _WORK_UNDER_GUESSES = 20 * SECOND  # shared by the kernels that are checked
 _LEAST_WORK_UNDER_GUESSES = SECOND  # for each kernel, however many there are
+_MOST_WORK_TO_TRY_REMEDIES = 2 * SECOND  # of a check under the user's launch
 _ABOUT_SEVERITY = """\
 A deep check runs the kernel on the CPU. Under a given launch, what that shows is an error, unless it rests on contents
 that the launch leaves open. With none, it is a warning, unless a guessed launch with the same
@@ -38,11 +39,13 @@ def diagnoses(
     subject: Subject, kind: DefectKind, remedies: Callable[[Subject, Defect], Iterable[Remedy]] = lambda *_: ()
 ) -> Iterator[Diagnosis]:
     report = subject.shared(_sanitized)
+    # Each remedy is tried by another run of the whole launch.
+    may_try_remedies = subject.options.unsafe_fixes or report.work <= _MOST_WORK_TO_TRY_REMEDIES
     for rated in report.defects:
         defect = rated.defect
         if defect.kind is kind:
             is_own = all(each in subject.routine.operations for each in defect.operations)
-            is_fixable = is_own and not report.gaps and rated.severity is not Severity.NOTE
+            is_fixable = is_own and may_try_remedies and not report.gaps and rated.severity is not Severity.NOTE
             offered = tuple(remedies(subject, defect)) if is_fixable else ()
             message = f"{defect.message} {rated.qualification}".rstrip()
             yield Diagnosis(rated.severity, defect.operation, message, defect.related, offered)
@@ -102,6 +105,6 @@ def _sanitized(subject: Subject) -> SanitizerReport:
     else:
         kernels = 1 if subject.options.kernel else len(subject.program.kernel_names)
         budget = _unless_timed(subject, max(_WORK_UNDER_GUESSES / kernels, _LEAST_WORK_UNDER_GUESSES))
-    report = sanitize(subject.program, kernel, launch, budget)
+    spent, report = budget.spent, sanitize(subject.program, kernel, launch, budget)
     subject.gaps += report.gaps
-    return report
+    return replace(report, work=budget.spent - spent) if launch else report

@@ -26,7 +26,8 @@ def async_copy_race(subject: Subject) -> Iterator[Diagnosis]:
     store's source, but not its target.
 
     Before a block exits, one of its threads must know that every bulk copy to or from its shared memory is over. No
-    barrier waits for those. That is an error for what another block sends, and otherwise a warning.
+    barrier waits for those. That is an error for what another block sends, and otherwise a warning. A write
+    to the tensor map of a copy that may be in flight is a warning too.
 
     The unsafe fix inserts a wait for all copies.
     """
@@ -34,6 +35,8 @@ def async_copy_race(subject: Subject) -> Iterator[Diagnosis]:
 
 
 def _waits(subject: Subject, defect: Defect) -> Iterator[Remedy]:
+    if not defect.conflicts:
+        return
     copy = as_ptx(defect.conflicts[0].earlier)
     if any(modifier.startswith("mbarrier") for modifier in copy.spelling.modifiers):
         return

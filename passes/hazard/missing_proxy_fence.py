@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ptxrw.findings import Severity
+from ptxrw.ir.steps import Async
 from ptxrw.isa.program import PtxOperation, as_ptx
 from ptxrw.rewrite.passes import Diagnosis, Remedy, Subject
 from ptxrw.sanitizer.defects import Defect, DefectKind
@@ -24,9 +25,9 @@ def missing_proxy_fence(subject: Subject) -> Iterator[Diagnosis]:
     Bulk copies go through the async proxy, which a barrier alone does not order with the generic one, so the copy
     may read stale bytes. A `fence.proxy.async` must lie on the way from each store to the copy.
 
-    A copy that overwrites such stores without a fence is a warning, as the stores may land after it. Two things that
-    CUTLASS and Triton rely on need no fence: a copy into memory that ordinary loads have read, and a `wgmma` on a tile
-    that `cp.async` has brought.
+    A copy that overwrites such stores without a fence is a warning, as the stores may land after it. So is a
+    `wgmma` or a copy that reads what `cp.async` or `st.async` has brought, with no fence after the wait: the ISA
+    requires one, though CUTLASS and Triton 3.6 omit it. A copy into memory that ordinary loads have read needs none.
 
     The unsafe fix inserts the fence.
 
@@ -38,6 +39,11 @@ def missing_proxy_fence(subject: Subject) -> Iterator[Diagnosis]:
 def _fences(subject: Subject, defect: Defect) -> Iterator[Remedy]:
     store, copy = as_ptx(defect.conflicts[0].earlier), as_ptx(defect.conflicts[0].later)
     fence = "fence.proxy.async;"
+    if any(isinstance(step, Async) for step in store.steps() or ()):  # a fence at its issue would come too early
+        yield Remedy(
+            f"insert `{fence}` before the read", (insert_before(subject.source, copy.instruction, fence),), safe=False
+        )
+        return
     for edit, where in (
         (insert_after(subject.source, store.instruction, fence), "after the store"),
         (insert_before(subject.source, copy.instruction, fence), "before the copy"),

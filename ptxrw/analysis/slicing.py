@@ -6,10 +6,11 @@ it stands for whatever may have been stored. All that lies outside the slice is 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.analysis.dataflow import reachable
+from ptxrw.analysis.definitions import Definitions
 from ptxrw.ir.effects import CARRY_EFFECTS, Effect, Trait
 from ptxrw.ir.matrices import MatMul
 from ptxrw.ir.program import Operation
@@ -24,6 +25,7 @@ from ptxrw.ir.steps import (
     MbarrierInit,
     MbarrierTest,
     MbarrierUpdate,
+    MemoryLoad,
     Require,
     Result,
     Step,
@@ -39,9 +41,13 @@ _LONGEST_SPIN = 16  # operations
 
 
 class AccessSlice:
-    """It is flow-insensitive: it holds every write of each of its `registers`."""
+    """The slice is flow-insensitive: it holds every write of each of its `registers`.
 
-    def __init__(self, flow: ControlFlow) -> None:
+    The predicates that the operations in `conditions` compute are further criteria.
+    """
+
+    def __init__(self, flow: ControlFlow, conditions: Collection[Operation] = ()) -> None:
+        self.conditions = conditions
         self.registers: set[Register] = set()
         self.operations: set[Operation] = set()
         self.results: dict[Operation, set[Term]] = defaultdict(set)  # those of its steps that each operation needs
@@ -53,6 +59,7 @@ class AccessSlice:
             for written in operation.writes:
                 self._writers[written].append(operation)
         self._pending += ((each, None) for each in flow.operations if self._is_criterion(each))
+        self._pending += ((each, written) for each in conditions for written in each.writes)
         while self._pending:
             operation, register = self._pending.pop()
             self._add(operation)
@@ -112,6 +119,20 @@ class AccessSlice:
                 self.results[operation].add(leaf)
                 reads = (read for step in operation.steps() or () if isinstance(step, Exchange) for read in step.reads)
                 self._need(operation, (t for read in reads if read.result is leaf for t in (read.value, read.lane)))
+
+
+def launch_conditions(flow: ControlFlow) -> frozenset[Operation]:
+    """Returns the operations that compute a predicate from indices and parameters alone."""
+    sources = [each for each in flow.operations if each.writes and not _needs_only_registers_or_parameters(each)]
+    on_data = {*sources, *Definitions(flow).downstream(sources)}
+    conditions = (each for each in flow.operations if any(register.type.width == 1 for register in each.writes))
+    return frozenset(conditions) - on_data
+
+
+def _needs_only_registers_or_parameters(operation: Operation) -> bool:
+    return (steps := operation.steps()) is not None and all(
+        isinstance(step, Assign) or (isinstance(step, MemoryLoad) and step.access.space == "param") for step in steps
+    )
 
 
 def subject_of(requirement: Require) -> Term:

@@ -94,7 +94,8 @@ def _check_by_sample(program: PtxProgram, launch: Launch, budget: Budget) -> Cpu
     checked = run_checked(program, kernel, launch, budget.part(_WORK_FOR_THE_GRID))
     budget.check()
     for defect in checked.defects:
-        raise UndecidedError(defect.message, defect.operation.line)
+        if not defect.is_customary:
+            raise UndecidedError(defect.message, defect.operation.line)
     for gap in checked.gaps:
         raise UndecidedError(gap.reason, gap.line)
     if affordable >= 2 * _FEWEST_COMPARED:

@@ -199,6 +199,11 @@ class Routine(Generic[Op]):
         return self.signatures_where(lambda operation: Effect.READS_MEMORY in operation.effects)
 
     @cached_property
+    def held_registers(self) -> frozenset[Register]:
+        """The registers that some operation goes on using after its issue."""
+        return frozenset(register for operation in self.operations for register in operation.held_registers)
+
+    @cached_property
     def address_conversions(self) -> Mapping[Operation, Space]:
         """The operations that require an address to lie in a state space, as `cvta` does, each with that space."""
         candidates = self.operations_where(lambda operation: any(each.space for each in operation.requirements()))

@@ -14,7 +14,7 @@ from ptxrw.proof.counterexample.trials import GUESSED_STEP_LIMIT, TrialInputs
 from ptxrw.proof.definedness import ill_defined, races_among
 from ptxrw.proof.problem import Candidate, Problem, RaceFound, Side, with_bits_of_first
 from ptxrw.sanitizer.checked_runs import LAUNCH_STEP_LIMIT, run_checked
-from ptxrw.sanitizer.defects import DefectKind
+from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.runner import CheckedRun
 from ptxrw.undecided import Undecided, UndecidedError
 
@@ -37,7 +37,7 @@ def defects_of_pair(problem: Problem) -> Iterator[Candidate | RaceFound | Undeci
             theirs = _checked(problem, problem.second, candidate.second)
             # An index that wraps is no more than a likely mistake, and the proof shows that it changes nothing.
             excused = {DefectKind.INDEX_OVERFLOW, *(defect.kind for defect in ours.defects)}
-            if defects := [each for each in theirs.defects if each.is_certain or each.kind not in excused]:
+            if defects := _unexcused(theirs, excused):
                 yield from [candidate] if theirs.fault else []
                 yield ill_defined(problem.second, defects)
                 return
@@ -53,10 +53,14 @@ def defects_of_either(problem: Problem) -> Iterator[RaceFound | Undecided]:
         launch, budget = with_bits_of_first(side.launch, problem.first, side), problem.budget
         run = run_checked(side.program, side.kernel, launch, budget.unless_timed(_WORK_TO_THE_END), _MOST_STEPS)
         budget.check()
-        if defects := [each for each in run.defects if each.is_certain or each.kind is not DefectKind.INDEX_OVERFLOW]:
+        if defects := _unexcused(run, {DefectKind.INDEX_OVERFLOW}):
             yield ill_defined(side, defects)
             return
         yield from (replace(gap, path=side.program.path) for gap in run.gaps)
+
+
+def _unexcused(run: CheckedRun, excused: set[DefectKind]) -> list[Defect]:
+    return [each for each in run.defects if each.is_certain or not (each.kind in excused or each.is_customary)]
 
 
 def _inputs(problem: Problem) -> Iterator[Candidate]:

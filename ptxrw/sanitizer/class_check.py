@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from ptxrw.budget import SECOND, Budget
 from ptxrw.ir.program import Program, Routine
@@ -49,10 +50,7 @@ class ClassCheck:
     def covers(self) -> bool:
         """Says whether `checked` is the result for the whole grid."""
         runner = self._runner
-        try:
-            settings = replace(runner.settings, deadline=self._budget.share(_SHARE_OF_CLASSES))
-            classes = classify(runner.program, runner.kernel, runner.whole, settings)
-        except UndecidedError:
+        if (classes := self._classes()) is None:
             return False
         if classes.faulting is not None:
             self.checked = runner.check(runner.only({runner.geometry.cluster_numbers[0], classes.faulting}))
@@ -60,6 +58,19 @@ class ClassCheck:
         if classes.meetings:
             return self._shows_a_race_between(classes) and self._covers_classes(classes)
         return self._covers_classes(classes)
+
+    def _classes(self, *, by_conditions: bool = False) -> ClusterClasses | None:
+        runner = self._runner
+        settings = replace(runner.settings, deadline=self._budget.share(_SHARE_OF_CLASSES))
+        try:
+            return classify(runner.program, runner.kernel, runner.whole, settings, by_conditions=by_conditions)
+        except UndecidedError:
+            return None
+
+    @cached_property
+    def _finer_classes(self) -> ClusterClasses | None:
+        """Whether a thread uses undefined bits or drops them can depend on predicates that decide no access."""
+        return self._classes(by_conditions=True)
 
     def _shows_a_race_between(self, classes: ClusterClasses) -> bool:
         """Says whether clusters that meet do race, in a grid that is too large to be searched for further races."""
@@ -93,14 +104,22 @@ class ClassCheck:
             return False
         if is_plain and self._confirms_soon(suspected, clusters, classes):
             return True
-        # What undefined bits go on to do is not the same throughout a class.
-        further = [each for each in self._sampled_beside(classes) if suspected.needs_data and each not in clusters]
+        further: list[int] = []
+        if suspected.needs_data:
+            if self._finer_classes is None:
+                return False
+            further = sorted({*self._finer_classes.representatives, *self._sampled_beside(classes)} - {*clusters})
         for part in _doubling(clusters + further):
             self.checked.include(confirmed := self._check(runner, part, classes))
             if confirmed.has_stopped or (is_plain and all(map(self.checked.explains, suspected.defects))):
                 self.checked.include(CheckedRun(gaps=suspected.gaps))
                 return True
-        return not any(runner.focus.stores)
+        if any(runner.focus.stores):
+            return False
+        if not all(map(self.checked.explains, suspected.defects)):
+            # The suspect depends on data, so any other cluster may show it.
+            self.checked.include(runner.check(runner.whole, dict.fromkeys(classes.written, False)))
+        return True
 
     def _confirms_soon(self, suspected: CheckedRun, clusters: list[int], classes: ClusterClasses) -> bool:
         """A defect in a long loop mostly shows in its first rounds, and the run without data has checked the rest."""

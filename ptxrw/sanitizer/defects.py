@@ -74,11 +74,17 @@ class Defect:
     conflicts: tuple[RacingPair, ...] = ()  # for a race: all pairs that one missing synchronisation may explain
     address: int | None = None  # for a faulting access
     is_certain: bool = True  # False for what is legal, though very likely a mistake
+    is_customary: bool = False  # compilers emit it and GPUs run it as meant, so it keeps no kernel from being compared
 
     @property
     def key(self) -> Hashable:
         """Identifies the defect across runs."""
         return self.kind, self.operation, self.address
+
+    @property
+    def is_race(self) -> bool:
+        """Whether the run's values depended on its schedule. Accesses that lack only a proxy fence were in order."""
+        return bool(self.conflicts) and self.kind is not DefectKind.MISSING_PROXY_FENCE
 
     @property
     def operations(self) -> list[Operation]:
@@ -96,3 +102,4 @@ class RatedDefect:
 class SanitizerReport:
     defects: list[RatedDefect]
     gaps: list[Undecided]  # what was not checked
+    work: float = 0  # that the check of a given launch took

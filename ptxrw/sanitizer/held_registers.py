@@ -5,8 +5,10 @@ other write of those registers and the product.
 
 Compilers copy such registers freely, and ptxas gives both ends of the copy one register. So a copy is no access, and
 its target takes over the state of its source. Compilers also move arithmetic down past a fence, and ptxas copes. So a
-write that comes after a fence, with no wait between them, counts only if it is a load. In machine code a
-copy is an access like any other.
+write that comes after a fence, with no wait between them, counts only if it is a load. In machine code a copy is an
+access like any other.
+
+A run without data does not know which way a branch on data goes, so there both arms count.
 """
 
 from collections.abc import Collection, Hashable, Iterable
@@ -16,6 +18,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.slicing import AccessSlice
 from ptxrw.ir.effects import Effect
 from ptxrw.ir.matrices import Fragment, MatMul
 from ptxrw.ir.program import Operation
@@ -52,6 +56,15 @@ _OVERWRITING_SUM = _Use("overwrites the accumulator", _WRITTEN_IN, _WRITER)
 _OVERWRITING_FACTOR = _Use("overwrites the operand", _READ_IN, _READER)
 
 
+class _Instance(NamedTuple):
+    """An operation, with the lanes that run it or may."""
+
+    operation: Operation
+    lanes: Indices
+    threads: Threads
+    flow: ControlFlow
+
+
 @dataclass
 class _Progress:
     """How far each warp of a batch has come. Groups are numbered from zero."""
@@ -75,7 +88,8 @@ class _FrameState:
 class HeldRegisterChecker(Observer):
     access_price = 0.0
 
-    def __init__(self, *, follows_copies: bool) -> None:
+    def __init__(self, access_slice: AccessSlice | None, *, follows_copies: bool) -> None:
+        self._slice = access_slice  # of a run without data
         self._follows_copies = follows_copies
         self._found: dict[Hashable, Defect] = {}
         self._progress: dict[Threads, _Progress] = {}
@@ -118,25 +132,33 @@ class HeldRegisterChecker(Observer):
                 progress.completed[warps] = np.maximum(progress.completed[warps], progress.commits[warps] - pending)
                 progress.is_armed[warps] = False
 
+    def issued(self, view: InstructionView) -> None:
+        if self._slice and view.operation.targets and view.operation not in self._slice.operations:
+            for operation in self._slice.arms(view.operation):
+                self._follow(view, operation)
+
     def completed(self, view: InstructionView) -> None:
-        operation, state = view.operation, self._frames.get(view.frame)
-        if state is None:
-            held = (register for each in view.flow.routine.operations for register in each.held_registers)
-            state = self._frames[view.frame] = _FrameState(frozenset(held))
+        self._follow(view, view.operation)
+
+    def _follow(self, view: InstructionView, operation: Operation) -> None:
+        if (state := self._frames.get(view.frame)) is None:
+            state = self._frames[view.frame] = _FrameState(view.flow.routine.held_registers)
         followed = state.registers.keys()
         if followed.isdisjoint((*operation.reads, *operation.writes)) and state.watched.isdisjoint(operation.writes):
             return
         if operation not in self._meanings:
-            self._meanings[operation] = _product_in(view.decoded), _copied_by(view.decoded)
+            decoded = DecodedOperation.of(operation)  # the view's may have been stripped of its data
+            self._meanings[operation] = _product_in(decoded), _copied_by(decoded)
         product, copies = self._meanings[operation]
+        instance = _Instance(operation, view.lanes, view.threads, view.flow)
         if product is not None:
-            self._issue(view, state, product)
+            self._issue(instance, state, product)
         elif copies is not None and self._follows_copies:
-            self._copy(view, state, copies)
+            self._copy(instance, state, copies)
         else:
-            self._access(view, state)
+            self._access(instance, state)
 
-    def _copy(self, view: InstructionView, state: _FrameState, copies: dict[Register, list[Register]]) -> None:
+    def _copy(self, view: _Instance, state: _FrameState, copies: dict[Register, list[Register]]) -> None:
         warps, known = _warps(view), state.registers
         for target, sources in copies.items():
             states = [known[source] for source in sources if source in known]
@@ -146,7 +168,7 @@ class HeldRegisterChecker(Observer):
                     copied = _with(known.get(target, _blank(view)), warps, dict(enumerate(copied[:, warps])))
                 known[target] = copied
 
-    def _access(self, view: InstructionView, state: _FrameState) -> None:
+    def _access(self, view: _Instance, state: _FrameState) -> None:
         operation, warps, progress = view.operation, _warps(view), self._progress[view.threads]
         held = [register for register in operation.writes if register in state.watched]
         self._check_idle(view, state, operation.reads, _READING)
@@ -163,7 +185,7 @@ class HeldRegisterChecker(Observer):
         }
         _update(view, state, (each for each in operation.writes if each in state.registers or each in held), changes)
 
-    def _issue(self, view: InstructionView, state: _FrameState, product: MatMul) -> None:
+    def _issue(self, view: _Instance, state: _FrameState, product: MatMul) -> None:
         operation, warps, progress = view.operation, _warps(view), self._progress[view.threads]
         cells = product.left.values if isinstance(product.left, Fragment) else ()
         factors = [leaf.attribute for leaf in inputs(cells) if isinstance(leaf.attribute, Register)]
@@ -176,7 +198,7 @@ class HeldRegisterChecker(Observer):
         written: _Changes = {_WRITTEN_IN: group, _WRITER: operation.position, _FENCES_BEFORE: progress.fences[warps]}
         _update(view, state, operation.writes, written | {_CHANGER: operation.position})
 
-    def _check_idle(self, view: InstructionView, state: _FrameState, registers: Iterable[Register], use: _Use) -> None:
+    def _check_idle(self, view: _Instance, state: _FrameState, registers: Iterable[Register], use: _Use) -> None:
         warps, progress = _warps(view), self._progress[view.threads]
         for register, known in _distinct(state, registers):
             if (is_busy := known[use.group_row, warps] >= progress.completed[warps]).any():
@@ -191,7 +213,7 @@ class HeldRegisterChecker(Observer):
                     defect = Defect(DefectKind.REGISTER_IN_USE, view.operation, message, ((product, "started here"),))
                     self._found.setdefault(product, defect)
 
-    def _check_fenced(self, view: InstructionView, state: _FrameState, factors: list[Register]) -> None:
+    def _check_fenced(self, view: _Instance, state: _FrameState, factors: list[Register]) -> None:
         warps, operations = _warps(view), view.flow.routine.operations
         fences = self._progress[view.threads].fences[warps]
         for register, known in _distinct(state, (*view.operation.writes, *factors)):
@@ -204,7 +226,7 @@ class HeldRegisterChecker(Observer):
         if not fences.all():
             self._report_unfenced(view, warps[first(fences == 0)], "the start of the kernel and this wgmma")
 
-    def _report_unfenced(self, view: InstructionView, warp: int, span: str, *writers: Operation) -> None:
+    def _report_unfenced(self, view: _Instance, warp: int, span: str, *writers: Operation) -> None:
         message = f"no wgmma.fence comes between {span}. In {_thread(view, warp)}, it may read its registers too early."
         related = tuple((writer, "one of its registers is written here") for writer in writers)
         key = DefectKind.MISSING_REGISTER_FENCE
@@ -212,16 +234,16 @@ class HeldRegisterChecker(Observer):
         self._found.setdefault(key, Defect(key, view.operation, message, related))
 
 
-def _warps(view: InstructionView) -> Indices:
+def _warps(view: InstructionView | _Instance) -> Indices:
     warps: Indices = view.threads.warp[view.lanes]
     return warps[np.flatnonzero(np.diff(warps, prepend=_NONE))]
 
 
-def _thread(view: InstructionView, warp: int) -> str:
+def _thread(view: _Instance, warp: int) -> str:
     return str(view.threads.identify(int(view.lanes[first(view.threads.warp[view.lanes] == warp)])))
 
 
-def _blank(view: InstructionView) -> Indices:
+def _blank(view: _Instance) -> Indices:
     return np.full((len(_ROWS), view.threads.warp_count), _NONE)
 
 
@@ -232,7 +254,7 @@ def _with(known: Indices, warps: Indices, changes: _Changes) -> Indices:
     return changed
 
 
-def _update(view: InstructionView, state: _FrameState, registers: Iterable[Register], changes: _Changes) -> None:
+def _update(view: _Instance, state: _FrameState, registers: Iterable[Register], changes: _Changes) -> None:
     warps, blank = _warps(view), _blank(view)
     before = {register: state.registers.get(register, blank) for register in registers}
     distinct = {id(known): known for known in before.values()}

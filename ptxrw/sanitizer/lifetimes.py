@@ -52,7 +52,7 @@ class LifetimeChecker(Observer):
     def beside(self, others: Sequence[Defect]) -> list[Defect]:
         """Returns the defects that the others do not explain. A race with work in flight asks for the same wait."""
         named = {operation for defect in others for operation in defect.operations}
-        has_races = any(defect.conflicts for defect in others)
+        has_races = any(defect.is_race for defect in others)
         unnamed = (defect for operation, defect in self._found.items() if operation not in named)
         return [defect for defect in unnamed if not (has_races and defect.conflicts)]
 

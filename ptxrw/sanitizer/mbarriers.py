@@ -204,7 +204,7 @@ class MbarrierChecker(Observer):
         return list({defect.key: defect for defect in reversed(found)}.values())[::-1]
 
     def _cause_of(self, race: Defect) -> Defect | None:
-        if not race.conflicts or race.kind is DefectKind.MISSING_PROXY_FENCE:
+        if not race.is_race:
             return None
         pair = (race.conflicts[0].earlier, race.conflicts[0].later)
         signalled = [(mbarrier, uses) for mbarrier, uses in self._uses.items() if not uses.work.isdisjoint(pair)]

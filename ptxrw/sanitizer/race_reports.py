@@ -208,17 +208,27 @@ def with_conflict(defect: Defect, race: Race) -> Defect:
 
 
 def unfenced_copy(race: Race) -> Defect:
-    """An overwrite is only a warning, since compilers have long reused memory so without a fence."""
+    """An overwrite is only a warning, and so is a read of what a copy has brought: compilers long omitted the fence."""
     agent, is_read = race.later.agent_name, race.later.accessor.kind != "write"
-    headline = f"this {agent} may {'not see' if is_read else 'be overtaken by'} ordinary stores before it"
+    is_copied = race.earlier.accessor.queue is not None
+    writes = "the asynchronous writes" if is_copied else "ordinary stores"
+    headline = f"this {agent} may {'not see' if is_read else 'be overtaken by'} {writes} before it"
     message = (
         f"{headline}. It {race.later.accessor.kind}s {race.place} through the async proxy; "
         f"{race.describe(race.earlier)} that at line {race.earlier.operation.line}, and no `fence.proxy.async` "
-        f"for {race.region.space} memory lies between them."
+        f"for {race.region.space} memory lies between {'the wait for it and this' if is_copied else 'them'}."
     )
     related = ((race.earlier.operation, "stored here, through the generic proxy"),)
     kind, conflicts = DefectKind.MISSING_PROXY_FENCE, (race.conflict,)
-    return Defect(kind, race.later.operation, message, related, conflicts, is_certain=is_read)
+    return Defect(
+        kind,
+        race.later.operation,
+        message,
+        related,
+        conflicts,
+        is_certain=is_read and not is_copied,
+        is_customary=is_copied,
+    )
 
 
 def stale_read(race: Race) -> Defect:

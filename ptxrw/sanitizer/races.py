@@ -23,7 +23,7 @@ from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic, Barrier, Exchange, Queue, Step
 from ptxrw.machine.happens_before.clocks import PROXY_LAYERS, ClockLayer, ScopeLevel
 from ptxrw.machine.happens_before.completions import WorkCompletions
-from ptxrw.machine.happens_before.synchronisation import GridOrder, Synchronisation
+from ptxrw.machine.happens_before.synchronisation import GridOrder, Memory, Synchronisation
 from ptxrw.machine.lanes import Flags, Indices, first, grouped
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.sync.mbarrier import Mbarrier
@@ -66,7 +66,8 @@ class _PendingRace:
 class RaceDetector(Observer):
     """Watches one run. `sharing` is that of `GlobalHistory`. Without `follows_flags`, a flag orders nothing.
 
-    A run without data has `store_numbers`, which stand for the stored values.
+    A run without data has `store_numbers`, which stand for the stored values. With a `memory`, only races in that
+    one are reported.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class RaceDetector(Observer):
         *,
         follows_flags: bool = True,
         store_numbers: StoreNumbers | None = None,
+        memory: Memory | None = None,
     ) -> None:
         self.order: GridOrder | None = None
         self.lasting = GlobalHistory(sharing)
@@ -87,6 +89,7 @@ class RaceDetector(Observer):
         self._has_tmem_fences = cache(has_tmem_fences)
         self._follows_flags = follows_flags
         self._store_numbers = store_numbers
+        self._memory = memory
         self._histories: dict[Threads, AccessHistory] = {}
         self._found: dict[Hashable, Defect] = {}
         self._pending: dict[tuple[int, int], _PendingRace] = {}
@@ -122,7 +125,7 @@ class RaceDetector(Observer):
         return self._histories[threads].synchronisation
 
     def started(self, threads: Threads) -> None:
-        self.order = self.order or GridOrder(threads)
+        self.order = self.order or GridOrder(threads, self._memory)
         if not (self._histories or self.lasting.shadows):
             self.order.completions = WorkCompletions()  # no record is left that names a ticket
         self._histories[threads] = AccessHistory(threads, Synchronisation(threads, self.order), self.lasting)
@@ -267,6 +270,10 @@ class RaceDetector(Observer):
     def _judge(self, view: InstructionView, event: MemoryAccess, unordered: UnorderedPairs, *, is_heeded: bool) -> None:
         """Reports the pairs that are races, one for every two accessors."""
         history, count = self._histories[view.threads], len(self._accessors)
+        if self._memory is not None:
+            unordered = unordered.where(self._memory.holds(view.threads, event.region, unordered.offsets))
+            if not len(unordered.earlier):
+                return
         keys = unordered.earlier[:, ACCESSOR].astype(np.int64) * count + unordered.later.records[:, ACCESSOR]
         for key, rows in grouped(keys):
             if (numbers := divmod(key, count)) in self._reported:
@@ -345,16 +352,23 @@ class RaceDetector(Observer):
                 self._found[cause] = missing_fence(self._race(view, event, pairs, 0), side)
 
     def _check_proxies(self, view: InstructionView, event: MemoryAccess, accesses: CellAccesses) -> None:
-        ordering, lanes = self.synchronisation_of(view.threads).ordering, accesses.lanes
+        """Looks for writes through the generic proxy that happen before the accesses, but not by a proxy fence."""
+        history, layer = self._histories[view.threads], PROXY_LAYERS[event.region.space]
         for kind in sorted(accesses.shadow.records.keys() - {"read"}):
             writes = accesses.shadow.records[kind].get(accesses.cells)
-            writers, times = writes[:, THREAD], writes[:, STAMP]
-            unfenced = (times > 0) & ordering.knows(lanes, writers, times)
-            unfenced &= ~ordering.knows(lanes, writers, times, layer=PROXY_LAYERS[event.region.space])
-            if (unfenced := unfenced & ~accesses.shadow.is_replicated[accesses.cells]).any():
-                race = self._race(view, event, UnorderedPairs(writes, accesses), first(unfenced))
-                cause = (DefectKind.MISSING_PROXY_FENCE, event.region.name, accesses.kind == "write")
-                self._found.setdefault(cause, unfenced_copy(race))
+            stamps = writes[:, STAMP]
+            candidates = {False: stamps > 0}  # by whether the write is asynchronous
+            if accesses.kind == "read":
+                candidates[True] = history.synchronisation.work.use_generic_proxy(np.maximum(-stamps, 0))
+            for is_copy, is_generic in candidates.items():
+                cause = (DefectKind.MISSING_PROXY_FENCE, event.region.name, accesses.kind == "write", is_copy)
+                if cause in self._found or not is_generic.any():
+                    continue
+                pairs = UnorderedPairs(writes, accesses).where(is_generic)
+                if (unfenced := ~history.is_ordered(pairs.earlier, pairs.later.lanes, layer)).any():
+                    unfenced &= history.is_ordered(pairs.earlier, pairs.later.lanes)
+                    if (unfenced := unfenced & ~accesses.shadow.is_replicated[pairs.later.cells]).any():
+                        self._found[cause] = unfenced_copy(self._race(view, event, pairs, first(unfenced)))
 
 
 def _add(found: dict[Hashable, Defect], cause: Hashable, race: Race, defect: Defect) -> None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
 
+from ptxrw.analysis.control_flow import ControlFlow
+from ptxrw.analysis.slicing import launch_conditions
 from ptxrw.budget import SECOND
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Program, Routine
@@ -87,7 +89,7 @@ class CheckedRun:
 
     @property
     def has_races(self) -> bool:
-        return any(defect.conflicts for defect in self.defects)
+        return any(defect.is_race for defect in self.defects)
 
 
 def _under(condition: str, defect: Defect) -> Defect:
@@ -195,21 +197,25 @@ class CheckedRunner:
         lost_updates = LostUpdateChecker(races.synchronisation_of)
         checkers = [races, phases, convergence, mbarriers, lifetimes, preconditions, unwritten, lost_updates]
         checkers += [early_reads] if self._has(Trait.AWAITS_GRID) else []
-        maps = TensorMapChecker()
+        maps = TensorMapChecker(races.synchronisation_of)
         checkers += [maps] if self._has(Trait.USES_TENSOR_MAP) else []
-        warpgroups, held = WarpgroupChecker(), HeldRegisterChecker(follows_copies=not self.program.is_machine_code)
+        warpgroups = WarpgroupChecker()
+        held = HeldRegisterChecker(self.settings.access_slice, follows_copies=not self.program.is_machine_code)
         checkers += [warpgroups] if self._has(Trait.HOLDS_REGISTERS | Trait.RESIZES_REGISTERS) else []
         checkers += [held] if self._has(Trait.HOLDS_REGISTERS) and self._has(Trait.MATRIX_PRODUCT) else []
         tensor_memory = TensorMemoryChecker()
         checkers += [tensor_memory] if self._has(Trait.USES_TMEM) else []
         run = self.run(launch, checked.gaps, *checkers, _OpaqueRecorder(checked.opaque), host=host)
         self._learn_from(races)
+        reads_undefined_bits = bool(convergence.absent_reads) or unwritten.has_suspects
+        if reads_undefined_bits:
+            self.focus |= SurveyFocus(conditions=launch_conditions(ControlFlow(self.kernel)))
         checked.opaque += host.answered
         checked.gaps += races.gaps
         checked.defects += [*phases.defects, *races.defects, *convergence.defects, *maps.defects]
         checked.defects += [*warpgroups.defects, *held.defects]
         checked.defects += tensor_memory.defects
-        checked.defects += [] if races.defects else lost_updates.defects
+        checked.defects += [] if any(defect.is_race for defect in races.defects) else lost_updates.defects
         checked.defects += early_reads.defects if run and not run.fault else []
         checked.defects = preconditions.merged_with(checked.defects, run.fault if run else None)
         checked.fault = fault = None if run is None else run.fault
@@ -227,7 +233,7 @@ class CheckedRunner:
         elif fault:
             checked.gaps.append(gap_at(f"{_STOPPED_EARLY}:", fault))
         elif not self.has_data:
-            checked.needs_data = bool(convergence.absent_reads) or unwritten.has_suspects
+            checked.needs_data = reads_undefined_bits
         elif convergence.absent_reads and not checked.defects and self._depends_on_absent_lanes(launch, checked.gaps):
             first, *others = convergence.absent_reads.values()
             related = tuple((other.operation, "this reads such a lane too") for other in others)
@@ -263,15 +269,19 @@ class CheckedRunner:
         """Looks only for races, faults and lost work, and stops at the first schedule that shows one."""
         checked = CheckedRun()
         cancels = self._has(Trait.CANCELS_CLUSTER)
-        schedules = telling_schedules(self.signals, self._batch_threads, cancels_clusters=cancels)
-        for choices, stale_regions, condition in schedules:
+        schedules = telling_schedules(
+            self.signals, self._batch_threads, self.geometry.cluster.volume, cancels_clusters=cancels
+        )
+        for choices, stale_regions, condition, memory in schedules:
             # A stale load may lead to stores that no other run has made.
             sharing = None if stale_regions else dict.fromkeys(self.focus.widths, True)
-            races = RaceDetector(self.settings.deadline, sharing, store_numbers=self._store_numbers())
+            races = RaceDetector(self.settings.deadline, sharing, store_numbers=self._store_numbers(), memory=memory)
             mbarriers, host = MbarrierChecker(races.synchronisation_of), HostFlags()
             stale = StaleLoads(races.synchronisation_of, stale_regions) if stale_regions else None
             run = self.run(launch, checked.gaps, races, mbarriers, choices=choices, host=host, stale=stale)
-            checked.defects += (_under(condition, defect) for defect in mbarriers.explained(races.defects))
+            # A missing proxy fence that is only a warning must not end the search for errors.
+            found = [each for each in races.defects if each.is_race or (each.is_certain and memory is None)]
+            checked.defects += (_under(condition, defect) for defect in mbarriers.explained(found))
             if run and run.fault and not checked.defects:
                 if not host.unanswered and (defect := defect_of(run.fault, mbarriers)):
                     checked.defects.append(_under(condition, defect))

@@ -9,11 +9,12 @@ agree in the equalities that excuse a race. If no clusters meet, what the checke
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxrw.ir.program import Operation
+from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.steps import (
     Async,
     Atomic,
@@ -25,6 +26,7 @@ from ptxrw.ir.steps import (
     MbarrierUpdate,
     Step,
 )
+from ptxrw.ir.symbols import content
 from ptxrw.machine.happens_before.clocks import ScopeLevel
 from ptxrw.machine.happens_before.messages import FlagReads
 from ptxrw.machine.lanes import Indices, broadcast, collisions, first, hashed
@@ -50,16 +52,21 @@ class SurveyFocus:
     widths: Mapping[str, int] = field(default_factory=dict)  # of the narrowest access to each region that is written
     colliding_stores: frozenset[Operation] = frozenset()
     repeating_stores: frozenset[Operation] = frozenset()
+    conditions: frozenset[Operation] = frozenset()  # their predicates may decide whether undefined bits are used
 
     @property
     def stores(self) -> tuple[frozenset[Operation], frozenset[Operation]]:
         return self.colliding_stores, self.repeating_stores
+
+    def hashes_the_values_of(self, other: "SurveyFocus") -> bool:
+        return (self.stores, self.conditions) == (other.stores, other.conditions)
 
     def __or__(self, other: "SurveyFocus") -> "SurveyFocus":
         return SurveyFocus(
             {**other.widths, **self.widths},
             self.colliding_stores | other.colliding_stores,
             self.repeating_stores | other.repeating_stores,
+            self.conditions | other.conditions,
         )
 
 
@@ -116,6 +123,7 @@ class GridSurvey(Observer):
         self._owners: dict[Region, _Owners] = {}
         self._passed_over: set[Region] = set()
         self._flag_reads = FlagReads()
+        self._users_of_held_registers = cache(_users_of_held_registers)
         self._operations: dict[Operation, int] = defaultdict(lambda: len(self._operations) + 1)
 
     @property
@@ -139,17 +147,32 @@ class GridSurvey(Observer):
         self.behaviours.update(zip(threads.cluster_numbers.tolist(), hashes.tolist(), strict=True))
 
     def stepping(self, view: InstructionView, step: Step) -> None:
+        self._count(view)
+        for term in _shaping_terms(step):
+            if term.value is None:
+                self._add_value(view, term)
+
+    def completed(self, view: InstructionView) -> None:
+        operation = view.operation
+        if operation in self._focus.conditions:
+            self._count(view)
+            for register in operation.writes:
+                self._add_value(view, content(register))
+        elif operation.guard is not None and operation in self._users_of_held_registers(view.flow.routine):
+            self._count(view)
+
+    def _count(self, view: InstructionView) -> None:
         traces = self._traces[view.threads]
         lanes = slice(None) if len(view.lanes) == view.threads.count else view.lanes
         traces.steps[lanes] = hashed(traces.steps[lanes] + np.uint64(self._operations[view.operation]))
-        for term in _shaping_terms(step):
-            if term.value is None:
-                traces.add(view.lanes, broadcast(view.value(term), len(view.lanes)))
+
+    def _add_value(self, view: InstructionView, term: Term) -> None:
+        self._traces[view.threads].add(view.lanes, broadcast(view.value(term), len(view.lanes)))
 
     def exchanged(self, views: Sequence[InstructionView], step: Exchange) -> None:
         for view in views:
             if isinstance(own := view.current_step, Exchange) and len(own.reads) == 1:
-                self._traces[view.threads].add(view.lanes, broadcast(view.value(own.reads[0].lane), len(view.lanes)))
+                self._add_value(view, own.reads[0].lane)
 
     def accessed(self, view: InstructionView, event: MemoryAccess) -> None:
         threads, region, traces = view.threads, event.region, self._traces[view.threads]
@@ -200,6 +223,11 @@ class GridSurvey(Observer):
         for other_kind, one, other in self._owners[region].meetings(kind, event, clusters):
             self.meetings.setdefault(region.name, (one, other))
             self.meets_only_in_atomics &= {kind, other_kind} <= {"update", "reduce"}
+
+
+def _users_of_held_registers(routine: Routine) -> frozenset[Operation]:
+    held = routine.held_registers
+    return frozenset(each for each in routine.operations if not held.isdisjoint((*each.reads, *each.writes)))
 
 
 def _shaping_terms(step: Step) -> list[Term]:

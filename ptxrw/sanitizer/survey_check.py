@@ -55,7 +55,7 @@ class SurveyCheck:
                 return False
             self._clusters.update(unlike)
             is_over = self._checked.fault or self._checked.gaps or len(self._clusters) == len(survey.behaviours)
-            return bool(is_over) or runner.focus.stores == focus.stores
+            return bool(is_over) or focus.hashes_the_values_of(runner.focus)
         return True
 
     def _explain(self, fault: Fault) -> None:

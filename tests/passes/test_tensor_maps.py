@@ -108,6 +108,22 @@ def test_a_fault_in_a_map_that_the_kernel_builds_is_found(body, rule, words):
     assert_found(good, bad, rule, words)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        f"{tk.expect()} {tk.load()} <<{tk.WAIT}>>\n{MOVE} // here\n{tk.WAIT.replace('POLL', 'LAST')}",
+        f"{tk.expect()} {tk.load()} <<{tk.DRAIN}>>\n{MOVE} // here\n{tk.WAIT}",
+        f"{tk.FILL} {tk.store()} cp.async.bulk.commit_group; <<cp.async.bulk.wait_group.read 0;>>\n"
+        f"{MOVE} // here\n{tk.DRAIN}",
+    ],
+    ids=["load", "drained load", "store"],
+)
+def test_a_map_must_not_change_while_a_copy_may_read_it(use):
+    launch, body = tk.tensor_launch(buffer("u32", 1056, fill=3)), f"{MADE} {tk.ACQUIRE} {use}"
+    good, bad = ((tk.tensor_kernel(side, "u64 map", tk.BY_ADDRESS), launch) for side in right_and_wrong(body))
+    assert_found(good, bad, "async-copy-race", "a copy may still be reading")
+
+
 TWO_LOADS = f"{tk.expect(1536)} {tk.load()} add.u64 %d3, %d0, 128; {tk.load(tile='tile+512', tensor='%d3')}"
 
 

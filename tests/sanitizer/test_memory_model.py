@@ -289,6 +289,10 @@ mapa.shared::cluster.u32 %r14, %r14, %r15;
 """
 REMOTE_MESSAGE = """@%p10 st.shared::cluster.u32 [%r13], 5; @%p10 mbarrier.arrive{}.shared::cluster.b64 _, [%r14];
 WAIT: mbarrier.try_wait.parity{}.shared.b64 %p0, [full], 0; @!%p0 bra WAIT; {} ld.shared.u32 %r5, [tile];"""
+RELAXED_SIGNAL = """@%p10 mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [%r14];
+WAIT: mbarrier.try_wait.parity.relaxed.cluster.shared.b64 %p0, [full], 0; @!%p0 bra WAIT;"""
+RESTRICTED_RELEASE = "fence.release.sync_restrict::shared::cta.cluster;"
+RESTRICTED_ACQUIRE = "fence.acquire.sync_restrict::shared::cluster.cluster;"
 CLUSTER = {
     "a narrow arrival": REMOTE_MESSAGE.format(".release.<<cluster|cta>>", ".acquire.cluster", ""),
     "a narrow test": REMOTE_MESSAGE.format(".release.cluster", "<<.acquire.cluster>>", ""),
@@ -302,9 +306,14 @@ CLUSTER = {
         WAIT: mbarrier.try_wait.parity.shared.b64 %p0, [full], 0; <<@!%p0 bra WAIT;>> ld.shared.u32 %r5, [tile];""",
     "a narrow fence before a relaxed barrier": """@%p10 st.shared::cluster.u32 [%r13], 5; fence.acq_rel.<<cluster|cta>>;
         barrier.cluster.arrive.relaxed; barrier.cluster.wait; ld.shared.u32 %r5, [tile];""",
+    "a restricted release of a remote store": f"""@%p10 st.shared::cluster.u32 [%r13], 5;
+        fence.release<<|.sync_restrict::shared::cta>>.cluster; {RELAXED_SIGNAL} {RESTRICTED_ACQUIRE}
+        ld.shared.u32 %r5, [tile];""",
     "a store between two phases": """<<@%p10 st.shared::cluster.u32 [%r13], 5;>> barrier.cluster.arrive;
         @%p12 bra EARLY; bar.sync 0; bar.sync 0; barrier.cluster.wait; ld.shared.u32 %r5, [tile]; bra END;
         EARLY: barrier.cluster.wait; <<|@%p10 st.shared::cluster.u32 [%r13], 5;>> END:""",
+    "restricted fences around a block's own store": f"""@%p10 st.shared.u32 [tile], 5; <<{RESTRICTED_RELEASE}>>
+        {RELAXED_SIGNAL} {RESTRICTED_ACQUIRE} ld.shared::cluster.u32 %r5, [%r13];""",
     "a narrow atomic": "red.relaxed.<<cluster|cta>>.shared::cluster.add.u32 [%r13], 1; red.shared.add.u32 [tile], 1;",
 }
 
@@ -312,6 +321,19 @@ CLUSTER = {
 @pytest.mark.parametrize("name", CLUSTER)
 def test_the_blocks_of_a_cluster(name):
     assert twins(PEERS + CLUSTER[name] + MEET, LAUNCHES["cluster"]) == [[], SHARED_RACE]
+
+
+@pytest.mark.parametrize(
+    "fences",
+    [
+        f"<<fence.release.cluster;|{RESTRICTED_RELEASE}>> {RELAXED_SIGNAL} fence.acquire.cluster;",
+        f"fence.release.cluster; {RELAXED_SIGNAL} <<fence.acquire.cluster;|{RESTRICTED_ACQUIRE}>>",
+    ],
+    ids=["release", "acquire"],
+)
+def test_a_fence_for_shared_memory_does_not_order_global_memory(fences):
+    body = f"{PEERS} setp.eq.u32 %p1, %r1, 0; @%p1 {WRITE} {fences} @%p12 bra END; {READ} END: {MEET}"
+    assert twins(body, LAUNCHES["cluster"]) == [[], GLOBAL_RACE]
 
 
 @pytest.mark.parametrize(

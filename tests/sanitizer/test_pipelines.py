@@ -204,3 +204,30 @@ def test_a_wait_that_skips_a_phase_must_know_it_to_be_over():
     assert defects(right, BLOCK)[1] == []
     text, found = defects(wrong, BLOCK)
     assert [(each.kind, each.operation.line) for each in found] == [(PARITY, line_of(text, "// here"))]
+
+
+PROXY_FENCE, LANDED = "fence.proxy.async;", "cp.async.wait_all;"
+FORWARD = """@%p10 cp.async.bulk.global.shared::cta.bulk_group [%d1], [tile], 256;
+cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        f"{LANDED} <<{PROXY_FENCE}>> bar.sync 0;",
+        f"{LANDED} bar.sync 0; <<{PROXY_FENCE}>>",
+        f"<<{LANDED} {PROXY_FENCE}|{PROXY_FENCE} {LANDED}>> bar.sync 0;",
+        f"{LANDED} fence.proxy.async.<<shared::cta|global>>; bar.sync 0;",
+    ],
+)
+def test_what_a_copy_has_brought_needs_a_proxy_fence_after_the_wait(order):
+    right, wrong = (defects(side, BLOCK)[1] for side in right_and_wrong(f"{COPY} {order} {FORWARD}"))
+    assert right == []
+    assert [(each.kind, each.is_certain) for each in wrong] == [(DefectKind.MISSING_PROXY_FENCE, False)]
+
+
+def test_a_warning_of_a_proxy_fence_hides_no_error():
+    body = f"{COPY} {LANDED} bar.sync 0; {FORWARD} ld.shared.u32 %r4, [%r11+<<0|512>>]; st.global.u32 [%d2], %r4;"
+    right, wrong = ([each.kind for each in defects(side, BLOCK)[1]] for side in right_and_wrong(body))
+    assert right == [DefectKind.MISSING_PROXY_FENCE]
+    assert wrong == [DefectKind.MISSING_PROXY_FENCE, DefectKind.UNINITIALISED_READ]

@@ -187,3 +187,56 @@ def test_the_box_of_one_block(row, kinds):
     assert (len(classes.members), bool(classes.meetings)) == (1 + (row == "%r15"), row == "%r14")
     run = run_checked(program, program.kernels[0], launch, Budget(work=SECOND))
     assert [defect.kind for defect in run.defects] == kinds
+
+
+TILE = """.shared .align 1024 .b8 tiles[2048]; mov.u32 %r4, tiles; mad.lo.u32 %r5, %r0, 16, %r4;
+bfe.u32 %r4, %r4, 4, 14; or.b32 %r4, %r4, 0x80000; mov.b64 %d10, {%r4, 16};
+st.shared.v4.u32 [%r5], {%r0, %r0, %r0, %r0}; fence.proxy.async; bar.sync 0; setp.eq.u32 %p1, %r13, 7;"""
+FENCE, WAIT = "wgmma.fence.sync.aligned;", "wgmma.wait_group.sync.aligned 0;"
+PRODUCT = """wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%f0, %f1, %f2, %f3}, %d10, %d10, 0, 1, 1, 0, 0;
+wgmma.commit_group.sync.aligned;"""
+IN_USE, UNFENCED = DefectKind.REGISTER_IN_USE, DefectKind.MISSING_REGISTER_FENCE
+ACCUMULATORS = {
+    "a sum": (IN_USE, f"<<{WAIT}>> add.f32 %f4, %f0, %f1; {WAIT}"),
+    "a sum of a copy": (IN_USE, f"mov.b32 %f5, %f0; <<{WAIT}>> add.f32 %f4, %f5, %f5; {WAIT}"),
+    "a sum that one block makes": (IN_USE, f"<<{WAIT}>> @%p1 add.f32 %f4, %f0, %f1; {WAIT}"),
+    "a sum that one block branches to": (IN_USE, f"<<{WAIT}>> @!%p1 bra ON; add.f32 %f4, %f0, %f1; ON: {WAIT}"),
+    "a write that one block branches to": (
+        UNFENCED,
+        f"{WAIT} @!%p1 bra ON; add.f32 %f0, %f0, %f1; ON: <<{FENCE}>> {PRODUCT} {WAIT}",
+    ),
+}
+
+
+@pytest.fixture
+def no_grid_is_cheap(monkeypatch):
+    for module in ("class_check", "survey_check"):
+        monkeypatch.setattr(f"ptxrw.sanitizer.{module}.CHEAP_GRID", 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"), [*((name, "") for name in ACCUMULATORS), ("a sum that one block makes", READS_A_CLOCK)]
+)
+def test_arithmetic_on_an_accumulator_is_seen_in_every_block(name, prefix, no_grid_is_cheap):
+    kind, use = ACCUMULATORS[name]
+    body = f"{prefix} {TILE} {FENCE} {PRODUCT} {use} st.global.f32 [%d3], %f4;"
+    right, wrong = (checked(side, launch_of(128, grid=12), Budget()) for side in right_and_wrong(body))
+    assert right == CheckedRun()
+    assert [defect.kind for defect in wrong.defects] == [kind]
+
+
+def test_the_blocks_of_a_cluster_load_different_values_from_one_address_of_their_own():
+    body = """@!%p12 ret; shr.u32 %r5, %r13, 1; st.shared.u32 [tile], <<%r5|%r13>>; ld.shared.u32 %r4, [tile];
+        mad.wide.u32 %d4, %r5, 4, %d1; st.global.u32 [%d4], %r4;"""
+    right, wrong = (checked(side, launch_of(32, grid=20, cluster=[2]), Budget()) for side in right_and_wrong(body))
+    assert right == CheckedRun()
+    assert [defect.kind for defect in wrong.defects] == [DefectKind.GLOBAL_RACE]
+
+
+@pytest.mark.parametrize("prefix", ["", READS_A_CLOCK], ids=["classes", "survey"])
+def test_unwritten_memory_that_one_block_selects(prefix, no_grid_is_cheap):
+    body = f"""{prefix} <<st.shared.u32 [%r11], 0;>> ld.shared.u32 %r4, [%r11]; selp.u32 %r4, %r4, 1, %p11;
+        st.global.u32 [%d3], %r4;"""
+    right, wrong = (checked(side, LARGE, Budget(work=SECOND)) for side in right_and_wrong(body))
+    assert right == CheckedRun()
+    assert [defect.kind for defect in wrong.defects] == [DefectKind.UNINITIALISED_READ]

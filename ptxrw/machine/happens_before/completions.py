@@ -132,6 +132,11 @@ class WorkInFlight:
     def are_of(self, queue: Queue, tickets: Integers) -> Flags:
         return np.asarray(self._completions.table[tickets, _QUEUE] == queue.value)
 
+    def use_generic_proxy(self, tickets: Integers) -> Flags:
+        """Says which of the work accesses memory as an ordinary instruction does. Ticket 0 stands for none."""
+        queues = self._completions.table[:, _QUEUE].take(tickets)
+        return np.asarray((queues == Queue.COPY.value) | (queues == Queue.REMOTE.value))
+
     def later_groups(self, ticket: int) -> int | None:
         """Returns how many groups were committed after that of the work: -1 if its own is open, None if it has none."""
         queue = Queue(self._completions.table[ticket, _QUEUE])

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,13 +66,31 @@ class SignalsSeen:
     between_warps: bool = False  # a flag has linked warps of one cluster, or an mbarrier's phases may shift
     between_clusters: bool = False
     by_convergence: bool = False  # a warp barrier has had a mask that may come from `activemask`
+    has_restricted_fences: bool = False
     unordered: set[str] = field(default_factory=set)  # the regions where a load has found a write that it may miss
 
 
-class GridOrder:
-    """The part of the relation that the batches of a run share."""
+class Memory(NamedTuple):
+    """Global memory, or the shared memory of the blocks with one rank in their cluster."""
 
-    def __init__(self, threads: Threads) -> None:
+    space: str
+    rank: int = 0
+
+    def holds(self, threads: Threads, region: Region, offsets: Indices) -> Flags:
+        if region.space == self.space == "shared":
+            return np.asarray(offsets // region.stride % threads.geometry.cluster.volume == self.rank)
+        return np.full(len(offsets), region.space == self.space)
+
+
+class GridOrder:
+    """The part of the relation that the batches of a run share.
+
+    A fence that is restricted to shared memory orders only some accesses. With a `memory`, the relation is that of the
+    accesses to it. With none, such a fence counts for all.
+    """
+
+    def __init__(self, threads: Threads, memory: Memory | None = None) -> None:
+        self.memory = memory
         self.numbering = ThreadNumbering(threads)
         self.releases = GridReleases()
         self.completions = WorkCompletions()
@@ -165,11 +184,20 @@ class Synchronisation:
             for space in PROXY_LAYERS:
                 if step.proxy.startswith("async") and (step.limit is None or space in step.limit):
                     self.ordering.fence_proxies(lanes, space)
-        elif step.limit != "mbarrier_init":
+        elif step.limit != "mbarrier_init" and len(lanes := self._covering(lanes, step)):
             if step.order in ACQUIRING:
                 self.ordering.acquire_observed(lanes, ScopeLevel.of(step.scope))
             if step.order in RELEASING:
                 self.ordering.fence_releases(lanes, ScopeLevel.of(step.scope))
+
+    def _covering(self, lanes: Indices, step: Fence) -> Indices:
+        """Returns the lanes whose fence covers the memory that the relation is about."""
+        self.grid.seen.has_restricted_fences |= step.limit is not None
+        if step.limit is None or (memory := self.grid.memory) is None:
+            return lanes
+        if memory.space != "shared":
+            return lanes[:0]
+        return lanes[self._threads.rank[lanes] == memory.rank] if step.limit.endswith("cta") else lanes
 
     def exit(self, lanes: Indices, levels: Sequence[str] = ("block", "cluster")) -> None:
         if "block" in levels:

@@ -8,12 +8,11 @@ give enough and do so while no warp has grown yet.
 """
 
 from collections.abc import Hashable, Iterator
-from functools import lru_cache
 
 import numpy as np
 
 from ptxrw.dimensions import WARP_SIZE
-from ptxrw.ir.program import Operation, Routine
+from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import ResizeRegisters
 from ptxrw.ir.symbols import Register
 from ptxrw.machine.lanes import Indices, grouped
@@ -51,7 +50,7 @@ class WarpgroupProtocol:
 
     def access(self, view: InstructionView) -> None:
         """Checks the registers that an operation uses, other than by holding them."""
-        operation, watched = view.operation, _held_in(view.flow.routine)
+        operation, watched = view.operation, view.flow.routine.held_registers
         if not watched:
             return
         for register in watched.intersection((*operation.reads, *operation.writes)) - {*operation.held_registers}:
@@ -132,8 +131,3 @@ class WarpgroupProtocol:
     def _check_idle(self, register: Register, state: _HeldRegister, lanes: Indices) -> None:
         if (state.busy_until[lanes] > self._completed[lanes]).any():
             raise UndecidedError(f"this uses {register} while a product may still hold it")
-
-
-@lru_cache(maxsize=8)
-def _held_in(routine: Routine) -> frozenset[Register]:
-    return frozenset(register for operation in routine.operations for register in operation.held_registers)

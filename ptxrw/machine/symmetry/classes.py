@@ -8,7 +8,7 @@ from dataclasses import field
 
 import numpy as np
 
-from ptxrw.analysis.slicing import AccessSlice
+from ptxrw.analysis.slicing import AccessSlice, launch_conditions
 from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.launch import Launch
 from ptxrw.machine.concrete import ConcreteDomain
@@ -40,11 +40,16 @@ class ClusterClasses:
         return [int(each[0]) for each in self.members]
 
 
-def classify(program: Program, kernel: Routine, launch: Launch, settings: Settings) -> ClusterClasses:
-    """Raises `UndecidedError` if the slice depends on what it may not, or exceeds the limits in the settings."""
+def classify(
+    program: Program, kernel: Routine, launch: Launch, settings: Settings, *, by_conditions: bool = False
+) -> ClusterClasses:
+    """Sorts the clusters by their accesses. With `by_conditions`, those of a class agree on `launch_conditions` too.
+
+    Raises `UndecidedError` if the slice depends on what it may not, or exceeds the limits in the settings.
+    """
     grid = Grid(program, kernel, launch, settings, ConcreteDomain(settings))
     flow = grid.decoded_routine(kernel).flow
-    access_slice = AccessSlice(flow)
+    access_slice = AccessSlice(flow, launch_conditions(flow) if by_conditions else ())
     written: set[Region] = set()
     colliding: set[Operation] = set()
     while True:

@@ -74,7 +74,10 @@ class GroupStep:
         if self.active is arrived or self.active.any():
             onwards = self._take_effect(arrived) or onwards
             for each in sliced.assignments:
-                self._writes[each.register] = self.group.after_write(each.register, self.active, self.value(each.value))
+                value = self.value(each.value)
+                if sliced.operation in self.kernel.access_slice.conditions:
+                    self._shape(value, np.flatnonzero(self.active))
+                self._writes[each.register] = self.group.after_write(each.register, self.active, value)
         return onwards
 
     def commit(self) -> None:

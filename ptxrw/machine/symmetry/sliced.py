@@ -94,12 +94,13 @@ class SlicedKernel:
         if decoded.effects is None:
             raise UndecidedError("the operation is opaque", operation.line)
         checked = [access for step in decoded.effects for access in accesses_in(step)]
+        kept = operation.writes if operation in self.access_slice.conditions else self.access_slice.registers
         return SlicedOperation(
             operation,
             operation.position + 1,
             decoded.guard,
             decoded.effects,
-            tuple(each for each in decoded.assignments if each.register in self.access_slice.registers),
+            tuple(each for each in decoded.assignments if each.register in kept),
             tuple(each for each in decoded.requirements if each.access not in checked and subject_of(each) is not TRUE),
         )
 
