@@ -44,7 +44,7 @@ class ClassCheck:
     """Checks a grid through one cluster of each class."""
 
     def __init__(self, runner: CheckedRunner) -> None:
-        self.checked = CheckedRun()  # by runs with data, so its defects are real even if it does not cover the grid
+        self.checked = CheckedRun()  # its defects are real, even if it does not cover the grid
         self._runner, self._budget = runner, runner.settings.deadline
 
     def covers(self) -> bool:
@@ -96,6 +96,8 @@ class ClassCheck:
     def _covers(self, clusters: list[int], classes: ClusterClasses) -> bool:
         runner, spent = self._runner, self._budget.spent
         suspected = self._check(_without_data(runner, classes), clusters, classes)
+        # These are a matter of order alone, so data has nothing to confirm.
+        self.checked.include(CheckedRun([defect for defect in suspected.defects if defect.is_customary]))
         is_plain = not (suspected.fault or suspected.needs_data)
         if is_plain and all(map(self.checked.explains, suspected.defects)):
             self.checked.include(suspected)

@@ -71,7 +71,7 @@ class _Trial:
 
     @property
     def is_sound(self) -> bool:
-        return self.ends and not self.checked.defects
+        return self.ends and all(defect.is_customary for defect in self.checked.defects)
 
     @property
     def is_too_long(self) -> bool:

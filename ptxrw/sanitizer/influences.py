@@ -11,12 +11,13 @@ from functools import cached_property
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.machine_pointers import parameter_uses
 from ptxrw.analysis.pointers import ParameterUses
+from ptxrw.analysis.slicing import shaping_terms
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.matrices import MatMul, Redistribute
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.specials import is_steady
-from ptxrw.ir.steps import Assign, Exchange, MbarrierTest, MbarrierUpdate, MemoryStep, MemoryStore, Result
-from ptxrw.ir.structure import flattened, terms_in
+from ptxrw.ir.steps import Assign, Async, Copy, Exchange, MbarrierTest, MbarrierUpdate, MemoryStep, MemoryStore, Result
+from ptxrw.ir.structure import accesses_in, flattened, terms_in
 from ptxrw.ir.symbols import Register, Special, Variable
 from ptxrw.sanitizer.defects import Defect, DefectKind
 from ptxrw.sanitizer.idioms import is_plain_write
@@ -154,7 +155,7 @@ def _placing_symbols(operation: Operation) -> list[object] | None:
     """Returns the symbols in its addresses, masks, lanes and counts, or None if any source may matter."""
     terms: list[Term] = []
     exchanged: dict[Term, Term] = {}
-    for step in operation.steps() or ():
+    for step in flattened(operation.steps()):
         if isinstance(step, MemoryStep):
             terms += (step.access.address, step.access.when)
         elif isinstance(step, MbarrierUpdate):
@@ -165,7 +166,10 @@ def _placing_symbols(operation: Operation) -> list[object] | None:
             exchanged |= {read.result: read.value for read in step.reads}
         elif isinstance(step, MatMul):
             terms += (term for _, term in terms_in(tuple(step.shared_tiles)))
-        elif not isinstance(step, Assign | Redistribute):
+        elif isinstance(step, Copy):
+            terms += (term for access in accesses_in(step) for term in (access.address, access.when))
+            terms += shaping_terms(step)
+        elif not isinstance(step, Assign | Async | Redistribute):
             return None
     # An address may come from another lane, as in a load of a matrix.
     symbols = [leaf.attribute for leaf in inputs(exchanged.get(leaf, leaf) for leaf in inputs(terms))]

@@ -356,13 +356,12 @@ class RaceDetector(Observer):
         history, layer = self._histories[view.threads], PROXY_LAYERS[event.region.space]
         for kind in sorted(accesses.shadow.records.keys() - {"read"}):
             writes = accesses.shadow.records[kind].get(accesses.cells)
-            stamps = writes[:, STAMP]
-            candidates = {False: stamps > 0}  # by whether the write is asynchronous
-            if accesses.kind == "read":
-                candidates[True] = history.synchronisation.work.use_generic_proxy(np.maximum(-stamps, 0))
-            for is_copy, is_generic in candidates.items():
+            stamps, work = writes[:, STAMP], history.synchronisation.work
+            for is_copy in (False, True) if accesses.kind == "read" else (False,):
                 cause = (DefectKind.MISSING_PROXY_FENCE, event.region.name, accesses.kind == "write", is_copy)
-                if cause in self._found or not is_generic.any():
+                if cause in self._found:
+                    continue
+                if not (is_generic := work.use_generic_proxy(np.maximum(-stamps, 0)) if is_copy else stamps > 0).any():
                     continue
                 pairs = UnorderedPairs(writes, accesses).where(is_generic)
                 if (unfenced := ~history.is_ordered(pairs.earlier, pairs.later.lanes, layer)).any():
