@@ -25,7 +25,8 @@ POLL = "POLL: mbarrier.try_wait.parity.shared.b64 %p0, [full], 0; @!%p0 bra POLL
 CASES = {
     "a copy into an operand": (
         "async-copy-race",
-        f"cp.async.ca.shared.global [%r11], [%d2], 4; <<cp.async.wait_all;>> bar.sync 0;\n{MULTIPLY} // here\n{FINISH}",
+        f"cp.async.ca.shared.global [%r11], [%d2], 4; <<cp.async.wait_all;>> fence.proxy.async; bar.sync 0;\n"
+        f"{MULTIPLY} // here\n{FINISH}",
     ),
     "no barrier before a product": (
         "shared-race",
