@@ -29,6 +29,7 @@ from ptxrw.proof.syntactic import prove_edit, prove_same
 from ptxrw.undecided import Cause, OutOfBudgetError, Undecided, UndecidedError
 
 _WORK_OF_A_FIRST_TRY = 5 * SECOND
+_WORK_OF_A_LAST_TRY = 3 * SECOND
 _WORK_OF_A_REMEDY = 3 * SECOND
 _WORK_OF_A_WHOLE_GRID = 20 * SECOND
 _WORK_BEYOND_ROUNDING = 90 * SECOND
@@ -78,6 +79,8 @@ def _decide_by(stages: Iterable[_Stage], problem: Problem) -> Report:
     try:
         check_assumptions(problem)
         for stage in stages:
+            if problem.reals and stage.work is None and any(each.kind is Cause.OPEN_RESULT for each in reasons):
+                stage = stage._replace(work=_WORK_OF_A_LAST_TRY)  # bits that differ in a run are seldom proved equal
             name = stage.name
             subject = representatives() if stage.by_class else problem
             problem.progress(name)

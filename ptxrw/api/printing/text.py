@@ -17,7 +17,7 @@ _WIDEST_INSTRUCTION = 44
 _COLOURS = {Verdict.CLEAN: "green", Verdict.EQUIVALENT: "green", Verdict.UNKNOWN: "yellow"}
 _OVER_REALS = {
     Verdict.EQUIVALENT: "; it differs only in rounding: proved equal over the reals",
-    Verdict.DIFFERENT: ", by more than rounding",
+    Verdict.DIFFERENT: "; that input shows more than rounding",
     Verdict.UNKNOWN: "; whether only in rounding is not known",
 }
 
@@ -60,6 +60,8 @@ def comparison_text(report: Report, shown: Sequence[Finding], first: str, second
     scope = f" in {inert(', '.join(report.outputs))}" if report.outputs else ""
     if report.reals:
         scope += " over the reals"
+    elif report.over_reals is Verdict.EQUIVALENT and report.verdict is Verdict.UNKNOWN:
+        scope += " in its bits; it is proved equal over the reals"
     elif report.over_reals is not None:
         scope += _OVER_REALS[report.over_reals]
     yield f"{_verdict(report.verdict)}: {inert(second)} {relation} {inert(first)}{scope}{conditions}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxrw.machine.intervals.values import Enclosure
+from ptxrw.machine.lanes import Flags
 from ptxrw.machine.products import TileProduct, Tiles
 from ptxrw.terms.dot_formats import stored_width
 from ptxrw.terms.dot_product_lanes import unpacked
@@ -20,6 +21,7 @@ from ptxrw.terms.operators import mask
 from ptxrw.terms.term import symbol
 
 _ERROR_OF_DOUBLES = 2.0**-44  # relative; more than that of numpy's functions, or of a sum of 256 products
+_LARGEST = np.finfo(np.float64).max
 _LEAST = 2.0**-1000  # for what underflows even as a double
 
 _RISING: dict[str, Callable[[Floats], Floats]] = {"ex2": np.exp2, "lg2": np.log2, "tanh": np.tanh, "sqrt": np.sqrt}
@@ -42,9 +44,9 @@ class Range(NamedTuple):
         return cls.around(one, decode(interval.other, form))
 
     def padded(self) -> "Range":
-        """Allows for the error of a result that was computed in doubles. Zero and infinity stay as they are."""
+        """Allows for the error of computing in doubles. A zero stays, and an infinity may be an overflow."""
         smaller, larger = 1 - _ERROR_OF_DOUBLES, 1 + _ERROR_OF_DOUBLES
-        low, high = self
+        low, high = np.minimum(self.low, _LARGEST), np.maximum(self.high, -_LARGEST)
         return Range(np.minimum(low * smaller, low * larger), np.maximum(high * smaller, high * larger))
 
     def rounded_outwards(self, form: Format) -> Enclosure:
@@ -107,13 +109,24 @@ def calculated(operation: str, form: Format, operands: Sequence[Range]) -> Range
             return calculated("rcp", form, [calculated("sqrt", form, [a])]).padded()
         case "ex2", (a,):
             power = _inexact(Range(*map(np.exp2, a)), may_underflow=a.high > -np.inf)
-            return Range(np.clip(power.low, 0, np.finfo(np.float64).max), power.high)
+            return Range(np.maximum(power.low, 0), power.high)
         case "sin.2pi" | "cos.2pi", (a,):
             return calculated(operation.removesuffix(".2pi"), form, [Range(*(2 * np.pi * end for end in a)).padded()])
         case "sin" | "cos", (a,):
             centre, radius = _WAVES[operation](a.low), a.high - a.low + _ERROR_OF_DOUBLES
             return Range(centre - radius, centre + radius)
     return Range(*map(_RISING[operation], operands[0])).padded()
+
+
+def is_singular(operation: str, operands: Sequence[Range]) -> Flags:
+    """Marks the lanes in which the operands are certain to lie outside the operation's domain."""
+    first, last = operands[0], operands[-1]
+    if operation in ("div", "div.full", "rcp"):
+        is_zero = (last.low == 0) & (last.high == 0)
+        return is_zero & ((first.low > 0) | (first.high < 0) | (first.low == first.high))
+    if operation in ("sqrt", "rsqrt", "lg2"):
+        return first.high < 0
+    return reduce(np.logical_and, (each.low == each.high for each in operands))
 
 
 def _inexact(result: Range, *, may_underflow: Lanes) -> Range:

@@ -26,7 +26,10 @@ _PRODUCT_WORK, _CELL_WORK = 200, 0.04
 
 
 class IntervalDomain(Domain):
-    def __init__(self) -> None:
+    """Undefined bits are unknown, so that a result holds for all of them. With `picks_zeros` they are zero."""
+
+    def __init__(self, *, picks_zeros: bool) -> None:
+        self._picks_zeros = picks_zeros
         self._numbers = ConcreteDomain(Choices())
         self._compiled = cache(IntervalFormula)
 
@@ -41,14 +44,16 @@ class IntervalDomain(Domain):
 
     def numbers(self, values: Lanes, purpose: Purpose) -> Lanes:
         if not (interval := Enclosure.of(values)).is_point:
-            raise UndecidedError(f"a {purpose} rests on rounding or on undefined bits", kind=Cause.NOT_PROVED)
+            raise UndecidedError(f"this {purpose} rests on rounding or on undefined bits", kind=Cause.NOT_PROVED)
         return interval.one.copy()
 
     def undefined(self, width: int, count: int) -> Lanes:
-        return Enclosure.point(lanes_of([0], width))._replace(unknown=lanes_of([mask(width)], width)).as_lanes()
+        zero = lanes_of([0], width)
+        return Enclosure(zero, zero, zero if self._picks_zeros else lanes_of([mask(width)], width)).as_lanes()
 
     def storage(self, region: Region, size: int) -> IntervalBytes:
-        return IntervalBytes(self._numbers.storage(region, size), is_defined=region.initial is not None)
+        is_defined = self._picks_zeros or region.initial is not None
+        return IntervalBytes(self._numbers.storage(region, size), is_defined=is_defined)
 
     @np.errstate(all="ignore")
     def matmul(self, product: TileProduct) -> Lanes:

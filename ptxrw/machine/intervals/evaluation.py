@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ptxrw.machine.intervals.arithmetic import Range, as_operand, calculated
+from ptxrw.machine.intervals.arithmetic import Range, as_operand, calculated, is_singular
 from ptxrw.machine.intervals.values import Enclosure
 from ptxrw.machine.lanes import Flags
 from ptxrw.terms.evaluation import Computation, Formula, Lanes, computation, lanes_of
@@ -68,7 +68,9 @@ def _rule_of(term: Term) -> tuple[Rule, Sequence[Term]]:
     if term.operator is Operator.CONSTANT:
         return partial(Enclosure.point, compute()), ()
     if cleared := _cleared_bits(term):
-        return partial(_truncated, term, compute, cleared), term.operands
+        if term.operator is Operator.AND:
+            return partial(_truncated, cleared, 0), term.operands[:1]
+        return partial(_truncated, cleared, cleared), term.operands[0].operands
     if term.operator is Operator.APPLY:
         return partial(_applied, term, compute), term.operands
     if term.operator in COMPARISONS:
@@ -131,24 +133,25 @@ def _compared(term: Term, compute: Computation, a: Enclosure, b: Enclosure) -> E
 
 def _cleared_bits(term: Term) -> int:
     """Returns how many low bits of a word the term drops, if that may be how it narrows an f32."""
-    if term.width != F32.width or term.operator not in (Operator.AND, Operator.SHIFT_RIGHT):
+    if term.width != F32.width or len(term.operands) != 2 or (constant := term.operands[1].value) is None:
         return 0
-    if (constant := term.operands[1].value) is None:
+    if term.operator is Operator.CONCAT and term.operands[0].operator is Operator.EXTRACT:
+        (word,), half = term.operands[0].operands, F32.width // 2
+        return half if word.width == F32.width and term is word >> half else 0
+    if term.operator is not Operator.AND:
         return 0
-    if term.operator is Operator.SHIFT_RIGHT:
-        return constant if constant == F32.width // 2 else 0
     count = trailing_zeros(constant, F32.width)
     return count if count in _ROUNDED_AWAY and constant | mask(count) == mask(F32.width) else 0
 
 
-def _truncated(term: Term, compute: Computation, count: int, word: Enclosure, constant: Enclosure) -> Enclosure:
+def _truncated(count: int, shift: int, word: Enclosure) -> Enclosure:
     """Moves the ends of a float apart before its low bits go, by enough to undo an increment that rounds it too."""
     exponent = word.one >> F32.fraction_bits & mask(F32.exponent_bits)
     is_float = (exponent >= _USUAL_EXPONENTS.start) & (exponent < _USUAL_EXPONENTS.stop)
     low, high = np.minimum(word.one, word.other), np.maximum(word.one, word.other)
     step = (is_float & ((low | high) & mask(count) != 0)).astype(np.uint64) << count
     ends = np.where(step, low - step, word.one), np.where(step, high + step, word.other)
-    return _on_bits(term, compute, Enclosure(*ends, word.unknown), constant)
+    return Enclosure(*(each >> count << count - shift for each in (*ends, word.unknown)))
 
 
 def _applied(term: Term, compute: Computation, *operands: Enclosure) -> Enclosure:
@@ -158,12 +161,16 @@ def _applied(term: Term, compute: Computation, *operands: Enclosure) -> Enclosur
         case Arithmetic("fma", form, Rounding.DOWN) if _is_integer_bias(operands[-1], form):
             return _stepped(term, compute, operands)
         case Arithmetic(operation, form) | Approximation(operation, form):
-            return calculated(operation, form, [as_operand(each, form) for each in operands]).rounded_outwards(form)
+            ranges = [as_operand(each, form) for each in operands]
+            result = calculated(operation, form, ranges).rounded_outwards(form)
+            if not result.unknown.any():
+                return result
+            return _or_non_number(result, compute, form, operands, is_singular(operation, ranges))
         case Extreme(operation, form):
             choose = np.minimum if operation == "min" else np.maximum
             return Range(*map(choose, *(Range.of(each, form) for each in operands))).rounded_outwards(form)
         case Conversion(Format() as source, Format() as target):
-            return _converted(source, target, *operands)
+            return _or_non_number(_converted(source, target, *operands), compute, source, operands, np.zeros(1, bool))
         case Conversion(source, Format() as target):
             as_double = Conversion(source, F64, Rounding.NEAREST_EVEN)
             numbers = Range.around(*(decode(as_double.on_lanes([end]), F64) for end in operands[0][:2]))
@@ -173,6 +180,16 @@ def _applied(term: Term, compute: Computation, *operands: Enclosure) -> Enclosur
             return result._replace(unknown=_where(operands[0].unknown != 0, term.width))
     is_open = _any([each.is_uncertain for each in operands]) | (not core.exact)
     return Enclosure(*_at_ends(compute, operands), _where(is_open, term.width))
+
+
+def _or_non_number(
+    result: Enclosure, compute: Computation, form: Format, operands: Sequence[Enclosure], singular: Flags
+) -> Enclosure:
+    """Keeps the NaN or infinity of a singularity, and a NaN that passes through, since no rounding has made these."""
+    has_nan = _any([np.isnan(decode(each.one, form)) for each in operands])
+    is_kept = (result.unknown != 0) & (singular | has_nan) & ~_any([each.unknown != 0 for each in operands])
+    plain = Enclosure.point(compute(*(each.one for each in operands)))
+    return Enclosure(*(np.where(is_kept, *pair) for pair in zip(plain, result, strict=True)))
 
 
 def _is_integer_bias(addend: Enclosure, form: Format) -> bool:

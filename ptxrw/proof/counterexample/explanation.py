@@ -69,7 +69,7 @@ class Explanation:
         self._describe_stores(cell)
         if bounds:
             ours, theirs = (
-                f"{low:.7g}" if low == high else f"between {low:.7g} and {high:.7g}" for low, high in bounds
+                f"{low:.7g}" if not low < high else f"between {low:.7g} and {high:.7g}" for low, high in bounds
             )
             self._lines.append(f"that is not rounding: in exact arithmetic A leaves {ours}, and B {theirs}")
         self._lines.append(f"input: {'; '.join(_input_of(candidate.first, contents))}")

@@ -1,15 +1,18 @@
 """Shows that a difference on one input is more than rounding. Over the reals, this is the only way to "different"."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
 
 from ptxrw.findings import Counterexample
-from ptxrw.launch import ElementType, launch_from_json
+from ptxrw.launch import AnyValue, Bits, Buffer, ElementType, Launch, Scalar, launch_from_json
 from ptxrw.launch.elements import FloatType
+from ptxrw.launch.model import Field
 from ptxrw.machine.faults import FaultError, FaultKind
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.intervals.arithmetic import Range
@@ -31,7 +34,7 @@ from ptxrw.terms.floats.doubles import Floats
 from ptxrw.terms.floats.lanes import decode
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 
-MAY_BE_ROUNDING = Undecided("the sides differ in a run, but by no more than rounding can explain", Cause.NOT_PROVED)
+MAY_BE_ROUNDING = Undecided("the sides differ in a run, but by no more than rounding can explain", Cause.OPEN_RESULT)
 
 Suspects: TypeAlias = Mapping[str, Indices]
 """The elements of each output that may differ."""
@@ -45,7 +48,13 @@ class IntervalRuns:
     """Both sides, run on intervals. Raises `UndecidedError` where rounding or undefined bits may steer a thread."""
 
     def __init__(self, problem: Problem, candidate: Candidate) -> None:
-        self._grids, self.faults = zip(*map(_on_intervals, runs_of(problem, candidate, ones=False)), strict=True)
+        if not _keeps_to_numbers(candidate.first, problem.first.launch):
+            raise UndecidedError("the sides differ on an input with a NaN or an infinity", kind=Cause.OPEN_RESULT)
+        first, second = runs_of(problem, candidate, ones=False)
+        # B must not leave what A could, whatever A's undefined bits are. Its own may be any.
+        ends = _on_intervals(first, picks_zeros=False), _on_intervals(second, picks_zeros=True)
+        self._grids, self.faults = zip(*ends, strict=True)
+        self._has_typed_input = all(isinstance(each.type, FloatType) for each in candidate.first.buffers.values())
 
     def intervals(self, output: Output, indices: Indices) -> list[Enclosure]:
         storages = (grid.memory.storage(region_of(grid, output)) for grid in self._grids)
@@ -65,7 +74,9 @@ class IntervalRuns:
         rounding = _width(a, output.type) + _width(b, output.type)
         seen = np.abs(decode(values[0], form) - decode(values[1], form))
         gap = np.minimum(np.maximum(a.low - b.high, b.low - a.high), np.where(np.isnan(seen), np.inf, seen))
-        return np.asarray(np.isfinite(a.low + a.high) & (gap > _MARGIN * rounding))
+        # A buffer of integers may hold NaNs, which B need not absorb as A does.
+        is_nan = np.isnan(b.low) & (second.unknown == 0) & np.isnan(seen) & self._has_typed_input
+        return np.asarray(np.isfinite(a.low + a.high) & ((gap > _MARGIN * rounding) | is_nan))
 
     def bounds(self, cell: Cell) -> list[tuple[float, float]]:
         if not isinstance(element := cell.output.type, FloatType):
@@ -74,10 +85,30 @@ class IntervalRuns:
         return [(float(low[0]), float(high[0])) for low, high in ranges]
 
 
-def _on_intervals(runs: SideRuns) -> tuple[Grid, bool]:
+def _keeps_to_numbers(launch: Launch, given: Launch | None) -> bool:
+    """Says whether all floats are finite that the user has not chosen."""
+    fixed = [part for _, _, part in given.fields()] if given else []
+    for _, _, part in launch.fields():
+        is_drawn = isinstance(part, AnyValue) or (isinstance(part, Buffer) and part.is_free)
+        if (is_drawn and launch.random == "edges") or not (part in fixed or all(map(math.isfinite, _floats_in(part)))):
+            return False
+    return True
+
+
+def _floats_in(part: Field) -> Iterator[float]:
+    match part:
+        case Buffer(FloatType() as element, repeated=repeated, patches=patches):
+            yield from map(element.decode, chain(repeated, *(patch.elements for patch in patches)))
+        case Scalar(Bits(bits), FloatType() as element):
+            yield element.decode(bits)
+        case Scalar(float(value)):
+            yield value
+
+
+def _on_intervals(runs: SideRuns, *, picks_zeros: bool) -> tuple[Grid, bool]:
     """Returns the final state, and whether the run ended in a fault."""
     settings = Settings(deadline=runs.budget, step_limit=runs.step_limit)
-    grid = Grid(runs.program, runs.kernel, runs.launch, settings, IntervalDomain())
+    grid = Grid(runs.program, runs.kernel, runs.launch, settings, IntervalDomain(picks_zeros=picks_zeros))
     try:
         grid.run()
     except UndecidedError as error:

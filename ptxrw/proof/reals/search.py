@@ -19,11 +19,12 @@ from ptxrw.launch.model import with_buffers
 from ptxrw.proof.counterexample.candidates import constraints_of, on_both_sides
 from ptxrw.proof.counterexample.trials import MOST_THREADS, Pattern, TrialInputs, with_pattern
 from ptxrw.proof.problem import Answer, Candidate, Problem
-from ptxrw.proof.reals.replay import Discrepancy, Suspects
+from ptxrw.proof.reals.replay import MAY_BE_ROUNDING, Discrepancy, Suspects
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
 
 _WORK = 25 * SECOND  # after which no further input is begun
-_WORK_WITHOUT_A_LAUNCH = 2 * SECOND
+_WORK_WITHOUT_A_LAUNCH = SECOND
+_FILLING_WORK = 0.02 * SECOND
 _GROSS, _SLIGHT = 2.0**-5, 2.0**-15  # as shares of a result
 _MOST_SLIGHT_TRIES = 2
 _MIXTURES = 6
@@ -56,10 +57,10 @@ def search_over_reals(problem: Problem, suspects: Suspects | None = None) -> Ite
             break
         if (found := _discrepancy(problem, candidate, suspects)) and found.size >= _GROSS:
             yield _confirmed(found, contents)
-        elif found and found.size >= _SLIGHT:
+        elif found and found.size:
             slight.append((found.size, candidate, contents))
-    for _, candidate, contents in sorted(slight, key=lambda each: -each[0])[:_MOST_SLIGHT_TRIES]:
-        yield _confirmed(Discrepancy(problem, candidate, suspects), contents)
+    for size, candidate, contents in sorted(slight, key=lambda each: -each[0])[:_MOST_SLIGHT_TRIES]:
+        yield _confirmed(Discrepancy(problem, candidate, suspects), contents) if size >= _SLIGHT else MAY_BE_ROUNDING
 
 
 def look_at_last_blocks(problem: Problem) -> Iterator[Answer]:
@@ -125,6 +126,7 @@ def _inputs(problem: Problem, shapes: list[Candidate]) -> Iterator[tuple[Candida
             if (repaired := constraints.repaired(launch)) and (seed == 0 or _has_open_values(shape.first)):
                 both = on_both_sides(problem, repaired)
                 filled = [name for name, buffer in launch.buffers.items() if buffer != shape.first.buffers[name]]
+                problem.budget.charge(_FILLING_WORK * len(filled))
                 contents = {name: patterns[name] for name in filled}
                 yield Candidate(both.first, replace(both.second, only_blocks=shape.second.only_blocks)), contents
 
