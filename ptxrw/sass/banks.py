@@ -15,11 +15,11 @@ from ptxrw.ir.symbols import Callee, Special, Variable, content
 from ptxrw.ir.types import TYPES
 from ptxrw.sass.declarations import ASSEMBLER_CONSTANTS, RESERVED_SHARED_SIZE, SassVariable, contents_of
 from ptxrw.sass.elf import CubinFile
+from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import TRUE, Term, concat, constant, select, symbol
 
 _DRIVER_BANK, _ASSEMBLER_BANK, _USER_BANK, _ADDRESS_BANK = 0, 2, 3, 4
 _WIDEST_SCALAR = 8
-_HOPPER_PARAMETERS = 0x210  # where they start
 _LARGEST_CLUSTER = 16
 
 
@@ -29,22 +29,33 @@ def address_of(named: Variable | Callee) -> Term:
 
 def _driver_values(architecture: int, stack: Variable) -> dict[int, Term]:
     """Returns what the driver puts before the parameters, by offset."""
-    shape = concat([*axes("%ntid"), *axes("%nctaid")])
+    block, grid = concat(axes("%ntid")), concat(axes("%nctaid"))
     stack_top = (address_of(stack) + (stack.size or 0)).resized(32)
     policy = constant(0, 64)  # the default cache policy, which no access depends on
+    is_in_cluster = content(Special("%is_explicit_cluster", TYPES["pred"])).resized(32)
+    grid_number, dynamic_size = content(Special("%gridid", TYPES["u64"])), special("%dynamic_smem_size")
+    workspace = concat(content(Special(name, TYPES["b32"])) for name in ("%envreg1", "%envreg2"))
     if architecture >= 100:
-        return {0x358: policy, 0x360: shape, 0x37C: stack_top, 0x2F8: window("local")}
-    common = {0x0: shape, 0x18: window("shared"), 0x20: window("local"), 0x28: stack_top}
-    common[0x2C] = special("%dynamic_smem_size")
+        return {
+            0x140: grid_number,
+            0x16C: constant(RESERVED_SHARED_SIZE, 32),
+            0x254: workspace,
+            0x2A0: concat([*axes("%cluster_nctaid"), dynamic_size]),
+            0x2C0: concat([*axes("%nclusterid"), special("%cluster_nctarank"), special("%nsmid")]),
+            0x2F8: window("local"),
+            0x358: policy,
+            0x360: concat([block, is_in_cluster, grid, stack_top]),
+        }
+    common = {0x0: concat([block, grid]), 0x18: window("shared"), 0x20: window("local"), 0x28: stack_top}
+    common |= {0x2C: dynamic_size, 0x30: grid_number}
     if architecture < 90:
         return common | {0x118: policy}
     return common | {
-        0x30: content(Special("%gridid", TYPES["u64"])),
-        0x44: concat(content(Special(name, TYPES["b32"])) for name in ("%envreg1", "%envreg2")),
+        0x44: workspace,
         0x68: concat([constant(0, 32), constant(64, 32)]),  # `%reserved_smem_offset_0` and `_1`
         0x10C: special("%nsmid"),
         0x114: constant(RESERVED_SHARED_SIZE, 32),
-        0x140: content(Special("%is_explicit_cluster", TYPES["pred"])).resized(32),
+        0x140: is_in_cluster,
         0x144: concat(axes("%cluster_nctaid")),
         0x150: concat(map(_reciprocal, axes("%cluster_nctaid"))),
         0x15C: concat(axes("%nclusterid")),
@@ -67,11 +78,12 @@ def _bank_starts(
     architecture: int, parameters: Sequence[SassVariable], constants: Sequence[SassVariable]
 ) -> dict[int, Term]:
     """Returns the generic addresses of the parameters and of the user's bank, by their offsets in bank 0."""
-    if architecture != 90:
+    if architecture < 90:
         return {}
-    starts = {0xD0: window("const") + (address_of(constants[0]) - constants[0].offset if constants else 0)}
+    of_constants, of_parameters, first_parameter = (0xD0, 0x198, 0x210) if architecture == 90 else (0x120, 0x348, 0x380)
+    starts = {of_constants: window("const") + (address_of(constants[0]) - constants[0].offset if constants else 0)}
     if parameters:  # the first may lie after padding
-        starts[0x198] = window("param") + address_of(parameters[0]) - (parameters[0].offset - _HOPPER_PARAMETERS)
+        starts[of_parameters] = window("param") + address_of(parameters[0]) - (parameters[0].offset - first_parameter)
     return starts
 
 
@@ -87,6 +99,8 @@ class ConstantBanks:
     ) -> None:
         constants = [each for each in variables.values() if each.space == "const"]
         self._variables: dict[int, Sequence[SassVariable]] = {_DRIVER_BANK: parameters, _USER_BANK: constants}
+        # From sm_100 on, the driver has these values once for each size of cluster, and code picks by `SR_CgaSize`.
+        self._indexed_values = range(0x250, 0x2F0) if architecture >= 100 else range(0)
         self._values: dict[int, dict[int, Term]] = {
             _DRIVER_BANK: _driver_values(architecture, stack) | _bank_starts(architecture, parameters, constants),
             _ADDRESS_BANK: dict(_addresses(cubin, variables)),
@@ -137,6 +151,9 @@ class ConstantBanks:
         if bank not in self._variables and bank != _ADDRESS_BANK:
             raise NoMeaningError
         value = recorder.undefined(8 * size)
+        base = offset.operands[1].value if offset.operator is Operator.ADD else None
+        if bank == _DRIVER_BANK and base is not None and base in self._indexed_values:
+            return select(offset.equals(base), self.read(recorder, bank, constant(base, offset.width), size), value)
         if bank == _ADDRESS_BANK:
             for start, address in self._values[bank].items():
                 for number, part in enumerate(address.split(8 * size)):

@@ -43,6 +43,12 @@ EXACT = {
     + """mul.lo.u32 %r5, %r4, 0x10203; st.shared.v4.u32 [%r11], {%r4, %r5, %r0, %r5}; bar.sync 0;
         ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%r6, %r7}, [%r11];
         movmatrix.sync.aligned.m8n8.trans.b16 %r6, %r6; xor.b32 %r9, %r6, %r7;""",
+    "launch_shape": """mov.u32 %r5, %nctaid.x; mov.u32 %r6, %nctaid.z; mov.u32 %r7, %ntid.x; mov.u32 %r8, %nctaid.y;
+        mad.lo.u32 %r9, %r5, 7, %r6; mad.lo.u32 %r9, %r9, %r7, %r8; mov.u32 %r5, %dynamic_smem_size;
+        mad.lo.u32 %r9, %r9, %r4, %r5;""",
+    "wide_integers": """mul.lo.u32 %r5, %r4, 0x9e3779b9; mov.b64 %d4, {%r4, %r5}; max.s64 %d5, %d4, -7;
+        min.u64 %d6, %d4, 0xffffffff; add.cc.u64 %d5, %d5, %d4; addc.u64 %d6, %d6, %d5; mov.b64 {%r6, %r7}, %d6;
+        sub.sat.s32 %r6, %r6, %r5; vabsdiff4.u32.u32.u32 %r9, %r6, %r7, %r4;""",
     "product": """mul.lo.u32 %r5, %r4, 0x01830205;
         mma.sync.aligned.m8n8k16.row.col.s32.s8.u8.s32 {%r6, %r7}, {%r5}, {%r4}, {%r0, %r4}; xor.b32 %r9, %r6, %r7;""",
     "short_copy": TILE
@@ -70,7 +76,7 @@ def _both_results(text, name, launch):
 def test_warps_and_copies(name, target):
     text = _module(EXACT | APPROXIMATE, target)
     source = buffer("u32", 32, values=[0x01010101 * lane * (name == "short_copy") + lane for lane in range(32)])
-    expected, found = _both_results(text, name, launch_of(src=source))
+    expected, found = _both_results(text, name, launch_of(src=source, shared=48))
     assert found == expected
     assert len(set(expected)) > 1
 

@@ -6,7 +6,7 @@ A sum with a carry is worked out in 64 bits, and both its word and its carry are
 from collections.abc import Sequence
 from functools import partial
 
-from ptxrw.ir.arithmetic import absolute, distance, lane_products, lanewise, maximum, minimum
+from ptxrw.ir.arithmetic import absolute, distance, lane_products, lanewise, maximum, minimum, saturated
 from ptxrw.ir.recorder import NoMeaningError
 from ptxrw.ir.types import TYPES, Type
 from ptxrw.sass.builder import SassBuilder
@@ -15,7 +15,7 @@ from ptxrw.sass.operands import Immediate
 from ptxrw.sass.table import computes, instruction
 from ptxrw.terms.term import FALSE, Term, any_of, concat, constant, select
 
-_LANES = "U32|S32|U16x2|S16x2"
+_LANES = "U32|S32|U16x2|S16x2|U8x4|S8x4"
 
 Addend = tuple[str, Term]
 """A value and its sign. `-` adds the complement and one, so it carries even where the value is zero."""
@@ -43,12 +43,11 @@ def _add(builder: SassBuilder, addends: Sequence[Addend], carries: Sequence[Term
     if not wanted:
         builder.write(0, _plain_sum(addends, carries))
         return
-    if addends[0][1].width != 32:
-        raise NoMeaningError
-    wide = [("", (~value if sign else value).resized(64) + int(sign == "-")) for sign, value in addends]
+    width = addends[0][1].width
+    wide = [("", (~value if sign else value).resized(2 * width) + int(sign == "-")) for sign, value in addends]
     total = _plain_sum(wide, carries)
-    builder.write(0, total.bits(0, 32))
-    once, twice = total.bit(32), total.bit(33) if sum(value.value != 0 for _, value in wide) > 2 else FALSE
+    builder.write(0, total.bits(0, width))
+    once, twice = total.bit(width), total.bit(width + 1) if sum(value.value != 0 for _, value in wide) > 2 else FALSE
     if wanted[0] != outputs[0]:
         raise NoMeaningError
     for index, carry in zip(wanted, (once | twice, twice), strict=False):
@@ -75,16 +74,26 @@ def add_words(builder: SassBuilder) -> None:
     builder.write(0, _plain_sum([_addend(builder, 1), _addend(builder, 2)], ()))
 
 
-def _lanes(builder: SassBuilder, index: int) -> Term:
+def _lanes(builder: SassBuilder, index: int, width: int = 32) -> Term:
     """Reads packed lanes, which have no sign."""
     if not builder.operand(index).is_plain:
         raise NoMeaningError
-    return builder.read(index)
+    return builder.read(index, width)
 
 
-@instruction(SassForm("VIADD 16x2", "r = v, v"))
-def add_halves(builder: SassBuilder) -> None:
-    builder.write(0, lanewise(TYPES["u16x2"], Term.__add__, _lanes(builder, 1), _lanes(builder, 2)))
+@instruction(SassForm("VIADD 16x2|U8x4", "r = v, v"))
+def add_lanes(builder: SassBuilder) -> None:
+    lanes, second = TYPES["u16x2" if builder.mnemonic.has("16x2") else "u8x4"], _addend(builder, 2)
+    if second[0] not in ("", "-" * builder.mnemonic.has("U8x4")):
+        raise NoMeaningError
+    builder.write(0, lanewise(lanes, Term.__sub__ if second[0] else Term.__add__, _lanes(builder, 1), second[1]))
+
+
+@instruction(SassForm("VIADD|UVIADD S32 ISAT", "r = v, v"))
+def add_and_saturate(builder: SassBuilder) -> None:
+    """A sign negates the exact value, so the least integer becomes positive."""
+    addends = [(sign, value.resized(64, signed=True)) for sign, value in (_addend(builder, 1), _addend(builder, 2))]
+    builder.write(0, saturated(_plain_sum(addends, ()), 32, signed=True))
 
 
 @instruction(
@@ -147,7 +156,7 @@ def magnitude(_: Mnemonic, a: Term) -> Term:
 
 
 def _lane_type(mnemonic: Mnemonic) -> Type:
-    return TYPES[(mnemonic.choice(_LANES) or "S32").lower()]
+    return TYPES[(mnemonic.choice(f"{_LANES}|U64|S64") or "S32").lower()]
 
 
 def _extreme(mnemonic: Mnemonic, wants_least: Term, first: Term, *others: Term) -> Term:
@@ -166,6 +175,20 @@ def extreme(builder: SassBuilder) -> None:
     last = len(builder.operands) - 1
     pick = partial(_extreme, builder.mnemonic, builder.read(last))
     builder.write(0, lanewise(_lane_type(builder.mnemonic), pick, *(_lanes(builder, each) for each in range(1, last))))
+
+
+@instruction(
+    SassForm(f"VIMNMX {{{_LANES}}} {{RELU}}", "r, p, p = v, v, p"),
+    SassForm("IMNMX|UIMNMX U64|S64", "p, p, r = v, v, p, p"),
+)
+def extreme_with_predicates(builder: SassBuilder) -> None:
+    """From sm_100 on, predicates may also say which source was picked. That has no meaning here."""
+    is_wide = builder.mnemonic.choice("U64|S64")
+    target, *predicates = (2, 0, 1) if is_wide else (0, 1, 2)
+    if not all(map(builder.is_discarded, predicates)) or (is_wide and builder.read(6) is not FALSE):
+        raise NoMeaningError
+    lanes, pick = _lane_type(builder.mnemonic), partial(_extreme, builder.mnemonic, builder.read(5))
+    builder.write(target, lanewise(lanes, pick, *(_lanes(builder, each, lanes.width) for each in (3, 4))))
 
 
 @instruction(SassForm(f"VIADDMNMX {{{_LANES}}} {{RELU}}", "r = v, v, v, p"))
@@ -195,6 +218,4 @@ def byte_distances(mnemonic: Mnemonic, a: Term, b: Term, c: Term) -> Term:
     distances = lanewise(TYPES["u8x4"], partial(distance, signed=not mnemonic.has("U8")), a, b)
     if mnemonic.has("ACC"):
         return sum((each.resized(32) for each in distances.split(8)), c)
-    if c.value != 0:
-        raise NoMeaningError
     return distances

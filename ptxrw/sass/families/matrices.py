@@ -69,7 +69,7 @@ _BY_WARP = "r = r, r, r, r?, i?"
 @instruction(
     SassForm("HMMA {SP} 168(8|16|32) F16|F32", _BY_WARP),
     SassForm("HMMA {SP} 168(4|8|16|32) F32 BF16|TF32", _BY_WARP),
-    SassForm("QMMA 168(16|32) F16|F32 E4M3|E5M2 E4M3|E5M2", _BY_WARP),
+    SassForm("QMMA {SP} 168(16|32|64) F16|F32 E4M3|E5M2 E4M3|E5M2", _BY_WARP),
     SassForm(r"IMMA {SP} (16|8)8\d+ [US][48] [US][48] {SAT}", _BY_WARP),
     SassForm(r"BMMA (16|8)8\d+ AND|XOR POPC", _BY_WARP),
     SassForm(r"DMMA 884|(16|8)x8x\d+ {RZ|RM|RP}", _BY_WARP),

@@ -71,6 +71,11 @@ def prefetch_box_or_map(builder: SassBuilder) -> None:
     """A prefetch changes nothing that a thread can see."""
 
 
+@instruction(SassForm("CCTL E C LDCU IV DEEP", "[]"))
+def invalidate_constants(builder: SassBuilder) -> None:
+    """From sm_100 on it comes before `UTMACCTL.IV`, which stands for both."""
+
+
 @instruction(SassForm("UTMACCTL IV", "[]"))
 def invalidate_map(builder: SassBuilder) -> None:
     """It drops a map from the cache. The release of a map has no instruction of its own, so this stands for both."""
