@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ptxrw.api.configs import ConfigsReport as ConfigsReport
     from ptxrw.api.configs import compare_configs as compare_configs
     from ptxrw.api.confirm import confirm as confirm
+    from ptxrw.api.element_history import ElementHistory as ElementHistory
     from ptxrw.api.equivalence import compare as compare
     from ptxrw.api.exec import Build as Build
     from ptxrw.api.exec import prepare_build as prepare_build
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from ptxrw.api.run import RunResult as RunResult
     from ptxrw.api.run import run as run
     from ptxrw.api.verify import verify as verify
+    from ptxrw.api.why import why as why
     from ptxrw.cache import Store as Store
     from ptxrw.confirmation.confirmation import Confirmation as Confirmation
     from ptxrw.confirmation.verdicts import Blame as Blame
@@ -97,6 +99,8 @@ _HOMES = {
     "RunResult": "api.run",
     "run": "api.run",
     "verify": "api.verify",
+    "why": "api.why",
+    "ElementHistory": "api.element_history",
     "Store": "cache",
     "InputError": "errors",
     "InternalError": "errors",

@@ -11,7 +11,7 @@ import pytest
 import ptxrw
 
 ROOT = Path(__file__).parent.parent
-ENGINES = ("analysis", "confirmation", "gpu", "inputs", "machine", "proof", "sanitizer")
+ENGINES = ("analysis", "confirmation", "gpu", "inputs", "machine", "proof", "sanitizer", "tracing")
 PTX_ATTRIBUTES = {"form", "instruction", "modifiers", "opcode", "spelling"}
 
 

@@ -27,6 +27,7 @@ from ptxrw.launch.results import FinalBuffer, to_npz
 from ptxrw.machine.faults import FaultKind
 from ptxrw.machine.grid import buffers_after, run_grid
 from ptxrw.machine.kernels import kernel_named
+from ptxrw.machine.observer import Observer
 from ptxrw.machine.settings import Settings
 from ptxrw.sass.program import SassProgram
 from ptxrw.syntax.parser import parse
@@ -120,19 +121,19 @@ def run(
         cubin = load_cubin(path, cache, budget)
         chosen = with_triton_metadata(chosen, cubin.path, kernel_named(cubin, chosen.kernel).name)
         if device == "cpu":
-            return _run_on_cpu(cubin, chosen, budget)
+            return run_on_cpu(cubin, chosen, budget)
         return _run_on_gpu(cubin, chosen, None, PtxasFlags(), budget)
     source = as_source(ptx)
     program = bind(parse(source))
     chosen = with_triton_metadata(chosen, program.path, kernel_named(program, chosen.kernel).name)
     if device == "cpu":
-        return _run_on_cpu(program, chosen, budget)
+        return run_on_cpu(program, chosen, budget)
     assembler = None if jit else ptxas_for(source, ptxas)
     return _run_on_gpu(program, chosen, assembler, flags_for(source, assembler, ptxas_options, level), budget)
 
 
-def _run_on_cpu(program: Program, launch: Launch, budget: Budget) -> RunResult:
-    finished = run_grid(program, launch, Settings(deadline=budget))
+def run_on_cpu(program: Program, launch: Launch, budget: Budget, *observers: Observer) -> RunResult:
+    finished = run_grid(program, launch, Settings(deadline=budget, observers=observers))
     if fault := finished.fault:
         cause = f"{fault.kind} in {fault.culprit}: {fault.message}"
         if fault.kind is FaultKind.STEP_LIMIT:

@@ -73,6 +73,12 @@ def output_format(*formats: str) -> Callable[[_Function], _Function]:
     )
 
 
+def _amount(_context: click.Context, _parameter: click.Parameter, amount: float | None) -> float | None:
+    if amount is not None and not 0 <= amount < math.inf:
+        raise click.BadParameter("expected a number from 0 up")
+    return amount
+
+
 def _limit_time(context: click.Context, _parameter: click.Parameter, seconds: float | None) -> float | None:
     """Starts the clock. A configuration's limit is for each module instead, as is that of a build."""
     if seconds is not None and not 0 < seconds < math.inf:
@@ -146,5 +152,13 @@ memory_limit = click.option(
     callback=_limit_memory,
     help="Give a module up as undecided once it takes this much.  [default: half the machine's, up to 8]",
 )
+# rtol: float | None
+rtol = click.option(
+    "--rtol", type=float, callback=_amount, help="Let floats be off by this share of the expected value."
+)
+# atol: float | None
+atol = click.option("--atol", type=float, callback=_amount, help="Let floats be off by this much.")
+# ulp: int | None
+ulp = click.option("--ulp", type=click.IntRange(0, 2**63), metavar="N", help="Let floats be off by this many steps.")
 # jobs: int | None
 jobs = click.option("-j", "--jobs", type=click.IntRange(1, 1024), metavar="N", help="How many processes to work in.")

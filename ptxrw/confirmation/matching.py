@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ptxrw.confirmation.verdicts import KernelResults
 from ptxrw.errors import InputError
@@ -40,8 +42,7 @@ class OutputComparison:
         return max((buffer.largest_ulp for buffer in self.buffers), default=0)
 
 
-def load_expected(path: str | os.PathLike[str], launch: Launch) -> dict[str, Elements]:
-    """Returns the bits of the arrays in an `.npz` file, each of which is named after a buffer of the launch."""
+def load_arrays(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:  # noqa: PTH123 - any path-like
             arrays = {name: np.asarray(archive[name]) for name in archive.files}
@@ -51,7 +52,12 @@ def load_expected(path: str | os.PathLike[str], launch: Launch) -> dict[str, Ele
         raise InputError(str(path), f"is not a readable .npz archive: {error}") from error
     if not arrays:
         raise InputError(str(path), "holds no arrays")
-    expected, buffers = {}, launch.buffers
+    return arrays
+
+
+def load_expected(path: str | os.PathLike[str], launch: Launch) -> dict[str, Elements]:
+    """Returns the bits of the arrays in an `.npz` file, each of which is named after a buffer of the launch."""
+    arrays, expected, buffers = load_arrays(path), {}, launch.buffers
     for name, array in arrays.items():
         if name not in buffers:
             raise InputError(str(path), f"the launch has no buffer '{name}'; {suggestion(name, list(buffers))}")

@@ -59,8 +59,10 @@ class TensorView:
 
     def leads_to(self, element: int) -> bool:
         """Says whether `index_of` is exact."""
-        steps = zip(self.index_of(element), self.strides, strict=True)
-        return self.start + sum(index * stride for index, stride in steps) == element
+        return self.element_at(self.index_of(element)) == element
+
+    def element_at(self, index: Sequence[int]) -> int:
+        return self.start + sum(each * stride for each, stride in zip(index, self.strides, strict=True))
 
     def holds(self, element: int) -> bool:
         is_inside = all(0 <= index < extent for index, extent in zip(self.index_of(element), self.shape, strict=True))

@@ -75,11 +75,11 @@ def _as_tiles(held: Sequence[Lanes], fragment: Fragment) -> Tiles:
 
 
 def _as_held(cells: Lanes, layout: FragmentLayout) -> Lanes:
-    return cells.take(_cells(layout, len(cells) // layout.tiles))
+    return cells.take(cell_numbers(layout, len(cells) // layout.tiles))
 
 
 @lru_cache(maxsize=32)
-def _cells(layout: FragmentLayout, groups: int) -> Indices:
+def cell_numbers(layout: FragmentLayout, groups: int) -> Indices:
     """Returns, for each value and each thread of all groups, the number of its cell among those of all tiles."""
     bits = np.arange(layout.threads)[:, None] >> np.arange(len(layout.strides)) & 1
     firsts = np.arange(groups)[:, None] * (layout.tiles * layout.rows * layout.columns) + bits @ layout.strides
@@ -89,8 +89,8 @@ def _cells(layout: FragmentLayout, groups: int) -> Indices:
 
 @lru_cache(maxsize=32)
 def _sources(layout: FragmentLayout, groups: int) -> Indices:
-    """Inverts `_cells`."""
-    cells = _cells(layout, groups)
+    """Inverts `cell_numbers`."""
+    cells = cell_numbers(layout, groups)
     shared_bits = sum(1 << bit for bit, stride in enumerate(layout.strides) if not stride)
     owned = np.flatnonzero(np.arange(cells.size) & shared_bits == layout.owner)
     sources = np.empty_like(owned)

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import triton_calls as kernels
 from support.triton_calls import captured, marked_line, numbers, private_triton_cache  # noqa: F401
@@ -49,6 +50,41 @@ def test_a_fault_is_traced_to_its_line(call, rule, mark, words):
     assert (finding.rule, finding.origin.path, finding.origin.line) == (rule, kernels.__file__, marked_line(mark))
     assert words in finding.message
     assert ptxrw.verify(call(is_faulty=False)).verdict is Verdict.CLEAN
+
+
+def test_a_missing_other_is_traced_to_its_load():
+    good, bad = (captured(kernels.row_maxima, (4,), -X, numbers(4), 17, 32, padded) for padded in (True, False))
+    assert ptxrw.why(good, expect={"out": (-X).max(axis=1)}) is None
+    history = ptxrw.why(bad, expect={"out": (-X).max(axis=1)})
+    assert (history.element, history.value, history.inputs) == ("out[0]", "0.0", ("x[0, 0:17]",))
+    (masked,) = history.masked
+    assert (masked.origin.line, masked.remark) == (marked_line("load with no other"), "15 masked-off loads gave 0x0")
+
+
+def test_a_wrong_stride_that_stays_in_bounds_shows_in_the_inputs():
+    history = ptxrw.why(captured(kernels.scale, (4,), X, OUT, 2.0, 4, 17, 4, 17, 32), expect={"out": 2 * X})
+    assert (history.element, history.inputs) == ("out[1, 0]", ("x[0, 4]", "factor"))
+    assert "x_stride" in history.steering_inputs
+    assert [each.origin.line for each in history.lines] == [marked_line("load of a row"), marked_line("store of a row")]
+    assert (history.mismatches[0].ranges, history.mismatches[0].picture) == (
+        ("out[1:4, 0:17]",),
+        ("." * 17, *["#" * 17] * 3),
+    )
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+def test_an_element_of_a_product_comes_from_its_row_and_its_column(target):
+    a, b, out = (np.ones(shape, np.float16) for shape in ((64, 48), (48, 16), (64, 16)))
+    history = ptxrw.why(ptxrw.capture(kernels.product, (1,), a, b, out, 48, 64, target=target), at="out[37, 5]")
+    assert (history.value, history.inputs) == ("48.0", ("a[37, 0:48]", "b[0:48, 5]"))
+    assert not (history.gaps or history.masked or history.undefined)
+
+
+def test_an_element_is_traced_through_tensor_copies():
+    source, destination = (ptxrw.tensor_descriptor(numbers(rows, 32, dtype=np.float16), [8, 32]) for rows in (12, 16))
+    call = captured(kernels.copy_tiles, (2,), source, destination, 8)
+    inside, clipped = (ptxrw.why(call, at=f"destination[{row}, 3]") for row in (9, 13))
+    assert (inside.inputs, len(inside.masked), clipped.inputs, len(clipped.masked)) == (("source[9, 3]",), 0, (), 1)
 
 
 def test_a_difference_in_tritons_library_is_shown_at_the_users_line(monkeypatch):

@@ -106,6 +106,16 @@ def sum_in_steps(x, out, n: tl.constexpr, block: tl.constexpr):
     tl.store(out, tl.sum(parts))
 
 
+@triton.jit
+def product(a, b, out, depth, size: tl.constexpr):
+    rows, steps = tl.arange(0, size), tl.arange(0, 16)
+    total = tl.zeros([size, 16], tl.float32)
+    for start in range(0, depth, 16):
+        left = tl.load(a + rows[:, None] * depth + start + steps)
+        total = tl.dot(left, tl.load(b + (start + steps[:, None]) * 16 + steps), total)
+    tl.store(out + rows[:, None] * 16 + steps, total.to(tl.float16))
+
+
 def tuned(kernel, *blocks, **options):
     configs = [triton.Config({"block": block}, num_warps=1, **options) for block in blocks]
     return triton.autotune(configs, key=["n"])(kernel)

@@ -29,7 +29,7 @@ def in_ptx(finding: Finding) -> ReportedLocation:
 
 
 def in_source(subject: Finding | Citation) -> ReportedLocation | None:
-    return subject.origin and located(subject.origin, subject.path)
+    return None if subject.origin is None else located(subject.origin, subject.path)
 
 
 def located(origin: Origin, module: str) -> ReportedLocation:

@@ -1,4 +1,3 @@
-import math
 from pathlib import Path
 from typing import Literal
 
@@ -15,12 +14,6 @@ from ptxrw.launch import save_launch
 _STATUSES = {"agree": Status.OK, "inconclusive": Status.UNDECIDED}
 
 
-def _amount(_context: click.Context, _parameter: click.Parameter, amount: float | None) -> float | None:
-    if amount is not None and not 0 <= amount < math.inf:
-        raise click.BadParameter("expected a number from 0 up")
-    return amount
-
-
 @click.command()
 @click.argument("first", type=options.PTX, metavar="K")
 @click.argument("second", type=options.PTX, metavar="[FIXED]", required=False)
@@ -32,9 +25,9 @@ def _amount(_context: click.Context, _parameter: click.Parameter, amount: float 
 @click.option("--jit", is_flag=True, help="Try the driver's assembler.")
 @click.option("--device", type=click.Choice(["cpu", "gpu"]), help="Use the CPU alone, or insist on a GPU.")
 @click.option("--expect", type=options.PATH, metavar="FILE", help="Compare the results with an .npz file's arrays.")
-@click.option("--rtol", type=float, callback=_amount, help="Let floats be off by this share of the expected value.")
-@click.option("--atol", type=float, callback=_amount, help="Let floats be off by this much.")
-@click.option("--ulp", type=click.IntRange(0, 2**63), metavar="N", help="Let floats be off by this many steps.")
+@options.rtol
+@options.atol
+@options.ulp
 @click.option(
     "--tries", type=click.IntRange(1), metavar="N", default=30, show_default=True, help="Assemble N times, for crashes."
 )
