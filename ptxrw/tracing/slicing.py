@@ -185,6 +185,7 @@ class _Slicer:
                 self._undo_product(step, groups, accesses)
             case Call():
                 self._call = self._event.decoded.operation
+                self._stop_at(step, accesses)
             case Async():
                 pass  # its inner steps are undone by themselves
             case _:

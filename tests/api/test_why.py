@@ -35,7 +35,7 @@ def test_the_inputs_of_an_element(body, inputs):
     found = history(body, "arg1[6]")
     assert found.inputs == inputs
     assert [each.remark for each in found.stores] == ["thread 3 of block 0"]
-    assert not (found.masked or found.undefined or found.gaps)
+    assert found.masked == found.undefined == found.gaps == ()
 
 
 def test_an_index_steers():

@@ -77,7 +77,7 @@ def test_an_element_of_a_product_comes_from_its_row_and_its_column(target):
     a, b, out = (np.ones(shape, np.float16) for shape in ((64, 48), (48, 16), (64, 16)))
     history = ptxrw.why(ptxrw.capture(kernels.product, (1,), a, b, out, 48, 64, target=target), at="out[37, 5]")
     assert (history.value, history.inputs) == ("48.0", ("a[37, 0:48]", "b[0:48, 5]"))
-    assert not (history.gaps or history.masked or history.undefined)
+    assert history.gaps == history.masked == history.undefined == ()
 
 
 def test_an_element_is_traced_through_tensor_copies():
@@ -98,5 +98,5 @@ def test_a_difference_in_tritons_library_is_shown_at_the_users_line(monkeypatch)
     (result,) = sarif_log(report, (), (), (), report.subjects)["runs"][0]["results"]
     place = result["locations"][0]["physicalLocation"]
     assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == ("triton_calls.py", line)
-    assert "standard.py" in str(result["relatedLocations"])
+    assert "standard.py" in str(result["stacks"][0]["frames"][0])
     assert next(annotations(report, ())).startswith(f"::error file=triton_calls.py,line={line},")

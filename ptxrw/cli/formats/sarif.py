@@ -7,10 +7,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ptxrw.api.baseline import Identity
-from ptxrw.api.printing.places import ReportedLocation, in_ptx, in_source, other_frames, other_sources, shortened
+from ptxrw.api.printing.places import ReportedLocation, in_ptx, in_source, located, shortened
 from ptxrw.cache import key_of
 from ptxrw.errors import InputError
-from ptxrw.findings import Counterexample, Finding, Report
+from ptxrw.findings import Citation, Counterexample, Finding, Report
 from ptxrw.rewrite.passes import Rule
 from ptxrw.version import __version__
 
@@ -75,6 +75,7 @@ def _results(findings: Sequence[Finding]) -> Iterator[dict[str, object]]:
             "locations": [_location(in_source(finding) or in_ptx(finding)) | {"logicalLocations": functions}],
             "relatedLocations": [{"id": number, **each} for number, each in enumerate(_related(finding), 1)],
             "partialFingerprints": {"ptxrw/v1": f"{key_of(*identity)}:{seen[finding.path, identity]}"},
+            **_stacks(finding),
         }
 
 
@@ -97,7 +98,6 @@ def _difference(counterexample: Counterexample, first: str, second: str) -> dict
     if sources:
         related.append(in_b | {"message": _message("the PTX")})
         related += (_noted(f"{each.side}'s {each.role}", place) for each, place in sources)
-        related += (_noted(f"{role} here", place) for role, place in other_frames(sources[0][0]))
     return {
         "ruleId": _DIFFERENCE["id"],
         "level": "error",
@@ -105,6 +105,7 @@ def _difference(counterexample: Counterexample, first: str, second: str) -> dict
         "locations": [_location(sources[0][1]) if sources else in_b],
         "relatedLocations": [{"id": number, **each} for number, each in enumerate(related, 1)],
         "partialFingerprints": {"ptxrw/v1": key_of(Path(first).name, Path(second).name)},
+        **(_stacks(sources[0][0]) if sources else {}),
     }
 
 
@@ -114,7 +115,12 @@ def _related(finding: Finding) -> Iterator[dict[str, object]]:
         yield _location(ptx) | {"message": _message(f"the PTX: {finding.excerpt.strip()}")}
     for related in finding.related:
         yield _location(ReportedLocation(ptx.path, related.line, 1)) | {"message": _message(related.message)}
-    yield from (_noted(f"{role} here", place) for role, place in other_sources(finding))
+
+
+def _stacks(subject: Finding | Citation) -> dict[str, object]:
+    """The calls that a line was inlined through are a stack, which SARIF lists from the innermost out."""
+    frames = [{"location": _location(located(each, subject.path))} for each in reversed(subject.frames)]
+    return {"stacks": [{"message": _message("inlined calls"), "frames": frames}]} if len(frames) > 1 else {}
 
 
 def _noted(text: str, place: ReportedLocation) -> dict[str, object]:
