@@ -74,6 +74,11 @@ class Registers:
             self._unshared.add(register)
         self.contents[register][lanes] = values
 
+    def forget(self, register: Register) -> None:
+        """Frees a register's array, and so makes it undefined."""
+        self.contents.pop(register, None)
+        self._unshared.discard(register)
+
 
 @dataclass(slots=True)
 class Allocation:

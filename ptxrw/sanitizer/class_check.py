@@ -20,18 +20,26 @@ from ptxrw.sanitizer.runner import CHEAP_GRID, MOST_UNSAMPLED_BLOCKS, CheckedRun
 from ptxrw.undecided import Cause, Undecided, UndecidedError
 from ptxrw.wording import counted
 
+_LEAST_GAIN = 4  # clusters in a class, below which a proof checks all of them
 _SHARE_OF_CLASSES = 1 / 3  # of the budget, to find them
 _WORK_OF_A_START, _BLOCKS_OF_A_START = SECOND // 2, 2
 
 
 def is_clean_for_all_data(program: Program, kernel: Routine, launch: Launch, budget: Budget) -> bool:
-    """Says whether no block is even suspected of a defect. The data must decide no access and no precondition."""
-    settings = Settings(deadline=budget)
-    classes = classify(program, kernel, launch, settings)
-    if classes.faulting is not None or classes.meetings:
-        return False
-    runner = _without_data(CheckedRunner(program, kernel, launch, settings), classes)
-    checked = runner.check(runner.only(classes.representatives), dict.fromkeys(classes.written, False))
+    """Says whether no block is even suspected of a defect. The data must decide no access and no precondition.
+
+    Where there are no classes, any data make the same accesses, so all blocks run with the launch's own.
+    """
+    runner = CheckedRunner(program, kernel, launch, Settings(deadline=budget), takes_stores_to_differ=True)
+    try:
+        classes = classify(program, kernel, launch, runner.settings, least_gain=_LEAST_GAIN)
+    except UndecidedError:
+        checked = runner.check(launch)
+    else:
+        if classes.faulting is not None or classes.meetings:
+            return False
+        sharing = dict.fromkeys(classes.written, False)
+        checked = _without_data(runner, classes).check(runner.only(classes.representatives), sharing)
     return not (checked.has_stopped or checked.defects)
 
 

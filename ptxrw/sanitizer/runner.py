@@ -120,6 +120,7 @@ class CheckedRunner:
     whole: Launch
     settings: Settings
     replicated_stores: frozenset[Operation] = frozenset()  # for runs without data
+    takes_stores_to_differ: bool = False  # as those do, so that equal values by chance excuse no race
     focus: SurveyFocus = field(default_factory=SurveyFocus)
     signals: list[SignalsSeen] = field(default_factory=list)
     has_lacked_blocks: bool = False  # a run of some blocks has stalled, so only a run of all can check them
@@ -258,7 +259,7 @@ class CheckedRunner:
         return any(routine.signatures_where(lambda operation: operation.traits & traits) for routine in routines)
 
     def _store_numbers(self) -> StoreNumbers | None:
-        return None if self.has_data else StoreNumbers(self.replicated_stores)
+        return StoreNumbers(self.replicated_stores) if self.takes_stores_to_differ or not self.has_data else None
 
     def _learn_from(self, races: RaceDetector) -> None:
         colliding, repeating = frozenset(races.colliding_stores), frozenset(races.repeating_stores)

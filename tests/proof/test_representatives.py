@@ -10,10 +10,10 @@ from ptxrw.findings import Verdict
 from ptxrw.proof.representatives import with_representatives
 from ptxrw.proof.strategies import decide
 
-COUNT = 1 << 20
+COUNT = 1 << 17
 LOAD, STORE = "ld.global.u32 %r4, [%d2];", "st.global.u32 [%d3], %r4;"
 COPY = LOAD + STORE
-AT_ONE = "setp.eq.u32 %p1, %r1, 777777;"
+AT_ONE = "setp.eq.u32 %p1, %r1, 77777;"
 
 
 def launches(source=None, target=None, n=COUNT, blocks=(64, 128)):
@@ -32,18 +32,18 @@ def test_blocks_that_write_the_same_elements_are_kept_together():
 
 def test_the_ragged_end_is_a_class_of_its_own():
     guarded = f"setp.ge.u32 %p1, %r1, %r2; @%p1 ret; {COPY}"
-    assert kept(guarded, guarded, *launches(n=COUNT - 3)) == [[0, 1, 16382, 16383], [0, 8191]]
+    assert kept(guarded, guarded, *launches(n=COUNT - 3)) == [[0, 1, 2046, 2047], [0, 1023]]
 
 
 def test_all_blocks_that_add_to_an_element_are_kept_together():
     added = f"{LOAD} and.b32 %r5, %r1, {COUNT // 2 - 1}; mad.wide.u32 %d3, %r5, 4, %d1; red.global.add.u32 [%d3], %r4;"
-    assert kept(added, added) == [[0, 1, 8192, 8193], [0, 4096]]
+    assert kept(added, added) == [[0, 1, 1024, 1025], [0, 512]]
 
 
 def test_the_verdict_speaks_of_the_whole_launch():
     report = decide(problem_of(COPY, f"{LOAD} not.b32 %r4, %r4; not.b32 %r4, %r4; {STORE}", *launches()))
     assert report.verdict is Verdict.EQUIVALENT
-    assert "a grid of 16384 and blocks of 64 for A" in report.assumptions[0]
+    assert "a grid of 2048 and blocks of 64 for A" in report.assumptions[0]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_the_verdict_speaks_of_the_whole_launch():
         f"{AT_ONE} {LOAD} selp.b32 %r4, 0, %r4, %p1; {STORE}",
         f"{AT_ONE} {LOAD} @!%p1 bra DONE; add.u32 %r4, %r4, 1; DONE: {STORE}",
         f"{LOAD} setp.ne.u32 %p2, %r4, 5; @%p2 bra DONE; {AT_ONE} @%p1 mov.u32 %r4, 0; DONE: {STORE}",
-        f"shr.u32 %r5, %r1, 7; setp.eq.u32 %p1, %r5, 6000; @%p1 add.u64 %d2, %d2, 512; {COPY}",
+        f"shr.u32 %r5, %r1, 7; setp.eq.u32 %p1, %r5, 600; @%p1 add.u64 %d2, %d2, 512; {COPY}",
     ],
     ids=["store", "address", "select", "branch", "branch on data", "shift of a whole block"],
 )

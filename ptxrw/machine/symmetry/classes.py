@@ -41,11 +41,18 @@ class ClusterClasses:
 
 
 def classify(
-    program: Program, kernel: Routine, launch: Launch, settings: Settings, *, by_conditions: bool = False
+    program: Program,
+    kernel: Routine,
+    launch: Launch,
+    settings: Settings,
+    *,
+    by_conditions: bool = False,
+    least_gain: int = 1,
 ) -> ClusterClasses:
     """Sorts the clusters by their accesses. With `by_conditions`, those of a class agree on `launch_conditions` too.
 
-    Raises `UndecidedError` if the slice depends on what it may not, or exceeds the limits in the settings.
+    Raises `UndecidedError` if the slice depends on what it may not, or exceeds the limits in the settings, or if
+    the classes are many and have fewer than `least_gain` clusters on average.
     """
     grid = Grid(program, kernel, launch, settings, ConcreteDomain(settings))
     flow = grid.decoded_routine(kernel).flow
@@ -57,19 +64,19 @@ def classify(
         sliced = SlicedKernel(grid, access_slice, replicas.operations)
         sliced.written |= written
         try:
-            if classes := _attempt(sliced, replicas):
+            if classes := _attempt(sliced, replicas, least_gain):
                 return classes
         except ClusterFaultError as fault:
             return ClusterClasses(access_slice, faulting=fault.cluster)
         written, colliding = sliced.written, colliding | replicas.colliding
 
 
-def _attempt(kernel: SlicedKernel, replicas: ReplicatedStores) -> ClusterClasses | None:
+def _attempt(kernel: SlicedKernel, replicas: ReplicatedStores, least_gain: int) -> ClusterClasses | None:
     """Returns None as soon as it shows to lack the reads of a region, or the values of a store, that matter."""
     examined = replicas.proved
     alike: dict[bytes, list[Indices]] = defaultdict(list)
     footprints: dict[Region, Footprints] = defaultdict(Footprints)
-    for group in SliceWalk(kernel, replicas.follow).finished_groups():
+    for group in SliceWalk(kernel, replicas.follow, least_gain).finished_groups():
         if kernel.lacks_reads or not replicas.colliding <= examined:
             return None
         alike[group.trace.digest()].append(group.clusters)

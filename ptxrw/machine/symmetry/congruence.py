@@ -42,6 +42,7 @@ from ptxrw.terms.walk import is_input, subterms
 from ptxrw.undecided import UndecidedError
 
 NOT_ACCESSED = -1
+_LEAST_GAIN = 4  # clusters in a group; fewer are run in lock step for less
 _PLACES = ("address", "coordinate")  # the fields of steps whose values the origins account for
 
 
@@ -132,7 +133,7 @@ def _attempt(kernel: SlicedKernel, boundary: _SliceBoundary) -> Congruence | Non
     classes, traces = np.zeros_like(numbers), dict[bytes, int]()
     origins: dict[Region, Indices] = defaultdict(lambda: np.full_like(numbers, NOT_ACCESSED))
     footprints: dict[Region, Footprints] = defaultdict(Footprints)
-    for group in SliceWalk(kernel, boundary.follow).finished_groups():
+    for group in SliceWalk(kernel, boundary.follow, _LEAST_GAIN).finished_groups():
         if unknown := next((region for region in kernel.consulted if not _is_fixed(region)), None):
             raise UndecidedError(f"the kernel's accesses depend on what {unknown} holds")
         if kernel.lacks_reads:

@@ -15,14 +15,20 @@ from ptxrw.undecided import Cause, UndecidedError
 
 _LARGEST_GROUP = 1 << 20  # clusters
 _MOST_PARTS = 256  # of one group; with more there is too little symmetry to gain from
+_FEW_GROUPS = 16
 _PERIOD = 256  # back edges, after which the state is compared with that at the next
 _OPERATION_WORK, _EFFECT_WORK, _NODE_WORK, _ENTRY_WORK, _REGISTER_WORK = 15, 50, 5, 0.006, 8
 
 
 class SliceWalk:
-    """`follow` is given each step when it is prepared and not yet committed. It may raise `GroupSplit` too."""
+    """`follow` is given each step when it is prepared and not yet committed. It may raise `GroupSplit` too.
 
-    def __init__(self, kernel: SlicedKernel, follow: Callable[[GroupStep], None]) -> None:
+    The walk gives up when there are many groups, with fewer than `least_gain` clusters in each on average.
+    """
+
+    def __init__(self, kernel: SlicedKernel, follow: Callable[[GroupStep], None], least_gain: int) -> None:
+        self._most_groups = max(len(kernel.threads.geometry.cluster_numbers) // least_gain, _FEW_GROUPS)
+        self._groups = 1
         self._kernel, self._code, self._follow = kernel, kernel.code, follow
         self._budget, self._step_limit = kernel.state.settings.deadline, kernel.state.settings.step_limit
 
@@ -48,7 +54,8 @@ class SliceWalk:
         return ClusterGroup(clusters, {self._code.turns[0]: (0, np.ones(self._kernel.threads.count, np.bool_))})
 
     def _parts(self, group: ClusterGroup, split: GroupSplit) -> list[ClusterGroup]:
-        if len(np.unique(split.labels)) > _MOST_PARTS:
+        self._groups += (count := len(np.unique(split.labels))) - 1
+        if count > _MOST_PARTS or self._groups > self._most_groups:
             raise UndecidedError("the blocks behave in too many ways", kind=Cause.WORK_LIMIT)
         parts = sorted((rows for _, rows in grouped(split.labels)), key=lambda rows: -rows[0])
         work = len(parts) * _REGISTER_WORK + len(group.clusters) * _ENTRY_WORK

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 
 from ptxrw.analysis.slicing import AccessSlice
 from ptxrw.budget import Budget
 from ptxrw.ir import steps
 from ptxrw.ir.matrices import Redistribute
-from ptxrw.ir.program import Program, Routine
+from ptxrw.ir.program import Operation, Program, Routine
 from ptxrw.ir.symbols import Register
 from ptxrw.launch import Launch
 from ptxrw.machine.batch import Batch
@@ -90,6 +91,7 @@ class _IfConvertingBatch(Batch):
     ) -> None:
         super().__init__(state, kernel, decode, runtime)
         self._slice = access_slice
+        self._last_reads = _last_reads(decode(kernel))
 
     def issue(self, context: InstructionContext) -> None:
         decoded = context.decoded
@@ -102,6 +104,9 @@ class _IfConvertingBatch(Batch):
             super().issue(context)
         else:
             self.go_to(context, self._compute(context))
+        if len(context.lanes) == self.state.threads.count and not decoded.diverts:
+            for register in self._last_reads[decoded.operation]:  # unrolled code has thousands, each of a megabyte
+                context.frame.registers.forget(register)
 
     def _compute(self, context: InstructionContext) -> int:
         """Runs an operation that has no effect, or both arms of a branch. Returns the position that comes next."""
@@ -149,3 +154,14 @@ class _IfConvertingBatch(Batch):
     def _selected(self, width: int, *operands: Lanes) -> Lanes:
         term = select(symbol(0, 1), symbol(1, width), symbol(2, width))
         return self.state.domain.evaluate((term,), lambda leaf: operands[leaf.attribute])[0]
+
+
+def _last_reads(code: DecodedRoutine) -> dict[Operation, list[Register]]:
+    """Maps each operation outside all loops to the registers that it reads, and nothing after it."""
+    in_order = sorted(code.routine.operations, key=lambda operation: code.turns[operation.position])
+    repeated = {each for loop in code.flow.loops.values() for block in loop.blocks for each in block.operations}
+    last_reads: dict[Operation, list[Register]] = defaultdict(list)
+    for register, reader in {register: each for each in in_order for register in each.reads}.items():
+        if reader not in repeated:
+            last_reads[reader].append(register)
+    return last_reads

@@ -8,6 +8,7 @@ of all the elements. For a single element nothing is generalised.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -18,19 +19,27 @@ from ptxrw.machine.lanes import Indices, grouped, hashed, picked
 from ptxrw.machine.traced.values import NUMBER, Column, Computation, Trace, Unknowns
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
+from ptxrw.terms.operators import Operator, mask
 from ptxrw.terms.term import Term, constant, symbol
-from ptxrw.terms.walk import Substitution
+from ptxrw.terms.walk import is_input, rebuilt, replaced, subterms
 from ptxrw.undecided import UndecidedError
 
-_USE_WORK, _ROW_WORK = 15, 0.004
+_USE_WORK, _ROW_WORK = 30, 0.004
+_BITWISE = (Operator.AND, Operator.OR, Operator.XOR)
+
+
+class _Part(NamedTuple):
+    whole: int  # the width of the value
+    low: int
+    width: int
 
 
 class Use(NamedTuple):
-    """One node's rows, or else numbers: one for each element, or one for all. They are bytes so as to be a key."""
+    """Some bits of a node's rows, or else numbers: one for each element, or one for all. Bytes can be a key."""
 
     node: int
     rows: bytes
-    width: int
+    part: _Part
 
     @property
     def numbers(self) -> Indices:
@@ -58,7 +67,7 @@ class Template:
         self._trace, self._budget = trace, budget
         self._terms: dict[Use, Term] = {}
         rows = elements.tobytes()
-        self.terms = [self._term_of(self._use(column, rows, width)) for column in columns]
+        self.terms = [self._term_of(self._use(column, rows, _Part(width, 0, width))) for column in columns]
 
     def finer_parts(self) -> list[Indices]:
         """Cuts several elements into parts that have a more specific template.
@@ -76,19 +85,21 @@ class Template:
             parts = min(map(grouped, numbers), key=len, default=grouped(self.elements))
         return [self.elements[rows] for _, rows in parts]
 
-    def _use(self, column: Column, rows: bytes, width: int) -> Use:
+    def _use(self, column: Column, rows: bytes, part: _Part) -> Use:
         indices = np.frombuffer(rows, np.int64)
         nodes = picked(column.nodes, indices)
         self._budget.check(work=_USE_WORK + (0 if column.bits is None else _ROW_WORK * len(indices)))
         if (nodes != nodes[0]).any():
             raise _MixedError(nodes)
-        if column.bits is not None:
-            bits = picked(column.bits, indices)
-            is_uniform = (bits == bits[0]).all()
-            if nodes[0] == NUMBER and width == 1 and not is_uniform:  # a condition decides too much to be generalised
-                raise _MixedError(bits)
-            rows = (bits[:1] if is_uniform else bits).tobytes()
-        return Use(int(nodes[0]), rows, width)
+        if column.bits is None and nodes[0] != NUMBER:
+            return Use(int(nodes[0]), rows, part)
+        bits = indices.view(np.uint64) if column.bits is None else picked(column.bits, indices)
+        if nodes[0] == NUMBER:
+            bits, part = bits >> part.low & mask(part.width), _Part(part.width, 0, part.width)
+        is_uniform = (bits == bits[0]).all()
+        if nodes[0] == NUMBER and part.width == 1 and not is_uniform:  # a condition decides too much to be generalised
+            raise _MixedError(bits)
+        return Use(int(nodes[0]), (bits[:1] if is_uniform else bits).tobytes(), part)
 
     def _term_of(self, root: Use) -> Term:
         operands: dict[Use, dict[Term, Use]] = {}
@@ -99,24 +110,51 @@ class Template:
                 continue
             if not isinstance(node := self._trace.nodes.get(use.node), Computation):
                 self._terms[use] = self._leaf(use, node)
-            elif use in operands:
-                terms = {leaf: self._terms[each] for leaf, each in operands[use].items()}
-                self._terms[use] = Substitution(terms.__getitem__)(node.term)
+                continue
+            term, parts = _demanded(node.term, use.part)
+            if use in operands:
+                self._terms[use] = replaced(term, {place: self._terms[each] for place, each in operands[use].items()})
             else:
-                operands[use] = {leaf: self._use(each, use.rows, leaf.width) for leaf, each in node.columns.items()}
+                operands[use] = {place: self._use(node.columns[leaf], use.rows, part) for place, leaf, part in parts}
                 pending += use, *operands[use].values()
         return self._terms[root]
 
     def _leaf(self, use: Use, node: Unknowns | Term | None) -> Term:
         if use.node < NUMBER:
             raise UndecidedError("a result depends on an address")
+        whole, low, width = use.part
         if isinstance(node, Term):
-            return node
+            return node.bits(low, width)
         if use.node == NUMBER and len(use.numbers) == 1:
-            return constant(int(use.numbers[0]), use.width)
-        parameter = symbol(_Parameter(len(self.parameters)), use.width)
+            return constant(int(use.numbers.view(np.uint64)[0]), width)
+        if width < whole:
+            return self._term_of(use._replace(part=_Part(whole, 0, whole))).bits(low, width)
+        parameter = symbol(_Parameter(len(self.parameters)), width)
         self.parameters[parameter] = use
         return parameter
+
+
+@lru_cache(1 << 14)
+def _demanded(root: Term, part: _Part) -> tuple[Term, list[tuple[Term, Term, _Part]]]:
+    """Returns those bits of a term, and each place in them that takes bits of an input, with the input and the bits.
+
+    So an element that travels in a packed word does not drag its neighbours into its template.
+    """
+    root = _bits_of(root, part.low, part.width)
+    terms = subterms([root])
+    slices = [each for each in terms if each.operator is Operator.EXTRACT and is_input(each.operands[0])]
+    whole = [each for each in subterms([root], known=slices) if is_input(each)]
+    parts = [(leaf, leaf, _Part(leaf.width, 0, leaf.width)) for leaf in whole]
+    for each in slices:
+        if (leaf := each.operands[0]) not in whole:
+            parts.append((each, leaf, _Part(leaf.width, each.attribute, each.width)))
+    return root, parts
+
+
+def _bits_of(term: Term, low: int, width: int) -> Term:
+    if width == term.width or term.operator not in _BITWISE:
+        return term.bits(low, width)
+    return rebuilt(term, [_bits_of(each, low, width) for each in term.operands])
 
 
 def templates_of(

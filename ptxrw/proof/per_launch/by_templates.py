@@ -114,7 +114,7 @@ class _TemplateProof:
         for parameter, use in single.parameters.items():
             if isinstance(node := self._trace.nodes[use.node], Unknowns) and node.buffer:
                 index = int(use.numbers[0])
-                function = element_at(node.buffer, index, use.width).attribute
+                function = element_at(node.buffer, index, parameter.width).attribute
                 entries.append(Entry(function, (index,), model.value(parameter)))
         return Model(model, entries)
 

@@ -107,5 +107,12 @@ def test_what_one_traced_run_cannot_show_is_left_open(first, second):
     assert proved(first, second) is None
 
 
+def test_a_race_is_seen_in_blocks_that_fall_into_no_classes():
+    indexed = f"{TILE} st.shared.u32 [%r11], %r1; ld.shared.u32 %r5, [%r11]; mad.wide.u32 %d2, %r5, 4, %d0; {COPY}"
+    assert isinstance(proved(COPY, indexed), Equivalent)
+    rarely_unequal = "setp.eq.u32 %p1, %r4, 77777; selp.b32 %r6, 1, 0, %p1; bar.sync 0; st.shared.u32 [%r10], %r6;"
+    assert proved(COPY, indexed + rarely_unequal) is None
+
+
 def test_undefined_bits_are_not_taken_for_zeros():
     assert not isinstance(proved(COPY, f"{LOAD} or.b32 %r4, %r4, %r9; {STORE}"), Equivalent)
