@@ -21,7 +21,7 @@ from support.kernels import CORPUS
 from ptxrw.toolchain import require_ptxas
 
 PROGRAMS = Path(sys.executable).parent
-PARTS = ("lint", "start", "wrapper", "build", "growth", "executor")
+PARTS = ("lint", "start", "wrapper", "build", "growth", "executor", "reals")
 SHORT_FUNCTION = 10_000
 LINES_OF_SMALL_KERNELS = 30_000
 FEW_FINDINGS = 16
@@ -31,6 +31,7 @@ MOST_GROWTH = 1.5  # of the cost of a line; quadratic work would show as 10
 MOST_KB_PER_LINE = 1.0
 LEAST_QUICK_RUNS = 21  # a run of milliseconds is noisy, and cheap to repeat
 CLEAN, FINDINGS, UNKNOWN = 0, 1, 3
+MATMUL_SIZES = (256, 1024)
 RELEASE = "efe8f65"
 MOST_SECONDS, MOST_GB = 30, 2  # for a kernel at its real size
 
@@ -56,6 +57,11 @@ def cost_of(command, statuses=(CLEAN,), environment=None):
 
 def ptxrw(command, path, *options):
     return cost_of([PROGRAMS / "ptxrw", command, path, "--no-cache", "--no-config", *options], (CLEAN, FINDINGS))
+
+
+def measured(mode, module, launch, environment=None):
+    command = [sys.executable, Path(__file__).with_name("one_run.py"), mode, module, launch]
+    return float(subprocess.check_output(command, env=environment))
 
 
 class Bench:
@@ -137,6 +143,20 @@ class Bench:
         self._real_size("wgmma matmul 4096^3", "matmul_wgmma", launches.matmul("matmul_wgmma", 4096), release)
         self._real_size("attention, 32 heads of 4,096", "attention", launches.attention(32, 4096), release)
 
+    def reals(self):
+        """Runs each size once. The yardstick is a plain run of the first kernel, on all its blocks."""
+        kernels, proofs, runs = ("matmul_mma", "matmul_wgmma"), [], []
+        paths = [CORPUS / f"hopper/{kernel}.ptx" for kernel in kernels]
+        for size in MATMUL_SIZES:
+            saved = [self._saved_launch(launches.matmul(kernel, size), f"{kernel}.json") for kernel in kernels]
+            command = [PROGRAMS / "ptxrw", "verify", *paths, "--reals", "--no-cache", "--no-config"]
+            proofs.append(cost_of([*command, "--launch", saved[0], "--launch", saved[1]]))
+            runs.append(measured("plain", paths[0], saved[0]))
+            print(f"mma against wgmma over the reals, {size}^3: {proofs[-1].cpu:.1f} s, and {runs[-1]:.1f} s for a run")
+        growth = proofs[1].cpu / proofs[0].cpu
+        self._judge("  growth of its CPU time, to that of a run", growth / (runs[1] / runs[0]), 1)
+        self._judge("  GB", max(cost.peak_kb for cost in proofs) / 1e6, MOST_GB)
+
     def _release(self):
         """Returns an environment in which Python imports the release."""
         archive, tree = self._folder / "release.tar", self._folder / "release"
@@ -147,16 +167,15 @@ class Bench:
         return os.environ | {"PYTHONPATH": str(tree)}
 
     def _launched(self, path, launch):
-        (saved := self._folder / "launch.json").write_text(json.dumps(launch))
-        return path, saved
+        return path, self._saved_launch(launch, "launch.json")
+
+    def _saved_launch(self, launch, name):
+        (saved := self._folder / name).write_text(json.dumps(launch))
+        return saved
 
     def _speed(self, title, limit, mode, files, release):
-        def measured(what, environment=None):
-            command = [sys.executable, Path(__file__).with_name("one_run.py"), what, *files]
-            return float(subprocess.check_output(command, env=environment))
-
-        title = f"{title}, {measured('count') / 1e6:.1f} M thread-instructions, to the release"
-        self._ratio(title, limit, lambda: measured(mode), lambda: measured(mode, release))
+        title = f"{title}, {measured('count', *files) / 1e6:.1f} M thread-instructions, to the release"
+        self._ratio(title, limit, lambda: measured(mode, *files), lambda: measured(mode, *files, release))
 
     def _real_size(self, title, kernel, launch, release):
         """Runs each version once. The release's time is for as much as it checks."""
