@@ -4,6 +4,7 @@
     per_thread/      two kernels are equivalent for all launches, thread by thread
     per_launch/      two kernels are equivalent for one launch, by symbolic execution
     counterexample/  finds, shrinks and explains inputs on which two kernels differ
+    machine_code/    the choices that an assembler has made, where B is its code
     gate             the only way from a proof about two kernels to the verdict "equivalent"
     solver/          the decision procedures behind the ladder
 

@@ -224,7 +224,13 @@ def standing_assumptions(problem: Problem) -> Iterator[str]:
     yield "A ends without a fault or a data race"
     if problem.has_machine_code:
         yield "machine code does what nvdisasm lists; the bits that schedule its instructions are not checked"
+    if any(side.program.is_machine_code and side.has_operation(_exchanges) for side in problem.sides):
+        yield "in machine code, the lanes of a warp run together again at the first instruction that they share"
     yield from (words for trait, words in _DEVICE_ASSUMPTIONS.items() if problem.has_trait(trait))
+
+
+def _exchanges(operation: Operation) -> bool:
+    return Effect.EXCHANGES in operation.effects
 
 
 def _describe_shape(launch: Launch) -> str:

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from ptxrw.budget import Budget
 from ptxrw.proof.model import Model, model_of
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted, Rung
-from ptxrw.proof.solver.obligations import FactSet, Obligation
+from ptxrw.proof.solver.obligations import FactSet, Obligation, local_queries
 from ptxrw.proof.solver.queries import Query
 from ptxrw.proof.solver.search import EFFORTS, Answer, QuerySolver, sampled_model
 from ptxrw.terms.free import is_unknown
@@ -114,17 +114,24 @@ class Prover:
                 yield rest, rest.advance(effort)
 
     def _swept(self, term: Term, facts: FactSet, effort: int, rungs: set[Rung]) -> Term:
-        from ptxrw.proof.solver.sat_sweeping import sweep
+        from ptxrw.proof.solver.sat_sweeping import Sweep
 
-        def holds(equation: Term) -> bool | None:
+        def holds(equation: Term) -> Model | bool:
             for part in self._split(equation, facts):
                 answer = part.advance(effort)
                 if not isinstance(answer, Rung):
-                    return None if answer is None else False
+                    return False if answer is None else answer
                 rungs.add(answer)
             return True
 
-        return sweep(term, facts, holds, self._budget)
+        def holds_locally(equation: Term) -> bool:
+            for query in local_queries(~equation, facts, self._fact_set(()), self._budget):
+                if not isinstance(answer := self._solver_for(query).advance(EFFORTS[0]), Model):
+                    rungs.update(filter(None, [answer]))
+                    return answer is not None
+            return False
+
+        return Sweep(facts, holds, holds_locally, self._budget)(term)
 
     def _split(self, claim: Term, facts: FactSet, depth: int = 0) -> Iterator[Obligation]:
         """Yields an obligation for each conjunct, with the premises of an implication moved among the facts."""

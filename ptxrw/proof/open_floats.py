@@ -26,7 +26,7 @@ from ptxrw.ir.effects import Trait
 from ptxrw.ir.ghosts import RoutineRewrite
 from ptxrw.ir.program import Operation
 from ptxrw.ir.symbols import Register
-from ptxrw.proof.open_results import Reading, open_all_nans, open_products, open_sums
+from ptxrw.proof.open_results import Reading, open_all_nans, open_nans_beside_machine_code, open_products, open_sums
 from ptxrw.proof.problem import Answer, Equivalent, Problem, Side, Strategy
 from ptxrw.undecided import Undecided, UndecidedError
 
@@ -39,7 +39,7 @@ def with_open_floats(strategy: Strategy) -> Strategy:
 
 
 def _answers(strategy: Strategy, problem: Problem) -> Iterator[Answer]:
-    first, second = (_SideFloats(side, has_canonical_nans=problem.is_translation) for side in problem.sides)
+    first, second = (_SideFloats(side, is_translation=problem.is_translation) for side in problem.sides)
     opened = replace(problem, second=second.opened({}))
     readings = _distinct(chain(_observed_readings(problem, first), _readings(first, second)))
     yield from strategy(replace(opened, first=first.opened(next(readings))))
@@ -68,9 +68,9 @@ def unmatched_fusion(problem: Problem) -> Iterator[Undecided]:
 class _SideFloats:
     """Knows the sums of a side that may be fused, in all the routines that it reaches."""
 
-    def __init__(self, side: Side, *, has_canonical_nans: bool = False) -> None:
+    def __init__(self, side: Side, *, is_translation: bool = False) -> None:
         self._side = side
-        self._has_canonical_nans = has_canonical_nans
+        self._is_translation = is_translation
         self._flows = self._flows_of_products()
         self._contractions = {flow: Contractions(flow) for flow in self._flows}
         self.sums = {total: self._contractions[flow] for flow in self._flows for total in flow.open_sums}
@@ -112,7 +112,7 @@ class _SideFloats:
             open_sums(rewrite, flow, [total for total in flow.open_sums if total not in reading])
             if is_brought_back:
                 open_products(rewrite, flow)
-        open_all_nans(rewrites, are_canonical=self._has_canonical_nans)
+        (open_nans_beside_machine_code if self._is_translation else open_all_nans)(rewrites)
         routines = {routine.name: rewrite.routine() for routine, rewrite in rewrites.items()}
         program = side.program.with_routines(routines)
         return replace(side, program=program, kernel=routines[side.kernel.name])

@@ -1,6 +1,6 @@
 """Rewrites the results of float operations so that what the ISA leaves open in them is unknown to a proof."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 from zlib import crc32
@@ -13,7 +13,7 @@ from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.symbols import content
 from ptxrw.ir.types import Type, TypeKind, lane_type
 from ptxrw.terms.floats.arithmetic import without_payloads
-from ptxrw.terms.floats.cores import OpenNan, OpenPayload
+from ptxrw.terms.floats.cores import HardwareNan, OpenNan, OpenPayload
 from ptxrw.terms.floats.formats import BF16, F16, F32, F64, Format
 from ptxrw.terms.floats.fusion import OpenProduct, open_sum
 from ptxrw.terms.operators import WIRING, Operator
@@ -37,32 +37,60 @@ def may_give_any_nan(operation: Operation) -> bool:
 
 def open_nans(rewrite: RoutineRewrite, routine: Routine) -> None:
     """Opens the NaNs of one routine, of whose callers and callees nothing is known."""
-    _open_results(rewrite, routine, _meeting_nans([routine], is_whole=False))
+    _open_results({routine: rewrite}, may_give_any_nan, is_whole=False)
 
 
-def open_all_nans(rewrites: Mapping[Routine, RoutineRewrite], *, are_canonical: bool = False) -> None:
-    """Opens the NaNs of a kernel and of all that it calls, those of atomics too.
+def open_all_nans(rewrites: Mapping[Routine, RoutineRewrite]) -> None:
+    """Opens the NaNs of a kernel and of all that it calls, those of atomics too."""
+    _open_results(rewrites, may_give_any_nan, is_whole=True)
 
-    They `are_canonical` where B is machine code, which has one NaN for each format that keeps no payloads.
+
+def open_nans_beside_machine_code(rewrites: Mapping[Routine, RoutineRewrite]) -> None:
+    """Machine code has one NaN for each format but f64, and the PTX takes that too.
+
+    In f64 the payload follows the order of the operands, which ptxas changes at will, so it is open on both sides.
     """
-    apart = _meeting_nans(list(rewrites), is_whole=True)
-    if are_canonical:
-        apart = {operation for operation in apart if _format_of(operation.types[0]).keeps_payloads}
+    _open_results(rewrites, _computes_double, is_whole=True, formats=[F64])
     for routine, rewrite in rewrites.items():
-        _open_results(rewrite, routine, apart)
-        for operation in routine.operations_where(_is_float_atomic):
-            rewrite.change_update(operation, partial(_with_open_nans, operation, has_own_nan=operation in apart))
+        for operation in routine.operations_where(lambda each: may_give_any_nan(each) and not _computes_double(each)):
+            rewrite.change(operation, partial(_with_hardware_nans, operation.types[0]))
 
 
-def _meeting_nans(routines: Sequence[Routine], *, is_whole: bool) -> set[Operation]:
-    tests = may_give_any_nan, _is_float_atomic
-    origins = [each for routine in routines for test in tests for each in routine.operations_where(test)]
-    return NanFlow(routines, origins, is_whole=is_whole).meeting if origins else set()
+def _computes_double(operation: Operation) -> bool:
+    types = operation.types
+    only_moves = operation.traits & (Trait.REPACKS | Trait.MATRIX_PRODUCT) or operation.effects & ~Effect.READS_MEMORY
+    is_double = bool(types) and types[0].name == F64.name and types[-1].kind is TypeKind.FLOAT
+    return is_double and not only_moves
 
 
-def _open_results(rewrite: RoutineRewrite, routine: Routine, apart: set[Operation]) -> None:
-    for operation in routine.operations_where(may_give_any_nan):
-        rewrite.change(operation, partial(_with_open_nans, operation, has_own_nan=operation in apart))
+def _with_hardware_nans(packed: Type, result: Term) -> Term:
+    if _is_copy(result) or result.width < packed.width:
+        return result
+    form = _format_of(packed)
+    return concat(map(HardwareNan(form), result.bits(0, packed.width).split(form.width))).resized(result.width)
+
+
+def _open_results(
+    rewrites: Mapping[Routine, RoutineRewrite],
+    is_open: Callable[[Operation], bool],
+    *,
+    is_whole: bool,
+    formats: Sequence[Format] = tuple(_FORMATS.values()),
+) -> None:
+    """Opens the results of those operations, and in a whole kernel what atomics leave in those formats."""
+    tests = is_open, _is_float_atomic
+    origins = [each for routine in rewrites for test in tests for each in routine.operations_where(test)]
+    apart = NanFlow(list(rewrites), origins, is_whole=is_whole).meeting if origins else set()
+    for routine, rewrite in rewrites.items():
+        for operation in routine.operations_where(is_open):
+            rewrite.change(operation, partial(_with_open_nans, operation, has_own_nan=operation in apart))
+        for operation in routine.operations_where(_is_float_atomic) if is_whole else ():
+            if _format_of(operation.types[0]) in formats:
+                rewrite.change_update(operation, partial(_with_open_nans, operation, has_own_nan=operation in apart))
+
+
+def _is_copy(result: Term) -> bool:
+    return result.value is None and all(term.operator in WIRING or is_input(term) for term in subterms([result]))
 
 
 def _is_float_atomic(operation: Operation) -> bool:
@@ -79,8 +107,7 @@ def _with_open_nans(operation: Operation, result: Term, *, has_own_nan: bool) ->
     if result.operator is Operator.EXTRACT and result.operands[0].width == packed.width:  # one of a pair of registers
         whole = _with_open_nans(operation, result.operands[0], has_own_nan=has_own_nan)
         return whole.bits(result.attribute, result.width)
-    only_moves_bits = all(term.operator in WIRING or is_input(term) for term in subterms([result]))
-    if (only_moves_bits and result.value is None) or result.width < packed.width:
+    if _is_copy(result) or result.width < packed.width:
         return result
     form = _format_of(packed)
 

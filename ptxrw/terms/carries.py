@@ -71,7 +71,9 @@ def _paired(lows: Sequence[Term], high: Term, depth: int) -> Term:
     number = sum(each.value or 0 for each in lows)
     unpaired, wholes = [], []
     for low in (each.bits(0, half) for each in lows if each.value is None):
-        for partner in dict.fromkeys(each for level in range(_DEEPEST_ADDEND) for each in _addends(high, level)):
+        for partner in dict.fromkeys(
+            each for level in range(_DEEPEST_ADDEND, -1, -1) for each in _addends(high, level)
+        ):
             whole = with_carries_joined(concat([low, partner]), depth)
             if whole.operator is not Operator.CONCAT and (rest := _without(high, [partner])) is not None:
                 wholes.append(whole)

@@ -15,6 +15,7 @@ from ptxrw.machine.symbolic.context import (
 )
 from ptxrw.machine.symbolic.paths import PathConditions
 from ptxrw.machine.symbolic.polling import only_delays
+from ptxrw.terms.operators import mask
 from ptxrw.terms.term import Term
 from ptxrw.undecided import UndecidedError
 
@@ -31,7 +32,7 @@ def check_supported(paths: PathConditions, view: InstructionView, step: steps.St
     match step:
         case steps.Sample(special):
             raise UndecidedError(f"{special.name} is not fixed by the launch")
-        case steps.Exchange(members=None):
+        case steps.Exchange(members=None) if not view.program.is_machine_code:
             raise UndecidedError("which lanes take part here depends on the schedule")
         case _ if not isinstance(step, _STEPS):
             raise UndecidedError(f"the proof under a launch does not cover {view.operation.kind}")
@@ -47,8 +48,10 @@ def check_supported(paths: PathConditions, view: InstructionView, step: steps.St
             _check_barrier(paths, view, step)
         case steps.Exchange() if paths.follows_conditional_barrier:
             raise UndecidedError("lanes may wait here for others that the data holds at a barrier")
-        case steps.Exchange(members) if is_forked and members is not None:
-            _check_warps_converged(paths, view, view.integers(members, Purpose.LANE))
+        case steps.Exchange(members) if is_forked:
+            # Machine code counts on the lanes that are here, and a branch on data must not have parted them.
+            named = np.full(1, mask(WARP_SIZE)) if members is None else view.integers(members, Purpose.LANE)
+            _check_warps_converged(paths, view, named)
 
 
 def _check_asynchronous(paths: PathConditions, view: InstructionView, step: steps.Step) -> None:

@@ -200,6 +200,11 @@ def _choice_tests(evidence: Evidence) -> Iterator[tuple[str, Callable[[Cell], bo
         sides = zip((moves_in_first, moves_in_second), taints, strict=True)
         return all(not moves(cell.output) or taint.survives_any_order(cell) for moves, taint in sides)
 
+    def differs_on_any_machine(cell: Cell) -> bool:
+        if evidence.problem.is_translation:  # B has made its choice
+            return all(each.bits(cell) != second.runs.plain.bits(cell) for each in first.runs.with_other_division)
+        return first.is_stable(cell, first.runs.with_other_division)
+
     @cache
     def errors_of_second() -> list[Execution]:
         # Machine code corrects an estimate that is an ulp off to an exact quotient, and A's errors cover the rest.
@@ -222,8 +227,10 @@ def _choice_tests(evidence: Evidence) -> Iterator[tuple[str, Callable[[Cell], bo
     yield "what A leaves there may depend on which thread wins an exchange", taints[0].survives_any_winner
     leaders = [each for each in first.runs.with_other_leaders if not each.fault]
     yield "what A leaves there depends on the lane that `elect` picks", partial(first.is_stable, others=leaders)
-    is_portable = partial(first.is_stable, others=first.runs.with_other_division)
-    yield "that rests on a negative remainder or a quotient that overflows, which are up to the machine", is_portable
+    yield (
+        "that rests on a negative remainder or a quotient that overflows, which are up to the machine",
+        differs_on_any_machine,
+    )
     yield "it looks like rounding: `.approx`, tensor cores or float atomics can be that far off", exceeds_errors
     floats = FloatChoices(evidence)
     yield "that rests on the bits of a NaN, which arithmetic leaves open", floats.differs_with_any_nan

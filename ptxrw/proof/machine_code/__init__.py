@@ -4,10 +4,13 @@ The PTX leaves choices to the assembler, and the machine code has made them. The
 provers meet two kernels that compute alike.
 
     fusion          which sums the assembler has fused, as a run of both kernels shows
-    sequences       which instructions of B together are one division, root or approximation of A
+    layout          where the assembler has put the shared variables
+    matching        which instructions of B together are one division, root or approximation of A
+    sequences       the kernel in which they are replaced by that
     computations    what instructions and the branches among them compute, as terms
     testing         whether such a term agrees with an instruction of A
 
 A choice for A is only a guess: any that the ISA allows is sound, and a wrong one merely fails to prove. A sequence
-starts from an approximation whose exact bits no solver knows, so it is tested and not proved. The verdict says so.
+starts from an approximation whose exact bits no solver knows, so unless its divisor is a constant it is tested and not
+proved. The verdict says so.
 """

@@ -15,7 +15,6 @@ from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.definitions import Definitions
 from ptxrw.analysis.fusion import ProductFlow, cores_in
 from ptxrw.budget import SECOND
-from ptxrw.ir.effects import Trait
 from ptxrw.ir.ghosts import RoutineRewrite
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.launch import Buffer, Launch
@@ -47,7 +46,7 @@ class _Results(Observer):
         self._count = 0
 
     def issued(self, view: InstructionView) -> None:
-        if Trait.COMPUTES_FLOAT in (operation := view.operation).traits and self._count < _MOST_RECORDED:
+        if (operation := view.operation).types and self._count < _MOST_RECORDED:
             if operation not in self._cores:
                 self._cores[operation] = cores_in(operation)
             for core in self._cores[operation]:

@@ -15,15 +15,16 @@ from ptxrw.ir.effects import Trait
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.symbols import Register
 from ptxrw.machine.perturbation import ErrorDirection, with_errors
+from ptxrw.proof.model import Model
 from ptxrw.proof.solver.queries import Query
 from ptxrw.proof.solver.sampling import Samples
 from ptxrw.terms.evaluation import Evaluation, Lanes, lanes_of
 from ptxrw.terms.floats.cores import Approximation, Arithmetic
-from ptxrw.terms.floats.formats import FORMATS, Format
+from ptxrw.terms.floats.formats import F32, FORMATS, Format
 from ptxrw.terms.floats.lanes import decode
-from ptxrw.terms.operators import DIVISIONS, Operator, mask
+from ptxrw.terms.operators import DIVISIONS, Operator, mask, to_signed
 from ptxrw.terms.term import Term, all_of, concat, constant, symbol
-from ptxrw.terms.walk import Substitution, inputs, subterms
+from ptxrw.terms.walk import Substitution, inputs, replaced, subterms
 
 WORD = 32
 QUICK, THOROUGH = 1 << 9, 1 << 16  # numbers of inputs
@@ -62,7 +63,17 @@ def summaries_of(routine: Routine) -> Iterator[Summary]:
         (step,) = assignments_of(operation)
         widths = {step.value.width, *(each.type.width for each in operation.sources)}
         if widths in ({WORD}, {2 * WORD}):
-            yield Summary(_over_words(step.value, operation, definitions), step.value.width, operation)
+            value = _over_words(step.value, operation, definitions)
+            yield from (Summary(each, value.width, operation) for each in (value, *_unsigned_parts(value)))
+
+
+def _unsigned_parts(value: Term) -> list[Term]:
+    """Returns the quotient and the remainder of the magnitudes, from which a division by a constant is made."""
+    if value.operator not in DIVISIONS or (divisor := value.operands[1].value) is None:
+        return []
+    is_signed = value.operator in (Operator.SIGNED_DIVIDE, Operator.SIGNED_REMAINDER)
+    magnitude = abs(to_signed(divisor, value.width)) if is_signed else divisor
+    return [value.operands[0].quotient(magnitude), value.operands[0].remainder(magnitude)]
 
 
 def _is_expanded(operation: Operation) -> bool:
@@ -109,11 +120,21 @@ def agrees(term: Term, value: Term, form: Format | None, operand_width: int, cou
 
 @np.errstate(invalid="ignore")
 def _lies_between(form: Format, actual: Lanes, ends: Sequence[Lanes]) -> NDArray[np.bool_]:
-    """Any NaN does for a NaN. Equal ends are an exact result, for which the sign of a zero counts."""
+    """In f64, any NaN does for a NaN. Equal ends are an exact result, for which the sign of a zero counts."""
     number, one, other = (decode(each, form) for each in (actual, *ends))
     is_within = (one != other) & (np.minimum(one, other) <= number) & (number <= np.maximum(one, other))
-    allowed: NDArray[np.bool_] = is_within | (np.isnan(number) & np.isnan(one))
+    allowed: NDArray[np.bool_] = is_within | (np.isnan(number) & np.isnan(one) & form.keeps_payloads)
     return allowed
+
+
+def stable_constant(term: Term) -> Term | None:
+    """Returns the value of a term with no inputs, if no reciprocal in it changes that by being an ulp off."""
+    estimates = [each for each in subterms([term]) if each.operator is Operator.APPLY and not each.attribute.exact]
+    if len(estimates) != 1 or estimates[0].attribute != Approximation("rcp", F32, flushes=True):
+        return None
+    (estimate,), evaluation = estimates, Model({})
+    values = {evaluation.value(replaced(term, {estimate: estimate + error})) for error in (-1, 0, 1)}
+    return constant(values.pop(), term.width) if len(values) == 1 else None
 
 
 def relevant_inputs(term: Term) -> list[Term]:

@@ -16,8 +16,9 @@ from ptxrw.proof.per_thread.failures import Witness
 from ptxrw.proof.per_thread.regions import AbstractRegion
 from ptxrw.proof.per_thread.thread import ThreadAccess
 from ptxrw.proof.problem import Candidate, Problem, with_bits_of_first
+from ptxrw.terms.operators import DIVISIONS
 from ptxrw.terms.term import TRUE, Term, all_of
-from ptxrw.terms.walk import inputs
+from ptxrw.terms.walk import inputs, subterms
 
 _LARGE_BUFFER = 1 << 36  # bytes; only those that are touched cost anything
 _BUFFER_SPACING = 1 << 40
@@ -58,6 +59,8 @@ class _LaunchBuilder:
         if not (self._prefer(all_of(self._shapes) & flat) or self._prefer(all_of(self._shapes))):
             return
         self._prefer(all_of(reachable))
+        divisors = (term.operands[1] for term in subterms(self._conditions) if term.operator in DIVISIONS)
+        self._prefer(all_of(~divisor.equals(0) for divisor in divisors))
         self._prefer_plain_memory()
         self._prefer_small_numbers()
         launch = with_buffers(_with_fields(self._shaped(), self._chosen_fields()), self._filled)

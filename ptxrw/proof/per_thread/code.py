@@ -151,9 +151,8 @@ class LinearCode:
         operations = (slot for slot in self.slots[index:] if isinstance(slot, Operation))
         return next(operations, self.routine.operations[-1]).line
 
-    def written_in(self, head: int) -> list[Register]:
-        """Returns the registers that the loop with this head writes."""
+    def body_of(self, head: int) -> list[Operation]:
+        """Returns the operations of the loop with this head."""
         slot = self.slots[head]
         assert isinstance(slot, LoopHead)
-        body = (each for each in self.slots[head : slot.latch] if isinstance(each, Operation))
-        return list(dict.fromkeys(register for operation in body for register in operation.writes))
+        return [each for each in self.slots[head : slot.latch] if isinstance(each, Operation)]

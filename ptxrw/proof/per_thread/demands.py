@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import combinations, starmap
+from itertools import combinations, dropwhile, starmap
 
 from ptxrw.proof.assumptions import alignment_demand, read_only_demand
+from ptxrw.proof.per_thread.contents import FIRST_VERSION
 from ptxrw.proof.per_thread.context import WORK_PER_ACCESS, ProofContext
 from ptxrw.proof.per_thread.coverage import AccessCoverage
 from ptxrw.proof.per_thread.regions import AbstractRegion
@@ -19,6 +20,18 @@ def have_same_accesses(context: ProofContext) -> bool:
         [(each.region, each.offset, each.size, each.writes) for each in log.accesses] for log in context.logs
     )
     return ours == theirs
+
+
+def read_before_writing(context: ProofContext) -> bool:
+    """Whether each side reads all that it does before it writes, and writes one region. Overlap cannot matter then."""
+    if context.first_iterations:  # a loop repeats its accesses
+        return False
+    for log in context.logs:
+        public = [each for each in log.accesses if not (each.region.is_private or each.region.is_constant)]
+        later = list(dropwhile(lambda access: not access.writes, public))
+        if not all(each.writes and each.region is later[0].region for each in later):
+            return False
+    return all(each.epoch is FIRST_VERSION for log in context.logs for each in log.accesses)
 
 
 def demands_of_accesses(context: ProofContext, second: Side) -> Iterator[str]:

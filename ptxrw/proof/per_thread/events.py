@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 
+from ptxrw.dimensions import WARP_SIZE
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.matrices import MatMul, Redistribute
-from ptxrw.ir.program import Operation
+from ptxrw.ir.program import Operation, Program
 from ptxrw.ir.spaces import lies_in
 from ptxrw.ir.steps import (
     Access,
@@ -21,7 +22,7 @@ from ptxrw.ir.steps import (
     Sample,
     Step,
 )
-from ptxrw.ir.structure import map_terms, outline
+from ptxrw.ir.structure import map_terms, outline, terms_in
 from ptxrw.ir.symbols import CARRY, Callee, Register, Special, Symbol, Target, content
 from ptxrw.proof.per_thread.code import ProgramPoint
 from ptxrw.proof.per_thread.contents import VERSION_WIDTH
@@ -31,7 +32,7 @@ from ptxrw.proof.per_thread.state import ThreadState
 from ptxrw.proof.per_thread.thread import Arrival, SymbolicThread
 from ptxrw.terms.operators import Operator
 from ptxrw.terms.term import Term, constant, symbol
-from ptxrw.terms.walk import inputs
+from ptxrw.terms.walk import Substitution, inputs
 from ptxrw.undecided import UndecidedError
 
 # The kind of an operation adds nothing to these.
@@ -53,9 +54,11 @@ class Event:
         self.operands: list[Term] = []
         self.facts: list[Term] = []  # what holds wherever it runs
         self._thread, self._point = thread, point
-        self._steps = thread.code_at(point).steps(operation)
+        self._steps = _with_results_in_order(thread.code_at(point).steps(operation))
         self._value = thread.evaluator(state, {})
         self._effects = [step for step in self._steps or () if not isinstance(step, Assign)]
+        if thread.env.memory_model.is_translation:
+            self._effects = [_as_in_machine_code(step, thread.side.program) for step in self._effects]
         self.shape = self._opaque_shape() if not self._steps else self._modelled_shape()
         # Opaque events pair only with their like, which requires the same.
         self.requirements = ThreadRequirements(operation, self._value, thread.env.memory_model) if self._steps else None
@@ -168,6 +171,25 @@ class Event:
         if CARRY in operation.sources:
             self._operand(content(CARRY))
         return outline(operation.operands, key_of)
+
+
+def _with_results_in_order(steps: tuple[Step, ...] | None) -> tuple[Step, ...] | None:
+    """Numbers the results as they occur, so that two front ends give like steps the same ones."""
+    effects = tuple(step for step in steps or () if not isinstance(step, Assign))
+    leaves = (leaf for _, term in terms_in(effects) for leaf in inputs([term]))
+    results = dict.fromkeys(
+        leaf for leaf in leaves if isinstance(leaf.attribute, Result) and leaf.operator is Operator.SYMBOL
+    )
+    numbered = {leaf: symbol(Result(number), leaf.width) for number, leaf in enumerate(results)}
+    return map_terms(steps, Substitution(lambda leaf: numbered.get(leaf, leaf)))
+
+
+def _as_in_machine_code(step: Step, program: Program) -> Step:
+    """Machine code names no members where the whole warp meets, and its lanes meet at one instruction."""
+    if not isinstance(step, Exchange):
+        return step
+    is_whole_warp = step.members is None and program.is_machine_code
+    return replace(step, members=constant(-1, WARP_SIZE) if is_whole_warp else step.members, aligned=True)
 
 
 def _stays_in_registers(step: Step) -> bool:

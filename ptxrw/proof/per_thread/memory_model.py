@@ -10,12 +10,14 @@ from typing import cast
 
 from ptxrw.ir.effects import Effect, Trait
 from ptxrw.ir.program import Operation, Routine, parameters_of
-from ptxrw.ir.spaces import ADDRESS_WIDTH, Space, window
+from ptxrw.ir.spaces import ADDRESS_WIDTH, BLOCK_SHARED_STRIDE, Space, window
+from ptxrw.ir.specials import special
 from ptxrw.ir.steps import Access, Fence, MemoryLoad
-from ptxrw.ir.symbols import Variable
+from ptxrw.ir.symbols import Initialiser, Variable
 from ptxrw.machine.memory.layout import DYNAMIC_SHARED_ALIGNMENT
 from ptxrw.machine.symbolic.inputs import BufferAddress
 from ptxrw.proof.assumptions import Word
+from ptxrw.proof.machine_code.layout import shared_layout
 from ptxrw.proof.model import Model
 from ptxrw.proof.per_thread.regions import AbstractRegion, ProvenanceTracker
 from ptxrw.proof.problem import Problem, Side
@@ -69,6 +71,18 @@ class MemoryModel:
         self.has_fences = any(side.has_operation(_is_fence) for side in problem.sides)
         if _may_point_to_constants(variables):
             self.note_window()
+        self.is_translation = problem.is_translation
+        self._layout = shared_layout(problem) if problem.is_translation else {}
+        if self._layout:
+            self.merge("shared")
+
+    @property
+    def facts(self) -> Iterator[Term]:
+        """The addresses that A's shared variables take to suit machine code."""
+        for variable, address in self._layout.items():
+            yield self.region_of(variable).base.equals(address.resized(ADDRESS_WIDTH))
+        if self._layout:
+            yield special("%cluster_ctarank").less((1 << _WINDOWED_ADDRESS_BITS) // BLOCK_SHARED_STRIDE)
 
     def restart(self) -> None:
         self._assumed_false.clear()
@@ -144,6 +158,8 @@ class MemoryModel:
             self.buffers[region] = max(self.buffers.get(region, 1), access.alignment)
         if not self.provenance_of.taken_for_numbers.isdisjoint(self.buffers):
             self.merge("global")
+        if region.space == "shared" and self._layout:  # machine code has only the 32 bits that a valid address needs
+            address = address.bits(0, ADDRESS_WIDTH // 2).resized(ADDRESS_WIDTH)
         return region, address - region.base
 
     def _whole_space(self, space: str) -> AbstractRegion:
@@ -185,13 +201,21 @@ def _is_fence(operation: Operation) -> bool:
 
 
 def _check_counterparts(first: Variable, second: Variable) -> None:
-    if first.is_extern != second.is_extern or (first is not second and first.initialiser != second.initialiser):
+    if first.is_extern != second.is_extern or (first is not second and _contents(first) != _contents(second)):
         raise UndecidedError(f"{second.name} starts with other contents in B than in A")
     if first is not second and _holds_addresses(first):
         raise UndecidedError(f"the initialiser of {second.name} holds addresses")
     least = DYNAMIC_SHARED_ALIGNMENT if second.is_dynamic_shared else 1
     if max(second.alignment, least) < first.alignment:
         raise UndecidedError(f"{second.name} is less strictly aligned in B than in A")
+
+
+def _contents(variable: Variable) -> Initialiser | None:
+    """A cubin spells out the zeros at the end, and those of a constant that has no initialiser."""
+    given = variable.initialiser
+    if given is None or given.may_hold_addresses:
+        return given
+    return Initialiser(image) if (image := given.image.rstrip(b"\0")) else None
 
 
 def _may_point_to_constants(variables: list[Variable]) -> bool:

@@ -8,7 +8,7 @@ from ptxrw.budget import SECOND
 from ptxrw.proof.assumptions import ProblemInputs, check_buffers, check_shapes
 from ptxrw.proof.ladder import Prover
 from ptxrw.proof.per_thread.context import ProofContext
-from ptxrw.proof.per_thread.demands import demands_of_accesses, have_same_accesses
+from ptxrw.proof.per_thread.demands import demands_of_accesses, have_same_accesses, read_before_writing
 from ptxrw.proof.per_thread.failures import FailureCause, ProofFailure
 from ptxrw.proof.per_thread.memory_model import MemoryModel, RestartError
 from ptxrw.proof.per_thread.product import ProductProgram, Tactic
@@ -65,8 +65,9 @@ class _Proof:
         self._problem = problem
         check_shapes(problem)
         self._inputs = ProblemInputs(problem)
-        self._prover = Prover([*self._inputs.relevant_shape_facts, *self._inputs.assumed, *facts], problem.budget)
         self._memory_model = MemoryModel(problem)
+        given = [*self._inputs.relevant_shape_facts, *self._inputs.assumed, *self._memory_model.facts, *facts]
+        self._prover = Prover(given, problem.budget)
 
     def answers(self) -> Iterator[Answer]:
         failed: list[_Attempt] = []
@@ -132,6 +133,8 @@ class _Proof:
         """Names the buffers if the same proof fails once they may overlap, as it does after `__restrict__`."""
         problem, names = self._problem, self._buffer_names()
         if problem.is_launched or len(names) < 2 or have_same_accesses(attempt.context):
+            return
+        if read_before_writing(attempt.context):
             return
         overlapping = replace(problem, may_alias=True, budget=problem.budget.share(1 / 2).part(_WORK_WITH_OVERLAP))
         aligned = [(each.base & alignment - 1).equals(0) for each, alignment in self._memory_model.buffers.items()]

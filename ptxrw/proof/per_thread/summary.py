@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
+from ptxrw.ir.program import Operation
 from ptxrw.ir.symbols import Register
 from ptxrw.proof.per_thread.code import ProgramPoint
 from ptxrw.proof.per_thread.contents import VERSION_WIDTH, Offset, RegionContents, Write
@@ -13,13 +14,16 @@ from ptxrw.proof.per_thread.regions import AbstractRegion, NoRegion, Provenance,
 from ptxrw.proof.per_thread.state import Path, ThreadState, without
 from ptxrw.proof.per_thread.thread import SymbolicThread, ThreadLog
 from ptxrw.proof.per_thread.worklist import CutPoint, Worklist
+from ptxrw.terms.carries import with_carries_joined
 from ptxrw.terms.normal import conjuncts
-from ptxrw.terms.term import FALSE, Term, all_of
+from ptxrw.terms.operators import Operator
+from ptxrw.terms.term import FALSE, Term, all_of, concat
 from ptxrw.terms.walk import Substitution, subterms
 
 _LARGEST_COUNTING_CONE = 80  # terms, in a condition and in all that feeds it from one iteration to the next
 _COUNTER_WIDTHS = range(8, 65)
 _WORK_PER_TERM = 5
+_WORD = 32
 
 
 class MemoryCell(NamedTuple):
@@ -30,17 +34,26 @@ class MemoryCell(NamedTuple):
     size: int
 
 
+class RegisterPair(NamedTuple):
+    """Two registers that hold one value, as machine code holds a pointer. Only whole is that a counter."""
+
+    low: Register
+    high: Register
+
+
 class Epoch(Enum):
     EPOCH = auto()
 
 
-LoopLocation: TypeAlias = Register | MemoryCell | Epoch
+LoopLocation: TypeAlias = Register | RegisterPair | MemoryCell | Epoch
 
 
 def value_at(thread: SymbolicThread, state: ThreadState, location: LoopLocation) -> Term:
     match location:
         case Register():
             return thread.content(state, location)
+        case RegisterPair():
+            return with_carries_joined(concat(thread.content(state, half) for half in location))
         case MemoryCell(region, offset, size):
             return thread.env.reader.read(region, thread.env.contents(state, region), offset, size, state.path)
     return state.epoch
@@ -59,6 +72,8 @@ def with_values(
     for location, value in values.items():
         if isinstance(location, Register):
             state.registers[location] = value
+        elif isinstance(location, RegisterPair):
+            state.registers.update(zip(location, value.split(value.width // 2), strict=True))
         elif isinstance(location, MemoryCell) and location.region not in versions:
             contents = thread.env.contents(state, location.region)
             state.memory[location.region] = contents.after(Write(location.offset, value))
@@ -73,6 +88,25 @@ class Footprint:
         self.havocked: dict[AbstractRegion, None] = {}  # regions written at moving addresses, or by other threads
         self._thread = thread
         self._entry = entry
+        self._pairs: dict[Register, RegisterPair] = {}
+
+    def add_registers(self, body: Sequence[Operation]) -> None:
+        """Adds the live registers that the body writes. Which of them are taken in pairs is only a guess."""
+        written = [each for each in dict.fromkeys(r for op in body for r in op.writes) if each in self._entry.registers]
+        for pair in self._likely_pairs(body, written) if self._thread.side.program.is_machine_code else ():
+            if self._pairs.keys().isdisjoint(pair):
+                self._pairs.update(dict.fromkeys(pair, pair))
+        for register in written:
+            self.add(self._pairs.get(register, register))
+
+    def _likely_pairs(self, body: Sequence[Operation], written: Sequence[Register]) -> list[RegisterPair]:
+        """Returns those that a carry links in the body, or that are the halves of one value on entry; best both."""
+        words = [each for each in written if each.type.width == _WORD]
+        lows = [each for each in words if self._entry.registers[each].operator is Operator.EXTRACT]
+        pairs = (RegisterPair(low, high) for low in lows for high in words if high is not low)
+        whole = [each for each in pairs if value_at(self._thread, self._entry, each).operator is not Operator.CONCAT]
+        linked = [pair for pair in _linked_by_carries(body) if set(pair) <= set(words)]
+        return [*(pair for pair in linked if pair in whole), *linked, *whole]
 
     def add(self, location: LoopLocation, value: Term | None = None) -> None:
         if location not in self.locations:
@@ -102,7 +136,8 @@ class Footprint:
     def changes(self, start: ThreadState, back: ThreadState, mark: int) -> list[LoopLocation | AbstractRegion]:
         """Lists what an iteration has changed. `mark` is the count of fresh symbols before the loop."""
         found: list[LoopLocation | AbstractRegion] = [Epoch.EPOCH] if back.epoch is not start.epoch else []
-        found += [register for register, value in start.registers.items() if back.registers.get(register) is not value]
+        changed = (register for register, value in start.registers.items() if back.registers.get(register) is not value)
+        found += [self._pairs.get(register, register) for register in changed]
         for region in start.memory | back.memory:
             old, new = (self._thread.env.contents(state, region) for state in (start, back))
             added = new.writes[len(old.writes) :]
@@ -112,6 +147,17 @@ class Footprint:
             else:
                 found.append(region)
         return found
+
+
+def _linked_by_carries(body: Sequence[Operation]) -> Iterator[RegisterPair]:
+    carried_from: dict[Register, Register] = {}
+    for operation in body:
+        words = [each for each in operation.writes if each.type.width == _WORD]
+        lows = (carried_from[each] for each in operation.sources if each in carried_from)
+        yield from (RegisterPair(low, high) for low in lows for high in words if low is not high)
+        for flag in (each for each in operation.writes if each.type.width == 1):
+            carried_from.pop(flag, None)
+            carried_from.update((flag, low) for low in words)
 
 
 def substituted(values: Mapping[Term, Term]) -> Substitution:
@@ -131,9 +177,7 @@ class LoopSummary:
         self.entry = self._with_live_registers(cut)
         self.mark = cut.thread.env.fresh.count
         self.footprint = Footprint(self._thread, self.entry)
-        for register in self._thread.code_at(cut.point).written_in(cut.point[-1]):
-            if register in self.entry.registers:
-                self.footprint.add(register)
+        self.footprint.add_registers(self._thread.code_at(cut.point).body_of(cut.point[-1]))
         while True:
             self.log = ThreadLog()
             self.symbols, start = self._any_start()

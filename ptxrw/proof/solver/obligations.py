@@ -15,6 +15,7 @@ from ptxrw.terms.walk import subterms
 
 _CONE_DEPTHS = (0, 2)
 _LARGEST_UNSWEPT = 600  # terms in a cone that goes to a solver without SAT sweeping
+_LARGEST_LOCAL_CONE = 120
 _WORK_PER_ABSTRACTED_TERM = 15
 
 
@@ -39,6 +40,16 @@ class FactSet:
 
     def query_of(self, goal: Term) -> Query:
         return Query(self.query.condition & goal, self.query.bounds)
+
+
+def local_queries(goal: Term, facts: FactSet, no_facts: FactSet, budget: Budget) -> Iterator[Query]:
+    """Yields the small cones of a goal that is not in normal form. Each is normalised only after it has been cut."""
+    for depth in _CONE_DEPTHS:
+        query = abstracted([goal], shared_frontier(goal, depth), facts.normaliser.bounds).query
+        budget.charge(_WORK_PER_ABSTRACTED_TERM * len(query.terms))
+        if len(query.terms) > _LARGEST_LOCAL_CONE:
+            return
+        yield Query(no_facts.normaliser(query.condition), query.bounds)
 
 
 class Obligation:

@@ -232,6 +232,23 @@ class OpenPayload(OpenNan):
         return bits
 
 
+class HardwareNan(OpenNan):
+    """An `OpenNan` that has the hardware's bits wherever it is used, and is open only where it is left as a result."""
+
+    def __repr__(self) -> str:
+        return f"open.hardware.{self.format}"
+
+    @property
+    def exact(self) -> bool:
+        return True
+
+    def on_lanes(self, operands: Sequence[Lanes]) -> Lanes:
+        return operands[0]
+
+    def simplified(self, operands: Sequence[Term]) -> Term | None:
+        return None
+
+
 _WIDEN_F16 = Conversion(F16, F32, Rounding.NEAREST_EVEN)
 
 
@@ -270,7 +287,7 @@ def with_any_nan(form: Format, operand: Term, depth: int = DEEPEST_SELECT) -> Te
     """No core tells one NaN from another, so its operand need not choose one."""
     match operand.operator:
         case Operator.APPLY if isinstance(operand.attribute, OpenNan) and operand.attribute.format is form:
-            return operand.operands[0]
+            return with_any_nan(form, operand.operands[0], depth)
         case Operator.XOR if operand.operands[1].value == form.sign_bit and depth:
             return with_any_nan(form, operand.operands[0], depth - 1) ^ form.sign_bit
         case Operator.SELECT if chooses_nan(form, operand):

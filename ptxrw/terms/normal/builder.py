@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ptxrw.terms.bounds import Bounds, Ranges
+from ptxrw.terms.floats.cores import HardwareNan
 from ptxrw.terms.free import UninterpretedFunction
 from ptxrw.terms.normal.chains import Chains
 from ptxrw.terms.normal.comparisons import Comparisons
@@ -88,6 +89,8 @@ class Builder(RuleSet):
         return _quotient_or_remainder(self, operator, a, b)
 
     def _applied(self, function: Primitive, width: int, operands: Sequence[Term]) -> Term:
+        if isinstance(function, HardwareNan):
+            return operands[0]
         if all(operand.operator is Operator.CONSTANT for operand in operands):
             return _folded(apply(function, width, *operands))
         if not function.semilattice:

@@ -98,6 +98,13 @@ def around(statements):
     return kernel("\n".join((_ADDRESSES, *loads, _PREDICATES, *statements, *stores)), "u64 src, u64 dst")
 
 
+def joined(modules):
+    """Returns one module with the kernel of each of these, under its name."""
+    parts = {name: text.partition(".visible .entry k") for name, text in modules.items()}
+    header = next(iter(parts.values()))[0]
+    return header + "".join(f".visible .entry {name}{rest}" for name, (_, _, rest) in parts.items())
+
+
 class _Generator:
     def __init__(self, random):
         self._random = random

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from support.programs import program_of
-from support.random_kernels.generation import LAUNCH, WORDS
+from support.random_kernels.generation import LAUNCH, WORDS, joined
 
 from ptxrw.budget import SECOND, UNLIMITED, Budget
 from ptxrw.dimensions import MAX_BLOCK_THREADS
@@ -29,9 +29,17 @@ class KernelJudgement:
     error: str | None = None  # how another witness contradicts the verdict
 
 
-def judged(text, build: AssemblerSetup, seconds, gpu=None):
-    """The limit counts work, so that the verdicts do not depend on the machine."""
-    (report,) = validate_build(program_of(text), build, budget=Budget(work=seconds * SECOND)).values()
+def judged(modules, build: AssemblerSetup, seconds, gpu=None):
+    """Judges modules by their names. They are assembled as one, since each call of nvdisasm is slow.
+
+    The limit counts work, so that the verdicts do not depend on the machine.
+    """
+    budget = Budget(work=len(modules) * seconds * SECOND)
+    reports = validate_build(program_of(joined(modules)), build, budget=budget)
+    return {name: _judgement(reports[name], text, build, gpu) for name, text in modules.items()}
+
+
+def _judgement(report, text, build, gpu):
     if report.verdict is Verdict.DIFFERENT:
         return KernelJudgement(report, _doubt_about_difference(text, build, report.counterexample, gpu))
     if report.verdict is Verdict.EQUIVALENT and gpu:
@@ -42,7 +50,7 @@ def judged(text, build: AssemblerSetup, seconds, gpu=None):
 def _doubt_about_difference(text, build, example, gpu):
     if "buffer" not in example.details:
         return f"the difference is no value: {example.summary}"
-    launch = with_buffers(launch_from_json(dict(example.launches[0])), _cut_to_use)
+    launch = with_buffers(launch_from_json({**example.launches[0], "kernel": "k"}), _cut_to_use)
     name, index, wrong = example.details["buffer"], example.details["index"], int(example.details["values"][1], 16)
 
     def is_wrong(buffers):
