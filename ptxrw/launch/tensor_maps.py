@@ -1,7 +1,7 @@
 """What a tensor map describes, which descriptions are valid, and the 128 bytes that stand for one on the CPU.
 
 The driver's encoding is opaque, so the executor has its own. As in the hardware's, an extent is held less one, and so a
-map that a kernel builds on zeros has the same defaults.
+map that a kernel builds on zeros has the same defaults. Machine code needs the encoding of `native_maps`.
 """
 
 import struct

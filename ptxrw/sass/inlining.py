@@ -54,6 +54,10 @@ class ModuleCode:
                     symbol.name, name, address, symbol.offset, code, symbol.is_kernel
                 )
 
+    @cached_property
+    def mnemonics(self) -> set[str]:
+        return {each.mnemonic for function in self.functions.values() for each in function.instructions}
+
 
 @dataclass(eq=False)
 class FunctionCopy:

@@ -5,7 +5,6 @@ A group is one count on scoreboard 0, which ptxas keeps for them. `DEPBAR` waits
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 from ptxrw.ir.effects import Trait
 from ptxrw.ir.recorder import NoMeaningError
@@ -20,7 +19,6 @@ from ptxrw.sass.active_lanes import is_first_lane, uniform_words
 from ptxrw.sass.builder import REGISTER_WIDTH, SassBuilder
 from ptxrw.sass.families.mbarriers import mbarrier_at
 from ptxrw.sass.forms import Mnemonic, SassForm
-from ptxrw.sass.inlining import ModuleCode
 from ptxrw.sass.operands import Location, RegisterName, SassOperand
 from ptxrw.sass.table import instruction
 from ptxrw.terms.term import TRUE, Term, concat, constant, select
@@ -54,12 +52,6 @@ def commit_group(builder: SassBuilder) -> None:
         raise NoMeaningError
 
 
-@lru_cache(maxsize=1)
-def _queues_in(module: ModuleCode) -> list[Queue]:
-    mnemonics = {each.mnemonic for function in module.functions.values() for each in function.instructions}
-    return [queue for mnemonic, queue in _COMMITS.items() if mnemonic in mnemonics]
-
-
 @instruction(SassForm("DEPBAR LE", "any, i, any?"), SassForm("DEPBAR", "any, any?, any?, any?, any?, any?"))
 def wait_for_groups(builder: SassBuilder) -> None:
     """The scoreboards in braces are awaited in full. All others than the first only schedule ordinary instructions.
@@ -69,8 +61,8 @@ def wait_for_groups(builder: SassBuilder) -> None:
     pending = builder.constant(1) if builder.mnemonic.has("LE") and builder.keyword(0) == "SB0" else None
     if "0" in builder.instruction.operands.partition("{")[2]:
         pending = 0
-    for queue in _queues_in(builder.code.module):
-        if pending is not None:
+    for commit, queue in _COMMITS.items():
+        if pending is not None and commit in builder.code.module.mnemonics:
             builder.do(Wait(queue, pending))
 
 
