@@ -13,7 +13,7 @@ import ptxrw
 from ptxrw import Verdict
 from ptxrw.findings import Counterexample
 from ptxrw.launch import launch_from_json
-from ptxrw.proof.reals.search import search_over_reals
+from ptxrw.proof.reals.search import look_at_last_blocks, search_over_reals
 from ptxrw.proof.strategies import decide
 
 LAUNCH = open_launch(4, element="f32", count=8)
@@ -101,6 +101,17 @@ def test_a_badly_conditioned_or_narrower_rewrite_is_never_different(rewrite):
 )
 def test_a_fault_that_needs_some_shape_of_data_is_found(faulty):
     assert is_refuted("", faulty)
+
+
+def test_the_last_block_shows_nothing_alone_if_another_completes_its_work():
+    large = open_launch(1, grid=2, element="f32", count=1 << 22)
+    whole = f"setp.eq.u32 %p1, %r1, 0; @%p1 ret; {LOAD} add.f32 %r4, %r4, %r4; {STORE}"
+    helper = "WAIT: ld.acquire.gpu.u32 %r7, [%d0+64]; setp.ne.u32 %p2, %r7, 1; @%p2 bra WAIT;"
+    helper += "ld.global.f32 %r4, [%d1+4]; add.f32 %r4, %r4, %r4; st.global.f32 [%d1+4], %r4; ret;"
+    split = f"setp.eq.u32 %p1, %r1, 1; @%p1 bra LAST; {helper} LAST: {LOAD} {STORE} st.release.gpu.u32 [%d0+64], 1;"
+    problem = replace(problem_of(whole, split, large), reals=True, outputs=("arg1",))
+    assert not list(look_at_last_blocks(problem))
+    assert list(look_at_last_blocks(replace(problem_of(whole, LOAD + STORE, large), reals=True)))
 
 
 def test_the_counterexample_replays_with_a_gross_gap():

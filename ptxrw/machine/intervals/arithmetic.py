@@ -123,10 +123,10 @@ def is_singular(operation: str, operands: Sequence[Range]) -> Flags:
     first, last = operands[0], operands[-1]
     if operation in ("div", "div.full", "rcp"):
         is_zero = (last.low == 0) & (last.high == 0)
-        return is_zero & ((first.low > 0) | (first.high < 0) | (first.low == first.high))
+        return np.asarray(is_zero & ((first.low > 0) | (first.high < 0) | (first.low == first.high)))
     if operation in ("sqrt", "rsqrt", "lg2"):
         return first.high < 0
-    return reduce(np.logical_and, (each.low == each.high for each in operands))
+    return np.asarray(reduce(np.logical_and, (each.low == each.high for each in operands)))
 
 
 def _inexact(result: Range, *, may_underflow: Lanes) -> Range:

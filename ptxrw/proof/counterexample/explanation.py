@@ -43,6 +43,23 @@ class Explanation:
         return self._finished(f"B ends in a fault ({fault.kind}) on an input on which A does not")
 
     def of_memory(self, cell: Cell, summary: DifferenceSummary) -> Counterexample:
+        heading = self._describe_cell(cell, summary)
+        with suppress(OutOfBudgetError):  # the difference stands without it
+            self._describe_divergence(cell)
+        self._lines.append(f"before the input was made small, {summary}")
+        return self._finished(heading)
+
+    def of_real_gap(
+        self, cell: Cell, summary: DifferenceSummary, bounds: Sequence[tuple[float, float]], contents: Mapping[str, str]
+    ) -> Counterexample:
+        """Each side's exact result lies within its `bounds`. `contents` says in words what some of the buffers hold."""
+        heading = self._describe_cell(cell, summary)
+        if bounds:
+            ours, theirs = (f"between {low:.7g} and {high:.7g}" if low < high else f"{low:.7g}" for low, high in bounds)
+            self._lines.append(f"that is not rounding: in exact arithmetic A leaves {ours}, and B {theirs}")
+        return self._with_input(heading, contents)
+
+    def _describe_cell(self, cell: Cell, summary: DifferenceSummary) -> str:
         values = self._evidence.values(cell)
         shown = [_shown(bits, cell.output.type) for bits in values]
         self._details |= {"cause": str(summary.kind), "buffer": cell.output.name, "index": cell.index}
@@ -53,29 +70,7 @@ class Explanation:
             "largest_difference": summary.largest_gap if math.isfinite(summary.largest_gap) else None,
         }
         self._describe_stores(cell)
-        with suppress(OutOfBudgetError):  # the difference stands without it
-            self._describe_divergence(cell)
-        self._lines.append(f"before the input was made small, {summary}")
-        return self._finished(f"A leaves {shown[0]} in {cell}, and B leaves {shown[1]}")
-
-    def of_real_gap(
-        self, cell: Cell, bounds: Sequence[tuple[float, float]], differing: int, contents: Mapping[str, str]
-    ) -> Counterexample:
-        """Each side's exact result lies within its `bounds`. `contents` says in words what some of the buffers hold."""
-        values, candidate = self._evidence.values(cell), self._evidence.candidate
-        shown = [_shown(bits, cell.output.type) for bits in values]
-        self._details |= {"cause": "value", "buffer": cell.output.name, "index": cell.index}
-        self._details |= {"values": list(map(hex, values)), "differing": differing}
-        self._describe_stores(cell)
-        if bounds:
-            ours, theirs = (
-                f"{low:.7g}" if not low < high else f"between {low:.7g} and {high:.7g}" for low, high in bounds
-            )
-            self._lines.append(f"that is not rounding: in exact arithmetic A leaves {ours}, and B {theirs}")
-        self._lines.append(f"input: {'; '.join(_input_of(candidate.first, contents))}")
-        launches = (launch_to_json(candidate.first), launch_to_json(candidate.second))
-        summary = f"A leaves {shown[0]} in {cell}, and B leaves {shown[1]}"
-        return Counterexample(summary, tuple(self._lines), launches, self._details)
+        return f"A leaves {shown[0]} in {cell}, and B leaves {shown[1]}"
 
     def _describe_stores(self, cell: Cell) -> None:
         writers = self._evidence.writers(cell)
@@ -114,14 +109,17 @@ class Explanation:
         self._details["parting_lines"] = [operation.line for operation in operations]
 
     def _finished(self, summary: str) -> Counterexample:
-        candidate = self._evidence.candidate
         if wrap := _index_wrap(self._evidence):
             self._details |= {"cause": "index-wrap", "assume": list(wrap.assumptions)}
             self._lines.append(str(wrap))
         if self._evidence.needs_ones:
             self._details["undefined_bits"] = "ones"
             self._lines.append("B uses undefined bits: this shows when they are ones, and `run` makes them zero")
-        self._lines.append(f"input: {'; '.join(_input_of(candidate.first, {}))}")
+        return self._with_input(summary, {})
+
+    def _with_input(self, summary: str, contents: Mapping[str, str]) -> Counterexample:
+        candidate = self._evidence.candidate
+        self._lines.append(f"input: {'; '.join(_input_of(candidate.first, contents))}")
         launches = (launch_to_json(candidate.first), launch_to_json(candidate.second))
         return Counterexample(summary, tuple(self._lines), launches, self._details)
 

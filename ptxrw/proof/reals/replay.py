@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import TypeAlias
@@ -10,6 +11,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ptxrw.findings import Counterexample
+from ptxrw.ir.steps import CancelCluster, MemoryStep
+from ptxrw.ir.structure import flattened
 from ptxrw.launch import AnyValue, Bits, Buffer, ElementType, Launch, Scalar, launch_from_json
 from ptxrw.launch.elements import FloatType
 from ptxrw.launch.model import Field
@@ -21,7 +24,7 @@ from ptxrw.machine.intervals.values import Enclosure
 from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.machine.settings import Settings
 from ptxrw.proof.counterexample.candidates import SideRuns, constraints_of, outputs_of, runs_of, thinned
-from ptxrw.proof.counterexample.evidence import Evidence
+from ptxrw.proof.counterexample.evidence import DifferenceKind, Evidence, summarise
 from ptxrw.proof.counterexample.explanation import Explanation
 from ptxrw.proof.counterexample.replay import ill_defined_side, replay
 from ptxrw.proof.counterexample.shrinking import in_blocks_behind
@@ -53,7 +56,7 @@ class IntervalRuns:
         first, second = runs_of(problem, candidate, ones=False)
         # B must not leave what A could, whatever A's undefined bits are. Its own may be any.
         ends = _on_intervals(first, picks_zeros=False), _on_intervals(second, picks_zeros=True)
-        self._grids, self.faults = zip(*ends, strict=True)
+        self._grids, self.faults = [grid for grid, _ in ends], tuple(faults for _, faults in ends)
         self._has_typed_input = all(isinstance(each.type, FloatType) for each in candidate.first.buffers.values())
 
     def intervals(self, output: Output, indices: Indices) -> list[Enclosure]:
@@ -155,7 +158,7 @@ class Discrepancy:
     @cached_property
     def _shares(self) -> Mapping[Output, tuple[Indices, Floats]]:
         evidence, found = self._evidence, {}
-        if self._is_partial and any(log.has_atomics for log in evidence.logs):
+        if self._is_partial and any(map(_may_meet_other_blocks, (evidence.first, evidence.second))):
             return {}
         for output, differing in evidence.mismatches.items():
             # Of some blocks only what both sides store counts, since another block could only race with that.
@@ -186,7 +189,8 @@ class Discrepancy:
             independent_of_launch(whole, [cell])
         check_repeatable(part, cell)
         differing = sum(len(indices) for indices, _ in self._shares.values())
-        return Explanation(whole).of_real_gap(cell, exact.bounds(cell), differing, contents)
+        summary = replace(summarise(whole), count=differing, kinds=frozenset([DifferenceKind.VALUE]))
+        return Explanation(whole).of_real_gap(cell, summary, exact.bounds(cell), contents)
 
     def _widest_beyond_rounding(self, exact: IntervalRuns, part: Evidence, widest: Cell) -> Cell | None:
         found = {}
@@ -198,6 +202,17 @@ class Discrepancy:
             if is_kept.any():
                 found[Cell(output, int(indices[is_kept][shares[is_kept].argmax()]))] = shares[is_kept].max()
         return max(found, key=found.__getitem__, default=None)
+
+
+def _may_meet_other_blocks(runs: SideRuns) -> bool:
+    """Says whether the blocks that have run have an atomic or another strong access, or take over others' work."""
+    steps = [step for each in runs.reached for step in flattened(each.effects)]
+    accesses = (step.access for step in steps if isinstance(step, MemoryStep))
+    return (
+        runs.has_ordered_atomics
+        or any(isinstance(step, CancelCluster) for step in steps)
+        or any(access.order != "weak" and access.space != "shared" for access in accesses)
+    )
 
 
 def _stored(evidence: Evidence, output: Output, *, by_both: bool) -> Indices:
