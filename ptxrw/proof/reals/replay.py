@@ -149,9 +149,13 @@ class Discrepancy:
         )
 
     @property
+    def is_fault(self) -> bool:
+        return self._evidence.fault is not None
+
+    @property
     def size(self) -> float:
         """The largest share. A fault counts as a whole."""
-        if self._evidence.fault:
+        if self.is_fault:
             return float(self._evidence.shows_difference)
         return max((float(shares.max()) for _, shares in self._shares.values()), default=0)
 

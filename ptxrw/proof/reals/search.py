@@ -27,6 +27,7 @@ _WORK_WITHOUT_A_LAUNCH = SECOND
 _FILLING_WORK = 0.02 * SECOND
 _GROSS, _SLIGHT = 2.0**-5, 2.0**-15  # as shares of a result
 _MOST_SLIGHT_TRIES = 2
+_MOST_SETBACKS = 8  # gross gaps that are not confirmed, for each launch
 _MIXTURES = 6
 _GUESSES = 3
 _FEW_THREADS, _FEW_ELEMENTS = 1 << 16, 1 << 21  # a launch of no more is run whole
@@ -52,12 +53,16 @@ def search_over_reals(problem: Problem, suspects: Suspects | None = None) -> Ite
     end = problem.budget.spent + (_WORK if problem.is_launched else _WORK_WITHOUT_A_LAUNCH)
     shapes = list(_shapes(problem, is_whole=suspects is not None))
     slight: list[tuple[float, Candidate, Mapping[str, str]]] = []
+    patience = _MOST_SETBACKS * len(shapes)
     for candidate, contents in _inputs(problem, shapes):
-        if problem.budget.spent > end:
+        if problem.budget.spent > end or patience <= 0:
             break
-        if (found := _discrepancy(problem, candidate, suspects)) and found.size >= _GROSS:
+        if (found := _discrepancy(problem, candidate, suspects)) is None:
+            patience -= _MOST_SETBACKS // 2
+        elif found.size >= _GROSS:
             yield _confirmed(found, contents)
-        elif found and found.size:
+            patience -= _MOST_SETBACKS if found.is_fault else 1  # other floats seldom change how a run ends
+        elif found.size:
             slight.append((found.size, candidate, contents))
     for size, candidate, contents in sorted(slight, key=lambda each: -each[0])[:_MOST_SLIGHT_TRIES]:
         yield _confirmed(Discrepancy(problem, candidate, suspects), contents) if size >= _SLIGHT else MAY_BE_ROUNDING
