@@ -8,7 +8,6 @@ from typing import Generic, NamedTuple
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.dataflow import reachable
 from ptxrw.analysis.definitions import Definition, Definitions
-from ptxrw.ir.effects import Effect
 from ptxrw.ir.program import Op, Operation
 from ptxrw.ir.symbols import Register
 from ptxrw.terms.operators import Operator
@@ -71,7 +70,7 @@ def taint_of(definitions: Definitions[Op]) -> Taint[Op]:
 
 
 def _passes_bits_on(operation: Operation) -> bool:
-    return Effect.READS_MEMORY not in operation.effects
+    return not operation.loads_its_results
 
 
 def undefined_when(root: Term) -> Term:

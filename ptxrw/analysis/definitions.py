@@ -13,9 +13,7 @@ import networkx as nx
 
 from ptxrw.analysis.control_flow import Block, ControlFlow
 from ptxrw.analysis.dataflow import reachable
-from ptxrw.ir.effects import Effect
 from ptxrw.ir.program import Op, Operation
-from ptxrw.ir.steps import MemoryLoad
 from ptxrw.ir.symbols import Register, registers_of
 
 # Where a register's content comes from: a write, a join block (a phi node), or the entry block.
@@ -110,7 +108,7 @@ class Definitions(Generic[Op]):
         """Where each register holds many values in turn, following its name would reach nearly everything."""
         graph: nx.DiGraph[Any] = self.graph
         users = [user for writer in writers if writer in graph for user in graph.successors(writer)]
-        return set(reachable(users, lambda each: () if _loads_its_result(each) else graph.successors(each)))
+        return set(reachable(users, lambda each: () if each.loads_its_results else graph.successors(each)))
 
     def upstream(self, readers: Iterable[Operation]) -> set[Op]:
         """Returns the operations whose results flow to the readers, not through memory."""
@@ -121,7 +119,7 @@ class Definitions(Generic[Op]):
             sources = {source for register in reader.reads for source in self.reaching(reader, register)}
             new = {source for source in sources if isinstance(source, Operation)} - reached
             reached |= new
-            pending += (writer for writer in new if Effect.READS_MEMORY not in writer.effects)
+            pending += (writer for writer in new if not writer.loads_its_results)
         return reached
 
     @cached_property
@@ -171,11 +169,3 @@ class Definitions(Generic[Op]):
                 parent = sites[parent].parent
             sites.append(_Site(block, flow.dominated[block].start, parent, tuple(writes[block]), block in joins))
         return tuple(sites)
-
-
-def _loads_its_result(operation: Operation) -> bool:
-    """Machine code also reads memory for an operand in a constant bank, and then computes with its registers."""
-    if Effect.READS_MEMORY not in operation.effects:
-        return False
-    loads = [step for step in operation.steps() or () if isinstance(step, MemoryLoad)]
-    return not loads or any(step.access.space not in ("param", "const") for step in loads)

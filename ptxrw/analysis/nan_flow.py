@@ -88,7 +88,8 @@ class NanFlow:
             return False
         if _OF_MEMORY in node.effects:  # an atomic combines its operand with what is there
             return node in self._carriers and not _reads_floats(node)
-        is_arithmetic = Trait.REPACKS not in node.traits and not node.effects & (_OF_MEMORY | Effect.EXCHANGES)
+        moves_data = node.loads_its_results or node.effects & (Effect.WRITES_MEMORY | Effect.EXCHANGES)
+        is_arithmetic = Trait.REPACKS not in node.traits and not moves_data
         return is_arithmetic and len(self._carriers[node]) > 1 and not self._packs(node)
 
     def _packs(self, operation: Operation) -> bool:

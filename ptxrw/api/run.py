@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from ptxrw.analysis.widened_loads import with_narrowed_loads
 from ptxrw.api.artefacts import flags_for, ptxas_for
 from ptxrw.api.calls import KernelCall, launch_for, module_of
 from ptxrw.api.inputs import PtxInput, as_source, cubin_path
@@ -119,9 +120,10 @@ def run(
         if jit or ptxas is not None or level is not None or ptxas_options:
             raise UsageError("a cubin is assembled already, so --jit, --ptxas, -O and --ptxas-option do not apply")
         cubin = load_cubin(path, cache, budget)
-        chosen = with_triton_metadata(chosen, cubin.path, kernel_named(cubin, chosen.kernel).name)
+        routine = kernel_named(cubin, chosen.kernel)
+        chosen = with_triton_metadata(chosen, cubin.path, routine.name)
         if device == "cpu":
-            return run_on_cpu(cubin, chosen, budget)
+            return run_on_cpu(with_narrowed_loads(cubin, routine), chosen, budget)
         return _run_on_gpu(cubin, chosen, None, PtxasFlags(), budget)
     source = as_source(ptx)
     program = bind(parse(source))

@@ -131,6 +131,11 @@ class Operation:
         return [symbol.position for symbol in self.symbols() if isinstance(symbol, Target)]
 
     @property
+    def loads_its_results(self) -> bool:
+        """Whether they come from memory. Machine code also reads memory for an operand that it computes with."""
+        return Effect.READS_MEMORY in self.effects
+
+    @property
     def falls_through(self) -> bool:
         return self.guard is not None or not self.traits & (Trait.BRANCHES | Trait.LEAVES)
 

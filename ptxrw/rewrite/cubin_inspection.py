@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ptxrw.analysis.control_flow import ControlFlow
 from ptxrw.analysis.definedness import early_reads
 from ptxrw.analysis.definitions import Definitions
+from ptxrw.analysis.widened_loads import with_narrowed_loads
 from ptxrw.budget import SECOND, Budget
 from ptxrw.findings import Category, Finding, Related, Report, Severity, Verdict
 from ptxrw.inputs.guessing import candidate_launches, fitted_launches
@@ -100,6 +101,8 @@ def inspect_cubin(program: Program, options: Options, budget: Budget) -> Report:
 def _check(
     program: Program, kernel: Routine, launch: Launch | None, budget: Budget, gaps: list[Undecided]
 ) -> Iterator[_Shown]:
+    program = with_narrowed_loads(program, kernel)
+    kernel = program.routines[kernel.name]
     report = sanitize(program, kernel, launch, budget.share(3 / 4))
     gaps += report.gaps
     for rated in report.defects:

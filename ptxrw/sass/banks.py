@@ -78,10 +78,11 @@ def _bank_starts(
     architecture: int, parameters: Sequence[SassVariable], constants: Sequence[SassVariable]
 ) -> dict[int, Term]:
     """Returns the generic addresses of the parameters and of the user's bank, by their offsets in bank 0."""
+    start = window("const") + (address_of(constants[0]) - constants[0].offset if constants else 0)
     if architecture < 90:
-        return {}
+        return {0x50: start} if architecture >= 80 else {}
     of_constants, of_parameters, first_parameter = (0xD0, 0x198, 0x210) if architecture == 90 else (0x120, 0x348, 0x380)
-    starts = {of_constants: window("const") + (address_of(constants[0]) - constants[0].offset if constants else 0)}
+    starts = {of_constants: start}
     if parameters:  # the first may lie after padding
         starts[of_parameters] = window("param") + address_of(parameters[0]) - (parameters[0].offset - first_parameter)
     return starts

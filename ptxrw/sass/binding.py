@@ -108,7 +108,7 @@ class _Kernels(Mapping[str, SassRoutine]):
             parameters, bounds = kernel_parameters(cubin, name), launch_bounds(cubin, name)
         except (ValueError, IndexError):
             raise InputError(self._path, f"is a damaged cubin: the attributes of {name} are cut short") from None
-        stack = stack_of(cubin, name, may_grow=any(len(copy.returns) > 1 for copy in copies))
+        stack = stack_of(cubin, name, may_grow=any(copy.may_grow_the_stack for copy in copies))
         banks = ConstantBanks(cubin, name, architecture, parameters, self._variables, stack)
         scope = KernelScope(architecture, banks, self._variables, stack)
         operations = tuple(_operations(scope, copies))

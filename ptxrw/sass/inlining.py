@@ -8,6 +8,7 @@ among the callers.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +21,8 @@ from ptxrw.sass.operands import CodeLabel, RegisterName, parse_operands
 from ptxrw.sass.signals import signalling_accesses
 
 _MOST_INSTRUCTIONS = 200_000  # after which functions are no longer copied
+_STACK_POINTER = "R1"
+_OTHER_REGISTER = re.compile(rf"\b(?!{_STACK_POINTER}\b)U?R\d+")
 
 
 @dataclass(eq=False)
@@ -99,6 +102,12 @@ class FunctionCopy:
         """The offsets of the instructions that stand for a `.sync` of the PTX, though some are a mere NOP."""
         owner = self.function.section.removeprefix(".text.")
         return set(self.module.cubin.attribute(owner, Attribute.COOP_GROUP_INSTR_OFFSETS))
+
+    @property
+    def may_grow_the_stack(self) -> bool:
+        """Whether it may be recursive, or moves the stack pointer by a register's value, as `alloca` does."""
+        writers = (each for each in self.function.instructions if each.operands.startswith(f"{_STACK_POINTER},"))
+        return len(self.returns) > 1 or any(_OTHER_REGISTER.search(each.operands) for each in writers)
 
     def before(self, instruction: MachineInstruction) -> Iterator[MachineInstruction]:
         """Yields the instructions above this one, the nearest first."""

@@ -10,6 +10,7 @@ from ptxrw.ir.steps import Require, Step
 from ptxrw.ir.symbols import Register, Symbol, Variable
 from ptxrw.ir.types import Type
 from ptxrw.sass.disassembly import Listing, MachineInstruction
+from ptxrw.sass.operands import Location, parse_operands
 from ptxrw.terms.term import TRUE, Term
 
 
@@ -74,6 +75,13 @@ class SassOperation(Operation):
     def ptx_line(self) -> int | None:
         """The line of the PTX that it comes from, if ptxas had `-lineinfo`."""
         return self.instruction.ptx_line
+
+    @property
+    def loads_its_results(self) -> bool:
+        cores = (each.core for each in parse_operands(self.instruction.operands))
+        has_constant_operand = any(isinstance(core, Location) and core.prefix == "c" for core in cores)
+        is_constant_load = self.instruction.mnemonic.startswith(("LDC", "ULDC"))
+        return Effect.READS_MEMORY in self.effects and (is_constant_load or not has_constant_operand)
 
     @property
     def sources(self) -> tuple[Register, ...]:

@@ -21,6 +21,10 @@ MASKED = """{first} setp.lt.u32 %p0, %r0, %r2; @%p0 ld.global.v4.u32 {{%r9, %r10
 FLAG = """.shared .u32 flag, data; setp.eq.u32 %p0, %r0, 0; @%p0 st.shared.u32 [flag], 0; bar.sync 0;
     @%p0 st.shared.u32 [data], %r2; @%p0 st.release.cta.shared.u32 [flag], 1; setp.lt.u32 %p1, %r0, 32; @%p1 ret;
     {wait} ld.shared.u32 %r9, [data]; st.global.u32 [%d3], %r9;"""
+WIDENED = """.shared .align 16 .u32 cells[256]; mov.u32 %r5, cells; mad.lo.u32 %r6, %r0, 16, %r5;
+    st.shared.v4.u32 [%r6], {{%r0, %r1, %r2, %r3}}; bar.sync 0; st.shared.u32 [%r6+12], %r1; xor.b32 %r7, %r0, 32;
+    mad.lo.u32 %r6, %r7, 16, %r5; ld.shared.v4.u32 {{%r9, %r10, %r11, %r12}}, [%r6];
+    mad.lo.u32 %r9, %r9, %r10, %r11; xor.b32 %r9, %r9, {last}; st.global.u32 [%d3], %r9;"""
 BODIES = {
     "block_barrier": EXCHANGE.format(barrier="bar.sync 0;", distance=32),
     "warp_barrier": EXCHANGE.format(barrier="bar.warp.sync -1;", distance=1),
@@ -33,9 +37,12 @@ BODIES = {
     "atomic_loop": """.shared .align 8 .u64 most; setp.eq.u32 %p0, %r0, 0; @%p0 st.shared.u64 [most], 0; bar.sync 0;
         cvt.u64.u32 %d4, %r0; red.shared.max.u64 [most], %d4; bar.sync 0; ld.shared.u32 %r9, [most];
         st.global.u32 [%d3], %r9;""",
+    "widened_load": WIDENED.format(last="%r11"),
+    "wide_load": WIDENED.format(last="%r12"),
     "unknown_instruction": "pmevent 1;",
 }
 FINDINGS = {
+    "wide_load": ("shared-race", "LDS.128"),
     "too_small_a_barrier": ("shared-race", "LDS"),
     "stale": ("undefined-value", "STG"),
     "past_the_end": ("out-of-bounds-access", "STG"),

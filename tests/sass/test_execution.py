@@ -41,6 +41,8 @@ BODIES = {
     "uniform_arithmetic": """mov.u32 %r5, %ctaid.x; mad.lo.u32 %r5, %r5, %r2, 0xfffffff0; mul.wide.u32 %d4, %r5, %r5;
         add.u64 %d6, %d4, 0xffffffff; shr.u64 %d6, %d6, 5;"""
     + FOLDED,
+    "packed_difference": """mov.b32 {%h0, %h1}, %r2; neg.s16 %h0, %h0; neg.s16 %h1, %h1; mov.b32 %r5, {%h0, %h1};
+        add.s16x2 %r9, %r4, %r5;""",
     "special_registers": """mov.u32 %r5, %lanemask_lt; mov.u32 %r6, %nctaid.x; mov.u32 %r7, %dynamic_smem_size;
         mad.lo.u32 %r9, %r5, %r6, %r7; mov.u32 %r5, %laneid; add.u32 %r9, %r9, %r5;""",
     "constants": """and.b32 %r5, %r0, 3; mov.u64 %d4, squares; mad.wide.u32 %d4, %r5, 4, %d4; ld.const.u32 %r9, [%d4];
@@ -58,6 +60,9 @@ BODIES = {
         ld.shared.u32 %r5, [%r5]; ld.shared.u32 %r6, [%r6]; add.u32 %r9, %r5, %r6;""",
     "local_array": """.local .align 16 .u32 own[4]; st.local.v4.u32 [own], {%r0, %r1, %r2, %r4}; and.b32 %r5, %r4, 12;
         mov.u32 %r6, own; add.u32 %r6, %r6, %r5; ld.local.u32 %r9, [%r6];""",
+    "stack_allocation": """and.b32 %r5, %r2, 0x78; cvt.u64.u32 %d4, %r5; alloca.u64 %d4, %d4, 8; and.b32 %r5, %r4, 12;
+        st.local.v2.u32 [%d4], {%r0, %r4}; st.local.v2.u32 [%d4+8], {%r1, %r2}; cvt.u64.u32 %d5, %r5;
+        add.u64 %d4, %d4, %d5; ld.local.u32 %r9, [%d4];""",
     "atomics": """.shared .align 8 .u64 total; st.shared.u64 [total], 0; bar.sync 0; cvt.u64.u32 %d4, %r4;
         atom.shared.max.u64 %d5, [total], %d4; bar.sync 0; ld.shared.u32 %r9, [total];
         atom.global.cas.b32 %r5, [%d3], 0, %r4; atom.global.min.s32 %r5, [%d3], 5; atom.global.inc.u32 %r6, [%d3], 9;

@@ -9,15 +9,12 @@ _NUMEROUS = ("v", "set", "cvt")
 _SAMPLED = 23  # of those, one in so many
 
 
-def test_integer_machine_code_gives_the_recorded_bits():
+def test_integer_machine_code_gives_the_recorded_bits_and_a_planted_fault_shows():
     cases = recorded_cases(lambda statement: not _FLOAT.search(statement))
     chosen = [case for number, case in enumerate(cases) if not case[0].startswith(_NUMEROUS) or number % _SAMPLED == 0]
     assert len(chosen) > 300
-    assert replay_faults([case for case in chosen if not case[0].startswith(("div", "rem"))]) == []
-
-
-def test_one_wrong_bit_is_noticed():
-    (case, *_) = recorded_cases(lambda statement: statement.startswith("add.u32"))
-    first, *others = case[2][0].split()
-    (fault,) = replay_faults([(*case[:2], [" ".join([f"{int(first, 16) ^ 1:x}", *others])])])
-    assert fault.startswith("add.u32")
+    statement, operands, (results,) = next(case for case in chosen if case[0].startswith("add.u32"))
+    first, *others = results.split()
+    planted = (statement, operands, [" ".join([f"{int(first, 16) ^ 1:x}", *others])])
+    faults = replay_faults([*(case for case in chosen if not case[0].startswith(("div", "rem"))), planted])
+    assert [fault.partition(" on ")[0] for fault in faults] == [statement]

@@ -83,8 +83,9 @@ def _lanes(builder: SassBuilder, index: int, width: int = 32) -> Term:
 
 @instruction(SassForm("VIADD 16x2|U8x4", "r = v, v"))
 def add_lanes(builder: SassBuilder) -> None:
+    """A sign applies to each lane."""
     lanes, second = TYPES["u16x2" if builder.mnemonic.has("16x2") else "u8x4"], _addend(builder, 2)
-    if second[0] not in ("", "-" * builder.mnemonic.has("U8x4")):
+    if second[0] not in ("", "-"):
         raise NoMeaningError
     builder.write(0, lanewise(lanes, Term.__sub__ if second[0] else Term.__add__, _lanes(builder, 1), second[1]))
 

@@ -1,6 +1,8 @@
 """Logic, shifts and bit fields, and the comparisons of integers."""
 
 import operator
+from collections.abc import Sequence
+from functools import cache
 from itertools import permutations
 
 from ptxrw.ir.arithmetic import (
@@ -19,7 +21,7 @@ from ptxrw.sass.builder import SassBuilder
 from ptxrw.sass.forms import Mnemonic, SassForm
 from ptxrw.sass.operands import SassOperand
 from ptxrw.sass.table import computes, instruction
-from ptxrw.terms.term import Term, concat, constant, select
+from ptxrw.terms.term import Term, concat, constant, select, symbol
 from ptxrw.terms.walk import subterms
 
 _CONNECTIVES = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
@@ -27,15 +29,21 @@ _RELATIONS = "EQ|NE|LT|LE|GT|GE"
 _MODES = "|".join(PERMUTATION_MODES).upper()
 
 
-def simplest_logic(table: int, inputs: list[Term]) -> Term:
+def simplest_logic(table: int, inputs: Sequence[Term]) -> Term:
     """Returns the smallest of the Shannon expansions of a truth table, in each order of its three inputs."""
+    return _expansion(table, _best_order(table), inputs)
 
-    def expansion(order: tuple[int, ...]) -> Term:
-        rows = (sum((row >> 2 - place & 1) << 2 - old for place, old in enumerate(order)) for row in range(8))
-        reordered = constant(sum((table >> old & 1) << new for new, old in enumerate(rows)), 8)
-        return looked_up(reordered, [inputs[each] for each in order], inputs[0].width)
 
-    return min(map(expansion, permutations(range(3))), key=lambda term: len(list(subterms([term]))))
+@cache
+def _best_order(table: int) -> tuple[int, ...]:
+    inputs = [symbol(name, 32) for name in "abc"]
+    return min(permutations(range(3)), key=lambda order: len(list(subterms([_expansion(table, order, inputs)]))))
+
+
+def _expansion(table: int, order: tuple[int, ...], inputs: Sequence[Term]) -> Term:
+    rows = (sum((row >> 2 - place & 1) << 2 - old for place, old in enumerate(order)) for row in range(8))
+    reordered = constant(sum((table >> old & 1) << new for new, old in enumerate(rows)), 8)
+    return looked_up(reordered, [inputs[each] for each in order], inputs[0].width)
 
 
 @instruction(SassForm("LOP3|ULOP3 LUT {PAND}", "p?, r = v, v, v, i, p"))

@@ -46,8 +46,8 @@ def _value(builder: SassBuilder, name: str, width: int) -> Term:
             return special(_STEADY[name])
         case "SR_CgaSize", 32:  # which of a launch's sizes of cluster this one has, and a launch here has only one
             return constant(0, width)
-        case "SR_SWINHI", 32:
-            return window("shared").bits(32, 32)
+        case "SR_SWINLO" | "SR_SWINHI", 32:
+            return window("shared").split(32)[name == "SR_SWINHI"]
         case "SR_LMEMHIOFF", 32:  # the lowest address that the stack may reach
             return address_of(builder.scope.stack).resized(32)
         case "SR_VIRTID", 32:
