@@ -87,6 +87,16 @@ def test_a_badly_conditioned_or_narrower_rewrite_is_never_different(rewrite):
 
 
 @pytest.mark.parametrize(
+    "magnitude", ["and.b32 %r4, %r4, 0x7fffffff;", "or.b32 %r4, %r4, 0x80000000;", "copysign.f32 %r4, 1.0, %r4;"]
+)
+def test_the_magnitude_of_a_rounding_error_may_be_zero(magnitude):
+    error = "mul.rn.f32 %r7, %r4, 3.0; div.rn.f32 %r7, %r7, 3.0; sub.rn.f32 %r4, %r4, %r7;"
+    narrow = "mov.f32 %r7, %r4;" + THROUGH.format("f16") + "mov.f32 %r8, %r4; mov.f32 %r4, %r7;"
+    narrow += THROUGH.format("f16").replace("rn", "rz") + "sub.rn.f32 %r4, %r4, %r8;"
+    assert not is_refuted(error + magnitude, narrow + magnitude)
+
+
+@pytest.mark.parametrize(
     "faulty",
     [
         "abs.f32 %r7, %r4; setp.lt.f32 %p1, %r7, 0.01; @%p1 mov.f32 %r4, 0.0;",

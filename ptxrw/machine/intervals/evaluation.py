@@ -26,6 +26,7 @@ Rule: TypeAlias = Callable[..., Enclosure]
 _SHIFTS = (Operator.SHIFT_LEFT, Operator.SHIFT_RIGHT, Operator.SIGNED_SHIFT_RIGHT)
 _KEEPING_ORDER = (Operator.ADD, Operator.SUBTRACT, Operator.OR, Operator.XOR)
 _FLOAT_WIDTHS = (16, 32, 64)
+_SIGNS = np.uint64(0x8000_8000_8000_8000)  # where a float of those widths may have its sign
 _ROUNDED_AWAY = range(8, 21)  # how many of the low bits of an f32 a mask clears to make a narrower float
 _USUAL_EXPONENTS = range(F32.bias - 40, F32.bias + 40)  # few integers look like such a float
 
@@ -110,7 +111,17 @@ def _on_bits(term: Term, compute: Computation, *operands: Enclosure) -> Enclosur
         unknown = unknown | _where((a.one != a.other) & (b.one != b.other) & overlap, term.width)
     else:
         unknown = _where(a.is_uncertain | b.is_uncertain, term.width)
+    if term.operator in (Operator.AND, Operator.OR) and term.width in _FLOAT_WIDTHS:
+        # An interval around zero whose sign is fixed would no longer contain zero.
+        fixed = ((a.one ^ a.other) | (b.one ^ b.other)) & ~(one ^ other) & _SIGNS
+        unknown = unknown | _where(fixed >> 1 & _kept_bits(term.operator, a, b) != 0, term.width)
     return Enclosure(one, other, unknown | one ^ other if term.width == 1 else unknown)
+
+
+def _kept_bits(operator: Operator, a: Enclosure, b: Enclosure) -> Lanes:
+    """Returns the bits that the known operand of `and` or `or` lets through."""
+    known = np.where(b.one == b.other, b.one, a.one)
+    return known if operator is Operator.AND else ~known
 
 
 def _selected(condition: Enclosure, a: Enclosure, b: Enclosure) -> Enclosure:
@@ -218,6 +229,12 @@ def _absolute(form: Format, value: Enclosure) -> Enclosure:
     return Range(np.maximum(np.maximum(low, -high), 0), np.maximum(-low, high)).rounded_outwards(form)
 
 
+def _with_sign_of(form: Format, signed: Enclosure, value: Enclosure) -> Enclosure:
+    sign, size = Range.of(signed, form), Range.of(_absolute(form, value), form)
+    low, high = np.where(sign.low > 0, size.low, -size.high), np.where(sign.high < 0, -size.low, size.high)
+    return Range(low, high).rounded_outwards(form)
+
+
 def _decided(holds: Flags, fails: Flags) -> Enclosure:
     return Enclosure.point(holds.astype(np.uint64))._replace(unknown=_where(~(holds | fails), 1))
 
@@ -238,6 +255,7 @@ _SPELLED_OUT: dict[Callable[..., Any], Rule] = {
     bits.saturate: partial(_clamped, 0, 1),
     bits.rectify: partial(_clamped, 0, np.inf),
     bits.absolute: _absolute,
+    bits.copy_sign: _with_sign_of,
     bits.less: _less,
     bits.equal: _equal,
     narrow: _converted,
