@@ -14,6 +14,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxrw.analysis.slicing import shaping_terms
 from ptxrw.ir.program import Operation, Routine
 from ptxrw.ir.steps import (
     Async,
@@ -148,7 +149,7 @@ class GridSurvey(Observer):
 
     def stepping(self, view: InstructionView, step: Step) -> None:
         self._count(view)
-        for term in _shaping_terms(step):
+        for term in _synchronising_terms(step):
             if term.value is None:
                 self._add_value(view, term)
 
@@ -230,24 +231,16 @@ def _users_of_held_registers(routine: Routine) -> frozenset[Operation]:
     return frozenset(each for each in routine.operations if not held.isdisjoint((*each.reads, *each.writes)))
 
 
-def _shaping_terms(step: Step) -> list[Term]:
+def _synchronising_terms(step: Step) -> list[Term]:
     """Returns the terms that decide whom a step synchronises with."""
     match step:
-        case Barrier(number=number, count=count):
-            terms = [number, count]
-        case Exchange(members=members):
-            terms = [members]
-        case MbarrierInit(access, count):
-            terms = [access.address, count]
-        case MbarrierUpdate(access, expected_bytes, dropped, arrivals):
-            terms = [access.address, expected_bytes, dropped, arrivals]
-        case MbarrierTest(access, parity):
-            terms = [access.address, parity]
+        case Barrier() | MbarrierInit() | MbarrierUpdate() | MbarrierTest():
+            return shaping_terms(step)
+        case Exchange(members=Term() as members):
+            return [members]
         case Async(signal=MbarrierUpdate(access)) | Commit(signal=MbarrierUpdate(access)):
-            terms = [access.address, access.when]
-        case _:
-            terms = []
-    return [term for term in terms if term is not None]
+            return [access.address, access.when]
+    return []
 
 
 def _digests(elements: Sequence[Lanes]) -> NDArray[np.uint64]:

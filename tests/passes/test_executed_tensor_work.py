@@ -5,6 +5,7 @@ from support.kernels import line_of
 from support.running import launch_of, threaded
 from support.twins import right_and_wrong
 
+from ptxrw.rewrite.catalogue import PASSES
 from ptxrw.rewrite.inspection import inspect
 from ptxrw.rewrite.options import Options
 from ptxrw.syntax.source import Source
@@ -60,3 +61,19 @@ def test_the_fault_is_found_and_its_twin_is_clean(name):
     good, bad = (threaded(SETUP + side, target="sm_90a") for side in right_and_wrong(body))
     assert found_in(good) == []
     assert found_in(bad) == [(rule, line_of(bad, "// here"))]
+
+
+def test_under_a_costly_launch_an_unsafe_fix_is_tried_only_on_request(monkeypatch):
+    _, wrong = right_and_wrong(CASES["no barrier before a product"][1])
+    source = Source("k.ptx", threaded(SETUP + wrong, target="sm_90a"))
+
+    def has_fix(**options):
+        (finding,) = inspect(
+            source, Options(select=("shared-race",), launch=launch_of(128), **options), fixes=True
+        ).findings
+        return finding.fix is not None
+
+    assert has_fix()
+    monkeypatch.setattr(f"{PASSES}.hazard._executed._MOST_WORK_TO_TRY_REMEDIES", 0)
+    assert not has_fix()
+    assert has_fix(unsafe_fixes=True)

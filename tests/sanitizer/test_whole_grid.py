@@ -1,18 +1,22 @@
 """Every block of a large grid is checked, or one like it, or the report says that it was not."""
 
+import re
+
 import pytest
+from support.kernels import CORPUS
 from support.running import launch_of, threaded
 from support.twins import right_and_wrong
 
 from ptxrw.budget import SECOND, Budget
 from ptxrw.isa.binding import bind
-from ptxrw.launch import launch_from_json
+from ptxrw.launch import launch_from_json, load_launch
 from ptxrw.machine.concrete import ConcreteDomain
 from ptxrw.machine.settings import Settings, only_writes_registers
 from ptxrw.machine.symmetry.classes import classify
 from ptxrw.sanitizer.checked_runs import run_checked
+from ptxrw.sanitizer.class_check import ClassCheck
 from ptxrw.sanitizer.defects import DefectKind
-from ptxrw.sanitizer.runner import CheckedRun
+from ptxrw.sanitizer.runner import CheckedRun, CheckedRunner
 from ptxrw.syntax.parser import parse_text
 from ptxrw.undecided import Cause
 
@@ -240,3 +244,18 @@ def test_unwritten_memory_that_one_block_selects(prefix, no_grid_is_cheap):
     right, wrong = (checked(side, LARGE, Budget(work=SECOND)) for side in right_and_wrong(body))
     assert right == CheckedRun()
     assert [defect.kind for defect in wrong.defects] == [DefectKind.UNINITIALISED_READ]
+
+
+def test_classes_show_what_a_run_of_all_blocks_shows_of_each_dropped_synchronisation(no_grid_is_cheap):
+    path = CORPUS / "hopper" / "wgmma_cp_async.ptx"
+    text, launch = path.read_text(), load_launch(path.with_suffix(".json"))
+    shown = set()
+    for found in re.finditer(r"^\s*(bar\.|\S*(wait_group|fence|commit_group)).*;", text, re.MULTILINE):
+        program = bind(parse_text(text[: found.start()] + text[found.end() :]))
+        runner = CheckedRunner(program, program.kernels[0], launch, Settings(deadline=Budget()))
+        by_class = ClassCheck(runner)
+        assert by_class.covers()
+        ours, all_blocks = ({each.kind for each in run.defects} for run in (by_class.checked, runner.check(launch)))
+        assert ours == all_blocks, found[0]
+        shown |= ours
+    assert len(shown) > 1

@@ -6,7 +6,7 @@ from random import Random
 
 from support.hardware import products, recording
 from support.legality.mutants import Generator
-from support.legality.verdicts import Machine
+from support.legality.verdicts import Machine, our_refusals
 from support.programs import routine_of
 
 from ptxrw.ir.matrices import MatMul
@@ -22,6 +22,7 @@ from ptxrw.terms.walk import subterms
 
 PAGE = Path(__file__).parents[2] / "docs" / "instructions.md"
 FIRST_BLACKWELL = 100
+SAMPLES_OF_A_FORM = 12
 
 INTRODUCTION = """\
 # Instructions
@@ -42,7 +43,8 @@ How far ptxrw knows each opcode of PTX 9.5. *Some* means some of its forms.
 
 Integer division by zero gives undefined bits. Where sm_90 departs from the ISA, the meaning follows the hardware: the
 64-bit `bfe` and `bfi` heed all 32 bits of a position or length, and `sub.cc` leaves the carry flag clear on a borrow.
-The scalar video forms in which ptxas's emulation departs from the ISA are opaque.
+The scalar video forms in which ptxas's emulation departs from the ISA are opaque, and so are generic addresses of 32
+bits, and `wmma` on tiles that are not square or on elements below a byte.
 
 | opcode | checked | executed | provable | held against hardware | ISA text only |
 |---|---|---|---|---|---|
@@ -62,7 +64,18 @@ def _is_exact(operation):
     return all(term.attribute.exact for term in subterms(values) if term.operator is Operator.APPLY)
 
 
-def _provable(forms, generator):
+def _executed(forms):
+    """A meaning may refuse some spellings of its form, so legal statements are drawn to look for one."""
+    if (share := _share(map(has_meaning, forms))) != "yes":
+        return share
+    generator, machine = Generator(Random(0)), Machine("sm_100a", "9.5")
+    statements = sorted({generator.statement_of(form) for form in forms for _ in range(SAMPLES_OF_A_FORM)})
+    operations = routine_of(machine.module(statements)[0]).operations
+    opaque = [statement for statement, each in zip(statements, operations, strict=False) if each.steps() is None]
+    return "some" if opaque and set(opaque) - our_refusals(opaque, machine).keys() else "yes"
+
+
+def _provable(forms, generator, executed):
     with_meaning = [form for form in forms if has_meaning(form)]
     if not with_meaning:
         return "no"
@@ -71,8 +84,7 @@ def _provable(forms, generator):
     if any(isinstance(step, TmemStep | CancelCluster) for each in operations for step in flattened(each.steps() or ())):
         return "no"
     exact = map(_is_exact, operations)
-    whole = "yes" if len(with_meaning) == len(forms) else "some"
-    return _share(exact, whole, f"{whole}, partly uninterpreted", "uninterpreted")
+    return _share(exact, executed, f"{executed}, partly uninterpreted", "uninterpreted")
 
 
 def _needs_blackwell(minimum):
@@ -94,8 +106,8 @@ def instruction_page():
         (
             f"`{opcode}`",
             _share((not form.approximate for form in forms), none="outline"),
-            _share(map(has_meaning, forms)),
-            _provable(forms, generator),
+            executed := _executed(forms),
+            _provable(forms, generator, executed),
             f"{held[opcode]:,}" if held[opcode] else "",
             _from_text(forms),
         )
