@@ -23,7 +23,7 @@ from ptxrw.ir.program import Operation
 from ptxrw.ir.steps import Atomic, Barrier, Exchange, Queue, Step
 from ptxrw.machine.happens_before.clocks import PROXY_LAYERS, ClockLayer, ScopeLevel
 from ptxrw.machine.happens_before.completions import WorkCompletions
-from ptxrw.machine.happens_before.synchronisation import GridOrder, Memory, Synchronisation
+from ptxrw.machine.happens_before.synchronisation import CheckedMemory, GridOrder, Synchronisation
 from ptxrw.machine.lanes import Flags, Indices, first, grouped
 from ptxrw.machine.observer import InstructionView, MemoryAccess, Observer
 from ptxrw.machine.sync.mbarrier import Mbarrier
@@ -77,7 +77,7 @@ class RaceDetector(Observer):
         *,
         follows_flags: bool = True,
         store_numbers: StoreNumbers | None = None,
-        memory: Memory | None = None,
+        memory: CheckedMemory | None = None,
     ) -> None:
         self.order: GridOrder | None = None
         self.lasting = GlobalHistory(sharing)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ptxrw.analysis.slicing import spins_until_done
-from ptxrw.machine.happens_before.synchronisation import Memory, SignalsSeen
+from ptxrw.machine.happens_before.synchronisation import CheckedMemory, SignalsSeen
 from ptxrw.machine.settings import Choices, Order
 
 
@@ -21,7 +21,7 @@ class Schedule(NamedTuple):
     choices: Choices
     stale_regions: frozenset[str] = frozenset()  # in which loads miss the writes that they may miss
     condition: str = "a schedule in which some threads run ahead of the others"
-    memory: Memory | None = None  # the only one that is checked, by the fences that cover it
+    memory: CheckedMemory | None = None  # the only one that is checked, by the fences that cover it
 
 
 def telling_schedules(
@@ -41,7 +41,10 @@ def telling_schedules(
         yield Schedule(replace(plain, lanes_apart=True), condition="lanes that are not converged at `activemask`")
     if any(seen.has_restricted_fences for seen in signals):
         condition = "a GPU on which a `.sync_restrict` fence orders only the memory that it names"
-        memories = [Memory("global"), *(Memory("shared", rank) for rank in range(cluster_size) if cluster_size > 1)]
+        memories = [
+            CheckedMemory("global"),
+            *(CheckedMemory("shared", rank) for rank in range(cluster_size) if cluster_size > 1),
+        ]
         yield from (Schedule(plain, condition=condition, memory=memory) for memory in memories)
     if unordered := frozenset(name for seen in signals for name in seen.unordered):
         yield Schedule(

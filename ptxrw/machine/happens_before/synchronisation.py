@@ -70,7 +70,7 @@ class SignalsSeen:
     unordered: set[str] = field(default_factory=set)  # the regions where a load has found a write that it may miss
 
 
-class Memory(NamedTuple):
+class CheckedMemory(NamedTuple):
     """Global memory, or the shared memory of the blocks with one rank in their cluster."""
 
     space: str
@@ -89,7 +89,7 @@ class GridOrder:
     accesses to it. With none, such a fence counts for all.
     """
 
-    def __init__(self, threads: Threads, memory: Memory | None = None) -> None:
+    def __init__(self, threads: Threads, memory: CheckedMemory | None = None) -> None:
         self.memory = memory
         self.numbering = ThreadNumbering(threads)
         self.releases = GridReleases()
