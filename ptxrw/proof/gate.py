@@ -4,7 +4,8 @@ A prover speaks of two kernels, in a model of its own. The gate holds its proof 
 
 1. B keeps the directives of A, and all that A's module exports and initialises (`exports`).
 2. Where the sanitizer finds A well defined, it finds B so too (`sanitizing`). A proof over the reals has run one
-   schedule, so there the sanitizer must check both sides to the end, and find nothing.
+   schedule, so there the sanitizer must check both sides to the end, and find nothing. A single thread of plain
+   code has only that schedule, and is spared.
 3. The report lists all that the proof assumes, and sets apart what only B demands (`assumptions`).
 """
 
@@ -25,7 +26,12 @@ def failed_checks(proof: Equivalent, problem: Problem) -> Iterator[Candidate | R
         from ptxrw.proof.sanitizing import defects_of_either, defects_of_pair
 
         problem.progress("running both kernels under the sanitizer")
-        yield from defects_of_pair(problem) if proof.chance_of_error is None else defects_of_either(problem)
+        if proof.chance_of_error is None:
+            yield from defects_of_pair(problem)
+        else:
+            yield from defects_of_either(
+                problem, [side for side in problem.sides if side.label not in proof.sequential]
+            )
 
 
 def admitted(proof: Equivalent, problem: Problem) -> Report:

@@ -156,6 +156,7 @@ class Equivalent:
     is_identity: bool = False  # the kernels have the same instructions
     chance_of_error: float | None = None  # of a randomised proof over the reals, which runs only one schedule
     narrowing: tuple[str, ...] = ()  # where one side is less precise, which such a proof does not count
+    sequential: tuple[str, ...] = ()  # the labels of the sides in whose one thread it has checked all there is to check
 
 
 @record

@@ -4,7 +4,7 @@ Each prover argues that B is well defined in its own model of memory and of prec
 model of `verify B` itself, as far as a fixed amount of work allows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ptxrw.budget import SECOND
@@ -46,9 +46,9 @@ def defects_of_pair(problem: Problem) -> Iterator[Candidate | RaceFound | Undeci
             return
 
 
-def defects_of_either(problem: Problem) -> Iterator[RaceFound | Undecided]:
-    """Yields whatever keeps the sanitizer from calling both sides well defined under their launches."""
-    for side in problem.sides:
+def defects_of_either(problem: Problem, sides: Iterable[Side]) -> Iterator[RaceFound | Undecided]:
+    """Yields whatever keeps the sanitizer from calling those sides well defined under their launches."""
+    for side in sides:
         assert side.launch is not None
         launch, budget = with_bits_of_first(side.launch, problem.first, side), problem.budget
         run = run_checked(side.program, side.kernel, launch, budget.unless_timed(_WORK_TO_THE_END), _MOST_STEPS)

@@ -14,7 +14,7 @@ from ptxrw.machine.reals import execution
 from ptxrw.machine.reals.field import Trial
 from ptxrw.machine.reals.fingerprints import GREATEST_CHANCE, chance_of_error, run_over_reals, trials_needed
 from ptxrw.syntax.parser import parse_text
-from ptxrw.terms.floats import F16, F32
+from ptxrw.terms.floats import BF16, F16, F32
 from ptxrw.undecided import UndecidedError
 
 TRIAL = Trial("tests")
@@ -27,10 +27,10 @@ mad.wide.u32 %d2, %r0, 16, %d0; mad.wide.u32 %d3, %r0, 4, %d1; ld.global.v4.f32 
 MINUS_INFINITY, LOG2E = "0fFF800000", "0f3FB8AA3B"
 
 
-def run(body, *, stores=True, **options):
+def run(body, *, stores=True, threads=32, **options):
     text = kernel(PROLOGUE + body + "\nst.global.f32 [%d3], %f0;" * stores)
     arguments = [{"buffer": "f32", "count": 128}, {"buffer": "f32", "count": 32}, None]
-    program, launch = bind(parse_text(text)), launch_from_json({"grid": [1], "block": [32], "args": arguments})
+    program, launch = bind(parse_text(text)), launch_from_json({"grid": [1], "block": [threads], "args": arguments})
     return run_over_reals(program, program.kernels[0], launch, TRIAL, **options)
 
 
@@ -186,6 +186,11 @@ TWINS = {
         MASKED + "add.f32 %f0, %f2, %f5;",
         MASKED + "add.f32 %f6, %f5, %f2; add.f32 %f6, %f6, %f5; sub.f32 %f0, %f6, %f5;",
     ),
+    "the sign of an infinity": (
+        f"mov.f32 %f5, {MINUS_INFINITY}; copysign.f32 %f0, %f5, %f1;",
+        f"add.f32 %f5, %f2, {MINUS_INFINITY}; copysign.f32 %f0, %f5, %f1;",
+        "mov.f32 %f0, 0fBF800000;",
+    ),
     "zero times undefined bits": (
         "mov.f32 %f0, %f1;",
         "fma.rn.f32 %f0, %f2, 0f00000000, %f1;",
@@ -240,6 +245,7 @@ def test_a_tensor_core_sums_products():
         ("and.b32 %r2, %r1, 4; cvt.u64.u32 %d4, %r2; add.u64 %d4, %d4, %d0; ld.global.f32 %f0, [%d4];", "address"),
         ("mov.f32 %f0, %f1; AGAIN: add.f32 %f0, %f0, %f2; setp.lt.f32 %p0, %f0, %f3; @%p0 bra AGAIN;", "loop"),
         ("setp.lt.f32 %p0, %f1, %f2; @%p0 st.global.f32 [%d2], %f3; mov.f32 %f0, %f1;", "more than compute"),
+        ("mov.f32 %f0, %f1; setp.lt.f32 %p0, %f1, %f2; @%p0 ld.global.f32 %f0, [%d1];", "race"),
         ("atom.global.exch.b32 %r2, [%d1], %r0; mov.f32 %f0, %f1;", "order of the threads"),
         ("mov.u32 %r2, %clock; cvt.rn.f32.u32 %f0, %r2;", "clock"),
         ("ld.acquire.gpu.global.f32 %f0, [%d0];", "schedule"),
@@ -259,6 +265,15 @@ def test_bit_exact_runs_know_no_law_of_floats():
 def test_a_run_names_its_narrowest_intermediate_format():
     assert run(SUM).narrowest is F32
     assert run(SUM + "cvt.rn.f16.f32 %h0, %f0; cvt.f32.f16 %f0, %h0;").narrowest is F16
+    assert run("cvt.rn.bf16.f32 %h0, %f1; cvt.f32.bf16 %f1, %h0;" + SUM).narrowest is BF16
+
+
+@pytest.mark.parametrize(
+    ("threads", "body", "expected"),
+    [(1, SUM, True), (2, SUM, False), (1, SUM + "st.global.f32 [%d0], %f0;", False), (1, SUM + "bar.sync 0;", False)],
+)
+def test_only_one_thread_of_plain_code_is_sequential(threads, body, expected):
+    assert run(body, threads=threads).is_sequential is expected
 
 
 @pytest.mark.parametrize("seed", range(8))

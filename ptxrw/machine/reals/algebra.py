@@ -45,6 +45,7 @@ class Algebra:
         self.fields = EXPONENT + has_exponentials
         self.complexity = Complexity()
         self.reciprocals: set[int] = set()  # each n for which a constant was read as 1/n
+        self.has_widened_bf16 = False  # that was rounded first, which no conversion shows since widening only shifts
         self._p, self._q = trial.values, trial.exponents
         self.recent_exponents: deque[Reals] = deque(maxlen=_REMEMBERED_EXPONENTS)
         self._bounds = [NOTHING]
@@ -124,6 +125,9 @@ class Algebra:
         low, high = (self.whole(value.bits(start, BF16.width)) for start in (0, BF16.width))
         kinds = high[TAG] & KIND_MASK
         is_widened: Flags = ~low[:EXPONENT].any(axis=0) & np.isin(kinds, (KIND_OF[BF16], KIND_OF[F32] + _UPPER_HALF))
+        if is_widened.any() and not self.has_widened_bf16:
+            is_cut = (kinds[is_widened] != KIND_OF[BF16]).any()
+            self.has_widened_bf16 = bool(is_cut) or not self.bounds_of(high[TAG]).is_input
         np.copyto(whole, high, where=is_widened)
         np.copyto(whole[TAG], high[TAG] - kinds + KIND_OF[F32], where=is_widened)
         return is_widened

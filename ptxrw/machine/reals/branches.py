@@ -1,6 +1,7 @@
 """If-conversion: where a guard depends on data, both ways are run and the registers are merged by selects.
 
-The code between such a branch and the place where its ways meet may compute and read memory, and nothing else.
+The code between such a branch and the place where its ways meet may compute, and read memory that no other thread
+writes. The sanitizer may never have gone that way, so it must be unable to race.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from ptxrw.analysis.liveness import liveness_of
-from ptxrw.ir.steps import Jump, MemoryLoad
+from ptxrw.ir.steps import Jump, MemoryLoad, Step
 from ptxrw.machine.batch import Batch
 from ptxrw.machine.context import InstructionContext, Registers
 from ptxrw.machine.decoding import DecodedOperation
@@ -34,6 +35,10 @@ def _selection(width: int) -> Term:
 
 def _evaluated(domain: Domain, term: Term, *operands: Lanes) -> Lanes:
     return domain.evaluate((term,), lambda each: operands[each.attribute])[0]
+
+
+def _is_private_or_global_load(step: Step) -> bool:
+    return isinstance(step, MemoryLoad) and step.access.space not in ("shared", "generic")
 
 
 @dataclass
@@ -81,10 +86,13 @@ class IfConversion:
                 return
             case (Jump(index=index, positions=(target,)),) if index.value == 0:
                 following = target
-            case effects if effects is not None and all(isinstance(step, MemoryLoad) for step in effects):
+            case effects if effects is not None and all(map(_is_private_or_global_load, effects)):
+                domain.has_conditional_loads |= bool(effects)
                 self._batch.advance(context.narrowed(np.flatnonzero(active)))
             case _:
-                raise self._unsupported(f"line {decoded.line}, which it may skip, does more than compute and read")
+                raise self._unsupported(
+                    f"line {decoded.line}, which it may skip, does more than compute and read inputs"
+                )
         turns = self._frame.code.turns
         if turns[following] <= turns[decoded.operation.position]:
             raise self._unsupported("it decides how often a loop runs")

@@ -39,6 +39,7 @@ class RealDomain(Domain):
         self.reals = RealEvaluator(algebra)
         self.evaluator = BitEvaluator(algebra) if bit_exact else self.reals
         self.is_bit_exact = bit_exact
+        self.has_conditional_loads = False  # some load has run under a condition that depends on data
         self._names = names
         self.formula = cache(RealFormula)
         self._constant = cache(known)

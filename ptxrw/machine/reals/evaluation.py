@@ -20,7 +20,7 @@ from ptxrw.machine.reals.formulas import EXPONENT_SHIFT, FormulaNode, selection,
 from ptxrw.machine.reals.functions import Law, RealFunction, interpolate
 from ptxrw.machine.reals.values import FORMAT_OF, KIND_MASK, KIND_OF, RESIDUE, TAG, Kind, Pieces, side_by_side, where
 from ptxrw.terms.evaluation import WORD, Lanes, lanes_of
-from ptxrw.terms.floats import BF16, F16, F32, F64, Format, Integers, Rounding
+from ptxrw.terms.floats import BF16, F16, F32, F64, TF32, Format, Integers, Rounding
 from ptxrw.terms.floats.cores import Conversion
 from ptxrw.terms.operators import Operator, mask
 
@@ -117,7 +117,7 @@ class BitEvaluator:
             return (data[:, TAG] == 0) & (data[:, RESIDUE] == bits)  # type: ignore[no-any-return]
 
         keeps_ours = holds(theirs, neutral) | holds(ours, absorbing)
-        is_settled = (keeps_ours | holds(ours, neutral) | holds(theirs, absorbing)).all(axis=0)
+        is_settled = np.asarray((keeps_ours | holds(ours, neutral) | holds(theirs, absorbing)).all(axis=0))
         masked = Pieces(np.where(keeps_ours[:, None], ours, theirs), node.width)
         return masked if is_settled.all() else where(is_settled, masked, self.masked(node, a, b))
 
@@ -165,7 +165,9 @@ class RealEvaluator(BitEvaluator):
         That n becomes an atom, which cancels. A second `fma`, for the part of log2(e) that an f32 lacks, is dropped.
         """
         algebra, core = self.algebra, node.template.attribute
-        constants = [_uniform(each) for each in operands] if core.format is F32 else ()
+        if core.format is not F32:
+            return None
+        constants = [_uniform(each) for each in operands]
         if len({*constants[:2]} & _LOG2E_BESIDE.keys()) == 1:
             factor = algebra.read(F32, operands[constants[0] in _LOG2E_BESIDE])
             addend = algebra.read(F32, operands[2])
@@ -211,8 +213,10 @@ class RealEvaluator(BitEvaluator):
 
     def read(self, form: Format, value: Pieces) -> Reals:
         reals = self.algebra.read(form, value)
-        if not reals.bounds.is_input and form not in self.rounded:
-            self.rounded[form] = self.line
+        if not reals.bounds.is_input:
+            self.rounded.setdefault(form, self.line)
+        if self.algebra.has_widened_bf16:
+            self.rounded.setdefault(BF16, self.line)
         return reals
 
     def _apply(self, node: FormulaNode, function: RealFunction, values: Sequence[Pieces]) -> Pieces:
@@ -223,6 +227,8 @@ class RealEvaluator(BitEvaluator):
         if is_constant and law not in (Law.ROUNDED, Law.PRODUCT, Law.SQUARE_ROOT):
             return Pieces.known(node.on_bits([value.known_bits() for value in values]), node.width)
         self.functions.add(function.name)
+        if function.name == TF32.name:
+            self.rounded.setdefault(TF32, self.line)
         if function.name in ("div", "div.full", "rcp") and (divisors := values[-1].numbers()) is not None:
             bounds = constants_of(function.source, divisors).inverse_bounds(algebra.complexity.divisors)
             operands[-1] = operands[-1]._replace(bounds=bounds.inverse())
@@ -253,6 +259,8 @@ class RealEvaluator(BitEvaluator):
         if function.law is Law.SQUARE_ROOT:
             root = rounded if function.name == "sqrt" else algebra.inverse(rounded)
             return _any([algebra.multiply(root, root).residues == operands[0].residues, rounded.unreal])
+        if function.name == "lg2":
+            return _any([rounded.unreal, operands[0].residues == 1])
         return (rounded.residues == exact.residues) & ~_any([rounded.unreal, exact.unreal])  # type: ignore[no-any-return]
 
     def _probed(
@@ -288,12 +296,16 @@ class RealEvaluator(BitEvaluator):
     def _beyond_reals(
         self, node: FormulaNode, function: RealFunction, values: Sequence[Pieces], operands: Sequence[Reals]
     ) -> Pieces:
-        """Returns the result for the lanes in which some operand is an infinity, a NaN or opaque."""
+        """Returns the result for the lanes in which some operand is an infinity, a NaN or opaque.
+
+        Beside an infinity or a NaN, no function that gives the same for 1 and for -2 depends on its data at all.
+        """
         algebra, form = self.algebra, function.source
         is_opaque = _any([_all([each.unreal, ~_all([each.known])]) for each in operands])
-        minus_one = np.uint64(form.one | form.sign_bit).view(np.int64).item()
+        two = form.power_of_two(1)
+        minus_two = np.uint64(two | form.sign_bit).view(np.int64).item()
         result = self._probed(node, function, values, [form.one] * len(values))
-        opposite = [form.one if each.bounds.is_positive else minus_one for each in operands]
+        opposite = [two if each.bounds.is_positive else minus_two for each in operands]
         differences = result.known_bits() ^ self._probed(node, function, values, opposite).known_bits()
         if function.name.startswith("div"):  # the two zeros are one number
             differences = np.where(result.known_bits() & form.sign_bit - 1 == 0, 0, differences)
@@ -382,7 +394,7 @@ def _on_known(node: FormulaNode, wholes: Sequence[Residues]) -> Pieces:
 
 def _all(flags: Sequence[Flags | None]) -> Flags:
     """None stands for flags that are set in no lane."""
-    return _NO if any(each is None for each in flags) else reduce(np.logical_and, flags)  # type: ignore[arg-type,return-value]
+    return _NO if any(each is None for each in flags) else reduce(np.logical_and, flags)  # type: ignore[arg-type]
 
 
 def _any(flags: Sequence[Flags | None]) -> Flags:

@@ -42,12 +42,19 @@ class RealGrid(Grid):
         complexity.cluster_atoms = 0
         return _RealBatch(state, self.kernel, self.decoded_routine, self.runtime, self._domain, self._runs)
 
-    def count_atoms(self) -> None:
-        """Unless the run has read global memory that it has written, a result depends on the atoms of one cluster."""
-        complexity = self._domain.algebra.complexity
-        extents = (extent for region, extent in self.memory.extents.items() if region.space == "global")
-        if not (self._domain.has_atomics or any(extent.read and extent.written for extent in extents)):
+    def run(self) -> None:
+        super().run()
+        if self._domain.has_conditional_loads and self.rereads:
+            raise UndecidedError("a load that depends on a condition on data may race with a store")
+        if not self.rereads:  # so a result depends on the atoms of one cluster
+            complexity = self._domain.algebra.complexity
             complexity.atoms = max(self._most_cluster_atoms, complexity.cluster_atoms)
+
+    @property
+    def rereads(self) -> bool:
+        """Whether the run may have read global memory that it has written."""
+        extents = (extent for region, extent in self.memory.extents.items() if region.space == "global")
+        return self._domain.has_atomics or any(extent.read and extent.written for extent in extents)
 
 
 class _RealBatch(Batch):

@@ -53,7 +53,7 @@ class PrimeField:
     def inverse(self, values: Residues) -> Residues:
         """Returns the inverses, and zero for zero."""
         values = self.reduced(values)
-        return self._inverse(values + (values == 0)) * (values != 0)
+        return np.where(values == 0, 0, self._inverse(values + (values == 0)))
 
     def _inverse(self, values: Residues) -> Residues:
         """This is Montgomery's trick, on a tree of products."""
@@ -130,7 +130,7 @@ class Trial:
         factors = [
             table[exponents >> _WINDOW_BITS * index & len(table) - 1] for index, table in enumerate(self._windows)
         ]
-        product = factors.pop()
+        product: Residues = factors.pop()
         for factor in factors:
             product = self.values.multiply(product, factor)
         return product

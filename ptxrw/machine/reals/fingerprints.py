@@ -10,7 +10,7 @@ import numpy as np
 
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.ir.program import Operation, Program, Routine, parameters_of
-from ptxrw.ir.steps import CancelCluster, Exchange, MemoryLoad
+from ptxrw.ir.steps import Call, CancelCluster, Exchange, Jump, Leave, MemoryLoad, MemoryStore
 from ptxrw.ir.structure import flattened, terms_in
 from ptxrw.launch import Launch
 from ptxrw.launch.contents import Contents
@@ -88,6 +88,7 @@ class RealRun:
     variables: Mapping[str, Fingerprints]  # those of the module that were written
     rounded: Mapping[Format, int]  # the formats that hold intermediate results, each with a line that uses one
     exact: tuple[str, ...]  # what was taken as exact, beyond arithmetic and conversions, in words
+    is_sequential: bool  # it is one thread of plain code, in which the run has checked all that the sanitizer would
     complexity: bounds.Complexity  # it covers the fingerprints that have been asked for
 
     @property
@@ -124,7 +125,6 @@ def run_over_reals(
     except FaultError as error:
         raise UndecidedError(f"a run may fault: {error.fault.message}", error.fault.line) from None
     _check_schedule(grid.reached)
-    grid.count_atoms()
 
     def fingerprints(region: Region) -> Fingerprints:
         storage, element = (
@@ -145,6 +145,9 @@ def run_over_reals(
         variables={name: fingerprints(region) for name, region in written.items()},
         rounded=domain.reals.rounded,
         exact=_taken_as_exact(domain),
+        is_sequential=launch.grid.volume * launch.block.volume == 1
+        and not grid.rereads
+        and all(map(_is_plain, grid.reached)),
         complexity=domain.algebra.complexity,
     )
 
@@ -165,6 +168,13 @@ def trials_needed(chance: float) -> int:
 def _is_exponential(operation: Operation) -> bool:
     terms = subterms(term for _, term in terms_in(operation.steps()))
     return any(isinstance(term.attribute, Approximation) and term.attribute.operation == "ex2" for term in terms)
+
+
+def _is_plain(decoded: DecodedOperation) -> bool:
+    """Says whether all that can go wrong in the operation is a fault of the run, or gives undefined bits."""
+    only_converts_addresses = all(each.space == "global" for each in decoded.requirements)
+    steps = (MemoryLoad, MemoryStore, Jump, Call, Leave)
+    return only_converts_addresses and all(isinstance(step, steps) for step in decoded.effects or ())
 
 
 def _check_schedule(reached: tuple[DecodedOperation, ...]) -> None:

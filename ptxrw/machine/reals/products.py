@@ -44,9 +44,9 @@ def real_product(evaluator: RealEvaluator, product: TileProduct, formats: tuple[
         return result
     is_unreal = np.zeros(result.shape, np.bool_) if addend.unreal is None else addend.unreal
     if rows.unreal is not None:
-        is_unreal = is_unreal | rows.unreal.any(axis=-1)[:, :, None]
+        is_unreal = is_unreal | rows.unreal.any(axis=-1, keepdims=True)
     if columns.unreal is not None:
-        is_unreal = is_unreal | columns.unreal.any(axis=-1)[:, None]
+        is_unreal = is_unreal | columns.unreal.any(axis=-1, keepdims=True).swapaxes(1, 2)
     return where(is_unreal, opaque_product(algebra, product, formats), result)
 
 

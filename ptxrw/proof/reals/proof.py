@@ -21,7 +21,7 @@ _WORK_OF_A_TRIAL = 120 * SECOND
 _STANDING = (
     "floats are real numbers: inputs are finite, nothing overflows or is rounded, and conversions change nothing",
     "no divisor is zero, and no root or logarithm is taken outside its domain, in either kernel",
-    "the buffers are distinct, and each is aligned to 256 bytes",
+    "the buffers are distinct, each is aligned to 256 bytes, and nothing else about their addresses matters",
 )
 
 
@@ -72,7 +72,9 @@ def prove_over_reals(problem: Problem) -> Equivalent:
         ),
         f"a randomised identity test has not erred, the chance of which is at most 2^{bound}",
     )
-    return Equivalent(assumptions, chance_of_error=2.0**bound, narrowing=tuple(_narrowing(problem.sides, runs)))
+    sequential = tuple(side.label for side, run in zip(problem.sides, runs, strict=True) if run.is_sequential)
+    narrowing = tuple(_narrowing(problem.sides, runs))
+    return Equivalent(assumptions, chance_of_error=2.0**bound, narrowing=narrowing, sequential=sequential)
 
 
 def _digest(problem: Problem) -> str:
