@@ -248,7 +248,7 @@ def test_a_tensor_core_sums_products():
         ("mov.f32 %f0, %f1; setp.lt.f32 %p0, %f1, %f2; @%p0 ld.global.f32 %f0, [%d1];", "race"),
         ("atom.global.exch.b32 %r2, [%d1], %r0; mov.f32 %f0, %f1;", "order of the threads"),
         ("mov.u32 %r2, %clock; cvt.rn.f32.u32 %f0, %r2;", "clock"),
-        ("ld.acquire.gpu.global.f32 %f0, [%d0];", "schedule"),
+        ("ld.acquire.gpu.global.f32 %f0, [%d1];", "schedule"),
     ],
 )
 def test_what_one_run_cannot_stand_for_is_refused(body, reason):
@@ -285,11 +285,19 @@ def test_packed_instructions_give_what_single_ones_do(seed, monkeypatch):
             lines += [f"fma.rn.f32 %f{target}, {', '.join(operands)}, %f{target};"] * random.randrange(1, 3)
         lines.append(f"mul.f32 %f{random.randrange(1, 5)}, %f1, %f{random.randrange(5, 16)};")
     body = "\n".join([*lines, "mov.f32 %f0, %f1;", *(f"sub.f32 %f0, %f{each}, %f0;" for each in range(5, 16))])
-    monkeypatch.setattr("ptxrw.machine.reals.superwords._LEAST_GAIN", 0)
+    monkeypatch.setattr("ptxrw.machine.reals.superwords._PACK_COST", 0)
     packed = run(body).buffers["arg1"]
     monkeypatch.setattr(execution, "_MOST_PACKED_LANES", 0)
     assert len(packed.written) == 32
     assert not len(packed.differences(run(body).buffers["arg1"]))
+
+
+@pytest.mark.parametrize(("offset", "expected"), [(0, "%f2"), (64, "%f1")])
+def test_a_packed_load_does_not_overtake_a_store(offset, expected, monkeypatch):
+    monkeypatch.setattr("ptxrw.machine.reals.superwords._PACK_COST", 0)
+    body = f""".local .align 4 .b8 slots[128]; st.local.f32 [slots], %f1; bra NEXT;
+        NEXT: st.local.f32 [slots+{offset}], %f2; ld.local.f32 %f0, [slots]; st.local.f32 [slots], %f3;"""
+    assert agree(body, f"mov.f32 %f0, {expected};")
 
 
 def test_the_chance_of_error_grows_with_the_degree_until_no_proof_is_left():

@@ -159,8 +159,8 @@ class Algebra:
     def read(self, form: Format, value: Pieces) -> Reals:
         """Reads the bits as floats of that format."""
         if (numbers := value.numbers()) is not None:
-            is_scalar = numbers.shape == (1,)
-            return self._constant(form, numbers.item()) if is_scalar else self._constants(form, numbers)
+            is_scalar = numbers.ndim == 1 and not np.count_nonzero(numbers != numbers[0])
+            return self._constant(form, numbers.item(0)) if is_scalar else self._constants(form, numbers)
         whole = self.whole(value)
         tags, wanted = whole[TAG], KIND_OF[form]
         first = tags.item(0)

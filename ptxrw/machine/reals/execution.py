@@ -10,7 +10,6 @@ from ptxrw.launch import Launch
 from ptxrw.machine.batch import Batch
 from ptxrw.machine.context import BatchState, InstructionContext
 from ptxrw.machine.decoding import DecodedRoutine
-from ptxrw.machine.faults import FaultError
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.reals.branches import IfConversion
 from ptxrw.machine.reals.domain import RealDomain
@@ -24,7 +23,7 @@ from ptxrw.undecided import UndecidedError
 _MOST_PACKED_LANES = 2048  # with more, an instruction's fixed cost hardly counts
 _SHORTEST_RUN = 4  # operations
 
-_Runs: TypeAlias = dict[tuple[DecodedRoutine, int], SuperwordRun | None]
+_Runs: TypeAlias = dict[tuple[DecodedRoutine, int, bool], SuperwordRun | None]
 
 
 class RealGrid(Grid):
@@ -82,16 +81,16 @@ class _RealBatch(Batch):
 
     def _has_run_packed(self, context: InstructionContext) -> bool:
         code, start = context.frame.code, context.operation.position
-        if (code, start) not in self._runs:
-            end = end_of_run(code, start)
-            run = SuperwordRun(self._domain, code, start, end) if end - start >= _SHORTEST_RUN else None
-            self._runs |= {(code, position): None for position in range(start, max(end, start + 1))}
-            self._runs[code, start] = run if run and run.is_worthwhile else None
-        if (run := self._runs[code, start]) is None:
-            return False
-        try:
-            run.run(context)
-        except (FaultError, UndecidedError):  # one by one, the operations name the right line
-            return False
-        self.scheduler.move(context.frame, run.end - 1, run.end, context.lanes)
-        return True
+        for has_stores in (True, False):  # stores make a run longer, but may keep it from running
+            if (run := self._run_at(code, start, has_stores=has_stores)) and run.is_worthwhile and run.run(context):
+                self.scheduler.move(context.frame, run.end - 1, run.end, context.lanes)
+                return True
+        return False
+
+    def _run_at(self, code: DecodedRoutine, start: int, *, has_stores: bool) -> SuperwordRun | None:
+        if (code, start, has_stores) not in self._runs:
+            end = end_of_run(code, start, has_stores=has_stores)
+            self._runs |= {(code, position, has_stores): None for position in range(start, max(end, start + 1))}
+            if end - start >= _SHORTEST_RUN:
+                self._runs[code, start, has_stores] = SuperwordRun(self._domain, code, start, end)
+        return self._runs[code, start, has_stores]

@@ -10,7 +10,7 @@ import numpy as np
 
 from ptxrw.budget import UNLIMITED, Budget
 from ptxrw.ir.program import Operation, Program, Routine, parameters_of
-from ptxrw.ir.steps import Call, CancelCluster, Exchange, Jump, Leave, MemoryLoad, MemoryStore
+from ptxrw.ir.steps import Access, Call, CancelCluster, Exchange, Jump, Leave, MemoryLoad, MemoryStore
 from ptxrw.ir.structure import flattened, terms_in
 from ptxrw.launch import Launch
 from ptxrw.launch.contents import Contents
@@ -124,7 +124,7 @@ def run_over_reals(
         grid.run()
     except FaultError as error:
         raise UndecidedError(f"a run may fault: {error.fault.message}", error.fault.line) from None
-    _check_schedule(grid.reached)
+    _check_schedule(grid.reached, rereads=grid.rereads)
 
     def fingerprints(region: Region) -> Fingerprints:
         storage, element = (
@@ -177,16 +177,23 @@ def _is_plain(decoded: DecodedOperation) -> bool:
     return only_converts_addresses and all(isinstance(step, steps) for step in decoded.effects or ())
 
 
-def _check_schedule(reached: tuple[DecodedOperation, ...]) -> None:
+def _check_schedule(reached: tuple[DecodedOperation, ...], *, rereads: bool) -> None:
     """Refuses what may go otherwise under another schedule, though it is no race."""
     for source, operation in nondeterminism_in(each for each in reached if each.effects or each.assignments).items():
         if source in (Nondeterminism.CLOCK, Nondeterminism.PLACEMENT):
             raise UndecidedError(f"one run does not stand for all, as {source}", operation.line)
     for decoded in reached:
         for step in flattened(decoded.effects):
-            is_polling = isinstance(step, MemoryLoad) and step.access.order != "weak" and step.access.space != "shared"
+            is_polling = isinstance(step, MemoryLoad) and _may_poll(step.access, rereads=rereads)
             if is_polling or isinstance(step, CancelCluster) or (isinstance(step, Exchange) and step.members is None):
                 raise UndecidedError("what this instruction gives depends on the schedule", decoded.line)
+
+
+def _may_poll(access: Access, *, rereads: bool) -> bool:
+    """Says whether a load may meet a store of another thread with no race. In shared memory, `volatile` does race."""
+    if access.order == "weak":
+        return False
+    return (rereads and access.space != "shared") or (access.order != "volatile" and access.space != "global")
 
 
 def _taken_as_exact(domain: RealDomain) -> tuple[str, ...]:
