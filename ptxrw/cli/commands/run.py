@@ -10,6 +10,7 @@ from ptxrw.cache import Store
 from ptxrw.cli import options
 from ptxrw.cli.status import Status
 from ptxrw.cli.terminal import complain, say, write_output
+from ptxrw.launch.labels import element_name
 from ptxrw.limits import lift_limits
 
 if TYPE_CHECKING:
@@ -77,10 +78,13 @@ def _echo(printed: str) -> None:
 
 
 def _summary(name: str, buffer: "FinalBuffer") -> str:
-    heading = f"{name}: {buffer.initial.buffer.count:,} x {buffer.type.name}"
+    views = buffer.initial.views
+    heading = (
+        f"{name}{f' ({buffer.initial.label})' if views else ''}: {buffer.initial.buffer.count:,} x {buffer.type.name}"
+    )
     indices, values = buffer.changes()
     if not len(indices):
         return f"{heading}, unchanged"
     shown = zip(indices[:ELEMENTS_SHOWN], values.view(buffer.type.bits_dtype), strict=False)
-    elements = ", ".join(f"[{index}] {buffer.type.value_of(int(bits))}" for index, bits in shown)
+    elements = ", ".join(f"{element_name('', views, int(at))} {buffer.type.value_of(int(bits))}" for at, bits in shown)
     return f"{heading}, {len(indices):,} changed: {elements}{', ...' if len(indices) > ELEMENTS_SHOWN else ''}"
