@@ -39,7 +39,8 @@ def verify(
     """
     if not isinstance(ptx, str | os.PathLike | Source):
         options = options or Options()
-        ptx, options = ptx.source, replace(options, launch=options.launch or ptx.launch)
+        options = replace(options, launch=options.launch or ptx.launch)
+        ptx = ptx.source
     if path := cubin_path(ptx):
         return ModuleReport.of(verify_cubin(path, replace(options or Options(), deep=True), cache), str(path))
     source = as_source(ptx)

@@ -29,7 +29,7 @@ def as_numbers(name: str, given: Any, element: ElementType, shape: tuple[int, ..
         if array.shape != shape and min(array.ndim, len(shape)) > 1:
             raise ValueError(f"its shape is {array.shape}, and not {shape}")
         if not isinstance(element, FloatType):
-            return array.reshape(shape) + 0
+            return array.reshape(shape)
         is_bits = array.dtype.kind == "u" and array.itemsize == element.size
         return (decode(array, element.format) if is_bits else array.astype(np.float64)).reshape(shape)
     except (TypeError, ValueError) as error:

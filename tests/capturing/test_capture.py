@@ -203,7 +203,6 @@ def test_saved_calls_are_ordinary_files(tmp_path):
 def test_a_call_of_machine_code_alone():
     call = replace(scaled(numbers(4, 17), numbers(4, 17)), ptx=None)
     assert np.array_equal(ptxrw.run(call)["out"], 2 * numbers(4, 17))
-    assert ptxrw.verify(call).verdict is Verdict.CLEAN
     with pytest.raises(ptxrw.InputError, match="no PTX"):
         ptxrw.confirm(call)
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
 
 from ptxrw.budget import SECOND, Budget
+from ptxrw.launch import Launch
+from ptxrw.launch.labels import element_name
 from ptxrw.machine.lanes import Indices
 from ptxrw.machine.reals.field import Trial
 from ptxrw.machine.reals.fingerprints import RealRun, chance_of_error, run_over_reals, trials_needed
@@ -28,10 +30,10 @@ _STANDING = (
 class _UnequalError(UndecidedError):
     """Some elements have different fingerprints. That shows nothing, but it tells the search where to look."""
 
-    def __init__(self, suspects: Mapping[str, Indices]) -> None:
+    def __init__(self, suspects: Mapping[str, Indices], launch: Launch) -> None:
         name, indices = next(iter(suspects.items()))
         others = sum(map(len, suspects.values())) - 1
-        elements = f"{name}[{indices[0]}]" + f" and {others:,} more" * (others > 0)
+        elements = element_name(name, launch.views_of(name), int(indices[0])) + f" and {others:,} more" * (others > 0)
         reason = f"the laws of the real numbers do not show that both leave the same in {elements}"
         super().__init__(reason, kind=Cause.NOT_PROVED)
         self.suspects = suspects
@@ -94,7 +96,7 @@ def _agreeing_runs(problem: Problem, trial: Trial) -> list[RealRun]:
             raise UndecidedError(f"only one of the kernels writes {name}", kind=Cause.NOT_PROVED)
     differences = {name: ours[name].differences(theirs[name]) for name in sorted(names & ours.keys())}
     if suspects := {name: indices for name, indices in differences.items() if len(indices)}:
-        raise _UnequalError(suspects)
+        raise _UnequalError(suspects, problem.first.launch)
     return runs
 
 
