@@ -87,3 +87,13 @@ def test_given_contents_tie_a_block_to_its_place_unless_they_are_all_equal():
 def test_a_free_scalar_may_reach_the_data_but_no_guard():
     assert kept(COPY, f"{LOAD} add.u32 %r4, %r4, %r2; {STORE}", *launches(n=None)) == [[0, 1], [0]]
     assert kept(COPY, f"setp.eq.u32 %p1, %r1, %r2; @%p1 ret; {COPY}", *launches(n=None)) == [None, None]
+
+
+def test_over_the_reals_a_fault_in_one_block_is_found_and_rounding_is_none():
+    def verdict(second):
+        first = f"{LOAD} mul.rn.f32 %r4, %r4, 0f40400000; mul.rn.f32 %r4, %r4, 0f40A00000; {STORE}"
+        problem = problem_of(first, second, *launches(buffer("f32", COUNT), buffer("f32", COUNT)))
+        return decide(replace(problem, reals=True)).verdict
+
+    assert verdict(f"{LOAD} mul.rn.f32 %r4, %r4, 0f41700000; {STORE}") is Verdict.EQUIVALENT
+    assert verdict(f"{LOAD} {AT_ONE} @!%p1 mul.rn.f32 %r4, %r4, 0f41700000; {STORE}") is Verdict.DIFFERENT
