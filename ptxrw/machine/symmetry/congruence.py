@@ -108,7 +108,7 @@ class _SliceBoundary:
 
     def _sliced_parts(self, roots: Iterable[Term]) -> list[Term]:
         """Returns the largest subterms that the slice can compute, and that may differ between clusters."""
-        used, sliced, varying = list(roots), set(), set()
+        used, sliced, varying = list(roots), set[Term](), set[Term]()
         for term in subterms(used):
             if self._is_computable(term) and sliced.issuperset(term.operands):
                 sliced.add(term)

@@ -11,4 +11,6 @@ divide the work among threads in different ways. `proof.prove_launched` discharg
 
 The third makes each run stand for every schedule, which is why the proof is sound. A model that refutes the second or
 the fourth is only a candidate, which the caller replays.
+
+`by_templates` proves the same at a fraction of the cost where the data decides no access, and so no fault either.
 """

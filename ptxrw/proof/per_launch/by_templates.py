@@ -106,7 +106,8 @@ class _TemplateProof:
         return None
 
     def _outcome(self, template: Template, effort: int) -> Outcome:
-        return self._proved(Term.equals(*comparable(*template.terms)), effort=effort)
+        ours, theirs = template.terms
+        return self._proved(Term.equals(*comparable(ours, theirs)), effort=effort)
 
     def _on_buffers(self, model: Model, single: Template) -> Model:
         """Puts the values of the parameters of a single element's template into the buffers that they come from."""
