@@ -77,10 +77,25 @@ def test_a_race_on_either_side_keeps_a_proof_from_counting(side):
         "mul.ftz.f32 %r4, %r4, 0f00800000; mul.ftz.f32 %r4, %r4, 0f7E800000;",
         f"add.rn.f32 %r4, %r4, 100.0; {THROUGH.format('bf16')} sub.rn.f32 %r4, %r4, 100.0;",
         "add.rn.f32 %r4, %r4, 100.0; and.b32 %r4, %r4, 0xffffe000; sub.rn.f32 %r4, %r4, 100.0;",
+        "mul.rn.f32 %r7, %r4, 3.0; div.rn.f32 %r7, %r7, 3.0; cvt.rna.tf32.f32 %r4, %r7;",
+        "{ .reg .b16 q, h; cvt.rn.satfinite.e4m3x2.f32 q, %r5, %r4; cvt.rn.f16x2.e4m3x2 %r7, q;"
+        "mov.b32 {h, q}, %r7; cvt.f32.f16 %r4, h; }",
         "add.u32 %r4, %r4, 0x7fff; shr.u32 %r4, %r4, 16; shl.b32 %r4, %r4, 16;",
         "mul.rn.f32 %r7, %r5, 0f3EAAAAAB; fma.rn.f32 %r7, %r7, -3.0, %r5; fma.rn.f32 %r4, %r7, 1e9, %r4;",
     ],
-    ids=["absorbed", "compared", "underflow", "overflow", "flushed", "bf16", "masked", "rounded by hand", "a third"],
+    ids=[
+        "absorbed",
+        "compared",
+        "underflow",
+        "overflow",
+        "flushed",
+        "bf16",
+        "masked",
+        "tf32",
+        "fp8",
+        "rounded by hand",
+        "a third",
+    ],
 )
 def test_a_badly_conditioned_or_narrower_rewrite_is_never_different(rewrite):
     assert not is_refuted("", rewrite)

@@ -11,7 +11,7 @@ from ptxrw.machine.intervals.values import Enclosure
 from ptxrw.machine.lanes import Flags
 from ptxrw.terms.evaluation import Computation, Formula, Lanes, computation, lanes_of
 from ptxrw.terms.floats import bits
-from ptxrw.terms.floats.conversion import narrow, round_to_tf32
+from ptxrw.terms.floats.conversion import narrow, round_to_tf32, widen_minifloat
 from ptxrw.terms.floats.cores import Approximation, Arithmetic, Conversion, Extreme
 from ptxrw.terms.floats.formats import F32, F64, Format, Integers, Rounding
 from ptxrw.terms.floats.lanes import decode
@@ -72,6 +72,8 @@ def _rule_of(term: Term) -> tuple[Rule, Sequence[Term]]:
         if term.operator is Operator.AND:
             return partial(_truncated, cleared, 0), term.operands[:1]
         return partial(_truncated, cleared, cleared), term.operands[0].operands
+    if (value := _given_a_sign(term)) is not None:
+        return partial(_resigned, term, compute), (value, *term.operands)
     if term.operator is Operator.APPLY:
         return partial(_applied, term, compute), term.operands
     if term.operator in COMPARISONS:
@@ -124,6 +126,20 @@ def _kept_bits(operator: Operator, a: Enclosure, b: Enclosure) -> Lanes:
     return known if operator is Operator.AND else ~known
 
 
+def _given_a_sign(term: Term) -> Term | None:
+    """Returns the float whose magnitude the term joins with another sign, if it does that."""
+    if term.operator is not Operator.CONCAT or term.operands[0].operator is not Operator.EXTRACT:
+        return None
+    (value,) = term.operands[0].operands
+    return value if value.width in _FLOAT_WIDTHS and term.operands[0] is value.bits(0, value.width - 1) else None
+
+
+def _resigned(term: Term, compute: Computation, value: Enclosure, *parts: Enclosure) -> Enclosure:
+    one, other, unknown = _on_bits(term, compute, *parts)
+    has_both_signs = (value.one ^ value.other) >> term.operands[0].width != 0
+    return Enclosure(one, other, unknown | _where(has_both_signs, term.width))
+
+
 def _selected(condition: Enclosure, a: Enclosure, b: Enclosure) -> Enclosure:
     one, other, unknown = (np.where(condition.one, *pair) for pair in zip(a, b, strict=True))
     if condition.is_point:
@@ -161,7 +177,8 @@ def _truncated(count: int, shift: int, word: Enclosure) -> Enclosure:
     is_float = (exponent >= _USUAL_EXPONENTS.start) & (exponent < _USUAL_EXPONENTS.stop)
     low, high = np.minimum(word.one, word.other), np.maximum(word.one, word.other)
     step = (is_float & ((low | high) & mask(count) != 0)).astype(np.uint64) << count
-    ends = np.where(step, low - step, word.one), np.where(step, high + step, word.other)
+    inner = np.where((low ^ high) & F32.sign_bit, low + step, low - step)  # ends of opposite signs both grow
+    ends = np.where(step, inner, word.one), np.where(step, high + step, word.other)
     return Enclosure(*(each >> count << count - shift for each in (*ends, word.unknown)))
 
 
@@ -259,5 +276,6 @@ _SPELLED_OUT: dict[Callable[..., Any], Rule] = {
     bits.less: _less,
     bits.equal: _equal,
     narrow: _converted,
+    widen_minifloat: lambda source, value: _converted(source, F32, value),
     round_to_tf32: lambda value: value,
 }
