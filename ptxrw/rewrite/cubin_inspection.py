@@ -121,7 +121,7 @@ def _undefined_registers(program: Program, kernel: Routine, given: Launch | None
         raise UndecidedError("give a launch: none was guessed to try undefined registers", kind=Cause.NEEDS_INPUT)
     if use := UndefinedRegisterSearch(program, kernel, launch, budget).among(list(early)):
         message = (
-            f"this stores bits that {use.register} held before the kernel began. "
+            f"undefined bits reach a global store. {use.register} still holds what an earlier kernel left there. "
             f"That happens under {'the given' if given else 'a guessed'} launch."
         )
         related = ((early[use.register][0], f"{use.register} may be read here before anything has written it"),)

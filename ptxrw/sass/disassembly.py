@@ -76,7 +76,7 @@ def parse_listing(text: str) -> Listing:
             continue
         listing.lines.append(line)
         if match := _INSTRUCTION.fullmatch(line):
-            offset, spelt = int(match[1], 16), match[2].replace(".reuse", "")
+            offset, spelt = int(match[1], 16), match[2].replace(".reuse", "").rstrip()
             instruction = MachineInstruction(offset, spelt, match[3], match[4], match[5], len(listing.lines), ptx_line)
             section.instructions.append(instruction)
         elif match := _LABEL.fullmatch(line):
