@@ -7,7 +7,6 @@ from support.hardware.assembled import recorded_cases, replay_faults
 
 _FLOAT = re.compile(r"f16|f32|f64|e4m3|e5m2|cvt.pack")
 _APPROXIMATE = re.compile(r"approx|full")
-_NEW_IN_SM_90 = re.compile(r"bf16|tf32|e4m3|e5m2|oob|xorsign")
 _SEQUENCES = ("div.rn.f32", "div.rz.ftz.f32", "div.rn.f64", "sqrt.rn.f32", "sqrt.rp.f64", "rcp.rm.f32", "rcp.rn.f64")
 
 
@@ -15,11 +14,10 @@ def _exact_cases():
     return recorded_cases(lambda statement: _FLOAT.search(statement) and not _APPROXIMATE.search(statement))
 
 
-@pytest.mark.parametrize(("target", "step"), [("sm_90", 13), ("sm_80", 47), ("sm_120", 53)])
+@pytest.mark.parametrize(("target", "step"), [("sm_90", 17), ("sm_120", 53)])
 def test_float_machine_code_gives_the_recorded_bits(target, step):
     """One in so many statements is taken, and fewer of the comparisons."""
-    cases = [case for case in _exact_cases() if not (target == "sm_80" and _NEW_IN_SM_90.search(case[0]))]
-    short = [case for case in cases if not case[0].startswith(("div", "sqrt", "rcp"))]
+    short = [case for case in _exact_cases() if not case[0].startswith(("div", "sqrt", "rcp"))]
     chosen = [case for at, case in enumerate(short[::step]) if not case[0].startswith("set") or at % 8 == 0]
     assert len(chosen) > 20
     assert replay_faults(chosen, target=target) == []

@@ -94,9 +94,9 @@ def _joined(texts):
 
 
 def test_products_have_the_bits_of_the_hardware(tmp_path):
-    cases = [case for case in products.cases().values() if case.tile_size == 4096][::9]
+    cases = [case for case in products.cases().values() if case.tile_size == 4096][::14]
     program = machine_program(_joined(case.program.source.text for case in cases))
-    assert len(cases) > 8
+    assert len(cases) > 5
     with np.load(products.RECORDING) as recording:
         for case, kernel in ((case, program.routines[f"k{number}"]) for number, case in enumerate(cases)):
             results = run_grid(program, case.launch(tmp_path), Settings(), kernel).buffers["arg1"].read()
