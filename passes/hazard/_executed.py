@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _WORK_UNDER_A_LAUNCH = 60 * SECOND
 _WORK_UNDER_GUESSES = 20 * SECOND  # shared by the kernels that are checked
 _LEAST_WORK_UNDER_GUESSES = SECOND  # for each kernel, however many there are
-_MOST_WORK_TO_TRY_REMEDIES = 2 * SECOND  # of a check under the user's launch
+_MOST_WORK_TO_TRY_REMEDIES = SECOND // 2  # of a check under the user's launch
 _ABOUT_SEVERITY = """\
 A deep check runs the kernel on the CPU. Under a given launch, what that shows is an error, unless it rests on contents
 that the launch leaves open. With none, it is a warning, unless a guessed launch with the same
