@@ -147,6 +147,14 @@ TWINS = {
         expf("%f0", "%f1"),
         expf("%f0", "%f1", scaled="0f3F800000"),
     ),
+    "range scaling": (
+        "ex2.approx.f32 %f0, %f1;",
+        *(
+            f"""setp.lt.f32 %p0, %f1, 0fC2FC0000; @%p0 mul.f32 %f1, %f1, {half}; ex2.approx.ftz.f32 %f0, %f1;
+            @%p0 mul.f32 %f0, %f0, %f0;"""
+            for half in ("0f3F000000", "0f3E800000")
+        ),
+    ),
     "online softmax": (SOFTMAX, online_softmax(EAGER), online_softmax(EAGER, rescale="")),
     "lazy reference": (SOFTMAX, online_softmax(LAZY), online_softmax(LAZY, rescale="@!%p0 mul.f32 %f6, %f6, %f7;")),
     "rescaling under a guard": (

@@ -15,6 +15,9 @@ converse fails, so fingerprints that differ prove nothing.
 - Any other result of those, and of bit logic on data, is *opaque*: it obeys no law, since it may not be finite.
 - Undefined bits, and a quotient by zero, are equal to nothing. Data that reaches an address stops the run.
 
+`values` says how floats travel as pieces, `bit_logic` and `evaluation` compute with them, and `functions` gives each
+float operation its meaning. `branches` and `superwords` change how the executor issues instructions.
+
 **The test.** A trial draws a safe prime p = 2q + 1 of 56 bits, and a number w of order q modulo p. Each value is kept
 modulo p, and also modulo q while it has no exponential in it; exp2(x) is w^(x mod q). Inputs and atoms are keyed hashes
 of their names and operands. A maximum is h'(h(a) + h(b)), for a keyed permutation h with the inverse h'.

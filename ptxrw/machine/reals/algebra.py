@@ -13,6 +13,7 @@ from ptxrw.machine.lanes import Flags, distinct
 from ptxrw.machine.reals.bounds import INPUT, NOTHING, Complexity, PolynomialBounds, ValueBounds, joined
 from ptxrw.machine.reals.constants import constants_of
 from ptxrw.machine.reals.field import PrimeField, Residues, Trial
+from ptxrw.machine.reals.flags import unless_empty
 from ptxrw.machine.reals.values import BOUNDS_SHIFT, EXPONENT, KIND_MASK, KIND_OF, RESIDUE, TAG, Kind, Pieces
 from ptxrw.terms.evaluation import WORD
 from ptxrw.terms.floats import BF16, F32, Format
@@ -20,7 +21,7 @@ from ptxrw.undecided import UndecidedError
 
 _BYTE_MASK = 7  # the bits of a tag that say at which byte a piece starts
 _UPPER_HALF = 2
-_REMEMBERED_EXPONENTS = 8  # instructions
+_REMEMBERED = 8  # instructions
 
 
 Contraction: TypeAlias = Callable[[PrimeField, Residues, Residues, Residues], Residues]
@@ -36,6 +37,14 @@ class Reals(NamedTuple):
     unreal: Flags | None = None  # the lanes that hold no real number, if there are any. Their residues mean nothing
 
 
+class _Choice(NamedTuple):
+    """Where the condition is 1, the result of a select is that arm."""
+
+    condition: Residues
+    result: Residues
+    arm: Reals
+
+
 class Algebra:
     """The arithmetic of one run. A result is the image of the exact one, so equal expressions get equal residues."""
 
@@ -47,7 +56,8 @@ class Algebra:
         self.reciprocals: set[int] = set()  # each n for which a constant was read as 1/n
         self.has_widened_bf16 = False  # that was rounded first, which no conversion shows since widening only shifts
         self._p, self._q = trial.values, trial.exponents
-        self.recent_exponents: deque[Reals] = deque(maxlen=_REMEMBERED_EXPONENTS)
+        self.recent_exponents: deque[Reals] = deque(maxlen=_REMEMBERED)
+        self._recent_choices: deque[_Choice] = deque(maxlen=_REMEMBERED)
         self._bounds = [NOTHING]
         self._numbers = {NOTHING: 0}
         self._constant = lru_cache(1 << 12)(lambda form, bits: self._constants(form, np.array([bits])))
@@ -170,7 +180,7 @@ class Algebra:
         is_real = kinds == wanted
         is_zero = (tags | whole[RESIDUE]) == 0
         if (is_real | is_zero).all():
-            return self._held(whole, self.bounds_of(tags))._replace(known=_if_any(is_zero))
+            return self._held(whole, self.bounds_of(tags))._replace(known=unless_empty(is_zero))
         if form is F32 or form is BF16:
             is_real |= (
                 (kinds == Kind.UNIT) | (kinds == Kind.SCALE) if form is F32 else kinds == KIND_OF[F32] + _UPPER_HALF
@@ -183,18 +193,20 @@ class Algebra:
         known = kinds == Kind.KNOWN
         unreal = ~(is_real | is_finite | known)
         if not known.any():
-            return reals._replace(unreal=_if_any(unreal))
+            return reals._replace(unreal=unless_empty(unreal))
         bits = whole[RESIDUE] * known
         constants = self._constants(form, bits.view(np.uint64)) if bits.any() else self._constant(form, 0)
         unreal = unreal if constants.unreal is None else unreal | constants.unreal
-        return chosen(known, constants, reals)._replace(known=known, unreal=_if_any(unreal))
+        return chosen(known, constants, reals)._replace(known=known, unreal=unless_empty(unreal))
 
     def condition(self, value: Pieces) -> Reals:
         """Reads a predicate as a number."""
         whole = self.whole(value)
         known, reals = whole[TAG] == 0, self._held(whole, self.bounds_of(whole[TAG]))
         exponents = None if reals.exponents is None else np.where(known, reals.residues, reals.exponents)
-        return Reals(reals.residues, exponents, reals.bounds, _if_any(known), _if_any(is_undefined(whole[TAG])))
+        return Reals(
+            reals.residues, exponents, reals.bounds, unless_empty(known), unless_empty(is_undefined(whole[TAG]))
+        )
 
     def _held(self, whole: Residues, bounds: ValueBounds) -> Reals:
         has_exponents = self.has_exponentials and not bounds.has_exponential
@@ -206,7 +218,9 @@ class Algebra:
         self.complexity.divisors |= constants.reciprocals
         exponents = constants.residues(self._q) if self.has_exponentials else None
         known = np.ones(bits.shape, np.bool_)
-        return Reals(constants.residues(self._p), exponents, constants.bounds, known, _if_any(~constants.is_finite))
+        return Reals(
+            constants.residues(self._p), exponents, constants.bounds, known, unless_empty(~constants.is_finite)
+        )
 
     def number(self, value: float) -> Reals:
         """Returns a number that an f32 holds exactly."""
@@ -250,7 +264,7 @@ class Algebra:
         residues = self._p.inverse(a.residues)
         exponents = None if a.exponents is None else self._q.inverse(a.exponents)
         is_zero = residues == 0 if exponents is None else (residues == 0) | (exponents == 0)
-        return Reals(residues, exponents, a.bounds.inverse(), unreal=_if_any(is_zero))
+        return Reals(residues, exponents, a.bounds.inverse(), unreal=unless_empty(is_zero))
 
     def atom(self, name: object, *operands: Reals) -> Reals:
         """Applies a function of which nothing is known."""
@@ -290,6 +304,17 @@ class Algebra:
             if found.all():
                 return exponent
         return None
+
+    def remember_choice(self, condition: Reals, result: Reals, arm: Reals) -> None:
+        self._recent_choices.append(_Choice(condition.residues, result.residues, arm))
+
+    def assuming(self, condition: Reals, value: Reals) -> Reals:
+        """Returns the value for where the condition holds: the arm, if a recent select on that has given it."""
+        for choice in self._recent_choices:
+            if choice.result.shape == value.residues.shape and choice.condition.shape == condition.residues.shape:
+                is_chosen = (choice.result == value.residues) & (choice.condition == condition.residues)
+                value = chosen(is_chosen, choice.arm, value) if is_chosen.any() else value
+        return value
 
     def extreme(self, name: str, a: Reals, b: Reals) -> Reals:
         """Returns the "max" or the "min". The latter is the negated maximum of the negated operands."""
@@ -338,7 +363,3 @@ def chosen(holds: Flags, if_true: Reals, otherwise: Reals) -> Reals:
 def is_undefined(tags: Residues) -> Flags:
     flags: Flags = tags & KIND_MASK & ~_BYTE_MASK == Kind.UNDEFINED
     return flags
-
-
-def _if_any(flags: Flags) -> Flags | None:
-    return flags if flags.any() else None

@@ -81,9 +81,9 @@ class IfConversion:
             guard = context.value(decoded.guard)
             self._arrive(following, _Way(_evaluated(domain, _FIRST_ONLY, way.condition, guard), way.registers.copy()))
             way = _Way(_evaluated(domain, _BOTH, way.condition, guard), way.registers)
+        if not (active := self._may_hold(way.condition)).any():
+            return
         match decoded.effects:
-            case _ if not (active := self._may_hold(way.condition)).any():
-                return
             case (Jump(index=index, positions=(target,)),) if index.value == 0:
                 following = target
             case effects if effects is not None and all(map(_is_private_or_global_load, effects)):

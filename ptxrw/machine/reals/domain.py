@@ -15,12 +15,13 @@ from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.machine.memory.regions import LaunchValue, Region
 from ptxrw.machine.products import TileProduct
 from ptxrw.machine.reals.algebra import Algebra, is_undefined
+from ptxrw.machine.reals.bit_logic import BitEvaluator
 from ptxrw.machine.reals.bounds import INPUT
-from ptxrw.machine.reals.evaluation import BitEvaluator, RealEvaluator, known
+from ptxrw.machine.reals.evaluation import RealEvaluator
 from ptxrw.machine.reals.formulas import FormulaNode, RealFormula
 from ptxrw.machine.reals.products import formats_of, opaque_product, real_product
 from ptxrw.machine.reals.storage import PieceStorage
-from ptxrw.machine.reals.values import KIND_OF, TAG, Kind, Pieces, as_lanes, as_pieces, where
+from ptxrw.machine.reals.values import KIND_OF, TAG, Kind, Pieces, as_lanes, as_pieces, known, where
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.term import Term
 from ptxrw.undecided import Cause, UndecidedError

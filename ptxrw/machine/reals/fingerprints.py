@@ -200,6 +200,8 @@ def _taken_as_exact(domain: RealDomain) -> tuple[str, ...]:
     notes = []
     if names := sorted(domain.reals.functions & {"ex2", "rcp", "sqrt", "rsqrt", "div.full"}):
         notes.append(f"the results of {', '.join(names)}")
+    if domain.reals.expansions.has_met_expf:
+        notes.append("the f32 nearest to log2(e), by which `expf` multiplies")
     if divisors := sorted(domain.algebra.reciprocals):
         listed = ", ".join(f"1/{divisor}" for divisor in divisors[:3])
         notes.append(f"the floats nearest to {listed}{' and others' if divisors[3:] else ''}, as those fractions")

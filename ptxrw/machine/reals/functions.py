@@ -98,6 +98,8 @@ def interpolate(algebra: Algebra, condition: Reals, if_true: Reals, otherwise: R
         if scaled.bounds.has_exponential and (result := _rescaled(algebra, base, scaled, scales)) is not None:
             return result
     result = algebra.fma(condition, algebra.subtract(if_true, otherwise), otherwise)
+    algebra.remember_choice(condition, result, if_true)
+    algebra.remember_choice(opposite, result, otherwise)
     is_positive = all(arm.bounds.is_positive and arm.known is None for arm in (if_true, otherwise))
     return result._replace(bounds=result.bounds._replace(is_positive=is_positive))
 
@@ -108,7 +110,7 @@ def _rescaled(algebra: Algebra, base: Reals, scaled: Reals, condition: Reals) ->
     ratio = _divide(algebra, scaled, base)
     if ratio.residues.shape != is_open.shape or (exponent := algebra.logarithm(ratio, is_open)) is None:
         return None
-    return algebra.multiply(base, algebra.exp2(algebra.multiply(condition, exponent)))
+    return algebra.multiply(base, algebra.exp2(algebra.multiply(condition, algebra.assuming(condition, exponent))))
 
 
 _ARITHMETIC: dict[str, tuple[Callable[..., Reals], Law]] = {

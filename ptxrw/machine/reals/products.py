@@ -46,7 +46,7 @@ def real_product(evaluator: RealEvaluator, product: TileProduct, formats: tuple[
     if rows.unreal is not None:
         is_unreal = is_unreal | rows.unreal.any(axis=-1, keepdims=True)
     if columns.unreal is not None:
-        is_unreal = is_unreal | columns.unreal.any(axis=-1, keepdims=True).swapaxes(1, 2)
+        is_unreal = is_unreal | columns.unreal.swapaxes(1, 2).any(axis=1, keepdims=True)
     return where(is_unreal, opaque_product(algebra, product, formats), result)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxrw.machine.lanes import Flags
-from ptxrw.terms.evaluation import WORD, Lanes
+from ptxrw.terms.evaluation import WORD, Lanes, lanes_of
 from ptxrw.terms.floats import FORMATS, Format
 from ptxrw.terms.operators import mask
 from ptxrw.undecided import UndecidedError
@@ -198,6 +198,16 @@ class Pieces:
 
     def __array_function__(self, function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Pieces:
         return _ARRAY_FUNCTIONS.get(function, self.__array__)(*args, **kwargs)  # type: ignore[return-value]
+
+
+def known(number: int, width: int) -> Pieces:
+    return Pieces.known(lanes_of([number], width), width)
+
+
+def uniform(value: Pieces) -> int | None:
+    """Returns the bits, if they are known and the same in all lanes."""
+    numbers = value.numbers()
+    return None if numbers is None or np.count_nonzero(numbers != numbers.flat[0]) else int(numbers.flat[0])
 
 
 def _axis(of_lanes: int) -> int:
