@@ -47,15 +47,17 @@ class MachineParameterUses(ParameterUses):
             self.types.setdefault(field, TYPES[f"b{8 * field.size}"])
 
     def _find_pointers(self) -> dict[ParameterField, Counter[Type]]:
-        """What is stored to the stack may be a pointer too, as it is in unoptimised code."""
+        """What goes to the stack may be a pointer too, and so may what goes into a tensor map in shared memory."""
         pointees: dict[ParameterField, Counter[Type]] = defaultdict(Counter)
+        has_maps = any(Trait.USES_TENSOR_MAP in each.traits for each in self._definitions.flow.operations)
+        holding_pointers = ("local", "generic", "shared") if has_maps else ("local", "generic")
         for operation in self._definitions.flow.operations:
             for step in self._steps(operation):
                 for access in accesses_in(step):
                     if access.space in ("global", "generic"):
                         for field in self._pointers_in(operation, access.address):
                             pointees[field].update(filter(None, [self._element_type(operation)]))
-                if isinstance(step, MemoryStore) and step.access.space in ("local", "generic"):
+                if isinstance(step, MemoryStore) and step.access.space in holding_pointers:
                     for field in self._pointers_in(operation, step.values[0]):
                         pointees[field].update(())
         for value, field in self._fields.items():
