@@ -119,6 +119,7 @@ class Report:
     over_reals: Verdict | None = field(default=None, kw_only=True)  # where bits differ, the verdict without rounding
     chance_of_error: float | None = field(default=None, kw_only=True)  # of a randomised proof over the reals
     narrowing: tuple[str, ...] = field(default=(), kw_only=True)  # where such a proof finds one side less precise
+    subjects: tuple[str, ...] = field(default=(), kw_only=True, compare=False)  # the paths that its text names
 
     def __post_init__(self) -> None:
         """Clean means checked, so a report that lists an unfinished check is unknown, whoever has put it together."""

@@ -1,7 +1,7 @@
 """The reports that the functions return. Each prints as the command line prints it, and as HTML in a notebook."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import field, fields
+from dataclasses import field, fields, replace
 from typing import Self
 
 from ptxrw.errors import InputError
@@ -12,13 +12,12 @@ from ptxrw.wording import counted
 _PAGE = '<pre style="white-space: pre-wrap; line-height: normal">{code}</pre>'
 
 
-@record
 class PrintableReport(Report):
-    subjects: tuple[str, ...] = field(default=(), kw_only=True, compare=False)  # the paths that its summary names
+    __slots__ = ()
 
     @classmethod
     def of(cls, report: Report, *subjects: str) -> Self:
-        return cls(**{each.name: getattr(report, each.name) for each in fields(Report)}, subjects=subjects)
+        return replace(cls(**{each.name: getattr(report, each.name) for each in fields(Report)}), subjects=subjects)
 
     def lines(self, shown: Sequence[Finding]) -> Iterator[str]:
         """Yields the text with those findings, in the styles of a terminal."""

@@ -11,9 +11,10 @@ from ptxrw.isa.legality.names import statements_in
 from ptxrw.syntax import tree
 from ptxrw.syntax.source import Source
 
-_INLINE_ASM = re.compile(r"// (begin|end) inline asm")
-_COMMENTED_CALLER = re.compile(r"@\[ ([^@\]]{1,4096}):([0-9]{1,9}):([0-9]{1,9})")
-_LIBRARY = re.compile(r"(^|/)(site-packages|dist-packages|triton/language|usr/include)/|cuda[^/]*/(.*/)?include/")
+# These are compiled on first use, since most runs of `lint` have no finding to place.
+_INLINE_ASM = r"// (begin|end) inline asm"
+_COMMENTED_CALLER = r"@\[ ([^@\]]{1,4096}):([0-9]{1,9}):([0-9]{1,9})"
+_LIBRARY = r"(^|/)(site-packages|dist-packages|triton/language|usr/include)/|cuda[^/]*/(.*/)?include/"
 _MOST_FRAMES = 64
 
 Frames = tuple[Origin, ...]
@@ -27,7 +28,7 @@ def authors_line(frames: Sequence[Origin]) -> Origin | None:
 
 
 def _is_in_library(frame: Origin) -> bool:
-    return _LIBRARY.search(frame.path.replace("\\", "/")[-4096:]) is not None
+    return re.search(_LIBRARY, frame.path.replace("\\", "/")[-4096:]) is not None
 
 
 class SourceMap:
@@ -52,7 +53,7 @@ class SourceMap:
 
     def _entries(self, function: tree.Function) -> Iterator[tuple[int, Frames]]:
         """LLVM adds one to the line number for each line of inline assembly, so a `.loc` in there is passed over."""
-        marks = list(_INLINE_ASM.finditer(self._source.text, function.start, function.end))
+        marks = list(re.compile(_INLINE_ASM).finditer(self._source.text, function.start, function.end))
         latest: dict[tuple[str, ...], Frames] = {}
         for each in statements_in(function.body):
             if not (isinstance(each, tree.Directive) and each.name == "loc"):
@@ -76,7 +77,7 @@ class SourceMap:
     def _commented_callers(self, directive: tree.Directive) -> Frames:
         """An older LLVM names the callers only in a comment, as in `// standard.py:291:36 @[ kernel.py:48:38 ]`."""
         comment = self._source.line_text(self._source.line_of(directive.start)).partition("//")[2]
-        callers = reversed(_COMMENTED_CALLER.findall(comment))
+        callers = reversed(re.findall(_COMMENTED_CALLER, comment))
         return tuple(
             Origin(self._path_named(name), int(line), int(column)) for name, line, column in callers if int(line)
         )
