@@ -17,8 +17,7 @@ from ptxrw.proof.counterexample.trials import (
     SKEWED_PATTERNS,
     TrialInputs,
 )
-from ptxrw.proof.machine_code.fusion import ObservedFusion
-from ptxrw.proof.open_floats import may_fuse
+from ptxrw.proof.machine_code.nearest import nearest_runs
 from ptxrw.proof.problem import Answer, Candidate, Problem
 from ptxrw.sanitizer.execution import Execution, mismatches
 from ptxrw.undecided import OutOfBudgetError, UndecidedError
@@ -90,20 +89,20 @@ class _Search:
             differs = actual.fault is None
         else:
             differs = bool(actual.fault or mismatches(expected, actual, outputs_of(problem, candidate.first)))
-        if differs and not self._is_fusion(candidate, actual):
+        if differs and not self._is_open_choice(candidate, executions):
             is_first, self._has_mismatched = not self._has_mismatched, True
             if is_first and self._looks_like_rounding(candidate, executions):
                 yield from islice(self._gross_differences(candidate), 1)
             yield self._fitted(candidate, executions)
         return not expected.fault and (problem.is_launched or bool(expected.written_regions))
 
-    def _is_fusion(self, candidate: Candidate, actual: Execution) -> bool:
-        """Says whether A leaves what its machine code does, once it fuses alike."""
+    def _is_open_choice(self, candidate: Candidate, executions: tuple[Execution, Execution]) -> bool:
+        """Says whether A leaves what its machine code does, once it fuses and approximates alike."""
         problem = self._problem
-        if actual.fault or not (problem.is_translation and may_fuse(problem.first)):
+        if any(each.fault for each in executions) or not (problem.is_translation and executions[0].nondeterminism):
             return False
-        fused = ObservedFusion(*runs_of(problem, candidate, ones=self._good_runs == 1)).execution
-        return not (fused.fault or mismatches(fused, actual, outputs_of(problem, candidate.first)))
+        ours, theirs = nearest_runs(problem, *runs_of(problem, candidate, ones=self._good_runs == 1))
+        return not (ours.fault or theirs.fault or mismatches(ours, theirs, outputs_of(problem, candidate.first)))
 
     def _looks_like_rounding(self, candidate: Candidate, executions: tuple[Execution, Execution]) -> bool:
         outputs = outputs_of(self._problem, candidate.first)

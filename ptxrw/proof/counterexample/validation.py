@@ -11,8 +11,9 @@ from functools import cache, partial
 
 from ptxrw.budget import SECOND
 from ptxrw.inputs.sampling import thread_count
+from ptxrw.ir.steps import MemoryLoad, MemoryStep
 from ptxrw.launch.elements import FloatType
-from ptxrw.machine.faults import FaultError
+from ptxrw.machine.faults import Fault, FaultError, FaultKind
 from ptxrw.machine.grid import Grid
 from ptxrw.machine.nondeterminism import Nondeterminism
 from ptxrw.machine.perturbation import ErrorDirection
@@ -25,6 +26,7 @@ from ptxrw.proof.counterexample.float_choices import FloatChoices, computes_a_na
 from ptxrw.proof.counterexample.thread_order import OrderTaint
 from ptxrw.proof.counterexample.trials import MOST_THREADS
 from ptxrw.proof.counterexample.work_sharing import independent_of_launch, shares_work_differently
+from ptxrw.proof.machine_code.nearest import nearest_runs
 from ptxrw.proof.outcomes import Outcome, Proved, Refuted
 from ptxrw.proof.problem import NEEDS_TWO_LAUNCHES, Candidate
 from ptxrw.sanitizer.execution import Cell, Execution, Output, may_see_order, needs_convergence, region_of
@@ -161,6 +163,9 @@ def _check_abort_is_certain(evidence: Evidence) -> None:
 def _check_fault_is_certain(evidence: Evidence) -> None:
     """Rejects a fault of B that needs the executor's own approximations or addresses. Any one schedule is enough."""
     first, second = evidence.first, evidence.second
+    if evidence.problem.is_translation and (fault := second.plain.fault) and not _faults_on_hardware(fault):
+        reason = f"B ends in a fault ({fault.kind}) on the CPU, but machine code may count on more than is modelled"
+        raise UndecidedError(reason, fault.line, path=second.program.path)
     if any(each.fault for each in first.with_errors) or not all(each.fault for each in second.with_errors):
         raise UndecidedError("B faults in one run, but that rests on the last bits of an inexact result")
     if any(each.fault for each in (*first.with_other_leaders, *first.with_other_division)):
@@ -169,6 +174,13 @@ def _check_fault_is_certain(evidence: Evidence) -> None:
         raise UndecidedError("B faults in one run, but that rests on the bits of a NaN or on what ptxas fuses")
     if not all(theirs.fault for _, theirs in _with_other_addresses(evidence)):
         raise UndecidedError(f"B faults in one run, but that rests on {_UNFIXED}")
+
+
+def _faults_on_hardware(fault: Fault) -> bool:
+    """ptxas widens and hoists loads within the memory that a block is given, and knows how a warp is scheduled."""
+    accesses = [step for step in fault.operation.steps() or () if isinstance(step, MemoryStep)]
+    is_wild = any(step.access.space in ("global", "generic") or not isinstance(step, MemoryLoad) for step in accesses)
+    return fault.is_abort or fault.kind is FaultKind.MISALIGNED or (fault.kind is FaultKind.OUT_OF_BOUNDS and is_wild)
 
 
 def _with_other_addresses(evidence: Evidence) -> Iterator[tuple[Execution, Execution]]:
@@ -235,6 +247,12 @@ def _choice_tests(evidence: Evidence) -> Iterator[tuple[str, Callable[[Cell], bo
     floats = FloatChoices(evidence)
     yield "that rests on the bits of a NaN, which arithmetic leaves open", floats.differs_with_any_nan
     yield f"it looks like rounding: {Nondeterminism.FUSIBLE}", floats.exceeds_fusion
+    if evidence.problem.is_translation and first.runs.plain.nondeterminism:
+        ours, theirs = nearest_runs(evidence.problem, first.runs, second.runs)
+        yield (
+            "A leaves the same once it fuses and approximates as B does",
+            lambda cell: ours.bits(cell) != theirs.bits(cell),
+        )
 
 
 def check_independent_of_undefined_bits(evidence: Evidence, cell: Cell | None) -> None:

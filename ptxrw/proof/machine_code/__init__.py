@@ -4,6 +4,7 @@ The PTX leaves choices to the assembler, and the machine code has made them. The
 provers meet two kernels that compute alike.
 
     fusion          which sums the assembler has fused, as a run of both kernels shows
+    nearest         the runs of both kernels with all those choices made alike
     layout          where the assembler has put the shared variables
     matching        which instructions of B together are one division, root or approximation of A
     sequences       the kernel in which they are replaced by that

@@ -32,8 +32,8 @@ _latest: dict[tuple[Routine, Routine], Mapping[Computation, SequenceMatch]] = {}
 
 def with_sequences_summarised(strategy: Strategy) -> Strategy:
     def answers(problem: Problem) -> Iterator[Answer]:
-        summarised, assumed = _summarised(problem)
-        for answer in strategy(summarised):
+        simpler, assumed = summarised(problem)
+        for answer in strategy(simpler):
             yield (
                 replace(answer, assumptions=(*answer.assumptions, *assumed))
                 if isinstance(answer, Equivalent)
@@ -43,7 +43,7 @@ def with_sequences_summarised(strategy: Strategy) -> Strategy:
     return answers
 
 
-def _summarised(problem: Problem) -> tuple[Problem, list[str]]:
+def summarised(problem: Problem) -> tuple[Problem, list[str]]:
     """Returns the problem with the sequences of B replaced, and the assumption that this makes, if any."""
     first, second = problem.sides
     if not (matches := _matches(problem)):
