@@ -17,6 +17,7 @@ _RACE_RULES = {
 }
 # These are races only where they name the accesses. Otherwise they are hangs.
 _CAUSE_RULES = {DefectKind.MBARRIER: "mbarrier-count-mismatch", DefectKind.MBARRIER_PARITY: "wrong-mbarrier-parity"}
+_HELD_RULES = {DefectKind.REGISTER_IN_USE: "missing-async-wait"}
 
 
 def races_among(defects: Iterable[Defect]) -> list[Defect]:
@@ -27,9 +28,14 @@ def _is_cause(defect: Defect) -> bool:
     return defect.kind in _CAUSE_RULES and bool(defect.conflicts)
 
 
+def _races_on_registers(side: Side, defects: Iterable[Defect]) -> list[Defect]:
+    """No assembler is left to mend machine code that uses a register of a running product."""
+    return [each for each in defects if side.program.is_machine_code and each.is_certain and each.kind in _HELD_RULES]
+
+
 def ill_defined(side: Side, defects: Sequence[Defect]) -> RaceFound | Undecided:
     """Says why a side with these defects cannot be compared. A race is a finding only under the user's launch."""
-    races = races_among(defects)
+    races = races_among(defects) or _races_on_registers(side, defects)
     if races and side.launch:
         return racing(side, races)
     circumstance = "" if side.launch else " under a guessed launch"
@@ -47,7 +53,7 @@ def racing(side: Side, races: Iterable[Defect]) -> RaceFound:
 def _finding(side: Side, defect: Defect) -> Finding:
     program, operation = side.program, defect.operation
     return Finding(
-        (_RACE_RULES | _CAUSE_RULES)[defect.kind],
+        (_RACE_RULES | _CAUSE_RULES | _HELD_RULES)[defect.kind],
         Category.HAZARD,
         Severity.ERROR,
         program.path,

@@ -20,6 +20,8 @@ from ptxrw.launch.reading import load_launch
 from ptxrw.launch.tensor_maps import TENSOR_TYPES, TensorLayout, encode_map
 from ptxrw.machine.grid import run_grid
 from ptxrw.machine.settings import Settings
+from ptxrw.proof.definedness import ill_defined
+from ptxrw.proof.problem import Side
 from ptxrw.sanitizer.defects import DefectKind
 from ptxrw.sanitizer.driver import sanitize
 from ptxrw.sass.binding import bind_listing
@@ -116,18 +118,21 @@ def _edited(pattern, replacement):
 def _defects(program):
     report = sanitize(program, program.kernels[0], load_launch(PIPELINE.with_suffix(".json")), Budget())
     assert report.gaps == []
-    return {rated.defect.kind for rated in report.defects}
+    return [rated.defect for rated in report.defects]
 
 
 def test_a_pipeline_of_tensor_copies_and_products():
     text, launch = PIPELINE.read_text(), load_launch(PIPELINE.with_suffix(".json"))
     expected, found = (words(run_grid(each, launch), "arg2") for each in (program_of(text), machine_program(text)))
     assert found == expected
-    assert _defects(machine_program(text)) == set()
+    assert _defects(machine_program(text)) == []
 
 
 def test_a_copy_into_the_register_of_a_running_product_is_a_defect():
-    assert DefectKind.REGISTER_IN_USE in _defects(_edited(r"WARPGROUP\.DEPBAR\.LE gsb0, 0x\d", "MOV R24, R1"))
+    program = _edited(r"WARPGROUP\.DEPBAR\.LE gsb0, 0x\d", "MOV R24, R1")
+    held = [defect for defect in _defects(program) if defect.kind is DefectKind.REGISTER_IN_USE]
+    side = Side("B", program, program.kernels[0], load_launch(PIPELINE.with_suffix(".json")))
+    assert {finding.rule for finding in ill_defined(side, held).findings} == {"missing-async-wait"}
 
 
 @pytest.mark.parametrize("place", [r"HGMMA", r"gdesc\[UR\d+\]"])
