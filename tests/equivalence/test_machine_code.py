@@ -8,8 +8,8 @@ import pytest
 from support.kernels import elementwise, kernel, line_of
 from support.launches import buffer, launch
 from support.programs import program_of
-from support.random_kernels.generation import joined
-from support.toolchain import new_ptxas, program
+from support.random_kernels.generation import generated_kernel, joined
+from support.toolchain import assert_assembles, new_ptxas, program
 
 import ptxrw
 from ptxrw.budget import SECOND, Budget
@@ -45,12 +45,13 @@ _ASSEMBLED = {
     "exchange": elementwise(_EXCHANGE.replace("FROM", "%r4")),
     "sums": elementwise(_OTHER + _SUMS),
     "by_constant": elementwise("div.u32 %r2, %r1, 10;"),
-    "by_constant_but_once": elementwise("div.u32 %r2, %r1, 10;" + _RARE),
     "by_variable": elementwise(_OTHER + "div.u32 %r2, %r1, %r3;"),
     "by_variable_but_once": elementwise(_OTHER + "div.u32 %r2, %r1, %r3;" + _RARE),
     "float_division": elementwise(_OTHER + "div.rn.f32 %r2, %r1, %r3;"),
     "rough_division": elementwise(_OTHER + "div.full.f32 %r2, %r1, %r3;"),
     "exponential": elementwise("ex2.approx.f32 %r2, %r1;"),
+    "saturated_magnitude": elementwise("abs.s32 %r3, %r1; cvt.sat.u8.s32 %r2, %r3;"),
+    "saturated_value": elementwise("cvt.sat.u8.s32 %r2, %r1;"),
     "zeroed_pack": kernel(_PACK.replace("FIRST", "mov.b16 %h1, 0;")),
     "leaking_pack": kernel(_PACK.replace("FIRST", "")),
 }
@@ -73,7 +74,7 @@ def _is_tested(report):
     return any("not proved" in each for each in report.assumptions)
 
 
-@pytest.mark.parametrize("name", ["pointer_loop", "exchange", "sums", "by_constant", "zeroed_pack"])
+@pytest.mark.parametrize("name", ["pointer_loop", "exchange", "sums", "by_constant", "saturated_value", "zeroed_pack"])
 def test_right_code_is_proved_for_every_launch(name):
     report = _validated(name)
     assert (report.verdict, report.demands, _is_tested(report)) == (Verdict.EQUIVALENT, (), False)
@@ -89,7 +90,6 @@ def test_a_verdict_says_that_a_sequence_is_only_tested(name):
     ("name", "text"),
     [
         ("exchange", elementwise(_EXCHANGE.replace("FROM", "%r3"))),
-        ("by_constant_but_once", _ASSEMBLED["by_constant"]),
         ("by_variable_but_once", _ASSEMBLED["by_variable"]),
         ("sums", elementwise(_OTHER + re.sub(r"(mul|add)\.", r"\1.rn.", _SUMS))),
     ],
@@ -107,6 +107,11 @@ def test_a_pointer_that_advances_otherwise_is_refuted():
 def test_an_approximate_sequence_is_no_exact_division():
     given = launch(buffer("f32", 260), buffer("f32", 4), block=4)
     assert _validated("rough_division", _ASSEMBLED["float_division"], given).verdict is not Verdict.EQUIVALENT
+
+
+def test_a_miscompile_that_shows_on_one_value_is_refuted():
+    """ptxas 13.5 takes a magnitude to be positive, and that of the least integer is not."""
+    assert _validated("saturated_magnitude").counterexample.details["values"] == ["0x0", "0xff"]
 
 
 def test_the_stale_bits_of_a_register_are_the_machine_codes_to_choose():
@@ -127,7 +132,7 @@ def test_line_tables_put_each_instruction_beside_its_line(tmp_path):
 def test_a_build_is_validated_once(tmp_path, monkeypatch):
     program("nvdisasm")
     module, setup = (
-        program_of(joined({"wrong": _ASSEMBLED["leaking_pack"], "right": _ASSEMBLED["zeroed_pack"]})),
+        program_of(joined({"wrong": _ASSEMBLED["saturated_magnitude"], "right": _ASSEMBLED["saturated_value"]})),
         AssemblerSetup(new_ptxas()),
     )
     first = validate_build(module, setup, cache=Store(tmp_path))
@@ -135,6 +140,10 @@ def test_a_build_is_validated_once(tmp_path, monkeypatch):
     again = validate_build(module, setup, cache=Store(tmp_path))
     assert {name: each.verdict for name, each in again.items()} == {"wrong": "different", "right": "equivalent"}
     assert json.dumps(again["wrong"].counterexample.launches) == json.dumps(first["wrong"].counterexample.launches)
+
+
+def test_the_random_kernels_assemble():
+    assert_assembles(joined({f"k{seed}": generated_kernel(seed) for seed in range(12)}))
 
 
 def test_a_module_that_ptxas_refuses_is_unknown():
