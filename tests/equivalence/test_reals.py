@@ -120,9 +120,10 @@ def test_the_magnitude_of_a_rounding_error_may_be_zero(magnitude):
         "mul.f32 %r4, %r4, 1.001;",
         f"{THROUGH.format('bf16')} mul.f32 %r4, %r4, 1.5;",
         "st.global.f32 [%d3+4096], %r4;",
+        "sub.f32 %r4, %r4, 0fFF800000; ex2.approx.f32 %r4, %r4; div.rn.f32 %r4, %r4, %r4;",
         "div.rn.f32 %r4, %r4, %r20; sub.f32 %r4, %r4, %r4;",
     ],
-    ids=["tiny numbers", "zeros", "large numbers", "slight", "narrower too", "fault", "not a number"],
+    ids=["tiny numbers", "zeros", "large numbers", "slight", "narrower too", "fault", "infinity", "not a number"],
 )
 def test_a_fault_that_needs_some_shape_of_data_is_found(faulty):
     assert is_refuted("", faulty)

@@ -109,7 +109,7 @@ def calculated(operation: str, form: Format, operands: Sequence[Range]) -> Range
             return calculated("rcp", form, [calculated("sqrt", form, [a])]).padded()
         case "ex2", (a,):
             power = _inexact(Range(*map(np.exp2, a)), may_underflow=a.high > -np.inf)
-            return Range(np.maximum(power.low, 0), power.high)
+            return Range(np.where(a.low == np.inf, np.inf, np.maximum(power.low, 0)), power.high)
         case "sin.2pi" | "cos.2pi", (a,):
             return calculated(operation.removesuffix(".2pi"), form, [Range(*(2 * np.pi * end for end in a)).padded()])
         case "sin" | "cos", (a,):
@@ -119,14 +119,13 @@ def calculated(operation: str, form: Format, operands: Sequence[Range]) -> Range
 
 
 def is_singular(operation: str, operands: Sequence[Range]) -> Flags:
-    """Marks the lanes in which the operands are certain to lie outside the operation's domain."""
+    """Marks the lanes in which a result that is no number is due to the operands themselves, not to their widths."""
     first, last = operands[0], operands[-1]
+    are_points = np.asarray(reduce(np.logical_and, (each.low == each.high for each in operands)))
     if operation in ("div", "div.full", "rcp"):
         is_zero = (last.low == 0) & (last.high == 0)
-        return np.asarray(is_zero & ((first.low > 0) | (first.high < 0) | (first.low == first.high)))
-    if operation in ("sqrt", "rsqrt", "lg2"):
-        return first.high < 0
-    return np.asarray(reduce(np.logical_and, (each.low == each.high for each in operands)))
+        return np.asarray(are_points | is_zero & ((first.low > 0) | (first.high < 0)))
+    return first.high < 0 if operation in ("sqrt", "rsqrt", "lg2") else are_points
 
 
 def _inexact(result: Range, *, may_underflow: Lanes) -> Range:
