@@ -49,7 +49,9 @@ def test_bad_input_is_one_line_with_file_and_line(command, kind):
     Path("bad.ptx").write_bytes(BAD_INPUTS[kind])
     outcome = ptxrw(command, "bad.ptx")
     (line,) = outcome.stderr.splitlines()
-    assert line.removeprefix("ptxrw: error: bad.ptx:")[0].isdigit()
+    cause = line.removeprefix("ptxrw: error: bad.ptx:")
+    # `verify` reads machine code, which has no lines.
+    assert cause.startswith(" is a cubin that") if (command, kind) == ("verify", "cubin") else cause[0].isdigit()
     assert (outcome.exit_code, outcome.stdout) == (2, "")
 
 

@@ -22,8 +22,8 @@ from ptxrw.machine.traced.memory import Reader, TracedCells, assembled
 from ptxrw.machine.traced.values import (
     NUMBER,
     Column,
-    Computation,
     Trace,
+    TracedTerm,
     Unknowns,
     are_known,
     are_numbers,
@@ -85,7 +85,7 @@ class TracedDomain(Domain):
         self.work += _TERM_WORK + _LANE_WORK * sum(map(len, given.values()))
         if all(map(are_known, given.values())) and (known := self._computed(term, given)) is not None:
             return known
-        node = self._trace.add(Computation(term, {leaf: Column.of(values) for leaf, values in given.items()}))
+        node = self._trace.add(TracedTerm(term, {leaf: Column.of(values) for leaf, values in given.items()}))
         return values_with(node, np.arange(max(map(len, given.values()), default=1)))
 
     def _computed(self, term: Term, given: Mapping[Term, Lanes]) -> Lanes | None:

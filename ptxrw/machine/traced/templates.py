@@ -16,7 +16,7 @@ import numpy as np
 
 from ptxrw.budget import Budget
 from ptxrw.machine.lanes import Indices, grouped, hashed, picked
-from ptxrw.machine.traced.values import NUMBER, Column, Computation, Trace, Unknowns
+from ptxrw.machine.traced.values import NUMBER, Column, Trace, TracedTerm, Unknowns
 from ptxrw.records import record
 from ptxrw.terms.evaluation import Lanes
 from ptxrw.terms.operators import Operator, mask
@@ -34,7 +34,7 @@ class _Part(NamedTuple):
     width: int
 
 
-class Use(NamedTuple):
+class NodeUse(NamedTuple):
     """Some bits of a node's rows, or else numbers: one for each element, or one for all. Bytes can be a key."""
 
     node: int
@@ -58,14 +58,14 @@ class _MixedError(Exception):
         self.labels = labels
 
 
-class Template:
+class ElementTemplate:
     """The `terms` are those of each column, in the rows that are `elements`."""
 
     def __init__(self, trace: Trace, columns: Sequence[Column], width: int, elements: Indices, budget: Budget) -> None:
         self.elements = elements
-        self.parameters: dict[Term, Use] = {}
+        self.parameters: dict[Term, NodeUse] = {}
         self._trace, self._budget = trace, budget
-        self._terms: dict[Use, Term] = {}
+        self._terms: dict[NodeUse, Term] = {}
         rows = elements.tobytes()
         self.terms = [self._term_of(self._use(column, rows, _Part(width, 0, width))) for column in columns]
 
@@ -85,30 +85,30 @@ class Template:
             parts = min(map(grouped, numbers), key=len, default=grouped(self.elements))
         return [self.elements[rows] for _, rows in parts]
 
-    def _use(self, column: Column, rows: bytes, part: _Part) -> Use:
+    def _use(self, column: Column, rows: bytes, part: _Part) -> NodeUse:
         indices = np.frombuffer(rows, np.int64)
         nodes = picked(column.nodes, indices)
         self._budget.check(work=_USE_WORK + (0 if column.bits is None else _ROW_WORK * len(indices)))
         if (nodes != nodes[0]).any():
             raise _MixedError(nodes)
         if column.bits is None and nodes[0] != NUMBER:
-            return Use(int(nodes[0]), rows, part)
+            return NodeUse(int(nodes[0]), rows, part)
         bits = indices.view(np.uint64) if column.bits is None else picked(column.bits, indices)
         if nodes[0] == NUMBER:
             bits, part = bits >> part.low & mask(part.width), _Part(part.width, 0, part.width)
         is_uniform = (bits == bits[0]).all()
         if nodes[0] == NUMBER and part.width == 1 and not is_uniform:  # a condition decides too much to be generalised
             raise _MixedError(bits)
-        return Use(int(nodes[0]), (bits[:1] if is_uniform else bits).tobytes(), part)
+        return NodeUse(int(nodes[0]), (bits[:1] if is_uniform else bits).tobytes(), part)
 
-    def _term_of(self, root: Use) -> Term:
-        operands: dict[Use, dict[Term, Use]] = {}
+    def _term_of(self, root: NodeUse) -> Term:
+        operands: dict[NodeUse, dict[Term, NodeUse]] = {}
         pending = [root]
         while pending:
             use = pending.pop()
             if use in self._terms:
                 continue
-            if not isinstance(node := self._trace.nodes.get(use.node), Computation):
+            if not isinstance(node := self._trace.nodes.get(use.node), TracedTerm):
                 self._terms[use] = self._leaf(use, node)
                 continue
             term, parts = _demanded(node.term, use.part)
@@ -119,7 +119,7 @@ class Template:
                 pending += use, *operands[use].values()
         return self._terms[root]
 
-    def _leaf(self, use: Use, node: Unknowns | Term | None) -> Term:
+    def _leaf(self, use: NodeUse, node: Unknowns | Term | None) -> Term:
         if use.node < NUMBER:
             raise UndecidedError("a result depends on an address")
         whole, low, width = use.part
@@ -159,12 +159,12 @@ def _bits_of(term: Term, low: int, width: int) -> Term:
 
 def templates_of(
     trace: Trace, columns: Sequence[Column], width: int, parts: Sequence[Indices], budget: Budget
-) -> Iterator[Template]:
+) -> Iterator[ElementTemplate]:
     """Yields templates that have, between them, each element of those parts once."""
     pending = list(parts[::-1])
     while pending:
         elements = pending.pop()
         try:
-            yield Template(trace, columns, width, elements, budget)
+            yield ElementTemplate(trace, columns, width, elements, budget)
         except _MixedError as mixed:
             pending += (elements[rows] for _, rows in grouped(mixed.labels)[::-1])

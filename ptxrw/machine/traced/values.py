@@ -52,7 +52,7 @@ def _compact(entries: Lanes) -> Lanes:
 
 
 @dataclass(frozen=True, eq=False)
-class Computation:
+class TracedTerm:
     """Each row is the term, with that row of each input's column."""
 
     term: Term
@@ -70,10 +70,10 @@ class Trace:
     """The nodes of the runs that are to be compared, by their numbers."""
 
     def __init__(self) -> None:
-        self.nodes: dict[int, Computation | Unknowns | Term] = {}  # a term is a free scalar
+        self.nodes: dict[int, TracedTerm | Unknowns | Term] = {}  # a term is a free scalar
         self._inputs: dict[str | Term, int] = {}
 
-    def add(self, node: Computation | Unknowns | Term) -> int:
+    def add(self, node: TracedTerm | Unknowns | Term) -> int:
         self.nodes[len(self.nodes) + 1] = node
         return len(self.nodes)
 

@@ -17,7 +17,7 @@ from ptxrw.machine.lanes import distinct
 from ptxrw.machine.symbolic.inputs import BUFFER_ALIGNMENT, element_at
 from ptxrw.machine.traced.execution import TracedGrid
 from ptxrw.machine.traced.memory import TracedCells
-from ptxrw.machine.traced.templates import Template, templates_of
+from ptxrw.machine.traced.templates import ElementTemplate, templates_of
 from ptxrw.machine.traced.values import Column, Trace, Unknowns
 from ptxrw.proof.assumptions import check_buffers
 from ptxrw.proof.counterexample.candidates import outputs_of
@@ -105,11 +105,11 @@ class _TemplateProof:
                     pending.append(templates(template.finer_parts()))
         return None
 
-    def _outcome(self, template: Template, effort: int) -> Outcome:
+    def _outcome(self, template: ElementTemplate, effort: int) -> Outcome:
         ours, theirs = template.terms
         return self._proved(Term.equals(*comparable(ours, theirs)), effort=effort)
 
-    def _on_buffers(self, model: Model, single: Template) -> Model:
+    def _on_buffers(self, model: Model, single: ElementTemplate) -> Model:
         """Puts the values of the parameters of a single element's template into the buffers that they come from."""
         entries = []
         for parameter, use in single.parameters.items():
