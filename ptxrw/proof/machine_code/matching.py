@@ -22,7 +22,6 @@ from ptxrw.proof.ladder import Prover
 from ptxrw.proof.machine_code.computations import Computation, computations, has_approximation
 from ptxrw.proof.machine_code.testing import (
     QUICK,
-    THOROUGH,
     WORD,
     Summary,
     agrees,
@@ -144,7 +143,9 @@ class SequenceMatcher:
             self._budget.check(work=_WORK_PER_TERM * len(used))
             for value in dict.fromkeys([with_undefined_bits(summary.value, -1), summary.value]):
                 passes = partial(agrees, renamed, value, summary.format, summary.operand_width)
-                if passes(QUICK) and (passes(THOROUGH) if is_tested else self._is_proved(renamed.equals(value))):
+                if passes(QUICK) and (
+                    passes(summary.thorough_count) if is_tested else self._is_proved(renamed.equals(value))
+                ):
                     yield summary, replaced(value, operands), is_tested
 
     def _is_proved(self, claim: Term) -> bool:

@@ -18,7 +18,6 @@ from ptxrw.ir.symbols import Register, content
 from ptxrw.proof.machine_code.computations import Computation, steps_assigning
 from ptxrw.proof.machine_code.matching import DefinedValue, SequenceMatch, SequenceMatcher
 from ptxrw.proof.machine_code.testing import (
-    THOROUGH,
     WORD,
     summaries_of,
     with_undefined_bits,
@@ -50,7 +49,7 @@ def summarised(problem: Problem) -> tuple[Problem, list[str]]:
         return problem, []
     tested = (match.summary for match in matches.values() if match.is_tested)
     kinds = ", ".join(sorted({str(summary.operation.kind) for summary in tested if summary}))
-    assumption = f"the sequences of B for {kinds} are right: each was tested on {THOROUGH:,} inputs, and is not proved"
+    assumption = f"the sequences of B for {kinds} are right: each was tested on thousands of inputs, and is not proved"
     second = _with_routines(second, [_Rewrite(second.kernel).routine(matches)])
     first = _with_routines(first, [_with_quotients_of_ones(each) for each in first.routines])
     return replace(problem, first=first, second=second), [assumption] if kinds else []

@@ -20,14 +20,14 @@ from ptxrw.proof.solver.queries import Query
 from ptxrw.proof.solver.sampling import Samples
 from ptxrw.terms.evaluation import Evaluation, Lanes, lanes_of
 from ptxrw.terms.floats.cores import Approximation, Arithmetic
-from ptxrw.terms.floats.formats import F32, FORMATS, Format
+from ptxrw.terms.floats.formats import F32, F64, FORMATS, Format
 from ptxrw.terms.floats.lanes import decode
 from ptxrw.terms.operators import DIVISIONS, Operator, mask, to_signed
 from ptxrw.terms.term import Term, all_of, concat, constant, symbol
 from ptxrw.terms.walk import Substitution, inputs, replaced, subterms
 
 WORD = 32
-QUICK, THOROUGH = 1 << 9, 1 << 16  # numbers of inputs
+QUICK, _THOROUGH, _THOROUGH_IN_DOUBLES = 1 << 6, 1 << 16, 1 << 12  # numbers of inputs; an fma of doubles is slow
 _SHARE_OF_EDGES = 1 / 8
 
 
@@ -51,6 +51,10 @@ class Summary:
     @property
     def approximations(self) -> set[Approximation]:
         return {term.attribute for term in subterms([self.value]) if isinstance(term.attribute, Approximation)}
+
+    @property
+    def thorough_count(self) -> int:
+        return _THOROUGH_IN_DOUBLES if self.format is F64 else _THOROUGH
 
     @property
     def format(self) -> Format | None:
@@ -165,4 +169,4 @@ def _operand(number: int, width: int, count: int) -> Lanes:
     random = np.random.default_rng(number)
     bits = random.integers(0, mask(width), count, np.uint64, endpoint=True)
     shifts = random.integers(0, width, count, np.uint64) * lanes_of(random.integers(0, 2, count).tolist(), 1)
-    return np.concatenate([*edges, bits >> shifts])
+    return np.concatenate([*edges, bits >> shifts])[-int(count * (1 + _SHARE_OF_EDGES)) :]

@@ -25,7 +25,7 @@ class _Merged(NamedTuple):
     """A term over operands that have been merged."""
 
     written: Term  # with the structure that it had, in which two sides differ only where their code does
-    form: Term  # normal
+    normal: Term
 
 
 def _signatures(goal: Term, facts: Term, samples: Samples) -> dict[Term, int]:
@@ -66,7 +66,7 @@ class Sweep:
         classes: dict[int, list[Term]] = {}
         for term in subterms([goal]):
             self._budget.check(work=_WORK_PER_TERM)
-            form = facts.normaliser.rebuilt(term, [merged[operand].form for operand in term.operands])
+            form = facts.normaliser.rebuilt(term, [merged[operand].normal for operand in term.operands])
             if form not in by_form:
                 written = rebuilt(term, [merged[operand].written for operand in term.operands])
                 own = _Merged(written if form.value is None else form, form)
@@ -75,21 +75,21 @@ class Sweep:
                 by_form[form] = equal or own
                 members += [] if equal else [term]
             merged[term] = by_form[form]
-        return merged[goal].form
+        return merged[goal].normal
 
     def _first_equal(self, own: _Merged, members: list[_Merged]) -> _Merged | None:
-        normaliser, width = self._facts.normaliser, own.form.width
-        alike = (each for each in members if all(m.value(each.form) == m.value(own.form) for m in self._models))
+        normaliser, width = self._facts.normaliser, own.normal.width
+        alike = (each for each in members if all(m.value(each.normal) == m.value(own.normal) for m in self._models))
         may_solve = self._failures < _MOST_FAILURES_IN_A_ROW
         # One that the term is computed from mostly differs under a rare condition, for which a model is hard to find.
         inside = set(subterms([own.written])) if members else set()
         for member in sorted(alike, key=lambda each: each.written in inside)[:_MOST_CANDIDATES]:
-            other = _Merged(member.written.resized(width), normaliser.resized(member.form, width))
-            if other.form is own.form:
+            other = _Merged(member.written.resized(width), normaliser.resized(member.normal, width))
+            if other.normal is own.normal:
                 return other
             verdict: Model | bool = self._holds_locally(own.written.equals(other.written))
             if verdict is False and may_solve and member.written not in inside:
-                verdict = self._holds(normaliser.equation(own.form, other.form))
+                verdict = self._holds(normaliser.equation(own.normal, other.normal))
                 may_solve = verdict is not False
                 self._failures += not may_solve
             if isinstance(verdict, Model):
