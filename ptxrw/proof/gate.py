@@ -29,9 +29,8 @@ def failed_checks(proof: Equivalent, problem: Problem) -> Iterator[Candidate | R
         if proof.chance_of_error is None:
             yield from defects_of_pair(problem)
         else:
-            yield from defects_of_either(
-                problem, [side for side in problem.sides if side.label not in proof.sequential]
-            )
+            sides = [side for side in problem.sides if side.label not in proof.sequential]
+            yield from defects_of_either(problem, sides, proof.chance_of_error)
 
 
 def admitted(proof: Equivalent, problem: Problem) -> Report:

@@ -46,8 +46,14 @@ def defects_of_pair(problem: Problem) -> Iterator[Candidate | RaceFound | Undeci
             return
 
 
-def defects_of_either(problem: Problem, sides: Iterable[Side]) -> Iterator[RaceFound | Undecided]:
-    """Yields whatever keeps the sanitizer from calling those sides well defined under their launches."""
+def defects_of_either(problem: Problem, sides: Iterable[Side], chance: float) -> Iterator[RaceFound | Undecided]:
+    """Yields whatever keeps the sanitizer from calling those sides well defined under their launches.
+
+    Stores that only their equal values excuse must be equal for all data, with at most that `chance` of error.
+    """
+    from ptxrw.proof.reals.equal_stores import unequal_stores
+    from ptxrw.proof.reals.proof import seed_of
+
     for side in sides:
         assert side.launch is not None
         launch, budget = with_bits_of_first(side.launch, problem.first, side), problem.budget
@@ -57,6 +63,8 @@ def defects_of_either(problem: Problem, sides: Iterable[Side]) -> Iterator[RaceF
             yield ill_defined(side, defects)
             return
         yield from (replace(gap, path=side.program.path) for gap in run.gaps)
+        if run.has_equal_stores and not run.gaps:
+            yield from unequal_stores(side, launch, seed_of(problem), chance, budget.unless_timed(_WORK_TO_THE_END))
 
 
 def _unexcused(run: CheckedRun, excused: set[DefectKind]) -> list[Defect]:

@@ -12,7 +12,7 @@ lets spare threads repeat the loads of others, and masks only their stores.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -45,8 +45,8 @@ from ptxrw.sanitizer.race_reports import (
     with_conflict,
 )
 from ptxrw.sanitizer.shadow_memory import ACCESSOR, STAMP, THREAD, Records
-from ptxrw.sanitizer.store_numbers import StoreNumbers
 from ptxrw.sanitizer.tensor_memory import has_tmem_fences, missing_fence, tensor_memory_race, unfenced_pairs
+from ptxrw.terms.evaluation import Lanes
 from ptxrw.undecided import Cause, Undecided
 
 _ONE_ACCESSOR = np.zeros(1, np.int64)
@@ -76,7 +76,7 @@ class RaceDetector(Observer):
         sharing: Mapping[str, bool] | None = None,
         *,
         follows_flags: bool = True,
-        store_numbers: StoreNumbers | None = None,
+        store_numbers: Callable[[InstructionView, MemoryAccess], Lanes] | None = None,
         memory: CheckedMemory | None = None,
     ) -> None:
         self.order: GridOrder | None = None

@@ -63,6 +63,7 @@ class CheckedRun:
     fault: Fault | None = None
     opaque: list[Operation] = field(default_factory=list)  # whose results were made up, by a stand-in or for the host
     needs_data: bool = False  # a run without data has read undefined bits, which may or may not matter
+    has_equal_stores: bool = False  # some may be free of races only because this data makes their values equal
 
     def shows(self, defect: Defect) -> bool:
         return any(other.key == defect.key for other in self.defects)
@@ -82,6 +83,7 @@ class CheckedRun:
         self.opaque += [operation for operation in other.opaque if operation not in self.opaque]
         self.fault = self.fault or other.fault
         self.needs_data |= other.needs_data
+        self.has_equal_stores |= other.has_equal_stores
 
     @property
     def has_stopped(self) -> bool:
@@ -208,6 +210,7 @@ class CheckedRunner:
         checkers += [tensor_memory] if self._has(Trait.USES_TMEM) else []
         run = self.run(launch, checked.gaps, *checkers, _OpaqueRecorder(checked.opaque), host=host)
         self._learn_from(races)
+        checked.has_equal_stores = self.has_data and bool(races.colliding_stores or races.repeating_stores)
         reads_undefined_bits = bool(convergence.absent_reads) or unwritten.has_suspects
         if reads_undefined_bits:
             self.focus |= SurveyFocus(conditions=launch_conditions(ControlFlow(self.kernel)))

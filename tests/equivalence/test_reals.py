@@ -67,6 +67,46 @@ def test_a_race_on_either_side_keeps_a_proof_from_counting(side):
     assert (report.verdict, report.findings[0].rule) == (Verdict.UNKNOWN, "shared-race")
 
 
+def stored_by(thread, value="%r4", order=""):
+    return f"setp.eq.u32 %p2, %r0, {thread}; @%p2 st{order}.global.f32 [%d1], {value};"
+
+
+def verdict_on_stores(first, second):
+    return ptxrw.compare(*(threaded(LOAD + each) for each in (first, second)), launches=LAUNCH, reals=True).verdict
+
+
+@pytest.mark.parametrize("stores", ["st.global.f32 [%d1], %r4;", stored_by(0) + stored_by(3)], ids=["one", "two"])
+def test_unordered_stores_must_be_equal_for_all_data(stores):
+    rare = "setp.eq.f32 %p1, %r4, 42.0; selp.f32 %r4, %r5, 0.0, %p1;"
+    shared = "ld.global.f32 %r4, [%d0]; ld.global.f32 %r5, [%d0+4];" + rare
+    assert verdict_on_stores(shared + stored_by(3), shared + stores) is Verdict.EQUIVALENT
+    assert verdict_on_stores(rare + stored_by(3), rare + stores) is Verdict.UNKNOWN
+
+
+def test_a_strong_store_need_not_come_before_the_atomics():
+    total = "red.global.add.f32 [%d1], %r4;"
+    ordered = stored_by(0, "0.0") + "bar.sync 0;" + total
+    assert verdict_on_stores(LEFT + ordered, RIGHT + ordered) is Verdict.EQUIVALENT
+    assert verdict_on_stores(LEFT + ordered, RIGHT + stored_by(0, "0.0", ".relaxed.gpu") + total) is Verdict.UNKNOWN
+
+
+@pytest.mark.parametrize(
+    "partial",
+    ["mul.rn.f32 %r4, %r4, %r5; div.rn.f32 %r4, %r4, %r5;", "sqrt.rn.f32 %r5, %r5; fma.rn.f32 %r4, %r5, 0.0, %r4;"],
+    ids=["divisor", "root"],
+)
+def test_a_nan_that_only_b_makes_is_a_difference(partial):
+    assert report_on("", partial, reals=True).verdict is Verdict.DIFFERENT
+    assert report_on(partial, "", reals=True).verdict is Verdict.EQUIVALENT
+
+
+def test_a_magic_number_rounds_to_an_integer():
+    to_integer = "add.rn.f32 %r4, %r4, 12582912.0; sub.rn.f32 %r4, %r4, 12582912.0;"
+    assert report_on(LEFT + to_integer, RIGHT + to_integer, reals=True).verdict is Verdict.EQUIVALENT
+    for faulty in ("", to_integer.replace("add.rn", "add.rm")):
+        assert report_on(to_integer, faulty, reals=True).verdict is not Verdict.EQUIVALENT
+
+
 @pytest.mark.parametrize(
     "rewrite",
     [

@@ -13,6 +13,7 @@ converse fails, so fingerprints that differ prove nothing.
   the random point decides no condition. A branch on data is converted to selects, or the run is refused.
 - Infinities and NaNs are known bits, and follow IEEE 754 where the result is the same for all finite data.
 - Any other result of those, and of bit logic on data, is *opaque*: it obeys no law, since it may not be finite.
+- A sum with a magic number, such as 1.5 * 2^23, is an atom, since it is there to round to an integer.
 - Undefined bits, and a quotient by zero, are equal to nothing. Data that reaches an address stops the run.
 
 `values` says how floats travel as pieces, `bit_logic` and `evaluation` compute with them, and `functions` gives each

@@ -5,6 +5,7 @@ finite gets what all finite data would give, if that is one thing, and else an o
 """
 
 from collections.abc import Sequence
+from enum import Enum, auto
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ptxrw.machine.reals.algebra import Algebra, Reals, are_equal, words_of
 from ptxrw.machine.reals.bit_logic import BitEvaluator, on_known
 from ptxrw.machine.reals.constants import constants_of
 from ptxrw.machine.reals.expansions import Expansions
-from ptxrw.machine.reals.field import PrimeField
+from ptxrw.machine.reals.field import PrimeField, Residues
 from ptxrw.machine.reals.flags import EVERYWHERE, NOWHERE, in_all, in_any
 from ptxrw.machine.reals.formulas import FormulaNode, selection, sign_change
 from ptxrw.machine.reals.functions import Law, RealFunction, interpolate
@@ -39,6 +40,19 @@ _ROUNDING_LAWS = (Law.ROUNDED, Law.PRODUCT, Law.SQUARE_ROOT)
 _FORMATS_OF_WIDTH = {16: (F16, BF16), 32: (F32,), 64: (F64,)}
 
 
+class Restriction(Enum):
+    """What a function needs of its last operand."""
+
+    NOT_ZERO = auto()
+    NOT_NEGATIVE = auto()
+
+
+_RESTRICTIONS = {
+    **dict.fromkeys(("div", "div.full", "rcp"), Restriction.NOT_ZERO),
+    **dict.fromkeys(("sqrt", "rsqrt", "lg2"), Restriction.NOT_NEGATIVE),
+}
+
+
 class RealEvaluator(BitEvaluator):
     """Takes floats for real numbers."""
 
@@ -48,6 +62,7 @@ class RealEvaluator(BitEvaluator):
         self.line = 0  # of the instruction that runs
         self.rounded: dict[Format, int] = {}  # the formats that hold intermediate results, each with a first line
         self.functions: set[str] = set()  # the names of those that were applied to data
+        self.restricted: dict[Restriction, list[Residues]] = {}  # the operands that are not known to be positive
 
     def __call__(self, node: FormulaNode, operands: Sequence[Pieces]) -> Pieces:
         if (step := self.expansions.step(node, operands)) is not None:
@@ -62,7 +77,7 @@ class RealEvaluator(BitEvaluator):
     def dot(self, fma: FormulaNode, *values: Pieces) -> Pieces | None:
         """Returns the results of chains of `fma`, unless some step of them needs more than arithmetic."""
         assert fma.function is not None
-        if any(value.numbers() is not None for value in values[:2]):
+        if any(value.numbers() is not None for value in values[:2]) or _is_magic(fma.function.source, values[2]):
             return None
         left, right, addend = operands = [self.read(fma.function.source, value) for value in values]
         if addend.bounds.is_reduced or any(each.unreal is not None for each in operands):
@@ -94,6 +109,9 @@ class RealEvaluator(BitEvaluator):
             bounds = constants_of(function.source, divisors).inverse_bounds(algebra.complexity.divisors)
             operands[-1] = operands[-1]._replace(bounds=bounds.inverse())
         reals = function.compute(algebra, *operands)
+        self._note_restrictions(function, operands[-1])
+        if not is_constant and _rounds_to_integer(function, values, operands):
+            reals = algebra.atom(("magic sum", node.template.attribute.rounding), reals)
         result = algebra.pieces(reals, function.kind, node.width)
         is_unreal = in_any([each.unreal for each in operands])
         # A zero is made known where a known factor gives it, or where that spares the constants a check.
@@ -110,6 +128,16 @@ class RealEvaluator(BitEvaluator):
             bits = on_known(node, [algebra.whole(value) for value in values])
             result = where(is_known & (is_unreal | self._are_right(function, bits, operands, reals)), bits, result)
         return result
+
+    def _note_restrictions(self, function: RealFunction, operand: Reals) -> None:
+        if (restriction := _RESTRICTIONS.get(function.name)) is None or operand.bounds.is_positive:
+            return
+        needs = {restriction: operand}
+        if function.name == "rsqrt":
+            needs[Restriction.NOT_ZERO] = self.algebra.atom("sqrt", operand)
+        is_data = np.broadcast_to(~in_any([operand.known, operand.unreal]), operand.residues.shape)
+        for kind, reals in needs.items() if is_data.any() else ():
+            self.restricted.setdefault(kind, []).append(np.unique(reals.residues[is_data]))
 
     def _are_right(self, function: RealFunction, bits: Pieces, operands: Sequence[Reals], exact: Reals) -> Flags:
         """Says in which lanes the bits that the function gives for constants are the exact result."""
@@ -235,3 +263,18 @@ class RealEvaluator(BitEvaluator):
                 sign_node = sign_change(form, clears=operator is Operator.AND)
                 return side_by_side([self(sign_node, [part]) for part in parts])
         return super().masked(node, a, b)
+
+
+def _rounds_to_integer(function: RealFunction, values: Sequence[Pieces], operands: Sequence[Reals]) -> bool:
+    """Says whether this is a sum with a magic number, whose rounding is its purpose. That of `expf` has its own law."""
+    if function.name not in ("add", "fma") or any(each.bounds.is_reduced for each in operands):
+        return False
+    addends = zip(values, operands, strict=True) if function.name == "add" else [(values[-1], operands[-1])]
+    return any(reals.known is not None and _is_magic(function.source, value) for value, reals in addends)
+
+
+def _is_magic(form: Format, value: Pieces) -> bool:
+    """Says whether the value is a constant f32 or f64 whose last place is 1."""
+    if form not in (F32, F64) or (bits := uniform(value)) is None:
+        return False
+    return form.power_of_two(form.fraction_bits) <= bits & ~form.sign_bit < form.power_of_two(form.fraction_bits + 1)

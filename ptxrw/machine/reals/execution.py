@@ -68,6 +68,7 @@ class _RealBatch(Batch):
     ) -> None:
         super().__init__(state, kernel, decode, runtime)
         self._domain, self._runs = domain, runs
+        self._most_packed_lanes = 0 if state.settings.observers else _MOST_PACKED_LANES  # packs reorder accesses
         self._cluster_size = state.threads.count // (int(state.threads.cluster.max()) + 1)
 
     def issue(self, context: InstructionContext) -> None:
@@ -76,7 +77,7 @@ class _RealBatch(Batch):
         domain.algebra.complexity.cluster_share = min(self._cluster_size / lanes, 1)
         if guard is not TRUE and as_pieces(context.value(guard)).numbers() is None:
             self.go_to(context, IfConversion(self, domain, context).run())
-        elif guard is not TRUE or lanes > _MOST_PACKED_LANES or not self._has_run_packed(context):
+        elif guard is not TRUE or lanes > self._most_packed_lanes or not self._has_run_packed(context):
             super().issue(context)
 
     def _has_run_packed(self, context: InstructionContext) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,14 +21,17 @@ from ptxrw.machine.faults import FaultError
 from ptxrw.machine.lanes import Flags, Indices
 from ptxrw.machine.memory.regions import Region
 from ptxrw.machine.nondeterminism import Nondeterminism, nondeterminism_in
+from ptxrw.machine.observer import Observer
 from ptxrw.machine.reals import bounds
 from ptxrw.machine.reals.algebra import Algebra, is_undefined
 from ptxrw.machine.reals.domain import RealDomain
+from ptxrw.machine.reals.evaluation import Restriction
 from ptxrw.machine.reals.execution import RealGrid
 from ptxrw.machine.reals.field import HASH_BITS, Residues, Trial
 from ptxrw.machine.reals.storage import PieceStorage
-from ptxrw.machine.reals.values import TAG
+from ptxrw.machine.reals.values import TAG, as_pieces
 from ptxrw.machine.settings import Settings
+from ptxrw.terms.evaluation import WORD, Lanes
 from ptxrw.terms.floats import Format
 from ptxrw.terms.floats.cores import Approximation
 from ptxrw.terms.walk import subterms
@@ -88,6 +91,7 @@ class RealRun:
     variables: Mapping[str, Fingerprints]  # those of the module that were written
     rounded: Mapping[Format, int]  # the formats that hold intermediate results, each with a line that uses one
     exact: tuple[str, ...]  # what was taken as exact, beyond arithmetic and conversions, in words
+    restricted: Mapping[Restriction, list[Residues]]  # the data that must not be zero, and that must not be negative
     is_sequential: bool  # it is one thread of plain code, in which the run has checked all that the sanitizer would
     complexity: bounds.Complexity  # it covers the fingerprints that have been asked for
 
@@ -95,6 +99,14 @@ class RealRun:
     def narrowest(self) -> Format | None:
         """The least precise format that holds an intermediate result."""
         return min(self.rounded, key=lambda form: form.fraction_bits, default=None)
+
+    def restricts_more_than(self, other: RealRun) -> bool:
+        """Says whether it divides by some data, or takes a root or logarithm of some, that the other run does not."""
+        return any(
+            kind not in other.restricted
+            or not np.isin(np.concatenate(own), np.concatenate(other.restricted[kind])).all()
+            for kind, own in self.restricted.items()
+        )
 
 
 def run_over_reals(
@@ -113,17 +125,8 @@ def run_over_reals(
     With `bit_exact`, every float operation is uninterpreted; whether ptxas fuses a `mul` and an `add` is not modelled.
     Raises `UndecidedError` if the run cannot stand for all inputs and schedules.
     """
-    names = dict(names or {})
-    for position, parameter in enumerate(parameters_of(kernel)):
-        names[parameter.name] = names.get(argument_name(position), argument_name(position))
-    routines = program.routines_of(kernel)
-    has_exponentials = not bit_exact and any(routine.signatures_where(_is_exponential) for routine in routines)
-    domain = RealDomain(Algebra(trial, has_exponentials=has_exponentials), names, bit_exact=bit_exact)
-    grid = RealGrid(program, kernel, launch, Settings(deadline=budget, batch_threads=_BATCH_THREADS), domain)
-    try:
-        grid.run()
-    except FaultError as error:
-        raise UndecidedError(f"a run may fault: {error.fault.message}", error.fault.line) from None
+    domain = domain_for(program, kernel, trial, names, bit_exact=bit_exact)
+    grid = run_watched(program, kernel, launch, domain, budget)
     _check_schedule(grid.reached, rereads=grid.rereads)
 
     def fingerprints(region: Region) -> Fingerprints:
@@ -144,12 +147,47 @@ def run_over_reals(
         buffers={name: fingerprints(region) for name, region in layout.buffers.items()},
         variables={name: fingerprints(region) for name, region in written.items()},
         rounded=domain.reals.rounded,
+        restricted=domain.reals.restricted,
         exact=_taken_as_exact(domain),
         is_sequential=launch.grid.volume * launch.block.volume == 1
         and not grid.rereads
         and all(map(_is_plain, grid.reached)),
         complexity=domain.algebra.complexity,
     )
+
+
+def domain_for(
+    program: Program, kernel: Routine, trial: Trial, names: Mapping[str, str] | None = None, *, bit_exact: bool = False
+) -> RealDomain:
+    names = dict(names or {})
+    for position, parameter in enumerate(parameters_of(kernel)):
+        names[parameter.name] = names.get(argument_name(position), argument_name(position))
+    routines = program.routines_of(kernel)
+    has_exponentials = not bit_exact and any(routine.signatures_where(_is_exponential) for routine in routines)
+    return RealDomain(Algebra(trial, has_exponentials=has_exponentials), names, bit_exact=bit_exact)
+
+
+def run_watched(
+    program: Program, kernel: Routine, launch: Launch, domain: RealDomain, budget: Budget, *observers: Observer
+) -> RealGrid:
+    settings = Settings(deadline=budget, batch_threads=_BATCH_THREADS, observers=observers)
+    grid = RealGrid(program, kernel, launch, settings, domain)
+    try:
+        grid.run()
+    except FaultError as error:
+        raise UndecidedError(f"a run may fault: {error.fault.message}", error.fault.line) from None
+    return grid
+
+
+def fingerprints_of_store(domain: RealDomain, elements: Sequence[Lanes]) -> Lanes:
+    """Returns one number for all that each lane stores. The chance of error covers these numbers too."""
+    algebra, words = domain.algebra, []
+    for element in map(as_pieces, elements):
+        for low in range(0, element.width, WORD):
+            whole = algebra.whole(element.bits(low, min(element.width, WORD)))
+            algebra.complexity.results = algebra.complexity.results.join(algebra.bounds_of(whole[TAG]))
+            words.append(np.where(is_undefined(whole[TAG]), UNDEFINED, algebra.identity(whole)))
+    return algebra.trial.hash("store", *words).view(np.uint64)
 
 
 def chance_of_error(runs: Iterable[RealRun]) -> float:
@@ -184,13 +222,15 @@ def _check_schedule(reached: tuple[DecodedOperation, ...], *, rereads: bool) -> 
             raise UndecidedError(f"one run does not stand for all, as {source}", operation.line)
     for decoded in reached:
         for step in flattened(decoded.effects):
-            is_polling = isinstance(step, MemoryLoad) and _may_poll(step.access, rereads=rereads)
+            is_polling = isinstance(step, MemoryLoad) and _may_meet_a_store(step.access, rereads=rereads)
+            if isinstance(step, MemoryStore) and _may_meet_a_store(step.access, rereads=True):
+                raise UndecidedError("the schedule may decide whether this store is the last", decoded.line)
             if is_polling or isinstance(step, CancelCluster) or (isinstance(step, Exchange) and step.members is None):
                 raise UndecidedError("what this instruction gives depends on the schedule", decoded.line)
 
 
-def _may_poll(access: Access, *, rereads: bool) -> bool:
-    """Says whether a load may meet a store of another thread with no race. In shared memory, `volatile` does race."""
+def _may_meet_a_store(access: Access, *, rereads: bool) -> bool:
+    """Says whether an access may meet a store of another thread with no race. A shared `volatile` does race."""
     if access.order == "weak":
         return False
     return (rereads and access.space != "shared") or (access.order != "volatile" and access.space != "global")

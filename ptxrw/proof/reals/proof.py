@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
 
 from ptxrw.budget import SECOND, Budget
+from ptxrw.findings import Counterexample
 from ptxrw.launch import Launch
 from ptxrw.launch.labels import element_name
 from ptxrw.machine.lanes import Indices
@@ -43,22 +44,31 @@ def decide_over_reals(problem: Problem) -> Iterator[Answer]:
     """Yields a proof, or else why there is none and what the search for a difference finds."""
     suspects = None
     try:
-        yield prove_over_reals(problem)
+        proof, is_restricted = _prove(problem)
     except UndecidedError as error:
         problem.budget.check()
         suspects = error.suspects if isinstance(error, _UnequalError) else None
         yield error.undecided
+    else:
+        if is_restricted:  # the proof says nothing of the inputs on which B alone gives a NaN
+            problem.progress("looking for a zero divisor")
+            yield from (each for each in search_over_reals(problem) if isinstance(each, Counterexample))
+        yield proof
+        return
     problem.progress("looking for more than rounding")
     yield from search_over_reals(problem, suspects)
 
 
-def prove_over_reals(problem: Problem) -> Equivalent:
-    """Raises `UndecidedError` if there is no proof. The gate must still show that neither side has a race."""
+def _prove(problem: Problem) -> tuple[Equivalent, bool]:
+    """Returns the proof, and whether B has a divisor or a root that A has not.
+
+    Raises `UndecidedError` if there is no proof. The gate must still show that neither side has a race.
+    """
     if not problem.is_launched:
         raise NEEDS_A_LAUNCH.as_error()
     if problem.may_alias:
         raise UndecidedError("a launch gives each argument a buffer of its own, so it does not cover --may-alias")
-    seed = _digest(problem)
+    seed = seed_of(problem)
     runs = _agreeing_runs(problem, Trial(f"{seed} 0"))
     chance = chance_of_error(runs)
     trials = trials_needed(chance)
@@ -76,10 +86,11 @@ def prove_over_reals(problem: Problem) -> Equivalent:
     )
     sequential = tuple(side.label for side, run in zip(problem.sides, runs, strict=True) if run.is_sequential)
     narrowing = tuple(_narrowing(problem.sides, runs))
-    return Equivalent(assumptions, chance_of_error=2.0**bound, narrowing=narrowing, sequential=sequential)
+    proof = Equivalent(assumptions, chance_of_error=2.0**bound, narrowing=narrowing, sequential=sequential)
+    return proof, runs[1].restricts_more_than(runs[0])
 
 
-def _digest(problem: Problem) -> str:
+def seed_of(problem: Problem) -> str:
     """Seeds the trials, so that a verdict repeats and yet no kernel can be written with its random points in mind."""
     texts = (operation.text for side in problem.sides for each in side.routines for operation in each.operations)
     return blake2b("\n".join(texts).encode(errors="replace")).hexdigest()
