@@ -168,6 +168,7 @@ class Header(NamedTuple):
     is_exported: bool  # the host or another module may use it by name
     directives: frozenset[str]  # those that have no other trace in the IR, and are not known to be harmless
     is_incidental: bool = False  # it is exported for the linker to merge or for a debugger, so an optimiser may drop it
+    register_limits: frozenset[str] = frozenset()  # the `directives` that matter only to the pool of registers
 
 
 @dataclass(frozen=True, eq=False, repr=False)

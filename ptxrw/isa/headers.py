@@ -39,12 +39,14 @@ def header_of_variable(variable: PtxVariable, line: int) -> Header:
 def header_of_function(function: tree.Function, line: int, module: tree.Module) -> Header:
     inner = list(_statements_in(function.body)) if function.body else []
     directives = _significant([*function.directives, *(each for each in inner if isinstance(each, tree.Directive))])
+    limits = frozenset[str]()
     if any(isinstance(each, tree.Instruction) and each.spelling.startswith("setmaxnreg") for each in inner):
         # Whether `setmaxnreg` ends depends on how many registers the kernel starts with.
-        directives |= {_spelled(each) for each in function.directives if each.name in ("maxnreg", "minnctapersm")}
+        limits |= {_spelled(each) for each in function.directives if each.name in ("maxnreg", "minnctapersm")}
     # Whoever uses a weak function has a copy of it, and `nvcc -G` makes every function visible.
     is_incidental = function.linkage == "weak" or (function.linkage == "visible" and "debug" in _target_options(module))
-    return Header(line, function.linkage, function.linkage in ("visible", "weak"), directives, is_incidental)
+    is_exported = function.linkage in ("visible", "weak")
+    return Header(line, function.linkage, is_exported, directives | limits, is_incidental, limits)
 
 
 def _target_options(module: tree.Module) -> Iterator[str]:

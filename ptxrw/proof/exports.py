@@ -18,20 +18,24 @@ from ptxrw.undecided import Cause, Undecided
 _SPACES_IN_A_CUBIN = ("global", "const")
 
 
-def kernel_mismatches(problem: Problem) -> Iterator[Undecided]:
-    """Compares the directives that bear on the two kernels, and the exported variables that A's kernel names."""
+def kernel_mismatches(problem: Problem, *, is_sanitized: bool) -> Iterator[Undecided]:
+    """Compares the directives that bear on the two kernels, and the exported variables that A's kernel names.
+
+    Where both sides are sanitized to the end, that checks each against its own limits on registers.
+    """
     first, second = problem.sides
     if not problem.has_machine_code:
-        yield from _directive_mismatches(first, second)
+        yield from _directive_mismatches(first, second, is_sanitized=is_sanitized)
     named = (symbol for routine in first.routines for each in routine.operations for symbol in each.symbols())
     variables = {each.name for each in named if isinstance(each, Variable) and _is_exported(each, first.program)}
     yield from _Exports(first.program, second.program, problem.budget).mismatches(sorted(variables))
 
 
-def _directive_mismatches(first: Side, second: Side) -> Iterator[Undecided]:
+def _directive_mismatches(first: Side, second: Side, *, is_sanitized: bool) -> Iterator[Undecided]:
     if directives := first.program.directives ^ second.program.directives:
         yield Undecided(f"only one of the modules has `{min(directives)}`")
-    if reached := _directives_reached(first) ^ _directives_reached(second):
+    ours, theirs = (_directives_reached(side, with_limits=not is_sanitized) for side in (first, second))
+    if reached := ours ^ theirs:
         line = second.program.header_of(second.kernel.name).line
         yield second.undecided(f"only one of the kernels has `{min(reached)}`", line, Cause.UNSUPPORTED)
 
@@ -55,8 +59,11 @@ def dropped_functions(first: Program, second: Program) -> list[str]:
     return [name for name in exported_names(first) if first.header_of(name).is_incidental and name not in kept]
 
 
-def _directives_reached(side: Side) -> set[str]:
-    return {directive for routine in side.routines for directive in side.program.header_of(routine.name).directives}
+def _directives_reached(side: Side, *, with_limits: bool) -> set[str]:
+    headers = (side.program.header_of(routine.name) for routine in side.routines)
+    return {
+        each for header in headers for each in header.directives if with_limits or each not in header.register_limits
+    }
 
 
 def _is_exported(variable: Variable, program: Program) -> bool:

@@ -21,7 +21,7 @@ from ptxrw.undecided import Undecided, UndecidedError
 
 def failed_checks(proof: Equivalent, problem: Problem) -> Iterator[Candidate | RaceFound | Undecided]:
     """Yields whatever keeps a proof from being a verdict."""
-    yield from kernel_mismatches(problem)
+    yield from kernel_mismatches(problem, is_sanitized=proof.chance_of_error is not None)
     if problem.is_launched or not proof.is_identity:  # the same code has the same defects
         from ptxrw.proof.sanitizing import defects_of_either, defects_of_pair
 

@@ -100,6 +100,15 @@ def test_a_nan_that_only_b_makes_is_a_difference(partial):
     assert report_on(partial, "", reals=True).verdict is Verdict.EQUIVALENT
 
 
+@pytest.mark.parametrize(("wanted", "is_proved"), [(40, True), (232, False)])
+def test_each_side_is_held_to_its_own_limit_on_registers(wanted, is_proved):
+    resize = f"setmaxnreg.dec.sync.aligned.u32 24; setmaxnreg.inc.sync.aligned.u32 {wanted};"
+    first, second = (threaded(LOAD + each + STORE).replace("sm_90", "sm_90a") for each in (LEFT, resize + RIGHT))
+    launch = open_launch(128, element="f32", count=256)
+    report = ptxrw.compare(first, second.replace("{", ".maxnreg 64 {", 1), launches=launch, reals=True)
+    assert (report.verdict is Verdict.EQUIVALENT) is is_proved
+
+
 def test_a_magic_number_rounds_to_an_integer():
     to_integer = "add.rn.f32 %r4, %r4, 12582912.0; sub.rn.f32 %r4, %r4, 12582912.0;"
     assert report_on(LEFT + to_integer, RIGHT + to_integer, reals=True).verdict is Verdict.EQUIVALENT
