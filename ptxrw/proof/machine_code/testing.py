@@ -162,7 +162,8 @@ def _drawn(number: int, operand_width: int, count: int) -> Lanes:
 def _operand(number: int, width: int, count: int) -> Lanes:
     """Returns the solver's edge values, then random bits, and then random numbers of each length."""
     operands = [symbol(("operand", each), width) for each in range(number + 1)]
-    query, edges = Query(all_of(each.equals(0).equals(0) for each in operands)), []
+    query = Query(all_of(each.equals(0).equals(0) for each in operands))
+    edges: list[Lanes] = []
     while sum(map(len, edges)) < count * _SHARE_OF_EDGES:
         samples = Samples(query, UNLIMITED, len(edges))
         edges.append([samples(each) for each in operands][number])

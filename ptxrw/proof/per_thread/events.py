@@ -56,7 +56,7 @@ class Event:
         self._thread, self._point = thread, point
         self._steps = _with_results_in_order(thread.code_at(point).steps(operation))
         self._value = thread.evaluator(state, {})
-        self._effects = [step for step in self._steps or () if not isinstance(step, Assign)]
+        self._effects: list[Step] = [step for step in self._steps or () if not isinstance(step, Assign)]
         if thread.env.memory_model.is_translation:
             self._effects = [_as_in_machine_code(step, thread.side.program) for step in self._effects]
         self.shape = self._opaque_shape() if not self._steps else self._modelled_shape()
