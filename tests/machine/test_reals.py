@@ -68,6 +68,9 @@ EAGER = "max.f32 %f8, %f5, {x};" + FACTOR
 LAZY = "add.f32 %f8, %f5, 0f41000000; setp.gt.f32 %p0, {x}, %f8; selp.f32 %f8, {x}, %f5, %p0;" + FACTOR
 SUM = "add.f32 %f5, %f1, %f2; add.f32 %f0, %f5, %f3;"
 CHOICE = "setp.lt.f32 %p0, %f1, %f2; selp.f32 %f0, %f3, %f4, %p0;"
+SIGNIFICAND = """add.f32 %f5, %f1, %f2; mov.b32 %r5, %f5; mov.b32 %r6, %f2; add.s32 %r7, {of}, -1059760811;
+    and.b32 %r7, %r7, -8388608; sub.s32 %r7, %r5, %r7; mov.b32 %f6, %r7; testp.notanumber.f32 %p0, %f6;
+    selp.f32 %f0, %f4, %f3, %p0;"""
 MASKED = f"setp.eq.u32 %p0, %r1, 0; selp.f32 %f5, {MINUS_INFINITY}, %f1, %p0;"
 
 # Each has a reference, a body that is equal to it, and a twin that is not.
@@ -203,6 +206,11 @@ TWINS = {
         "mov.f32 %f0, %f1;",
         "fma.rn.f32 %f0, %f2, 0f00000000, %f1;",
         "fma.rn.f32 %f0, %f9, 0f00000000, %f1;",
+    ),
+    "only the significand that logf takes is finite": (
+        "mov.f32 %f0, %f3;",
+        SIGNIFICAND.format(of="%r5"),
+        SIGNIFICAND.format(of="%r6"),
     ),
     "uninterpreted functions": (
         "add.f32 %f5, %f1, %f2; tanh.approx.f32 %f5, %f5; add.f32 %f0, %f5, %f5;",

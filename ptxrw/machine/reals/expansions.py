@@ -9,7 +9,7 @@ from ptxrw.machine.lanes import distinct
 from ptxrw.machine.reals.algebra import words_of
 from ptxrw.machine.reals.bit_logic import BitEvaluator, on_known
 from ptxrw.machine.reals.flags import in_all, in_any
-from ptxrw.machine.reals.formulas import EXPONENT_SHIFT, FormulaNode
+from ptxrw.machine.reals.formulas import EXPONENT_SHIFT, WORD_AND, WORD_SUM, FormulaNode
 from ptxrw.machine.reals.values import (
     KIND_MASK,
     KIND_OF,
@@ -21,9 +21,10 @@ from ptxrw.machine.reals.values import (
     where,
 )
 from ptxrw.terms.floats import F32, Rounding
-from ptxrw.terms.operators import Operator
+from ptxrw.terms.operators import Operator, mask
 
 _USED_BY_LOGF = (Operator.SUBTRACT, Operator.LESS)
+_LEAST_SIGNIFICANDS = (0x3F2AAAAB, 0x3F3504F3)  # 2/3 for `logf`, and sqrt(1/2) for `log2f`
 _LOG2E_BESIDE: dict[int | None, int] = {0x32A57060: 0x3FB8AA3B, 0xB2A57060: 0xBFB8AA3B}  # by what each f32 lacks
 _EXPF_STEPS, _EXPF_OFFSET = F32.nearest(252), F32.nearest(12582913)
 _EXPF_BIAS = 12583039  # the f32 whose last nine bits are the exponent of 1
@@ -90,7 +91,17 @@ class Expansions:
         """Knows how `logf` takes a float apart: it tests for an infinity, and adjusts the exponent as an integer."""
         if self._kinds(operands[0]) == {KIND_OF[F32]}:
             if node.template.operator is Operator.SUBTRACT:
-                return self._bits.uninterpreted(node, operands, Kind.FINITE)
+                is_finite = self._is_exponent_of(*operands)
+                return self._bits.uninterpreted(node, operands, Kind.FINITE) if is_finite else None
             if self._algebra.read(F32, operands[0]).bounds.is_positive and uniform(operands[1]) == F32.infinity:
                 return self._unless_known(node, operands, known(1, 1))
         return None
+
+    def _is_exponent_of(self, value: Pieces, subtrahend: Pieces) -> bool:
+        """Says whether the subtraction leaves a float between some least significand and twice that."""
+        upper_bits = known(mask(F32.width) ^ mask(F32.fraction_bits), F32.width)
+        for least in _LEAST_SIGNIFICANDS:
+            shifted = self._bits(WORD_SUM, [value, known(-least & mask(F32.width), F32.width)])
+            if not (self._bits(WORD_AND, [shifted, upper_bits]) != subtrahend).any():
+                return True
+        return False

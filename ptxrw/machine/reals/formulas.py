@@ -89,6 +89,9 @@ def _operator_node(template: Term, name: Hashable) -> FormulaNode:
 EXPONENT_SHIFT = FormulaNode("exponent shift", symbol(0, F32.width) << F32.fraction_bits)
 """Moves the last bits of a word into the exponent of an f32."""
 
+WORD_SUM = _node_of(symbol(0, F32.width) + symbol(1, F32.width))
+WORD_AND = _node_of(symbol(0, F32.width) & symbol(1, F32.width))
+
 
 class RealFormula:
     """The values are those of `inputs`, then the result of each of `steps`."""

@@ -22,7 +22,7 @@ NEEDS_A_LAUNCH = Undecided(
 )
 _WORK_OF_A_TRIAL = 120 * SECOND
 _STANDING = (
-    "floats are real numbers: inputs are finite, nothing overflows or is rounded, and conversions change nothing",
+    "floats are real numbers: inputs are finite, zero has no sign, and nothing overflows or is rounded, even in `cvt`",
     "no divisor is zero, and no root or logarithm is taken outside its domain, in either kernel",
     "the buffers are distinct, each is aligned to 256 bytes, and nothing else about their addresses matters",
 )
