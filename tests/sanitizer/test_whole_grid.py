@@ -233,7 +233,7 @@ def test_the_blocks_of_a_cluster_load_different_values_from_one_address_of_their
     body = """@!%p12 ret; shr.u32 %r5, %r13, 1; st.shared.u32 [tile], <<%r5|%r13>>; ld.shared.u32 %r4, [tile];
         mad.wide.u32 %d4, %r5, 4, %d1; st.global.u32 [%d4], %r4;"""
     right, wrong = (checked(side, launch_of(32, grid=20, cluster=[2]), Budget()) for side in right_and_wrong(body))
-    assert right == CheckedRun()
+    assert right == CheckedRun(has_equal_stores=True)
     assert [defect.kind for defect in wrong.defects] == [DefectKind.GLOBAL_RACE]
 
 
