@@ -48,6 +48,11 @@ def test_the_narrower_side_is_named():
     assert report_on(narrower, wider, reals=True).narrowing[0].startswith("A rounds through f16")
 
 
+def test_rounding_to_tf32_is_no_fault_but_rectifying_is():
+    assert not is_refuted("cvt.rn.relu.tf32.f32 %r4, %r4;", "max.f32 %r4, %r4, 0f00000000;")
+    assert is_refuted("cvt.rn.relu.tf32.f32 %r4, %r4;", "cvt.rn.tf32.f32 %r4, %r4;")
+
+
 def test_without_a_launch_only_equal_bits_and_faults_are_decided():
     assert report_on(LEFT, LEFT.replace("%r4, %r5;", "%r5, %r4;"), (), reals=True).verdict is Verdict.EQUIVALENT
     assert report_on(LEFT, LEFT.replace("add", "sub"), (), reals=True).verdict is Verdict.DIFFERENT

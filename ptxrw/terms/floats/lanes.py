@@ -12,7 +12,7 @@ import numpy as np
 
 from ptxrw.terms.evaluation import Lanes, signed_lanes
 from ptxrw.terms.floats.doubles import NEAREST_AND_EXCESS, Floats, sum_to_odd
-from ptxrw.terms.floats.formats import BF16, F16, F32, F64, Format, Integers, Rounding
+from ptxrw.terms.floats.formats import BF16, F16, F32, F64, TF32, Format, Integers, Rounding
 from ptxrw.terms.operators import mask
 
 Reference: TypeAlias = Callable[[Sequence[int]], int]  # the exact result for the operands of one lane
@@ -56,8 +56,8 @@ _ignoring_exceptions = np.errstate(all="ignore")
 
 
 def _native(encodings: Lanes, source: Format) -> Floats:
-    if source is BF16:
-        return (encodings.astype(np.uint32) << 16).view(np.float32)
+    if source is BF16 or source is TF32:
+        return (encodings.astype(np.uint32) << F32.width - source.width).view(np.float32)
     float_type, unsigned_type = _NATIVE_TYPES[source]
     return encodings.astype(unsigned_type, copy=False).view(float_type)
 
@@ -69,7 +69,7 @@ def _value_table(source: Format) -> Floats:
 
 @_ignoring_exceptions
 def decode(encodings: Lanes, source: Format) -> Floats:
-    """Returns the values as doubles. The format is f16, bf16, f32, f64, or one of at most eight bits."""
+    """Returns the values as doubles. The format is f16, bf16, tf32, f32, f64, or one of at most eight bits."""
     if source.width <= 8:
         return np.take(_value_table(source), encodings.astype(np.intp))
     return _native(encodings, source).astype(np.float64, copy=False)
