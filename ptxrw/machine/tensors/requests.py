@@ -36,7 +36,7 @@ _REDUCIBLE = {
     **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64")),
 }
 
-Objection: TypeAlias = tuple[Flags, str]
+Violation: TypeAlias = tuple[Flags, str]
 """The copies that break a rule, and the cause."""
 
 
@@ -83,7 +83,7 @@ def requests_of(view: InstructionView, step: TensorCopy) -> Iterator[TensorReque
         if (is_misaligned := tiles % TILE_ALIGNMENT != 0).any():
             cause = f"its tile is not aligned to {TILE_ALIGNMENT} bytes"
             raise InvalidCopyError(rows[first(is_misaligned)], cause, FaultKind.MISALIGNED)
-        for breaks, cause in _objections(request, step):
+        for breaks, cause in _violations(request, step):
             if breaks.any():
                 at = ", ".join(map(str, coordinates[rows[first(breaks)]]))
                 raise InvalidCopyError(rows[first(breaks)], f"the box at ({at}) {cause}")
@@ -128,7 +128,7 @@ def _mismatches(layout: TensorLayout, step: TensorCopy) -> Iterator[str]:
         yield f"only a load can use a map of {layout.type.name}"
 
 
-def _objections(request: TensorRequest, step: TensorCopy) -> Iterator[Objection]:
+def _violations(request: TensorRequest, step: TensorCopy) -> Iterator[Violation]:
     layout, coordinates = request.layout, request.coordinates
     yield request.tensors % layout.alignment != 0, f"is in a tensor that is not aligned to {layout.alignment} bytes"
     is_ragged = coordinates[:, 0] * layout.type.width % (8 * packed_size(layout)) != 0
